@@ -1,0 +1,39 @@
+project('penstock', 'c', 'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=2', 'buildtype=release'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DPS_VERSION="@0@"'.format(meson.project_version()),
+  language: ['c', 'cpp'])
+add_project_arguments('-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
+  language: 'c')
+
+includes = include_directories('.', 'src')
+libm = cc.find_library('m')
+threads = dependency('threads')
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+
+# Each folder declares NAME_dep, and may use only the folders above it.
+subdir('src/base')
+subdir('kernels/ref')
+subdir('kernels/cpu')
+if nvcc.found()
+  subdir('kernels/cuda')
+endif
+subdir('prefetch')
+subdir('src/model')
+subdir('src/tokenizer')
+subdir('src/import')
+subdir('src/hub')
+subdir('src/text')
+subdir('src/plan')
+subdir('src/engine')
+subdir('src/cli')
+
+if get_option('tests')
+  subdir('tests')
+endif
+
+summary('CUDA', nvcc.found() ? 'built' : 'left out: nvcc was not found or -Dcuda=disabled')

@@ -1,0 +1,4 @@
+/* The host's monotonic clock. */
+#pragma once
+
+double ps_clock_seconds(void);

@@ -1,0 +1,70 @@
+/* What the CPU and a GPU have in common: memory, queues that run in order, and events.
+ *
+ * Calls may come from several threads, but only one thread uses a queue at a time. A queue
+ * borrows the memory that it is given until an event recorded after that work has completed.
+ * Destructors accept NULL. */
+#pragma once
+
+#include "base/error.h"
+#include "base/op.h"
+
+typedef struct ps_device ps_device;
+typedef struct ps_queue ps_queue;
+typedef struct ps_event ps_event;
+
+typedef enum {
+    PS_UPLOAD, /* pinned to device, on the copy engine */
+    /* Pinned to device, without waiting behind other queues' uploads. For a pass's inputs:
+     * both addresses and the length are multiples of 16. */
+    PS_UPLOAD_URGENT,
+    PS_DOWNLOAD, /* device to pinned */
+} ps_copy_kind;
+
+typedef struct {
+    void (*close)(ps_device *device);
+
+    /* What can be taken now, less what the driver will still want. Not for the host's memory. */
+    ps_status (*free_bytes)(ps_device *device, size_t *bytes, ps_error *err);
+    /* Aligned to 256 bytes, with any contents. */
+    ps_status (*memory_alloc)(ps_device *device, void **out, size_t bytes, ps_error *err);
+    void (*memory_free)(ps_device *device, void *memory);
+    /* Whole pages of touched, anonymous host memory. A copy stays within one pinned range.
+     * A failure leaves the device usable. */
+    ps_status (*pin)(ps_device *device, void *host, size_t bytes, ps_error *err);
+    void (*unpin)(ps_device *device, void *host);
+
+    size_t (*workspace_bytes)(const ps_device *device, const ps_op_limits *limits);
+    /* The workspace is device memory of workspace_bytes(limits), aligned to 256 bytes, that the
+     * queue borrows for life. Both are NULL for a queue that only copies. */
+    ps_status (*queue_create)(ps_device *device, ps_queue **out, const ps_op_limits *limits,
+                              void *workspace, ps_error *err);
+    void (*queue_destroy)(ps_queue *queue); /* waits for its work first */
+    ps_status (*run)(ps_queue *queue, const ps_op *op, ps_error *err);
+    ps_status (*copy)(ps_queue *queue, ps_copy_kind kind, void *to, const void *from, size_t bytes,
+                      ps_error *err);
+
+    /* Timed events cost more, and only they can be given to event_seconds. */
+    ps_status (*event_create)(ps_device *device, ps_event **out, bool timed, ps_error *err);
+    void (*event_destroy)(ps_event *event);
+    ps_status (*record)(ps_queue *queue, ps_event *event, ps_error *err);
+    /* The queue's later work waits for the event's latest record so far; for nothing if none. */
+    ps_status (*wait)(ps_queue *queue, ps_event *event, ps_error *err);
+    /* The calling thread sleeps until then. Reports failures of the work before the record. */
+    ps_status (*event_sync)(ps_event *event, ps_error *err);
+    /* Both events have completed. */
+    ps_status (*event_seconds)(ps_event *from, ps_event *to, double *seconds, ps_error *err);
+} ps_device_api;
+
+/* The first member of each back end's own structure. */
+struct ps_device {
+    const ps_device_api *api;
+    char name[128];     /* "NVIDIA GeForce RTX 4070", "CPU (AVX2, 8 threads)" */
+    char bus_id[16];    /* PCI address; empty for the CPU */
+    bool is_host;       /* its memory is RAM, and its queues do their work before they return */
+    uint32_t tile_rows; /* rows an operation should have to run at full speed */
+    uint32_t weight_alignment; /* of a tensor's first byte */
+};
+
+/* The one symbol that the CUDA module exports. Opens the first visible GPU. */
+#define PS_CUDA_ENTRY "ps_cuda_open"
+typedef ps_status ps_cuda_open_fn(ps_device **out, ps_error *err);

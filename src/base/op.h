@@ -1,0 +1,150 @@
+/* The operations of a forward pass, as every device takes them. kernels/ref defines each result.
+ *
+ * All pointers are in the device's memory. Activations are row-major float32 and start on a
+ * 16-byte boundary. A result's bits depend only on the operation's shapes and values, never on
+ * addresses, the workspace's size, the thread count or timing. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/half.h"
+#include "base/quant.h"
+
+enum {
+    PS_MAX_PRODUCTS = 3,
+    PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
+    PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
+    PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
+    PS_WIDTH_STEP = 4,      /* every row of activations is a multiple of this, except logits */
+};
+
+/* y = x W' + bias, or y += that. */
+typedef struct {
+    /* [n_out][n_in] in the file's layout: whole rows of a tensor that starts on a boundary of
+     * ps_device.weight_alignment. Nothing past the last row may be read. */
+    const void *weights;
+    ps_type type;
+    uint32_t n_out;    /* any number from 1 */
+    const float *bias; /* [n_out], or NULL */
+    float *y;          /* [n_rows][y_stride], aligned to 4 bytes only; never overlaps x */
+    uint32_t y_stride;
+    bool accumulate;
+} ps_product;
+
+/* Products of one input, so that it is quantised once. Their types may differ. */
+typedef struct {
+    const float *x; /* [n_rows][n_in]; values may be far beyond the range of f16 */
+    uint32_t n_rows, n_in;
+    uint32_t n_products;
+    ps_product products[PS_MAX_PRODUCTS];
+} ps_matmul_op;
+
+/* RMSNorm, or LayerNorm when `centre` is set. */
+typedef struct {
+    const float *x;       /* [any][width] */
+    const uint32_t *pick; /* [n_rows]: the row of x behind each row of y; NULL for the same row */
+    float *y;             /* [n_rows][width]; may be x when pick is NULL */
+    const float *gain;    /* [width] */
+    const float *bias;    /* [width], or NULL */
+    uint32_t n_rows, width;
+    float eps;
+    bool centre;
+} ps_norm_op;
+
+typedef enum { PS_SILU, PS_GELU /* the tanh form */ } ps_activation;
+
+/* x = f(x), times `up` if there is one. */
+typedef struct {
+    float *x;        /* [n] */
+    const float *up; /* [n], or NULL */
+    size_t n;
+    ps_activation function;
+} ps_activate_op;
+
+/* A row's place in its sequence's KV, and what it attends to. Slot s of the sequence is entry
+ * s % PS_PAGE_SLOTS of page page_table[pages + s / PS_PAGE_SLOTS].
+ *
+ *     slot   0 ............ n_trunk ................ slot
+ *            all visible    visible if its bit is set    nothing beyond
+ *
+ * A plain causal row has n_trunk = slot + 1 and no bits. A row in a tree has the bits of its
+ * ancestors and its own: slot n_trunk + i is bit i % 32 of masks[mask + i / 32]. */
+typedef struct {
+    uint32_t pages;
+    uint32_t slot;
+    uint32_t n_trunk;
+    uint32_t mask;
+} ps_kv_row;
+
+/* Consecutive rows of one sequence, with rising slots: they can share reads of its pages. */
+typedef struct {
+    uint32_t first_row, n_rows;
+} ps_row_group;
+
+/* One layer's KV, and where some rows stand in it. Slots never written hold anything, NaN too. */
+typedef struct {
+    ps_f16 *keys;   /* [page][n_kv_heads][PS_PAGE_SLOTS][head_size] */
+    ps_f16 *values; /* likewise */
+    const uint32_t *page_table;
+    const ps_kv_row *rows; /* [n_rows] */
+    uint32_t n_rows;
+    uint32_t n_heads, n_kv_heads, head_size; /* query head h uses KV head h / (their ratio) */
+} ps_kv_view;
+
+typedef enum {
+    PS_ROPE_PAIRS,  /* turns values (2i, 2i + 1) */
+    PS_ROPE_HALVES, /* turns values (i, i + n_turns), as NeoX does */
+} ps_rope_style;
+
+/* Turns q in place; stores k, turned, and v in each row's slot, clamped to the range of f16. */
+typedef struct {
+    ps_kv_view kv;
+    float *q;           /* [n_rows][n_heads][head_size] */
+    const float *k, *v; /* [n_rows][n_kv_heads][head_size] */
+    const float *turns; /* [n_rows][n_turns][cos, sin], aligned to 8 bytes */
+    uint32_t n_turns;   /* 0 to head_size / 2; a head's other values pass unchanged */
+    ps_rope_style style;
+} ps_rope_store_op;
+
+/* out = softmax(scale q K') V over each row's visible slots. */
+typedef struct {
+    ps_kv_view kv;
+    const uint32_t *masks;
+    const ps_row_group *groups; /* cover the rows in order */
+    uint32_t n_groups;
+    uint32_t max_group_rows; /* the largest n_rows among the groups */
+    uint32_t max_slots;      /* the largest slot + 1 among the rows */
+    const float *q;          /* [n_rows][n_heads][head_size] */
+    float *out;              /* likewise; not q */
+    float scale;
+} ps_attend_op;
+
+typedef enum {
+    PS_OP_MATMUL,
+    PS_OP_NORM,
+    PS_OP_ACTIVATE,
+    PS_OP_ROPE_STORE,
+    PS_OP_ATTEND,
+    PS_OP_KINDS,
+} ps_op_kind;
+
+typedef struct {
+    ps_op_kind kind;
+    union {
+        ps_matmul_op matmul;
+        ps_norm_op norm;
+        ps_activate_op activate;
+        ps_rope_store_op rope_store;
+        ps_attend_op attend;
+    };
+} ps_op;
+
+/* Bounds on every operation that a queue will be given: they size its workspace. */
+typedef struct {
+    uint32_t n_rows;
+    uint32_t n_in, n_out;
+    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t n_slots;
+} ps_op_limits;

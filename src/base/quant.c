@@ -1,0 +1,191 @@
+#include "base/quant.h"
+
+#include "base/blocks.h"
+
+static void decode_f32(float *out, const void *block)
+{
+    memcpy(out, block, sizeof *out);
+}
+
+static void decode_f16(float *out, const void *block)
+{
+    *out = ps_f16_to_float(*(const ps_f16 *)block);
+}
+
+static void decode_bf16(float *out, const void *block)
+{
+    *out = ps_bf16_to_float(*(const ps_bf16 *)block);
+}
+
+/* Value i of a 32-value block. qh is NULL where there is no fifth bit. */
+static int nibble_code(const uint8_t *qs, const uint8_t *qh, int i)
+{
+    const int low = (qs[i % 16] >> (i / 16 * 4)) & 15;
+    return qh ? low | ((qh[i / 8] >> (i % 8)) & 1) << 4 : low;
+}
+
+static void decode_q4_0(float *out, const void *block)
+{
+    const ps_q4_0 *b = block;
+    for (int i = 0; i < 32; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)(nibble_code(b->qs, NULL, i) - 8);
+}
+
+static void decode_q4_1(float *out, const void *block)
+{
+    const ps_q4_1 *b = block;
+    for (int i = 0; i < 32; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)nibble_code(b->qs, NULL, i) + ps_f16_to_float(b->m);
+}
+
+static void decode_q5_0(float *out, const void *block)
+{
+    const ps_q5_0 *b = block;
+    for (int i = 0; i < 32; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)(nibble_code(b->qs, b->qh, i) - 16);
+}
+
+static void decode_q5_1(float *out, const void *block)
+{
+    const ps_q5_1 *b = block;
+    for (int i = 0; i < 32; i++)
+        out[i] =
+            ps_f16_to_float(b->d) * (float)nibble_code(b->qs, b->qh, i) + ps_f16_to_float(b->m);
+}
+
+static void decode_q8_0(float *out, const void *block)
+{
+    const ps_q8_0 *b = block;
+    for (int i = 0; i < 32; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)b->qs[i];
+}
+
+/* Value i = 128h + 32g + l is bit pair g of byte 32h + l. */
+static int pair_code(const uint8_t *bytes, int i)
+{
+    return (bytes[i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2)) & 3;
+}
+
+/* A group's byte holds its scale (low nibble) and its minimum. */
+static void decode_q2_k(float *out, const void *block)
+{
+    const ps_q2_k *b = block;
+    for (int i = 0; i < 256; i++) {
+        const int packed = b->scales[i / 16];
+        out[i] = ps_f16_to_float(b->d) * (float)((packed & 15) * pair_code(b->qs, i)) -
+                 ps_f16_to_float(b->dmin) * (float)(packed >> 4);
+    }
+}
+
+/* Scale g, biased by 32, is nibble g/8 of byte g%8, topped by bit pair g/4 of byte 8 + g%4.
+ * Codes are biased by 4, and topped by bit i/32 of hmask[i%32]. */
+static void decode_q3_k(float *out, const void *block)
+{
+    const ps_q3_k *b = block;
+    for (int i = 0; i < 256; i++) {
+        const int g = i / 16;
+        const int scale = ((b->scales[g % 8] >> (g / 8 * 4)) & 15) |
+                          ((b->scales[8 + g % 4] >> (g / 4 * 2)) & 3) << 4;
+        const int code = pair_code(b->qs, i) | ((b->hmask[i % 32] >> (i / 32)) & 1) << 2;
+        out[i] = ps_f16_to_float(b->d) * (float)((scale - 32) * (code - 4));
+    }
+}
+
+/* Q4_K and Q5_K pack eight 6-bit scales s and minimums m in 12 bytes (high bits on the left):
+ *
+ *     bytes 0-3    s[4+j]:5-4  s[j]:5-0
+ *     bytes 4-7    m[4+j]:5-4  m[j]:5-0
+ *     bytes 8-11   m[4+j]:3-0  s[4+j]:3-0
+ *
+ * Value l of group g is nibble g%2 of qs[32(g/2) + l], topped by bit g of qh[l]. */
+static void decode_groups_of_32(float *out, ps_f16 d, ps_f16 dmin, const uint8_t *scales,
+                                const uint8_t *qs, const uint8_t *qh)
+{
+    for (int i = 0; i < 256; i++) {
+        const int g = i / 32;
+        const int scale = g < 4 ? scales[g] & 63 : (scales[g + 4] & 15) | (scales[g - 4] >> 6) << 4;
+        const int min = g < 4 ? scales[g + 4] & 63 : (scales[g + 4] >> 4) | (scales[g] >> 6) << 4;
+        int code = (qs[g / 2 * 32 + i % 32] >> (g % 2 * 4)) & 15;
+        if (qh)
+            code |= ((qh[i % 32] >> g) & 1) << 4;
+        out[i] = ps_f16_to_float(d) * (float)(scale * code) - ps_f16_to_float(dmin) * (float)min;
+    }
+}
+
+static void decode_q4_k(float *out, const void *block)
+{
+    const ps_q4_k *b = block;
+    decode_groups_of_32(out, b->d, b->dmin, b->scales, b->qs, NULL);
+}
+
+static void decode_q5_k(float *out, const void *block)
+{
+    const ps_q5_k *b = block;
+    decode_groups_of_32(out, b->d, b->dmin, b->scales, b->qs, b->qh);
+}
+
+/* Value i = 128h + r is nibble r/64 of ql[64h + r%64], topped by its pair in qh, biased by 32. */
+static void decode_q6_k(float *out, const void *block)
+{
+    const ps_q6_k *b = block;
+    for (int i = 0; i < 256; i++) {
+        const int low = (b->ql[i / 128 * 64 + i % 64] >> (i % 128 / 64 * 4)) & 15;
+        const int code = low | pair_code(b->qh, i) << 4;
+        out[i] = ps_f16_to_float(b->d) * (float)(b->scales[i / 16] * (code - 32));
+    }
+}
+
+static const ps_quant quants[PS_TYPE_LIMIT] = {
+    [PS_F32] = {"F32", 1, 4, decode_f32},
+    [PS_F16] = {"F16", 1, 2, decode_f16},
+    [PS_BF16] = {"BF16", 1, 2, decode_bf16},
+    [PS_Q4_0] = {"Q4_0", 32, sizeof(ps_q4_0), decode_q4_0},
+    [PS_Q4_1] = {"Q4_1", 32, sizeof(ps_q4_1), decode_q4_1},
+    [PS_Q5_0] = {"Q5_0", 32, sizeof(ps_q5_0), decode_q5_0},
+    [PS_Q5_1] = {"Q5_1", 32, sizeof(ps_q5_1), decode_q5_1},
+    [PS_Q8_0] = {"Q8_0", 32, sizeof(ps_q8_0), decode_q8_0},
+    [PS_Q2_K] = {"Q2_K", 256, sizeof(ps_q2_k), decode_q2_k},
+    [PS_Q3_K] = {"Q3_K", 256, sizeof(ps_q3_k), decode_q3_k},
+    [PS_Q4_K] = {"Q4_K", 256, sizeof(ps_q4_k), decode_q4_k},
+    [PS_Q5_K] = {"Q5_K", 256, sizeof(ps_q5_k), decode_q5_k},
+    [PS_Q6_K] = {"Q6_K", 256, sizeof(ps_q6_k), decode_q6_k},
+
+    /* Known so that a file that has them can be measured, and refused by name. */
+    [9] = {"Q8_1", 32, 36, NULL},
+    [15] = {"Q8_K", 256, 292, NULL},
+    [16] = {"IQ2_XXS", 256, 66, NULL},
+    [17] = {"IQ2_XS", 256, 74, NULL},
+    [18] = {"IQ3_XXS", 256, 98, NULL},
+    [19] = {"IQ1_S", 256, 50, NULL},
+    [20] = {"IQ4_NL", 32, 18, NULL},
+    [21] = {"IQ3_S", 256, 110, NULL},
+    [22] = {"IQ2_S", 256, 82, NULL},
+    [23] = {"IQ4_XS", 256, 136, NULL},
+    [24] = {"I8", 1, 1, NULL},
+    [25] = {"I16", 1, 2, NULL},
+    [26] = {"I32", 1, 4, NULL},
+    [27] = {"I64", 1, 8, NULL},
+    [28] = {"F64", 1, 8, NULL},
+    [29] = {"IQ1_M", 256, 56, NULL},
+    [34] = {"TQ1_0", 256, 54, NULL},
+    [35] = {"TQ2_0", 256, 66, NULL},
+    [39] = {"MXFP4", 32, 17, NULL},
+};
+
+const ps_quant *ps_quant_find(uint32_t id)
+{
+    return id < PS_TYPE_LIMIT && quants[id].name ? &quants[id] : NULL;
+}
+
+size_t ps_quant_bytes(ps_type type, size_t n_values)
+{
+    return n_values / quants[type].block_values * quants[type].block_bytes;
+}
+
+void ps_quant_decode(ps_type type, float *out, const void *blocks, size_t n_values)
+{
+    const ps_quant *quant = &quants[type];
+    const uint8_t *block = blocks;
+    for (size_t i = 0; i < n_values; i += quant->block_values, block += quant->block_bytes)
+        quant->decode_block(out + i, block);
+}

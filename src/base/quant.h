@@ -1,0 +1,48 @@
+/* The table of tensor types. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The types that penstock computes with. The values are GGUF's. */
+typedef enum {
+    PS_F32 = 0,
+    PS_F16 = 1,
+    PS_Q4_0 = 2,
+    PS_Q4_1 = 3,
+    PS_Q5_0 = 6,
+    PS_Q5_1 = 7,
+    PS_Q8_0 = 8,
+    PS_Q2_K = 10,
+    PS_Q3_K = 11,
+    PS_Q4_K = 12,
+    PS_Q5_K = 13,
+    PS_Q6_K = 14,
+    PS_BF16 = 30,
+    PS_TYPE_LIMIT = 40, /* above every id in the table */
+} ps_type;
+
+typedef struct {
+    const char *name;
+    uint32_t block_values;
+    uint32_t block_bytes;
+    /* The definition of the type. NULL for one that is known by name and size only. */
+    void (*decode_block)(float *out, const void *block);
+} ps_quant;
+
+/* NULL if unknown. The id comes from a file, and the table has gaps. */
+const ps_quant *ps_quant_find(uint32_t id);
+
+/* n_values is a whole number of blocks, here and below. */
+size_t ps_quant_bytes(ps_type type, size_t n_values);
+
+/* Plain and slow: for embedding rows, imports and reference kernels. */
+void ps_quant_decode(ps_type type, float *out, const void *blocks, size_t n_values);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,81 @@
+/* Reads the header of a GGUF model, whole or split. It never reads a weight. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/quant.h"
+
+typedef enum {
+    PS_GGUF_U8,
+    PS_GGUF_I8,
+    PS_GGUF_U16,
+    PS_GGUF_I16,
+    PS_GGUF_U32,
+    PS_GGUF_I32,
+    PS_GGUF_F32,
+    PS_GGUF_BOOL,
+    PS_GGUF_STRING,
+    PS_GGUF_ARRAY,
+    PS_GGUF_U64,
+    PS_GGUF_I64,
+    PS_GGUF_F64,
+    PS_GGUF_KINDS,
+} ps_gguf_kind;
+
+typedef struct {
+    const char *bytes; /* also ends in a NUL, though it may hold others */
+    size_t length;
+} ps_gguf_string;
+
+/* A scalar is held as an array of one. */
+typedef struct {
+    const char *key;
+    ps_gguf_kind kind; /* of the elements */
+    bool is_array;
+    size_t count;
+    const void *elements; /* aligned, and of the kind's C type; ps_gguf_string for strings */
+} ps_gguf_value;
+
+typedef struct {
+    const char *name;
+    ps_type type; /* in the type table, though perhaps without a decoder */
+    uint32_t rank;
+    uint64_t dims[4]; /* row length first; 1 beyond the rank */
+    uint32_t shard;
+    uint64_t offset; /* from the start of the shard's file; the whole extent lies within it */
+    uint64_t bytes;
+} ps_gguf_tensor;
+
+typedef struct {
+    const char *path;
+    uint64_t bytes;
+} ps_gguf_shard;
+
+/* Owns everything that it points to. */
+typedef struct {
+    const char *path; /* of the first shard, which has the metadata */
+    const ps_gguf_shard *shards;
+    size_t n_shards;
+    const ps_gguf_tensor *tensors; /* of all shards */
+    size_t n_tensors;
+    size_t memory_bytes; /* the RAM that this header takes */
+} ps_gguf;
+
+/* `path` may name any shard. */
+ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err);
+void ps_gguf_close(ps_gguf *gguf);
+
+/* NULL if absent. */
+const ps_gguf_tensor *ps_gguf_find_tensor(const ps_gguf *gguf, const char *name);
+const ps_gguf_value *ps_gguf_find(const ps_gguf *gguf, const char *key);
+
+/* Each leaves *out alone if the key is absent, so set the default first, and fails if the value
+ * has the wrong kind or range. Any integer kind serves for an integer, and any number for a float.
+ * An array whose elements are all equal, as per-layer values are, serves for an integer too. */
+ps_status ps_gguf_get_u32(const ps_gguf *gguf, const char *key, uint32_t *out, ps_error *err);
+ps_status ps_gguf_get_float(const ps_gguf *gguf, const char *key, float *out, ps_error *err);
+ps_status ps_gguf_get_bool(const ps_gguf *gguf, const char *key, bool *out, ps_error *err);
+ps_status ps_gguf_get_string(const ps_gguf *gguf, const char *key, const char **out, ps_error *err);

@@ -1,0 +1,28 @@
+cmocka = dependency('cmocka')
+
+subdir('support')
+if nvcc.found()
+  subdir('emulator')
+endif
+
+# Each folder adds rows of [name, sources, dependencies]: one cmocka program a row.
+unit_tests = []
+subdir('base')
+subdir('kernels')
+subdir('prefetch')
+subdir('model')
+subdir('tokenizer')
+subdir('import')
+subdir('hub')
+subdir('text')
+subdir('plan')
+subdir('engine')
+
+test_env = {
+  'CMOCKA_MESSAGE_OUTPUT': 'TAP',
+  'PENSTOCK_SHARED': meson.project_source_root() / '..' / 'shared',
+}
+foreach row : unit_tests
+  program = executable('test-' + row[0], row[1], dependencies: [support_dep, row[2]])
+  test(row[0], program, env: test_env, timeout: 300)
+endforeach
