@@ -1,0 +1,43 @@
+/* Picks one sequence's next token from its logits.
+ *
+ * The steps are llama.cpp's, in its order: biases, penalties, top-k, top-p, min-p, temperature.
+ * A pick depends only on the logits, the accepted tokens, the seed and the number of earlier
+ * picks, and a small change in the logits rarely changes it. Nothing is allocated after create. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+typedef struct {
+    float temperature;       /* 0: the largest logit, and the lowest id among equals */
+    uint32_t top_k;          /* 0: off */
+    float top_p;             /* 1: off */
+    float min_p;             /* 0: off */
+    uint32_t repeat_last_n;  /* the three penalties see this many accepted tokens; 0: off */
+    float repeat_penalty;    /* 1: off */
+    float presence_penalty;  /* 0: off */
+    float frequency_penalty; /* 0: off */
+    uint64_t seed;
+} ps_sampler_params;
+
+/* llama.cpp's, except that the seed is 0: the caller supplies a fresh one if it wants one. */
+extern const ps_sampler_params ps_sampler_defaults;
+
+typedef struct ps_sampler ps_sampler;
+
+/* PS_USAGE for a value out of range. Create checks too; this is for before a model is loaded. */
+ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err);
+
+ps_status ps_sampler_create(ps_sampler **out, uint32_t n_vocab, const ps_sampler_params *params,
+                            ps_error *err);
+void ps_sampler_destroy(ps_sampler *sampler);
+
+/* Adds to a token's logit in every later pick. -INFINITY bans the token. */
+ps_status ps_sampler_bias(ps_sampler *sampler, uint32_t token, float bias, ps_error *err);
+
+/* Records a token (below n_vocab) for the penalties: each of the prompt's, and each one picked. */
+void ps_sampler_accept(ps_sampler *sampler, uint32_t token);
+
+/* logits: [n_vocab]. Does not accept the token. Fails on NaN or +infinity, or if all are banned. */
+ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *logits, ps_error *err);
