@@ -4,9 +4,22 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/quant.h"
+
+/* A header beyond any of these is refused. */
+enum {
+    PS_GGUF_MAX_KEYS = 1 << 16,
+    PS_GGUF_MAX_TENSORS = 1 << 18, /* in all shards together */
+    PS_GGUF_MAX_SHARDS = 65535,
+    PS_GGUF_MAX_NAME_BYTES = 1 << 10, /* of a key or a tensor */
+    PS_GGUF_MAX_STRING_BYTES = 64 << 20,
+    PS_GGUF_MAX_ELEMENTS = 1 << 22,
+    PS_GGUF_MAX_ALIGNMENT = 1 << 30,
+    PS_GGUF_MAX_MEMORY_BYTES = 256 << 20,
+};
 
 typedef enum {
     PS_GGUF_U8,
@@ -59,13 +72,17 @@ typedef struct {
     const char *path; /* of the first shard, which has the metadata */
     const ps_gguf_shard *shards;
     size_t n_shards;
-    const ps_gguf_tensor *tensors; /* of all shards */
+    const ps_gguf_tensor *tensors; /* of all shards, by shard and then by offset */
     size_t n_tensors;
     size_t memory_bytes; /* the RAM that this header takes */
 } ps_gguf;
 
 /* `path` may name any shard. */
 ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err);
+/* One file's header alone, even if it is a shard's. `stream` stands at the start of a file of
+ * `file_bytes`, but need hold only the header. `name` stands for its path. */
+ps_status ps_gguf_parse(ps_gguf **out, FILE *stream, uint64_t file_bytes, const char *name,
+                        ps_error *err);
 void ps_gguf_close(ps_gguf *gguf);
 
 /* NULL if absent. */
@@ -79,3 +96,5 @@ ps_status ps_gguf_get_u32(const ps_gguf *gguf, const char *key, uint32_t *out, p
 ps_status ps_gguf_get_float(const ps_gguf *gguf, const char *key, float *out, ps_error *err);
 ps_status ps_gguf_get_bool(const ps_gguf *gguf, const char *key, bool *out, ps_error *err);
 ps_status ps_gguf_get_string(const ps_gguf *gguf, const char *key, const char **out, ps_error *err);
+ps_status ps_gguf_get_array(const ps_gguf *gguf, const char *key, ps_gguf_kind kind,
+                            const ps_gguf_value **out, ps_error *err);
