@@ -1,0 +1,187 @@
+#include "text/stream.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "base/size.h"
+
+enum { MAX_CHARACTER_BYTES = 4 };
+static const uint8_t replacement[] = {0xEF, 0xBF, 0xBD}; /* U+FFFD */
+
+/* Knuth-Morris-Pratt, so that a long stop string costs no more per byte than a short one. */
+typedef struct {
+    char *text;
+    size_t length;
+    size_t *borders; /* [length + 1]: the longest proper prefix that ends text[0, i) */
+    size_t matched;  /* the longest prefix that ends the stream's text */
+} stop_string;
+
+struct ps_stream {
+    stop_string *stops;
+    size_t n_stops;
+    bool stopped;
+    uint8_t partial[MAX_CHARACTER_BYTES]; /* an unfinished character */
+    size_t n_partial;
+    char *text; /* the last piece, of n_given bytes, then what is held back */
+    size_t n_given, length, capacity;
+};
+
+static size_t extend_match(const stop_string *stop, size_t matched, char next)
+{
+    while (matched > 0 && stop->text[matched] != next)
+        matched = stop->borders[matched];
+    return matched + (stop->text[matched] == next);
+}
+
+static ps_status stop_init(stop_string *stop, const char *text, ps_error *err)
+{
+    stop->length = strlen(text);
+    if (stop->length == 0)
+        return ps_fail(err, PS_USAGE, "a stop string cannot be empty");
+    if (utf8proc_decompose((const uint8_t *)text, 0, NULL, 0, UTF8PROC_NULLTERM) < 0)
+        return ps_fail(err, PS_USAGE, "a stop string must be valid UTF-8");
+    stop->text = strdup(text);
+    stop->borders = calloc(stop->length + 1, sizeof *stop->borders);
+    if (!stop->text || !stop->borders)
+        return ps_fail_memory(err, "a stop string");
+    for (size_t i = 1; i < stop->length; i++)
+        stop->borders[i + 1] = extend_match(stop, stop->borders[i], text[i]);
+    return PS_OK;
+}
+
+ps_status ps_stream_create(ps_stream **out, const char *const *stops, size_t n_stops, ps_error *err)
+{
+    *out = NULL;
+    ps_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return ps_fail_memory(err, "the text stream");
+    stream->capacity = PS_KIB;
+    stream->text = malloc(stream->capacity);
+    stream->stops = calloc(PS_MAX(n_stops, 1), sizeof *stream->stops);
+    ps_status status =
+        stream->text && stream->stops ? PS_OK : ps_fail_memory(err, "the text stream");
+    for (size_t i = 0; i < n_stops && status == PS_OK; i++)
+        status = stop_init(&stream->stops[stream->n_stops++], stops[i], err);
+    if (status == PS_OK)
+        *out = stream;
+    else
+        ps_stream_destroy(stream);
+    return status;
+}
+
+void ps_stream_destroy(ps_stream *stream)
+{
+    if (!stream)
+        return;
+    for (size_t i = 0; i < stream->n_stops; i++) {
+        free(stream->stops[i].text);
+        free(stream->stops[i].borders);
+    }
+    free(stream->stops);
+    free(stream->text);
+    free(stream);
+}
+
+/* Drops the last piece, and makes room for the worst that n_bytes more can become. */
+static ps_status begin_piece(ps_stream *stream, size_t n_bytes, ps_error *err)
+{
+    if (stream->n_given > 0) {
+        stream->length -= stream->n_given;
+        memmove(stream->text, stream->text + stream->n_given, stream->length);
+        stream->n_given = 0;
+    }
+    const size_t needed = stream->length + (n_bytes + MAX_CHARACTER_BYTES) * sizeof replacement;
+    if (needed > stream->capacity) {
+        char *larger = realloc(stream->text, 2 * needed);
+        if (!larger)
+            return ps_fail_memory(err, "the generated text");
+        stream->text = larger;
+        stream->capacity = 2 * needed;
+    }
+    return PS_OK;
+}
+
+static void add_character(ps_stream *stream, const uint8_t *bytes, size_t n_bytes)
+{
+    if (stream->stopped)
+        return;
+    memcpy(stream->text + stream->length, bytes, n_bytes);
+    stream->length += n_bytes;
+
+    /* Both sides are valid UTF-8, so a match starts and ends between characters. */
+    size_t longest_met = 0;
+    for (stop_string *stop = stream->stops; stop < stream->stops + stream->n_stops; stop++) {
+        for (size_t i = 0; i < n_bytes; i++)
+            stop->matched = extend_match(stop, stop->matched, (char)bytes[i]);
+        if (stop->matched == stop->length)
+            longest_met = PS_MAX(longest_met, stop->length);
+    }
+    stream->length -= longest_met;
+    stream->stopped = longest_met > 0;
+}
+
+/* The length of a character that starts with these bytes, or 0 if none does. Every range of
+ * allowed continuation bytes includes the lowest or the highest, so two guesses settle it. */
+static size_t character_length(const uint8_t *start, size_t n_bytes)
+{
+    static const uint8_t guesses[] = {0x80, 0xBF};
+    for (size_t i = 0; i < PS_COUNT(guesses); i++) {
+        uint8_t whole[MAX_CHARACTER_BYTES];
+        memset(whole, guesses[i], sizeof whole);
+        memcpy(whole, start, n_bytes);
+        utf8proc_int32_t code_point;
+        const utf8proc_ssize_t length = utf8proc_iterate(whole, sizeof whole, &code_point);
+        if (length > 0)
+            return (size_t)length;
+    }
+    return 0;
+}
+
+/* False if the byte only showed the character before it to be broken, and must be added again. */
+static bool add_byte(ps_stream *stream, uint8_t byte)
+{
+    const bool is_first = stream->n_partial == 0;
+    stream->partial[stream->n_partial++] = byte;
+    const size_t length = character_length(stream->partial, stream->n_partial);
+    if (length > stream->n_partial)
+        return true;
+    stream->n_partial = 0;
+    if (length > 0)
+        add_character(stream, stream->partial, length);
+    else
+        add_character(stream, replacement, sizeof replacement);
+    return length > 0 || is_first;
+}
+
+static ps_stream_piece end_piece(ps_stream *stream, size_t n_held)
+{
+    stream->n_given = stream->length - n_held;
+    return (ps_stream_piece){stream->text, stream->n_given, stream->stopped};
+}
+
+ps_status ps_stream_push(ps_stream *stream, ps_stream_piece *piece, const char *bytes,
+                         size_t n_bytes, ps_error *err)
+{
+    PS_TRY(begin_piece(stream, n_bytes, err));
+    for (size_t i = 0; i < n_bytes;)
+        i += add_byte(stream, (uint8_t)bytes[i]);
+    size_t n_held = 0;
+    for (size_t i = 0; i < stream->n_stops && !stream->stopped; i++)
+        n_held = PS_MAX(n_held, stream->stops[i].matched);
+    *piece = end_piece(stream, n_held);
+    return PS_OK;
+}
+
+ps_status ps_stream_flush(ps_stream *stream, ps_stream_piece *piece, ps_error *err)
+{
+    PS_TRY(begin_piece(stream, 0, err));
+    if (stream->n_partial > 0)
+        add_character(stream, replacement, sizeof replacement);
+    stream->n_partial = 0;
+    *piece = end_piece(stream, 0);
+    for (size_t i = 0; i < stream->n_stops; i++)
+        stream->stops[i].matched = 0;
+    return PS_OK;
+}
