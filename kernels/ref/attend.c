@@ -1,0 +1,55 @@
+#include <math.h>
+
+#include "kernels/ref/ref.h"
+
+static bool is_visible(const ps_attend_op *op, const ps_kv_row *row, uint32_t slot)
+{
+    if (slot < row->n_trunk)
+        return true;
+    const uint32_t i = slot - row->n_trunk;
+    return (op->masks[row->mask + i / 32] >> (i % 32)) & 1;
+}
+
+static double score(const ps_attend_op *op, const float *q, const ps_f16 *key)
+{
+    double sum = 0;
+    for (size_t i = 0; i < op->kv.head_size; i++)
+        sum += (double)q[i] * ps_f16_to_float(key[i]);
+    return sum * op->scale;
+}
+
+static void attend_head(const ps_attend_op *op, const ps_kv_row *row, uint32_t kv_head,
+                        const float *q, float *out)
+{
+    const ps_kv_view *kv = &op->kv;
+    double highest = -INFINITY;
+    for (uint32_t s = 0; s <= row->slot; s++)
+        if (is_visible(op, row, s))
+            highest = fmax(highest, score(op, q, kv->keys + ps_ref_kv_index(kv, row, s, kv_head)));
+
+    double total = 0;
+    double sums[PS_MAX_HEAD_SIZE] = {0};
+    for (uint32_t s = 0; s <= row->slot; s++) {
+        if (!is_visible(op, row, s))
+            continue;
+        const size_t at = ps_ref_kv_index(kv, row, s, kv_head);
+        const double weight = exp(score(op, q, kv->keys + at) - highest);
+        total += weight;
+        for (size_t i = 0; i < kv->head_size; i++)
+            sums[i] += weight * ps_f16_to_float(kv->values[at + i]);
+    }
+    for (size_t i = 0; i < kv->head_size; i++)
+        out[i] = (float)(sums[i] / total);
+}
+
+void ps_ref_attend(const ps_attend_op *op)
+{
+    const ps_kv_view *kv = &op->kv;
+    for (size_t r = 0; r < kv->n_rows; r++) {
+        for (uint32_t h = 0; h < kv->n_heads; h++) {
+            const size_t at = (r * kv->n_heads + h) * kv->head_size;
+            attend_head(op, &kv->rows[r], h / (kv->n_heads / kv->n_kv_heads), op->q + at,
+                        op->out + at);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+#include "base/size.h"
+#include "kernels/ref/ref.h"
+
+enum {
+    SPAN = 256, /* values decoded at once: a whole number of blocks of every type */
+    ROWS = 64,  /* rows that share one decoding, which is the slow part */
+};
+
+/* sums[r] += weights . x[r] */
+static void add_dots(double *sums, ps_type type, const uint8_t *weights, const float *x,
+                     size_t n_rows, size_t n_in)
+{
+    for (size_t start = 0; start < n_in; start += SPAN) {
+        const size_t n = PS_MIN(SPAN, n_in - start);
+        float w[SPAN];
+        ps_quant_decode(type, w, weights + ps_quant_bytes(type, start), n);
+        for (size_t r = 0; r < n_rows; r++)
+            for (size_t i = 0; i < n; i++)
+                sums[r] += (double)w[i] * x[r * n_in + start + i];
+    }
+}
+
+static void multiply(const ps_matmul_op *op, const ps_product *product)
+{
+    const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
+    for (size_t first = 0; first < op->n_rows; first += ROWS) {
+        const size_t n_rows = PS_MIN(ROWS, op->n_rows - first);
+        for (size_t o = 0; o < product->n_out; o++) {
+            double sums[ROWS] = {0};
+            add_dots(sums, product->type, (const uint8_t *)product->weights + o * row_bytes,
+                     op->x + first * op->n_in, n_rows, op->n_in);
+            for (size_t r = 0; r < n_rows; r++) {
+                float *y = &product->y[(first + r) * product->y_stride + o];
+                *y = (float)(sums[r] + (product->bias ? product->bias[o] : 0) +
+                             (product->accumulate ? *y : 0));
+            }
+        }
+    }
+}
+
+void ps_ref_matmul(const ps_matmul_op *op)
+{
+    for (uint32_t p = 0; p < op->n_products; p++)
+        multiply(op, &op->products[p]);
+}

@@ -1,0 +1,24 @@
+#include <math.h>
+
+#include "kernels/ref/ref.h"
+
+void ps_ref_norm(const ps_norm_op *op)
+{
+    for (size_t r = 0; r < op->n_rows; r++) {
+        const float *x = op->x + (op->pick ? op->pick[r] : r) * op->width;
+        float *y = op->y + r * op->width;
+
+        double sum = 0;
+        for (size_t i = 0; i < op->width; i++)
+            sum += x[i];
+        const double mean = op->centre ? sum / op->width : 0;
+
+        double squares = 0;
+        for (size_t i = 0; i < op->width; i++)
+            squares += (x[i] - mean) * (x[i] - mean);
+        const double spread = sqrt(squares / op->width + op->eps);
+
+        for (size_t i = 0; i < op->width; i++)
+            y[i] = (float)((x[i] - mean) / spread * op->gain[i] + (op->bias ? op->bias[i] : 0));
+    }
+}

@@ -1,0 +1,42 @@
+#include <math.h>
+
+#include "kernels/ref/ref.h"
+
+static void turn(const ps_rope_store_op *op, size_t row, float *head)
+{
+    const float *turns = op->turns + row * op->n_turns * 2;
+    for (size_t i = 0; i < op->n_turns; i++) {
+        float *a = op->style == PS_ROPE_PAIRS ? &head[2 * i] : &head[i];
+        float *b = op->style == PS_ROPE_PAIRS ? a + 1 : a + op->n_turns;
+        const double cosine = turns[2 * i], sine = turns[2 * i + 1];
+        const double turned_a = *a * cosine - *b * sine;
+        *b = (float)(*a * sine + *b * cosine);
+        *a = (float)turned_a;
+    }
+}
+
+static void store(ps_f16 *to, const float *head, size_t n)
+{
+    const float largest = 65504;
+    for (size_t i = 0; i < n; i++)
+        to[i] = ps_f16_from_float(fabsf(head[i]) > largest ? copysignf(largest, head[i]) : head[i]);
+}
+
+void ps_ref_rope_store(const ps_rope_store_op *op)
+{
+    const ps_kv_view *kv = &op->kv;
+    for (size_t r = 0; r < kv->n_rows; r++) {
+        for (size_t h = 0; h < kv->n_heads; h++)
+            turn(op, r, op->q + (r * kv->n_heads + h) * kv->head_size);
+
+        for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
+            const size_t from = (r * kv->n_kv_heads + h) * kv->head_size;
+            const size_t to = ps_ref_kv_index(kv, &kv->rows[r], kv->rows[r].slot, h);
+            float key[PS_MAX_HEAD_SIZE];
+            memcpy(key, op->k + from, kv->head_size * sizeof *key);
+            turn(op, r, key);
+            store(kv->keys + to, key, kv->head_size);
+            store(kv->values + to, op->v + from, kv->head_size);
+        }
+    }
+}
