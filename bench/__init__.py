@@ -1,0 +1,1 @@
+"""Benchmarks, and the model generator that they share with the tests."""

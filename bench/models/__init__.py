@@ -1,0 +1,10 @@
+"""Seeded random GGUF models, from a million weights to real shapes.
+
+A Spec fixes every byte of its file, on any processor and under any numpy.
+"""
+
+from .files import cached_model, write_model
+from .spec import REAL_SHAPES, Spec, Tensor, list_tensors
+from .values import TYPES
+
+__all__ = ["REAL_SHAPES", "TYPES", "Spec", "Tensor", "cached_model", "list_tensors", "write_model"]

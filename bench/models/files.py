@@ -1,0 +1,97 @@
+"""Writes a Spec as GGUF, whole or in shards, a megabyte at a time."""
+
+import hashlib
+import math
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType, GGUFValueType, GGUFWriter
+
+from .spec import Spec, Tensor, list_metadata, list_tensors
+from .values import random_values
+
+DEFAULT_ALIGNMENT = 32
+SCALAR_TYPES = {
+    int: GGUFValueType.UINT32,
+    np.uint16: GGUFValueType.UINT16,
+    np.int32: GGUFValueType.INT32,
+    np.uint64: GGUFValueType.UINT64,
+}
+
+
+def write_header(path: Path, spec: Spec, keys: dict[str, object], tensors: list[Tensor]) -> None:
+    writer = GGUFWriter(path, spec.arch)
+    writer.kv_data[0].clear()  # later shards do not name the architecture
+    if spec.alignment != DEFAULT_ALIGNMENT:
+        writer.add_custom_alignment(spec.alignment)
+    for key, value in keys.items():
+        value_type = SCALAR_TYPES.get(type(value))
+        writer.add_key_value(key, value, value_type or GGUFValueType.get_type(value))
+    for tensor in tensors:
+        stored = GGMLQuantizationType[tensor.type]
+        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype("f4"), tensor.n_bytes, stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+
+
+def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[Tensor]) -> None:
+    write_header(path, spec, keys, tensors)
+    with path.open("r+b") as file:
+        file.seek(4)
+        file.write(spec.version.to_bytes(4, "little"))  # v2 and v3 differ in nothing else
+        file.seek(0, os.SEEK_END)
+        for tensor in tensors:
+            file.write(bytes(-file.tell() % spec.alignment))
+            key, n = f"{spec.seed} {tensor.name}", math.prod(tensor.shape)
+            file.writelines(random_values(key, tensor.type, n, tensor.mean, tensor.std))
+        file.write(bytes(-file.tell() % spec.alignment))
+
+
+def shard_paths(spec: Spec, path: Path) -> list[Path]:
+    if spec.n_shards == 1:
+        return [path]
+    n = spec.n_shards
+    return [path.with_stem(f"{path.stem}-{i + 1:05}-of-{n:05}") for i in range(n)]
+
+
+def write_model(spec: Spec, path: Path) -> list[Path]:
+    """Returns the files written: `path` itself, or shards named after it."""
+    tensors, paths = list_tensors(spec), shard_paths(spec, path)
+    for i, shard in enumerate(paths):
+        keys = list_metadata(spec) if i == 0 else {}
+        if len(paths) > 1:
+            keys["split.no"] = np.uint16(i)
+            keys["split.count"] = np.uint16(len(paths))
+            keys["split.tensors.count"] = np.int32(len(tensors))
+        first, end = (len(tensors) * k // len(paths) for k in (i, i + 1))
+        write_shard(shard, spec, keys, tensors[first:end])
+    return paths
+
+
+def cached_model(spec: Spec, cache: Path) -> Path:
+    """The model's file, or its first shard, written unless `cache` holds it already."""
+    digest = hashlib.sha256(repr(spec).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    name = f"{spec.arch}-{spec.width}x{spec.n_layers}-{spec.type}"
+    folder = cache / f"{name}-{digest.hexdigest()[:12]}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        if shutil.disk_usage(cache).free < spec.n_bytes:
+            raise OSError(f"{cache} has no room for a model of {spec.n_bytes / 1e9:.1f} GB")
+        # The folder appears whole or not at all, whoever else is writing the same model.
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            write_model(spec, draft / f"{name}.gguf")
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    return shard_paths(spec, folder / f"{name}.gguf")[0]

@@ -1,0 +1,60 @@
+"""Fixtures for tests of the built programs, which are in $PENSTOCK_BUILD (default: build/).
+
+    from support import POLICIES, need, relative_l2
+
+    from bench.models import Spec  # bench/models/spec.py lists the fields
+
+    @pytest.mark.sanitized  # run again under ASan and UBSan
+    def test_example(penstock, emulated, make_model):
+        spec = Spec(arch="qwen2", type="Q4_K", n_layers=4)
+        model = make_model(spec)  # or make_model(type="Q8_0"); shared, so copy before damaging
+
+        done = penstock("tokenize", "-m", model, "-p", "hi", env={"NAME": "value"})
+        assert done.returncode == 0  # a CompletedProcess; text=False gives bytes
+
+        cpu = penstock.generate(model, spec.prompt(40), "--ram-budget", "8M", n=3)
+        gpu = emulated.generate(model, spec.prompt(40), env={"PENSTOCK_EMU_ORDER": POLICIES[0]})
+        assert relative_l2(gpu.logits, cpu.logits) < 0.05  # also .stats, .tokens, .stderr
+
+Each test has its own HOME (`penstock.home`), and is offline unless its `env` names an HF_ENDPOINT.
+For Popen there are `penstock.command(...)` and `penstock.environment(env)`.
+"""
+
+from dataclasses import replace
+
+import pytest
+from support import BUILD, Program, need
+
+from bench.models import Spec, cached_model
+
+
+@pytest.fixture
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.fixture
+def penstock(home):
+    """The real program. `generate` runs it on the CPU."""
+    path = BUILD / "penstock"
+    assert path.exists(), f"{path} is missing: run ./dev build"
+    return Program(path, "cpu", home)
+
+
+@pytest.fixture
+def emulated(home):
+    """The same command line on the emulated GPU."""
+    path = BUILD / "tests" / "penstock-emulated"
+    need(path.exists(), "the emulated GPU was not built: it needs the CUDA toolkit")
+    return Program(path, "cuda", home)
+
+
+@pytest.fixture(scope="session")
+def make_model(tmp_path_factory):
+    """Gives the path of a Spec's file, or of its first shard, written once a session."""
+    cache = tmp_path_factory.mktemp("models")
+
+    def make(spec=None, **fields):
+        return cached_model(replace(spec or Spec(), **fields), cache)
+
+    return make

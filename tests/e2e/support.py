@@ -1,0 +1,96 @@
+"""Running the built programs and judging what they compute. conftest.py shows the use."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("PENSTOCK_BUILD", ROOT / "build")).resolve()
+FIXTURES = ROOT / "tests" / "fixtures"
+POLICIES = ("copy-first", "compute-first")
+
+# A sanitizer's usual status, 1, would pass for the refusal that a test of bad input expects.
+SANITIZER_STATUS = 99
+
+
+def need(condition, why):
+    """Skips the test when something that it depends on is missing. In CI that is a failure."""
+    if not condition:
+        if os.environ.get("CI") == "true":
+            pytest.fail(why, pytrace=False)
+        pytest.skip(why)
+
+
+def relative_l2(actual, expected):
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    assert actual.shape == expected.shape
+    assert np.isfinite(actual).all() and np.isfinite(expected).all(), "NaN or infinity"
+    assert expected.any(), "nothing to compare with"
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+@dataclass
+class Generation:
+    logits: np.ndarray  # of the prompt's last token
+    stats: dict
+    stdout: str
+    stderr: str
+
+    @property
+    def tokens(self):
+        return self.stats["tokens"]
+
+
+@dataclass
+class Program:
+    path: Path
+    device: str
+    home: Path  # scratch: the program's HOME, so also its caches
+    timeout: float = 120
+
+    def environment(self, env=None):
+        """The user's settings are left out. In `env`, None unsets a variable."""
+        env = env or {}
+        private = ("HF_", "HUGGING", "XDG_", "PENSTOCK_EMU_")
+        values = {name: value for name, value in os.environ.items() if not name.startswith(private)}
+        values["HOME"] = self.home
+        values["HF_HUB_OFFLINE"] = None if "HF_ENDPOINT" in env else "1"
+        for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
+            values[name] = f"{values.get(name, '')}:halt_on_error=1:exitcode={SANITIZER_STATUS}"
+        return {name: str(value) for name, value in (values | env).items() if value is not None}
+
+    def command(self, *args):
+        return [str(self.path), *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+
+    def __call__(self, *args, env=None, text=True, **options):
+        """Other options go to subprocess.run."""
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": self.timeout}
+        if "input" not in options:
+            defaults["stdin"] = subprocess.DEVNULL
+        if text:
+            defaults |= {"encoding": "utf-8", "errors": "replace"}
+        done = subprocess.run(self.command(*args), env=self.environment(env), **defaults | options)
+        assert done.returncode != SANITIZER_STATUS, done.stderr
+        return done
+
+    def generate(self, model, prompt, *flags, n=1, **options):
+        """Decodes n tokens greedily, past any end token. The run must succeed."""
+        prompt_file, logits, stats = (self.home / name for name in ("prompt", "logits", "stats"))
+        prompt_file.write_bytes(prompt.encode())
+        logits.unlink(missing_ok=True)
+        stats.unlink(missing_ok=True)
+        device = () if "--device" in flags else ("--device", self.device)
+        done = self(
+            *("run", "-m", model, "-f", prompt_file, "-n", n, "--temp", 0, "--ignore-eos"),
+            *("--save-logits", logits, "--stats", stats, *device, *flags),
+            **options,
+        )
+        assert done.returncode == 0, done.stderr
+        return Generation(
+            np.fromfile(logits, "<f4"), json.loads(stats.read_text()), done.stdout, done.stderr
+        )
