@@ -1,0 +1,172 @@
+#include "prefetch/filler.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "prefetch/reader.h"
+
+/* The filling of one slot. */
+typedef struct {
+    ps_slot *slot;
+    uint32_t n_pending; /* reads, and one more while they are being issued */
+    const char *label;  /* set in a request's last job, which closes its span in the trace */
+    double began;
+} job;
+
+struct ps_filler {
+    ps_hop hop;
+    ps_file *files;
+    ps_trace *trace;
+    ps_reader *reader;
+    size_t chunk_bytes;
+    job jobs[]; /* by slot */
+};
+
+static void count_down(ps_filler *filler, job *done)
+{
+    if (--done->n_pending)
+        return;
+    if (done->label)
+        ps_trace_add(filler->trace, PS_TRACK_DISK, done->label, done->began, ps_clock_seconds());
+    ps_ring_publish(filler->hop.ring, done->slot);
+}
+
+static ps_status reap_one(ps_filler *filler, ps_error *err)
+{
+    void *tag;
+    PS_TRY(ps_reader_reap(filler->reader, &tag, err));
+    count_down(filler, tag);
+    return PS_OK;
+}
+
+/* With reads in flight the thread must not sleep on anything else: they are what is waited for. */
+static bool may_sleep(const ps_filler *filler)
+{
+    return ps_reader_in_flight(filler->reader) == 0;
+}
+
+static ps_status next_request(ps_filler *filler, ps_request *request, ps_error *err)
+{
+    for (;;) {
+        PS_TRY(ps_hop_pop(&filler->hop, may_sleep(filler), request, err));
+        if (request->image)
+            return PS_OK;
+        PS_TRY(reap_one(filler, err));
+    }
+}
+
+static ps_status next_slot(ps_filler *filler, uint32_t lane, ps_slot **slot, ps_error *err)
+{
+    for (;;) {
+        PS_TRY(ps_ring_claim(filler->hop.ring, lane, may_sleep(filler), slot, err));
+        if (*slot)
+            return PS_OK;
+        PS_TRY(reap_one(filler, err));
+    }
+}
+
+/* `to` is where the part's first byte belongs; the read starts at the page boundary below. */
+static ps_status read_part(ps_filler *filler, job *current, const ps_extent *part, uint8_t *to,
+                           ps_error *err)
+{
+    const size_t lead = part->offset % PS_PAGE_BYTES;
+    const size_t bytes = lead + part->bytes;
+    for (size_t done = 0; done < bytes; done += PS_READ_BYTES) {
+        if (ps_reader_in_flight(filler->reader) == PS_READ_DEPTH)
+            PS_TRY(reap_one(filler, err));
+        const ps_read read = {
+            .file = &filler->files[part->file],
+            .offset = part->offset - lead + done,
+            .to = to - lead + done,
+            .bytes = PS_MIN(bytes - done, PS_READ_BYTES),
+            .tag = current,
+        };
+        PS_TRY(ps_reader_submit(filler->reader, &read, err));
+        current->n_pending++;
+    }
+    current->slot->traffic.disk_bytes += part->bytes;
+    return PS_OK;
+}
+
+/* Brings [begin, end) of the request's image into the job's slot, or into its home. */
+static ps_status fill(ps_filler *filler, job *current, const ps_request *request, size_t begin,
+                      size_t end, ps_error *err)
+{
+    uint8_t *memory = request->to_host && request->to ? request->to : current->slot->memory;
+    for (uint32_t i = 0; i < request->image->n_extents; i++) {
+        ps_extent part;
+        if (!ps_extent_clip(&request->image->extents[i], begin, end, &part))
+            continue;
+        if (request->from)
+            memcpy(memory + (part.at - begin), request->from + part.at, part.bytes);
+        else
+            PS_TRY(read_part(filler, current, &part, memory + (part.at - begin), err));
+    }
+    return PS_OK;
+}
+
+static ps_status serve(void *context, ps_error *err)
+{
+    ps_filler *filler = context;
+    for (;;) {
+        ps_request request;
+        PS_TRY(next_request(filler, &request, err));
+        const size_t span = request.image->span;
+        const size_t step = request.to_host ? span : filler->chunk_bytes;
+        double began = 0;
+        for (size_t at = 0; at < span; at += step) {
+            ps_slot *slot;
+            PS_TRY(next_slot(filler, request.lane, &slot, err));
+            if (at == 0)
+                began = ps_clock_seconds();
+            const bool closes_span = !request.from && at + step >= span;
+            job *current = &filler->jobs[slot->index];
+            *current = (job){slot, 1, closes_span ? request.label : NULL, began};
+            PS_TRY(fill(filler, current, &request, at, at + step, err));
+            count_down(filler, current);
+        }
+    }
+}
+
+ps_status ps_filler_create(ps_filler **out, const ps_hop_config *config, ps_file *files,
+                           ps_trace *trace, const ps_monitor *monitor, ps_error *err)
+{
+    *out = NULL;
+    ps_filler *filler =
+        calloc(1, sizeof *filler + ps_ring_shape_slots(&config->shape) * sizeof(job));
+    if (!filler)
+        return ps_fail_memory(err, "the disk reader");
+    filler->files = files;
+    filler->trace = trace;
+    filler->chunk_bytes = config->shape.lanes[0].slot_bytes;
+
+    ps_status status = ps_reader_create(&filler->reader, err);
+    if (status == PS_OK)
+        status = ps_hop_start(&filler->hop, config, serve, filler, err);
+    if (status != PS_OK) {
+        ps_filler_destroy(filler);
+        return status;
+    }
+    if (ps_reader_uring_error(filler->reader))
+        ps_monitor_notice(monitor,
+                          "io_uring is not available (%s), so the disk gets one read at a time",
+                          strerror(ps_reader_uring_error(filler->reader)));
+    *out = filler;
+    return PS_OK;
+}
+
+void ps_filler_destroy(ps_filler *filler)
+{
+    if (!filler)
+        return;
+    ps_hop_finish(&filler->hop);
+    ps_reader_destroy(filler->reader);
+    free(filler);
+}
+
+ps_hop *ps_filler_hop(ps_filler *filler)
+{
+    return &filler->hop;
+}

@@ -1,0 +1,39 @@
+/* How the bytes of one unit lie in memory: the same in every tier.
+ *
+ * Direct reads move whole, aligned pages. So each run of bytes (an extent) keeps its place within
+ * its file's pages, and the disk can write an image with no copy after it:
+ *
+ *     file     |..AAAA|AAA...|  ...  |...BBB|BBBBBB|B.....|
+ *     image    |..AAAA|AAA...|...BBB|BBBBBB|B.....|
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { PS_PAGE_BYTES = 4096, PS_MAX_EXTENTS = 16 };
+
+typedef struct {
+    uint32_t file;
+    uint64_t offset; /* in the file */
+    size_t bytes;
+    size_t at; /* in the image */
+} ps_extent;
+
+/* Starts zeroed. */
+typedef struct {
+    ps_extent extents[PS_MAX_EXTENTS]; /* in file order */
+    uint32_t n_extents;
+    size_t bytes; /* in the extents */
+    size_t span;  /* the memory it takes: whole pages */
+} ps_image;
+
+/* Adds bytes that it does not hold yet. Joins neighbours, and may move what it held. */
+void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes);
+
+/* Where a byte that was added lies in the image. */
+size_t ps_image_locate(const ps_image *image, uint32_t file, uint64_t offset);
+
+/* The part of `extent` in [begin, end) of its image. False if there is none. */
+bool ps_extent_clip(const ps_extent *extent, size_t begin, size_t end, ps_extent *part);

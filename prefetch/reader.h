@@ -1,0 +1,35 @@
+/* Keeps many large reads in flight with io_uring and O_DIRECT. Without io_uring it reads one at a
+ * time, and without O_DIRECT through the page cache. One thread uses it at a time. */
+#pragma once
+
+#include "prefetch/files.h"
+
+enum {
+    PS_READ_BYTES = 4 << 20, /* the most in one read */
+    PS_READ_DEPTH = 32,
+};
+
+typedef struct ps_reader ps_reader;
+
+typedef struct {
+    ps_file *file;
+    uint64_t offset; /* both on a page boundary */
+    uint8_t *to;
+    size_t bytes; /* the rest of the last page is overwritten too */
+    void *tag;
+} ps_read;
+
+ps_status ps_reader_create(ps_reader **out, ps_error *err);
+/* Waits for the reads in flight, which still borrow their memory. */
+void ps_reader_destroy(ps_reader *reader);
+
+/* Why io_uring could not be had, as an errno; 0 if it is in use. */
+int ps_reader_uring_error(const ps_reader *reader);
+
+uint32_t ps_reader_in_flight(const ps_reader *reader);
+
+/* Needs fewer than PS_READ_DEPTH in flight. */
+ps_status ps_reader_submit(ps_reader *reader, const ps_read *read, ps_error *err);
+
+/* Waits until some read in flight is whole, and gives its tag. */
+ps_status ps_reader_reap(ps_reader *reader, void **tag, ps_error *err);

@@ -1,0 +1,252 @@
+#include "prefetch/streamer.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "prefetch/feeder.h"
+#include "prefetch/filler.h"
+
+typedef struct {
+    ps_cargo cargo;
+    bool is_pinned;
+} unit_state;
+
+struct ps_streamer {
+    ps_streamer_config config;
+    ps_filler *filler;
+    ps_feeder *feeder;  /* NULL for the CPU */
+    ps_ring *last_ring; /* the one that units are acquired from */
+    ps_slot *in_use;
+    uint32_t n_pinned_chunks;
+    bool said_buffered;
+    unit_state units[];
+};
+
+static bool is_resident(const ps_streamer *streamer, uint32_t unit)
+{
+    return streamer->units[unit].cargo.home == (streamer->feeder ? PS_VRAM : PS_RAM);
+}
+
+static ps_status push(ps_streamer *streamer, const ps_request *request, ps_error *err)
+{
+    if (!request->is_pinned)
+        PS_TRY(ps_hop_push(ps_filler_hop(streamer->filler), request, err));
+    return streamer->feeder ? ps_hop_push(ps_feeder_hop(streamer->feeder), request, err) : PS_OK;
+}
+
+ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err)
+{
+    if (is_resident(streamer, unit))
+        return PS_OK;
+    const ps_cargo *cargo = &streamer->units[unit].cargo;
+    const ps_request request = {
+        .image = cargo->image,
+        .label = cargo->label,
+        .lane = cargo->lane,
+        .from = cargo->memory,
+        .is_pinned = streamer->units[unit].is_pinned,
+        .to_host = !streamer->feeder,
+    };
+    return push(streamer, &request, err);
+}
+
+static void mention_buffered_reads(ps_streamer *streamer)
+{
+    for (uint32_t i = 0; i < streamer->config.n_files && !streamer->said_buffered; i++) {
+        const ps_file *file = &streamer->config.files[i];
+        streamer->said_buffered = !atomic_load(&file->is_direct);
+        if (streamer->said_buffered)
+            ps_monitor_notice(streamer->config.monitor,
+                              "the file system of %s refuses direct I/O, so reads are buffered "
+                              "by the page cache",
+                              file->path);
+    }
+}
+
+static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
+{
+    assert(!streamer->in_use);
+    PS_TRY(ps_ring_acquire(streamer->last_ring, true, &streamer->in_use, err));
+    mention_buffered_reads(streamer);
+    if (!streamer->feeder)
+        return PS_OK;
+    return ps_feeder_begin_use(streamer->feeder, streamer->in_use, streamer->config.queue, err);
+}
+
+ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
+                              ps_traffic *traffic, ps_error *err)
+{
+    if (is_resident(streamer, unit)) {
+        *image = streamer->units[unit].cargo.memory;
+        return PS_OK;
+    }
+    PS_TRY(acquire_next(streamer, err));
+    *image = streamer->in_use->memory;
+    traffic->disk_bytes += streamer->in_use->traffic.disk_bytes;
+    traffic->link_bytes += streamer->in_use->traffic.link_bytes;
+    return PS_OK;
+}
+
+ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err)
+{
+    if (!streamer->in_use)
+        return PS_OK;
+    if (streamer->feeder)
+        PS_TRY(ps_feeder_end_use(streamer->feeder, streamer->in_use, streamer->config.queue, err));
+    ps_ring_release(streamer->last_ring, streamer->in_use);
+    streamer->in_use = NULL;
+    return PS_OK;
+}
+
+const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t unit)
+{
+    return streamer->units[unit].is_pinned ? streamer->units[unit].cargo.memory : NULL;
+}
+
+static uint8_t *chunk_memory(const ps_streamer *streamer, uint32_t chunk)
+{
+    const ps_streamer_config *config = &streamer->config;
+    return config->ring_memory[PS_RAM] + chunk * config->rings[PS_RAM].lanes[0].slot_bytes;
+}
+
+/* Chunk by chunk, so that a host that caps pinned memory only makes the ring shorter. */
+static ps_status pin_staging(ps_streamer *streamer, ps_error *err)
+{
+    ps_device *device = streamer->config.device;
+    ps_ring_shape *shape = &streamer->config.rings[PS_RAM];
+    const size_t chunk_bytes = shape->lanes[0].slot_bytes;
+    for (; streamer->n_pinned_chunks < shape->lanes[0].n_slots; streamer->n_pinned_chunks++) {
+        uint8_t *chunk = chunk_memory(streamer, streamer->n_pinned_chunks);
+        memset(chunk, 0, chunk_bytes);
+        if (device->api->pin(device, chunk, chunk_bytes, err) != PS_OK)
+            break;
+    }
+    if (streamer->n_pinned_chunks < 2)
+        return ps_fail(err, PS_NO_MEMORY,
+                       "host pinning failed even for a staging buffer of %s (%s); raise the limit "
+                       "on locked memory, or use --device cpu",
+                       ps_size_format(2 * chunk_bytes).text, err->message);
+    if (streamer->n_pinned_chunks < shape->lanes[0].n_slots)
+        ps_monitor_notice(streamer->config.monitor,
+                          "host pinning failed (%s), so the staging ring has %s instead of %s",
+                          err->message,
+                          ps_size_format(streamer->n_pinned_chunks * chunk_bytes).text,
+                          ps_size_format(ps_ring_shape_bytes(shape)).text);
+    shape->lanes[0].n_slots = streamer->n_pinned_chunks;
+    return PS_OK;
+}
+
+static ps_status start_hops(ps_streamer *streamer, ps_error *err)
+{
+    const ps_streamer_config *config = &streamer->config;
+    if (!config->device->is_host)
+        PS_TRY(pin_staging(streamer, err));
+    ps_hop_config hop = {config->rings[PS_RAM], config->ring_memory[PS_RAM], config->max_requests};
+    PS_TRY(ps_filler_create(&streamer->filler, &hop, config->files, config->trace, config->monitor,
+                            err));
+    streamer->last_ring = ps_filler_hop(streamer->filler)->ring;
+    if (config->device->is_host)
+        return PS_OK;
+
+    hop.shape = config->rings[PS_VRAM];
+    hop.memory = config->ring_memory[PS_VRAM];
+    PS_TRY(ps_feeder_create(&streamer->feeder, &hop, config->device, streamer->last_ring,
+                            &config->rings[PS_RAM], config->trace, err));
+    streamer->last_ring = ps_feeder_hop(streamer->feeder)->ring;
+    return PS_OK;
+}
+
+static ps_status request_homes(ps_streamer *streamer, uint64_t *bytes, ps_error *err)
+{
+    for (uint32_t unit = 0; unit < streamer->config.n_units; unit++) {
+        const ps_cargo *cargo = &streamer->units[unit].cargo;
+        if (cargo->home == PS_DISK)
+            continue;
+        const ps_request request = {
+            .image = cargo->image,
+            .label = cargo->label,
+            .lane = cargo->lane,
+            .to = cargo->memory,
+            .to_host = cargo->home == PS_RAM,
+        };
+        PS_TRY(push(streamer, &request, err));
+        *bytes += cargo->image->bytes;
+    }
+    return PS_OK;
+}
+
+/* Each home in RAM is pinned apart, while the next is read: no copy crosses two of them, and a
+ * refusal costs only that one. */
+static ps_status fill_homes(ps_streamer *streamer, ps_error *err)
+{
+    ps_device *device = streamer->config.device;
+    ps_progress progress = {.what = "loading", .in_bytes = true};
+    PS_TRY(request_homes(streamer, &progress.total, err));
+
+    uint64_t pinned_bytes = 0;
+    uint64_t refused_bytes = 0;
+    ps_error refusal;
+    for (uint32_t i = 0; i < streamer->config.n_units; i++) {
+        unit_state *unit = &streamer->units[i];
+        const ps_image *image = unit->cargo.image;
+        if (unit->cargo.home == PS_DISK)
+            continue;
+        PS_TRY(acquire_next(streamer, err));
+        PS_TRY(ps_streamer_release(streamer, err));
+        if (!is_resident(streamer, i)) {
+            unit->is_pinned =
+                device->api->pin(device, unit->cargo.memory, image->span, &refusal) == PS_OK;
+            *(unit->is_pinned ? &pinned_bytes : &refused_bytes) += image->bytes;
+        }
+        progress.done += image->bytes;
+        PS_TRY(ps_monitor_progress(streamer->config.monitor, progress, err));
+    }
+    if (refused_bytes)
+        ps_monitor_notice(streamer->config.monitor,
+                          "host pinning failed (%s): %s of weights are pinned, and %s pass through "
+                          "a small pinned buffer, which the predicted rate allows for",
+                          refusal.message, ps_size_format(pinned_bytes).text,
+                          ps_size_format(refused_bytes).text);
+    return PS_OK;
+}
+
+ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config, ps_error *err)
+{
+    *out = NULL;
+    ps_streamer *streamer = calloc(1, sizeof *streamer + config->n_units * sizeof(unit_state));
+    if (!streamer)
+        return ps_fail_memory(err, "the table of units");
+    streamer->config = *config;
+    streamer->config.units = NULL;
+    for (uint32_t unit = 0; unit < config->n_units; unit++)
+        streamer->units[unit].cargo = config->units[unit];
+
+    ps_status status = start_hops(streamer, err);
+    if (status == PS_OK)
+        status = fill_homes(streamer, err);
+    if (status == PS_OK)
+        *out = streamer;
+    else
+        ps_streamer_destroy(streamer);
+    return status;
+}
+
+void ps_streamer_destroy(ps_streamer *streamer)
+{
+    if (!streamer)
+        return;
+    if (streamer->filler)
+        ps_hop_stop(ps_filler_hop(streamer->filler));
+    ps_feeder_destroy(streamer->feeder);
+    ps_filler_destroy(streamer->filler);
+
+    ps_device *device = streamer->config.device;
+    for (uint32_t unit = 0; unit < streamer->config.n_units; unit++)
+        if (streamer->units[unit].is_pinned)
+            device->api->unpin(device, streamer->units[unit].cargo.memory);
+    for (uint32_t chunk = 0; chunk < streamer->n_pinned_chunks; chunk++)
+        device->api->unpin(device, chunk_memory(streamer, chunk));
+    free(streamer);
+}

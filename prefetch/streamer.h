@@ -1,0 +1,61 @@
+/* Keeps units in their homes and brings each to the device ahead of its use.
+ *
+ *     disk --first hop--> ring in RAM --second hop--> ring in VRAM --> compute queue
+ *                         pinned home --second hop-->
+ *
+ * For the CPU the first hop alone is the whole way. One thread makes all these calls. */
+#pragma once
+
+#include "base/device.h"
+#include "base/monitor.h"
+#include "base/trace.h"
+#include "prefetch/files.h"
+#include "prefetch/image.h"
+#include "prefetch/ring.h"
+
+typedef enum { PS_VRAM, PS_RAM, PS_DISK, PS_TIERS } ps_tier;
+
+typedef struct {
+    const ps_image *image;
+    const char *label;
+    uint32_t lane;
+    ps_tier home;
+    uint8_t *memory; /* of the home: whole pages; NULL on disk */
+} ps_cargo;
+
+/* All that it points to is borrowed for the streamer's life, except `units`, which is copied. */
+typedef struct {
+    ps_device *device;
+    ps_queue *queue; /* where acquired units are used */
+    ps_file *files;
+    uint32_t n_files;
+    const ps_cargo *units;
+    uint32_t n_units;
+    uint32_t max_requests; /* made and not yet released: at least n_units */
+    /* By tier. With a GPU, the ring in RAM is one lane of chunks. A ring that only fills homes
+     * may have slots of no size. */
+    ps_ring_shape rings[PS_DISK];
+    uint8_t *ring_memory[PS_DISK];
+    ps_trace *trace;
+    const ps_monitor *monitor;
+} ps_streamer_config;
+
+typedef struct ps_streamer ps_streamer;
+
+/* Fills every home, and pins what it can. */
+ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config, ps_error *err);
+/* Drops the requests that have not begun. */
+void ps_streamer_destroy(ps_streamer *streamer);
+
+/* The unit's home if that is pinned RAM; else NULL. */
+const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t unit);
+
+/* Units are acquired in the order requested, one at a time. Requests may come at any moment,
+ * also between acquire and release, and those for resident units cost nothing. */
+ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err);
+
+/* Gives the unit's image in the device's memory, good for work put on the queue before the
+ * release, and adds what bringing it took to *traffic. */
+ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
+                              ps_traffic *traffic, ps_error *err);
+ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err);

@@ -1,0 +1,24 @@
+/* The machine's cores and NUMA nodes, and host memory placed on them. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/monitor.h"
+
+typedef struct ps_topology ps_topology;
+
+/* With a GPU's PCI address, on a machine of several nodes, this also binds the calling thread,
+ * and so the threads that it starts, to the GPU's node. `bus_id` is empty for no GPU. */
+ps_status ps_topology_open(ps_topology **out, const char *bus_id, const ps_monitor *monitor,
+                           ps_error *err);
+void ps_topology_close(ps_topology *topology);
+
+/* Physical cores that this process may use; at least 1. Slow kinds count too: the CPU kernels
+ * hand out work as threads come free. */
+uint32_t ps_topology_cores(const ps_topology *topology);
+
+/* Zeroed, untouched pages, fit for direct reads and for pinning. They prefer the GPU's node. */
+ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
+                               const ps_monitor *monitor, ps_error *err);
+void ps_host_memory_free(uint8_t *memory, size_t bytes);

@@ -1,0 +1,17 @@
+/* A timeline in the Trace Event format, which Perfetto opens. Any thread may add to it. */
+#pragma once
+
+#include "base/error.h"
+
+typedef enum { PS_TRACK_DISK, PS_TRACK_LINK, PS_TRACK_COMPUTE, PS_TRACKS } ps_track;
+
+typedef struct ps_trace ps_trace;
+
+/* Borrows `path`. */
+ps_status ps_trace_open(ps_trace **out, const char *path, const char *device_name, ps_error *err);
+/* Reports any write that failed. Accepts NULL. */
+ps_status ps_trace_close(ps_trace *trace, ps_error *err);
+
+/* Times are ps_clock_seconds. A span that begins inside its track's last one is shown from that
+ * one's end. `label` is penstock's own and needs no escaping. A NULL trace records nothing. */
+void ps_trace_add(ps_trace *trace, ps_track track, const char *label, double begin, double end);
