@@ -1,0 +1,15 @@
+check_kernels = executable('check-kernels',
+  'bench.c', 'kv_cases.c', 'main.c', 'matmul_cases.c', 'placement.c', 'row_cases.c', 'trial.c',
+  'weights.c',
+  # Its tables leave out the fields that are false or zero.
+  c_args: '-Wno-missing-field-initializers',
+  dependencies: [support_dep, ref_dep, cpu_dep, cc.find_library('dl')])
+
+kernel_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}
+foreach isa : ['portable', 'avx2', 'avx512']
+  test('kernels-' + isa, check_kernels, args: ['--cpu', isa], env: kernel_env, timeout: 300)
+endforeach
+
+if nvcc.found()
+  subdir('emulated')
+endif

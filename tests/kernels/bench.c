@@ -1,0 +1,53 @@
+#include "tests/kernels/bench.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/size.h"
+#include "tests/kernels/placement.h"
+#include "tests/support/unit.h"
+
+enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };
+
+/* Copies of the operands take turns until they add up to this, so that no cache holds them. */
+static const double cold_bytes = 256e6;
+static const double enough_seconds = 0.3;
+
+void bench_trial(ps_device *device, const trial *t, const char *name)
+{
+    const ps_device_api *api = device->api;
+    ps_error err;
+    /* With so much arithmetic, where the operands come from does not matter. */
+    const bool is_heavy = t->flops > 100 * t->bytes_moved;
+    const size_t n_copies =
+        is_heavy ? 1 : (size_t)fmin(ceil(cold_bytes / t->bytes_moved), MAX_COPIES);
+    placement *copies = allocate(n_copies * sizeof *copies);
+    for (size_t i = 0; i < n_copies; i++)
+        placement_create(&copies[i], device, t, false);
+    ps_queue *queue = copies[0].queue;
+    ps_event *start, *end;
+    assert_ok(api->event_create(device, &start, true, &err));
+    assert_ok(api->event_create(device, &end, true, &err));
+
+    double best = INFINITY, total = 0;
+    for (int i = 0; i < MIN_ROUNDS || (i < MAX_ROUNDS && total < enough_seconds); i++) {
+        double seconds;
+        assert_ok(api->record(queue, start, &err));
+        for (size_t c = 0; c < n_copies; c++)
+            assert_ok(api->run(queue, &copies[c].op, &err));
+        assert_ok(api->record(queue, end, &err));
+        assert_ok(api->event_sync(end, &err));
+        assert_ok(api->event_seconds(start, end, &seconds, &err));
+        best = fmin(best, seconds / (double)n_copies);
+        total += seconds;
+    }
+    printf("%-64s %10.1f us %8.1f GB/s %9.1f GFLOP/s\n", name, best * 1e6,
+           t->bytes_moved / best / 1e9, t->flops / best / 1e9);
+    fflush(stdout);
+
+    api->event_destroy(start);
+    api->event_destroy(end);
+    for (size_t i = 0; i < n_copies; i++)
+        placement_destroy(&copies[i]);
+    free(copies);
+}

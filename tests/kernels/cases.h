@@ -1,0 +1,83 @@
+/* The shapes that kernels are checked and timed on, and how each becomes a trial. */
+#pragma once
+
+#include "tests/kernels/trial.h"
+
+typedef enum {
+    QUICK, /* small enough for an emulated GPU */
+    WIDE,  /* the widths of real models */
+    BENCH, /* real shapes, too slow for the reference: only timed */
+} case_set;
+
+typedef enum {
+    X_PLAIN,
+    X_EXACT, /* whole numbers that int8 holds exactly, which allows a far closer comparison */
+    X_WILD,  /* rows of size 1e6, 0 and 1e-6 in turn */
+} matmul_input;
+
+typedef struct {
+    uint32_t n_rows, n_in;
+    matmul_input input;
+    struct {
+        ps_type type;
+        uint32_t n_out; /* 0 ends the list */
+        bool bias, accumulate;
+        uint32_t gap; /* between rows of y */
+    } products[PS_MAX_PRODUCTS];
+} matmul_shape;
+
+typedef struct {
+    uint32_t n_rows, width;
+    bool centre, bias, pick, in_place;
+    float reach, shift; /* inputs lie within `reach` of `shift` */
+} norm_shape;
+
+typedef struct {
+    uint32_t n;
+    ps_activation function;
+    bool up;
+    float reach;
+} activate_shape;
+
+enum { MAX_SEQUENCES = 4 };
+
+typedef struct {
+    uint32_t n_heads, n_kv_heads, head_size;
+    struct {
+        uint32_t n_past, n_rows; /* no rows ends the list */
+        bool is_tree;
+    } sequences[MAX_SEQUENCES];
+    uint32_t n_turns;
+    ps_rope_style style;
+} kv_shape;
+
+typedef union {
+    matmul_shape matmul;
+    norm_shape norm;
+    activate_shape activate;
+    kv_shape kv;
+} case_shape;
+
+typedef void build_fn(trial *t, const case_shape *shape);
+
+typedef struct {
+    char name[128];
+    build_fn *build;
+    case_shape shape;
+} check_case;
+
+enum { MAX_CASES = 512 };
+
+typedef struct {
+    case_set set;
+    const char *filter; /* a case is kept if its name contains this */
+    check_case cases[MAX_CASES];
+    size_t n_cases;
+} case_list;
+
+void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+void list_matmul_cases(case_list *list);
+void list_row_cases(case_list *list);
+void list_kv_cases(case_list *list);

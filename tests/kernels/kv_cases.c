@@ -1,0 +1,273 @@
+/* Rope and attention, over scattered pages that hold NaN wherever nothing has been stored. */
+#include <math.h>
+#include <stdio.h>
+
+#include "base/size.h"
+#include "kernels/ref/ref.h"
+#include "tests/kernels/cases.h"
+
+enum { SPARE_PAGES = 2 };
+
+typedef struct {
+    buffer *keys, *values;
+    ps_kv_row *rows;
+} kv_buffers;
+
+static size_t count_sequences(const kv_shape *shape)
+{
+    size_t n = 0;
+    while (n < MAX_SEQUENCES && shape->sequences[n].n_rows)
+        n++;
+    return n;
+}
+
+static uint32_t count_slots(const kv_shape *shape, size_t sequence)
+{
+    return shape->sequences[sequence].n_past + shape->sequences[sequence].n_rows;
+}
+
+/* Sets up plain causal rows. */
+static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role)
+{
+    *kv = (ps_kv_view){
+        .n_heads = shape->n_heads, .n_kv_heads = shape->n_kv_heads, .head_size = shape->head_size};
+    uint32_t n_pages = SPARE_PAGES;
+    for (size_t s = 0; s < count_sequences(shape); s++) {
+        kv->n_rows += shape->sequences[s].n_rows;
+        n_pages += ps_div_up(count_slots(shape, s), PS_PAGE_SLOTS);
+        t->limits.n_slots = PS_MAX(t->limits.n_slots, count_slots(shape, s));
+    }
+    t->limits.n_rows = kv->n_rows;
+    t->limits.n_heads = kv->n_heads;
+    t->limits.n_kv_heads = kv->n_kv_heads;
+    t->limits.head_size = kv->head_size;
+
+    uint32_t *table =
+        trial_add(t, "page_table", &kv->page_table, INPUT, n_pages * sizeof *table, 4)->data;
+    for (uint32_t i = 0; i < n_pages; i++) {
+        const uint32_t other = ps_random_below(&t->random, i + 1);
+        table[i] = table[other];
+        table[other] = i;
+    }
+
+    const size_t bytes = sizeof(ps_f16) * n_pages * kv->n_kv_heads * PS_PAGE_SLOTS * kv->head_size;
+    kv_buffers added;
+    added.keys = trial_add(t, "keys", &kv->keys, role, bytes, 256);
+    added.values = trial_add(t, "values", &kv->values, role, bytes, 256);
+    added.rows = trial_add(t, "rows", &kv->rows, INPUT, kv->n_rows * sizeof *kv->rows, 16)->data;
+
+    ps_kv_row *row = added.rows;
+    uint32_t pages = SPARE_PAGES;
+    for (size_t s = 0; s < count_sequences(shape); s++) {
+        for (uint32_t slot = shape->sequences[s].n_past; slot < count_slots(shape, s); slot++)
+            *row++ = (ps_kv_row){.pages = pages, .slot = slot, .n_trunk = slot + 1};
+        pages += ps_div_up(count_slots(shape, s), PS_PAGE_SLOTS);
+    }
+    return added;
+}
+
+static void build_rope(trial *t, const case_shape *any)
+{
+    const kv_shape *shape = &any->kv;
+    ps_rope_store_op *op = &t->op.rope_store;
+    t->op.kind = PS_OP_ROPE_STORE;
+    *op = (ps_rope_store_op){.n_turns = shape->n_turns, .style = shape->style};
+    const kv_buffers kv = add_view(t, shape, &op->kv, OUTPUT_F16);
+
+    const size_t size = shape->head_size, n_rows = op->kv.n_rows;
+    const size_t n_q = n_rows * shape->n_heads * size, n_k = n_rows * shape->n_kv_heads * size;
+    const buffer *q = trial_add_floats(t, "q", &op->q, OUTPUT_F32, n_q, 16, 1);
+    float *k = trial_add_floats(t, "k", &op->k, INPUT, n_k, 16, 1)->data;
+    float *v = trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
+    const size_t n_turns = n_rows * op->n_turns;
+    float *turns = trial_add(t, "turns", &op->turns, INPUT, n_turns * 2 * sizeof *turns, 8)->data;
+    for (size_t i = 0; i < n_turns; i++) {
+        const float angle = trial_uniform(t, 4);
+        turns[2 * i] = cosf(angle);
+        turns[2 * i + 1] = sinf(angle);
+    }
+
+    /* Three float32 roundings of values below 2. */
+    for (size_t i = 0; i < n_q; i++)
+        q->within[i] = 3 * 0x1p-23F;
+    for (size_t head = 0; head < n_k / size; head++) {
+        const ps_kv_row *row = &kv.rows[head / shape->n_kv_heads];
+        const size_t at = ps_ref_kv_index(&op->kv, row, row->slot, head % shape->n_kv_heads);
+        const bool is_huge = head % 3 == 1; /* beyond f16 */
+        for (size_t i = 0; i < size; i++) {
+            k[head * size + i] *= is_huge ? 1e5F : 1;
+            v[head * size + i] *= is_huge ? 1e5F : 1;
+            /* Those roundings can tip a key to the next f16. Values are only rounded. */
+            kv.keys->within[at + i] = is_huge ? 32 : 0x1p-10F;
+            kv.values->within[at + i] = 1e-30F;
+        }
+    }
+    t->flops = 3.0 * (double)(n_q + n_k);
+    t->bytes_moved = 8.0 * (double)n_q + 12.0 * (double)n_k;
+}
+
+static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last)
+{
+    for (uint32_t slot = 0; slot <= last->slot; slot++) {
+        for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
+            const size_t at = ps_ref_kv_index(kv, last, slot, h);
+            for (size_t i = 0; i < kv->head_size; i++) {
+                kv->keys[at + i] = ps_f16_from_float(trial_uniform(t, 1));
+                kv->values[at + i] = ps_f16_from_float(trial_uniform(t, 1));
+            }
+        }
+    }
+    t->bytes_moved += 2.0 * sizeof(ps_f16) * (last->slot + 1) * kv->n_kv_heads * kv->head_size;
+}
+
+/* Hangs each row from the trunk or from an earlier row. Each has `words` of mask, from `first`. */
+static void grow_tree(trial *t, ps_kv_row *rows, uint32_t n_rows, uint32_t *masks, uint32_t first,
+                      uint32_t words)
+{
+    for (uint32_t i = 0; i < n_rows; i++) {
+        rows[i].n_trunk = rows[0].slot;
+        rows[i].mask = first + i * words;
+        const uint32_t parent = ps_random_below(&t->random, i + 1);
+        for (uint32_t w = 0; w < words; w++)
+            masks[rows[i].mask + w] = parent < i ? masks[rows[parent].mask + w] : 0;
+        masks[rows[i].mask + i / 32] |= 1U << (i % 32);
+    }
+}
+
+static void add_groups(trial *t, const kv_shape *shape, ps_attend_op *op)
+{
+    for (size_t s = 0; s < count_sequences(shape); s++)
+        op->n_groups += ps_div_up(shape->sequences[s].n_rows, PS_GROUP_ROWS);
+    ps_row_group *group =
+        trial_add(t, "groups", &op->groups, INPUT, op->n_groups * sizeof *group, 8)->data;
+    uint32_t first_row = 0;
+    for (size_t s = 0; s < count_sequences(shape); s++) {
+        for (uint32_t left = shape->sequences[s].n_rows; left; group++) {
+            *group = (ps_row_group){first_row, PS_MIN(left, PS_GROUP_ROWS)};
+            op->max_group_rows = PS_MAX(op->max_group_rows, group->n_rows);
+            first_row += group->n_rows;
+            left -= group->n_rows;
+        }
+    }
+}
+
+static void build_attend(trial *t, const case_shape *any)
+{
+    const kv_shape *shape = &any->kv;
+    ps_attend_op *op = &t->op.attend;
+    t->op.kind = PS_OP_ATTEND;
+    *op = (ps_attend_op){.scale = 1 / sqrtf((float)shape->head_size)};
+    ps_kv_row *rows = add_view(t, shape, &op->kv, INPUT).rows;
+    op->max_slots = t->limits.n_slots;
+    add_groups(t, shape, op);
+
+    const uint32_t words = ps_div_up(op->kv.n_rows, 32);
+    uint32_t *masks =
+        trial_add(t, "masks", &op->masks, INPUT, sizeof *masks * op->kv.n_rows * words, 4)->data;
+    for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
+        const uint32_t n_rows = shape->sequences[s].n_rows;
+        fill_sequence(t, &op->kv, &rows[first + n_rows - 1]);
+        if (shape->sequences[s].is_tree)
+            grow_tree(t, rows + first, n_rows, masks, first * words, words);
+        first += n_rows;
+    }
+
+    /* Scores have a spread of 3, so that even in a long context a few slots matter. Every seventh
+     * head's are 20 times that, which overflows an exp that is not offset by their maximum. */
+    const size_t n = (size_t)op->kv.n_rows * shape->n_heads * shape->head_size;
+    float *q = trial_add_floats(t, "q", &op->q, INPUT, n, 16, 9)->data;
+    const buffer *out = trial_add(t, "out", &op->out, OUTPUT_F32, n * sizeof(float), 16);
+    /* Values are below 1, so an output is off by about as much as the scores that matter. Those
+     * reach 10 and are good to 2^-19 in float32, or 2^-11 where tensor cores round q to f16. */
+    const float tolerance = 10 * (t->device->is_host ? 0x1p-19F : 0x1p-11F);
+    for (size_t i = 0; i < n; i++) {
+        const float boost = i / shape->head_size % 7 == 3 ? 20 : 1;
+        q[i] *= boost;
+        out->within[i] = tolerance * boost;
+    }
+    for (size_t r = 0; r < op->kv.n_rows; r++)
+        t->flops += 4.0 * (rows[r].slot + 1) * shape->n_heads * shape->head_size;
+}
+
+typedef struct {
+    case_set set;
+    kv_shape shape;
+} kv_case;
+
+/* clang-format off */
+
+/*           heads, KV heads, size, sequences of {past slots, rows, is a tree}, turns, style */
+static const kv_case ropes[] = {
+    {QUICK, {1, 1, 4, {{0, 1, false}}, 2, PS_ROPE_PAIRS}},
+    {QUICK, {3, 3, 8, {{30, 5, false}}, 4, PS_ROPE_HALVES}},
+    {QUICK, {9, 3, 64, {{0, 33, false}, {70, 1, false}}, 32, PS_ROPE_PAIRS}},
+    {QUICK, {71, 1, 64, {{5, 2, false}}, 32, PS_ROPE_HALVES}},
+    {QUICK, {4, 2, 80, {{31, 2, false}, {0, 1, false}, {64, 3, false}}, 10, PS_ROPE_HALVES}},
+    {QUICK, {2, 2, 100, {{3, 3, false}}, 50, PS_ROPE_PAIRS}},
+    {QUICK, {2, 1, 100, {{3, 3, false}}, 25, PS_ROPE_HALVES}},
+    {QUICK, {8, 2, 128, {{9, 3, false}}, 17, PS_ROPE_PAIRS}},
+    {QUICK, {2, 2, 256, {{0, 9, false}}, 128, PS_ROPE_HALVES}},
+    {QUICK, {3, 3, 16, {{1, 70, false}}, 0, PS_ROPE_PAIRS}},
+    {WIDE, {232, 8, 64, {{100, 130, false}}, 32, PS_ROPE_HALVES}},
+    {BENCH, {64, 8, 128, {{0, 1, false}}, 64, PS_ROPE_PAIRS}},
+    {BENCH, {64, 8, 128, {{0, 512, false}}, 64, PS_ROPE_PAIRS}},
+};
+
+static const kv_case attentions[] = {
+    {QUICK, {1, 1, 4, .sequences = {{0, 1, false}}}},
+    {QUICK, {2, 2, 8, .sequences = {{31, 1, false}, {32, 1, false}, {0, 1, false}}}},
+    {QUICK, {9, 3, 64, .sequences = {{70, 1, false}}}},
+    {QUICK, {71, 1, 64, .sequences = {{40, 1, false}}}},
+    {QUICK, {58, 2, 16, .sequences = {{33, 2, false}}}},
+    {QUICK, {8, 2, 128, .sequences = {{1100, 1, false}}}},
+    {QUICK, {8, 1, 32, .sequences = {{4200, 1, false}, {3, 1, false}}}},
+    {QUICK, {2, 2, 80, .sequences = {{600, 3, true}}}},
+    {QUICK, {3, 1, 100, .sequences = {{65, 1, false}, {0, 2, false}}}},
+    {QUICK, {2, 1, 256, .sequences = {{300, 1, false}}}},
+    {QUICK, {4, 1, 8, .sequences = {{0, 130, false}}}},
+    {QUICK, {3, 3, 12, .sequences = {{7, 17, false}}}},
+    {QUICK, {8, 1, 16, .sequences = {{0, 40, true}}}},
+    {QUICK, {29, 1, 32, .sequences = {{20, 9, false}}}},
+    {QUICK, {71, 1, 8, .sequences = {{30, 8, true}}}},
+    {QUICK, {3, 1, 64, .sequences = {{45, 70, true}}}},
+    {QUICK, {4, 2, 64, .sequences = {{0, 33, false}, {100, 1, false}, {61, 5, true}, {9, 17, false}}}},
+    {QUICK, {2, 2, 80, .sequences = {{10, 33, false}}}},
+    {QUICK, {1, 1, 100, .sequences = {{29, 40, false}}}},
+    {QUICK, {4, 1, 128, .sequences = {{90, 33, false}}}},
+    {QUICK, {2, 1, 256, .sequences = {{20, 17, false}, {40, 20, true}}}},
+    {WIDE, {64, 8, 128, .sequences = {{8200, 1, false}}}},
+    {WIDE, {4, 1, 64, .sequences = {{70000, 1, false}}}},
+    {WIDE, {232, 8, 64, .sequences = {{300, 2, false}, {90, 9, true}}}},
+    {WIDE, {32, 8, 128, .sequences = {{100, 130, false}}}},
+    {WIDE, {4, 1, 128, .sequences = {{2100, 64, true}}}},
+    {BENCH, {32, 8, 128, .sequences = {{128, 1, false}}}},
+    {BENCH, {32, 8, 128, .sequences = {{8192, 1, false}}}},
+    {BENCH, {32, 32, 128, .sequences = {{2048, 1, false}}}},
+    {BENCH, {64, 8, 128, .sequences = {{8192, 1, false}}}},
+    {BENCH, {32, 8, 128, .sequences = {{0, 512, false}}}},
+    {BENCH, {64, 8, 128, .sequences = {{4096, 128, false}}}},
+};
+
+/* clang-format on */
+
+static void add_all(case_list *list, const char *family, build_fn *build, const kv_case *cases,
+                    size_t n_cases)
+{
+    for (size_t i = 0; i < n_cases; i++) {
+        const kv_shape *shape = &cases[i].shape;
+        char slots[80] = "";
+        for (size_t s = 0; s < count_sequences(shape); s++)
+            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s",
+                     shape->sequences[s].n_past, shape->sequences[s].n_rows,
+                     shape->sequences[s].is_tree ? "tree" : "");
+        if (cases[i].set == list->set)
+            add_case(list, build, (case_shape){.kv = *shape}, "%s/heads=%u:%u/size=%u%s", family,
+                     shape->n_heads, shape->n_kv_heads, shape->head_size, slots);
+    }
+}
+
+void list_kv_cases(case_list *list)
+{
+    add_all(list, "rope", build_rope, ropes, PS_COUNT(ropes));
+    add_all(list, "attend", build_attend, attentions, PS_COUNT(attentions));
+}

@@ -1,0 +1,208 @@
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "tests/kernels/cases.h"
+#include "tests/kernels/weights.h"
+
+static bool is_quantised(ps_type type)
+{
+    return ps_quant_find(type)->block_values > 1;
+}
+
+/* A share of (length of the weights' row) x (largest input). Rounding errors are independent, so
+ * their sum has a spread of that length times the spread of one. */
+static float tolerance(const trial *t, ps_type type, matmul_input input)
+{
+    /* int8 inputs move by up to 1/254 of the largest: a spread of 1/440. Allow six of those. */
+    if (is_quantised(type) && input != X_EXACT)
+        return 6.0F / 440;
+    /* Tensor cores round both operands to the 11 bits of f16, or the 8 of bf16. */
+    if (!t->device->is_host)
+        return type == PS_BF16 ? 0x1p-6F : 0x1p-9F;
+    /* float32 sums of up to 10,000 terms a lane: six times 2^-24 x sqrt(10,000) / 2. */
+    return 2e-5F;
+}
+
+/* Returns the largest magnitude. Sizes change every 32 values, or every 256 where int8 must be
+ * exact, so that a scale taken from the wrong block shows. */
+static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t row)
+{
+    static const float wild[] = {1e6F, 0, 1e-6F};
+    const float reach = input == X_WILD ? wild[row % PS_COUNT(wild)] : 1;
+    float size = 1, largest = 0;
+    for (size_t i = 0; i < n; i++) {
+        if (i % (input == X_EXACT ? 256 : 32) == 0)
+            size = reach / (float)(1 << ps_random_below(&t->random, 3));
+        const float unit = trial_uniform(t, 1);
+        if (input == X_EXACT)
+            x[i] = size * (i % 16 == row % 16 ? copysignf(127, unit) : roundf(127 * unit)) / 128;
+        else
+            x[i] = size * unit;
+        largest = fmaxf(largest, fabsf(x[i]));
+    }
+    return largest;
+}
+
+static void add_product(trial *t, const matmul_shape *shape, size_t index, const float *largest)
+{
+    const ps_type type = shape->products[index].type;
+    const size_t n_out = shape->products[index].n_out;
+    const size_t row_bytes = ps_quant_bytes(type, shape->n_in);
+    ps_product *product = &t->op.matmul.products[index];
+    *product = (ps_product){.type = type,
+                            .n_out = n_out,
+                            .y_stride = n_out + shape->products[index].gap,
+                            .accumulate = shape->products[index].accumulate};
+
+    /* Skewed, the weights start at the second row of a tensor. */
+    const buffer *weights = trial_add(t, "weights", &product->weights, INPUT, n_out * row_bytes,
+                                      t->device->weight_alignment + row_bytes);
+    float *lengths = allocate(n_out * sizeof *lengths);
+    weights_fill(&t->random, type, weights->data, lengths, n_out, shape->n_in);
+    if (shape->products[index].bias)
+        trial_add_floats(t, "bias", &product->bias, INPUT, n_out, 4, 2);
+
+    static const char *const names[PS_MAX_PRODUCTS] = {"y0", "y1", "y2"};
+    const size_t n_y = (size_t)(shape->n_rows - 1) * product->y_stride + n_out;
+    const buffer *y = trial_add(t, names[index], &product->y, OUTPUT_F32, n_y * sizeof(float), 4);
+    /* Adding a bias or an old value rounds twice more, at a size below 4. */
+    const float least = product->bias || product->accumulate ? 4 * FLT_EPSILON : FLT_MIN;
+    const float share = tolerance(t, type, shape->input);
+    for (size_t r = 0; r < shape->n_rows; r++) {
+        for (size_t o = 0; o < n_out; o++) {
+            y->within[r * product->y_stride + o] = share * lengths[o] * largest[r] + least;
+            if (product->accumulate)
+                product->y[r * product->y_stride + o] = trial_uniform(t, 2);
+        }
+    }
+    free(lengths);
+
+    t->limits.n_out = PS_MAX(t->limits.n_out, product->n_out);
+    t->flops += 2.0 * shape->n_rows * shape->n_in * product->n_out;
+    t->bytes_moved += (double)weights->bytes;
+}
+
+static void build(trial *t, const case_shape *any)
+{
+    const matmul_shape *shape = &any->matmul;
+    t->op = (ps_op){.kind = PS_OP_MATMUL, .matmul = {.n_rows = shape->n_rows, .n_in = shape->n_in}};
+    t->limits.n_rows = shape->n_rows;
+    t->limits.n_in = shape->n_in;
+
+    const size_t x_bytes = sizeof(float) * shape->n_rows * shape->n_in;
+    float *x = trial_add(t, "x", &t->op.matmul.x, INPUT, x_bytes, 16)->data;
+    float *largest = allocate(shape->n_rows * sizeof *largest);
+    for (size_t r = 0; r < shape->n_rows; r++)
+        largest[r] = fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
+    for (size_t i = 0; i < PS_MAX_PRODUCTS && shape->products[i].n_out; i++)
+        add_product(t, shape, t->op.matmul.n_products++, largest);
+    free(largest);
+}
+
+static void add(case_list *list, matmul_shape shape)
+{
+    static const char *const inputs[] = {"plain", "exact", "wild"};
+    char products[64] = "";
+    for (size_t i = 0; i < PS_MAX_PRODUCTS && shape.products[i].n_out; i++)
+        snprintf(products + strlen(products), sizeof products - strlen(products), "%s:%u/",
+                 ps_quant_find(shape.products[i].type)->name, shape.products[i].n_out);
+    add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", products,
+             shape.n_in, shape.n_rows, inputs[shape.input]);
+}
+
+/* Run for every type. n_in is given for blocks of 1, 32 and 256 values. */
+static const struct {
+    case_set set;
+    uint32_t n_rows, n_out, n_in[3];
+    matmul_input input;
+} shapes[] = {
+    {QUICK, 1, 1, {4, 32, 256}, X_EXACT},
+    {QUICK, 1, 257, {100, 96, 256}, X_PLAIN},
+    {QUICK, 1, 33, {2276, 71 * 32, 9 * 256}, X_EXACT},
+    {QUICK, 1, 7, {4544, 142 * 32, 71 * 256}, X_WILD},
+    {QUICK, 2, 7, {4544, 142 * 32, 18 * 256}, X_EXACT},
+    {QUICK, 3, 33, {516, 71 * 32, 3 * 256}, X_WILD},
+    {QUICK, 4, 8, {512, 512, 512}, X_PLAIN},
+    {QUICK, 5, 33, {12, 96, 256}, X_EXACT},
+    {QUICK, 8, 7, {1028, 33 * 32, 5 * 256}, X_EXACT},
+    {QUICK, 9, 257, {36, 32, 256}, X_PLAIN},
+    {QUICK, 17, 7, {2276, 71 * 32, 3 * 256}, X_EXACT},
+    {QUICK, 33, 33, {260, 9 * 32, 256}, X_WILD},
+    {QUICK, 70, 7, {100, 96, 256}, X_EXACT},
+    {QUICK, 130, 1, {580, 18 * 32, 3 * 256}, X_PLAIN},
+    {QUICK, 130, 17, {64, 64, 256}, X_EXACT},
+
+    {WIDE, 1, 1031, {8192, 8192, 8192}, X_EXACT},
+    {WIDE, 2, 7, {142 * 256, 142 * 256, 142 * 256}, X_EXACT},
+    {WIDE, 7, 131, {28672, 28672, 28672}, X_PLAIN},
+    {WIDE, 70, 257, {4544, 4544, 4096}, X_EXACT},
+    {WIDE, 600, 40, {1028, 33 * 32, 1024}, X_WILD},
+
+    {BENCH, 1, 4096, {14336, 14336, 14336}, X_PLAIN},
+    {BENCH, 4, 4096, {4096, 4096, 4096}, X_PLAIN},
+    {BENCH, 128, 4096, {4096, 4096, 4096}, X_PLAIN},
+};
+
+static const struct {
+    case_set set;
+    matmul_shape shape;
+} mixtures[] = {
+    {QUICK, {1, 512, X_EXACT, {{PS_Q4_K, 33, .bias = true}, {PS_Q6_K, 7}, {PS_F16, 9, .gap = 1}}}},
+    {QUICK, {5, 256, X_PLAIN, {{PS_BF16, 7}, {PS_Q8_0, 33, .accumulate = true}, {PS_Q5_K, 1}}}},
+    {QUICK,
+     {40, 256, X_EXACT, {{PS_Q4_0, 20, .gap = 5}, {PS_F32, 7}, {PS_Q3_K, 18, .bias = true}}}},
+    {QUICK, {3, 96, X_EXACT, {{PS_Q5_1, 64}, {PS_Q5_1, 16}}}},
+    /* More rows of weights than a CUDA grid has in y or z. */
+    {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
+    {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
+    {WIDE, {3, 4096, X_EXACT, {{PS_Q4_K, 4096}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}}},
+};
+
+/* The layers of 8B and 70B models in Q4_K_M. */
+static void add_real_layers(case_list *list, uint32_t n_rows)
+{
+    static const uint32_t widths[][2] = {{4096, 14336}, {8192, 28672}};
+    for (size_t i = 0; i < PS_COUNT(widths); i++) {
+        const uint32_t width = widths[i][0], inner = widths[i][1];
+        const matmul_shape layers[] = {
+            {n_rows, width, .products = {{PS_Q4_K, width}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}},
+            {n_rows, width, .products = {{PS_Q4_K, inner}}},
+            {n_rows, inner, .products = {{PS_Q6_K, width, .accumulate = true}}},
+        };
+        for (size_t j = 0; j < PS_COUNT(layers); j++)
+            add(list, layers[j]);
+    }
+}
+
+static void add_type(case_list *list, ps_type type)
+{
+    const uint32_t block = ps_quant_find(type)->block_values;
+    for (size_t i = 0; i < PS_COUNT(shapes); i++) {
+        /* Over the table, each type meets every mix of bias, accumulation and stride. */
+        const size_t options = list->set == BENCH ? 0 : i + type;
+        if (shapes[i].set == list->set)
+            add(list, (matmul_shape){
+                          shapes[i].n_rows,
+                          shapes[i].n_in[(block > 1) + (block > 32)],
+                          shapes[i].input,
+                          {{type, shapes[i].n_out, options & 1, options & 2, options & 4 ? 3 : 0}},
+                      });
+    }
+}
+
+void list_matmul_cases(case_list *list)
+{
+    for (uint32_t id = 0; id < PS_TYPE_LIMIT; id++)
+        if (ps_quant_find(id) && ps_quant_find(id)->decode_block)
+            add_type(list, (ps_type)id);
+    for (size_t i = 0; i < PS_COUNT(mixtures); i++)
+        if (mixtures[i].set == list->set)
+            add(list, mixtures[i].shape);
+
+    static const uint32_t timed_rows[] = {1, 2, 8, 32, 512};
+    for (size_t i = 0; list->set == BENCH && i < PS_COUNT(timed_rows); i++)
+        add_real_layers(list, timed_rows[i]);
+}

@@ -1,0 +1,132 @@
+#include "tests/kernels/placement.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "tests/support/unit.h"
+
+enum { ALIGNMENT = 256, GUARD_BYTES = ALIGNMENT };
+
+static void add_allocation(placement *p, size_t skew, size_t data_bytes, bool is_written)
+{
+    ps_error err;
+    allocation *a = &p->allocations[p->n_allocations++];
+    a->lead = GUARD_BYTES + skew;
+    a->data_bytes = data_bytes;
+    a->bytes = a->lead + data_bytes + (is_written ? GUARD_BYTES : 0);
+    assert_ok(p->device->api->memory_alloc(p->device, (void **)&a->memory, a->bytes, &err));
+    require((uintptr_t)a->memory % ALIGNMENT == 0, "an allocation is misaligned");
+    p->staging_bytes += ps_round_up(a->bytes, ALIGNMENT);
+}
+
+static void create_staging(placement *p)
+{
+    ps_error err;
+    p->staging_bytes = ps_round_up(p->staging_bytes, (size_t)sysconf(_SC_PAGESIZE));
+    uint8_t *next =
+        mmap(NULL, p->staging_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    require(next != MAP_FAILED, "out of memory for %zu bytes", p->staging_bytes);
+    p->staging = memset(next, p->poison, p->staging_bytes);
+    assert_ok(p->device->api->pin(p->device, p->staging, p->staging_bytes, &err));
+    p->is_pinned = true;
+    for (size_t i = 0; i < p->n_allocations; i++) {
+        p->allocations[i].mirror = next;
+        next += ps_round_up(p->allocations[i].bytes, ALIGNMENT);
+    }
+}
+
+static void copy_all(placement *p, ps_copy_kind kind)
+{
+    const ps_device_api *api = p->device->api;
+    ps_error err;
+    for (size_t i = 0; i < p->n_allocations; i++) {
+        const allocation *a = &p->allocations[i];
+        assert_ok(kind == PS_UPLOAD
+                      ? api->copy(p->queue, kind, a->memory, a->mirror, a->bytes, &err)
+                      : api->copy(p->queue, kind, a->mirror, a->memory, a->bytes, &err));
+    }
+    assert_ok(api->record(p->queue, p->done, &err));
+    assert_ok(api->event_sync(p->done, &err));
+}
+
+static ps_op_limits widen(ps_op_limits limits)
+{
+    limits.n_rows += 37;
+    limits.n_in += 512;
+    limits.n_out += 300;
+    limits.n_slots += 1000;
+    return limits;
+}
+
+void placement_create(placement *p, ps_device *device, const trial *t, bool awkward)
+{
+    const ps_device_api *api = device->api;
+    const ps_op_limits limits = awkward ? widen(t->limits) : t->limits;
+    ps_error err;
+    /* As floats, these are NaN and 3e38. */
+    *p = (placement){.device = device, .op = t->op, .poison = awkward ? 0x7F : 0xFF};
+
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        const buffer *b = &t->buffers[i];
+        add_allocation(p, awkward ? b->skew : 0, b->bytes, b->role != INPUT);
+    }
+    add_allocation(p, 0, api->workspace_bytes(device, &limits), true);
+    create_staging(p);
+
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        const buffer *b = &t->buffers[i];
+        const allocation *a = &p->allocations[i];
+        const void *address = a->memory + a->lead;
+        memcpy(a->mirror + a->lead, b->data, b->bytes);
+        memcpy((char *)&p->op + b->field, &address, sizeof address);
+        if (b->alias)
+            memcpy((char *)&p->op + b->alias, &address, sizeof address);
+    }
+
+    const allocation *workspace = &p->allocations[t->n_buffers];
+    assert_ok(
+        api->queue_create(device, &p->queue, &limits, workspace->memory + workspace->lead, &err));
+    assert_ok(api->event_create(device, &p->done, false, &err));
+    copy_all(p, PS_UPLOAD);
+}
+
+static bool is_poison(const placement *p, const uint8_t *from, const uint8_t *to)
+{
+    while (from < to && *from == p->poison)
+        from++;
+    return from == to;
+}
+
+void placement_run(placement *p, const void **results, const char *label)
+{
+    ps_error err;
+    require(p->device->api->run(p->queue, &p->op, &err) == PS_OK, "%s: %s", label, err.message);
+    copy_all(p, PS_DOWNLOAD);
+    for (size_t i = 0; i < p->n_allocations; i++) {
+        const allocation *a = &p->allocations[i];
+        const uint8_t *data = a->mirror + a->lead;
+        require(is_poison(p, a->mirror, data) &&
+                    is_poison(p, data + a->data_bytes, a->mirror + a->bytes),
+                "%s: wrote outside buffer %zu of %zu (the last is the workspace)", label, i + 1,
+                p->n_allocations);
+        if (i + 1 < p->n_allocations)
+            results[i] = data;
+    }
+}
+
+void placement_destroy(placement *p)
+{
+    if (!p->device)
+        return;
+    const ps_device_api *api = p->device->api;
+    api->queue_destroy(p->queue);
+    api->event_destroy(p->done);
+    for (size_t i = 0; i < p->n_allocations; i++)
+        api->memory_free(p->device, p->allocations[i].memory);
+    if (p->is_pinned)
+        api->unpin(p->device, p->staging);
+    if (p->staging)
+        munmap(p->staging, p->staging_bytes);
+    *p = (placement){0};
+}

@@ -1,0 +1,36 @@
+/* A trial's buffers in a device's memory, each in an allocation of its own:
+ *
+ *     input     | guard | skew | data |            reading past it leaves the allocation
+ *     output    | guard | skew | data | guard |
+ *
+ * The workspace is laid out as an output. */
+#pragma once
+
+#include "tests/kernels/trial.h"
+
+typedef struct {
+    uint8_t *memory;
+    uint8_t *mirror; /* its copy in the staging memory */
+    size_t lead, data_bytes, bytes;
+} allocation;
+
+typedef struct {
+    ps_device *device;
+    ps_queue *queue;
+    ps_event *done;
+    ps_op op; /* points into the device's memory */
+    allocation allocations[MAX_BUFFERS + 1];
+    size_t n_allocations;
+    void *staging;
+    size_t staging_bytes;
+    bool is_pinned;
+    uint8_t poison;
+} placement;
+
+/* An awkward placement has skewed buffers, wider limits and other rubbish in its workspace. */
+void placement_create(placement *p, ps_device *device, const trial *t, bool awkward);
+
+/* Runs the operation and checks the guards. results[i] is then buffer i, in host memory. */
+void placement_run(placement *p, const void **results, const char *label);
+
+void placement_destroy(placement *p);

@@ -1,0 +1,87 @@
+#include "tests/kernels/trial.h"
+
+#include <math.h>
+
+#include "kernels/ref/ref.h"
+#include "tests/support/unit.h"
+
+void *allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes ? bytes : 1);
+    require(memory, "out of memory for %zu bytes", bytes);
+    return memory;
+}
+
+static size_t count_values(const buffer *b)
+{
+    return b->bytes / (b->role == OUTPUT_F16 ? sizeof(ps_f16) : sizeof(float));
+}
+
+buffer *trial_add(trial *t, const char *name, const void *field, buffer_role role, size_t bytes,
+                  size_t skew)
+{
+    require(t->n_buffers < MAX_BUFFERS, "no room for %s", name);
+    buffer *b = &t->buffers[t->n_buffers++];
+    *b = (buffer){.name = name,
+                  .role = role,
+                  .bytes = bytes,
+                  .skew = skew,
+                  .field = (size_t)((const char *)field - (const char *)&t->op),
+                  .data = memset(allocate(bytes), 0xFF, bytes)};
+    if (role != INPUT)
+        b->within = allocate(count_values(b) * sizeof *b->within);
+    memcpy((char *)&t->op + b->field, &b->data, sizeof b->data);
+    return b;
+}
+
+float trial_uniform(trial *t, float reach)
+{
+    return (float)(2 * ps_random_unit(&t->random) - 1) * reach;
+}
+
+buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
+                         size_t skew, float reach)
+{
+    buffer *b = trial_add(t, name, field, role, n * sizeof(float), skew);
+    for (size_t i = 0; i < n; i++)
+        ((float *)b->data)[i] = trial_uniform(t, reach);
+    return b;
+}
+
+static float value_at(const buffer *b, const void *data, size_t i)
+{
+    return b->role == OUTPUT_F16 ? ps_f16_to_float(((const ps_f16 *)data)[i])
+                                 : ((const float *)data)[i];
+}
+
+static void judge_output(const buffer *b, const void *result, const char *label)
+{
+    for (size_t i = 0; i < count_values(b); i++) {
+        const float got = value_at(b, result, i), wanted = value_at(b, b->data, i);
+        const bool good = b->within[i] > 0 ? fabsf(got - wanted) <= b->within[i]
+                                           : ps_float_bits(got) == ps_float_bits(wanted);
+        require(good, "%s: %s[%zu] is %.9g, not %.9g within %.3g", label, b->name, i, got, wanted,
+                b->within[i]);
+    }
+}
+
+void trial_judge(trial *t, const void *const *results, const char *label)
+{
+    ps_ref_run(&t->op);
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        const buffer *b = &t->buffers[i];
+        if (b->role == INPUT)
+            require(!memcmp(results[i], b->data, b->bytes), "%s: %s was changed", label, b->name);
+        else
+            judge_output(b, results[i], label);
+    }
+}
+
+void trial_destroy(trial *t)
+{
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        free(t->buffers[i].data);
+        free(t->buffers[i].within);
+    }
+    t->n_buffers = 0;
+}

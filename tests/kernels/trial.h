@@ -1,0 +1,49 @@
+/* One operation with seeded inputs in host memory, and how close each output must come. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/device.h"
+#include "base/random.h"
+
+enum { MAX_BUFFERS = 12 };
+
+typedef enum { INPUT, OUTPUT_F32, OUTPUT_F16 } buffer_role;
+
+typedef struct {
+    const char *name;
+    buffer_role role;
+    size_t bytes;
+    size_t skew;   /* the least favourable distance from a 256-byte boundary that op.h allows */
+    size_t field;  /* where in the ps_op its address goes */
+    size_t alias;  /* a second such place, or 0 */
+    void *data;    /* starts as all ones, which is NaN */
+    float *within; /* for each value of an output: its tolerance, or 0 if it must not be written */
+} buffer;
+
+typedef struct {
+    const ps_device *device;
+    ps_random random;
+    ps_op op; /* points at the buffers' data */
+    ps_op_limits limits;
+    buffer buffers[MAX_BUFFERS];
+    size_t n_buffers;
+    double flops, bytes_moved; /* the least that the operation needs */
+} trial;
+
+/* These fail the running test rather than return an error. */
+void *allocate(size_t bytes);
+
+/* `field` is the address of a pointer in t->op, which is set to the new buffer's data. */
+buffer *trial_add(trial *t, const char *name, const void *field, buffer_role role, size_t bytes,
+                  size_t skew);
+/* Floats spread evenly over (-reach, reach). */
+buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
+                         size_t skew, float reach);
+float trial_uniform(trial *t, float reach);
+
+/* Replaces the outputs' data with the reference's results, and compares. results[i] is what the
+ * device left in buffer i. */
+void trial_judge(trial *t, const void *const *results, const char *label);
+
+void trial_destroy(trial *t);
