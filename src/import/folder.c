@@ -1,0 +1,136 @@
+#include "import/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/random.h"
+#include "base/size.h"
+#include "import/header.h"
+#include "import/input.h"
+
+/* How the names of the files that an import reads end. */
+static const char *const inputs[] = {
+    ".safetensors",
+    ".index.json",
+    "config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+};
+
+/* The first variable that is set decides. */
+static const struct {
+    const char *variable, *rest;
+} cache_homes[] = {
+    {"PENSTOCK_CACHE", ""},
+    {"XDG_CACHE_HOME", "/penstock"},
+    {"HOME", "/.cache/penstock"},
+};
+
+static bool is_input(const char *name)
+{
+    for (size_t i = 0; i < PS_COUNT(inputs); i++)
+        if (ps_input_ends_with(name, inputs[i]))
+            return true;
+    return false;
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value)
+{
+    return ps_random_next(&(ps_random){hash ^ value});
+}
+
+/* Size and mtime are not enough: fine-tunes of one model have the same sizes, and archives and
+ * container images often give every file the same mtime. */
+static uint64_t hash_file(const char *name, const struct stat *info)
+{
+    const uint64_t facts[] = {info->st_ino,          info->st_size,        info->st_mtim.tv_sec,
+                              info->st_mtim.tv_nsec, info->st_ctim.tv_sec, info->st_ctim.tv_nsec};
+    uint64_t hash = PS_IMPORT_VERSION;
+    for (; *name; name++)
+        hash = mix(hash, (uint8_t)*name);
+    for (size_t i = 0; i < PS_COUNT(facts); i++)
+        hash = mix(hash, facts[i]);
+    return hash;
+}
+
+static ps_status read_name(ps_import_folder *out, const char *folder, ps_error *err)
+{
+    char path[PATH_MAX];
+    if (!realpath(folder, path))
+        return ps_fail(err, PS_IO, "cannot open %s: %s", folder, strerror(errno));
+    /* The Hugging Face cache has models--OWNER--REPO/snapshots/COMMIT. */
+    const char *name = strrchr(path, '/') + 1, *repo = strstr(path, "/models--");
+    if (repo && strstr(repo, "/snapshots/"))
+        name = repo + strlen("/models--");
+    size_t length = PS_MIN(strcspn(name, "/"), sizeof out->name - 1);
+    while (length > 0 && (name[length] & 0xC0) == 0x80) /* not in mid-character */
+        length--;
+    snprintf(out->name, sizeof out->name, "%.*s", (int)length, name);
+    return PS_OK;
+}
+
+ps_status ps_import_folder_survey(ps_import_folder *out, const char *folder, const char *out_path,
+                                  ps_error *err)
+{
+    *out = (ps_import_folder){0};
+    PS_TRY(read_name(out, folder, err));
+    DIR *dir = opendir(folder);
+    if (!dir)
+        return ps_fail(err, PS_IO, "cannot open %s: %s; name the folder that holds config.json",
+                       folder, strerror(errno));
+    struct stat target, info;
+    const bool replacing = out_path && stat(out_path, &target) == 0;
+    bool clash = false;
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        if (!is_input(entry->d_name) || fstatat(dirfd(dir), entry->d_name, &info, 0) != 0)
+            continue;
+        out->identity += hash_file(entry->d_name, &info); /* a sum, as the order is arbitrary */
+        clash |= replacing && info.st_dev == target.st_dev && info.st_ino == target.st_ino;
+    }
+    closedir(dir);
+    if (clash)
+        return ps_fail(err, PS_USAGE, "%s is part of the checkpoint: name another output file",
+                       out_path);
+    return PS_OK;
+}
+
+static ps_status make_parents(char *path, ps_error *err)
+{
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0777) != 0 && errno != EEXIST)
+            return ps_fail(err, PS_IO, "cannot create %s: %s; set PENSTOCK_CACHE to another folder",
+                           path, strerror(errno));
+        *slash = '/';
+    }
+    return PS_OK;
+}
+
+ps_status ps_import_folder_cache_path(char **path, const ps_import_folder *folder, ps_error *err)
+{
+    *path = NULL;
+    for (size_t i = 0; i < PS_COUNT(cache_homes); i++) {
+        const char *home = getenv(cache_homes[i].variable);
+        if (!home || !*home)
+            continue;
+        char *made;
+        if (asprintf(&made, "%s%s/%s-%016" PRIx64 ".gguf", home, cache_homes[i].rest, folder->name,
+                     folder->identity) < 0)
+            return ps_fail_memory(err, "a path");
+        const ps_status status = make_parents(made, err);
+        if (status == PS_OK)
+            *path = made;
+        else
+            free(made);
+        return status;
+    }
+    return ps_fail(err, PS_USAGE, "HOME is not set: set PENSTOCK_CACHE to a folder for imports");
+}

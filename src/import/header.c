@@ -1,0 +1,193 @@
+#include "import/header.h"
+
+#include <string.h>
+
+#include "base/size.h"
+#include "import/weights.h"
+#include "model/gguf.h"
+
+enum { GGUF_VERSION = 3 };
+
+typedef struct {
+    ps_output *output;
+    const char *prefix; /* of the keys that follow */
+    uint64_t n_keys;
+} writer;
+
+static void put_u32(writer *w, uint32_t value)
+{
+    ps_output_write(w->output, &value, sizeof value);
+}
+
+static void put_u64(writer *w, uint64_t value)
+{
+    ps_output_write(w->output, &value, sizeof value);
+}
+
+static void put_string(writer *w, const char *text, size_t length)
+{
+    put_u64(w, length);
+    ps_output_write(w->output, text, length);
+}
+
+static void put_key(writer *w, const char *name, ps_gguf_kind kind)
+{
+    char key[128];
+    snprintf(key, sizeof key, "%s.%s", w->prefix, name);
+    put_string(w, key, strlen(key));
+    put_u32(w, kind);
+    w->n_keys++;
+}
+
+static void key_u32(writer *w, const char *name, uint32_t value)
+{
+    put_key(w, name, PS_GGUF_U32);
+    put_u32(w, value);
+}
+
+static void key_float(writer *w, const char *name, double value)
+{
+    const float narrow = (float)value;
+    put_key(w, name, PS_GGUF_F32);
+    ps_output_write(w->output, &narrow, sizeof narrow);
+}
+
+static void key_bool(writer *w, const char *name, bool value)
+{
+    put_key(w, name, PS_GGUF_BOOL);
+    ps_output_write(w->output, &(uint8_t){value}, 1);
+}
+
+static void key_string(writer *w, const char *name, const char *value)
+{
+    put_key(w, name, PS_GGUF_STRING);
+    put_string(w, value, strlen(value));
+}
+
+/* The elements follow. */
+static void key_array(writer *w, const char *name, ps_gguf_kind kind, uint64_t count)
+{
+    put_key(w, name, PS_GGUF_ARRAY);
+    put_u32(w, kind);
+    put_u64(w, count);
+}
+
+static void write_rope(writer *w, const ps_import_config *config)
+{
+    const ps_import_rope *rope = &config->rope;
+    key_u32(w, "rope.dimension_count", config->head_size);
+    key_float(w, "rope.freq_base", rope->base);
+    if (rope->kind != PS_IMPORT_ROPE_LINEAR && rope->kind != PS_IMPORT_ROPE_YARN)
+        return;
+    key_string(w, "rope.scaling.type", rope->kind == PS_IMPORT_ROPE_YARN ? "yarn" : "linear");
+    key_float(w, "rope.scaling.factor", rope->factor);
+    if (rope->kind == PS_IMPORT_ROPE_YARN)
+        key_u32(w, "rope.scaling.original_context_length", rope->original_context);
+}
+
+static void write_config(writer *w, const ps_import_config *config)
+{
+    w->prefix = config->family->architecture;
+    key_u32(w, "block_count", config->n_layers);
+    key_u32(w, "context_length", config->window ? config->window : config->n_context);
+    key_u32(w, "embedding_length", config->width);
+    key_u32(w, "feed_forward_length", config->ffn_width);
+    key_u32(w, "vocab_size", config->n_vocab);
+    key_u32(w, "attention.head_count", config->n_heads);
+    key_u32(w, "attention.head_count_kv", config->n_kv_heads);
+    key_u32(w, "attention.key_length", config->head_size);
+    key_u32(w, "attention.value_length", config->head_size);
+    key_float(w,
+              config->traits & PS_TRAIT_LAYER_NORM ? "attention.layer_norm_epsilon"
+                                                   : "attention.layer_norm_rms_epsilon",
+              config->eps);
+    if (!(config->traits & PS_TRAIT_POSITIONS))
+        write_rope(w, config);
+}
+
+static void write_tokens(writer *w, const ps_import_vocab *vocab)
+{
+    const ps_import_token *tokens = vocab->tokens;
+    key_array(w, "tokens", PS_GGUF_STRING, vocab->n_tokens);
+    for (uint32_t id = 0; id < vocab->n_tokens; id++)
+        put_string(w, tokens[id].text, tokens[id].length);
+    key_array(w, "token_type", PS_GGUF_I32, vocab->n_tokens);
+    for (uint32_t id = 0; id < vocab->n_tokens; id++)
+        put_u32(w, (uint32_t)tokens[id].type);
+
+    if (vocab->pre) {
+        key_array(w, "merges", PS_GGUF_STRING, vocab->n_merges);
+        const char *end = vocab->merges + vocab->merges_bytes;
+        for (const char *merge = vocab->merges; merge < end; merge += strlen(merge) + 1)
+            put_string(w, merge, strlen(merge));
+    } else {
+        key_array(w, "scores", PS_GGUF_F32, vocab->n_tokens);
+        for (uint32_t id = 0; id < vocab->n_tokens; id++)
+            ps_output_write(w->output, &tokens[id].score, sizeof(float));
+        key_bool(w, "add_space_prefix", vocab->add_space_prefix);
+    }
+}
+
+static void write_vocab(writer *w, const ps_import_vocab *vocab)
+{
+    static const char *const role_keys[PS_IMPORT_ROLES] = {
+        [PS_IMPORT_BOS] = "bos_token_id",     [PS_IMPORT_EOS] = "eos_token_id",
+        [PS_IMPORT_UNK] = "unknown_token_id", [PS_IMPORT_PAD] = "padding_token_id",
+        [PS_IMPORT_EOT] = "eot_token_id",     [PS_IMPORT_EOM] = "eom_token_id",
+    };
+    w->prefix = "tokenizer.ggml";
+    key_string(w, "model", vocab->pre ? "gpt2" : "llama");
+    key_string(w, "pre", vocab->pre ? vocab->pre : "default");
+    write_tokens(w, vocab);
+    for (size_t role = 0; role < PS_IMPORT_ROLES; role++)
+        if (vocab->roles[role] >= 0)
+            key_u32(w, role_keys[role], (uint32_t)vocab->roles[role]);
+    key_bool(w, "add_bos_token", vocab->add_bos);
+    key_bool(w, "add_eos_token", vocab->add_eos);
+    w->prefix = "tokenizer";
+    if (vocab->chat_template)
+        key_string(w, "chat_template", vocab->chat_template);
+}
+
+/* Returns their number. */
+static uint64_t write_keys(ps_output *output, const ps_import_model *model)
+{
+    static const uint32_t file_types[PS_TYPE_LIMIT] = {[PS_F32] = 0, [PS_F16] = 1, [PS_BF16] = 32};
+    const ps_import_tensor *matrix = &model->tensors.items[model->tensors.count - 1];
+    while (matrix->is_vector)
+        matrix--;
+
+    writer w = {output, "general", 0};
+    key_string(&w, "architecture", model->config.family->architecture);
+    key_string(&w, "name", model->name);
+    key_u32(&w, "file_type", file_types[matrix->type]);
+    w.prefix = "penstock.import";
+    key_u32(&w, "version", PS_IMPORT_VERSION);
+    write_config(&w, &model->config);
+    write_vocab(&w, &model->vocab);
+    return w.n_keys;
+}
+
+void ps_import_header_write(ps_output *output, const ps_import_model *model)
+{
+    writer w = {.output = output};
+    ps_output_write(output, "GGUF", 4);
+    put_u32(&w, GGUF_VERSION);
+    put_u64(&w, model->tensors.count);
+    put_u64(&w, write_keys(&(ps_output){0}, model));
+    write_keys(output, model);
+
+    uint64_t offset = 0;
+    for (size_t i = 0; i < model->tensors.count; i++) {
+        const ps_import_tensor *tensor = &model->tensors.items[i];
+        put_string(&w, tensor->name, strlen(tensor->name));
+        put_u32(&w, tensor->is_vector ? 1 : 2);
+        if (!tensor->is_vector)
+            put_u64(&w, tensor->n_columns);
+        put_u64(&w, tensor->n_rows);
+        put_u32(&w, tensor->type);
+        put_u64(&w, offset);
+        offset += ps_round_up(ps_import_tensor_bytes(tensor), PS_IMPORT_ALIGNMENT);
+    }
+    ps_import_weights_align(output);
+}

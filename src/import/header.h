@@ -1,0 +1,20 @@
+/* The GGUF's metadata and its table of tensors. */
+#pragma once
+
+#include "import/output.h"
+#include "import/tensors.h"
+#include "import/vocab.h"
+
+/* Stored as penstock.import.version, and part of every cached file's name. Raise it when the same
+ * checkpoint would give a different file. */
+enum { PS_IMPORT_VERSION = 1 };
+
+typedef struct {
+    const char *name;
+    ps_import_config config;
+    ps_import_vocab vocab;
+    ps_import_tensors tensors;
+} ps_import_model;
+
+/* Padded up to the first tensor. */
+void ps_import_header_write(ps_output *output, const ps_import_model *model);

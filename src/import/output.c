@@ -1,0 +1,117 @@
+#include "import/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/size.h"
+
+enum { LOCK_POLL_US = 50000 };
+
+#define ELSEWHERE "free some space, or choose another place with -o or PENSTOCK_CACHE"
+
+static ps_status fail_write(const ps_output *output, int error, ps_error *err)
+{
+    return ps_fail(err, PS_IO, "cannot write %s: %s%s", output->path, strerror(error),
+                   error == ENOSPC || error == EDQUOT ? "; " ELSEWHERE : "");
+}
+
+/* Polls, so that the user can interrupt. */
+static ps_status lock(const ps_output *output, int fd, const ps_monitor *monitor, ps_error *err)
+{
+    for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0; told = true) {
+        if (errno != EWOULDBLOCK)
+            return ps_fail(err, PS_IO,
+                           "cannot lock %s: %s; choose another place with -o or PENSTOCK_CACHE",
+                           output->partial_path, strerror(errno));
+        if (!told)
+            ps_monitor_notice(monitor, "waiting for another import into %s", output->path);
+        PS_TRY(ps_monitor_progress(monitor, (ps_progress){.what = "importing", .total = 1}, err));
+        usleep(LOCK_POLL_US);
+    }
+    return PS_OK;
+}
+
+static bool is_named(int fd, const char *path)
+{
+    struct stat held, named;
+    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
+           held.st_ino == named.st_ino;
+}
+
+ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    *output = (ps_output){.path = path};
+    struct stat info;
+    if (!*path || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
+        return ps_fail(err, PS_USAGE, "'%s' is not a regular file: name one, such as model.gguf",
+                       path);
+    if (asprintf(&output->partial_path, "%s.penstock-partial", path) < 0) {
+        output->partial_path = NULL;
+        return ps_fail_memory(err, path);
+    }
+    ps_status status = PS_OK;
+    while (status == PS_OK && !output->file) {
+        const int fd = open(output->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        if (fd < 0)
+            return fail_write(output, errno, err);
+        status = lock(output, fd, monitor, err);
+        /* The lock's last holder renames or removes the file; then we start again. */
+        if (status == PS_OK && is_named(fd, output->partial_path) &&
+            (ftruncate(fd, 0) != 0 || !(output->file = fdopen(fd, "w"))))
+            status = fail_write(output, errno, err);
+        if (!output->file)
+            close(fd);
+    }
+    return status;
+}
+
+ps_status ps_output_check_space(const ps_output *output, uint64_t bytes, ps_error *err)
+{
+    struct statvfs disk;
+    if (fstatvfs(fileno(output->file), &disk) != 0 || disk.f_blocks == 0)
+        return PS_OK; /* some network filesystems do not say */
+    const uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    if (bytes <= free_bytes)
+        return PS_OK;
+    return ps_fail(err, PS_IO, "%s needs %s, and its disk has %s free: " ELSEWHERE, output->path,
+                   ps_size_format(bytes).text, ps_size_format(free_bytes).text);
+}
+
+void ps_output_write(ps_output *output, const void *data, size_t bytes)
+{
+    output->bytes += bytes;
+    if (output->file && !output->error && fwrite(data, 1, bytes, output->file) != bytes)
+        output->error = errno;
+}
+
+ps_status ps_output_check(const ps_output *output, ps_error *err)
+{
+    return output->error ? fail_write(output, output->error, err) : PS_OK;
+}
+
+ps_status ps_output_commit(ps_output *output, ps_error *err)
+{
+    PS_TRY(ps_output_check(output, err));
+    if (fflush(output->file) != 0 || fsync(fileno(output->file)) != 0 ||
+        rename(output->partial_path, output->path) != 0)
+        return fail_write(output, errno, err);
+    fclose(output->file);
+    output->file = NULL;
+    return PS_OK;
+}
+
+void ps_output_close(ps_output *output)
+{
+    if (output->file) {
+        unlink(output->partial_path); /* while the lock still makes it ours */
+        fclose(output->file);
+    }
+    free(output->partial_path);
+}

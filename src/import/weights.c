@@ -1,0 +1,147 @@
+#include "import/weights.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "import/input.h"
+
+/* Two buffers of this many floats are all the memory that the weights take. */
+enum { PIECE_VALUES = 1 << 19 };
+
+/* Whole rows of the result, or part of one row that is longer than a buffer. */
+typedef struct {
+    uint64_t row, n_rows, column, n_columns;
+} piece;
+
+typedef struct {
+    ps_output *output;
+    const ps_import_config *config;
+    char *values; /* a piece, in the source's type */
+    float *spare;
+    const ps_monitor *monitor;
+    ps_progress progress;
+    ps_error *err;
+} copier;
+
+static uint64_t source_row(const ps_import_config *config, ps_stored stored, uint64_t row)
+{
+    const uint64_t size = config->head_size, head = row / size, i = row % size;
+    if (stored == PS_STORED_HALVES)
+        return head * size + i / 2 + i % 2 * (size / 2);
+    if (stored != PS_STORED_GROUPED)
+        return row;
+
+    /* From  q q k v | q q k v  to  q q q q | k k | v v. */
+    const uint64_t n_queries = config->n_heads / config->n_kv_heads;
+    if (head < config->n_heads)
+        return (head + 2 * (head / n_queries)) * size + i;
+    const uint64_t kv = head - config->n_heads;
+    const uint64_t group = kv % config->n_kv_heads, is_v = kv / config->n_kv_heads;
+    return (group * (n_queries + 2) + n_queries + is_v) * size + i;
+}
+
+static ps_status read_values(const ps_import_tensor *tensor, void *out, uint64_t first,
+                             uint64_t count, ps_error *err)
+{
+    const ps_safetensor *source = tensor->source;
+    return ps_input_read(source->shard->fd, source->shard->path, out,
+                         ps_quant_bytes(tensor->source_type, count),
+                         source->offset + ps_quant_bytes(tensor->source_type, first), err);
+}
+
+static ps_status gather_rows(copier *c, const ps_import_tensor *tensor, piece p)
+{
+    for (uint64_t done = 0, run; done < p.n_rows; done += run) {
+        const uint64_t from = source_row(c->config, tensor->stored, p.row + done);
+        for (run = 1; done + run < p.n_rows; run++)
+            if (source_row(c->config, tensor->stored, p.row + done + run) != from + run)
+                break;
+        char *to = c->values + ps_quant_bytes(tensor->source_type, done * p.n_columns);
+        PS_TRY(read_values(tensor, to, from * tensor->n_columns + p.column, run * p.n_columns,
+                           c->err));
+    }
+    return PS_OK;
+}
+
+static ps_status gather_columns(copier *c, const ps_import_tensor *tensor, piece p)
+{
+    const size_t size = ps_quant_bytes(tensor->source_type, 1);
+    const char *strip = (const char *)c->spare;
+    for (uint64_t column = 0; column < p.n_columns; column++) {
+        PS_TRY(read_values(tensor, c->spare, (p.column + column) * tensor->n_rows + p.row, p.n_rows,
+                           c->err));
+        for (uint64_t row = 0; row < p.n_rows; row++)
+            memcpy(c->values + (row * p.n_columns + column) * size, strip + row * size, size);
+    }
+    return PS_OK;
+}
+
+static ps_status copy_piece(copier *c, const ps_import_tensor *tensor, piece p)
+{
+    const size_t count = p.n_rows * p.n_columns;
+    const void *result = c->spare;
+    if (tensor->source) {
+        PS_TRY(tensor->stored == PS_STORED_TRANSPOSED ? gather_columns(c, tensor, p)
+                                                      : gather_rows(c, tensor, p));
+        if (tensor->type == tensor->source_type)
+            result = c->values;
+        else
+            ps_quant_decode(tensor->source_type, c->spare, c->values, count);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            c->spare[i] = ps_import_config_rope_divisor(c->config, (uint32_t)(p.row + i));
+    }
+    ps_output_write(c->output, result, ps_quant_bytes(tensor->type, count));
+    return ps_output_check(c->output, c->err);
+}
+
+static ps_status copy_tensor(copier *c, const ps_import_tensor *tensor)
+{
+    const uint64_t row_step = PS_MAX(1, PIECE_VALUES / tensor->n_columns);
+    for (uint64_t row = 0; row < tensor->n_rows; row += row_step)
+        for (uint64_t column = 0; column < tensor->n_columns; column += PIECE_VALUES) {
+            c->progress.done = c->output->bytes;
+            PS_TRY(ps_monitor_progress(c->monitor, c->progress, c->err));
+            PS_TRY(copy_piece(c, tensor,
+                              (piece){row, PS_MIN(row_step, tensor->n_rows - row), column,
+                                      PS_MIN(PIECE_VALUES, tensor->n_columns - column)}));
+        }
+    ps_import_weights_align(c->output);
+    return PS_OK;
+}
+
+void ps_import_weights_align(ps_output *output)
+{
+    static const char zeros[PS_IMPORT_ALIGNMENT];
+    ps_output_write(output, zeros, ps_round_up(output->bytes, sizeof zeros) - output->bytes);
+}
+
+uint64_t ps_import_weights_bytes(const ps_import_tensors *tensors)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < tensors->count; i++)
+        bytes += ps_round_up(ps_import_tensor_bytes(&tensors->items[i]), PS_IMPORT_ALIGNMENT);
+    return bytes;
+}
+
+ps_status ps_import_weights_write(ps_output *output, const ps_import_tensors *tensors,
+                                  const ps_import_config *config, const ps_monitor *monitor,
+                                  ps_error *err)
+{
+    const uint64_t total = output->bytes + ps_import_weights_bytes(tensors);
+    copier c = {.output = output,
+                .config = config,
+                .values = malloc(PIECE_VALUES * sizeof(float)),
+                .spare = malloc(PIECE_VALUES * sizeof(float)),
+                .monitor = monitor,
+                .progress = {"importing", 0, total, true},
+                .err = err};
+    ps_status status = c.values && c.spare ? PS_OK : ps_fail_memory(err, "the import's buffers");
+    for (size_t i = 0; status == PS_OK && i < tensors->count; i++)
+        status = copy_tensor(&c, &tensors->items[i]);
+    free(c.values);
+    free(c.spare);
+    c.progress.done = total;
+    return status == PS_OK ? ps_monitor_progress(monitor, c.progress, err) : status;
+}
