@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("PENSTOCK_BUILD", ROOT / "build")).resolve()
+from bench.common import BUILD, ROOT, library_path
+
+__all__ = ["BUILD", "FIXTURES", "POLICIES", "ROOT", "Generation", "Program", "need", "relative_l2"]
+
 FIXTURES = ROOT / "tests" / "fixtures"
 POLICIES = ("copy-first", "compute-first")
 
@@ -52,20 +54,22 @@ class Program:
     device: str
     home: Path  # scratch: the program's HOME, so also its caches
     timeout: float = 120
+    launcher: tuple = ()  # a tool to run it under, with its options
 
     def environment(self, env=None):
         """The user's settings are left out. In `env`, None unsets a variable."""
         env = env or {}
         private = ("HF_", "HUGGING", "XDG_", "PENSTOCK_EMU_")
         values = {name: value for name, value in os.environ.items() if not name.startswith(private)}
-        values["HOME"] = self.home
+        values |= library_path() | {"HOME": self.home}
         values["HF_HUB_OFFLINE"] = None if "HF_ENDPOINT" in env else "1"
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             values[name] = f"{values.get(name, '')}:halt_on_error=1:exitcode={SANITIZER_STATUS}"
         return {name: str(value) for name, value in (values | env).items() if value is not None}
 
     def command(self, *args):
-        return [str(self.path), *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+        words = (*self.launcher, self.path, *args)
+        return [word if isinstance(word, bytes) else str(word) for word in words]
 
     def __call__(self, *args, env=None, text=True, **options):
         """Other options go to subprocess.run."""
@@ -75,7 +79,7 @@ class Program:
         if text:
             defaults |= {"encoding": "utf-8", "errors": "replace"}
         done = subprocess.run(self.command(*args), env=self.environment(env), **defaults | options)
-        assert done.returncode != SANITIZER_STATUS, done.stderr
+        assert done.returncode != SANITIZER_STATUS, (done.stdout, done.stderr)
         return done
 
     def generate(self, model, prompt, *flags, n=1, **options):

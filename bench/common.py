@@ -1,0 +1,183 @@
+"""What the benchmarks share: running penstock, getting models and reporting."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from .models import REAL_SHAPES, Spec, cached_model
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("PENSTOCK_BUILD", ROOT / "build")).resolve()
+CACHE = Path(os.environ.get("PENSTOCK_DEV_CACHE", Path.home() / ".cache" / "penstock-dev"))
+MIB = 1 << 20
+
+# "tiny" only shows that a script works: start-up costs swamp whatever it measures.
+SHAPES = REAL_SHAPES | {"tiny": Spec(type="Q4_K_M", n_layers=8)}
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Device:
+    program: Path
+    name: str  # as --device spells it
+    module: Path | None = None
+    simulated: bool = False
+
+
+DEVICES = {
+    "cpu": Device(BUILD / "penstock", "cpu"),
+    "cuda": Device(BUILD / "penstock", "cuda", BUILD / "kernels/cuda/libpenstock-cuda.so"),
+    "simulated-cuda": Device(
+        BUILD / "tests/penstock-emulated",
+        "cuda",
+        BUILD / "tests/emulator/libpenstock-cuda-emulated.so",
+        simulated=True,
+    ),
+}
+CHECK_KERNELS = BUILD / "tests/kernels/check-kernels"
+PACKED_LIBRARIES = "packed-libraries"
+
+
+def library_path() -> dict[str, str]:
+    """For a build out of `./dev gpu pack`. Only our programs get these libraries: the machine's
+    own, such as its Python, may need other versions."""
+    if not (BUILD / PACKED_LIBRARIES).is_dir():
+        return {}
+    folders = [BUILD / PACKED_LIBRARIES, os.environ.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
+    return {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
+
+
+def shared_libraries(program: Path) -> list[Path]:
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
+    return [Path(path) for path in re.findall(r"=> (/.*) \(0x", listing)]
+
+
+@dataclass(frozen=True)
+class Finished:
+    stdout: str
+    peak_rss_bytes: int  # never less than this script's own, which a child inherits
+    device_read_bytes: int  # as the kernel counts them: page cache hits are not among them
+
+
+def execute(*args: object) -> Finished:
+    """Runs a program, and ends the benchmark if it fails."""
+    command = [str(arg) for arg in args]
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            child = subprocess.Popen(
+                command, stdout=out, stderr=err, env=os.environ | library_path()
+            )
+        except OSError as error:
+            sys.exit(f"cannot run {command[0]}: {error.strerror}")
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        err.seek(0)
+        if child.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{err.read().decode(errors='replace')}")
+        stdout = out.read().decode(errors="replace")
+    return Finished(stdout, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
+
+
+def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[Json, Finished]:
+    """The --stats of a short prompt followed by n_passes of one row each."""
+    with tempfile.NamedTemporaryFile() as stats:
+        done = execute(
+            *(device.program, "run", "-m", model, "--device", device.name, "--stats", stats.name),
+            *("-p", "A", "-n", n_passes + 1, "--temp", 0, "--ignore-eos", *flags),
+        )
+        return json.loads(Path(stats.name).read_text()), done
+
+
+def least_budget(*args: object) -> str:
+    """The size that penstock asks for when the budget flag that ends `args` is far too small."""
+    command = [*map(str, args), "1K"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | library_path())
+    advice = re.search(rf"{args[-1]} (\d+\w*)", done.stderr)
+    if not advice:
+        sys.exit(f"{' '.join(command)} did not name the least budget:\n{done.stderr}")
+    return advice[1]
+
+
+def get_model(spec: Spec) -> Path:
+    path = cached_model(spec, CACHE / "models")
+    for shard in path.parent.iterdir():
+        with shard.open("rb") as file:
+            os.fsync(file.fileno())  # or writing it back would compete with the measurement
+    print(
+        f"model: {path}: random {spec.type}, {spec.n_layers} layers of width {spec.width}, "
+        f"{spec.n_bytes / 1e9:.2f} GB"
+    )
+    return path
+
+
+def make_parser(name: str, method: str | None, devices: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=f"./dev bench {name}",
+        description=method,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--device", choices=devices, default=devices[0])
+    return parser
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--shape", choices=SHAPES, help="default: 8b on the CPU, 70b on a GPU")
+    parser.add_argument("--layers", type=positive)
+    parser.add_argument("--rounds", type=positive, default=3, help="medians are taken over these")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
+def chosen_spec(args: argparse.Namespace, default_layers: int) -> Spec:
+    shape = args.shape or {"cpu": "8b", "cuda": "70b", "simulated-cuda": "tiny"}[args.device]
+    spec = SHAPES[shape]
+    return replace(spec, n_layers=args.layers or min(default_layers, spec.n_layers))
+
+
+class Report:
+    """Prints the method first, then figures as they come. A missed target is a result like any
+    other; a broken invariant ends the benchmark with status 1."""
+
+    def __init__(self, method: str | None, device: Device) -> None:
+        self.label = " (simulated)" if device.simulated else ""
+        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        print(method)
+        print(
+            f"machine: {cpu[1] if cpu else platform.machine()}, {n_cores()} cores, "
+            f"Linux {platform.release()}, load {os.getloadavg()[0]:.1f}"
+        )
+
+    def figure(self, name: str, samples: Sequence[float], unit: str) -> float:
+        """Prints the samples and returns their median."""
+        median = statistics.median(samples)
+        each = " ".join(f"{sample:.4g}" for sample in samples)
+        print(f"{name:<34}{median:>10.4g} {unit:<6}[{each}]{self.label}", flush=True)
+        return median
+
+    def target(self, claim: str, met: bool) -> None:
+        word = "not judged" if self.label else "met" if met else "missed"
+        print(f"{word}: {claim}{self.label}")
+
+    def invariant(self, claim: str, holds: bool) -> None:
+        if not holds:
+            sys.exit(f"it is not true that {claim}")
+
+
+def n_cores() -> int:
+    return len(os.sched_getaffinity(0))

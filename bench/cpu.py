@@ -1,0 +1,69 @@
+"""A model in RAM on the CPU, against a natively built llama.cpp or ik_llama.cpp.
+
+Both programs run their own `bench` on the same file with the same threads, in turn, each round.
+"""
+
+import json
+import platform
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from . import common
+from .models import TYPES
+
+TARGET = 0.80
+
+
+def has_avx(peer: Path) -> bool:
+    """Whether its code has integer products on wide vectors. llama-bench does not say."""
+    files = [peer, *(path for path in common.shared_libraries(peer) if "ggml" in path.name)]
+    files += peer.parent.glob("libggml-cpu*.so")  # loaded at run time
+    product = re.compile(rb"\t(?:\{vex\} )?(?:vpmaddubsw|vpdpbusd) .*%[yz]mm")
+    command = ["objdump", "--disassemble", "--no-show-raw-insn", *map(str, files)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as objdump:
+        return any(product.search(line) for line in objdump.stdout or ())
+
+
+def main() -> None:
+    parser = common.make_parser("cpu", __doc__, ["cpu"])
+    common.add_model_options(parser)
+    parser.add_argument("--peer", type=Path, required=True, help="the peer's llama-bench")
+    parser.add_argument("--type", choices=("Q4_K_M", *TYPES), default="Q4_K_M")
+    parser.add_argument("--threads", type=common.positive, default=common.n_cores())
+    parser.add_argument("--prompt", type=common.positive, default=256)
+    parser.add_argument("--tokens", type=common.positive, default=32)
+    args = parser.parse_args()
+    peer, device = args.peer.resolve(), common.DEVICES[args.device]
+    if not peer.is_file():
+        parser.error(f"{peer} is not a file")
+    if platform.machine() == "x86_64" and not has_avx(peer):
+        parser.error(f"{peer} has no AVX2 kernels, so it is no baseline: build it natively")
+
+    report = common.Report(__doc__, device)
+    model = common.get_model(replace(common.chosen_spec(args, 8), type=args.type))
+    workload = ("-m", model, "-t", args.threads, "-p", args.prompt, "-n", args.tokens, "-r", 2)
+    commands: dict[str, tuple[object, ...]] = {
+        "penstock": (device.program, "bench", "--device", "cpu"),
+        "peer": (peer, "-ngl", 0),
+    }
+    tests = (f"pp{args.prompt}", f"tg{args.tokens}")
+    rates: dict[tuple[str, str], list[float]] = {(t, who): [] for t in tests for who in commands}
+    rows = {}
+    for _ in range(args.rounds):
+        for who, command in commands.items():
+            for row in json.loads(common.execute(*command, *workload, "-o", "json").stdout):
+                report.invariant("the model fits in RAM", not row.get("disk_bytes"))
+                rates[tests[row["n_gen"] > 0], who].append(row["avg_ts"])
+                rows[who] = row
+
+    print(f"device: {rows['penstock']['device']}; peer: {peer}, {rows['peer']['build_commit']}")
+    medians = {key: report.figure(" ".join(key), rates[key], "tok/s") for key in rates}
+    for test in tests:
+        share = medians[test, "penstock"] / medians[test, "peer"]
+        report.target(f"{test} at {share:.0%} of the peer; target {TARGET:.0%}", share >= TARGET)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Double buffering, where it matters most: with compute about equal to transfer.
+
+Weights stream from disk to the CPU, or over the link to a GPU, with as few resident as possible.
+  transfer  the pass's bytes, at the rate that passes of one row reach
+  compute   the same pass with every weight resident; the prompt's length is searched to match
+  pass      the streamed pass, which should take little more than the larger of those two
+  control   the same with --ring-depth 1, room for one unit, which should take nearly their sum
+The vocabulary is small, because the output matrix sees one row and has no compute to overlap.
+"""
+
+import json
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from . import common
+
+N_VOCAB, MAX_ROWS = 1024, 16384
+PASS_TARGET, CONTROL_TARGET, BALANCE, MAX_SEARCHES = 1.15, 0.85, 1.1, 6
+
+
+@dataclass(frozen=True)
+class Pass:
+    seconds: float
+    n_bytes: float
+    device: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    device: common.Device
+    model: Path
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.name == "cuda"
+
+    @property
+    def moved(self) -> str:
+        return "link_bytes" if self.on_gpu else "disk_bytes"
+
+    def command(self, n_rows: int, *flags: object) -> tuple[object, ...]:
+        workload = ("-p", n_rows, "-n", 0, "-c", n_rows + 8, "-r", 3, "-o", "json")
+        program = (self.device.program, "bench", "-m", self.model, "--device", self.device.name)
+        return (*program, *workload, *flags)
+
+    def time(self, n_rows: int, *flags: object) -> Pass:
+        (row,) = json.loads(common.execute(*self.command(n_rows, *flags)).stdout)
+        return Pass(row["seconds"] / row["passes"], row[self.moved] / row["passes"], row["device"])
+
+    def resident(self, n_rows: int) -> Pass:
+        result = self.time(n_rows, *(("-ngl", 999) if self.on_gpu else ()))
+        if result.n_bytes:
+            sys.exit("the model does not fit, so compute cannot be timed alone: try fewer --layers")
+        return result
+
+    def streaming_flags(self, n_rows: int, depth: int) -> tuple[object, ...]:
+        if self.on_gpu:
+            return "--ring-depth", depth, "-ngl", 0
+        flags = ("--ring-depth", depth, "--ram-budget")
+        return *flags, common.least_budget(*self.command(n_rows, *flags))
+
+
+def find_balance(subject: Subject, transfer: float, max_rows: int) -> int:
+    n_rows = min(max_rows, 512 if subject.on_gpu else 32)
+    for _ in range(MAX_SEARCHES):
+        ratio = subject.resident(n_rows).seconds / transfer
+        print(f"search: at {n_rows} rows, compute is {ratio:.2f} of transfer", flush=True)
+        guess = min(max(round(n_rows / ratio), 1), max_rows)
+        if guess == n_rows or 1 / BALANCE < ratio < BALANCE:
+            break
+        n_rows = guess
+    return n_rows
+
+
+def main() -> None:
+    parser = common.make_parser("overlap", __doc__, list(common.DEVICES))
+    common.add_model_options(parser)
+    args = parser.parse_args()
+    device, spec = common.DEVICES[args.device], common.chosen_spec(args, 16)
+    max_rows = 8 if args.shape == "tiny" or device.simulated else MAX_ROWS
+    report = common.Report(__doc__, device)
+    spec = replace(spec, n_vocab=N_VOCAB, context=2 * MAX_ROWS)
+    subject = Subject(device, common.get_model(spec))
+
+    one_row_flags = subject.streaming_flags(1, 2)
+    stats, _ = common.decode(device, subject.model, 2, "-c", 8, *one_row_flags)
+    report.invariant(
+        "each pass moves the plan's bytes",
+        stats["decode"][subject.moved] == 2 * stats["plan"][subject.moved] > 0,
+    )
+    n_rows = find_balance(subject, subject.time(1, *one_row_flags).seconds, max_rows)
+    flags = {depth: subject.streaming_flags(n_rows, depth) for depth in (1, 2)}
+
+    times: dict[str, list[float]] = {"transfer": [], "compute": [], "pass": [], "control": []}
+    for _ in range(args.rounds):
+        one_row = subject.time(1, *one_row_flags)
+        streamed, control = (subject.time(n_rows, *flags[depth]) for depth in (2, 1))
+        times["transfer"].append(streamed.n_bytes * one_row.seconds / one_row.n_bytes)
+        times["compute"].append(subject.resident(n_rows).seconds)
+        times["pass"].append(streamed.seconds)
+        times["control"].append(control.seconds)
+
+    print(
+        f"device: {streamed.device}; {n_rows} rows; a pass moves {streamed.n_bytes / 1e9:.3f} GB, "
+        f"the control {control.n_bytes / 1e9:.3f} GB; decoding moves exactly the plan's bytes"
+    )
+    transfer, compute, both, single = (report.figure(name, times[name], "s") for name in times)
+    balance = compute / transfer
+    report.target(f"compute is {balance:.2f} of transfer; wanted 0.8 to 1.25", 0.8 < balance < 1.25)
+    over, of_sum = both / max(transfer, compute), single / (transfer + compute)
+    report.target(f"pass is {over:.2f} of the larger; target {PASS_TARGET}", over <= PASS_TARGET)
+    report.target(
+        f"control is {of_sum:.2f} of the sum; expected {CONTROL_TARGET} or more",
+        of_sum >= CONTROL_TARGET,
+    )
+
+
+if __name__ == "__main__":
+    main()

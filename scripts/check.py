@@ -1,0 +1,173 @@
+"""Runs every check for ./dev, which has installed the tools and made build/, and counts them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+N_JOBS = len(os.sched_getaffinity(0))
+PLAIN, SANITIZED = Path("build"), Path("build-sanitized")
+# Without this UBSan reports a fault and carries on to a clean exit.
+SANITIZER_ENV = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
+
+Outcome = tuple[str, str]  # "passed", "failed" or "skipped", and the name of what did
+
+
+def verdict(passed: bool, name: str) -> Outcome:
+    return "passed" if passed else "failed", name
+
+
+def unavailable(why: str) -> Outcome:
+    return "failed" if os.environ.get("CI") == "true" else "skipped", why
+
+
+def succeeds(*command: object) -> bool:
+    """Shows the command's output only if it fails."""
+    done = subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    )
+    if done.returncode:
+        print(done.stdout, flush=True)
+    return done.returncode == 0
+
+
+def sources(*patterns: str) -> list[str]:
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
+    return [
+        name
+        for name in subprocess.check_output(command, text=True).split("\0")
+        if Path(name).is_file()
+    ]
+
+
+def clang_tidy() -> list[Outcome]:
+    if not shutil.which("clang-tidy-14"):
+        return [unavailable("clang-tidy-14 is not installed")]
+    commands = json.loads((PLAIN / "compile_commands.json").read_text())
+    built = {(PLAIN / command["file"]).resolve() for command in commands}
+    names = [name for name in sources("*.c") if Path(name).resolve() in built]
+    with ThreadPoolExecutor(N_JOBS) as pool:
+        clean = list(pool.map(lambda name: succeeds("clang-tidy-14", "-p", PLAIN, name), names))
+    left_out = [name for name in sources("*.c") if name not in names]
+    return [verdict(bool(clean) and all(clean), "clang-tidy")] + [
+        unavailable(f"clang-tidy: {name} is not in this build") for name in left_out
+    ]
+
+
+def lint() -> list[Outcome]:
+    c_family = sources("*.c", "*.h", "*.cpp", "*.hpp", "*.cu", "*.cuh")
+    commands = {
+        "clang-format": ["clang-format-14", "--dry-run", "--Werror", *c_family],
+        "shellcheck": ["shellcheck", "-ax", "dev", ".ci/run"],
+        "ruff check": [sys.executable, "-m", "ruff", "check"],
+        "ruff format": [sys.executable, "-m", "ruff", "format", "--diff", *sources("*.py")],
+        "mypy": [sys.executable, "-m", "mypy"],
+    }
+    return [
+        verdict(succeeds(*command), name)
+        if shutil.which(command[0])
+        else unavailable(f"{command[0]} is not installed")
+        for name, command in commands.items()
+    ] + clang_tidy()
+
+
+def tap_outcomes(program: str, output: str, result: str) -> list[Outcome]:
+    """The cases of one test program, given what it printed and meson's verdict on it.
+
+    cmocka 1.1.5 prints a plan for each group and `not ok` for a skip, so meson's own TAP reader
+    will not do. A program that prints no TAP counts as one case.
+    """
+    outcomes: list[Outcome] = []
+    for negation, rest in re.findall(r"^(not )?ok \d+ (.*)", output, re.MULTILINE):
+        name = f"{program}: {rest.removeprefix('- ')}"
+        outcomes.append(("skipped", name) if "# SKIP" in rest else verdict(not negation, name))
+    n_planned = sum(map(int, re.findall(r"^1\.\.(\d+)", output, re.MULTILINE)))
+    if len(outcomes) < n_planned:
+        outcomes.append(("failed", f"{program} ended after {len(outcomes)} of {n_planned} cases"))
+    elif result == "SKIP":
+        outcomes.append(unavailable(f"{program} skipped itself"))
+    elif not outcomes or (result != "OK" and all(kind != "failed" for kind, _ in outcomes)):
+        outcomes.append(verdict(result == "OK", f"{program}: {result}"))
+    return outcomes
+
+
+def unit_tests(build: Path) -> list[Outcome]:
+    log = build / "meson-logs" / "testlog.json"
+    log.unlink(missing_ok=True)
+    command = ["meson", "test", "-C", str(build), "--no-rebuild", "--print-errorlogs"]
+    status = subprocess.call(command, env=os.environ | SANITIZER_ENV)
+    outcomes = []
+    for line in log.read_text().splitlines() if log.exists() else []:
+        test = json.loads(line)
+        outcomes += tap_outcomes(test["name"], test["stdout"] or "", test["result"])
+    return with_status(outcomes, status, "meson test")
+
+
+def end_to_end_tests(build: Path, *selection: str) -> list[Outcome]:
+    kinds = {"failure": "failed", "error": "failed", "skipped": "skipped"}
+    outcomes = []
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.xml")
+        command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={report}", *selection]
+        command += ["-n", str(N_JOBS), "--dist", "loadgroup"]
+        status = subprocess.call(command, env=os.environ | {"PENSTOCK_BUILD": str(build.resolve())})
+        for case in ElementTree.parse(report).iter("testcase") if report.exists() else []:
+            kind = next((kinds[child.tag] for child in case if child.tag in kinds), "passed")
+            outcomes.append((kind, f"{case.get('classname')}: {case.get('name')}"))
+    return with_status(outcomes, status, "pytest")
+
+
+def with_status(outcomes: list[Outcome], status: int, runner: str) -> list[Outcome]:
+    """A runner that broke, or found nothing to run, is a failure of its own."""
+    if (status or not outcomes) and all(kind != "failed" for kind, _ in outcomes):
+        return [*outcomes, ("failed", f"{runner}: status {status} after {len(outcomes)} cases")]
+    return outcomes
+
+
+def sanitized_tests() -> list[Outcome]:
+    # Not the default target: that would run nvcc again, for a module that no test here can load.
+    targets = json.loads((SANITIZED / "meson-info" / "intro-targets.json").read_text())
+    names = [
+        Path(target["filename"][0]).relative_to(SANITIZED.resolve())
+        for target in targets
+        if target["type"] in ("executable", "shared module") and target["name"] != "penstock-cuda"
+    ]
+    if not succeeds("ninja", "-C", SANITIZED, *names):
+        return [("failed", "the sanitized build")]
+    return unit_tests(SANITIZED) + end_to_end_tests(SANITIZED, "-m", "sanitized")
+
+
+def summary(outcomes: list[Outcome]) -> str:
+    counts = Counter(kind for kind, _ in outcomes)
+    return ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "failed", "skipped"))
+
+
+def main(command: str) -> int:
+    stages = {
+        "lint": lint,
+        "unit tests": lambda: unit_tests(PLAIN),
+        "end-to-end tests": lambda: end_to_end_tests(PLAIN),
+        "ASan and UBSan": sanitized_tests,
+    }
+    outcomes, lines = [], []
+    for title in ["lint"] if command == "lint" else stages:
+        print(f"\n=== {title}", flush=True)
+        start = time.monotonic()
+        found = stages[title]()
+        lines.append(f"{title} ({summary(found)}) took {time.monotonic() - start:.0f} s")
+        lines += [f"  {kind.upper()} {name}" for kind, name in found if kind != "passed"]
+        outcomes += found
+    print("\n=== summary", *lines, "", summary(outcomes), sep="\n")
+    return int(any(kind == "failed" for kind, _ in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Part of ./dev: installs what is missing and configures builds.
+
+# Each need is KIND:NAME:PACKAGE, and is met when `have_KIND NAME` succeeds.
+BUILD_NEEDS=(
+    program:cc:gcc program:c++:g++ header:stdio.h:libc6-dev
+    program:meson:meson program:ninja:ninja-build program:pkg-config:pkg-config
+    library:liburing:liburing-dev library:hwloc:libhwloc-dev library:jansson:libjansson-dev
+    library:libpcre2-8:libpcre2-dev library:libutf8proc:libutf8proc-dev
+    library:libcurl:libcurl4-openssl-dev debian:ca-certificates:ca-certificates
+)
+UNIT_TEST_NEEDS=(library:cmocka:libcmocka-dev header:simde/x86/avx512.h:libsimde-dev)
+BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:fio)
+# Other versions of the linters format and warn differently.
+TEST_NEEDS=(
+    "${BENCH_NEEDS[@]}" program:git:git program:shellcheck:shellcheck
+    program:clang-format-14:clang-format-14 program:clang-tidy-14:clang-tidy-14
+)
+# Newer distributions lack these. Their checks are then reported as skipped.
+OPTIONAL_PACKAGES=" clang-format-14 clang-tidy-14 "
+
+have_program() { command -v "$1"; }
+have_library() { pkg-config --exists "$1"; }
+have_header() { printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" | cc -E -; }
+have_python() { python3 -c "import $1"; }
+have_debian() { ! have_program apt-get || dpkg -s "$1"; }
+
+has_nvcc() { command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; }
+
+install_missing() {
+    local need kind name package missing=() optional=() as_root=()
+    for need in "$@"; do
+        IFS=: read -r kind name package <<<"$need"
+        "have_$kind" "$name" &>/dev/null && continue
+        if [[ $OPTIONAL_PACKAGES == *" $package "* ]]; then
+            optional+=("$package")
+        else
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]} + ${#optional[@]})) || return 0
+
+    if ((EUID != 0)); then as_root=(sudo); fi
+    if ! command -v apt-get >/dev/null || ! command -v "${as_root[0]-env}" >/dev/null; then
+        ((${#missing[@]})) || return 0
+        die "cannot install packages here. Install these (as Debian names them), then try again:" \
+            "${missing[@]}" "${optional[@]}"
+    fi
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq
+        -o DPkg::Lock::Timeout=300)
+    say "installing" "${missing[@]}" "${optional[@]}"
+    "${apt[@]}" update || say "some package lists could not be updated"
+    for package in "${optional[@]}"; do
+        if apt-get --simulate install "$package" &>/dev/null; then missing+=("$package"); fi
+    done
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_python_tools() {
+    cmp -s scripts/requirements.txt .venv/requirements.txt && return
+    say "installing the Python tools into .venv"
+    python3 -m venv .venv
+    .venv/bin/python -m pip install --quiet -r scripts/requirements.txt
+    cp scripts/requirements.txt .venv/
+}
+
+# configure FOLDER [OPTION...]. Setting it up again notices a toolkit installed since.
+configure() {
+    local folder=$1 again=() log
+    shift
+    [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
+    log=$(meson setup "${again[@]}" "$folder" "$@" 2>&1) || die "$log"
+}
