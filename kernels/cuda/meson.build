@@ -1,0 +1,62 @@
+# The emulator builds the same two lists.
+cuda_host_sources = files('attend.c', 'device.c', 'matmul.c', 'queue.c')
+cuda_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
+  'attend_vector.cu', 'copy.cu', 'gemm.cu', 'matvec.cu', 'norm.cu', 'rope.cu')
+
+# nvcc may be a link or a wrapper, as in Debian's package, so ask it where its toolkit is.
+nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
+cuda_root = nvcc_plan.split('#$ _HERE_=')[1].split('\n')[0] / '..'
+cuda_target = cuda_root / 'targets' / host_machine.cpu_family() + '-linux'
+
+fs = import('fs')
+cuda_include_args = []
+cuda_library_dirs = []
+foreach folder : [cuda_target, cuda_root]
+  if cuda_include_args.length() == 0 and fs.exists(folder / 'include' / 'cuda_runtime_api.h')
+    cuda_include_args = ['-isystem', folder / 'include']
+    foreach name : ['lib64', 'lib']
+      cuda_library_dirs += fs.is_dir(folder / name) ? [folder / name] : []
+    endforeach
+  endif
+endforeach
+cuda_includes_dep = declare_dependency(compile_args: cuda_include_args)
+
+nvcc_args = ['-std=c++17', '-O3', '-I' + meson.project_source_root(),
+  '-I' + meson.project_source_root() / 'src', '-Xcompiler=-fPIC', '--Werror=all-warnings',
+  '-Xptxas=-warn-spills,-warn-lmem-usage,-warn-double-usage,-Werror']
+
+# The lowest architecture's PTX serves cards between the listed ones; the highest's, later cards.
+lowest_arch = 9999
+highest_arch = 0
+foreach arch : get_option('gpu_archs')
+  lowest_arch = arch.to_int() < lowest_arch ? arch.to_int() : lowest_arch
+  highest_arch = arch.to_int() > highest_arch ? arch.to_int() : highest_arch
+endforeach
+assert(highest_arch > 0, 'gpu_archs needs at least one compute capability, such as 86')
+foreach arch : get_option('gpu_archs')
+  code = arch.to_int() in [lowest_arch, highest_arch] ? '[sm_@0@,compute_@0@]' : 'sm_@0@'
+  nvcc_args += ('-gencode=arch=compute_@0@,code=' + code).format(arch)
+endforeach
+
+# Meson's own CUDA support does not rebuild a .cu file when its headers change.
+nvcc_compile = generator(nvcc,
+  output: '@BASENAME@.cu.o',
+  depfile: '@BASENAME@.cu.d',
+  arguments: nvcc_args + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+
+cuda_exports = meson.current_source_dir() / 'exports.map'
+cuda_module = shared_module('penstock-cuda',
+  cuda_host_sources, nvcc_compile.process(cuda_kernel_sources),
+  dependencies: [
+    base_dep,
+    cuda_includes_dep,
+    cc.find_library('cudart_static', dirs: cuda_library_dirs),
+    cc.find_library('cublas', dirs: cuda_library_dirs),
+    cc.find_library('dl'),
+    cc.find_library('rt'),
+  ],
+  link_language: 'cpp',
+  link_args: ['-Wl,--version-script=' + cuda_exports, '-Wl,--no-undefined'],
+  link_depends: cuda_exports,
+  build_rpath: ':'.join(cuda_library_dirs),
+  install_rpath: ':'.join(cuda_library_dirs))

@@ -1,0 +1,208 @@
+/* Attention in float32, for decoding and for any head size.
+ *
+ * A block takes one row, one span of its context, and up to HEADS query heads of one KV head, so
+ * that they share each read of K and V. Its warps take pages in turn, each with a running softmax
+ * of its own, and meet only at the end. A lane holds COLUMNS fours of each head's result. */
+#include "kernels/cuda/pages.cuh"
+
+namespace
+{
+
+constexpr uint32_t VECTOR_WARPS = 4;
+constexpr uint32_t VECTOR_THREADS = VECTOR_WARPS * WARP;
+
+/* One warp's softmax so far. */
+template <int HEADS, int COLUMNS> struct Running {
+    float peaks[HEADS];
+    float totals[HEADS]; /* over this lane's slots only */
+    float4 sums[HEADS][COLUMNS];
+};
+
+/* Gives each lane the scores of its slot. Four lanes read 32 adjacent bytes of four keys each:
+ * whole sectors from memory, and a quarter of the reads of q. */
+template <int HEADS, int FOURS>
+PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS],
+                          const uint2 *keys, uint32_t n_fours)
+{
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint2 *first_key = keys + lane / 4 * 4 * n_fours;
+    float dots[HEADS][4] = {};
+#pragma unroll 4
+    for (uint32_t i = lane % 4; i < n_fours; i += 4) {
+        float4 key[4];
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            key[k] = unpack_halves(__ldg(first_key + k * n_fours + i));
+#pragma unroll
+        for (int h = 0; h < HEADS; h++) {
+            const float4 query = q[h][i];
+#pragma unroll
+            for (int k = 0; k < 4; k++)
+                dots[h][k] = add_dot(dots[h][k], query, key[k]);
+        }
+    }
+#pragma unroll
+    for (int h = 0; h < HEADS; h++)
+        scores[h] = scatter_sums<4, 4>(dots[h]);
+}
+
+/* Turns this lane's scores into weights, and brings the sums so far to the same peak. */
+template <int HEADS, int COLUMNS>
+PS_INLINE void weigh_page(float (&weights)[HEADS], Running<HEADS, COLUMNS> &running,
+                          const float (&scores)[HEADS], bool is_visible)
+{
+#pragma unroll
+    for (int h = 0; h < HEADS; h++) {
+        const float score = is_visible ? scores[h] : -INFINITY;
+        const float peak = fmaxf(running.peaks[h], warp_reduce<Max>(score));
+        const float factor = exp2f(running.peaks[h] - peak);
+        const float weight = exp2f(score - peak);
+        weights[h] = weight;
+        running.peaks[h] = peak;
+        running.totals[h] = fmaf(running.totals[h], factor, weight);
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++)
+            running.sums[h][c] = times(running.sums[h][c], factor);
+    }
+}
+
+/* Hidden slots are not read: they may hold NaN, which a weight of zero would not cancel. */
+template <int HEADS, int COLUMNS>
+PS_INLINE void add_values(Running<HEADS, COLUMNS> &running,
+                          const float (&weights)[PS_PAGE_SLOTS][HEADS], const uint2 *values,
+                          uint32_t n_fours, uint32_t visible)
+{
+    constexpr uint32_t batch = 16 / COLUMNS; /* slots whose loads are in flight together */
+#pragma unroll 1
+    for (uint32_t first = 0; first < PS_PAGE_SLOTS && visible >> first; first += batch) {
+        uint2 packed[batch * COLUMNS];
+#pragma unroll
+        for (uint32_t i = 0; i < batch * COLUMNS; i++) {
+            const uint32_t slot = first + i / COLUMNS;
+            const uint32_t four = i % COLUMNS * WARP + threadIdx.x % WARP;
+            const bool wanted = four < n_fours && ((visible >> slot) & 1);
+            packed[i] = wanted ? __ldg(values + (slot * n_fours + four)) : make_uint2(0, 0);
+        }
+#pragma unroll
+        for (uint32_t i = 0; i < batch * COLUMNS; i++) {
+            const float4 value = unpack_halves(packed[i]);
+#pragma unroll
+            for (int h = 0; h < HEADS; h++) {
+                float4 &sum = running.sums[h][i % COLUMNS];
+                sum = add_scaled(sum, value, weights[first + i / COLUMNS][h]);
+            }
+        }
+    }
+}
+
+/* Joins the warps' sums in order, and writes those of the block's first n_heads queries. */
+template <int HEADS, int COLUMNS>
+PS_INLINE void write_result(const Running<HEADS, COLUMNS> &running, const ps_attend_op &op,
+                            const ps_cuda_spans &spans, size_t first_query, uint32_t n_heads)
+{
+    __shared__ float4 sums[VECTOR_WARPS][HEADS][COLUMNS * WARP];
+    __shared__ float peaks[VECTOR_WARPS][HEADS];
+    __shared__ float totals[VECTOR_WARPS][HEADS];
+    const uint32_t warp = threadIdx.x / WARP;
+    const uint32_t lane = threadIdx.x % WARP;
+#pragma unroll
+    for (int h = 0; h < HEADS; h++) {
+        const float total = warp_reduce<Sum>(running.totals[h]);
+        if (lane == 0) {
+            peaks[warp][h] = running.peaks[h];
+            totals[warp][h] = total;
+        }
+#pragma unroll
+        for (int c = 0; c < COLUMNS; c++)
+            sums[warp][h][c * WARP + lane] = running.sums[h][c];
+    }
+    __syncthreads();
+
+    const uint32_t n_fours = op.kv.head_size / 4;
+    for (uint32_t i = threadIdx.x; i < n_heads * n_fours; i += VECTOR_THREADS) {
+        const uint32_t h = i / n_fours;
+        const uint32_t four = i % n_fours;
+        float peak = NO_PEAK;
+        for (uint32_t w = 0; w < VECTOR_WARPS; w++)
+            peak = fmaxf(peak, peaks[w][h]);
+        float4 sum = zero4();
+        float total = 0;
+        for (uint32_t w = 0; w < VECTOR_WARPS; w++) {
+            const float factor = exp2f(peaks[w][h] - peak);
+            total = fmaf(totals[w][h], factor, total);
+            sum = add_scaled(sum, sums[w][h][four], factor);
+        }
+        const SpanResult result(op, spans, first_query + h, blockIdx.z, peak, total, four == 0);
+        result.sums[four] = times(sum, result.factor);
+    }
+}
+
+/* The grid is rows, by sets of heads, by spans. */
+template <int HEADS, int COLUMNS>
+__global__ void __launch_bounds__(VECTOR_THREADS, LEAST_BLOCKS)
+    attend_vector(ps_attend_op op, ps_cuda_spans spans)
+{
+    __shared__ float4 q[HEADS][COLUMNS * WARP];
+    __shared__ __align__(16) float weights[VECTOR_WARPS][PS_PAGE_SLOTS][HEADS];
+    const ps_kv_view &kv = op.kv;
+    const uint32_t warp = threadIdx.x / WARP;
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint32_t n_fours = kv.head_size / 4;
+    const uint32_t ratio = kv.n_heads / kv.n_kv_heads;
+    const uint32_t n_sets = (ratio + HEADS - 1) / HEADS;
+    const uint32_t kv_head = blockIdx.y / n_sets;
+    const uint32_t first_head = blockIdx.y % n_sets * HEADS;
+    const uint32_t n_heads = min(ratio - first_head, (uint32_t)HEADS);
+    const size_t first_query = (size_t)blockIdx.x * kv.n_heads + kv_head * ratio + first_head;
+    const ps_kv_row row = kv.rows[blockIdx.x];
+
+    const float4 *queries = (const float4 *)op.q + first_query * n_fours;
+    for (uint32_t i = threadIdx.x; i < HEADS * n_fours; i += VECTOR_THREADS)
+        q[i / n_fours][i % n_fours] =
+            i < n_heads * n_fours ? times(__ldg(queries + i), op.scale * LOG2_E) : zero4();
+    __syncthreads();
+
+    Running<HEADS, COLUMNS> running = {};
+#pragma unroll
+    for (int h = 0; h < HEADS; h++)
+        running.peaks[h] = NO_PEAK;
+
+    const uint32_t first_page = blockIdx.z * spans.span_pages;
+    const uint32_t end_page = min(first_page + spans.span_pages, row.slot / PS_PAGE_SLOTS + 1);
+    for (uint32_t page = first_page + warp; page < end_page; page += VECTOR_WARPS) {
+        const uint32_t visible = visible_slots(row, op.masks, page);
+        if (!visible)
+            continue;
+        const size_t offset = page_offset(kv, row, page, kv_head);
+        float scores[HEADS];
+        score_page(scores, q, (const uint2 *)(kv.keys + offset), n_fours);
+        weigh_page(weights[warp][lane], running, scores, (visible >> lane) & 1);
+        __syncwarp();
+        add_values(running, weights[warp], (const uint2 *)(kv.values + offset), n_fours, visible);
+        __syncwarp();
+    }
+    write_result(running, op, spans, first_query, n_heads);
+}
+
+template <int HEADS>
+cudaError_t launch_vector(cudaStream_t stream, const ps_attend_op &op, ps_cuda_spans spans)
+{
+    static_assert(PS_MAX_HEAD_SIZE <= 2 * 4 * WARP, "two columns must cover a head");
+    const ps_kv_view &kv = op.kv;
+    const dim3 grid(kv.n_rows, kv.n_kv_heads * blocks_for(kv.n_heads / kv.n_kv_heads, HEADS),
+                    spans.n_spans);
+    const auto kernel =
+        kv.head_size <= 4 * WARP ? attend_vector<HEADS, 1> : attend_vector<HEADS, 2>;
+    return launch(stream, kernel, grid, VECTOR_THREADS, op, spans);
+}
+
+} // namespace
+
+cudaError_t ps_cuda_launch_attend_vector(cudaStream_t stream, const ps_attend_op *op,
+                                         ps_cuda_spans spans)
+{
+    const uint32_t ratio = op->kv.n_heads / op->kv.n_kv_heads;
+    if (ratio == 1)
+        return launch_vector<1>(stream, *op, spans);
+    return ratio <= 4 ? launch_vector<4>(stream, *op, spans) : launch_vector<8>(stream, *op, spans);
+}

@@ -1,0 +1,66 @@
+/* What the host files of the CUDA back end share. */
+#pragma once
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+
+#include "base/device.h"
+#include "base/size.h"
+
+typedef struct {
+    ps_device base;
+    int ordinal;
+} ps_cuda_device;
+
+struct ps_queue {
+    const ps_device *device;
+    cudaStream_t stream;
+    cublasHandle_t blas; /* NULL if the limits allow no product that needs it */
+    /* Every operation has all of it in turn, and lays it out by its own shapes alone. */
+    uint8_t *workspace;
+    size_t workspace_bytes;
+};
+
+ps_cuda_open_fn ps_cuda_open;
+
+/* `doing` completes "the GPU failed while ...". */
+ps_status ps_cuda_check(cudaError_t code, const char *doing, ps_error *err);
+ps_status ps_cuda_check_blas(cublasStatus_t code, const char *doing, ps_error *err);
+
+/* CUDA's current device belongs to the calling thread, so every entry point starts here. */
+ps_status ps_cuda_select(const ps_device *device, ps_error *err);
+
+/* Adds a part to a layout of `*total` bytes, and returns its offset, a multiple of 256. */
+static inline size_t ps_cuda_carve(size_t *total, size_t bytes)
+{
+    const size_t offset = *total;
+    *total += ps_round_up(bytes, 256);
+    return offset;
+}
+
+/* Refuses an operation that would overrun the workspace. */
+ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err);
+
+/* queue.c: entries of ps_device_api. */
+size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits);
+ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_limits *limits,
+                               void *workspace, ps_error *err);
+void ps_cuda_queue_destroy(ps_queue *queue);
+ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_copy(ps_queue *queue, ps_copy_kind kind, void *to, const void *from, size_t bytes,
+                       ps_error *err);
+ps_status ps_cuda_event_create(ps_device *device, ps_event **out, bool timed, ps_error *err);
+void ps_cuda_event_destroy(ps_event *event);
+ps_status ps_cuda_record(ps_queue *queue, ps_event *event, ps_error *err);
+ps_status ps_cuda_wait(ps_queue *queue, ps_event *event, ps_error *err);
+ps_status ps_cuda_event_sync(ps_event *event, ps_error *err);
+ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, ps_error *err);
+
+/* matmul.c */
+bool ps_cuda_matmul_uses_blas(uint32_t n_rows);
+size_t ps_cuda_matmul_bytes(const ps_op_limits *limits);
+ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* attend.c */
+size_t ps_cuda_attend_bytes(const ps_op_limits *limits);
+ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);

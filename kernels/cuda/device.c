@@ -1,0 +1,191 @@
+/* Opening the GPU, and its memory. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/cuda/backend.h"
+#include "kernels/cuda/launch.h"
+
+enum {
+    /* The driver loads each kernel at its first launch, and cuBLAS allocates for its handle:
+     * both after the plan has been made. Never more than an eighth of the card. */
+    RESERVE_MIB = 320,
+    /* From about here a product takes much longer than dequantising its weights. */
+    TILE_ROWS = 1024,
+};
+
+ps_status ps_cuda_check(cudaError_t code, const char *doing, ps_error *err)
+{
+    if (code == cudaSuccess)
+        return PS_OK;
+    (void)cudaGetLastError(); /* reported here, so no later call should see it */
+    return ps_fail(err, code == cudaErrorMemoryAllocation ? PS_NO_MEMORY : PS_DEVICE,
+                   "the GPU failed while %s (CUDA: %s)", doing, cudaGetErrorString(code));
+}
+
+ps_status ps_cuda_check_blas(cublasStatus_t code, const char *doing, ps_error *err)
+{
+    if (code == CUBLAS_STATUS_SUCCESS)
+        return PS_OK;
+    return ps_fail(err, code == CUBLAS_STATUS_ALLOC_FAILED ? PS_NO_MEMORY : PS_DEVICE,
+                   "the GPU failed while %s (cuBLAS: %s)", doing, cublasGetStatusString(code));
+}
+
+ps_status ps_cuda_select(const ps_device *device, ps_error *err)
+{
+    return ps_cuda_check(cudaSetDevice(((const ps_cuda_device *)device)->ordinal), "starting up",
+                         err);
+}
+
+static void close_device(ps_device *device)
+{
+    free(device);
+}
+
+static ps_status free_bytes(ps_device *device, size_t *bytes, ps_error *err)
+{
+    size_t unused = 0;
+    size_t total = 0;
+    PS_TRY(ps_cuda_select(device, err));
+    PS_TRY(ps_cuda_check(cudaMemGetInfo(&unused, &total), "counting its free memory", err));
+    const size_t reserve = PS_MIN(RESERVE_MIB * PS_MIB, total / 8);
+    *bytes = unused > reserve ? unused - reserve : 0;
+    return PS_OK;
+}
+
+static ps_status memory_alloc(ps_device *device, void **out, size_t bytes, ps_error *err)
+{
+    *out = NULL;
+    PS_TRY(ps_cuda_select(device, err));
+    void *memory = NULL;
+    const cudaError_t code = cudaMalloc(&memory, bytes);
+    if (code == cudaErrorMemoryAllocation) {
+        (void)cudaGetLastError();
+        return ps_fail(err, PS_NO_MEMORY,
+                       "the GPU has no room for %s (CUDA: %s); lower --vram-budget, or close "
+                       "other programs that use it",
+                       ps_size_format(bytes).text, cudaGetErrorString(code));
+    }
+    PS_TRY(ps_cuda_check(code, "allocating memory", err));
+    *out = memory;
+    return PS_OK;
+}
+
+/* Releases have nobody to report to. A broken device fails the next call that does. */
+static void memory_free(ps_device *device, void *memory)
+{
+    ps_error ignored;
+    if (!memory)
+        return;
+    (void)ps_cuda_select(device, &ignored);
+    (void)ps_cuda_check(cudaFree(memory), "freeing memory", &ignored);
+}
+
+static ps_status pin(ps_device *device, void *host, size_t bytes, ps_error *err)
+{
+    PS_TRY(ps_cuda_select(device, err));
+    /* Mapped, because PS_UPLOAD_URGENT reads it from a kernel. */
+    const cudaError_t code = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
+    if (code == cudaSuccess)
+        return PS_OK;
+    (void)cudaGetLastError();
+    return ps_fail(err, PS_NO_MEMORY, "host pinning of %s of RAM failed (CUDA: %s)",
+                   ps_size_format(bytes).text, cudaGetErrorString(code));
+}
+
+static void unpin(ps_device *device, void *host)
+{
+    ps_error ignored;
+    if (!host)
+        return;
+    (void)ps_cuda_select(device, &ignored);
+    (void)ps_cuda_check(cudaHostUnregister(host), "unpinning memory", &ignored);
+}
+
+static const ps_device_api api = {
+    .close = close_device,
+    .free_bytes = free_bytes,
+    .memory_alloc = memory_alloc,
+    .memory_free = memory_free,
+    .pin = pin,
+    .unpin = unpin,
+    .workspace_bytes = ps_cuda_workspace_bytes,
+    .queue_create = ps_cuda_queue_create,
+    .queue_destroy = ps_cuda_queue_destroy,
+    .run = ps_cuda_run,
+    .copy = ps_cuda_copy,
+    .event_create = ps_cuda_event_create,
+    .event_destroy = ps_cuda_event_destroy,
+    .record = ps_cuda_record,
+    .wait = ps_cuda_wait,
+    .event_sync = ps_cuda_event_sync,
+    .event_seconds = ps_cuda_event_seconds,
+};
+
+static ps_status explain_no_gpu(cudaError_t code, ps_error *err)
+{
+    const char *reason = cudaGetErrorString(code);
+    /* CUDA gives one code for a missing driver and an old one. Only the version tells. */
+    int driver = 0;
+    if (code == cudaErrorInsufficientDriver || code == cudaErrorStubLibrary) {
+        if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0 ||
+            code == cudaErrorStubLibrary)
+            return ps_fail(err, PS_DEVICE, "no NVIDIA driver was found (CUDA: %s)", reason);
+        return ps_fail(err, PS_DEVICE,
+                       "the NVIDIA driver is too old: it supports CUDA %d.%d, and this build "
+                       "needs one for CUDA %d (CUDA: %s)",
+                       driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, reason);
+    }
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (visible && (code == cudaErrorNoDevice || code == cudaErrorInvalidDevice))
+        return ps_fail(err, PS_DEVICE,
+                       "CUDA_VISIBLE_DEVICES is \"%s\", which leaves no GPU visible (CUDA: %s)",
+                       visible, reason);
+    if (code == cudaErrorNoDevice)
+        return ps_fail(err, PS_DEVICE, "the NVIDIA driver sees no GPU (CUDA: %s)", reason);
+    return ps_fail(err, PS_DEVICE, "the NVIDIA driver could not start (CUDA: %s)", reason);
+}
+
+/* Finds out now, not at the first launch, whether the kernels run on this card. */
+static ps_status check_code(const struct cudaDeviceProp *card, ps_error *err)
+{
+    const cudaError_t code = ps_cuda_probe_code();
+    if (code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction)
+        return ps_fail(err, PS_DEVICE,
+                       "the %s (compute capability %d.%d) is older than any card that this build "
+                       "has code for (CUDA: %s); the build option gpu_archs lists them, and CUDA "
+                       "13 starts at 7.5",
+                       card->name, card->major, card->minor, cudaGetErrorString(code));
+    if (code == cudaErrorUnsupportedPtxVersion)
+        return ps_fail(err, PS_DEVICE,
+                       "the NVIDIA driver is too old to compile the kernels for the %s (CUDA: "
+                       "%s); update it, or build with -Dgpu_archs=%d%d",
+                       card->name, cudaGetErrorString(code), card->major, card->minor);
+    return ps_cuda_check(code, "loading the kernels", err);
+}
+
+ps_status ps_cuda_open(ps_device **out, ps_error *err)
+{
+    *out = NULL;
+    int n_devices = 0;
+    const cudaError_t code = cudaGetDeviceCount(&n_devices);
+    if (code != cudaSuccess || n_devices == 0)
+        return explain_no_gpu(code != cudaSuccess ? code : cudaErrorNoDevice, err);
+
+    ps_cuda_device found = {.base = {.api = &api, .tile_rows = TILE_ROWS, .weight_alignment = 16}};
+    struct cudaDeviceProp card;
+    PS_TRY(ps_cuda_select(&found.base, err));
+    PS_TRY(ps_cuda_check(cudaGetDeviceProperties(&card, found.ordinal), "describing itself", err));
+    PS_TRY(check_code(&card, err));
+    PS_TRY(ps_cuda_check(
+        cudaDeviceGetPCIBusId(found.base.bus_id, sizeof found.base.bus_id, found.ordinal),
+        "giving its PCI address", err));
+    snprintf(found.base.name, sizeof found.base.name, "%.*s", (int)sizeof found.base.name - 1,
+             card.name);
+
+    ps_cuda_device *device = malloc(sizeof *device);
+    if (!device)
+        return ps_fail_memory(err, "the GPU's description");
+    *device = found;
+    *out = &device->base;
+    return PS_OK;
+}

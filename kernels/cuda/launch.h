@@ -1,0 +1,84 @@
+/* The kernels' launchers. Each queues work on a stream and returns without waiting. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "base/op.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Fails if the module holds no code that the current card can run. Launches nothing. */
+cudaError_t ps_cuda_probe_code(void);
+
+/* Both addresses and the length are multiples of 16. */
+cudaError_t ps_cuda_launch_copy(cudaStream_t stream, void *to, const void *from, size_t bytes);
+
+cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op);
+cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op);
+cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
+
+/* Products of few rows. */
+
+enum { PS_CUDA_RUN = 16 }; /* consecutive values that share a scale */
+
+/* Activations as 8-bit codes. */
+typedef struct {
+    int4 *codes;    /* [n_rows][n_in / PS_CUDA_RUN] */
+    float2 *scales; /* likewise: a code's worth, and the sum of the run's values as coded */
+} ps_cuda_coded;
+
+cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
+                                    size_t n_values);
+
+/* The products all have one type. Quantised types read `coded`, and float types op->x. */
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_matmul_op *op, ps_cuda_coded coded);
+
+/* Products of many rows: the steps around cuBLAS. */
+
+/* An operand. Row i stands for values[i] times scales[i]. */
+typedef struct {
+    ps_f16 *values; /* [n_rows][stride], zero from width on */
+    float *scales;  /* [n_rows], or NULL for ones */
+    uint32_t n_rows, width, stride;
+} ps_cuda_halves;
+
+/* Whether the type's values can lie outside the range of f16, so that its rows need scales. */
+static inline bool ps_cuda_needs_scales(ps_type type)
+{
+    return type == PS_F32 || type == PS_BF16;
+}
+
+cudaError_t ps_cuda_launch_to_halves(cudaStream_t stream, ps_cuda_halves to, const void *from,
+                                     ps_type type);
+
+/* Scales sums[x.n_rows][sums_stride] back, and stores them as the product asks. */
+cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_product *product, const float *sums,
+                                  uint32_t sums_stride, ps_cuda_halves x, ps_cuda_halves weights);
+
+/* Attention. */
+
+enum {
+    PS_CUDA_TENSOR_HEAD_STEP = 8,   /* the tensor-core kernel takes multiples of this, */
+    PS_CUDA_TENSOR_HEAD_SIZE = 128, /* up to this: a larger head does not fit its registers */
+};
+
+/* The context, cut into spans that separate blocks take. With one span, blocks write the result
+ * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. */
+typedef struct {
+    uint32_t n_spans, span_pages;
+    float *sums;     /* [n_rows][n_heads][n_spans][head_size]: V, weighted by 2^(score - peak) */
+    float2 *weights; /* [n_rows][n_heads][n_spans]: the peak, and the sum of those weights */
+} ps_cuda_spans;
+
+cudaError_t ps_cuda_launch_attend_vector(cudaStream_t stream, const ps_attend_op *op,
+                                         ps_cuda_spans spans);
+cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op *op,
+                                         ps_cuda_spans spans);
+cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op *op,
+                                        ps_cuda_spans spans);
+
+#ifdef __cplusplus
+}
+#endif

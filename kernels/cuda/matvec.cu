@@ -1,0 +1,204 @@
+/* Products of few rows, straight from the file's blocks.
+ *
+ * A warp walks along OUTS rows of weights, unpacks each slice once, and multiplies it with ROWS
+ * rows of activations. Every output is summed in the same order whatever ROWS and OUTS are. */
+#include "kernels/cuda/unpack.cuh"
+
+namespace
+{
+
+constexpr uint32_t MATVEC_WARPS = 4;
+constexpr uint32_t MATVEC_THREADS = MATVEC_WARPS * WARP;
+constexpr uint32_t QUANTISE_THREADS = 64;
+
+/* One thread for each run. */
+__global__ void __launch_bounds__(QUANTISE_THREADS)
+    quantise(ps_cuda_coded to, const float4 *x, size_t n_runs)
+{
+    const size_t run = grid_thread();
+    if (run >= n_runs)
+        return;
+    float4 values[4];
+    float peak = 0;
+    float poison = 0; /* NaN if a value is not finite, which codes alone would hide */
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        values[i] = __ldg(x + run * 4 + i);
+        peak = largest_magnitude(peak, values[i]);
+        poison = add_dot(poison, values[i], zero4());
+    }
+
+    const float to_code = peak > 0x1p-120F ? 127 / peak : 0;
+    int codes[4];
+    int sum = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const float4 v = times(values[i], to_code);
+        codes[i] =
+            (int)__byte_perm(__byte_perm(__float2int_rn(v.x), __float2int_rn(v.y), 0x40),
+                             __byte_perm(__float2int_rn(v.z), __float2int_rn(v.w), 0x40), 0x5410);
+        sum = __dp4a(codes[i], (int)EACH_BYTE, sum);
+    }
+    const float scale = peak * (1.0F / 127) + poison;
+    to.codes[run] = make_int4(codes[0], codes[1], codes[2], codes[3]);
+    to.scales[run] = make_float2(scale, scale * sum);
+}
+
+PS_INLINE float add_run(float sum, const Run &run, int4 codes, float2 scales)
+{
+    int dot = __dp4a((int)run.codes[0], codes.x, 0);
+    dot = __dp4a((int)run.codes[1], codes.y, dot);
+    dot = __dp4a((int)run.codes[2], codes.z, dot);
+    dot = __dp4a((int)run.codes[3], codes.w, dot);
+    return fmaf(run.offset, scales.y, fmaf(run.scale * scales.x, (float)dot, sum));
+}
+
+/* A warp's share of a product. Past the last row or output it repeats the last, so that its loop
+ * has no branches, and stores nothing for those. */
+struct Share {
+    uint32_t first_row, n_rows;
+    uint32_t first_out, n_outs;
+    uint32_t n_in;
+
+    template <class Block>
+    PS_INLINE const Block *weights(const void *all, uint32_t out, uint32_t n_blocks) const
+    {
+        return (const Block *)all + (size_t)(first_out + min(out, n_outs - 1)) * n_blocks;
+    }
+
+    /* Counted from first_row. */
+    PS_INLINE uint32_t row(uint32_t r) const
+    {
+        return min(r, n_rows - 1);
+    }
+};
+
+template <class Type, int ROWS, int OUTS>
+PS_INLINE void sum_quantised(float *sums, Share share, const void *weights, ps_cuda_coded x)
+{
+    using Block = typename Type::Block;
+    const uint32_t n_runs = share.n_in / PS_CUDA_RUN;
+    const uint32_t n_blocks = n_runs / Type::block_runs;
+    const int4 *codes = x.codes + share.first_row * n_runs;
+    const float2 *scales = x.scales + share.first_row * n_runs;
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint32_t s = lane % Type::block_slices;
+
+    /* With one row there is little arithmetic to hide a load behind, so more must be in flight. */
+#pragma unroll(ROWS == 1 ? 2 : 1)
+    for (uint32_t b = lane / Type::block_slices; b < n_blocks; b += WARP / Type::block_slices) {
+        Slice slices[OUTS];
+#pragma unroll
+        for (int o = 0; o < OUTS; o++)
+            slices[o] = Type::unpack(share.weights<Block>(weights, o, n_blocks) + b, s);
+#pragma unroll
+        for (int i = 0; i < ROWS * 2; i++) {
+            const int row = i / 2;
+            const uint32_t at =
+                share.row(row) * n_runs + b * Type::block_runs + Type::place(s, i % 2);
+            const int4 run_codes = __ldg(codes + at);
+            const float2 run_scales = __ldg(scales + at);
+#pragma unroll
+            for (int o = 0; o < OUTS; o++)
+                sums[row * OUTS + o] =
+                    add_run(sums[row * OUTS + o], slices[o].runs[i % 2], run_codes, run_scales);
+        }
+    }
+}
+
+template <class Type, int ROWS, int OUTS>
+PS_INLINE void sum_floats(float *sums, Share share, const void *weights, const float *x)
+{
+    using Block = typename Type::Block;
+    const uint32_t n_blocks = share.n_in / 4;
+    const float4 *rows = (const float4 *)x + (size_t)share.first_row * n_blocks;
+
+#pragma unroll(ROWS == 1 ? 4 : 2)
+    for (uint32_t b = threadIdx.x % WARP; b < n_blocks; b += WARP) {
+        float4 values[OUTS];
+#pragma unroll
+        for (int o = 0; o < OUTS; o++)
+            values[o] = Type::unpack(share.weights<Block>(weights, o, n_blocks) + b);
+#pragma unroll
+        for (int row = 0; row < ROWS; row++) {
+            const float4 input = __ldg(rows + (share.row(row) * n_blocks + b));
+#pragma unroll
+            for (int o = 0; o < OUTS; o++)
+                sums[row * OUTS + o] = add_dot(sums[row * OUTS + o], values[o], input);
+        }
+    }
+}
+
+/* The grid counts through products, then outputs, then batches of ROWS rows. So blocks that read
+ * the same weights run together, and all but one find them in L2. */
+template <class Type, int ROWS, int OUTS>
+__global__ void __launch_bounds__(MATVEC_THREADS, LEAST_BLOCKS)
+    matvec(ps_matmul_op op, ps_cuda_coded coded)
+{
+    const uint32_t n_batches = ROWS == 1 ? 1 : (op.n_rows + ROWS - 1) / ROWS;
+    uint32_t first_out = (blockIdx.x / n_batches * MATVEC_WARPS + threadIdx.x / WARP) * OUTS;
+    ps_product product = op.products[0];
+#pragma unroll
+    for (uint32_t i = 1; i < PS_MAX_PRODUCTS; i++) {
+        if (i < op.n_products && first_out >= product.n_out) {
+            first_out -= (product.n_out + OUTS - 1) / OUTS * OUTS;
+            product = op.products[i];
+        }
+    }
+    if (first_out >= product.n_out)
+        return;
+
+    const uint32_t first_row = blockIdx.x % n_batches * ROWS;
+    const Share share = {first_row, op.n_rows - first_row, first_out, product.n_out - first_out,
+                         op.n_in};
+    float sums[ROWS * OUTS] = {};
+    if constexpr (Type::is_quantised)
+        sum_quantised<Type, ROWS, OUTS>(sums, share, product.weights, coded);
+    else
+        sum_floats<Type, ROWS, OUTS>(sums, share, product.weights, op.x);
+
+    float sum = scatter_sums<ROWS * OUTS, WARP>(sums);
+    constexpr uint32_t copies = WARP / (ROWS * OUTS);
+    const uint32_t lane = threadIdx.x % WARP;
+    const uint32_t row = lane / copies / OUTS;
+    const uint32_t out = lane / copies % OUTS;
+    if (lane % copies != 0 || row >= share.n_rows || out >= share.n_outs)
+        return;
+    if (product.bias)
+        sum += __ldg(product.bias + first_out + out);
+    float *y = product.y + (size_t)(first_row + row) * product.y_stride + first_out + out;
+    *y = product.accumulate ? *y + sum : sum;
+}
+
+template <class Type, int ROWS, int OUTS>
+cudaError_t launch_matvec(cudaStream_t stream, const ps_matmul_op &op, ps_cuda_coded coded)
+{
+    size_t n_warps = 0;
+    for (uint32_t i = 0; i < op.n_products; i++)
+        n_warps += ps_div_up(op.products[i].n_out, OUTS);
+    const uint32_t n_blocks = blocks_for(n_warps, MATVEC_WARPS) * blocks_for(op.n_rows, ROWS);
+    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, op, coded);
+}
+
+} // namespace
+
+cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
+                                    size_t n_values)
+{
+    const size_t n_runs = n_values / PS_CUDA_RUN;
+    return launch(stream, quantise, blocks_for(n_runs, QUANTISE_THREADS), QUANTISE_THREADS, to,
+                  (const float4 *)x, n_runs);
+}
+
+/* More rows get more outputs for each warp, which share the loads of the activations. */
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_matmul_op *op, ps_cuda_coded coded)
+{
+    return WeightTypes::dispatch(op->products[0].type, [&](auto type) {
+        using Type = decltype(type);
+        if (op->n_rows == 1)
+            return launch_matvec<Type, 1, 2>(stream, *op, coded);
+        if (op->n_rows <= 4)
+            return launch_matvec<Type, 4, 2>(stream, *op, coded);
+        return launch_matvec<Type, 8, 4>(stream, *op, coded);
+    });
+}

@@ -1,0 +1,60 @@
+/* RMSNorm and LayerNorm. */
+#include "kernels/cuda/common.cuh"
+
+namespace
+{
+
+PS_INLINE float4 less(float4 v, float amount)
+{
+    return make_float4(v.x - amount, v.y - amount, v.z - amount, v.w - amount);
+}
+
+/* Nothing promises gains and biases more than a float's alignment. */
+PS_INLINE float4 load_four(const float *from)
+{
+    return make_float4(__ldg(from), __ldg(from + 1), __ldg(from + 2), __ldg(from + 3));
+}
+
+/* One block for each row. A thread writes only what it alone reads, so y may be x. */
+__global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op)
+{
+    const uint32_t n_fours = op.width / 4;
+    const size_t source = op.pick ? op.pick[blockIdx.x] : blockIdx.x;
+    const float4 *x = (const float4 *)op.x + source * n_fours;
+    float4 *y = (float4 *)op.y + (size_t)blockIdx.x * n_fours;
+
+    /* The mean comes off before squaring: a large one would swamp the variance. */
+    float mean = 0;
+    if (op.centre) {
+#pragma unroll 4
+        for (uint32_t i = threadIdx.x; i < n_fours; i += blockDim.x) {
+            const float4 v = x[i];
+            mean += (v.x + v.y) + (v.z + v.w);
+        }
+        mean = block_reduce<Sum>(mean) / op.width;
+    }
+
+    float squares = 0;
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < n_fours; i += blockDim.x) {
+        const float4 v = less(x[i], mean);
+        squares = add_dot(squares, v, v);
+    }
+    const float factor = rsqrtf(block_reduce<Sum>(squares) / op.width + op.eps);
+
+#pragma unroll 4
+    for (uint32_t i = threadIdx.x; i < n_fours; i += blockDim.x) {
+        const float4 v = times(less(x[i], mean), factor);
+        const float4 gain = load_four(op.gain + 4 * i);
+        const float4 bias = op.bias ? load_four(op.bias + 4 * i) : zero4();
+        y[i] = make_float4(fmaf(v.x, gain.x, bias.x), fmaf(v.y, gain.y, bias.y),
+                           fmaf(v.z, gain.z, bias.z), fmaf(v.w, gain.w, bias.w));
+    }
+}
+
+} // namespace
+
+cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op)
+{
+    return launch(stream, norm_rows, op->n_rows, row_threads(op->width), *op);
+}

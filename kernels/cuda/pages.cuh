@@ -1,0 +1,63 @@
+/* Finding a row's keys and values, and what it may see of them. */
+#pragma once
+
+#include <float.h>
+#include <math.h>
+
+#include "kernels/cuda/common.cuh"
+
+static_assert(PS_PAGE_SLOTS == WARP, "a page's slots are a warp's lanes, and the bits of a word");
+
+/* Scores are kept in base 2, which the hardware exponentiates directly. */
+constexpr float LOG2_E = 1.44269504089F;
+/* The peak before any slot is seen. Finite, so that subtracting it from itself gives no NaN. */
+constexpr float NO_PEAK = -FLT_MAX;
+
+/* Where one head's [PS_PAGE_SLOTS][head_size] starts, for page `page` of the row's sequence. */
+PS_INLINE size_t page_offset(const ps_kv_view &kv, const ps_kv_row &row, uint32_t page,
+                             uint32_t kv_head)
+{
+    const size_t stored = __ldg(kv.page_table + row.pages + page);
+    return (stored * kv.n_kv_heads + kv_head) * (PS_PAGE_SLOTS * kv.head_size);
+}
+
+/* Bit i is set if the row attends to slot i of the page. */
+PS_INLINE uint32_t visible_slots(const ps_kv_row &row, const uint32_t *masks, uint32_t page)
+{
+    const uint32_t first = page * PS_PAGE_SLOTS;
+    if (first > row.slot)
+        return 0;
+    if (first + PS_PAGE_SLOTS <= row.n_trunk)
+        return ~0U;
+
+    uint32_t bits;
+    if (first < row.n_trunk) {
+        const uint32_t n_trunk = row.n_trunk - first;
+        const uint32_t tree = row.n_trunk <= row.slot ? __ldg(masks + row.mask) : 0;
+        bits = ((1U << n_trunk) - 1) | tree << n_trunk;
+    } else {
+        const uint32_t bit = first - row.n_trunk;
+        const uint32_t *words = masks + row.mask + bit / 32;
+        const bool is_last_word = bit / 32 == (row.slot - row.n_trunk) / 32;
+        bits = __funnelshift_r(__ldg(words), is_last_word ? 0 : __ldg(words + 1), bit % 32);
+    }
+    return bits & (~0U >> (31 - min(row.slot - first, 31U)));
+}
+
+/* Where a block leaves one query's share of the result. A query is row * n_heads + head. */
+struct SpanResult {
+    float4 *sums;
+    float factor; /* to apply to them first */
+
+    /* Notes the peak and the total for the merge, if there is one and `notes` is set. */
+    PS_INLINE SpanResult(const ps_attend_op &op, const ps_cuda_spans &spans, size_t query,
+                         uint32_t span, float peak, float total, bool notes)
+    {
+        const size_t part = query * spans.n_spans + span;
+        const bool is_whole = spans.n_spans == 1;
+        sums = (float4 *)((is_whole ? op.out : spans.sums) + part * op.kv.head_size);
+        factor = is_whole ? 1 / total : 1;
+        if (notes && !is_whole)
+            spans.weights[part] = make_float2(peak, total);
+    }
+};

@@ -1,0 +1,293 @@
+/* Reading weights in the file's layout: one small unpacker for each type, and their table.
+ *
+ * A thread takes a slice of a quantised block: two runs of 16 values, chosen so that their codes
+ * come from the same 16 bytes, and neighbouring threads read neighbouring bytes. Whatever the
+ * type, a run comes out as signed bytes with a scale and an offset. src/base/quant.c defines the
+ * layouts. */
+#pragma once
+
+#include "base/blocks.h"
+#include "kernels/cuda/common.cuh"
+
+/* Value 4i + j is byte j of codes[i], times scale, plus offset. */
+struct Run {
+    uint32_t codes[4];
+    float scale, offset;
+};
+
+struct Slice {
+    Run runs[2];
+};
+
+template <int N> struct Words {
+    uint32_t at[N];
+};
+
+constexpr uint32_t EACH_BYTE = 0x01010101;
+
+/* What the unpackers of quantised types have in common. */
+template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
+    using Block = B;
+    static constexpr ps_type id = ID;
+    static constexpr bool is_quantised = true;
+    static constexpr uint32_t block_runs = VALUES / PS_CUDA_RUN;
+    static constexpr uint32_t block_slices = block_runs / 2;
+    /* Tensors start on 16 bytes, so a block's size decides how its start is aligned. */
+    static constexpr size_t alignment = PS_MIN(sizeof(B) & (~sizeof(B) + 1), 16);
+
+    /* Which of the block's runs is run r of a slice. */
+    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
+    {
+        return VALUES == 32 ? r : slice / 2 * 4 + r * 2 + slice % 2;
+    }
+
+    /* N words from an address that is aligned like the block, by the widest loads allowed. */
+    template <int N> static PS_INLINE Words<N> load(const void *from)
+    {
+        Words<N> words;
+        if constexpr (alignment == 16 && N == 4) {
+            const uint4 all = __ldg((const uint4 *)from);
+            words = {{all.x, all.y, all.z, all.w}};
+        } else if constexpr (alignment >= 8 && N % 2 == 0) {
+#pragma unroll
+            for (int i = 0; i < N / 2; i++) {
+                const uint2 pair = __ldg((const uint2 *)from + i);
+                words.at[2 * i] = pair.x;
+                words.at[2 * i + 1] = pair.y;
+            }
+        } else if constexpr (alignment >= 4) {
+#pragma unroll
+            for (int i = 0; i < N; i++)
+                words.at[i] = __ldg((const uint32_t *)from + i);
+        } else {
+            /* Whole words from up to two bytes before, shifted into place: N + 1 loads instead
+             * of 2N. The last is a short one, so that nothing after the tensor is touched. */
+            static_assert(alignment == 2, "blocks of an odd size need loads of single bytes");
+            const uint32_t skew = (uintptr_t)from & 2;
+            const uint32_t *aligned = (const uint32_t *)((const uint8_t *)from - skew);
+            uint32_t next = __ldg((const uint16_t *)from + 2 * N - 1);
+#pragma unroll
+            for (int i = N - 1; i >= 0; i--) {
+                const uint32_t word = __ldg(aligned + i);
+                words.at[i] = __funnelshift_r(word, next, skew * 8);
+                next = word;
+            }
+        }
+        return words;
+    }
+};
+
+/* The field of BITS bits at `shift` in each of 16 bytes. */
+template <int BITS>
+PS_INLINE Run make_run(const uint32_t *words, uint32_t shift, float scale, float offset)
+{
+    Run run = {{}, scale, offset};
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        run.codes[i] = (words[i] >> shift) & (((1U << BITS) - 1) * EACH_BYTE);
+    return run;
+}
+
+/* Puts another such field on top of codes of LOW_BITS bits. */
+template <int BITS, int LOW_BITS>
+PS_INLINE void top_run(Run &run, const uint32_t *words, uint32_t shift)
+{
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        run.codes[i] |=
+            ((words[i] >> shift) << LOW_BITS) & ((((1U << BITS) - 1) << LOW_BITS) * EACH_BYTE);
+}
+
+/* A 32-value block. Bit i of fifth_bits tops value i. */
+PS_INLINE Slice unpack_nibbles(const uint32_t *qs, uint32_t fifth_bits, float scale, float offset)
+{
+    Slice slice = {{make_run<4>(qs, 0, scale, offset), make_run<4>(qs, 4, scale, offset)}};
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        /* The product has copies of four bits 7 apart, which puts bit j at bit 4 of byte j. */
+        const uint32_t spread = ((fifth_bits >> (4 * i)) & 15) * 0x02040810;
+        slice.runs[i / 4].codes[i % 4] |= spread & (16 * EACH_BYTE);
+    }
+    return slice;
+}
+
+struct Q4_0 : Quantised<PS_Q4_0, ps_q4_0, 32> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t)
+    {
+        const float d = low_half(__ldg(&block->d));
+        return unpack_nibbles(load<4>(block->qs).at, 0, d, -8 * d);
+    }
+};
+
+struct Q4_1 : Quantised<PS_Q4_1, ps_q4_1, 32> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t)
+    {
+        const Words<5> all = load<5>(block);
+        return unpack_nibbles(all.at + 1, 0, low_half(all.at[0]), high_half(all.at[0]));
+    }
+};
+
+struct Q5_0 : Quantised<PS_Q5_0, ps_q5_0, 32> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t)
+    {
+        const float d = low_half(__ldg(&block->d));
+        const Words<5> codes = load<5>((const uint8_t *)block + sizeof block->d);
+        return unpack_nibbles(codes.at + 1, codes.at[0], d, -16 * d);
+    }
+};
+
+struct Q5_1 : Quantised<PS_Q5_1, ps_q5_1, 32> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t)
+    {
+        const Words<6> all = load<6>(block);
+        return unpack_nibbles(all.at + 2, all.at[1], low_half(all.at[0]), high_half(all.at[0]));
+    }
+};
+
+struct Q8_0 : Quantised<PS_Q8_0, ps_q8_0, 32> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t)
+    {
+        const float d = low_half(__ldg(&block->d));
+        const Words<8> qs = load<8>(block->qs);
+        return {{make_run<8>(qs.at, 0, d, 0), make_run<8>(qs.at + 4, 0, d, 0)}};
+    }
+};
+
+struct Q2_K : Quantised<PS_Q2_K, ps_q2_k, 256> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const uint32_t d_dmin = load<1>(&block->d).at[0];
+        const uint32_t scales = load<1>(block->scales + s / 2 * 4).at[0];
+        const Words<4> qs = load<4>(block->qs + s / 4 * 32 + s % 2 * 16);
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t run = place(s, r);
+            const uint32_t packed = scales >> (run % 4 * 8);
+            slice.runs[r] = make_run<2>(qs.at, run % 8 / 2 * 2, low_half(d_dmin) * (packed & 15),
+                                        -high_half(d_dmin) * ((packed >> 4) & 15));
+        }
+        return slice;
+    }
+};
+
+struct Q3_K : Quantised<PS_Q3_K, ps_q3_k, 256> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const float d = low_half(__ldg(&block->d));
+        const Words<4> qs = load<4>(block->qs + s / 4 * 32 + s % 2 * 16);
+        const Words<4> hmask = load<4>(block->hmask + s % 2 * 16);
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t run = place(s, r);
+            const int low = (__ldg(block->scales + run % 8) >> (run / 8 * 4)) & 15;
+            const int high = (__ldg(block->scales + 8 + run % 4) >> (run / 4 * 2)) & 3;
+            const float scale = d * ((low | high << 4) - 32);
+            slice.runs[r] = make_run<2>(qs.at, run % 8 / 2 * 2, scale, -4 * scale);
+            top_run<1, 2>(slice.runs[r], hmask.at, run / 2);
+        }
+        return slice;
+    }
+};
+
+/* Q4_K, and all of Q5_K but its fifth bits. `head` holds d, dmin and the packed scales. */
+PS_INLINE Slice unpack_groups_of_32(const uint32_t *head, const uint32_t *qs, uint32_t s)
+{
+    /* The slice's two groups are neighbours, so their bytes are decoded together. */
+    const uint32_t shift = s / 2 % 2 * 16;
+    const uint32_t a = head[1] >> shift;
+    const uint32_t b = head[2] >> shift;
+    const uint32_t c = head[3] >> shift;
+    const uint32_t scales = s < 4 ? a & 0x3F3F : (c & 0x0F0F) | ((a >> 2) & 0x3030);
+    const uint32_t mins = s < 4 ? b & 0x3F3F : ((c >> 4) & 0x0F0F) | ((b >> 2) & 0x3030);
+    const float d = low_half(head[0]);
+    const float dmin = high_half(head[0]);
+    return {{make_run<4>(qs, 0, d * (scales & 255), -dmin * (mins & 255)),
+             make_run<4>(qs, 4, d * (scales >> 8), -dmin * (mins >> 8))}};
+}
+
+struct Q4_K : Quantised<PS_Q4_K, ps_q4_k, 256> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        return unpack_groups_of_32(load<4>(block).at, load<4>(block->qs + s * 16).at, s);
+    }
+};
+
+struct Q5_K : Quantised<PS_Q5_K, ps_q5_k, 256> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const Words<4> qh = load<4>(block->qh + s % 2 * 16);
+        Slice slice = unpack_groups_of_32(load<4>(block).at, load<4>(block->qs + s * 16).at, s);
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++)
+            top_run<1, 4>(slice.runs[r], qh.at, place(s, r) / 2);
+        return slice;
+    }
+};
+
+struct Q6_K : Quantised<PS_Q6_K, ps_q6_k, 256> {
+    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
+    {
+        return slice / 4 * 8 + r * 4 + slice % 4;
+    }
+
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const float d = low_half(__ldg(&block->d));
+        const Words<4> ql = load<4>(block->ql + s * 16);
+        const Words<4> qh = load<4>(block->qh + s / 4 * 32 + s % 2 * 16);
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t run = place(s, r);
+            const float scale = d * __ldg(block->scales + run);
+            slice.runs[r] = make_run<4>(ql.at, 4 * r, scale, -32 * scale);
+            top_run<2, 4>(slice.runs[r], qh.at, run % 8 / 2 * 2);
+        }
+        return slice;
+    }
+};
+
+/* Float types are read four values at a time: every width is a multiple of that. */
+template <ps_type ID, class B> struct Floating {
+    using Block = B;
+    static constexpr ps_type id = ID;
+    static constexpr bool is_quantised = false;
+};
+
+struct F32 : Floating<PS_F32, float4> {
+    static PS_INLINE float4 unpack(const Block *block)
+    {
+        return __ldg(block);
+    }
+};
+
+struct F16 : Floating<PS_F16, uint2> {
+    static PS_INLINE float4 unpack(const Block *block)
+    {
+        return unpack_halves(__ldg(block));
+    }
+};
+
+struct BF16 : Floating<PS_BF16, uint2> {
+    static PS_INLINE float4 unpack(const Block *block)
+    {
+        const uint2 words = __ldg(block);
+        return make_float4(__uint_as_float(words.x << 16), __uint_as_float(words.x & 0xFFFF0000),
+                           __uint_as_float(words.y << 16), __uint_as_float(words.y & 0xFFFF0000));
+    }
+};
+
+template <class... Types> struct TypeTable {
+    /* Calls launcher(Type()) for the type with this id. */
+    template <class Launcher> static cudaError_t dispatch(ps_type id, Launcher launcher)
+    {
+        cudaError_t code = cudaErrorNotSupported;
+        ((code = Types::id == id ? launcher(Types()) : code), ...);
+        return code;
+    }
+};
+
+using WeightTypes =
+    TypeTable<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
