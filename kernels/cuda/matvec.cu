@@ -84,8 +84,9 @@ PS_INLINE void sum_quantised(float *sums, Share share, const void *weights, ps_c
     const uint32_t lane = threadIdx.x % WARP;
     const uint32_t s = lane % Type::block_slices;
 
-    /* With one row there is little arithmetic to hide a load behind, so more must be in flight. */
-#pragma unroll(ROWS == 1 ? 2 : 1)
+    /* With one row there is little arithmetic to hide a load behind, so more must be in flight.
+     * Large blocks that are poorly aligned take so many loads that one step fills the registers. */
+#pragma unroll(ROWS == 1 && (Type::alignment > 2 || Type::block_slices == 1) ? 2 : 1)
     for (uint32_t b = lane / Type::block_slices; b < n_blocks; b += WARP / Type::block_slices) {
         Slice slices[OUTS];
 #pragma unroll
@@ -132,7 +133,7 @@ PS_INLINE void sum_floats(float *sums, Share share, const void *weights, const f
 /* The grid counts through products, then outputs, then batches of ROWS rows. So blocks that read
  * the same weights run together, and all but one find them in L2. */
 template <class Type, int ROWS, int OUTS>
-__global__ void __launch_bounds__(MATVEC_THREADS, LEAST_BLOCKS)
+__global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS : LEAST_BLOCKS)
     matvec(ps_matmul_op op, ps_cuda_coded coded)
 {
     const uint32_t n_batches = ROWS == 1 ? 1 : (op.n_rows + ROWS - 1) / ROWS;

@@ -22,8 +22,14 @@ endforeach
 cuda_includes_dep = declare_dependency(compile_args: cuda_include_args)
 
 nvcc_args = ['-std=c++17', '-O3', '-I' + meson.project_source_root(),
-  '-I' + meson.project_source_root() / 'src', '-Xcompiler=-fPIC', '--Werror=all-warnings',
-  '-Xptxas=-warn-spills,-warn-lmem-usage,-warn-double-usage,-Werror']
+  '-I' + meson.project_source_root() / 'src', '-Xcompiler=-fPIC',
+  '-Xptxas=-warn-spills,-warn-lmem-usage,-warn-double-usage']
+
+# The launch bounds were set with this release. Another may spill a register, and that should not
+# stop a user's build.
+if get_option('werror') or run_command(nvcc, '--version', check: true).stdout().contains('V13.0.')
+  nvcc_args += ['--Werror=all-warnings', '-Xptxas=-Werror']
+endif
 
 # The lowest architecture's PTX serves cards between the listed ones; the highest's, later cards.
 lowest_arch = 9999
