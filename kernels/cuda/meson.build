@@ -62,7 +62,8 @@ cuda_module = shared_module('penstock-cuda',
     cc.find_library('rt'),
   ],
   link_language: 'cpp',
-  link_args: ['-Wl,--version-script=' + cuda_exports, '-Wl,--no-undefined'],
+  # Never unloaded: the CUDA runtime leaves threads and exit handlers behind.
+  link_args: ['-Wl,--version-script=' + cuda_exports, '-Wl,--no-undefined', '-Wl,-z,nodelete'],
   link_depends: cuda_exports,
   build_rpath: ':'.join(cuda_library_dirs),
   install_rpath: ':'.join(cuda_library_dirs))
