@@ -4,6 +4,8 @@
 
 #include "base/device.h"
 
-/* n_threads is at least 1. isa is "portable", "avx2", "avx512", or NULL for the best that this
+enum { PS_CPU_MAX_THREADS = 1024 };
+
+/* isa is "portable", "avx2", "avx512", or NULL for the best that this
  * processor has; one that it lacks gives PS_UNSUPPORTED. */
 ps_status ps_cpu_open(ps_device **out, uint32_t n_threads, const char *isa, ps_error *err);

@@ -5,10 +5,18 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/ref/ref.h"
+#include "kernels/cpu/isa.h"
+
+typedef struct {
+    ps_device base;
+    const ps_cpu_kernels *kernels;
+    ps_pool *pool;
+    uint32_t n_threads;
+} cpu_device;
 
 struct ps_queue {
-    void *workspace;
+    const ps_cpu_kernels *kernels;
+    ps_cpu_context context;
 };
 
 struct ps_event {
@@ -17,6 +25,8 @@ struct ps_event {
 
 static void close_device(ps_device *device)
 {
+    if (device)
+        ps_pool_destroy(((cpu_device *)device)->pool);
     free(device);
 }
 
@@ -54,18 +64,19 @@ static void unpin(ps_device *device, void *host)
 
 static size_t workspace_bytes(const ps_device *device, const ps_op_limits *limits)
 {
-    (void)device, (void)limits;
-    return 256;
+    const cpu_device *cpu = (const cpu_device *)device;
+    return cpu->kernels->workspace_bytes(limits, cpu->n_threads);
 }
 
 static ps_status queue_create(ps_device *device, ps_queue **out, const ps_op_limits *limits,
                               void *workspace, ps_error *err)
 {
-    (void)device, (void)limits;
+    (void)limits;
+    const cpu_device *cpu = (const cpu_device *)device;
     *out = calloc(1, sizeof **out);
     if (!*out)
         return ps_fail_memory(err, "a queue");
-    (*out)->workspace = workspace;
+    **out = (ps_queue){cpu->kernels, {cpu->pool, cpu->n_threads, workspace}};
     return PS_OK;
 }
 
@@ -76,8 +87,8 @@ static void queue_destroy(ps_queue *queue)
 
 static ps_status run(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    (void)queue, (void)err;
-    ps_ref_run(op);
+    (void)err;
+    queue->kernels->run[op->kind](&queue->context, op);
     return PS_OK;
 }
 
@@ -148,16 +159,28 @@ static const ps_device_api api = {
     .event_seconds = event_seconds,
 };
 
-ps_status ps_cpu_open(ps_device **out, uint32_t n_threads, const char *isa, ps_error *err)
+ps_status ps_cpu_open_kernels(ps_device **out, uint32_t n_threads, const ps_cpu_kernels *kernels,
+                              ps_error *err)
 {
-    (void)n_threads, (void)isa;
-    *out = calloc(1, sizeof **out);
-    if (!*out)
+    *out = NULL;
+    if (n_threads < 1 || n_threads > PS_CPU_MAX_THREADS)
+        return ps_fail(err, PS_USAGE, "cannot use %u threads: ask for 1 to %d", n_threads,
+                       PS_CPU_MAX_THREADS);
+    cpu_device *cpu = malloc(sizeof *cpu);
+    if (!cpu)
         return ps_fail_memory(err, "the CPU device");
-    **out = (ps_device){.api = &api,
-                        .name = "CPU (reference, 1 thread)",
-                        .is_host = true,
-                        .tile_rows = 128,
-                        .weight_alignment = 4};
-    return PS_OK;
+    *cpu = (cpu_device){
+        .base = {.api = &api, .is_host = true, .tile_rows = 128, .weight_alignment = 4},
+        .kernels = kernels,
+        .n_threads = n_threads,
+    };
+    snprintf(cpu->base.name, sizeof cpu->base.name, "CPU (%s, %u thread%s)", kernels->name,
+             n_threads, n_threads == 1 ? "" : "s");
+
+    const ps_status status = ps_pool_create(&cpu->pool, n_threads, err);
+    if (status == PS_OK)
+        *out = &cpu->base;
+    else
+        close_device(&cpu->base);
+    return status;
 }

@@ -1,0 +1,29 @@
+#include "kernels/cpu/kernels.h"
+
+enum { ITEM_VALUES = 1024 };
+
+/* Both functions are x times the logistic function of something: (1 + tanh u) / 2 is that of 2u. */
+INLINE vf activate(vf x, ps_activation function)
+{
+    const float twice_root_2_over_pi = 1.59576912F;
+    const vf z = function == PS_SILU ? x : twice_root_2_over_pi * x * (1 + 0.044715F * x * x);
+    const vf e = v_exp((vf)((vu)z | 0x80000000));
+    return x * v_select(z < 0, e, v_splat(1)) / (1 + e);
+}
+
+static void activate_items(const void *job, uint32_t first, uint32_t end, uint32_t thread)
+{
+    (void)thread;
+    const ps_activate_op op = *(const ps_activate_op *)job;
+    const size_t n = PS_MIN((size_t)end * ITEM_VALUES, op.n);
+    for (size_t i = (size_t)first * ITEM_VALUES; i < n; i += WORDS) {
+        const vf y = activate(v_load_some(op.x + i, n - i), op.function);
+        v_store_some(op.x + i, op.up ? y * v_load_some(op.up + i, n - i) : y, n - i);
+    }
+}
+
+void ISA(activate)(const ps_cpu_context *context, const ps_op *op)
+{
+    ps_pool_run(context->pool, activate_items, &op->activate,
+                (uint32_t)ps_div_up(op->activate.n, ITEM_VALUES), grain_for(ITEM_VALUES) / 2);
+}

@@ -1,0 +1,17 @@
+#include "kernels/cpu/kernels.h"
+
+static size_t workspace_bytes(const ps_op_limits *limits, uint32_t n_threads)
+{
+    return PS_MAX(ISA(matmul_workspace_bytes)(limits),
+                  ISA(attend_workspace_bytes)(limits, n_threads));
+}
+
+const ps_cpu_kernels ISA(kernels) = {
+    .name = ISA_NAME,
+    .workspace_bytes = workspace_bytes,
+    .run[PS_OP_MATMUL] = ISA(matmul),
+    .run[PS_OP_NORM] = ISA(norm),
+    .run[PS_OP_ACTIVATE] = ISA(activate),
+    .run[PS_OP_ROPE_STORE] = ISA(rope_store),
+    .run[PS_OP_ATTEND] = ISA(attend),
+};

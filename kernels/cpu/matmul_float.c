@@ -1,0 +1,126 @@
+/* F32, F16 and BF16 weights times float32 activations, in tiles that fill the registers. */
+#include "kernels/cpu/matmul.h"
+
+enum {
+    TILE_OUT = 4,
+    TILE_ROWS = REGISTERS == 32 ? 6 : 3,
+    STRETCH = 1024, /* values: this much of a tile's rows of x stays in the first-level cache */
+};
+
+typedef struct {
+    const uint8_t *weights;
+    size_t row_bytes, n_out;
+    const float *x;
+    size_t x_stride, n_rows;
+    size_t first, end; /* values of each row: whole vectors */
+} tile;
+
+typedef void multiply_fn(vf sums[][TILE_ROWS], const tile *t);
+
+INLINE vf load_weights(const uint8_t *from, ps_type type)
+{
+    if (type == PS_F16)
+        return v_load_f16(from);
+    return type == PS_BF16 ? (vf)(v_load_u16(from) << 16) : v_load(from);
+}
+
+INLINE void multiply_tile(vf sums[][TILE_ROWS], const tile *t, size_t n_rows, ps_type type)
+{
+    const size_t value_bytes = type == PS_F32 ? 4 : 2;
+    const size_t step_bytes = value_bytes * WORDS * TILE_OUT;
+    const uint8_t *weights[TILE_OUT];
+    vf held[TILE_OUT][TILE_ROWS];
+    UNROLL
+    for (size_t o = 0; o < TILE_OUT; o++) {
+        weights[o] = t->weights + PS_MIN(o, t->n_out - 1) * t->row_bytes;
+        UNROLL
+        for (size_t r = 0; r < n_rows; r++)
+            held[o][r] = sums[o][r];
+    }
+    for (size_t i = t->first; i < t->end; i += WORDS) {
+        UNROLL
+        for (size_t line = 0; line < step_bytes; line += CACHE_LINE)
+            if (n_rows < TILE_ROWS) /* only so few rows of x leave the product waiting for memory */
+                prefetch(t->weights, TILE_OUT * (t->row_bytes + i * value_bytes) + line);
+        UNROLL
+        for (size_t o = 0; o < TILE_OUT; o++) {
+            const vf w = load_weights(weights[o] + i * value_bytes, type);
+            UNROLL
+            for (size_t r = 0; r < n_rows; r++)
+                held[o][r] = v_fma(w, v_load(t->x + r * t->x_stride + i), held[o][r]);
+        }
+    }
+    UNROLL
+    for (size_t o = 0; o < TILE_OUT; o++) {
+        UNROLL
+        for (size_t r = 0; r < n_rows; r++)
+            sums[o][r] = held[o][r];
+    }
+}
+
+INLINE void multiply(vf sums[][TILE_ROWS], tile t, ps_type type)
+{
+    UNROLL
+    for (size_t n_rows = 1; n_rows <= TILE_ROWS; n_rows++)
+        if (n_rows == t.n_rows)
+            multiply_tile(sums, &t, n_rows, type);
+}
+
+static void multiply_f32(vf sums[][TILE_ROWS], const tile *t)
+{
+    multiply(sums, *t, PS_F32);
+}
+
+static void multiply_f16(vf sums[][TILE_ROWS], const tile *t)
+{
+    multiply(sums, *t, PS_F16);
+}
+
+static void multiply_bf16(vf sums[][TILE_ROWS], const tile *t)
+{
+    multiply(sums, *t, PS_BF16);
+}
+
+static multiply_fn *const multipliers[PS_TYPE_LIMIT] = {
+    [PS_F32] = multiply_f32,
+    [PS_F16] = multiply_f16,
+    [PS_BF16] = multiply_bf16,
+};
+
+/* The last values of a row, too few for a vector. */
+static float multiply_end(const panel *p, const float *x, size_t out)
+{
+    const size_t n = p->op->n_in % WORDS, first = p->op->n_in - n;
+    const uint8_t *row = p->weights + out * p->row_bytes;
+    float weights[WORDS];
+    ps_quant_decode(p->product->type, weights, row + ps_quant_bytes(p->product->type, first), n);
+    return v_sum(v_load_some(weights, n) * v_load_some(x + first, n));
+}
+
+void ISA(multiply_float_panel)(const panel *p)
+{
+    const ps_matmul_op *op = p->op;
+    const size_t n_whole = op->n_in - op->n_in % WORDS;
+    const size_t stretch = op->n_rows < TILE_ROWS ? op->n_in : STRETCH;
+    tile t = {.row_bytes = p->row_bytes, .x_stride = op->n_in};
+    for (uint32_t first_row = 0; first_row < op->n_rows; first_row += t.n_rows) {
+        t.x = op->x + first_row * t.x_stride;
+        t.n_rows = even_piece(op->n_rows - first_row, TILE_ROWS);
+        vf sums[PANEL][TILE_ROWS] = {0};
+        for (t.first = 0; t.first < n_whole; t.first = t.end) {
+            t.end = PS_MIN(t.first + stretch, n_whole);
+            for (size_t out = 0; out < p->n_out; out += TILE_OUT) {
+                t.weights = p->weights + out * p->row_bytes;
+                t.n_out = p->n_out - out;
+                multipliers[p->product->type](sums + out, &t);
+            }
+        }
+        for (size_t r = 0; r < t.n_rows; r++) {
+            for (size_t out = 0; out < p->n_out; out++) {
+                const float end =
+                    n_whole < op->n_in ? multiply_end(p, t.x + r * t.x_stride, out) : 0;
+                put_result(p, first_row + r, out, v_sum(sums[out][r]) + end);
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+/* Quantised weights times int8 activations. A set of weights is unpacked into registers, straight
+ * from the file's layout, and stays there while the rows of x go by. */
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/unpack.h"
+
+#ifndef AHEAD
+#define AHEAD 0
+#endif
+enum {
+    VECTORS = PANEL / LANES,
+    BLOCK_ROWS = 32, /* of x: one span of them, and their sums, stay in the first-level cache */
+    MAX_SPAN_BYTES = 8 * sizeof(ps_q8_0),
+};
+
+typedef struct {
+    unpack_fn *unpack;
+    size_t span_bytes;
+    int code_bits;
+    int scales_per_group;
+} format;
+
+/* Whole spans of a panel, and of some rows of x. */
+typedef struct {
+    const uint8_t *weights;
+    size_t row_bytes, n_out, n_spans;
+    const x_set *sets;
+    size_t set_stride, n_rows;
+} block;
+
+typedef void multiply_fn(vf sums[VECTORS][BLOCK_ROWS], const block *b);
+
+INLINE vf add_set(vf sum, const weight_set *w, const x_set *x, format f)
+{
+    const int n = 8 / f.scales_per_group;
+    const vf x_scale = (vf)v_load_repeated(x->scale);
+    UNROLL
+    for (int i = 0; i < f.scales_per_group; i++) {
+        const ptrdiff_t first = (ptrdiff_t)i * n;
+        const vi dot = v_dot(w->codes + first, x->codes + first, n, f.code_bits);
+        if (f.code_bits < 8 || BYTE_BIAS != 0)
+            sum = v_fma(w->offset[i], (vf)v_load_repeated(n == 8 ? x->sum : x->half_sum[i]), sum);
+        sum = v_fma(v_to_float(dot), w->scale[i] * x_scale, sum);
+    }
+    return sum;
+}
+
+/* Lanes beyond the last row of weights repeat it. */
+INLINE lane_rows find_span(const block *b, size_t vector, size_t span, format f)
+{
+    lane_rows rows;
+    UNROLL
+    for (size_t lane = 0; lane < LANES; lane++) {
+        const size_t out = PS_MIN(vector * LANES + lane, b->n_out - 1);
+        rows.at[lane] = b->weights + out * b->row_bytes + span * f.span_bytes;
+    }
+    return rows;
+}
+
+/* Several rows are read side by side, which hardware prefetchers follow poorly. So each step asks
+ * for as many bytes as it uses, in order, from further on. */
+INLINE void prefetch_step(const block *b, size_t *ahead, format f)
+{
+    UNROLL
+    for (size_t i = 0; i < LANES * f.span_bytes; i += CACHE_LINE)
+        prefetch(b->weights, *ahead + i);
+    *ahead += LANES * f.span_bytes;
+}
+
+INLINE void multiply_one_row(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
+{
+    for (size_t v = 0; v * LANES < b->n_out; v++) {
+        size_t ahead = (v + 1) * LANES * b->row_bytes + AHEAD;
+        vf sum = sums[v][0];
+        for (size_t span = 0; span < b->n_spans; span++) {
+            prefetch_step(b, &ahead, f);
+            UNROLL
+            for (size_t set = 0; set < 2; set++) {
+                weight_set w;
+                f.unpack(&w, find_span(b, v, span, f), set);
+                sum = add_set(sum, &w, &b->sets[2 * span + set], f);
+            }
+        }
+        sums[v][0] = sum;
+    }
+}
+
+INLINE void multiply_rows(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
+{
+    size_t ahead = PANEL * b->row_bytes;
+    for (size_t span = 0; span < b->n_spans; span++) {
+        for (size_t v = 0; v * LANES < b->n_out; v++) {
+            prefetch_step(b, &ahead, f);
+            UNROLL
+            for (size_t set = 0; set < 2; set++) {
+                const x_set *x = &b->sets[(2 * span + set) * b->set_stride];
+                weight_set w;
+                f.unpack(&w, find_span(b, v, span, f), set);
+                for (size_t r = 0; r < b->n_rows; r++)
+                    sums[v][r] = add_set(sums[v][r], &w, &x[r], f);
+            }
+        }
+    }
+}
+
+INLINE void multiply(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
+{
+    if (b.set_stride == 1)
+        multiply_one_row(sums, &b, f);
+    else
+        multiply_rows(sums, &b, f);
+}
+
+/* clang-format off */
+
+/*    type     name  blocks in a span, bits in a code, scales in a group of 32 */
+#define FORMATS(X)                                                                                 \
+    X(PS_Q4_0, q4_0, 8, 4, 1)                                                                      \
+    X(PS_Q4_1, q4_1, 8, 4, 1)                                                                      \
+    X(PS_Q5_0, q5_0, 8, 5, 1)                                                                      \
+    X(PS_Q5_1, q5_1, 8, 5, 1)                                                                      \
+    X(PS_Q8_0, q8_0, 8, 8, 1)                                                                      \
+    X(PS_Q2_K, q2_k, 1, 2, 2)                                                                      \
+    X(PS_Q3_K, q3_k, 1, 3, 2)                                                                      \
+    X(PS_Q4_K, q4_k, 1, 4, 1)                                                                      \
+    X(PS_Q5_K, q5_k, 1, 5, 1)                                                                      \
+    X(PS_Q6_K, q6_k, 1, 6, 2)
+
+#define DEFINE(type, name, blocks, bits, scales)                                                   \
+    static void multiply_##name(vf sums[VECTORS][BLOCK_ROWS], const block *b)                      \
+    {                                                                                              \
+        multiply(sums, *b, (format){unpack_##name, (blocks) * sizeof(ps_##name), bits, scales});   \
+    }
+#define ENTRY(type, name, blocks, bits, scales) [type] = multiply_##name,
+
+FORMATS(DEFINE)
+static multiply_fn *const multipliers[PS_TYPE_LIMIT] = {FORMATS(ENTRY)};
+
+/* clang-format on */
+
+/* Rows that end within a span: their last blocks are copied, and zeros make up the span. */
+static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
+{
+    const size_t span_bytes = ps_quant_bytes(type, SPAN), done = b.n_spans * span_bytes;
+    uint8_t ends[PANEL * MAX_SPAN_BYTES];
+    memset(ends, 0, PANEL * span_bytes);
+    for (size_t out = 0; out < b.n_out; out++)
+        memcpy(ends + out * span_bytes, b.weights + out * b.row_bytes + done, b.row_bytes - done);
+    b.sets += 2 * b.n_spans * b.set_stride;
+    b.weights = ends;
+    b.row_bytes = span_bytes;
+    b.n_spans = 1;
+    multipliers[type](sums, &b);
+}
+
+void ISA(multiply_quant_panel)(const panel *p)
+{
+    const ps_matmul_op *op = p->op;
+    block b = {p->weights, p->row_bytes, p->n_out, op->n_in / SPAN, .set_stride = op->n_rows};
+    for (uint32_t first = 0; first < op->n_rows; first += b.n_rows) {
+        b.sets = p->sets + first;
+        b.n_rows = even_piece(op->n_rows - first, BLOCK_ROWS);
+        vf sums[VECTORS][BLOCK_ROWS];
+        for (size_t r = 0; r < b.n_rows; r++)
+            for (size_t v = 0; v < VECTORS; v++)
+                sums[v][r] = (vf){0};
+
+        multipliers[p->product->type](sums, &b);
+        if (op->n_in % SPAN)
+            multiply_ends(sums, b, p->product->type);
+
+        for (size_t r = 0; r < b.n_rows; r++) {
+            float results[VECTORS][LANES][4];
+            for (size_t v = 0; v < VECTORS; v++)
+                v_store(results[v][0], v_sum_lanes(sums[v][r]));
+            for (size_t out = 0; out < p->n_out; out++)
+                put_result(p, first + r, out, results[out / LANES][out % LANES][0]);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+#include <math.h>
+
+#include "kernels/cpu/kernels.h"
+
+/* The mean of x - shift, or of its square. */
+INLINE float average(const float *x, size_t n, float shift, bool squared)
+{
+    vf sums = {0};
+    size_t i = 0;
+    for (; i + WORDS <= n; i += WORDS) {
+        const vf v = v_load(x + i) - shift;
+        sums += squared ? v * v : v;
+    }
+    float sum = v_sum(sums);
+    for (; i < n; i++)
+        sum += squared ? (x[i] - shift) * (x[i] - shift) : x[i] - shift;
+    return sum / (float)n;
+}
+
+static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread)
+{
+    (void)thread;
+    const ps_norm_op op = *(const ps_norm_op *)job;
+    const size_t n = op.width;
+    for (size_t r = first; r < end; r++) {
+        const float *x = op.x + (op.pick ? op.pick[r] : r) * n;
+        float *y = op.y + r * n;
+        const float mean = op.centre ? average(x, n, 0, false) : 0;
+        const float factor = 1 / sqrtf(average(x, n, mean, true) + op.eps);
+        for (size_t i = 0; i < n; i += WORDS) {
+            const vf v =
+                (v_load_some(x + i, n - i) - mean) * factor * v_load_some(op.gain + i, n - i);
+            v_store_some(y + i, op.bias ? v + v_load_some(op.bias + i, n - i) : v, n - i);
+        }
+    }
+}
+
+void ISA(norm)(const ps_cpu_context *context, const ps_op *op)
+{
+    ps_pool_run(context->pool, norm_rows, &op->norm, op->norm.n_rows, grain_for(op->norm.width));
+}

@@ -1,0 +1,78 @@
+/* vector.h in AVX-512 with VNNI. */
+#pragma once
+
+#include <immintrin.h>
+
+#define ISA_NAME "AVX-512 VNNI"
+enum { REGISTERS = 32, BYTE_BIAS = 128 };
+
+INLINE vu v_load_lanes(lane_rows rows, size_t offset)
+{
+    __m512i v = _mm512_castsi128_si512(_mm_loadu_si128((const void *)(rows.at[0] + offset)));
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(rows.at[1] + offset)), 1);
+    v = _mm512_inserti32x4(v, _mm_loadu_si128((const void *)(rows.at[2] + offset)), 2);
+    return (vu)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(rows.at[3] + offset)), 3);
+}
+
+INLINE vu v_load_repeated(const void *sixteen_bytes)
+{
+    return (vu)_mm512_broadcast_i32x4(_mm_loadu_si128(sixteen_bytes));
+}
+
+INLINE vu v_load_u16(const void *from)
+{
+    return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE vf v_load_f16(const void *from)
+{
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
+INLINE void v_store_f16(ps_f16 *to, vf v)
+{
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
+INLINE vf v_from_f16(vu v)
+{
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)v));
+}
+
+INLINE vf v_fma(vf a, vf b, vf c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vu v_pick_words(vu v, int a, int b, int c, int d)
+{
+    const vu bytes = v_words(a, b, c, d) * 0x04040404 + 0x03020100;
+    return (vu)_mm512_shuffle_epi8((__m512i)v, (__m512i)bytes);
+}
+
+INLINE vu v_pick_bytes(vu v, int a, int b, int c, int d)
+{
+    return (vu)_mm512_shuffle_epi8((__m512i)v, (__m512i)(v_words(a, b, c, d) | 0x80808000));
+}
+
+INLINE void v_transpose(vu v[4])
+{
+    const __m512i low01 = _mm512_unpacklo_epi32((__m512i)v[0], (__m512i)v[1]);
+    const __m512i low23 = _mm512_unpacklo_epi32((__m512i)v[2], (__m512i)v[3]);
+    const __m512i high01 = _mm512_unpackhi_epi32((__m512i)v[0], (__m512i)v[1]);
+    const __m512i high23 = _mm512_unpackhi_epi32((__m512i)v[2], (__m512i)v[3]);
+    v[0] = (vu)_mm512_unpacklo_epi64(low01, low23);
+    v[1] = (vu)_mm512_unpackhi_epi64(low01, low23);
+    v[2] = (vu)_mm512_unpacklo_epi64(high01, high23);
+    v[3] = (vu)_mm512_unpackhi_epi64(high01, high23);
+}
+
+INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits)
+{
+    (void)code_bits;
+    __m512i sum = _mm512_setzero_si512();
+    UNROLL
+    for (int i = 0; i < n; i++)
+        sum = _mm512_dpbusd_epi32(sum, (__m512i)codes[i], (__m512i)v_load_repeated(x[i]));
+    return (vi)sum;
+}
