@@ -142,6 +142,7 @@ static ps_status add_shards(ps_safetensors *set, const char *folder, json_t *map
         return ps_fail(err, PS_BAD_INPUT, INDEX " in %s has no weight_map", folder);
     if (!(set->shards = calloc(json_object_size(map), sizeof *set->shards)))
         return ps_fail_memory(err, "the list of shards");
+    set->n_shards = 0;
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
         if (!name || strchr(name, '/') || !ps_input_ends_with(name, ".safetensors"))

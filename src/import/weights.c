@@ -9,6 +9,9 @@
 /* Two buffers of this many floats are all the memory that the weights take. */
 enum { PIECE_VALUES = 1 << 19 };
 
+/* Reading through a gap of this size costs about as much as another system call. */
+enum { CHEAP_GAP_BYTES = 4096 };
+
 /* Whole rows of the result, or part of one row that is longer than a buffer. */
 typedef struct {
     uint64_t row, n_rows, column, n_columns;
@@ -64,15 +67,31 @@ static ps_status gather_rows(copier *c, const ps_import_tensor *tensor, piece p)
     return PS_OK;
 }
 
+/* A constant size in each branch, so that neither is a call. */
+static void copy_value(char *to, const char *from, size_t size)
+{
+    if (size == 2)
+        memcpy(to, from, 2);
+    else
+        memcpy(to, from, 4);
+}
+
+/* A column of the piece is a strip of one of the source's rows. */
 static ps_status gather_columns(copier *c, const ps_import_tensor *tensor, piece p)
 {
     const size_t size = ps_quant_bytes(tensor->source_type, 1);
-    const char *strip = (const char *)c->spare;
-    for (uint64_t column = 0; column < p.n_columns; column++) {
-        PS_TRY(read_values(tensor, c->spare, (p.column + column) * tensor->n_rows + p.row, p.n_rows,
-                           c->err));
+    const uint64_t stride = tensor->n_rows;
+    const uint64_t batch =
+        (stride - p.n_rows) * size <= CHEAP_GAP_BYTES ? PS_MAX(1, PIECE_VALUES / stride) : 1;
+    const char *strips = (const char *)c->spare;
+    for (uint64_t first = 0; first < p.n_columns; first += batch) {
+        const uint64_t n = PS_MIN(batch, p.n_columns - first);
+        PS_TRY(read_values(tensor, c->spare, (p.column + first) * stride + p.row,
+                           (n - 1) * stride + p.n_rows, c->err));
         for (uint64_t row = 0; row < p.n_rows; row++)
-            memcpy(c->values + (row * p.n_columns + column) * size, strip + row * size, size);
+            for (uint64_t i = 0; i < n; i++)
+                copy_value(c->values + (row * p.n_columns + first + i) * size,
+                           strips + (i * stride + row) * size, size);
     }
     return PS_OK;
 }
@@ -132,8 +151,8 @@ ps_status ps_import_weights_write(ps_output *output, const ps_import_tensors *te
     const uint64_t total = output->bytes + ps_import_weights_bytes(tensors);
     copier c = {.output = output,
                 .config = config,
-                .values = malloc(PIECE_VALUES * sizeof(float)),
-                .spare = malloc(PIECE_VALUES * sizeof(float)),
+                .values = malloc(ps_quant_bytes(PS_F32, PIECE_VALUES)),
+                .spare = malloc(ps_quant_bytes(PS_F32, PIECE_VALUES)),
                 .monitor = monitor,
                 .progress = {"importing", 0, total, true},
                 .err = err};
