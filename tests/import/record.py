@@ -1,0 +1,98 @@
+"""Records what transformers makes of each tiny checkpoint, and holds llama.cpp to it on the import.
+
+It needs torch, transformers, sentencepiece and protobuf, and llama.cpp's programs:
+
+    PYTHONPATH=tests/e2e python tests/import/record.py build/penstock LLAMA_CPP_BIN [FOLDER...]
+
+Given FOLDERs of real checkpoints, it checks those instead, and records nothing.
+"""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from import_cases import CASES, PROMPT, TOLERANCES
+from import_tokenizers import TEXTS
+
+HERE = Path(__file__).parent
+
+
+def run(*command):
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout
+
+
+def distance(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def reference(folder):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    if (folder / "tokenizer.json").exists():  # as saved: some classes would rebuild its steps
+        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    with torch.no_grad():
+        logits = model(torch.tensor([tokenizer.encode(PROMPT)])).logits[0, -1].numpy()
+    return [tokenizer.encode(text) for text in TEXTS], logits
+
+
+def check_llama_cpp(args, folder, ids, logits, tolerance):
+    with tempfile.TemporaryDirectory() as scratch:
+        gguf, text_file = Path(scratch, "model.gguf"), Path(scratch, "text")
+        run(args.penstock, "import", folder, "-o", gguf)
+        for text, expected in zip(TEXTS, ids, strict=True):
+            text_file.write_text(text)
+            found = run(args.bin / "llama-tokenize", "-m", gguf, "-f", text_file, "--ids")
+            assert json.loads(found) == expected, (text, found, expected)
+        flags = ["-t", "1", "-c", "128", "--save-logits", "--logits-output-dir", scratch]
+        flags += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
+        run(args.bin / "llama-debug", "-m", gguf, "-p", PROMPT, *flags)
+        error = distance(np.fromfile(Path(scratch, "llamacpp-model.bin"), "<f4"), logits)
+    print(f"{folder.name}: llama.cpp has the same ids, and logits within {error:.3%}")
+    assert error < tolerance
+
+
+def record(args, scratch):
+    all_ids, all_logits = {}, {}
+    for name, case in CASES.items():
+        checkpoint = case.build()
+        ids, logits = reference(checkpoint.write(scratch / name))
+        check_llama_cpp(args, scratch / name, ids, logits, TOLERANCES[case.dtype])
+        assert all_ids.setdefault(case.tokenizer, ids) == ids
+        all_logits[name] = logits
+        if checkpoint.config.pop("rope_scaling", None):
+            _, unscaled = reference(checkpoint.write(scratch / name))
+            assert distance(unscaled, logits) > 0.1, "the test would not notice lost scaling"
+    rows = ",\n".join(f' "{name}": {json.dumps(ids)}' for name, ids in all_ids.items())
+    (HERE / "ids.json").write_text(
+        f'{{\n "transformers": "{transformers.__version__}",\n{rows}\n}}\n'
+    )
+    np.savez(HERE / "logits.npz", **all_logits)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("penstock", type=Path)
+    parser.add_argument("bin", type=Path)
+    parser.add_argument("folders", type=Path, nargs="*")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    for folder in args.folders:
+        check_llama_cpp(args, folder, *reference(folder), max(TOLERANCES.values()))
+    if not args.folders:
+        with tempfile.TemporaryDirectory() as scratch:
+            record(args, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
