@@ -1,6 +1,7 @@
 /* Memory, queues and events on the host. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/size.h"
@@ -39,9 +40,14 @@ static ps_status free_bytes(ps_device *device, size_t *bytes, ps_error *err)
 static ps_status memory_alloc(ps_device *device, void **out, size_t bytes, ps_error *err)
 {
     *out = NULL;
-    if (posix_memalign(out, 256, bytes) != 0)
+    const size_t huge_page = 2 * PS_MIB;
+    const bool is_large = bytes >= huge_page;
+    if (posix_memalign(out, is_large ? huge_page : 256, bytes) != 0)
         return ps_fail(err, PS_NO_MEMORY, "out of memory: %s could not get %s of RAM", device->name,
                        ps_size_format(bytes).text);
+    /* Only advice: weights read faster from huge pages. */
+    if (is_large)
+        madvise(*out, bytes, MADV_HUGEPAGE);
     return PS_OK;
 }
 

@@ -84,6 +84,9 @@ INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits)
         pairs =
             _mm256_add_epi16(pairs, multiply_pairs((__m256i)codes[i],
                                                    (__m256i)v_load_repeated(x[i]), code_bits == 8));
+        /* Left alone, GCC turns this chain into a tree, whose terms push the codes out of the
+         * registers. */
+        __asm__("" : "+x"(pairs));
         if ((i + 1) % pairs_in_int16(code_bits) == 0 || i + 1 == n) {
             sum += (vi)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
             pairs = _mm256_setzero_si256();
