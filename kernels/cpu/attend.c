@@ -11,7 +11,7 @@
 enum {
     TILE = PS_PAGE_SLOTS, /* columns of a product: a page's slots, or this much of a head */
     TILE_VECTORS = TILE / WORDS,
-    TILE_QUERIES = 12 / TILE_VECTORS,
+    TILE_QUERIES = 6,
     BATCH = 48,
     MAX_PARTS = 8,
     MIN_PART_SLOTS = 256,
@@ -42,41 +42,39 @@ typedef struct {
     float *scores[BATCH], *sums[BATCH];
 } batch;
 
-/* to[i][column + c] += a[i][k] b[k][c], for k < depth and c < TILE. Step k asks for line k of
- * `next`: that makes one page for each product, fetched while the arithmetic goes on. */
-INLINE void multiply_tile(float *const *to, size_t column, const float *const *a, size_t n,
-                          const float *b, size_t depth, const void *next)
+/* to[i][column + c] += a[i][k] b[k][c], for k < depth and `width` vectors of c. Step k asks for
+ * line k of `next`: that makes one page for each product, fetched while the arithmetic goes on. */
+INLINE void multiply_strip(float *const *to, size_t column, const float *const *a, size_t n,
+                           const float *b, size_t width, size_t depth, const void *next)
 {
-    vf sums[TILE_QUERIES][TILE_VECTORS];
+    vf sums[TILE_QUERIES * TILE_VECTORS];
     UNROLL
-    for (size_t i = 0; i < n * TILE_VECTORS; i++)
-        sums[i / TILE_VECTORS][i % TILE_VECTORS] =
-            v_load(to[i / TILE_VECTORS] + column + i % TILE_VECTORS * WORDS);
+    for (size_t i = 0; i < n * width; i++)
+        sums[i] = v_load(to[i / width] + column + i % width * WORDS);
     for (size_t k = 0; k < depth; k++) {
         prefetch(next, k * CACHE_LINE);
         UNROLL
-        for (size_t v = 0; v < TILE_VECTORS; v++) {
-            const vf row = v_load(b + k * TILE + v * WORDS);
-            UNROLL
-            for (size_t i = 0; i < n; i++)
-                sums[i][v] = v_fma(v_splat(a[i][k]), row, sums[i][v]);
-        }
+        for (size_t i = 0; i < n * width; i++)
+            sums[i] =
+                v_fma(v_splat(a[i / width][k]), v_load(b + k * TILE + i % width * WORDS), sums[i]);
     }
     UNROLL
-    for (size_t i = 0; i < n * TILE_VECTORS; i++)
-        v_store(to[i / TILE_VECTORS] + column + i % TILE_VECTORS * WORDS,
-                sums[i / TILE_VECTORS][i % TILE_VECTORS]);
+    for (size_t i = 0; i < n * width; i++)
+        v_store(to[i / width] + column + i % width * WORDS, sums[i]);
 }
 
+/* The same for TILE columns, in strips whose sums fit in the registers. */
 static void multiply(float *const *to, size_t column, const float *const *a, uint32_t n_queries,
                      const float *b, size_t depth, const void *next)
 {
     for (uint32_t first = 0, piece; first < n_queries; first += piece) {
         piece = even_piece(n_queries - first, TILE_QUERIES);
         UNROLL
-        for (size_t n = 1; n <= TILE_QUERIES; n++)
-            if (n == piece)
-                multiply_tile(to + first, column, a + first, n, b, depth, next);
+        for (size_t n = 1; n <= TILE_QUERIES; n++) {
+            const size_t width = n * TILE_VECTORS <= 8 ? TILE_VECTORS : 2;
+            for (size_t c = 0; n == piece && c < TILE; c += width * WORDS)
+                multiply_strip(to + first, column + c, a + first, n, b + c, width, depth, next);
+        }
     }
 }
 

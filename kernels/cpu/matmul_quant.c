@@ -3,9 +3,6 @@
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/unpack.h"
 
-#ifndef AHEAD
-#define AHEAD 0
-#endif
 enum {
     VECTORS = PANEL / LANES,
     BLOCK_ROWS = 32, /* of x: one span of them, and their sums, stay in the first-level cache */
@@ -69,7 +66,7 @@ INLINE void prefetch_step(const block *b, size_t *ahead, format f)
 INLINE void multiply_one_row(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
 {
     for (size_t v = 0; v * LANES < b->n_out; v++) {
-        size_t ahead = (v + 1) * LANES * b->row_bytes + AHEAD;
+        size_t ahead = (v + 1) * LANES * b->row_bytes;
         vf sum = sums[v][0];
         for (size_t span = 0; span < b->n_spans; span++) {
             prefetch_step(b, &ahead, f);

@@ -17,7 +17,8 @@ foreach isa, flags : cpu_isas
     c_args: flags, dependencies: base_dep)
 endforeach
 
+cpu_device_sources = files('device.c', 'pool.c')
 cpu_dep = declare_dependency(
-  link_with: static_library('cpu', 'device.c', 'isa.c', 'pool.c',
+  link_with: static_library('cpu', 'isa.c', cpu_device_sources,
     link_with: cpu_isa_libraries, dependencies: base_dep),
   dependencies: base_dep)

@@ -10,7 +10,7 @@
 #include "tests/kernels/placement.h"
 #include "tests/support/unit.h"
 
-enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
+enum { EXIT_USAGE = 2 };
 
 static const char usage[] =
     "usage: check-kernels (--cpu ISA | --module PATH.so) [OPTION]... [FILTER]\n"
@@ -126,8 +126,7 @@ static int report_skip(const char *reason)
 {
     printf("# %s\n", reason);
     const struct CMUnitTest tests[] = {cmocka_unit_test(processor_has_the_instructions)};
-    cmocka_run_group_tests(tests, NULL, NULL);
-    return EXIT_SKIPPED;
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }
 
 static ps_status open_devices(checker *c, ps_error *err)
@@ -197,7 +196,7 @@ static int run(checker *c)
     }
     ps_error err;
     const ps_status status = open_devices(c, &err);
-    if (status == PS_UNSUPPORTED && c->isa)
+    if (status == PS_UNSUPPORTED && c->isa && c->list.set != BENCH)
         return report_skip(err.message);
     if (status != PS_OK) {
         fprintf(stderr, "check-kernels: %s\n", err.message);
