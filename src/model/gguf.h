@@ -98,3 +98,6 @@ ps_status ps_gguf_get_bool(const ps_gguf *gguf, const char *key, bool *out, ps_e
 ps_status ps_gguf_get_string(const ps_gguf *gguf, const char *key, const char **out, ps_error *err);
 ps_status ps_gguf_get_array(const ps_gguf *gguf, const char *key, ps_gguf_kind kind,
                             const ps_gguf_value **out, ps_error *err);
+
+/* Element i of a value that is not of strings. Exact for integers up to 2^53. */
+double ps_gguf_number(const ps_gguf_value *value, size_t i);

@@ -32,12 +32,12 @@ static bool is_integer(ps_gguf_kind kind)
     return is_number(kind) && kind != PS_GGUF_F32 && kind != PS_GGUF_F64;
 }
 
-/* A double is exact over the whole range that the getters accept. */
-static double number_at(const ps_gguf_value *value, size_t i)
+double ps_gguf_number(const ps_gguf_value *value, size_t i)
 {
     const void *elements = value->elements;
     switch (value->kind) {
     case PS_GGUF_U8:
+    case PS_GGUF_BOOL:
         return ((const uint8_t *)elements)[i];
     case PS_GGUF_I8:
         return ((const int8_t *)elements)[i];
@@ -67,13 +67,13 @@ ps_status ps_gguf_get_u32(const ps_gguf *gguf, const char *key, uint32_t *out, p
         return PS_OK;
     if (!is_integer(value->kind) || value->count == 0)
         return refuse_kind(gguf, value, false, "integer", err);
-    const double number = number_at(value, 0);
+    const double number = ps_gguf_number(value, 0);
     for (size_t i = 1; i < value->count; i++)
-        if (number_at(value, i) != number)
+        if (ps_gguf_number(value, i) != number)
             return ps_fail(err, PS_UNSUPPORTED,
                            "%s: key %s differs from layer to layer (%.0f, %.0f); use a model "
                            "whose layers are all alike",
-                           gguf->path, key, number, number_at(value, i));
+                           gguf->path, key, number, ps_gguf_number(value, i));
     if (number < 0 || number > UINT32_MAX)
         return ps_fail(err, PS_BAD_INPUT, "%s: key %s is %.0f, outside 0 to %u; " MISWRITTEN,
                        gguf->path, key, number, UINT32_MAX);
@@ -88,7 +88,7 @@ ps_status ps_gguf_get_float(const ps_gguf *gguf, const char *key, float *out, ps
         return PS_OK;
     if (!is_number(value->kind) || value->is_array)
         return refuse_kind(gguf, value, false, "number", err);
-    const double number = number_at(value, 0);
+    const double number = ps_gguf_number(value, 0);
     if (isnan(number) || fabs(number) > FLT_MAX)
         return ps_fail(err, PS_BAD_INPUT, "%s: key %s is %g, not a finite f32; " MISWRITTEN,
                        gguf->path, key, number);

@@ -16,6 +16,9 @@ typedef struct ps_tokenizer ps_tokenizer;
 typedef struct {
     int32_t *ids;
     size_t count, capacity;
+    /* Bytes of text that the vocabulary could not spell. As in llama.cpp, BPE leaves them out;
+     * SentencePiece has its unknown token stand for them. */
+    size_t n_lost_bytes;
 } ps_tokens;
 
 ps_status ps_tokens_append(ps_tokens *tokens, int32_t id, ps_error *err);
@@ -28,7 +31,7 @@ enum {
     PS_PARSE_SPECIAL = 2, /* spellings such as <|im_start|> become their control tokens */
 };
 
-enum { PS_MAX_TEXT_BYTES = 1 << 28 };
+enum { PS_MAX_TEXT_BYTES = 64 << 20 };
 
 /* Borrows `gguf` for life. PS_UNSUPPORTED if the file has no vocabulary, or one of another kind. */
 ps_status ps_tokenizer_create(ps_tokenizer **out, const ps_gguf *gguf, const ps_monitor *monitor,

@@ -1,0 +1,176 @@
+/* Special tokens: which they are, and where they stand in a text. */
+#include "tokenizer/vocabulary.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+
+enum { CONTROL = PS_TOKEN_CONTROL, END = PS_TOKEN_END };
+
+#define DEEPSEEK(words) "<\uFF5C" words "\uFF5C>"
+
+/* Many files mislabel these tokens or name only one of them, so llama.cpp goes by the spelling. */
+static const struct {
+    const char *role; /* in tokenizer.ggml.ROLE_token_id; if that is set, the spellings are not */
+    uint8_t traits;
+    const char *spellings[14];
+} roles[] = {
+    {NULL,
+     END,
+     {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
+      "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}},
+    {NULL, END, {DEEPSEEK("end\u2581of\u2581sentence")}},
+    {"eot", END, {NULL}},
+    {"eom", END, {NULL}},
+    {"fim_pad", END, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
+    {"fim_rep", END, {"<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"}},
+    {"fim_sep", END, {"<|file_sep|>"}},
+    {"fim_pre",
+     0,
+     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", DEEPSEEK("fim\u2581begin"), "<PRE>",
+      "\u2581<PRE>", "<|code_prefix|>", "<|prefix|>"}},
+    {"fim_suf",
+     0,
+     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", DEEPSEEK("fim\u2581hole"), "<SUF>",
+      "\u2581<SUF>", "<|code_suffix|>", "<|suffix|>"}},
+    {"fim_mid",
+     0,
+     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", DEEPSEEK("fim\u2581end"), "<MID>",
+      "\u2581<MID>", "<|code_middle|>", "<|middle|>"}},
+};
+
+typedef struct {
+    ps_tokenizer *tokenizer;
+    const ps_gguf *gguf;
+    const ps_monitor *monitor;
+    ps_error *err;
+} loader;
+
+static ps_status read_id(const loader *l, const char *role, int32_t usual, int32_t *id)
+{
+    char key[64];
+    snprintf(key, sizeof key, "tokenizer.ggml.%s_token_id", role);
+    uint32_t stated = UINT32_MAX; /* which is also how converters write "none" */
+    PS_TRY(ps_gguf_get_u32(l->gguf, key, &stated, l->err));
+    const uint32_t size = l->tokenizer->size;
+    if (stated >= size && stated != UINT32_MAX)
+        ps_monitor_notice(l->monitor, "ignoring %s: %u is beyond the model's %u tokens", key,
+                          stated, size);
+    if (stated < size)
+        *id = (int32_t)stated;
+    else
+        *id = usual < (int32_t)size ? usual : PS_NO_TOKEN;
+    return PS_OK;
+}
+
+static void add_traits(ps_tokenizer *tokenizer, int32_t id, uint8_t traits)
+{
+    if (id != PS_NO_TOKEN)
+        tokenizer->traits[id] |= traits;
+}
+
+static ps_status assign_roles(const loader *l)
+{
+    ps_tokenizer *tokenizer = l->tokenizer;
+    /* The usual ids are Falcon's for BPE, and Llama's for SentencePiece. */
+    const bool is_bpe = tokenizer->pre;
+    PS_TRY(read_id(l, "bos", is_bpe ? 11 : 1, &tokenizer->bos));
+    PS_TRY(read_id(l, "eos", is_bpe ? 11 : 2, &tokenizer->eos));
+    PS_TRY(read_id(l, "unknown", is_bpe ? PS_NO_TOKEN : 0, &tokenizer->unknown));
+    add_traits(tokenizer, tokenizer->eos, END);
+
+    for (size_t i = 0; i < PS_COUNT(roles); i++) {
+        int32_t id = PS_NO_TOKEN;
+        if (roles[i].role)
+            PS_TRY(read_id(l, roles[i].role, PS_NO_TOKEN, &id));
+        add_traits(tokenizer, id, roles[i].traits);
+        const char *const *spellings = roles[i].spellings;
+        for (size_t k = 0; id == PS_NO_TOKEN && k < PS_COUNT(roles[i].spellings) && spellings[k];
+             k++)
+            add_traits(tokenizer, ps_token_find(tokenizer, spellings[k], strlen(spellings[k])),
+                       CONTROL | roles[i].traits);
+    }
+    return PS_OK;
+}
+
+/* Phi-3, which is also published as a llama, drops the white space after its chat tokens. GGUF has
+ * no key for that, so llama.cpp goes by the model's name. */
+static ps_status find_space_eaters(const loader *l)
+{
+    const char *name = "";
+    PS_TRY(ps_gguf_get_string(l->gguf, "general.name", &name, l->err));
+    if (!strcasestr(name, "phi-3") && !strcasestr(name, "phi3"))
+        return PS_OK;
+    ps_tokenizer *tokenizer = l->tokenizer;
+    for (uint32_t id = 0; id < tokenizer->size; id++) {
+        const char *spelling = tokenizer->spellings[id].bytes;
+        if (strcmp(spelling, "<unk>") != 0 && strcmp(spelling, "<s>") != 0 &&
+            strcmp(spelling, "<|endoftext|>") != 0)
+            tokenizer->traits[id] |= PS_TOKEN_EATS_SPACES;
+    }
+    return PS_OK;
+}
+
+/* PS_TOKEN_CONTROL, PS_TOKEN_ADDED or neither. */
+static uint8_t special_trait(uint8_t traits)
+{
+    return traits & CONTROL ? CONTROL : traits & PS_TOKEN_ADDED;
+}
+
+static ps_status add_to_group(ps_tokenizer *tokenizer, const ps_gguf_string *spelling,
+                              uint8_t trait, ps_error *err)
+{
+    const size_t n = tokenizer->n_groups;
+    size_t i = 0;
+    while (i < n && tokenizer->groups[i].length > spelling->length)
+        i++;
+    if (i == n || tokenizer->groups[i].length != spelling->length) {
+        ps_special_group *groups = reallocarray(tokenizer->groups, n + 1, sizeof *groups);
+        if (!groups)
+            return ps_fail_memory(err, "the vocabulary");
+        memmove(groups + i + 1, groups + i, (n - i) * sizeof *groups);
+        groups[i] = (ps_special_group){.length = spelling->length};
+        tokenizer->groups = groups;
+        tokenizer->n_groups++;
+    }
+    tokenizer->groups[i].traits_by_first_byte[(uint8_t)spelling->bytes[0]] |= trait;
+    return PS_OK;
+}
+
+ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps_monitor *monitor,
+                          ps_error *err)
+{
+    const loader l = {tokenizer, gguf, monitor, err};
+    PS_TRY(assign_roles(&l));
+    PS_TRY(find_space_eaters(&l));
+    for (uint32_t id = 0; id < tokenizer->size; id++) {
+        const uint8_t trait = special_trait(tokenizer->traits[id]);
+        if (trait && tokenizer->spellings[id].length > 0)
+            PS_TRY(add_to_group(tokenizer, &tokenizer->spellings[id], trait, err));
+    }
+    return PS_OK;
+}
+
+/* A longer token wins over one that it overlaps, wherever that starts. So whatever is already
+ * marked is at least as long as a candidate, and would cover one of its ends. */
+void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                     bool with_control, uint8_t *marks)
+{
+    const uint8_t wanted = PS_TOKEN_ADDED | (with_control ? CONTROL : 0);
+    for (size_t i = 0; i < tokenizer->n_groups; i++) {
+        const ps_special_group *group = &tokenizer->groups[i];
+        const size_t n = group->length;
+        for (size_t at = 0; at + n <= length; at++) {
+            if (!(group->traits_by_first_byte[(uint8_t)text[at]] & wanted) ||
+                marks[at] != PS_MARK_TEXT || marks[at + n - 1] != PS_MARK_TEXT)
+                continue;
+            const int32_t id = ps_token_find(tokenizer, text + at, n);
+            if (id != PS_NO_TOKEN && (special_trait(tokenizer->traits[id]) & wanted)) {
+                marks[at] = PS_MARK_SPECIAL;
+                memset(marks + at + 1, PS_MARK_SPECIAL_REST, n - 1);
+            }
+        }
+    }
+}

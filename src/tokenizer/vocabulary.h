@@ -1,0 +1,74 @@
+/* What lies behind a ps_tokenizer. Only for this folder. */
+#pragma once
+
+#include "tokenizer/pre.h"
+#include "tokenizer/string_index.h"
+#include "tokenizer/tokenizer.h"
+
+/* A token's traits. One with none prints nothing. */
+enum {
+    PS_TOKEN_TEXT = 1,         /* spelled in the vocabulary's alphabet */
+    PS_TOKEN_BYTE = 2,         /* spelled <0xNN> */
+    PS_TOKEN_ADDED = 4,        /* spelled as it prints, and always cut out of a text first */
+    PS_TOKEN_CONTROL = 8,      /* prints nothing, and is cut out only on request; overrides those */
+    PS_TOKEN_END = 16,         /* ends a generation */
+    PS_TOKEN_EATS_SPACES = 32, /* the white space after it is dropped */
+};
+
+/* The added and control tokens of one length. */
+typedef struct {
+    size_t length;
+    uint8_t traits_by_first_byte[256];
+} ps_special_group;
+
+struct ps_tokenizer {
+    uint32_t size;
+    const ps_gguf_string *spellings; /* [size], in the header */
+    ps_string_index by_spelling;
+    uint8_t *traits;        /* [size] */
+    uint32_t *piece_starts; /* [size + 1] */
+    char *pieces;
+    ps_special_group *groups; /* longest first */
+    size_t n_groups;
+    int32_t bos, eos, unknown;
+    bool adds_bos, adds_eos;
+
+    /* Byte-level BPE; pre is NULL for SentencePiece. */
+    const ps_pre *pre;
+    ps_splitter *splitter;
+    ps_string_index merges; /* "left right", the best first */
+
+    /* SentencePiece. */
+    float *scores; /* [size] */
+    int32_t byte_tokens[256];
+    bool joins_space[256]; /* some token has this byte right before a space */
+    bool adds_space;
+};
+
+static inline int32_t ps_token_find(const ps_tokenizer *tokenizer, const char *spelling,
+                                    size_t length)
+{
+    return ps_string_index_find(&tokenizer->by_spelling, spelling, length);
+}
+
+/* Completes the traits that the file's token types gave, and sets the ids and groups. */
+ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps_monitor *monitor,
+                          ps_error *err);
+
+typedef enum { PS_MARK_TEXT, PS_MARK_SPECIAL, PS_MARK_SPECIAL_REST } ps_mark;
+
+/* marks: [length], all PS_MARK_TEXT at first. Marks the special tokens in the text. */
+void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                     bool with_control, uint8_t *marks);
+
+/* Space for merging words, reused from one to the next. Start with {.tokenizer = ...}. */
+typedef struct {
+    const ps_tokenizer *tokenizer;
+    void *memory;
+    size_t capacity;
+} ps_merger;
+
+/* Appends the tokens of a stretch of text that no token reaches out of. */
+ps_status ps_merger_encode(ps_merger *merger, bool after_space, const char *text, size_t length,
+                           ps_tokens *out, ps_error *err);
+void ps_merger_free(ps_merger *merger);
