@@ -126,7 +126,7 @@ static void the_cuts_never_change_the_text(void **state)
         const size_t n_bytes = random_bytes(bytes, &random, 30, seed % 2 ? 10 : 3);
         for (size_t i = 0; i < PS_COUNT(stops); i++)
             random_bytes(texts[i], &random, 1 + ps_random_below(&random, 7), seed % 2 ? 5 : 3);
-        const size_t n_stops = ps_random_below(&random, 4);
+        const size_t n_stops = seed / 2 % 4;
 
         run(&expected, bytes, n_bytes, NULL, 0, NULL);
         naive_stop(&expected, stops, n_stops);
