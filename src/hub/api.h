@@ -1,0 +1,11 @@
+/* The hub's routes: a repository's listing, and where each of its files is. */
+#pragma once
+
+#include "hub/http.h"
+#include "hub/listing.h"
+
+/* The main branch as it is now. The caller clears the listing, after a failure too. */
+ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, ps_error *err);
+
+void ps_hub_api_target(char target[PS_HTTP_MAX_TARGET], const char *repo, const ps_listing *listing,
+                       const ps_hub_file *file);

@@ -1,0 +1,40 @@
+/* Which of a repository's files make up the model that was asked for. */
+#pragma once
+
+#include "hub/listing.h"
+#include "hub/name.h"
+
+#define PS_HUB_DEFAULT_QUANT "Q4_K_M"
+#define PS_HUB_CONFIG "config.json"
+#define PS_HUB_INDEX "model.safetensors.index.json"
+
+/* Points into the listing. The caller provides room for all the listing's files. */
+typedef struct {
+    const ps_hub_file **files;
+    size_t n_files;
+    bool is_substitute; /* no quant was named, and the default was not there */
+} ps_choice;
+
+typedef struct {
+    char text[32];
+} ps_hub_quant;
+
+/* Such as "UD-Q4_K_XL", in capitals; empty if the path names none. */
+ps_hub_quant ps_choose_quant_of(const char *path);
+
+/* Otherwise the repository must be a safetensors checkpoint. */
+bool ps_choose_wants_gguf(const ps_listing *listing, const ps_hub_name *name);
+
+/* Each of these replaces the choice. */
+
+/* All the shards, in order. */
+ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_hub_name *name,
+                         ps_error *err);
+
+/* What a checkpoint has beside its weights: config.json first, the tokenizer, any index. */
+ps_status ps_choose_metadata(ps_choice *choice, const ps_listing *listing, const char *repo,
+                             ps_error *err);
+
+/* Reads index_path, the local copy of the index, if the listing has an index. */
+ps_status ps_choose_weights(ps_choice *choice, const ps_listing *listing, const char *repo,
+                            const char *index_path, ps_error *err);

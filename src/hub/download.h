@@ -1,0 +1,17 @@
+/* Brings files into the cache. A blob gets its name only once its size and hash are right. */
+#pragma once
+
+#include "hub/cache.h"
+#include "hub/choose.h"
+#include "hub/http.h"
+
+typedef struct {
+    const char *repo;
+    const ps_listing *listing;
+    const ps_cache *cache;
+    ps_http *http;
+    const ps_monitor *monitor;
+} ps_hub_source;
+
+/* Fetches what the snapshot lacks of the choice, if the disk has room for all of that. */
+ps_status ps_download_files(const ps_hub_source *source, const ps_choice *choice, ps_error *err);

@@ -1,0 +1,38 @@
+/* GET requests to the hub: redirects, the token, retries, and what each refusal means. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+#include "base/monitor.h"
+
+enum { PS_HTTP_MAX_TARGET = 8192 };
+
+typedef struct ps_http ps_http;
+
+typedef struct {
+    const char *target; /* the escaped path and query, below the endpoint */
+    const char *what;   /* for messages and progress */
+    /* For a file: its whole size, and the first byte wanted. Otherwise both are 0. */
+    uint64_t size, first;
+    /* A file's bytes come once each and in order, whatever the server and the connection do.
+     * Any other reply starts again from offset 0 after a retry. */
+    ps_status (*take)(void *context, uint64_t offset, const char *bytes, size_t n_bytes,
+                      ps_error *err);
+    void *context;
+} ps_http_request;
+
+/* For one repository. Borrows `repo` and the monitor. */
+ps_status ps_http_create(ps_http **out, const char *repo, const ps_monitor *monitor, ps_error *err);
+void ps_http_destroy(ps_http *http);
+
+ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *err);
+
+/* The query of the page after the last reply, from its "?" on; empty if that was the last page. */
+const char *ps_http_next_page(const ps_http *http);
+
+/* Whether the last request failed for the network or the server, and not by a refusal. */
+bool ps_http_is_down(const ps_http *http);
+
+/* Describes the repository as gated, with the way in. */
+ps_status ps_http_fail_gated(const ps_http *http, ps_error *err);
