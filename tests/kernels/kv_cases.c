@@ -180,9 +180,12 @@ static void build_attend(trial *t, const case_shape *any)
     /* Values are below 1, so an output is off by about as much as the scores that matter. Those
      * reach 10 and are good to 2^-19 in float32, or 2^-11 where tensor cores round q to f16. */
     const float tolerance = 10 * (t->device->is_host ? 0x1p-19F : 0x1p-11F);
+    /* The same scores, from a q far beyond the range of f16. */
+    const float stretch = op->kv.n_rows % 2 ? 0x1p17F : 1;
+    op->scale /= stretch;
     for (size_t i = 0; i < n; i++) {
         const float boost = i / shape->head_size % 7 == 3 ? 20 : 1;
-        q[i] *= boost;
+        q[i] *= boost * stretch;
         out->within[i] = tolerance * boost;
     }
     for (size_t r = 0; r < op->kv.n_rows; r++)
@@ -235,6 +238,7 @@ static const kv_case attentions[] = {
     {QUICK, {1, 1, 100, .sequences = {{29, 40, false}}}},
     {QUICK, {4, 1, 128, .sequences = {{90, 33, false}}}},
     {QUICK, {2, 1, 256, .sequences = {{20, 17, false}, {40, 20, true}}}},
+    {QUICK, {2, 1, 40, .sequences = {{530, 9, true}, {3, 8, false}}}},
     {WIDE, {64, 8, 128, .sequences = {{8200, 1, false}}}},
     {WIDE, {4, 1, 64, .sequences = {{70000, 1, false}}}},
     {WIDE, {232, 8, 64, .sequences = {{300, 2, false}, {90, 9, true}}}},

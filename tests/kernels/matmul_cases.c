@@ -155,6 +155,8 @@ static const struct {
     {QUICK,
      {40, 256, X_EXACT, {{PS_Q4_0, 20, .gap = 5}, {PS_F32, 7}, {PS_Q3_K, 18, .bias = true}}}},
     {QUICK, {3, 96, X_EXACT, {{PS_Q5_1, 64}, {PS_Q5_1, 16}}}},
+    /* Several of the tiles that a GPU gives to cuBLAS, the last one short. */
+    {QUICK, {33, 96, X_EXACT, {{PS_Q8_0, 301, true, true, 3}, {PS_BF16, 129, .bias = true}}}},
     /* More rows of weights than a CUDA grid has in y or z. */
     {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
     {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
