@@ -1,0 +1,1 @@
+unit_tests += [['hub', files('test_hub.c'), hub_dep]]
