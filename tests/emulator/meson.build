@@ -1,0 +1,61 @@
+# The CUDA emulator (docs/emulator.md). `emulated_module` is a disabler where it cannot run, so
+# whatever uses it is left out too.
+cpp = meson.get_compiler('cpp')
+if (host_machine.cpu_family() != 'x86_64' or cpp.get_id() != 'gcc'
+    or cpp.get_define('__AVX2__', args: '-march=native') == '')
+  summary('CUDA emulator', 'left out: it needs GCC and an x86-64 processor with AVX2')
+  emulated_module = disabler()
+  subdir_done()
+endif
+
+sanitizers = get_option('b_sanitize').split(',')
+emulator_args = ['-O2', '-mavx2', '-mfma', '-mf16c', '-mbmi', '-mbmi2', '-fno-strict-aliasing']
+if 'address' in sanitizers
+  emulator_args += '-DPS_EMU_ASAN'
+endif
+if 'undefined' in sanitizers
+  emulator_args += '-fno-sanitize-recover=undefined'
+endif
+if 'thread' in sanitizers
+  # One lock covers the whole device, so only the fibers would be left for it to trip over.
+  emulator_args += '-fno-sanitize=thread'
+endif
+
+emulator_base_dep = declare_dependency(
+  compile_args: emulator_args,
+  include_directories: include_directories('.', 'include'),
+  dependencies: [cuda_includes_dep, base_dep, dependency('jansson')])
+
+# These switch stacks and fill red zones, and most of a kernel's time would go to checking them.
+emulator_threads = static_library('emulator-threads',
+  'block.cpp', 'fiber.cpp', 'shared_memory.cpp',
+  cpp_args: ['-fno-sanitize=all', '-O3'], dependencies: emulator_base_dep,
+  gnu_symbol_visibility: 'hidden', pic: true)
+emulator_runtime = static_library('emulator-runtime',
+  'blas.cpp', 'fault.cpp', 'gpu.cpp', 'launch.cpp', 'memory.cpp', 'runtime_device.cpp',
+  'runtime_memory.cpp', 'runtime_stream.cpp', 'schedule.cpp', 'settings.cpp', 'tensor_core.cpp',
+  dependencies: emulator_base_dep, gnu_symbol_visibility: 'hidden', pic: true)
+
+# For a target with .cu files, each wrapped by unit.cpp.in.
+emulator_dep = declare_dependency(
+  compile_args: ['-fdata-sections', '-fno-math-errno', '-Wno-unknown-pragmas'],
+  link_with: [emulator_runtime, emulator_threads],
+  link_args: '-Wl,-T,' + meson.current_source_dir() / 'shared_memory.ld',
+  dependencies: emulator_base_dep)
+
+fs = import('fs')
+emulated_kernels = []
+foreach source : cuda_kernel_sources
+  emulated_kernels += configure_file(input: 'unit.cpp.in', output: fs.name(source) + '.cpp',
+    configuration: {'SOURCE': 'kernels/cuda' / fs.name(source)})
+endforeach
+
+# It stays loaded, as its counters and fibers last for the life of the process.
+emulated_module = shared_module('penstock-emulated',
+  'module.cpp', emulated_kernels, cuda_host_sources,
+  c_args: '-Dps_cuda_open=ps_shipped_cuda_open',
+  link_args: ['-Wl,--no-undefined', '-Wl,-z,nodelete',
+              '-Wl,--version-script=' + meson.current_source_dir() / 'module.map'],
+  link_depends: ['module.map', 'shared_memory.ld'],
+  dependencies: emulator_dep, gnu_symbol_visibility: 'hidden')
+

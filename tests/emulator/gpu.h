@@ -1,0 +1,53 @@
+/* The emulated device. CUDA's interface has one per process, so this is global state. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <mutex>
+#include <set>
+
+#include "schedule.h"
+
+namespace ps_emu {
+
+struct Gpu {
+    std::mutex mutex;
+    Memory memory;
+    Schedule schedule{memory};
+    std::set<const void *> events;
+    std::set<const void *> blas_handles;
+
+    uint64_t n_fallible_calls = 0;
+    uint64_t n_droppable_waits = 0;
+    uint64_t n_launches = 0;
+    uint64_t uploaded_bytes = 0;
+    uint64_t downloaded_bytes = 0;
+
+    /* Counts a call that can fail; true for the one that PENSTOCK_EMU_FAIL names. */
+    bool fails(const char *call);
+    /* Faults on a default or destroyed stream. */
+    Stream &stream(cudaStream_t handle, const char *call);
+    void launch(Stream &stream, const char *name, std::vector<Access> accesses,
+                std::function<void()> run);
+};
+
+/* Holds the device's lock for as long as it lives. */
+class LockedGpu {
+  public:
+    LockedGpu();
+    Gpu *operator->() const
+    {
+        return &gpu;
+    }
+
+  private:
+    Gpu &gpu;
+    std::lock_guard<std::mutex> lock;
+};
+
+/* Keeps the error for this thread's cudaGetLastError, and returns it. */
+cudaError_t raise(cudaError_t error);
+
+/* For when the program has closed the device: writes the report, and faults on any leak. */
+void audit();
+
+} // namespace ps_emu

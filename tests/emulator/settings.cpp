@@ -1,0 +1,126 @@
+#include "settings.h"
+
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <string_view>
+
+#include "fault.h"
+
+extern "C" {
+#include "base/size.h"
+}
+
+namespace ps_emu {
+namespace {
+
+using Text = std::string_view; /* always the tail of a C string, so data() is terminated */
+
+template <typename Number> bool parse(Text text, Number &number)
+{
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+    return error == std::errc() && end == text.end();
+}
+
+bool parse_amount(Text text, double &amount)
+{
+    return parse(text, amount) && std::isfinite(amount) && amount >= 0;
+}
+
+bool skip(Text &text, Text prefix)
+{
+    if (text.substr(0, prefix.size()) != prefix)
+        return false;
+    text.remove_prefix(prefix.size());
+    return true;
+}
+
+bool parse_order(Text text, Settings &s)
+{
+    if (skip(text, "seed:")) {
+        s.order = Order::seeded;
+        return parse(text, s.seed);
+    }
+    s.order = text == "copy-first" ? Order::copy_first : Order::compute_first;
+    return text == "copy-first" || text == "compute-first";
+}
+
+bool parse_drop_wait(Text text, Settings &s)
+{
+    if (skip(text, "copy"))
+        s.drop_wait = Role::copy;
+    else if (skip(text, "compute"))
+        s.drop_wait = Role::compute;
+    else
+        return false;
+    return text.empty() || (skip(text, ":") && parse(text, s.dropped_wait) && s.dropped_wait > 0);
+}
+
+bool parse_drop_sync(Text text, Settings &s)
+{
+    s.drop_sync = text == "main" ? Caller::main : Caller::other;
+    return text == "main" || text == "other";
+}
+
+bool parse_races(Text text, Settings &s)
+{
+    s.check_races = text == "on";
+    return text == "on" || text == "off";
+}
+
+bool parse_link_rate(Text text, Settings &s)
+{
+    return parse_amount(text, s.link_bytes_per_second) && s.link_bytes_per_second > 0;
+}
+
+bool parse_report(Text text, Settings &s)
+{
+    s.report_path = text.data();
+    return true;
+}
+
+struct Variable {
+    const char *name;
+    const char *form;
+    bool (*parse)(Text, Settings &);
+};
+
+constexpr Variable variables[] = {
+    {"PENSTOCK_EMU_ORDER", "copy-first, compute-first or seed:N", parse_order},
+    {"PENSTOCK_EMU_RACES", "on or off", parse_races},
+    {"PENSTOCK_EMU_ARCH", "a number such as 86", [](Text t, auto &s) { return parse(t, s.arch); }},
+    {"PENSTOCK_EMU_VRAM", "a size such as 512M",
+     [](Text t, auto &s) { return ps_size_parse(t.data(), &s.vram_bytes); }},
+    {"PENSTOCK_EMU_PIN_LIMIT", "a size such as 64M",
+     [](Text t, auto &s) { return ps_size_parse(t.data(), &s.pin_limit_bytes); }},
+    {"PENSTOCK_EMU_FAIL", "a count", [](Text t, auto &s) { return parse(t, s.failing_call); }},
+    {"PENSTOCK_EMU_DROP_WAIT", "copy, compute, copy:N or compute:N", parse_drop_wait},
+    {"PENSTOCK_EMU_DROP_SYNC", "main or other", parse_drop_sync},
+    {"PENSTOCK_EMU_LINK_RATE", "bytes a second, such as 25e9", parse_link_rate},
+    {"PENSTOCK_EMU_KERNEL_SECONDS", "seconds, such as 5e-6",
+     [](Text t, auto &s) { return parse_amount(t, s.kernel_seconds); }},
+    {"PENSTOCK_EMU_REPORT", "a path", parse_report},
+};
+
+Settings read_settings()
+{
+    Settings read;
+    for (const Variable &variable : variables) {
+        const char *text = getenv(variable.name);
+        if (text && *text && !variable.parse(text, read))
+            fault("%s is \"%s\"; it takes %s", variable.name, text, variable.form);
+    }
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    read.has_device = !visible || (*visible && *visible != '-');
+    return read;
+}
+
+} // namespace
+
+const Settings &settings()
+{
+    static const Settings once = read_settings();
+    return once;
+}
+
+} // namespace ps_emu
