@@ -24,7 +24,7 @@ typedef struct {
     size_t set_stride, n_rows;
 } block;
 
-typedef void multiply_fn(vf sums[VECTORS][BLOCK_ROWS], const block *b);
+typedef void multiply_fn(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b);
 
 INLINE vf add_set(vf sum, const weight_set *w, const x_set *x, format f)
 {
@@ -123,7 +123,7 @@ INLINE void multiply(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
     X(PS_Q6_K, q6_k, 1, 6, 2)
 
 #define DEFINE(type, name, blocks, bits, scales)                                                   \
-    static void multiply_##name(vf sums[VECTORS][BLOCK_ROWS], const block *b)                      \
+    static void multiply_##name(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b)                    \
     {                                                                                              \
         multiply(sums, *b, (format){unpack_##name, (blocks) * sizeof(ps_##name), bits, scales});   \
     }
@@ -134,7 +134,8 @@ static multiply_fn *const multipliers[PS_TYPE_LIMIT] = {FORMATS(ENTRY)};
 
 /* clang-format on */
 
-/* Rows that end within a span: their last blocks are copied, and zeros make up the span. */
+/* A row that ends within a span may run on into the next rows, where x is zero. Near the end of the
+ * weights there are none, so the rows' last blocks are copied, and zeros make up the span. */
 static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
 {
     const size_t span_bytes = ps_quant_bytes(type, SPAN), done = b.n_spans * span_bytes;
@@ -152,7 +153,9 @@ static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
 void ISA(multiply_quant_panel)(const panel *p)
 {
     const ps_matmul_op *op = p->op;
-    block b = {p->weights, p->row_bytes, p->n_out, op->n_in / SPAN, .set_stride = op->n_rows};
+    const size_t values_beyond = (size_t)(p->product->n_out - p->first_out - p->n_out) * op->n_in;
+    const size_t n_spans = (op->n_in + PS_MIN(values_beyond, SPAN - 1)) / SPAN;
+    block b = {p->weights, p->row_bytes, p->n_out, n_spans, .set_stride = op->n_rows};
     for (uint32_t first = 0; first < op->n_rows; first += b.n_rows) {
         b.sets = p->sets + first;
         b.n_rows = even_piece(op->n_rows - first, BLOCK_ROWS);
@@ -162,7 +165,7 @@ void ISA(multiply_quant_panel)(const panel *p)
                 sums[v][r] = (vf){0};
 
         multipliers[p->product->type](sums, &b);
-        if (op->n_in % SPAN)
+        if (n_spans * SPAN < op->n_in)
             multiply_ends(sums, b, p->product->type);
 
         for (size_t r = 0; r < b.n_rows; r++) {
