@@ -36,7 +36,7 @@ typedef struct {
 
 typedef struct {
     uint32_t n;
-    const ps_kv_row *rows[BATCH];
+    const ps_kv_row *rows[BATCH], *last_row;
     const float *q[BATCH];
     state *states[BATCH];
     float *scores[BATCH], *sums[BATCH];
@@ -63,9 +63,11 @@ INLINE void multiply_strip(float *const *to, size_t column, const float *const *
         v_store(to[i / width] + column + i % width * WORDS, sums[i]);
 }
 
-/* The same for TILE columns, in strips whose sums fit in the registers. */
-static void multiply(float *const *to, size_t column, const float *const *a, uint32_t n_queries,
-                     const float *b, size_t depth, const void *next)
+/* The same for TILE columns, in strips whose sums fit in the registers. Inlined, it would have
+ * too few left for its pointers. */
+__attribute__((noinline)) static void multiply(float *const *to, size_t column,
+                                               const float *const *a, uint32_t n_queries,
+                                               const float *b, size_t depth, const void *next)
 {
     for (uint32_t first = 0, piece; first < n_queries; first += piece) {
         piece = even_piece(n_queries - first, TILE_QUERIES);
@@ -179,7 +181,7 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
                         uint32_t first_slot)
 {
     const ps_kv_view *kv = &job->op->kv;
-    const ps_kv_row *last = b->rows[b->n - 1];
+    const ps_kv_row *last = b->last_row;
     const size_t size = kv->head_size, start = page_start(kv, last, first_slot, kv_head);
     const size_t next = page_start(kv, last, PS_MIN(first_slot + TILE, last->slot), kv_head);
 
@@ -224,6 +226,7 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
         return;
 
     batch b = {.n = PS_MIN(BATCH, group.n_rows * job->ratio - first)};
+    b.last_row = &op->kv.rows[group.first_row + (first + b.n - 1) / job->ratio];
     float *page = (float *)(job->threads + thread * job->thread_bytes);
     float *scores = page + TILE * job->padded_size;
     uint8_t *states = (uint8_t *)(scores + (size_t)b.n * TILE);
@@ -241,7 +244,7 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
         b.states[i]->highest = -FLT_MAX;
     }
 
-    const uint32_t end = PS_MIN((part + 1) * job->part_slots, b.rows[b.n - 1]->slot + 1);
+    const uint32_t end = PS_MIN((part + 1) * job->part_slots, b.last_row->slot + 1);
     for (uint32_t slot = part * job->part_slots; slot < end; slot += TILE)
         attend_page(job, &b, page, kv_head, slot);
     for (size_t i = 0; i < b.n && job->n_parts == 1; i++)

@@ -11,8 +11,9 @@ typedef enum {
 
 typedef enum {
     X_PLAIN,
-    X_EXACT, /* whole numbers that int8 holds exactly, which allows a far closer comparison */
-    X_WILD,  /* rows of size 1e6, 0 and 1e-6 in turn */
+    X_EXACT,   /* whole numbers that int8 holds exactly, which allows a far closer comparison */
+    X_WILD,    /* rows of size 1e6, 0 and 1e-6 in turn */
+    X_EXTREME, /* the largest codes in x and in the weights, which overflow a narrow sum */
 } matmul_input;
 
 typedef struct {

@@ -17,7 +17,7 @@ static bool is_quantised(ps_type type)
 static float tolerance(const trial *t, ps_type type, matmul_input input)
 {
     /* int8 inputs move by up to 1/254 of the largest: a spread of 1/440. Allow six of those. */
-    if (is_quantised(type) && input != X_EXACT)
+    if (is_quantised(type) && input != X_EXACT && input != X_EXTREME)
         return 6.0F / 440;
     /* Tensor cores round both operands to the 11 bits of f16, or the 8 of bf16. */
     if (!t->device->is_host)
@@ -37,7 +37,9 @@ static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t r
         if (i % (input == X_EXACT ? 256 : 32) == 0)
             size = reach / (float)(1 << ps_random_below(&t->random, 3));
         const float unit = trial_uniform(t, 1);
-        if (input == X_EXACT)
+        if (input == X_EXTREME)
+            x[i] = row % 2 ? -127.0F / 128 : 127.0F / 128;
+        else if (input == X_EXACT)
             x[i] = size * (i % 16 == row % 16 ? copysignf(127, unit) : roundf(127 * unit)) / 128;
         else
             x[i] = size * unit;
@@ -61,7 +63,8 @@ static void add_product(trial *t, const matmul_shape *shape, size_t index, const
     const buffer *weights = trial_add(t, "weights", &product->weights, INPUT, n_out * row_bytes,
                                       t->device->weight_alignment + row_bytes);
     float *lengths = allocate(n_out * sizeof *lengths);
-    weights_fill(&t->random, type, weights->data, lengths, n_out, shape->n_in);
+    weights_fill(&t->random, type, weights->data, lengths, n_out, shape->n_in,
+                 shape->input == X_EXTREME);
     if (shape->products[index].bias)
         trial_add_floats(t, "bias", &product->bias, INPUT, n_out, 4, 2);
 
@@ -70,7 +73,9 @@ static void add_product(trial *t, const matmul_shape *shape, size_t index, const
     const buffer *y = trial_add(t, names[index], &product->y, OUTPUT_F32, n_y * sizeof(float), 4);
     /* Adding a bias or an old value rounds twice more, at a size below 4. */
     const float least = product->bias || product->accumulate ? 4 * FLT_EPSILON : FLT_MIN;
-    const float share = tolerance(t, type, shape->input);
+    /* Equal terms all round the same way. */
+    const float agreement = shape->input == X_EXTREME ? sqrtf((float)shape->n_in) : 1;
+    const float share = agreement * tolerance(t, type, shape->input);
     for (size_t r = 0; r < shape->n_rows; r++) {
         for (size_t o = 0; o < n_out; o++) {
             y->within[r * product->y_stride + o] = share * lengths[o] * largest[r] + least;
@@ -104,7 +109,7 @@ static void build(trial *t, const case_shape *any)
 
 static void add(case_list *list, matmul_shape shape)
 {
-    static const char *const inputs[] = {"plain", "exact", "wild"};
+    static const char *const inputs[] = {"plain", "exact", "wild", "extreme"};
     char products[64] = "";
     for (size_t i = 0; i < PS_MAX_PRODUCTS && shape.products[i].n_out; i++)
         snprintf(products + strlen(products), sizeof products - strlen(products), "%s:%u/",
@@ -134,6 +139,8 @@ static const struct {
     {QUICK, 70, 7, {100, 96, 256}, X_EXACT},
     {QUICK, 130, 1, {580, 18 * 32, 3 * 256}, X_PLAIN},
     {QUICK, 130, 17, {64, 64, 256}, X_EXACT},
+    {QUICK, 1, 17, {256, 256, 256}, X_EXTREME},
+    {QUICK, 2, 17, {256, 256, 256}, X_EXTREME},
 
     {WIDE, 1, 1031, {8192, 8192, 8192}, X_EXACT},
     {WIDE, 2, 7, {142 * 256, 142 * 256, 142 * 256}, X_EXACT},

@@ -54,10 +54,11 @@ static void build_activate(trial *t, const case_shape *any)
     const buffer *x = trial_add_floats(t, "x", &op->x, OUTPUT_F32, op->n, 16, shape->reach);
     if (shape->up)
         trial_add_floats(t, "up", &op->up, INPUT, op->n, 16, 2);
-    op->x[0] = 0;
+    float *values = x->data;
+    values[0] = 0;
     /* The result is x times a factor in [0, 1], which a fast exp or tanh gets to about 2^-20. */
     for (size_t i = 0; i < op->n; i++)
-        x->within[i] = 0x1p-18F * fabsf(op->x[i] * (op->up ? op->up[i] : 1)) + 1e-30F;
+        x->within[i] = 0x1p-18F * fabsf(values[i] * (op->up ? op->up[i] : 1)) + 1e-30F;
     t->flops = 4.0 * shape->n;
     t->bytes_moved = (shape->up ? 3.0 : 2.0) * (double)x->bytes;
 }
