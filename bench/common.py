@@ -41,7 +41,7 @@ DEVICES = {
     "simulated-cuda": Device(
         BUILD / "tests/penstock-emulated",
         "cuda",
-        BUILD / "tests/emulator/libpenstock-cuda-emulated.so",
+        BUILD / "tests/emulator/libpenstock-emulated.so",
         simulated=True,
     ),
 }

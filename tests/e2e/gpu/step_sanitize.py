@@ -1,0 +1,42 @@
+"""`./dev gpu sanitize`: the kernels and whole passes under compute-sanitizer.
+
+initcheck is left out, since attention may read and then mask slots that were never written.
+"""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
+from support import FIXTURES, SANITIZER_STATUS, relative_l2
+
+
+def launcher(device, tool):
+    if device.simulated:
+        return ()  # it needs a driver, so a rehearsal runs the same commands bare
+    path = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    assert path, "compute-sanitizer, part of the CUDA toolkit, was not found"
+    return path, "--tool", tool, "--error-exitcode", SANITIZER_STATUS
+
+
+def test_kernels_stay_in_bounds(check_kernels, device):
+    check_kernels.launcher = launcher(device, "memcheck")
+    done = check_kernels("--module", device.module, *(["norm"] if device.simulated else []))
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "n_rows"),
+    [
+        ("mixed", FEW_ROWS),
+        pytest.param("mixed", MANY_ROWS, marks=pytest.mark.card_only),
+        pytest.param("gpt2", MANY_ROWS, marks=pytest.mark.card_only),
+    ],
+)
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_streamed_passes(gpu, device, make_model, tool, name, n_rows):
+    spec, recorded = CASES[name], np.load(FIXTURES / "llama_cpp.npz")
+    gpu.launcher = launcher(device, tool)
+    run = gpu.generate(make_model(spec), spec.prompt(n_rows), "-ngl", 0, n=3)
+    assert relative_l2(run.logits, recorded[f"{name} {n_rows} logits"]) < tolerance(spec)

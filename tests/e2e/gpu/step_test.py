@@ -1,0 +1,63 @@
+"""`./dev gpu test`: what only a real card can confirm."""
+
+import numpy as np
+import pytest
+from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
+from support import FIXTURES, relative_l2
+
+from bench.common import least_budget
+
+
+@pytest.mark.parametrize("cases", ["awkward", pytest.param("wide", marks=pytest.mark.card_only)])
+def test_kernels_match_the_reference(check_kernels, device, cases):
+    selection = ["norm"] if device.simulated else ["--wide"] if cases == "wide" else []
+    done = check_kernels("--module", device.module, *selection)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name == "mixed" else pytest.mark.card_only) for name in CASES],
+)
+def test_small_models_match_llama_cpp(gpu, make_model, name):
+    spec, recorded = CASES[name], np.load(FIXTURES / "llama_cpp.npz")
+    for n in (FEW_ROWS, MANY_ROWS):
+        run = gpu.generate(make_model(spec), spec.prompt(n), "-ngl", 0)
+        assert relative_l2(run.logits, recorded[f"{name} {n} logits"]) < tolerance(spec)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "tile"),
+    [(3, 1), (FEW_ROWS, 512), pytest.param(300, 128, marks=pytest.mark.card_only)],
+)
+def test_real_widths_match_the_cpu(gpu, penstock, device, wide_spec, wide_model, n_rows, tile):
+    prompt = wide_spec.prompt(n_rows)
+    run = gpu.generate(wide_model, prompt, "-c", 512, "-ngl", 1, "-ub", tile)
+    assert run.stats["simulated"] == device.simulated
+    expected = penstock.generate(wide_model, prompt, "-c", 512, timeout=240)
+    assert relative_l2(run.logits, expected.logits) < tolerance(wide_spec)
+
+
+@pytest.mark.parametrize("n_rows", [FEW_ROWS, pytest.param(300, marks=pytest.mark.card_only)])
+def test_homes_and_ring_depth_change_no_bit(gpu, wide_spec, wide_model, n_rows):
+    prompt, context = wide_spec.prompt(n_rows), ("-c", 512)
+
+    def generate(*flags):
+        return gpu.generate(wide_model, prompt, *context, *flags, n=4)
+
+    tight = ("-ngl", 0, "--ram-budget")
+    command = gpu.command("run", "-m", wide_model, "--device", "cuda", "-p", prompt, *context)
+    from_disk = generate(*tight, least_budget(*command, *tight))
+    assert from_disk.stats["decode"]["disk_bytes"] > 0
+    runs = [from_disk, generate("-ngl", 1)]
+    runs += [generate("-ngl", 0, "--ring-depth", depth) for depth in (1, 2, 4)]
+
+    # A card too small to hold it all still gives another placement to compare with.
+    fullest = generate()
+    for run in runs:
+        decode, plan = run.stats["decode"], run.stats["plan"]
+        assert decode["link_bytes"] == decode["passes"] * plan["link_bytes"]
+        assert plan["link_bytes"] > fullest.stats["plan"]["link_bytes"]
+        assert np.isfinite(run.logits).all()
+        assert run.logits.tobytes() == fullest.logits.tobytes()
+        assert run.tokens == fullest.tokens

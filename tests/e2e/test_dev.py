@@ -1,0 +1,131 @@
+"""The scripts around the product: counting tests, the benchmarks, and ./dev gpu."""
+
+import os
+import re
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import BUILD, ROOT, need, relative_l2
+
+from scripts.check import tap_outcomes, with_status
+
+
+def call(*command, cwd=ROOT, **env):
+    return subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env=os.environ | {name: str(value) for name, value in env.items()},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("output", "result", "expected"),
+    [
+        ("1..2\nok 1 - a\nok 2 - b\n# ok - one\n1..1\nok 1 - c\n", "OK", "passed passed passed"),
+        ("1..2\nok 1 - a\nnot ok 2 # SKIP b\n", "OK", "passed skipped"),
+        ("1..2\nnot ok 1 - a\n# why\nok 2 - b\n# not ok - one\n", "FAIL", "failed passed"),
+        ("1..2\nok 1 - a\n", "OK", "passed failed"),  # left early
+        ("1..1\nok 1 - a\n", "FAIL", "passed failed"),  # a leak found at exit
+        ("", "TIMEOUT", "failed"),
+        ("no TAP here\n", "OK", "passed"),
+    ],
+)
+def test_cases_are_counted_and_no_failure_is_lost(output, result, expected):
+    assert [kind for kind, _ in tap_outcomes("program", output, result)] == expected.split()
+
+
+@pytest.mark.parametrize(("outcomes", "status"), [([("passed", "a")], 3), ([], 0)])
+def test_a_broken_runner_is_a_failure(outcomes, status):
+    assert with_status(outcomes, status, "runner")[-1][0] == "failed"
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_comparisons_refuse_what_is_not_finite(value):
+    with pytest.raises(AssertionError):
+        relative_l2([1, value], [1, 2])
+
+
+@pytest.mark.parametrize("words", ["", "nonsense", "test now", "gpu bench", "bench nonsense"])
+def test_wrong_usage(tmp_path, words):
+    done = call(ROOT / "dev", *words.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "usage:" in done.stderr
+
+
+def test_gpu_steps_fail_without_a_gpu(tmp_path):
+    script(tmp_path / "nvidia-smi", "echo No devices were found; exit 6")
+    done = call(ROOT / "dev", "gpu", "test", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert done.returncode == 1
+    assert "no NVIDIA GPU" in done.stderr
+
+
+def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
+    pack, bare = tmp_path / "pack.tar.gz", tmp_path / "bare"
+    done = call(sys.executable, "-m", "scripts.pack", pack)
+    assert done.returncode == 0, done.stderr
+    assert pack.stat().st_size < 48 << 20
+
+    venv.create(bare, symlinks=True)
+    (packages,) = bare.glob("lib/python*/site-packages")
+    (packages / "numpy").symlink_to(Path(np.__file__).parent)
+    (packages / "numpy.libs").symlink_to(Path(np.__file__).parent.with_name("numpy.libs"))
+    done = call(
+        *(ROOT / "dev", "gpu", "--simulated"),
+        cwd=tmp_path,
+        PATH=f"{bare / 'bin'}:{os.environ['PATH']}",
+        PENSTOCK_PACK=pack,
+        PENSTOCK_BUILD=tmp_path / "no build here",
+        PENSTOCK_DEV_CACHE=tmp_path / "cache",
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
+    verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
+    assert verdicts == ["not judged"] * 4
+    for line in done.stdout.splitlines():
+        assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
+
+
+@pytest.fixture
+def benchmark_script(tmp_path):
+    """Runs one on the tiny shape. Its cache is in the build, since /tmp may not be on a disk."""
+
+    def run(name, *options):
+        options += ("--shape", "tiny", "--rounds", 1)
+        cache = BUILD / "bench-cache"
+        return call(sys.executable, "-m", f"bench.{name}", *options, PENSTOCK_DEV_CACHE=cache)
+
+    return run
+
+
+@pytest.mark.parametrize(("name", "options"), [("disk", ("--layers", 24)), ("overlap", ())])
+def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options):
+    probe = call(
+        *("fio", "--name=probe", "--filename=penstock", "--readonly", "--size=4k"),
+        *("--direct=1", "--ioengine=io_uring"),
+        cwd=BUILD,
+    )
+    need(probe.returncode == 0, f"fio cannot use io_uring and O_DIRECT here: {probe.stderr}")
+    done = benchmark_script(name, *options)
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 3
+
+
+def test_a_peer_without_avx_is_refused(benchmark_script, tmp_path):
+    if os.uname().machine != "x86_64":
+        pytest.skip("AVX is asked only of x86-64")
+    done = benchmark_script("cpu", "--peer", script(tmp_path / "llama-bench", "exit 1"))
+    assert done.returncode == 2
+    assert "no AVX2" in done.stderr
