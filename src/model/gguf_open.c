@@ -144,7 +144,7 @@ static ps_status read_shard(ps_gguf **out, shard_set *set, uint32_t index, ps_er
                        "%s: shard %u of %u is missing; download it into the same folder as the "
                        "others",
                        set->path, index + 1, given->count);
-    split place;
+    split place = {0};
     PS_TRY(read_file(out, &place, set->path, err));
     if (place.index != index || place.count != given->count)
         return ps_fail(err, PS_BAD_INPUT,
@@ -230,7 +230,7 @@ ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err)
 {
     *out = NULL;
     ps_gguf *gguf = NULL;
-    split given;
+    split given = {0};
     ps_status status = read_file(&gguf, &given, path, err);
     if (status == PS_OK && given.count > 1)
         status = read_others(&gguf, given, path, err);

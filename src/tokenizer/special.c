@@ -9,8 +9,6 @@
 
 enum { CONTROL = PS_TOKEN_CONTROL, END = PS_TOKEN_END };
 
-#define DEEPSEEK(words) "<\uFF5C" words "\uFF5C>"
-
 /* Many files mislabel these tokens or name only one of them, so llama.cpp goes by the spelling. */
 static const struct {
     const char *role; /* in tokenizer.ggml.ROLE_token_id; if that is set, the spellings are not */
@@ -21,7 +19,7 @@ static const struct {
      END,
      {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
       "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}},
-    {NULL, END, {DEEPSEEK("end\u2581of\u2581sentence")}},
+    {NULL, END, {"<｜end▁of▁sentence｜>"}},
     {"eot", END, {NULL}},
     {"eom", END, {NULL}},
     {"fim_pad", END, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
@@ -29,16 +27,16 @@ static const struct {
     {"fim_sep", END, {"<|file_sep|>"}},
     {"fim_pre",
      0,
-     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", DEEPSEEK("fim\u2581begin"), "<PRE>",
-      "\u2581<PRE>", "<|code_prefix|>", "<|prefix|>"}},
+     {"<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>",
+      "<|code_prefix|>", "<|prefix|>"}},
     {"fim_suf",
      0,
-     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", DEEPSEEK("fim\u2581hole"), "<SUF>",
-      "\u2581<SUF>", "<|code_suffix|>", "<|suffix|>"}},
+     {"<|fim_suffix|>", "<fim-suffix>", "<fim_suffix>", "<｜fim▁hole｜>", "<SUF>", "▁<SUF>",
+      "<|code_suffix|>", "<|suffix|>"}},
     {"fim_mid",
      0,
-     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", DEEPSEEK("fim\u2581end"), "<MID>",
-      "\u2581<MID>", "<|code_middle|>", "<|middle|>"}},
+     {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<｜fim▁end｜>", "<MID>", "▁<MID>",
+      "<|code_middle|>", "<|middle|>"}},
 };
 
 typedef struct {
