@@ -30,18 +30,19 @@ PS_INLINE uint32_t visible_slots(const ps_kv_row &row, const uint32_t *masks, ui
     if (first + PS_PAGE_SLOTS <= row.n_trunk)
         return ~0U;
 
+    const uint32_t last = min(row.slot - first, PS_PAGE_SLOTS - 1U);
     uint32_t bits;
     if (first < row.n_trunk) {
         const uint32_t n_trunk = row.n_trunk - first;
-        const uint32_t tree = row.n_trunk <= row.slot ? __ldg(masks + row.mask) : 0;
+        const uint32_t tree = n_trunk <= last ? __ldg(masks + row.mask) : 0;
         bits = ((1U << n_trunk) - 1) | tree << n_trunk;
     } else {
         const uint32_t bit = first - row.n_trunk;
         const uint32_t *words = masks + row.mask + bit / 32;
-        const bool is_last_word = bit / 32 == (row.slot - row.n_trunk) / 32;
-        bits = __funnelshift_r(__ldg(words), is_last_word ? 0 : __ldg(words + 1), bit % 32);
+        const bool takes_two = bit % 32 + last >= 32; /* the mask ends with the row's own bit */
+        bits = __funnelshift_r(__ldg(words), takes_two ? __ldg(words + 1) : 0, bit % 32);
     }
-    return bits & (~0U >> (31 - min(row.slot - first, 31U)));
+    return bits & (~0U >> (31 - last));
 }
 
 /* Where a block leaves one query's share of the result. A query is row * n_heads + head. */
