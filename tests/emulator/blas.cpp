@@ -19,7 +19,8 @@ struct cublasContext {
     bool workspace_discarded = false;
 };
 
-namespace {
+namespace
+{
 
 struct Format {
     cudaDataType type;
@@ -63,8 +64,8 @@ struct Matrix {
     void read(size_t vector, float *out) const
     {
         for (size_t i = 0; i < length; i++)
-            out[i] = format->read(values,
-                                  vectors_are_columns ? vector * leading + i : i * leading + vector);
+            out[i] = format->read(values, vectors_are_columns ? vector * leading + i
+                                                              : i * leading + vector);
     }
 };
 
@@ -214,10 +215,10 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     if (gpu->fails(__func__))
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
-    gpu->launch(stream, __func__, std::move(accesses),
-                [=, alpha = *static_cast<const float *>(alpha),
-                 beta = *static_cast<const float *>(beta)] {
-                    multiply(alpha, a, b, beta, static_cast<float *>(C), c.leading);
-                });
+    gpu->launch(
+        stream, __func__, std::move(accesses),
+        [=, alpha = *static_cast<const float *>(alpha), beta = *static_cast<const float *>(beta)] {
+            multiply(alpha, a, b, beta, static_cast<float *>(C), c.leading);
+        });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -16,11 +16,13 @@ extern "C" {
 uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 unsigned lane_id;
 
-namespace {
+namespace
+{
 
 struct Thread {
     Fiber fiber;

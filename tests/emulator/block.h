@@ -11,7 +11,8 @@
 extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 constexpr unsigned n_lanes = 32;
 constexpr unsigned all_lanes = 0xFFFFFFFF;

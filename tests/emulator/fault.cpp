@@ -4,7 +4,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 void fault(const char *format, ...)
 {

@@ -31,7 +31,8 @@ ps_emu_switch_stack:
     .popsection
 )");
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 void Fiber::create(void (*entry)())
 {

@@ -6,7 +6,8 @@
 
 extern "C" __attribute__((visibility("hidden"))) void ps_emu_switch_stack(void **save, void *load);
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 /* As constructed, it stands for the host thread that first switches away from it. */
 struct Fiber {

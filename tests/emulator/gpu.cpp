@@ -6,8 +6,10 @@
 
 #include "fault.h"
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 /* Never destroyed: a thread may still be calling when the process exits. */
 Gpu &the_gpu()
@@ -65,8 +67,8 @@ void Gpu::launch(Stream &on, const char *name, std::vector<Access> accesses,
 {
     on.role = Role::compute;
     n_launches++;
-    schedule.issue(
-        on, {name, Engine::compute, settings().kernel_seconds, std::move(accesses), std::move(run)});
+    schedule.issue(on, {name, Engine::compute, settings().kernel_seconds, std::move(accesses),
+                        std::move(run)});
 }
 
 void audit()

@@ -4,10 +4,12 @@
 #include <cuda_runtime_api.h>
 #include <mutex>
 #include <set>
+#include <string>
 
 #include "schedule.h"
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 struct Gpu {
     std::mutex mutex;
@@ -15,6 +17,7 @@ struct Gpu {
     Schedule schedule{memory};
     std::set<const void *> events;
     std::set<const void *> blas_handles;
+    std::map<const void *, std::string> kernel_names;
 
     uint64_t n_fallible_calls = 0;
     uint64_t n_droppable_waits = 0;
@@ -31,7 +34,8 @@ struct Gpu {
 };
 
 /* Holds the device's lock for as long as it lives. */
-class LockedGpu {
+class LockedGpu
+{
   public:
     LockedGpu();
     Gpu *operator->() const

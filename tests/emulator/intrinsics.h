@@ -11,7 +11,8 @@
 
 constexpr int warpSize = ps_emu::n_lanes;
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 template <typename To, typename From> inline To bit_cast(const From &from)
 {

@@ -1,11 +1,32 @@
 #include "launch.h"
 
+#include <cstdio>
+#include <dlfcn.h>
+#include <string>
+
 #include "block.h"
 #include "fault.h"
 #include "gpu.h"
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
+
+/* Kernels are local symbols, so this gives the offset that addr2line turns into a name. */
+const char *name_of(const LockedGpu &gpu, const void *kernel)
+{
+    std::string &name = gpu->kernel_names[kernel];
+    if (name.empty()) {
+        Dl_info module = {};
+        dladdr(kernel, &module);
+        char text[32];
+        snprintf(text, sizeof text, "kernel %#tx",
+                 static_cast<const char *>(kernel) - static_cast<const char *>(module.dli_fbase));
+        name = text;
+    }
+    return name.c_str();
+}
 
 void check_shape(const cudaLaunchConfig_t &config, const char *name)
 {
@@ -47,19 +68,20 @@ std::vector<Access> check_pointers(const Memory &memory, const std::vector<Point
 
 } // namespace
 
-cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const char *name,
+cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
                          const std::vector<Pointer> &pointers, std::function<void()> thread)
 {
     const LockedGpu gpu;
+    const char *name = name_of(gpu, kernel);
     Stream &stream = gpu->stream(config.stream, name);
     check_shape(config, name);
     std::vector<Access> accesses = check_pointers(gpu->memory, pointers, name);
     if (gpu->fails("cudaLaunchKernelEx"))
         return raise(cudaErrorUnknown);
 
-    Kernel kernel = {name, config.gridDim, config.blockDim, std::move(thread)};
+    Kernel bound = {name, config.gridDim, config.blockDim, std::move(thread)};
     gpu->launch(stream, name, std::move(accesses),
-                [kernel = std::move(kernel)] { run_kernel(kernel); });
+                [bound = std::move(bound)] { run_kernel(bound); });
     return cudaSuccess;
 }
 

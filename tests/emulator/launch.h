@@ -7,7 +7,8 @@
 #include <type_traits>
 #include <vector>
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 struct Pointer {
     const void *address;
@@ -17,7 +18,7 @@ struct Pointer {
 };
 
 /* `thread` is the kernel bound to its arguments, called once for each thread of the grid. */
-cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const char *name,
+cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
                          const std::vector<Pointer> &pointers, std::function<void()> thread);
 
 template <typename T> void find_pointers(T argument, std::vector<Pointer> &pointers)
@@ -37,15 +38,16 @@ template <typename T> void find_pointers(T argument, std::vector<Pointer> &point
     }
 }
 
-/* Stands in for cudaLaunchKernelEx. `caller` names the launch in messages. */
+/* Stands in for cudaLaunchKernelEx. */
 template <typename... Parameters, typename... Arguments>
-cudaError_t launch(const char *caller, const cudaLaunchConfig_t *config,
-                   void (*kernel)(Parameters...), Arguments &&...arguments)
+cudaError_t launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
+                   Arguments &&...arguments)
 {
     return [&](Parameters... copies) {
         std::vector<Pointer> pointers;
         (find_pointers(copies, pointers), ...);
-        return queue_kernel(*config, caller, pointers, [=] { kernel(copies...); });
+        return queue_kernel(*config, reinterpret_cast<const void *>(kernel), pointers,
+                            [=] { kernel(copies...); });
     }(std::forward<Arguments>(arguments)...);
 }
 

@@ -12,8 +12,10 @@
 #include "fault.h"
 #include "settings.h"
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 constexpr size_t page_bytes = 4096;
 constexpr size_t guard_bytes = size_t{1} << 20;

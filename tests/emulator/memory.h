@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <map>
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 struct Range {
     uintptr_t start;
@@ -26,7 +27,8 @@ struct Range {
 };
 
 /* Ranges that do not overlap. */
-class RangeSet {
+class RangeSet
+{
   public:
     void add(Range range);
     void remove(Range range);
@@ -40,7 +42,8 @@ class RangeSet {
     size_t n_added = 0;
 };
 
-class Memory {
+class Memory
+{
   public:
     Memory();
 

@@ -10,6 +10,9 @@ endif
 
 sanitizers = get_option('b_sanitize').split(',')
 emulator_args = ['-O2', '-mavx2', '-mfma', '-mf16c', '-mbmi', '-mbmi2', '-fno-strict-aliasing']
+if get_option('debug')
+  emulator_args += '-g1' # lines for reports; tracking variables is slow in unrolled kernels
+endif
 if 'address' in sanitizers
   emulator_args += '-DPS_EMU_ASAN'
 endif
@@ -24,7 +27,7 @@ endif
 emulator_base_dep = declare_dependency(
   compile_args: emulator_args,
   include_directories: include_directories('.', 'include'),
-  dependencies: [cuda_includes_dep, base_dep, dependency('jansson')])
+  dependencies: [cuda_includes_dep, base_dep, dependency('jansson'), cc.find_library('dl')])
 
 # These switch stacks and fill red zones, and most of a kernel's time would go to checking them.
 emulator_threads = static_library('emulator-threads',
@@ -59,3 +62,4 @@ emulated_module = shared_module('penstock-emulated',
   link_depends: ['module.map', 'shared_memory.ld'],
   dependencies: emulator_dep, gnu_symbol_visibility: 'hidden')
 
+subdir('tests')

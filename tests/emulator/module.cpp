@@ -10,7 +10,8 @@ ps_cuda_open_fn ps_shipped_cuda_open; /* the build renames it */
 __attribute__((visibility("default"))) ps_cuda_open_fn ps_cuda_open;
 }
 
-namespace {
+namespace
+{
 
 std::atomic<int> n_open;
 void (*shipped_close)(ps_device *device);

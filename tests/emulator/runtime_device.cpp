@@ -7,7 +7,8 @@
 
 using namespace ps_emu;
 
-namespace {
+namespace
+{
 
 thread_local cudaError_t last_error = cudaSuccess;
 

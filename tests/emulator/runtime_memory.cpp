@@ -6,7 +6,8 @@
 
 using namespace ps_emu;
 
-namespace {
+namespace
+{
 
 void require_device(const Memory &memory, Range range, const char *call)
 {

@@ -16,7 +16,8 @@ struct CUevent_st {
     Moment moment;       /* of the latest record; before any, one that has always come */
 };
 
-namespace {
+namespace
+{
 
 CUevent_st &live(const LockedGpu &gpu, cudaEvent_t event, const char *call)
 {

@@ -5,8 +5,10 @@
 
 #include "fault.h"
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 /* A race with an older access than this goes unreported. */
 constexpr size_t history_length = 1 << 15;

@@ -17,7 +17,8 @@ extern "C" {
 #include "base/random.h"
 }
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 /* A point in the work: what has finished by then, and its virtual time. */
 struct Moment {
@@ -61,7 +62,8 @@ struct Stream {
     std::deque<Touch> history; /* the latest accesses issued, oldest first */
 };
 
-class Schedule {
+class Schedule
+{
   public:
     explicit Schedule(Memory &device_memory);
 

@@ -11,8 +11,10 @@ extern "C" {
 #include "base/size.h"
 }
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 using Text = std::string_view; /* always the tail of a C string, so data() is terminated */
 

@@ -3,10 +3,11 @@
 
 #include <cstdint>
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 enum class Order { copy_first, compute_first, seeded };
-enum class Role { none, copy, compute };  /* of a stream */
+enum class Role { none, copy, compute }; /* of a stream */
 enum class Caller { none, main, other }; /* a host thread */
 
 struct Settings {

@@ -4,8 +4,10 @@
 
 extern "C" __attribute__((visibility("hidden"))) char ps_emu_shared_start[], ps_emu_shared_end[];
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 constexpr int chunk_bytes = 256; /* shared_memory.ld aligns the region to it */
 constexpr int chunk_vectors = chunk_bytes / sizeof(__m256i);

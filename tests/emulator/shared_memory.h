@@ -7,9 +7,11 @@
 
 #include <vector>
 
-namespace ps_emu {
+namespace ps_emu
+{
 
-class SharedMemory {
+class SharedMemory
+{
   public:
     SharedMemory(); /* for one launch */
     void refill();  /* after each block */

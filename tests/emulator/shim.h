@@ -14,4 +14,4 @@
 #include "intrinsics.h"
 #include "launch.h"
 
-#define cudaLaunchKernelEx(...) ps_emu::launch(__PRETTY_FUNCTION__, __VA_ARGS__)
+#define cudaLaunchKernelEx ps_emu::launch

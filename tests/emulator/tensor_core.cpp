@@ -7,8 +7,10 @@
 
 #include "block.h"
 
-namespace ps_emu {
-namespace {
+namespace ps_emu
+{
+namespace
+{
 
 using Tile = float[tile_side][tile_side];
 

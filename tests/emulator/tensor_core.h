@@ -1,7 +1,8 @@
 /* The warp-wide operations behind <mma.h>. Each lane passes its own eight elements of a tile. */
 #pragma once
 
-namespace ps_emu {
+namespace ps_emu
+{
 
 constexpr int tile_side = 16;
 constexpr int lane_elements = 8;

@@ -6,7 +6,8 @@
 
 #include "tensor_core.h"
 
-namespace nvcuda::wmma {
+namespace nvcuda::wmma
+{
 
 struct matrix_a;
 struct matrix_b;
