@@ -65,9 +65,10 @@ INLINE void multiply_strip(float *const *to, size_t column, const float *const *
 
 /* The same for TILE columns, in strips whose sums fit in the registers. Inlined, it would have
  * too few left for its pointers. */
-__attribute__((noinline)) static void multiply(float *const *to, size_t column,
-                                               const float *const *a, uint32_t n_queries,
-                                               const float *b, size_t depth, const void *next)
+__attribute__((noinline)) static void multiply_columns(float *const *to, size_t column,
+                                                       const float *const *a, uint32_t n_queries,
+                                                       const float *b, size_t depth,
+                                                       const void *next)
 {
     for (uint32_t first = 0, piece; first < n_queries; first += piece) {
         piece = even_piece(n_queries - first, TILE_QUERIES);
@@ -186,8 +187,9 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
     const size_t next = page_start(kv, last, PS_MIN(first_slot + TILE, last->slot), kv_head);
 
     load_keys(page, kv->keys + start, size);
-    memset(b->scores[0], 0, sizeof(float) * b->n * TILE);
-    multiply(b->scores, 0, b->q, b->n, page, size, kv->values + start);
+    for (uint32_t i = 0; i < b->n; i++)
+        memset(b->scores[i], 0, TILE * sizeof(float));
+    multiply_columns(b->scores, 0, b->q, b->n, page, size, kv->values + start);
 
     uint32_t seen = 0;
     for (uint32_t i = 0; i < b->n; i++) {
@@ -197,8 +199,8 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
     }
     for (size_t column = 0; column < size; column += TILE) {
         load_values(page, kv->values + start, size, column, seen);
-        multiply(b->sums, column, (const float *const *)b->scores, b->n, page, TILE,
-                 kv->keys + next + column * TILE);
+        multiply_columns(b->sums, column, (const float *const *)b->scores, b->n, page, TILE,
+                         kv->keys + next + column * TILE);
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     size_t first, end; /* values of each row: whole vectors */
 } tile;
 
-typedef void multiply_fn(vf sums[][TILE_ROWS], const tile *t);
+typedef void tile_fn(vf sums[][TILE_ROWS], const tile *t);
 
 INLINE vf load_weights(const uint8_t *from, ps_type type)
 {
@@ -58,7 +58,7 @@ INLINE void multiply_tile(vf sums[][TILE_ROWS], const tile *t, size_t n_rows, ps
     }
 }
 
-INLINE void multiply(vf sums[][TILE_ROWS], tile t, ps_type type)
+INLINE void multiply_any_tile(vf sums[][TILE_ROWS], tile t, ps_type type)
 {
     UNROLL
     for (size_t n_rows = 1; n_rows <= TILE_ROWS; n_rows++)
@@ -68,20 +68,20 @@ INLINE void multiply(vf sums[][TILE_ROWS], tile t, ps_type type)
 
 static void multiply_f32(vf sums[][TILE_ROWS], const tile *t)
 {
-    multiply(sums, *t, PS_F32);
+    multiply_any_tile(sums, *t, PS_F32);
 }
 
 static void multiply_f16(vf sums[][TILE_ROWS], const tile *t)
 {
-    multiply(sums, *t, PS_F16);
+    multiply_any_tile(sums, *t, PS_F16);
 }
 
 static void multiply_bf16(vf sums[][TILE_ROWS], const tile *t)
 {
-    multiply(sums, *t, PS_BF16);
+    multiply_any_tile(sums, *t, PS_BF16);
 }
 
-static multiply_fn *const multipliers[PS_TYPE_LIMIT] = {
+static tile_fn *const tile_kernels[PS_TYPE_LIMIT] = {
     [PS_F32] = multiply_f32,
     [PS_F16] = multiply_f16,
     [PS_BF16] = multiply_bf16,
@@ -112,7 +112,7 @@ void ISA(multiply_float_panel)(const panel *p)
             for (size_t out = 0; out < p->n_out; out += TILE_OUT) {
                 t.weights = p->weights + out * p->row_bytes;
                 t.n_out = p->n_out - out;
-                multipliers[p->product->type](sums + out, &t);
+                tile_kernels[p->product->type](sums + out, &t);
             }
         }
         for (size_t r = 0; r < t.n_rows; r++) {

@@ -24,7 +24,7 @@ typedef struct {
     size_t set_stride, n_rows;
 } block;
 
-typedef void multiply_fn(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b);
+typedef void block_fn(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b);
 
 INLINE vf add_set(vf sum, const weight_set *w, const x_set *x, format f)
 {
@@ -99,7 +99,7 @@ INLINE void multiply_rows(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f
     }
 }
 
-INLINE void multiply(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
+INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
 {
     if (b.set_stride == 1)
         multiply_one_row(sums, &b, f);
@@ -123,14 +123,15 @@ INLINE void multiply(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
     X(PS_Q6_K, q6_k, 1, 6, 2)
 
 #define DEFINE(type, name, blocks, bits, scales)                                                   \
-    static void multiply_##name(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b)                    \
+    static void multiply_##name(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b)             \
     {                                                                                              \
-        multiply(sums, *b, (format){unpack_##name, (blocks) * sizeof(ps_##name), bits, scales});   \
+        const format f = {unpack_##name, (blocks) * sizeof(ps_##name), bits, scales};              \
+        multiply_block(sums, *b, f);                                                               \
     }
 #define ENTRY(type, name, blocks, bits, scales) [type] = multiply_##name,
 
 FORMATS(DEFINE)
-static multiply_fn *const multipliers[PS_TYPE_LIMIT] = {FORMATS(ENTRY)};
+static block_fn *const block_kernels[PS_TYPE_LIMIT] = {FORMATS(ENTRY)};
 
 /* clang-format on */
 
@@ -147,7 +148,7 @@ static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
     b.weights = ends;
     b.row_bytes = span_bytes;
     b.n_spans = 1;
-    multipliers[type](sums, &b);
+    block_kernels[type](sums, &b);
 }
 
 void ISA(multiply_quant_panel)(const panel *p)
@@ -164,7 +165,7 @@ void ISA(multiply_quant_panel)(const panel *p)
             for (size_t v = 0; v < VECTORS; v++)
                 sums[v][r] = (vf){0};
 
-        multipliers[p->product->type](sums, &b);
+        block_kernels[p->product->type](sums, &b);
         if (n_spans * SPAN < op->n_in)
             multiply_ends(sums, b, p->product->type);
 

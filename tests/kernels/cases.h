@@ -77,7 +77,7 @@ typedef struct {
 } case_list;
 
 void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
-    __attribute__((format(printf, 4, 5)));
+    __attribute__((format(printf, 4, 5), nonnull));
 
 void list_matmul_cases(case_list *list);
 void list_row_cases(case_list *list);
