@@ -1,0 +1,45 @@
+/* A model as a list of units, from its header alone: every tensor is found, checked, and given
+ * its place in a unit's image. */
+#pragma once
+
+#include "model/shape.h"
+#include "prefetch/image.h"
+
+/* Whole rows of a tensor. `bytes` is 0 for one that the model lacks. */
+typedef struct {
+    ps_type type;
+    uint32_t n_in, n_out;
+    uint32_t shard;
+    uint64_t offset;
+    size_t bytes;
+    size_t at; /* in its unit's image */
+} ps_weight;
+
+/* The tensors that move together, and stay while every row goes through them. */
+typedef struct {
+    ps_block block;
+    uint32_t layer;     /* n_layers for a slice of the output matrix */
+    uint32_t first_out; /* of such a slice; the first also has the output norm */
+    char label[24];
+    ps_weight weights[PS_ROLES], biases[PS_ROLES];
+    uint64_t n_products; /* multiply-adds for one row */
+    ps_image image;
+} ps_unit;
+
+typedef struct {
+    const ps_gguf *gguf; /* borrowed */
+    ps_shape shape;
+    /* These three are read from the file as needed, and never streamed. */
+    ps_weight token_table, position_table, rope_divisors;
+    ps_unit *units;         /* in the order of a pass */
+    uint32_t n_layer_units; /* the rest are the output's */
+    uint32_t n_units;
+    uint64_t n_params, bytes; /* of all tensors */
+    ps_type main_type;        /* the one with the most bytes */
+} ps_model;
+
+ps_status ps_model_create(ps_model **out, const ps_gguf *gguf, ps_error *err);
+void ps_model_destroy(ps_model *model);
+
+/* `n_rows` of the weight's rows, from `first`. */
+ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows);

@@ -1,0 +1,166 @@
+#include "model/shape.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    MAX_LAYERS = 4096,
+    MAX_HEADS = 1024,
+    MAX_WIDTH = 1 << 20,
+    MAX_VOCAB = 1 << 24,
+    MAX_CONTEXT = 1 << 30,
+};
+
+/* Reads an architecture's keys. After a failure, which it keeps, it yields ones. */
+typedef struct {
+    const ps_gguf *gguf;
+    const char *arch;
+    ps_status status;
+    ps_error *err;
+    char key[96];
+} keys;
+
+static const char *key(keys *in, const char *suffix)
+{
+    snprintf(in->key, sizeof in->key, "%s.%s", in->arch, suffix);
+    return in->key;
+}
+
+static void refuse_value(keys *in, double value, double most)
+{
+    if (ps_gguf_find(in->gguf, in->key))
+        in->status = ps_fail(in->err, PS_BAD_INPUT,
+                             "%s gives %s as %.10g; it must be above 0 and at most %.10g",
+                             in->gguf->path, in->key, value, most);
+    else
+        in->status = ps_fail(in->err, PS_BAD_INPUT, "%s lacks the key %s; convert the model again",
+                             in->gguf->path, in->key);
+}
+
+/* In both, a fallback of 0 means that the key is required. */
+static uint32_t count(keys *in, const char *suffix, uint32_t fallback, uint32_t most)
+{
+    uint32_t value = fallback;
+    if (in->status == PS_OK)
+        in->status = ps_gguf_get_u32(in->gguf, key(in, suffix), &value, in->err);
+    if (in->status == PS_OK && (value == 0 || value > most))
+        refuse_value(in, value, most);
+    return in->status == PS_OK && value ? value : 1;
+}
+
+static float real(keys *in, const char *suffix, float fallback)
+{
+    const float most = 1e12F;
+    float value = fallback;
+    if (in->status == PS_OK)
+        in->status = ps_gguf_get_float(in->gguf, key(in, suffix), &value, in->err);
+    if (in->status == PS_OK && value == 0) /* converters write 0 for "not set" */
+        value = fallback;
+    if (in->status == PS_OK && !(value > 0 && value <= most))
+        refuse_value(in, value, most);
+    return in->status == PS_OK ? value : 1;
+}
+
+static ps_status read_rope(ps_shape *shape, keys *in)
+{
+    const char *scaling = "linear";
+    PS_TRY(ps_gguf_get_string(in->gguf, key(in, "rope.scaling.type"), &scaling, in->err));
+    ps_rope_shape *rope = &shape->rope;
+    rope->is_yarn = strcmp(scaling, "yarn") == 0;
+    const bool is_plain = strcmp(scaling, "none") == 0;
+    if (!rope->is_yarn && !is_plain && strcmp(scaling, "linear") != 0)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s uses '%.32s' rope scaling; penstock supports linear and yarn",
+                       in->gguf->path, scaling);
+
+    const uint32_t head_size = shape->dims[PS_DIM_HEAD];
+    rope->n_turns = count(in, "rope.dimension_count", head_size, head_size) / 2;
+    rope->base = real(in, "rope.freq_base", 10000);
+    rope->stretch =
+        is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
+    rope->amplitude = real(in, "rope.scaling.attn_factor", 1);
+    if (rope->is_yarn) {
+        rope->amplitude *= 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
+        rope->original_context =
+            count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
+        rope->beta_fast = real(in, "rope.scaling.yarn_beta_fast", 32);
+        rope->beta_slow = real(in, "rope.scaling.yarn_beta_slow", 1);
+    }
+    return in->status;
+}
+
+static ps_status read_sizes(ps_shape *shape, keys *in)
+{
+    uint32_t *dims = shape->dims;
+    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
+    shape->trained_context = count(in, "context_length", 0, MAX_CONTEXT);
+    shape->n_heads = count(in, "attention.head_count", 0, MAX_HEADS);
+    shape->n_kv_heads = count(in, "attention.head_count_kv", shape->n_heads, shape->n_heads);
+    shape->norm_eps = shape->arch->layer_norm ? real(in, "attention.layer_norm_epsilon", 0)
+                                              : real(in, "attention.layer_norm_rms_epsilon", 0);
+    dims[PS_DIM_ONE] = 1;
+    dims[PS_DIM_WIDTH] = count(in, "embedding_length", 0, MAX_WIDTH);
+    dims[PS_DIM_HIDDEN] = count(in, "feed_forward_length", 0, MAX_WIDTH);
+    dims[PS_DIM_HEAD] =
+        count(in, "attention.key_length", dims[PS_DIM_WIDTH] / shape->n_heads, MAX_WIDTH);
+    dims[PS_DIM_QUERIES] = shape->n_heads * dims[PS_DIM_HEAD];
+    dims[PS_DIM_KEYS] = shape->n_kv_heads * dims[PS_DIM_HEAD];
+    const uint32_t value_size = count(in, "attention.value_length", dims[PS_DIM_HEAD], MAX_WIDTH);
+    PS_TRY(in->status);
+
+    const char *path = in->gguf->path;
+    if (shape->n_heads % shape->n_kv_heads)
+        return ps_fail(in->err, PS_BAD_INPUT,
+                       "%s has %u heads, which its %u KV heads do not divide", path, shape->n_heads,
+                       shape->n_kv_heads);
+    if (value_size != dims[PS_DIM_HEAD] || value_size > PS_MAX_HEAD_SIZE)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has heads of %u keys and %u values; penstock needs them equal and at "
+                       "most %d",
+                       path, dims[PS_DIM_HEAD], value_size, PS_MAX_HEAD_SIZE);
+    if ((dims[PS_DIM_WIDTH] | dims[PS_DIM_HIDDEN] | dims[PS_DIM_HEAD]) % PS_WIDTH_STEP)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has width %u, FFN width %u and head size %u; penstock needs multiples "
+                       "of %d",
+                       path, dims[PS_DIM_WIDTH], dims[PS_DIM_HIDDEN], dims[PS_DIM_HEAD],
+                       PS_WIDTH_STEP);
+    return PS_OK;
+}
+
+static ps_status read_vocab_size(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
+{
+    const ps_gguf_tensor *table = ps_gguf_find_tensor(gguf, "token_embd.weight");
+    if (!table)
+        return ps_fail(err, PS_BAD_INPUT, "%s %s", gguf->path,
+                       gguf->n_tensors ? "lacks the tensor token_embd.weight, so it is not a whole "
+                                         "model (an adapter, perhaps)"
+                                       : "has no weights: it is only a vocabulary");
+    if (table->dims[1] == 0 || table->dims[1] > MAX_VOCAB)
+        return ps_fail(err, PS_UNSUPPORTED, "%s has %" PRIu64 " tokens; penstock takes 1 to %d",
+                       gguf->path, table->dims[1], MAX_VOCAB);
+    shape->dims[PS_DIM_VOCAB] = (uint32_t)table->dims[1];
+    return PS_OK;
+}
+
+ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
+{
+    *shape = (ps_shape){0};
+    keys in = {.gguf = gguf, .err = err};
+    PS_TRY(ps_gguf_get_string(gguf, "general.architecture", &in.arch, err));
+    if (!in.arch)
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s lacks the key general.architecture, so it is no model", gguf->path);
+    PS_TRY(ps_arch_find(&shape->arch, in.arch, gguf->path, err));
+
+    uint32_t n_experts = 0;
+    PS_TRY(ps_gguf_get_u32(gguf, key(&in, "expert_count"), &n_experts, err));
+    if (n_experts)
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "%s is a mixture of %u experts; penstock runs only dense models", gguf->path,
+                       n_experts);
+    PS_TRY(read_vocab_size(shape, gguf, err));
+    PS_TRY(read_sizes(shape, &in));
+    return shape->arch->learned_positions ? PS_OK : read_rope(shape, &in);
+}

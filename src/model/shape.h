@@ -1,0 +1,29 @@
+/* A model's sizes and constants, from its metadata. */
+#pragma once
+
+#include "model/arch.h"
+#include "model/gguf.h"
+
+typedef struct {
+    uint32_t n_turns; /* pairs of a head's values that turn; 0 with learned positions */
+    float base;
+    float stretch;   /* the context is this many times the trained one */
+    float amplitude; /* multiplies cosines and sines */
+    /* YaRN leaves alone the pairs that turn over beta_fast times in the original context,
+     * stretches those under beta_slow, and blends the rest. */
+    bool is_yarn;
+    uint32_t original_context;
+    float beta_fast, beta_slow;
+} ps_rope_shape;
+
+typedef struct {
+    const ps_arch *arch;
+    uint32_t n_layers, n_heads, n_kv_heads;
+    uint32_t dims[PS_DIMS];
+    uint32_t trained_context;
+    float norm_eps;
+    ps_rope_shape rope;
+} ps_shape;
+
+/* The vocabulary's size is the embedding table's, whatever the metadata say. */
+ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err);

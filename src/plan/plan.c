@@ -1,0 +1,264 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+#include "base/size.h"
+
+/* The staging ring, through which a GPU gets what is not pinned. Its least size keeps a disk
+ * busy; more lets the disk work ahead while the link carries weights from RAM. */
+enum { MAX_CHUNK_BYTES = 4 << 20, MIN_CHUNKS = 4, USUAL_CHUNKS = 8, CHUNKS_PER_UNIT = 8 };
+
+/* Of the room for resident weights, at most one part in this many goes to larger passes, and as
+ * much again to a longer staging ring. */
+enum { SPARE_SHARE = 4 };
+
+typedef struct {
+    ps_plan *plan;
+    const ps_sizes *sizes;
+    const ps_limits *limits;
+} planner;
+
+uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
+{
+    uint64_t total = 0;
+    for (ps_use use = 0; use < PS_USES; use++)
+        total += plan->bytes[use][tier];
+    return total;
+}
+
+static uint64_t room(const planner *p, ps_tier tier)
+{
+    const uint64_t taken = ps_plan_total(p->plan, tier);
+    return p->limits->budgets[tier].bytes - PS_MIN(taken, p->limits->budgets[tier].bytes);
+}
+
+static void set_ring(planner *p, ps_tier tier, ps_ring_shape shape)
+{
+    p->plan->rings[tier] = shape;
+    p->plan->bytes[PS_USE_RINGS][tier] = ps_ring_shape_bytes(&shape);
+}
+
+static void set_pass_rows(planner *p, uint32_t n_rows)
+{
+    p->plan->pass_rows = n_rows;
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        p->plan->bytes[PS_USE_ACTIVATIONS][tier] = ps_round_up(
+            p->sizes->activation_bytes[tier] + n_rows * p->sizes->activation_bytes_per_row[tier],
+            PS_PAGE_BYTES);
+}
+
+/* Of the units in [first, end) that have no home yet. */
+static uint64_t homeless_span(const planner *p, uint32_t first, uint32_t end)
+{
+    uint64_t span = 0;
+    for (uint32_t unit = first; unit < end; unit++)
+        span += p->plan->homes[unit] == PS_DISK ? p->sizes->units[unit].span : 0;
+    return span;
+}
+
+static void give_home(planner *p, uint32_t first, uint32_t end, ps_tier tier)
+{
+    p->plan->bytes[PS_USE_WEIGHTS][tier] += homeless_span(p, first, end);
+    for (uint32_t unit = first; unit < end; unit++)
+        if (p->plan->homes[unit] == PS_DISK)
+            p->plan->homes[unit] = tier;
+}
+
+/* Homes are dealt by group: a layer, or one of the output's units. */
+static uint32_t group_end(const ps_sizes *sizes, uint32_t first)
+{
+    const uint32_t layer = sizes->units[first].layer;
+    uint32_t end = first + 1;
+    while (layer < sizes->n_layers && end < sizes->n_units && sizes->units[end].layer == layer)
+        end++;
+    return end;
+}
+
+/* Chooses n_chosen of the first n_groups homeless groups, evenly spread so that the link keeps
+ * moving while residents compute. Gives them `tier` (nothing for PS_DISK); returns their span. */
+static uint64_t spread(planner *p, uint32_t n_chosen, uint32_t n_groups, ps_tier tier)
+{
+    uint64_t total = 0;
+    uint64_t share = n_groups / 2;
+    for (uint32_t first = 0, end = 0, seen = 0; seen < n_groups; first = end) {
+        end = group_end(p->sizes, first);
+        const uint64_t span = homeless_span(p, first, end);
+        if (!span)
+            continue;
+        seen++;
+        share += n_chosen;
+        if (share < n_groups)
+            continue;
+        share -= n_groups;
+        total += span;
+        if (tier != PS_DISK)
+            give_home(p, first, end, tier);
+    }
+    return total;
+}
+
+static void fill_tier(planner *p, ps_tier tier)
+{
+    uint32_t n_groups = 0;
+    for (uint32_t first = 0; first < p->sizes->n_units; first = group_end(p->sizes, first))
+        n_groups += homeless_span(p, first, group_end(p->sizes, first)) > 0;
+
+    uint32_t fits = 0; /* groups differ in size, so this finds a good count, not the best */
+    for (uint32_t too_many = n_groups + 1; too_many - fits > 1;) {
+        const uint32_t middle = (fits + too_many) / 2;
+        *(spread(p, middle, n_groups, PS_DISK) <= room(p, tier) ? &fits : &too_many) = middle;
+    }
+    spread(p, fits, n_groups, tier);
+
+    for (uint32_t unit = p->sizes->n_units; unit--;)
+        if (homeless_span(p, unit, unit + 1) <= room(p, tier))
+            give_home(p, unit, unit + 1, tier);
+}
+
+static ps_ring_shape unit_ring(const ps_sizes *sizes, uint32_t depth)
+{
+    ps_ring_shape shape = {.n_lanes = depth == 1 ? 1 : PS_MAX_LANES};
+    for (uint32_t lane = 0; lane < shape.n_lanes; lane++)
+        shape.lanes[lane].n_slots = depth;
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
+        size_t *slot_bytes =
+            &shape.lanes[PS_MIN(sizes->units[unit].lane, shape.n_lanes - 1)].slot_bytes;
+        *slot_bytes = PS_MAX(*slot_bytes, sizes->units[unit].span);
+    }
+    return shape;
+}
+
+static void set_staging(planner *p, uint64_t n_chunks)
+{
+    const size_t largest = unit_ring(p->sizes, 1).lanes[0].slot_bytes;
+    const size_t chunk_bytes =
+        PS_MIN(MAX_CHUNK_BYTES, ps_round_up(largest / CHUNKS_PER_UNIT, PS_PAGE_BYTES));
+    set_ring(p, PS_RAM, (ps_ring_shape){{{chunk_bytes, (uint32_t)n_chunks}}, 1});
+}
+
+static void grow_staging(planner *p)
+{
+    const uint64_t chunk_bytes = p->plan->rings[PS_RAM].lanes[0].slot_bytes;
+    const uint64_t homeless = homeless_span(p, 0, p->sizes->n_units);
+    const uint64_t spare = room(p, PS_RAM);
+    const ps_ring_shape two_layers = unit_ring(p->sizes, 2);
+    const uint64_t extra_bytes =
+        homeless <= spare ? PS_MIN(spare - homeless, (USUAL_CHUNKS - MIN_CHUNKS) * chunk_bytes)
+                          : PS_MIN(spare / SPARE_SHARE, ps_ring_shape_bytes(&two_layers));
+    set_staging(p, MIN_CHUNKS + extra_bytes / chunk_bytes);
+}
+
+/* Every weight that is not resident moves once a pass, so a long prompt wants few, large ones. */
+static void grow_pass(planner *p)
+{
+    const ps_sizes *sizes = p->sizes;
+    uint64_t n_rows = sizes->max_rows;
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        const uint64_t tile_bytes = sizes->activation_bytes_per_row[tier] * sizes->tile_rows;
+        const uint64_t spare = room(p, tier) / SPARE_SHARE / PS_PAGE_BYTES * PS_PAGE_BYTES;
+        if (tile_bytes)
+            n_rows = PS_MIN(n_rows, (1 + spare / tile_bytes) * sizes->tile_rows);
+    }
+    set_pass_rows(p, (uint32_t)n_rows);
+}
+
+/* Takes what cannot be done without. Returns whether any weights will stream. */
+static bool take_least(planner *p)
+{
+    const ps_sizes *sizes = p->sizes;
+    const ps_tier near = p->limits->device_tier;
+    p->plan->bytes[PS_USE_KV][near] = ps_round_up(sizes->kv_bytes, PS_PAGE_BYTES);
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        p->plan->bytes[PS_USE_WORKSPACE][tier] =
+            ps_round_up(sizes->workspace_bytes[tier], PS_PAGE_BYTES);
+    set_pass_rows(p, sizes->tile_rows);
+    if (near == PS_VRAM)
+        set_staging(p, MIN_CHUNKS);
+
+    const ps_ring_shape ring = unit_ring(sizes, p->limits->ring_depth);
+    const uint64_t all = homeless_span(p, 0, sizes->n_units);
+    const int32_t n_asked = p->limits->resident_layers;
+    const bool keeps_all = n_asked == PS_FILL_BUDGET
+                               ? all <= PS_MAX(room(p, near), ps_ring_shape_bytes(&ring))
+                               : (uint32_t)n_asked > sizes->n_layers;
+    if (keeps_all) {
+        give_home(p, 0, sizes->n_units, near);
+        set_ring(p, near, (ps_ring_shape){{{0, USUAL_CHUNKS}}, 1}); /* paces the load */
+        return false;
+    }
+    set_ring(p, near, ring);
+    if (n_asked != PS_FILL_BUDGET)
+        spread(p, (uint32_t)n_asked, sizes->n_layers, near);
+    return true;
+}
+
+static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
+{
+    static const struct {
+        const char *name, *flag;
+    } tiers[PS_DISK] = {[PS_VRAM] = {"VRAM", "--vram-budget"}, [PS_RAM] = {"RAM", "--ram-budget"}};
+
+    const ps_plan *plan = p->plan;
+    const uint64_t least = ps_plan_total(plan, tier);
+    if (least <= p->limits->budgets[tier].bytes)
+        return PS_OK;
+    const uint64_t weights = plan->bytes[PS_USE_WEIGHTS][tier];
+    const uint64_t rings = plan->bytes[PS_USE_RINGS][tier];
+    const uint64_t kv = plan->bytes[PS_USE_KV][tier];
+    const bool by_ngl = weights && p->limits->resident_layers != PS_FILL_BUDGET;
+    return ps_fail(
+        err, PS_NO_MEMORY,
+        "the %s budget is too small: the least that works is %s %s (%s of weights and "
+        "rings, %s of KV, %s of activations and workspace), and there is %s (%s); %s%s",
+        tiers[tier].name, tiers[tier].flag, ps_size_format_flag(least).text,
+        ps_size_format(weights + rings).text, ps_size_format(kv).text,
+        ps_size_format(least - weights - rings - kv).text,
+        ps_size_format(p->limits->budgets[tier].bytes).text, p->limits->budgets[tier].origin,
+        p->limits->budgets[tier].is_chosen ? "raise it" : "free some",
+        by_ngl ? ", or leave out -ngl to keep as many layers as fit" : ", or lower -c or -ub");
+}
+
+static void take_stock(planner *p)
+{
+    const ps_sizes *sizes = p->sizes;
+    for (uint32_t first = 0, end = 0; first < sizes->n_units; first = end) {
+        end = group_end(sizes, first);
+        ps_tier farthest = PS_VRAM;
+        for (uint32_t unit = first; unit < end; unit++) {
+            farthest = PS_MAX(farthest, p->plan->homes[unit]);
+            if (p->plan->homes[unit] == PS_DISK)
+                p->plan->bytes[PS_USE_WEIGHTS][PS_DISK] += sizes->units[unit].bytes;
+        }
+        p->plan->layers[farthest] += sizes->units[first].layer < sizes->n_layers;
+    }
+}
+
+ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits, ps_error *err)
+{
+    *plan = (ps_plan){.homes = calloc(sizes->n_units, sizeof *plan->homes)};
+    if (!plan->homes)
+        return ps_fail_memory(err, "the plan");
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
+        plan->homes[unit] = PS_DISK;
+
+    planner p = {plan, sizes, limits};
+    const bool streams = take_least(&p);
+    for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
+        PS_TRY(check_budget(&p, tier, err));
+    if (streams)
+        grow_pass(&p);
+    if (streams && limits->resident_layers == PS_FILL_BUDGET)
+        fill_tier(&p, limits->device_tier);
+    if (limits->device_tier == PS_VRAM) {
+        grow_staging(&p);
+        fill_tier(&p, PS_RAM);
+    }
+    take_stock(&p);
+    return PS_OK;
+}
+
+void ps_plan_free(ps_plan *plan)
+{
+    free(plan->homes);
+    plan->homes = NULL;
+}

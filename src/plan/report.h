@@ -1,0 +1,20 @@
+/* A plan, for people. */
+#pragma once
+
+#include <stdio.h>
+
+#include "plan/cost.h"
+
+/* The table of memory by use and tier, and where the layers are. */
+void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
+                      const ps_limits *limits);
+
+/* The most tokens a second that each of the link and the disk allows, with the arithmetic. */
+void ps_report_bounds(FILE *out, const ps_cost *one_token, const ps_profile *profile);
+
+typedef struct {
+    char text[24];
+} ps_rate_text;
+
+/* About three digits, never an exponent. */
+ps_rate_text ps_rate_format(double rate);
