@@ -32,6 +32,9 @@ subdir('src/plan')
 subdir('src/engine')
 subdir('src/cli')
 
+executable('penstock', cli_main, dependencies: cli_dep,
+  c_args: ['-DPS_CUDA_MODULE="kernels/cuda/libpenstock-cuda.so"', '-DPS_IS_SIMULATED=false'])
+
 if get_option('tests')
   subdir('tests')
 endif

@@ -28,6 +28,12 @@ typedef struct {
     uint64_t disk_bytes, link_bytes;
 } ps_traffic;
 
+static inline void ps_traffic_add(ps_traffic *sum, ps_traffic more)
+{
+    sum->disk_bytes += more.disk_bytes;
+    sum->link_bytes += more.link_bytes;
+}
+
 typedef struct {
     uint8_t *memory;
     uint32_t index;     /* among all the ring's slots */

@@ -84,8 +84,7 @@ ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_
     }
     PS_TRY(acquire_next(streamer, err));
     *image = streamer->in_use->memory;
-    traffic->disk_bytes += streamer->in_use->traffic.disk_bytes;
-    traffic->link_bytes += streamer->in_use->traffic.link_bytes;
+    ps_traffic_add(traffic, streamer->in_use->traffic);
     return PS_OK;
 }
 

@@ -1,0 +1,9 @@
+cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, dependency('jansson'),
+  cc.find_library('dl')]
+cli_dep = declare_dependency(
+  link_with: static_library('cli',
+    files('bench.c', 'choose_device.c', 'console.c', 'options.c', 'parse.c', 'run.c', 'session.c',
+      'source.c', 'summary.c', 'tools.c'),
+    dependencies: cli_libraries),
+  dependencies: cli_libraries)
+cli_main = files('main.c')

@@ -26,6 +26,8 @@ typedef struct {
     ps_cost predicted;
 } ps_tally;
 
+void ps_tally_add(ps_tally *sum, const ps_tally *more);
+
 typedef struct ps_engine ps_engine;
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err);

@@ -82,9 +82,7 @@ static ps_status run_pass(ps_engine *engine, size_t input_bytes, ps_tally *tally
     if (has_link && n_picks)
         PS_TRY(bench->api->copy(bench->queue, PS_DOWNLOAD, engine->host.logits, device_side->logits,
                                 sizeof(float) * n_picks * model->shape.dims[PS_DIM_VOCAB], err));
-    double seconds;
-    PS_TRY(ps_engine_finish_timing(engine, &seconds, err));
-    tally->device_seconds += seconds;
+    PS_TRY(ps_engine_finish_timing(engine, &tally->device_seconds, err));
     return ps_monitor_progress(engine->config.monitor, progress, err);
 }
 
@@ -108,16 +106,25 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_row *rows, uint32_t n_rows,
     PS_TRY(ps_embedder_fill(engine->embedder, &inputs, rows, n_rows, err));
     PS_TRY(ps_inputs_describe(&inputs, &engine->layout, engine->kv, workload, rows, n_rows, err));
 
-    const ps_status status = run_pass(engine, host.used, tally, err);
+    ps_tally pass = {.n_rows = n_rows, .n_passes = 1};
+    const ps_status status = run_pass(engine, host.used, &pass, err);
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
 
     *logits = engine->host.logits;
-    tally->n_rows += n_rows;
-    tally->n_passes++;
-    tally->seconds += ps_clock_seconds() - began;
+    pass.seconds = ps_clock_seconds() - began;
     const ps_pass_load load = {n_rows, engine->layout.n_picks, engine->layout.mean_slots};
-    ps_cost_add_pass(&tally->predicted, config->plan, &config->sizing->sizes, &engine->profile,
-                     load);
+    pass.predicted = ps_cost_of_pass(config->plan, &config->sizing->sizes, &engine->profile, load);
+    ps_tally_add(tally, &pass);
     return PS_OK;
+}
+
+void ps_tally_add(ps_tally *sum, const ps_tally *more)
+{
+    sum->n_rows += more->n_rows;
+    sum->n_passes += more->n_passes;
+    sum->seconds += more->seconds;
+    sum->device_seconds += more->device_seconds;
+    ps_traffic_add(&sum->traffic, more->traffic);
+    ps_cost_add(&sum->predicted, &more->predicted);
 }

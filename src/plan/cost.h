@@ -35,8 +35,8 @@ typedef struct {
     double seconds;
 } ps_cost;
 
-/* Adds one pass to *cost. */
-void ps_cost_add_pass(ps_cost *cost, const ps_plan *plan, const ps_sizes *sizes,
-                      const ps_profile *profile, ps_pass_load load);
+ps_cost ps_cost_of_pass(const ps_plan *plan, const ps_sizes *sizes, const ps_profile *profile,
+                        ps_pass_load load);
+void ps_cost_add(ps_cost *sum, const ps_cost *more);
 
 ps_stage ps_cost_bottleneck(const ps_cost *cost);

@@ -127,3 +127,8 @@ ps_status ps_host_limits_read(ps_host_limits *limits, const char *root, ps_error
         apply_hierarchy(limits, &hierarchies[i], root);
     return PS_OK;
 }
+
+uint64_t ps_host_ram_budget(const ps_host_limits *limits)
+{
+    return less(limits->ram_bytes, 32 * PS_MIB + limits->ram_bytes / 32);
+}

@@ -12,3 +12,6 @@ typedef struct {
 } ps_host_limits;
 
 ps_status ps_host_limits_read(ps_host_limits *limits, const char *root, ps_error *err);
+
+/* What a plan may use of that: a little is left for the program itself and for page tables. */
+uint64_t ps_host_ram_budget(const ps_host_limits *limits);

@@ -1,0 +1,81 @@
+#include "cli/choose_device.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "kernels/cpu/cpu.h"
+
+enum { MAX_THREADS = 1024 };
+
+static ps_status open_cuda(ps_device **device, const char *module_name, ps_error *err)
+{
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program))
+        return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", dirname(program), module_name);
+    if (access(path, F_OK) != 0)
+        return ps_fail(err, PS_DEVICE,
+                       "there is no CUDA module at %s: it is built only where nvcc is", path);
+
+    /* Never closed: the CUDA runtime leaves threads behind. */
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    ps_cuda_open_fn *open = module ? (ps_cuda_open_fn *)dlsym(module, PS_CUDA_ENTRY) : NULL;
+    if (!open)
+        return ps_fail(err, PS_DEVICE, "the CUDA module does not load: %s", dlerror());
+    return open(device, err);
+}
+
+/* The flag by which the user asked for a GPU, or NULL. */
+static const char *gpu_request(const ps_options *options)
+{
+    if (options->device == PS_DEVICE_CUDA)
+        return "--device cuda";
+    return options->gpu_layers > 0 ? "-ngl" : NULL;
+}
+
+/* Leaves *device NULL where the CPU is to run. */
+static ps_status try_gpu(ps_device **device, const ps_options *options, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    if (options->device == PS_DEVICE_CPU)
+        return PS_OK;
+    const ps_status status = open_cuda(device, options->cuda_module, err);
+    if (status != PS_OK && gpu_request(options))
+        return ps_fail(err, status,
+                       "%s asks for a GPU, but %s; give --device cpu to run on the CPU",
+                       gpu_request(options), err->message);
+    if (status != PS_OK)
+        ps_monitor_notice(monitor, "running on the CPU, because %s", err->message);
+    else if (options->mode == PS_MODE_OFFLOAD)
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "penstock cannot share a model between the GPU and the CPU; use --mode "
+                       "stream, or --device cpu");
+    return PS_OK;
+}
+
+ps_status ps_device_choose(ps_device **device, ps_topology **topology, const ps_options *options,
+                           uint32_t max_threads, uint32_t *n_threads, const ps_monitor *monitor,
+                           ps_error *err)
+{
+    if (options->threads > MAX_THREADS)
+        return ps_fail(err, PS_USAGE, "-t takes at most %d", MAX_THREADS);
+    PS_TRY(try_gpu(device, options, monitor, err));
+    PS_TRY(ps_topology_open(topology, *device ? (*device)->bus_id : "", monitor, err));
+    *n_threads = 1;
+    if (*device)
+        return PS_OK;
+
+    if (options->gpu_layers > 0 || options->vram_budget != PS_UNSET)
+        ps_monitor_notice(monitor, "-ngl and --vram-budget have no effect on the CPU, where "
+                                   "--ram-budget decides what stays resident");
+    const uint32_t n_cores = ps_topology_cores(*topology);
+    *n_threads = options->threads ? options->threads : PS_MIN(n_cores, max_threads);
+    return ps_cpu_open(device, *n_threads, NULL, err);
+}

@@ -1,0 +1,10 @@
+/* The commands. Results go to standard output, and all else to standard error. */
+#pragma once
+
+#include "cli/console.h"
+#include "cli/options.h"
+
+typedef ps_status ps_command_fn(const ps_options *options, ps_console *console, ps_error *err);
+
+ps_command_fn ps_command_run, ps_command_bench, ps_command_tokenize, ps_command_pull,
+    ps_command_import;

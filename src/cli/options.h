@@ -1,0 +1,89 @@
+/* The command line: one table of options drives both parsing and --help. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/monitor.h"
+#include "text/sampler.h"
+
+typedef enum { PS_RUN, PS_BENCH, PS_TOKENIZE, PS_PULL, PS_IMPORT, PS_COMMANDS } ps_command;
+
+enum { PS_MAX_LIST = 32 };
+
+typedef struct {
+    const char *items[PS_MAX_LIST];
+    size_t count;
+} ps_text_list;
+
+typedef struct {
+    uint32_t items[PS_MAX_LIST];
+    size_t count;
+} ps_count_list;
+
+/* These three follow the words of their options. */
+enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
+enum { PS_MODE_AUTO, PS_MODE_STREAM, PS_MODE_OFFLOAD };
+enum { PS_FORMAT_MD, PS_FORMAT_JSON };
+
+#define PS_UNSET UINT64_MAX
+
+/* Strings are borrowed from argv. A count of 0 leaves the choice to penstock. */
+typedef struct {
+    bool help;
+    const char *model, *hub_name, *hub_file, *out_path;
+    bool offline;
+
+    uint32_t device, mode;
+    uint64_t vram_budget, ram_budget; /* or PS_UNSET */
+    int32_t gpu_layers;               /* or PS_FILL_BUDGET */
+    uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
+    uint32_t threads, tile_rows, ring_depth;
+    const char *trace_path, *stats_path;
+
+    const char *prompt, *prompt_path, *logits_path;
+    int32_t n_predict, repeat_last_n; /* -1 for no limit */
+    ps_sampler_params sampling;       /* its seed may be PS_UNSET */
+    ps_text_list stops;
+    bool ignore_eos;
+
+    ps_count_list prompt_sizes, generation_sizes;
+    uint32_t repetitions, format;
+
+    /* Set by the program, not by a flag. */
+    const char *cuda_module; /* relative to the program's folder */
+    bool is_simulated;       /* that module is the emulator */
+} ps_options;
+
+typedef enum {
+    PS_FLAG,    /* bool */
+    PS_TEXT,    /* const char * */
+    PS_TEXTS,   /* ps_text_list: the option may be repeated */
+    PS_WORD,    /* uint32_t: the place of a word in `value` */
+    PS_COUNT_0, /* uint32_t, from 0 */
+    PS_COUNT_1, /* uint32_t, from 1 */
+    PS_COUNTS,  /* ps_count_list, with commas */
+    PS_LIMIT,   /* int32_t: a count, or -1 for none */
+    PS_LAYERS,  /* int32_t: a count, auto or all */
+    PS_LONG,    /* uint64_t, or -1 for PS_UNSET */
+    PS_SIZE,    /* uint64_t */
+    PS_REAL,    /* float */
+    PS_OPTION_KINDS,
+} ps_option_kind;
+
+typedef struct {
+    const char *names; /* separated by ", " */
+    const char *value; /* its name in the help; NULL for a flag */
+    ps_option_kind kind;
+    size_t offset;     /* in ps_options */
+    unsigned commands; /* a bit for each */
+    const char *help;
+} ps_option;
+
+extern const ps_option ps_option_table[];
+extern const size_t ps_option_count;
+
+ps_options ps_options_default(void);
+void ps_options_print(FILE *out, ps_command command);
+
+/* `args` are those after the command's name. One that is not an option names the model. */
+ps_status ps_options_parse(ps_options *options, ps_command command, char **args, ps_error *err);

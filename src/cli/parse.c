@@ -1,0 +1,175 @@
+/* Reads arguments into ps_options, by the option table. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "cli/options.h"
+#include "plan/plan.h"
+
+enum { MAX_COUNT = 1 << 30 };
+
+/* The place of the `length` bytes at `word` in a list with those separators, or -1. */
+static int find_word(const char *list, const char *separators, const char *word, size_t length)
+{
+    for (int place = 0; *list; place++) {
+        const size_t size = strcspn(list, separators);
+        if (size == length && memcmp(list, word, length) == 0)
+            return place;
+        list += size + strspn(list + size, separators);
+    }
+    return -1;
+}
+
+/* Digits, up to the end of the text or to one of `stops`. Returns what follows, or NULL. */
+static const char *read_number(uint64_t *number, const char *text, const char *stops, uint64_t most)
+{
+    char *end;
+    errno = 0;
+    *number = strtoull(text, &end, 10);
+    const bool is_digits = end > text && end == text + strspn(text, "0123456789");
+    return is_digits && !errno && *number <= most && strchr(stops, *end) ? end : NULL;
+}
+
+static bool parse_flag(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    *(bool *)field = true;
+    return !text;
+}
+
+static bool parse_text(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    *(const char **)field = text;
+    return true;
+}
+
+static bool parse_texts(void *field, const char *text, const ps_option *option)
+{
+    ps_text_list *list = field;
+    return list->count < PS_MAX_LIST && parse_text(&list->items[list->count++], text, option);
+}
+
+static bool parse_word(void *field, const char *text, const ps_option *option)
+{
+    const int place = find_word(option->value, "|", text, strlen(text));
+    *(uint32_t *)field = (uint32_t)place;
+    return place >= 0;
+}
+
+static bool parse_count(void *field, const char *text, const ps_option *option)
+{
+    uint64_t number;
+    const bool is_number = read_number(&number, text, "", MAX_COUNT);
+    *(uint32_t *)field = (uint32_t)number;
+    return is_number && (number || option->kind != PS_COUNT_1);
+}
+
+static bool parse_counts(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    ps_count_list *list = field;
+    for (list->count = 0; list->count < PS_MAX_LIST; text++) {
+        uint64_t number;
+        text = read_number(&number, text, ",", MAX_COUNT);
+        list->items[list->count++] = (uint32_t)number;
+        if (!text || !*text)
+            return text;
+    }
+    return false;
+}
+
+static bool parse_limit(void *field, const char *text, const ps_option *option)
+{
+    *(int32_t *)field = -1;
+    return strcmp(text, "-1") == 0 || parse_count(field, text, option);
+}
+
+static bool parse_layers(void *field, const char *text, const ps_option *option)
+{
+    const bool is_all = strcmp(text, "all") == 0;
+    *(int32_t *)field = is_all ? MAX_COUNT : PS_FILL_BUDGET;
+    return is_all || strcmp(text, "auto") == 0 || parse_limit(field, text, option);
+}
+
+static bool parse_long(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    *(uint64_t *)field = PS_UNSET;
+    return strcmp(text, "-1") == 0 || read_number(field, text, "", INT64_MAX);
+}
+
+static bool parse_size(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    return ps_size_parse(text, field);
+}
+
+static bool parse_real(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    char *end;
+    *(float *)field = strtof(text, &end);
+    return end > text && !*end && isfinite(*(float *)field);
+}
+
+static const struct {
+    bool (*parse)(void *field, const char *text, const ps_option *option);
+    const char *expected; /* NULL for the option's own words */
+} kinds[PS_OPTION_KINDS] = {
+    [PS_FLAG] = {parse_flag, "no value"},
+    [PS_TEXT] = {parse_text, "a value"},
+    [PS_TEXTS] = {parse_texts, "a value, at most 32 times"},
+    [PS_WORD] = {parse_word, NULL},
+    [PS_COUNT_0] = {parse_count, "a whole number"},
+    [PS_COUNT_1] = {parse_count, "a whole number from 1"},
+    [PS_COUNTS] = {parse_counts, "up to 32 whole numbers with commas between"},
+    [PS_LIMIT] = {parse_limit, "a whole number or -1"},
+    [PS_LAYERS] = {parse_layers, "a whole number, auto or all"},
+    [PS_LONG] = {parse_long, "a whole number"},
+    [PS_SIZE] = {parse_size, "a size such as 512M, 10G, 10GiB or 10GB"},
+    [PS_REAL] = {parse_real, "a number such as 0.7"},
+};
+
+static const ps_option *find_option(ps_command command, const char *name, size_t length)
+{
+    for (size_t i = 0; i < ps_option_count; i++)
+        if (ps_option_table[i].commands & 1U << command &&
+            find_word(ps_option_table[i].names, ", ", name, length) >= 0)
+            return &ps_option_table[i];
+    return NULL;
+}
+
+ps_status ps_options_parse(ps_options *options, ps_command command, char **args, ps_error *err)
+{
+    while (*args) {
+        const char *name = *args++;
+        if (name[0] != '-') {
+            if (options->model)
+                return ps_fail(err, PS_USAGE,
+                               "unexpected argument '%s'; put quotes around text that has spaces",
+                               name);
+            options->model = name;
+            continue;
+        }
+        const int length = (int)strcspn(name, "=");
+        const ps_option *option = find_option(command, name, (size_t)length);
+        if (!option)
+            return ps_fail(err, PS_USAGE, "unknown option %.*s; --help lists this command's",
+                           length, name);
+
+        const char *expected =
+            kinds[option->kind].expected ? kinds[option->kind].expected : option->value;
+        const char *text = name[length] ? name + length + 1 : NULL;
+        if (!text && option->kind != PS_FLAG) {
+            if (!*args)
+                return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
+            text = *args++;
+        }
+        if (!kinds[option->kind].parse((char *)options + option->offset, text, option))
+            return ps_fail(err, PS_USAGE, "%.*s takes %s, not '%s'", length, name, expected, text);
+    }
+    return PS_OK;
+}

@@ -1,0 +1,182 @@
+#include "cli/session.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "cli/choose_device.h"
+#include "cli/source.h"
+#include "plan/host.h"
+#include "plan/report.h"
+
+enum { MAX_CONTEXT = 1 << 24, MAX_RING_DEPTH = 64 };
+
+static bool is_same_file(const char *path, const char *other)
+{
+    struct stat a;
+    struct stat b;
+    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* Now, rather than after minutes of work; and without touching what the file holds. */
+static ps_status check_output(const ps_session *session, const char *path, ps_error *err)
+{
+    if (!path)
+        return PS_OK;
+    bool is_input = is_same_file(path, session->options->prompt_path);
+    for (size_t i = 0; i < session->gguf->n_shards; i++)
+        is_input |= is_same_file(path, session->gguf->shards[i].path);
+    if (is_input)
+        return ps_fail(err, PS_USAGE, "%s is an input, and would be overwritten; name another file",
+                       path);
+
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%s", path);
+    errno = EISDIR;
+    if (ps_path_is_folder(path) ||
+        (access(path, W_OK) != 0 && (errno != ENOENT || access(dirname(folder), W_OK) != 0)))
+        return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
+    return PS_OK;
+}
+
+ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
+                          ps_error *err)
+{
+    session->options = options;
+    session->console = console;
+    if (options->ring_depth > MAX_RING_DEPTH)
+        return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", MAX_RING_DEPTH);
+
+    /* The device first: a missing GPU should be known before a long download. */
+    ps_host_limits host;
+    PS_TRY(ps_host_limits_read(&host, "", err));
+    PS_TRY(ps_device_choose(&session->device, &session->topology, options, host.n_cpus,
+                            &session->n_threads, &console->monitor, err));
+    PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
+    PS_TRY(ps_model_create(&session->model, session->gguf, err));
+    PS_TRY(check_output(session, options->stats_path, err));
+    PS_TRY(check_output(session, options->logits_path, err));
+    return check_output(session, options->trace_path, err);
+}
+
+ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
+                             ps_error *err)
+{
+    const ps_shape *shape = &session->model->shape;
+    const uint32_t trained = shape->trained_context;
+    const uint64_t asked = session->options->context;
+    const uint64_t chosen = asked == PS_UNSET ? PS_MIN(usual, trained) : asked ? asked : trained;
+    if (chosen > MAX_CONTEXT)
+        return ps_fail(err, PS_USAGE, "the context can be at most %d; lower -c", MAX_CONTEXT);
+    *context = (uint32_t)chosen;
+    if (chosen > trained && shape->arch->learned_positions)
+        *context = trained;
+    if (chosen > trained)
+        ps_monitor_notice(&session->console->monitor,
+                          "-c is above the %u tokens that the model was trained for, so %s",
+                          trained,
+                          *context == trained ? "that is the context: it has no later positions"
+                                              : "text beyond them may be poor");
+    return PS_OK;
+}
+
+static void set_budget(ps_limits *limits, ps_tier tier, uint64_t asked, const char *flag,
+                       uint64_t available, const char *origin)
+{
+    const bool is_chosen = asked <= available;
+    limits->budgets[tier].bytes = is_chosen ? asked : available;
+    limits->budgets[tier].origin = is_chosen ? flag : origin;
+    limits->budgets[tier].is_chosen = is_chosen;
+}
+
+static ps_status find_limits(ps_session *session, ps_error *err)
+{
+    const ps_options *options = session->options;
+    ps_device *device = session->device;
+    session->limits = (ps_limits){
+        .device_tier = device->is_host ? PS_RAM : PS_VRAM,
+        .resident_layers = device->is_host ? PS_FILL_BUDGET : options->gpu_layers,
+        .ring_depth = options->ring_depth,
+    };
+    ps_host_limits host;
+    PS_TRY(ps_host_limits_read(&host, "", err));
+    set_budget(&session->limits, PS_RAM, options->ram_budget, "--ram-budget",
+               ps_host_ram_budget(&host), host.ram_origin);
+    size_t free_vram = 0;
+    if (!device->is_host)
+        PS_TRY(device->api->free_bytes(device, &free_vram, err));
+    set_budget(&session->limits, PS_VRAM, options->vram_budget, "--vram-budget", free_vram,
+               "free on the GPU");
+    return PS_OK;
+}
+
+static void print_plan(const ps_session *session)
+{
+    const ps_model *model = session->model;
+    ps_console_clear(session->console);
+    fprintf(stderr, "model: %s (%s, %u layers, %s, mostly %s)\n", model->gguf->path,
+            model->shape.arch->name, model->shape.n_layers, ps_size_format(model->bytes).text,
+            ps_quant_find(model->main_type)->name);
+    fprintf(stderr, "device: %s; context %u; up to %u rows a pass\n", session->device->name,
+            session->sizing->workload.context, session->plan.pass_rows);
+    ps_report_memory(stderr, &session->plan, &session->sizing->sizes, &session->limits);
+}
+
+ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt_rows,
+                          size_t held_bytes, ps_error *err)
+{
+    const ps_options *options = session->options;
+    const ps_workload workload = {
+        .n_sequences = 1,
+        .context = context,
+        .rows = prompt_rows,
+        .logit_rows = 1,
+        .tile_rows = options->tile_rows,
+    };
+    PS_TRY(ps_sizing_create(&session->sizing, session->model, session->device, workload,
+                            held_bytes + session->gguf->memory_bytes, err));
+    PS_TRY(find_limits(session, err));
+    PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err));
+    print_plan(session);
+
+    if (options->trace_path)
+        PS_TRY(ps_trace_open(&session->trace, options->trace_path, session->device->name, err));
+    const ps_engine_config config = {
+        .model = session->model,
+        .device = session->device,
+        .topology = session->topology,
+        .sizing = session->sizing,
+        .plan = &session->plan,
+        .trace = session->trace,
+        .monitor = &session->console->monitor,
+    };
+    PS_TRY(ps_engine_create(&session->engine, &config, err));
+
+    const ps_profile *profile = ps_engine_profile(session->engine);
+    session->one_token =
+        ps_cost_of_pass(&session->plan, &session->sizing->sizes, profile, (ps_pass_load){1, 1, 1});
+    ps_console_clear(session->console);
+    ps_report_bounds(stderr, &session->one_token, profile);
+    return PS_OK;
+}
+
+ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err)
+{
+    ps_engine_destroy(session->engine);
+    ps_error later;
+    const ps_status traced = ps_trace_close(session->trace, status == PS_OK ? err : &later);
+    ps_plan_free(&session->plan);
+    free(session->sizing);
+    ps_model_destroy(session->model);
+    ps_gguf_close(session->gguf);
+    if (session->device)
+        session->device->api->close(session->device);
+    ps_topology_close(session->topology);
+    return status == PS_OK ? traced : status;
+}

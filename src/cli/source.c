@@ -1,0 +1,116 @@
+#include "cli/source.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "hub/hub.h"
+#include "import/import.h"
+
+bool ps_path_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+static ps_status find_name(const char **name, const ps_options *options, ps_error *err)
+{
+    if (options->model && options->hub_name)
+        return ps_fail(err, PS_USAGE, "two models are named, %s and %s; give one", options->model,
+                       options->hub_name);
+    *name = options->model ? options->model : options->hub_name;
+    return *name
+               ? PS_OK
+               : ps_fail(err, PS_USAGE,
+                         "no model is named; give -m with a file, a folder or owner/repo[:quant]");
+}
+
+static ps_status pull(char **path, const char *name, const ps_options *options, bool prefer_cached,
+                      const ps_monitor *monitor, ps_error *err)
+{
+    const ps_hub_request request = {name, options->hub_file, options->offline, prefer_cached,
+                                    ps_import_check_config};
+    return ps_hub_pull(path, &request, monitor, err);
+}
+
+ps_status ps_source_pull(char **path, const ps_options *options, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    const char *name;
+    PS_TRY(find_name(&name, options, err));
+    return pull(path, name, options, false, monitor, err);
+}
+
+ps_status ps_source_locate(char **path, const ps_options *options, const ps_monitor *monitor,
+                           ps_error *err)
+{
+    const char *name;
+    PS_TRY(find_name(&name, options, err));
+    if (options->hub_name || (access(name, F_OK) != 0 && ps_hub_is_name(name)))
+        return pull(path, name, options, true, monitor, err);
+    if (options->hub_file)
+        return ps_fail(err, PS_USAGE, "-hff picks a file in a repository, but %s is a local path",
+                       name);
+    *path = strdup(name);
+    return *path ? PS_OK : ps_fail_memory(err, "a path");
+}
+
+ps_status ps_source_open(ps_gguf **out, const ps_options *options, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    char *path = NULL;
+    char *imported = NULL;
+    ps_status status = ps_source_locate(&path, options, monitor, err);
+    if (status == PS_OK && ps_path_is_folder(path))
+        status = ps_import_cached(&imported, path, monitor, err);
+    if (status == PS_OK)
+        status = ps_gguf_open(out, imported ? imported : path, err);
+    free(imported);
+    free(path);
+    return status;
+}
+
+static ps_status copy_file(FILE *to, const char *path, ps_error *err)
+{
+    FILE *from = strcmp(path, "-") == 0 ? stdin : fopen(path, "rbe");
+    char buffer[1 << 16];
+    size_t total = 0;
+    for (size_t got = 1; from && got && total <= PS_MAX_TEXT_BYTES; total += got) {
+        got = fread(buffer, 1, sizeof buffer, from);
+        fwrite(buffer, 1, got, to);
+    }
+    ps_status status = PS_OK;
+    if (!from || ferror(from))
+        status = ps_fail(err, PS_IO, "cannot read the prompt from %s: %s", path, strerror(errno));
+    else if (total > PS_MAX_TEXT_BYTES)
+        status = ps_fail(err, PS_BAD_INPUT, "the prompt in %s is over the limit of %d MiB", path,
+                         PS_MAX_TEXT_BYTES >> 20);
+    if (from && from != stdin)
+        fclose(from);
+    return status;
+}
+
+ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error *err)
+{
+    if (!options->prompt == !options->prompt_path)
+        return ps_fail(err, PS_USAGE, "give the prompt with one of -p TEXT and -f FILE");
+    FILE *text = open_memstream(&prompt->bytes, &prompt->length);
+    if (!text)
+        return ps_fail_memory(err, "the prompt");
+    ps_status status = PS_OK;
+    if (options->prompt)
+        fputs(options->prompt, text);
+    else
+        status = copy_file(text, options->prompt_path, err);
+    const bool failed = ferror(text);
+    return fclose(text) || failed || !prompt->bytes ? ps_fail_memory(err, "the prompt") : status;
+}
+
+ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
+                           const ps_tokenizer *tokenizer, ps_error *err)
+{
+    return ps_tokenizer_encode(tokenizer, prompt->bytes, prompt->length,
+                               PS_ADD_SPECIAL | PS_PARSE_SPECIAL, tokens, err);
+}

@@ -1,0 +1,27 @@
+/* From what the user named to what is on disk: the model, and the prompt. */
+#pragma once
+
+#include "cli/options.h"
+#include "tokenizer/tokenizer.h"
+
+/* A GGUF file or a checkpoint folder, downloaded if it is a name. The caller frees *path. */
+ps_status ps_source_locate(char **path, const ps_options *options, const ps_monitor *monitor,
+                           ps_error *err);
+/* Downloads, even where the cache has an older version. */
+ps_status ps_source_pull(char **path, const ps_options *options, const ps_monitor *monitor,
+                         ps_error *err);
+/* Locates, imports a checkpoint, and reads the header. */
+ps_status ps_source_open(ps_gguf **out, const ps_options *options, const ps_monitor *monitor,
+                         ps_error *err);
+
+bool ps_path_is_folder(const char *path);
+
+typedef struct {
+    char *bytes; /* the caller frees them */
+    size_t length;
+} ps_prompt;
+
+ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error *err);
+/* With BOS if the model wants it, and special tokens parsed. */
+ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
+                           const ps_tokenizer *tokenizer, ps_error *err);

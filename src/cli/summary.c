@@ -1,0 +1,118 @@
+#include "cli/summary.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "plan/report.h"
+
+double ps_summary_seconds(const ps_session *session, const ps_tally *tally)
+{
+    return ps_session_is_simulated(session) ? tally->device_seconds : tally->seconds;
+}
+
+static void print_traffic(const char *name, uint64_t bytes, double seconds)
+{
+    if (bytes)
+        fprintf(stderr, "; %s %s GB/s", name, ps_rate_format((double)bytes / seconds / 1e9).text);
+}
+
+void ps_summary_print(const ps_session *session, const char *phase, const ps_tally *tally)
+{
+    if (!tally->n_passes)
+        return;
+    const double seconds = ps_summary_seconds(session, tally);
+    ps_console_clear(session->console);
+    fprintf(stderr, "%s: %" PRIu64 " token%s in %s s: %s tok/s %s, %s predicted (%s-bound)", phase,
+            tally->n_rows, tally->n_rows == 1 ? "" : "s", ps_rate_format(seconds).text,
+            ps_rate_format((double)tally->n_rows / seconds).text,
+            ps_session_is_simulated(session) ? "simulated" : "measured",
+            ps_rate_format((double)tally->n_rows / tally->predicted.seconds).text,
+            ps_stage_names[ps_cost_bottleneck(&tally->predicted)]);
+    print_traffic("link", tally->traffic.link_bytes, seconds);
+    print_traffic("disk", tally->traffic.disk_bytes, seconds);
+    fputc('\n', stderr);
+}
+
+static json_t *tally_json(const ps_tally *tally)
+{
+    return json_pack("{sI sI sf sf sf sI sI}", "tokens", (json_int_t)tally->n_rows, "passes",
+                     (json_int_t)tally->n_passes, "seconds", tally->seconds, "device_seconds",
+                     tally->device_seconds, "predicted_seconds", tally->predicted.seconds,
+                     "link_bytes", (json_int_t)tally->traffic.link_bytes, "disk_bytes",
+                     (json_int_t)tally->traffic.disk_bytes);
+}
+
+static json_t *plan_json(const ps_session *session)
+{
+    const ps_plan *plan = &session->plan;
+    const ps_traffic *traffic = &session->one_token.traffic;
+    return json_pack("{sI sI sI sI sI sI sI s{sI sI sI}}", "link_bytes",
+                     (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
+                     "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
+                     (json_int_t)ps_plan_total(plan, PS_RAM), "context",
+                     (json_int_t)session->sizing->workload.context, "pass_rows",
+                     (json_int_t)plan->pass_rows, "resident_layers",
+                     (json_int_t)plan->layers[session->limits.device_tier], "layers", "vram",
+                     (json_int_t)plan->layers[PS_VRAM], "ram", (json_int_t)plan->layers[PS_RAM],
+                     "disk", (json_int_t)plan->layers[PS_DISK]);
+}
+
+ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,
+                                 const ps_tally *decode, json_t *extra, ps_error *err)
+{
+    const char *path = session->options->stats_path;
+    if (!path) {
+        json_decref(extra);
+        return PS_OK;
+    }
+    const ps_profile *profile = ps_engine_profile(session->engine);
+    json_t *stats =
+        json_pack("{si ss sb so so so s{sf sf}}", "version", 1, "device", session->device->name,
+                  "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill),
+                  "decode", tally_json(decode), "plan", plan_json(session), "rates", "link",
+                  profile->link_rate, "disk", profile->disk_rate);
+    if (json_object_update_new(stats, extra)) {
+        json_decref(stats);
+        stats = NULL;
+    }
+    return ps_write_json(session->console, path, stats, 0, err);
+}
+
+json_t *ps_json_tokens(const int32_t *ids, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(array, json_integer(ids[i]))) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}
+
+ps_status ps_write_json(ps_console *console, const char *path, json_t *value, size_t flags,
+                        ps_error *err)
+{
+    char *text = json_dumps(value, flags | JSON_REAL_PRECISION(9));
+    json_decref(value);
+    if (!text)
+        return ps_fail_memory(err, "the results");
+    const size_t length = strlen(text) + 1;
+    text[length - 1] = '\n';
+    const ps_status status = path ? ps_write_file(path, text, length, err)
+                                  : ps_console_write(console, text, length, err);
+    free(text);
+    return status;
+}
+
+ps_status ps_write_file(const char *path, const void *bytes, size_t length, ps_error *err)
+{
+    FILE *file = fopen(path, "wbe");
+    const bool is_written = file && fwrite(bytes, 1, length, file) == length;
+    if ((file && fclose(file)) || !is_written)
+        return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
+    return PS_OK;
+}

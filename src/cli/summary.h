@@ -1,0 +1,26 @@
+/* What a command did, measured beside predicted: for people, and as files. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/session.h"
+
+/* The time to report: the host's, but on the emulator its virtual clock's. */
+double ps_summary_seconds(const ps_session *session, const ps_tally *tally);
+
+/* One line on standard error; nothing if there was no pass. */
+void ps_summary_print(const ps_session *session, const char *phase, const ps_tally *tally);
+
+/* Writes --stats, if asked for, with the command's own keys from `extra`, which it consumes. */
+ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,
+                                 const ps_tally *decode, json_t *extra, ps_error *err);
+
+/* NULL when out of memory. */
+json_t *ps_json_tokens(const int32_t *ids, size_t count);
+
+/* As a line of text to `path`, or to standard output if that is NULL. Consumes `value`, which may
+ * be the NULL of a failed allocation. */
+ps_status ps_write_json(ps_console *console, const char *path, json_t *value, size_t flags,
+                        ps_error *err);
+
+ps_status ps_write_file(const char *path, const void *bytes, size_t length, ps_error *err);

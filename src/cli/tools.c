@@ -1,0 +1,62 @@
+/* The commands that run no model: tokenize, pull and import. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/source.h"
+#include "cli/summary.h"
+#include "import/import.h"
+
+ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps_error *err)
+{
+    ps_prompt text = {0};
+    ps_gguf *gguf = NULL;
+    ps_tokenizer *tokenizer = NULL;
+    ps_tokens tokens = {0};
+    ps_status status = ps_prompt_read(&text, options, err);
+    if (status == PS_OK)
+        status = ps_source_open(&gguf, options, &console->monitor, err);
+    if (status == PS_OK)
+        status = ps_tokenizer_create(&tokenizer, gguf, &console->monitor, err);
+    if (status == PS_OK)
+        status = ps_prompt_encode(&tokens, &text, tokenizer, err);
+    if (status == PS_OK)
+        status = ps_write_json(console, NULL, ps_json_tokens(tokens.ids, tokens.count), 0, err);
+    ps_tokens_free(&tokens);
+    ps_tokenizer_destroy(tokenizer);
+    ps_gguf_close(gguf);
+    free(text.bytes);
+    return status;
+}
+
+static ps_status print_path(ps_console *console, const char *path, ps_error *err)
+{
+    PS_TRY(ps_console_write(console, path, strlen(path), err));
+    return ps_console_write(console, "\n", 1, err);
+}
+
+ps_status ps_command_pull(const ps_options *options, ps_console *console, ps_error *err)
+{
+    char *path = NULL;
+    ps_status status = ps_source_pull(&path, options, &console->monitor, err);
+    if (status == PS_OK)
+        status = print_path(console, path, err);
+    free(path);
+    return status;
+}
+
+ps_status ps_command_import(const ps_options *options, ps_console *console, ps_error *err)
+{
+    char *folder = NULL;
+    char *cached = NULL;
+    ps_status status = ps_source_locate(&folder, options, &console->monitor, err);
+    if (status == PS_OK)
+        status = options->out_path
+                     ? ps_import_write(folder, options->out_path, &console->monitor, err)
+                     : ps_import_cached(&cached, folder, &console->monitor, err);
+    if (status == PS_OK)
+        status = print_path(console, options->out_path ? options->out_path : cached, err);
+    free(cached);
+    free(folder);
+    return status;
+}
