@@ -37,6 +37,13 @@ typedef struct {
 void ISA(multiply_float_panel)(const panel *p);
 void ISA(multiply_quant_panel)(const panel *p);
 
+/* Rows of y lie far apart, so each is a cache miss. */
+INLINE void prefetch_results(const panel *p, size_t row)
+{
+    prefetch(p->product->y,
+             (row * p->product->y_stride + p->first_out + PANEL - 1) * sizeof(float));
+}
+
 /* `out` counts from the panel's first row of weights. */
 INLINE void put_result(const panel *p, size_t row, size_t out, float value)
 {

@@ -161,9 +161,11 @@ void ISA(multiply_quant_panel)(const panel *p)
         b.sets = p->sets + first;
         b.n_rows = even_piece(op->n_rows - first, BLOCK_ROWS);
         vf sums[VECTORS][BLOCK_ROWS];
-        for (size_t r = 0; r < b.n_rows; r++)
+        for (size_t r = 0; r < b.n_rows; r++) {
+            prefetch_results(p, first + r);
             for (size_t v = 0; v < VECTORS; v++)
                 sums[v][r] = (vf){0};
+        }
 
         block_kernels[p->product->type](sums, &b);
         if (n_spans * SPAN < op->n_in)

@@ -7,7 +7,7 @@
 
 typedef struct ps_pool ps_pool;
 
-/* Does items [first, end). No two calls at a time have the same `thread`, which is below the
+/* Does items [first, end). Calls for one job that overlap differ in `thread`, which is below the
  * pool's thread count. */
 typedef void ps_pool_fn(const void *job, uint32_t first, uint32_t end, uint32_t thread);
 
