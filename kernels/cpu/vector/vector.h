@@ -32,7 +32,11 @@ enum { LANES = 1 };
 #if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) &&    \
     !defined(PS_UNSPECIALISED)
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__) /* given a count, it unrolls before it knows the constants */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 #else
 #define INLINE static inline
 #define UNROLL
