@@ -10,6 +10,7 @@ The vocabulary is small, because the output matrix sees one row and has no compu
 
 import json
 import sys
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -84,10 +85,13 @@ def main() -> None:
     subject = Subject(device, common.get_model(spec))
 
     one_row_flags = subject.streaming_flags(1, 2)
-    stats, _ = common.decode(device, subject.model, 2, "-c", 8, *one_row_flags)
+    with tempfile.NamedTemporaryFile() as file:
+        subject.time(1, *one_row_flags, "--stats", file.name)
+        stats = json.loads(Path(file.name).read_text())
+    phase = stats["prefill"]
     report.invariant(
         "each pass moves the plan's bytes",
-        stats["decode"][subject.moved] == 2 * stats["plan"][subject.moved] > 0,
+        phase[subject.moved] == phase["passes"] * stats["plan"][subject.moved] > 0,
     )
     n_rows = find_balance(subject, subject.time(1, *one_row_flags).seconds, max_rows)
     flags = {depth: subject.streaming_flags(n_rows, depth) for depth in (1, 2)}
@@ -103,7 +107,7 @@ def main() -> None:
 
     print(
         f"device: {streamed.device}; {n_rows} rows; a pass moves {streamed.n_bytes / 1e9:.3f} GB, "
-        f"the control {control.n_bytes / 1e9:.3f} GB; decoding moves exactly the plan's bytes"
+        f"the control {control.n_bytes / 1e9:.3f} GB"
     )
     transfer, compute, both, single = (report.figure(name, times[name], "s") for name in times)
     balance = compute / transfer

@@ -33,7 +33,8 @@ def contents() -> dict[str, Path]:
             files[f"build/{PACKED_LIBRARIES}/{library.name}"] = library
     for package in importlib.metadata.distributions():
         if package.name.lower() in PACKAGES:
-            sources = (file for file in package.files or [] if file.suffix == ".py")
+            wanted = (".py", "METADATA")  # some read their own version from that
+            sources = (file for file in package.files or [] if file.name.endswith(wanted))
             files |= {f"python/{file}": Path(file.locate()) for file in sources}
     return files
 

@@ -131,7 +131,8 @@ static void decode_q6_k(float *out, const void *block)
     for (int i = 0; i < 256; i++) {
         const int low = (b->ql[i / 128 * 64 + i % 64] >> (i % 128 / 64 * 4)) & 15;
         const int code = low | pair_code(b->qh, i) << 4;
-        out[i] = ps_f16_to_float(b->d) * (float)(b->scales[i / 16] * (code - 32));
+        const int scaled = b->scales[i / 16] * (code - 32);
+        out[i] = ps_f16_to_float(b->d) * (float)scaled;
     }
 }
 

@@ -76,7 +76,8 @@ static bool show_progress(void *context, const ps_progress *progress)
 {
     ps_console *console = context;
     const double now = ps_clock_seconds();
-    if (progress->done >= progress->total) {
+    /* A task of one step has no progress to show: it only asks whether to stop. */
+    if (progress->done >= progress->total || progress->total == 1) {
         erase_progress(console);
         console->task_began = 0;
     } else if (console->task_began == 0 || progress->done < console->first_done) {

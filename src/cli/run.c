@@ -36,7 +36,7 @@ static ps_status prepare_prompt(job *j, ps_error *err)
     const ps_session *session = &j->session;
     const ps_options *options = session->options;
     PS_TRY(ps_tokenizer_create(&j->tokenizer, session->gguf, &session->console->monitor, err));
-    PS_TRY(ps_prompt_encode(&j->prompt, &j->text, j->tokenizer, err));
+    PS_TRY(ps_prompt_encode(&j->prompt, &j->text, j->tokenizer, &session->console->monitor, err));
     if (!j->prompt.count && ps_tokenizer_bos(j->tokenizer) == PS_NO_TOKEN)
         return ps_fail(err, PS_USAGE,
                        "the prompt is empty, and this model has no token to start from");

@@ -109,8 +109,12 @@ ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error 
 }
 
 ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
-                           const ps_tokenizer *tokenizer, ps_error *err)
+                           const ps_tokenizer *tokenizer, const ps_monitor *monitor, ps_error *err)
 {
-    return ps_tokenizer_encode(tokenizer, prompt->bytes, prompt->length,
-                               PS_ADD_SPECIAL | PS_PARSE_SPECIAL, tokens, err);
+    PS_TRY(ps_tokenizer_encode(tokenizer, prompt->bytes, prompt->length,
+                               PS_ADD_SPECIAL | PS_PARSE_SPECIAL, tokens, err));
+    if (tokens->n_lost_bytes)
+        ps_monitor_notice(monitor, "the model's vocabulary cannot spell %zu of the prompt's bytes",
+                          tokens->n_lost_bytes);
+    return PS_OK;
 }

@@ -24,4 +24,4 @@ typedef struct {
 ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error *err);
 /* With BOS if the model wants it, and special tokens parsed. */
 ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
-                           const ps_tokenizer *tokenizer, ps_error *err);
+                           const ps_tokenizer *tokenizer, const ps_monitor *monitor, ps_error *err);

@@ -19,7 +19,7 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     if (status == PS_OK)
         status = ps_tokenizer_create(&tokenizer, gguf, &console->monitor, err);
     if (status == PS_OK)
-        status = ps_prompt_encode(&tokens, &text, tokenizer, err);
+        status = ps_prompt_encode(&tokens, &text, tokenizer, &console->monitor, err);
     if (status == PS_OK)
         status = ps_write_json(console, NULL, ps_json_tokens(tokens.ids, tokens.count), 0, err);
     ps_tokens_free(&tokens);

@@ -36,32 +36,44 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
-/* A plain copy of the largest pinned piece into the idle ring, over and over. */
+/* A plain copy of the largest pinned piece, over and over. It goes into the slot of the largest
+ * streamed unit, acquired as for a pass so that the ring's events order it with the feeder. */
 static ps_status time_link(ps_engine *engine, ps_error *err)
 {
     const ps_model *model = engine->config.model;
     const ps_plan *plan = engine->config.plan;
     const uint8_t *from = engine->rings[PS_RAM];
     size_t bytes = plan->rings[PS_RAM].lanes[0].slot_bytes;
+    size_t slot_bytes = 0;
+    uint32_t largest = 0;
     for (uint32_t unit = 0; unit < model->n_units; unit++) {
+        const size_t span = model->units[unit].image.span;
         const uint8_t *home = ps_streamer_pinned_home(engine->streamer, unit);
-        if (home && model->units[unit].image.span > bytes) {
+        if (home && span > bytes) {
             from = home;
-            bytes = model->units[unit].image.span;
+            bytes = span;
+        }
+        if (plan->homes[unit] != PS_VRAM && span > slot_bytes) {
+            largest = unit;
+            slot_bytes = span;
         }
     }
+    bytes = PS_MIN(bytes, slot_bytes);
+    const uint8_t *slot;
+    PS_TRY(ps_streamer_request(engine->streamer, largest, err));
+    PS_TRY(ps_streamer_acquire(engine->streamer, largest, &slot, &(ps_traffic){0}, err));
+
     const ps_workbench *bench = &engine->bench;
-    const uint64_t n_copies = ps_div_up(PS_MIN(SAMPLE_BYTES, model->bytes), bytes);
+    const uint64_t n_copies = ps_div_up(PS_MIN(SAMPLE_BYTES, model->bytes), PS_MAX(bytes, 1));
     for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
         double seconds;
         PS_TRY(bench->api->record(bench->queue, engine->began, err));
         for (uint64_t i = 0; i < n_copies; i++)
-            PS_TRY(bench->api->copy(bench->queue, PS_UPLOAD, engine->rings[PS_VRAM], from, bytes,
-                                    err));
+            PS_TRY(bench->api->copy(bench->queue, PS_UPLOAD, (uint8_t *)slot, from, bytes, err));
         PS_TRY(ps_engine_finish_timing(engine, &seconds, err));
         engine->profile.link_rate = (double)(n_copies * bytes) / seconds;
     }
-    return PS_OK;
+    return ps_streamer_release(engine->streamer, err);
 }
 
 /* Times homes that could not be pinned on their whole way, of which staging is the slow part. */
@@ -147,7 +159,7 @@ ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
         ps_status (*time)(ps_engine *engine, ps_error *err);
         bool is_needed;
     } steps[] = {
-        {time_link, uses_link}, /* first, while nothing else has the ring */
+        {time_link, uses_link},
         {time_staging, uses_link},
         {time_disk, true},
         {time_compute, true},

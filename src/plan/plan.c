@@ -245,8 +245,7 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
     const bool streams = take_least(&p);
     for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
         PS_TRY(check_budget(&p, tier, err));
-    if (streams)
-        grow_pass(&p);
+    grow_pass(&p);
     if (streams && limits->resident_layers == PS_FILL_BUDGET)
         fill_tier(&p, limits->device_tier);
     if (limits->device_tier == PS_VRAM) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,19 +83,31 @@ class Program:
         assert done.returncode != SANITIZER_STATUS, (done.stdout, done.stderr)
         return done
 
+    def greedy_run(self, model, prompt, flags, n):
+        """The arguments that decode n tokens greedily, past any end token; on a GPU, streaming."""
+        (self.home / "prompt").write_bytes(prompt.encode())
+        defaults = {"--device": self.device, "--mode": "stream"}
+        return (
+            *("run", "-m", model, "-f", self.home / "prompt", "-n", n, "--temp", 0, "--ignore-eos"),
+            *(word for pair in defaults.items() if pair[0] not in flags for word in pair),
+            *flags,
+        )
+
     def generate(self, model, prompt, *flags, n=1, **options):
-        """Decodes n tokens greedily, past any end token. The run must succeed."""
-        prompt_file, logits, stats = (self.home / name for name in ("prompt", "logits", "stats"))
-        prompt_file.write_bytes(prompt.encode())
+        """A greedy run, which must succeed."""
+        logits, stats = self.home / "logits", self.home / "stats"
         logits.unlink(missing_ok=True)
         stats.unlink(missing_ok=True)
-        device = () if "--device" in flags else ("--device", self.device)
-        done = self(
-            *("run", "-m", model, "-f", prompt_file, "-n", n, "--temp", 0, "--ignore-eos"),
-            *("--save-logits", logits, "--stats", stats, *device, *flags),
-            **options,
-        )
+        arguments = self.greedy_run(model, prompt, flags, n)
+        done = self(*arguments, "--save-logits", logits, "--stats", stats, **options)
         assert done.returncode == 0, done.stderr
         return Generation(
             np.fromfile(logits, "<f4"), json.loads(stats.read_text()), done.stdout, done.stderr
         )
+
+    def least_budget(self, model, prompt, *flags, n=1, too_little=1):
+        """The bytes that a greedy run asks for when the budget that ends `flags` is too small."""
+        done = self(*self.greedy_run(model, prompt, flags, n), too_little)
+        advice = re.search(rf"the least that works is {flags[-1]} (\d+)([KM])", done.stderr)
+        assert done.returncode == 1 and advice, done.stderr
+        return int(advice[1]) << {"K": 10, "M": 20}[advice[2]]

@@ -1,0 +1,4 @@
+unit_tests += [
+  ['host', files('test_host.c'), plan_dep],
+  ['plan', files('test_plan.c'), plan_dep],
+]

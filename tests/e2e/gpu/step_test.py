@@ -5,8 +5,6 @@ import pytest
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
 
-from bench.common import least_budget
-
 
 @pytest.mark.parametrize("cases", ["awkward", pytest.param("wide", marks=pytest.mark.card_only)])
 def test_kernels_match_the_reference(check_kernels, device, cases):
@@ -46,8 +44,7 @@ def test_homes_and_ring_depth_change_no_bit(gpu, wide_spec, wide_model, n_rows):
         return gpu.generate(wide_model, prompt, *context, *flags, n=4)
 
     tight = ("-ngl", 0, "--ram-budget")
-    command = gpu.command("run", "-m", wide_model, "--device", "cuda", "-p", prompt, *context)
-    from_disk = generate(*tight, least_budget(*command, *tight))
+    from_disk = generate(*tight, gpu.least_budget(wide_model, prompt, *context, *tight, n=4))
     assert from_disk.stats["decode"]["disk_bytes"] > 0
     runs = [from_disk, generate("-ngl", 1)]
     runs += [generate("-ngl", 0, "--ring-depth", depth) for depth in (1, 2, 4)]

@@ -1,0 +1,154 @@
+"""The command line as a user meets it: help, usage errors, run's output, and bench."""
+
+import json
+import os
+import pty
+import re
+
+import pytest
+from support import ROOT
+
+from bench.models import Spec
+
+SPEC = Spec(type="Q8_0", width=64, ffn_width=128)
+COMMANDS = ["run", "bench", "tokenize", "pull", "import"]
+
+
+@pytest.fixture
+def run(penstock, make_model):
+    def call(*flags, **options):
+        return penstock("run", "-m", make_model(SPEC), "--device", "cpu", *flags, **options)
+
+    return call
+
+
+def test_version_and_help(penstock):
+    done = penstock("--version")
+    assert done.returncode == 0 and re.fullmatch(r"penstock \d+\.\d+\.\d+\n", done.stdout)
+    assert re.findall(r"^  (\w+) ", penstock("--help").stdout, re.MULTILINE) == COMMANDS
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_manual_has_every_option(penstock, command):
+    done = penstock(command, "--help")
+    assert (done.returncode, done.stderr) == (0, "")
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    options = re.findall(r"^  (-[\w-]+)", done.stdout, re.MULTILINE)
+    assert options
+    assert [name for name in options if not re.search(rf"`{name}[ `]", manual)] == []
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("", "-p TEXT"),
+        ("-p a -f b", "-p TEXT"),
+        ("-p a --nonsense", "unknown option --nonsense"),
+        ("-p a -n", "-n needs"),
+        ("-p a -n 3x", "'3x'"),
+        ("-p a -t 0", "from 1"),
+        ("-p a -c 99999999999", "-c"),
+        ("-p a --temp nan", "--temp"),
+        ("-p a --top-p 2", "top-p"),
+        ("-p a --ram-budget 10Q", "such as 512M"),
+        ("-p a --ram-budget -1G", "such as 512M"),
+        ("-p a --device tpu", "auto|cuda|cpu"),
+        ("-p two words", "quotes"),
+    ],
+)
+def test_wrong_usage(run, flags, words):
+    done = run(*flags.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize("words", [(), ("nonsense",), ("run", "-p", "a")])
+def test_no_command_or_model(penstock, words):
+    done = penstock(*words)
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_what_a_run_shows(run):
+    done = run("-p", "abc", "-n", 4, "--ignore-eos", "--ram-budget", "10GB")
+    for row in ("weights", "rings", "KV", "activations", "workspace"):
+        assert re.search(rf"^  {row} +- +\S.* -$", done.stderr, re.MULTILINE)
+    assert re.search(r"^device: CPU", done.stderr, re.MULTILINE)
+    assert re.search(r"decode: 3 tokens .* [\d.]+ tok/s measured, [\d.]+ predicted", done.stderr)
+
+
+def test_a_seed_repeats_the_text(run):
+    def text(*seed):
+        done = run("-p", "abc", "-n", 24, "--ignore-eos", "--temp", 1.5, *seed)
+        return done.stdout, re.search(r"seed (\d+)", done.stderr)[1]
+
+    first, seed = text()
+    assert text("--seed", seed) == (first, seed)
+    assert text("--seed", int(seed) + 1)[0] != first
+
+
+def test_a_stop_string_ends_the_text_before_it(run, home):
+    flags = ("-p", "abc", "-n", 40, "--ignore-eos", "--temp", 1.5, "--seed", 1)
+    whole = run(*flags).stdout
+    stop = re.search("[a-zA-Z]{2}", whole[5:])[0]
+    done = run(*flags, "--stop", stop, "--stats", home / "stats")
+    assert done.stdout == whole[: whole.index(stop)]
+    assert json.loads((home / "stats").read_text())["finish"] == "stop"
+
+
+def test_generation_ends_at_the_context(penstock, make_model):
+    run = penstock.generate(make_model(SPEC), SPEC.prompt(10), "-c", 16, n=100)
+    assert (len(run.tokens), run.stats["finish"]) == (6, "length")
+    assert "the context of 16 is full" in run.stderr
+
+
+def test_a_prompt_file_is_read_byte_for_byte(penstock, make_model, tmp_path):
+    def ids(*source, **options):
+        done = penstock("tokenize", "-m", make_model(SPEC), *source, text=False, **options)
+        return json.loads(done.stdout)
+
+    text = b"a\r\n\xff b\n"
+    (tmp_path / "prompt").write_bytes(text)
+    assert ids("-f", tmp_path / "prompt") == ids("-p", text) == ids("-f", "-", input=text)
+    assert ids("-p", text) != ids("-p", text[:-1])
+
+
+@pytest.mark.parametrize("flag", ["--stats", "--trace", "--save-logits"])
+def test_outputs_are_checked_first_and_spare_the_inputs(run, make_model, tmp_path, flag):
+    before = make_model(SPEC).read_bytes()
+    assert run("-p", "a", flag, make_model(SPEC)).returncode == 2
+    assert make_model(SPEC).read_bytes() == before
+    done = run("-p", "a", flag, tmp_path / "missing" / "out")
+    assert (done.returncode, done.stdout) == (1, "") and "cannot write" in done.stderr
+    done = run("-p", "a", "-n", 2, flag, "/dev/full")
+    assert done.returncode == 1 and "No space left" in done.stderr
+
+
+def test_a_slow_pass_shows_progress_on_a_terminal(emulated, make_model):
+    """The emulator is slow enough: this is seconds of work."""
+    spec = Spec(type="Q8_0", n_layers=24)
+    screen, terminal = pty.openpty()
+    command = ("run", "-m", make_model(spec), "-p", spec.prompt(96), "-n", 1, "-ub", 16, "-ngl", 0)
+    done = emulated(*command, "--mode", "stream", stderr=terminal)
+    os.close(terminal)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(screen)
+    assert done.returncode == 0
+    assert re.search(r"pass \[#*-*\] \d+%", shown)
+
+
+@pytest.mark.sanitized
+def test_bench_has_llama_benchs_keys(penstock, make_model):
+    command = ("bench", "-m", make_model(SPEC), "--device", "cpu", "-p", "8,40", "-n", 3, "-r", 2)
+    rows = json.loads(penstock(*command, "-o", "json").stdout)
+    assert [(row["n_prompt"], row["n_gen"]) for row in rows] == [(8, 0), (40, 0), (0, 3)]
+    for row in rows:
+        rates = [(row["n_prompt"] + row["n_gen"]) * 1e9 / ns for ns in row["samples_ns"]]
+        assert row["samples_ts"] == pytest.approx(rates, rel=1e-3) and len(rates) == 2
+        assert row["avg_ts"] == pytest.approx(sum(rates) / 2, rel=1e-3)
+        assert row["stddev_ts"] == pytest.approx(abs(rates[0] - rates[1]) / 2**0.5, rel=0.05, abs=1)
+        assert (row["model_size"], row["n_gpu_layers"]) == (SPEC.n_bytes, 0)
+        assert row["device"].startswith("CPU")
+    table = [line.split("|")[1:-1] for line in penstock(*command).stdout.splitlines()]
+    column = [cell.strip() for cell in table[0]].index("test")
+    assert [cells[column].strip() for cells in table[2:]] == ["pp8", "pp40", "tg3"]

@@ -1,0 +1,103 @@
+/* Limits on memory and processors, read from made-up /proc and /sys trees. */
+#include "tests/support/unit.h"
+
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/size.h"
+#include "plan/host.h"
+
+#define GROUP "sys/fs/cgroup/"
+
+typedef struct {
+    const char *name, *text;
+} fake_file;
+
+static void put_file(const char *root, fake_file fake)
+{
+    char path[256];
+    snprintf(path, sizeof path, "%s/%s", root, fake.name);
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    FILE *file = fopen(path, "we");
+    require(file, "%s", path);
+    fputs(fake.text, file);
+    fclose(file);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    (void)info, (void)kind, (void)walk;
+    return remove(path);
+}
+
+static void the_tightest_limit_applies(void **state)
+{
+    (void)state;
+    static const struct {
+        uint64_t mib;
+        const char *origin;
+        uint32_t n_cpus;
+        fake_file files[5];
+    } cases[] = {
+        {122880, "machine", UINT32_MAX, {{0}}},
+        {7680, /* 8 GiB, of which 7.5 are used, but 7 by the page cache */
+         "cgroup",
+         UINT32_MAX,
+         {{GROUP "memory.max", "8589934592\n"},
+          {GROUP "memory.current", "8053063680\n"},
+          {GROUP "memory.stat", "anon 1\ninactive_file 5\nfile 7516192768\n"}}},
+        {122880,
+         "machine",
+         UINT32_MAX,
+         {{GROUP "memory.max", "max\n"},
+          {GROUP "memory.current", "8053063680\n"},
+          {GROUP "cpu.max", "max 100000\n"}}},
+        {1024, /* shared memory counts as cache, and does not give way */
+         "cgroup",
+         3,
+         {{GROUP "memory.max", "2147483648\n"},
+          {GROUP "memory.current", "2147483648\n"},
+          {GROUP "memory.stat", "file 2147483648\nshmem 1073741824\n"},
+          {GROUP "cpu.max", "250000 100000\n"}}},
+        {1024, /* an ancestor's limit, as under Slurm */
+         "cgroup",
+         UINT32_MAX,
+         {{"proc/self/cgroup", "0::/job/step\n"},
+          {GROUP "job/memory.max", "1073741824\n"},
+          {GROUP "job/step/memory.max", "max\n"}}},
+        {3072, /* version 1 */
+         "cgroup",
+         2,
+         {{"proc/self/cgroup", "5:cpu,cpuacct:/\n4:memory:/box\n"},
+          {GROUP "memory/box/memory.limit_in_bytes", "4294967296\n"},
+          {GROUP "memory/box/memory.usage_in_bytes", "1073741824\n"},
+          {GROUP "cpu/cpu.cfs_quota_us", "200000\n"},
+          {GROUP "cpu/cpu.cfs_period_us", "100000\n"}}},
+    };
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        char root[] = "/tmp/host-XXXXXX";
+        assert_non_null(mkdtemp(root));
+        ps_host_limits limits;
+        ps_error err;
+        assert_fails(ps_host_limits_read(&limits, root, &err), PS_IO, "MemAvailable");
+        put_file(root, (fake_file){"proc/meminfo", "MemFree: 1 kB\nMemAvailable: 125829120 kB\n"});
+        for (size_t f = 0; f < PS_COUNT(cases[i].files) && cases[i].files[f].name; f++)
+            put_file(root, cases[i].files[f]);
+        assert_ok(ps_host_limits_read(&limits, root, &err));
+        nftw(root, remove_entry, 8, FTW_DEPTH);
+        assert_int_equal(limits.ram_bytes, cases[i].mib * PS_MIB);
+        assert_non_null(strstr(limits.ram_origin, cases[i].origin));
+        assert_int_equal(limits.n_cpus, cases[i].n_cpus);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_limit_applies)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

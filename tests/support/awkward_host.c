@@ -1,0 +1,74 @@
+/* Preloaded by tests/e2e/test_faults.py, to stand for hosts that refuse things.
+ *
+ *     AWKWARD_DIRECT=open    opening with O_DIRECT fails
+ *     AWKWARD_DIRECT=read    it succeeds, and every read of that file fails
+ *     AWKWARD_URING=1        io_uring is forbidden
+ *     AWKWARD_ROOT=FOLDER    memory and CPU limits are read from under that folder
+ */
+#undef _FILE_OFFSET_BITS /* so that each function below keeps its own name */
+#undef _FORTIFY_SOURCE
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
+
+int io_uring_queue_init(unsigned entries, void *ring, unsigned flags);
+
+static bool is_set(const char *name, const char *value)
+{
+    const char *found = getenv(name);
+    return found && strcmp(found, value) == 0;
+}
+
+int io_uring_queue_init(unsigned entries, void *ring, unsigned flags)
+{
+    return is_set("AWKWARD_URING", "1") ? -EPERM : REAL(io_uring_queue_init)(entries, ring, flags);
+}
+
+int open64(const char *file, int oflag, ...)
+{
+    va_list rest;
+    va_start(rest, oflag);
+    const mode_t mode = oflag & O_CREAT ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    if (oflag & O_DIRECT && is_set("AWKWARD_DIRECT", "open")) {
+        errno = EINVAL;
+        return -1;
+    }
+    /* io_uring's reads cannot be intercepted, but the kernel answers EINVAL for this. */
+    if (oflag & O_DIRECT && is_set("AWKWARD_DIRECT", "read") && !is_set("AWKWARD_URING", "1"))
+        return REAL(open64)("/proc/self/ns/mnt", O_RDONLY);
+    return REAL(open64)(file, oflag, mode);
+}
+
+ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
+{
+    if (is_set("AWKWARD_DIRECT", "read") && fcntl(fd, F_GETFL) & O_DIRECT) {
+        errno = EINVAL;
+        return -1;
+    }
+    return REAL(pread64)(fd, buf, nbytes, offset);
+}
+
+FILE *fopen64(const char *filename, const char *modes)
+{
+    static const char *const moved[] = {"/proc/meminfo", "/proc/self/cgroup", "/sys/fs/cgroup"};
+    const char *root = getenv("AWKWARD_ROOT");
+    char path[PATH_MAX];
+    for (size_t i = 0; root && i < sizeof moved / sizeof *moved; i++) {
+        if (strncmp(filename, moved[i], strlen(moved[i])) == 0) {
+            snprintf(path, sizeof path, "%s%s", root, filename);
+            return REAL(fopen64)(path, modes);
+        }
+    }
+    return REAL(fopen64)(filename, modes);
+}
