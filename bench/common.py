@@ -70,6 +70,11 @@ class Finished:
     device_read_bytes: int  # as the kernel counts them: page cache hits are not among them
 
 
+# penstock keeps its weights in huge pages. This gives a baseline's malloc them too: in a virtual
+# machine that alone can double fio's rate.
+HUGE_PAGES = ("env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+
+
 def execute(*args: object) -> Finished:
     """Runs a program, and ends the benchmark if it fails."""
     command = [str(arg) for arg in args]

@@ -1,6 +1,8 @@
 """A model in RAM on the CPU, against a natively built llama.cpp or ik_llama.cpp.
 
 Both programs run their own `bench` on the same file with the same threads, in turn, each round.
+The peer runs at its defaults, and tuned: without mmap, in huge pages, and with --peer-flags. The
+faster of the two is the baseline.
 """
 
 import json
@@ -30,6 +32,7 @@ def main() -> None:
     parser = common.make_parser("cpu", __doc__, ["cpu"])
     common.add_model_options(parser)
     parser.add_argument("--peer", type=Path, required=True, help="the peer's llama-bench")
+    parser.add_argument("--peer-flags", default="", help="such as '-rtr 1' for ik_llama.cpp")
     parser.add_argument("--type", choices=("Q4_K_M", *TYPES), default="Q4_K_M")
     parser.add_argument("--threads", type=common.positive, default=common.n_cores())
     parser.add_argument("--prompt", type=common.positive, default=256)
@@ -47,6 +50,7 @@ def main() -> None:
     commands: dict[str, tuple[object, ...]] = {
         "penstock": (device.program, "bench", "--device", "cpu"),
         "peer": (peer, "-ngl", 0),
+        "tuned peer": (*common.HUGE_PAGES, peer, "-ngl", 0, "-mmp", 0, *args.peer_flags.split()),
     }
     tests = (f"pp{args.prompt}", f"tg{args.tokens}")
     rates: dict[tuple[str, str], list[float]] = {(t, who): [] for t in tests for who in commands}
@@ -61,7 +65,7 @@ def main() -> None:
     print(f"device: {rows['penstock']['device']}; peer: {peer}, {rows['peer']['build_commit']}")
     medians = {key: report.figure(" ".join(key), rates[key], "tok/s") for key in rates}
     for test in tests:
-        share = medians[test, "penstock"] / medians[test, "peer"]
+        share = medians[test, "penstock"] / max(medians[test, "peer"], medians[test, "tuned peer"])
         report.target(f"{test} at {share:.0%} of the peer; target {TARGET:.0%}", share >= TARGET)
 
 

@@ -1,8 +1,9 @@
 """Decoding from disk on the CPU, against fio.
 
 The model is at least three times --ram-budget. penstock's rate is the bytes it read while decoding
-over the time that took. fio reads the same file once through, with O_DIRECT and io_uring, at the
-best of a few settings. Each round runs fio, the merged model and a split copy in turn.
+over the time that took. fio reads the same file once through, with O_DIRECT and io_uring, into
+huge pages, at the best of a few settings. Each round runs fio, the merged model and a split copy in
+turn.
 """
 
 import json
@@ -12,13 +13,20 @@ from pathlib import Path
 from . import common
 from .common import MIB
 
-FIO_SETTINGS = [("256k", 64), ("1m", 8), ("1m", 32), ("4m", 16)]  # block size, queue depth
+FIO_SETTINGS = [
+    ("256k", 64),
+    ("1m", 8),
+    ("1m", 32),
+    ("4m", 8),
+    ("4m", 32),
+]  # block size, queue depth
 RATE_TARGET, SPLIT_TARGET, RSS_SLACK = 0.90, 0.95, 48 * MIB
 
 
 def fio_rate(path: Path, block: str, depth: int) -> float:
     name = str(path).replace(":", "\\:")  # fio takes a bare colon to separate files
     done = common.execute(
+        *common.HUGE_PAGES,
         *("fio", "--name=read", f"--filename={name}", "--readonly", "--rw=read", "--direct=1"),
         *("--ioengine=io_uring", f"--bs={block}", f"--iodepth={depth}", "--output-format=json"),
     )
