@@ -13,6 +13,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 from . import common
 
@@ -41,7 +42,7 @@ class Subject:
         return "link_bytes" if self.on_gpu else "disk_bytes"
 
     def command(self, n_rows: int, *flags: object) -> tuple[object, ...]:
-        workload = ("-p", n_rows, "-n", 0, "-c", n_rows + 8, "-r", 3, "-o", "json")
+        workload = ("-p", n_rows, "-n", 0, "-c", n_rows + 8, "-r", 5, "-o", "json")
         program = (self.device.program, "bench", "-m", self.model, "--device", self.device.name)
         return (*program, *workload, *flags)
 
@@ -109,10 +110,14 @@ def main() -> None:
         f"device: {streamed.device}; {n_rows} rows; a pass moves {streamed.n_bytes / 1e9:.3f} GB, "
         f"the control {control.n_bytes / 1e9:.3f} GB"
     )
-    transfer, compute, both, single = (report.figure(name, times[name], "s") for name in times)
-    balance = compute / transfer
+    for name, samples in times.items():
+        report.figure(name, samples, "s")
+    # Ratios within each round, since a shared machine's speed drifts between rounds.
+    rounds = list(zip(*times.values(), strict=True))
+    balance = median(compute / transfer for transfer, compute, _, _ in rounds)
+    over = median(both / max(transfer, compute) for transfer, compute, both, _ in rounds)
+    of_sum = median(single / (transfer + compute) for transfer, compute, _, single in rounds)
     report.target(f"compute is {balance:.2f} of transfer; wanted 0.8 to 1.25", 0.8 < balance < 1.25)
-    over, of_sum = both / max(transfer, compute), single / (transfer + compute)
     report.target(f"pass is {over:.2f} of the larger; target {PASS_TARGET}", over <= PASS_TARGET)
     report.target(
         f"control is {of_sum:.2f} of the sum; expected {CONTROL_TARGET} or more",
