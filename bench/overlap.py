@@ -5,7 +5,8 @@ Weights stream from disk to the CPU, or over the link to a GPU, with as few resi
   compute   the same pass with every weight resident; the prompt's length is searched to match
   pass      the streamed pass, which should take little more than the larger of those two
   control   the same with --ring-depth 1, room for one unit, which should take nearly their sum
-The vocabulary is small, because the output matrix sees one row and has no compute to overlap.
+The vocabulary is small, because the output matrix sees one row and has no compute to overlap. One
+core is left free, because a virtual disk's transfers run on the same cores as the arithmetic.
 """
 
 import json
@@ -32,6 +33,7 @@ class Pass:
 class Subject:
     device: common.Device
     model: Path
+    threads: int
 
     @property
     def on_gpu(self) -> bool:
@@ -44,7 +46,7 @@ class Subject:
     def command(self, n_rows: int, *flags: object) -> tuple[object, ...]:
         workload = ("-p", n_rows, "-n", 0, "-c", n_rows + 8, "-r", 5, "-o", "json")
         program = (self.device.program, "bench", "-m", self.model, "--device", self.device.name)
-        return (*program, *workload, *flags)
+        return (*program, "--mode", "stream", "-t", self.threads, *workload, *flags)
 
     def time(self, n_rows: int, *flags: object) -> Pass:
         (row,) = json.loads(common.execute(*self.command(n_rows, *flags)).stdout)
@@ -78,12 +80,13 @@ def find_balance(subject: Subject, transfer: float, max_rows: int) -> int:
 def main() -> None:
     parser = common.make_parser("overlap", __doc__, list(common.DEVICES))
     common.add_model_options(parser)
+    parser.add_argument("--threads", type=common.positive, default=max(common.n_cores() - 1, 1))
     args = parser.parse_args()
     device, spec = common.DEVICES[args.device], common.chosen_spec(args, 16)
     max_rows = 8 if args.shape == "tiny" or device.simulated else MAX_ROWS
     report = common.Report(__doc__, device)
     spec = replace(spec, n_vocab=N_VOCAB, context=2 * MAX_ROWS)
-    subject = Subject(device, common.get_model(spec))
+    subject = Subject(device, common.get_model(spec), args.threads)
 
     one_row_flags = subject.streaming_flags(1, 2)
     with tempfile.NamedTemporaryFile() as file:
