@@ -186,3 +186,10 @@ ps_status ps_feeder_end_use(ps_feeder *feeder, const ps_slot *slot, ps_queue *qu
 {
     return feeder->api->record(queue, feeder->slots[slot->index].freed, err);
 }
+
+ps_status ps_feeder_fence(ps_feeder *feeder, ps_queue *queue, ps_error *err)
+{
+    for (uint32_t i = 0; i < feeder->n_slots; i++)
+        PS_TRY(feeder->api->record(queue, feeder->slots[i].freed, err));
+    return feeder->api->event_sync(feeder->slots[0].freed, err);
+}

@@ -27,3 +27,7 @@ ps_hop *ps_feeder_hop(ps_feeder *feeder);
 ps_status ps_feeder_begin_use(ps_feeder *feeder, const ps_slot *slot, ps_queue *queue,
                               ps_error *err);
 ps_status ps_feeder_end_use(ps_feeder *feeder, const ps_slot *slot, ps_queue *queue, ps_error *err);
+
+/* With no request outstanding: waits for `queue`, and makes later copies follow its work so far,
+ * whichever of the ring's memory that used. */
+ps_status ps_feeder_fence(ps_feeder *feeder, ps_queue *queue, ps_error *err);

@@ -20,13 +20,22 @@ struct ps_streamer {
     ps_ring *last_ring; /* the one that units are acquired from */
     ps_slot *in_use;
     uint32_t n_pinned_chunks;
-    bool said_buffered;
+    bool is_resting;
     unit_state units[];
 };
 
 static bool is_resident(const ps_streamer *streamer, uint32_t unit)
 {
     return streamer->units[unit].cargo.home == (streamer->feeder ? PS_VRAM : PS_RAM);
+}
+
+/* NULL for a unit that must travel. */
+static uint8_t *memory_at_hand(const ps_streamer *streamer, uint32_t unit)
+{
+    const ps_cargo *cargo = &streamer->units[unit].cargo;
+    if (is_resident(streamer, unit))
+        return cargo->memory;
+    return streamer->is_resting ? cargo->guest_memory : NULL;
 }
 
 static ps_status push(ps_streamer *streamer, const ps_request *request, ps_error *err)
@@ -36,10 +45,9 @@ static ps_status push(ps_streamer *streamer, const ps_request *request, ps_error
     return streamer->feeder ? ps_hop_push(ps_feeder_hop(streamer->feeder), request, err) : PS_OK;
 }
 
-ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err)
+/* Sends a unit from its home to `to`, or to a slot if that is NULL. */
+static ps_status send_unit(ps_streamer *streamer, uint32_t unit, uint8_t *to, ps_error *err)
 {
-    if (is_resident(streamer, unit))
-        return PS_OK;
     const ps_cargo *cargo = &streamer->units[unit].cargo;
     const ps_request request = {
         .image = cargo->image,
@@ -47,29 +55,21 @@ ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *er
         .lane = cargo->lane,
         .from = cargo->memory,
         .is_pinned = streamer->units[unit].is_pinned,
+        .to = to,
         .to_host = !streamer->feeder,
     };
     return push(streamer, &request, err);
 }
 
-static void mention_buffered_reads(ps_streamer *streamer)
+ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err)
 {
-    for (uint32_t i = 0; i < streamer->config.n_files && !streamer->said_buffered; i++) {
-        const ps_file *file = &streamer->config.files[i];
-        streamer->said_buffered = !atomic_load(&file->is_direct);
-        if (streamer->said_buffered)
-            ps_monitor_notice(streamer->config.monitor,
-                              "the file system of %s refuses direct I/O, so reads are buffered "
-                              "by the page cache",
-                              file->path);
-    }
+    return memory_at_hand(streamer, unit) ? PS_OK : send_unit(streamer, unit, NULL, err);
 }
 
 static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
 {
     assert(!streamer->in_use);
     PS_TRY(ps_ring_acquire(streamer->last_ring, true, &streamer->in_use, err));
-    mention_buffered_reads(streamer);
     if (!streamer->feeder)
         return PS_OK;
     return ps_feeder_begin_use(streamer->feeder, streamer->in_use, streamer->config.queue, err);
@@ -78,10 +78,9 @@ static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
 ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
                               ps_traffic *traffic, ps_error *err)
 {
-    if (is_resident(streamer, unit)) {
-        *image = streamer->units[unit].cargo.memory;
+    *image = memory_at_hand(streamer, unit);
+    if (*image)
         return PS_OK;
-    }
     PS_TRY(acquire_next(streamer, err));
     *image = streamer->in_use->memory;
     ps_traffic_add(traffic, streamer->in_use->traffic);
@@ -97,6 +96,26 @@ ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err)
     ps_ring_release(streamer->last_ring, streamer->in_use);
     streamer->in_use = NULL;
     return PS_OK;
+}
+
+ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err)
+{
+    PS_TRY(ps_feeder_fence(streamer->feeder, streamer->config.queue, err));
+    streamer->is_resting = rests;
+    uint32_t n_guests = 0;
+    for (uint32_t unit = 0; rests && unit < streamer->config.n_units; unit++) {
+        uint8_t *to = streamer->units[unit].cargo.guest_memory;
+        if (to)
+            PS_TRY(send_unit(streamer, unit, to, err));
+        n_guests += to != NULL;
+    }
+    for (uint32_t i = 0; i < n_guests; i++) {
+        PS_TRY(acquire_next(streamer, err));
+        ps_traffic_add(traffic, streamer->in_use->traffic);
+        PS_TRY(ps_streamer_release(streamer, err));
+    }
+    /* The link has then finished with the ring in RAM. */
+    return n_guests ? ps_feeder_fence(streamer->feeder, streamer->config.queue, err) : PS_OK;
 }
 
 const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t unit)
@@ -194,7 +213,7 @@ static ps_status fill_homes(ps_streamer *streamer, ps_error *err)
             continue;
         PS_TRY(acquire_next(streamer, err));
         PS_TRY(ps_streamer_release(streamer, err));
-        if (!is_resident(streamer, i)) {
+        if (streamer->config.pins_homes && !is_resident(streamer, i)) {
             unit->is_pinned =
                 device->api->pin(device, unit->cargo.memory, image->span, &refusal) == PS_OK;
             *(unit->is_pinned ? &pinned_bytes : &refused_bytes) += image->bytes;
@@ -223,7 +242,7 @@ ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config
         streamer->units[unit].cargo = config->units[unit];
 
     ps_status status = start_hops(streamer, err);
-    if (status == PS_OK)
+    if (status == PS_OK && config->fills_homes)
         status = fill_homes(streamer, err);
     if (status == PS_OK)
         *out = streamer;

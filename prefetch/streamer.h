@@ -20,7 +20,8 @@ typedef struct {
     const char *label;
     uint32_t lane;
     ps_tier home;
-    uint8_t *memory; /* of the home: whole pages; NULL on disk */
+    uint8_t *memory;       /* of the home: whole pages; NULL on disk */
+    uint8_t *guest_memory; /* within the ring in VRAM, for while the link rests; or NULL */
 } ps_cargo;
 
 /* All that it points to is borrowed for the streamer's life, except `units`, which is copied. */
@@ -28,7 +29,6 @@ typedef struct {
     ps_device *device;
     ps_queue *queue; /* where acquired units are used */
     ps_file *files;
-    uint32_t n_files;
     const ps_cargo *units;
     uint32_t n_units;
     uint32_t max_requests; /* made and not yet released: at least n_units */
@@ -36,13 +36,14 @@ typedef struct {
      * may have slots of no size. */
     ps_ring_shape rings[PS_DISK];
     uint8_t *ring_memory[PS_DISK];
+    bool fills_homes; /* if not, only units at home on disk may be requested */
+    bool pins_homes;
     ps_trace *trace;
     const ps_monitor *monitor;
 } ps_streamer_config;
 
 typedef struct ps_streamer ps_streamer;
 
-/* Fills every home, and pins what it can. */
 ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config, ps_error *err);
 /* Drops the requests that have not begun. */
 void ps_streamer_destroy(ps_streamer *streamer);
@@ -59,3 +60,7 @@ ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *er
 ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
                               ps_traffic *traffic, ps_error *err);
 ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err);
+
+/* For a GPU, with no request outstanding. While the link rests, guests are resident, only resident
+ * units may be requested, and the memory of the ring in RAM is the caller's. */
+ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err);

@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 
-static const char *const track_names[PS_TRACKS] = {"disk", "link", "compute"};
+static const char *const track_names[PS_TRACKS] = {"disk", "link", "compute", "offloaded"};
 
 struct ps_trace {
     FILE *file;

@@ -3,7 +3,13 @@
 
 #include "base/error.h"
 
-typedef enum { PS_TRACK_DISK, PS_TRACK_LINK, PS_TRACK_COMPUTE, PS_TRACKS } ps_track;
+typedef enum {
+    PS_TRACK_DISK,
+    PS_TRACK_LINK,
+    PS_TRACK_COMPUTE,
+    PS_TRACK_OFFLOAD,
+    PS_TRACKS
+} ps_track;
 
 typedef struct ps_trace ps_trace;
 

@@ -52,6 +52,7 @@ static ps_status feed(bench *b, uint32_t n_tokens, uint32_t step, ps_tally *tall
         b->tokens[i] =
             (int32_t)ps_random_below(&b->random, session->model->shape.dims[PS_DIM_VOCAB]);
     ps_engine_roll_back(session->engine, 0, 0);
+    ps_engine_expect(session->engine, step);
     const float *logits;
     for (uint32_t first = 0; first < n_tokens; first += step)
         PS_TRY(ps_generate_feed(session->engine, b->tokens + first, step, &logits, tally, err));
@@ -81,7 +82,7 @@ static const char *backend(const ps_session *session)
 static uint32_t gpu_layers(const ps_session *session)
 {
     return session->plan.layers[PS_VRAM] +
-           (!session->device->is_host && !session->one_token.traffic.link_bytes);
+           (session->plan.places[session->model->n_units - 1].home == PS_VRAM);
 }
 
 static double predicted_rate(const test *t)
@@ -143,7 +144,7 @@ static ps_status report_json(bench *b, const test *t, ps_error *err)
         {"model_n_params", json_integer((json_int_t)session->model->n_params)},
         {"n_batch", json_integer(session->plan.pass_rows)},
         {"n_ubatch", json_integer(session->sizing->workload.tile_rows)},
-        {"n_threads", json_integer(session->n_threads)},
+        {"n_threads", json_integer(session->devices.n_threads)},
         {"type_k", json_string("f16")},
         {"type_v", json_string("f16")},
         {"n_gpu_layers", json_integer(gpu_layers(session))},

@@ -10,8 +10,7 @@
 
 #include "base/size.h"
 #include "kernels/cpu/cpu.h"
-
-enum { MAX_THREADS = 1024 };
+#include "plan/host.h"
 
 static ps_status open_cuda(ps_device **device, const char *module_name, ps_error *err)
 {
@@ -53,29 +52,32 @@ static ps_status try_gpu(ps_device **device, const ps_options *options, const ps
                        gpu_request(options), err->message);
     if (status != PS_OK)
         ps_monitor_notice(monitor, "running on the CPU, because %s", err->message);
-    else if (options->mode == PS_MODE_OFFLOAD)
-        return ps_fail(err, PS_UNSUPPORTED,
-                       "penstock cannot share a model between the GPU and the CPU; use --mode "
-                       "stream, or --device cpu");
     return PS_OK;
 }
 
-ps_status ps_device_choose(ps_device **device, ps_topology **topology, const ps_options *options,
-                           uint32_t max_threads, uint32_t *n_threads, const ps_monitor *monitor,
-                           ps_error *err)
+ps_status ps_devices_open(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
+                          ps_error *err)
 {
-    if (options->threads > MAX_THREADS)
-        return ps_fail(err, PS_USAGE, "-t takes at most %d", MAX_THREADS);
-    PS_TRY(try_gpu(device, options, monitor, err));
-    PS_TRY(ps_topology_open(topology, *device ? (*device)->bus_id : "", monitor, err));
-    *n_threads = 1;
-    if (*device)
-        return PS_OK;
-
-    if (options->gpu_layers > 0 || options->vram_budget != PS_UNSET)
+    if (options->threads > PS_CPU_MAX_THREADS)
+        return ps_fail(err, PS_USAGE, "-t takes at most %d", PS_CPU_MAX_THREADS);
+    ps_host_limits host;
+    PS_TRY(ps_host_limits_read(&host, "", err));
+    PS_TRY(try_gpu(&devices->gpu, options, monitor, err));
+    PS_TRY(ps_topology_open(&devices->topology, devices->gpu ? devices->gpu->bus_id : "", monitor,
+                            err));
+    if (!devices->gpu && (options->gpu_layers > 0 || options->vram_budget != PS_UNSET))
         ps_monitor_notice(monitor, "-ngl and --vram-budget have no effect on the CPU, where "
                                    "--ram-budget decides what stays resident");
-    const uint32_t n_cores = ps_topology_cores(*topology);
-    *n_threads = options->threads ? options->threads : PS_MIN(n_cores, max_threads);
-    return ps_cpu_open(device, *n_threads, NULL, err);
+    const uint32_t n_cores = ps_topology_cores(devices->topology);
+    devices->n_threads = options->threads ? options->threads : PS_MIN(n_cores, host.n_cpus);
+    return ps_cpu_open(&devices->cpu, devices->n_threads, NULL, err);
+}
+
+void ps_devices_close(ps_devices *devices)
+{
+    if (devices->gpu)
+        devices->gpu->api->close(devices->gpu);
+    if (devices->cpu)
+        devices->cpu->api->close(devices->cpu);
+    ps_topology_close(devices->topology);
 }

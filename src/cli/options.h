@@ -20,9 +20,8 @@ typedef struct {
     size_t count;
 } ps_count_list;
 
-/* These three follow the words of their options. */
+/* These follow the words of their options, as ps_mode does. */
 enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
-enum { PS_MODE_AUTO, PS_MODE_STREAM, PS_MODE_OFFLOAD };
 enum { PS_FORMAT_MD, PS_FORMAT_JSON };
 
 #define PS_UNSET UINT64_MAX

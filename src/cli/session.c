@@ -9,12 +9,11 @@
 #include <unistd.h>
 
 #include "base/size.h"
-#include "cli/choose_device.h"
 #include "cli/source.h"
 #include "plan/host.h"
 #include "plan/report.h"
 
-enum { MAX_CONTEXT = 1 << 24, MAX_RING_DEPTH = 64 };
+enum { MAX_CONTEXT = 1 << 24 };
 
 static bool is_same_file(const char *path, const char *other)
 {
@@ -50,14 +49,12 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
 {
     session->options = options;
     session->console = console;
-    if (options->ring_depth > MAX_RING_DEPTH)
-        return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", MAX_RING_DEPTH);
+    if (options->ring_depth > PS_MAX_RING_DEPTH)
+        return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", PS_MAX_RING_DEPTH);
 
     /* The device first: a missing GPU should be known before a long download. */
-    ps_host_limits host;
-    PS_TRY(ps_host_limits_read(&host, "", err));
-    PS_TRY(ps_device_choose(&session->device, &session->topology, options, host.n_cpus,
-                            &session->n_threads, &console->monitor, err));
+    PS_TRY(ps_devices_open(&session->devices, options, &console->monitor, err));
+    session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
     PS_TRY(check_output(session, options->stats_path, err));
@@ -101,6 +98,7 @@ static ps_status find_limits(ps_session *session, ps_error *err)
     ps_device *device = session->device;
     session->limits = (ps_limits){
         .device_tier = device->is_host ? PS_RAM : PS_VRAM,
+        .mode = options->mode,
         .resident_layers = device->is_host ? PS_FILL_BUDGET : options->gpu_layers,
         .ring_depth = options->ring_depth,
     };
@@ -139,8 +137,12 @@ ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt
         .logit_rows = 1,
         .tile_rows = options->tile_rows,
     };
-    PS_TRY(ps_sizing_create(&session->sizing, session->model, session->device, workload,
-                            held_bytes + session->gguf->memory_bytes, err));
+    ps_device *cpu =
+        session->devices.gpu && options->mode != PS_MODE_STREAM ? session->devices.cpu : NULL;
+    const ps_sizing_request request = {
+        session->model, session->device, cpu,
+        options->mode,  workload,        held_bytes + session->gguf->memory_bytes};
+    PS_TRY(ps_sizing_create(&session->sizing, &request, err));
     PS_TRY(find_limits(session, err));
     PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err));
     print_plan(session);
@@ -150,7 +152,8 @@ ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt
     const ps_engine_config config = {
         .model = session->model,
         .device = session->device,
-        .topology = session->topology,
+        .cpu = cpu,
+        .topology = session->devices.topology,
         .sizing = session->sizing,
         .plan = &session->plan,
         .trace = session->trace,
@@ -158,11 +161,10 @@ ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt
     };
     PS_TRY(ps_engine_create(&session->engine, &config, err));
 
-    const ps_profile *profile = ps_engine_profile(session->engine);
-    session->one_token =
-        ps_cost_of_pass(&session->plan, &session->sizing->sizes, profile, (ps_pass_load){1, 1, 1});
+    const ps_cost_model *costs = ps_engine_costs(session->engine);
+    session->one_token = ps_cost_of_pass(costs, ps_one_token);
     ps_console_clear(session->console);
-    ps_report_bounds(stderr, &session->one_token, profile);
+    ps_report_bounds(stderr, costs);
     return PS_OK;
 }
 
@@ -175,8 +177,6 @@ ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err)
     free(session->sizing);
     ps_model_destroy(session->model);
     ps_gguf_close(session->gguf);
-    if (session->device)
-        session->device->api->close(session->device);
-    ps_topology_close(session->topology);
+    ps_devices_close(&session->devices);
     return status == PS_OK ? traced : status;
 }

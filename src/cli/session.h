@@ -2,17 +2,16 @@
  * then the weights, once the command knows its workload. */
 #pragma once
 
+#include "cli/choose_device.h"
 #include "cli/console.h"
-#include "cli/options.h"
 #include "engine/engine.h"
 
 /* Starts zeroed. */
 typedef struct {
     const ps_options *options;
     ps_console *console;
-    ps_topology *topology;
-    ps_device *device;
-    uint32_t n_threads;
+    ps_devices devices;
+    ps_device *device; /* the GPU, or else the CPU */
     ps_gguf *gguf;
     ps_model *model;
 

@@ -10,7 +10,8 @@
 
 double ps_summary_seconds(const ps_session *session, const ps_tally *tally)
 {
-    return ps_session_is_simulated(session) ? tally->device_seconds : tally->seconds;
+    return ps_session_is_simulated(session) ? tally->device_seconds + tally->cpu_seconds
+                                            : tally->seconds;
 }
 
 static void print_traffic(const char *name, uint64_t bytes, double seconds)
@@ -32,24 +33,28 @@ void ps_summary_print(const ps_session *session, const char *phase, const ps_tal
             ps_rate_format((double)tally->n_rows / tally->predicted.seconds).text,
             ps_stage_names[ps_cost_bottleneck(&tally->predicted)]);
     print_traffic("link", tally->traffic.link_bytes, seconds);
+    if (!session->device->is_host && tally->cpu_bytes)
+        print_traffic("CPU", tally->cpu_bytes, seconds);
     print_traffic("disk", tally->traffic.disk_bytes, seconds);
     fputc('\n', stderr);
 }
 
 static json_t *tally_json(const ps_tally *tally)
 {
-    return json_pack("{sI sI sf sf sf sI sI}", "tokens", (json_int_t)tally->n_rows, "passes",
+    return json_pack("{sI sI sf sf sf sI sI sI}", "tokens", (json_int_t)tally->n_rows, "passes",
                      (json_int_t)tally->n_passes, "seconds", tally->seconds, "device_seconds",
                      tally->device_seconds, "predicted_seconds", tally->predicted.seconds,
                      "link_bytes", (json_int_t)tally->traffic.link_bytes, "disk_bytes",
-                     (json_int_t)tally->traffic.disk_bytes);
+                     (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
+                     (json_int_t)tally->cpu_bytes);
 }
 
 static json_t *plan_json(const ps_session *session)
 {
     const ps_plan *plan = &session->plan;
     const ps_traffic *traffic = &session->one_token.traffic;
-    return json_pack("{sI sI sI sI sI sI sI s{sI sI sI}}", "link_bytes",
+    return json_pack("{ss sI sI sI sI sI sI sI sI s{sI sI sI}}", "mode", ps_mode_names[plan->mode],
+                     "cpu_bytes", (json_int_t)session->one_token.cpu_bytes, "link_bytes",
                      (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
                      "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
                      (json_int_t)ps_plan_total(plan, PS_RAM), "context",
@@ -68,7 +73,7 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
         json_decref(extra);
         return PS_OK;
     }
-    const ps_profile *profile = ps_engine_profile(session->engine);
+    const ps_profile *profile = ps_engine_costs(session->engine)->profile;
     json_t *stats =
         json_pack("{si ss sb so so so s{sf sf}}", "version", 1, "device", session->device->name,
                   "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill),

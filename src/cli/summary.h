@@ -5,7 +5,7 @@
 
 #include "cli/session.h"
 
-/* The time to report: the host's, but on the emulator its virtual clock's. */
+/* The time to report: the host's, but on the emulator its virtual clock's plus the CPU's own. */
 double ps_summary_seconds(const ps_session *session, const ps_tally *tally);
 
 /* One line on standard error; nothing if there was no pass. */

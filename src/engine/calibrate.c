@@ -1,173 +1,297 @@
-/* Times the disk, the link and the device for a moment at load, in the memory and on the weights
- * that passes will use, so that the cost model has this machine's rates. */
+/* Where no profile gives a rate, times it for a moment at load, in the memory and on the weights
+ * that passes will use. */
+#include <math.h>
+
 #include "base/clock.h"
+#include "base/median.h"
 #include "engine/state.h"
 
 /* Enough to get past caches and a link's wake-up, and a small part of any pass worth predicting. */
-enum { SAMPLE_BYTES = 256 << 20, SAMPLE_ROWS = 256 };
+enum { SAMPLE_BYTES = 256 << 20, MAX_SAMPLE_UNITS = 64, N_ROUNDS = 3 };
 
-static ps_status keep_going(const ps_engine *engine, uint64_t done, uint64_t total, ps_error *err)
+/* Where arithmetic outweighs reading. */
+static const uint32_t sample_rows[PS_DISK] = {[PS_VRAM] = 256, [PS_RAM] = 32};
+
+typedef struct {
+    uint32_t units[MAX_SAMPLE_UNITS];
+    uint32_t n_units;
+    double bytes;
+} sample;
+
+static void add_to_sample(sample *s, const ps_engine *engine, uint32_t unit)
 {
-    return ps_monitor_progress(engine->config.monitor, (ps_progress){"timing", done, total, false},
-                               err);
+    if (s->n_units == MAX_SAMPLE_UNITS || s->bytes >= SAMPLE_BYTES)
+        return;
+    s->units[s->n_units++] = unit;
+    s->bytes += (double)engine->config.model->units[unit].image.bytes;
+}
+
+static bool has_link_ring(const ps_engine *engine)
+{
+    return engine->config.plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
+}
+
+static ps_status settle(ps_engine *engine, ps_split split, ps_error *err)
+{
+    return ps_supply_settle(engine->supply, split, &(ps_traffic){0}, err);
+}
+
+/* Sets *rate, unless it is known, to how fast the sample's units come through their ring. */
+static ps_status time_journeys(ps_engine *engine, const sample *s, double *rate, ps_error *err)
+{
+    if (*rate > 0 || !s->n_units)
+        return PS_OK;
+    PS_TRY(settle(engine, (ps_split){.uses_link = has_link_ring(engine)}, err));
+    const double began = ps_clock_seconds();
+    for (uint32_t i = 0; i < s->n_units; i++)
+        PS_TRY(ps_supply_request(engine->supply, s->units[i], err));
+    for (uint32_t i = 0; i < s->n_units; i++) {
+        const uint8_t *image;
+        PS_TRY(ps_supply_acquire(engine->supply, s->units[i], &image, &(ps_traffic){0}, err));
+        PS_TRY(ps_supply_release(engine->supply, s->units[i], err));
+    }
+    *rate = s->bytes / (ps_clock_seconds() - began);
+    return PS_OK;
 }
 
 static ps_status time_disk(ps_engine *engine, ps_error *err)
 {
-    const ps_model *model = engine->config.model;
-    const ps_tier *homes = engine->config.plan->homes;
-    const double began = ps_clock_seconds();
-    uint32_t end = 0;
-    for (uint64_t bytes = 0; end < model->n_units && bytes < SAMPLE_BYTES; end++) {
-        if (homes[end] != PS_DISK)
-            continue;
-        PS_TRY(ps_streamer_request(engine->streamer, end, err));
-        bytes += model->units[end].image.bytes;
-    }
-    ps_traffic traffic = {0};
-    for (uint32_t unit = 0; unit < end; unit++) {
-        const uint8_t *image;
-        if (homes[unit] != PS_DISK)
-            continue;
-        PS_TRY(ps_streamer_acquire(engine->streamer, unit, &image, &traffic, err));
-        PS_TRY(ps_streamer_release(engine->streamer, err));
-    }
-    engine->profile.disk_rate = (double)traffic.disk_bytes / (ps_clock_seconds() - began);
-    return PS_OK;
-}
-
-/* A plain copy of the largest pinned piece, over and over. It goes into the slot of the largest
- * streamed unit, acquired as for a pass so that the ring's events order it with the feeder. */
-static ps_status time_link(ps_engine *engine, ps_error *err)
-{
-    const ps_model *model = engine->config.model;
-    const ps_plan *plan = engine->config.plan;
-    const uint8_t *from = engine->rings[PS_RAM];
-    size_t bytes = plan->rings[PS_RAM].lanes[0].slot_bytes;
-    size_t slot_bytes = 0;
-    uint32_t largest = 0;
-    for (uint32_t unit = 0; unit < model->n_units; unit++) {
-        const size_t span = model->units[unit].image.span;
-        const uint8_t *home = ps_streamer_pinned_home(engine->streamer, unit);
-        if (home && span > bytes) {
-            from = home;
-            bytes = span;
-        }
-        if (plan->homes[unit] != PS_VRAM && span > slot_bytes) {
-            largest = unit;
-            slot_bytes = span;
-        }
-    }
-    bytes = PS_MIN(bytes, slot_bytes);
-    const uint8_t *slot;
-    PS_TRY(ps_streamer_request(engine->streamer, largest, err));
-    PS_TRY(ps_streamer_acquire(engine->streamer, largest, &slot, &(ps_traffic){0}, err));
-
-    const ps_workbench *bench = &engine->bench;
-    const uint64_t n_copies = ps_div_up(PS_MIN(SAMPLE_BYTES, model->bytes), PS_MAX(bytes, 1));
-    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
-        double seconds;
-        PS_TRY(bench->api->record(bench->queue, engine->began, err));
-        for (uint64_t i = 0; i < n_copies; i++)
-            PS_TRY(bench->api->copy(bench->queue, PS_UPLOAD, (uint8_t *)slot, from, bytes, err));
-        PS_TRY(ps_engine_finish_timing(engine, &seconds, err));
-        engine->profile.link_rate = (double)(n_copies * bytes) / seconds;
-    }
-    return ps_streamer_release(engine->streamer, err);
+    sample s = {0};
+    for (uint32_t unit = 0; unit < engine->config.model->n_units; unit++)
+        if (engine->config.plan->places[unit].home == PS_DISK)
+            add_to_sample(&s, engine, unit);
+    if (engine->profile.disk_rate > 0)
+        return PS_OK;
+    double first_touch = 0; /* of the ring's pages, which is slower than any later read */
+    PS_TRY(time_journeys(engine, &s, &first_touch, err));
+    return time_journeys(engine, &s, &engine->profile.disk_rate, err);
 }
 
 /* Times homes that could not be pinned on their whole way, of which staging is the slow part. */
 static ps_status time_staging(ps_engine *engine, ps_error *err)
 {
-    const ps_model *model = engine->config.model;
-    ps_traffic traffic = {0};
-    const double began = ps_clock_seconds();
-    for (uint32_t unit = 0; unit < model->n_units; unit++) {
-        if (engine->config.plan->homes[unit] != PS_RAM ||
-            ps_streamer_pinned_home(engine->streamer, unit))
+    sample s = {0};
+    for (uint32_t unit = 0; has_link_ring(engine) && unit < engine->config.model->n_units; unit++) {
+        if (engine->config.plan->places[unit].home != PS_RAM ||
+            ps_supply_pinned_home(engine->supply, unit))
             continue;
-        engine->profile.staged_bytes += model->units[unit].image.bytes;
-        if (traffic.link_bytes >= SAMPLE_BYTES)
-            continue;
-        const uint8_t *image;
-        PS_TRY(ps_streamer_request(engine->streamer, unit, err));
-        PS_TRY(ps_streamer_acquire(engine->streamer, unit, &image, &traffic, err));
-        PS_TRY(ps_streamer_release(engine->streamer, err));
+        engine->profile.staged_bytes += engine->config.model->units[unit].image.bytes;
+        add_to_sample(&s, engine, unit);
     }
-    engine->profile.staging_rate = (double)traffic.link_bytes / (ps_clock_seconds() - began);
+    return time_journeys(engine, &s, &engine->profile.staging_rate, err);
+}
+
+/* Queues plain copies of the largest pinned piece, `bytes` or a little more in all, and starts the
+ * GPU's timing. They go into the slot of the largest streamed unit, acquired as for a pass so that
+ * the ring's events order them with the feeder's. */
+static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
+{
+    const ps_model *model = engine->config.model;
+    const ps_plan *plan = engine->config.plan;
+    const uint8_t *from = engine->sides[PS_RAM].rings;
+    size_t piece_bytes = plan->rings[PS_RING_STAGING].lanes[0].slot_bytes;
+    size_t slot_bytes = 1;
+    uint32_t largest = 0;
+    for (uint32_t unit = 0; unit < model->n_units; unit++) {
+        const size_t span = model->units[unit].image.span;
+        const uint8_t *home = ps_supply_pinned_home(engine->supply, unit);
+        if (home && span > piece_bytes) {
+            from = home;
+            piece_bytes = span;
+        }
+        if (plan->places[unit].home != PS_VRAM && span > slot_bytes) {
+            largest = unit;
+            slot_bytes = span;
+        }
+    }
+    piece_bytes = PS_MIN(piece_bytes, slot_bytes);
+
+    ps_side *gpu = &engine->sides[PS_VRAM];
+    const uint8_t *slot;
+    double unused;
+    PS_TRY(settle(engine, (ps_split){.uses_link = true}, err));
+    PS_TRY(ps_supply_request(engine->supply, largest, err));
+    PS_TRY(ps_supply_acquire(engine->supply, largest, &slot, &(ps_traffic){0}, err));
+    PS_TRY(ps_side_start_timing(gpu, err));
+    PS_TRY(ps_side_finish_timing(gpu, &unused, err)); /* the unit itself has arrived */
+    PS_TRY(ps_side_start_timing(gpu, err));
+    const size_t n_copies = (size_t)ceil(*bytes / (double)piece_bytes);
+    for (size_t i = 0; i < n_copies; i++)
+        PS_TRY(gpu->bench.api->copy(gpu->bench.queue, PS_UPLOAD, (uint8_t *)slot, from, piece_bytes,
+                                    err));
+    PS_TRY(gpu->bench.api->record(gpu->bench.queue, gpu->ended, err));
+    *bytes = (double)(n_copies * piece_bytes);
+    return ps_supply_release(engine->supply, largest, err);
+}
+
+static ps_status finish_copies(ps_engine *engine, double *seconds, ps_error *err)
+{
+    const ps_side *gpu = &engine->sides[PS_VRAM];
+    PS_TRY(gpu->bench.api->event_sync(gpu->ended, err));
+    return gpu->bench.api->event_seconds(gpu->began, gpu->ended, seconds, err);
+}
+
+static ps_status time_link(ps_engine *engine, ps_error *err)
+{
+    if (!has_link_ring(engine) || engine->profile.link_rate > 0)
+        return PS_OK;
+    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
+        double bytes = fmin(SAMPLE_BYTES, (double)engine->config.model->bytes);
+        double seconds;
+        PS_TRY(start_copies(engine, &bytes, err));
+        PS_TRY(finish_copies(engine, &seconds, err));
+        engine->profile.link_rate = bytes / seconds;
+    }
     return PS_OK;
 }
 
-/* Adds the device's time for `n_rows` through one unit, apart from its journey. */
-static ps_status time_unit(ps_engine *engine, uint32_t unit, uint32_t n_rows, double *total,
-                           ps_error *err)
-{
-    const ps_workbench *bench = &engine->bench;
-    const uint8_t *image;
-    ps_traffic unused = {0};
-    double seconds;
-    PS_TRY(ps_streamer_request(engine->streamer, unit, err));
-    PS_TRY(ps_streamer_acquire(engine->streamer, unit, &image, &unused, err));
-    PS_TRY(bench->api->record(bench->queue, engine->began, err));
-    PS_TRY(ps_block_run(bench, &engine->config.model->units[unit], image,
-                        &(ps_tile){.n_rows = n_rows}, err));
-    PS_TRY(ps_engine_finish_timing(engine, &seconds, err));
-    *total += seconds;
-    return ps_streamer_release(engine->streamer, err);
-}
-
-/* FFNs stand for all blocks: they have most of the weights, and need no KV. Their results are
- * thrown away, so their inputs are whatever the buffers hold. */
-static ps_status time_compute(ps_engine *engine, ps_error *err)
+/* FFNs stand for all blocks: they have most of the weights, and need no KV. Settles on a split in
+ * which `side` runs them, and takes those from the nearest home that has any. */
+static ps_status sample_ffns(ps_engine *engine, ps_tier side, sample *s, ps_error *err)
 {
     const ps_model *model = engine->config.model;
-    const ps_workload *workload = &engine->config.sizing->workload;
-    const uint32_t n_rows = PS_MIN(workload->tile_rows, SAMPLE_ROWS);
-    ps_arena arena = {.base = engine->bench.activations.exchange.inputs};
-    ps_inputs_carve(&engine->bench.inputs, &arena, &model->shape, workload, n_rows);
-
-    double bytes = 0;
-    double seconds = 0;
-    uint32_t last = 0;
-    for (ps_tier home = 0; home < PS_TIERS && bytes == 0; home++) {
-        for (uint32_t unit = 0; unit < model->n_units && bytes < SAMPLE_BYTES; unit++) {
-            if (model->units[unit].block != PS_BLOCK_FFN ||
-                engine->config.plan->homes[unit] != home)
-                continue;
-            double warm_up = 0; /* a GPU loads each kernel when it is first used */
-            if (bytes == 0 && !engine->config.device->is_host) {
-                PS_TRY(time_unit(engine, unit, 1, &warm_up, err));
-                PS_TRY(time_unit(engine, unit, n_rows, &warm_up, err));
-            }
-            PS_TRY(time_unit(engine, unit, 1, &seconds, err));
-            bytes += (double)model->units[unit].image.bytes;
-            last = unit;
-        }
+    const ps_plan *plan = engine->config.plan;
+    *s = (sample){0};
+    for (ps_tier home = side; home < PS_TIERS && !s->n_units; home++) {
+        const bool rests = !has_link_ring(engine) || (side == PS_RAM && home == PS_DISK);
+        const ps_split split = {!rests, side == PS_RAM ? PS_SHARES : 0};
+        for (uint32_t unit = 0; unit < model->n_units && (!rests || plan->can_rest_link); unit++)
+            if (model->units[unit].block == PS_BLOCK_FFN && plan->places[unit].home == home &&
+                (ps_route_of(&plan->places[unit], split) == PS_ON_CPU) == (side == PS_RAM))
+                add_to_sample(s, engine, unit);
+        if (s->n_units)
+            PS_TRY(settle(engine, split, err));
     }
-    engine->profile.memory_rate = bytes / seconds;
+    return PS_OK;
+}
 
-    seconds = 0;
-    PS_TRY(time_unit(engine, last, n_rows, &seconds, err));
-    engine->profile.product_rate = n_rows * (double)model->units[last].n_products / seconds;
+/* The side's time for `n_rows` through the sample's first `n_units`, apart from their journeys.
+ * The results are thrown away, so the inputs are whatever the buffers hold. */
+static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, uint32_t n_units,
+                            uint32_t n_rows, double *total, ps_error *err)
+{
+    const ps_model *model = engine->config.model;
+    ps_arena arena = {.base = side->bench.activations.exchange.inputs};
+    ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, &engine->config.sizing->workload,
+                    n_rows);
+    *total = 0;
+    for (const uint32_t *unit = s->units; unit < s->units + n_units; unit++) {
+        const uint8_t *image;
+        double seconds;
+        PS_TRY(ps_supply_request(engine->supply, *unit, err));
+        PS_TRY(ps_supply_acquire(engine->supply, *unit, &image, &(ps_traffic){0}, err));
+        PS_TRY(ps_side_start_timing(side, err));
+        PS_TRY(ps_block_run(&side->bench, &model->units[*unit], image, &(ps_tile){.n_rows = n_rows},
+                            err));
+        PS_TRY(ps_side_finish_timing(side, &seconds, err));
+        PS_TRY(ps_supply_release(engine->supply, *unit, err));
+        *total += seconds;
+    }
+    return PS_OK;
+}
+
+/* After one untimed unit: a GPU loads each kernel at its first use, and the CPU's buffers are
+ * untouched. A GPU's times are steady; the CPU's are worth repeating where that reads no disk. */
+static ps_status time_steadily(ps_engine *engine, ps_side *side, const sample *s, uint32_t n_units,
+                               uint32_t n_rows, double *seconds, ps_error *err)
+{
+    const bool repeats =
+        side->device->is_host && engine->config.plan->places[s->units[0]].home == PS_RAM;
+    const size_t n_rounds = repeats ? N_ROUNDS : 1;
+    double rounds[N_ROUNDS];
+    PS_TRY(time_units(engine, side, s, 1, n_rows, seconds, err));
+    for (size_t i = 0; i < n_rounds; i++)
+        PS_TRY(time_units(engine, side, s, n_units, n_rows, &rounds[i], err));
+    *seconds = ps_median(rounds, n_rounds);
+    return PS_OK;
+}
+
+static ps_status time_processor(ps_engine *engine, ps_tier tier, ps_error *err)
+{
+    ps_side *side = &engine->sides[tier];
+    ps_processor *processor = &engine->profile.processors[tier];
+    sample s = {0};
+    if (side->device && processor->memory_rate == 0)
+        PS_TRY(sample_ffns(engine, tier, &s, err));
+    if (!s.n_units)
+        return PS_OK;
+    double seconds;
+    PS_TRY(time_steadily(engine, side, &s, s.n_units, 1, &seconds, err));
+    *processor = (ps_processor){.memory_rate = s.bytes / seconds};
+
+    const uint32_t n_rows = PS_MIN(engine->config.sizing->workload.tile_rows, sample_rows[tier]);
+    if (n_rows == 1)
+        return PS_OK;
+    PS_TRY(time_steadily(engine, side, &s, 1, n_rows, &seconds, err));
+    processor->product_rate = ps_cost_fit_product_rate(
+        processor, &engine->config.sizing->units[s.units[0]], n_rows, seconds);
+    return PS_OK;
+}
+
+static ps_status time_gpu(ps_engine *engine, ps_error *err)
+{
+    return time_processor(engine, PS_VRAM, err);
+}
+
+static ps_status time_cpu(ps_engine *engine, ps_error *err)
+{
+    return time_processor(engine, PS_RAM, err);
+}
+
+/* The CPU and the link each get as much as they read alone in the same time. */
+static ps_status time_sharing(ps_engine *engine, ps_error *err)
+{
+    ps_profile *profile = &engine->profile;
+    const ps_plan *plan = engine->config.plan;
+    sample s = {0};
+    if (plan->mode == PS_MODE_AUTO && has_link_ring(engine) && profile->shared_rate == 0)
+        PS_TRY(sample_ffns(engine, PS_RAM, &s, err));
+    if (!s.n_units || plan->places[s.units[0]].home != PS_RAM)
+        return PS_OK;
+    double rates[N_ROUNDS];
+    for (size_t i = 0; i < N_ROUNDS; i++) {
+        double bytes =
+            s.bytes * fmin(profile->link_rate / profile->processors[PS_RAM].memory_rate, 4);
+        double computing;
+        double copying;
+        PS_TRY(start_copies(engine, &bytes, err));
+        PS_TRY(settle(engine, (ps_split){true, PS_SHARES}, err));
+        PS_TRY(time_units(engine, &engine->sides[PS_RAM], &s, s.n_units, 1, &computing, err));
+        PS_TRY(finish_copies(engine, &copying, err));
+        rates[i] = (bytes + s.bytes) / fmax(computing, copying);
+    }
+    profile->shared_rate = ps_median(rates, N_ROUNDS);
+    return PS_OK;
+}
+
+static ps_status time_handover(ps_engine *engine, ps_error *err)
+{
+    const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
+    const ps_workbench *cpu = &engine->sides[PS_RAM].bench;
+    if (!gpu->api || !cpu->api || engine->profile.handover_seconds > 0)
+        return PS_OK;
+    double rounds[N_ROUNDS];
+    for (size_t i = 0; i < N_ROUNDS; i++) {
+        const double began = ps_clock_seconds();
+        for (int way = 0; way < 2; way++)
+            PS_TRY(ps_block_carry(gpu, way ? PS_RAM : PS_VRAM, cpu->activations.picked,
+                                  gpu->activations.picked, PS_WIDTH_STEP, err));
+        PS_TRY(ps_block_wait(gpu, err));
+        rounds[i] = ps_clock_seconds() - began;
+    }
+    engine->profile.handover_seconds = ps_median(rounds, N_ROUNDS);
     return PS_OK;
 }
 
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
-    const bool uses_link = engine->config.plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
-    const struct {
-        ps_status (*time)(ps_engine *engine, ps_error *err);
-        bool is_needed;
-    } steps[] = {
-        {time_link, uses_link},
-        {time_staging, uses_link},
-        {time_disk, true},
-        {time_compute, true},
+    static ps_status (*const steps[])(ps_engine *, ps_error *) = {
+        time_link, time_staging, time_disk, time_gpu, time_cpu, time_sharing, time_handover,
     };
     for (size_t i = 0; i < PS_COUNT(steps); i++) {
-        if (steps[i].is_needed)
-            PS_TRY(steps[i].time(engine, err));
-        PS_TRY(keep_going(engine, i + 1, PS_COUNT(steps), err));
+        PS_TRY(steps[i](engine, err));
+        PS_TRY(ps_monitor_progress(engine->config.monitor,
+                                   (ps_progress){"timing", i + 1, PS_COUNT(steps), false}, err));
     }
     return PS_OK;
 }

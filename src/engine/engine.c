@@ -33,88 +33,87 @@ static void *take_pages(ps_arena *arena, size_t bytes)
     return ps_arena_take(arena, ps_round_up(bytes, PS_PAGE_BYTES));
 }
 
-/* Lays out both arenas, or only measures them if they have no memory yet. */
-static void carve(ps_engine *engine, ps_arena arenas[PS_DISK], ps_cargo *cargo, void **workspace)
+/* Lays out a side's arena, or only measures it if it has no memory yet. */
+static void carve(ps_engine *engine, ps_tier tier)
 {
-    const ps_engine_config *config = &engine->config;
-    const ps_model *model = config->model;
-    const ps_sizing *sizing = config->sizing;
-    const ps_plan *plan = config->plan;
-    const ps_tier near = config->device->is_host ? PS_RAM : PS_VRAM;
-
-    for (uint32_t i = 0; i < model->n_units; i++) {
-        const ps_unit *unit = &model->units[i];
-        const ps_tier home = plan->homes[i];
-        cargo[i] = (ps_cargo){&unit->image, unit->label, sizing->units[i].lane, home,
-                              home == PS_DISK ? NULL : take_pages(&arenas[home], unit->image.span)};
-    }
-    ps_arena activations[PS_DISK];
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
-        engine->rings[tier] = take_pages(&arenas[tier], plan->bytes[PS_USE_RINGS][tier]);
-        activations[tier] =
-            (ps_arena){.base = take_pages(&arenas[tier], plan->bytes[PS_USE_ACTIVATIONS][tier])};
-    }
-    engine->bench.kv = take_pages(&arenas[near], plan->bytes[PS_USE_KV][near]);
-    *workspace = take_pages(
-        &arenas[near], config->device->api->workspace_bytes(config->device, &sizing->op_limits));
-
-    ps_activations_carve(&engine->bench.activations, &activations[near], &model->shape,
-                         &sizing->workload, plan->pass_rows);
-    engine->host = engine->bench.activations.exchange;
-    if (near == PS_VRAM)
-        ps_exchange_carve(&engine->host, &activations[PS_RAM], &model->shape, &sizing->workload,
-                          plan->pass_rows);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
-        assert(activations[tier].used <= plan->bytes[PS_USE_ACTIVATIONS][tier]);
-        assert(arenas[tier].used <= ps_plan_total(plan, tier));
-        engine->memory_bytes[tier] = arenas[tier].used;
-    }
+    const ps_sizing *sizing = engine->config.sizing;
+    const ps_plan *plan = engine->config.plan;
+    ps_side *side = &engine->sides[tier];
+    ps_arena arena = {.base = side->memory};
+    side->homes = take_pages(&arena, plan->bytes[PS_USE_WEIGHTS][tier]);
+    side->rings = take_pages(&arena, plan->bytes[PS_USE_RINGS][tier]);
+    ps_arena activations = {.base = take_pages(&arena, plan->bytes[PS_USE_ACTIVATIONS][tier])};
+    ps_sizing_carve(sizing, &engine->config.model->shape, tier, plan->pass_rows,
+                    &side->bench.activations, &activations);
+    side->bench.kv = take_pages(&arena, plan->bytes[PS_USE_KV][tier]);
+    if (side->device)
+        side->workspace = take_pages(
+            &arena, side->device->api->workspace_bytes(side->device, &sizing->op_limits[tier]));
+    assert(activations.used <= plan->bytes[PS_USE_ACTIVATIONS][tier]);
+    assert(arena.used <= ps_plan_total(plan, tier));
+    side->memory_bytes = arena.used;
 }
 
-static ps_status take_memory(ps_engine *engine, ps_cargo *cargo, void **workspace, ps_error *err)
+static ps_status take_memory(ps_engine *engine, ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
-    ps_device *device = config->device;
-    carve(engine, (ps_arena[PS_DISK]){0}, cargo, workspace);
-    PS_TRY(ps_host_memory_alloc(config->topology, &engine->memory[PS_RAM],
-                                engine->memory_bytes[PS_RAM], config->monitor, err));
-    if (!device->is_host) {
-        void *vram = NULL;
-        const ps_status status =
-            device->api->memory_alloc(device, &vram, engine->memory_bytes[PS_VRAM], err);
-        if (status != PS_OK)
-            return ps_fail(err, status, "%s; give a lower --vram-budget", err->message);
-        engine->memory[PS_VRAM] = vram;
-    }
-    carve(engine, (ps_arena[]){{engine->memory[PS_VRAM], 0}, {engine->memory[PS_RAM], 0}}, cargo,
-          workspace);
-    if (device->is_host)
+    ps_side *host = &engine->sides[PS_RAM];
+    ps_side *gpu = &engine->sides[PS_VRAM];
+    carve(engine, PS_RAM);
+    PS_TRY(ps_host_memory_alloc(config->topology, &host->memory, host->memory_bytes,
+                                config->monitor, err));
+    carve(engine, PS_RAM);
+    if (!gpu->device)
         return PS_OK;
 
+    carve(engine, PS_VRAM);
+    void *vram = NULL;
+    PS_TRY(gpu->device->api->memory_alloc(gpu->device, &vram, gpu->memory_bytes, err));
+    gpu->memory = vram;
+    carve(engine, PS_VRAM);
+
     const size_t bytes = config->plan->bytes[PS_USE_ACTIVATIONS][PS_RAM];
-    memset(engine->host.inputs, 0, bytes);
-    if (device->api->pin(device, engine->host.inputs, bytes, err) != PS_OK)
+    memset(host->bench.activations.exchange.inputs, 0, bytes);
+    if (gpu->device->api->pin(gpu->device, host->bench.activations.exchange.inputs, bytes, err))
         return ps_fail(err, PS_NO_MEMORY,
-                       "host pinning failed for the %s of a pass's inputs and logits (%s); raise "
-                       "the limit on locked memory, or lower --ram-budget",
+                       "host pinning failed for the %s of a pass's activations (%s); raise the "
+                       "limit on locked memory, or lower --ram-budget or -ub",
                        ps_size_format(bytes).text, err->message);
     engine->pinned_bytes = bytes;
     return PS_OK;
 }
 
-static ps_status open_queue(ps_engine *engine, void *workspace, ps_error *err)
+static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
-    ps_device *device = config->device;
-    ps_workbench *bench = &engine->bench;
+    ps_side *side = &engine->sides[tier];
+    ps_device *device = side->device;
+    if (!device)
+        return PS_OK;
+    ps_workbench *bench = &side->bench;
+    bench->api = device->api;
     bench->shape = &config->model->shape;
     bench->kv_values = config->sizing->kv_values;
-    PS_TRY(bench->api->queue_create(device, &bench->queue, &config->sizing->op_limits, workspace,
-                                    err));
-    PS_TRY(bench->api->event_create(device, &engine->began, true, err));
-    PS_TRY(bench->api->event_create(device, &engine->ended, true, err));
-    return ps_stopwatch_create(&engine->watch, device, bench->queue, config->trace,
-                               PS_TRACK_COMPUTE, err);
+    bench->gpu = side == engine->near ? NULL : &engine->near->bench;
+    PS_TRY(device->api->queue_create(device, &bench->queue, &config->sizing->op_limits[tier],
+                                     side->workspace, err));
+    PS_TRY(device->api->event_create(device, &bench->awaited, false, err));
+    PS_TRY(device->api->event_create(device, &side->began, true, err));
+    PS_TRY(device->api->event_create(device, &side->ended, true, err));
+    return ps_stopwatch_create(&side->watch, device, bench->queue, config->trace,
+                               bench->gpu ? PS_TRACK_OFFLOAD : PS_TRACK_COMPUTE, err);
+}
+
+/* Waits for the side's work, which borrows memory that is about to go. */
+static void close_queue(ps_side *side)
+{
+    if (!side->device)
+        return;
+    ps_stopwatch_destroy(side->watch);
+    side->device->api->queue_destroy(side->bench.queue);
+    side->device->api->event_destroy(side->bench.awaited);
+    side->device->api->event_destroy(side->began);
+    side->device->api->event_destroy(side->ended);
 }
 
 static ps_status prepare_passes(ps_engine *engine, ps_error *err)
@@ -130,45 +129,50 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
-static ps_status set_up(ps_engine *engine, ps_cargo *cargo, ps_error *err)
+static ps_status set_up(ps_engine *engine, ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
-    void *workspace;
     PS_TRY(open_files(engine, err));
-    PS_TRY(take_memory(engine, cargo, &workspace, err));
-    PS_TRY(open_queue(engine, workspace, err));
+    PS_TRY(take_memory(engine, err));
     PS_TRY(prepare_passes(engine, err));
 
-    const ps_streamer_config streaming = {
-        .device = config->device,
-        .queue = engine->bench.queue,
+    ps_supply_config supply = {
+        .model = config->model,
+        .sizes = &config->sizing->sizes,
+        .plan = config->plan,
         .files = engine->files,
-        .n_files = engine->n_files,
-        .units = cargo,
-        .n_units = config->model->n_units,
-        .max_requests = 2 * config->model->n_units, /* this pass's and the next's */
-        .rings = {config->plan->rings[PS_VRAM], config->plan->rings[PS_RAM]},
-        .ring_memory = {engine->rings[PS_VRAM], engine->rings[PS_RAM]},
         .trace = config->trace,
         .monitor = config->monitor,
     };
-    PS_TRY(ps_streamer_create(&engine->streamer, &streaming, err));
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        const ps_side *side = &engine->sides[tier];
+        PS_TRY(open_queue(engine, tier, err));
+        supply.devices[tier] = side->device;
+        supply.queues[tier] = side->bench.queue;
+        supply.homes[tier] = side->homes;
+        supply.rings[tier] = side->rings;
+    }
+    PS_TRY(ps_supply_create(&engine->supply, &supply, err));
     return ps_engine_calibrate(engine, err);
 }
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err)
 {
     *out = NULL;
-    ps_engine *engine = calloc(1, sizeof *engine);
+    ps_engine *engine = malloc(sizeof *engine);
     if (!engine)
         return ps_fail_memory(err, "the engine");
-    engine->config = *config;
-    engine->bench.api = config->device->api;
+    *engine = (ps_engine){
+        .config = *config,
+        .profile = config->profile,
+        .costs = {&config->sizing->sizes, config->plan, &engine->profile},
+        .sides[PS_RAM].device = config->cpu,
+        .near = &engine->sides[config->plan->device_tier],
+        .expected_rows = 1,
+    };
+    engine->near->device = config->device;
 
-    ps_cargo *cargo = calloc(config->model->n_units, sizeof *cargo);
-    const ps_status status =
-        cargo ? set_up(engine, cargo, err) : ps_fail_memory(err, "the table of units");
-    free(cargo);
+    const ps_status status = set_up(engine, err);
     if (status == PS_OK)
         *out = engine;
     else
@@ -180,18 +184,16 @@ void ps_engine_destroy(ps_engine *engine)
 {
     if (!engine)
         return;
-    ps_device *device = engine->config.device;
-    /* Each queue's work is waited for before the memory that it borrows goes. */
-    ps_stopwatch_destroy(engine->watch);
-    device->api->queue_destroy(engine->bench.queue);
-    ps_streamer_destroy(engine->streamer);
-    device->api->event_destroy(engine->began);
-    device->api->event_destroy(engine->ended);
-    if (engine->pinned_bytes)
-        device->api->unpin(device, engine->host.inputs);
-    if (engine->memory[PS_VRAM])
-        device->api->memory_free(device, engine->memory[PS_VRAM]);
-    ps_host_memory_free(engine->memory[PS_RAM], engine->memory_bytes[PS_RAM]);
+    ps_side *host = &engine->sides[PS_RAM];
+    ps_side *gpu = &engine->sides[PS_VRAM];
+    close_queue(gpu);
+    close_queue(host);
+    ps_supply_destroy(engine->supply);
+    if (gpu->device && engine->pinned_bytes)
+        gpu->device->api->unpin(gpu->device, host->bench.activations.exchange.inputs);
+    if (gpu->device)
+        gpu->device->api->memory_free(gpu->device, gpu->memory);
+    ps_host_memory_free(host->memory, host->memory_bytes);
 
     ps_embedder_destroy(engine->embedder);
     ps_kv_destroy(engine->kv);
@@ -208,9 +210,14 @@ const ps_engine_config *ps_engine_setting(const ps_engine *engine)
     return &engine->config;
 }
 
-const ps_profile *ps_engine_profile(const ps_engine *engine)
+const ps_cost_model *ps_engine_costs(const ps_engine *engine)
 {
-    return &engine->profile;
+    return &engine->costs;
+}
+
+void ps_engine_expect(ps_engine *engine, uint32_t n_rows)
+{
+    engine->expected_rows = PS_MIN(n_rows, engine->config.plan->pass_rows);
 }
 
 uint32_t ps_engine_length(const ps_engine *engine, uint32_t sequence)

@@ -10,10 +10,12 @@
 typedef struct {
     const ps_model *model;
     ps_device *device;
+    ps_device *cpu; /* as the sizing had it */
     const ps_topology *topology;
     const ps_sizing *sizing;
     const ps_plan *plan;
-    ps_trace *trace; /* or NULL */
+    ps_profile profile; /* the rates that are known: the engine times the rest */
+    ps_trace *trace;    /* or NULL */
     const ps_monitor *monitor;
 } ps_engine_config;
 
@@ -22,6 +24,8 @@ typedef struct {
     uint64_t n_rows, n_passes;
     double seconds;        /* by the host's clock */
     double device_seconds; /* by the device's, from inputs sent to logits back */
+    double cpu_seconds;    /* that the CPU spent on units */
+    uint64_t cpu_bytes;    /* of those units */
     ps_traffic traffic;
     ps_cost predicted;
 } ps_tally;
@@ -35,8 +39,12 @@ void ps_engine_destroy(ps_engine *engine);
 
 const ps_engine_config *ps_engine_setting(const ps_engine *engine);
 
-/* The rates that were timed at load, on this model's own weights. */
-const ps_profile *ps_engine_profile(const ps_engine *engine);
+/* With the rates that were given, and those timed at load. */
+const ps_cost_model *ps_engine_costs(const ps_engine *engine);
+
+/* How many rows are likely to follow each pass that gives logits, so that the right weights are
+ * fetched ahead. At first, one. */
+void ps_engine_expect(ps_engine *engine, uint32_t n_rows);
 
 /* Takes 1 to plan->pass_rows rows through the model, and appends them to their sequences.
  * *logits has a row for each row that wants them, in order, and lasts until the next pass.

@@ -78,6 +78,7 @@ static void list_pages(const ps_inputs *inputs, ps_pass_layout *layout, const ps
         memcpy(inputs->page_table + n_listed, ps_kv_pages(kv, sequence),
                n_pages * sizeof(uint32_t));
         n_listed += n_pages;
+        layout->n_sequences++;
     }
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     ps_tile *tiles;          /* enough for the largest pass */
     ps_sequence_note *notes; /* [n_sequences] */
-    uint32_t n_tiles, n_picks;
+    uint32_t n_tiles, n_picks, n_sequences;
     double mean_slots;
 } ps_pass_layout;
 

@@ -3,29 +3,63 @@
 #include "base/clock.h"
 #include "engine/state.h"
 
-ps_status ps_engine_finish_timing(ps_engine *engine, double *seconds, ps_error *err)
+typedef struct {
+    ps_engine *engine;
+    ps_tally tally;
+    ps_progress progress;
+    ps_tier side;       /* where the last unit ran, and its results are */
+    uint32_t first_out; /* of the logits that the GPU has made since the CPU's last turn */
+    ps_error *err;
+} pass;
+
+ps_status ps_side_start_timing(ps_side *side, ps_error *err)
 {
-    const ps_device_api *api = engine->bench.api;
-    PS_TRY(api->record(engine->bench.queue, engine->ended, err));
-    PS_TRY(api->event_sync(engine->ended, err));
-    return api->event_seconds(engine->began, engine->ended, seconds, err);
+    return side->bench.api->record(side->bench.queue, side->began, err);
 }
 
-static ps_status request_units(ps_engine *engine, uint32_t first, uint32_t end, ps_error *err)
+ps_status ps_side_finish_timing(ps_side *side, double *seconds, ps_error *err)
 {
-    for (uint32_t unit = first; unit < end; unit++)
-        PS_TRY(ps_streamer_request(engine->streamer, unit, err));
+    const ps_device_api *api = side->bench.api;
+    PS_TRY(api->record(side->bench.queue, side->ended, err));
+    PS_TRY(api->event_sync(side->ended, err));
+    return api->event_seconds(side->began, side->ended, seconds, err);
+}
+
+/* Brings the GPU's logits up to `end` to the host, beside any that the CPU has made. */
+static ps_status fetch_logits(const pass *p, uint32_t end)
+{
+    const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
+    float *host = p->engine->sides[PS_RAM].bench.activations.exchange.logits;
+    const size_t n_vocab = gpu->shape->dims[PS_DIM_VOCAB];
+    const size_t n_values = p->engine->layout.n_picks * n_vocab;
+    const size_t n_each = end - p->first_out == n_vocab ? n_values : end - p->first_out;
+    for (size_t at = p->first_out; n_each && at < n_values; at += PS_MAX(n_each, n_vocab))
+        PS_TRY(ps_block_carry(gpu, PS_RAM, host + at, gpu->activations.exchange.logits + at, n_each,
+                              p->err));
     return PS_OK;
 }
 
-/* Every pass starts with the same layers, so the next one's are asked for already: the rings
- * fill with them while this pass ends and the host picks a token. */
-static ps_status request_pass(ps_engine *engine, uint32_t n_units, ps_error *err)
+/* Moves what `unit` will read to the other side. */
+static ps_status hand_over(pass *p, const ps_unit *unit, ps_tier to)
 {
-    const uint32_t n_layer_units = engine->config.model->n_layer_units;
-    PS_TRY(request_units(engine, engine->has_asked_ahead ? n_layer_units : 0, n_units, err));
-    engine->has_asked_ahead = true;
-    return request_units(engine, 0, n_layer_units, err);
+    const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
+    const ps_workbench *cpu = &p->engine->sides[PS_RAM].bench;
+    const size_t width = gpu->shape->dims[PS_DIM_WIDTH];
+    const size_t n_values = p->tally.n_rows * width;
+    if (to == PS_RAM)
+        PS_TRY(fetch_logits(p, unit->first_out));
+    p->first_out = unit->first_out;
+    p->side = to;
+
+    if (unit->first_out)
+        PS_TRY(ps_block_carry(gpu, to, cpu->activations.picked, gpu->activations.picked,
+                              p->engine->layout.n_picks * width, p->err));
+    else
+        PS_TRY(ps_block_carry(gpu, to, cpu->inputs.x, gpu->inputs.x, n_values, p->err));
+    if (unit->block == PS_BLOCK_FFN && gpu->activations.ffn_input)
+        PS_TRY(ps_block_carry(gpu, to, cpu->activations.ffn_input, gpu->activations.ffn_input,
+                              n_values, p->err));
+    return to == PS_RAM ? ps_block_wait(gpu, p->err) : PS_OK;
 }
 
 /* Tile `index` of those that go through `unit`. False past the last. */
@@ -43,47 +77,71 @@ static bool find_tile(const ps_engine *engine, const ps_unit *unit, uint32_t ind
     return first < layout->n_picks;
 }
 
-static ps_status run_unit(ps_engine *engine, uint32_t index, ps_progress progress,
-                          ps_traffic *traffic, ps_error *err)
+static ps_status run_unit(pass *p, uint32_t index)
 {
+    ps_engine *engine = p->engine;
     const ps_unit *unit = &engine->config.model->units[index];
+    const ps_tier tier = ps_supply_side(engine->supply, index);
+    const ps_side *side = &engine->sides[tier];
+    if (tier != p->side)
+        PS_TRY(hand_over(p, unit, tier));
+
     const uint8_t *image;
-    PS_TRY(ps_streamer_acquire(engine->streamer, index, &image, traffic, err));
-    PS_TRY(ps_stopwatch_start(engine->watch, err));
+    PS_TRY(ps_supply_acquire(engine->supply, index, &image, &p->tally.traffic, p->err));
+    PS_TRY(ps_stopwatch_start(side->watch, p->err));
+    const double began = ps_clock_seconds();
+    ps_progress progress = p->progress;
     ps_tile tile;
     for (uint32_t i = 0; find_tile(engine, unit, i, &tile); i++, progress.done++) {
-        PS_TRY(ps_monitor_progress(engine->config.monitor, progress, err));
-        PS_TRY(ps_block_run(&engine->bench, unit, image, &tile, err));
+        PS_TRY(ps_monitor_progress(engine->config.monitor, progress, p->err));
+        PS_TRY(ps_block_run(&side->bench, unit, image, &tile, p->err));
     }
-    PS_TRY(ps_stopwatch_stop(engine->watch, unit->label, err));
-    return ps_streamer_release(engine->streamer, err);
+    if (tier == PS_RAM) {
+        p->tally.cpu_bytes += unit->image.bytes;
+        p->tally.cpu_seconds += ps_clock_seconds() - began;
+    }
+    PS_TRY(ps_stopwatch_stop(side->watch, unit->label, p->err));
+    return ps_supply_release(engine->supply, index, p->err);
 }
 
-static ps_status run_pass(ps_engine *engine, size_t input_bytes, ps_tally *tally, ps_error *err)
+/* A pass that wants no logits is part of a prompt, and more of that follows. */
+static ps_split guess_next_split(const ps_engine *engine, ps_pass_load load)
 {
+    if (load.n_logit_rows) {
+        load.n_rows = engine->expected_rows;
+        load.n_logit_rows = PS_MIN(load.n_logit_rows, load.n_rows);
+    }
+    return ps_cost_best_split(&engine->costs, load);
+}
+
+static ps_status run_pass(pass *p, size_t input_bytes)
+{
+    ps_engine *engine = p->engine;
     const ps_model *model = engine->config.model;
-    const ps_workbench *bench = &engine->bench;
-    const ps_exchange *device_side = &bench->activations.exchange;
-    const bool has_link = !engine->config.device->is_host;
-    const uint32_t n_tiles = engine->layout.n_tiles;
-    const uint32_t n_picks = engine->layout.n_picks;
-    const uint32_t n_units = n_picks ? model->n_units : model->n_layer_units;
+    const ps_pass_layout *layout = &engine->layout;
+    const uint32_t n_units = layout->n_picks ? model->n_units : model->n_layer_units;
+    const ps_pass_load load = {(uint32_t)p->tally.n_rows, layout->n_picks, layout->n_sequences,
+                               layout->mean_slots};
+    const ps_split split = ps_cost_best_split(&engine->costs, load);
+    p->tally.predicted = ps_cost_of_split(&engine->costs, load, split);
 
-    PS_TRY(bench->api->record(bench->queue, engine->began, err));
-    PS_TRY(request_pass(engine, n_units, err));
-    if (has_link)
-        PS_TRY(bench->api->copy(bench->queue, PS_UPLOAD_URGENT, device_side->inputs,
-                                engine->host.inputs, input_bytes, err));
+    PS_TRY(ps_side_start_timing(engine->near, p->err));
+    PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units, guess_next_split(engine, load),
+                                &p->tally.traffic, p->err));
+    const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
+    if (p->side == PS_VRAM)
+        PS_TRY(gpu->api->copy(gpu->queue, PS_UPLOAD_URGENT, gpu->activations.exchange.inputs,
+                              engine->sides[PS_RAM].bench.activations.exchange.inputs, input_bytes,
+                              p->err));
 
-    ps_progress progress = {.what = "pass", .total = (uint64_t)n_units * n_tiles};
-    for (uint32_t unit = 0; unit < n_units; unit++, progress.done += n_tiles)
-        PS_TRY(run_unit(engine, unit, progress, &tally->traffic, err));
+    p->progress = (ps_progress){.what = "pass", .total = (uint64_t)n_units * layout->n_tiles};
+    for (uint32_t unit = 0; unit < n_units; unit++, p->progress.done += layout->n_tiles)
+        PS_TRY(run_unit(p, unit));
 
-    if (has_link && n_picks)
-        PS_TRY(bench->api->copy(bench->queue, PS_DOWNLOAD, engine->host.logits, device_side->logits,
-                                sizeof(float) * n_picks * model->shape.dims[PS_DIM_VOCAB], err));
-    PS_TRY(ps_engine_finish_timing(engine, &tally->device_seconds, err));
-    return ps_monitor_progress(engine->config.monitor, progress, err);
+    if (p->side == PS_VRAM)
+        PS_TRY(fetch_logits(p, model->shape.dims[PS_DIM_VOCAB]));
+    PS_TRY(ps_side_finish_timing(engine->near, &p->tally.device_seconds, p->err));
+    return ps_monitor_progress(engine->config.monitor, p->progress, p->err);
 }
 
 ps_status ps_engine_pass(ps_engine *engine, const ps_row *rows, uint32_t n_rows,
@@ -98,24 +156,27 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_row *rows, uint32_t n_rows,
                        n_rows);
     const double began = ps_clock_seconds();
 
-    ps_inputs inputs;
-    ps_arena host = {.base = engine->host.inputs};
-    ps_arena device = {.base = engine->bench.activations.exchange.inputs};
-    ps_inputs_carve(&inputs, &host, &config->model->shape, workload, n_rows);
-    ps_inputs_carve(&engine->bench.inputs, &device, &config->model->shape, workload, n_rows);
-    PS_TRY(ps_embedder_fill(engine->embedder, &inputs, rows, n_rows, err));
-    PS_TRY(ps_inputs_describe(&inputs, &engine->layout, engine->kv, workload, rows, n_rows, err));
+    size_t input_bytes = 0;
+    for (ps_tier tier = config->plan->device_tier; tier < PS_DISK; tier++) {
+        ps_workbench *bench = &engine->sides[tier].bench;
+        ps_arena arena = {.base = bench->activations.exchange.inputs};
+        ps_inputs_carve(&bench->inputs, &arena, &config->model->shape, workload, n_rows);
+        input_bytes = arena.used;
+    }
+    const ps_workbench *host = &engine->sides[PS_RAM].bench;
+    PS_TRY(ps_embedder_fill(engine->embedder, &host->inputs, rows, n_rows, err));
+    PS_TRY(ps_inputs_describe(&host->inputs, &engine->layout, engine->kv, workload, rows, n_rows,
+                              err));
 
-    ps_tally pass = {.n_rows = n_rows, .n_passes = 1};
-    const ps_status status = run_pass(engine, host.used, &pass, err);
+    pass p = {
+        engine, {.n_rows = n_rows, .n_passes = 1}, .side = config->plan->device_tier, .err = err};
+    const ps_status status = run_pass(&p, input_bytes);
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
 
-    *logits = engine->host.logits;
-    pass.seconds = ps_clock_seconds() - began;
-    const ps_pass_load load = {n_rows, engine->layout.n_picks, engine->layout.mean_slots};
-    pass.predicted = ps_cost_of_pass(config->plan, &config->sizing->sizes, &engine->profile, load);
-    ps_tally_add(tally, &pass);
+    *logits = host->activations.exchange.logits;
+    p.tally.seconds = ps_clock_seconds() - began;
+    ps_tally_add(tally, &p.tally);
     return PS_OK;
 }
 
@@ -125,6 +186,8 @@ void ps_tally_add(ps_tally *sum, const ps_tally *more)
     sum->n_passes += more->n_passes;
     sum->seconds += more->seconds;
     sum->device_seconds += more->device_seconds;
+    sum->cpu_seconds += more->cpu_seconds;
+    sum->cpu_bytes += more->cpu_bytes;
     ps_traffic_add(&sum->traffic, more->traffic);
     ps_cost_add(&sum->predicted, &more->predicted);
 }

@@ -2,19 +2,32 @@
 #pragma once
 
 #include "base/device.h"
-#include "engine/row.h"
+#include "engine/activations.h"
 #include "model/model.h"
 #include "plan/plan.h"
 
 typedef struct {
+    const ps_model *model;
+    const ps_device *device;
+    const ps_device *cpu; /* to work beside a GPU; NULL if none will */
+    ps_mode mode;
+    ps_workload workload;
+    size_t
+        held_bytes; /* RAM that the caller holds for the model, which the budget must cover too */
+} ps_sizing_request;
+
+typedef struct {
     ps_workload workload; /* with its tile_rows settled */
-    ps_op_limits op_limits;
+    /* By tier, for the side that computes there. One that does not has no rows. */
+    ps_op_limits op_limits[PS_DISK];
     size_t kv_values; /* in all the pages of one layer's keys */
     ps_sizes sizes;
     ps_unit_size units[];
 } ps_sizing;
 
-/* `held_bytes` is RAM that the caller already holds for the model, which the budget must cover
- * too. The result is freed with free(). */
-ps_status ps_sizing_create(ps_sizing **out, const ps_model *model, const ps_device *device,
-                           ps_workload workload, size_t held_bytes, ps_error *err);
+/* The result is freed with free(). */
+ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps_error *err);
+
+/* Takes a side's activations from the arena. One that does not compute gets only the exchange. */
+void ps_sizing_carve(const ps_sizing *sizing, const ps_shape *shape, ps_tier tier,
+                     uint32_t pass_rows, ps_activations *activations, ps_arena *arena);

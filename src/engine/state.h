@@ -5,32 +5,44 @@
 #include "engine/blocks.h"
 #include "engine/embed.h"
 #include "engine/engine.h"
+#include "engine/supply.h"
+
+/* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
+ * the exchange among its activations. */
+typedef struct {
+    ps_device *device;
+    uint8_t *memory; /* the tier's arena */
+    size_t memory_bytes;
+    uint8_t *homes, *rings;
+    void *workspace;
+    ps_workbench bench;
+    ps_event *began, *ended;
+    ps_stopwatch *watch;
+} ps_side;
 
 struct ps_engine {
     ps_engine_config config;
     ps_profile profile;
+    ps_cost_model costs;
 
     ps_file *files;
     uint32_t n_files;
-    uint8_t *memory[PS_DISK]; /* each tier's arena */
-    size_t memory_bytes[PS_DISK];
-    uint8_t *rings[PS_DISK];
-    ps_exchange host;    /* for the CPU, the workbench's own */
-    size_t pinned_bytes; /* from host.inputs on */
-    ps_workbench bench;
-    ps_event *began, *ended;
-    ps_stopwatch *watch;
+    ps_side sides[PS_DISK];
+    ps_side *near;       /* the one with KV */
+    size_t pinned_bytes; /* of the CPU's activations */
 
-    ps_streamer *streamer;
+    ps_supply *supply;
     ps_embedder *embedder;
     ps_kv *kv;
     ps_pass_layout layout;
-    bool has_asked_ahead; /* the next pass's layers have been requested */
+    uint32_t expected_rows;
     bool has_failed;
 };
 
-/* Fills engine->profile. Call it once the homes are filled, and before any pass. */
+/* Times the rates that engine->profile lacks. Call it once the homes are filled, before any pass.
+ */
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
 
-/* Waits for the queue, and gives the device's time since engine->began was recorded. */
-ps_status ps_engine_finish_timing(ps_engine *engine, double *seconds, ps_error *err);
+ps_status ps_side_start_timing(ps_side *side, ps_error *err);
+/* Waits for the side's queue, and gives its time since the start. */
+ps_status ps_side_finish_timing(ps_side *side, double *seconds, ps_error *err);

@@ -2,58 +2,213 @@
 
 #include <math.h>
 
+#include "base/op.h"
 #include "base/size.h"
 
-const char *const ps_stage_names[PS_STAGES] = {"disk", "staging", "link", "compute"};
+const char *const ps_stage_names[PS_STAGES] = {"disk", "staging", "link", "RAM", "CPU", "GPU"};
+
+const ps_pass_load ps_one_token = {1, 1, 1, 1};
+
+/* Sharing a pass must promise this much over the better of the plain ways, since both sides then
+ * contend for RAM, which is the least certain part of the model. */
+static const double sharing_margin = 1.05;
+
+/* Experts are fetched before the router has picked them only if nearly all will be needed. */
+static const double prefetched_share = 0.9;
 
 static double seconds_at(double amount, double rate)
 {
     return rate > 0 ? amount / rate : 0;
 }
 
-/* Each tile reads the bytes once; the arithmetic overlaps with that. */
-static double compute_seconds(const ps_sizes *sizes, const ps_profile *profile, uint32_t n_rows,
-                              double bytes, double n_products)
+double ps_cost_touched_share(const ps_unit_size *unit, uint32_t n_rows)
 {
-    const double n_tiles = (double)ps_div_up(n_rows, sizes->tile_rows);
-    return fmax(seconds_at(n_tiles * bytes, profile->memory_rate),
-                n_rows > 1 ? seconds_at(n_rows * n_products, profile->product_rate) : 0);
+    return unit->routed_share > 0 ? 1 - pow(1 - unit->routed_share, n_rows) : n_rows > 0;
 }
 
-ps_cost ps_cost_of_pass(const ps_plan *plan, const ps_sizes *sizes, const ps_profile *profile,
-                        ps_pass_load load)
+/* Reading and arithmetic overlap, though not fully where they are about equal: measured kernels
+ * follow the hypotenuse of the two. The first row's arithmetic is part of the memory rate. */
+static double overlap_seconds(double reading, double each_row, double n_rows)
 {
-    const bool has_link = plan->rings[PS_VRAM].n_lanes > 0;
+    return sqrt(reading * reading + fmax(n_rows * n_rows - 1, 0) * each_row * each_row);
+}
+
+double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
+                            uint32_t n_rows, uint32_t tile_rows)
+{
+    if (!n_rows)
+        return 0;
+    const double n_tiles = (double)ps_div_up(n_rows, tile_rows);
+    const double touched = ps_cost_touched_share(unit, (uint32_t)ceil(n_rows / n_tiles));
+    const double used = unit->routed_share > 0 ? unit->routed_share : 1;
+    return n_tiles *
+           (processor->unit_seconds +
+            touched * overlap_seconds(seconds_at((double)unit->bytes, processor->memory_rate),
+                                      seconds_at((double)unit->n_products, processor->product_rate),
+                                      n_rows / n_tiles * used / touched));
+}
+
+double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
+                                uint32_t n_rows, double seconds)
+{
+    const double whole = fmax(seconds - processor->unit_seconds, seconds / 2);
+    /* Noise can make a few rows seem quicker than one. */
+    const double reading =
+        fmin(seconds_at((double)unit->bytes, processor->memory_rate), 0.95 * whole);
+    return (double)unit->n_products *
+           sqrt(((double)n_rows * n_rows - 1) / (whole * whole - reading * reading));
+}
+
+/* Rows of one sequence share their reads of its KV. */
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_sizes *sizes,
+                                 ps_pass_load load)
+{
+    const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
+    const double rate =
+        processor->attention_rate > 0 ? processor->attention_rate : processor->product_rate;
+    return load.mean_slots *
+           hypot(seconds_at(n_reads * (double)sizes->kv_slot_bytes, processor->memory_rate),
+                 seconds_at(load.n_rows * (double)sizes->kv_slot_products, rate));
+}
+
+/* A ring, and the link or disk that feeds it, as time goes by. */
+typedef struct {
+    const ps_ring_shape *shape;
+    double rate;
+    double fed; /* when its last unit arrived */
+    double freed[PS_MAX_LANES][PS_MAX_RING_DEPTH];
+    uint32_t turns[PS_MAX_LANES];
+} ring_clock;
+
+typedef struct {
+    ring_clock ring;
+    double now;
+    ps_tier side; /* where the last unit ran */
+} pass_clock;
+
+/* The unit sets out once its slot is free, and computes once it has arrived. */
+static void travel(pass_clock *clock, const ps_unit_size *unit, double touched, double computing)
+{
+    ring_clock *ring = &clock->ring;
+    const uint32_t lane = PS_MIN(unit->lane, ring->shape->n_lanes - 1);
+    double *freed = &ring->freed[lane][ring->turns[lane]++ % ring->shape->lanes[lane].n_slots];
+    const double may_start = touched < prefetched_share ? clock->now : *freed;
+    ring->fed = fmax(ring->fed, may_start) + seconds_at(touched * (double)unit->bytes, ring->rate);
+    clock->now = *freed = fmax(clock->now, ring->fed) + computing;
+}
+
+/* The residual stream follows the arithmetic. Attention stays with KV, on the GPU, so queries,
+ * keys and values go there and the result comes back: about two and a half rows' worth. */
+static double handover_seconds(const ps_cost_model *model, const pass_clock *clock,
+                               const ps_unit_size *unit, ps_tier side, uint32_t n_rows)
+{
+    if (model->plan->device_tier == PS_RAM)
+        return 0;
+    const double row_seconds =
+        seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
+    const double waiting = model->profile->handover_seconds;
+    double seconds = side != clock->side ? row_seconds + waiting / 2 : 0;
+    if (side == PS_RAM && unit->attends)
+        seconds += 2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->tile_rows);
+    return seconds;
+}
+
+static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
+                           pass_clock *clock)
+{
+    static const ps_stage stages[PS_DISK] = {[PS_VRAM] = PS_STAGE_GPU, [PS_RAM] = PS_STAGE_CPU};
+    const ps_sizes *sizes = model->sizes;
+    const ps_processor *processors = model->profile->processors;
+    const ps_tier near = model->plan->device_tier;
+    const double attending =
+        ps_cost_attention_seconds(&processors[near], sizes, load) / sizes->n_layers;
+    const double began = clock->now;
     ps_cost cost = {0};
-    double *stages = cost.stage_seconds;
-    stages[PS_STAGE_COMPUTE] =
-        compute_seconds(sizes, profile, load.n_rows, load.mean_slots * (double)sizes->kv_slot_bytes,
-                        load.mean_slots * (double)sizes->kv_slot_products);
     for (uint32_t i = 0; i < sizes->n_units; i++) {
         const ps_unit_size *unit = &sizes->units[i];
+        const ps_place *place = &model->plan->places[i];
         const uint32_t n_rows = unit->layer < sizes->n_layers ? load.n_rows : load.n_logit_rows;
         if (!n_rows)
             continue;
-        cost.traffic.disk_bytes += plan->homes[i] == PS_DISK ? unit->bytes : 0;
-        cost.traffic.link_bytes += has_link && plan->homes[i] != PS_VRAM ? unit->bytes : 0;
-        stages[PS_STAGE_COMPUTE] +=
-            compute_seconds(sizes, profile, n_rows, (double)unit->bytes, (double)unit->n_products);
-    }
-    stages[PS_STAGE_DISK] = seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate);
-    stages[PS_STAGE_STAGING] = seconds_at((double)profile->staged_bytes, profile->staging_rate);
-    stages[PS_STAGE_LINK] = seconds_at((double)cost.traffic.link_bytes, profile->link_rate);
+        const ps_route route = ps_route_of(place, split);
+        const ps_tier side = route == PS_ON_CPU ? PS_RAM : PS_VRAM;
+        const double touched = ps_cost_touched_share(unit, n_rows);
+        const uint64_t bytes = (uint64_t)(touched * (double)unit->bytes);
+        cost.traffic.disk_bytes += route != PS_IN_VRAM && place->home == PS_DISK ? bytes : 0;
+        cost.traffic.link_bytes += route == PS_OVER_LINK ? bytes : 0;
+        cost.cpu_bytes += route == PS_ON_CPU ? bytes : 0;
 
-    const double moving =
-        fmax(fmax(stages[PS_STAGE_DISK], stages[PS_STAGE_STAGING]), stages[PS_STAGE_LINK]);
-    const bool overlaps = ps_ring_shape_slots(&plan->rings[has_link ? PS_VRAM : PS_RAM]) > 1;
-    const double computing = stages[PS_STAGE_COMPUTE];
-    cost.seconds = overlaps ? fmax(moving, computing) : moving + computing;
+        double computing = ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->tile_rows) +
+                           handover_seconds(model, clock, unit, side, n_rows);
+        cost.stage_seconds[stages[side]] += computing;
+        cost.stage_seconds[stages[near]] += unit->attends ? attending : 0;
+        computing += unit->attends ? attending : 0;
+        clock->side = side;
+        if (ps_route_travels(place, route))
+            travel(clock, unit, touched, computing);
+        else
+            clock->now += computing;
+    }
+    cost.seconds = clock->now - began;
     return cost;
+}
+
+ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split split)
+{
+    const ps_profile *profile = model->profile;
+    pass_clock clock = {
+        .ring.shape = &model->plan->rings[split.uses_link ? PS_RING_LINK : PS_RING_CPU],
+        .ring.rate = split.uses_link ? profile->link_rate : profile->disk_rate,
+        .side = model->plan->device_tier,
+    };
+    follow_pass(model, load, split, &clock); /* leaves the ring as one pass does for the next */
+    ps_cost cost = follow_pass(model, load, split, &clock);
+
+    const double link_bytes = (double)cost.traffic.link_bytes;
+    double *stages = cost.stage_seconds;
+    stages[PS_STAGE_DISK] = seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate);
+    stages[PS_STAGE_LINK] = seconds_at(link_bytes, profile->link_rate);
+    stages[PS_STAGE_STAGING] =
+        seconds_at(fmin((double)profile->staged_bytes, link_bytes), profile->staging_rate);
+    if (cost.cpu_bytes && cost.traffic.link_bytes)
+        stages[PS_STAGE_RAM] =
+            seconds_at((double)cost.cpu_bytes + link_bytes, profile->shared_rate);
+    cost.seconds = fmax(cost.seconds, stages[ps_cost_bottleneck(&cost)]);
+    return cost;
+}
+
+ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
+{
+    const ps_plan *plan = model->plan;
+    const bool has_ring = plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
+    ps_split best = {.uses_link = has_ring};
+    if (plan->mode != PS_MODE_AUTO || !has_ring || load.n_rows > PS_CPU_TILE_ROWS)
+        return best;
+
+    load.mean_slots = 0; /* the same whatever the split; so the choice holds as a context grows */
+    double least = ps_cost_of_split(model, load, best).seconds;
+    const ps_split resting = {.uses_link = false};
+    const double rested =
+        plan->can_rest_link ? ps_cost_of_split(model, load, resting).seconds : least;
+    if (rested < least) {
+        best = resting;
+        least = rested;
+    }
+    least /= sharing_margin;
+    for (ps_split split = {true, 1}; split.cpu_shares <= PS_SHARES; split.cpu_shares++) {
+        const double seconds = ps_cost_of_split(model, load, split).seconds;
+        if (seconds < least) {
+            best = split;
+            least = seconds;
+        }
+    }
+    return best;
 }
 
 void ps_cost_add(ps_cost *sum, const ps_cost *more)
 {
     ps_traffic_add(&sum->traffic, more->traffic);
+    sum->cpu_bytes += more->cpu_bytes;
     for (ps_stage stage = 0; stage < PS_STAGES; stage++)
         sum->stage_seconds[stage] += more->stage_seconds[stage];
     sum->seconds += more->seconds;
@@ -61,7 +216,7 @@ void ps_cost_add(ps_cost *sum, const ps_cost *more)
 
 ps_stage ps_cost_bottleneck(const ps_cost *cost)
 {
-    ps_stage slowest = PS_STAGE_COMPUTE;
+    ps_stage slowest = 0;
     for (ps_stage stage = 0; stage < PS_STAGES; stage++)
         if (cost->stage_seconds[stage] > cost->stage_seconds[slowest])
             slowest = stage;

@@ -1,23 +1,34 @@
-/* How long a pass takes. Disk, link and compute work at once, so the slowest sets the pace. */
+/* How long a pass takes, and which split of it is quickest. docs/model.md gives the reasoning. */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/route.h"
 
-/* The machine, in bytes or multiply-adds a second. A rate that no pass needs may be 0. */
+/* The GPU or the CPU, on one model's types of weights. */
 typedef struct {
+    double memory_rate;    /* bytes of weights a second, for one row */
+    double product_rate;   /* multiply-adds a second, on many rows */
+    double attention_rate; /* the same, in attention; 0 to take product_rate */
+    double unit_seconds;   /* for each unit whatever its size: launches, barriers, norms */
+} ps_processor;
+
+/* The machine. Rates are in bytes a second. What is 0 is unknown, and costs nothing. */
+typedef struct {
+    ps_processor processors[PS_DISK]; /* by the tier that they read: the GPU, then the CPU */
     double disk_rate;
-    double link_rate;      /* from pinned memory */
-    double staging_rate;   /* from pageable into pinned memory */
-    double memory_rate;    /* the device reading weights for one row */
-    double product_rate;   /* the device on many rows */
-    uint64_t staged_bytes; /* of the weights at home in RAM, those that could not be pinned */
+    double link_rate;        /* from pinned memory */
+    double staging_rate;     /* from pageable memory, by way of pinned */
+    double shared_rate;      /* the CPU's memory_rate plus the link's, while both read RAM */
+    double handover_seconds; /* for the host to learn that the GPU is done, and start it again */
+    uint64_t staged_bytes;   /* of the weights at home in RAM, those that could not be pinned */
 } ps_profile;
 
 typedef enum {
     PS_STAGE_DISK,
     PS_STAGE_STAGING,
     PS_STAGE_LINK,
-    PS_STAGE_COMPUTE,
+    PS_STAGE_RAM, /* read by the CPU and the link at once */
+    PS_STAGE_CPU,
+    PS_STAGE_GPU,
     PS_STAGES
 } ps_stage;
 
@@ -25,18 +36,51 @@ extern const char *const ps_stage_names[PS_STAGES];
 
 typedef struct {
     uint32_t n_rows, n_logit_rows;
-    double mean_slots; /* that a row attends to */
+    uint32_t n_sequences; /* that the rows belong to */
+    double mean_slots;    /* that a row attends to */
 } ps_pass_load;
+
+extern const ps_pass_load ps_one_token; /* of decoding, at the start of a sequence */
 
 /* Starts zeroed. */
 typedef struct {
     ps_traffic traffic;
-    double stage_seconds[PS_STAGES];
+    uint64_t cpu_bytes;              /* of weights that the CPU computes with */
+    double stage_seconds[PS_STAGES]; /* how long each is busy */
     double seconds;
 } ps_cost;
 
-ps_cost ps_cost_of_pass(const ps_plan *plan, const ps_sizes *sizes, const ps_profile *profile,
-                        ps_pass_load load);
-void ps_cost_add(ps_cost *sum, const ps_cost *more);
+/* What costs are reckoned from. All borrowed. */
+typedef struct {
+    const ps_sizes *sizes;
+    const ps_plan *plan;
+    const ps_profile *profile;
+} ps_cost_model;
 
+/* The plan's mode decides; for `auto`, the quickest. It depends on the load's rows alone. */
+ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load);
+
+/* Of one pass among many like it. */
+ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split split);
+
+static inline ps_cost ps_cost_of_pass(const ps_cost_model *model, ps_pass_load load)
+{
+    return ps_cost_of_split(model, load, ps_cost_best_split(model, load));
+}
+
+void ps_cost_add(ps_cost *sum, const ps_cost *more);
 ps_stage ps_cost_bottleneck(const ps_cost *cost);
+
+/* The parts, for models of other runtimes. */
+
+/* The part of a unit that some of `n_rows` use: all of it, unless it is experts. */
+double ps_cost_touched_share(const ps_unit_size *unit, uint32_t n_rows);
+double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
+                            uint32_t n_rows, uint32_t tile_rows);
+/* The product_rate at which a unit without experts takes `seconds` for one tile of 2 or more rows.
+ */
+double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
+                                uint32_t n_rows, double seconds);
+/* In all layers. */
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_sizes *sizes,
+                                 ps_pass_load load);

@@ -12,10 +12,13 @@ enum { MAX_CHUNK_BYTES = 4 << 20, MIN_CHUNKS = 4, USUAL_CHUNKS = 8, CHUNKS_PER_U
  * much again to a longer staging ring. */
 enum { SPARE_SHARE = 4 };
 
+const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
+
 typedef struct {
     ps_plan *plan;
     const ps_sizes *sizes;
     const ps_limits *limits;
+    bool skips_experts;
 } planner;
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
@@ -32,10 +35,15 @@ static uint64_t room(const planner *p, ps_tier tier)
     return p->limits->budgets[tier].bytes - PS_MIN(taken, p->limits->budgets[tier].bytes);
 }
 
-static void set_ring(planner *p, ps_tier tier, ps_ring_shape shape)
+static void set_ring(planner *p, ps_ring_use use, ps_ring_shape shape)
 {
-    p->plan->rings[tier] = shape;
-    p->plan->bytes[PS_USE_RINGS][tier] = ps_ring_shape_bytes(&shape);
+    ps_ring_shape *rings = p->plan->rings;
+    rings[use] = shape;
+    if (use == PS_RING_LINK)
+        p->plan->bytes[PS_USE_RINGS][PS_VRAM] = ps_ring_shape_bytes(&shape);
+    else
+        p->plan->bytes[PS_USE_RINGS][PS_RAM] = PS_MAX(ps_ring_shape_bytes(&rings[PS_RING_STAGING]),
+                                                      ps_ring_shape_bytes(&rings[PS_RING_CPU]));
 }
 
 static void set_pass_rows(planner *p, uint32_t n_rows)
@@ -47,21 +55,32 @@ static void set_pass_rows(planner *p, uint32_t n_rows)
             PS_PAGE_BYTES);
 }
 
+static bool is_homeless(const planner *p, uint32_t unit)
+{
+    return p->plan->places[unit].home == PS_DISK &&
+           !(p->skips_experts && p->sizes->units[unit].routed_share > 0);
+}
+
 /* Of the units in [first, end) that have no home yet. */
 static uint64_t homeless_span(const planner *p, uint32_t first, uint32_t end)
 {
     uint64_t span = 0;
     for (uint32_t unit = first; unit < end; unit++)
-        span += p->plan->homes[unit] == PS_DISK ? p->sizes->units[unit].span : 0;
+        span += is_homeless(p, unit) ? p->sizes->units[unit].span : 0;
     return span;
+}
+
+static uint64_t all_homeless(const planner *p)
+{
+    return homeless_span(p, 0, p->sizes->n_units);
 }
 
 static void give_home(planner *p, uint32_t first, uint32_t end, ps_tier tier)
 {
     p->plan->bytes[PS_USE_WEIGHTS][tier] += homeless_span(p, first, end);
     for (uint32_t unit = first; unit < end; unit++)
-        if (p->plan->homes[unit] == PS_DISK)
-            p->plan->homes[unit] = tier;
+        if (is_homeless(p, unit))
+            p->plan->places[unit].home = tier;
 }
 
 /* Homes are dealt by group: a layer, or one of the output's units. */
@@ -97,7 +116,7 @@ static uint64_t spread(planner *p, uint32_t n_chosen, uint32_t n_groups, ps_tier
     return total;
 }
 
-static void fill_tier(planner *p, ps_tier tier)
+static void fill_room(planner *p, ps_tier tier)
 {
     uint32_t n_groups = 0;
     for (uint32_t first = 0; first < p->sizes->n_units; first = group_end(p->sizes, first))
@@ -113,6 +132,15 @@ static void fill_tier(planner *p, ps_tier tier)
     for (uint32_t unit = p->sizes->n_units; unit--;)
         if (homeless_span(p, unit, unit + 1) <= room(p, tier))
             give_home(p, unit, unit + 1, tier);
+}
+
+/* A byte that every row uses saves more than a byte of experts does. */
+static void fill_tier(planner *p, ps_tier tier)
+{
+    p->skips_experts = true;
+    fill_room(p, tier);
+    p->skips_experts = false;
+    fill_room(p, tier);
 }
 
 static ps_ring_shape unit_ring(const ps_sizes *sizes, uint32_t depth)
@@ -133,19 +161,66 @@ static void set_staging(planner *p, uint64_t n_chunks)
     const size_t largest = unit_ring(p->sizes, 1).lanes[0].slot_bytes;
     const size_t chunk_bytes =
         PS_MIN(MAX_CHUNK_BYTES, ps_round_up(largest / CHUNKS_PER_UNIT, PS_PAGE_BYTES));
-    set_ring(p, PS_RAM, (ps_ring_shape){{{chunk_bytes, (uint32_t)n_chunks}}, 1});
+    set_ring(p, PS_RING_STAGING, (ps_ring_shape){{{chunk_bytes, (uint32_t)n_chunks}}, 1});
 }
 
+/* Beside a ring for the CPU, it has that ring's memory and no more. */
 static void grow_staging(planner *p)
 {
-    const uint64_t chunk_bytes = p->plan->rings[PS_RAM].lanes[0].slot_bytes;
-    const uint64_t homeless = homeless_span(p, 0, p->sizes->n_units);
+    const uint64_t chunk_bytes = p->plan->rings[PS_RING_STAGING].lanes[0].slot_bytes;
+    const uint64_t homeless = all_homeless(p);
     const uint64_t spare = room(p, PS_RAM);
     const ps_ring_shape two_layers = unit_ring(p->sizes, 2);
     const uint64_t extra_bytes =
         homeless <= spare ? PS_MIN(spare - homeless, (USUAL_CHUNKS - MIN_CHUNKS) * chunk_bytes)
                           : PS_MIN(spare / SPARE_SHARE, ps_ring_shape_bytes(&two_layers));
-    set_staging(p, MIN_CHUNKS + extra_bytes / chunk_bytes);
+    const uint64_t n_free = p->plan->bytes[PS_USE_RINGS][PS_RAM] / chunk_bytes;
+    if (!p->plan->rings[PS_RING_CPU].n_lanes)
+        set_staging(p, MIN_CHUNKS + extra_bytes / chunk_bytes);
+    else
+        set_staging(p, p->plan->mode == PS_MODE_AUTO ? n_free : PS_MIN(n_free, USUAL_CHUNKS));
+}
+
+/* Guests are what would be resident if there were no ring. They count as such until dismissed. */
+static void invite_guests(planner *p)
+{
+    ps_plan *plan = p->plan;
+    uint64_t *ring_bytes = &plan->bytes[PS_USE_RINGS][PS_VRAM];
+    const uint64_t least = *ring_bytes;
+    const uint64_t resident_bytes = plan->bytes[PS_USE_WEIGHTS][PS_VRAM];
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
+        plan->places[unit].is_guest = is_homeless(p, unit);
+    *ring_bytes = 0;
+    fill_tier(p, PS_VRAM);
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
+        plan->places[unit].is_guest &= !is_homeless(p, unit);
+    *ring_bytes = PS_MAX(least, plan->bytes[PS_USE_WEIGHTS][PS_VRAM] - resident_bytes);
+    plan->bytes[PS_USE_WEIGHTS][PS_VRAM] = resident_bytes;
+}
+
+static void dismiss_guests(planner *p)
+{
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
+        if (p->plan->places[unit].is_guest)
+            p->plan->places[unit].home = PS_DISK;
+}
+
+/* Beside a GPU. Guests get RAM last, since decoding will not need them there. */
+static void fill_ram(planner *p)
+{
+    ps_plan *plan = p->plan;
+    set_ring(p, PS_RING_CPU, (ps_ring_shape){0});
+    const ps_ring_shape ring = unit_ring(p->sizes, p->limits->ring_depth);
+    const bool fits = all_homeless(p) <= room(p, PS_RAM);
+    const bool has_room =
+        ps_ring_shape_bytes(&ring) <= room(p, PS_RAM) + plan->bytes[PS_USE_RINGS][PS_RAM];
+    plan->can_rest_link = plan->mode != PS_MODE_STREAM && (fits || has_room);
+    if (plan->can_rest_link && !fits)
+        set_ring(p, PS_RING_CPU, ring);
+    grow_staging(p);
+    fill_tier(p, PS_RAM);
+    dismiss_guests(p);
+    fill_tier(p, PS_RAM);
 }
 
 /* Every weight that is not resident moves once a pass, so a long prompt wants few, large ones. */
@@ -176,17 +251,21 @@ static bool take_least(planner *p)
         set_staging(p, MIN_CHUNKS);
 
     const ps_ring_shape ring = unit_ring(sizes, p->limits->ring_depth);
-    const uint64_t all = homeless_span(p, 0, sizes->n_units);
+    const ps_ring_use use = p->plan->mode == PS_MODE_OFFLOAD ? PS_RING_CPU : PS_RING_LINK;
+    const bool ring_is_near = near == PS_RAM || use == PS_RING_LINK;
     const int32_t n_asked = p->limits->resident_layers;
-    const bool keeps_all = n_asked == PS_FILL_BUDGET
-                               ? all <= PS_MAX(room(p, near), ps_ring_shape_bytes(&ring))
-                               : (uint32_t)n_asked > sizes->n_layers;
+    const bool keeps_all =
+        n_asked == PS_FILL_BUDGET
+            ? all_homeless(p) <=
+                  PS_MAX(room(p, near), ring_is_near ? ps_ring_shape_bytes(&ring) : 0)
+            : (uint32_t)n_asked > sizes->n_layers;
+    set_ring(p, near == PS_VRAM ? PS_RING_LINK : PS_RING_CPU,
+             (ps_ring_shape){{{0, USUAL_CHUNKS}}, 1});
     if (keeps_all) {
         give_home(p, 0, sizes->n_units, near);
-        set_ring(p, near, (ps_ring_shape){{{0, USUAL_CHUNKS}}, 1}); /* paces the load */
         return false;
     }
-    set_ring(p, near, ring);
+    set_ring(p, use, ring);
     if (n_asked != PS_FILL_BUDGET)
         spread(p, (uint32_t)n_asked, sizes->n_layers, near);
     return true;
@@ -221,12 +300,15 @@ static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
 static void take_stock(planner *p)
 {
     const ps_sizes *sizes = p->sizes;
+    uint32_t counts[PS_TIERS][PS_MAX_LANES] = {0};
     for (uint32_t first = 0, end = 0; first < sizes->n_units; first = end) {
         end = group_end(sizes, first);
         ps_tier farthest = PS_VRAM;
         for (uint32_t unit = first; unit < end; unit++) {
-            farthest = PS_MAX(farthest, p->plan->homes[unit]);
-            if (p->plan->homes[unit] == PS_DISK)
+            ps_place *place = &p->plan->places[unit];
+            place->rank = counts[place->home][sizes->units[unit].lane]++;
+            farthest = PS_MAX(farthest, place->home);
+            if (place->home == PS_DISK)
                 p->plan->bytes[PS_USE_WEIGHTS][PS_DISK] += sizes->units[unit].bytes;
         }
         p->plan->layers[farthest] += sizes->units[first].layer < sizes->n_layers;
@@ -235,29 +317,36 @@ static void take_stock(planner *p)
 
 ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits, ps_error *err)
 {
-    *plan = (ps_plan){.homes = calloc(sizes->n_units, sizeof *plan->homes)};
-    if (!plan->homes)
+    const ps_tier near = limits->device_tier;
+    *plan = (ps_plan){
+        .device_tier = near,
+        .mode = near == PS_VRAM ? limits->mode : PS_MODE_OFFLOAD,
+        .places = calloc(sizes->n_units, sizeof *plan->places),
+        .can_rest_link = true,
+    };
+    if (!plan->places)
         return ps_fail_memory(err, "the plan");
     for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        plan->homes[unit] = PS_DISK;
+        plan->places[unit].home = PS_DISK;
 
-    planner p = {plan, sizes, limits};
+    planner p = {.plan = plan, .sizes = sizes, .limits = limits};
     const bool streams = take_least(&p);
-    for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
+    for (ps_tier tier = near; tier < PS_DISK; tier++)
         PS_TRY(check_budget(&p, tier, err));
     grow_pass(&p);
-    if (streams && limits->resident_layers == PS_FILL_BUDGET)
-        fill_tier(&p, limits->device_tier);
-    if (limits->device_tier == PS_VRAM) {
-        grow_staging(&p);
-        fill_tier(&p, PS_RAM);
+    if (streams && limits->resident_layers == PS_FILL_BUDGET) {
+        fill_tier(&p, near);
+        if (plan->mode == PS_MODE_AUTO)
+            invite_guests(&p);
     }
+    if (near == PS_VRAM)
+        fill_ram(&p);
     take_stock(&p);
     return PS_OK;
 }
 
 void ps_plan_free(ps_plan *plan)
 {
-    free(plan->homes);
-    plan->homes = NULL;
+    free(plan->places);
+    plan->places = NULL;
 }

@@ -12,12 +12,24 @@ typedef enum {
     PS_USES,
 } ps_use;
 
+/* What a GPU does about weights that are not in VRAM. */
+typedef enum {
+    PS_MODE_AUTO,    /* either of the others, or some of each, pass by pass */
+    PS_MODE_STREAM,  /* they cross the link */
+    PS_MODE_OFFLOAD, /* the CPU computes with them */
+    PS_MODES,
+} ps_mode;
+
+extern const char *const ps_mode_names[PS_MODES];
+
 typedef struct {
     uint64_t bytes;      /* of weights */
     uint64_t span;       /* of memory */
-    uint64_t n_products; /* multiply-adds for one row */
+    uint64_t n_products; /* multiply-adds for a row that uses all of it */
     uint32_t layer;      /* n_layers for the output's units */
     uint32_t lane;
+    bool attends;
+    float routed_share; /* of experts: the part that one row uses. 0 if every row uses it all */
 } ps_unit_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
@@ -28,6 +40,7 @@ typedef struct {
 
     uint64_t kv_bytes;
     uint64_t kv_slot_bytes, kv_slot_products; /* for one row to attend to one slot in all layers */
+    uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
     uint64_t activation_bytes[PS_DISK];         /* whatever the pass's size */
     uint64_t activation_bytes_per_row[PS_DISK]; /* and for each of its rows */
@@ -35,10 +48,17 @@ typedef struct {
     uint32_t max_rows; /* the workload has no use for a larger pass */
 } ps_sizes;
 
-enum { PS_FILL_BUDGET = -1 };
+enum {
+    PS_FILL_BUDGET = -1,
+    PS_MAX_RING_DEPTH = 64,
+    /* Beside a GPU, the CPU has memory for tiles of this many rows. It is the usual tile when
+     * offloading, and `auto` streams any larger pass. */
+    PS_CPU_TILE_ROWS = 256,
+};
 
 typedef struct {
-    ps_tier device_tier; /* where the arithmetic happens: VRAM, or RAM for the CPU */
+    ps_tier device_tier; /* where KV and attention are: VRAM, or RAM without a GPU */
+    ps_mode mode;        /* with a GPU */
     struct {
         uint64_t bytes;
         const char *origin; /* the limit that set it, in a few words */
@@ -48,15 +68,37 @@ typedef struct {
     uint32_t ring_depth;     /* slots in each lane; 1 gives a single slot, and no overlap */
 } ps_limits;
 
+/* A pass either uses the link or does not, so the rings share memory:
+ *
+ *              with the link     without it
+ *     VRAM     PS_RING_LINK      guests: units that stay there until the link is next used
+ *     RAM      PS_RING_STAGING   PS_RING_CPU
+ */
+typedef enum {
+    PS_RING_LINK,    /* units on their way to the GPU's kernels */
+    PS_RING_STAGING, /* chunks on their way to the link, from the disk or unpinned RAM */
+    PS_RING_CPU,     /* units on their way from the disk to the CPU's kernels */
+    PS_RINGS,
+} ps_ring_use;
+
 typedef struct {
-    ps_tier *homes; /* by unit */
+    ps_tier home;
+    bool is_guest;
+    uint32_t rank; /* among its lane's units with the same home */
+} ps_place;
+
+typedef struct {
+    ps_tier device_tier;
+    ps_mode mode;     /* PS_MODE_OFFLOAD without a GPU */
+    ps_place *places; /* by unit */
     uint64_t bytes[PS_USES][PS_TIERS];
-    ps_ring_shape rings[PS_DISK];
-    uint32_t pass_rows;        /* a multiple of tile_rows, or max_rows */
-    uint32_t layers[PS_TIERS]; /* by the home of their farthest unit */
+    ps_ring_shape rings[PS_RINGS]; /* one with slots of no size only paces the load */
+    uint32_t pass_rows;            /* a multiple of tile_rows, or max_rows */
+    uint32_t layers[PS_TIERS];     /* by the home of their farthest unit */
+    bool can_rest_link;            /* the CPU can reach every unit that is not in VRAM */
 } ps_plan;
 
-/* A budget that is too small fails with the least that works. */
+/* A budget that is too small fails with the least that works. Free the plan either way. */
 ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits,
                        ps_error *err);
 void ps_plan_free(ps_plan *plan);

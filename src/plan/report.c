@@ -53,12 +53,36 @@ static void print_bound(FILE *out, ps_stage stage, uint64_t bytes, double rate)
                 ps_rate_format(rate / 1e9).text);
 }
 
-void ps_report_bounds(FILE *out, const ps_cost *one_token, const ps_profile *profile)
+static void print_choice(FILE *out, const ps_cost_model *costs, uint32_t n_rows)
 {
-    const ps_traffic *traffic = &one_token->traffic;
-    print_bound(out, PS_STAGE_LINK, traffic->link_bytes, profile->link_rate);
+    const ps_cost cost = ps_cost_of_pass(costs, (ps_pass_load){n_rows, 1, 1, 1});
+    if (!cost.cpu_bytes)
+        fputs(cost.traffic.link_bytes ? "streams" : "is all in VRAM", out);
+    else if (!cost.traffic.link_bytes)
+        fprintf(out, "runs %s on the CPU", ps_size_format(cost.cpu_bytes).text);
+    else
+        fprintf(out, "streams %s and runs %s on the CPU",
+                ps_size_format(cost.traffic.link_bytes).text, ps_size_format(cost.cpu_bytes).text);
+}
+
+void ps_report_bounds(FILE *out, const ps_cost_model *costs)
+{
+    const ps_plan *plan = costs->plan;
+    const ps_profile *profile = costs->profile;
+    const ps_split plain = {.uses_link = plan->bytes[PS_USE_RINGS][PS_VRAM] > 0};
+    const ps_cost cost = ps_cost_of_split(costs, ps_one_token, plain);
+    print_bound(out, PS_STAGE_LINK, cost.traffic.link_bytes, profile->link_rate);
     print_bound(out, PS_STAGE_STAGING, profile->staged_bytes, profile->staging_rate);
-    print_bound(out, PS_STAGE_DISK, traffic->disk_bytes, profile->disk_rate);
-    if (!traffic->link_bytes && !traffic->disk_bytes)
+    print_bound(out, PS_STAGE_DISK, cost.traffic.disk_bytes, profile->disk_rate);
+    if (plan->device_tier == PS_VRAM && (plain.uses_link || cost.cpu_bytes)) {
+        fprintf(out, "mode: %s; one token ", ps_mode_names[plan->mode]);
+        print_choice(out, costs, 1);
+        if (plan->pass_rows > 1) {
+            fprintf(out, "; a pass of %u ", plan->pass_rows);
+            print_choice(out, costs, plan->pass_rows);
+        }
+        fputc('\n', out);
+    } else if (!cost.traffic.disk_bytes) {
         fputs("all weights are resident, so neither link nor disk bounds the rate\n", out);
+    }
 }

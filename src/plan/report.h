@@ -9,8 +9,9 @@
 void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
                       const ps_limits *limits);
 
-/* The most tokens a second that each of the link and the disk allows, with the arithmetic. */
-void ps_report_bounds(FILE *out, const ps_cost *one_token, const ps_profile *profile);
+/* The most tokens a second that each of the link and the disk allows, with the arithmetic, and what
+ * `auto` does about it. */
+void ps_report_bounds(FILE *out, const ps_cost_model *costs);
 
 typedef struct {
     char text[24];

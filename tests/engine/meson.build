@@ -1,1 +1,13 @@
-unit_tests += [['rows', files('test_rows.c'), [engine_dep, cpu_dep, gguf_bytes_dep]]]
+rig_dep = declare_dependency(sources: files('rig.c'),
+  dependencies: [engine_dep, cpu_dep, gguf_bytes_dep])
+unit_tests += [['rows', files('test_rows.c'), rig_dep]]
+
+if nvcc.found()
+  splits = executable('test-splits', 'test_splits.c',
+    c_args: '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
+    dependencies: [support_dep, rig_dep, cc.find_library('dl')], link_depends: emulated_module)
+  foreach order : ['copy-first', 'compute-first']
+    test('splits-' + order, splits, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP',
+      'PENSTOCK_EMU_ORDER': order, 'CUDA_VISIBLE_DEVICES': '0'}, timeout: 300)
+  endforeach
+endif

@@ -3,107 +3,31 @@
 #include "tests/support/unit.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "base/random.h"
-#include "base/size.h"
 #include "engine/generate.h"
-#include "kernels/cpu/cpu.h"
-#include "tests/model/gguf_bytes.h"
+#include "tests/engine/rig.h"
 
-enum { WIDTH = 8, N_LAYERS = 2, N_SEQUENCES = 4, CONTEXT = 160, MAX_ROWS = 100 };
-
-typedef struct {
-    char path[32];
-    ps_gguf *gguf;
-    ps_model *model;
-    ps_device *device;
-    ps_topology *topology;
-    ps_sizing *sizing;
-    ps_plan plan;
-    ps_engine *engine;
-} rig;
-
-/* Every size of the model is WIDTH, the vocabulary's too. */
-static void write_model(int fd)
-{
-    static gguf_bytes b;
-    put_start(&b);
-    put_string_key(&b, "general.architecture", "llama");
-    put_u32_key(&b, "llama.block_count", N_LAYERS);
-    put_u32_key(&b, "llama.context_length", CONTEXT);
-    put_u32_key(&b, "llama.embedding_length", WIDTH);
-    put_u32_key(&b, "llama.feed_forward_length", WIDTH);
-    put_u32_key(&b, "llama.attention.head_count", 2);
-    put_key(&b, "llama.attention.layer_norm_rms_epsilon", PS_GGUF_F32);
-    put_bytes(&b, &(float){1e-5F}, sizeof(float));
-
-    const ps_arch *llama;
-    ps_error err;
-    assert_ok(ps_arch_find(&llama, "llama", "", &err));
-    put_tensor(&b, "token_embd.weight", PS_F32, WIDTH, WIDTH, 0);
-    size_t bytes = sizeof(float) * WIDTH * WIDTH;
-    for (uint32_t layer = 0; layer <= N_LAYERS; layer++) {
-        for (ps_role role = 0; role < PS_ROLES; role++) {
-            const bool is_output = ps_roles[role].block == PS_BLOCK_OUTPUT;
-            if (!(llama->required & PS_ROLE(role)) || is_output != (layer == N_LAYERS))
-                continue;
-            char name[64];
-            const int skip = snprintf(name, sizeof name, "blk.%u.", layer);
-            snprintf(name + (is_output ? 0 : skip), 32, "%s.weight", ps_roles[role].name);
-            const size_t n_rows = ps_roles[role].n_in == PS_DIM_ONE ? 1 : WIDTH;
-            put_tensor(&b, name, PS_F32, WIDTH, n_rows, bytes);
-            bytes += sizeof(float) * WIDTH * n_rows;
-        }
-    }
-    ps_random random = {1};
-    for (size_t at = put_data(&b, bytes); at < b.length; at += sizeof(float))
-        memcpy(b.bytes + at, &(float){(float)(2 * ps_random_unit(&random) - 1)}, sizeof(float));
-    assert_int_equal(write(fd, b.bytes, b.length), b.length);
-}
+enum { N_VOCAB = RIG_VOCAB, CONTEXT = RIG_CONTEXT, N_SEQUENCES = 4, MAX_ROWS = 100 };
 
 static int set_up(void **state)
 {
     static rig r;
-    r = (rig){.path = "/tmp/rows-XXXXXX"};
     *state = &r;
-    const int fd = mkstemp(r.path);
-    write_model(fd);
-    close(fd);
-
     const ps_workload workload = {N_SEQUENCES, CONTEXT, MAX_ROWS, MAX_ROWS - 1, MAX_ROWS, 24};
     const ps_limits limits = {.device_tier = PS_RAM,
                               .budgets[PS_RAM].bytes = PS_GIB,
                               .resident_layers = PS_FILL_BUDGET,
                               .ring_depth = 2};
-    ps_error err;
-    assert_ok(ps_gguf_open(&r.gguf, r.path, &err));
-    assert_ok(ps_model_create(&r.model, r.gguf, &err));
-    assert_ok(ps_cpu_open(&r.device, 2, NULL, &err));
-    assert_ok(ps_topology_open(&r.topology, "", NULL, &err));
-    assert_ok(ps_sizing_create(&r.sizing, r.model, r.device, workload, 0, &err));
-    assert_ok(ps_plan_make(&r.plan, &r.sizing->sizes, &limits, &err));
-    const ps_engine_config config = {.model = r.model,
-                                     .device = r.device,
-                                     .topology = r.topology,
-                                     .sizing = r.sizing,
-                                     .plan = &r.plan};
-    assert_ok(ps_engine_create(&r.engine, &config, &err));
+    rig_open(&r, "llama", NULL, PS_MODE_AUTO, workload);
+    rig_load(&r, NULL, &limits, (ps_profile){0});
     return 0;
 }
 
 static int tear_down(void **state)
 {
-    rig *r = *state;
-    ps_engine_destroy(r->engine);
-    ps_plan_free(&r->plan);
-    free(r->sizing);
-    ps_topology_close(r->topology);
-    r->device->api->close(r->device);
-    ps_model_destroy(r->model);
-    ps_gguf_close(r->gguf);
-    return unlink(r->path);
+    rig_close(*state);
+    return 0;
 }
 
 typedef struct {
@@ -123,7 +47,7 @@ static void draw_rows(ps_row *rows, path *paths, uint32_t n_rows, const path *st
         while (branch && parent != PS_NO_PARENT && ps_random_below(random, 3) == 0)
             parent = rows[parent].parent;
         paths[i] = parent == PS_NO_PARENT ? stored[sequence] : paths[parent];
-        rows[i] = (ps_row){(int32_t)ps_random_below(random, WIDTH), sequence, paths[i].length,
+        rows[i] = (ps_row){(int32_t)ps_random_below(random, N_VOCAB), sequence, paths[i].length,
                            parent, ps_random_below(random, 4) > 0};
         paths[i].tokens[paths[i].length++] = rows[i].token;
         last[sequence] = (int32_t)i;
@@ -132,11 +56,11 @@ static void draw_rows(ps_row *rows, path *paths, uint32_t n_rows, const path *st
 
 static void check_pass(ps_engine *engine, const ps_row *rows, const path *paths, uint32_t n_rows)
 {
-    static float together[MAX_ROWS][WIDTH];
+    static float together[MAX_ROWS][N_VOCAB];
     const float *logits;
     ps_error err;
     assert_ok(ps_engine_pass(engine, rows, n_rows, &logits, &(ps_tally){0}, &err));
-    for (uint32_t i = 0; i < n_rows; logits += rows[i++].wants_logits ? WIDTH : 0)
+    for (uint32_t i = 0; i < n_rows; logits += rows[i++].wants_logits ? N_VOCAB : 0)
         if (rows[i].wants_logits)
             memcpy(together[i], logits, sizeof *together);
     for (uint32_t i = 0; i < n_rows; i++) {
@@ -146,7 +70,7 @@ static void check_pass(ps_engine *engine, const ps_row *rows, const path *paths,
         assert_ok(ps_generate_feed(engine, paths[i].tokens, paths[i].length, &logits,
                                    &(ps_tally){0}, &err));
         /* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
-        for (size_t v = 0; v < WIDTH; v++)
+        for (size_t v = 0; v < N_VOCAB; v++)
             require(fabsf(together[i][v] - logits[v]) < 5e-3F, "row %u: %g, alone %g", i,
                     together[i][v], logits[v]);
     }
@@ -182,7 +106,7 @@ static void refused_rows_change_nothing(void **state)
         ps_status status;
         const char *words;
     } cases[] = {
-        {{.token = WIDTH}, PS_BAD_INPUT, "token 8"},
+        {{.token = N_VOCAB}, PS_BAD_INPUT, "token 150"},
         {{.token = -1}, PS_BAD_INPUT, "token -1"},
         {{.sequence = N_SEQUENCES}, PS_USAGE, "sequence 4"},
         {{.parent = 1}, PS_USAGE, "parent"},

@@ -4,7 +4,7 @@
 #include "model/gguf.h"
 
 typedef struct {
-    uint8_t bytes[1 << 14];
+    uint8_t bytes[1 << 15];
     size_t length;
 } gguf_bytes;
 

@@ -30,6 +30,7 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
                   .tile_rows = 128,
                   .max_rows = 128 + ps_random_below(random, 20000)},
         .limits = {.device_tier = has_gpu ? PS_VRAM : PS_RAM,
+                   .mode = PS_MODE_STREAM,
                    .resident_layers = PS_FILL_BUDGET,
                    .ring_depth = 1 + ps_random_below(random, 3)},
     };
@@ -80,8 +81,8 @@ static void budgets_are_kept_and_filled(void **state)
         const ps_tier near = p.limits.device_tier;
         uint64_t spans[PS_TIERS] = {0};
         for (uint32_t i = 0; i < p.sizes.n_units; i++) {
-            const ps_ring_shape *ring = &plan.rings[near];
-            const ps_tier home = plan.homes[i];
+            const ps_ring_shape *ring = &plan.rings[near == PS_VRAM ? PS_RING_LINK : PS_RING_CPU];
+            const ps_tier home = plan.places[i].home;
             spans[home] += p.units[i].span;
             assert_true(home >= near);
             assert_true(home == near ||
@@ -114,9 +115,9 @@ static void resident_layers_are_as_many_as_asked_and_evenly_spread(void **state)
         p.limits.resident_layers = (int32_t)n_asked;
         plan_with_advice(&plan, &p);
         assert_int_equal(plan.layers[PS_VRAM], PS_MIN(n_asked, n_layers));
-        assert_int_equal(plan.homes[p.sizes.n_units - 1] == PS_VRAM, n_asked > n_layers);
+        assert_int_equal(plan.places[p.sizes.n_units - 1].home == PS_VRAM, n_asked > n_layers);
         for (size_t layer = 0, gap = 0; n_asked && layer < n_layers; layer++) {
-            gap = plan.homes[2 * layer] == PS_VRAM ? 0 : gap + 1;
+            gap = plan.places[2 * layer].home == PS_VRAM ? 0 : gap + 1;
             assert_true(gap < ps_div_up(n_layers, n_asked));
         }
         ps_plan_free(&plan);

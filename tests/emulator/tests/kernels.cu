@@ -72,8 +72,9 @@ template <int n_warps> __global__ void sum_rows(float *sums, SumArguments in)
             sum += __shfl_xor_sync(whole_warp, sum, flip);
     const bool forgets =
         bug == shared_unwritten || (bug == shared_left_by_last_block && blockIdx.x == 1);
+    float *volatile parts = partial; /* so that only the red zones know where it ends */
     if (lane == 0 && !(forgets && warp == 1))
-        partial[warp + (bug == shared_overrun)] = sum;
+        parts[warp + (bug == shared_overrun)] = sum;
     if (bug == split_barrier && warp == 0)
         __syncthreads();
     else if (bug != no_barrier)

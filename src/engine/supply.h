@@ -1,0 +1,45 @@
+/* Brings each unit of a pass to the side that will run it, by the pass's split. It has a streamer
+ * for the GPU and one for the CPU, whose rings share memory and so take turns. */
+#pragma once
+
+#include "model/model.h"
+#include "plan/route.h"
+
+/* Borrowed for the supply's life. Arrays are by tier; a side that is absent has no device. */
+typedef struct {
+    const ps_model *model;
+    const ps_sizes *sizes;
+    const ps_plan *plan;
+    ps_device *devices[PS_DISK];
+    ps_queue *queues[PS_DISK];
+    uint8_t *homes[PS_DISK], *rings[PS_DISK]; /* of the sizes in the plan */
+    ps_file *files;
+    ps_trace *trace;
+    const ps_monitor *monitor;
+} ps_supply_config;
+
+typedef struct ps_supply ps_supply;
+
+/* Fills every home. */
+ps_status ps_supply_create(ps_supply **out, const ps_supply_config *config, ps_error *err);
+void ps_supply_destroy(ps_supply *supply);
+
+/* The unit's home if that is pinned RAM; else NULL. */
+const uint8_t *ps_supply_pinned_home(const ps_supply *supply, uint32_t unit);
+
+/* Requests the first `n_units`, and the start of a pass after them, split as `next`. That is a
+ * guess: what a wrong one fetched is dropped, and counted in *traffic like any change of guests. */
+ps_status ps_supply_begin_pass(ps_supply *supply, ps_split split, uint32_t n_units, ps_split next,
+                               ps_traffic *traffic, ps_error *err);
+
+/* Instead of a pass: readies a split, for units that are then requested one by one. */
+ps_status ps_supply_settle(ps_supply *supply, ps_split split, ps_traffic *traffic, ps_error *err);
+ps_status ps_supply_request(ps_supply *supply, uint32_t unit, ps_error *err);
+
+/* Where the unit runs, by the current split. */
+ps_tier ps_supply_side(const ps_supply *supply, uint32_t unit);
+
+/* In the order requested, one at a time. The image is in that side's memory. */
+ps_status ps_supply_acquire(ps_supply *supply, uint32_t unit, const uint8_t **image,
+                            ps_traffic *traffic, ps_error *err);
+ps_status ps_supply_release(ps_supply *supply, uint32_t unit, ps_error *err);

@@ -1,0 +1,56 @@
+"""Weights outside VRAM on the CPU, over the link, or some of each."""
+
+
+import numpy as np
+import pytest
+from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
+from support import FIXTURES, POLICIES, relative_l2
+
+from bench.models import Spec
+
+DEEP = Spec(n_layers=8, width=64, ffn_width=128, n_vocab=1500)  # its output is three units
+# With an instant GPU, the link's rate alone decides what `auto` does.
+SLOW_LINK = {"PENSTOCK_EMU_LINK_RATE": 1e4, "PENSTOCK_EMU_KERNEL_SECONDS": 1e-9}
+FAST_LINK = {"PENSTOCK_EMU_LINK_RATE": 1e15, "PENSTOCK_EMU_KERNEL_SECONDS": 1e-9}
+
+
+@pytest.mark.parametrize("mode", ["offload", "auto"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.sanitized if name in ("mixed", "falcon-40b") else ())
+        for name in CASES
+    ],
+)
+def test_logits_match_llama_cpp(emulated, make_model, name, mode):
+    spec, recorded = CASES[name], np.load(FIXTURES / "llama_cpp.npz")
+    n_rows, flags = (MANY_ROWS, ("-ub", 32)) if mode == "offload" else (FEW_ROWS, ())
+    env = {"PENSTOCK_EMU_ORDER": POLICIES[list(CASES).index(name) % 2]}
+    run = emulated.generate(
+        make_model(spec), spec.prompt(n_rows), "--mode", mode, "-ngl", 1, *flags, env=env
+    )
+    assert relative_l2(run.logits, recorded[f"{name} {n_rows} logits"]) < tolerance(spec)
+    prefill = run.stats["prefill"]
+    assert prefill["cpu_bytes"] + prefill["link_bytes"] > 0
+    assert mode == "auto" or prefill["link_bytes"] == 0
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("order", POLICIES)
+def test_offloading_from_disk_changes_no_bit(emulated, make_model, order):
+    model, flags = make_model(DEEP, n_shards=2), ("--mode", "offload", "-ngl", 2)
+    expected = emulated.generate(model, "abc", *flags, n=3)
+    assert expected.stats["decode"]["disk_bytes"] == 0
+    flags += ("--ram-budget", emulated.least_budget(model, "abc", *flags, "--ram-budget", n=3))
+    run = emulated.generate(model, "abc", *flags, n=3, env={"PENSTOCK_EMU_ORDER": order})
+    assert run.logits.tobytes() == expected.logits.tobytes() and run.tokens == expected.tokens
+    decode, plan = run.stats["decode"], run.stats["plan"]
+    assert decode["disk_bytes"] == decode["cpu_bytes"] == 2 * plan["disk_bytes"] > 0
+    assert decode["link_bytes"] == 0
+
+
+@pytest.mark.parametrize(("link", "unused"), [(FAST_LINK, "cpu_bytes"), (SLOW_LINK, "link_bytes")])
+def test_auto_follows_the_link(emulated, make_model, link, unused):
+    run = emulated.generate(make_model(DEEP), "abc", "--mode", "auto", "-ngl", 2, n=3, env=link)
+    decode = run.stats["decode"]
+    assert decode[unused] == 0 < decode["cpu_bytes"] + decode["link_bytes"]
