@@ -30,6 +30,9 @@ subdir('src/hub')
 subdir('src/text')
 subdir('src/plan')
 subdir('src/engine')
+subdir('src/probe')
+subdir('src/forecast')
+subdir('src/page')
 subdir('src/cli')
 
 executable('penstock', cli_main, dependencies: cli_dep,

@@ -19,6 +19,9 @@ subdir('hub')
 subdir('text')
 subdir('plan')
 subdir('engine')
+subdir('probe')
+subdir('forecast')
+subdir('page')
 
 test_env = {
   'CMOCKA_MESSAGE_OUTPUT': 'TAP',

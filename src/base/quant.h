@@ -34,6 +34,11 @@ typedef struct {
     void (*decode_block)(float *out, const void *block);
 } ps_quant;
 
+/* Bytes of weights, by type. */
+typedef struct {
+    uint64_t bytes[PS_TYPE_LIMIT];
+} ps_type_mix;
+
 /* NULL if unknown. The id comes from a file, and the table has gaps. */
 const ps_quant *ps_quant_find(uint32_t id);
 

@@ -10,6 +10,10 @@ static const struct {
 } commands[PS_COMMANDS] = {
     [PS_RUN] = {"run", "-m MODEL (-p TEXT | -f FILE)", "complete a prompt", ps_command_run},
     [PS_BENCH] = {"bench", "-m MODEL", "measure prompt and generation rates", ps_command_bench},
+    [PS_PLAN] = {"plan", "(-m MODEL | --size SIZE | --params N)",
+                 "predict rates, and say how best to run a model", ps_command_plan},
+    [PS_PROBE] = {"probe", "[-m MODEL]", "measure this machine, for plan and run",
+                  ps_command_probe},
     [PS_TOKENIZE] = {"tokenize", "-m MODEL (-p TEXT | -f FILE)",
                      "print a prompt's token ids as JSON", ps_command_tokenize},
     [PS_PULL] = {"pull", "OWNER/REPO[:QUANT]", "download a model from huggingface.co",

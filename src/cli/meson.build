@@ -1,9 +1,21 @@
-cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, dependency('jansson'),
-  cc.find_library('dl')]
+cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
+  dependency('jansson'), cc.find_library('dl')]
+cli_sources = files(
+  'bench.c',
+  'choose_device.c',
+  'console.c',
+  'options.c',
+  'parse.c',
+  'plan.c',
+  'probe.c',
+  'rates.c',
+  'run.c',
+  'session.c',
+  'source.c',
+  'summary.c',
+  'tools.c',
+)
 cli_dep = declare_dependency(
-  link_with: static_library('cli',
-    files('bench.c', 'choose_device.c', 'console.c', 'options.c', 'parse.c', 'run.c', 'session.c',
-      'source.c', 'summary.c', 'tools.c'),
-    dependencies: cli_libraries),
+  link_with: static_library('cli', cli_sources, dependencies: cli_libraries),
   dependencies: cli_libraries)
 cli_main = files('main.c')

@@ -6,7 +6,16 @@
 #include "base/monitor.h"
 #include "text/sampler.h"
 
-typedef enum { PS_RUN, PS_BENCH, PS_TOKENIZE, PS_PULL, PS_IMPORT, PS_COMMANDS } ps_command;
+typedef enum {
+    PS_RUN,
+    PS_BENCH,
+    PS_PLAN,
+    PS_PROBE,
+    PS_TOKENIZE,
+    PS_PULL,
+    PS_IMPORT,
+    PS_COMMANDS
+} ps_command;
 
 enum { PS_MAX_LIST = 32 };
 
@@ -47,6 +56,22 @@ typedef struct {
 
     ps_count_list prompt_sizes, generation_sizes;
     uint32_t repetitions, format;
+
+    const char *html_path;
+    bool json;
+
+    /* For plan. What was not given is NULL, PS_UNSET for a uint64_t, and otherwise 0. */
+    uint64_t size;
+    float params, active_params; /* in billions */
+    uint32_t layers;
+    const char *gpu, *pcie, *ram_type;
+    /* Text, because a bare number is in the usual unit here: GiB, and GB/s for the disk. */
+    const char *vram, *ram, *disk_rate;
+    uint32_t gpus, cores, ram_channels;
+    uint64_t n_prompt, n_generated, n_cpu_moe;
+    uint32_t depth, n_parallel;
+    bool cpu_moe;
+    float target;
 
     /* Set by the program, not by a flag. */
     const char *cuda_module; /* relative to the program's folder */

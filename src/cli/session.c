@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/size.h"
+#include "cli/rates.h"
 #include "cli/source.h"
 #include "plan/host.h"
 #include "plan/report.h"
@@ -156,6 +157,8 @@ ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt
         .topology = session->devices.topology,
         .sizing = session->sizing,
         .plan = &session->plan,
+        .profile = ps_rates_find(&session->devices, &session->model->mix, session->gguf->path,
+                                 &session->console->monitor),
         .trace = session->trace,
         .monitor = &session->console->monitor,
     };

@@ -219,6 +219,10 @@ static ps_status take_stock(binder *b)
         if (bytes_by_type[tensor->type] > bytes_by_type[model->main_type])
             model->main_type = tensor->type;
     }
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
+        for (ps_role role = 0; role < PS_ROLES; role++)
+            if (unit->weights[role].n_in > 1)
+                model->mix.bytes[unit->weights[role].type] += unit->weights[role].bytes;
     return PS_OK;
 }
 

@@ -35,6 +35,7 @@ typedef struct {
     uint32_t n_layer_units; /* the rest are the output's */
     uint32_t n_units;
     uint64_t n_params, bytes; /* of all tensors */
+    ps_type_mix mix;          /* of the units' matrices */
     ps_type main_type;        /* the one with the most bytes */
 } ps_model;
 

@@ -11,7 +11,7 @@ from support import ROOT
 from bench.models import Spec
 
 SPEC = Spec(type="Q8_0", width=64, ffn_width=128)
-COMMANDS = ["run", "bench", "tokenize", "pull", "import"]
+COMMANDS = ["run", "bench", "plan", "probe", "tokenize", "pull", "import"]
 
 
 @pytest.fixture

@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+ps_status ps_command_probe(const ps_options *options, ps_console *console, ps_error *err)
+{
+    (void)options, (void)console;
+    return ps_fail(err, PS_UNSUPPORTED, "probe is not built");
+}

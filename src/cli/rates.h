@@ -1,0 +1,11 @@
+/* This machine's rates, as `penstock probe` last measured them. */
+#pragma once
+
+#include "cli/choose_device.h"
+#include "plan/cost.h"
+
+/* For a model of these types in the file at `path` (NULL: on the disk that was probed last). Reads
+ * only the cache, and never fails: a rate is 0 if it was not measured on these same devices, with
+ * as many threads, or on that file's disk. A cache that cannot be used gets a notice. */
+ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, const char *path,
+                         const ps_monitor *monitor);

@@ -1,0 +1,1 @@
+forecast_dep = declare_dependency()

@@ -1,0 +1,56 @@
+/* What a forecast knows of a model: sizes alone, so that it serves for any architecture. */
+#pragma once
+
+#include "model/gguf.h"
+#include "plan/plan.h"
+
+/* As a user states a model. What is 0 was not given. */
+typedef struct {
+    uint64_t file_bytes;
+    double n_params, n_active_params;
+    uint32_t n_layers;
+} ps_outline_facts;
+
+enum { PS_OUTLINE_MAX_NOTES = 8 };
+
+typedef struct {
+    char arch[64]; /* empty if unknown */
+    char
+        why_not[256]; /* that penstock cannot run it; empty if it can, or if only sizes are known */
+    uint64_t file_bytes; /* of all tensors */
+    double n_params, n_active_params;
+    ps_type_mix mix; /* of the units; from facts, the one type nearest in bits a weight */
+
+    uint32_t n_layers, width, n_vocab;
+    uint32_t trained_context;   /* 0 if unknown */
+    uint32_t n_experts, n_used; /* 0 for a dense model */
+    uint64_t table_bytes;       /* embeddings */
+    /* In the order of a pass, as the engine has them: attention (lane 1), then the FFN or shared
+     * expert (lane 0), then the layer's experts, if any, in a few equal units with a routed_share;
+     * last the output matrix, in slices. */
+    ps_unit_size *units;
+    uint32_t n_units;
+
+    /* What was guessed, such as "width 8,192 and 8 KV heads, as is usual at this size". */
+    char assumptions[PS_OUTLINE_MAX_NOTES][128];
+    uint32_t n_assumptions;
+
+    /* outline.c's own follow. */
+} ps_outline;
+
+/* Both leave an outline that is safe to free after a failure too. Neither borrows its source. */
+ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err);
+ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err);
+void ps_outline_free(ps_outline *outline);
+
+typedef struct {
+    bool has_gpu;
+    ps_mode mode;
+    uint32_t n_sequences;
+    uint32_t context;   /* of each */
+    uint32_t max_rows;  /* worth putting in one pass */
+    uint32_t tile_rows; /* 0 for the engine's usual choice */
+} ps_outline_job;
+
+/* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */
+ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job);

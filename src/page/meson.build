@@ -1,0 +1,1 @@
+page_dep = declare_dependency()

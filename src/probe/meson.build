@@ -1,0 +1,1 @@
+probe_dep = declare_dependency()
