@@ -181,21 +181,30 @@ static void grow_staging(planner *p)
         set_staging(p, p->plan->mode == PS_MODE_AUTO ? n_free : PS_MIN(n_free, USUAL_CHUNKS));
 }
 
-/* Guests are what would be resident if there were no ring. They count as such until dismissed. */
-static void invite_guests(planner *p)
+/* Fills VRAM as if there were no ring, then again with it and from those units alone. The ones
+ * left over are the guests, which count as resident until dismissed. */
+static void fill_vram_with_guests(planner *p)
 {
-    ps_plan *plan = p->plan;
-    uint64_t *ring_bytes = &plan->bytes[PS_USE_RINGS][PS_VRAM];
+    ps_place *const places = p->plan->places;
+    ps_place *const end = places + p->sizes->n_units;
+    uint64_t *ring_bytes = &p->plan->bytes[PS_USE_RINGS][PS_VRAM];
+    uint64_t *resident_bytes = &p->plan->bytes[PS_USE_WEIGHTS][PS_VRAM];
     const uint64_t least = *ring_bytes;
-    const uint64_t resident_bytes = plan->bytes[PS_USE_WEIGHTS][PS_VRAM];
-    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        plan->places[unit].is_guest = is_homeless(p, unit);
     *ring_bytes = 0;
     fill_tier(p, PS_VRAM);
-    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        plan->places[unit].is_guest &= !is_homeless(p, unit);
-    *ring_bytes = PS_MAX(least, plan->bytes[PS_USE_WEIGHTS][PS_VRAM] - resident_bytes);
-    plan->bytes[PS_USE_WEIGHTS][PS_VRAM] = resident_bytes;
+
+    const uint64_t with_guests = *resident_bytes;
+    for (ps_place *place = places; place < end; place++) /* the others step aside, to RAM */
+        place->home = place->home == PS_VRAM ? PS_DISK : PS_RAM;
+    *resident_bytes = 0;
+    *ring_bytes = least;
+    fill_tier(p, PS_VRAM);
+
+    for (ps_place *place = places; place < end; place++) {
+        place->is_guest = place->home == PS_DISK;
+        place->home = place->home == PS_RAM ? PS_DISK : PS_VRAM;
+    }
+    *ring_bytes = PS_MAX(least, with_guests - *resident_bytes);
 }
 
 static void dismiss_guests(planner *p)
@@ -335,9 +344,10 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
         PS_TRY(check_budget(&p, tier, err));
     grow_pass(&p);
     if (streams && limits->resident_layers == PS_FILL_BUDGET) {
-        fill_tier(&p, near);
         if (plan->mode == PS_MODE_AUTO)
-            invite_guests(&p);
+            fill_vram_with_guests(&p);
+        else
+            fill_tier(&p, near);
     }
     if (near == PS_VRAM)
         fill_ram(&p);

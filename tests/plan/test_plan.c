@@ -1,11 +1,12 @@
 /* What every plan must hold to, on random models and budgets. */
 #include "tests/support/unit.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/random.h"
 #include "base/size.h"
-#include "plan/plan.h"
+#include "plan/cost.h"
 
 enum { MAX_LAYERS = 40, N_OUTPUTS = 3 };
 
@@ -39,8 +40,12 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
         const uint64_t bytes =
             (lane ? 20 : 90) * PS_MIB + (is_uniform ? 0 : ps_random_below(random, 20 << 20));
         const uint64_t span = ps_round_up(bytes, PS_PAGE_BYTES);
-        p->units[i] = (ps_unit_size){
-            .bytes = bytes, .span = span, .layer = PS_MIN(i / 2, n_layers), .lane = lane};
+        p->units[i] = (ps_unit_size){.bytes = bytes,
+                                     .span = span,
+                                     .n_products = 2 * bytes,
+                                     .layer = PS_MIN(i / 2, n_layers),
+                                     .lane = lane,
+                                     .attends = lane};
         p->span += span;
         p->largest = PS_MAX(p->largest, span);
     }
@@ -124,11 +129,111 @@ static void resident_layers_are_as_many_as_asked_and_evenly_spread(void **state)
     }
 }
 
+static double between(ps_random *random, double least, double most)
+{
+    return least * pow(most / least, ps_random_unit(random));
+}
+
+/* Every unit's route has the ring that it needs, and the bytes add up. */
+static void check_split(const ps_cost_model *model, ps_pass_load load)
+{
+    const ps_plan *plan = model->plan;
+    const ps_split split = ps_cost_best_split(model, load);
+    const ps_ring_shape *ring = &plan->rings[split.uses_link ? PS_RING_LINK : PS_RING_CPU];
+    uint64_t outside = 0;
+    uint64_t guests = 0;
+    for (uint32_t i = 0; i < model->sizes->n_units; i++) {
+        const ps_unit_size *unit = &model->sizes->units[i];
+        const ps_route route = ps_route_of(&plan->places[i], split);
+        outside += route == PS_IN_VRAM ? 0 : unit->bytes;
+        guests += plan->places[i].is_guest ? unit->span : 0;
+        assert_true(!ps_route_travels(&plan->places[i], route) ||
+                    (ring->n_lanes &&
+                     ring->lanes[PS_MIN(unit->lane, ring->n_lanes - 1)].slot_bytes >= unit->span));
+    }
+    const ps_cost cost = ps_cost_of_split(model, load, split);
+    assert_int_equal(cost.cpu_bytes + cost.traffic.link_bytes, outside);
+    assert_true(plan->mode != PS_MODE_STREAM || !cost.cpu_bytes);
+    assert_true(plan->mode != PS_MODE_OFFLOAD || !cost.traffic.link_bytes);
+    assert_true(guests <= plan->bytes[PS_USE_RINGS][PS_VRAM]);
+}
+
+static void auto_keeps_up_with_the_better_fixed_mode(void **state)
+{
+    (void)state;
+    ps_random random = {3};
+    for (int trial = 0; trial < 2000; trial++) {
+        problem p;
+        draw_problem(&p, &random, false);
+        p.limits.device_tier = PS_VRAM;
+        p.limits.ring_depth = 2;
+        p.sizes.max_rows = p.sizes.tile_rows;
+        const double cpu_rate = between(&random, 1e10, 2e11);
+        const ps_profile profile = {
+            .processors = {{.memory_rate = 4e11, .product_rate = 2e13},
+                           {.memory_rate = cpu_rate, .product_rate = between(&random, 1e11, 3e12)}},
+            .disk_rate = between(&random, 5e8, 1e10),
+            .link_rate = between(&random, 3e9, 5e10),
+            .shared_rate = cpu_rate + 5e9,
+        };
+        const uint32_t n_rows = (uint32_t)between(&random, 1, 128);
+        const ps_pass_load load = {n_rows, 1, 1, 1};
+        double seconds[PS_MODES];
+        uint64_t on_disk[PS_MODES];
+        for (int round = 0; round < 2; round++) { /* the first settles budgets that suit all */
+            for (p.limits.mode = 0; p.limits.mode < PS_MODES; p.limits.mode++) {
+                ps_plan plan;
+                plan_with_advice(&plan, &p);
+                const ps_cost_model model = {&p.sizes, &plan, &profile};
+                check_split(&model, load);
+                on_disk[p.limits.mode] = ps_plan_total(&plan, PS_DISK);
+                seconds[p.limits.mode] = ps_cost_of_pass(&model, load).seconds;
+                for (ps_tier tier = 0; tier < PS_DISK; tier++)
+                    assert_true(ps_plan_total(&plan, tier) <= p.limits.budgets[tier].bytes);
+                ps_plan_free(&plan);
+            }
+        }
+        require(seconds[PS_MODE_AUTO] <= seconds[PS_MODE_OFFLOAD], "trial %d", trial);
+        /* Guests and residents may pack VRAM worse by a unit, and where RAM is short the CPU's
+         * ring can leave more on disk. */
+        const double packing = (double)p.largest / profile.link_rate;
+        require(seconds[PS_MODE_AUTO] <= 1.05 * seconds[PS_MODE_STREAM] + packing ||
+                    on_disk[PS_MODE_AUTO] > on_disk[PS_MODE_STREAM],
+                "trial %d", trial);
+    }
+}
+
+static void one_slot_takes_the_sum_and_two_the_larger(void **state)
+{
+    (void)state;
+    problem p;
+    ps_random random = {4};
+    do
+        draw_problem(&p, &random, true);
+    while (p.sizes.n_layers < 30);
+    p.limits.device_tier = PS_VRAM;
+    p.limits.resident_layers = 0;
+    p.limits.budgets[PS_VRAM].bytes = p.limits.budgets[PS_RAM].bytes = 100 * PS_GIB;
+    const ps_profile profile = {.processors[PS_VRAM].memory_rate = 2e10, .link_rate = 1e10};
+    for (p.limits.ring_depth = 1; p.limits.ring_depth <= 2; p.limits.ring_depth++) {
+        ps_plan plan;
+        plan_with_advice(&plan, &p);
+        const ps_cost cost =
+            ps_cost_of_pass(&(ps_cost_model){&p.sizes, &plan, &profile}, ps_one_token);
+        const double expected = (double)p.span / 1e10 * (p.limits.ring_depth == 1 ? 1.5 : 1);
+        assert_true(fabs(cost.seconds / expected - 1) < 1e-9);
+        assert_int_equal(ps_cost_bottleneck(&cost), PS_STAGE_LINK);
+        ps_plan_free(&plan);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(budgets_are_kept_and_filled),
         cmocka_unit_test(resident_layers_are_as_many_as_asked_and_evenly_spread),
+        cmocka_unit_test(auto_keeps_up_with_the_better_fixed_mode),
+        cmocka_unit_test(one_slot_takes_the_sum_and_two_the_larger),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
