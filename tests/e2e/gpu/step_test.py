@@ -58,3 +58,11 @@ def test_homes_and_ring_depth_change_no_bit(gpu, wide_spec, wide_model, n_rows):
         assert np.isfinite(run.logits).all()
         assert run.logits.tobytes() == fullest.logits.tobytes()
         assert run.tokens == fullest.tokens
+
+
+@pytest.mark.parametrize("mode", ["offload", "auto"])
+def test_the_cpu_beside_the_gpu_matches_streaming(gpu, wide_spec, wide_model, mode):
+    flags = (wide_spec.prompt(FEW_ROWS), "-c", 64, "-ngl", 1)
+    run = gpu.generate(wide_model, *flags, "--mode", mode, n=3)
+    assert mode == "auto" or run.stats["decode"]["cpu_bytes"] > 0
+    assert relative_l2(run.logits, gpu.generate(wide_model, *flags).logits) < tolerance(wide_spec)
