@@ -15,9 +15,11 @@ BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:f
 TEST_NEEDS=(
     "${BENCH_NEEDS[@]}" program:git:git program:shellcheck:shellcheck
     program:clang-format-14:clang-format-14 program:clang-tidy-14:clang-tidy-14
+    program:chromium:chromium
 )
-# Newer distributions lack these. Their checks are then reported as skipped.
-OPTIONAL_PACKAGES=" clang-format-14 clang-tidy-14 "
+# Newer distributions lack the linters, and Ubuntu has Chromium only as a snap, under another name.
+# Their checks are then reported as skipped.
+OPTIONAL_PACKAGES=" clang-format-14 clang-tidy-14 chromium "
 
 have_program() { command -v "$1"; }
 have_library() { pkg-config --exists "$1"; }
@@ -51,8 +53,12 @@ install_missing() {
     say "installing" "${missing[@]}" "${optional[@]}"
     "${apt[@]}" update || say "some package lists could not be updated"
     for package in "${optional[@]}"; do
-        if apt-get --simulate install "$package" &>/dev/null; then missing+=("$package"); fi
+        # By its own name: apt would take a package that only provides it.
+        if [[ $(apt-cache search --names-only "^$package\$") == "$package "* ]]; then
+            missing+=("$package")
+        fi
     done
+    ((${#missing[@]})) || return 0
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
