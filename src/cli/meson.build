@@ -12,6 +12,7 @@ cli_sources = files(
   'run.c',
   'session.c',
   'source.c',
+  'subjects.c',
   'summary.c',
   'tools.c',
 )

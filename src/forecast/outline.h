@@ -1,7 +1,7 @@
 /* What a forecast knows of a model: sizes alone, so that it serves for any architecture. */
 #pragma once
 
-#include "model/gguf.h"
+#include "model/shape.h"
 #include "plan/plan.h"
 
 /* As a user states a model. What is 0 was not given. */
@@ -13,10 +13,16 @@ typedef struct {
 
 enum { PS_OUTLINE_MAX_NOTES = 8 };
 
+/* For one slot: the values that are stored, and the multiply-adds for a row to attend to them. */
+typedef struct {
+    uint64_t n_values, n_products;
+} ps_outline_kv;
+
 typedef struct {
     char arch[64]; /* empty if unknown */
-    char
-        why_not[256]; /* that penstock cannot run it; empty if it can, or if only sizes are known */
+    /* That penstock cannot run it, such as "it is a mixture of 8 experts; ...". Empty if it can,
+     * or if only sizes are known. */
+    char why_not[256];
     uint64_t file_bytes; /* of all tensors */
     double n_params, n_active_params;
     ps_type_mix mix; /* of the units; from facts, the one type nearest in bits a weight */
@@ -35,7 +41,12 @@ typedef struct {
     char assumptions[PS_OUTLINE_MAX_NOTES][128];
     uint32_t n_assumptions;
 
-    /* outline.c's own follow. */
+    /* outline*.c's own follow. */
+    ps_shape shape;            /* as far as it sizes the activations */
+    ps_outline_kv full, local; /* of the layers that see all the context, and only a window */
+    uint32_t window;
+    uint64_t state_bytes;  /* of a sequence's recurrent layers */
+    uint64_t header_bytes; /* in RAM during a run */
 } ps_outline;
 
 /* Both leave an outline that is safe to free after a failure too. Neither borrows its source. */

@@ -1,0 +1,225 @@
+/* From layers to units, and from units and a job to the sizes that a plan is made from. */
+#include "forecast/outline_draft.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/activations.h"
+#include "engine/kv.h"
+#include "prefetch/image.h"
+
+enum {
+    /* A layer's experts go in pieces that are small enough for a ring of them to fit in VRAM. */
+    LEAST_PIECES = 4,
+    MOST_PIECES = 16,
+    PIECE_MIB = 512,
+    MOST_SLICES = 1024,
+    /* The devices' own. tests/forecast/test_outline.c holds these, and the workspaces, to them. */
+    GPU_TILE_ROWS = 1024,
+    CPU_TILE_ROWS = 128,
+};
+
+void ps_outline_assume(ps_outline *outline, const char *format, ...)
+{
+    if (outline->n_assumptions == PS_OUTLINE_MAX_NOTES)
+        return;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(outline->assumptions[outline->n_assumptions++], sizeof *outline->assumptions, format,
+              args);
+    va_end(args);
+}
+
+void ps_outline_refuse(ps_outline *outline, const char *path, const ps_error *refusal)
+{
+    const size_t length = strlen(path);
+    const char *rest = refusal->message;
+    if (strncmp(rest, path, length) == 0)
+        rest += length + (rest[length] == ':' ? 2 : 0);
+    snprintf(outline->why_not, sizeof outline->why_not, "%s%.250s", *rest == ' ' ? "it" : "", rest);
+}
+
+void ps_outline_free(ps_outline *outline)
+{
+    free(outline->units);
+    *outline = (ps_outline){0};
+}
+
+ps_status ps_draft_begin(ps_draft *draft, ps_outline *outline, ps_error *err)
+{
+    *outline = (ps_outline){0};
+    *draft = (ps_draft){.layers = calloc(PS_DRAFT_MAX_LAYERS, sizeof *draft->layers)};
+    return draft->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
+}
+
+/* Returns the size of a piece. The pieces' bytes add up exactly. */
+static uint64_t add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint64_t n_pieces)
+{
+    for (uint64_t i = 0; i < n_pieces && part.bytes > i; i++) {
+        like.bytes = (part.bytes + n_pieces - 1 - i) / n_pieces;
+        like.span = ps_round_up(like.bytes, PS_PAGE_BYTES) + PS_PAGE_BYTES;
+        like.n_products = (part.n_values + n_pieces - 1 - i) / n_pieces;
+        outline->units[outline->n_units++] = like;
+    }
+    return ps_div_up(part.bytes, n_pieces);
+}
+
+static void set_shape(ps_outline *outline, const ps_draft *draft, ps_outline_kv widest)
+{
+    static const ps_arch usual = {.required = PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE)};
+    const uint32_t n_queries = (uint32_t)PS_MIN(widest.n_products / 2, PS_DRAFT_MAX_DIM);
+    const uint32_t n_heads = PS_MAX(draft->n_heads, 1);
+    outline->shape = (ps_shape){
+        .arch = &usual,
+        .n_heads = n_heads,
+        .dims[PS_DIM_WIDTH] = outline->width,
+        .dims[PS_DIM_HEAD] = n_queries / n_heads,
+        .dims[PS_DIM_QUERIES] = n_queries,
+        .dims[PS_DIM_KEYS] = (uint32_t)widest.n_values / 2,
+        .dims[PS_DIM_HIDDEN] = draft->hidden,
+        .dims[PS_DIM_VOCAB] = outline->n_vocab,
+        .rope.n_turns = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2,
+    };
+}
+
+ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *err)
+{
+    const size_t most_units = (size_t)outline->n_layers * (2 + MOST_PIECES) + MOST_SLICES;
+    outline->units = calloc(most_units, sizeof *outline->units);
+    if (!outline->units)
+        return ps_fail_memory(err, "the model's outline");
+
+    uint64_t largest = 1;
+    ps_outline_kv widest = {0};
+    for (uint32_t i = 0; i < outline->n_layers; i++) {
+        const ps_draft_layer *layer = &draft->layers[i];
+        const ps_unit_size likes[PS_PARTS] = {
+            [PS_PART_ATTENTION] = {.layer = i, .lane = 1, .attends = layer->kv.n_products > 0},
+            [PS_PART_FFN] = {.layer = i},
+            [PS_PART_EXPERTS] = {.layer = i, .routed_share = (float)draft->routed_share},
+        };
+        for (ps_part_kind kind = 0; kind < PS_PARTS; kind++) {
+            const uint64_t wanted = ps_div_up(layer->parts[kind].bytes, PIECE_MIB * PS_MIB);
+            const uint64_t n_pieces =
+                kind == PS_PART_EXPERTS ? PS_MIN(PS_MAX(wanted, LEAST_PIECES), MOST_PIECES) : 1;
+            const uint64_t bytes = add_units(outline, likes[kind], layer->parts[kind], n_pieces);
+            largest = PS_MAX(largest, bytes);
+        }
+        ps_outline_kv *sum = layer->is_local ? &outline->local : &outline->full;
+        sum->n_values += layer->kv.n_values;
+        sum->n_products += layer->kv.n_products;
+        widest.n_values = PS_MAX(widest.n_values, layer->kv.n_values);
+        widest.n_products = PS_MAX(widest.n_products, layer->kv.n_products);
+    }
+    const uint64_t n_slices = PS_MAX(ps_div_up(draft->output.bytes, largest), 1);
+    add_units(outline, (ps_unit_size){.layer = outline->n_layers}, draft->output,
+              PS_MIN(n_slices, MOST_SLICES));
+    set_shape(outline, draft, widest);
+    return PS_OK;
+}
+
+static uint64_t widest_input(const ps_shape *shape)
+{
+    return PS_MAX(PS_MAX(shape->dims[PS_DIM_WIDTH], shape->dims[PS_DIM_QUERIES]),
+                  shape->dims[PS_DIM_HIDDEN]);
+}
+
+/* The larger of what a product and what attention need. The CUDA module may be absent. */
+static uint64_t gpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t context)
+{
+    const uint64_t n_in = widest_input(shape);
+    const uint64_t n_outs = PS_MIN(n_in, 4096);
+    const uint64_t tile = PS_MIN(n_outs * n_in * sizeof(ps_f16), 128 * PS_MIB);
+    const uint64_t operands = n_rows * (n_in * sizeof(ps_f16) + n_outs * sizeof(float));
+    const uint64_t product =
+        n_rows > 32 ? operands + tile + PS_MIN(tile / 2, 32 * PS_MIB) : n_rows * n_in * 3 / 2;
+
+    const uint64_t n_spans = PS_MIN(ps_div_up(context, 128), 64);
+    const uint64_t n_tensor_spans = n_rows >= 8 ? PS_MIN(ps_div_up(context, 256), 64) : 0;
+    const uint64_t n_parts = PS_MAX(n_spans > 1 ? PS_MIN(n_rows * n_spans, 128) : 0,
+                                    n_tensor_spans > 1 ? PS_MIN(n_rows * n_tensor_spans, 512) : 0);
+    return PS_MAX(product, n_parts * shape->dims[PS_DIM_QUERIES] * sizeof(float));
+}
+
+/* A tile of inputs in eight bits, with their scales. Attention takes less, at any real width. */
+static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows)
+{
+    return n_rows * widest_input(shape) * 3 / 2;
+}
+
+/* A side with no tile has only the exchange. */
+static uint64_t carved_bytes(const ps_shape *shape, const ps_workload *workload, uint32_t n_rows)
+{
+    ps_activations unused;
+    ps_arena arena = {0};
+    if (workload->tile_rows)
+        ps_activations_carve(&unused, &arena, shape, workload, n_rows);
+    else
+        ps_exchange_carve(&unused.exchange, &arena, shape, workload, n_rows);
+    return arena.used;
+}
+
+static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_outline_job *job,
+                      ps_tier tier, uint32_t tile_rows)
+{
+    enum { ROWS = PS_ARENA_ALIGNMENT, PADDING = 5 * PS_ARENA_ALIGNMENT };
+    const ps_workload workload = {.n_sequences = job->n_sequences,
+                                  .context = job->context,
+                                  .logit_rows = job->n_sequences,
+                                  .tile_rows = tile_rows};
+    const uint64_t fixed = carved_bytes(shape, &workload, 0);
+    sizes->activation_bytes[tier] = fixed + PADDING;
+    sizes->activation_bytes_per_row[tier] = (carved_bytes(shape, &workload, ROWS) - fixed) / ROWS;
+    sizes->workspace_bytes[tier] += tier == PS_VRAM ? gpu_workspace(shape, tile_rows, job->context)
+                                                    : cpu_workspace(shape, tile_rows);
+}
+
+static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_outline_job *job)
+{
+    /* A window's layers keep it and the tile that is being worked on. */
+    const uint32_t n_kept = PS_MIN(job->context, (uint64_t)outline->window + sizes->tile_rows);
+    const double n_values =
+        (double)ps_kv_pages_needed(job->n_sequences, job->context) *
+            (double)outline->full.n_values +
+        (double)ps_kv_pages_needed(job->n_sequences, n_kept) * (double)outline->local.n_values;
+    const double bytes = n_values * PS_PAGE_SLOTS * sizeof(ps_f16) +
+                         (double)job->n_sequences * (double)outline->state_bytes;
+    sizes->kv_bytes = (uint64_t)PS_MIN(bytes, 0x1p60);
+
+    const double seen = job->context > outline->window ? (double)outline->window / job->context : 1;
+    sizes->kv_slot_bytes =
+        (outline->full.n_values + (uint64_t)(seen * (double)outline->local.n_values)) *
+        sizeof(ps_f16);
+    sizes->kv_slot_products =
+        outline->full.n_products + (uint64_t)(seen * (double)outline->local.n_products);
+}
+
+ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
+{
+    const bool offloads = job->has_gpu && job->mode == PS_MODE_OFFLOAD;
+    const uint32_t usual_rows = offloads       ? PS_CPU_TILE_ROWS
+                                : job->has_gpu ? GPU_TILE_ROWS
+                                               : CPU_TILE_ROWS;
+    ps_sizes sizes = {
+        .units = outline->units,
+        .n_units = outline->n_units,
+        .n_layers = outline->n_layers,
+        .table_bytes = outline->table_bytes,
+        .row_bytes = outline->width * sizeof(float),
+        .workspace_bytes = {[PS_RAM] = outline->header_bytes},
+        .tile_rows = PS_MIN(job->tile_rows ? job->tile_rows : usual_rows, job->max_rows),
+        .max_rows = job->max_rows,
+    };
+    size_kv(&sizes, outline, job);
+
+    uint32_t cpu_rows = sizes.tile_rows;
+    if (job->has_gpu) {
+        size_side(&sizes, &outline->shape, job, PS_VRAM, sizes.tile_rows);
+        if (!offloads)
+            cpu_rows = job->mode == PS_MODE_STREAM ? 0 : PS_MIN(cpu_rows, PS_CPU_TILE_ROWS);
+    }
+    size_side(&sizes, &outline->shape, job, PS_RAM, cpu_rows);
+    return sizes;
+}
