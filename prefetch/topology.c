@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <hwloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +13,7 @@ struct ps_topology {
     hwloc_topology_t hwloc;
     hwloc_cpuset_t usable;           /* hwloc's own set ignores taskset */
     hwloc_const_nodeset_t gpu_nodes; /* NULL where there is nothing to choose */
+    bool is_gpu_far;
 };
 
 static void settle_near(ps_topology *topology, const char *bus_id, const ps_monitor *monitor)
@@ -23,7 +25,9 @@ static void settle_near(ps_topology *topology, const char *bus_id, const ps_moni
         return;
     topology->gpu_nodes = hwloc_bitmap_iszero(place->nodeset) ? NULL : place->nodeset;
 
-    if (!hwloc_bitmap_intersects(topology->usable, place->cpuset))
+    const bool has_cores = hwloc_bitmap_intersects(topology->usable, place->cpuset);
+    topology->is_gpu_far = !has_cores || !topology->gpu_nodes;
+    if (!has_cores)
         ps_monitor_notice(monitor, "this process may use no core on the GPU's NUMA node");
     else if (hwloc_bitmap_and(topology->usable, topology->usable, place->cpuset) ||
              hwloc_set_cpubind(topology->hwloc, topology->usable, HWLOC_CPUBIND_THREAD))
@@ -82,6 +86,40 @@ uint32_t ps_topology_cores(const ps_topology *topology)
          (core = hwloc_get_next_obj_by_depth(topology->hwloc, depth, core));)
         n_cores += hwloc_bitmap_intersects(core->cpuset, topology->usable);
     return PS_MAX(n_cores, 1);
+}
+
+static uint64_t last_cache_bytes(const ps_topology *topology)
+{
+    uint64_t most = 0;
+    for (hwloc_obj_type_t level = HWLOC_OBJ_L1CACHE; level <= HWLOC_OBJ_L5CACHE; level++) {
+        uint64_t bytes = 0;
+        for (hwloc_obj_t cache = NULL;
+             (cache = hwloc_get_next_obj_by_type(topology->hwloc, level, cache));)
+            if (hwloc_bitmap_intersects(cache->cpuset, topology->usable))
+                bytes += cache->attr->cache.size;
+        most = PS_MAX(most, bytes);
+    }
+    return most;
+}
+
+ps_topology_facts ps_topology_describe(const ps_topology *topology)
+{
+    hwloc_topology_t hwloc = topology->hwloc;
+    ps_topology_facts facts = {
+        .n_packages = (uint32_t)hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_PACKAGE),
+        .n_cores =
+            hwloc_get_nbobjs_by_depth(hwloc, hwloc_get_type_or_below_depth(hwloc, HWLOC_OBJ_CORE)),
+        .n_nodes = (uint32_t)hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_NUMANODE),
+        .cache_bytes = last_cache_bytes(topology),
+        .gpu_nodes = topology->gpu_nodes ? hwloc_bitmap_to_ulong(topology->gpu_nodes) : 0,
+        .is_gpu_far = topology->is_gpu_far,
+    };
+    hwloc_obj_t package = hwloc_get_obj_by_type(hwloc, HWLOC_OBJ_PACKAGE, 0);
+    const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+    snprintf(facts.cpu_model, sizeof facts.cpu_model, "%s", model ? model : "");
+    for (size_t end = strlen(facts.cpu_model); end && facts.cpu_model[end - 1] == ' '; end--)
+        facts.cpu_model[end - 1] = '\0';
+    return facts;
 }
 
 ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,

@@ -18,6 +18,16 @@ void ps_topology_close(ps_topology *topology);
  * hand out work as threads come free. */
 uint32_t ps_topology_cores(const ps_topology *topology);
 
+typedef struct {
+    char cpu_model[128];                   /* or empty */
+    uint32_t n_packages, n_cores, n_nodes; /* whether or not this process may use them */
+    uint64_t cache_bytes;                  /* in the last level of the cores that it may use */
+    uint64_t gpu_nodes;                    /* a bit for each; 0 where there is nothing to choose */
+    bool is_gpu_far;                       /* it may use no core, or no memory, beside the GPU */
+} ps_topology_facts;
+
+ps_topology_facts ps_topology_describe(const ps_topology *topology);
+
 /* Zeroed, untouched pages, fit for direct reads and for pinning. They prefer the GPU's node. */
 ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
                                const ps_monitor *monitor, ps_error *err);
