@@ -86,6 +86,10 @@ static void threads_and_memory_go_to_the_gpus_node(void **state)
         assert_int_equal(kernel.bound_nodes, cases[i].nodes);
         assert_ptr_equal(kernel.bound_memory, cases[i].nodes ? memory : NULL);
         assert_int_equal(ps_topology_cores(topology), cases[i].n_cores);
+        const ps_topology_facts facts = ps_topology_describe(topology);
+        assert_true(facts.n_packages == 2 && facts.n_cores == 4 && facts.n_nodes == 2);
+        assert_int_equal(facts.gpu_nodes, cases[i].refuses ? 2 : cases[i].nodes);
+        assert_int_equal(facts.is_gpu_far, cases[i].nodes && !cases[i].cpus);
         require(*cases[i].notice ? !!strstr(kernel.notice, cases[i].notice) : !*kernel.notice,
                 "case %zu: \"%s\"", i, kernel.notice);
         ps_host_memory_free(memory, PS_MIB);
@@ -93,9 +97,25 @@ static void threads_and_memory_go_to_the_gpus_node(void **state)
     }
 }
 
+static void only_the_caches_of_usable_cores_count(void **state)
+{
+    (void)state;
+    unsetenv("HWLOC_XMLFILE");
+    setenv("HWLOC_SYNTHETIC", "pack:1 l3:4(size=33554432) l2:2(size=1048576) core:1 pu:1", 1);
+    kernel.allowed_cpus = 0x07;
+    ps_topology *topology;
+    ps_error err;
+    assert_ok(ps_topology_open(&topology, "", NULL, &err));
+    assert_int_equal(ps_topology_describe(topology).cache_bytes, 64 * PS_MIB);
+    ps_topology_close(topology);
+}
+
 int main(void)
 {
     setenv("HWLOC_XMLFILE", TWO_NODES, 1);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(threads_and_memory_go_to_the_gpus_node)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_and_memory_go_to_the_gpus_node),
+        cmocka_unit_test(only_the_caches_of_usable_cores_count),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
