@@ -23,7 +23,7 @@ typedef enum {
     PS_Q5_K = 13,
     PS_Q6_K = 14,
     PS_BF16 = 30,
-    PS_TYPE_LIMIT = 40, /* above every id in the table */
+    PS_TYPE_LIMIT = 400, /* above every id in the table */
 } ps_type;
 
 typedef struct {
@@ -32,6 +32,7 @@ typedef struct {
     uint32_t block_bytes;
     /* The definition of the type. NULL for one that is known by name and size only. */
     void (*decode_block)(float *out, const void *block);
+    uint32_t row_bytes; /* of a scale for each row, which only types with no decoder have */
 } ps_quant;
 
 /* Bytes of weights, by type. */
@@ -42,7 +43,7 @@ typedef struct {
 /* NULL if unknown. The id comes from a file, and the table has gaps. */
 const ps_quant *ps_quant_find(uint32_t id);
 
-/* n_values is a whole number of blocks, here and below. */
+/* n_values is a whole number of blocks, here and below; one row, for a type with row_bytes. */
 size_t ps_quant_bytes(ps_type type, size_t n_values);
 
 /* Plain and slow: for embedding rows, imports and reference kernels. */

@@ -13,6 +13,7 @@ cli_sources = files(
   'session.c',
   'source.c',
   'subjects.c',
+  'subjects_hub.c',
   'summary.c',
   'tools.c',
 )

@@ -3,11 +3,12 @@
 
 #include "cli/options.h"
 #include "forecast/outline.h"
+#include "hub/hub.h"
 
 typedef struct {
     char *name;  /* as -m would take it; NULL for a model given by sizes alone */
     char *quant; /* such as "Q4_K_M"; or NULL */
-    char *path;  /* of a local file; or NULL */
+    char *path;  /* of a local file or folder, in the cache too; or NULL */
     ps_outline outline;
 } ps_subject;
 
@@ -21,3 +22,11 @@ typedef struct {
 ps_status ps_subjects_read(ps_subjects *subjects, const ps_options *options,
                            const ps_monitor *monitor, ps_error *err);
 void ps_subjects_free(ps_subjects *subjects);
+
+/* For subjects*.c. */
+
+/* Moves the outline, and copies the texts. Empty ones become NULL. */
+ps_status ps_subjects_add(ps_subjects *subjects, const char *name, const char *quant,
+                          const char *path, ps_outline *outline, ps_error *err);
+ps_status ps_subjects_read_hub(ps_subjects *subjects, const ps_hub_request *request,
+                               const ps_monitor *monitor, ps_error *err);

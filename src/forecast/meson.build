@@ -1,5 +1,5 @@
-forecast_sources = files('outline.c', 'outline_facts.c', 'outline_gguf.c', 'outline_tensors.c')
-forecast_libraries = [engine_dep]
+forecast_sources = files('outline.c', 'outline_checkpoint.c', 'outline_facts.c', 'outline_gguf.c', 'outline_tensors.c')
+forecast_libraries = [import_dep, engine_dep]
 forecast_dep = declare_dependency(
   link_with: static_library('forecast', forecast_sources, dependencies: forecast_libraries),
   dependencies: forecast_libraries)

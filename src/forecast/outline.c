@@ -143,7 +143,7 @@ static uint64_t gpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t c
     return PS_MAX(product, n_parts * shape->dims[PS_DIM_QUERIES] * sizeof(float));
 }
 
-/* A tile of inputs in eight bits, with their scales. Attention takes less, at any real width. */
+/* A tile of inputs in eight bits, with their scales. Attention takes under a MiB. */
 static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows)
 {
     return n_rows * widest_input(shape) * 3 / 2;

@@ -1,6 +1,8 @@
 /* What a forecast knows of a model: sizes alone, so that it serves for any architecture. */
 #pragma once
 
+#include "import/json.h"
+#include "import/safetensors.h"
 #include "model/shape.h"
 #include "plan/plan.h"
 
@@ -49,9 +51,13 @@ typedef struct {
     uint64_t header_bytes; /* in RAM during a run */
 } ps_outline;
 
-/* Both leave an outline that is safe to free after a failure too. Neither borrows its source. */
+/* Each leaves an outline that is safe to free after a failure too. None borrows its source. */
 ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err);
 ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err);
+/* `config` is the config.json at `config_path`. The weights count as they are stored. */
+ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
+                                     const char *config_path, ps_safetensors *checkpoint,
+                                     ps_error *err);
 void ps_outline_free(ps_outline *outline);
 
 typedef struct {

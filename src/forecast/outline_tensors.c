@@ -105,9 +105,9 @@ static void count(ps_part *part, ps_outline *outline, const ps_draft_tensor *ten
 static void add_to_layer(ps_draft *draft, ps_outline *outline, ps_draft_layer *layer,
                          const char *role, const ps_draft_tensor *tensor)
 {
-    const ps_part_kind kind = matches(role, experts) ? PS_PART_EXPERTS
-                              : matches(role, ffns)  ? PS_PART_FFN
-                                                     : PS_PART_ATTENTION;
+    ps_part_kind kind = matches(role, ffns) ? PS_PART_FFN : PS_PART_ATTENTION;
+    if (matches(role, experts) || (kind == PS_PART_FFN && tensor->n_stacked > 1))
+        kind = PS_PART_EXPERTS;
     count(&layer->parts[kind], outline, tensor);
     if (kind == PS_PART_EXPERTS)
         layer->n_stacked = PS_MAX(layer->n_stacked, dim(tensor->n_stacked));
@@ -140,7 +140,7 @@ void ps_draft_add(ps_draft *draft, ps_outline *outline, const ps_draft_tensor *t
         draft->token_table = (ps_part){tensor->bytes, tensor->n_values};
         draft->table_type = tensor->type;
         outline->table_bytes += tensor->bytes;
-        outline->n_vocab = dim(tensor->n_out);
+        outline->n_vocab = tensor->n_out ? dim(tensor->n_out) : outline->n_vocab;
         outline->width = outline->width ? outline->width : dim(tensor->n_in);
     } else if (matches(tensor->name, other_tables)) {
         outline->table_bytes += tensor->bytes;
@@ -207,8 +207,18 @@ static void settle_experts(ps_outline *outline, ps_draft *draft, double n_routed
     outline->n_active_params -= n_routed * (1 - draft->routed_share);
 }
 
+/* These quote the model's files, and go on to terminals and JSON. */
+static void make_plain(char *text)
+{
+    for (; *text; text++)
+        if (*text < ' ' || *text > '~')
+            *text = '?';
+}
+
 ps_status ps_draft_conclude(ps_draft *draft, ps_outline *outline, const char *name, ps_error *err)
 {
+    make_plain(outline->arch);
+    make_plain(outline->why_not);
     outline->n_layers -= draft->n_spare_layers;
     outline->n_active_params = (double)(draft->token_table.n_values + draft->output.n_values);
     const bool counts_experts = outline->n_experts == 0;

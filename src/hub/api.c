@@ -110,10 +110,19 @@ ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, 
 }
 
 /* The limits on names leave room for a path in which every byte is escaped. */
+static void append_escaped(char *end, const char *path)
+{
+    for (const unsigned char *c = (const unsigned char *)path; *c; c++)
+        end += sprintf(end, (*c < 0x80 && isalnum(*c)) || strchr("/._-", *c) ? "%c" : "%%%02X", *c);
+}
+
 void ps_hub_api_target(char target[PS_HTTP_MAX_TARGET], const char *repo, const ps_listing *listing,
                        const ps_hub_file *file)
 {
-    char *end = target + sprintf(target, "/%s/resolve/%s/", repo, listing->commit);
-    for (const unsigned char *c = (const unsigned char *)file->path; *c; c++)
-        end += sprintf(end, (*c < 0x80 && isalnum(*c)) || strchr("/._-", *c) ? "%c" : "%%%02X", *c);
+    append_escaped(target + sprintf(target, "/%s/resolve/%s/", repo, listing->commit), file->path);
+}
+
+void ps_hub_api_page(char address[PS_HTTP_MAX_TARGET], const char *repo, const ps_hub_file *file)
+{
+    append_escaped(address + sprintf(address, "hf.co/%s/blob/main/", repo), file->path);
 }

@@ -9,3 +9,5 @@ ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, 
 
 void ps_hub_api_target(char target[PS_HTTP_MAX_TARGET], const char *repo, const ps_listing *listing,
                        const ps_hub_file *file);
+/* A name for this one file, as -m takes it. */
+void ps_hub_api_page(char address[PS_HTTP_MAX_TARGET], const char *repo, const ps_hub_file *file);

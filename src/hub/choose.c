@@ -1,7 +1,6 @@
 #include "hub/choose.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,8 +8,6 @@
 #include <strings.h>
 
 #include "base/size.h"
-
-#define WEIGHTS "model.safetensors"
 
 /* When no quant is named: four bits, then more, then fewer, then unquantised. */
 static const char *const preferred_quants[] = {
@@ -127,8 +124,8 @@ static bool is_same_model(const char *a, const char *b)
     return length == parse_shard(b).stem_length && memcmp(a, b, length) == 0;
 }
 
-static ps_status add(ps_choice *choice, const ps_listing *listing, const char *repo,
-                     const char *path, ps_error *err)
+ps_status ps_choose_add(ps_choice *choice, const ps_listing *listing, const char *repo,
+                        const char *path, ps_error *err)
 {
     const ps_hub_file *file = ps_listing_find(listing, path);
     if (!file)
@@ -142,12 +139,12 @@ static ps_status add_shards(ps_choice *choice, const ps_listing *listing, const 
 {
     const shard_name shard = parse_shard(any_shard);
     if (shard.count == 0)
-        return add(choice, listing, repo, any_shard, err);
+        return ps_choose_add(choice, listing, repo, any_shard, err);
     for (unsigned long number = 1; number <= shard.count; number++) {
         char path[PS_HUB_MAX_PATH + 1];
         snprintf(path, sizeof path, "%.*s-%05lu%s", (int)shard.stem_length, any_shard, number,
                  any_shard + shard.stem_length + strlen("-00001"));
-        PS_TRY(add(choice, listing, repo, path, err));
+        PS_TRY(ps_choose_add(choice, listing, repo, path, err));
     }
     return PS_OK;
 }
@@ -248,62 +245,18 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
     return add_shards(choice, listing, name->repo, best, err);
 }
 
-ps_status ps_choose_metadata(ps_choice *choice, const ps_listing *listing, const char *repo,
-                             ps_error *err)
-{
-    static const char *const extras[] = {
-        "tokenizer.json",          "tokenizer.model",   "tokenizer_config.json",
-        "special_tokens_map.json", "added_tokens.json", "generation_config.json",
-        "chat_template.jinja",     PS_HUB_INDEX,
-    };
-    *choice = (ps_choice){.files = choice->files};
-    if (!ps_listing_find(listing, PS_HUB_INDEX) && !ps_listing_find(listing, WEIGHTS))
-        return ps_fail(err, PS_UNSUPPORTED,
-                       "%s has neither a GGUF model nor " WEIGHTS
-                       "; look for a GGUF version among the quantizations on its page",
-                       repo);
-    PS_TRY(add(choice, listing, repo, PS_HUB_CONFIG, err));
-    if (!ps_listing_find(listing, "tokenizer.json") && !ps_listing_find(listing, "tokenizer.model"))
-        return ps_fail(err, PS_UNSUPPORTED,
-                       "%s has no tokenizer.json or tokenizer.model; look for a GGUF version",
-                       repo);
-    /* A folder alone cannot tell what the repository has, but nearly all have this one. */
-    if (listing->is_partial && !ps_listing_find(listing, "tokenizer_config.json"))
-        return ps_fail(err, PS_BAD_INPUT, "%s lacks tokenizer_config.json", repo);
-    for (size_t i = 0; i < PS_COUNT(extras); i++)
-        if (ps_listing_find(listing, extras[i]))
-            PS_TRY(add(choice, listing, repo, extras[i], err));
-    return PS_OK;
-}
-
-ps_status ps_choose_weights(ps_choice *choice, const ps_listing *listing, const char *repo,
-                            const char *index_path, ps_error *err)
+void ps_choose_models(ps_choice *choice, const ps_listing *listing)
 {
     *choice = (ps_choice){.files = choice->files};
-    if (!ps_listing_find(listing, PS_HUB_INDEX))
-        return add(choice, listing, repo, WEIGHTS, err);
-
-    json_t *index = json_load_file(index_path, 0, NULL);
-    json_t *map = json_object_get(index, "weight_map");
-    bool *is_chosen = calloc(listing->n_files, sizeof *is_chosen);
-    ps_status status = is_chosen ? PS_OK : ps_fail_memory(err, "a list of files");
-    bool is_valid = json_object_size(map) > 0;
-    for (void *at = json_object_iter(map); at && is_valid && status == PS_OK;
-         at = json_object_iter_next(map, at)) {
-        const char *path = json_string_value(json_object_iter_value(at));
-        is_valid = path && ps_hub_ends_with(path, ".safetensors");
-        const ps_hub_file *file = is_valid ? ps_listing_find(listing, path) : NULL;
-        if (is_valid && !(file && is_chosen[file - listing->files]))
-            status = add(choice, listing, repo, path, err);
-        if (file)
-            is_chosen[file - listing->files] = true;
+    for (const ps_hub_file *file = listing->files; file < listing->files + listing->n_files;
+         file++) {
+        if (!is_gguf_model(file->path))
+            continue;
+        const shard_name shard = parse_shard(file->path);
+        char whole[PS_HUB_MAX_PATH + 1];
+        snprintf(whole, sizeof whole, "%.*s.gguf", (int)shard.stem_length, file->path);
+        if (shard.count == 0 || (match_word(file->path + shard.stem_length, "-00001") &&
+                                 !ps_listing_find(listing, whole)))
+            choice->files[choice->n_files++] = file;
     }
-    free(is_chosen);
-    json_decref(index);
-    if (!is_valid)
-        return ps_fail(err, PS_BAD_INPUT,
-                       PS_HUB_INDEX " of %s does not map tensors to safetensors files; look for a "
-                                    "GGUF version of the model",
-                       repo);
-    return status;
 }

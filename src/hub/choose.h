@@ -1,6 +1,8 @@
 /* Which of a repository's files make up the model that was asked for. */
 #pragma once
 
+#include <jansson.h>
+
 #include "hub/listing.h"
 #include "hub/name.h"
 
@@ -25,16 +27,29 @@ ps_hub_quant ps_choose_quant_of(const char *path);
 /* Otherwise the repository must be a safetensors checkpoint. */
 bool ps_choose_wants_gguf(const ps_listing *listing, const ps_hub_name *name);
 
+/* Fails if the listing lacks it. */
+ps_status ps_choose_add(ps_choice *choice, const ps_listing *listing, const char *repo,
+                        const char *path, ps_error *err);
+
 /* Each of these replaces the choice. */
+
+/* The first file of every GGUF model. */
+void ps_choose_models(ps_choice *choice, const ps_listing *listing);
 
 /* All the shards, in order. */
 ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_hub_name *name,
                          ps_error *err);
 
+/* A checkpoint's config.json alone. */
+ps_status ps_choose_config(ps_choice *choice, const ps_listing *listing, const char *repo,
+                           ps_error *err);
 /* What a checkpoint has beside its weights: config.json first, the tokenizer, any index. */
 ps_status ps_choose_metadata(ps_choice *choice, const ps_listing *listing, const char *repo,
                              ps_error *err);
 
+/* `index` is the parsed index, if the listing has one. */
+ps_status ps_choose_indexed(ps_choice *choice, const ps_listing *listing, const char *repo,
+                            const json_t *index, ps_error *err);
 /* Reads index_path, the local copy of the index, if the listing has an index. */
 ps_status ps_choose_weights(ps_choice *choice, const ps_listing *listing, const char *repo,
                             const char *index_path, ps_error *err);

@@ -90,8 +90,8 @@ static ps_status complete(partial *blob, bool *is_right, uint64_t n_kept, ps_err
     if (n_kept < blob->file->size) {
         char target[PS_HTTP_MAX_TARGET];
         ps_hub_api_target(target, source->repo, source->listing, blob->file);
-        const ps_http_request request = {target, blob->file->path, blob->file->size,
-                                         n_kept, append,           blob};
+        const ps_http_request request = {
+            target, blob->file->path, blob->file->size, n_kept, 0, append, blob};
         PS_TRY(ps_http_get(source->http, &request, err));
     }
     return end_hash(blob, is_right, err);

@@ -46,10 +46,21 @@ static ps_status fail_down(ps_http *http, const char *cause)
     return ps_fail(http->err, PS_IO, "%s", cause);
 }
 
+static uint64_t wanted_end(const ps_http *http)
+{
+    return http->request->end ? http->request->end : http->request->size;
+}
+
+static bool has_overrun(const ps_http *http)
+{
+    return http->request->end && http->position == http->request->end &&
+           http->reply.offset > http->position;
+}
+
 static ps_status report(const ps_http *http, bool is_done)
 {
     const ps_http_request *request = http->request;
-    const uint64_t total = PS_MAX(request->size, 1);
+    const uint64_t total = request->end ? 1 : PS_MAX(request->size, 1);
     const uint64_t done = is_done ? total : PS_MIN(http->position, total - 1);
     return ps_monitor_progress(
         http->monitor, (ps_progress){request->what, done, total, request->size > 0}, http->err);
@@ -112,10 +123,11 @@ static ps_status deliver(ps_http *http, const char *bytes, size_t n_bytes)
                        " bytes; a proxy or a login page may be in the way",
                        request->what, request->size);
     /* A server that ignores Range sends what we have again. */
-    if (end > http->position) {
+    const uint64_t last = PS_MIN(end, wanted_end(http));
+    if (last > http->position) {
         PS_TRY(request->take(request->context, http->position, bytes + (http->position - start),
-                             end - http->position, http->err));
-        http->position = end;
+                             last - http->position, http->err));
+        http->position = last;
     }
     return PS_OK;
 }
@@ -133,7 +145,7 @@ static size_t on_body(char *bytes, size_t one, size_t n_bytes, void *context)
         http->status = deliver(http, bytes, n_bytes);
         http->heard_at = ps_clock_seconds();
     }
-    return http->status == PS_OK ? n_bytes : 0;
+    return http->status == PS_OK && !has_overrun(http) ? n_bytes : 0;
 }
 
 /* libcurl calls this at least once a second, also while it connects. */
@@ -233,12 +245,14 @@ static bool is_at_endpoint(const ps_http *http, const char *url)
 
 static ps_status exchange(ps_http *http, const char *url)
 {
-    char range[32];
-    snprintf(range, sizeof range, "%" PRIu64 "-", http->position);
+    const uint64_t end = http->request->end;
+    char range[48];
+    snprintf(range, sizeof range, end ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-", http->position,
+             end - 1);
     const bool has_token = http->network.token[0] && is_at_endpoint(http, url);
     CURL *curl = http->curl;
     if (curl_easy_setopt(curl, CURLOPT_URL, url) ||
-        curl_easy_setopt(curl, CURLOPT_RANGE, http->position ? range : NULL) ||
+        curl_easy_setopt(curl, CURLOPT_RANGE, http->position || end ? range : NULL) ||
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, has_token ? CURLAUTH_BEARER : CURLAUTH_BASIC) ||
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, has_token ? http->network.token : NULL))
         return ps_fail_memory(http->err, "a request");
@@ -247,7 +261,7 @@ static ps_status exchange(ps_http *http, const char *url)
     http->heard_at = ps_clock_seconds();
     const CURLcode result = curl_easy_perform(curl);
     PS_TRY(http->status);
-    if (result != CURLE_OK)
+    if (result != CURLE_OK && !has_overrun(http))
         return fail_down(http,
                          *http->curl_message ? http->curl_message : curl_easy_strerror(result));
     return PS_OK;
@@ -274,7 +288,7 @@ static ps_status attempt(ps_http *http)
     }
     if (!is_success(http->reply.code))
         return explain_reply(http);
-    return http->position < http->request->size ? fail_down(http, "the reply ended early") : PS_OK;
+    return http->position < wanted_end(http) ? fail_down(http, "the reply ended early") : PS_OK;
 }
 
 static ps_status pause_for(const ps_http *http, double seconds)
@@ -293,7 +307,8 @@ ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *e
         const uint64_t before = http->position;
         http->is_down = false;
         const ps_status status = attempt(http);
-        if (status == PS_OK || (http->is_down && request->size && http->position == request->size))
+        if (status == PS_OK ||
+            (http->is_down && request->size && http->position == wanted_end(http)))
             return report(http, true);
         if (!http->is_down)
             return status;
@@ -302,8 +317,9 @@ ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *e
         /* A machine with no network at all should hear so at once. */
         if (n_retries == MAX_RETRIES || !http->has_answered)
             return ps_fail(err, PS_IO, "cannot get %s: %s; %s", request->what, err->message,
-                           http->position ? "run the same command again to resume"
-                                          : "check the network and HF_ENDPOINT, and try again");
+                           http->position && !request->end
+                               ? "run the same command again to resume"
+                               : "check the network and HF_ENDPOINT, and try again");
         http->is_down = false;
         ps_monitor_notice(http->monitor, "%s: %s; trying again", request->what, err->message);
         PS_TRY(pause_for(http, first_pause_seconds * (1U << n_retries)));

@@ -15,6 +15,8 @@ typedef struct {
     const char *what;   /* for messages and progress */
     /* For a file: its whole size, and the first byte wanted. Otherwise both are 0. */
     uint64_t size, first;
+    /* Of a part: the byte after its last. A server that sends more is cut off. 0 for no limit. */
+    uint64_t end;
     /* A file's bytes come once each and in order, whatever the server and the connection do.
      * Any other reply starts again from offset 0 after a retry. */
     ps_status (*take)(void *context, uint64_t offset, const char *bytes, size_t n_bytes,

@@ -250,12 +250,18 @@ static ps_status read_config(ps_import_config *config, const source *s)
     return PS_OK;
 }
 
-ps_status ps_import_config_load(ps_import_config *config, const char *path, ps_error *err)
+ps_status ps_import_config_read(ps_import_config *config, const json_t *root, const char *path,
+                                ps_error *err)
 {
     *config = (ps_import_config){0};
+    return read_config(config, &(source){root, path, err});
+}
+
+ps_status ps_import_config_load(ps_import_config *config, const char *path, ps_error *err)
+{
     json_t *root;
     PS_TRY(ps_json_load(&root, path, NULL, NULL, err));
-    const ps_status status = read_config(config, &(source){root, path, err});
+    const ps_status status = ps_import_config_read(config, root, path, err);
     json_decref(root);
     return status;
 }

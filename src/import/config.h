@@ -1,6 +1,8 @@
 /* A checkpoint's config.json, in every spelling that transformers has used. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/error.h"
 #include "import/family.h"
 
@@ -28,6 +30,9 @@ typedef struct {
 } ps_import_config;
 
 ps_status ps_import_config_load(ps_import_config *config, const char *path, ps_error *err);
+/* Likewise, from what ps_json_load or ps_json_parse gave. */
+ps_status ps_import_config_read(ps_import_config *config, const json_t *root, const char *path,
+                                ps_error *err);
 
 /* What Llama 3 divides the angle of a head's pair by. */
 float ps_import_config_rope_divisor(const ps_import_config *config, uint32_t pair);

@@ -33,7 +33,7 @@ typedef enum {
     PS_EXTENT_VOCAB,
     PS_EXTENT_CONTEXT,
     PS_EXTENT_KINDS,
-} ps_extent;
+} ps_family_extent;
 
 /* How the checkpoint's values are arranged, where GGUF wants plain rows. */
 typedef enum {
@@ -46,7 +46,7 @@ typedef enum {
 /* NAME.weight, and perhaps NAME.bias. A list of these ends with an empty one. */
 typedef struct {
     const char *name, *source;
-    ps_extent n_out, n_in;
+    ps_family_extent n_out, n_in;
     ps_stored stored;
     uint32_t with, bias_with; /* the trait that calls for each */
 } ps_family_part;

@@ -140,6 +140,22 @@ static ps_status read_object(cursor *c, const ps_json_sink *sinks, json_t **out)
     return status;
 }
 
+ps_status ps_json_parse(json_t **out, char *text, size_t length, const char *path,
+                        const ps_json_sink *sinks, void *context, ps_error *err)
+{
+    *out = NULL;
+    blank_non_finite(text);
+    cursor c = {path, text, text, text + length, context, err};
+    ps_status status = read_object(&c, sinks, out);
+    if (status == PS_OK && peek(&c) != '\0')
+        status = fail_syntax(&c, "text follows the object");
+    if (status != PS_OK) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
 ps_status ps_json_load(json_t **out, const char *path, const ps_json_sink *sinks, void *context,
                        ps_error *err)
 {
@@ -147,17 +163,8 @@ ps_status ps_json_load(json_t **out, const char *path, const ps_json_sink *sinks
     char *text;
     size_t length;
     PS_TRY(ps_input_load_text(&text, &length, path, err));
-    blank_non_finite(text);
-
-    cursor c = {path, text, text, text + length, context, err};
-    ps_status status = read_object(&c, sinks, out);
-    if (status == PS_OK && peek(&c) != '\0')
-        status = fail_syntax(&c, "text follows the object");
+    const ps_status status = ps_json_parse(out, text, length, path, sinks, context, err);
     free(text);
-    if (status != PS_OK) {
-        json_decref(*out);
-        *out = NULL;
-    }
     return status;
 }
 

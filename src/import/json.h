@@ -20,6 +20,9 @@ typedef struct ps_json_sink {
 /* The file must hold an object. The caller releases *out. */
 ps_status ps_json_load(json_t **out, const char *path, const ps_json_sink *sinks, void *context,
                        ps_error *err);
+/* Likewise, from the file's text, which has a NUL after it and may be changed. */
+ps_status ps_json_parse(json_t **out, char *text, size_t length, const char *path,
+                        const ps_json_sink *sinks, void *context, ps_error *err);
 /* *out is NULL, in which jansson finds no key, if there is no such file. */
 ps_status ps_json_load_optional(json_t **out, const char *folder, const char *name, ps_error *err);
 

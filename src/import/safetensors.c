@@ -2,6 +2,8 @@
 #include "import/safetensors.h"
 
 #include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,17 +99,25 @@ static ps_status add_tensors(ps_safetensors *set, const ps_safetensors_shard *sh
     return needed <= file_bytes ? PS_OK : fail_truncated(shard->path, file_bytes, needed, err);
 }
 
-static ps_status add_shard(ps_safetensors *set, const char *path, ps_error *err)
+static ps_status read_next(FILE *stream, const char *path, void *out, size_t bytes, ps_error *err)
+{
+    if (fread(out, 1, bytes, stream) == bytes)
+        return PS_OK;
+    return ps_fail(err, PS_IO, "cannot read %s: %s", path,
+                   ferror(stream) ? strerror(errno) : "it was truncated meanwhile");
+}
+
+ps_status ps_safetensors_add(ps_safetensors *set, FILE *stream, uint64_t file_bytes,
+                             const char *path, ps_error *err)
 {
     ps_safetensors_shard *shard = &set->shards[set->n_shards++];
     *shard = (ps_safetensors_shard){strdup(path), -1};
     if (!shard->path)
         return ps_fail_memory(err, path);
-    uint64_t file_bytes, length;
-    PS_TRY(ps_input_open(&shard->fd, &file_bytes, path, err));
+    uint64_t length;
     if (file_bytes < sizeof length)
         return fail_truncated(path, file_bytes, sizeof length, err);
-    PS_TRY(ps_input_read(shard->fd, path, &length, sizeof length, 0, err));
+    PS_TRY(read_next(stream, path, &length, sizeof length, err));
     if (length == 0 || length > MAX_HEADER_BYTES)
         return ps_fail(err, PS_BAD_INPUT, "%s is not a safetensors file: download it again", path);
     if (file_bytes < sizeof length + length)
@@ -116,7 +126,7 @@ static ps_status add_shard(ps_safetensors *set, const char *path, ps_error *err)
     char *text = malloc(length);
     if (!text)
         return ps_fail_memory(err, path);
-    ps_status status = ps_input_read(shard->fd, path, text, length, sizeof length, err);
+    ps_status status = read_next(stream, path, text, length, err);
     json_t *header = status == PS_OK ? json_loadb(text, length, 0, NULL) : NULL;
     free(text);
     if (json_is_object(header))
@@ -125,6 +135,30 @@ static ps_status add_shard(ps_safetensors *set, const char *path, ps_error *err)
         status = ps_fail(err, PS_BAD_INPUT, "%s has a damaged header: download it again", path);
     json_decref(header);
     return status;
+}
+
+static ps_status add_shard(ps_safetensors *set, const char *path, ps_error *err)
+{
+    int fd;
+    uint64_t file_bytes;
+    PS_TRY(ps_input_open(&fd, &file_bytes, path, err));
+    FILE *stream = fdopen(fd, "rb");
+    if (!stream) {
+        close(fd);
+        return ps_fail_memory(err, path);
+    }
+    ps_status status = ps_safetensors_add(set, stream, file_bytes, path, err);
+    if (status == PS_OK && (set->shards[set->n_shards - 1].fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+        status = ps_fail(err, PS_IO, "cannot open %s: %s", path, strerror(errno));
+    fclose(stream);
+    return status;
+}
+
+ps_status ps_safetensors_reserve(ps_safetensors *set, size_t n_shards, ps_error *err)
+{
+    set->n_shards = 0;
+    set->shards = calloc(n_shards, sizeof *set->shards);
+    return set->shards ? PS_OK : ps_fail_memory(err, "the list of shards");
 }
 
 static bool has_shard(const ps_safetensors *set, const char *path)
@@ -140,9 +174,7 @@ static ps_status add_shards(ps_safetensors *set, const char *folder, json_t *map
 {
     if (json_object_size(map) == 0)
         return ps_fail(err, PS_BAD_INPUT, INDEX " in %s has no weight_map", folder);
-    if (!(set->shards = calloc(json_object_size(map), sizeof *set->shards)))
-        return ps_fail_memory(err, "the list of shards");
-    set->n_shards = 0;
+    PS_TRY(ps_safetensors_reserve(set, json_object_size(map), err));
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
         if (!name || strchr(name, '/') || !ps_input_ends_with(name, ".safetensors"))
@@ -177,8 +209,11 @@ ps_status ps_safetensors_open(ps_safetensors *set, const char *folder, ps_error 
     }
     const ps_status status = add_shards(set, folder, json_object_get(index, "weight_map"), err);
     json_decref(index);
-    PS_TRY(status);
+    return status == PS_OK ? ps_safetensors_sort(set, err) : status;
+}
 
+ps_status ps_safetensors_sort(ps_safetensors *set, ps_error *err)
+{
     qsort(set->tensors, set->n_tensors, sizeof *set->tensors, compare_names);
     for (size_t i = 1; i < set->n_tensors; i++) {
         const ps_safetensor *a = &set->tensors[i - 1], *b = &set->tensors[i];

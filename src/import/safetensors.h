@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include "base/error.h"
 
@@ -31,6 +32,12 @@ typedef struct {
 
 /* Fills a zeroed structure, which must be closed even after a failure. */
 ps_status ps_safetensors_open(ps_safetensors *set, const char *folder, ps_error *err);
+/* For a checkpoint that is not on this machine: reserve a zeroed structure, add each shard from a
+ * stream of at least its header, and sort. Such shards have no fd. */
+ps_status ps_safetensors_reserve(ps_safetensors *set, size_t n_shards, ps_error *err);
+ps_status ps_safetensors_add(ps_safetensors *set, FILE *stream, uint64_t file_bytes,
+                             const char *path, ps_error *err);
+ps_status ps_safetensors_sort(ps_safetensors *set, ps_error *err);
 void ps_safetensors_close(ps_safetensors *set);
 
 /* NULL if absent. */

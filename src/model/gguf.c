@@ -16,7 +16,7 @@ struct ps_gguf_chunk {
 
 enum { CHUNK_BYTES = 32 << 10 };
 
-static ps_status charge(ps_gguf_header *header, size_t bytes, ps_error *err)
+ps_status ps_gguf_header_charge(ps_gguf_header *header, size_t bytes, ps_error *err)
 {
     if (bytes > PS_GGUF_MAX_MEMORY_BYTES - header->gguf.memory_bytes)
         return ps_fail(err, PS_BAD_INPUT,
@@ -35,7 +35,7 @@ ps_status ps_gguf_header_alloc(ps_gguf_header *header, void **out, size_t bytes,
         const bool alone = chunk && bytes > CHUNK_BYTES / 8;
         ps_gguf_chunk **link = alone ? &chunk->next : &header->chunks;
         const size_t capacity = alone ? bytes : PS_MAX(bytes, CHUNK_BYTES);
-        PS_TRY(charge(header, sizeof *chunk + capacity, err));
+        PS_TRY(ps_gguf_header_charge(header, sizeof *chunk + capacity, err));
         chunk = malloc(sizeof *chunk + capacity);
         if (!chunk)
             return ps_fail_memory(err, "a GGUF header");
@@ -109,7 +109,7 @@ ps_status ps_gguf_header_grow(ps_gguf_header *header, ps_gguf_tensor **added, ui
         return ps_fail(err, PS_BAD_INPUT,
                        "%s: it lists more tensors than the limit of %d; " PS_GGUF_DAMAGED,
                        header->gguf.path, PS_GGUF_MAX_TENSORS);
-    PS_TRY(charge(header, n * sizeof **added, err));
+    PS_TRY(ps_gguf_header_charge(header, n * sizeof **added, err));
     ps_gguf_tensor *tensors = reallocarray(header->tensors, PS_MAX(before + n, 1), sizeof *tensors);
     if (!tensors)
         return ps_fail_memory(err, "a GGUF header");

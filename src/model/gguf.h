@@ -85,6 +85,29 @@ ps_status ps_gguf_parse(ps_gguf **out, FILE *stream, uint64_t file_bytes, const 
                         ps_error *err);
 void ps_gguf_close(ps_gguf *gguf);
 
+/* The extent of a vocabulary and of the arrays straight after it: megabytes that the quants of one
+ * model have in common. Starts zeroed. */
+typedef struct {
+    size_t n_tokens, n_keys;
+    uint64_t bytes;
+    size_t memory_bytes;
+} ps_gguf_shortcut;
+
+/* As ps_gguf_parse, but seeks past a vocabulary of the shortcut's count, and leaves it out. Any
+ * other is read, and becomes the shortcut. A wrong shortcut makes the file look damaged. */
+ps_status ps_gguf_skim(ps_gguf **out, FILE *stream, uint64_t file_bytes, const char *name,
+                       ps_gguf_shortcut *shortcut, ps_error *err);
+
+/* Parses one file that is not on this machine. */
+typedef struct {
+    ps_status (*read)(void *context, ps_gguf **out, const char *path, ps_error *err);
+    void *context;
+} ps_gguf_reader;
+
+/* As ps_gguf_open, which has a NULL reader. */
+ps_status ps_gguf_open_with(ps_gguf **out, const char *path, const ps_gguf_reader *reader,
+                            ps_error *err);
+
 /* NULL if absent. */
 const ps_gguf_tensor *ps_gguf_find_tensor(const ps_gguf *gguf, const char *name);
 const ps_gguf_value *ps_gguf_find(const ps_gguf *gguf, const char *key);

@@ -22,6 +22,8 @@ typedef struct {
 ps_status ps_gguf_header_create(ps_gguf_header **out, const char *path, uint64_t file_bytes,
                                 ps_error *err);
 
+/* Counts memory towards the header's limit. */
+ps_status ps_gguf_header_charge(ps_gguf_header *header, size_t bytes, ps_error *err);
 /* Memory that lasts as long as the header, and counts towards its limit. */
 ps_status ps_gguf_header_alloc(ps_gguf_header *header, void **out, size_t bytes, size_t alignment,
                                ps_error *err);

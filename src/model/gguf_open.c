@@ -110,8 +110,13 @@ static ps_status refuse_open(const char *path, int cause, ps_error *err)
 }
 
 /* The caller closes *out, also after a failure. */
-static ps_status read_file(ps_gguf **out, split *place, const char *path, ps_error *err)
+static ps_status read_file(ps_gguf **out, split *place, const char *path,
+                           const ps_gguf_reader *reader, ps_error *err)
 {
+    if (reader) {
+        PS_TRY(reader->read(reader->context, out, path, err));
+        return read_split(*out, place, err);
+    }
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
@@ -132,6 +137,7 @@ typedef struct {
     char *path;   /* of one shard after another */
     char *suffix; /* within path */
     split given;
+    const ps_gguf_reader *reader;
 } shard_set;
 
 static ps_status read_shard(ps_gguf **out, shard_set *set, uint32_t index, ps_error *err)
@@ -139,13 +145,13 @@ static ps_status read_shard(ps_gguf **out, shard_set *set, uint32_t index, ps_er
     const split *given = &set->given;
     snprintf(set->suffix, SUFFIX_BYTES, SHARD_SUFFIX, (uint16_t)(index + 1),
              (uint16_t)given->count);
-    if (access(set->path, F_OK) != 0 && errno == ENOENT)
+    if (!set->reader && access(set->path, F_OK) != 0 && errno == ENOENT)
         return ps_fail(err, PS_IO,
                        "%s: shard %u of %u is missing; download it into the same folder as the "
                        "others",
                        set->path, index + 1, given->count);
     split place = {0};
-    PS_TRY(read_file(out, &place, set->path, err));
+    PS_TRY(read_file(out, &place, set->path, set->reader, err));
     if (place.index != index || place.count != given->count)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s: it holds shard %u of %u, not %u of %u; give the shards their original "
@@ -205,7 +211,8 @@ static ps_status join_shards(ps_gguf **gguf, shard_set *set, ps_error *err)
     return ps_gguf_header_index_tensors(header, err);
 }
 
-static ps_status read_others(ps_gguf **gguf, split given, const char *path, ps_error *err)
+static ps_status read_others(ps_gguf **gguf, split given, const char *path,
+                             const ps_gguf_reader *reader, ps_error *err)
 {
     char suffix[SUFFIX_BYTES];
     snprintf(suffix, sizeof suffix, SHARD_SUFFIX, (uint16_t)(given.index + 1),
@@ -217,7 +224,7 @@ static ps_status read_others(ps_gguf **gguf, split given, const char *path, ps_e
                        "found; give it back its name, which ends in %s, beside the other shards",
                        path, given.index + 1, given.count, suffix);
 
-    shard_set set = {.path = strdup(path), .given = given};
+    shard_set set = {.path = strdup(path), .given = given, .reader = reader};
     if (!set.path)
         return ps_fail_memory(err, "a shard's path");
     set.suffix = set.path + length - strlen(suffix);
@@ -226,17 +233,23 @@ static ps_status read_others(ps_gguf **gguf, split given, const char *path, ps_e
     return status;
 }
 
-ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err)
+ps_status ps_gguf_open_with(ps_gguf **out, const char *path, const ps_gguf_reader *reader,
+                            ps_error *err)
 {
     *out = NULL;
     ps_gguf *gguf = NULL;
     split given = {0};
-    ps_status status = read_file(&gguf, &given, path, err);
+    ps_status status = read_file(&gguf, &given, path, reader, err);
     if (status == PS_OK && given.count > 1)
-        status = read_others(&gguf, given, path, err);
+        status = read_others(&gguf, given, path, reader, err);
     if (status == PS_OK)
         *out = gguf;
     else
         ps_gguf_close(gguf);
     return status;
+}
+
+ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err)
+{
+    return ps_gguf_open_with(out, path, NULL, err);
 }

@@ -19,6 +19,13 @@ def describe(path, data):
 
 
 class Handler(BaseHTTPRequestHandler):
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.n_connections += 1
+        self.protocol_version = "HTTP/1.1" if self.server.keeps_alive else "HTTP/1.0"
+
     def log_message(self, *_):
         pass
 
@@ -30,10 +37,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body[:cut])
 
     def send_file(self, cut=None):
-        first = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
-        size = len(self.data)
-        headers = {"Content-Range": f"bytes {first}-{size - 1}/{size}"} if first else {}
-        self.reply(206 if first else 200, self.data[first:], headers, cut)
+        asked, size = self.headers.get("Range"), len(self.data)
+        first, last = (asked or "0-").removeprefix("bytes=").split("-")
+        first, last = int(first), min(int(last or size), size - 1)
+        headers = {"Content-Range": f"bytes {first}-{last}/{size}"} if asked else {}
+        self.reply(206 if asked else 200, self.data[first : last + 1], headers, cut)
 
     def send_page(self, query):
         hub = self.server
@@ -75,6 +83,8 @@ class MockHub(ThreadingHTTPServer):
         self.answer = None  # one that answers every request
         self.tokens = []  # each request's Authorization header
         self.downloads = []  # (file, Range header)
+        self.keeps_alive = False
+        self.n_connections = 0
         self.stalled, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

@@ -215,8 +215,8 @@ static void test_bad_tensors(void **state)
         const char *words;
     } seconds[] = {
         {"a", 0, 8, 1, 64, PS_BAD_INPUT, "tensor a occurs twice"},
-        {"b", 31, 32, 1, 64, PS_UNSUPPORTED, "tensor b has the unknown type id 31"},
-        {"b", 144, 32, 1, 64, PS_UNSUPPORTED, "tensor b has the unknown type id 144"},
+        {"b", 4, 32, 1, 64, PS_UNSUPPORTED, "tensor b has the unknown type id 4"},
+        {"b", 400, 32, 1, 64, PS_UNSUPPORTED, "tensor b has the unknown type id 400"},
         {"b", 12, 128, 2, 64, PS_BAD_INPUT, "rows of 128 values, not whole Q4_K blocks"},
         {"b", 0, 8, 1, 32, PS_BAD_INPUT, "tensors a and b overlap"},
         {"b", 0, 8, 1, 68, PS_BAD_INPUT, "off the alignment of 32"},

@@ -1,0 +1,55 @@
+/* Takes `penstock plan`'s options and prints the outlines as JSON, for test_plan_sources.py. */
+#include <stdlib.h>
+
+#include "cli/subjects.h"
+
+static void notice(void *context, const char *text)
+{
+    (void)context;
+    fprintf(stderr, "%s\n", text);
+}
+
+static bool go_on(void *context, const ps_progress *progress)
+{
+    (void)context, (void)progress;
+    return true;
+}
+
+static json_t *describe(const ps_subject *subject, uint32_t context)
+{
+    const ps_outline *o = &subject->outline;
+    json_t *units = json_array();
+    for (const ps_unit_size *u = o->units; u < o->units + o->n_units; u++)
+        json_array_append_new(units, json_pack("{sI si si sb sf}", "bytes", (json_int_t)u->bytes,
+                                               "layer", u->layer, "lane", u->lane, "attends",
+                                               u->attends, "routed", (double)u->routed_share));
+    const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
+    const ps_sizes sizes = ps_outline_sizes(o, &job);
+    return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", subject->name,
+                     "quant", subject->quant, "path", subject->path, "arch", o->arch, "why_not",
+                     o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
+                     "active", o->n_active_params, "layers", o->n_layers, "width", o->width,
+                     "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
+                     (json_int_t)o->table_bytes, "kv", (json_int_t)sizes.kv_bytes, "units", units);
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    ps_options options = ps_options_default();
+    ps_subjects subjects = {0};
+    ps_error err;
+    ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, &err);
+    if (status == PS_OK)
+        status = ps_subjects_read(&subjects, &options, &(ps_monitor){notice, go_on, NULL}, &err);
+    for (size_t i = 0; i < subjects.count && status == PS_OK; i++) {
+        json_t *line = describe(&subjects.items[i], options.depth ? options.depth : 32);
+        json_dumpf(line, stdout, 0);
+        putchar('\n');
+        json_decref(line);
+    }
+    ps_subjects_free(&subjects);
+    if (status != PS_OK)
+        notice(NULL, err.message);
+    return status == PS_OK ? 0 : status == PS_USAGE ? 2 : 1;
+}
