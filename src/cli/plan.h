@@ -1,0 +1,63 @@
+/* What `plan` works out, and the words for it that every form of its output shares. */
+#pragma once
+
+#include <jansson.h>
+
+#include "cli/subjects.h"
+#include "forecast/target.h"
+
+/* The answer for one model. */
+typedef struct {
+    const ps_options *options;
+    const ps_subject *subject;
+    char gpu_name[128]; /* empty without one */
+    bool is_here;       /* the machine is this one, perhaps with parts changed */
+    bool needs_probe;   /* and some rate that `probe` measures is a typical one */
+    ps_scenario scenario;
+    ps_forecast forecast;
+    ps_advice advice; /* its target is 0 without --target */
+} ps_answer;
+
+/* Valid UTF-8 on one line, with no control characters. */
+typedef struct {
+    char text[640];
+} ps_phrase;
+
+ps_phrase ps_phrase_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+ps_phrase ps_answer_model(const ps_answer *answer);
+ps_phrase ps_answer_gpu(const ps_answer *answer);
+ps_phrase ps_answer_host(const ps_answer *answer);
+ps_phrase ps_answer_work(const ps_answer *answer);
+
+/* Such as "850 ms", "12.0 s" or "4.50 min". */
+ps_phrase ps_seconds_format(double seconds);
+
+/* The link's bound on `stream`, with its arithmetic. Only if forecast.link_bytes. */
+ps_phrase ps_answer_ceiling(const ps_answer *answer);
+ps_phrase ps_answer_crossovers(const ps_answer *answer);
+
+extern const char *const ps_lever_names[PS_LEVERS];
+
+/* Only with a target; the second, only if it is not met. */
+ps_phrase ps_answer_verdict(const ps_answer *answer);
+ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever);
+
+enum { PS_MAX_CAVEATS = 12 };
+
+/* What limits the answer, and which flags had no effect. Returns how many. */
+size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEATS]);
+
+/* Whether this release can carry out the plan in forecast.mode. */
+bool ps_answer_is_runnable(const ps_answer *answer);
+
+/* Why to use llama.cpp, such as "llama.cpp would generate 1.3 times as fast"; or empty. */
+ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
+
+/* Quoted for a shell, for a strategy that can run. The caller frees it. NULL when out of memory. */
+char *ps_answer_command(const ps_answer *answer, ps_strategy strategy);
+
+/* More than one answer gives a line for each. */
+ps_status ps_answers_print(FILE *out, const ps_answer *answers, size_t count, ps_error *err);
+/* NULL when out of memory. */
+json_t *ps_answers_json(const ps_answer *answers, size_t count);

@@ -1,0 +1,98 @@
+/* The commands that carry out an answer, fit to paste into a shell. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "cli/plan.h"
+
+static void put_word(FILE *out, const char *word)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+                                "_-+./:,@%";
+    if (*word && !word[strspn(word, plain)]) {
+        fputs(word, out);
+        return;
+    }
+    /* What a terminal must not be sent, or JSON cannot hold, is spelt in octal. */
+    const bool is_shown = strcmp(ps_phrase_format("%s", word).text, word) == 0;
+    fputs(is_shown ? "'" : "$'", out);
+    for (const unsigned char *at = (const unsigned char *)word; *at; at++) {
+        if (!is_shown && (*at < ' ' || *at > '~' || *at == '\\' || *at == '\''))
+            fprintf(out, "\\%03o", *at);
+        else if (*at == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*at, out);
+    }
+    fputc('\'', out);
+}
+
+static void put_model(FILE *out, const ps_answer *answer)
+{
+    const ps_subject *subject = answer->subject;
+    fputs(subject->name && !subject->path ? " -hf " : " -m ", out);
+    put_word(out, subject->path ? subject->path : subject->name ? subject->name : "MODEL.gguf");
+    if (subject->name && !subject->path && answer->options->hub_file) {
+        fputs(" -hff ", out);
+        put_word(out, answer->options->hub_file);
+    }
+}
+
+static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
+{
+    static const char *const budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
+    fputs("penstock run", out);
+    put_model(out, answer);
+    if (answer->options->device == PS_DEVICE_CPU)
+        fputs(" --device cpu", out);
+    if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
+        fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
+    if (p->limits.resident_layers != PS_FILL_BUDGET)
+        fprintf(out, " -ngl %u",
+                PS_MIN((uint32_t)p->limits.resident_layers, p->sizes.n_layers + 1));
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        if (p->limits.budgets[tier].is_chosen)
+            fprintf(out, " %s %s", budget_flags[tier],
+                    ps_size_format_flag(p->limits.budgets[tier].bytes).text);
+}
+
+static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_prediction *p)
+{
+    const ps_work *work = &answer->scenario.work;
+    fputs(work->n_sequences > 1 ? "llama-server" : "llama-cli", out);
+    put_model(out, answer);
+    if (answer->scenario.machine.card)
+        fprintf(out, " -ngl %u", p->peer.gpu_layers);
+    else if (answer->options->device == PS_DEVICE_CPU)
+        fputs(" --device none", out);
+    if (p->peer.cpu_moe_layers)
+        fprintf(out, " --n-cpu-moe %u", p->peer.cpu_moe_layers);
+    if (work->n_sequences > 1)
+        fprintf(out, " -np %u", work->n_sequences);
+    if (work->tile_rows) /* its -b caps -ub */
+        fprintf(out, " -b %u", work->tile_rows);
+}
+
+char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
+{
+    const ps_work *work = &answer->scenario.work;
+    const bool is_peer = strategy == PS_BY_LLAMA_CPP;
+    char *text = NULL;
+    size_t length = 0;
+    FILE *out = open_memstream(&text, &length);
+    if (!out)
+        return NULL;
+    (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);
+    if (work->tile_rows)
+        fprintf(out, " -ub %u", work->tile_rows);
+    if (answer->options->threads)
+        fprintf(out, " -t %u", answer->options->threads);
+    /* llama.cpp's sequences divide its -c among them. */
+    fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
+    if (!is_peer || work->n_sequences == 1)
+        fprintf(out, " -n %u -f prompt.txt", work->n_generated);
+    if (fclose(out) == 0)
+        return text;
+    free(text);
+    return NULL;
+}

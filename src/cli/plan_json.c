@@ -1,0 +1,184 @@
+/* An answer as JSON. json_pack and json_array_append_new fail on a NULL part, so one check at the
+ * end finds any failed allocation. */
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "cli/plan.h"
+
+enum { FORMAT_VERSION = 1 };
+
+static json_t *text_or_null(const char *text)
+{
+    return text && *text ? json_string(ps_phrase_format("%s", text).text) : json_null();
+}
+
+static json_t *real_if(bool is_known, double value)
+{
+    return is_known ? json_real(value) : json_null();
+}
+
+static json_t *count_or_null(uint64_t count)
+{
+    return count ? json_integer((json_int_t)count) : json_null();
+}
+
+/* Both consume `value`, and give NULL for a container that could not take it. */
+static json_t *with_key(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+static json_t *with_item(json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+static json_t *model_json(const ps_subject *subject)
+{
+    const ps_outline *o = &subject->outline;
+    return json_pack("{so so so sI sf sf sI so}", "name", text_or_null(subject->name), "quant",
+                     text_or_null(subject->quant), "arch", text_or_null(o->arch), "bytes",
+                     (json_int_t)o->file_bytes, "params", o->n_params, "active_params",
+                     o->n_active_params, "layers", (json_int_t)o->n_layers, "experts",
+                     count_or_null(o->n_experts));
+}
+
+static json_t *machine_json(const ps_answer *answer)
+{
+    const ps_machine *m = &answer->scenario.machine;
+    const bool has_link = m->card && m->measured.link_rate == 0;
+    const bool has_type = m->measured.processors[PS_RAM].memory_rate == 0;
+    const ps_phrase link = ps_phrase_format("%u.0x%u", m->link.generation, m->link.lanes);
+    const ps_phrase type = ps_phrase_format("%s-%u", m->ram_kind->name, m->ram_speed);
+    return json_pack("{sb so sI so so sI sI so so sf}", "described", !answer->is_here, "gpu",
+                     text_or_null(answer->gpu_name), "gpus", (json_int_t)m->n_gpus, "vram_bytes",
+                     count_or_null(m->card ? m->bytes[PS_VRAM] : 0), "pcie",
+                     text_or_null(has_link ? link.text : NULL), "cores", (json_int_t)m->n_cores,
+                     "ram_bytes", (json_int_t)m->bytes[PS_RAM], "ram_type",
+                     text_or_null(has_type ? type.text : NULL), "ram_channels",
+                     count_or_null(has_type ? m->n_channels : 0), "disk_bytes_s", m->disk_rate);
+}
+
+static json_t *memory_json(const ps_plan *plan)
+{
+    static const char *const tiers[PS_TIERS] = {"vram", "ram", "disk"};
+    static const char *const uses[PS_USES] = {"weights", "rings", "kv", "activations", "workspace"};
+    json_t *all = json_object();
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
+        json_t *bytes = json_object();
+        for (ps_use use = 0; use < PS_USES; use++)
+            bytes = with_key(bytes, uses[use], json_integer((json_int_t)plan->bytes[use][tier]));
+        all = with_key(all, tiers[tier], bytes);
+    }
+    return all;
+}
+
+static json_t *command_json(const ps_answer *answer, ps_strategy strategy)
+{
+    char *command = ps_answer_command(answer, strategy);
+    json_t *value = json_string(command);
+    free(command);
+    return value;
+}
+
+static json_t *strategy_json(const ps_answer *answer, const ps_prediction *p)
+{
+    const bool has_pp = p->can_run && answer->scenario.work.n_prompt;
+    const bool has_tg = p->can_run && answer->scenario.work.n_generated;
+    return json_pack(
+        "{so so so so so so so so so so}", "pp_tok_s", real_if(has_pp, p->pp_rate), "tg_tok_s",
+        real_if(has_tg, p->tg_rate), "first_token_s", real_if(p->can_run, p->first_token_seconds),
+        "pp_bottleneck", text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""),
+        "tg_bottleneck", text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""),
+        "pass_rows", count_or_null(p->can_run ? p->plan.pass_rows : 0), "memory_bytes",
+        p->can_run ? memory_json(&p->plan) : json_null(), "command",
+        p->can_run ? command_json(answer, p->strategy) : json_null(), "warning",
+        text_or_null(p->can_run ? p->remark.message : ""), "why_not",
+        text_or_null(p->can_run ? "" : p->remark.message));
+}
+
+static json_t *ceiling_json(const ps_forecast *f)
+{
+    const double rate = f->by[PS_BY_STREAM].profile.link_rate;
+    if (!f->link_bytes)
+        return json_null();
+    return json_pack("{sf sI sf}", "tok_s", rate / (double)f->link_bytes, "bytes_per_token",
+                     (json_int_t)f->link_bytes, "link_bytes_s", rate);
+}
+
+static json_t *remedy_json(const ps_remedy *r)
+{
+    return json_pack("{sb so so}", "feasible", r->reaches, "tg_tok_s", real_if(r->amount, r->rate),
+                     "strategy", text_or_null(r->amount ? ps_strategy_name(r->strategy) : ""));
+}
+
+static json_t *target_json(const ps_advice *advice)
+{
+    static const char *const amounts[PS_LEVERS] = {"sequences", "tokens_per_pass",
+                                                   "pcie_generation", "vram_bytes", "bytes"};
+    if (advice->target == 0)
+        return json_null();
+    json_t *changes = json_object();
+    for (ps_lever lever = 0; lever < PS_LEVERS && !advice->as_given.reaches; lever++) {
+        const ps_remedy *r = &advice->remedies[lever];
+        json_t *change = with_key(remedy_json(r), amounts[lever], count_or_null(r->amount));
+        if (lever == PS_LEVER_QUANT)
+            change = with_key(change, "quant", text_or_null(r->quant));
+        changes = with_key(changes, ps_lever_names[lever], change);
+    }
+    json_t *all =
+        with_key(remedy_json(&advice->as_given), "wanted_tok_s", json_real(advice->target));
+    return with_key(all, "changes", changes);
+}
+
+static json_t *assumptions_json(const ps_scenario *s)
+{
+    json_t *all = json_array();
+    for (uint32_t i = 0; i < s->machine.n_assumptions; i++)
+        all = with_item(all, text_or_null(s->machine.assumptions[i]));
+    for (uint32_t i = 0; i < s->outline->n_assumptions; i++)
+        all = with_item(all, text_or_null(s->outline->assumptions[i]));
+    return all;
+}
+
+static json_t *answer_json(const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    const ps_work *w = &answer->scenario.work;
+    json_t *strategies = json_object();
+    for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
+        strategies = with_key(strategies, ps_strategy_name(strategy),
+                              strategy_json(answer, &f->by[strategy]));
+    ps_phrase caveats[PS_MAX_CAVEATS];
+    json_t *notes = json_array();
+    for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
+        notes = with_item(notes, json_string(caveats[i].text));
+    return json_pack("{si so so s{si si si si si} so so so sb sb so s{so so} so so}", "version",
+                     FORMAT_VERSION, "model", model_json(answer->subject), "machine",
+                     machine_json(answer), "workload", "n_prompt", (int)w->n_prompt, "n_gen",
+                     (int)w->n_generated, "n_depth", (int)w->depth, "n_parallel",
+                     (int)w->n_sequences, "context", (int)w->context, "assumptions",
+                     assumptions_json(&answer->scenario), "strategies", strategies, "mode",
+                     text_or_null(f->mode == PS_STRATEGIES ? "" : ps_strategy_name(f->mode)),
+                     "runnable", ps_answer_is_runnable(answer), "use_llama_cpp",
+                     ps_answer_peer_advantage(answer).text[0], "pcie_ceiling", ceiling_json(f),
+                     "crossover_rows", "stream_over_cpu", count_or_null(f->stream_beats_cpu_rows),
+                     "compute_over_link", count_or_null(f->compute_bound_rows), "target",
+                     target_json(&answer->advice), "notes", notes);
+}
+
+json_t *ps_answers_json(const ps_answer *answers, size_t count)
+{
+    if (count == 1)
+        return answer_json(answers);
+    json_t *all = json_array();
+    for (size_t i = 0; i < count; i++)
+        all = with_item(all, answer_json(&answers[i]));
+    return json_pack("{si so}", "version", FORMAT_VERSION, "plans", all);
+}

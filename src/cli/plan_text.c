@@ -1,0 +1,213 @@
+/* An answer on one screen. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "cli/plan.h"
+#include "plan/report.h"
+
+enum { COLUMNS = 100, LABEL = 14 };
+
+static const ps_strategy shown_order[PS_STRATEGIES] = {PS_BY_STREAM, PS_BY_OFFLOAD, PS_BY_AUTO,
+                                                       PS_BY_LLAMA_CPP};
+
+/* The text goes on under itself, broken at spaces. */
+static void print_line(FILE *out, const char *label, const char *text)
+{
+    int column = fprintf(out, "%-*s", LABEL - 1, label);
+    while (*text) {
+        const int length = (int)strcspn(text, " ");
+        if (column >= LABEL && column + 1 + length > COLUMNS)
+            column = fprintf(out, "\n%*s", LABEL - 1, "") - 1;
+        column += fprintf(out, " %.*s", length, text);
+        text += length + (text[length] == ' ');
+    }
+    fputc('\n', out);
+}
+
+static void print_assumptions(FILE *out, const ps_answer *answer)
+{
+    const ps_outline *outline = answer->scenario.outline;
+    const ps_machine *machine = &answer->scenario.machine;
+    char all[sizeof outline->assumptions + sizeof machine->assumptions + 64];
+    size_t length = 0;
+    for (uint32_t i = 0; i < machine->n_assumptions + outline->n_assumptions; i++) {
+        const char *text = i < machine->n_assumptions
+                               ? machine->assumptions[i]
+                               : outline->assumptions[i - machine->n_assumptions];
+        length += (size_t)snprintf(all + length, sizeof all - length, "%s%s", i ? "; " : "",
+                                   ps_phrase_format("%s", text).text);
+    }
+    if (length)
+        print_line(out, "assumed", all);
+}
+
+static void print_setting(FILE *out, const ps_answer *answer)
+{
+    print_line(out, "GPU", ps_answer_gpu(answer).text);
+    print_line(out, "host", ps_answer_host(answer).text);
+    print_line(out, "work", ps_answer_work(answer).text);
+    print_assumptions(out, answer);
+    fputc('\n', out);
+}
+
+static ps_rate_text rate_or_dash(bool is_known, double rate)
+{
+    return is_known ? ps_rate_format(rate) : (ps_rate_text){"-"};
+}
+
+static void print_strategies(FILE *out, const ps_answer *answer)
+{
+    static const char row[] = "%-*s%12s%18s%13s   %s\n";
+    const ps_work *work = &answer->scenario.work;
+    fprintf(out, row, LABEL, "predicted", "prompt tok/s", "generation tok/s", "first token",
+            "bottleneck: prompt, generation");
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        const ps_prediction *p = &answer->forecast.by[shown_order[i]];
+        const char *name = ps_strategy_name(p->strategy);
+        if (!p->can_run) {
+            print_line(out, name, ps_phrase_format("cannot run: %s", p->remark.message).text);
+            continue;
+        }
+        const ps_phrase limits = ps_phrase_format(
+            "%s, %s", work->n_prompt ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : "-",
+            work->n_generated ? ps_stage_names[ps_cost_bottleneck(&p->step)] : "-");
+        fprintf(out, row, LABEL, name, rate_or_dash(work->n_prompt, p->pp_rate).text,
+                rate_or_dash(work->n_generated, p->tg_rate).text,
+                ps_seconds_format(p->first_token_seconds).text, limits.text);
+    }
+    fputc('\n', out);
+}
+
+static void print_bounds(FILE *out, const ps_answer *answer)
+{
+    if (answer->forecast.link_bytes) {
+        print_line(out, "PCIe ceiling", ps_answer_ceiling(answer).text);
+        print_line(out, "crossovers", ps_answer_crossovers(answer).text);
+    } else if (answer->forecast.by[PS_BY_STREAM].can_run) {
+        print_line(out, "PCIe ceiling", "none: all the weights stay in VRAM");
+    }
+}
+
+static void print_memory(FILE *out, const ps_prediction *p)
+{
+    print_line(out, "memory",
+               ps_phrase_format("for %s, at up to %u rows a pass", ps_strategy_name(p->strategy),
+                                p->plan.pass_rows)
+                   .text);
+    ps_report_memory(out, &p->plan, &p->sizes, &p->limits);
+    fputc('\n', out);
+}
+
+static void print_target(FILE *out, const ps_answer *answer)
+{
+    if (answer->advice.target == 0)
+        return;
+    print_line(out, "target", ps_answer_verdict(answer).text);
+    for (ps_lever lever = 0; lever < PS_LEVERS && !answer->advice.as_given.reaches; lever++)
+        print_line(out, ps_phrase_format("  %s", ps_lever_names[lever]).text,
+                   ps_answer_remedy(answer, lever).text);
+    fputc('\n', out);
+}
+
+static void print_notes(FILE *out, const ps_answer *answer)
+{
+    ps_phrase caveats[PS_MAX_CAVEATS];
+    const size_t count = ps_answer_caveats(answer, caveats);
+    for (size_t i = 0; i < count; i++)
+        print_line(out, "note", caveats[i].text);
+}
+
+static void print_warning(FILE *out, const ps_prediction *p)
+{
+    if (p->can_run && p->remark.message[0])
+        print_line(
+            out, "warning",
+            ps_phrase_format("%s may not fit: %s", ps_strategy_name(p->strategy), p->remark.message)
+                .text);
+}
+
+/* On one line however long, so that it can be copied. */
+static ps_status print_command(FILE *out, const char *label, const ps_answer *answer,
+                               ps_strategy strategy, ps_error *err)
+{
+    char *command = ps_answer_command(answer, strategy);
+    if (!command)
+        return ps_fail_memory(err, "a command");
+    fprintf(out, "%-*s%s\n", LABEL, label, command);
+    free(command);
+    return PS_OK;
+}
+
+static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
+{
+    const ps_forecast *f = &answer->forecast;
+    print_line(out, "model", ps_answer_model(answer).text);
+    print_setting(out, answer);
+    print_strategies(out, answer);
+    print_bounds(out, answer);
+    const ps_prediction *shown = &f->by[f->mode == PS_STRATEGIES ? PS_BY_LLAMA_CPP : f->mode];
+    if (shown->can_run)
+        print_memory(out, shown);
+    print_target(out, answer);
+    print_notes(out, answer);
+    for (size_t i = 0; i < PS_STRATEGIES; i++)
+        print_warning(out, &f->by[shown_order[i]]);
+    if (ps_answer_is_runnable(answer))
+        PS_TRY(print_command(out, "run", answer, f->mode, err));
+    const ps_phrase advantage = ps_answer_peer_advantage(answer);
+    if (!advantage.text[0])
+        return PS_OK;
+    print_line(out, ps_answer_is_runnable(answer) ? "but" : "run", advantage.text);
+    return print_command(out, "", answer, PS_BY_LLAMA_CPP, err);
+}
+
+static void print_quant(FILE *out, const ps_answer *answer)
+{
+    const ps_subject *subject = answer->subject;
+    const ps_work *work = &answer->scenario.work;
+    fprintf(out, "%-*s%9s", LABEL,
+            ps_phrase_format("%s", subject->quant ? subject->quant : subject->name).text,
+            ps_size_format(subject->outline.file_bytes).text);
+    bool meets_target = false;
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        const ps_prediction *p = &answer->forecast.by[shown_order[i]];
+        fprintf(out, "%9s %-6s", rate_or_dash(p->can_run && work->n_prompt, p->pp_rate).text,
+                rate_or_dash(p->can_run && work->n_generated, p->tg_rate).text);
+        meets_target |= answer->options->target > 0 && p->tg_rate >= answer->options->target;
+    }
+    fprintf(out, "%s%s\n", ps_answer_is_runnable(answer) ? "  " : " *",
+            meets_target ? " on target" : "");
+}
+
+static void print_many(FILE *out, const ps_answer *answers, size_t count)
+{
+    print_setting(out, answers);
+    fprintf(out, "%-*s%9s", LABEL, "predicted", "");
+    for (size_t i = 0; i < PS_STRATEGIES; i++)
+        fprintf(out, "%*s", i ? 16 : 12, ps_strategy_name(shown_order[i]));
+    fprintf(out, "\n%-*s%9s", LABEL, "tok/s", "size");
+    for (size_t i = 0; i < PS_STRATEGIES; i++)
+        fprintf(out, "%*s", i ? 16 : 13, "prompt gen");
+    fputc('\n', out);
+    const ps_answer *noted = answers;
+    for (const ps_answer *answer = answers; answer < answers + count; answer++) {
+        print_quant(out, answer);
+        noted = ps_answer_is_runnable(noted) ? answer : noted;
+    }
+    fputc('\n', out);
+    if (!ps_answer_is_runnable(noted))
+        print_line(out, "*", "penstock cannot run it. The notes are for the first of these");
+    print_notes(out, noted);
+    print_line(out, "next", "name one for its whole plan, such as");
+    fprintf(out, "%*s%s\n", LABEL, "",
+            ps_phrase_format("%s", answers[count / 2].subject->name).text);
+}
+
+ps_status ps_answers_print(FILE *out, const ps_answer *answers, size_t count, ps_error *err)
+{
+    if (count == 1)
+        return print_one(out, answers, err);
+    print_many(out, answers, count);
+    return PS_OK;
+}

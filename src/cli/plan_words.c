@@ -1,0 +1,258 @@
+/* An answer's sentences. */
+#include <stdarg.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "base/size.h"
+#include "cli/plan.h"
+#include "plan/report.h"
+
+/* llama.cpp is called faster from this ratio on; a smaller one is within the model's error. */
+static const double notable_gain = 1.05;
+
+const char *const ps_lever_names[PS_LEVERS] = {"batch", "speculation", "link", "vram", "quant"};
+
+ps_phrase ps_phrase_format(const char *format, ...)
+{
+    ps_phrase phrase;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(phrase.text, sizeof phrase.text, format, args);
+    va_end(args);
+    for (char *at = phrase.text; *at;) {
+        int32_t code;
+        const utf8proc_ssize_t n_read = utf8proc_iterate((const uint8_t *)at, -1, &code);
+        const size_t length = n_read > 0 ? (size_t)n_read : 1;
+        if (n_read <= 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC ||
+            utf8proc_category(code) == UTF8PROC_CATEGORY_CF)
+            memset(at, '?', length);
+        at += length;
+    }
+    return phrase;
+}
+
+ps_phrase ps_seconds_format(double seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds, below;
+    } units[] = {{"ms", 1e-3, 1}, {"s", 1, 120}, {"min", 60, 7200}, {"h", 3600, 0}};
+    size_t i = 0;
+    while (i + 1 < PS_COUNT(units) && seconds >= units[i].below)
+        i++;
+    return ps_phrase_format("%s %s", ps_rate_format(seconds / units[i].seconds).text,
+                            units[i].name);
+}
+
+ps_phrase ps_answer_model(const ps_answer *answer)
+{
+    const ps_outline *o = answer->scenario.outline;
+    const char *name = answer->subject->name;
+    const ps_phrase active = ps_phrase_format(" (%.3gB active)", o->n_active_params / 1e9);
+    return ps_phrase_format("%.400s%s%s%s%s, %.4gB parameters%s, %u layers", name ? name : "",
+                            name ? ": " : "", o->arch, o->arch[0] ? ", " : "",
+                            ps_size_format(o->file_bytes).text, o->n_params / 1e9,
+                            o->n_experts ? active.text : "", o->n_layers);
+}
+
+ps_phrase ps_answer_gpu(const ps_answer *answer)
+{
+    const ps_machine *m = &answer->scenario.machine;
+    if (!m->card)
+        return ps_phrase_format("none");
+    const double measured = m->measured.processors[PS_VRAM].memory_rate;
+    const ps_phrase link =
+        m->measured.link_rate > 0
+            ? ps_phrase_format("a link measured at %.3g GB/s", m->measured.link_rate / 1e9)
+            : ps_phrase_format("PCIe %u.0 x%u", m->link.generation, m->link.lanes);
+    return ps_phrase_format("%s%s, %s%s, %s%.0f GB/s, %s",
+                            m->n_gpus > 1 ? ps_phrase_format("%u x ", m->n_gpus).text : "",
+                            answer->gpu_name, ps_size_format(m->bytes[PS_VRAM]).text,
+                            answer->is_here && !answer->options->vram ? " free" : "",
+                            measured > 0 ? "measured at " : "",
+                            measured > 0 ? measured / 1e9 : m->card->gb_per_second, link.text);
+}
+
+ps_phrase ps_answer_host(const ps_answer *answer)
+{
+    const ps_machine *m = &answer->scenario.machine;
+    const double measured = m->measured.processors[PS_RAM].memory_rate;
+    const ps_phrase speed =
+        measured > 0 ? ps_phrase_format("read at a measured %.3g GB/s", measured / 1e9)
+                     : ps_phrase_format("%u x %s-%u (%.0f GB/s)", m->n_channels, m->ram_kind->name,
+                                        m->ram_speed, ps_machine_ram_peak(m) / 1e9);
+    return ps_phrase_format(
+        "%s%u core%s, %s %s, %s, disk %s%.3g GB/s", answer->is_here ? "this machine: " : "",
+        m->n_cores, m->n_cores > 1 ? "s" : "", ps_size_format(m->bytes[PS_RAM]).text,
+        answer->is_here && !answer->options->ram ? "free" : "of RAM", speed.text,
+        m->measured.disk_rate > 0 ? "measured at " : "", m->disk_rate / 1e9);
+}
+
+ps_phrase ps_answer_work(const ps_answer *answer)
+{
+    const ps_work *w = &answer->scenario.work;
+    return ps_phrase_format(
+        "%u prompt tokens and %u generated%s, in a context of %u%s", w->n_prompt, w->n_generated,
+        w->depth ? ps_phrase_format(" after %u", w->depth).text : "", w->context,
+        w->n_sequences > 1
+            ? ps_phrase_format(", for each of %u sequences; rates are totals", w->n_sequences).text
+            : "");
+}
+
+ps_phrase ps_answer_ceiling(const ps_answer *answer)
+{
+    const ps_machine *m = &answer->scenario.machine;
+    const double bytes = (double)answer->forecast.link_bytes;
+    const double rate = answer->forecast.by[PS_BY_STREAM].profile.link_rate;
+    const double peak = ps_link_peak(m->link);
+    const ps_phrase origin = ps_phrase_format("%.0f%% of the link's %s", 100 * rate / peak,
+                                              ps_rate_format(peak / 1e9).text);
+    return ps_phrase_format("%s GB/s (%s) / %s GB streamed a token = %s tok/s a sequence",
+                            ps_rate_format(rate / 1e9).text,
+                            m->measured.link_rate > 0 ? "measured" : origin.text,
+                            ps_rate_format(bytes / 1e9).text, ps_rate_format(rate / bytes).text);
+}
+
+static ps_phrase from_rows(uint32_t n_rows)
+{
+    return n_rows ? ps_phrase_format("from %u row%s a pass", n_rows, n_rows > 1 ? "s" : "")
+                  : ps_phrase_format("at no size of pass");
+}
+
+ps_phrase ps_answer_crossovers(const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    const ps_phrase first = ps_phrase_format("streaming overtakes the CPU %s; ",
+                                             from_rows(f->stream_beats_cpu_rows).text);
+    return ps_phrase_format("%scompute overtakes the link %s",
+                            f->by[PS_BY_OFFLOAD].can_run ? first.text : "",
+                            from_rows(f->compute_bound_rows).text);
+}
+
+static ps_phrase outcome_of(const ps_remedy *remedy)
+{
+    return ps_phrase_format("%s tok/s (%s)", ps_rate_format(remedy->rate).text,
+                            ps_strategy_name(remedy->strategy));
+}
+
+ps_phrase ps_answer_verdict(const ps_answer *answer)
+{
+    const ps_advice *advice = &answer->advice;
+    if (advice->as_given.reaches)
+        return ps_phrase_format("%g tok/s is feasible: %s", advice->target,
+                                outcome_of(&advice->as_given).text);
+    return ps_phrase_format(
+        "%g tok/s is not feasible as it stands: %s%s. Each change alone:", advice->target,
+        advice->as_given.amount ? "the best is " : "",
+        advice->as_given.amount ? outcome_of(&advice->as_given).text : "nothing can run");
+}
+
+ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
+{
+    static const struct {
+        const char *if_none, *caveat;
+    } words[PS_LEVERS] = {
+        [PS_LEVER_BATCH] = {"more sequences do not fit", " in all; penstock has no batching yet"},
+        [PS_LEVER_ACCEPTED] = {"nothing can run", "; penstock cannot speculate yet"},
+        [PS_LEVER_LINK] = {"no faster link would help", ""},
+        [PS_LEVER_VRAM] = {"more would not help", ""},
+        [PS_LEVER_QUANT] = {"no usual quant is smaller and runs", ""},
+    };
+    const ps_remedy *r = &answer->advice.remedies[lever];
+    const unsigned count = (unsigned)r->amount;
+    if (!r->amount)
+        return ps_phrase_format("no: %s", answer->scenario.machine.card ||
+                                                  (lever != PS_LEVER_LINK && lever != PS_LEVER_VRAM)
+                                              ? words[lever].if_none
+                                              : "there is no GPU; name one with --gpu");
+    const ps_phrase changes[PS_LEVERS] = {
+        [PS_LEVER_BATCH] = ps_phrase_format("%u sequences give", count),
+        [PS_LEVER_ACCEPTED] = ps_phrase_format("%u tokens accepted a pass give", count),
+        [PS_LEVER_LINK] = ps_phrase_format("PCIe %u.0 x16 gives", count),
+        [PS_LEVER_VRAM] =
+            ps_phrase_format("%s at this card's speed gives", ps_size_format(r->amount).text),
+        [PS_LEVER_QUANT] = ps_phrase_format("%s, about %s, gives", r->quant ? r->quant : "",
+                                            ps_size_format(r->amount).text),
+    };
+    return ps_phrase_format("%s %s %s%s", r->reaches ? "yes:" : "no: at best,", changes[lever].text,
+                            outcome_of(r).text, r->reaches ? words[lever].caveat : "");
+}
+
+/* Why this release cannot run the model on that card, whatever the memory; or empty. */
+static ps_phrase obstacle(const ps_answer *answer)
+{
+    const ps_outline *outline = answer->scenario.outline;
+    const ps_card *card = answer->scenario.machine.card;
+    if (outline->why_not[0] || outline->n_experts)
+        return ps_phrase_format("this model yet: %s", outline->why_not[0]
+                                                          ? outline->why_not
+                                                          : "it is a mixture of experts");
+    if (card && !card->family->is_supported)
+        return ps_phrase_format("on a %s card: it needs Turing or later", card->family->name);
+    return (ps_phrase){0};
+}
+
+bool ps_answer_is_runnable(const ps_answer *answer)
+{
+    return answer->forecast.mode != PS_STRATEGIES && !obstacle(answer).text[0];
+}
+
+size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEATS])
+{
+    const ps_options *options = answer->options;
+    const ps_scenario *s = &answer->scenario;
+    const bool has_moe_flag = s->work.cpu_moe_layers != PS_FILL_BUDGET;
+    const bool has_gpu_flag = options->gpus > 1 || options->vram || options->pcie ||
+                              options->gpu_layers > 0 || options->vram_budget != PS_UNSET;
+    const ps_phrase why_not = obstacle(answer);
+    const struct {
+        bool holds;
+        ps_phrase phrase;
+    } all[] = {
+        {why_not.text[0], ps_phrase_format("penstock cannot run %s. Its rows show what its method "
+                                           "would give",
+                                           why_not.text)},
+        {s->machine.n_gpus > 1, ps_phrase_format("penstock uses one GPU; llama.cpp divides the "
+                                                 "layers among all %u",
+                                                 s->machine.n_gpus)},
+        {s->work.n_sequences > 1,
+         ps_phrase_format("penstock runs only one sequence at a time yet")},
+        {s->outline->trained_context && s->work.context > s->outline->trained_context,
+         ps_phrase_format("the model was trained for a context of only %u",
+                          s->outline->trained_context)},
+        {has_moe_flag && !s->outline->n_experts,
+         ps_phrase_format("--cpu-moe and --n-cpu-moe have no effect on a dense model")},
+        {has_gpu_flag && !s->machine.card,
+         ps_phrase_format("the options for a GPU have no effect without one; --gpu names one")},
+        {answer->needs_probe,
+         ps_phrase_format("some of this machine's rates are only typical ones; `penstock probe` "
+                          "measures them")},
+    };
+    _Static_assert(PS_COUNT(all) <= PS_MAX_CAVEATS, "there is room for every caveat");
+    size_t count = 0;
+    for (size_t i = 0; i < PS_COUNT(all); i++)
+        if (all[i].holds)
+            caveats[count++] = all[i].phrase;
+    return count;
+}
+
+ps_phrase ps_answer_peer_advantage(const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    const ps_prediction *peer = &f->by[PS_BY_LLAMA_CPP];
+    if (!peer->can_run)
+        return (ps_phrase){0};
+    if (!ps_answer_is_runnable(answer))
+        return ps_phrase_format("use llama.cpp");
+    const ps_prediction *own = &f->by[f->mode];
+    const double prompt_gain = own->pp_rate > 0 ? peer->pp_rate / own->pp_rate : 0;
+    const double gain = answer->scenario.work.n_generated ? peer->tg_rate / own->tg_rate : 0;
+    if (gain < notable_gain && prompt_gain < notable_gain)
+        return (ps_phrase){0};
+    const ps_phrase reading = ps_phrase_format("%.2f times on the prompt", prompt_gain);
+    const ps_phrase writing = ps_phrase_format("%.2f times at generating", gain);
+    return ps_phrase_format("llama.cpp would be faster: %s%s%s",
+                            prompt_gain >= notable_gain ? reading.text : "",
+                            prompt_gain >= notable_gain && gain >= notable_gain ? ", and " : "",
+                            gain >= notable_gain ? writing.text : "");
+}

@@ -1,0 +1,233 @@
+#include "forecast/forecast.h"
+
+#include <math.h>
+
+#include "base/size.h"
+#include "forecast/peer.h"
+#include "forecast/search.h"
+
+enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24, BUDGET_STEPS = 4096 };
+
+/* A fixed mode is advised only if it saves this much of `auto`'s time. */
+static const double fixed_mode_margin = 1.03;
+
+const char *ps_strategy_name(ps_strategy strategy)
+{
+    return strategy == PS_BY_LLAMA_CPP ? "llama.cpp" : ps_mode_names[strategy];
+}
+
+static bool make_plan(ps_prediction *p, uint64_t vram_bytes, ps_error *err)
+{
+    ps_limits limits = p->limits;
+    limits.budgets[PS_VRAM].bytes = vram_bytes;
+    ps_plan_free(&p->plan);
+    return ps_plan_make(&p->plan, &p->sizes, &limits, err) == PS_OK;
+}
+
+typedef struct {
+    ps_prediction *prediction;
+    uint64_t resident_bytes;
+} budget_search;
+
+static bool holds_enough(void *context, uint32_t n_steps)
+{
+    const budget_search *search = context;
+    ps_prediction *p = search->prediction;
+    const double bytes = (double)p->limits.budgets[PS_VRAM].bytes * n_steps / BUDGET_STEPS;
+    return make_plan(p, (uint64_t)bytes, &(ps_error){0}) &&
+           p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] >= search->resident_bytes;
+}
+
+/* penstock has no --n-cpu-moe, so it gets the budget that keeps as much resident as that does. */
+static void match_peer(ps_prediction *p, const ps_scenario *scenario)
+{
+    ps_prediction peer = *p;
+    ps_peer_place(&peer, scenario);
+    budget_search search = {p, peer.plan.bytes[PS_USE_WEIGHTS][PS_VRAM]};
+    const uint32_t n_steps = ps_search_least(holds_enough, &search, BUDGET_STEPS);
+    if (!n_steps || !peer.peer.cpu_moe_layers)
+        return;
+    uint64_t *budget = &p->limits.budgets[PS_VRAM].bytes;
+    *budget = (uint64_t)((double)*budget * n_steps / BUDGET_STEPS);
+    p->limits.budgets[PS_VRAM].origin = "to match --n-cpu-moe";
+    p->limits.budgets[PS_VRAM].is_chosen = true;
+}
+
+static void place(ps_prediction *p, const ps_scenario *scenario)
+{
+    const ps_work *work = &scenario->work;
+    const bool has_gpu = scenario->machine.card;
+    if (!has_gpu && p->strategy == PS_BY_STREAM) {
+        ps_error_set(&p->remark, "there is no GPU to stream to");
+        return;
+    }
+    /* To llama.cpp, -ngl says nothing of a mixture's experts. */
+    const bool has_experts = scenario->outline->n_experts;
+    if (has_gpu && has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
+        match_peer(p, scenario);
+    else if (has_gpu && (!has_experts || (uint32_t)work->gpu_layers < p->sizes.n_layers))
+        p->limits.resident_layers = work->gpu_layers;
+
+    const uint64_t budget = p->limits.budgets[PS_VRAM].bytes;
+    p->can_run = make_plan(p, budget, &p->remark);
+    if (p->can_run || p->limits.resident_layers == PS_FILL_BUDGET)
+        return;
+    const uint64_t least = ps_plan_total(&p->plan, PS_VRAM);
+    p->can_run = least > budget && (double)least <= PS_VRAM_DOUBT * (double)budget &&
+                 make_plan(p, least, &(ps_error){0});
+}
+
+static void add_passes(ps_cost *sum, ps_cost one, uint64_t n_passes)
+{
+    one.traffic.disk_bytes *= n_passes;
+    one.traffic.link_bytes *= n_passes;
+    one.cpu_bytes *= n_passes;
+    for (ps_stage stage = 0; stage < PS_STAGES; stage++)
+        one.stage_seconds[stage] *= (double)n_passes;
+    one.seconds *= (double)n_passes;
+    ps_cost_add(sum, &one);
+}
+
+static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
+{
+    return p->strategy == PS_BY_LLAMA_CPP
+               ? ps_peer_pass(p, load)
+               : ps_cost_of_pass(&(ps_cost_model){&p->sizes, &p->plan, &p->profile}, load);
+}
+
+/* Of `n_rows` that are otherwise as `whole`. Logits come from the last rows. */
+static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_rows,
+                         uint32_t pass_rows)
+{
+    const uint64_t n_before = (n_rows - 1) / pass_rows;
+    ps_pass_load load = whole;
+    load.n_rows = (uint32_t)(n_rows - n_before * pass_rows);
+    load.n_logit_rows = PS_MIN(whole.n_logit_rows, load.n_rows);
+    load.n_sequences = (uint32_t)ps_div_up((uint64_t)load.n_rows * whole.n_sequences, n_rows);
+    ps_cost cost = one_pass(p, load);
+    if (!n_before)
+        return cost;
+    load.n_rows = pass_rows;
+    load.n_logit_rows = (uint32_t)((whole.n_logit_rows - load.n_logit_rows) / n_before);
+    load.n_sequences = (uint32_t)ps_div_up((uint64_t)pass_rows * whole.n_sequences, n_rows);
+    add_passes(&cost, one_pass(p, load), n_before);
+    return cost;
+}
+
+ps_cost ps_prediction_pass(const ps_prediction *p, ps_pass_load load)
+{
+    const bool is_cut = p->strategy == PS_BY_LLAMA_CPP;
+    return in_passes(p, load, load.n_rows, is_cut ? p->plan.pass_rows : load.n_rows);
+}
+
+/* Where the prompt used the link and decoding will not, guests move into the ring's memory. */
+static double guest_seconds(const ps_prediction *p)
+{
+    if (p->strategy != PS_BY_AUTO || !p->prompt.traffic.link_bytes || p->step.traffic.link_bytes)
+        return 0;
+    double seconds = 0;
+    for (uint32_t unit = 0; unit < p->sizes.n_units; unit++) {
+        const ps_place *at = &p->plan.places[unit];
+        const double rate =
+            fmin(p->profile.link_rate, at->home == PS_DISK ? p->profile.disk_rate : INFINITY);
+        seconds += at->is_guest ? (double)p->sizes.units[unit].bytes / rate : 0;
+    }
+    return seconds;
+}
+
+static void time_work(ps_prediction *p, const ps_work *work)
+{
+    const uint32_t n = work->n_sequences;
+    const uint64_t n_rows = (uint64_t)n * work->n_prompt;
+    ps_pass_load load = {n, n, n, work->depth + (work->n_prompt + 1.0) / 2};
+    if (n_rows) {
+        p->prompt = in_passes(p, load, n_rows, p->plan.pass_rows);
+        p->pp_rate = (double)n_rows / p->prompt.seconds;
+    }
+    load.mean_slots = work->depth + work->n_prompt + (work->n_generated + 1.0) / 2;
+    p->step = in_passes(p, load, n, p->plan.pass_rows);
+    p->tg_rate = n / p->step.seconds;
+    const double ready = p->prompt.seconds + guest_seconds(p);
+    p->first_token_seconds = n_rows ? ready : p->step.seconds;
+    p->total_seconds = ready + work->n_generated * p->step.seconds;
+}
+
+ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
+{
+    const ps_machine *machine = &scenario->machine;
+    const ps_work *work = &scenario->work;
+    const uint64_t n_rows = (uint64_t)work->n_sequences * PS_MAX(work->n_prompt, 1);
+    const ps_outline_job job = {
+        .has_gpu = machine->card,
+        .mode = strategy == PS_BY_LLAMA_CPP ? PS_MODE_STREAM : (ps_mode)strategy,
+        .n_sequences = work->n_sequences,
+        .context = work->context,
+        .max_rows = (uint32_t)PS_MIN(n_rows, MAX_PASS_ROWS),
+        .tile_rows = work->tile_rows,
+    };
+    ps_prediction p = {
+        .strategy = strategy,
+        .sizes = ps_outline_sizes(scenario->outline, &job),
+        .limits = {.device_tier = job.has_gpu ? PS_VRAM : PS_RAM,
+                   .mode = job.mode,
+                   .resident_layers = PS_FILL_BUDGET,
+                   .ring_depth = RING_DEPTH},
+        .profile = ps_machine_profile(machine, scenario->outline),
+    };
+    for (ps_tier tier = p.limits.device_tier; tier < PS_DISK; tier++) {
+        p.limits.budgets[tier].bytes = machine->budgets[tier].bytes;
+        p.limits.budgets[tier].origin = machine->budgets[tier].origin;
+        p.limits.budgets[tier].is_chosen = machine->budgets[tier].is_chosen;
+    }
+    (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
+    if (p.can_run)
+        time_work(&p, work);
+    return p;
+}
+
+void ps_prediction_free(ps_prediction *prediction)
+{
+    ps_plan_free(&prediction->plan);
+}
+
+static bool stream_beats_cpu(void *context, uint32_t n_rows)
+{
+    const ps_prediction *by = context;
+    return ps_prediction_pass(&by[PS_BY_STREAM], ps_prompt_load(n_rows)).seconds <
+           ps_prediction_pass(&by[PS_BY_OFFLOAD], ps_prompt_load(n_rows)).seconds;
+}
+
+static bool is_compute_bound(void *context, uint32_t n_rows)
+{
+    const ps_cost cost = ps_prediction_pass(context, ps_prompt_load(n_rows));
+    return cost.stage_seconds[PS_STAGE_GPU] > cost.stage_seconds[PS_STAGE_LINK];
+}
+
+ps_forecast ps_forecast_make(const ps_scenario *scenario)
+{
+    ps_forecast f = {.mode = PS_STRATEGIES};
+    double least = INFINITY;
+    for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
+        const ps_prediction *p = &f.by[strategy];
+        f.by[strategy] = ps_predict(scenario, strategy);
+        const double seconds = p->total_seconds * (strategy == PS_BY_AUTO ? 1 : fixed_mode_margin);
+        if (p->can_run && strategy != PS_BY_LLAMA_CPP && seconds < least) {
+            f.mode = strategy;
+            least = seconds;
+        }
+    }
+    ps_prediction *stream = &f.by[PS_BY_STREAM];
+    if (stream->can_run)
+        f.link_bytes = ps_prediction_pass(stream, ps_one_token).traffic.link_bytes;
+    if (f.link_bytes)
+        f.compute_bound_rows = ps_search_least(is_compute_bound, stream, PS_MAX_CROSSOVER);
+    if (f.link_bytes && f.by[PS_BY_OFFLOAD].can_run)
+        f.stream_beats_cpu_rows = ps_search_least(stream_beats_cpu, f.by, PS_MAX_CROSSOVER);
+    return f;
+}
+
+void ps_forecast_free(ps_forecast *forecast)
+{
+    for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
+        ps_prediction_free(&forecast->by[strategy]);
+}

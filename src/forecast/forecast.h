@@ -1,0 +1,81 @@
+/* How fast a model would run on a machine, by each strategy: pure functions of a scenario. */
+#pragma once
+
+#include "forecast/machine.h"
+
+/* The first three are penstock's modes, in ps_mode's order. */
+typedef enum {
+    PS_BY_AUTO,
+    PS_BY_STREAM,
+    PS_BY_OFFLOAD,
+    PS_BY_LLAMA_CPP,
+    PS_STRATEGIES
+} ps_strategy;
+
+const char *ps_strategy_name(ps_strategy strategy);
+
+typedef struct {
+    uint32_t n_prompt, n_generated, depth; /* of each sequence */
+    uint32_t n_sequences;
+    uint32_t context;   /* of each: at least the sum of the first three, and at least 1 */
+    uint32_t tile_rows; /* -ub; 0 for each runtime's usual */
+    int32_t gpu_layers, cpu_moe_layers; /* PS_FILL_BUDGET to put on the GPU what fits */
+} ps_work;
+
+/* To ask "what if", change a copy (ps_machine_set_link, for one) and predict again. */
+typedef struct {
+    const ps_outline *outline; /* borrowed, also by the predictions */
+    ps_machine machine;
+    ps_work work;
+} ps_scenario;
+
+/* What llama.cpp's flags would be, and what follows from them. */
+typedef struct {
+    uint32_t gpu_layers; /* its -ngl, which counts the output first */
+    uint32_t cpu_moe_layers;
+    double unheld[2]; /* of its other weights in RAM, and of its experts: the part with no room */
+} ps_peer_layout;
+
+typedef struct {
+    ps_strategy strategy;
+    bool can_run;    /* if not, only `remark` follows */
+    ps_error remark; /* why not; or else a warning, or empty */
+
+    ps_sizes sizes;
+    ps_limits limits;
+    ps_plan plan; /* for llama.cpp: bytes, layers and pass_rows, over all its GPUs, and no places */
+    ps_peer_layout peer;
+    ps_profile profile;
+
+    ps_cost prompt;          /* all its passes, for all sequences */
+    ps_cost step;            /* one more token for each sequence, half way through */
+    double pp_rate, tg_rate; /* tokens a second, over all sequences; pp_rate is 0 with no prompt */
+    double first_token_seconds, total_seconds; /* with the model loaded */
+} ps_prediction;
+
+/* Free it whether or not it can run. */
+ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy);
+void ps_prediction_free(ps_prediction *prediction);
+
+/* Of a pass of any size, as if memory held its activations. llama.cpp takes it -ub at a time. */
+ps_cost ps_prediction_pass(const ps_prediction *prediction, ps_pass_load load);
+
+/* A prompt of that many rows, in one pass, at the start of a sequence. */
+static inline ps_pass_load ps_prompt_load(uint32_t n_rows)
+{
+    return (ps_pass_load){n_rows, 1, 1, (n_rows + 1.0) / 2};
+}
+
+enum { PS_MAX_CROSSOVER = 1 << 16 };
+
+typedef struct {
+    ps_prediction by[PS_STRATEGIES];
+    ps_strategy mode;    /* of penstock's, the one to use; PS_STRATEGIES if none can run */
+    uint64_t link_bytes; /* that `stream` sends for one token; 0 if nothing streams */
+    /* The least rows a pass, or 0 if there is none up to PS_MAX_CROSSOVER, at which: */
+    uint32_t stream_beats_cpu_rows; /* `stream` is quicker than `offload` */
+    uint32_t compute_bound_rows;    /* under `stream`, the GPU is busy for longer than the link */
+} ps_forecast;
+
+ps_forecast ps_forecast_make(const ps_scenario *scenario);
+void ps_forecast_free(ps_forecast *forecast);
