@@ -41,7 +41,7 @@ gpu() {
         simulated=$1
         shift
     fi
-    [[ $* =~ ^(|pack|test|sanitize|bench\ (link|overlap|kernels)(\ .*)?)$ ]] || misused
+    [[ $* =~ ^(|pack|test|sanitize|bench\ (link|overlap|kernels|sweep)(\ .*)?)$ ]] || misused
 
     if [[ $* == pack ]]; then
         has_nvcc || die "nvcc was not found, so there is no CUDA module to pack"
@@ -58,7 +58,7 @@ gpu() {
         gpu_step "$@"
         return
     fi
-    for step in test sanitize "bench kernels" "bench link" "bench overlap"; do
+    for step in test sanitize "bench kernels" "bench link" "bench overlap" "bench sweep"; do
         # shellcheck disable=SC2086 # a step may be two words
         gpu_step $step || failed+=("'$step'")
     done

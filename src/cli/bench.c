@@ -1,249 +1,178 @@
-/* penstock bench: prompt and generation rates on random tokens, as llama-bench measures them. */
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
+/* penstock bench: prompt and generation rates, for every combination of its lists. */
+#include "cli/bench.h"
 
-#include "base/random.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/summary.h"
-#include "engine/generate.h"
-
-enum { MAX_REPETITIONS = 1000 };
 
 typedef struct {
+    ps_options options; /* the session's: they hold the present combination */
     ps_session session;
-    int32_t *tokens; /* enough for the longest test */
-    ps_random random;
-    char model_type[64];
-    json_t *rows;
-    ps_tally prefill, decode;
+    ps_sweep sweep;
+    ps_peer peer;
+    uint32_t context; /* of the longest test, or -c */
+    json_t *rows, *curves;
+    size_t n_failed;
 } bench;
 
-typedef struct {
-    bool is_prompt;
-    uint32_t n_tokens;
-    ps_tally tally;
-    double seconds[MAX_REPETITIONS], rates[MAX_REPETITIONS];
-} test;
-
-static double mean(const double *values, uint32_t count)
+/* Takes the row. `outcome` is the test's, with its cause in `err`: unless the user is stopping us,
+ * a failure only becomes part of the row. */
+static ps_status publish(bench *b, json_t *row, ps_status outcome, ps_error *err)
 {
-    double sum = 0;
-    for (uint32_t i = 0; i < count; i++)
-        sum += values[i];
-    return sum / count;
+    ps_status status = PS_OK;
+    if (outcome != PS_OK && ps_console_signal())
+        status = outcome;
+    else if (outcome != PS_OK)
+        status = ps_result_set(row, &(ps_field){"error", ps_result_plain(err->message)}, 1, err);
+    if (status == PS_OK && json_array_append(b->rows, row))
+        status = ps_fail_memory(err, "the results");
+    json_decref(row);
+    PS_TRY(status);
+    b->n_failed += outcome != PS_OK;
+    return ps_bench_write_row(&b->session, b->rows, err);
 }
 
-static double deviation(const double *values, uint32_t count)
+static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_error *err)
 {
-    const double centre = mean(values, count);
-    double squares = 0;
-    for (uint32_t i = 0; i < count; i++)
-        squares += (values[i] - centre) * (values[i] - centre);
-    return count > 1 ? sqrt(squares / (count - 1)) : 0;
-}
-
-static ps_status feed(bench *b, uint32_t n_tokens, uint32_t step, ps_tally *tally, ps_error *err)
-{
-    const ps_session *session = &b->session;
-    for (uint32_t i = 0; i < n_tokens; i++)
-        b->tokens[i] =
-            (int32_t)ps_random_below(&b->random, session->model->shape.dims[PS_DIM_VOCAB]);
-    ps_engine_roll_back(session->engine, 0, 0);
-    ps_engine_expect(session->engine, step);
-    const float *logits;
-    for (uint32_t first = 0; first < n_tokens; first += step)
-        PS_TRY(ps_generate_feed(session->engine, b->tokens + first, step, &logits, tally, err));
-    return PS_OK;
-}
-
-static ps_status measure(bench *b, test *t, ps_error *err)
-{
-    for (uint32_t i = 0; i < b->session.options->repetitions; i++) {
-        const double before = ps_summary_seconds(&b->session, &t->tally);
-        PS_TRY(feed(b, t->n_tokens, t->is_prompt ? t->n_tokens : 1, &t->tally, err));
-        t->seconds[i] = ps_summary_seconds(&b->session, &t->tally) - before;
-        t->rates[i] = t->n_tokens / t->seconds[i];
-    }
-    ps_tally_add(t->is_prompt ? &b->prefill : &b->decode, &t->tally);
-    return PS_OK;
-}
-
-static const char *backend(const ps_session *session)
-{
-    if (session->device->is_host)
-        return "CPU";
-    return ps_session_is_simulated(session) ? "CUDA (simulated)" : "CUDA";
-}
-
-/* As -ngl would give them: the output counts as a layer more. */
-static uint32_t gpu_layers(const ps_session *session)
-{
-    return session->plan.layers[PS_VRAM] +
-           (session->plan.places[session->model->n_units - 1].home == PS_VRAM);
-}
-
-static double predicted_rate(const test *t)
-{
-    return (double)t->tally.n_rows / t->tally.predicted.seconds;
-}
-
-static ps_status report_md(bench *b, const test *t, ps_error *err)
-{
-    const ps_session *session = &b->session;
-    const uint32_t n = session->options->repetitions;
-    char name[24];
-    snprintf(name, sizeof name, "%s%u", t->is_prompt ? "pp" : "tg", t->n_tokens);
-    char line[512];
-    snprintf(line, sizeof line,
-             "| %-20s | %10s | %8.2f B | %-7s | %3u | %7s | %9.2f ± %7.2f | %9.2f |\n",
-             b->model_type, ps_size_format(session->model->bytes).text,
-             (double)session->model->n_params / 1e9, backend(session), gpu_layers(session), name,
-             mean(t->rates, n), deviation(t->rates, n), predicted_rate(t));
-    return ps_console_write(session->console, line, strlen(line), err);
-}
-
-static json_t *samples_json(const double *values, uint32_t count, bool as_ns)
-{
-    json_t *array = json_array();
-    for (uint32_t i = 0; array && i < count; i++) {
-        if (json_array_append_new(array, as_ns ? json_integer(llround(values[i] * 1e9))
-                                               : json_real(values[i]))) {
-            json_decref(array);
-            array = NULL;
-        }
-    }
-    return array;
-}
-
-static ps_status report_json(bench *b, const test *t, ps_error *err)
-{
-    const ps_session *session = &b->session;
-    const ps_device *device = session->device;
-    const uint32_t n = session->options->repetitions;
-    char when[32];
-    const time_t now = time(NULL);
-    strftime(when, sizeof when, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
-    json_t *filename = json_string(session->gguf->path); /* NULL unless it is UTF-8 */
-
-    /* llama-bench's keys, and from `device` on penstock's own. */
-    /* clang-format off */
-    const struct {
-        const char *key;
-        json_t *value;
-    } fields[] = {
-        {"build_commit", json_string("penstock " PS_VERSION)},
-        {"cpu_info", json_string(device->is_host ? device->name : "")},
-        {"gpu_info", json_string(device->is_host ? "" : device->name)},
-        {"backends", json_string(backend(session))},
-        {"model_filename", filename ? filename : json_null()},
-        {"model_type", json_string(b->model_type)},
-        {"model_size", json_integer((json_int_t)session->model->bytes)},
-        {"model_n_params", json_integer((json_int_t)session->model->n_params)},
-        {"n_batch", json_integer(session->plan.pass_rows)},
-        {"n_ubatch", json_integer(session->sizing->workload.tile_rows)},
-        {"n_threads", json_integer(session->devices.n_threads)},
-        {"type_k", json_string("f16")},
-        {"type_v", json_string("f16")},
-        {"n_gpu_layers", json_integer(gpu_layers(session))},
-        {"n_prompt", json_integer(t->is_prompt ? t->n_tokens : 0)},
-        {"n_gen", json_integer(t->is_prompt ? 0 : t->n_tokens)},
-        {"n_depth", json_integer(0)},
-        {"test_time", json_string(when)},
-        {"avg_ns", json_integer(llround(mean(t->seconds, n) * 1e9))},
-        {"stddev_ns", json_integer(llround(deviation(t->seconds, n) * 1e9))},
-        {"avg_ts", json_real(mean(t->rates, n))},
-        {"stddev_ts", json_real(deviation(t->rates, n))},
-        {"samples_ns", samples_json(t->seconds, n, true)},
-        {"samples_ts", samples_json(t->rates, n, false)},
-        {"device", json_string(device->name)},
-        {"simulated", json_boolean(ps_session_is_simulated(session))},
-        {"predicted_ts", json_real(predicted_rate(t))},
-        {"passes", json_integer((json_int_t)t->tally.n_passes)},
-        {"seconds", json_real(ps_summary_seconds(session, &t->tally))},
-        {"link_bytes", json_integer((json_int_t)t->tally.traffic.link_bytes)},
-        {"disk_bytes", json_integer((json_int_t)t->tally.traffic.disk_bytes)},
+    const ps_options *options = &b->options;
+    ps_workload workload = {
+        .n_sequences = options->n_parallel,
+        .context = options->context == PS_UNSET ? 0 : b->context,
+        .rows = PS_MAX(options->n_parallel, options->depth),
+        .logit_rows = options->n_parallel,
     };
-    /* clang-format on */
-    json_t *row = json_object();
-    int failed = 0;
-    for (size_t i = 0; i < PS_COUNT(fields); i++)
-        failed |= json_object_set_new(row, fields[i].key, fields[i].value);
-    failed |= json_array_append_new(b->rows, row);
-    return failed ? ps_fail_memory(err, "the results") : PS_OK;
+    for (const ps_bench_test *test = tests; test < tests + n_tests; test++) {
+        workload.context = PS_MAX(workload.context, options->depth + test->n_prompt + test->n_gen);
+        workload.rows = PS_MAX(workload.rows, test->n_prompt);
+    }
+    return ps_session_load(&b->session, workload, 0, err);
 }
 
-static ps_status run_tests(bench *b, const ps_count_list *sizes, bool is_prompt, ps_error *err)
+/* After a failure the engine is of no more use, so the remaining tests share its cause. */
+static ps_status run_load(bench *b, ps_error *err)
 {
-    for (size_t i = 0; i < sizes->count; i++) {
-        if (!sizes->items[i])
-            continue;
-        test t = {.is_prompt = is_prompt, .n_tokens = sizes->items[i]};
-        PS_TRY(measure(b, &t, err));
-        PS_TRY((b->session.options->format == PS_FORMAT_MD ? report_md : report_json)(b, &t, err));
+    const ps_session *session = &b->session;
+    ps_bench_test tests[2 * PS_MAX_LIST];
+    const size_t n_tests = ps_sweep_apply(&b->sweep, &b->options, tests);
+    ps_tally tallies[2] = {0}; /* of prompts, and of generation */
+    ps_status outcome = load(b, tests, n_tests, err);
+    for (size_t i = 0; i < n_tests; i++) {
+        ps_timing timing = {0};
+        if (outcome == PS_OK)
+            outcome = ps_bench_measure(session, tests[i], &timing, err);
+        ps_tally_add(&tallies[tests[i].n_gen > 0], &timing.tally);
+
+        json_t *row;
+        ps_status status = ps_result_create(&row, session, tests[i], err);
+        if (status == PS_OK && outcome == PS_OK)
+            status = ps_result_add_timing(row, session, tests[i], &timing, err);
+        if (status == PS_OK && outcome == PS_OK && b->options.html_path && i == 0 &&
+            tests[i].n_prompt)
+            status = ps_result_add_curve(b->curves, row, session, err);
+        outcome = status == PS_OK ? outcome : status;
+        PS_TRY(publish(b, row, outcome, err));
+    }
+    if (outcome != PS_OK)
+        return PS_OK;
+    return ps_summary_write_stats(session, &tallies[0], &tallies[1], json_object(), err);
+}
+
+static ps_status run_peer(bench *b, ps_error *err)
+{
+    ps_bench_test tests[2 * PS_MAX_LIST];
+    const size_t n_tests = ps_sweep_peer_tests(&b->sweep, tests);
+    for (size_t i = 0; i < n_tests; i++) {
+        json_t *row;
+        ps_status outcome = ps_result_create(&row, &b->session, tests[i], err);
+        if (outcome == PS_OK)
+            outcome = ps_peer_measure(&b->peer, row, &b->session, tests[i], err);
+        if (outcome == PS_UNSUPPORTED)
+            json_decref(row);
+        else
+            PS_TRY(publish(b, row, outcome, err));
     }
     return PS_OK;
 }
 
-static uint32_t largest(const ps_count_list *sizes)
+static ps_status run_all(bench *b, ps_error *err)
 {
-    uint32_t most = 0;
-    for (size_t i = 0; i < sizes->count; i++)
-        most = PS_MAX(most, sizes->items[i]);
-    return most;
+    for (int turned = 0; turned >= 0;) {
+        PS_TRY(run_load(b, err));
+        ps_session_unload(&b->session);
+        turned = ps_sweep_next(&b->sweep);
+        /* The lists that turn faster mean nothing to the peer. */
+        if (b->options.peer_path && turned < PS_LIST_RAM_BUDGETS)
+            PS_TRY(run_peer(b, err));
+    }
+    return PS_OK;
 }
 
-static ps_status prepare(bench *b, const ps_options *options, ps_console *console, ps_error *err)
+static ps_status prepare(bench *b, ps_console *console, ps_error *err)
 {
-    const uint32_t prompt_rows = largest(&options->prompt_sizes);
-    const uint32_t longest = PS_MAX(prompt_rows, largest(&options->generation_sizes));
-    if (!longest)
-        return ps_fail(err, PS_USAGE, "there is nothing to time: -p and -n are both 0");
-    if (options->repetitions > MAX_REPETITIONS)
-        return ps_fail(err, PS_USAGE, "-r takes at most %d", MAX_REPETITIONS);
-    PS_TRY(ps_session_open(&b->session, options, console, err));
-    const ps_model *model = b->session.model;
-    uint32_t context;
-    PS_TRY(ps_session_context(&b->session, longest, &context, err));
-    if (longest > context)
+    const ps_options *options = &b->options;
+    ps_session *session = &b->session;
+    PS_TRY(ps_sweep_start(&b->sweep, &b->options, err));
+    if (options->repetitions > PS_MAX_REPETITIONS)
+        return ps_fail(err, PS_USAGE, "-r takes at most %d", PS_MAX_REPETITIONS);
+    if (options->stats_path && b->sweep.n_loads > 1)
         return ps_fail(err, PS_USAGE,
-                       "a test has %u tokens, and the context is %u; lower -p or -n, or raise -c",
-                       longest, context);
+                       "--stats describes one load, and the lists make %zu; use -o json instead",
+                       b->sweep.n_loads);
+    if (options->peer_path)
+        PS_TRY(ps_peer_start(&b->peer, options, err));
+    PS_TRY(ps_session_open(session, options, console, err));
+    PS_TRY(ps_session_context(session, b->sweep.longest, &b->context, err));
+    if (b->sweep.longest > b->context)
+        return ps_fail(
+            err, PS_USAGE,
+            "a test has %u tokens, and the context is %u; lower -p, -n or -d, or raise -c",
+            b->sweep.longest, b->context);
 
-    snprintf(b->model_type, sizeof b->model_type, "%s %.3gB %s", model->shape.arch->name,
-             (double)model->n_params / 1e9, ps_quant_find(model->main_type)->name);
-    b->tokens = calloc(longest, sizeof *b->tokens);
+    if (session->device->is_host && options->lists[PS_LIST_MODES].count > 1)
+        ps_monitor_notice(&console->monitor, "the modes differ only on a GPU");
+    /* A plan for each load would break up the table, whose rows give the placement. */
+    session->is_quiet = b->sweep.n_loads > 1;
+    if (session->is_quiet)
+        ps_monitor_notice(&console->monitor, "device: %s; %zu loads", session->device->name,
+                          b->sweep.n_loads);
     b->rows = json_array();
-    if (!b->tokens || !b->rows)
-        return ps_fail_memory(err, "the tests");
-    PS_TRY(ps_session_load(&b->session, context, PS_MAX(prompt_rows, 1), 0, err));
-    /* One pass untimed, so that each timed one finds the rings as a pass before it left them. */
-    return feed(b, 1, 1, &(ps_tally){0}, err);
+    b->curves = json_array();
+    return b->rows && b->curves ? PS_OK : ps_fail_memory(err, "the results");
 }
 
-static ps_status run(bench *b, const ps_options *options, ps_console *console, ps_error *err)
+static ps_status fail_rows(const bench *b, ps_error *err)
 {
-    static const char heading[] = "| model                |       size |     params | backend | "
-                                  "ngl |    test |                 t/s | predicted |\n"
-                                  "| -------------------- | ---------: | ---------: | ------- | "
-                                  "--: | ------: | ------------------: | --------: |\n";
-    PS_TRY(prepare(b, options, console, err));
-    if (options->format == PS_FORMAT_MD)
-        PS_TRY(ps_console_write(console, heading, strlen(heading), err));
-    PS_TRY(run_tests(b, &options->prompt_sizes, true, err));
-    PS_TRY(run_tests(b, &options->generation_sizes, false, err));
-    if (options->format == PS_FORMAT_JSON)
-        PS_TRY(ps_write_json(console, NULL, json_incref(b->rows), JSON_INDENT(2), err));
-    return ps_summary_write_stats(&b->session, &b->prefill, &b->decode, json_object(), err);
+    const char *cause = "";
+    for (size_t i = 0; !*cause && i < json_array_size(b->rows); i++)
+        cause = ps_result_text(json_array_get(b->rows, i), "error");
+    return ps_fail(err, PS_BAD_INPUT, "%zu of %zu tests failed%s %s", b->n_failed,
+                   json_array_size(b->rows), b->n_failed > 1 ? ", the first because" : ", because",
+                   cause);
+}
+
+/* What has been measured is written whatever happened, Ctrl-C too. */
+static ps_status run(bench *b, ps_console *console, ps_error *err)
+{
+    PS_TRY(prepare(b, console, err));
+    ps_error later;
+    ps_status status = run_all(b, err);
+    const ps_status ended =
+        ps_bench_write_end(&b->session, b->rows, b->peer.notes, status == PS_OK ? err : &later);
+    status = status == PS_OK ? ended : status;
+    if (b->options.html_path && json_array_size(b->rows) > b->n_failed) {
+        const ps_status saved = ps_bench_write_page(&b->session, b->rows, b->curves, b->peer.notes,
+                                                    status == PS_OK ? err : &later);
+        status = status == PS_OK ? saved : status;
+    }
+    return status == PS_OK && b->n_failed ? fail_rows(b, err) : status;
 }
 
 ps_status ps_command_bench(const ps_options *options, ps_console *console, ps_error *err)
 {
-    bench b = {0};
-    const ps_status status = run(&b, options, console, err);
+    bench b = {.options = *options};
+    const ps_status status = run(&b, console, err);
     json_decref(b.rows);
-    free(b.tokens);
+    json_decref(b.curves);
+    json_decref(b.peer.notes);
     return ps_session_close(&b.session, status, err);
 }

@@ -2,6 +2,14 @@ cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_d
   dependency('jansson'), cc.find_library('dl')]
 cli_sources = files(
   'bench.c',
+  'bench_child.c',
+  'bench_columns.c',
+  'bench_lists.c',
+  'bench_measure.c',
+  'bench_page.c',
+  'bench_peer.c',
+  'bench_result.c',
+  'bench_write.c',
   'choose_device.c',
   'console.c',
   'options.c',

@@ -17,6 +17,7 @@ enum {
 };
 
 #define AT(field) offsetof(ps_options, field)
+#define LIST(use) AT(lists[PS_LIST_##use])
 
 /* clang-format off */
 const ps_option ps_option_table[] = {
@@ -39,12 +40,19 @@ const ps_option ps_option_table[] = {
      "most tokens to generate (default: -1, until the model or the context ends)"},
     {"-c, --ctx-size", "N", PS_LONG, AT(context), LOADING | PLAN,
      "the context (default: what the job needs; 0: the model's)"},
-    {"-p, --n-prompt", "N,...", PS_COUNTS, AT(prompt_sizes), BENCH,
+    {"-p, --n-prompt", "N,...", PS_COUNT_0, LIST(PROMPTS), BENCH,
      "prompt lengths to time (default: 512; 0: none)"},
-    {"-n, --n-gen", "N,...", PS_COUNTS, AT(generation_sizes), BENCH,
+    {"-n, --n-gen", "N,...", PS_COUNT_0, LIST(GENERATIONS), BENCH,
      "generation lengths to time (default: 128; 0: none)"},
+    {"-d, --n-depth", "N,...", PS_COUNT_0, LIST(DEPTHS), BENCH,
+     "tokens already in the context (default: 0)"},
+    {"-np, --parallel", "N,...", PS_COUNT_1, LIST(PARALLELS), BENCH,
+     "sequences that generate together; the rate is their total (default: 1)"},
     {"-r, --repetitions", "N", PS_COUNT_1, AT(repetitions), BENCH, "runs of each (default: 5)"},
-    {"-o, --output", "md|json", PS_WORD, AT(format), BENCH, "the results' format (default: md)"},
+    {"-o, --output", "md|csv|json|jsonl", PS_WORD, AT(format), BENCH,
+     "the results' format (default: md)"},
+    {"--peer", "PATH", PS_TEXT, AT(peer_path), BENCH,
+     "also time this llama-bench, with the same threads and VRAM"},
 
     {"--size", "SIZE", PS_SIZE, AT(size), PLAN, "instead of -m: the file's size, such as 101.4GB"},
     {"--params", "N", PS_REAL, AT(params), PLAN, "its parameters, in billions"},
@@ -92,18 +100,30 @@ const ps_option ps_option_table[] = {
 
     {"--device", "auto|cuda|cpu", PS_WORD, AT(device), LOADING | PLAN | PROBE,
      "where to compute (default: auto, the GPU if one is usable)"},
-    {"--mode", "auto|stream|offload", PS_WORD, AT(mode), LOADING,
+    {"--mode", "auto|stream|offload", PS_WORD, AT(mode), RUN,
      "weights outside VRAM cross the link, or run on the CPU (default: auto, the quicker)"},
-    {"--vram-budget", "SIZE", PS_SIZE, AT(vram_budget), LOADING | PLAN,
+    {"--vram-budget", "SIZE", PS_SIZE, AT(vram_budget), RUN | PLAN,
      "most VRAM to take, such as 10G (default: what is free)"},
-    {"--ram-budget", "SIZE", PS_SIZE, AT(ram_budget), LOADING | PLAN,
+    {"--ram-budget", "SIZE", PS_SIZE, AT(ram_budget), RUN | PLAN,
      "most RAM to take; the rest streams from disk (default: what is free)"},
-    {"-ngl, --n-gpu-layers, --gpu-layers", "N", PS_LAYERS, AT(gpu_layers), LOADING | PLAN,
+    {"-ngl, --n-gpu-layers, --gpu-layers", "N", PS_LAYERS, AT(gpu_layers), RUN | PLAN,
      "layers resident in VRAM, or all (default: auto, as many as fit)"},
-    {"-t, --threads", "N", PS_COUNT_1, AT(threads), LOADING | PLAN | PROBE,
+    {"-t, --threads", "N", PS_COUNT_1, AT(threads), RUN | PLAN | PROBE,
      "threads on the CPU (default: one for each core)"},
-    {"-ub, --ubatch-size", "N", PS_COUNT_1, AT(tile_rows), LOADING | PLAN,
+    {"-ub, --ubatch-size", "N", PS_COUNT_1, AT(tile_rows), RUN | PLAN,
      "rows in one operation; fewer take less memory (default: the device's)"},
+    {"--mode", "auto|stream|offload,...", PS_WORD, LIST(MODES), BENCH,
+     "what to do about weights outside VRAM (default: auto)"},
+    {"--vram-budget", "SIZE,...", PS_SIZE, LIST(VRAM_BUDGETS), BENCH,
+     "VRAM budgets, such as 4G,8G (default: what is free)"},
+    {"--ram-budget", "SIZE,...", PS_SIZE, LIST(RAM_BUDGETS), BENCH,
+     "RAM budgets (default: what is free)"},
+    {"-ngl, --n-gpu-layers, --gpu-layers", "N,...", PS_LAYERS, LIST(GPU_LAYERS), BENCH,
+     "counts of layers resident in VRAM, or all (default: auto)"},
+    {"-t, --threads", "N,...", PS_COUNT_1, LIST(THREADS), BENCH,
+     "counts of threads (default: one for each core)"},
+    {"-ub, --ubatch-size", "N,...", PS_COUNT_1, LIST(TILE_ROWS), BENCH,
+     "counts of rows in one operation (default: the device's)"},
     {"--ring-depth", "N", PS_COUNT_1, AT(ring_depth), LOADING,
      "layers in the ring (default: 2; 1: room for one unit, so no overlap)"},
 
@@ -133,8 +153,6 @@ ps_options ps_options_default(void)
         .n_predict = -1,
         .sampling = ps_sampler_defaults,
         .repeat_last_n = (int32_t)ps_sampler_defaults.repeat_last_n,
-        .prompt_sizes = {{512}, 1},
-        .generation_sizes = {{128}, 1},
         .repetitions = 5,
     };
     options.sampling.seed = PS_UNSET;

@@ -24,14 +24,37 @@ typedef struct {
     size_t count;
 } ps_text_list;
 
+/* Each item has the type of its option's kind. */
+typedef union {
+    uint32_t count;
+    int32_t layers;
+    uint64_t size;
+} ps_item;
+
 typedef struct {
-    uint32_t items[PS_MAX_LIST];
-    size_t count;
-} ps_count_list;
+    ps_item items[PS_MAX_LIST];
+    size_t count; /* 0 if the option was not given */
+} ps_list;
+
+/* The lists of `bench`. Those before PS_LIST_PROMPTS decide what goes where, so each combination of
+ * them is a load of its own. The earlier the list, the slower it turns. */
+typedef enum {
+    PS_LIST_THREADS,
+    PS_LIST_TILE_ROWS,
+    PS_LIST_VRAM_BUDGETS,
+    PS_LIST_GPU_LAYERS,
+    PS_LIST_DEPTHS,
+    PS_LIST_RAM_BUDGETS,
+    PS_LIST_MODES,
+    PS_LIST_PARALLELS,
+    PS_LIST_PROMPTS,
+    PS_LIST_GENERATIONS,
+    PS_LISTS,
+} ps_list_use;
 
 /* These follow the words of their options, as ps_mode does. */
 enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
-enum { PS_FORMAT_MD, PS_FORMAT_JSON };
+enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
 #define PS_UNSET UINT64_MAX
 
@@ -54,8 +77,9 @@ typedef struct {
     ps_text_list stops;
     bool ignore_eos;
 
-    ps_count_list prompt_sizes, generation_sizes;
+    ps_list lists[PS_LISTS];
     uint32_t repetitions, format;
+    const char *peer_path;
 
     const char *html_path;
     bool json;
@@ -85,7 +109,6 @@ typedef enum {
     PS_WORD,    /* uint32_t: the place of a word in `value` */
     PS_COUNT_0, /* uint32_t, from 0 */
     PS_COUNT_1, /* uint32_t, from 1 */
-    PS_COUNTS,  /* ps_count_list, with commas */
     PS_LIMIT,   /* int32_t: a count, or -1 for none */
     PS_LAYERS,  /* int32_t: a count, auto or all */
     PS_LONG,    /* uint64_t, or -1 for PS_UNSET */
@@ -96,7 +119,8 @@ typedef enum {
 
 typedef struct {
     const char *names; /* separated by ", " */
-    const char *value; /* its name in the help; NULL for a flag */
+    /* Its name in the help; NULL for a flag. If it ends in ",...", the field is a ps_list. */
+    const char *value;
     ps_option_kind kind;
     size_t offset;     /* in ps_options */
     unsigned commands; /* a bit for each */

@@ -1,5 +1,7 @@
 /* Reads arguments into ps_options, by the option table. */
+#include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +56,7 @@ static bool parse_texts(void *field, const char *text, const ps_option *option)
 
 static bool parse_word(void *field, const char *text, const ps_option *option)
 {
-    const int place = find_word(option->value, "|", text, strlen(text));
+    const int place = find_word(option->value, "|,.", text, strlen(text));
     *(uint32_t *)field = (uint32_t)place;
     return place >= 0;
 }
@@ -65,20 +67,6 @@ static bool parse_count(void *field, const char *text, const ps_option *option)
     const bool is_number = read_number(&number, text, "", MAX_COUNT);
     *(uint32_t *)field = (uint32_t)number;
     return is_number && (number || option->kind != PS_COUNT_1);
-}
-
-static bool parse_counts(void *field, const char *text, const ps_option *option)
-{
-    (void)option;
-    ps_count_list *list = field;
-    for (list->count = 0; list->count < PS_MAX_LIST; text++) {
-        uint64_t number;
-        text = read_number(&number, text, ",", MAX_COUNT);
-        list->items[list->count++] = (uint32_t)number;
-        if (!text || !*text)
-            return text;
-    }
-    return false;
 }
 
 static bool parse_limit(void *field, const char *text, const ps_option *option)
@@ -125,13 +113,63 @@ static const struct {
     [PS_WORD] = {parse_word, NULL},
     [PS_COUNT_0] = {parse_count, "a whole number"},
     [PS_COUNT_1] = {parse_count, "a whole number from 1"},
-    [PS_COUNTS] = {parse_counts, "up to 32 whole numbers with commas between"},
     [PS_LIMIT] = {parse_limit, "a whole number or -1"},
     [PS_LAYERS] = {parse_layers, "a whole number, auto or all"},
     [PS_LONG] = {parse_long, "a whole number"},
     [PS_SIZE] = {parse_size, "a size such as 512M, 10G, 10GiB or 10GB"},
     [PS_REAL] = {parse_real, "a number such as 0.7"},
 };
+
+static bool takes_list(const ps_option *option)
+{
+    return option->value && strstr(option->value, ",...");
+}
+
+static bool append_item(ps_list *list, const char *text, const ps_option *option)
+{
+    return list->count < PS_MAX_LIST &&
+           kinds[option->kind].parse(&list->items[list->count++], text, option);
+}
+
+/* FIRST-LAST, then +STEP or *FACTOR if the step is not 1. */
+static bool append_range(ps_list *list, const char *text, const ps_option *option)
+{
+    uint64_t value = 0, last = 0, step = 1;
+    const char *rest = read_number(&value, text, "-", MAX_COUNT);
+    rest = rest && *rest ? read_number(&last, rest + 1, "+*", MAX_COUNT) : NULL;
+    if (!rest || value > last || (*rest && !read_number(&step, rest + 1, "", MAX_COUNT)))
+        return false;
+    for (; value <= last; value = *rest == '*' ? value * step : value + step) {
+        char digits[24];
+        snprintf(digits, sizeof digits, "%" PRIu64, value);
+        if (!append_item(list, digits, option)) /* which also ends one that never advances */
+            return false;
+    }
+    return true;
+}
+
+/* Adds to the list, so the option may be repeated. */
+static bool parse_list(void *field, const char *text, const ps_option *option)
+{
+    do {
+        char item[64];
+        text += strspn(text, " ");
+        size_t length = strcspn(text, ",");
+        if (length >= sizeof item)
+            return false;
+        memcpy(item, text, length);
+        text += length;
+        while (length && item[length - 1] == ' ')
+            length--;
+        item[length] = '\0';
+        if (item[0] == '0' && isdigit((unsigned char)item[1])) /* "1,024" is not meant as two */
+            return false;
+        const bool is_range = length && strchr(item + 1, '-');
+        if (!(is_range ? append_range : append_item)(field, item, option))
+            return false;
+    } while (*text++);
+    return true;
+}
 
 static const ps_option *find_option(ps_command command, const char *name, size_t length)
 {
@@ -168,8 +206,11 @@ ps_status ps_options_parse(ps_options *options, ps_command command, char **args,
                 return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
             text = *args++;
         }
-        if (!kinds[option->kind].parse((char *)options + option->offset, text, option))
-            return ps_fail(err, PS_USAGE, "%.*s takes %s, not '%s'", length, name, expected, text);
+        const bool is_list = takes_list(option);
+        if (!(is_list ? parse_list : kinds[option->kind].parse)((char *)options + option->offset,
+                                                                text, option))
+            return ps_fail(err, PS_USAGE, "%.*s takes %s%s, not '%s'", length, name, expected,
+                           is_list ? " (up to 32 values, with commas between)" : "", text);
     }
     return PS_OK;
 }

@@ -123,7 +123,11 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     PS_TRY(ps_session_open(&j->session, options, console, err));
     PS_TRY(prepare_prompt(j, err));
     PS_TRY(prepare_sampler(j, err));
-    PS_TRY(ps_session_load(&j->session, j->context, (uint32_t)j->prompt.count,
+    const ps_workload workload = {.n_sequences = 1,
+                                  .context = j->context,
+                                  .rows = (uint32_t)j->prompt.count,
+                                  .logit_rows = 1};
+    PS_TRY(ps_session_load(&j->session, workload,
                            ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
 
     const ps_status status = complete(j, err);

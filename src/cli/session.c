@@ -11,6 +11,8 @@
 #include "base/size.h"
 #include "cli/rates.h"
 #include "cli/source.h"
+#include "kernels/cpu/cpu.h"
+#include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
 
@@ -29,7 +31,10 @@ static ps_status check_output(const ps_session *session, const char *path, ps_er
 {
     if (!path)
         return PS_OK;
-    bool is_input = is_same_file(path, session->options->prompt_path);
+    if (!*path)
+        return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
+    bool is_input = is_same_file(path, session->options->prompt_path) ||
+                    is_same_file(path, session->options->peer_path);
     for (size_t i = 0; i < session->gguf->n_shards; i++)
         is_input |= is_same_file(path, session->gguf->shards[i].path);
     if (is_input)
@@ -60,6 +65,7 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
     PS_TRY(check_output(session, options->stats_path, err));
     PS_TRY(check_output(session, options->logits_path, err));
+    PS_TRY(check_output(session, options->html_path, err));
     return check_output(session, options->trace_path, err);
 }
 
@@ -93,11 +99,11 @@ static void set_budget(ps_limits *limits, ps_tier tier, uint64_t asked, const ch
     limits->budgets[tier].is_chosen = is_chosen;
 }
 
-static ps_status find_limits(ps_session *session, ps_error *err)
+ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_error *err)
 {
     const ps_options *options = session->options;
     ps_device *device = session->device;
-    session->limits = (ps_limits){
+    *limits = (ps_limits){
         .device_tier = device->is_host ? PS_RAM : PS_VRAM,
         .mode = options->mode,
         .resident_layers = device->is_host ? PS_FILL_BUDGET : options->gpu_layers,
@@ -105,12 +111,12 @@ static ps_status find_limits(ps_session *session, ps_error *err)
     };
     ps_host_limits host;
     PS_TRY(ps_host_limits_read(&host, "", err));
-    set_budget(&session->limits, PS_RAM, options->ram_budget, "--ram-budget",
-               ps_host_ram_budget(&host), host.ram_origin);
+    set_budget(limits, PS_RAM, options->ram_budget, "--ram-budget", ps_host_ram_budget(&host),
+               host.ram_origin);
     size_t free_vram = 0;
     if (!device->is_host)
         PS_TRY(device->api->free_bytes(device, &free_vram, err));
-    set_budget(&session->limits, PS_VRAM, options->vram_budget, "--vram-budget", free_vram,
+    set_budget(limits, PS_VRAM, options->vram_budget, "--vram-budget", free_vram,
                "free on the GPU");
     return PS_OK;
 }
@@ -119,36 +125,48 @@ static void print_plan(const ps_session *session)
 {
     const ps_model *model = session->model;
     ps_console_clear(session->console);
-    fprintf(stderr, "model: %s (%s, %u layers, %s, mostly %s)\n", model->gguf->path,
+    char *path = ps_markup_plain(model->gguf->path);
+    fprintf(stderr, "model: %s (%s, %u layers, %s, mostly %s)\n", path ? path : "",
             model->shape.arch->name, model->shape.n_layers, ps_size_format(model->bytes).text,
             ps_quant_find(model->main_type)->name);
+    free(path);
     fprintf(stderr, "device: %s; context %u; up to %u rows a pass\n", session->device->name,
             session->sizing->workload.context, session->plan.pass_rows);
     ps_report_memory(stderr, &session->plan, &session->sizing->sizes, &session->limits);
 }
 
-ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt_rows,
-                          size_t held_bytes, ps_error *err)
+static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *err)
+{
+    ps_devices *devices = &session->devices;
+    if (!n_threads || n_threads == devices->n_threads)
+        return PS_OK;
+    ps_device *cpu;
+    PS_TRY(ps_cpu_open(&cpu, n_threads, NULL, err));
+    devices->cpu->api->close(devices->cpu);
+    devices->cpu = cpu;
+    devices->n_threads = n_threads;
+    session->device = devices->gpu ? devices->gpu : cpu;
+    return PS_OK;
+}
+
+ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
+                          ps_error *err)
 {
     const ps_options *options = session->options;
-    const ps_workload workload = {
-        .n_sequences = 1,
-        .context = context,
-        .rows = prompt_rows,
-        .logit_rows = 1,
-        .tile_rows = options->tile_rows,
-    };
+    PS_TRY(set_threads(session, options->threads, err));
+    workload.tile_rows = options->tile_rows;
     ps_device *cpu =
         session->devices.gpu && options->mode != PS_MODE_STREAM ? session->devices.cpu : NULL;
     const ps_sizing_request request = {
         session->model, session->device, cpu,
         options->mode,  workload,        held_bytes + session->gguf->memory_bytes};
     PS_TRY(ps_sizing_create(&session->sizing, &request, err));
-    PS_TRY(find_limits(session, err));
+    PS_TRY(ps_session_limits(session, &session->limits, err));
     PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err));
-    print_plan(session);
+    if (!session->is_quiet)
+        print_plan(session);
 
-    if (options->trace_path)
+    if (options->trace_path && !session->trace)
         PS_TRY(ps_trace_open(&session->trace, options->trace_path, session->device->name, err));
     const ps_engine_config config = {
         .model = session->model,
@@ -167,17 +185,25 @@ ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt
     const ps_cost_model *costs = ps_engine_costs(session->engine);
     session->one_token = ps_cost_of_pass(costs, ps_one_token);
     ps_console_clear(session->console);
-    ps_report_bounds(stderr, costs);
+    if (!session->is_quiet)
+        ps_report_bounds(stderr, costs);
     return PS_OK;
+}
+
+void ps_session_unload(ps_session *session)
+{
+    ps_engine_destroy(session->engine);
+    ps_plan_free(&session->plan);
+    free(session->sizing);
+    session->engine = NULL;
+    session->sizing = NULL;
 }
 
 ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err)
 {
-    ps_engine_destroy(session->engine);
+    ps_session_unload(session);
     ps_error later;
     const ps_status traced = ps_trace_close(session->trace, status == PS_OK ? err : &later);
-    ps_plan_free(&session->plan);
-    free(session->sizing);
     ps_model_destroy(session->model);
     ps_gguf_close(session->gguf);
     ps_devices_close(&session->devices);

@@ -1,5 +1,5 @@
 /* Everything that a command needs to run a model, in two steps: the header, which is quick, and
- * then the weights, once the command knows its workload. */
+ * then the weights, once the command knows its workload. The second may be undone and repeated. */
 #pragma once
 
 #include "cli/choose_device.h"
@@ -14,11 +14,12 @@ typedef struct {
     ps_device *device; /* the GPU, or else the CPU */
     ps_gguf *gguf;
     ps_model *model;
+    ps_trace *trace;
+    bool is_quiet; /* loads do not show their plan */
 
     ps_sizing *sizing;
     ps_limits limits;
     ps_plan plan;
-    ps_trace *trace;
     ps_engine *engine;
     ps_cost one_token; /* of decoding, at the start of a sequence */
 } ps_session;
@@ -35,9 +36,15 @@ static inline bool ps_session_is_simulated(const ps_session *session)
 ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
                              ps_error *err);
 
-/* Plans for one sequence, shows the plan, and loads. `held_bytes` is the command's own RAM. */
-ps_status ps_session_load(ps_session *session, uint32_t context, uint32_t prompt_rows,
-                          size_t held_bytes, ps_error *err);
+/* The budgets as they stand now. */
+ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_error *err);
+
+/* Plans by the options as they are now, shows the plan, and loads. They also give the workload its
+ * tile. `held_bytes` is the command's own RAM. */
+ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
+                          ps_error *err);
+/* Gives back all that a load took, even one that failed. */
+void ps_session_unload(ps_session *session);
 
 /* Passes on `status`, the command's; if that is PS_OK, reports a trace that failed to write. */
 ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <utf8proc.h>
 
 enum { REPLACEMENT = 0xFFFD };
@@ -25,6 +26,14 @@ static int32_t next_character(const char **text)
     const utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)*text, -1, &code);
     *text += length > 0 ? length : 1;
     return length > 0 && is_shown(code) ? code : REPLACEMENT;
+}
+
+char *ps_markup_plain(const char *text)
+{
+    char *plain = calloc(3 * strlen(text) + 1, 1); /* U+FFFD takes three bytes */
+    for (char *end = plain; end && *text;)
+        end += utf8proc_encode_char(next_character(&text), (uint8_t *)end);
+    return plain;
 }
 
 size_t ps_markup_width(const char *text)

@@ -12,7 +12,11 @@ FILE *ps_page_stream(ps_page *page);
  * a line break, or would reorder the text around it, becomes U+FFFD. NULL is empty. */
 void ps_markup_text(FILE *out, const char *text);
 
-/* The same, cut short with an ellipsis if it is wider than `most` narrow characters. */
+/* A copy with those same replacements, but no markup. The caller frees it. NULL without memory. */
+char *ps_markup_plain(const char *text);
+
+/* As ps_markup_text, but cut short with an ellipsis if it is wider than `most` narrow characters.
+ */
 void ps_markup_clipped(FILE *out, const char *text, size_t most);
 size_t ps_markup_width(const char *text);
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from browser import render
 from support import BUILD, ROOT, need, relative_l2
 
 from scripts.check import tap_outcomes, with_status
@@ -87,15 +88,18 @@ def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
         cwd=tmp_path,
         PATH=f"{bare / 'bin'}:{os.environ['PATH']}",
         PENSTOCK_PACK=pack,
+        PENSTOCK_PEER="",
         PENSTOCK_BUILD=tmp_path / "no build here",
         PENSTOCK_DEV_CACHE=tmp_path / "cache",
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
     verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 4
+    assert verdicts == ["not judged"] * 6
     for line in done.stdout.splitlines():
         assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
+    report = (tmp_path / "sweep.html").read_text()
+    assert "points simulated" in report and "measured" not in report
 
 
 @pytest.fixture
@@ -121,6 +125,15 @@ def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options):
     done = benchmark_script(name, *options)
     assert done.returncode == 0, done.stderr
     assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 3
+
+
+def test_the_sweep_covers_every_share_and_reports_a_broken_peer(benchmark_script, tmp_path):
+    peer, path = script(tmp_path / "peer", "echo no model >&2; exit 3"), tmp_path / "sweep.html"
+    done = benchmark_script("sweep", "--peer", peer, "--html", path)
+    assert done.returncode == 1 and "failed with status 3" in done.stdout
+    shares = [int(share) for share in re.findall(r"tg1 +(\d+)% resident", done.stdout)]
+    assert shares == sorted(set(shares)) and (len(shares), shares[0], shares[-1]) == (5, 0, 100)
+    assert len(render(path).find("svg")) == 5 + 2  # by share, and by test
 
 
 def test_a_peer_without_avx_is_refused(benchmark_script, tmp_path):

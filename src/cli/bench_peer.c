@@ -1,0 +1,299 @@
+/* Times llama.cpp's or ik_llama.cpp's llama-bench under conditions like penstock's. It is run once
+ * for each test, so that a failure costs one row. */
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "cli/bench.h"
+#include "cli/source.h"
+
+enum {
+    USUAL_UBATCH = 512,
+    USUAL_BATCH = 2048,
+    CONTEXT_STEP = 256,             /* it rounds its KV up to this */
+    CUDA_CONTEXT_BYTES = 512 << 20, /* its own, beside penstock's idle one */
+    MAX_ARGS = 32,
+    MAX_OBJECTS = 256,
+};
+
+typedef struct {
+    const char *args[MAX_ARGS];
+    char values[MAX_ARGS][24];
+    size_t count;
+} command;
+
+static ps_status add_note(ps_peer *peer, json_t *row, const char *note, ps_error *err)
+{
+    const char *before = ps_result_text(row, "note");
+    if (row)
+        PS_TRY(ps_result_set(
+            row, &(ps_field){"note", json_sprintf("%s%s%s", before, *before ? " " : "", note)}, 1,
+            err));
+    return ps_result_set(peer->notes, &(ps_field){note, json_null()}, 1, err);
+}
+
+ps_status ps_peer_start(ps_peer *peer, const ps_options *options, ps_error *err)
+{
+    const char *path = options->peer_path;
+    const bool is_path = !*path || strchr(path, '/') || access(path, F_OK) == 0;
+    errno = EISDIR;
+    if (is_path && (ps_path_is_folder(path) || access(path, X_OK) != 0))
+        return ps_fail(err, PS_USAGE, "cannot run '%s': %s; give --peer the path of a llama-bench",
+                       path, strerror(errno));
+    peer->notes = json_object();
+    if (!peer->notes)
+        return ps_fail_memory(err, "the results");
+    const ps_list *sequences = &options->lists[PS_LIST_PARALLELS];
+    for (size_t i = 0; i < sequences->count; i++)
+        if (sequences->items[i].count > 1)
+            PS_TRY(add_note(peer, NULL, "The peer has no -np, so it ran only one sequence.", err));
+    return PS_OK;
+}
+
+/* Of the last so many layers; n_layers + 1 takes in the output. */
+static uint64_t weight_bytes(const ps_model *model, uint32_t n_layers)
+{
+    const uint32_t n_all = model->shape.n_layers;
+    uint64_t bytes = 0;
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
+        if (unit->layer == n_all ? n_layers > n_all : unit->layer + n_layers >= n_all)
+            bytes += unit->image.bytes;
+    return bytes;
+}
+
+/* The most that -ngl can take. Some builds count the output first, and some last. */
+static uint64_t vram_bytes(const ps_session *session, ps_bench_test test, uint32_t gpu_layers)
+{
+    const ps_model *model = session->model;
+    const ps_options *options = session->options;
+    const uint32_t n_all = model->shape.n_layers;
+    const uint64_t context = ps_round_up(options->depth + test.n_prompt + test.n_gen, CONTEXT_STEP);
+    const uint64_t layer_kv = 2 * context * model->shape.dims[PS_DIM_KEYS] * sizeof(ps_f16);
+    const uint64_t output = weight_bytes(model, n_all + 1) - weight_bytes(model, n_all);
+    const uint64_t if_first = output + weight_bytes(model, gpu_layers - 1);
+    const uint64_t n_rows = PS_MIN(options->tile_rows ? options->tile_rows : USUAL_UBATCH, context);
+    const uint64_t compute = n_rows *
+                             (model->shape.dims[PS_DIM_VOCAB] + model->shape.dims[PS_DIM_WIDTH]) *
+                             sizeof(float);
+    return PS_MAX(if_first, weight_bytes(model, gpu_layers)) +
+           PS_MIN(gpu_layers, n_all) * layer_kv + compute;
+}
+
+static ps_status choose_gpu_layers(uint32_t *gpu_layers, const ps_session *session,
+                                   ps_bench_test test, ps_error *err)
+{
+    ps_limits limits;
+    PS_TRY(ps_session_limits(session, &limits, err));
+    const uint64_t reserve = limits.budgets[PS_VRAM].is_chosen ? 0 : CUDA_CONTEXT_BYTES;
+    *gpu_layers = PS_MIN((uint32_t)limits.resident_layers, session->model->shape.n_layers + 1);
+    while (*gpu_layers &&
+           vram_bytes(session, test, *gpu_layers) + reserve > limits.budgets[PS_VRAM].bytes)
+        --*gpu_layers;
+    return PS_OK;
+}
+
+static ps_status ask_about_depth(ps_peer *peer, const ps_session *session, ps_error *err)
+{
+    const char *const args[] = {session->options->peer_path, "--help", NULL};
+    ps_child child = {0};
+    const ps_status status = ps_child_run(&child, args, true, &session->console->monitor, err);
+    if (status == PS_OK) {
+        peer->was_asked = true;
+        peer->has_gp = strstr(child.output, " -gp ");
+        /* One that cannot even list its flags will say what is wrong when it is run. */
+        peer->has_depth = strstr(child.output, "--n-depth") || !strstr(child.output, "--n-gen");
+    }
+    free(child.output);
+    free(child.errors);
+    return status;
+}
+
+__attribute__((format(printf, 3, 4))) static void add_flag(command *c, const char *flag,
+                                                           const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(c->values[c->count], sizeof *c->values, format, args);
+    va_end(args);
+    c->args[c->count] = flag;
+    c->args[c->count + 1] = c->values[c->count];
+    c->count += 2;
+}
+
+static void write_command(command *c, const ps_session *session, ps_bench_test test, bool uses_gp,
+                          uint32_t gpu_layers)
+{
+    const ps_options *options = session->options;
+    *c = (command){{options->peer_path, "-m", session->gguf->shards[0].path}, .count = 3};
+    add_flag(c, "-o", "json");
+    add_flag(c, "-r", "%u", options->repetitions);
+    add_flag(c, "-t", "%u", session->devices.n_threads);
+    add_flag(c, "-ngl", "%u", gpu_layers);
+    add_flag(c, "-p", "%u", test.n_prompt);
+    add_flag(c, "-n", "%u", uses_gp ? 0 : test.n_gen);
+    if (uses_gp)
+        add_flag(c, "-gp", "%u,%u", options->depth, test.n_gen);
+    else if (options->depth)
+        add_flag(c, "-d", "%u", options->depth);
+    if (options->tile_rows) {
+        add_flag(c, "-ub", "%u", options->tile_rows);
+        add_flag(c, "-b", "%u", PS_MAX(options->tile_rows, USUAL_BATCH));
+    }
+    if (!session->device->is_host)
+        add_flag(c, "-sm", "none"); /* one GPU, as penstock has */
+}
+
+/* Some builds print remarks between their results, so each object is read by itself. */
+static json_t *find_result(const char *output, ps_bench_test wanted)
+{
+    const char *at = strchr(output, '{');
+    for (int n_tried = 0; at && n_tried < MAX_OBJECTS; at = strchr(at + 1, '{'), n_tried++) {
+        json_t *result = json_loads(at, JSON_DISABLE_EOF_CHECK, NULL);
+        if (ps_result_number(result, "n_prompt") == wanted.n_prompt &&
+            ps_result_number(result, "n_gen") == wanted.n_gen &&
+            ps_result_number(result, "avg_ts") > 0 && ps_result_number(result, "stddev_ts") >= 0)
+            return result;
+        json_decref(result);
+    }
+    return NULL;
+}
+
+static ps_status fail_run(const ps_child *child, ps_error *err)
+{
+    enum { MOST = 300 };
+    const char *text = child->errors[strspn(child->errors, " \n")] ? child->errors : child->output;
+    const char *end = text + strlen(text);
+    while (end > text && strchr(" \n", end[-1]))
+        end--;
+    const char *line = end;
+    while (line > text && line[-1] != '\n')
+        line--;
+    char how[96] = "gave no result for this test";
+    if (WIFSIGNALED(child->status))
+        snprintf(how, sizeof how, "was killed (%s)", strsignal(WTERMSIG(child->status)));
+    else if (child->status)
+        snprintf(how, sizeof how, "failed with status %d", WEXITSTATUS(child->status));
+    return ps_fail(err, PS_BAD_INPUT, "the peer %s%s%.*s", how,
+                   line < end ? "; its last line was: " : "", (int)PS_MIN(end - line, MOST), line);
+}
+
+/* llama.cpp names its back ends; ik_llama.cpp has a key for each. NULL for none on a GPU. */
+static const char *gpu_backend(const json_t *result)
+{
+    static const char *const names[][2] = {
+        {"cuda", "CUDA"}, {"vulkan", "Vulkan"}, {"sycl", "SYCL"}};
+    for (size_t i = 0; i < PS_COUNT(names); i++)
+        if (json_is_true(json_object_get(result, names[i][0])))
+            return names[i][1];
+    return *ps_result_text(result, "gpu_info") ? ps_result_text(result, "backends") : NULL;
+}
+
+static ps_status copy_result(json_t *row, const json_t *result, ps_error *err)
+{
+    static const char *const texts[] = {"build_commit", "cpu_info", "gpu_info", "type_k", "type_v"};
+    static const char *const numbers[] = {"n_batch", "n_ubatch",  "avg_ns",     "stddev_ns",
+                                          "avg_ts",  "stddev_ts", "samples_ns", "samples_ts"};
+    for (size_t i = 0; i < PS_COUNT(texts); i++)
+        PS_TRY(ps_result_set(
+            row, &(ps_field){texts[i], ps_result_plain(ps_result_text(result, texts[i]))}, 1, err));
+    for (size_t i = 0; i < PS_COUNT(numbers); i++) {
+        json_t *value = json_object_get(result, numbers[i]);
+        if (strstr(numbers[i], "samples") ? json_is_array(value) : json_is_number(value))
+            PS_TRY(ps_result_set(row, &(ps_field){numbers[i], json_incref(value)}, 1, err));
+    }
+    return PS_OK;
+}
+
+static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *session,
+                             const json_t *result, uint32_t gpu_layers, ps_error *err)
+{
+    const ps_model *model = session->model;
+    const bool on_cpu = session->device->is_host;
+    const char *backend = on_cpu ? NULL : gpu_backend(result);
+    const uint32_t n_all = model->shape.n_layers;
+    const uint32_t n_placed = backend ? gpu_layers : 0;
+    const double share =
+        (double)weight_bytes(model, n_placed) / (double)weight_bytes(model, n_all + 1);
+    const ps_field fields[] = {
+        {"backends", ps_result_plain(backend ? backend : "CPU")},
+        {"device", ps_result_plain(ps_result_text(result, backend ? "gpu_info" : "cpu_info"))},
+        {"n_gpu_layers", json_integer(n_placed)},
+        {"vram_layers", json_integer(PS_MIN(n_placed, n_all))},
+        {"ram_layers", json_integer(n_all - PS_MIN(n_placed, n_all))},
+        {"disk_layers", json_integer(0)},
+        {"resident_share", json_real(on_cpu ? 1 : share)},
+    };
+    PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
+    PS_TRY(copy_result(row, result, err));
+
+    const ps_options *options = session->options;
+    const struct {
+        bool holds;
+        const char *text;
+    } notes[] = {
+        {options->ram_budget != PS_UNSET,
+         "The peer cannot be held to a RAM budget: it had all of the machine's RAM."},
+        {!on_cpu && !backend,
+         "The peer found no GPU, or has no back end for one: it ran on the CPU."},
+        {backend && (int64_t)gpu_layers != options->gpu_layers && gpu_layers <= n_all,
+         "The peer cannot be held to a VRAM budget: its -ngl is the most whose weights, KV and "
+         "logits fit the same VRAM."},
+        {ps_session_is_simulated(session),
+         "The peer's rates are real and penstock's are simulated, so they cannot be compared."},
+    };
+    for (size_t i = 0; i < PS_COUNT(notes); i++)
+        if (notes[i].holds)
+            PS_TRY(add_note(peer, row, notes[i].text, err));
+    return PS_OK;
+}
+
+ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session, ps_bench_test test,
+                          ps_error *err)
+{
+    const ps_options *options = session->options;
+    const ps_field fields[] = {
+        {"mode", json_string("peer")}, {"n_parallel", json_integer(1)}, {"ram_budget", json_null()},
+        {"simulated", json_false()},   {"build_commit", json_null()},   {"backends", json_null()},
+        {"device", json_null()},
+    };
+    PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
+    if (strchr(session->gguf->shards[0].path, ','))
+        return ps_fail(
+            err, PS_BAD_INPUT,
+            "the peer would split the model's path at its comma; name a link without one");
+    if (options->depth && !peer->was_asked)
+        PS_TRY(ask_about_depth(peer, session, err));
+    const bool uses_gp = options->depth && !peer->has_depth;
+    if (uses_gp && !(peer->has_gp && test.n_gen)) {
+        PS_TRY(add_note(peer, NULL,
+                        test.n_gen ? "The peer cannot time generation at a depth."
+                                   : "The peer cannot time a prompt at a depth.",
+                        err));
+        return PS_UNSUPPORTED;
+    }
+
+    uint32_t gpu_layers = 0;
+    if (!session->device->is_host)
+        PS_TRY(choose_gpu_layers(&gpu_layers, session, test, err));
+    command c;
+    write_command(&c, session, test, uses_gp, gpu_layers);
+    /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
+    ps_child child = {0};
+    ps_status status =
+        ps_child_run(&child, c.args, session->device->is_host, &session->console->monitor, err);
+    if (status == PS_OK) {
+        test.n_prompt += uses_gp ? options->depth : 0; /* as it reports -gp */
+        json_t *result = child.status ? NULL : find_result(child.output, test);
+        status = result ? take_result(peer, row, session, result, gpu_layers, err)
+                        : fail_run(&child, err);
+        json_decref(result);
+    }
+    free(child.output);
+    free(child.errors);
+    return status;
+}
