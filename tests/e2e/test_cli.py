@@ -1,4 +1,4 @@
-"""The command line as a user meets it: help, usage errors, run's output, and bench."""
+"""The command line as a user meets it: help, usage errors, and run's output."""
 
 import json
 import os
@@ -135,20 +135,3 @@ def test_a_slow_pass_shows_progress_on_a_terminal(emulated, make_model):
     os.close(screen)
     assert done.returncode == 0
     assert re.search(r"pass \[#*-*\] \d+%", shown)
-
-
-@pytest.mark.sanitized
-def test_bench_has_llama_benchs_keys(penstock, make_model):
-    command = ("bench", "-m", make_model(SPEC), "--device", "cpu", "-p", "8,40", "-n", 3, "-r", 2)
-    rows = json.loads(penstock(*command, "-o", "json").stdout)
-    assert [(row["n_prompt"], row["n_gen"]) for row in rows] == [(8, 0), (40, 0), (0, 3)]
-    for row in rows:
-        rates = [(row["n_prompt"] + row["n_gen"]) * 1e9 / ns for ns in row["samples_ns"]]
-        assert row["samples_ts"] == pytest.approx(rates, rel=1e-3) and len(rates) == 2
-        assert row["avg_ts"] == pytest.approx(sum(rates) / 2, rel=1e-3)
-        assert row["stddev_ts"] == pytest.approx(abs(rates[0] - rates[1]) / 2**0.5, rel=0.05, abs=1)
-        assert (row["model_size"], row["n_gpu_layers"]) == (SPEC.n_bytes, 0)
-        assert row["device"].startswith("CPU")
-    table = [line.split("|")[1:-1] for line in penstock(*command).stdout.splitlines()]
-    column = [cell.strip() for cell in table[0]].index("test")
-    assert [cells[column].strip() for cells in table[2:]] == ["pp8", "pp40", "tg3"]

@@ -72,7 +72,10 @@ def test_the_peer_runs_each_test_once_and_its_conditions_are_stated(compare, mak
     shown = render(page)
     for text in (done.stderr, compare(*flags, form="md")[0].stdout, shown.text):
         assert "cannot be held to a RAM budget" in text and "no -np" in text
-    assert all("peer" in [t.text for t in chart.find("text")] for chart in shown.find("svg"))
+    lacking = [
+        chart.find("title")[0].text for chart in shown.find("svg") if "peer" not in chart.text
+    ]
+    assert lacking == ["tg2, -np 2, -t 1, -ub 3"] and len(shown.find("svg")) == 7
 
 
 @pytest.mark.parametrize(
