@@ -231,7 +231,7 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
                 best = path;
         }
     }
-    if (!best || (rival && best_rank == LAST_RESORT)) {
+    if (best_rank == UNWANTED || (rival && best_rank == LAST_RESORT)) {
         ps_error_set(err, "%s has no %s", name->repo,
                      name->quant[0] ? name->quant : PS_HUB_DEFAULT_QUANT);
         return offer_quants(listing, name->repo, err);
@@ -248,8 +248,8 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
 void ps_choose_models(ps_choice *choice, const ps_listing *listing)
 {
     *choice = (ps_choice){.files = choice->files};
-    for (const ps_hub_file *file = listing->files; file < listing->files + listing->n_files;
-         file++) {
+    for (size_t i = 0; i < listing->n_files; i++) {
+        const ps_hub_file *file = &listing->files[i];
         if (!is_gguf_model(file->path))
             continue;
         const shard_name shard = parse_shard(file->path);

@@ -128,23 +128,15 @@ static ps_status from_cache(peek *job, bool wants_all, ps_error *err)
     return status == PS_INTERRUPTED ? status : PS_OK;
 }
 
-static ps_status from_hub(peek *job, ps_error *err)
+static ps_status from_hub(peek *job, ps_http *http, ps_listing *listing, ps_error *err)
 {
-    ps_http *http;
-    PS_TRY(ps_http_create(&http, job->name.repo, job->monitor, err));
-    ps_listing listing = {0};
-    ps_error ignored;
-    ps_status status = ps_hub_api_list(&listing, http, job->name.repo, err);
-    if (status == PS_OK) {
-        status = visit_listing(job, &listing, http, err);
-    } else if (ps_http_is_down(http) && from_cache(job, true, &ignored) == PS_OK &&
-               job->n_visited) {
-        ps_monitor_notice(job->monitor, "using only what is in the cache: %s", err->message);
-        status = PS_OK;
-    }
-    ps_listing_clear(&listing);
-    ps_http_destroy(http);
-    return status;
+    const ps_status status = ps_hub_api_list(listing, http, job->name.repo, err);
+    if (status == PS_OK)
+        return visit_listing(job, listing, http, err);
+    if (!ps_http_is_down(http) || from_cache(job, true, &(ps_error){0}) != PS_OK || !job->n_visited)
+        return status;
+    ps_monitor_notice(job->monitor, "using only what is in the cache: %s", err->message);
+    return PS_OK;
 }
 
 ps_status ps_hub_peek(const ps_hub_request *request, ps_peek_fn *visit, void *context,
@@ -158,8 +150,15 @@ ps_status ps_hub_peek(const ps_hub_request *request, ps_peek_fn *visit, void *co
         PS_TRY(from_cache(&job, is_offline, err));
     if (job.n_visited)
         return PS_OK;
-    if (!is_offline)
-        return from_hub(&job, err);
+    if (!is_offline) {
+        ps_http *http;
+        PS_TRY(ps_http_create(&http, job.name.repo, monitor, err));
+        ps_listing listing = {0};
+        const ps_status status = from_hub(&job, http, &listing, err);
+        ps_listing_clear(&listing);
+        ps_http_destroy(http);
+        return status;
+    }
     const char *cause = job.cached_failure.message;
     return ps_fail(
         err, PS_IO,

@@ -71,7 +71,7 @@ static void test_rules_fit_published_models(void **state)
         assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9,
                       is_mixture ? 1.5 : 1.05, name);
         /* No size tells of compressed KV, as DeepSeek has. */
-        assert_within(outline.full.n_values / outline.n_layers, published[i].kv,
+        assert_within((double)outline.full.n_values / outline.n_layers, published[i].kv,
                       published[i].kv == 576 ? 4 : 2, name);
         ps_outline_free(&outline);
 
