@@ -376,3 +376,17 @@ def test_a_repository_of_safetensors(peek, show, hub, home, tmp_path, n_shards):
     assert not any(home.iterdir())
     hub.files["config.json"] = b"{"
     peek(REPO, fails=f"{REPO}/config.json is not valid JSON")
+
+
+def test_plan_itself_takes_every_source(penstock, env, tmp_path):
+    def plan(*args):
+        done = penstock("plan", *args, "--gpu", 4070, env=env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    local = quant("Q8_0").write_sparse(tmp_path / "m.gguf")
+    near, far = (json.loads(plan(name, "--json"))["strategies"] for name in (local, REPO + ":Q8_0"))
+    assert near["llama.cpp"]["tg_tok_s"] == far["llama.cpp"]["tg_tok_s"] > 0
+    table = plan(REPO)
+    assert table.index("IQ4_XS") < table.index("Q8_0")
+    assert "qwen3_moe" in plan(mixture_checkpoint().write(tmp_path / "model"))
