@@ -92,7 +92,7 @@ static ps_type_rates fit_type(ps_kernel_timings *timings, const ps_rig *rig, ps_
 /* The cost model takes the hypotenuse of reading KV and of the arithmetic. */
 static double fit_attention(const ps_rig *rig, double seconds, double memory_rate)
 {
-    const ps_probe_scale *s = rig->scale;
+    const ps_probe_layer *s = &rig->scale->layer;
     const ps_sizes sizes = {
         .kv_slot_bytes = sizeof(ps_f16) * 2 * s->n_kv_heads * s->head_size,
         .kv_slot_products = (uint64_t)2 * s->width,

@@ -10,14 +10,9 @@
 
 /* A layer of Llama 3 8B. */
 static const ps_probe_scale real_scale = {
-    .width = 4096,
-    .hidden = 14336,
-    .n_heads = 32,
-    .n_kv_heads = 8,
-    .head_size = 128,
-    .n_slots = 2048,
+    .layer = {4096, 14336, .n_heads = 32, .n_kv_heads = 8, .head_size = 128, .n_slots = 2048},
     .max_rows = 1024,
-    .least_parts = 2,
+    .least_parts = 1,
     .n_rounds = PS_PROBE_MAX_ROUNDS,
     .sample_seconds = 0.02,
     .pool_bytes = {[PS_VRAM] = PS_GIB, [PS_RAM] = 512 * PS_MIB},
@@ -28,12 +23,7 @@ static const ps_probe_scale real_scale = {
 
 /* The emulator is slow, and its clock repeats exactly. These rows are enough for cuBLAS. */
 static const ps_probe_scale simulated_scale = {
-    .width = 256,
-    .hidden = 256,
-    .n_heads = 4,
-    .n_kv_heads = 2,
-    .head_size = 64,
-    .n_slots = 64,
+    .layer = {256, 256, .n_heads = 4, .n_kv_heads = 2, .head_size = 64, .n_slots = 64},
     .max_rows = 33,
     .least_parts = PS_FFN_PARTS,
     .n_rounds = 1,

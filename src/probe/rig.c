@@ -20,7 +20,7 @@ void ps_rig_fill(uint8_t *memory, size_t bytes)
 
 static ps_op_limits op_limits(const ps_rig *rig)
 {
-    const ps_probe_scale *s = rig->scale;
+    const ps_probe_layer *s = &rig->scale->layer;
     return (ps_op_limits){rig->n_rows,   s->hidden,    s->hidden, s->n_heads,
                           s->n_kv_heads, s->head_size, s->n_slots};
 }
@@ -37,13 +37,14 @@ static size_t carve(ps_rig *rig, uint8_t *base)
     const size_t n_rows = rig->n_rows = PS_MIN(rig->device->tile_rows, scale->max_rows);
     const ps_op_limits limits = op_limits(rig);
     ps_arena arena = {.base = rig->scratch = base};
-    rig->page_table = ps_arena_take(&arena, scale->n_slots / PS_PAGE_SLOTS * sizeof(uint32_t));
+    rig->page_table =
+        ps_arena_take(&arena, scale->layer.n_slots / PS_PAGE_SLOTS * sizeof(uint32_t));
     rig->kv_rows = ps_arena_take(&arena, n_rows * sizeof *rig->kv_rows);
     rig->groups = ps_arena_take(&arena, count_groups(rig) * sizeof *rig->groups);
-    rig->normed = ps_arena_take(&arena, n_rows * scale->width * sizeof(float));
-    rig->up = ps_arena_take(&arena, n_rows * scale->hidden * sizeof(float));
-    rig->gate = ps_arena_take(&arena, n_rows * scale->hidden * sizeof(float));
-    rig->out = ps_arena_take(&arena, n_rows * scale->width * sizeof(float));
+    rig->normed = ps_arena_take(&arena, n_rows * scale->layer.width * sizeof(float));
+    rig->up = ps_arena_take(&arena, n_rows * scale->layer.hidden * sizeof(float));
+    rig->gate = ps_arena_take(&arena, n_rows * scale->layer.hidden * sizeof(float));
+    rig->out = ps_arena_take(&arena, n_rows * scale->layer.width * sizeof(float));
     rig->workspace = ps_arena_take(&arena, rig->device->api->workspace_bytes(rig->device, &limits));
     return arena.used;
 }
@@ -59,9 +60,9 @@ static size_t describe_rows(const ps_rig *rig, uint8_t *host)
     uint32_t *pages = (uint32_t *)host;
     ps_kv_row *rows = (ps_kv_row *)(host + ((uint8_t *)rig->kv_rows - rig->scratch));
     ps_row_group *groups = (ps_row_group *)(host + ((uint8_t *)rig->groups - rig->scratch));
-    for (uint32_t page = 0; page < rig->scale->n_slots / PS_PAGE_SLOTS; page++)
+    for (uint32_t page = 0; page < rig->scale->layer.n_slots / PS_PAGE_SLOTS; page++)
         pages[page] = page;
-    for (uint32_t row = 0, slot = rig->scale->n_slots - rig->n_rows; row < rig->n_rows;
+    for (uint32_t row = 0, slot = rig->scale->layer.n_slots - rig->n_rows; row < rig->n_rows;
          row++, slot++)
         rows[row] = (ps_kv_row){.slot = slot, .n_trunk = slot + 1};
     for (uint32_t first = 0; first < rig->n_rows; first += PS_GROUP_ROWS)
@@ -99,7 +100,8 @@ static ps_status fill_memory(ps_rig *rig, uint8_t *piece, ps_error *err)
 ps_status ps_rig_open(ps_rig *rig, ps_device *device, const ps_probe_scale *scale, uint8_t *pool,
                       size_t pool_bytes, uint8_t *piece, ps_error *err)
 {
-    assert(scale->n_heads * scale->head_size == scale->width); /* queries share the FFN's buffers */
+    assert(scale->layer.n_heads * scale->layer.head_size ==
+           scale->layer.width); /* queries share the FFN's buffers */
     *rig = (ps_rig){.device = device, .scale = scale, .pool = pool, .pool_bytes = pool_bytes};
     const ps_device_api *api = device->api;
     void *scratch;
@@ -158,7 +160,7 @@ static uint32_t part_of(uint32_t whole, uint32_t n_parts)
 
 ps_unit_size ps_rig_ffn_size(const ps_rig *rig, ps_type type, uint32_t n_parts)
 {
-    const uint64_t width = rig->scale->width, hidden = rig->scale->hidden;
+    const uint64_t width = rig->scale->layer.width, hidden = rig->scale->layer.hidden;
     const uint64_t n = 2 * width * part_of(hidden, n_parts) + hidden * part_of(width, n_parts);
     return (ps_unit_size){.bytes = ps_quant_bytes(type, n), .n_products = n};
 }
@@ -178,7 +180,8 @@ static ps_product product(ps_rig *rig, ps_type type, uint32_t n_in, uint32_t n_o
 /* As the engine runs one, but each starts from the same input, so that values stay ordinary. */
 static ps_status run_ffn(ps_rig *rig, ps_ffn_sample sample, ps_error *err)
 {
-    const uint32_t width = rig->scale->width, hidden = rig->scale->hidden, n_rows = sample.n_rows;
+    const uint32_t width = rig->scale->layer.width, hidden = rig->scale->layer.hidden,
+                   n_rows = sample.n_rows;
     const uint32_t n_up = part_of(hidden, sample.n_parts);
     const ps_norm_op norm = {
         .x = (const float *)rig->pool,
@@ -216,7 +219,7 @@ ps_status ps_rig_time_ffns(ps_rig *rig, ps_ffn_sample sample, double *seconds, p
 
 ps_status ps_rig_time_attention(ps_rig *rig, double *seconds, ps_error *err)
 {
-    const ps_probe_scale *s = rig->scale;
+    const ps_probe_layer *s = &rig->scale->layer;
     const size_t kv_bytes = (size_t)s->n_slots * s->n_kv_heads * s->head_size * sizeof(ps_f16);
     ps_attend_op attend = {
         .kv = {.page_table = rig->page_table,

@@ -11,11 +11,15 @@ enum {
     PS_FFN_PARTS = 32,
 };
 
-/* How large and how long a probe is. */
 typedef struct {
     uint32_t width, hidden, n_heads, n_kv_heads, head_size, n_slots;
+} ps_probe_layer;
+
+/* How large and how long a probe is. */
+typedef struct {
+    ps_probe_layer layer;
     uint32_t max_rows;
-    uint32_t least_parts;
+    uint32_t least_parts; /* of an FFN for a tile of rows; a quick device gets more */
     uint32_t n_rounds;
     double sample_seconds;      /* that one timing should last */
     size_t pool_bytes[PS_DISK]; /* of weights, by tier, where there is room */
@@ -70,5 +74,5 @@ typedef struct {
 ps_unit_size ps_rig_ffn_size(const ps_rig *rig, ps_type type, uint32_t n_parts);
 ps_status ps_rig_time_ffns(ps_rig *rig, ps_ffn_sample sample, double *seconds, ps_error *err);
 
-/* Of one layer, for the last tile of a prompt of scale->n_slots. */
+/* Of one layer, for the last tile of a prompt of the layer's n_slots. */
 ps_status ps_rig_time_attention(ps_rig *rig, double *seconds, ps_error *err);

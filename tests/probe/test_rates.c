@@ -12,12 +12,7 @@
 enum { POOL_BYTES = 24 << 20 };
 
 static const ps_probe_scale scale = {
-    .width = 4096,
-    .hidden = 14336,
-    .n_heads = 32,
-    .n_kv_heads = 8,
-    .head_size = 128,
-    .n_slots = 128,
+    .layer = {4096, 14336, .n_heads = 32, .n_kv_heads = 8, .head_size = 128, .n_slots = 128},
     .max_rows = 8,
     .least_parts = 1,
     .n_rounds = 3,
@@ -172,11 +167,11 @@ static void the_arithmetic_is_on_ordinary_numbers(void **state)
         ps_quant_decode(type, weights, rig.pool + (size_t)4 * type, PS_COUNT(weights));
         expect_ordinary(weights, PS_COUNT(weights), name);
         assert_ok(ps_rig_time_ffns(&rig, (ps_ffn_sample){type, 1, 1, 2}, &seconds, &err));
-        expect_ordinary(rig.gate, scale.hidden / PS_FFN_PARTS, name);
-        expect_ordinary(rig.out, scale.width / PS_FFN_PARTS, name);
+        expect_ordinary(rig.gate, scale.layer.hidden / PS_FFN_PARTS, name);
+        expect_ordinary(rig.out, scale.layer.width / PS_FFN_PARTS, name);
     }
     assert_ok(ps_rig_time_attention(&rig, &seconds, &err));
-    expect_ordinary(rig.out, (size_t)rig.n_rows * scale.width, "attention");
+    expect_ordinary(rig.out, (size_t)rig.n_rows * scale.layer.width, "attention");
     close_rig(&rig);
 }
 
