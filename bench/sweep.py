@@ -1,15 +1,16 @@
 """Rate against rows per pass and against resident share, measured over predicted.
 
-One `penstock bench` times prompts of several lengths and a generation, at five resident shares from
-none to all. On a GPU the share is set by -ngl, and each is run with `stream`, `offload` and `auto`.
-On the CPU it is set by the RAM budget, and the rest streams from disk. With --peer, a llama-bench
-runs the same tests. The charts go to an HTML report.
+After a fresh `probe`, one `penstock bench` times prompts of several lengths and a generation, at
+five resident shares from none to all. On a GPU the share is set by -ngl, and each is run with
+`stream`, `offload` and `auto`. On the CPU it is set by the RAM budget, and the rest streams from
+disk. With --peer, a llama-bench runs the same tests. The charts go to an HTML report.
 """
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
@@ -38,29 +39,44 @@ def gpu_placements(spec: Spec) -> tuple[str, ...]:
 def cpu_placements(spec: Spec, command: tuple[object, ...]) -> tuple[str, ...]:
     advice = common.least_budget(*command, "--ram-budget")
     least = int(advice[:-1]) << {"K": 10, "M": 20, "G": 30}[advice[-1]]
-    budgets = [least + spec.n_bytes * step // N_STEPS for step in range(N_STEPS + 1)]
-    return "--ram-budget", joined(budgets)
+    # With room for the rest, the ring's two layers are not needed, and everything is resident.
+    rest = spec.n_bytes * max(spec.n_layers - 2, 1) // spec.n_layers
+    budgets = [least + rest * step // N_STEPS for step in range(N_STEPS)]
+    return "--ram-budget", joined([*budgets, least + spec.n_bytes])
 
 
 def show(row: common.Json, label: str) -> None:
     if row["error"]:
         print(f"{row['mode']:<8}{row['test']:>7}  failed: {row['error']}", flush=True)
         return
-    predicted = f", {row['predicted_ts']:.4g} predicted" if row["predicted_ts"] else ""
+    predicted = f", {row['predicted_ts']:.2f} predicted" if row["predicted_ts"] else ""
     print(
         f"{row['mode']:<8}{row['test']:>7}{row['resident_share']:>6.0%} resident"
-        f"{row['avg_ts']:>10.4g} tok/s{predicted}{label * row['simulated']}",
+        f"{row['avg_ts']:>10.2f} tok/s{predicted}{label * row['simulated']}",
         flush=True,
     )
 
 
+def follow(command: tuple[object, ...], label: str) -> tuple[list[common.Json], int]:
+    """Shows bench's rows as they come. Returns them, and its status."""
+    rows = []
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | common.library_path()
+    ) as bench:
+        for line in bench.stdout or ():
+            rows.append(json.loads(line))
+            show(rows[-1], label)
+    return rows, bench.returncode
+
+
 def judge(report: common.Report, rows: list[common.Json]) -> None:
     errors = [abs(row["predicted_ts"] / row["avg_ts"] - 1) for row in rows if row["predicted_ts"]]
+    n_rates = sum(row["mode"] != "peer" for row in rows)
     n_within = sum(error <= ERROR_TARGET for error in errors)
     report.target(
-        f"{n_within} of {len(errors)} predictions are within {ERROR_TARGET:.0%}; "
+        f"{n_within} of {n_rates} rates are predicted within {ERROR_TARGET:.0%}; "
         f"median error {median(errors):.0%}, worst {max(errors):.0%}",
-        n_within == len(errors),
+        n_within == n_rates,
     )
     cases: dict[tuple[int, str], dict[str, float]] = defaultdict(dict)
     for row in rows:
@@ -106,18 +122,16 @@ def main() -> None:
     command += gpu_placements(spec) if on_gpu else cpu_placements(spec, command)
     command += ("--html", args.html, *(("--peer", args.peer) if args.peer else ()))
 
-    rows = []
-    with subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | common.library_path()
-    ) as bench:
-        for line in bench.stdout or ():
-            rows.append(json.loads(line))
-            show(rows[-1], report.label)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["PENSTOCK_CACHE"] = cache  # the user's own profile is neither used nor replaced
+        if not is_tiny:
+            common.execute(device.program, "probe", "-m", model, "--device", device.name)
+        rows, status = follow(command, report.label)
     measured = [row for row in rows if not row["error"]]
     if any(row["predicted_ts"] for row in measured):
         judge(report, measured)
         print(f"report: {args.html}")
-    if bench.returncode:
+    if status:
         sys.exit("the sweep is incomplete")
 
 

@@ -151,20 +151,26 @@ static bool add_chart(const report *r, const view *v, const json_t *leader, bool
     const ps_session *session = r->session;
     const bool has_modes =
         !session->device->is_host || session->options->lists[PS_LIST_MODES].count;
+    const char *peer_name =
+        session->options->ram_budget == PS_UNSET ? "peer" : "peer (with all the RAM)";
     ps_series series[2 * N_RUNNERS];
     size_t n_series = 0;
     bool has_spread = false;
     double *values = r->values;
-    for (unsigned runner = 0; runner < N_RUNNERS; runner++) {
+    for (unsigned nth = 1; nth <= N_RUNNERS; nth++) {
+        const unsigned runner = nth % N_RUNNERS; /* `auto` last, so on top */
         const size_t n = gather(r, v, leader, runner, values);
         if (!n)
             continue;
         has_spread |= values[0] < values[n - 1];
-        const char *name = runner == PEER ? "peer" : has_modes ? ps_mode_names[runner] : "penstock";
+        const char *name = runner == PEER ? peer_name
+                           : has_modes    ? ps_mode_names[runner]
+                                          : "penstock";
+        /* The line of `auto` often lies on another. */
+        const ps_line_style line =
+            has_modes && runner == PS_MODE_AUTO ? PS_LINE_DASHED : PS_LINE_SOLID;
         series[n_series++] = (ps_series){name, values, values + n, n, runner, PS_LINE_NONE, true};
-        series[n_series++] = (ps_series){NULL, values, values + 2 * n,
-                                         n,    runner, runner ? PS_LINE_SOLID : PS_LINE_DASHED,
-                                         false};
+        series[n_series++] = (ps_series){NULL, values, values + 2 * n, n, runner, line, false};
         values += 3 * n;
     }
     if (!has_spread)

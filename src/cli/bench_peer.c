@@ -1,7 +1,6 @@
 /* Times llama.cpp's or ik_llama.cpp's llama-bench under conditions like penstock's. It is run once
  * for each test, so that a failure costs one row. */
 #include <errno.h>
-#include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,11 +10,10 @@
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/source.h"
+#include "forecast/forecast.h"
 
 enum {
-    USUAL_UBATCH = 512,
     USUAL_BATCH = 2048,
-    CONTEXT_STEP = 256,             /* it rounds its KV up to this */
     CUDA_CONTEXT_BYTES = 512 << 20, /* its own, beside penstock's idle one */
     MAX_ARGS = 32,
     MAX_OBJECTS = 256,
@@ -26,6 +24,12 @@ typedef struct {
     char values[MAX_ARGS][24];
     size_t count;
 } command;
+
+typedef struct {
+    uint32_t gpu_layers; /* its -ngl */
+    uint32_t vram_layers;
+    double resident_share;
+} placement;
 
 static ps_status add_note(ps_peer *peer, json_t *row, const char *note, ps_error *err)
 {
@@ -55,46 +59,50 @@ ps_status ps_peer_start(ps_peer *peer, const ps_options *options, ps_error *err)
     return PS_OK;
 }
 
-/* Of the last so many layers; n_layers + 1 takes in the output. */
-static uint64_t weight_bytes(const ps_model *model, uint32_t n_layers)
+static placement predict_placement(const ps_scenario *scenario)
 {
-    const uint32_t n_all = model->shape.n_layers;
-    uint64_t bytes = 0;
-    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
-        if (unit->layer == n_all ? n_layers > n_all : unit->layer + n_layers >= n_all)
-            bytes += unit->image.bytes;
-    return bytes;
+    ps_prediction prediction = ps_predict(scenario, PS_BY_LLAMA_CPP);
+    const uint64_t *bytes = prediction.plan.bytes[PS_USE_WEIGHTS];
+    const placement result = {prediction.peer.gpu_layers, prediction.plan.layers[PS_VRAM],
+                              (double)bytes[PS_VRAM] /
+                                  (double)(bytes[PS_VRAM] + bytes[PS_RAM] + bytes[PS_DISK])};
+    ps_prediction_free(&prediction);
+    return result;
 }
 
-/* The most that -ngl can take. Some builds count the output first, and some last. */
-static uint64_t vram_bytes(const ps_session *session, ps_bench_test test, uint32_t gpu_layers)
+/* As `plan` would advise for the same VRAM, but no more than -ngl asks. */
+static ps_status place(placement *out, const ps_session *session, ps_bench_test test, ps_error *err)
 {
-    const ps_model *model = session->model;
     const ps_options *options = session->options;
-    const uint32_t n_all = model->shape.n_layers;
-    const uint64_t context = ps_round_up(options->depth + test.n_prompt + test.n_gen, CONTEXT_STEP);
-    const uint64_t layer_kv = 2 * context * model->shape.dims[PS_DIM_KEYS] * sizeof(ps_f16);
-    const uint64_t output = weight_bytes(model, n_all + 1) - weight_bytes(model, n_all);
-    const uint64_t if_first = output + weight_bytes(model, gpu_layers - 1);
-    const uint64_t n_rows = PS_MIN(options->tile_rows ? options->tile_rows : USUAL_UBATCH, context);
-    const uint64_t compute = n_rows *
-                             (model->shape.dims[PS_DIM_VOCAB] + model->shape.dims[PS_DIM_WIDTH]) *
-                             sizeof(float);
-    return PS_MAX(if_first, weight_bytes(model, gpu_layers)) +
-           PS_MIN(gpu_layers, n_all) * layer_kv + compute;
-}
-
-static ps_status choose_gpu_layers(uint32_t *gpu_layers, const ps_session *session,
-                                   ps_bench_test test, ps_error *err)
-{
     ps_limits limits;
     PS_TRY(ps_session_limits(session, &limits, err));
-    const uint64_t reserve = limits.budgets[PS_VRAM].is_chosen ? 0 : CUDA_CONTEXT_BYTES;
-    *gpu_layers = PS_MIN((uint32_t)limits.resident_layers, session->model->shape.n_layers + 1);
-    while (*gpu_layers &&
-           vram_bytes(session, test, *gpu_layers) + reserve > limits.budgets[PS_VRAM].bytes)
-        --*gpu_layers;
-    return PS_OK;
+    uint64_t vram = limits.budgets[PS_VRAM].bytes;
+    vram -= limits.budgets[PS_VRAM].is_chosen ? 0 : PS_MIN(vram, CUDA_CONTEXT_BYTES);
+
+    ps_outline outline;
+    const ps_status status = ps_outline_from_gguf(&outline, session->gguf, err);
+    ps_scenario scenario = {
+        .outline = &outline,
+        .machine.budgets[PS_VRAM] = {vram, "as penstock had", true},
+        .work = {.n_prompt = test.n_prompt,
+                 .n_generated = test.n_gen,
+                 .depth = options->depth,
+                 .n_sequences = 1,
+                 .context = options->depth + test.n_prompt + test.n_gen,
+                 .tile_rows = options->tile_rows,
+                 .gpu_layers = PS_FILL_BUDGET,
+                 .cpu_moe_layers = PS_FILL_BUDGET},
+    };
+    if (status == PS_OK) {
+        ps_machine_fit_card(&scenario.machine, session->device->name);
+        ps_machine_complete(&scenario.machine, outline.file_bytes);
+        *out = predict_placement(&scenario);
+        scenario.work.gpu_layers = options->gpu_layers;
+        if ((uint32_t)options->gpu_layers < out->gpu_layers)
+            *out = predict_placement(&scenario);
+    }
+    ps_outline_free(&outline);
+    return status;
 }
 
 static ps_status ask_about_depth(ps_peer *peer, const ps_session *session, ps_error *err)
@@ -210,23 +218,20 @@ static ps_status copy_result(json_t *row, const json_t *result, ps_error *err)
 }
 
 static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *session,
-                             const json_t *result, uint32_t gpu_layers, ps_error *err)
+                             const json_t *result, placement asked, ps_error *err)
 {
-    const ps_model *model = session->model;
     const bool on_cpu = session->device->is_host;
     const char *backend = on_cpu ? NULL : gpu_backend(result);
-    const uint32_t n_all = model->shape.n_layers;
-    const uint32_t n_placed = backend ? gpu_layers : 0;
-    const double share =
-        (double)weight_bytes(model, n_placed) / (double)weight_bytes(model, n_all + 1);
+    const uint32_t n_layers = session->model->shape.n_layers;
+    const placement real = backend ? asked : (placement){.resident_share = on_cpu};
     const ps_field fields[] = {
         {"backends", ps_result_plain(backend ? backend : "CPU")},
         {"device", ps_result_plain(ps_result_text(result, backend ? "gpu_info" : "cpu_info"))},
-        {"n_gpu_layers", json_integer(n_placed)},
-        {"vram_layers", json_integer(PS_MIN(n_placed, n_all))},
-        {"ram_layers", json_integer(n_all - PS_MIN(n_placed, n_all))},
+        {"n_gpu_layers", json_integer(real.gpu_layers)},
+        {"vram_layers", json_integer(real.vram_layers)},
+        {"ram_layers", json_integer(n_layers - real.vram_layers)},
         {"disk_layers", json_integer(0)},
-        {"resident_share", json_real(on_cpu ? 1 : share)},
+        {"resident_share", json_real(real.resident_share)},
     };
     PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
     PS_TRY(copy_result(row, result, err));
@@ -240,9 +245,9 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
          "The peer cannot be held to a RAM budget: it had all of the machine's RAM."},
         {!on_cpu && !backend,
          "The peer found no GPU, or has no back end for one: it ran on the CPU."},
-        {backend && (int64_t)gpu_layers != options->gpu_layers && gpu_layers <= n_all,
-         "The peer cannot be held to a VRAM budget: its -ngl is the most whose weights, KV and "
-         "logits fit the same VRAM."},
+        {backend && (int64_t)real.gpu_layers != options->gpu_layers && real.gpu_layers <= n_layers,
+         "The peer cannot be held to a VRAM budget: its -ngl is the most that is estimated to fit "
+         "the same VRAM."},
         {ps_session_is_simulated(session),
          "The peer's rates are real and penstock's are simulated, so they cannot be compared."},
     };
@@ -277,11 +282,11 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
         return PS_UNSUPPORTED;
     }
 
-    uint32_t gpu_layers = 0;
+    placement asked = {0};
     if (!session->device->is_host)
-        PS_TRY(choose_gpu_layers(&gpu_layers, session, test, err));
+        PS_TRY(place(&asked, session, test, err));
     command c;
-    write_command(&c, session, test, uses_gp, gpu_layers);
+    write_command(&c, session, test, uses_gp, asked.gpu_layers);
     /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
     ps_child child = {0};
     ps_status status =
@@ -289,8 +294,8 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
     if (status == PS_OK) {
         test.n_prompt += uses_gp ? options->depth : 0; /* as it reports -gp */
         json_t *result = child.status ? NULL : find_result(child.output, test);
-        status = result ? take_result(peer, row, session, result, gpu_layers, err)
-                        : fail_run(&child, err);
+        status =
+            result ? take_result(peer, row, session, result, asked, err) : fail_run(&child, err);
         json_decref(result);
     }
     free(child.output);

@@ -14,13 +14,13 @@ enum {
     TICK_DIGITS = 7,
 };
 
-/* Paths from a marker's centre. */
+/* Paths from a marker's centre. The disc is small enough to show another marker beneath it. */
 static const char *const shapes[] = {
-    "m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0z", /* disc */
-    "m-4-4h8v8h-8z",                                /* square */
-    "m0-6l5.5 10h-11z",                             /* triangle */
-    "m0-6l6 6l-6 6l-6-6z",                          /* diamond */
-    "m0 6l5.5-10h-11z",                             /* triangle on its point */
+    "m-3.8 0a3.8 3.8 0 1 0 7.6 0a3.8 3.8 0 1 0-7.6 0z", /* disc */
+    "m-5.5-5.5h11v11h-11z",                             /* square */
+    "m0-9l8 14h-16z",                                   /* triangle */
+    "m0-7l7 7l-7 7l-7-7z",                              /* diamond */
+    "m0 9l8-14h-16z",                                   /* triangle on its point */
 };
 
 typedef struct {
@@ -72,7 +72,7 @@ static void fit(plot *p)
     for (size_t i = 0; i < p->y.n_ticks; i++)
         p->left =
             fmax(p->left, ps_figure_text_width(ps_markup_number(p->y.ticks[i], TICK_DIGITS).text));
-    p->left += 2 * PS_FIGURE_MARGIN;
+    p->left += 2 * PS_FIGURE_MARGIN + 3;
 }
 
 static void draw_axes(const plot *p)
@@ -82,7 +82,7 @@ static void draw_axes(const plot *p)
     for (size_t i = 0; i < p->y.n_ticks; i++) {
         const double at = down(p, p->y.ticks[i]);
         fprintf(p->out, "<path class=\"grid\" d=\"M%.1f %.1fH%d\"/>\n", p->left, at, RIGHT);
-        ps_figure_label(p->out, p->left - 6, at + 4.5, "faint end",
+        ps_figure_label(p->out, p->left - 9, at + 4.5, "faint end",
                         ps_markup_number(p->y.ticks[i], TICK_DIGITS).text, width);
     }
     for (size_t i = 0; i < p->x.n_ticks; i++) {

@@ -7,6 +7,7 @@ import sys
 import pytest
 from browser import render
 
+from bench.common import MIB
 from bench.models import Spec
 
 SPEC = Spec(type="F16", n_layers=4)
@@ -92,15 +93,16 @@ def test_depth_in_each_dialect(compare, is_ik, tests, flag):
 
 @pytest.mark.parametrize("is_ik", [False, True])
 def test_the_peer_gets_the_layers_that_fit(compare, emulated, is_ik):
-    layer = 2 * (2 * 256 * 256 + 2 * 256 * 128 + 3 * 256 * 512) + 2 * 256 * 4
-    kv, logits = 2 * 256 * 128 * 2, 256 * (SPEC.n_vocab + 256) * 4
-    three = 3 * (layer + kv) + logits
-    budgets = ("--vram-budget", f"{three - 1},{three},1G", "--mode", "offload")
-    done, rows, calls = compare(*budgets, program=emulated, is_ik=is_ik)
+    budgets = [3 * MIB, 4 * MIB, 1024 * MIB]
+    flags = ("--vram-budget", ",".join(map(str, budgets)), "--mode", "offload")
+    done, rows, calls = compare(*flags, program=emulated, is_ik=is_ik)
     assert done.returncode == 0, done.stderr
-    assert [call["-ngl"] for call in calls] == list("223355") and calls[0]["gpus"] == "0"
-    assert [row["n_gpu_layers"] for row in rows[::2]] == [2, 3, 5]
-    assert [row["resident_share"] for row in rows[::2]] == pytest.approx([0.48, 0.72, 1], abs=0.01)
+    assert [int(call["-ngl"]) for call in calls] == [row["n_gpu_layers"] for row in rows]
+    layer = SPEC.n_bytes / SPEC.n_layers
+    for row in rows[:-2]:  # it fits, and a few layers more would not
+        assert row["vram_budget"] - 3 * layer < row["vram_layers"] * layer < row["vram_budget"]
+        assert row["resident_share"] < 1 and "VRAM budget" in row["note"]
+    assert (calls[-1]["-ngl"], calls[-1]["gpus"], rows[-1]["resident_share"]) == ("5", "0", 1)
     assert (rows[0]["backends"], rows[0]["device"], rows[0]["simulated"]) == ("CUDA", "Card", False)
     assert compare("-ngl", 1, program=emulated)[2][0]["-ngl"] == "1"
 
