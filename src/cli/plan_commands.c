@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
+#include "cli/source.h"
 
 static void put_word(FILE *out, const char *word)
 {
@@ -27,14 +28,22 @@ static void put_word(FILE *out, const char *word)
     fputc('\'', out);
 }
 
-static void put_model(FILE *out, const ps_answer *answer)
+/* llama.cpp takes only GGUF, so a checkpoint is to it a model with no name yet. */
+static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
 {
     const ps_subject *subject = answer->subject;
-    fputs(subject->name && !subject->path ? " -hf " : " -m ", out);
-    put_word(out, subject->path ? subject->path : subject->name ? subject->name : "MODEL.gguf");
-    if (subject->name && !subject->path && answer->options->hub_file) {
+    const char *file = answer->options->hub_file;
+    const bool is_checkpoint =
+        subject->path ? ps_path_is_folder(subject->path) : !subject->quant && !file;
+    if (!subject->name || (needs_gguf && is_checkpoint)) {
+        fputs(" -m MODEL.gguf", out);
+        return;
+    }
+    fputs(subject->path ? " -m " : " -hf ", out);
+    put_word(out, subject->path ? subject->path : subject->name);
+    if (!subject->path && file) {
         fputs(" -hff ", out);
-        put_word(out, answer->options->hub_file);
+        put_word(out, file);
     }
 }
 
@@ -42,7 +51,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
 {
     static const char *const budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
     fputs("penstock run", out);
-    put_model(out, answer);
+    put_model(out, answer, false);
     if (answer->options->device == PS_DEVICE_CPU)
         fputs(" --device cpu", out);
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
@@ -60,7 +69,7 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
 {
     const ps_work *work = &answer->scenario.work;
     fputs(work->n_sequences > 1 ? "llama-server" : "llama-cli", out);
-    put_model(out, answer);
+    put_model(out, answer, true);
     if (answer->scenario.machine.card)
         fprintf(out, " -ngl %u", p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)

@@ -141,10 +141,10 @@ ps_phrase ps_answer_verdict(const ps_answer *answer)
     if (advice->as_given.reaches)
         return ps_phrase_format("%g tok/s is feasible: %s", advice->target,
                                 outcome_of(&advice->as_given).text);
-    return ps_phrase_format(
-        "%g tok/s is not feasible as it stands: %s%s. Each change alone:", advice->target,
-        advice->as_given.amount ? "the best is " : "",
-        advice->as_given.amount ? outcome_of(&advice->as_given).text : "nothing can run");
+    return ps_phrase_format("%g tok/s is not feasible: %s%s. Each change alone:", advice->target,
+                            advice->as_given.amount ? "the best is " : "",
+                            advice->as_given.amount ? outcome_of(&advice->as_given).text
+                                                    : "nothing can run");
 }
 
 ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
@@ -152,11 +152,11 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
     static const struct {
         const char *if_none, *caveat;
     } words[PS_LEVERS] = {
-        [PS_LEVER_BATCH] = {"more sequences do not fit", " in all; penstock has no batching yet"},
-        [PS_LEVER_ACCEPTED] = {"nothing can run", "; penstock cannot speculate yet"},
+        [PS_LEVER_BATCH] = {"more sequences do not fit", " in all; not in penstock yet"},
+        [PS_LEVER_ACCEPTED] = {"nothing can run", "; not in penstock yet"},
         [PS_LEVER_LINK] = {"no faster link would help", ""},
         [PS_LEVER_VRAM] = {"more would not help", ""},
-        [PS_LEVER_QUANT] = {"no usual quant is smaller and runs", ""},
+        [PS_LEVER_QUANT] = {"no smaller quant down to Q2_K would help", ""},
     };
     const ps_remedy *r = &answer->advice.remedies[lever];
     const unsigned count = (unsigned)r->amount;
@@ -170,12 +170,18 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
         [PS_LEVER_ACCEPTED] = ps_phrase_format("%u tokens accepted a pass give", count),
         [PS_LEVER_LINK] = ps_phrase_format("PCIe %u.0 x16 gives", count),
         [PS_LEVER_VRAM] =
-            ps_phrase_format("%s at this card's speed gives", ps_size_format(r->amount).text),
+            ps_phrase_format("%s on a card of this speed gives", ps_size_format(r->amount).text),
         [PS_LEVER_QUANT] = ps_phrase_format("%s, about %s, gives", r->quant ? r->quant : "",
                                             ps_size_format(r->amount).text),
     };
+    const double needed = answer->advice.target * (double)answer->forecast.link_bytes /
+                          answer->scenario.work.n_sequences;
+    const ps_phrase shortfall =
+        lever == PS_LEVER_LINK && needed > 0
+            ? ps_phrase_format("; it takes %s GB/s from RAM", ps_rate_format(needed / 1e9).text)
+            : (ps_phrase){0};
     return ps_phrase_format("%s %s %s%s", r->reaches ? "yes:" : "no: at best,", changes[lever].text,
-                            outcome_of(r).text, r->reaches ? words[lever].caveat : "");
+                            outcome_of(r).text, r->reaches ? words[lever].caveat : shortfall.text);
 }
 
 /* Why this release cannot run the model on that card, whatever the memory; or empty. */
@@ -216,7 +222,7 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
                                                  "layers among all %u",
                                                  s->machine.n_gpus)},
         {s->work.n_sequences > 1,
-         ps_phrase_format("penstock runs only one sequence at a time yet")},
+         ps_phrase_format("penstock cannot run several sequences at once yet")},
         {s->outline->trained_context && s->work.context > s->outline->trained_context,
          ps_phrase_format("the model was trained for a context of only %u",
                           s->outline->trained_context)},

@@ -122,8 +122,8 @@ ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outli
         settle(typical_gpu(machine->card), &measured->processors[PS_VRAM], PS_VRAM, outline);
     profile.link_rate =
         measured_or(measured->link_rate, fmin(link_share * ps_link_peak(machine->link), ram));
-    profile.staging_rate =
-        fmin(profile.link_rate, measured_or(measured->staging_rate, pageable_share * ram));
+    const double pageable = fmin(pageable_share * ram, machine->ram_kind->copy_rate);
+    profile.staging_rate = fmin(profile.link_rate, measured_or(measured->staging_rate, pageable));
     profile.shared_rate = measured_or(measured->shared_rate, ram);
     profile.handover_seconds = measured_or(measured->handover_seconds, handover_seconds);
     return profile;

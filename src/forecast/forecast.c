@@ -144,7 +144,7 @@ static void time_work(ps_prediction *p, const ps_work *work)
         p->prompt = in_passes(p, load, n_rows, p->plan.pass_rows);
         p->pp_rate = (double)n_rows / p->prompt.seconds;
     }
-    load.mean_slots = work->depth + work->n_prompt + (work->n_generated + 1.0) / 2;
+    load.mean_slots = ps_work_mean_slots(work);
     p->step = in_passes(p, load, n, p->plan.pass_rows);
     p->tg_rate = n / p->step.seconds;
     const double ready = p->prompt.seconds + guest_seconds(p);

@@ -22,6 +22,12 @@ typedef struct {
     int32_t gpu_layers, cpu_moe_layers; /* PS_FILL_BUDGET to put on the GPU what fits */
 } ps_work;
 
+/* That a generated token attends to. */
+static inline double ps_work_mean_slots(const ps_work *work)
+{
+    return work->depth + work->n_prompt + (work->n_generated + 1.0) / 2;
+}
+
 /* To ask "what if", change a copy (ps_machine_set_link, for one) and predict again. */
 typedef struct {
     const ps_outline *outline; /* borrowed, also by the predictions */

@@ -10,21 +10,21 @@ enum { DDR3, DDR4, DDR5 };
 
 /* clang-format off */
 const ps_ram_kind ps_ram_kinds[] = {
-    /*        name       MT/s        link weights products disk */
-    [DDR3] = {"DDR3",    1600, 1600, 3,    7e9,   10e9,    0.5e9},
-    [DDR4] = {"DDR4",    3200, 2666, 4,   14e9,   25e9,    3.5e9},
-    [DDR5] = {"DDR5",    5600, 4800, 5,   20e9,   55e9,    7e9},
-             {"LPDDR4",  3200, 3200, 3,   10e9,   20e9,    3.5e9},
-             {"LPDDR4X", 4266, 4266, 4,   10e9,   20e9,    3.5e9},
-             {"LPDDR5",  6400, 6400, 4,   14e9,   35e9,    5e9},
-             {"LPDDR5X", 7500, 7500, 4,   20e9,   45e9,    5e9},
+    /*        name       MT/s        link weights products copy  disk */
+    [DDR3] = {"DDR3",    1600, 1600, 3,    7e9,   10e9,     8e9, 0.5e9},
+    [DDR4] = {"DDR4",    3200, 2666, 4,   14e9,   25e9,    18e9, 3.5e9},
+    [DDR5] = {"DDR5",    5600, 4800, 5,   20e9,   55e9,    30e9, 7e9},
+             {"LPDDR4",  3200, 3200, 3,   10e9,   20e9,    12e9, 3.5e9},
+             {"LPDDR4X", 4266, 4266, 4,   10e9,   20e9,    12e9, 3.5e9},
+             {"LPDDR5",  6400, 6400, 4,   14e9,   35e9,    18e9, 5e9},
+             {"LPDDR5X", 7500, 7500, 4,   20e9,   45e9,    18e9, 5e9},
 };
 /* clang-format on */
 
 const size_t ps_ram_kind_count = PS_COUNT(ps_ram_kinds);
 
 /* The most that two channels of a desktop come with. */
-enum { DESKTOP_CORES = 24, DESKTOP_DDR4_GIB = 128, DESKTOP_DDR5_GIB = 256 };
+enum { DESKTOP_CORES = 24, DESKTOP_GPUS = 2, DESKTOP_DDR4_GIB = 128, DESKTOP_DDR5_GIB = 256 };
 
 /* For the driver, its context and a display; for the system and other programs. */
 static const uint64_t reserved_bytes[PS_DISK] = {[PS_VRAM] = 768 * PS_MIB, [PS_RAM] = 3 * PS_GIB};
@@ -50,11 +50,23 @@ static uint32_t typical_channels(const ps_machine *machine)
 {
     const bool is_old = machine->ram_kind <= &ps_ram_kinds[DDR4];
     const uint64_t gib = machine->bytes[PS_RAM] / PS_GIB;
-    if (machine->n_cores <= DESKTOP_CORES && gib <= (is_old ? DESKTOP_DDR4_GIB : DESKTOP_DDR5_GIB))
+    const bool has_few_parts = machine->n_cores <= DESKTOP_CORES && machine->n_gpus <= DESKTOP_GPUS;
+    if (has_few_parts && gib <= (is_old ? DESKTOP_DDR4_GIB : DESKTOP_DDR5_GIB))
         return 2;
     if (is_old)
-        return machine->n_cores <= DESKTOP_CORES && gib <= DESKTOP_DDR5_GIB ? 4 : 8;
+        return has_few_parts && gib <= DESKTOP_DDR5_GIB ? 4 : 8;
     return machine->n_cores >= 64 ? 12 : 8;
+}
+
+/* The link dates a machine better than its card does. PCIe 4.0 comes with either kind. */
+static const ps_ram_kind *typical_ram_kind(const ps_machine *machine)
+{
+    const uint32_t generation = machine->link.generation;
+    if (!machine->card)
+        return &ps_ram_kinds[DDR5];
+    const bool is_recent =
+        generation && generation != 4 ? generation > 4 : machine->card->family->is_recent;
+    return &ps_ram_kinds[is_recent ? DDR5 : DDR4];
 }
 
 static void complete_host(ps_machine *m, uint64_t model_bytes)
@@ -66,13 +78,8 @@ static void complete_host(ps_machine *m, uint64_t model_bytes)
             m->bytes[PS_RAM] *= 2;
         assume(m, true, "%s of RAM, which holds the model", ps_size_format(m->bytes[PS_RAM]).text);
     }
-    if (!m->ram_kind) {
-        const bool is_old = m->card && (m->link.generation == PS_NEWEST_LINK ? false
-                                        : m->link.generation && m->link.generation <= 3
-                                            ? true
-                                            : !m->card->family->is_recent);
-        m->ram_kind = &ps_ram_kinds[is_old ? DDR4 : DDR5];
-    }
+    if (!m->ram_kind)
+        m->ram_kind = typical_ram_kind(m);
     if (!m->n_channels) {
         m->n_channels = typical_channels(m);
         assume(m, is_unknown, "%u RAM channels", m->n_channels);
@@ -110,8 +117,11 @@ static void complete_gpu(ps_machine *m)
     const ps_link told = m->link;
     if (!told.generation)
         m->link.generation = PS_MIN(card->link.generation, m->ram_kind->link_generation);
-    if (!told.lanes) /* a desktop divides its 16 lanes between two slots */
-        m->link.lanes = PS_MIN(card->link.lanes, m->n_gpus > 1 && m->n_channels <= 2 ? 8 : 16);
+    /* A desktop divides its 16 lanes between two slots, and newer laptops wire only 8. */
+    const bool is_halved = (m->n_gpus > 1 && m->n_channels <= 2) ||
+                           (card->build == PS_CARD_LAPTOP && card->link.generation > 3);
+    if (!told.lanes)
+        m->link.lanes = PS_MIN(card->link.lanes, is_halved ? PS_MOST_LANES / 2 : PS_MOST_LANES);
     assume(m, !(told.generation && told.lanes) && m->measured.link_rate == 0, "PCIe %u.0 x%u",
            m->link.generation, m->link.lanes);
 

@@ -12,6 +12,7 @@ typedef struct {
     uint32_t link_generation;           /* the newest that such boards have */
     double core_weight_rate;            /* weights that a core unpacks a second, for one row */
     double core_product_rate;           /* its multiply-adds a second, on many rows */
+    double copy_rate;                   /* bytes that one core copies a second */
     double disk_rate;
 } ps_ram_kind;
 

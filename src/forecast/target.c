@@ -44,8 +44,7 @@ static double generation_rate(const ps_scenario *scenario, ps_strategy strategy,
     double rate = p.tg_rate;
     if (p.can_run && n_accepted > 1) {
         const uint32_t n_rows = n_accepted * work->n_sequences;
-        const double slots = work->depth + work->n_prompt + (work->n_generated + 1.0) / 2;
-        const ps_pass_load load = {n_rows, n_rows, work->n_sequences, slots};
+        const ps_pass_load load = {n_rows, n_rows, work->n_sequences, ps_work_mean_slots(work)};
         rate = n_rows / ps_prediction_pass(&p, load).seconds;
     }
     ps_prediction_free(&p);
@@ -73,12 +72,32 @@ static ps_scenario unpinned(const ps_scenario *given)
     return scenario;
 }
 
+typedef struct {
+    quest quest;
+    ps_strategy strategy;
+} batch_quest;
+
+/* Also stops where KV no longer fits, so that the search ends on the largest batch that does. */
 static bool try_batch(void *context, uint32_t n_more)
 {
-    const quest *q = context;
-    ps_scenario scenario = unpinned(q->given);
+    const batch_quest *b = context;
+    ps_scenario scenario = unpinned(b->quest.given);
     scenario.work.n_sequences += n_more;
-    return consider(q, quickest(&scenario, 1, scenario.work.n_sequences));
+    const ps_remedy outcome = {.amount = scenario.work.n_sequences,
+                               .rate = generation_rate(&scenario, b->strategy, 1),
+                               .strategy = b->strategy};
+    return consider(&b->quest, outcome) || outcome.rate == 0;
+}
+
+static void search_batches(const quest *q)
+{
+    for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
+        ps_remedy own = {0};
+        ps_search_least(try_batch, &(batch_quest){{q->given, q->target, &own}, strategy},
+                        MAX_BATCH - 1);
+        if (!q->remedy->reaches || own.amount < q->remedy->amount)
+            consider(q, own);
+    }
 }
 
 static bool try_accepted(void *context, uint32_t n_more)
@@ -166,7 +185,7 @@ ps_status ps_advise(ps_advice *advice, const ps_scenario *scenario, double targe
     quest quests[PS_LEVERS];
     for (ps_lever lever = 0; lever < PS_LEVERS; lever++)
         quests[lever] = (quest){scenario, target, &advice->remedies[lever]};
-    ps_search_least(try_batch, &quests[PS_LEVER_BATCH], MAX_BATCH - 1);
+    search_batches(&quests[PS_LEVER_BATCH]);
     ps_search_least(try_accepted, &quests[PS_LEVER_ACCEPTED], MAX_ACCEPTED - 1);
     if (scenario->machine.card) {
         search_links(&quests[PS_LEVER_LINK]);
