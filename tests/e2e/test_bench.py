@@ -182,6 +182,20 @@ def test_what_does_not_fit_costs_only_its_own_rows(bench):
     assert "least that works" in table_of(bench(*flags).stdout)[3]["t/s"]
 
 
+def test_a_fault_of_the_gpu_costs_only_its_load(bench, emulated, tmp_path):
+    flags = (*QUICK, "--mode", "stream", "-ngl", "0,1", "-o", "json")
+    counts = tmp_path / "counts.json"
+    rows_of(bench(*flags, program=emulated, env={"PENSTOCK_EMU_REPORT": counts}))
+    n_calls = json.loads(counts.read_text())["fallible_calls"]
+    outcomes = set()
+    for share in (0.1, 0.2, 0.3, 0.4):  # the first load streams more, so makes over half of them
+        done = bench(*flags, program=emulated, env={"PENSTOCK_EMU_FAIL": int(share * n_calls)})
+        failed = [row["error"] is not None for row in json.loads(done.stdout)]
+        assert failed[2:] == [False, False] and done.returncode == failed[1]
+        outcomes.add(done.returncode)
+    assert 1 in outcomes  # not always: a refusal to pin is survived
+
+
 @pytest.mark.parametrize("form", ["json", "jsonl", "csv", "md"])
 def test_rows_survive_an_interruption(penstock, make_model, tmp_path, form):
     """The peer runs after the first depth's rows, and says when."""
