@@ -1,6 +1,7 @@
 /* Where llama.cpp puts a model, and how long its passes take. Nothing in them overlaps. */
 #include "forecast/peer.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/size.h"
@@ -47,7 +48,7 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
         last_in_ram = unit->layer;
     }
     plan->layers[PS_VRAM] = sizes->n_layers - plan->layers[PS_RAM];
-    const uint64_t scratch = sizes->tile_rows * SCRATCH_WIDTHS * sizes->row_bytes;
+    const uint64_t scratch = sizes->row_bytes * SCRATCH_WIDTHS * sizes->tile_rows;
     const uint64_t logits = sizes->tile_rows * sizeof(float) * scenario->outline->n_vocab;
     plan->bytes[PS_USE_ACTIVATIONS][plan->device_tier] =
         PS_MAX(scratch, logits) + (n_gpus ? n_gpus - 1 : 0) * scratch;
@@ -60,6 +61,7 @@ static bool fit_vram(ps_prediction *p, const ps_scenario *scenario)
 {
     const ps_work *work = &scenario->work;
     const uint32_t n_layers = p->sizes.n_layers;
+    assert(n_layers);
     ps_peer_layout *peer = &p->peer;
     /* PS_FILL_BUDGET is above any count. People who give the layer count mean everything. */
     peer->gpu_layers =
@@ -74,7 +76,8 @@ static bool fit_vram(ps_prediction *p, const ps_scenario *scenario)
         if (may_move_experts && peer->cpu_moe_layers < n_layers)
             peer->cpu_moe_layers++;
         else if (work->gpu_layers == PS_FILL_BUDGET && peer->gpu_layers)
-            peer->gpu_layers -= peer->gpu_layers > n_layers && n_layers ? 2 : 1;
+            peer->gpu_layers -=
+                peer->gpu_layers > n_layers ? 2 : 1; /* the count itself means all */
         else
             return false;
     }
