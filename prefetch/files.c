@@ -31,6 +31,12 @@ void ps_file_expect(const ps_file *file, uint64_t offset, size_t bytes)
     posix_fadvise(file->buffered_fd, (off_t)offset, (off_t)bytes, POSIX_FADV_WILLNEED);
 }
 
+void ps_file_forget(const ps_file *file, uint64_t offset, size_t bytes)
+{
+    if (!atomic_load(&file->is_direct))
+        posix_fadvise(file->buffered_fd, (off_t)offset, (off_t)bytes, POSIX_FADV_DONTNEED);
+}
+
 ps_status ps_file_read(const ps_file *file, void *to, uint64_t offset, size_t bytes, ps_error *err)
 {
     for (size_t done = 0; done < bytes;) {

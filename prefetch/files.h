@@ -22,6 +22,9 @@ void ps_file_close(ps_file *file);
 /* Says that a small read is coming, so that many of them can be under way at once. */
 void ps_file_expect(const ps_file *file, uint64_t offset, size_t bytes);
 
+/* Where reads are buffered, drops these bytes from the page cache. */
+void ps_file_forget(const ps_file *file, uint64_t offset, size_t bytes);
+
 /* A small read through the page cache, of all the bytes or none. */
 ps_status ps_file_read(const ps_file *file, void *to, uint64_t offset, size_t bytes, ps_error *err);
 

@@ -12,6 +12,7 @@ void ps_monitor_notice(const ps_monitor *monitor, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    ps_text_defuse(text);
     monitor->notice(monitor->context, text);
 }
 

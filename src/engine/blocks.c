@@ -122,33 +122,19 @@ static ps_status attend(const step *s)
     return run(s, (ps_op){.kind = PS_OP_ATTEND, .attend = mix});
 }
 
-ps_status ps_block_carry(const ps_workbench *gpu, ps_tier to, float *host, float *device,
-                         size_t n_values, ps_error *err)
-{
-    const size_t bytes = n_values * sizeof *host;
-    return to == PS_VRAM ? gpu->api->copy(gpu->queue, PS_UPLOAD_URGENT, device, host, bytes, err)
-                         : gpu->api->copy(gpu->queue, PS_DOWNLOAD, host, device, bytes, err);
-}
-
-ps_status ps_block_wait(const ps_workbench *gpu, ps_error *err)
-{
-    PS_TRY(gpu->api->record(gpu->queue, gpu->awaited, err));
-    return gpu->api->event_sync(gpu->awaited, err);
-}
-
 static ps_status attend_on_gpu(const step *s)
 {
     const ps_workbench *gpu = s->bench->gpu;
     const ps_activations *here = &s->bench->activations;
     const ps_activations *there = &gpu->activations;
-    const size_t n_queries = (size_t)s->tile->n_rows * gpu->shape->dims[PS_DIM_QUERIES];
-    const size_t n_keys = (size_t)s->tile->n_rows * gpu->shape->dims[PS_DIM_KEYS];
-    PS_TRY(ps_block_carry(gpu, PS_VRAM, here->q, there->q, n_queries, s->err));
-    PS_TRY(ps_block_carry(gpu, PS_VRAM, here->k, there->k, n_keys, s->err));
-    PS_TRY(ps_block_carry(gpu, PS_VRAM, here->v, there->v, n_keys, s->err));
+    const size_t query_bytes = sizeof(float) * s->tile->n_rows * gpu->shape->dims[PS_DIM_QUERIES];
+    const size_t key_bytes = sizeof(float) * s->tile->n_rows * gpu->shape->dims[PS_DIM_KEYS];
+    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->q, there->q, query_bytes, s->err));
+    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->k, there->k, key_bytes, s->err));
+    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->v, there->v, key_bytes, s->err));
     PS_TRY(attend(&(step){gpu, s->unit, NULL, s->tile, s->err}));
-    PS_TRY(ps_block_carry(gpu, PS_RAM, here->attended, there->attended, n_queries, s->err));
-    return ps_block_wait(gpu, s->err);
+    PS_TRY(ps_carry(&gpu->carrier, PS_RAM, here->attended, there->attended, query_bytes, s->err));
+    return ps_carry_wait(&gpu->carrier, s->err);
 }
 
 static ps_status attention_block(const step *s)
@@ -171,7 +157,8 @@ static ps_status attention_block(const step *s)
         PS_TRY(norm(s, PS_ATTN_Q_NORM, a->q, a->q, NULL, shape->n_heads));
     if (has(s, PS_ATTN_K_NORM))
         PS_TRY(norm(s, PS_ATTN_K_NORM, a->k, a->k, NULL, shape->n_kv_heads));
-    PS_TRY(s->bench->gpu ? attend_on_gpu(s) : attend(s));
+    if (!s->tile->is_rehearsal)
+        PS_TRY(s->bench->gpu ? attend_on_gpu(s) : attend(s));
     return multiply(s, a->attended, &(target){PS_ATTN_OUT, x, true}, 1);
 }
 
@@ -201,7 +188,7 @@ static ps_status output_block(const step *s)
 {
     const ps_workbench *bench = s->bench;
     float *picked = tile_of(s, bench->activations.picked, PS_DIM_WIDTH);
-    if (has(s, PS_OUTPUT_NORM))
+    if (has(s, PS_OUTPUT_NORM) && !s->tile->is_rehearsal)
         PS_TRY(norm(s, PS_OUTPUT_NORM, picked, bench->inputs.x,
                     bench->inputs.picks + s->tile->first_row, 1));
     float *logits = tile_of(s, bench->activations.exchange.logits, PS_DIM_VOCAB);

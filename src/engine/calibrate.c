@@ -62,8 +62,13 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
             add_to_sample(&s, engine, unit);
     if (engine->profile.disk_rate > 0)
         return PS_OK;
-    double first_touch = 0; /* of the ring's pages, which is slower than any later read */
-    PS_TRY(time_journeys(engine, &s, &first_touch, err));
+    /* Once untimed, since first touching the ring's pages is slower than any later read. */
+    PS_TRY(time_journeys(engine, &s, &(double){0}, err));
+    for (uint32_t i = 0; i < s.n_units; i++) {
+        const ps_image *image = &engine->config.model->units[s.units[i]].image;
+        for (const ps_extent *e = image->extents; e < image->extents + image->n_extents; e++)
+            ps_file_forget(&engine->files[e->file], e->offset, e->bytes);
+    }
     return time_journeys(engine, &s, &engine->profile.disk_rate, err);
 }
 
@@ -145,22 +150,26 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
-/* FFNs stand for all blocks: they have most of the weights, and need no KV. Settles on a split in
- * which `side` runs them, and takes those from the nearest home that has any. */
-static ps_status sample_ffns(ps_engine *engine, ps_tier side, sample *s, ps_error *err)
+/* Settles on a split in which `side` runs some units, and takes those of one block from the nearest
+ * home that has any. FFNs stand best for the rest, having most of the weights. */
+static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_error *err)
 {
+    static const ps_block blocks[] = {PS_BLOCK_FFN, PS_BLOCK_ATTENTION, PS_BLOCK_OUTPUT};
     const ps_model *model = engine->config.model;
     const ps_plan *plan = engine->config.plan;
     *s = (sample){0};
-    for (ps_tier home = side; home < PS_TIERS && !s->n_units; home++) {
+    for (size_t i = 0; i < PS_TIERS * PS_COUNT(blocks); i++) {
+        const ps_tier home = i / PS_COUNT(blocks);
         const bool rests = !has_link_ring(engine) || (side == PS_RAM && home == PS_DISK);
         const ps_split split = {!rests, side == PS_RAM ? PS_SHARES : 0};
-        for (uint32_t unit = 0; unit < model->n_units && (!rests || plan->can_rest_link); unit++)
-            if (model->units[unit].block == PS_BLOCK_FFN && plan->places[unit].home == home &&
+        const bool is_possible = home == side || !rests || plan->can_rest_link;
+        for (uint32_t unit = 0; is_possible && unit < model->n_units; unit++)
+            if (model->units[unit].block == blocks[i % PS_COUNT(blocks)] &&
+                plan->places[unit].home == home &&
                 (ps_route_of(&plan->places[unit], split) == PS_ON_CPU) == (side == PS_RAM))
                 add_to_sample(s, engine, unit);
         if (s->n_units)
-            PS_TRY(settle(engine, split, err));
+            return settle(engine, split, err);
     }
     return PS_OK;
 }
@@ -181,8 +190,8 @@ static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, u
         PS_TRY(ps_supply_request(engine->supply, *unit, err));
         PS_TRY(ps_supply_acquire(engine->supply, *unit, &image, &(ps_traffic){0}, err));
         PS_TRY(ps_side_start_timing(side, err));
-        PS_TRY(ps_block_run(&side->bench, &model->units[*unit], image, &(ps_tile){.n_rows = n_rows},
-                            err));
+        PS_TRY(ps_block_run(&side->bench, &model->units[*unit], image,
+                            &(ps_tile){.n_rows = n_rows, .is_rehearsal = true}, err));
         PS_TRY(ps_side_finish_timing(side, &seconds, err));
         PS_TRY(ps_supply_release(engine->supply, *unit, err));
         *total += seconds;
@@ -212,15 +221,18 @@ static ps_status time_processor(ps_engine *engine, ps_tier tier, ps_error *err)
     ps_processor *processor = &engine->profile.processors[tier];
     sample s = {0};
     if (side->device && processor->memory_rate == 0)
-        PS_TRY(sample_ffns(engine, tier, &s, err));
+        PS_TRY(sample_units(engine, tier, &s, err));
     if (!s.n_units)
         return PS_OK;
     double seconds;
     PS_TRY(time_steadily(engine, side, &s, s.n_units, 1, &seconds, err));
     *processor = (ps_processor){.memory_rate = s.bytes / seconds};
 
-    const uint32_t n_rows = PS_MIN(engine->config.sizing->workload.tile_rows, sample_rows[tier]);
-    if (n_rows == 1)
+    const ps_workload *workload = &engine->config.sizing->workload;
+    uint32_t n_rows = PS_MIN(workload->tile_rows, sample_rows[tier]);
+    if (engine->config.model->units[s.units[0]].block == PS_BLOCK_OUTPUT)
+        n_rows = PS_MIN(n_rows, workload->logit_rows);
+    if (n_rows <= 1)
         return PS_OK;
     PS_TRY(time_steadily(engine, side, &s, 1, n_rows, &seconds, err));
     processor->product_rate = ps_cost_fit_product_rate(
@@ -245,7 +257,7 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
     const ps_plan *plan = engine->config.plan;
     sample s = {0};
     if (plan->mode == PS_MODE_AUTO && has_link_ring(engine) && profile->shared_rate == 0)
-        PS_TRY(sample_ffns(engine, PS_RAM, &s, err));
+        PS_TRY(sample_units(engine, PS_RAM, &s, err));
     if (!s.n_units || plan->places[s.units[0]].home != PS_RAM)
         return PS_OK;
     double rates[N_ROUNDS];
@@ -274,9 +286,9 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     for (size_t i = 0; i < N_ROUNDS; i++) {
         const double began = ps_clock_seconds();
         for (int way = 0; way < 2; way++)
-            PS_TRY(ps_block_carry(gpu, way ? PS_RAM : PS_VRAM, cpu->activations.picked,
-                                  gpu->activations.picked, PS_WIDTH_STEP, err));
-        PS_TRY(ps_block_wait(gpu, err));
+            PS_TRY(ps_carry(&gpu->carrier, way ? PS_RAM : PS_VRAM, cpu->activations.picked,
+                            gpu->activations.picked, PS_WIDTH_STEP * sizeof(float), err));
+        PS_TRY(ps_carry_wait(&gpu->carrier, err));
         rounds[i] = ps_clock_seconds() - began;
     }
     engine->profile.handover_seconds = ps_median(rounds, N_ROUNDS);

@@ -45,6 +45,8 @@ static void carve(ps_engine *engine, ps_tier tier)
     ps_arena activations = {.base = take_pages(&arena, plan->bytes[PS_USE_ACTIVATIONS][tier])};
     ps_sizing_carve(sizing, &engine->config.model->shape, tier, plan->pass_rows,
                     &side->bench.activations, &activations);
+    if (tier == PS_RAM)
+        engine->bounce = take_pages(&arena, sizing->bounce_bytes);
     side->bench.kv = take_pages(&arena, plan->bytes[PS_USE_KV][tier]);
     if (side->device)
         side->workspace = take_pages(
@@ -72,15 +74,32 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     gpu->memory = vram;
     carve(engine, PS_VRAM);
 
-    const size_t bytes = config->plan->bytes[PS_USE_ACTIVATIONS][PS_RAM];
-    memset(host->bench.activations.exchange.inputs, 0, bytes);
-    if (gpu->device->api->pin(gpu->device, host->bench.activations.exchange.inputs, bytes, err))
+    const size_t bytes = config->sizing->bounce_bytes;
+    memset(engine->bounce, 0, bytes);
+    if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
-                       "host pinning failed for the %s of a pass's activations (%s); raise the "
-                       "limit on locked memory, or lower --ram-budget or -ub",
-                       ps_size_format(bytes).text, err->message);
-    engine->pinned_bytes = bytes;
+                       "%s; raise the limit on locked memory, or use --device cpu", err->message);
+    engine->pinned = gpu->bench.carrier.bounce = engine->bounce;
+    gpu->bench.carrier.bounce_bytes = bytes;
     return PS_OK;
+}
+
+/* Last, so that a host that caps pinned memory spends it on rings and weights. */
+static void pin_activations(ps_engine *engine)
+{
+    ps_side *gpu = &engine->sides[PS_VRAM];
+    uint8_t *activations = engine->sides[PS_RAM].bench.activations.exchange.inputs;
+    const size_t bytes = engine->config.plan->bytes[PS_USE_ACTIVATIONS][PS_RAM];
+    ps_error refusal;
+    memset(activations, 0, bytes);
+    if (gpu->device->api->pin(gpu->device, activations, bytes, &refusal) != PS_OK) {
+        ps_monitor_notice(engine->config.monitor,
+                          "%s, so activations pass through a small pinned buffer", refusal.message);
+        return;
+    }
+    gpu->device->api->unpin(gpu->device, engine->pinned);
+    engine->pinned = activations;
+    gpu->bench.carrier.bounce = NULL;
 }
 
 static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
@@ -97,7 +116,9 @@ static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
     bench->gpu = side == engine->near ? NULL : &engine->near->bench;
     PS_TRY(device->api->queue_create(device, &bench->queue, &config->sizing->op_limits[tier],
                                      side->workspace, err));
-    PS_TRY(device->api->event_create(device, &bench->awaited, false, err));
+    PS_TRY(device->api->event_create(device, &bench->carrier.awaited, false, err));
+    bench->carrier.api = device->api;
+    bench->carrier.queue = bench->queue;
     PS_TRY(device->api->event_create(device, &side->began, true, err));
     PS_TRY(device->api->event_create(device, &side->ended, true, err));
     return ps_stopwatch_create(&side->watch, device, bench->queue, config->trace,
@@ -111,7 +132,7 @@ static void close_queue(ps_side *side)
         return;
     ps_stopwatch_destroy(side->watch);
     side->device->api->queue_destroy(side->bench.queue);
-    side->device->api->event_destroy(side->bench.awaited);
+    side->device->api->event_destroy(side->bench.carrier.awaited);
     side->device->api->event_destroy(side->began);
     side->device->api->event_destroy(side->ended);
 }
@@ -153,6 +174,8 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         supply.rings[tier] = side->rings;
     }
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
+    if (engine->pinned)
+        pin_activations(engine);
     return ps_engine_calibrate(engine, err);
 }
 
@@ -189,8 +212,8 @@ void ps_engine_destroy(ps_engine *engine)
     close_queue(gpu);
     close_queue(host);
     ps_supply_destroy(engine->supply);
-    if (gpu->device && engine->pinned_bytes)
-        gpu->device->api->unpin(gpu->device, host->bench.activations.exchange.inputs);
+    if (gpu->device && engine->pinned)
+        gpu->device->api->unpin(gpu->device, engine->pinned);
     if (gpu->device)
         gpu->device->api->memory_free(gpu->device, gpu->memory);
     ps_host_memory_free(host->memory, host->memory_bytes);

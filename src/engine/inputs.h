@@ -9,6 +9,7 @@ typedef struct {
     uint32_t first_row, n_rows;
     uint32_t first_group, n_groups;
     uint32_t max_group_rows, max_slots;
+    bool is_rehearsal; /* for timing: no rows are described, so nothing attends or is picked */
 } ps_tile;
 
 typedef struct {

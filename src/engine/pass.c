@@ -34,8 +34,8 @@ static ps_status fetch_logits(const pass *p, uint32_t end)
     const size_t n_values = p->engine->layout.n_picks * n_vocab;
     const size_t n_each = end - p->first_out == n_vocab ? n_values : end - p->first_out;
     for (size_t at = p->first_out; n_each && at < n_values; at += PS_MAX(n_each, n_vocab))
-        PS_TRY(ps_block_carry(gpu, PS_RAM, host + at, gpu->activations.exchange.logits + at, n_each,
-                              p->err));
+        PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host + at, gpu->activations.exchange.logits + at,
+                        n_each * sizeof *host, p->err));
     return PS_OK;
 }
 
@@ -44,22 +44,22 @@ static ps_status hand_over(pass *p, const ps_unit *unit, ps_tier to)
 {
     const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
     const ps_workbench *cpu = &p->engine->sides[PS_RAM].bench;
-    const size_t width = gpu->shape->dims[PS_DIM_WIDTH];
-    const size_t n_values = p->tally.n_rows * width;
+    const size_t row_bytes = gpu->shape->dims[PS_DIM_WIDTH] * sizeof(float);
+    const size_t bytes = p->tally.n_rows * row_bytes;
     if (to == PS_RAM)
         PS_TRY(fetch_logits(p, unit->first_out));
     p->first_out = unit->first_out;
     p->side = to;
 
     if (unit->first_out)
-        PS_TRY(ps_block_carry(gpu, to, cpu->activations.picked, gpu->activations.picked,
-                              p->engine->layout.n_picks * width, p->err));
+        PS_TRY(ps_carry(&gpu->carrier, to, cpu->activations.picked, gpu->activations.picked,
+                        p->engine->layout.n_picks * row_bytes, p->err));
     else
-        PS_TRY(ps_block_carry(gpu, to, cpu->inputs.x, gpu->inputs.x, n_values, p->err));
+        PS_TRY(ps_carry(&gpu->carrier, to, cpu->inputs.x, gpu->inputs.x, bytes, p->err));
     if (unit->block == PS_BLOCK_FFN && gpu->activations.ffn_input)
-        PS_TRY(ps_block_carry(gpu, to, cpu->activations.ffn_input, gpu->activations.ffn_input,
-                              n_values, p->err));
-    return to == PS_RAM ? ps_block_wait(gpu, p->err) : PS_OK;
+        PS_TRY(ps_carry(&gpu->carrier, to, cpu->activations.ffn_input, gpu->activations.ffn_input,
+                        bytes, p->err));
+    return to == PS_RAM ? ps_carry_wait(&gpu->carrier, p->err) : PS_OK;
 }
 
 /* Tile `index` of those that go through `unit`. False past the last. */
@@ -130,9 +130,9 @@ static ps_status run_pass(pass *p, size_t input_bytes)
                                 &p->tally.traffic, p->err));
     const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
     if (p->side == PS_VRAM)
-        PS_TRY(gpu->api->copy(gpu->queue, PS_UPLOAD_URGENT, gpu->activations.exchange.inputs,
-                              engine->sides[PS_RAM].bench.activations.exchange.inputs, input_bytes,
-                              p->err));
+        PS_TRY(ps_carry(&gpu->carrier, PS_VRAM,
+                        engine->sides[PS_RAM].bench.activations.exchange.inputs,
+                        gpu->activations.exchange.inputs, input_bytes, p->err));
 
     p->progress = (ps_progress){.what = "pass", .total = (uint64_t)n_units * layout->n_tiles};
     for (uint32_t unit = 0; unit < n_units; unit++, p->progress.done += layout->n_tiles)

@@ -95,6 +95,10 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .tile_rows = workload.tile_rows,
         .max_rows = workload.rows,
     };
+    if (!request->device->is_host) /* a row of logits, so that decoding takes one piece */
+        sizing->bounce_bytes =
+            ps_round_up(shape->dims[PS_DIM_VOCAB] * sizeof(float), PS_PAGE_BYTES);
+    sizing->sizes.workspace_bytes[PS_RAM] += sizing->bounce_bytes;
     ps_op_limits limits = {
         .n_rows = workload.tile_rows,
         .n_heads = shape->n_heads,

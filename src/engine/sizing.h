@@ -20,7 +20,8 @@ typedef struct {
     ps_workload workload; /* with its tile_rows settled */
     /* By tier, for the side that computes there. One that does not has no rows. */
     ps_op_limits op_limits[PS_DISK];
-    size_t kv_values; /* in all the pages of one layer's keys */
+    size_t kv_values;    /* in all the pages of one layer's keys */
+    size_t bounce_bytes; /* of a GPU's ps_carrier, counted as workspace in RAM */
     ps_sizes sizes;
     ps_unit_size units[];
 } ps_sizing;

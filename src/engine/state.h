@@ -28,8 +28,9 @@ struct ps_engine {
     ps_file *files;
     uint32_t n_files;
     ps_side sides[PS_DISK];
-    ps_side *near;       /* the one with KV */
-    size_t pinned_bytes; /* of the CPU's activations */
+    ps_side *near; /* the one with KV */
+    uint8_t *bounce;
+    uint8_t *pinned; /* the bounce buffer or the host's activations, whichever is */
 
     ps_supply *supply;
     ps_embedder *embedder;

@@ -214,6 +214,17 @@ static void dismiss_guests(planner *p)
             p->plan->places[unit].home = PS_DISK;
 }
 
+/* What is outside VRAM may take less RAM than a ring to bring it from disk would. */
+static void spare_cpu_ring(planner *p)
+{
+    const ps_ring_shape *rings = p->plan->rings;
+    if (all_homeless(p) + ps_ring_shape_bytes(&rings[PS_RING_STAGING]) >
+        ps_ring_shape_bytes(&rings[PS_RING_CPU]))
+        return;
+    set_ring(p, PS_RING_CPU, (ps_ring_shape){0});
+    give_home(p, 0, p->sizes->n_units, PS_RAM);
+}
+
 /* Beside a GPU. Guests get RAM last, since decoding will not need them there. */
 static void fill_ram(planner *p)
 {
@@ -293,17 +304,21 @@ static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
     const uint64_t weights = plan->bytes[PS_USE_WEIGHTS][tier];
     const uint64_t rings = plan->bytes[PS_USE_RINGS][tier];
     const uint64_t kv = plan->bytes[PS_USE_KV][tier];
-    const bool by_ngl = weights && p->limits->resident_layers != PS_FILL_BUDGET;
+    const char *otherwise = "lower -c or -ub";
+    if (weights && tier == PS_VRAM && p->limits->resident_layers != PS_FILL_BUDGET)
+        otherwise = "leave out -ngl to keep as many layers as fit";
+    else if (rings > least / 2 && p->limits->ring_depth > 1 &&
+             (tier == PS_VRAM || plan->mode == PS_MODE_OFFLOAD))
+        otherwise = "give --ring-depth 1, which is slower";
     return ps_fail(
         err, PS_NO_MEMORY,
         "the %s budget is too small: the least that works is %s %s (%s of weights and "
-        "rings, %s of KV, %s of activations and workspace), and there is %s (%s); %s%s",
+        "rings, %s of KV, %s of activations and workspace), and there is %s (%s); %s, or %s",
         tiers[tier].name, tiers[tier].flag, ps_size_format_flag(least).text,
         ps_size_format(weights + rings).text, ps_size_format(kv).text,
         ps_size_format(least - weights - rings - kv).text,
         ps_size_format(p->limits->budgets[tier].bytes).text, p->limits->budgets[tier].origin,
-        p->limits->budgets[tier].is_chosen ? "raise it" : "free some",
-        by_ngl ? ", or leave out -ngl to keep as many layers as fit" : ", or lower -c or -ub");
+        p->limits->budgets[tier].is_chosen ? "raise it" : "free some", otherwise);
 }
 
 static void take_stock(planner *p)
@@ -340,8 +355,7 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
 
     planner p = {.plan = plan, .sizes = sizes, .limits = limits};
     const bool streams = take_least(&p);
-    for (ps_tier tier = near; tier < PS_DISK; tier++)
-        PS_TRY(check_budget(&p, tier, err));
+    PS_TRY(check_budget(&p, near, err));
     grow_pass(&p);
     if (streams && limits->resident_layers == PS_FILL_BUDGET) {
         if (plan->mode == PS_MODE_AUTO)
@@ -349,8 +363,11 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
         else
             fill_tier(&p, near);
     }
-    if (near == PS_VRAM)
+    if (near == PS_VRAM) {
+        spare_cpu_ring(&p);
+        PS_TRY(check_budget(&p, PS_RAM, err));
         fill_ram(&p);
+    }
     take_stock(&p);
     return PS_OK;
 }

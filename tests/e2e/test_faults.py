@@ -42,6 +42,7 @@ DAMAGE = {
     "ggcc": (lambda data: b"ccgg" + data[4:], "legacy GGCC"),
     "powerinfer": (lambda data: b"PWRI" + data[4:], "PowerInfer"),
     "architecture": (lambda data: data.replace(b"llama", b"mamba"), "'mamba'.*runs llama"),
+    "escapes": (lambda data: data.replace(b"llama", b"\x1b[2J\n", 1), r"'\?\[2J\?'"),
     "type by name": (lambda data: with_type(data, "blk.1.ffn_up.weight", 20), "IQ4_NL"),
     "unknown type": (lambda data: with_type(data, "blk.1.ffn_up.weight", 999), "999"),
 }
@@ -98,6 +99,8 @@ def test_a_prompt_longer_than_the_context(penstock, make_model):
     [
         ("penstock", ("--ram-budget",)),
         ("emulated", ("--ram-budget",)),
+        ("emulated", ("--mode", "offload", "-ngl", 1, "--ram-budget")),
+        ("emulated", ("--mode", "offload", "-ngl", 4, "--ram-budget")),
         ("emulated", ("--vram-budget",)),
         ("emulated", ("-ngl", 3, "--vram-budget")),
     ],
@@ -121,10 +124,20 @@ def test_capped_pinning_keeps_the_tokens(emulated, make_model):
     assert "GPU has no room" not in run.stderr
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize("mode", ["stream", "offload"])
+def test_activations_larger_than_the_cap_on_pinning(emulated, make_model, mode):
+    flags = (make_model(SMALL), SMALL.prompt(150), "-ngl", 1, "--mode", mode)
+    expected = emulated.generate(*flags, n=2)
+    run = emulated.generate(*flags, n=2, env={"PENSTOCK_EMU_PIN_LIMIT": "24K"})
+    assert "activations pass through a small pinned buffer" in run.stderr
+    assert run.tokens == expected.tokens and run.logits.tobytes() == expected.logits.tobytes()
+
+
 def test_no_pinning_at_all_is_not_blamed_on_the_gpu(emulated, make_model):
     env = {"PENSTOCK_EMU_PIN_LIMIT": "1K"}
     message = refusal(emulated("run", "-m", make_model(SMALL), "-p", "hi", env=env))
-    assert "host pinning failed" in message and "locked memory" in message
+    assert "host pinning" in message and "locked memory" in message
 
 
 def fake_host(root, limit, used, cache):

@@ -1,6 +1,5 @@
 """Weights outside VRAM on the CPU, over the link, or some of each."""
 
-
 import numpy as np
 import pytest
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
@@ -50,7 +49,8 @@ def test_offloading_from_disk_changes_no_bit(emulated, make_model, order):
 
 
 @pytest.mark.parametrize(("link", "unused"), [(FAST_LINK, "cpu_bytes"), (SLOW_LINK, "link_bytes")])
-def test_auto_follows_the_link(emulated, make_model, link, unused):
-    run = emulated.generate(make_model(DEEP), "abc", "--mode", "auto", "-ngl", 2, n=3, env=link)
+@pytest.mark.parametrize("ngl", [2, DEEP.n_layers])  # the latter leaves only the output outside
+def test_auto_follows_the_link(emulated, make_model, link, unused, ngl):
+    run = emulated.generate(make_model(DEEP), "abc", "--mode", "auto", "-ngl", ngl, n=3, env=link)
     decode = run.stats["decode"]
     assert decode[unused] == 0 < decode["cpu_bytes"] + decode["link_bytes"]
