@@ -51,7 +51,7 @@ static ps_status try_gpu(ps_device **device, const ps_options *options, const ps
                        "%s asks for a GPU, but %s; give --device cpu to run on the CPU",
                        gpu_request(options), err->message);
     if (status != PS_OK)
-        ps_monitor_notice(monitor, "running on the CPU, because %s", err->message);
+        ps_monitor_notice(monitor, "using the CPU, because %s", err->message);
     return PS_OK;
 }
 

@@ -39,6 +39,9 @@ static ps_status run_command(ps_command command, char **args, ps_console *consol
     options.cuda_module = PS_CUDA_MODULE;
     options.is_simulated = PS_IS_SIMULATED;
     PS_TRY(ps_options_parse(&options, command, args, err));
+    for (size_t i = 0; i < options.ignored.count; i++)
+        ps_monitor_notice(&console->monitor, "%s has no effect in penstock",
+                          options.ignored.items[i]);
     if (!options.help)
         return commands[command].run(&options, console, err);
     printf("usage: penstock %s %s [OPTION]...\n%s\n\n", commands[command].name,

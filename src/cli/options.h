@@ -69,6 +69,8 @@ typedef struct {
     int32_t gpu_layers;               /* or PS_FILL_BUDGET */
     uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
     uint32_t threads, tile_rows, ring_depth;
+    uint32_t kv_type;
+    ps_text_list ignored; /* llama.cpp's options that change no result */
     const char *trace_path, *stats_path;
 
     const char *prompt, *prompt_path, *logits_path;
@@ -103,17 +105,19 @@ typedef struct {
 } ps_options;
 
 typedef enum {
-    PS_FLAG,    /* bool */
-    PS_TEXT,    /* const char * */
-    PS_TEXTS,   /* ps_text_list: the option may be repeated */
-    PS_WORD,    /* uint32_t: the place of a word in `value` */
-    PS_COUNT_0, /* uint32_t, from 0 */
-    PS_COUNT_1, /* uint32_t, from 1 */
-    PS_LIMIT,   /* int32_t: a count, or -1 for none */
-    PS_LAYERS,  /* int32_t: a count, auto or all */
-    PS_LONG,    /* uint64_t, or -1 for PS_UNSET */
-    PS_SIZE,    /* uint64_t */
-    PS_REAL,    /* float */
+    PS_FLAG,         /* bool */
+    PS_TEXT,         /* const char * */
+    PS_TEXTS,        /* ps_text_list: the option may be repeated */
+    PS_WORD,         /* uint32_t: the place of a word in `value` */
+    PS_COUNT_0,      /* uint32_t, from 0 */
+    PS_COUNT_1,      /* uint32_t, from 1 */
+    PS_LIMIT,        /* int32_t: a count, or -1 for none */
+    PS_LAYERS,       /* int32_t: a count, auto or all */
+    PS_LONG,         /* uint64_t, or -1 for PS_UNSET */
+    PS_SIZE,         /* uint64_t */
+    PS_REAL,         /* float */
+    PS_IGNORED,      /* ps_text_list: gets the option's name */
+    PS_IGNORED_WORD, /* likewise, and one of the words in `value` may follow */
     PS_OPTION_KINDS,
 } ps_option_kind;
 

@@ -118,6 +118,8 @@ static const struct {
     [PS_LONG] = {parse_long, "a whole number"},
     [PS_SIZE] = {parse_size, "a size such as 512M, 10G, 10GiB or 10GB"},
     [PS_REAL] = {parse_real, "a number such as 0.7"},
+    [PS_IGNORED] = {parse_texts, "a value"},
+    [PS_IGNORED_WORD] = {parse_texts, NULL},
 };
 
 static bool takes_list(const ps_option *option)
@@ -201,11 +203,15 @@ ps_status ps_options_parse(ps_options *options, ps_command command, char **args,
         const char *expected =
             kinds[option->kind].expected ? kinds[option->kind].expected : option->value;
         const char *text = name[length] ? name + length + 1 : NULL;
-        if (!text && option->kind != PS_FLAG) {
+        const bool lacks_word = option->kind == PS_IGNORED_WORD &&
+                                (!*args || find_word(option->value, "|", *args, strlen(*args)) < 0);
+        if (!text && option->value && !lacks_word) {
             if (!*args)
                 return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
             text = *args++;
         }
+        if (option->kind >= PS_IGNORED)
+            text = name;
         const bool is_list = takes_list(option);
         if (!(is_list ? parse_list : kinds[option->kind].parse)((char *)options + option->offset,
                                                                 text, option))

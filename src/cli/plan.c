@@ -7,6 +7,7 @@
 
 #include "base/size.h"
 #include "cli/commands.h"
+#include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/summary.h"
 #include "plan/host.h"
@@ -199,7 +200,7 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
                        tier == PS_VRAM ? "--vram-budget" : "--ram-budget");
     }
     answer->forecast = ps_forecast_make(scenario);
-    if (options->target > 0 && (j->subjects.count == 1 || options->json))
+    if (options->target > 0 && (index == j->subjects.count / 2 || options->json))
         return ps_advise(&answer->advice, scenario, options->target, err);
     return PS_OK;
 }
@@ -224,6 +225,7 @@ static ps_status plan(job *j, ps_error *err)
 {
     PS_TRY(check_ranges(j->options, err));
     PS_TRY(read_work(&j->common.scenario.work, j->options, err));
+    PS_TRY(ps_outputs_check(j->options, err));
     PS_TRY(read_machine(j, err));
     PS_TRY(ps_subjects_read(&j->subjects, j->options, &j->console->monitor, err));
     j->answers = calloc(j->subjects.count, sizeof *j->answers);
@@ -231,6 +233,8 @@ static ps_status plan(job *j, ps_error *err)
         return ps_fail_memory(err, "the plan");
     for (size_t i = 0; i < j->subjects.count; i++)
         PS_TRY(answer_for(j, i, err));
+    if (j->options->html_path)
+        PS_TRY(ps_answers_write_page(j->answers, j->subjects.count, j->options->html_path, err));
     if (!j->options->json)
         return print_text(j, err);
     return ps_write_json(j->console, NULL, ps_answers_json(j->answers, j->subjects.count),

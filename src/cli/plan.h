@@ -20,7 +20,7 @@ typedef struct {
 
 /* Valid UTF-8 on one line, with no control characters. */
 typedef struct {
-    char text[640];
+    char text[2304];
 } ps_phrase;
 
 ps_phrase ps_phrase_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -29,6 +29,14 @@ ps_phrase ps_answer_model(const ps_answer *answer);
 ps_phrase ps_answer_gpu(const ps_answer *answer);
 ps_phrase ps_answer_host(const ps_answer *answer);
 ps_phrase ps_answer_work(const ps_answer *answer);
+ps_phrase ps_answer_assumptions(const ps_answer *answer); /* or empty */
+
+extern const ps_strategy ps_shown_strategies[PS_STRATEGIES]; /* in the order for people */
+
+/* The prediction whose memory is shown: penstock's choice, or else llama.cpp's. */
+const ps_prediction *ps_answer_leader(const ps_answer *answer);
+/* Of the prompt and of generation, for a strategy that can run. */
+ps_phrase ps_answer_bottlenecks(const ps_answer *answer, const ps_prediction *p);
 
 /* Such as "850 ms", "12.0 s" or "4.50 min". */
 ps_phrase ps_seconds_format(double seconds);
@@ -59,5 +67,8 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy);
 
 /* More than one answer gives a line for each. */
 ps_status ps_answers_print(FILE *out, const ps_answer *answers, size_t count, ps_error *err);
+/* More than one answer gives a table of them, and the middle one in full. */
+ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const char *path,
+                                ps_error *err);
 /* NULL when out of memory. */
 json_t *ps_answers_json(const ps_answer *answers, size_t count);

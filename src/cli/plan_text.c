@@ -8,9 +8,6 @@
 
 enum { COLUMNS = 100, LABEL = 14 };
 
-static const ps_strategy shown_order[PS_STRATEGIES] = {PS_BY_STREAM, PS_BY_OFFLOAD, PS_BY_AUTO,
-                                                       PS_BY_LLAMA_CPP};
-
 /* The text goes on under itself, broken at spaces. */
 static void print_line(FILE *out, const char *label, const char *text)
 {
@@ -25,29 +22,14 @@ static void print_line(FILE *out, const char *label, const char *text)
     fputc('\n', out);
 }
 
-static void print_assumptions(FILE *out, const ps_answer *answer)
-{
-    const ps_outline *outline = answer->scenario.outline;
-    const ps_machine *machine = &answer->scenario.machine;
-    char all[sizeof outline->assumptions + sizeof machine->assumptions + 64];
-    size_t length = 0;
-    for (uint32_t i = 0; i < machine->n_assumptions + outline->n_assumptions; i++) {
-        const char *text = i < machine->n_assumptions
-                               ? machine->assumptions[i]
-                               : outline->assumptions[i - machine->n_assumptions];
-        length += (size_t)snprintf(all + length, sizeof all - length, "%s%s", i ? "; " : "",
-                                   ps_phrase_format("%s", text).text);
-    }
-    if (length)
-        print_line(out, "assumed", all);
-}
-
 static void print_setting(FILE *out, const ps_answer *answer)
 {
     print_line(out, "GPU", ps_answer_gpu(answer).text);
     print_line(out, "host", ps_answer_host(answer).text);
     print_line(out, "work", ps_answer_work(answer).text);
-    print_assumptions(out, answer);
+    const ps_phrase assumed = ps_answer_assumptions(answer);
+    if (assumed.text[0])
+        print_line(out, "assumed", assumed.text);
     fputc('\n', out);
 }
 
@@ -63,18 +45,16 @@ static void print_strategies(FILE *out, const ps_answer *answer)
     fprintf(out, row, LABEL, "predicted", "prompt tok/s", "generation tok/s", "first token",
             "bottleneck: prompt, generation");
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
-        const ps_prediction *p = &answer->forecast.by[shown_order[i]];
+        const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
         const char *name = ps_strategy_name(p->strategy);
         if (!p->can_run) {
             print_line(out, name, ps_phrase_format("cannot run: %s", p->remark.message).text);
             continue;
         }
-        const ps_phrase limits = ps_phrase_format(
-            "%s, %s", work->n_prompt ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : "-",
-            work->n_generated ? ps_stage_names[ps_cost_bottleneck(&p->step)] : "-");
         fprintf(out, row, LABEL, name, rate_or_dash(work->n_prompt, p->pp_rate).text,
                 rate_or_dash(work->n_generated, p->tg_rate).text,
-                ps_seconds_format(p->first_token_seconds).text, limits.text);
+                ps_seconds_format(p->first_token_seconds).text,
+                ps_answer_bottlenecks(answer, p).text);
     }
     fputc('\n', out);
 }
@@ -146,13 +126,13 @@ static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
     print_setting(out, answer);
     print_strategies(out, answer);
     print_bounds(out, answer);
-    const ps_prediction *shown = &f->by[f->mode == PS_STRATEGIES ? PS_BY_LLAMA_CPP : f->mode];
+    const ps_prediction *shown = ps_answer_leader(answer);
     if (shown->can_run)
         print_memory(out, shown);
     print_target(out, answer);
     print_notes(out, answer);
     for (size_t i = 0; i < PS_STRATEGIES; i++)
-        print_warning(out, &f->by[shown_order[i]]);
+        print_warning(out, &f->by[ps_shown_strategies[i]]);
     if (ps_answer_is_runnable(answer))
         PS_TRY(print_command(out, "run", answer, f->mode, err));
     const ps_phrase advantage = ps_answer_peer_advantage(answer);
@@ -171,7 +151,7 @@ static void print_quant(FILE *out, const ps_answer *answer)
             ps_size_format(subject->outline.file_bytes).text);
     bool meets_target = false;
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
-        const ps_prediction *p = &answer->forecast.by[shown_order[i]];
+        const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
         fprintf(out, "%9s %-6s", rate_or_dash(p->can_run && work->n_prompt, p->pp_rate).text,
                 rate_or_dash(p->can_run && work->n_generated, p->tg_rate).text);
         meets_target |= answer->options->target > 0 && p->tg_rate >= answer->options->target;
@@ -185,7 +165,7 @@ static void print_many(FILE *out, const ps_answer *answers, size_t count)
     print_setting(out, answers);
     fprintf(out, "%-*s%9s", LABEL, "predicted", "");
     for (size_t i = 0; i < PS_STRATEGIES; i++)
-        fprintf(out, "%*s", i ? 16 : 12, ps_strategy_name(shown_order[i]));
+        fprintf(out, "%*s", i ? 16 : 12, ps_strategy_name(ps_shown_strategies[i]));
     fprintf(out, "\n%-*s%9s", LABEL, "tok/s", "size");
     for (size_t i = 0; i < PS_STRATEGIES; i++)
         fprintf(out, "%*s", i ? 16 : 13, "prompt gen");

@@ -262,3 +262,33 @@ ps_phrase ps_answer_peer_advantage(const ps_answer *answer)
                             prompt_gain >= notable_gain && gain >= notable_gain ? ", and " : "",
                             gain >= notable_gain ? writing.text : "");
 }
+
+ps_phrase ps_answer_assumptions(const ps_answer *answer)
+{
+    const ps_outline *outline = answer->scenario.outline;
+    const ps_machine *machine = &answer->scenario.machine;
+    ps_phrase all = {""};
+    for (uint32_t i = 0; i < machine->n_assumptions + outline->n_assumptions; i++)
+        all = ps_phrase_format("%s%s%s", all.text, i ? "; " : "",
+                               i < machine->n_assumptions
+                                   ? machine->assumptions[i]
+                                   : outline->assumptions[i - machine->n_assumptions]);
+    return all;
+}
+
+const ps_strategy ps_shown_strategies[PS_STRATEGIES] = {PS_BY_STREAM, PS_BY_OFFLOAD, PS_BY_AUTO,
+                                                        PS_BY_LLAMA_CPP};
+
+const ps_prediction *ps_answer_leader(const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    return &f->by[f->mode == PS_STRATEGIES ? PS_BY_LLAMA_CPP : f->mode];
+}
+
+ps_phrase ps_answer_bottlenecks(const ps_answer *answer, const ps_prediction *p)
+{
+    const ps_work *work = &answer->scenario.work;
+    return ps_phrase_format("%s, %s",
+                            work->n_prompt ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : "-",
+                            work->n_generated ? ps_stage_names[ps_cost_bottleneck(&p->step)] : "-");
+}

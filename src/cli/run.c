@@ -45,11 +45,15 @@ static ps_status prepare_prompt(job *j, ps_error *err)
 
     const uint64_t n_after = options->n_predict < 0 ? USUAL_GENERATION : options->n_predict;
     PS_TRY(ps_session_context(session, j->prompt.count + n_after, &j->context, err));
+    const ps_shape *shape = &session->model->shape;
+    const bool can_grow =
+        !shape->arch->learned_positions || j->prompt.count <= shape->trained_context;
     if (j->prompt.count > j->context)
         return ps_fail(err, PS_BAD_INPUT,
-                       "the prompt has %zu tokens, and the context is %u; shorten it, or raise -c "
-                       "(the model was trained for %u)",
-                       j->prompt.count, j->context, session->model->shape.trained_context);
+                       "the prompt has %zu tokens, and the context is %u; shorten it%s (the model "
+                       "was trained for %u)",
+                       j->prompt.count, j->context, can_grow ? ", or raise -c" : "",
+                       shape->trained_context);
     return PS_OK;
 }
 

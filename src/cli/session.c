@@ -1,14 +1,9 @@
 #include "cli/session.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/size.h"
+#include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/source.h"
 #include "kernels/cpu/cpu.h"
@@ -17,38 +12,6 @@
 #include "plan/report.h"
 
 enum { MAX_CONTEXT = 1 << 24 };
-
-static bool is_same_file(const char *path, const char *other)
-{
-    struct stat a;
-    struct stat b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-/* Now, rather than after minutes of work; and without touching what the file holds. */
-static ps_status check_output(const ps_session *session, const char *path, ps_error *err)
-{
-    if (!path)
-        return PS_OK;
-    if (!*path)
-        return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
-    bool is_input = is_same_file(path, session->options->prompt_path) ||
-                    is_same_file(path, session->options->peer_path);
-    for (size_t i = 0; i < session->gguf->n_shards; i++)
-        is_input |= is_same_file(path, session->gguf->shards[i].path);
-    if (is_input)
-        return ps_fail(err, PS_USAGE, "%s is an input, and would be overwritten; name another file",
-                       path);
-
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%s", path);
-    errno = EISDIR;
-    if (ps_path_is_folder(path) ||
-        (access(path, W_OK) != 0 && (errno != ENOENT || access(dirname(folder), W_OK) != 0)))
-        return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
-    return PS_OK;
-}
 
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err)
@@ -63,10 +26,7 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
-    PS_TRY(check_output(session, options->stats_path, err));
-    PS_TRY(check_output(session, options->logits_path, err));
-    PS_TRY(check_output(session, options->html_path, err));
-    return check_output(session, options->trace_path, err);
+    return ps_outputs_check(options, err);
 }
 
 ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
@@ -149,6 +109,30 @@ static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *
     return PS_OK;
 }
 
+static ps_status size_and_plan(ps_session *session, const ps_sizing_request *request, ps_error *err)
+{
+    ps_session_unload(session);
+    session->limits.mode = request->mode;
+    PS_TRY(ps_sizing_create(&session->sizing, request, err));
+    return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
+}
+
+/* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
+static ps_status make_plan(ps_session *session, ps_sizing_request request, ps_error *err)
+{
+    const ps_status status = size_and_plan(session, &request, err);
+    if (status == PS_OK || !request.cpu || request.mode != PS_MODE_AUTO ||
+        ps_plan_total(&session->plan, PS_VRAM) <= session->limits.budgets[PS_VRAM].bytes)
+        return status;
+    const uint64_t needed = ps_plan_total(&session->plan, PS_VRAM);
+    request.mode = PS_MODE_OFFLOAD;
+    PS_TRY(size_and_plan(session, &request, err));
+    ps_monitor_notice(&session->console->monitor,
+                      "offloading only, since streaming would need %s of VRAM",
+                      ps_size_format(needed).text);
+    return PS_OK;
+}
+
 ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err)
 {
@@ -160,9 +144,8 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     const ps_sizing_request request = {
         session->model, session->device, cpu,
         options->mode,  workload,        held_bytes + session->gguf->memory_bytes};
-    PS_TRY(ps_sizing_create(&session->sizing, &request, err));
     PS_TRY(ps_session_limits(session, &session->limits, err));
-    PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err));
+    PS_TRY(make_plan(session, request, err));
     if (!session->is_quiet)
         print_plan(session);
 

@@ -2,9 +2,8 @@
 
 #include "base/size.h"
 
-static const char *const use_names[PS_USES] = {"weights", "rings", "KV", "activations",
-                                               "workspace"};
-static const char *const tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
+const char *const ps_use_names[PS_USES] = {"weights", "rings", "KV", "activations", "workspace"};
+const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 
 ps_rate_text ps_rate_format(double rate)
 {
@@ -29,9 +28,9 @@ static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS
 void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
                       const ps_limits *limits)
 {
-    fprintf(out, "  %-12s%11s%11s%11s\n", "", tier_names[0], tier_names[1], tier_names[2]);
+    fprintf(out, "  %-12s%11s%11s%11s\n", "", ps_tier_names[0], ps_tier_names[1], ps_tier_names[2]);
     for (ps_use use = 0; use < PS_USES; use++)
-        print_row(out, use_names[use], plan->bytes[use]);
+        print_row(out, ps_use_names[use], plan->bytes[use]);
     print_row(out, "total",
               (uint64_t[]){ps_plan_total(plan, PS_VRAM), ps_plan_total(plan, PS_RAM),
                            ps_plan_total(plan, PS_DISK)});
@@ -39,7 +38,7 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
             plan->layers[PS_DISK]);
 
     for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
-        fprintf(out, "%s budget: %s (%s)\n", tier_names[tier],
+        fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],
                 ps_size_format(limits->budgets[tier].bytes).text, limits->budgets[tier].origin);
     fprintf(out, "embeddings: %s, read from the file a row at a time\n",
             ps_size_format(sizes->table_bytes).text);

@@ -77,6 +77,15 @@ def test_what_a_run_shows(run):
     assert re.search(r"decode: 3 tokens .* [\d.]+ tok/s measured, [\d.]+ predicted", done.stderr)
 
 
+def test_a_pasted_llama_cpp_command(run):
+    flags = ("-p", "abc", "-n", 8, "--temp", 0)
+    done = run("-fa", *flags, "-b", 2048, "--no-mmap", "-fa", "on", "-ctk", "f16", "-no-cnv")
+    assert (done.returncode, done.stdout) == (0, run(*flags).stdout)
+    ignored = re.findall(r"^(\S+) has no effect", done.stderr, re.MULTILINE)
+    assert ignored == ["-fa", "-b", "--no-mmap", "-fa", "-no-cnv"]
+    assert run(*flags, "-ctk", "q8_0").returncode == 2  # that one would change the result
+
+
 def test_a_seed_repeats_the_text(run):
     def text(*seed):
         done = run("-p", "abc", "-n", 24, "--ignore-eos", "--temp", 1.5, *seed)

@@ -101,6 +101,7 @@ def test_a_prompt_longer_than_the_context(penstock, make_model):
         ("emulated", ("--ram-budget",)),
         ("emulated", ("--mode", "offload", "-ngl", 1, "--ram-budget")),
         ("emulated", ("--mode", "offload", "-ngl", 4, "--ram-budget")),
+        ("emulated", ("--mode", "auto", "--vram-budget")),
         ("emulated", ("--vram-budget",)),
         ("emulated", ("-ngl", 3, "--vram-budget")),
     ],
@@ -181,7 +182,7 @@ def test_a_gpu_that_was_asked_for_is_never_left_out(request, make_model, program
 def test_auto_says_why_it_chose_the_cpu(emulated, make_model):
     env = {"CUDA_VISIBLE_DEVICES": ""}
     run = emulated.generate(make_model(SMALL), "abc", "--device", "auto", env=env)
-    assert "running on the CPU, because CUDA_VISIBLE_DEVICES" in run.stderr
+    assert "using the CPU, because CUDA_VISIBLE_DEVICES" in run.stderr
     assert run.stats["device"].startswith("CPU") and not run.stats["simulated"]
 
 

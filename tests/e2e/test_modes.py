@@ -54,3 +54,9 @@ def test_auto_follows_the_link(emulated, make_model, link, unused, ngl):
     run = emulated.generate(make_model(DEEP), "abc", "--mode", "auto", "-ngl", ngl, n=3, env=link)
     decode = run.stats["decode"]
     assert decode[unused] == 0 < decode["cpu_bytes"] + decode["link_bytes"]
+
+
+def test_auto_offloads_on_a_card_too_small_for_a_ring(emulated, make_model):
+    flags = (make_model(DEEP), "abc", "--mode", "auto", "--vram-budget")
+    run = emulated.generate(*flags, emulated.least_budget(*flags, n=2), n=2)
+    assert "offloading only" in run.stderr and run.stats["decode"]["cpu_bytes"] > 0

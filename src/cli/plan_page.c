@@ -1,0 +1,279 @@
+/* plan --html: the answer with charts, as one page to share. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "cli/plan.h"
+#include "page/page.h"
+#include "plan/report.h"
+
+enum {
+    N_ROW_COUNTS = 57, /* four to each doubling, up to 16,384 */
+    OLDEST_LINK = 3,
+    N_LINKS = PS_NEWEST_LINK - OLDEST_LINK + 1,
+};
+
+static double prompt_rate(const ps_prediction *p)
+{
+    return p->can_run && p->pp_rate > 0 ? p->pp_rate : NAN;
+}
+
+static double generation_rate(const ps_prediction *p)
+{
+    return p->can_run && p->tg_rate > 0 ? p->tg_rate : NAN;
+}
+
+static const struct {
+    const char *name;
+    double (*of)(const ps_prediction *p);
+} phases[] = {{"Prompt", prompt_rate}, {"Generation", generation_rate}};
+
+static void rate_cell(ps_page *page, double rate)
+{
+    ps_page_cell(page, "%s", isnan(rate) ? "-" : ps_rate_format(rate).text);
+}
+
+/* `rates` is [PS_STRATEGIES][count]. A chart with nothing in it is left out. */
+static void add_chart(ps_page *page, ps_line_chart chart, const double *x, const double *rates,
+                      size_t count)
+{
+    ps_series series[PS_STRATEGIES];
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        const ps_strategy strategy = ps_shown_strategies[i];
+        const double *y = rates + strategy * count;
+        size_t n_missing = 0;
+        while (n_missing < count && isnan(y[n_missing]))
+            n_missing++;
+        /* The line of `auto` mostly lies on another. */
+        const ps_line_style line = strategy == PS_BY_AUTO ? PS_LINE_DASHED : PS_LINE_SOLID;
+        if (n_missing < count)
+            series[chart.n_series++] =
+                (ps_series){ps_strategy_name(strategy), x, y, count, strategy, line, !x};
+    }
+    chart.series = series;
+    chart.y.label = "predicted tok/s";
+    if (chart.n_series)
+        ps_page_lines(page, &chart);
+}
+
+static void add_setting(ps_page *page, const ps_answer *answer, bool with_model)
+{
+    const ps_outline *outline = answer->scenario.outline;
+    const ps_machine *machine = &answer->scenario.machine;
+    if (with_model)
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "Model: %s.", ps_answer_model(answer).text);
+    ps_page_text(page, PS_PAGE_PARAGRAPH, "GPU: %s. Host: %s. Work: %s.",
+                 ps_answer_gpu(answer).text, ps_answer_host(answer).text,
+                 ps_answer_work(answer).text);
+    if (machine->n_assumptions + outline->n_assumptions)
+        ps_page_text(page, PS_PAGE_NOTE, "Assumed: %s.", ps_answer_assumptions(answer).text);
+}
+
+static void add_strategies(ps_page *page, const ps_answer *answer)
+{
+    static const ps_page_column columns[] = {
+        {"strategy", false},
+        {"prompt tok/s", true},
+        {"generation tok/s", true},
+        {"first token", true},
+        {"bottleneck: prompt, generation", false},
+    };
+    ps_page_text(page, PS_PAGE_HEADING, "Predicted rates");
+    ps_page_table(page, columns, PS_COUNT(columns));
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
+        ps_page_cell(page, "%s", ps_strategy_name(p->strategy));
+        rate_cell(page, prompt_rate(p));
+        rate_cell(page, generation_rate(p));
+        ps_page_cell(page, "%s", p->can_run ? ps_seconds_format(p->first_token_seconds).text : "-");
+        ps_page_cell(page, "%s", p->can_run ? ps_answer_bottlenecks(answer, p).text : "cannot run");
+    }
+    ps_page_text(page, PS_PAGE_NOTE,
+                 "Of the weights that VRAM cannot hold, stream sends them to the GPU in each pass, "
+                 "offload multiplies them on the CPU, and auto chooses pass by pass.");
+    for (const ps_prediction *p = answer->forecast.by; p < answer->forecast.by + PS_STRATEGIES; p++)
+        if (p->remark.message[0])
+            ps_page_text(page, PS_PAGE_NOTE, "%s %s: %s.", ps_strategy_name(p->strategy),
+                         p->can_run ? "may not fit" : "cannot run", p->remark.message);
+}
+
+static void add_target(ps_page *page, const ps_answer *answer)
+{
+    static const ps_page_column columns[] = {{"change", false}, {"does it get there?", false}};
+    if (answer->advice.target == 0)
+        return;
+    ps_page_text(page, PS_PAGE_HEADING, "The target");
+    ps_page_text(page, PS_PAGE_PARAGRAPH, "%s", ps_answer_verdict(answer).text);
+    if (answer->advice.as_given.reaches)
+        return;
+    ps_page_table(page, columns, PS_COUNT(columns));
+    for (ps_lever lever = 0; lever < PS_LEVERS; lever++) {
+        ps_page_cell(page, "%s", ps_lever_names[lever]);
+        ps_page_cell(page, "%s", ps_answer_remedy(answer, lever).text);
+    }
+}
+
+static void add_rows_chart(ps_page *page, const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    double rows[N_ROW_COUNTS];
+    double rates[PS_STRATEGIES][N_ROW_COUNTS];
+    for (size_t i = 0; i < N_ROW_COUNTS; i++) {
+        rows[i] = round(exp2((double)i / 4));
+        const ps_pass_load load = ps_prompt_load((uint32_t)rows[i]);
+        for (ps_strategy s = 0; s < PS_STRATEGIES; s++)
+            rates[s][i] =
+                f->by[s].can_run ? rows[i] / ps_prediction_pass(&f->by[s], load).seconds : NAN;
+    }
+    ps_page_text(page, PS_PAGE_HEADING, "Rate against rows per pass");
+    ps_page_text(page, PS_PAGE_PARAGRAPH,
+                 "A weight is read or moved once in a pass, however many rows (tokens) it carries. "
+                 "Generating has one row for each sequence, and a prompt has its length.");
+    if (f->link_bytes)
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "Here, %s.", ps_answer_crossovers(answer).text);
+    const ps_reference marks[] = {{"stream passes the CPU", f->stream_beats_cpu_rows, true},
+                                  {"GPU-bound", f->compute_bound_rows, true}};
+    const ps_line_chart chart = {.title = "Rate against rows per pass",
+                                 .x = {.label = "rows per pass", .scale = PS_AXIS_LOG2},
+                                 .y.scale = PS_AXIS_LOG,
+                                 .references = marks,
+                                 .n_references = PS_COUNT(marks)};
+    add_chart(page, chart, rows, *rates, N_ROW_COUNTS);
+}
+
+static void add_link_charts(ps_page *page, const ps_answer *answer)
+{
+    ps_scenario other = answer->scenario;
+    if (!other.machine.card)
+        return;
+    ps_phrase names[N_LINKS];
+    const char *categories[N_LINKS];
+    double rates[PS_COUNT(phases)][PS_STRATEGIES][N_LINKS];
+    for (uint32_t i = 0; i < N_LINKS; i++) {
+        const ps_link link = {OLDEST_LINK + i, answer->scenario.machine.link.lanes};
+        names[i] = ps_phrase_format("%u.0 x%u", link.generation, link.lanes);
+        categories[i] = names[i].text;
+        other = answer->scenario;
+        if (link.generation != other.machine.link.generation) /* its own may have been measured */
+            ps_machine_set_link(&other.machine, link);
+        for (ps_strategy s = 0; s < PS_STRATEGIES; s++) {
+            ps_prediction p = ps_predict(&other, s);
+            for (size_t phase = 0; phase < PS_COUNT(phases); phase++)
+                rates[phase][s][i] = phases[phase].of(&p);
+            ps_prediction_free(&p);
+        }
+    }
+    ps_page_text(page, PS_PAGE_HEADING, "Rate by PCIe generation");
+    if (answer->forecast.link_bytes)
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "The ceiling for streaming: %s.",
+                     ps_answer_ceiling(answer).text);
+    ps_page_text(page, PS_PAGE_NOTE, "As if both the card and the board had each generation.");
+    for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
+        const ps_phrase title = ps_phrase_format("%s rate by link", phases[phase].name);
+        const ps_line_chart chart = {.title = title.text,
+                                     .x = {"PCIe", PS_AXIS_CATEGORY, categories, N_LINKS}};
+        add_chart(page, chart, NULL, *rates[phase], N_LINKS);
+    }
+}
+
+static void add_memory(ps_page *page, const ps_answer *answer)
+{
+    const ps_prediction *p = ps_answer_leader(answer);
+    if (!p->can_run)
+        return;
+    double values[PS_TIERS][PS_USES];
+    ps_bar bars[PS_TIERS];
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
+        for (ps_use use = 0; use < PS_USES; use++)
+            values[tier][use] = (double)p->plan.bytes[use][tier] / PS_GIB;
+        const uint64_t budget = tier < PS_DISK ? p->limits.budgets[tier].bytes : 0;
+        bars[tier] = (ps_bar){ps_tier_names[tier], values[tier], (double)budget / PS_GIB};
+    }
+    const ps_tier first = answer->scenario.machine.card ? PS_VRAM : PS_RAM;
+    const ps_phrase title =
+        ps_phrase_format("Memory for %s, within each budget", ps_strategy_name(p->strategy));
+    ps_page_text(page, PS_PAGE_HEADING, "Memory by tier");
+    ps_page_bars(page, &(ps_bar_chart){title.text, "GiB", ps_use_names, PS_USES, bars + first,
+                                       PS_TIERS - first});
+}
+
+static ps_status add_command(ps_page *page, const ps_answer *answer, ps_strategy strategy,
+                             ps_error *err)
+{
+    char *command = ps_answer_command(answer, strategy);
+    if (!command)
+        return ps_fail_memory(err, "a command");
+    ps_page_text(page, PS_PAGE_COMMAND, "%s", command);
+    free(command);
+    return PS_OK;
+}
+
+static ps_status add_one(ps_page *page, const ps_answer *answer, ps_error *err)
+{
+    add_strategies(page, answer);
+    ps_phrase caveats[PS_MAX_CAVEATS];
+    for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "Note: %s.", caveats[i].text);
+    add_target(page, answer);
+    add_rows_chart(page, answer);
+    add_link_charts(page, answer);
+    add_memory(page, answer);
+
+    const ps_phrase advantage = ps_answer_peer_advantage(answer);
+    if (ps_answer_is_runnable(answer) || advantage.text[0])
+        ps_page_text(page, PS_PAGE_HEADING, "What to run");
+    if (ps_answer_is_runnable(answer))
+        PS_TRY(add_command(page, answer, answer->forecast.mode, err));
+    if (!advantage.text[0])
+        return PS_OK;
+    ps_page_text(page, PS_PAGE_PARAGRAPH, "%s:", advantage.text);
+    return add_command(page, answer, PS_BY_LLAMA_CPP, err);
+}
+
+static const char *label_of(const ps_subject *subject)
+{
+    return subject->quant ? subject->quant : subject->name;
+}
+
+static void add_quants(ps_page *page, const ps_answer *answers, size_t count)
+{
+    ps_page_column columns[2 + PS_STRATEGIES] = {{"quant", false}, {"size", true}};
+    for (size_t i = 0; i < PS_STRATEGIES; i++)
+        columns[2 + i] = (ps_page_column){ps_strategy_name(ps_shown_strategies[i]), true};
+    for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
+        ps_page_text(page, PS_PAGE_HEADING, "%s rate of each quant, in tok/s", phases[phase].name);
+        ps_page_table(page, columns, PS_COUNT(columns));
+        for (const ps_answer *answer = answers; answer < answers + count; answer++) {
+            ps_page_cell(page, "%s%s", label_of(answer->subject),
+                         ps_answer_is_runnable(answer) ? "" : " (not for penstock)");
+            ps_page_cell(page, "%s", ps_size_format(answer->subject->outline.file_bytes).text);
+            for (size_t i = 0; i < PS_STRATEGIES; i++)
+                rate_cell(page, phases[phase].of(&answer->forecast.by[ps_shown_strategies[i]]));
+        }
+    }
+    ps_page_text(page, PS_PAGE_PARAGRAPH, "The rest is for %s.",
+                 label_of(answers[count / 2].subject));
+}
+
+ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const char *path,
+                                ps_error *err)
+{
+    const ps_answer *shown = &answers[count / 2];
+    const ps_subject *subject = shown->subject;
+    const char *name = subject->path ? basename(subject->path) : subject->name;
+    const ps_phrase unnamed = ps_phrase_format("A %.3gB model", subject->outline.n_params / 1e9);
+    const ps_phrase title = ps_phrase_format("%s on %s", name ? name : unnamed.text,
+                                             shown->gpu_name[0] ? shown->gpu_name : "a CPU");
+    ps_page *page;
+    PS_TRY(ps_page_create(&page, title.text, err));
+    add_setting(page, shown, count == 1);
+    if (count > 1)
+        add_quants(page, answers, count);
+    ps_status status = add_one(page, shown, err);
+    ps_page_text(page, PS_PAGE_NOTE, "Every rate here is a prediction, not a measurement.");
+    if (status == PS_OK)
+        status = ps_page_save(page, path, err);
+    ps_page_destroy(page);
+    return status;
+}
