@@ -41,7 +41,7 @@ gpu() {
         simulated=$1
         shift
     fi
-    [[ $* =~ ^(|pack|test|sanitize|bench\ (link|overlap|kernels|sweep)(\ .*)?)$ ]] || misused
+    [[ $* =~ ^(|pack|test|sanitize|bench\ (link|overlap|kernels|predict|sweep)(\ .*)?)$ ]] || misused
 
     if [[ $* == pack ]]; then
         has_nvcc || die "nvcc was not found, so there is no CUDA module to pack"

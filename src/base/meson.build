@@ -1,4 +1,4 @@
-base_sources = files('clock.c', 'error.c', 'monitor.c', 'quant.c', 'size.c', 'stopwatch.c',
+base_sources = files('cache.c', 'clock.c', 'error.c', 'monitor.c', 'quant.c', 'size.c', 'stopwatch.c',
   'trace.c')
 base_dep = declare_dependency(
   link_with: static_library('base', base_sources, include_directories: includes, pic: true),

@@ -152,7 +152,7 @@ static void time_work(ps_prediction *p, const ps_work *work)
     p->total_seconds = ready + work->n_generated * p->step.seconds;
 }
 
-ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
+static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
 {
     const ps_machine *machine = &scenario->machine;
     const ps_work *work = &scenario->work;
@@ -182,6 +182,17 @@ ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
     (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
     if (p.can_run)
         time_work(&p, work);
+    return p;
+}
+
+ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
+{
+    ps_prediction p = predict(scenario, strategy);
+    if (!p.can_run && strategy == PS_BY_AUTO) { /* as `run` does, with no room for a ring */
+        ps_prediction_free(&p);
+        p = predict(scenario, PS_BY_OFFLOAD);
+        p.strategy = strategy;
+    }
     return p;
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/cache.h"
 #include "base/random.h"
 #include "base/size.h"
 #include "import/header.h"
@@ -23,15 +24,6 @@ static const char *const inputs[] = {
     "added_tokens.json",
     "special_tokens_map.json",
     "chat_template.jinja",
-};
-
-/* The first variable that is set decides. */
-static const struct {
-    const char *variable, *rest;
-} cache_homes[] = {
-    {"PENSTOCK_CACHE", ""},
-    {"XDG_CACHE_HOME", "/penstock"},
-    {"HOME", "/.cache/penstock"},
 };
 
 static bool is_input(const char *name)
@@ -102,35 +94,14 @@ ps_status ps_import_folder_survey(ps_import_folder *out, const char *folder, con
     return PS_OK;
 }
 
-static ps_status make_parents(char *path, ps_error *err)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (mkdir(path, 0777) != 0 && errno != EEXIST)
-            return ps_fail(err, PS_IO, "cannot create %s: %s; set PENSTOCK_CACHE to another folder",
-                           path, strerror(errno));
-        *slash = '/';
-    }
-    return PS_OK;
-}
-
 ps_status ps_import_folder_cache_path(char **path, const ps_import_folder *folder, ps_error *err)
 {
     *path = NULL;
-    for (size_t i = 0; i < PS_COUNT(cache_homes); i++) {
-        const char *home = getenv(cache_homes[i].variable);
-        if (!home || !*home)
-            continue;
-        char *made;
-        if (asprintf(&made, "%s%s/%s-%016" PRIx64 ".gguf", home, cache_homes[i].rest, folder->name,
-                     folder->identity) < 0)
-            return ps_fail_memory(err, "a path");
-        const ps_status status = make_parents(made, err);
-        if (status == PS_OK)
-            *path = made;
-        else
-            free(made);
-        return status;
-    }
-    return ps_fail(err, PS_USAGE, "HOME is not set: set PENSTOCK_CACHE to a folder for imports");
+    char name[sizeof folder->name + 32];
+    char made[PATH_MAX];
+    snprintf(name, sizeof name, "%s-%016" PRIx64 ".gguf", folder->name, folder->identity);
+    PS_TRY(ps_cache_path(made, name, err));
+    PS_TRY(ps_cache_prepare(made, err));
+    *path = strdup(made);
+    return *path ? PS_OK : ps_fail_memory(err, "a path");
 }

@@ -1,29 +1,15 @@
 #include "probe/cache.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/size.h"
-#include "import/folder.h"
 #include "import/output.h"
 #include "probe/entry.h"
 
 enum { MAX_ENTRIES = 32, MAX_FILE_MIB = 1 };
-
-ps_status ps_probe_cache_path(char path[PATH_MAX], ps_error *err)
-{
-    char *import;
-    PS_TRY(ps_import_folder_cache_path(&import, &(ps_import_folder){0}, err));
-    const int length = snprintf(path, PATH_MAX, "%s/profile.json", dirname(import));
-    free(import);
-    return length < PATH_MAX
-               ? PS_OK
-               : ps_fail(err, PS_IO,
-                         "the cache's path is too long; set PENSTOCK_CACHE to another folder");
-}
 
 static bool is_sound(const json_t *list)
 {
