@@ -177,8 +177,8 @@ static ps_status run(survey *s, const ps_options *options, ps_console *console, 
 {
     const ps_monitor *monitor = &console->monitor;
     PS_TRY(ps_devices_open(&s->devices, options, monitor, err));
-    PS_TRY(ps_cache_path(s->cache, PS_PROFILE_NAME, err));
-    PS_TRY(ps_cache_prepare(s->cache, err));
+    PS_TRY(ps_store_path(s->cache, PS_PROFILE_NAME, err));
+    PS_TRY(ps_store_prepare(s->cache, err));
     char folder[PATH_MAX];
     find_model_folder(folder, s->cache);
     const ps_probe_request request = {

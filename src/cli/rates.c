@@ -8,7 +8,7 @@ ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, cons
 {
     char cache[PATH_MAX];
     ps_error ignored;
-    if (ps_cache_path(cache, PS_PROFILE_NAME, &ignored) !=
+    if (ps_store_path(cache, PS_PROFILE_NAME, &ignored) !=
         PS_OK) /* then no probe has left anything */
         return (ps_profile){0};
 

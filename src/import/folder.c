@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/cache.h"
 #include "base/random.h"
 #include "base/size.h"
+#include "base/store.h"
 #include "import/header.h"
 #include "import/input.h"
 
@@ -100,8 +100,8 @@ ps_status ps_import_folder_cache_path(char **path, const ps_import_folder *folde
     char name[sizeof folder->name + 32];
     char made[PATH_MAX];
     snprintf(name, sizeof name, "%s-%016" PRIx64 ".gguf", folder->name, folder->identity);
-    PS_TRY(ps_cache_path(made, name, err));
-    PS_TRY(ps_cache_prepare(made, err));
+    PS_TRY(ps_store_path(made, name, err));
+    PS_TRY(ps_store_prepare(made, err));
     *path = strdup(made);
     return *path ? PS_OK : ps_fail_memory(err, "a path");
 }

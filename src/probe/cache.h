@@ -1,13 +1,13 @@
 /* The file that keeps figures from one command to the next. docs/probe.md gives its format. */
 #pragma once
 
-#include "base/cache.h"
 #include "base/monitor.h"
+#include "base/store.h"
 #include "probe/figures.h"
 
 enum { PS_PROBE_CACHE_VERSION = 1 };
 
-#define PS_PROFILE_NAME "profile.json" /* for ps_cache_path */
+#define PS_PROFILE_NAME "profile.json" /* for ps_store_path */
 
 /* Keeps what is there of other devices and disks. `disk` may be NULL. A damaged file is replaced,
  * and one of a newer version is left alone: both with a notice. */

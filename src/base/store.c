@@ -1,4 +1,4 @@
-#include "base/cache.h"
+#include "base/store.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -17,7 +17,7 @@ static const struct {
     {"HOME", "/.cache/penstock"},
 };
 
-ps_status ps_cache_path(char path[PATH_MAX], const char *name, ps_error *err)
+ps_status ps_store_path(char path[PATH_MAX], const char *name, ps_error *err)
 {
     for (size_t i = 0; i < PS_COUNT(cache_homes); i++) {
         const char *home = getenv(cache_homes[i].variable);
@@ -31,7 +31,7 @@ ps_status ps_cache_path(char path[PATH_MAX], const char *name, ps_error *err)
     return ps_fail(err, PS_USAGE, "HOME is not set: set PENSTOCK_CACHE to a folder for the cache");
 }
 
-ps_status ps_cache_prepare(const char *path, ps_error *err)
+ps_status ps_store_prepare(const char *path, ps_error *err)
 {
     for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         char folder[PATH_MAX];
