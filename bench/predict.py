@@ -1,13 +1,14 @@
 """Predicted against measured rates, after `probe`.
 
-Each round probes the machine, into a cache of its own, and then runs `bench` on each case:
+Each round runs `probe`, into a cache of its own, and then `bench`, for each case in turn, since a
+shared machine's speed drifts within minutes:
   resident  all weights in RAM, or in VRAM on a GPU
   stream    on a GPU: none resident, and all sent over the link
   offload   the same, but run on the CPU
   auto      the same, with the choice left to penstock
   disk      the least --ram-budget, so that nearly all weights are read in every pass
 A figure is the predicted rate over the measured one. The long prompt, which tests the rate of
-attention, runs on resident weights only.
+attention, runs on the first type's resident weights only.
 """
 
 import argparse
@@ -45,7 +46,7 @@ def make_cases(args: argparse.Namespace, weights: str, model: Path) -> list[Case
     disk = (*usual, *(("-ngl", 0, "--mode", "stream") if on_gpu else ()), "--ram-budget")
     return [
         Case(weights, "resident", (*usual, *resident)),
-        Case(weights, "resident", (*long, *resident)),
+        *([Case(weights, "resident", (*long, *resident))] if weights == args.types[0] else []),
         *(Case(weights, mode, (*usual, "-ngl", 0, "--mode", mode)) for mode in MODES if on_gpu),
         Case(weights, "disk", (*disk, common.least_budget(*disk))),
     ]
@@ -71,8 +72,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     is_tiny = args.shape == "tiny" or common.DEVICES[args.device].simulated
     args.types = args.types or ["Q4_K_M", "Q8_0", "F16"][: 3 if args.device == "cpu" else 1]
-    args.prompt = args.prompt or (4 if is_tiny else 256)
-    args.long_prompt = args.long_prompt or (8 if is_tiny else 4096)
+    args.prompt = args.prompt or (4 if is_tiny else 128)
+    args.long_prompt = args.long_prompt or (8 if is_tiny else 2048)
     args.tokens = args.tokens or (2 if is_tiny else 16)
     return args
 
@@ -94,8 +95,8 @@ def main() -> None:
         os.environ["PENSTOCK_CACHE"] = cache
         cases = [case for weights in models for case in make_cases(args, weights, models[weights])]
         for _ in range(args.rounds):
-            profile = json.loads(common.execute(*probe, "-m", models[args.types[0]]).stdout)
             for case in cases:
+                profile = json.loads(common.execute(*probe, "-m", models[case.type]).stdout)
                 for row in json.loads(common.execute(*case.command).stdout):
                     report.invariant(
                         "the disk is read in the disk's case, and in no other",

@@ -54,9 +54,9 @@ const ps_option ps_option_table[] = {
     {"--peer", "PATH", PS_TEXT, AT(peer_path), BENCH,
      "also time this llama-bench, with the same threads and VRAM"},
 
-    {"--size", "SIZE", PS_SIZE, AT(size), PLAN, "instead of -m: the file's size, such as 101.4GB"},
-    {"--params", "N", PS_REAL, AT(params), PLAN, "its parameters, in billions"},
-    {"--active-params", "N", PS_REAL, AT(active_params), PLAN,
+    {"--size", "SIZE", PS_GIB_SIZE, AT(size), PLAN, "instead of -m: the file's size, such as 101.4GB"},
+    {"--params", "N", PS_BILLIONS, AT(params), PLAN, "its parameters, in billions"},
+    {"--active-params", "N", PS_BILLIONS, AT(active_params), PLAN,
      "of a mixture of experts, those that one token uses, in billions"},
     {"--layers", "N", PS_COUNT_1, AT(layers), PLAN, "its layers"},
     {"--gpu", "NAME|none", PS_TEXT, AT(gpu), PLAN,

@@ -116,6 +116,8 @@ typedef enum {
     PS_LONG,         /* uint64_t, or -1 for PS_UNSET */
     PS_SIZE,         /* uint64_t */
     PS_REAL,         /* float */
+    PS_GIB_SIZE,     /* uint64_t: a bare number that is too small for a model's bytes is GiB */
+    PS_BILLIONS,     /* float: 70, 70B, 1T or 135M */
     PS_IGNORED,      /* ps_text_list: gets the option's name */
     PS_IGNORED_WORD, /* likewise, and one of the words in `value` may follow */
     PS_OPTION_KINDS,

@@ -103,6 +103,27 @@ static bool parse_real(void *field, const char *text, const ps_option *option)
     return end > text && !*end && isfinite(*(float *)field);
 }
 
+static bool parse_gib_size(void *field, const char *text, const ps_option *option)
+{
+    if (!parse_size(field, text, option))
+        return false;
+    if (*(uint64_t *)field < 4096 && !text[strspn(text, "0123456789.")])
+        *(uint64_t *)field = (uint64_t)(strtod(text, NULL) * PS_GIB);
+    return true;
+}
+
+static bool parse_billions(void *field, const char *text, const ps_option *option)
+{
+    (void)option;
+    static const float scales[] = {1e-3F, 1, 1e3F};
+    char *end;
+    const float number = strtof(text, &end);
+    const int unit =
+        *end ? find_word("m b t", " ", &(char){(char)tolower((unsigned char)*end)}, 1) : 1;
+    *(float *)field = unit < 0 ? NAN : number * scales[unit];
+    return end > text && strlen(end) <= 1 && isfinite(*(float *)field);
+}
+
 static const struct {
     bool (*parse)(void *field, const char *text, const ps_option *option);
     const char *expected; /* NULL for the option's own words */
@@ -118,6 +139,8 @@ static const struct {
     [PS_LONG] = {parse_long, "a whole number"},
     [PS_SIZE] = {parse_size, "a size such as 512M, 10G, 10GiB or 10GB"},
     [PS_REAL] = {parse_real, "a number such as 0.7"},
+    [PS_GIB_SIZE] = {parse_gib_size, "a size such as 40G or 42.5GB"},
+    [PS_BILLIONS] = {parse_billions, "a number of billions, such as 70 or 70B"},
     [PS_IGNORED] = {parse_texts, "a value"},
     [PS_IGNORED_WORD] = {parse_texts, NULL},
 };

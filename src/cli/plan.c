@@ -64,6 +64,13 @@ static ps_status read_work(ps_work *work, const ps_options *options, ps_error *e
         .cpu_moe_layers =
             n_cpu_moe == PS_UNSET ? PS_FILL_BUDGET : (int32_t)PS_MIN(n_cpu_moe, INT32_MAX),
     };
+    /* Defaults give way to a small -c. */
+    const uint64_t usual = (uint64_t)work->depth + USUAL_PROMPT + USUAL_GENERATION;
+    if (options->n_prompt == PS_UNSET && options->n_generated == PS_UNSET &&
+        options->context < usual && options->context > work->depth + 1) {
+        work->n_generated = (uint32_t)ps_div_up(options->context - work->depth, 5);
+        work->n_prompt = (uint32_t)options->context - work->depth - work->n_generated;
+    }
     work->context = work->depth + work->n_prompt + work->n_generated;
     if (work->context == work->depth)
         return ps_fail(err, PS_USAGE, "-p and -n are both 0, so there is nothing to predict");

@@ -47,6 +47,12 @@ static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
     }
 }
 
+/* The model's own count of layers may have been a guess. */
+static void put_layers(FILE *out, const ps_prediction *p, uint32_t n_layers)
+{
+    fprintf(out, " -ngl %u", n_layers > p->sizes.n_layers ? PS_MAX(999, n_layers) : n_layers);
+}
+
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
     static const char *const budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
@@ -57,8 +63,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
         fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
     if (p->limits.resident_layers != PS_FILL_BUDGET)
-        fprintf(out, " -ngl %u",
-                PS_MIN((uint32_t)p->limits.resident_layers, p->sizes.n_layers + 1));
+        put_layers(out, p, (uint32_t)p->limits.resident_layers);
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         if (p->limits.budgets[tier].is_chosen)
             fprintf(out, " %s %s", budget_flags[tier],
@@ -71,10 +76,12 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
     fputs(work->n_sequences > 1 ? "llama-server" : "llama-cli", out);
     put_model(out, answer, true);
     if (answer->scenario.machine.card)
-        fprintf(out, " -ngl %u", p->peer.gpu_layers);
+        put_layers(out, p, p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)
         fputs(" --device none", out);
-    if (p->peer.cpu_moe_layers)
+    if (p->peer.cpu_moe_layers == p->sizes.n_layers)
+        fputs(" --cpu-moe", out);
+    else if (p->peer.cpu_moe_layers)
         fprintf(out, " --n-cpu-moe %u", p->peer.cpu_moe_layers);
     if (work->n_sequences > 1)
         fprintf(out, " -np %u", work->n_sequences);

@@ -152,15 +152,19 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
     static const struct {
         const char *if_none, *caveat;
     } words[PS_LEVERS] = {
-        [PS_LEVER_BATCH] = {"more sequences do not fit", " in all; not in penstock yet"},
-        [PS_LEVER_ACCEPTED] = {"nothing can run", "; not in penstock yet"},
+        [PS_LEVER_BATCH] = {"more sequences do not fit, or would not help",
+                            " in all; not in penstock yet"},
+        [PS_LEVER_ACCEPTED] = {"it would not help", "; not in penstock yet"},
         [PS_LEVER_LINK] = {"no faster link would help", ""},
         [PS_LEVER_VRAM] = {"more would not help", ""},
         [PS_LEVER_QUANT] = {"no smaller quant down to Q2_K would help", ""},
     };
     const ps_remedy *r = &answer->advice.remedies[lever];
     const unsigned count = (unsigned)r->amount;
-    if (!r->amount)
+    /* A link is judged by `stream` alone, and says what rate it would take. */
+    const bool is_futile = !r->reaches && r->rate < 1.01 * answer->advice.as_given.rate &&
+                           (lever != PS_LEVER_LINK || !answer->forecast.link_bytes);
+    if (!r->amount || is_futile)
         return ps_phrase_format("no: %s", answer->scenario.machine.card ||
                                                   (lever != PS_LEVER_LINK && lever != PS_LEVER_VRAM)
                                               ? words[lever].if_none
@@ -184,7 +188,7 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
                             outcome_of(r).text, r->reaches ? words[lever].caveat : shortfall.text);
 }
 
-/* Why this release cannot run the model on that card, whatever the memory; or empty. */
+/* Why this release cannot do that work on that card, whatever the memory; or empty. */
 static ps_phrase obstacle(const ps_answer *answer)
 {
     const ps_outline *outline = answer->scenario.outline;
@@ -195,6 +199,8 @@ static ps_phrase obstacle(const ps_answer *answer)
                                                           : "it is a mixture of experts");
     if (card && !card->family->is_supported)
         return ps_phrase_format("on a %s card: it needs Turing or later", card->family->name);
+    if (answer->scenario.work.n_sequences > 1)
+        return ps_phrase_format("several sequences at once yet");
     return (ps_phrase){0};
 }
 
@@ -221,8 +227,10 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
         {s->machine.n_gpus > 1, ps_phrase_format("penstock uses one GPU; llama.cpp divides the "
                                                  "layers among all %u",
                                                  s->machine.n_gpus)},
-        {s->work.n_sequences > 1,
-         ps_phrase_format("penstock cannot run several sequences at once yet")},
+        {!answer->subject->name && !options->layers && ps_answer_peer_advantage(answer).text[0] &&
+             answer->forecast.by[PS_BY_LLAMA_CPP].plan.layers[PS_RAM] && s->machine.card,
+         ps_phrase_format("llama.cpp's command counts layers, and their number is a guess; give "
+                          "--layers")},
         {s->outline->trained_context && s->work.context > s->outline->trained_context,
          ps_phrase_format("the model was trained for a context of only %u",
                           s->outline->trained_context)},

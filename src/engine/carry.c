@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/size.h"
-
 static ps_status copy(const ps_carrier *carrier, ps_tier to, void *pinned, void *device,
                       size_t bytes, ps_error *err)
 {

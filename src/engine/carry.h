@@ -1,6 +1,7 @@
 /* Moves activations between the host and a GPU, on the queue that computes with them. */
 #pragma once
 
+#include "base/size.h"
 #include "prefetch/streamer.h"
 
 typedef struct {
@@ -12,6 +13,12 @@ typedef struct {
     uint8_t *bounce;
     size_t bounce_bytes;
 } ps_carrier;
+
+/* A row of logits, so that decoding takes one piece. */
+static inline size_t ps_carry_bounce_bytes(uint32_t n_vocab)
+{
+    return ps_round_up(n_vocab * sizeof(float), PS_PAGE_BYTES);
+}
 
 /* An upload's addresses and length are multiples of 16. The host leaves its memory alone until it
  * has waited. */

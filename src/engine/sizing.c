@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "engine/carry.h"
 #include "engine/kv.h"
 
 /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
@@ -95,9 +96,8 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .tile_rows = workload.tile_rows,
         .max_rows = workload.rows,
     };
-    if (!request->device->is_host) /* a row of logits, so that decoding takes one piece */
-        sizing->bounce_bytes =
-            ps_round_up(shape->dims[PS_DIM_VOCAB] * sizeof(float), PS_PAGE_BYTES);
+    if (!request->device->is_host)
+        sizing->bounce_bytes = ps_carry_bounce_bytes(shape->dims[PS_DIM_VOCAB]);
     sizing->sizes.workspace_bytes[PS_RAM] += sizing->bounce_bytes;
     ps_op_limits limits = {
         .n_rows = workload.tile_rows,

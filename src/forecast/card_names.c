@@ -22,17 +22,28 @@ static const char *const laptop_words[] = {"laptop", "mobile", "notebook", "maxq
 static const struct {
     const char *word, *meaning;
 } spellings[] = {
-    {"nvidia", ""},      {"geforce", ""},     {"tesla", ""},
-    {"quadro", ""},      {"rtx", ""},         {"gtx", ""},
-    {"gpu", ""},         {"generation", ""},  {"edition", ""},
-    {"founders", ""},    {"lovelace", ""},    {"blackwell", ""},
-    {"workstation", ""}, {"with", ""},        {"design", ""},
-    {"lhr", ""},         {"pcie", ""},        {"hbm2e", ""},
-    {"hbm2", ""},        {"hbm3e", ""},       {"hbm3", "sxm"},
-    {"sxm2", "sxm"},     {"sxm3", "sxm"},     {"sxm4", "sxm"},
-    {"sxm5", "sxm"},     {"sxmsxm", "sxm"},   {"super", "s"},
-    {"h200sxm", "h200"}, {"b200sxm", "b200"}, {"6000pro", "pro6000"},
+    {"nvidia", ""},      {"geforce", ""},
+    {"tesla", ""},       {"quadro", ""},
+    {"rtx", ""},         {"gtx", ""},
+    {"gpu", ""},         {"generation", ""},
+    {"edition", ""},     {"founders", ""},
+    {"lovelace", ""},    {"blackwell", ""},
+    {"workstation", ""}, {"with", ""},
+    {"design", ""},      {"lhr", ""},
+    {"pcie", ""},        {"hbm2e", ""},
+    {"hbm2", ""},        {"hbm3e", ""},
+    {"hbm3", "sxm"},     {"sxm2", "sxm"},
+    {"sxm3", "sxm"},     {"sxm4", "sxm"},
+    {"sxm5", "sxm"},     {"sxmsxm", "sxm"},
+    {"super", "s"},      {"h200sxm", "h200"},
+    {"b200sxm", "b200"}, {"6000pro", "pro6000"},
+    {"pascal", ""},      {"a6000ada", "6000ada"},
 };
+
+/* Board makers and their ranges. */
+static const char *const brand_words[] = {"asus",   "evga",  "gainward", "gigabyte", "msi", "palit",
+                                          "pny",    "zotac", "ftw3",     "gaming",   "rog", "strix",
+                                          "suprim", "trio",  "tuf",      "ventus",   "fe",  "oc"};
 
 static bool replace(char *text, const char *word, const char *meaning)
 {
@@ -77,7 +88,17 @@ static card_key key_of(const char *name)
         key.is_laptop |= replace(key.text, laptop_words[i], "");
     for (size_t i = 0; i < PS_COUNT(spellings); i++)
         replace(key.text, spellings[i].word, spellings[i].meaning);
+    for (size_t i = 0; i < PS_COUNT(brand_words); i++)
+        replace(key.text, brand_words[i], "");
     return key;
+}
+
+/* Three generations of workstation cards share their numbers, and only memory tells them apart. */
+static bool is_called(card_key key, const card_key *wanted, bool knows_memory)
+{
+    if (knows_memory && strcmp(key.text, wanted->text) != 0 && !replace(key.text, "ada", ""))
+        replace(key.text, "pro", "");
+    return strcmp(key.text, wanted->text) == 0;
 }
 
 const ps_card *ps_card_find(const char *name, uint64_t *vram_bytes)
@@ -89,7 +110,7 @@ const ps_card *ps_card_find(const char *name, uint64_t *vram_bytes)
     const ps_card *best = NULL;
     for (const ps_card *card = ps_card_table; card < ps_card_table + ps_card_count; card++) {
         const card_key key = key_of(card->name);
-        if (key.is_laptop == wanted.is_laptop && strcmp(key.text, wanted.text) == 0 &&
+        if (key.is_laptop == wanted.is_laptop && is_called(key, &wanted, gib > 0) &&
             (!best || (gib > 0 && fabs(card->vram_gib - gib) < fabs(best->vram_gib - gib))))
             best = card;
     }

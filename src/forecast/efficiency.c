@@ -8,8 +8,8 @@ static const double link_share = 0.82; /* the rest is packets' headers and flow 
 static const double ram_share = 0.77;  /* the rest is refresh and missed rows */
 /* A copy from pageable memory crosses the RAM bus three times, on one thread. */
 static const double pageable_share = 0.26;
-/* More channels than this are on a second socket, which adds little unless weights are mirrored. */
-static const double socket_channels = 12, far_channel_share = 0.25;
+static const double far_channel_share = 0.25; /* a second socket's, unless weights are mirrored */
+static const double mixed_share = 0.9;   /* of RAM's rate, while the CPU and the link both read */
 static const double capped_share = 0.75; /* of a card's arithmetic, under a low power limit */
 
 /* By processor: the GPU, then the CPU. */
@@ -33,8 +33,15 @@ double ps_machine_ram_peak(const ps_machine *machine)
     return 8e6 * machine->ram_speed * machine->n_channels;
 }
 
+/* The most that one socket had when RAM of that speed was current. */
+static double channels_a_socket(uint32_t ram_speed)
+{
+    return ram_speed <= 2400 ? 4 : ram_speed < 4000 ? 8 : 12;
+}
+
 static double ram_rate(const ps_machine *machine)
 {
+    const double socket_channels = channels_a_socket(machine->ram_speed);
     const double n_all = machine->n_channels;
     const double n_near = n_all > socket_channels ? n_all / 2 : n_all;
     const double n_useful =
@@ -101,7 +108,11 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
     };
     p.attention_rate =
         measured_or(measured->attention_rate, attention_share[tier] * p.product_rate);
-    p.product_rate /= 1 - routed + routed / expert_product_share[tier];
+    /* A GPU's tiles are wide, so it suffers as each expert's rows get fewer. */
+    const double sparseness = tier == PS_VRAM && routed > 0
+                                  ? fmin(1, sqrt(8.0 * outline->n_used / outline->n_experts))
+                                  : 1;
+    p.product_rate /= 1 - routed + routed / (sparseness * expert_product_share[tier]);
     p.memory_rate *= routed > 0 ? expert_memory_share[tier] : 1;
     return p;
 }
@@ -124,7 +135,8 @@ ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outli
         measured_or(measured->link_rate, fmin(link_share * ps_link_peak(machine->link), ram));
     const double pageable = fmin(pageable_share * ram, machine->ram_kind->copy_rate);
     profile.staging_rate = fmin(profile.link_rate, measured_or(measured->staging_rate, pageable));
-    profile.shared_rate = measured_or(measured->shared_rate, ram);
+    profile.shared_rate = measured_or(
+        measured->shared_rate, fmax(mixed_share * ram, profile.processors[PS_RAM].memory_rate));
     profile.handover_seconds = measured_or(measured->handover_seconds, handover_seconds);
     return profile;
 }

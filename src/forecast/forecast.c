@@ -66,7 +66,9 @@ static void place(ps_prediction *p, const ps_scenario *scenario)
     if (has_gpu && has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
         match_peer(p, scenario);
     else if (has_gpu && (!has_experts || (uint32_t)work->gpu_layers < p->sizes.n_layers))
-        p->limits.resident_layers = work->gpu_layers;
+        /* As for llama.cpp, the layer count means everything. */
+        p->limits.resident_layers =
+            work->gpu_layers + ((uint32_t)work->gpu_layers == p->sizes.n_layers);
 
     const uint64_t budget = p->limits.budgets[PS_VRAM].bytes;
     p->can_run = make_plan(p, budget, &p->remark);

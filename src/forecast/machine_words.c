@@ -137,7 +137,7 @@ bool ps_machine_fit_card(ps_machine *machine, const char *name)
 static ps_status parse_card(ps_machine *machine, const char *name, ps_error *err)
 {
     const bool is_described = machine->bytes[PS_VRAM];
-    if (strcasecmp(name, "none") == 0 || ps_machine_fit_card(machine, name) || is_described)
+    if (ps_machine_fit_card(machine, name) || is_described)
         return PS_OK;
     const ps_card *nearest[PS_NEAREST_CARDS];
     ps_card_nearest(nearest, name);
@@ -149,7 +149,8 @@ static ps_status parse_card(ps_machine *machine, const char *name, ps_error *err
 
 ps_status ps_machine_parse(ps_machine *machine, const ps_machine_words *words, ps_error *err)
 {
-    if (words->vram)
+    const bool has_no_gpu = words->gpu && strcasecmp(words->gpu, "none") == 0;
+    if (words->vram && !(has_no_gpu && strcmp(words->vram, "0") == 0))
         PS_TRY(parse_memory(&machine->bytes[PS_VRAM], "--vram", words->vram, err));
     if (words->ram)
         PS_TRY(parse_memory(&machine->bytes[PS_RAM], "--ram", words->ram, err));
@@ -159,5 +160,5 @@ ps_status ps_machine_parse(ps_machine *machine, const ps_machine_words *words, p
         PS_TRY(parse_ram_type(machine, words->ram_type, err));
     if (words->disk_rate)
         PS_TRY(parse_disk_rate(&machine->disk_rate, words->disk_rate, err));
-    return words->gpu ? parse_card(machine, words->gpu, err) : PS_OK;
+    return words->gpu && !has_no_gpu ? parse_card(machine, words->gpu, err) : PS_OK;
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "engine/activations.h"
+#include "engine/carry.h"
 #include "engine/kv.h"
 #include "prefetch/image.h"
 
@@ -208,7 +209,9 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .n_layers = outline->n_layers,
         .table_bytes = outline->table_bytes,
         .row_bytes = outline->width * sizeof(float),
-        .workspace_bytes = {[PS_RAM] = outline->header_bytes},
+        .workspace_bytes = {[PS_RAM] =
+                                outline->header_bytes +
+                                (job->has_gpu ? ps_carry_bounce_bytes(outline->n_vocab) : 0)},
         .tile_rows = PS_MIN(job->tile_rows ? job->tile_rows : usual_rows, job->max_rows),
         .max_rows = job->max_rows,
     };

@@ -96,7 +96,7 @@ def test_mixtral_on_four_a10s(plan, text):
     assert rates(result)["auto"] < peer["tg_tok_s"] and not result["runnable"]
     screen = unwrapped(text(case))
     assert "penstock uses one GPU" in screen and "cannot run this model yet" in screen
-    assert "llama-cli -m MODEL.gguf -ngl 57" in screen and "penstock run" not in screen
+    assert "llama-cli -m MODEL.gguf -ngl 999" in screen and "penstock run" not in screen
 
 
 def test_qwen3_235b_on_two_p100s(plan):
@@ -107,6 +107,31 @@ def test_qwen3_235b_on_two_p100s(plan):
     assert "--n-cpu-moe" in peer["command"]
     assert rates(plan(case, 15))["llama.cpp"] > peer["tg_tok_s"]
     assert "Turing or later" in plan(machine, "--params", 7)["notes"][0]
+
+
+def test_sizes_as_people_type_them(plan):
+    expected = plan("--size 39.5G --params 70 --active-params 0.5 --gpu none")
+    assert plan("--size 39.5 --params 70B --active-params 500m --gpu none --vram 0") == expected
+    assert plan("--params 1T --gpu 4070")["model"]["params"] == 1e12
+    work = plan("--params 8 --gpu 4070 -c 100")["workload"]
+    assert (work["n_prompt"], work["n_gen"]) == (80, 20)
+
+
+def test_ngl_of_the_layer_count_is_everything(plan):
+    case = "--params 8 --layers 32 --gpu 4090 -ngl"
+    assert plan(case, 32)["strategies"] == plan(case, 99)["strategies"]
+    assert not plan(case, 32)["use_llama_cpp"]
+
+
+def test_several_sequences_are_sent_to_llama_server(text):
+    screen = text("--params 70 --gpu 4070 -np 8")
+    assert "llama-server" in screen and "penstock run" not in screen
+    assert "their number is a guess" in unwrapped(screen)
+
+
+def test_a_change_that_gains_nothing_is_not_offered(text):
+    screen = text("--params 8 --gpu 4090 --target 5000")
+    assert "no: more would not help" in screen and "no: no faster link would help" in screen
 
 
 def test_without_a_gpu_only_stream_is_null(plan):
@@ -212,7 +237,8 @@ def test_a_repository_gets_a_line_for_each_quant(plan, text, make_model):
         ("--gpu 4075", "RTX 4070"),
         ("--pcie 7x16", "--pcie takes"),
         ("-p 0 -n 0", "nothing to predict"),
-        ("-c 100", "add up to 640"),
+        ("-c 100 -n 128", "add up to 640"),
+        ("--params 7x", "70B"),
         ("-c 0", "give a number"),
         ("-p 99999999999", "-p takes at most"),
         ("-np 5000", "-np takes at most"),

@@ -51,7 +51,7 @@ def test_a_model_is_named_or_sized_but_not_both(show, make_model):
     show(make_model(), "--params", 8, fails="give either", status=2)
     show("-m", REPO, "-hf", REPO, fails="two models are named", status=2)
     show(make_model(), "-hff", "x.gguf", fails="local path", status=2)
-    show("--size", 40, fails="--size 40G", status=2)
+    show("--size", 40000, fails="--size 40G", status=2)
     show("--size", 0, "--params", 8, fails="--size is 0", status=2)
     (model,) = show("--size", "101.4GB", "--layers", 80)
     assert (model["name"], model["bytes"], model["layers"]) == (None, 101_400_000_000, 80)

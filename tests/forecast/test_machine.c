@@ -56,6 +56,11 @@ static void test_loose_names(void **state)
         {"NVIDIA RTX 6000 Ada Generation", "RTX 6000 Ada", 48},
         {"A6000", "RTX A6000", 48},
         {"RTX 6000", "Quadro RTX 6000", 24},
+        {"RTX 6000 48GB", "RTX 6000 Ada", 48},
+        {"RTX 6000 96GB", "RTX PRO 6000", 96},
+        {"RTX 5090 FE", "RTX 5090", 32},
+        {"ASUS TUF Gaming GeForce RTX 3090 OC", "RTX 3090", 24},
+        {"TITAN X (Pascal)", "Titan X", 12},
         {"RTX PRO 6000 Blackwell Max-Q Workstation Edition", "RTX PRO 6000 Max-Q", 96},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
