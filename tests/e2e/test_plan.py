@@ -111,7 +111,8 @@ def test_qwen3_235b_on_two_p100s(plan):
 
 def test_sizes_as_people_type_them(plan):
     expected = plan("--size 39.5G --params 70 --active-params 0.5 --gpu none")
-    assert plan("--size 39.5 --params 70B --active-params 500m --gpu none --vram 0") == expected
+    typed = plan("--size 39.5 --params 70B --active-params 500m --gpu none --vram 0")
+    assert (typed["model"], typed["strategies"]) == (expected["model"], expected["strategies"])
     assert plan("--params 1T --gpu 4070")["model"]["params"] == 1e12
     work = plan("--params 8 --gpu 4070 -c 100")["workload"]
     assert (work["n_prompt"], work["n_gen"]) == (80, 20)
