@@ -105,6 +105,17 @@ class Program:
             np.fromfile(logits, "<f4"), json.loads(stats.read_text()), done.stdout, done.stderr
         )
 
+    def assume_rates(self, link_rate, cpu_rate):
+        """Leaves a profile, so that `auto` chooses by these and times nothing."""
+        fast = {"types": {"F16": {"memory_rate": 1e15, "product_rate": 1e15}}}
+        gpu = fast | {"link_rate": link_rate, "shared_rate": 1e15, "handover_seconds": 1e-12}
+        cpu = {"types": {"F16": {"memory_rate": cpu_rate, "product_rate": 1e15}}}
+        path = self.home / ".cache/penstock/profile.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            json.dumps({"version": 1, "machines": [{"cpu": cpu, "gpu": gpu}], "disks": []})
+        )
+
     def least_budget(self, model, prompt, *flags, n=1, too_little=1):
         """The bytes that a greedy run asks for when the budget that ends `flags` is too small."""
         done = self(*self.greedy_run(model, prompt, flags, n), too_little)

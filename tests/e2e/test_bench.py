@@ -164,10 +164,10 @@ def test_link_utilisation_is_of_the_links_rate(bench, emulated):
 
 def test_autos_change_of_guests_is_not_timed(bench, emulated):
     flags = ("-p", 300, "-n", 3, "-r", 1, "-o", "json", "--vram-budget")
-    refusal = bench(*flags, 1, program=emulated).stderr
+    refusal = bench(*flags, 1, "--mode", "stream", program=emulated).stderr
     least = re.search(r"least that works is --vram-budget (\w+)", refusal)[1]
-    slow_link = {"PENSTOCK_EMU_LINK_RATE": 1e3}
-    prompt, generation = rows_of(bench(*flags, least, program=emulated, env=slow_link))
+    emulated.assume_rates(link_rate=1e9, cpu_rate=1e11)
+    prompt, generation = rows_of(bench(*flags, least, program=emulated))
     assert generation["resident_share"] > prompt["resident_share"]  # so it has guests
     assert prompt["link_bytes"] > 0 and generation["link_bytes"] == 0
 
@@ -264,6 +264,6 @@ def test_the_report_has_each_point_over_its_curve(emulated, make_model, tmp_path
 
 
 def test_a_report_that_cannot_be_written_is_refused_first(bench, make_model, tmp_path):
-    for path, words in ((tmp_path / "no" / "x", "cannot write"), (make_model(SPEC), "is an input")):
+    for path, words in ((tmp_path / "no" / "x", "cannot write"), (make_model(SPEC), "is a model")):
         done = bench(*QUICK, "--html", path)
         assert done.returncode and not done.stdout and words in done.stderr

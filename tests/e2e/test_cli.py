@@ -4,6 +4,10 @@ import json
 import os
 import pty
 import re
+import select
+import signal
+import subprocess
+import time
 
 import pytest
 from support import ROOT
@@ -134,13 +138,22 @@ def test_outputs_are_checked_first_and_spare_the_inputs(run, make_model, tmp_pat
 
 
 def test_a_slow_pass_shows_progress_on_a_terminal(emulated, make_model):
-    """The emulator is slow enough: this is seconds of work."""
+    """However quick the machine, the pass is made slow by stopping the program now and then."""
     spec = Spec(type="Q8_0", n_layers=24)
     screen, terminal = pty.openpty()
-    command = ("run", "-m", make_model(spec), "-p", spec.prompt(96), "-n", 1, "-ub", 16, "-ngl", 0)
-    done = emulated(*command, "--mode", "stream", stderr=terminal)
+    command = emulated.greedy_run(make_model(spec), spec.prompt(96), ("-ub", 16, "-ngl", 0), 1)
+    shown = ""
+    with subprocess.Popen(
+        emulated.command(*command), env=emulated.environment(), stderr=terminal
+    ) as child:
+        while child.poll() is None and "pass [" not in shown:
+            if select.select([screen], [], [], 0.1)[0]:
+                shown += os.read(screen, 1 << 16).decode()
+            elif "mode:" in shown:
+                child.send_signal(signal.SIGSTOP)
+                time.sleep(0.5)
+                child.send_signal(signal.SIGCONT)
+        child.terminate()
     os.close(terminal)
-    shown = os.read(screen, 1 << 16).decode()
     os.close(screen)
-    assert done.returncode == 0
     assert re.search(r"pass \[#*-*\] \d+%", shown)

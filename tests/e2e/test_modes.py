@@ -60,3 +60,18 @@ def test_auto_offloads_on_a_card_too_small_for_a_ring(emulated, make_model):
     flags = (make_model(DEEP), "abc", "--mode", "auto", "--vram-budget")
     run = emulated.generate(*flags, emulated.least_budget(*flags, n=2), n=2)
     assert "offloading only" in run.stderr and run.stats["decode"]["cpu_bytes"] > 0
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("arch", ["llama", "falcon", "gpt2"])
+def test_a_shared_pass_is_right_and_repeats_after_probe(emulated, make_model, arch):
+    emulated.assume_rates(link_rate=1e9, cpu_rate=1e9)
+    job = (make_model(DEEP, arch=arch), "abcdef", "-ngl", 1)
+    first, second = (
+        emulated.generate(*job, "--mode", "auto", n=3, env={"PENSTOCK_EMU_ORDER": order})
+        for order in POLICIES
+    )
+    decode = first.stats["decode"]
+    assert 0.5 < decode["cpu_bytes"] / decode["link_bytes"] < 2
+    assert first.logits.tobytes() == second.logits.tobytes() and first.tokens == second.tokens
+    assert relative_l2(first.logits, emulated.generate(*job).logits) < tolerance(DEEP)

@@ -8,6 +8,6 @@ if nvcc.found()
     dependencies: [support_dep, rig_dep, cc.find_library('dl')], link_depends: emulated_module)
   foreach order : ['copy-first', 'compute-first']
     test('splits-' + order, splits, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP',
-      'PENSTOCK_EMU_ORDER': order, 'CUDA_VISIBLE_DEVICES': '0'}, timeout: 300)
+      'PENSTOCK_EMU_ORDER': order}, timeout: 300)
   endforeach
 endif

@@ -1,8 +1,7 @@
 /* `auto` on the emulated GPU, with rates that make it change its mind from pass to pass: every
  * split, guests coming and going, and wrong guesses, against the CPU alone. */
-#include "tests/support/unit.h"
+#include "tests/support/emulated.h"
 
-#include <dlfcn.h>
 #include <math.h>
 
 #include "base/random.h"
@@ -11,17 +10,6 @@
 enum { MAX_ROWS = 24 };
 
 static const ps_workload workload = {1, RIG_CONTEXT, MAX_ROWS, MAX_ROWS, 0, 16};
-
-static ps_device *open_gpu(void)
-{
-    void *module = dlopen(EMULATED_MODULE, RTLD_NOW);
-    ps_cuda_open_fn *open = module ? (ps_cuda_open_fn *)dlsym(module, PS_CUDA_ENTRY) : NULL;
-    require(open, "%s", dlerror());
-    ps_device *gpu;
-    ps_error err;
-    assert_ok(open(&gpu, &err));
-    return gpu;
-}
 
 /* From the least that works, so that a few units fit in each tier. */
 static ps_limits draw_limits(const rig *r, ps_random *random)
@@ -93,7 +81,7 @@ static void every_split_gives_the_cpus_logits(void **state)
                              .budgets[PS_RAM].bytes = PS_GIB,
                              .resident_layers = PS_FILL_BUDGET,
                              .ring_depth = 2};
-    ps_device *gpu = open_gpu();
+    ps_device *gpu = open_emulated_gpu();
     ps_random random = {1};
     census seen = {0};
     for (int trial = 0; trial < 24; trial++) {

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #ifdef EMULATED_MODULE
-#include <dlfcn.h>
 #endif
 
 #include "base/random.h"
@@ -11,6 +10,9 @@
 #include "kernels/cpu/cpu.h"
 #include "tests/model/gguf_bytes.h"
 #include "tests/support/unit.h"
+#ifdef EMULATED_MODULE
+#include "tests/support/emulated.h"
+#endif
 
 #define assert_within(actual, expected, factor, name)                                              \
     require((double)(actual) <= (double)(expected) * (factor) &&                                   \
@@ -325,13 +327,7 @@ static void test_sizes_are_the_engines_on_a_gpu(void **state)
 {
     (void)state;
 #ifdef EMULATED_MODULE
-    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
-    void *module = dlopen(EMULATED_MODULE, RTLD_NOW);
-    ps_cuda_open_fn *open = module ? (ps_cuda_open_fn *)dlsym(module, PS_CUDA_ENTRY) : NULL;
-    require(open, "%s", dlerror());
-    ps_device *gpu;
-    ps_error err;
-    assert_ok(open(&gpu, &err));
+    ps_device *gpu = open_emulated_gpu();
     compare_with_engine(gpu);
     gpu->api->close(gpu);
 #else
