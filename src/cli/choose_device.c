@@ -12,16 +12,20 @@
 #include "kernels/cpu/cpu.h"
 #include "plan/host.h"
 
-static ps_status open_cuda(ps_device **device, const char *module_name, ps_error *err)
+static ps_status open_cuda(ps_device **device, const ps_options *options, ps_error *err)
 {
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
     char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", dirname(program), module_name);
+    snprintf(path, sizeof path, "%s/%s", dirname(program), options->cuda_module);
     if (access(path, F_OK) != 0)
         return ps_fail(err, PS_DEVICE,
                        "there is no CUDA module at %s: it is built only where nvcc is", path);
+
+    /* The module brings cuBLAS, whose 200 MiB of RAM would be wasted without a driver. */
+    if (!options->is_simulated && !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))
+        return ps_fail(err, PS_DEVICE, "no NVIDIA driver was found (CUDA: %s)", dlerror());
 
     /* Never closed: the CUDA runtime leaves threads behind. */
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -45,7 +49,7 @@ static ps_status try_gpu(ps_device **device, const ps_options *options, const ps
 {
     if (options->device == PS_DEVICE_CPU)
         return PS_OK;
-    const ps_status status = open_cuda(device, options->cuda_module, err);
+    const ps_status status = open_cuda(device, options, err);
     if (status != PS_OK && gpu_request(options))
         return ps_fail(err, status,
                        "%s asks for a GPU, but %s; give --device cpu to run on the CPU",

@@ -1,9 +1,12 @@
 """Bad models, awkward hosts and failing devices: a clear message, or the same output."""
 
+import ctypes.util
 import re
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import BUILD, need
@@ -177,6 +180,15 @@ def test_a_gpu_that_was_asked_for_is_never_left_out(request, make_model, program
     program, env = request.getfixturevalue(program), {"CUDA_VISIBLE_DEVICES": ""}
     message = refusal(program("run", "-m", make_model(SMALL), "-p", "hi", *flags, env=env))
     assert "CUDA" in message and "--device cpu" in message
+
+
+def test_looking_for_a_gpu_in_vain_keeps_to_the_ram_budget(penstock, make_model):
+    if ctypes.util.find_library("cuda"):
+        pytest.skip("this machine has an NVIDIA driver")
+    with start_endless_run(replace(penstock, device="auto"), make_model(SMALL)) as child:
+        status = Path(f"/proc/{child.pid}/status").read_text()
+        child.kill()
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 48 << 10
 
 
 def test_auto_says_why_it_chose_the_cpu(emulated, make_model):
