@@ -1,6 +1,7 @@
 """Bad models, awkward hosts and failing devices: a clear message, or the same output."""
 
-import ctypes.util
+import contextlib
+import ctypes
 import re
 import shutil
 import signal
@@ -183,7 +184,8 @@ def test_a_gpu_that_was_asked_for_is_never_left_out(request, make_model, program
 
 
 def test_looking_for_a_gpu_in_vain_keeps_to_the_ram_budget(penstock, make_model):
-    if ctypes.util.find_library("cuda"):
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1")
         pytest.skip("this machine has an NVIDIA driver")
     with start_endless_run(replace(penstock, device="auto"), make_model(SMALL)) as child:
         status = Path(f"/proc/{child.pid}/status").read_text()
