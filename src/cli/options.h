@@ -56,6 +56,8 @@ typedef enum {
 enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
 enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
+enum { PS_MAX_CONTEXT = 1 << 24 };
+
 #define PS_UNSET UINT64_MAX
 
 /* Strings are borrowed from argv. A count of 0 leaves the choice to penstock. */

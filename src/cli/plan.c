@@ -12,7 +12,7 @@
 #include "cli/summary.h"
 #include "plan/host.h"
 
-enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128, MAX_CONTEXT = 1 << 24 };
+enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128 };
 
 typedef struct {
     const ps_options *options;
@@ -29,10 +29,10 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
         const char *flag;
         uint64_t value, most;
     } counts[] = {
-        {"-p", options->n_prompt, MAX_CONTEXT},
-        {"-n", options->n_generated, MAX_CONTEXT},
-        {"-d", options->depth, MAX_CONTEXT},
-        {"-c", options->context, MAX_CONTEXT},
+        {"-p", options->n_prompt, PS_MAX_CONTEXT},
+        {"-n", options->n_generated, PS_MAX_CONTEXT},
+        {"-d", options->depth, PS_MAX_CONTEXT},
+        {"-c", options->context, PS_MAX_CONTEXT},
         {"-np", options->n_parallel, 4096},
         {"-ub", options->tile_rows, 1 << 20},
         {"--gpus", options->gpus, 64},
@@ -74,8 +74,8 @@ static ps_status read_work(ps_work *work, const ps_options *options, ps_error *e
     work->context = work->depth + work->n_prompt + work->n_generated;
     if (work->context == work->depth)
         return ps_fail(err, PS_USAGE, "-p and -n are both 0, so there is nothing to predict");
-    if (work->context > MAX_CONTEXT)
-        return ps_fail(err, PS_USAGE, "-d, -p and -n can add up to at most %d", MAX_CONTEXT);
+    if (work->context > PS_MAX_CONTEXT)
+        return ps_fail(err, PS_USAGE, "-d, -p and -n can add up to at most %d", PS_MAX_CONTEXT);
     return PS_OK;
 }
 
@@ -86,7 +86,7 @@ static ps_status widen_context(ps_work *work, uint64_t asked, const ps_outline *
     if (asked == PS_UNSET)
         return PS_OK;
     const uint32_t context =
-        asked ? (uint32_t)asked : PS_MIN(outline->trained_context, MAX_CONTEXT);
+        asked ? (uint32_t)asked : PS_MIN(outline->trained_context, PS_MAX_CONTEXT);
     if (!context)
         return ps_fail(err, PS_USAGE,
                        "-c 0 means the model's own context, which is not known; give a number");
@@ -203,8 +203,7 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         machine->budgets[tier].is_chosen = asked[tier] <= machine->budgets[tier].bytes;
         if (machine->budgets[tier].is_chosen)
-            set_budget(machine, tier, asked[tier],
-                       tier == PS_VRAM ? "--vram-budget" : "--ram-budget");
+            set_budget(machine, tier, asked[tier], ps_budget_flags[tier]);
     }
     answer->forecast = ps_forecast_make(scenario);
     if (options->target > 0 && (index == j->subjects.count / 2 || options->json))

@@ -55,7 +55,6 @@ static void put_layers(FILE *out, const ps_prediction *p, uint32_t n_layers)
 
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
-    static const char *const budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
     fputs("penstock run", out);
     put_model(out, answer, false);
     if (answer->options->device == PS_DEVICE_CPU)
@@ -66,7 +65,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
         put_layers(out, p, (uint32_t)p->limits.resident_layers);
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         if (p->limits.budgets[tier].is_chosen)
-            fprintf(out, " %s %s", budget_flags[tier],
+            fprintf(out, " %s %s", ps_budget_flags[tier],
                     ps_size_format_flag(p->limits.budgets[tier].bytes).text);
 }
 

@@ -11,8 +11,6 @@
 #include "plan/host.h"
 #include "plan/report.h"
 
-enum { MAX_CONTEXT = 1 << 24 };
-
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err)
 {
@@ -36,8 +34,8 @@ ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t
     const uint32_t trained = shape->trained_context;
     const uint64_t asked = session->options->context;
     const uint64_t chosen = asked == PS_UNSET ? PS_MIN(usual, trained) : asked ? asked : trained;
-    if (chosen > MAX_CONTEXT)
-        return ps_fail(err, PS_USAGE, "the context can be at most %d; lower -c", MAX_CONTEXT);
+    if (chosen > PS_MAX_CONTEXT)
+        return ps_fail(err, PS_USAGE, "the context can be at most %d; lower -c", PS_MAX_CONTEXT);
     *context = (uint32_t)chosen;
     if (chosen > trained && shape->arch->learned_positions)
         *context = trained;
@@ -50,12 +48,12 @@ ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t
     return PS_OK;
 }
 
-static void set_budget(ps_limits *limits, ps_tier tier, uint64_t asked, const char *flag,
-                       uint64_t available, const char *origin)
+static void set_budget(ps_limits *limits, ps_tier tier, uint64_t asked, uint64_t available,
+                       const char *origin)
 {
     const bool is_chosen = asked <= available;
     limits->budgets[tier].bytes = is_chosen ? asked : available;
-    limits->budgets[tier].origin = is_chosen ? flag : origin;
+    limits->budgets[tier].origin = is_chosen ? ps_budget_flags[tier] : origin;
     limits->budgets[tier].is_chosen = is_chosen;
 }
 
@@ -71,13 +69,11 @@ ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_err
     };
     ps_host_limits host;
     PS_TRY(ps_host_limits_read(&host, "", err));
-    set_budget(limits, PS_RAM, options->ram_budget, "--ram-budget", ps_host_ram_budget(&host),
-               host.ram_origin);
+    set_budget(limits, PS_RAM, options->ram_budget, ps_host_ram_budget(&host), host.ram_origin);
     size_t free_vram = 0;
     if (!device->is_host)
         PS_TRY(device->api->free_bytes(device, &free_vram, err));
-    set_budget(limits, PS_VRAM, options->vram_budget, "--vram-budget", free_vram,
-               "free on the GPU");
+    set_budget(limits, PS_VRAM, options->vram_budget, free_vram, "free on the GPU");
     return PS_OK;
 }
 

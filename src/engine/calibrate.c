@@ -26,11 +26,6 @@ static void add_to_sample(sample *s, const ps_engine *engine, uint32_t unit)
     s->bytes += (double)engine->config.model->units[unit].image.bytes;
 }
 
-static bool has_link_ring(const ps_engine *engine)
-{
-    return engine->config.plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
-}
-
 static ps_status settle(ps_engine *engine, ps_split split, ps_error *err)
 {
     return ps_supply_settle(engine->supply, split, &(ps_traffic){0}, err);
@@ -41,7 +36,8 @@ static ps_status time_journeys(ps_engine *engine, const sample *s, double *rate,
 {
     if (*rate > 0 || !s->n_units)
         return PS_OK;
-    PS_TRY(settle(engine, (ps_split){.uses_link = has_link_ring(engine)}, err));
+    PS_TRY(
+        settle(engine, (ps_split){.uses_link = ps_plan_has_link_ring(engine->config.plan)}, err));
     const double began = ps_clock_seconds();
     for (uint32_t i = 0; i < s->n_units; i++)
         PS_TRY(ps_supply_request(engine->supply, s->units[i], err));
@@ -76,7 +72,9 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
 static ps_status time_staging(ps_engine *engine, ps_error *err)
 {
     sample s = {0};
-    for (uint32_t unit = 0; has_link_ring(engine) && unit < engine->config.model->n_units; unit++) {
+    for (uint32_t unit = 0;
+         ps_plan_has_link_ring(engine->config.plan) && unit < engine->config.model->n_units;
+         unit++) {
         if (engine->config.plan->places[unit].home != PS_RAM ||
             ps_supply_pinned_home(engine->supply, unit))
             continue;
@@ -138,7 +136,7 @@ static ps_status finish_copies(ps_engine *engine, double *seconds, ps_error *err
 
 static ps_status time_link(ps_engine *engine, ps_error *err)
 {
-    if (!has_link_ring(engine) || engine->profile.link_rate > 0)
+    if (!ps_plan_has_link_ring(engine->config.plan) || engine->profile.link_rate > 0)
         return PS_OK;
     for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
         double bytes = fmin(SAMPLE_BYTES, (double)engine->config.model->bytes);
@@ -160,7 +158,8 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
     *s = (sample){0};
     for (size_t i = 0; i < PS_TIERS * PS_COUNT(blocks); i++) {
         const ps_tier home = i / PS_COUNT(blocks);
-        const bool rests = !has_link_ring(engine) || (side == PS_RAM && home == PS_DISK);
+        const bool rests =
+            !ps_plan_has_link_ring(engine->config.plan) || (side == PS_RAM && home == PS_DISK);
         const ps_split split = {!rests, side == PS_RAM ? PS_SHARES : 0};
         const bool is_possible = home == side || !rests || plan->can_rest_link;
         for (uint32_t unit = 0; is_possible && unit < model->n_units; unit++)
@@ -256,7 +255,8 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
     ps_profile *profile = &engine->profile;
     const ps_plan *plan = engine->config.plan;
     sample s = {0};
-    if (plan->mode == PS_MODE_AUTO && has_link_ring(engine) && profile->shared_rate == 0)
+    if (plan->mode == PS_MODE_AUTO && ps_plan_has_link_ring(engine->config.plan) &&
+        profile->shared_rate == 0)
         PS_TRY(sample_units(engine, PS_RAM, &s, err));
     if (!s.n_units || plan->places[s.units[0]].home != PS_RAM)
         return PS_OK;

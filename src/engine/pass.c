@@ -104,13 +104,14 @@ static ps_status run_unit(pass *p, uint32_t index)
     return ps_supply_release(engine->supply, index, p->err);
 }
 
-/* A pass that wants no logits is part of a prompt, and more of that follows. */
-static ps_split guess_next_split(const ps_engine *engine, ps_pass_load load)
+/* A pass that wants no logits is part of a prompt, and more of that follows. `split` is this
+ * one's, and so also that of any pass of the same size. */
+static ps_split guess_next_split(const ps_engine *engine, ps_pass_load load, ps_split split)
 {
-    if (load.n_logit_rows) {
-        load.n_rows = engine->expected_rows;
-        load.n_logit_rows = PS_MIN(load.n_logit_rows, load.n_rows);
-    }
+    if (!load.n_logit_rows || load.n_rows == engine->expected_rows)
+        return split;
+    load.n_rows = engine->expected_rows;
+    load.n_logit_rows = PS_MIN(load.n_logit_rows, load.n_rows);
     return ps_cost_best_split(&engine->costs, load);
 }
 
@@ -126,8 +127,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
     p->tally.predicted = ps_cost_of_split(&engine->costs, load, split);
 
     PS_TRY(ps_side_start_timing(engine->near, p->err));
-    PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units, guess_next_split(engine, load),
-                                &p->tally.traffic, p->err));
+    PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units,
+                                guess_next_split(engine, load, split), &p->tally.traffic, p->err));
     const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
     if (p->side == PS_VRAM)
         PS_TRY(ps_carry(&gpu->carrier, PS_VRAM,

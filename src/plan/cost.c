@@ -180,7 +180,7 @@ ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split
 ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
 {
     const ps_plan *plan = model->plan;
-    const bool has_ring = plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
+    const bool has_ring = ps_plan_has_link_ring(plan);
     ps_split best = {.uses_link = has_ring};
     if (plan->mode != PS_MODE_AUTO || !has_ring || load.n_rows > PS_CPU_TILE_ROWS)
         return best;

@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/size.h"
@@ -13,6 +14,8 @@ enum { MAX_CHUNK_BYTES = 4 << 20, MIN_CHUNKS = 4, USUAL_CHUNKS = 8, CHUNKS_PER_U
 enum { SPARE_SHARE = 4 };
 
 const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
+const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
+const char *const ps_budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
 
 typedef struct {
     ps_plan *plan;
@@ -293,10 +296,6 @@ static bool take_least(planner *p)
 
 static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
 {
-    static const struct {
-        const char *name, *flag;
-    } tiers[PS_DISK] = {[PS_VRAM] = {"VRAM", "--vram-budget"}, [PS_RAM] = {"RAM", "--ram-budget"}};
-
     const ps_plan *plan = p->plan;
     const uint64_t least = ps_plan_total(plan, tier);
     if (least <= p->limits->budgets[tier].bytes)
@@ -314,7 +313,7 @@ static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
         err, PS_NO_MEMORY,
         "the %s budget is too small: the least that works is %s %s (%s of weights and "
         "rings, %s of KV, %s of activations and workspace), and there is %s (%s); %s, or %s",
-        tiers[tier].name, tiers[tier].flag, ps_size_format_flag(least).text,
+        ps_tier_names[tier], ps_budget_flags[tier], ps_size_format_flag(least).text,
         ps_size_format(weights + rings).text, ps_size_format(kv).text,
         ps_size_format(least - weights - rings - kv).text,
         ps_size_format(p->limits->budgets[tier].bytes).text, p->limits->budgets[tier].origin,
@@ -342,6 +341,7 @@ static void take_stock(planner *p)
 ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits, ps_error *err)
 {
     const ps_tier near = limits->device_tier;
+    assert(near < PS_DISK);
     *plan = (ps_plan){
         .device_tier = near,
         .mode = near == PS_VRAM ? limits->mode : PS_MODE_OFFLOAD,

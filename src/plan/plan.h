@@ -21,6 +21,8 @@ typedef enum {
 } ps_mode;
 
 extern const char *const ps_mode_names[PS_MODES];
+extern const char *const ps_tier_names[PS_TIERS];
+extern const char *const ps_budget_flags[PS_DISK];
 
 typedef struct {
     uint64_t bytes;      /* of weights */
@@ -104,3 +106,9 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
 void ps_plan_free(ps_plan *plan);
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier);
+
+/* Whether a pass can send weights over the link. */
+static inline bool ps_plan_has_link_ring(const ps_plan *plan)
+{
+    return plan->bytes[PS_USE_RINGS][PS_VRAM] > 0;
+}

@@ -3,7 +3,6 @@
 #include "base/size.h"
 
 const char *const ps_use_names[PS_USES] = {"weights", "rings", "KV", "activations", "workspace"};
-const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 
 ps_rate_text ps_rate_format(double rate)
 {
@@ -68,7 +67,7 @@ void ps_report_bounds(FILE *out, const ps_cost_model *costs)
 {
     const ps_plan *plan = costs->plan;
     const ps_profile *profile = costs->profile;
-    const ps_split plain = {.uses_link = plan->bytes[PS_USE_RINGS][PS_VRAM] > 0};
+    const ps_split plain = {.uses_link = ps_plan_has_link_ring(plan)};
     const ps_cost cost = ps_cost_of_split(costs, ps_one_token, plain);
     print_bound(out, PS_STAGE_LINK, cost.traffic.link_bytes, profile->link_rate);
     print_bound(out, PS_STAGE_STAGING, profile->staged_bytes, profile->staging_rate);

@@ -6,7 +6,6 @@
 #include "plan/cost.h"
 
 extern const char *const ps_use_names[PS_USES];
-extern const char *const ps_tier_names[PS_TIERS];
 
 /* The table of memory by use and tier, and where the layers are. */
 void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,

@@ -174,8 +174,7 @@ static ps_status submit(disk_clock *clock, uint8_t *to, ps_error *err)
     ps_file *file = &clock->disk->file;
     const uint64_t offset = clock->n_reads++ % (clock->disk->bytes / PS_READ_BYTES) * PS_READ_BYTES;
     /* As for a model too large for the page cache. */
-    if (!atomic_load(&file->is_direct))
-        posix_fadvise(file->buffered_fd, (off_t)offset, PS_READ_BYTES, POSIX_FADV_DONTNEED);
+    ps_file_forget(file, offset, PS_READ_BYTES);
     return ps_reader_submit(clock->reader, &(ps_read){file, offset, to, PS_READ_BYTES, to}, err);
 }
 

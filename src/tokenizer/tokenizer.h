@@ -54,5 +54,4 @@ bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id);
 
 uint32_t ps_tokenizer_size(const ps_tokenizer *tokenizer);
 int32_t ps_tokenizer_bos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
-int32_t ps_tokenizer_eos(const ps_tokenizer *tokenizer);         /* likewise */
 size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer); /* apart from the header's */
