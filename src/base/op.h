@@ -18,6 +18,7 @@ enum {
     PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
     PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
     PS_WIDTH_STEP = 4,      /* every row of activations is a multiple of this, except logits */
+    PS_MAX_TOP = 20,        /* likeliest tokens in a ps_score */
 };
 
 /* y = x W' + bias, or y += that. */
@@ -43,15 +44,22 @@ typedef struct {
 
 /* RMSNorm, or LayerNorm when `centre` is set. */
 typedef struct {
-    const float *x;       /* [any][width] */
-    const uint32_t *pick; /* [n_rows]: the row of x behind each row of y; NULL for the same row */
-    float *y;             /* [n_rows][width]; may be x when pick is NULL */
-    const float *gain;    /* [width] */
-    const float *bias;    /* [width], or NULL */
+    const float *x;    /* [n_rows][width] */
+    float *y;          /* likewise; may be x */
+    const float *gain; /* [width] */
+    const float *bias; /* [width], or NULL */
     uint32_t n_rows, width;
     float eps;
     bool centre;
 } ps_norm_op;
+
+/* Row i of y = row picks[i] of x. */
+typedef struct {
+    const float *x;        /* [any][width] */
+    const uint32_t *picks; /* [n_rows], aligned to 4 bytes only */
+    float *y;              /* [n_rows][width]; never overlaps x */
+    uint32_t n_rows, width;
+} ps_gather_op;
 
 typedef enum { PS_SILU, PS_GELU /* the tanh form */ } ps_activation;
 
@@ -83,10 +91,31 @@ typedef struct {
     uint32_t first_row, n_rows;
 } ps_row_group;
 
-/* One layer's KV, and where some rows stand in it. Slots never written hold anything, NaN too. */
+/* Each is PS_F16, or PS_Q8_0 where heads are whole blocks of it. */
 typedef struct {
-    ps_f16 *keys;   /* [page][n_kv_heads][PS_PAGE_SLOTS][head_size] */
-    ps_f16 *values; /* likewise */
+    ps_type keys, values;
+} ps_kv_types;
+
+/* One layer's part of a page is its keys, head after head, and then its values likewise. A head is
+ *
+ *     PS_F16     f16 [PS_PAGE_SLOTS][head_size]
+ *     PS_Q8_0    int8 [PS_PAGE_SLOTS][head_size], then f16 scales [PS_PAGE_SLOTS][head_size / 32]
+ */
+#define PS_KV_HEAD_BYTES(type, head_size)                                                          \
+    ((size_t)(head_size) * ((type) == PS_Q8_0 ? PS_PAGE_SLOTS + 2 : 2 * PS_PAGE_SLOTS))
+#define PS_KV_PAGE_BYTES(types, n_kv_heads, head_size)                                             \
+    ((n_kv_heads) *                                                                                \
+     (PS_KV_HEAD_BYTES((types).keys, head_size) + PS_KV_HEAD_BYTES((types).values, head_size)))
+
+/* In a page table, marks a page that all layers use in turn, so that nothing outlasts the layer. */
+#define PS_PASSING_PAGE 0x80000000U
+
+/* One layer's KV, and where some rows stand in it. Slots never written hold anything, NaN too.
+ * Sequences may share pages, which one of them at most writes to. */
+typedef struct {
+    uint8_t *kept;    /* the pages, one after another, from a 256-byte boundary */
+    uint8_t *passing; /* likewise those marked PS_PASSING_PAGE, by the entry's other bits */
+    ps_kv_types types;
     const uint32_t *page_table;
     const ps_kv_row *rows; /* [n_rows] */
     uint32_t n_rows;
@@ -98,7 +127,8 @@ typedef enum {
     PS_ROPE_HALVES, /* turns values (i, i + n_turns), as NeoX does */
 } ps_rope_style;
 
-/* Turns q in place; stores k, turned, and v in each row's slot, clamped to the range of f16. */
+/* Turns q in place; stores k, turned, and v in each row's slot, clamped to the range of f16, and
+ * rounded to their types. */
 typedef struct {
     ps_kv_view kv;
     float *q;           /* [n_rows][n_heads][head_size] */
@@ -121,12 +151,36 @@ typedef struct {
     float scale;
 } ps_attend_op;
 
+/* What log-probabilities need of a row's logits, gathered without ever holding them all. */
+typedef struct {
+    float peak;   /* the largest logit */
+    float total;  /* of exp(logit - peak); not finite if some logit is NaN or +infinity */
+    float target; /* the logit of the row's target, once that has been seen */
+    uint32_t n_top;
+    struct {
+        int32_t token;
+        float logit;
+    } top[PS_MAX_TOP]; /* the largest first, and the lowest token among equals */
+} ps_score;
+
+/* Adds a stretch of the vocabulary to each row's score. The stretches come in order, and the one
+ * from token 0 starts afresh, whatever `scores` held. */
+typedef struct {
+    const float *logits;     /* [n_rows][n_tokens]; any n_tokens from 1 */
+    const uint32_t *targets; /* [n_rows], aligned to 4 bytes only */
+    ps_score *scores;        /* [n_rows] */
+    uint32_t n_rows, first_token, n_tokens;
+    uint32_t n_top; /* to keep: 0 to PS_MAX_TOP, the same for every stretch */
+} ps_score_op;
+
 typedef enum {
     PS_OP_MATMUL,
     PS_OP_NORM,
     PS_OP_ACTIVATE,
     PS_OP_ROPE_STORE,
     PS_OP_ATTEND,
+    PS_OP_GATHER,
+    PS_OP_SCORE,
     PS_OP_KINDS,
 } ps_op_kind;
 
@@ -138,6 +192,8 @@ typedef struct {
         ps_activate_op activate;
         ps_rope_store_op rope_store;
         ps_attend_op attend;
+        ps_gather_op gather;
+        ps_score_op score;
     };
 } ps_op;
 

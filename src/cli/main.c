@@ -9,6 +9,10 @@ static const struct {
     ps_command_fn *run;
 } commands[PS_COMMANDS] = {
     [PS_RUN] = {"run", "-m MODEL (-p TEXT | -f FILE)", "complete a prompt", ps_command_run},
+    [PS_BATCH] = {"batch", "-m MODEL -i FILE -o FILE", "answer a file of requests, resumably",
+                  ps_command_batch},
+    [PS_PERPLEXITY] = {"perplexity", "-m MODEL -f FILE", "score a text, as llama-perplexity does",
+                       ps_command_perplexity},
     [PS_BENCH] = {"bench", "-m MODEL", "measure prompt and generation rates", ps_command_bench},
     [PS_PLAN] = {"plan", "(-m MODEL | --size SIZE | --params N)",
                  "predict rates, and say how best to run a model", ps_command_plan},
@@ -28,7 +32,7 @@ static void print_commands(FILE *out)
           "usage: penstock COMMAND [OPTION]...\n\n",
           out);
     for (ps_command command = 0; command < PS_COMMANDS; command++)
-        fprintf(out, "  %-10s%s\n", commands[command].name, commands[command].purpose);
+        fprintf(out, "  %-12s%s\n", commands[command].name, commands[command].purpose);
     fputs("\n'penstock COMMAND --help' lists a command's options; --version gives the version.\n",
           out);
 }

@@ -8,6 +8,8 @@
 
 typedef enum {
     PS_RUN,
+    PS_BATCH,
+    PS_PERPLEXITY,
     PS_BENCH,
     PS_PLAN,
     PS_PROBE,
@@ -54,6 +56,7 @@ typedef enum {
 
 /* These follow the words of their options, as ps_mode does. */
 enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
+enum { PS_KV_F16, PS_KV_Q8_0 };
 enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
 enum { PS_MAX_CONTEXT = 1 << 24 };
@@ -71,8 +74,8 @@ typedef struct {
     int32_t gpu_layers;               /* or PS_FILL_BUDGET */
     uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
     uint32_t threads, tile_rows, ring_depth;
-    uint32_t kv_type;
-    ps_text_list ignored; /* llama.cpp's options that change no result */
+    uint32_t key_type, value_type; /* PS_KV_F16 or PS_KV_Q8_0 */
+    ps_text_list ignored;          /* llama.cpp's options that change no result */
     const char *trace_path, *stats_path;
 
     const char *prompt, *prompt_path, *logits_path;
@@ -80,6 +83,9 @@ typedef struct {
     ps_sampler_params sampling;       /* its seed may be PS_UNSET */
     ps_text_list stops;
     bool ignore_eos;
+
+    const char *in_path, *shard; /* of batch */
+    int32_t n_chunks;            /* of perplexity; -1 for all */
 
     ps_list lists[PS_LISTS];
     uint32_t repetitions, format;

@@ -32,6 +32,11 @@ typedef struct {
 
 void ps_tally_add(ps_tally *sum, const ps_tally *more);
 
+/* A pass with any prompt rows is of the prefill. Its time is shared out by rows. */
+typedef struct {
+    ps_tally prefill, decode;
+} ps_phases;
+
 typedef struct ps_engine ps_engine;
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err);

@@ -21,6 +21,12 @@ typedef struct {
     uint64_t seed;
 } ps_sampler_params;
 
+/* Added to a token's logit. -INFINITY bans the token. */
+typedef struct {
+    uint32_t token;
+    float amount;
+} ps_bias;
+
 /* llama.cpp's, except that the seed is 0: the caller supplies a fresh one if it wants one. */
 extern const ps_sampler_params ps_sampler_defaults;
 

@@ -1,0 +1,67 @@
+/* One prompt to continue or to score, and what came of it. */
+#pragma once
+
+#include "base/op.h"
+#include "text/sampler.h"
+
+/* All that it points to is borrowed until it has finished. */
+typedef struct {
+    const int32_t *prompt; /* ids that the model has */
+    uint32_t n_prompt;     /* from 1 to the context */
+    uint32_t max_tokens;   /* from 0; the context ends it too */
+
+    ps_sampler_params sampling; /* checked */
+    const ps_bias *biases;
+    size_t n_biases;
+    const char *const *stops;
+    size_t n_stops;
+    bool penalises_prompt; /* the penalties see the prompt too, not only what is generated */
+    bool ignores_end;      /* no end token is ever picked */
+
+    /* Scores are of the model's own distribution, before any bias, penalty or temperature. */
+    uint32_t n_scored;  /* the prompt's last tokens that get one: fewer than n_prompt */
+    bool scores_output; /* so does each generated token */
+    uint32_t n_top;     /* likeliest tokens in each, up to PS_MAX_TOP */
+
+    void *context; /* the client's */
+} ps_task;
+
+/* Natural logarithms of probabilities, all finite. */
+typedef struct {
+    float logprob; /* of the token that stands there */
+    uint32_t n_top;
+    struct {
+        int32_t token;
+        float logprob;
+    } top[PS_MAX_TOP]; /* the likeliest first */
+} ps_token_score;
+
+typedef enum { PS_END_TOKEN, PS_END_STOP_STRING, PS_END_LENGTH, PS_ENDS } ps_end;
+
+typedef struct {
+    /* Why this task alone failed, as when the model computes NaN; then nothing else here counts. */
+    const ps_error *failure;
+    ps_end end;
+    const int32_t *tokens; /* generated, with the end token if there was one */
+    uint32_t n_tokens;
+    const char *text; /* as ps_stream gives it: valid UTF-8, not terminated, without the stop */
+    size_t text_length;
+    const ps_token_score *prompt_scores; /* [n_scored] */
+    const ps_token_score *scores;        /* [n_tokens], if scores_output */
+    uint32_t n_cached;                   /* of the prompt's tokens, those that it did not compute */
+} ps_outcome;
+
+/* Whoever has the tasks. A failure of any call ends all work. What it is shown lasts for the call.
+ */
+typedef struct {
+    /* Asked whenever there may be room for another. *task is NULL if there is none now. */
+    ps_status (*next)(void *context, const ps_task **task, ps_error *err);
+    /* Once for each, in any order. If work ends early, the unfinished are dropped with no call. */
+    ps_status (*finish)(void *context, const ps_task *task, const ps_outcome *outcome,
+                        ps_error *err);
+    /* These may be NULL. The text as it comes; the logits after the prompt's last token. */
+    ps_status (*write)(void *context, const ps_task *task, const char *text, size_t length,
+                       ps_error *err);
+    ps_status (*see_logits)(void *context, const ps_task *task, const float *logits, ps_error *err);
+    void *context;
+} ps_client;
