@@ -6,10 +6,9 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pages.h"
 
 enum {
-    TILE = PS_PAGE_SLOTS, /* columns of a product: a page's slots, or this much of a head */
     TILE_VECTORS = TILE / WORDS,
     TILE_QUERIES = 6,
     BATCH = 48,
@@ -42,17 +41,23 @@ typedef struct {
     float *scores[BATCH], *sums[BATCH];
 } batch;
 
-/* to[i][column + c] += a[i][k] b[k][c], for k < depth and `width` vectors of c. Step k asks for
- * line k of `next`: that makes one page for each product, fetched while the arithmetic goes on. */
+/* Memory to ask for during a product, `step` bytes further with each of its terms. */
+typedef struct {
+    const uint8_t *start;
+    size_t step;
+} lookahead;
+
+/* to[i][column + c] += a[i][k] b[k][c], for k < depth and `width` vectors of c. `next` makes one
+ * head of a page for each product, fetched while the arithmetic goes on. */
 INLINE void multiply_strip(float *const *to, size_t column, const float *const *a, size_t n,
-                           const float *b, size_t width, size_t depth, const void *next)
+                           const float *b, size_t width, size_t depth, lookahead next)
 {
     vf sums[TILE_QUERIES * TILE_VECTORS];
     UNROLL
     for (size_t i = 0; i < n * width; i++)
         sums[i] = v_load(to[i / width] + column + i % width * WORDS);
     for (size_t k = 0; k < depth; k++) {
-        prefetch(next, k * CACHE_LINE);
+        prefetch(next.start, k * next.step);
         UNROLL
         for (size_t i = 0; i < n * width; i++)
             sums[i] =
@@ -67,8 +72,7 @@ INLINE void multiply_strip(float *const *to, size_t column, const float *const *
  * too few left for its pointers. */
 __attribute__((noinline)) static void multiply_columns(float *const *to, size_t column,
                                                        const float *const *a, uint32_t n_queries,
-                                                       const float *b, size_t depth,
-                                                       const void *next)
+                                                       const float *b, size_t depth, lookahead next)
 {
     for (uint32_t first = 0, piece; first < n_queries; first += piece) {
         piece = even_piece(n_queries - first, TILE_QUERIES);
@@ -78,53 +82,6 @@ __attribute__((noinline)) static void multiply_columns(float *const *to, size_t 
             for (size_t c = 0; n == piece && c < TILE; c += width * WORDS)
                 multiply_strip(to + first, column + c, a + first, n, b + c, width, depth, next);
         }
-    }
-}
-
-/* Eight values of every slot become eight rows of `to`, which is [value][slot]. */
-INLINE void transpose_keys(float *to, const ps_f16 *keys, size_t stride)
-{
-    for (size_t slot = 0; slot < TILE; slot += WORDS) {
-        lane_rows rows;
-        UNROLL
-        for (size_t lane = 0; lane < LANES; lane++)
-            rows.at[lane] = (const uint8_t *)(keys + (slot + 4 * lane) * stride);
-        vu pairs[4];
-        v_load_transposed(pairs, rows, 0, stride * sizeof *keys);
-        UNROLL
-        for (size_t i = 0; i < 8; i++)
-            v_store(to + i * TILE + slot, v_from_f16(pairs[i / 2] >> (i % 2 * 16)));
-    }
-}
-
-static void load_keys(float *to, const ps_f16 *keys, size_t size)
-{
-    size_t i = 0;
-    for (; i + 8 <= size; i += 8)
-        transpose_keys(to + i * TILE, keys + i, size);
-    if (i < size) {
-        ps_f16 ends[TILE * 8] = {0};
-        for (size_t slot = 0; slot < TILE; slot++)
-            memcpy(ends + slot * 8, keys + slot * size + i, (size - i) * sizeof *keys);
-        transpose_keys(to + i * TILE, ends, 8);
-    }
-}
-
-/* `to` is [slot][TILE]. A slot that nobody sees may hold NaN, which a weight of 0 would not hide.
- */
-static void load_values(float *to, const ps_f16 *values, size_t size, size_t column, uint32_t seen)
-{
-    for (size_t slot = 0; slot < TILE; slot++) {
-        const ps_f16 *from = values + slot * size + column;
-        const bool is_seen = (seen >> slot) & 1;
-        ps_f16 padded[TILE];
-        if (!is_seen || size - column < TILE) {
-            memset(padded, 0, sizeof padded);
-            from = memcpy(padded, from, is_seen ? (size - column) * sizeof *from : 0);
-        }
-        UNROLL
-        for (size_t i = 0; i < TILE; i += WORDS)
-            v_store(to + slot * TILE + i, v_load_f16(from + i));
     }
 }
 
@@ -183,13 +140,22 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
 {
     const ps_kv_view *kv = &job->op->kv;
     const ps_kv_row *last = b->last_row;
-    const size_t size = kv->head_size, start = page_start(kv, last, first_slot, kv_head);
-    const size_t next = page_start(kv, last, PS_MIN(first_slot + TILE, last->slot), kv_head);
+    const size_t size = kv->head_size;
+    const page_head head = find_head(kv, last, first_slot, kv_head);
+    const page_head next = find_head(kv, last, PS_MIN(first_slot + TILE, last->slot), kv_head);
+    const size_t key_step = PS_KV_HEAD_BYTES(kv->types.keys, 1);
+    const size_t value_step = PS_KV_HEAD_BYTES(kv->types.values, 1);
+    float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
 
-    load_keys(page, kv->keys + start, size);
+    if (kv->types.keys == PS_Q8_0) {
+        load_scales(scales, head.keys, size);
+        load_q8_keys(page, head.keys, size, scales);
+    } else {
+        load_f16_keys(page, (const ps_f16 *)head.keys, size);
+    }
     for (uint32_t i = 0; i < b->n; i++)
         memset(b->scores[i], 0, TILE * sizeof(float));
-    multiply_columns(b->scores, 0, b->q, b->n, page, size, kv->values + start);
+    multiply_columns(b->scores, 0, b->q, b->n, page, size, (lookahead){head.values, value_step});
 
     uint32_t seen = 0;
     for (uint32_t i = 0; i < b->n; i++) {
@@ -197,10 +163,16 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
         weigh(job, b->states[i], b->scores[i], visible);
         seen |= visible;
     }
+    const bool has_scales = kv->types.values == PS_Q8_0;
+    if (has_scales)
+        load_scales(scales, head.values, size);
     for (size_t column = 0; column < size; column += TILE) {
-        load_values(page, kv->values + start, size, column, seen);
+        if (has_scales)
+            load_q8_values(page, head.values, size, column, seen, scales);
+        else
+            load_f16_values(page, (const ps_f16 *)head.values, size, column, seen);
         multiply_columns(b->sums, column, (const float *const *)b->scores, b->n, page, TILE,
-                         kv->keys + next + column * TILE);
+                         (lookahead){next.keys + column * key_step, key_step});
     }
 }
 

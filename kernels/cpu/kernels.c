@@ -14,4 +14,6 @@ const ps_cpu_kernels ISA(kernels) = {
     .run[PS_OP_ACTIVATE] = ISA(activate),
     .run[PS_OP_ROPE_STORE] = ISA(rope_store),
     .run[PS_OP_ATTEND] = ISA(attend),
+    .run[PS_OP_GATHER] = ISA(gather),
+    .run[PS_OP_SCORE] = ISA(score),
 };

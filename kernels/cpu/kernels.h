@@ -5,7 +5,8 @@
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/vector/vector.h"
 
-ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend);
+ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend), ISA(gather),
+    ISA(score);
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits);
 size_t ISA(attend_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
@@ -24,10 +25,20 @@ static inline uint32_t even_piece(uint32_t left, uint32_t most)
     return left <= most ? left : left > 4 * most ? most : (left + n_pieces - 1) / n_pieces;
 }
 
-/* Where the page that holds a slot of a row's sequence starts, for one KV head. */
-static inline size_t page_start(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
-                                uint32_t kv_head)
+/* One KV head's share of a page. */
+typedef struct {
+    uint8_t *keys, *values;
+} page_head;
+
+/* In the page that holds a slot of a row's sequence. */
+static inline page_head find_head(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
+                                  uint32_t kv_head)
 {
-    const size_t page = kv->page_table[row->pages + slot / PS_PAGE_SLOTS];
-    return (page * kv->n_kv_heads + kv_head) * PS_PAGE_SLOTS * kv->head_size;
+    const uint32_t entry = kv->page_table[row->pages + slot / PS_PAGE_SLOTS];
+    const size_t key_bytes = PS_KV_HEAD_BYTES(kv->types.keys, kv->head_size);
+    const size_t value_bytes = PS_KV_HEAD_BYTES(kv->types.values, kv->head_size);
+    uint8_t *page = (entry & PS_PASSING_PAGE ? kv->passing : kv->kept) +
+                    (key_bytes + value_bytes) * kv->n_kv_heads * (entry & ~PS_PASSING_PAGE);
+    return (page_head){page + kv_head * key_bytes,
+                       page + kv->n_kv_heads * key_bytes + kv_head * value_bytes};
 }

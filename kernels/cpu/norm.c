@@ -23,7 +23,7 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const ps_norm_op op = *(const ps_norm_op *)job;
     const size_t n = op.width;
     for (size_t r = first; r < end; r++) {
-        const float *x = op.x + (op.pick ? op.pick[r] : r) * n;
+        const float *x = op.x + r * n;
         float *y = op.y + r * n;
         const float mean = op.centre ? average(x, n, 0, false) : 0;
         const float factor = 1 / sqrtf(average(x, n, mean, true) + op.eps);

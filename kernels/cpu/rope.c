@@ -21,15 +21,55 @@ static void turn(const ps_rope_store_op *op, size_t row, float *head)
         turn_pairs(head, head + op->n_turns, 1, turns, op->n_turns);
 }
 
-static void store(ps_f16 *to, const float *head, size_t n)
+/* NaN stays. */
+INLINE vf clamp_to_f16(vf v)
 {
     const vf largest = v_splat(65504);
+    return v_select(v > largest, largest, v_max(-largest, v));
+}
+
+static void store_halves(ps_f16 *to, const float *head, size_t n)
+{
     ps_f16 halves[PS_MAX_HEAD_SIZE];
-    for (size_t i = 0; i < n; i += WORDS) {
-        const vf v = v_load_some(head + i, n - i);
-        v_store_f16(halves + i, v_select(v > largest, largest, v_max(-largest, v)));
-    }
+    for (size_t i = 0; i < n; i += WORDS)
+        v_store_f16(halves + i, clamp_to_f16(v_load_some(head + i, n - i)));
     memcpy(to, halves, n * sizeof *to);
+}
+
+/* Returns the scale. */
+static ps_f16 store_block(int8_t *codes, const float *from)
+{
+    float block[PS_KV_BLOCK];
+    for (size_t i = 0; i < PS_KV_BLOCK; i += WORDS)
+        v_store(block + i, clamp_to_f16(v_load(from + i)));
+    /* Magnitudes order as their bits do, with NaN above all. */
+    uint32_t peak_bits = 0;
+    for (size_t i = 0; i < PS_KV_BLOCK; i++)
+        peak_bits = PS_MAX(peak_bits, ps_float_bits(block[i]) & 0x7FFFFFFF);
+    const float peak = ps_float_from_bits(peak_bits);
+
+    if (peak > 1e-30F) {
+        for (size_t i = 0; i < PS_KV_BLOCK; i++) {
+            const float code = block[i] * (127 / peak);
+            codes[i] = (int8_t)ps_float_bits(code + ROUNDER);
+        }
+    } else {
+        memset(codes, 0, PS_KV_BLOCK);
+    }
+    return ps_f16_from_float(peak / 127);
+}
+
+/* `to` is the head's keys or values in the slot's page. */
+static void store(uint8_t *to, ps_type type, size_t slot, const float *head, size_t n)
+{
+    const size_t first = slot % PS_PAGE_SLOTS * n;
+    if (type == PS_F16) {
+        store_halves((ps_f16 *)to + first, head, n);
+        return;
+    }
+    ps_f16 *scales = (ps_f16 *)(to + PS_PAGE_SLOTS * n);
+    for (size_t i = 0; i < n; i += PS_KV_BLOCK)
+        scales[(first + i) / PS_KV_BLOCK] = store_block((int8_t *)to + first + i, head + i);
 }
 
 static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -45,12 +85,12 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
         const ps_kv_row *row = &kv->rows[r];
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             const size_t from = (r * kv->n_kv_heads + h) * size;
-            const size_t to = page_start(kv, row, row->slot, h) + row->slot % PS_PAGE_SLOTS * size;
+            const page_head to = find_head(kv, row, row->slot, h);
             float key[PS_MAX_HEAD_SIZE];
             memcpy(key, op->k + from, size * sizeof *key);
             turn(op, r, key);
-            store(kv->keys + to, key, size);
-            store(kv->values + to, op->v + from, size);
+            store(to.keys, kv->types.keys, row->slot, key, size);
+            store(to.values, kv->types.values, row->slot, op->v + from, size);
         }
     }
 }

@@ -5,7 +5,7 @@
  * lanes i and i + 16 share query i, and take half of the page's slots each. Which lane holds which
  * element of a fragment is not specified, so scores and weights pass through shared memory.
  * DEPTH is the head size, padded with zeros. */
-#include "kernels/cuda/pages.cuh"
+#include "kernels/cuda/page_share.cuh"
 
 #include <mma.h>
 
@@ -88,50 +88,6 @@ PS_INLINE float stage_query(ps_f16 *to, const ps_attend_op &op, const Query &que
         ((uint2 *)to)[i] = pack_halves(i < n_fours ? times(__ldg(q + i), range.into) : zero4());
     return range.back;
 }
-
-PS_INLINE uint32_t zero_unless_finite(uint32_t halves)
-{
-    /* An exponent of all ones carries into the sign's place. */
-    const uint32_t carries = ((halves & 0x7C007C00) + 0x04000400) & 0x80008000;
-    return halves & ~((carries >> 15) * 0xFFFF);
-}
-
-/* A thread's share of one page of keys or values, on its way to shared memory. */
-template <int DEPTH> struct PageShare {
-    static constexpr uint32_t row_words = DEPTH / 8;
-    static constexpr uint32_t slot_step = TENSOR_THREADS / row_words;
-    static constexpr uint32_t n_words = PS_PAGE_SLOTS / slot_step;
-    uint4 words[n_words];
-
-    PS_INLINE void fetch(const ps_f16 *page, uint32_t head_size)
-    {
-        const uint32_t column = threadIdx.x % row_words * 8;
-#pragma unroll
-        for (uint32_t i = 0; i < n_words; i++) {
-            const uint32_t slot = threadIdx.x / row_words + i * slot_step;
-            words[i] = column < head_size
-                           ? __ldg((const uint4 *)(page + (slot * head_size + column)))
-                           : make_uint4(0, 0, 0, 0);
-        }
-    }
-
-    /* A weight of zero would not cancel the NaN that an unwritten slot may hold. */
-    PS_INLINE void make_finite()
-    {
-#pragma unroll
-        for (uint32_t i = 0; i < n_words; i++)
-            words[i] = make_uint4(zero_unless_finite(words[i].x), zero_unless_finite(words[i].y),
-                                  zero_unless_finite(words[i].z), zero_unless_finite(words[i].w));
-    }
-
-    PS_INLINE void stage(ps_f16 (*rows)[DEPTH + 8]) const
-    {
-#pragma unroll
-        for (uint32_t i = 0; i < n_words; i++)
-            ((uint4 *)rows[threadIdx.x / row_words + i * slot_step])[threadIdx.x % row_words] =
-                words[i];
-    }
-};
 
 /* Leaves the warp's 16 x 32 products of q and the keys on its desk. */
 template <int DEPTH>
@@ -291,22 +247,21 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     /* The next page travels to registers while this one is multiplied. */
     const uint32_t first_page = blockIdx.z * spans.span_pages;
     const uint32_t end_page = min(first_page + spans.span_pages, last_row.slot / PS_PAGE_SLOTS + 1);
-    PageShare<DEPTH> keys = {};
-    PageShare<DEPTH> values = {};
+    PageShare<DEPTH, TENSOR_THREADS> keys = {};
+    PageShare<DEPTH, TENSOR_THREADS> values = {};
     const auto fetch = [&](uint32_t page) {
-        const size_t offset = page_offset(kv, last_row, page, kv_head);
-        keys.fetch(kv.keys + offset, kv.head_size);
-        values.fetch(kv.values + offset, kv.head_size);
+        const PageHead head = find_head(kv, last_row, page, kv_head);
+        keys.fetch(head.keys, kv.types.keys, kv.head_size);
+        values.fetch(head.values, kv.types.values, kv.head_size);
     };
     if (first_page < end_page)
         fetch(first_page);
 
     for (uint32_t page = first_page; page < end_page; page++) {
         __syncthreads(); /* every warp has finished with what was staged */
-        if ((page + 1) * PS_PAGE_SLOTS > last_row.n_trunk)
-            values.make_finite();
-        keys.stage(staged);
-        values.stage(staged + PS_PAGE_SLOTS);
+        keys.stage(staged, kv.types.keys, false);
+        values.stage(staged + PS_PAGE_SLOTS, kv.types.values,
+                     (page + 1) * PS_PAGE_SLOTS > last_row.n_trunk);
         __syncthreads();
         if (page + 1 < end_page)
             fetch(page + 1);

@@ -18,29 +18,83 @@ template <int HEADS, int COLUMNS> struct Running {
     float4 sums[HEADS][COLUMNS];
 };
 
-/* Gives each lane the scores of its slot. Four lanes read 32 adjacent bytes of four keys each:
- * whole sectors from memory, and a quarter of the reads of q. */
+/* Four codes times their scale, exactly. Converting integers is slow, so each code, plus 128, is
+ * set into the float 2^15. The offset times the scale has only 20 bits. */
+PS_INLINE float4 unpack_codes(uint32_t codes, uint32_t scale_bits)
+{
+    const float scale = low_half(scale_bits);
+    const float offset = -(32768 + 128) * scale;
+    const auto unpack = [&](uint32_t i) {
+        const uint32_t bits = __byte_perm(codes ^ 0x80808080, 0x47000000, 0x7404 | i << 4);
+        return fmaf(__uint_as_float(bits), scale, offset);
+    };
+    return make_float4(unpack(0), unpack(1), unpack(2), unpack(3));
+}
+
+/* Adds the products of four `i` of each query and of four keys. */
 template <int HEADS, int FOURS>
-PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS],
-                          const uint2 *keys, uint32_t n_fours)
+PS_INLINE void add_dots(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS], uint32_t i,
+                        const float4 (&key)[4])
+{
+#pragma unroll
+    for (int h = 0; h < HEADS; h++) {
+        const float4 query = q[h][i];
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            dots[h][k] = add_dot(dots[h][k], query, key[k]);
+    }
+}
+
+/* Four lanes read 32 adjacent bytes of four keys each: whole sectors from memory, and a quarter of
+ * the reads of q. */
+template <int HEADS, int FOURS>
+PS_INLINE void dot_halves(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS],
+                          const uint8_t *keys, uint32_t n_fours)
 {
     const uint32_t lane = threadIdx.x % WARP;
-    const uint2 *first_key = keys + lane / 4 * 4 * n_fours;
-    float dots[HEADS][4] = {};
+    const uint2 *first_key = (const uint2 *)keys + lane / 4 * 4 * n_fours;
 #pragma unroll 4
     for (uint32_t i = lane % 4; i < n_fours; i += 4) {
         float4 key[4];
 #pragma unroll
         for (int k = 0; k < 4; k++)
             key[k] = unpack_halves(__ldg(first_key + k * n_fours + i));
-#pragma unroll
-        for (int h = 0; h < HEADS; h++) {
-            const float4 query = q[h][i];
-#pragma unroll
-            for (int k = 0; k < 4; k++)
-                dots[h][k] = add_dot(dots[h][k], query, key[k]);
-        }
+        add_dots(dots, q, i, key);
     }
+}
+
+/* Likewise: here those 32 bytes are a block. */
+template <int HEADS, int FOURS>
+PS_INLINE void dot_codes(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS],
+                         const uint8_t *keys, uint32_t n_fours)
+{
+    const uint32_t lane = threadIdx.x % WARP;
+#pragma unroll 2
+    for (uint32_t i = lane % 4 * 2; i < n_fours; i += 8) {
+        float4 low[4], high[4];
+#pragma unroll
+        for (int k = 0; k < 4; k++) {
+            const uint32_t at = 4 * ((lane / 4 * 4 + k) * n_fours + i);
+            const uint2 codes = __ldg((const uint2 *)(keys + at));
+            const uint32_t scale = load_scale(keys, 4 * n_fours, at);
+            low[k] = unpack_codes(codes.x, scale);
+            high[k] = unpack_codes(codes.y, scale);
+        }
+        add_dots(dots, q, i, low);
+        add_dots(dots, q, i + 1, high);
+    }
+}
+
+/* Gives each lane the scores of its slot. */
+template <int HEADS, int FOURS>
+PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS],
+                          const uint8_t *keys, ps_type type, uint32_t n_fours)
+{
+    float dots[HEADS][4] = {};
+    if (type == PS_Q8_0)
+        dot_codes(dots, q, keys, n_fours);
+    else
+        dot_halves(dots, q, keys, n_fours);
 #pragma unroll
     for (int h = 0; h < HEADS; h++)
         scores[h] = scatter_sums<4, 4>(dots[h]);
@@ -66,10 +120,21 @@ PS_INLINE void weigh_page(float (&weights)[HEADS], Running<HEADS, COLUMNS> &runn
     }
 }
 
+/* Four values as they are stored: halves, or codes and then their scale. */
+template <ps_type TYPE>
+PS_INLINE uint2 load_four(const uint8_t *values, uint32_t n_fours, uint32_t index)
+{
+    if constexpr (TYPE == PS_Q8_0)
+        return make_uint2(__ldg((const uint32_t *)values + index),
+                          load_scale(values, 4 * n_fours, 4 * index));
+    else
+        return __ldg((const uint2 *)values + index);
+}
+
 /* Hidden slots are not read: they may hold NaN, which a weight of zero would not cancel. */
-template <int HEADS, int COLUMNS>
+template <ps_type TYPE, int HEADS, int COLUMNS>
 PS_INLINE void add_values(Running<HEADS, COLUMNS> &running,
-                          const float (&weights)[PS_PAGE_SLOTS][HEADS], const uint2 *values,
+                          const float (&weights)[PS_PAGE_SLOTS][HEADS], const uint8_t *values,
                           uint32_t n_fours, uint32_t visible)
 {
     constexpr uint32_t batch = 16 / COLUMNS; /* slots whose loads are in flight together */
@@ -81,11 +146,13 @@ PS_INLINE void add_values(Running<HEADS, COLUMNS> &running,
             const uint32_t slot = first + i / COLUMNS;
             const uint32_t four = i % COLUMNS * WARP + threadIdx.x % WARP;
             const bool wanted = four < n_fours && ((visible >> slot) & 1);
-            packed[i] = wanted ? __ldg(values + (slot * n_fours + four)) : make_uint2(0, 0);
+            packed[i] =
+                wanted ? load_four<TYPE>(values, n_fours, slot * n_fours + four) : make_uint2(0, 0);
         }
 #pragma unroll
         for (uint32_t i = 0; i < batch * COLUMNS; i++) {
-            const float4 value = unpack_halves(packed[i]);
+            const float4 value =
+                TYPE == PS_Q8_0 ? unpack_codes(packed[i].x, packed[i].y) : unpack_halves(packed[i]);
 #pragma unroll
             for (int h = 0; h < HEADS; h++) {
                 float4 &sum = running.sums[h][i % COLUMNS];
@@ -173,12 +240,15 @@ __global__ void __launch_bounds__(VECTOR_THREADS, LEAST_BLOCKS)
         const uint32_t visible = visible_slots(row, op.masks, page);
         if (!visible)
             continue;
-        const size_t offset = page_offset(kv, row, page, kv_head);
+        const PageHead head = find_head(kv, row, page, kv_head);
         float scores[HEADS];
-        score_page(scores, q, (const uint2 *)(kv.keys + offset), n_fours);
+        score_page(scores, q, head.keys, kv.types.keys, n_fours);
         weigh_page(weights[warp][lane], running, scores, (visible >> lane) & 1);
         __syncwarp();
-        add_values(running, weights[warp], (const uint2 *)(kv.values + offset), n_fours, visible);
+        if (kv.types.values == PS_Q8_0)
+            add_values<PS_Q8_0>(running, weights[warp], head.values, n_fours, visible);
+        else
+            add_values<PS_F16>(running, weights[warp], head.values, n_fours, visible);
         __syncwarp();
     }
     write_result(running, op, spans, first_query, n_heads);

@@ -13,12 +13,29 @@ constexpr float LOG2_E = 1.44269504089F;
 /* The peak before any slot is seen. Finite, so that subtracting it from itself gives no NaN. */
 constexpr float NO_PEAK = -FLT_MAX;
 
-/* Where one head's [PS_PAGE_SLOTS][head_size] starts, for page `page` of the row's sequence. */
-PS_INLINE size_t page_offset(const ps_kv_view &kv, const ps_kv_row &row, uint32_t page,
+/* One KV head's share of a page. Both parts start on 64 bytes. */
+struct PageHead {
+    uint8_t *keys, *values;
+};
+
+/* In page `page` of the row's sequence. */
+PS_INLINE PageHead find_head(const ps_kv_view &kv, const ps_kv_row &row, uint32_t page,
                              uint32_t kv_head)
 {
-    const size_t stored = __ldg(kv.page_table + row.pages + page);
-    return (stored * kv.n_kv_heads + kv_head) * (PS_PAGE_SLOTS * kv.head_size);
+    const uint32_t entry = __ldg(kv.page_table + row.pages + page);
+    const uint32_t key_bytes = PS_KV_HEAD_BYTES(kv.types.keys, kv.head_size);
+    const uint32_t value_bytes = PS_KV_HEAD_BYTES(kv.types.values, kv.head_size);
+    const uint32_t page_bytes = kv.n_kv_heads * (key_bytes + value_bytes);
+    uint8_t *start = (entry & PS_PASSING_PAGE ? kv.passing : kv.kept) +
+                     (size_t)(entry & ~PS_PASSING_PAGE) * page_bytes;
+    return {start + kv_head * key_bytes,
+            start + (kv.n_kv_heads * key_bytes + kv_head * value_bytes)};
+}
+
+/* In a PS_Q8_0 head, the scale of the code at byte `at`. */
+PS_INLINE uint32_t load_scale(const uint8_t *head, uint32_t head_size, uint32_t at)
+{
+    return __ldg((const ps_f16 *)(head + PS_PAGE_SLOTS * head_size) + at / PS_KV_BLOCK);
 }
 
 /* Bit i is set if the row attends to slot i of the page. */

@@ -7,15 +7,61 @@ namespace
 constexpr uint32_t ROPE_THREADS = 128;
 
 /* Comparisons, because fminf and fmaxf would turn a NaN into a number. */
-PS_INLINE ps_f16 clamp_to_half(float value)
+PS_INLINE float clamp_to_half(float value)
 {
     constexpr float limit = 65504;
     value = value > limit ? limit : value;
-    value = value < -limit ? -limit : value;
-    return __half_as_ushort(__float2half_rn(value));
+    return value < -limit ? -limit : value;
 }
 
-/* One thread for each pair of values in a row's heads: those of q, then k, then v. */
+/* The two values that a turn mixes. Pairs past the turns are neighbours. */
+PS_INLINE uint2 find_pair(const ps_rope_store_op &op, uint32_t pair)
+{
+    return pair < op.n_turns && op.style == PS_ROPE_HALVES ? make_uint2(pair, pair + op.n_turns)
+                                                           : make_uint2(2 * pair, 2 * pair + 1);
+}
+
+PS_INLINE float2 turn_pair(const ps_rope_store_op &op, const float *head, uint32_t pair)
+{
+    const uint2 at = find_pair(op, pair);
+    const float2 v = make_float2(head[at.x], head[at.y]);
+    if (pair >= op.n_turns)
+        return v;
+    const float2 turn = __ldg((const float2 *)op.turns + (size_t)blockIdx.x * op.n_turns + pair);
+    return make_float2(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x);
+}
+
+/* Value i of a key, once it is turned. */
+PS_INLINE float turn_value(const ps_rope_store_op &op, const float *key, uint32_t i)
+{
+    const bool apart = i < 2 * op.n_turns && op.style == PS_ROPE_HALVES;
+    const bool is_second = apart ? i >= op.n_turns : i % 2;
+    const float2 v = turn_pair(op, key, !apart ? i / 2 : is_second ? i - op.n_turns : i);
+    return is_second ? v.y : v.x;
+}
+
+/* Heads are whole blocks here, so each half of a warp holds one block and arrives together. */
+PS_INLINE void store_codes(uint8_t *head, uint32_t head_size, uint32_t at, float2 v)
+{
+    constexpr uint32_t block_lanes = PS_KV_BLOCK / 2;
+    const uint32_t lanes = 0xFFFFU << (threadIdx.x & block_lanes);
+    /* Magnitudes order as their bits do, with NaN above all. */
+    uint32_t bits = max(__float_as_uint(v.x) & 0x7FFFFFFF, __float_as_uint(v.y) & 0x7FFFFFFF);
+#pragma unroll
+    for (int step = block_lanes / 2; step > 0; step /= 2)
+        bits = max(bits, __shfl_xor_sync(lanes, bits, step));
+    const float peak = __uint_as_float(bits);
+
+    const float inverse = peak > 1e-30F ? 127 / peak : 0;
+    *(uint16_t *)(head + at) =
+        (uint16_t)__byte_perm(__float2int_rn(v.x * inverse), __float2int_rn(v.y * inverse), 0x40);
+    if (at % PS_KV_BLOCK == 0)
+        ((ps_f16 *)(head + PS_PAGE_SLOTS * head_size))[at / PS_KV_BLOCK] =
+            __half_as_ushort(__float2half_rn(peak / 127));
+}
+
+/* One thread for two values of a row's heads: those of q, then k, then v. Of q, which turns in
+ * place, it takes two that mix. Of k and v it takes two neighbours. */
 __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
 {
     const ps_kv_view &kv = op.kv;
@@ -25,34 +71,30 @@ __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
     const uint32_t head = index / (kv.head_size / 2);
     if (head >= kv.n_heads + 2 * kv.n_kv_heads)
         return;
-    const bool is_query = head < kv.n_heads;
-    const bool is_value = head >= kv.n_heads + kv.n_kv_heads;
-    const bool turns = !is_value && pair < op.n_turns;
-
-    const bool apart = turns && op.style == PS_ROPE_HALVES;
-    const uint32_t i = apart ? pair : 2 * pair;
-    const uint32_t j = apart ? pair + op.n_turns : i + 1;
-    const uint32_t kv_head = head - kv.n_heads - (is_value ? kv.n_kv_heads : 0);
-    const size_t start =
-        (is_query ? row * kv.n_heads + head : row * kv.n_kv_heads + kv_head) * kv.head_size;
-    const float *from = (is_query ? op.q : is_value ? op.v : op.k) + start;
-
-    float2 v = make_float2(from[i], from[j]);
-    if (turns) {
-        const float2 turn = __ldg((const float2 *)op.turns + row * op.n_turns + pair);
-        v = make_float2(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x);
-    }
-    if (is_query) {
-        op.q[start + i] = v.x;
-        op.q[start + j] = v.y;
+    if (head < kv.n_heads) {
+        float *q = op.q + (row * kv.n_heads + head) * kv.head_size;
+        const float2 v = turn_pair(op, q, pair);
+        const uint2 at = find_pair(op, pair);
+        q[at.x] = v.x;
+        q[at.y] = v.y;
         return;
     }
+
+    const bool is_key = head < kv.n_heads + kv.n_kv_heads;
+    const uint32_t kv_head = head - kv.n_heads - (is_key ? 0 : kv.n_kv_heads);
+    const float *from = (is_key ? op.k : op.v) + (row * kv.n_kv_heads + kv_head) * kv.head_size;
+    const uint32_t i = 2 * pair;
+    const float2 v = make_float2(clamp_to_half(is_key ? turn_value(op, from, i) : from[i]),
+                                 clamp_to_half(is_key ? turn_value(op, from, i + 1) : from[i + 1]));
+
     const ps_kv_row place = kv.rows[row];
-    ps_f16 *to = (is_value ? kv.values : kv.keys) +
-                 page_offset(kv, place, place.slot / PS_PAGE_SLOTS, kv_head) +
-                 place.slot % PS_PAGE_SLOTS * kv.head_size;
-    to[i] = clamp_to_half(v.x);
-    to[j] = clamp_to_half(v.y);
+    const PageHead page = find_head(kv, place, place.slot / PS_PAGE_SLOTS, kv_head);
+    uint8_t *to = is_key ? page.keys : page.values;
+    const uint32_t at = place.slot % PS_PAGE_SLOTS * kv.head_size + i;
+    if ((is_key ? kv.types.keys : kv.types.values) == PS_Q8_0)
+        store_codes(to, kv.head_size, at, v);
+    else
+        ((uint32_t *)to)[at / 2] = pack_halves(v.x, v.y);
 }
 
 } // namespace

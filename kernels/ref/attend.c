@@ -10,11 +10,13 @@ static bool is_visible(const ps_attend_op *op, const ps_kv_row *row, uint32_t sl
     return (op->masks[row->mask + i / 32] >> (i % 32)) & 1;
 }
 
-static double score(const ps_attend_op *op, const float *q, const ps_f16 *key)
+static double score(const ps_attend_op *op, const float *q, ps_ref_entry entry)
 {
+    float key[PS_MAX_HEAD_SIZE];
+    ps_ref_entry_read(entry, key);
     double sum = 0;
-    for (size_t i = 0; i < op->kv.head_size; i++)
-        sum += (double)q[i] * ps_f16_to_float(key[i]);
+    for (size_t i = 0; i < entry.size; i++)
+        sum += (double)q[i] * key[i];
     return sum * op->scale;
 }
 
@@ -25,18 +27,19 @@ static void attend_head(const ps_attend_op *op, const ps_kv_row *row, uint32_t k
     double highest = -INFINITY;
     for (uint32_t s = 0; s <= row->slot; s++)
         if (is_visible(op, row, s))
-            highest = fmax(highest, score(op, q, kv->keys + ps_ref_kv_index(kv, row, s, kv_head)));
+            highest = fmax(highest, score(op, q, ps_ref_key(kv, row, s, kv_head)));
 
     double total = 0;
     double sums[PS_MAX_HEAD_SIZE] = {0};
     for (uint32_t s = 0; s <= row->slot; s++) {
         if (!is_visible(op, row, s))
             continue;
-        const size_t at = ps_ref_kv_index(kv, row, s, kv_head);
-        const double weight = exp(score(op, q, kv->keys + at) - highest);
+        float value[PS_MAX_HEAD_SIZE];
+        ps_ref_entry_read(ps_ref_value(kv, row, s, kv_head), value);
+        const double weight = exp(score(op, q, ps_ref_key(kv, row, s, kv_head)) - highest);
         total += weight;
         for (size_t i = 0; i < kv->head_size; i++)
-            sums[i] += weight * ps_f16_to_float(kv->values[at + i]);
+            sums[i] += weight * value[i];
     }
     for (size_t i = 0; i < kv->head_size; i++)
         out[i] = (float)(sums[i] / total);

@@ -5,7 +5,7 @@
 void ps_ref_norm(const ps_norm_op *op)
 {
     for (size_t r = 0; r < op->n_rows; r++) {
-        const float *x = op->x + (op->pick ? op->pick[r] : r) * op->width;
+        const float *x = op->x + r * op->width;
         float *y = op->y + r * op->width;
 
         double sum = 0;

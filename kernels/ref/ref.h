@@ -10,6 +10,20 @@ void ps_ref_norm(const ps_norm_op *op);
 void ps_ref_activate(const ps_activate_op *op);
 void ps_ref_rope_store(const ps_rope_store_op *op);
 void ps_ref_attend(const ps_attend_op *op);
+void ps_ref_gather(const ps_gather_op *op);
+void ps_ref_score(const ps_score_op *op);
 
-/* Where a head of one of a row's slots starts in kv->keys and kv->values. */
-size_t ps_ref_kv_index(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot, uint32_t kv_head);
+/* One head's key or value in one slot. */
+typedef struct {
+    ps_type type;
+    uint32_t size;
+    void *data;     /* [size], as f16 or int8 */
+    ps_f16 *scales; /* [size / PS_KV_BLOCK], or NULL for PS_F16 */
+} ps_ref_entry;
+
+ps_ref_entry ps_ref_key(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
+                        uint32_t kv_head);
+ps_ref_entry ps_ref_value(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
+                          uint32_t kv_head);
+void ps_ref_entry_write(ps_ref_entry entry, const float *head);
+void ps_ref_entry_read(ps_ref_entry entry, float *head);

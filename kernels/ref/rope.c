@@ -1,5 +1,3 @@
-#include <math.h>
-
 #include "kernels/ref/ref.h"
 
 static void turn(const ps_rope_store_op *op, size_t row, float *head)
@@ -15,13 +13,6 @@ static void turn(const ps_rope_store_op *op, size_t row, float *head)
     }
 }
 
-static void store(ps_f16 *to, const float *head, size_t n)
-{
-    const float largest = 65504;
-    for (size_t i = 0; i < n; i++)
-        to[i] = ps_f16_from_float(fabsf(head[i]) > largest ? copysignf(largest, head[i]) : head[i]);
-}
-
 void ps_ref_rope_store(const ps_rope_store_op *op)
 {
     const ps_kv_view *kv = &op->kv;
@@ -31,12 +22,12 @@ void ps_ref_rope_store(const ps_rope_store_op *op)
 
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             const size_t from = (r * kv->n_kv_heads + h) * kv->head_size;
-            const size_t to = ps_ref_kv_index(kv, &kv->rows[r], kv->rows[r].slot, h);
+            const ps_kv_row *row = &kv->rows[r];
             float key[PS_MAX_HEAD_SIZE];
             memcpy(key, op->k + from, kv->head_size * sizeof *key);
             turn(op, r, key);
-            store(kv->keys + to, key, kv->head_size);
-            store(kv->values + to, op->v + from, kv->head_size);
+            ps_ref_entry_write(ps_ref_key(kv, row, row->slot, h), key);
+            ps_ref_entry_write(ps_ref_value(kv, row, row->slot, h), op->v + from);
         }
     }
 }

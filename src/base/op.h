@@ -18,6 +18,7 @@ enum {
     PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
     PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
     PS_WIDTH_STEP = 4,      /* every row of activations is a multiple of this, except logits */
+    PS_KV_BLOCK = 32,       /* values of a PS_Q8_0 head that share a scale */
     PS_MAX_TOP = 20,        /* likeliest tokens in a ps_score */
 };
 
@@ -100,7 +101,8 @@ typedef struct {
  *
  *     PS_F16     f16 [PS_PAGE_SLOTS][head_size]
  *     PS_Q8_0    int8 [PS_PAGE_SLOTS][head_size], then f16 scales [PS_PAGE_SLOTS][head_size / 32]
- */
+ *
+ * A block's scale is its largest magnitude / 127, and NaN if it holds one. */
 #define PS_KV_HEAD_BYTES(type, head_size)                                                          \
     ((size_t)(head_size) * ((type) == PS_Q8_0 ? PS_PAGE_SLOTS + 2 : 2 * PS_PAGE_SLOTS))
 #define PS_KV_PAGE_BYTES(types, n_kv_heads, head_size)                                             \
@@ -151,16 +153,17 @@ typedef struct {
     float scale;
 } ps_attend_op;
 
-/* What log-probabilities need of a row's logits, gathered without ever holding them all. */
+/* What log-probabilities need of a row's logits, gathered without ever holding them all. Logits of
+ * -infinity and NaN are never among the top, so n_top may stay below what was asked for. */
 typedef struct {
     float peak;   /* the largest logit */
     float total;  /* of exp(logit - peak); not finite if some logit is NaN or +infinity */
-    float target; /* the logit of the row's target, once that has been seen */
+    float target; /* the logit of the row's target, once that has been seen; NaN until then */
     uint32_t n_top;
     struct {
         int32_t token;
         float logit;
-    } top[PS_MAX_TOP]; /* the largest first, and the lowest token among equals */
+    } top[PS_MAX_TOP]; /* the largest first, and the lowest token among equals; then {-1, -inf} */
 } ps_score;
 
 /* Adds a stretch of the vocabulary to each row's score. The stretches come in order, and the one

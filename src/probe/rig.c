@@ -220,9 +220,12 @@ ps_status ps_rig_time_ffns(ps_rig *rig, ps_ffn_sample sample, double *seconds, p
 ps_status ps_rig_time_attention(ps_rig *rig, double *seconds, ps_error *err)
 {
     const ps_probe_layer *s = &rig->scale->layer;
-    const size_t kv_bytes = (size_t)s->n_slots * s->n_kv_heads * s->head_size * sizeof(ps_f16);
-    ps_attend_op attend = {
-        .kv = {.page_table = rig->page_table,
+    const ps_kv_types types = {PS_F16, PS_F16};
+    const size_t page_bytes = PS_KV_PAGE_BYTES(types, s->n_kv_heads, s->head_size);
+    const ps_attend_op attend = {
+        .kv = {.kept = take(rig, s->n_slots / PS_PAGE_SLOTS * page_bytes),
+               .types = types,
+               .page_table = rig->page_table,
                .rows = rig->kv_rows,
                .n_rows = rig->n_rows,
                .n_heads = s->n_heads,
@@ -236,8 +239,6 @@ ps_status ps_rig_time_attention(ps_rig *rig, double *seconds, ps_error *err)
         .out = rig->out,
         .scale = 1 / sqrtf((float)s->head_size),
     };
-    attend.kv.keys = (ps_f16 *)take(rig, kv_bytes);
-    attend.kv.values = (ps_f16 *)take(rig, kv_bytes);
     PS_TRY(ps_rig_start(rig, err));
     PS_TRY(
         rig->device->api->run(rig->queue, &(ps_op){.kind = PS_OP_ATTEND, .attend = attend}, err));

@@ -73,6 +73,19 @@ inline __half2 floats_to_half2(float low, float high)
     return {float_to_half(low), float_to_half(high)};
 }
 
+/* A float holds the product exactly, and enough of the difference to round it correctly. */
+inline __half2 subtract_half2(__half2 a, __half2 b)
+{
+    return floats_to_half2(half_to_float(a.x) - half_to_float(b.x),
+                           half_to_float(a.y) - half_to_float(b.y));
+}
+
+inline __half2 multiply_half2(__half2 a, __half2 b)
+{
+    return floats_to_half2(half_to_float(a.x) * half_to_float(b.x),
+                           half_to_float(a.y) * half_to_float(b.y));
+}
+
 } // namespace ps_emu
 
 #define __half2float ps_emu::half_to_float
@@ -80,6 +93,8 @@ inline __half2 floats_to_half2(float low, float high)
 #define __float2half_rn ps_emu::float_to_half
 #define __half22float2 ps_emu::half2_to_float2
 #define __floats2half2_rn ps_emu::floats_to_half2
+#define __hsub2 ps_emu::subtract_half2
+#define __hmul2 ps_emu::multiply_half2
 
 /* Barriers, shuffles and votes */
 

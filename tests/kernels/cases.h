@@ -29,9 +29,19 @@ typedef struct {
 
 typedef struct {
     uint32_t n_rows, width;
-    bool centre, bias, pick, in_place;
+    bool centre, bias, in_place;
     float reach, shift; /* inputs lie within `reach` of `shift` */
 } norm_shape;
+
+typedef struct {
+    uint32_t n_rows, width;
+} gather_shape;
+
+typedef struct {
+    uint32_t n_rows, n_tokens, n_top;
+    uint32_t n_stretches; /* of n_tokens each, in turn */
+    uint32_t n_before;    /* tokens that the reference has scored already, as another device */
+} score_shape;
 
 typedef struct {
     uint32_t n;
@@ -42,14 +52,19 @@ typedef struct {
 
 enum { MAX_SEQUENCES = 4 };
 
+typedef enum { KEPT_POOL, PASSING_POOL, BOTH_POOLS, POOL_CHOICES } kv_pools;
+
 typedef struct {
     uint32_t n_heads, n_kv_heads, head_size;
     struct {
         uint32_t n_past, n_rows; /* no rows ends the list */
         bool is_tree;
+        uint32_t n_shared; /* leading pages that are the first sequence's */
     } sequences[MAX_SEQUENCES];
     uint32_t n_turns;
     ps_rope_style style;
+    ps_kv_types types;
+    kv_pools pools;
 } kv_shape;
 
 typedef union {
@@ -57,6 +72,8 @@ typedef union {
     norm_shape norm;
     activate_shape activate;
     kv_shape kv;
+    gather_shape gather;
+    score_shape score;
 } case_shape;
 
 typedef void build_fn(trial *t, const case_shape *shape);
@@ -82,3 +99,4 @@ void add_case(case_list *list, build_fn *build, case_shape shape, const char *na
 void list_matmul_cases(case_list *list);
 void list_row_cases(case_list *list);
 void list_kv_cases(case_list *list);
+void list_score_cases(case_list *list);

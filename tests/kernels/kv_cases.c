@@ -9,7 +9,7 @@
 enum { SPARE_PAGES = 2 };
 
 typedef struct {
-    buffer *keys, *values;
+    buffer *pools[2]; /* kept and passing; NULL if unused */
     ps_kv_row *rows;
 } kv_buffers;
 
@@ -26,11 +26,33 @@ static uint32_t count_slots(const kv_shape *shape, size_t sequence)
     return shape->sequences[sequence].n_past + shape->sequences[sequence].n_rows;
 }
 
+/* Shuffles the pages, and deals them to the pools. */
+static void add_pools(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role,
+                      uint32_t *table, uint32_t n_pages, buffer *pools[2])
+{
+    const uint32_t n_kept = shape->pools == KEPT_POOL    ? n_pages
+                            : shape->pools == BOTH_POOLS ? n_pages / 2
+                                                         : 0;
+    for (uint32_t i = 0; i < n_pages; i++) {
+        const uint32_t other = ps_random_below(&t->random, i + 1);
+        table[i] = table[other];
+        table[other] = i < n_kept ? i : (i - n_kept) | PS_PASSING_PAGE;
+    }
+    const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
+    if (n_kept > 0)
+        pools[0] = trial_add(t, "kept", &kv->kept, role, n_kept * page_bytes, 256);
+    if (n_kept < n_pages)
+        pools[1] =
+            trial_add(t, "passing", &kv->passing, role, (n_pages - n_kept) * page_bytes, 256);
+}
+
 /* Sets up plain causal rows. */
 static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role)
 {
-    *kv = (ps_kv_view){
-        .n_heads = shape->n_heads, .n_kv_heads = shape->n_kv_heads, .head_size = shape->head_size};
+    *kv = (ps_kv_view){.types = shape->types,
+                       .n_heads = shape->n_heads,
+                       .n_kv_heads = shape->n_kv_heads,
+                       .head_size = shape->head_size};
     uint32_t n_pages = SPARE_PAGES;
     for (size_t s = 0; s < count_sequences(shape); s++) {
         kv->n_rows += shape->sequences[s].n_rows;
@@ -44,16 +66,8 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
 
     uint32_t *table =
         trial_add(t, "page_table", &kv->page_table, INPUT, n_pages * sizeof *table, 4)->data;
-    for (uint32_t i = 0; i < n_pages; i++) {
-        const uint32_t other = ps_random_below(&t->random, i + 1);
-        table[i] = table[other];
-        table[other] = i;
-    }
-
-    const size_t bytes = sizeof(ps_f16) * n_pages * kv->n_kv_heads * PS_PAGE_SLOTS * kv->head_size;
-    kv_buffers added;
-    added.keys = trial_add(t, "keys", &kv->keys, role, bytes, 256);
-    added.values = trial_add(t, "values", &kv->values, role, bytes, 256);
+    kv_buffers added = {0};
+    add_pools(t, shape, kv, role, table, n_pages, added.pools);
     added.rows = trial_add(t, "rows", &kv->rows, INPUT, kv->n_rows * sizeof *kv->rows, 16)->data;
 
     ps_kv_row *row = added.rows;
@@ -61,9 +75,37 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
     for (size_t s = 0; s < count_sequences(shape); s++) {
         for (uint32_t slot = shape->sequences[s].n_past; slot < count_slots(shape, s); slot++)
             *row++ = (ps_kv_row){.pages = pages, .slot = slot, .n_trunk = slot + 1};
+        memmove(table + pages, table + SPARE_PAGES, shape->sequences[s].n_shared * sizeof *table);
         pages += ps_div_up(count_slots(shape, s), PS_PAGE_SLOTS);
     }
     return added;
+}
+
+/* Sets the tolerance of n 16-bit words, in whichever pool they lie. */
+static void allow(const kv_buffers *kv, const void *words, size_t n, float within)
+{
+    for (size_t p = 0; p < PS_COUNT(kv->pools); p++) {
+        const buffer *pool = kv->pools[p];
+        const size_t at = pool ? (uintptr_t)words - (uintptr_t)pool->data : 0;
+        for (size_t i = 0; pool && at < pool->bytes && i < n; i++)
+            pool->within[at / sizeof(ps_f16) + i] = within;
+    }
+}
+
+/* Heads take these in turn: ordinary, beyond f16, ordinary, with subnormal scales, and zero. */
+static const float magnitudes[] = {1, 1e5F, 1, 1e-3F, 0};
+
+/* Values are only rounded, so they must be exact. The roundings of a turn can tip a key to the next
+ * f16 or code, and its scale likewise. */
+static void allow_for_turns(const kv_buffers *kv, ps_ref_entry key, float magnitude)
+{
+    const float step = fminf(magnitude, 0x1p15F) * 0x1p-10F;
+    if (key.type == PS_F16) {
+        allow(kv, key.data, key.size, step + 0x1p-24F);
+    } else {
+        allow(kv, key.data, key.size / 2, WITHIN_ONE_CODE);
+        allow(kv, key.scales, key.size / PS_KV_BLOCK, step / 64 + 0x1p-24F);
+    }
 }
 
 static void build_rope(trial *t, const case_shape *any)
@@ -92,32 +134,54 @@ static void build_rope(trial *t, const case_shape *any)
         q->within[i] = 3 * 0x1p-23F;
     for (size_t head = 0; head < n_k / size; head++) {
         const ps_kv_row *row = &kv.rows[head / shape->n_kv_heads];
-        const size_t at = ps_ref_kv_index(&op->kv, row, row->slot, head % shape->n_kv_heads);
-        const bool is_huge = head % 3 == 1; /* beyond f16 */
+        const uint32_t kv_head = head % shape->n_kv_heads;
+        const float magnitude = magnitudes[head % PS_COUNT(magnitudes)];
         for (size_t i = 0; i < size; i++) {
-            k[head * size + i] *= is_huge ? 1e5F : 1;
-            v[head * size + i] *= is_huge ? 1e5F : 1;
-            /* Those roundings can tip a key to the next f16. Values are only rounded. */
-            kv.keys->within[at + i] = is_huge ? 32 : 0x1p-10F;
-            kv.values->within[at + i] = 1e-30F;
+            k[head * size + i] *= magnitude;
+            v[head * size + i] *= magnitude;
+        }
+        allow_for_turns(&kv, ps_ref_key(&op->kv, row, row->slot, kv_head), magnitude);
+        if (head % 7 == 2) { /* a NaN must not be hidden */
+            const ps_ref_entry value = ps_ref_value(&op->kv, row, row->slot, kv_head);
+            const size_t i = ps_random_below(&t->random, size);
+            v[head * size + i] = NAN;
+            allow(&kv, value.scales ? value.scales + i / PS_KV_BLOCK : (ps_f16 *)value.data + i, 1,
+                  WITHIN_NOT_FINITE);
         }
     }
     t->flops = 3.0 * (double)(n_q + n_k);
     t->bytes_moved = 8.0 * (double)n_q + 12.0 * (double)n_k;
 }
 
-static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last)
+/* Below `reach`, and each block of another size, so that a scale from the wrong place shows. */
+static void fill_entry(trial *t, ps_ref_entry entry, float reach)
+{
+    float head[PS_MAX_HEAD_SIZE], size = 0;
+    for (size_t i = 0; i < entry.size; i++) {
+        size = i % PS_KV_BLOCK ? size : 0.75F + trial_uniform(t, 0.25F);
+        head[i] = trial_uniform(t, size) * reach;
+    }
+    ps_ref_entry_write(entry, head);
+}
+
+static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last, float reach)
 {
     for (uint32_t slot = 0; slot <= last->slot; slot++) {
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
-            const size_t at = ps_ref_kv_index(kv, last, slot, h);
-            for (size_t i = 0; i < kv->head_size; i++) {
-                kv->keys[at + i] = ps_f16_from_float(trial_uniform(t, 1));
-                kv->values[at + i] = ps_f16_from_float(trial_uniform(t, 1));
-            }
+            fill_entry(t, ps_ref_key(kv, last, slot, h), reach);
+            fill_entry(t, ps_ref_value(kv, last, slot, h), reach);
         }
     }
-    t->bytes_moved += 2.0 * sizeof(ps_f16) * (last->slot + 1) * kv->n_kv_heads * kv->head_size;
+    const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
+    t->bytes_moved += (last->slot + 1.0) * (double)page_bytes / PS_PAGE_SLOTS;
+}
+
+/* Pools start as NaN. Some words become -infinity, or 65,504, which overflows as a scale. */
+static void poison_pools(const kv_buffers *kv)
+{
+    for (size_t p = 0; p < PS_COUNT(kv->pools); p++)
+        for (size_t i = 0; kv->pools[p] && i < kv->pools[p]->bytes / sizeof(ps_f16); i += 3)
+            ((ps_f16 *)kv->pools[p]->data)[i] = i % 2 ? 0x7BFF : 0xFC00;
 }
 
 /* Hangs each row from the trunk or from an earlier row. Each has `words` of mask, from `first`. */
@@ -157,7 +221,11 @@ static void build_attend(trial *t, const case_shape *any)
     ps_attend_op *op = &t->op.attend;
     t->op.kind = PS_OP_ATTEND;
     *op = (ps_attend_op){.scale = 1 / sqrtf((float)shape->head_size)};
-    ps_kv_row *rows = add_view(t, shape, &op->kv, INPUT).rows;
+    const kv_buffers kv = add_view(t, shape, &op->kv, INPUT);
+    ps_kv_row *rows = kv.rows;
+    poison_pools(&kv);
+    /* Now and then, keys and values reach the end of f16's range, and are clamped there. */
+    const float reach = op->kv.n_rows % 3 ? 1 : 70000;
     op->max_slots = t->limits.n_slots;
     add_groups(t, shape, op);
 
@@ -166,7 +234,7 @@ static void build_attend(trial *t, const case_shape *any)
         trial_add(t, "masks", &op->masks, INPUT, sizeof *masks * op->kv.n_rows * words, 4)->data;
     for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
         const uint32_t n_rows = shape->sequences[s].n_rows;
-        fill_sequence(t, &op->kv, &rows[first + n_rows - 1]);
+        fill_sequence(t, &op->kv, &rows[first + n_rows - 1], reach);
         if (shape->sequences[s].is_tree)
             grow_tree(t, rows + first, n_rows, masks, first * words, words);
         first += n_rows;
@@ -177,16 +245,17 @@ static void build_attend(trial *t, const case_shape *any)
     const size_t n = (size_t)op->kv.n_rows * shape->n_heads * shape->head_size;
     float *q = trial_add_floats(t, "q", &op->q, INPUT, n, 16, 9)->data;
     const buffer *out = trial_add(t, "out", &op->out, OUTPUT_F32, n * sizeof(float), 16);
-    /* Values are below 1, so an output is off by about as much as the scores that matter. Those
-     * reach 10 and are good to 2^-19 in float32, or 2^-11 where tensor cores round q to f16. */
+    /* As a share of the values, an output is off by about as much as the scores that matter.
+     * Those reach 10 and are good to 2^-19 in float32, or 2^-11 where tensor cores round q to f16.
+     */
     const float tolerance = 10 * (t->device->is_host ? 0x1p-19F : 0x1p-11F);
     /* The same scores, from a q far beyond the range of f16. */
     const float stretch = op->kv.n_rows % 2 ? 0x1p17F : 1;
-    op->scale /= stretch;
+    op->scale /= stretch * reach;
     for (size_t i = 0; i < n; i++) {
         const float boost = i / shape->head_size % 7 == 3 ? 20 : 1;
         q[i] *= boost * stretch;
-        out->within[i] = tolerance * boost;
+        out->within[i] = tolerance * boost * reach;
     }
     for (size_t r = 0; r < op->kv.n_rows; r++)
         t->flops += 4.0 * (rows[r].slot + 1) * shape->n_heads * shape->head_size;
@@ -199,7 +268,7 @@ typedef struct {
 
 /* clang-format off */
 
-/*           heads, KV heads, size, sequences of {past slots, rows, is a tree}, turns, style */
+/*           heads, KV heads, size, sequences of {past slots, rows, is a tree, shared pages}, turns, style */
 static const kv_case ropes[] = {
     {QUICK, {1, 1, 4, {{0, 1, false}}, 2, PS_ROPE_PAIRS}},
     {QUICK, {3, 3, 8, {{30, 5, false}}, 4, PS_ROPE_HALVES}},
@@ -211,6 +280,8 @@ static const kv_case ropes[] = {
     {QUICK, {8, 2, 128, {{9, 3, false}}, 17, PS_ROPE_PAIRS}},
     {QUICK, {2, 2, 256, {{0, 9, false}}, 128, PS_ROPE_HALVES}},
     {QUICK, {3, 3, 16, {{1, 70, false}}, 0, PS_ROPE_PAIRS}},
+    {QUICK, {3, 3, 96, {{20, 50, false}, {64, 4, false, 2}}, 21, PS_ROPE_HALVES}},
+    {QUICK, {1, 1, 32, {{31, 9, false}}, 0, PS_ROPE_HALVES}},
     {WIDE, {232, 8, 64, {{100, 130, false}}, 32, PS_ROPE_HALVES}},
     {BENCH, {64, 8, 128, {{0, 1, false}}, 64, PS_ROPE_PAIRS}},
     {BENCH, {64, 8, 128, {{0, 512, false}}, 64, PS_ROPE_PAIRS}},
@@ -239,6 +310,10 @@ static const kv_case attentions[] = {
     {QUICK, {4, 1, 128, .sequences = {{90, 33, false}}}},
     {QUICK, {2, 1, 256, .sequences = {{20, 17, false}, {40, 20, true}}}},
     {QUICK, {2, 1, 40, .sequences = {{530, 9, true}, {3, 8, false}}}},
+    {QUICK, {2, 1, 96, .sequences = {{20, 50, false}, {64, 9, false, 2}, {40, 1, false, 1}}}},
+    {QUICK, {4, 2, 96, .sequences = {{62, 3, false}, {64, 2, true, 2}, {32, 1, false, 1}}}},
+    {QUICK, {1, 1, 128, .sequences = {{500, 12, true}}}},
+    {QUICK, {2, 2, 160, .sequences = {{37, 1, false}}}},
     {WIDE, {64, 8, 128, .sequences = {{8200, 1, false}}}},
     {WIDE, {4, 1, 64, .sequences = {{70000, 1, false}}}},
     {WIDE, {232, 8, 64, .sequences = {{300, 2, false}, {90, 9, true}}}},
@@ -254,19 +329,43 @@ static const kv_case attentions[] = {
 
 /* clang-format on */
 
+static const struct {
+    const char *name;
+    ps_kv_types types;
+} mixes[] = {
+    {"f16", {PS_F16, PS_F16}},
+    {"q8_0", {PS_Q8_0, PS_Q8_0}},
+    {"q8_0-keys", {PS_Q8_0, PS_F16}},
+    {"q8_0-values", {PS_F16, PS_Q8_0}},
+};
+
+/* Quick cases take every mix that their heads allow, wide ones one each, and timed ones two. */
+static bool takes_mix(const kv_case *item, size_t index, size_t mix)
+{
+    if (item->shape.head_size % PS_KV_BLOCK)
+        return mix == 0;
+    return item->set == QUICK || (item->set == WIDE ? mix == index % PS_COUNT(mixes) : mix < 2);
+}
+
 static void add_all(case_list *list, const char *family, build_fn *build, const kv_case *cases,
                     size_t n_cases)
 {
     for (size_t i = 0; i < n_cases; i++) {
-        const kv_shape *shape = &cases[i].shape;
+        kv_shape shape = cases[i].shape;
         char slots[80] = "";
-        for (size_t s = 0; s < count_sequences(shape); s++)
-            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s",
-                     shape->sequences[s].n_past, shape->sequences[s].n_rows,
-                     shape->sequences[s].is_tree ? "tree" : "");
-        if (cases[i].set == list->set)
-            add_case(list, build, (case_shape){.kv = *shape}, "%s/heads=%u:%u/size=%u%s", family,
-                     shape->n_heads, shape->n_kv_heads, shape->head_size, slots);
+        for (size_t s = 0; s < count_sequences(&shape); s++)
+            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s%s",
+                     shape.sequences[s].n_past, shape.sequences[s].n_rows,
+                     shape.sequences[s].is_tree ? "tree" : "",
+                     shape.sequences[s].n_shared ? "shared" : "");
+        for (size_t mix = 0; mix < PS_COUNT(mixes); mix++) {
+            shape.types = mixes[mix].types;
+            shape.pools = (i + mix) % POOL_CHOICES;
+            if (cases[i].set == list->set && takes_mix(&cases[i], i, mix))
+                add_case(list, build, (case_shape){.kv = shape}, "%s/%s/heads=%u:%u/size=%u%s",
+                         family, mixes[mix].name, shape.n_heads, shape.n_kv_heads, shape.head_size,
+                         slots);
+        }
     }
 }
 

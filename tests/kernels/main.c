@@ -71,7 +71,7 @@ static void check(void **state)
     const void *results[2][MAX_BUFFERS];
     for (int i = 0; i < 2; i++) {
         placement_create(&s->placements[i], s->checker->devices[i], &s->trial, i == 1);
-        placement_run(&s->placements[i], results[i], label);
+        placement_run(&s->placements[i], &s->trial, results[i], label);
     }
     trial_judge(&s->trial, results[0], label);
     for (size_t i = 0; i < s->trial.n_buffers; i++)
@@ -190,6 +190,7 @@ static int run(checker *c)
     list_matmul_cases(&c->list);
     list_row_cases(&c->list);
     list_kv_cases(&c->list);
+    list_score_cases(&c->list);
     if (!c->list.n_cases) {
         fprintf(stderr, "check-kernels: no case's name contains \"%s\"\n", c->list.filter);
         return EXIT_USAGE;

@@ -98,10 +98,14 @@ static bool is_poison(const placement *p, const uint8_t *from, const uint8_t *to
     return from == to;
 }
 
-void placement_run(placement *p, const void **results, const char *label)
+void placement_run(placement *p, const trial *t, const void **results, const char *label)
 {
     ps_error err;
-    require(p->device->api->run(p->queue, &p->op, &err) == PS_OK, "%s: %s", label, err.message);
+    for (uint32_t i = 0; i <= t->n_sequels; i++) {
+        if (i)
+            t->advance(&p->op);
+        require(p->device->api->run(p->queue, &p->op, &err) == PS_OK, "%s: %s", label, err.message);
+    }
     copy_all(p, PS_DOWNLOAD);
     for (size_t i = 0; i < p->n_allocations; i++) {
         const allocation *a = &p->allocations[i];

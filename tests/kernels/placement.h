@@ -30,7 +30,8 @@ typedef struct {
 /* An awkward placement has skewed buffers, wider limits and other rubbish in its workspace. */
 void placement_create(placement *p, ps_device *device, const trial *t, bool awkward);
 
-/* Runs the operation and checks the guards. results[i] is then buffer i, in host memory. */
-void placement_run(placement *p, const void **results, const char *label);
+/* Runs the operation and its sequels, and checks the guards. results[i] is then buffer i, in host
+ * memory. */
+void placement_run(placement *p, const trial *t, const void **results, const char *label);
 
 void placement_destroy(placement *p);

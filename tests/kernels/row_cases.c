@@ -1,4 +1,4 @@
-/* Norms and activations. */
+/* Norms, activations and gathering. */
 #include <math.h>
 
 #include "base/size.h"
@@ -14,10 +14,9 @@ static void build_norm(trial *t, const case_shape *any)
     t->limits.n_rows = shape->n_rows;
 
     const size_t n = (size_t)shape->n_rows * shape->width;
-    const size_t x_rows = shape->pick ? shape->n_rows + 5 : shape->n_rows;
-    buffer *x = trial_add_floats(t, "x", &op->x, shape->in_place ? OUTPUT_F32 : INPUT,
-                                 x_rows * shape->width, 16, shape->reach);
-    for (size_t i = 0; i < x_rows * shape->width; i++)
+    buffer *x =
+        trial_add_floats(t, "x", &op->x, shape->in_place ? OUTPUT_F32 : INPUT, n, 16, shape->reach);
+    for (size_t i = 0; i < n; i++)
         ((float *)x->data)[i] += shape->shift;
     buffer *y = x;
     if (shape->in_place) {
@@ -25,12 +24,6 @@ static void build_norm(trial *t, const case_shape *any)
         op->y = x->data;
     } else {
         y = trial_add(t, "y", &op->y, OUTPUT_F32, n * sizeof(float), 16);
-    }
-    if (shape->pick) {
-        uint32_t *pick =
-            trial_add(t, "pick", &op->pick, INPUT, shape->n_rows * sizeof *pick, 4)->data;
-        for (size_t r = 0; r < shape->n_rows; r++)
-            pick[r] = ps_random_below(&t->random, x_rows);
     }
     trial_add_floats(t, "gain", &op->gain, INPUT, shape->width, t->device->weight_alignment, 2);
     if (shape->bias)
@@ -63,6 +56,31 @@ static void build_activate(trial *t, const case_shape *any)
     t->bytes_moved = (shape->up ? 3.0 : 2.0) * (double)x->bytes;
 }
 
+static void build_gather(trial *t, const case_shape *any)
+{
+    const gather_shape *shape = &any->gather;
+    ps_gather_op *op = &t->op.gather;
+    t->op.kind = PS_OP_GATHER;
+    *op = (ps_gather_op){.n_rows = shape->n_rows, .width = shape->width};
+    t->limits.n_rows = shape->n_rows;
+
+    const size_t width = shape->width, x_rows = shape->n_rows + 5;
+    trial_add_floats(t, "x", &op->x, INPUT, x_rows * width, 16, 1);
+    const buffer *y = trial_add(t, "y", &op->y, OUTPUT_F32, op->n_rows * width * sizeof(float), 16);
+    uint32_t *picks = trial_add(t, "picks", &op->picks, INPUT, op->n_rows * sizeof *picks, 4)->data;
+    for (size_t r = 0; r < op->n_rows; r++)
+        picks[r] = r ? ps_random_below(&t->random, x_rows) : x_rows - 1;
+    t->bytes_moved = 2.0 * (double)y->bytes;
+}
+
+static const struct {
+    case_set set;
+    gather_shape shape;
+} gathers[] = {
+    {QUICK, {1, 4}},    {QUICK, {37, 100}}, {QUICK, {3, 4544}},
+    {WIDE, {70000, 4}}, {WIDE, {9, 14848}}, {BENCH, {512, 8192}},
+};
+
 static const struct {
     case_set set;
     norm_shape shape;
@@ -70,8 +88,8 @@ static const struct {
     {QUICK, {1, 4, .reach = 1}},
     {QUICK, {1, 4544, .centre = true, .bias = true, .reach = 1, .shift = 0.5F}},
     {QUICK, {3, 100, .centre = true, .reach = 1, .shift = 300}},
-    {QUICK, {5, 576, .pick = true, .reach = 1e6F}},
-    {QUICK, {2, 1028, .centre = true, .bias = true, .pick = true, .reach = 1e6F}},
+    {QUICK, {5, 576, .reach = 1e6F}},
+    {QUICK, {2, 1028, .centre = true, .bias = true, .reach = 1e6F}},
     {QUICK, {70, 128, .in_place = true, .reach = 1, .shift = 1}},
     {QUICK, {33, 8, .bias = true, .in_place = true, .reach = 1e-3F}},
     {QUICK, {9, 772, .centre = true, .in_place = true, .reach = 1e-3F}},
@@ -99,6 +117,12 @@ void list_row_cases(case_list *list)
         if (norms[i].set == list->set)
             add_case(list, build_norm, (case_shape){.norm = *shape}, "norm/%s/width=%u/rows=%u",
                      shape->centre ? "layer" : "rms", shape->width, shape->n_rows);
+    }
+    for (size_t i = 0; i < PS_COUNT(gathers); i++) {
+        const gather_shape *shape = &gathers[i].shape;
+        if (gathers[i].set == list->set)
+            add_case(list, build_gather, (case_shape){.gather = *shape}, "gather/width=%u/rows=%u",
+                     shape->width, shape->n_rows);
     }
     for (size_t i = 0; i < PS_COUNT(activations); i++) {
         for (int form = 0; form < 4 && activations[i].set == list->set; form++) {

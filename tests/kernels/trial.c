@@ -54,20 +54,42 @@ static float value_at(const buffer *b, const void *data, size_t i)
                                  : ((const float *)data)[i];
 }
 
+static bool codes_are_close(const int8_t *got, const int8_t *wanted)
+{
+    return abs(got[0] - wanted[0]) <= 1 && abs(got[1] - wanted[1]) <= 1;
+}
+
+static bool is_close(const buffer *b, const void *result, size_t i)
+{
+    if (b->within[i] == WITHIN_ONE_CODE)
+        return codes_are_close((const int8_t *)result + 2 * i, (const int8_t *)b->data + 2 * i);
+    const float got = value_at(b, result, i), wanted = value_at(b, b->data, i);
+    if (b->within[i] == WITHIN_NOT_FINITE)
+        return !isfinite(got) && !isfinite(wanted);
+    return b->within[i] > 0 ? fabsf(got - wanted) <= b->within[i]
+                            : ps_float_bits(got) == ps_float_bits(wanted);
+}
+
 static void judge_output(const buffer *b, const void *result, const char *label)
 {
     for (size_t i = 0; i < count_values(b); i++) {
         const float got = value_at(b, result, i), wanted = value_at(b, b->data, i);
-        const bool good = b->within[i] > 0 ? fabsf(got - wanted) <= b->within[i]
-                                           : ps_float_bits(got) == ps_float_bits(wanted);
-        require(good, "%s: %s[%zu] is %.9g, not %.9g within %.3g", label, b->name, i, got, wanted,
-                b->within[i]);
+        require(is_close(b, result, i), "%s: %s[%zu] is %.9g, not %.9g within %.3g", label, b->name,
+                i, got, wanted, b->within[i]);
     }
 }
 
 void trial_judge(trial *t, const void *const *results, const char *label)
 {
-    ps_ref_run(&t->op);
+    bool is_known = false;
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        if (t->buffers[i].wanted) {
+            memcpy(t->buffers[i].data, t->buffers[i].wanted, t->buffers[i].bytes);
+            is_known = true;
+        }
+    }
+    if (!is_known)
+        ps_ref_run(&t->op);
     for (size_t i = 0; i < t->n_buffers; i++) {
         const buffer *b = &t->buffers[i];
         if (b->role == INPUT)
@@ -82,6 +104,7 @@ void trial_destroy(trial *t)
     for (size_t i = 0; i < t->n_buffers; i++) {
         free(t->buffers[i].data);
         free(t->buffers[i].within);
+        free(t->buffers[i].wanted);
     }
     t->n_buffers = 0;
 }

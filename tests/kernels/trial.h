@@ -10,6 +10,12 @@ enum { MAX_BUFFERS = 12 };
 
 typedef enum { INPUT, OUTPUT_F32, OUTPUT_F16 } buffer_role;
 
+/* Tolerances that are not distances. */
+enum {
+    WITHIN_NOT_FINITE = -1, /* NaN or an infinity will do */
+    WITHIN_ONE_CODE = -2,   /* in OUTPUT_F16: two int8, each of which may be off by one */
+};
+
 typedef struct {
     const char *name;
     buffer_role role;
@@ -18,13 +24,16 @@ typedef struct {
     size_t field;  /* where in the ps_op its address goes */
     size_t alias;  /* a second such place, or 0 */
     void *data;    /* starts as all ones, which is NaN */
-    float *within; /* for each value of an output: its tolerance, or 0 if it must not be written */
+    float *within; /* for each value of an output: its tolerance, or 0 for the very same bits */
+    void *wanted;  /* an output's right result, if the reference is not to run the operation */
 } buffer;
 
 typedef struct {
     const ps_device *device;
     ps_random random;
-    ps_op op; /* points at the buffers' data */
+    ps_op op;           /* points at the buffers' data */
+    uint32_t n_sequels; /* operations that follow it, each made by `advance` from the last */
+    void (*advance)(ps_op *op);
     ps_op_limits limits;
     buffer buffers[MAX_BUFFERS];
     size_t n_buffers;

@@ -17,6 +17,11 @@ INLINE vu v_load_repeated(const void *sixteen_bytes)
     return (vu)_mm256_broadcastsi128_si256(_mm_loadu_si128(sixteen_bytes));
 }
 
+INLINE vi v_load_i8(const void *from)
+{
+    return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
+}
+
 INLINE vu v_load_u16(const void *from)
 {
     return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));

@@ -19,6 +19,11 @@ INLINE vu v_load_repeated(const void *sixteen_bytes)
     return (vu)_mm512_broadcast_i32x4(_mm_loadu_si128(sixteen_bytes));
 }
 
+INLINE vi v_load_i8(const void *from)
+{
+    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
 INLINE vu v_load_u16(const void *from)
 {
     return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));

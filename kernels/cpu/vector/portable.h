@@ -19,6 +19,13 @@ INLINE vu v_load_lanes(lane_rows rows, size_t offset)
     return v_load_repeated(rows.at[0] + offset);
 }
 
+INLINE vi v_load_i8(const void *from)
+{
+    uint32_t word;
+    memcpy(&word, from, sizeof word);
+    return (vi)(vu){word << 24, word << 16, word << 8, word} >> 24;
+}
+
 INLINE vu v_load_u16(const void *from)
 {
     uint16_t __attribute__((vector_size(8))) v;

@@ -55,6 +55,7 @@ typedef struct {
 
 INLINE vu v_load_lanes(lane_rows rows, size_t offset);
 INLINE vu v_load_repeated(const void *sixteen_bytes);
+INLINE vi v_load_i8(const void *from);
 INLINE vu v_load_u16(const void *from);
 INLINE vf v_load_f16(const void *from);
 INLINE void v_store_f16(ps_f16 *to, vf v);

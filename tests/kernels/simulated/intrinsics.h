@@ -9,6 +9,7 @@
 
 #include "base/half.h"
 
+typedef int8_t sixteen_i8 __attribute__((vector_size(16)));
 typedef uint16_t sixteen_u16 __attribute__((vector_size(32)));
 typedef uint32_t sixteen_u32 __attribute__((vector_size(64)));
 
@@ -31,10 +32,12 @@ static inline simde__m256i narrow_floats(simde__m512 floats)
 /* NOLINTBEGIN(bugprone-reserved-identifier): these names are the point */
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
 #define _mm512_cvtph_ps(v) widen_halves(v)
 #define _mm512_cvtps_ph(v, rounding) narrow_floats(v)
+#define _mm512_cvtepi8_epi32(v) __builtin_convertvector((sixteen_i8)(v), sixteen_u32)
 #define _mm512_cvtepu16_epi32(v) __builtin_convertvector((sixteen_u16)(v), sixteen_u32)
 #define _mm512_cvtepi32_epi16(v)                                                                   \
     (simde__m256i) __builtin_convertvector((sixteen_u32)(v), sixteen_u16)
