@@ -15,6 +15,7 @@ cli_sources = files(
   'options.c',
   'outputs.c',
   'parse.c',
+  'perplexity.c',
   'plan.c',
   'plan_commands.c',
   'plan_json.c',
