@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -66,6 +67,7 @@ def shared_libraries(program: Path) -> list[Path]:
 @dataclass(frozen=True)
 class Finished:
     stdout: str
+    seconds: float
     peak_rss_bytes: int  # never less than this script's own, which a child inherits
     device_read_bytes: int  # as the kernel counts them: page cache hits are not among them
 
@@ -79,6 +81,7 @@ def execute(*args: object) -> Finished:
     """Runs a program, and ends the benchmark if it fails."""
     command = [str(arg) for arg in args]
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        start = time.perf_counter()
         try:
             child = subprocess.Popen(
                 command, stdout=out, stderr=err, env=os.environ | library_path()
@@ -86,13 +89,14 @@ def execute(*args: object) -> Finished:
         except OSError as error:
             sys.exit(f"cannot run {command[0]}: {error.strerror}")
         _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
         child.returncode = os.waitstatus_to_exitcode(status)
         out.seek(0)
         err.seek(0)
         if child.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{err.read().decode(errors='replace')}")
         stdout = out.read().decode(errors="replace")
-    return Finished(stdout, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
+    return Finished(stdout, seconds, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
 
 
 def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[Json, Finished]:
@@ -152,6 +156,14 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--shape", choices=SHAPES, help="default: 8b on the CPU, 70b on a GPU")
     parser.add_argument("--layers", type=positive)
     parser.add_argument("--rounds", type=positive, default=3, help="medians are taken over these")
+
+
+def add_peer_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--peer",
+        default=os.environ.get("PENSTOCK_PEER"),
+        help="a native llama-bench (default: $PENSTOCK_PEER)",
+    )
 
 
 def positive(text: str) -> int:

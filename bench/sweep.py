@@ -99,11 +99,7 @@ def main() -> None:
     parser = common.make_parser("sweep", __doc__, list(common.DEVICES))
     common.add_model_options(parser)
     parser.set_defaults(rounds=2)
-    parser.add_argument(
-        "--peer",
-        default=os.environ.get("PENSTOCK_PEER"),
-        help="a native llama-bench (default: $PENSTOCK_PEER)",
-    )
+    common.add_peer_option(parser)
     parser.add_argument("--html", type=Path, default=Path("sweep.html"), help="default: sweep.html")
     parser.add_argument("--rows", help="prompt lengths; default: 4, 16... to 256, or 1024 on a GPU")
     args = parser.parse_args()

@@ -2,6 +2,7 @@
 # Part of ./dev: the checks and benchmarks that need a real GPU.
 
 CUDA_MODULE=kernels/cuda/libpenstock-cuda.so
+GPU_BENCHMARKS='link|prefill|overlap|kernels|predict|sweep'
 PACK=${PENSTOCK_PACK:-build-pack/penstock-gpu.tar.gz}
 
 has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }
@@ -41,7 +42,7 @@ gpu() {
         simulated=$1
         shift
     fi
-    [[ $* =~ ^(|pack|test|sanitize|bench\ (link|overlap|kernels|predict|sweep)(\ .*)?)$ ]] || misused
+    [[ $* =~ ^(|pack|test|sanitize|bench\ ($GPU_BENCHMARKS)(\ .*)?)$ ]] || misused
 
     if [[ $* == pack ]]; then
         has_nvcc || die "nvcc was not found, so there is no CUDA module to pack"
@@ -58,7 +59,7 @@ gpu() {
         gpu_step "$@"
         return
     fi
-    for step in test sanitize "bench kernels" "bench link" "bench overlap" "bench sweep"; do
+    for step in test sanitize "bench "{kernels,link,prefill,overlap,sweep}; do
         # shellcheck disable=SC2086 # a step may be two words
         gpu_step $step || failed+=("'$step'")
     done

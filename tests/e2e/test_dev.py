@@ -95,7 +95,8 @@ def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
     verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 6
+    assert verdicts == ["not judged"] * 8
+    assert "skipped: both targets against llama.cpp" in done.stdout
     for line in done.stdout.splitlines():
         assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
     report = (tmp_path / "sweep.html").read_text()
@@ -125,6 +126,43 @@ def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options):
     done = benchmark_script(name, *options)
     assert done.returncode == 0, done.stderr
     assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 3
+
+
+def test_the_batch_benchmark_reaches_its_verdicts(benchmark_script):
+    done = benchmark_script("batch", "--layers", 24, "--types", "F16", "--sequences", 4)
+    need("the reads reach a disk" not in done.stderr, f"{BUILD} is not on a disk with O_DIRECT")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 6
+
+
+def test_the_prefill_benchmark_takes_the_peer_at_its_best(emulated, benchmark_script, tmp_path):
+    peer = script(
+        tmp_path / "peer",
+        """case "$*" in
+        *"-ub 512 "*) rate=300 ;;
+        *"-ub 520 "*) echo out of memory >&2; exit 1 ;;
+        *) rate=100 ;;
+        esac
+        echo "[{\\"backends\\": \\"CUDA\\", \\"avg_ts\\": $rate}]"
+        """,
+    )
+    options = ("--device", "simulated-cuda", "--prompt", 520, "--peer", peer)
+    done = benchmark_script("prefill", *options)
+    assert done.returncode == 0, done.stderr
+    assert "out of memory" in done.stdout and "tuned: -ub 512 -b 520" in done.stdout
+    ours = float(re.search(r"^prompt +(\S+) tok/s", done.stdout, re.MULTILINE)[1])
+    ratios = re.findall(r"([\d.]+) times the (?:tuned )?peer", done.stdout)
+    assert list(map(float, ratios)) == pytest.approx([ours / 100, ours / 300], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [("""echo '[{"backends": "CPU"}]'""", "does not use CUDA"), ("exit 3", "status 3")],
+)
+def test_the_prefill_benchmark_refuses_a_poor_peer(benchmark_script, tmp_path, body, words):
+    peer = script(tmp_path / "peer", body)
+    done = benchmark_script("prefill", "--device", "simulated-cuda", "--peer", peer)
+    assert done.returncode == 1 and words in done.stderr
 
 
 def test_the_sweep_covers_every_share_and_reports_a_broken_peer(benchmark_script, tmp_path):

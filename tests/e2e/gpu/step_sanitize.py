@@ -5,9 +5,11 @@ initcheck is left out, since attention may read and then mask slots that were ne
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from full_passes import CHECKS, Subject
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, SANITIZER_STATUS, relative_l2
 
@@ -40,3 +42,17 @@ def test_streamed_passes(gpu, device, make_model, tool, name, n_rows):
     gpu.launcher = launcher(device, tool)
     run = gpu.generate(make_model(spec), spec.prompt(n_rows), "-ngl", 0, n=3)
     assert relative_l2(run.logits, recorded[f"{name} {n_rows} logits"]) < tolerance(spec)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(
+    "tool",
+    [
+        "memcheck",
+        *(pytest.param(t, marks=pytest.mark.card_only) for t in ("racecheck", "synccheck")),
+    ],
+)
+def test_full_passes(gpu, penstock, device, make_model, tool, check):
+    spec = replace(CASES["mixed"], n_layers=4)
+    gpu.launcher = launcher(device, tool)
+    check(Subject(gpu, penstock, spec, make_model(spec), tile=4 if device.simulated else 32))

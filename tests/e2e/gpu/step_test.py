@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from full_passes import CHECKS, Subject
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
 
@@ -66,3 +67,8 @@ def test_the_cpu_beside_the_gpu_matches_streaming(gpu, wide_spec, wide_model, mo
     run = gpu.generate(wide_model, *flags, "--mode", mode, n=3)
     assert mode == "auto" or run.stats["decode"]["cpu_bytes"] > 0
     assert relative_l2(run.logits, gpu.generate(wide_model, *flags).logits) < tolerance(wide_spec)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_full_passes_match_the_cpu(gpu, penstock, device, wide_spec, wide_model, check):
+    check(Subject(gpu, penstock, wide_spec, wide_model, tile=4 if device.simulated else 32))

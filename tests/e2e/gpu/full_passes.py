@@ -1,0 +1,121 @@
+"""Passes of many rows on the GPU, against the CPU back end. Both steps run them."""
+
+import json
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from oracle_cases import tolerance
+from perplexity_cases import Q8_KV
+from support import Program, relative_l2
+
+from bench.models import Spec
+
+N_TILES, LONG_CONTEXT = 10, 8192
+N_SHARED = 70  # two pages of KV, and part of a third
+
+
+@dataclass
+class Subject:
+    gpu: Program
+    cpu: Program
+    spec: Spec
+    model: Path
+    tile: int  # -ub
+
+    def compare(self, prompt, flags, gpu_flags):
+        """Gives the GPU's run."""
+        run = self.gpu.generate(self.model, prompt, *flags, *gpu_flags, n=3, timeout=240)
+        expected = self.cpu.generate(self.model, prompt, *flags, timeout=240)
+        assert relative_l2(run.logits, expected.logits) < tolerance(self.spec)
+        return run
+
+
+def quantised_kv(subject):
+    """Whole tiles, and then one row, which takes the kernels of decoding."""
+    prompt, placement = subject.spec.prompt(2 * subject.tile + 1), ("-ngl", 0, "-ub", subject.tile)
+    run = subject.compare(prompt, ("-c", 512, *Q8_KV), placement)
+    plain = subject.gpu.generate(subject.model, prompt, "-c", 512, *placement)
+    assert run.logits.tobytes() != plain.logits.tobytes()
+
+
+def spill(subject, *flags):
+    prompt = subject.spec.prompt(N_TILES * subject.tile)
+    flags, tight = ("-c", LONG_CONTEXT, *flags), ("-ub", subject.tile, "--vram-budget")
+    bare = replace(subject.gpu, launcher=())  # a sanitizer would report the refusal
+    budget = bare.least_budget(subject.model, prompt, *flags, *tight, n=3)
+    run = subject.compare(prompt, flags, (*tight, budget))
+    prefill, decode = run.stats["prefill"], run.stats["decode"]
+    assert prefill["passes"] == 1
+    assert min(prefill["kv_bytes"], prefill["activation_bytes"], decode["kv_bytes"]) > 0
+
+    roomy = bare.generate(subject.model, prompt, *flags, "-ub", subject.tile, "-ngl", 0, n=3)
+    assert roomy.stats["decode"]["kv_bytes"] == 0
+    assert run.tokens == roomy.tokens
+
+
+def kv_and_activations_in_ram(subject):
+    spill(subject)
+
+
+def quantised_kv_in_ram(subject):
+    spill(subject, *Q8_KV)
+
+
+def answer(program, model, bodies, *flags):
+    """The response to each, in order."""
+    requests, results = program.home / "requests", program.home / "results"
+    head = {"method": "POST", "url": "/v1/completions"}
+    lines = (head | {"custom_id": str(i), "body": body} for i, body in enumerate(bodies))
+    requests.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    results.unlink(missing_ok=True)
+    where = ("--device", program.device, "--mode", "stream")
+    done = program("batch", "-m", model, "-i", requests, "-o", results, *where, *flags, timeout=240)
+    assert done.returncode == 0, done.stderr
+    records = sorted(
+        map(json.loads, results.read_text().splitlines()), key=lambda r: int(r["custom_id"])
+    )
+    assert [record["error"] for record in records] == [None] * len(bodies)
+    return [record["response"]["body"] for record in records]
+
+
+def scores(responses):
+    return np.array(
+        [
+            logprob
+            for response in responses
+            for logprob in response["choices"][0]["logprobs"]["token_logprobs"]
+            if logprob is not None
+        ]
+    )
+
+
+def batch_with_scores_and_prefixes(subject):
+    draw = random.Random(0)
+    prefix, *tails = (
+        draw.choices(range(3, subject.spec.n_vocab), k=n) for n in (N_SHARED, 1, 5, 9)
+    )
+    greedy = {"temperature": 0, "ignore_eos": True, "logprobs": 1}
+    scoring = [greedy | {"prompt": tail * 4, "max_tokens": 0, "echo": True} for tail in tails]
+    sharing = [greedy | {"prompt": prefix + tail, "max_tokens": 3} for tail in tails]
+    on_gpu = answer(subject.gpu, subject.model, scoring + sharing, "-ngl", 0, "-ub", subject.tile)
+    on_cpu = answer(subject.cpu, subject.model, scoring + sharing)
+    assert sum(r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in on_gpu[3:]) > 0
+
+    # A near tie may part the two continuations, but not their first token's score.
+    for actual, expected in zip(on_gpu[3:], on_cpu[3:], strict=True):
+        assert len(scores([actual])) == 3
+        assert abs(scores([actual])[0] - scores([expected])[0]) < 4 * tolerance(subject.spec)
+    # Most of a log-probability is the size of the vocabulary, which would hide errors.
+    actual, expected = scores(on_gpu[:3]), scores(on_cpu[:3])
+    offset = expected.mean()
+    assert relative_l2(actual - offset, expected - offset) < tolerance(subject.spec)
+
+
+CHECKS = (
+    quantised_kv,
+    kv_and_activations_in_ram,
+    quantised_kv_in_ram,
+    batch_with_scores_and_prefixes,
+)
