@@ -1,0 +1,115 @@
+#include "api/request.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "api/fields.h"
+#include "base/random.h"
+#include "base/size.h"
+
+/* Generous figures for a token's ids and text, and for a log-probability in jansson and as text. */
+enum { TOKEN_BYTES = 32, LOGPROB_BYTES = 256, CHOICE_BYTES = 1024 };
+
+static ps_task task_for(const ps_request *request, ps_task task, const ps_tokens *prompt)
+{
+    const uint32_t context = request->model->context;
+    task.prompt = prompt->ids;
+    task.n_prompt = (uint32_t)prompt->count;
+    task.max_tokens = PS_MIN(task.max_tokens, context);
+    task.n_scored = request->echoes && task.scores_output ? task.n_prompt - 1 : 0;
+    const uint32_t n_seen = PS_MIN(task.n_prompt + task.max_tokens, context);
+    task.sampling.repeat_last_n = PS_MIN(task.sampling.repeat_last_n, n_seen);
+    return task;
+}
+
+/* The context ends a generation too. */
+static uint64_t most_generated(const ps_request *request, const ps_task *task)
+{
+    return PS_MIN(task->max_tokens, request->model->context - task->n_prompt + 1);
+}
+
+/* A prompt's first choice has the seed itself, so it is what the prompt gets alone, and in `run`.
+ * The others' are scattered, so that seeds 1 and 2 have no choice in common. */
+static ps_status add_choices(ps_request *request, ps_task task, bool is_seeded, ps_error *err)
+{
+    if (!is_seeded && getentropy(&task.sampling.seed, sizeof task.sampling.seed) != 0)
+        return ps_fail(err, PS_IO, "cannot draw a random seed; give the request a seed");
+    ps_random seeds = {~task.sampling.seed};
+    for (uint32_t i = 0; i < request->n_each; i++) {
+        request->tasks[request->n_tasks++] = task;
+        task.sampling.seed = ps_random_next(&seeds);
+        if (task.scores_output)
+            request->n_logprobs +=
+                (task.n_scored + most_generated(request, &task)) * (task.n_top + 1);
+    }
+    return PS_OK;
+}
+
+static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps_refusal *why)
+{
+    request->tasks = calloc((size_t)request->n_prompts * request->n_each, sizeof *request->tasks);
+    if (!request->tasks)
+        return ps_fail_memory(&why->error, "a request");
+    for (uint32_t i = 0; i < request->n_prompts; i++)
+        PS_TRY(add_choices(request, task_for(request, settings->task, &request->prompts[i].tokens),
+                           settings->is_seeded, &why->error));
+    if (request->n_logprobs > PS_API_MAX_LOGPROBS)
+        return ps_refuse(why, "logprobs", "invalid_value",
+                         "the response could hold %" PRIu64 " log-probabilities, and the limit is "
+                         "%d; lower logprobs or max_tokens, or split the request",
+                         request->n_logprobs, PS_API_MAX_LOGPROBS);
+    return PS_OK;
+}
+
+static ps_status parse_completion(ps_request *request, const json_t *body, ps_refusal *why)
+{
+    if (!json_is_object(body))
+        return ps_refuse_value(why, "body", "a JSON object", body);
+    ps_settings settings;
+    PS_TRY(ps_unsupported_check(body, why));
+    PS_TRY(ps_settings_read(&settings, request, body, why));
+    PS_TRY(ps_prompts_read(request, ps_field(body, "prompt"), why));
+    return make_tasks(request, &settings, why);
+}
+
+ps_status ps_request_parse_completion(ps_request **out, const json_t *body,
+                                      const ps_api_model *model, ps_refusal *why)
+{
+    *out = NULL;
+    ps_request *request = calloc(1, sizeof *request);
+    if (!request)
+        return ps_fail_memory(&why->error, "a request");
+    request->model = model;
+    const ps_status status = parse_completion(request, body, why);
+    if (status == PS_OK)
+        *out = request;
+    else
+        ps_request_destroy(request);
+    return status;
+}
+
+void ps_request_destroy(ps_request *request)
+{
+    if (!request)
+        return;
+    for (uint32_t i = 0; i < request->n_prompts; i++) {
+        ps_tokens_free(&request->prompts[i].tokens);
+        json_decref(request->prompts[i].text);
+    }
+    for (size_t i = 0; i < PS_API_MAX_STOPS; i++)
+        free(request->stops[i]);
+    free(request->prompts);
+    free(request->tasks);
+    free(request->biases);
+    free(request);
+}
+
+size_t ps_request_memory_bytes(const ps_request *request)
+{
+    size_t bytes = sizeof *request + request->n_logprobs * LOGPROB_BYTES +
+                   request->tasks->n_biases * sizeof(ps_bias);
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
+        bytes += CHOICE_BYTES + (task->n_prompt + most_generated(request, task)) * TOKEN_BYTES;
+    return bytes;
+}

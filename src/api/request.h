@@ -1,0 +1,50 @@
+/* The body of an OpenAI request, checked and turned into tasks. It knows no files, HTTP or flags.
+ */
+#pragma once
+
+#include "api/refusal.h"
+#include "schedule/task.h"
+#include "tokenizer/tokenizer.h"
+
+/* A request beyond any of these is refused. */
+enum {
+    PS_API_MAX_N = 128,
+    PS_API_MAX_CHOICES = 2048, /* prompts times n */
+    PS_API_MAX_STOPS = 64,
+    PS_API_MAX_STOP_BYTES = 1024,
+    PS_API_MAX_LOGPROBS = 1 << 22, /* in one response, if no choice ends early */
+};
+
+typedef struct {
+    const char *name; /* in responses */
+    const ps_tokenizer *tokenizer;
+    uint32_t n_vocab; /* the ids that both the weights and the tokenizer have */
+    uint32_t context;
+} ps_api_model;
+
+typedef struct {
+    ps_tokens tokens;
+    json_t *text; /* NULL if it came as ids */
+} ps_api_prompt;
+
+/* Owns all that its tasks point to. Their `context` is the caller's to set. */
+typedef struct {
+    const ps_api_model *model; /* borrowed */
+    ps_api_prompt *prompts;
+    uint32_t n_prompts, n_each;
+    ps_task *tasks; /* one for each choice, in the order of their `index`: by prompt, then by n */
+    uint32_t n_tasks;
+    bool echoes;
+    uint64_t n_logprobs; /* in the response, at most */
+
+    ps_bias *biases;
+    char *stops[PS_API_MAX_STOPS];
+} ps_request;
+
+/* For /v1/completions. PS_BAD_INPUT blames the request. Any other failure sets only why->error. */
+ps_status ps_request_parse_completion(ps_request **out, const json_t *body,
+                                      const ps_api_model *model, ps_refusal *why);
+void ps_request_destroy(ps_request *request);
+
+/* Roughly the most RAM that the request and its response take. */
+size_t ps_request_memory_bytes(const ps_request *request);

@@ -1,0 +1,22 @@
+/* Bytes and tokens as JSON strings, which must be valid UTF-8. Each is NULL when out of memory. */
+#pragma once
+
+#include <jansson.h>
+
+#include "tokenizer/tokenizer.h"
+
+/* With U+FFFD for what is not UTF-8. */
+json_t *ps_json_mended(const char *bytes, size_t length);
+
+/* What the tokens print. `offsets`, [count] or NULL, gets the characters before each. */
+json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                        size_t *offsets);
+
+/* One token alone, fit to be a key: its text, a control token's spelling, or `bytes:\xf0\x9f`. */
+json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id);
+
+/* The same offsets, in the text that was encoded to give these tokens. */
+void ps_text_locate(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
+                    const json_t *text, size_t *offsets);
+
+size_t ps_text_characters(const char *text, size_t length);

@@ -1,0 +1,20 @@
+/* A model with no weights, for requests to be parsed against. */
+#pragma once
+
+#include "tests/support/unit.h"
+
+#include "api/response.h"
+
+/* SentencePiece: <unk>, <s>, </s>, the 256 bytes, and these. */
+enum { BOS = 1, EOS = 2, BYTES = 3, SPACE = 259, A, B, AB, SPACE_A, MIMIC, N_VOCAB };
+enum { CONTEXT = 100 };
+
+extern ps_api_model model;
+
+/* A cmocka group's setup and teardown. */
+int rig_open(void **state);
+int rig_close(void **state);
+
+/* JSON, but with ' for ". */
+json_t *rig_json(const char *text);
+void assert_json(const json_t *found, const char *expected);
