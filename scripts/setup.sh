@@ -15,7 +15,7 @@ BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:f
 TEST_NEEDS=(
     "${BENCH_NEEDS[@]}" program:git:git program:shellcheck:shellcheck
     program:clang-format-14:clang-format-14 program:clang-tidy-14:clang-tidy-14
-    program:chromium:chromium
+    program:chromium:chromium debian:parallel:parallel
 )
 # Newer distributions lack the linters, and Ubuntu has Chromium only as a snap, under another name.
 # Their checks are then reported as skipped.

@@ -1,6 +1,7 @@
 cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
-  dependency('jansson'), cc.find_library('dl')]
+  batch_dep, dependency('jansson'), cc.find_library('dl')]
 cli_sources = files(
+  'batch.c',
   'bench.c',
   'bench_child.c',
   'bench_columns.c',

@@ -36,9 +36,13 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
     if (!*path)
         return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
     if (is_same_file(path, options->prompt_path) || is_same_file(path, options->peer_path) ||
-        is_model(path))
+        is_same_file(path, options->in_path) || is_model(path))
         return ps_fail(err, PS_USAGE, "%s is %s, and would be overwritten; name another file", path,
                        is_model(path) ? "a model" : "an input");
+
+    if (path != options->out_path && is_same_file(path, options->out_path))
+        return ps_fail(err, PS_USAGE,
+                       "%s is the output, and would be overwritten; name another file", path);
 
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, "%s", path);
@@ -51,6 +55,8 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
 
 ps_status ps_outputs_check(const ps_options *options, ps_error *err)
 {
+    if (options->out_path && strcmp(options->out_path, "-") != 0)
+        PS_TRY(check_output(options, options->out_path, err));
     PS_TRY(check_output(options, options->stats_path, err));
     PS_TRY(check_output(options, options->logits_path, err));
     PS_TRY(check_output(options, options->html_path, err));

@@ -1,0 +1,167 @@
+#include "batch/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/size.h"
+#include "batch/digest.h"
+
+#define UTF16_ADVICE "UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
+
+/* Files that would otherwise cost an error record for every stray newline. '?' is any byte. */
+static const struct {
+    const char *start;
+    size_t length;
+    const char *what;
+} foreign[] = {
+    {"\xFF\xFE\0\0", 4, "UTF-32; save it as UTF-8"},
+    {"\0\0\xFE\xFF", 4, "UTF-32; save it as UTF-8"},
+    {"\xFF\xFE", 2, UTF16_ADVICE},
+    {"\xFE\xFF", 2, UTF16_ADVICE},
+    {"?\0?\0", 4, UTF16_ADVICE},
+    {"\0?\0?", 4, UTF16_ADVICE},
+    {"\x1F\x8B", 2, "compressed; pipe it through zcat into -i -"},
+    {"\x28\xB5\x2F\xFD", 4, "compressed; pipe it through zstdcat into -i -"},
+    {"PK\3\4", 4, "a zip archive or a spreadsheet, not JSON Lines"},
+    {"PAR1", 4, "Parquet, not JSON Lines"},
+    {"GGUF", 4, "a model, not JSON Lines"},
+};
+
+static ps_status check_kind(const ps_lines *lines, ps_error *err)
+{
+    char start[4];
+    const ssize_t got = pread(fileno(lines->file), start, sizeof start, 0);
+    for (size_t i = 0; i < PS_COUNT(foreign); i++) {
+        size_t n = 0;
+        while (n < foreign[i].length && (ssize_t)n < got &&
+               (foreign[i].start[n] == '?' || foreign[i].start[n] == start[n]))
+            n++;
+        if (n == foreign[i].length)
+            return ps_fail(err, PS_BAD_INPUT, "%s is %s", lines->name, foreign[i].what);
+    }
+    return PS_OK;
+}
+
+static ps_status copy(ps_lines *lines, FILE *from, const ps_monitor *monitor, ps_error *err)
+{
+    const char *folder = getenv("TMPDIR");
+    folder = folder && *folder ? folder : "/tmp";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/penstock-XXXXXX", folder);
+    const int fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0) {
+        unlink(path);
+        lines->file = fdopen(fd, "w+b");
+        if (!lines->file)
+            close(fd);
+    }
+    char buffer[1 << 16];
+    bool is_written = lines->file;
+    for (size_t got = 1; is_written && got;) {
+        PS_TRY(ps_monitor_progress(monitor, (ps_progress){.total = 1}, err));
+        got = fread(buffer, 1, sizeof buffer, from);
+        if (ferror(from))
+            return ps_fail(err, PS_IO, "cannot read %s: %s", lines->name, strerror(errno));
+        is_written = fwrite(buffer, 1, got, lines->file) == got;
+    }
+    if (!is_written || fflush(lines->file))
+        return ps_fail(err, PS_IO, "cannot keep a copy of %s in %s: %s; set TMPDIR, or name a file",
+                       lines->name, folder, strerror(errno));
+    return PS_OK;
+}
+
+ps_status ps_input_open(ps_input *input, const char *path, const ps_monitor *monitor, ps_error *err)
+{
+    const bool is_standard = strcmp(path, "-") == 0;
+    ps_lines *lines = &input->lines;
+    *lines = (ps_lines){.name = is_standard ? "standard input" : path, .limit = PS_MAX_LINE_BYTES};
+    FILE *file = is_standard ? stdin : fopen(path, "rbe");
+    if (!file)
+        return ps_fail(err, PS_IO, "cannot read %s: %s", path, strerror(errno));
+    input->is_copy =
+        is_standard || fstat(fileno(file), &input->info) != 0 || !S_ISREG(input->info.st_mode);
+    if (!input->is_copy) {
+        lines->file = file;
+        return check_kind(lines, err);
+    }
+    const ps_status status = copy(lines, file, monitor, err);
+    if (!is_standard)
+        fclose(file);
+    PS_TRY(status);
+    input->info.st_size = ftello(lines->file);
+    return check_kind(lines, err);
+}
+
+bool ps_input_has_changed(const ps_input *input)
+{
+    const struct stat *then = &input->info;
+    struct stat now;
+    return !input->is_copy &&
+           (stat(input->lines.name, &now) != 0 || now.st_ino != then->st_ino ||
+            now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+}
+
+uint64_t ps_custom_id_digest(const json_t *custom_id)
+{
+    const uint64_t digest = ps_digest_json(0, custom_id);
+    return digest ? digest : 1;
+}
+
+static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
+{
+    if (lines->is_too_long)
+        return ps_refuse(why, NULL, "line_too_long", "the line is over the limit of %d MiB",
+                         PS_MAX_LINE_BYTES >> 20);
+    json_error_t error;
+    *root = json_loadb(lines->text, lines->length,
+                       JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+    if (!*root && json_error_code(&error) == json_error_out_of_memory)
+        return ps_fail_memory(&why->error, "a request");
+    if (!*root)
+        return ps_refuse(why, NULL, "invalid_json_line", "not JSON%s: %s, at column %d",
+                         json_error_code(&error) == json_error_invalid_utf8 ? " in UTF-8" : "",
+                         error.text, error.column);
+    if (!json_is_object(*root))
+        return ps_refuse(why, NULL, "invalid_json_line",
+                         "not a JSON object; each line must hold one request");
+    return PS_OK;
+}
+
+ps_status ps_envelope_open(ps_envelope *envelope, const ps_lines *lines, ps_refusal *why)
+{
+    *envelope = (ps_envelope){0};
+    PS_TRY(parse(&envelope->root, lines, why));
+    json_t *custom_id = json_object_get(envelope->root, "custom_id");
+    const size_t length = json_string_length(custom_id);
+    _Static_assert(PS_MAX_CUSTOM_ID_BYTES == 1024, "the message spells it out");
+    if (length < 1 || length > PS_MAX_CUSTOM_ID_BYTES)
+        return ps_refuse_value(why, "custom_id", "a string of 1 to 1024 bytes", custom_id);
+    envelope->custom_id = custom_id;
+    envelope->id = ps_custom_id_digest(custom_id);
+    envelope->content = ps_digest_json(envelope->id, json_object_get(envelope->root, "url"));
+    envelope->content = ps_digest_json(envelope->content, json_object_get(envelope->root, "body"));
+    return PS_OK;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
+}
+
+ps_status ps_envelope_request(ps_request **out, const ps_envelope *envelope,
+                              const ps_api_model *model, ps_refusal *why)
+{
+    *out = NULL;
+    const json_t *method = json_object_get(envelope->root, "method");
+    const json_t *url = json_object_get(envelope->root, "url");
+    if (method && !json_is_null(method) && !is_text(method, "POST"))
+        return ps_refuse_value(why, "method", "\"POST\"", method);
+    if (!is_text(url, "/v1/completions"))
+        return ps_refuse_value(why, "url", "\"/v1/completions\"", url);
+    return ps_request_parse_completion(out, json_object_get(envelope->root, "body"), model, why);
+}

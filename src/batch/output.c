@@ -1,0 +1,161 @@
+#include "batch/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/response.h"
+#include "base/size.h"
+
+static ps_status fail_writing(const ps_output *output, int number, ps_error *err)
+{
+    const bool is_full = number == ENOSPC || number == EDQUOT || number == EFBIG;
+    return ps_fail(err, PS_IO, "cannot write %s: %s%s", output->lines.name, strerror(number),
+                   is_full && output->is_file ? "; make room, and the same command will go on"
+                                              : "");
+}
+
+static ps_status lock(ps_output *output, const ps_monitor *monitor, ps_error *err)
+{
+    const char *path = output->lines.name;
+    const int fd = fileno(output->lines.file);
+    const int failure = flock(fd, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    struct stat held, named;
+    if (fstat(fd, &held) != 0 || stat(path, &named) != 0)
+        return fail_writing(output, errno, err);
+    /* Between our open and our lock, the holder may have put a rewritten file in its place. */
+    if (failure == EWOULDBLOCK || held.st_ino != named.st_ino)
+        return ps_fail(err, PS_IO,
+                       "another process is writing %s; wait for it, or name another output (each "
+                       "shard needs its own)",
+                       path);
+    if (failure) /* as on Lustre without its flock option */
+        ps_monitor_notice(monitor, "cannot lock %s (%s), so see that no other run writes to it",
+                          path, strerror(failure));
+    output->bytes = (uint64_t)held.st_size;
+    return PS_OK;
+}
+
+ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    const bool is_standard = strcmp(path, "-") == 0;
+    struct stat info;
+    output->is_file = !is_standard && (stat(path, &info) != 0 || S_ISREG(info.st_mode));
+    output->lines = (ps_lines){.name = is_standard ? "standard output" : path, .limit = 2 * PS_GIB};
+    output->lines.file = is_standard ? fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "wb")
+                                     : fopen(path, output->is_file ? "a+be" : "abe");
+    if (!output->lines.file)
+        return fail_writing(output, errno, err);
+    return output->is_file ? lock(output, monitor, err) : PS_OK;
+}
+
+void ps_output_close(ps_output *output)
+{
+    ps_lines_close(&output->lines);
+}
+
+static ps_status write_whole(ps_output *output, const char *text, size_t length, ps_error *err)
+{
+    const int fd = fileno(output->lines.file);
+    for (size_t done = 0; done < length;) {
+        const ssize_t n = write(fd, text + done, length - done);
+        if (n < 0) {
+            const ps_status status = fail_writing(output, errno, err);
+            if (output->is_file && ftruncate(fd, (off_t)output->bytes) != 0)
+                ps_error_set(err, "%s (its last line is torn until then)", err->message);
+            return status;
+        }
+        done += (size_t)n;
+    }
+    output->bytes += length;
+    return PS_OK;
+}
+
+ps_status ps_output_cut(ps_output *output, uint64_t bytes, ps_error *err)
+{
+    const int fd = fileno(output->lines.file);
+    char last = '\n';
+    if ((bytes < output->bytes && ftruncate(fd, (off_t)bytes) != 0) ||
+        (bytes && pread(fd, &last, 1, (off_t)bytes - 1) < 0))
+        return fail_writing(output, errno, err);
+    output->bytes = bytes;
+    return last == '\n' ? PS_OK : write_whole(output, "\n", 1, err);
+}
+
+ps_status ps_output_append(ps_output *output, json_t *record, ps_error *err)
+{
+    char *text = json_dumps(record, PS_API_JSON);
+    json_decref(record);
+    if (!text)
+        return ps_fail_memory(err, "a result");
+    const size_t length = strlen(text) + 1;
+    text[length - 1] = '\n';
+    const ps_status status = write_whole(output, text, length, err);
+    free(text);
+    return status;
+}
+
+static ps_status copy_lines(ps_output *output, FILE *to, ps_output_filter *filter, void *context,
+                            ps_error *err)
+{
+    ps_lines *lines = &output->lines;
+    PS_TRY(ps_lines_rewind(lines, err));
+    for (;;) {
+        PS_TRY(ps_lines_next(lines, err));
+        if (!lines->text)
+            break;
+        bool keeps = false;
+        PS_TRY(filter(context, &keeps, err));
+        if (keeps &&
+            (fwrite(lines->text, 1, lines->length, to) != lines->length || fputc('\n', to) == EOF))
+            return fail_writing(output, errno, err);
+    }
+    struct stat info;
+    if (fflush(to) || fsync(fileno(to)) || fstat(fileno(lines->file), &info))
+        return fail_writing(output, errno, err);
+    /* Not every filesystem has modes or locks, and opening has said so where it matters. */
+    fchmod(fileno(to), info.st_mode & 0777);
+    flock(fileno(to), LOCK_EX | LOCK_NB);
+    return PS_OK;
+}
+
+ps_status ps_output_rewrite(ps_output *output, ps_output_filter *filter, void *context,
+                            ps_error *err)
+{
+    char path[PATH_MAX], draft[PATH_MAX + 32];
+    if (!realpath(output->lines.name, path)) /* a link must stay one */
+        return fail_writing(output, errno, err);
+    /* Hidden from the glob that joins shards, and always the same, so that kills leave only one. */
+    const char *name = strrchr(path, '/') + 1;
+    snprintf(draft, sizeof draft, "%.*s.%s.penstock", (int)(name - path), path, name);
+    unlink(draft);
+    FILE *to = fopen(draft, "a+bxe");
+    if (!to)
+        return ps_fail(err, PS_IO, "cannot create %s, to take old errors out of %s: %s", draft,
+                       output->lines.name, strerror(errno));
+    ps_status status = copy_lines(output, to, filter, context, err);
+    if (status == PS_OK && rename(draft, path) != 0)
+        status = fail_writing(output, errno, err);
+    if (status != PS_OK) {
+        unlink(draft);
+        fclose(to);
+        return status;
+    }
+    fclose(output->lines.file);
+    output->lines.file = to;
+    output->bytes = (uint64_t)ftello(to);
+    return PS_OK;
+}
+
+ps_status ps_output_sync(ps_output *output, ps_error *err)
+{
+    if (output->is_file && fdatasync(fileno(output->lines.file)) != 0 && errno != EINVAL)
+        return fail_writing(output, errno, err);
+    return PS_OK;
+}

@@ -1,0 +1,35 @@
+/* The file of results: locked, and added to a whole line at a time. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/monitor.h"
+#include "batch/lines.h"
+
+/* Starts zeroed. */
+typedef struct {
+    ps_lines lines; /* for reading it back; writes go straight to the descriptor */
+    bool is_file;   /* or else a pipe or a device, which cannot be read back */
+    uint64_t bytes;
+} ps_output;
+
+/* Creates it if need be, and changes nothing in it. "-" is standard output. */
+ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
+                         ps_error *err);
+void ps_output_close(ps_output *output);
+
+/* Keeps the first `bytes`, and sees that they end in a newline. */
+ps_status ps_output_cut(ps_output *output, uint64_t bytes, ps_error *err);
+
+/* Consumes `record`, which may be the NULL of a failed allocation. */
+ps_status ps_output_append(ps_output *output, json_t *record, ps_error *err);
+
+/* Asked about each of the output's lines, when it has just been read. */
+typedef ps_status ps_output_filter(void *context, bool *keeps, ps_error *err);
+
+/* Replaces the file with a copy of some of its lines, in one step. */
+ps_status ps_output_rewrite(ps_output *output, ps_output_filter *filter, void *context,
+                            ps_error *err);
+
+/* Waits for the disk. Some filesystems only now report that they are full. */
+ps_status ps_output_sync(ps_output *output, ps_error *err);

@@ -1,0 +1,141 @@
+#include "batch/record.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/size.h"
+#include "batch/digest.h"
+#include "batch/input.h"
+
+#define FAMILY "batch_req_v"
+#define OPENING "{\"id\":\""
+
+enum { VERSION = 1, MARK_DIGITS = 16 };
+
+typedef struct {
+    char text[96];
+} id_text;
+
+static id_text id_of(const ps_stamp *stamp, uint64_t mark)
+{
+    id_text id;
+    snprintf(id.text, sizeof id.text, FAMILY "%d_%016" PRIx64 "_%uof%u_%016" PRIx64, VERSION,
+             stamp->model, stamp->shard.index, stamp->shard.count, mark);
+    return id;
+}
+
+json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
+                         const ps_response *response)
+{
+    char id[32];
+    snprintf(id, sizeof id, "cmpl-%016" PRIx64, ps_digest_number(stamp->model, content));
+    return json_pack("{ss sO s{si ss so} sn}", "id", id_of(stamp, content).text, "custom_id",
+                     custom_id, "response", "status_code", 200, "request_id", id, "body",
+                     ps_response_json(response, id, time(NULL)), "error");
+}
+
+uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why)
+{
+    const char *message = why->error.message;
+    return ps_digest_bytes(ps_digest_json(line, custom_id), message, strlen(message));
+}
+
+json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
+                        const ps_refusal *why)
+{
+    ps_refusal placed = *why;
+    ps_error_set(&placed.error, "line %u: %s", line, why->error.message);
+    json_t *error = ps_refusal_json(&placed);
+    if (json_object_set_new(error, "line", json_integer(line))) {
+        json_decref(error);
+        return NULL;
+    }
+    return json_pack("{ss sO? sn so}", "id",
+                     id_of(stamp, ps_record_error_mark(line, custom_id, why)).text, "custom_id",
+                     custom_id, "response", "error", error);
+}
+
+/* Whether a line that is not JSON begins as this job's records do. */
+static bool is_torn(const ps_lines *lines, const ps_stamp *stamp)
+{
+    char start[sizeof OPENING + sizeof(id_text)];
+    const size_t n_known =
+        (size_t)snprintf(start, sizeof start, OPENING "%s", id_of(stamp, 0).text) - MARK_DIGITS;
+    size_t length = lines->length;
+    while (length && !lines->text[length - 1]) /* a power cut leaves zeros for unwritten data */
+        length--;
+    /* Too little to know by counts only at the very end, where a write can have stopped. */
+    const bool is_enough = length >= n_known || (!lines->has_newline && (length || lines->begin));
+    return is_enough && memcmp(lines->text, start, PS_MIN(length, n_known)) == 0;
+}
+
+static ps_status fail_foreign(ps_error *err)
+{
+    return ps_fail(err, PS_BAD_INPUT, "is not a result of penstock's");
+}
+
+/* Reads the number that follows `before`. Once anything is amiss, *at is NULL. */
+static uint64_t read_part(const char **at, const char *before, int base)
+{
+    char *end = NULL;
+    const bool is_there = *at && strncmp(*at, before, strlen(before)) == 0;
+    const uint64_t number = is_there ? strtoull(*at + strlen(before), &end, base) : 0;
+    *at = end;
+    return number;
+}
+
+static ps_status read_id(uint64_t *mark, const char *id, const ps_stamp *stamp, ps_error *err)
+{
+    const char *at = id;
+    if (read_part(&at, FAMILY, 10) > VERSION)
+        return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
+    ps_stamp found;
+    found.model = read_part(&at, "_", 16);
+    found.shard.index = (uint32_t)read_part(&at, "_", 10);
+    found.shard.count = (uint32_t)read_part(&at, "of", 10);
+    *mark = read_part(&at, "_", 16);
+    if (!at || strcmp(id, id_of(&found, *mark).text) != 0)
+        return fail_foreign(err);
+    if (found.model != stamp->model)
+        return ps_fail(err, PS_BAD_INPUT, "is from another model");
+    if (found.shard.index != stamp->shard.index || found.shard.count != stamp->shard.count)
+        return ps_fail(err, PS_BAD_INPUT, "is from --shard %u/%u, and this is %u/%u",
+                       found.shard.index, found.shard.count, stamp->shard.index,
+                       stamp->shard.count);
+    return PS_OK;
+}
+
+static ps_status read_parsed(ps_record *record, const json_t *root, const ps_stamp *stamp,
+                             ps_error *err)
+{
+    PS_TRY(read_id(&record->mark, json_string_value(json_object_get(root, "id")), stamp, err));
+    const json_t *custom_id = json_object_get(root, "custom_id");
+    if (json_is_string(custom_id)) {
+        record->id = ps_custom_id_digest(custom_id);
+        snprintf(record->name, sizeof record->name, "%s", json_string_value(custom_id));
+    }
+    const json_t *line = json_object_get(json_object_get(root, "error"), "line");
+    record->line = (uint32_t)json_integer_value(line);
+    record->kind = line ? PS_RECORD_ERROR : PS_RECORD_ANSWER;
+    return line || json_is_object(json_object_get(root, "response")) ? PS_OK : fail_foreign(err);
+}
+
+ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stamp *stamp,
+                         ps_error *err)
+{
+    *record = (ps_record){.kind = PS_RECORD_TORN};
+    if (lines->is_too_long)
+        return fail_foreign(err);
+    json_error_t error;
+    json_t *root = json_loadb(lines->text, lines->length, JSON_ALLOW_NUL, &error);
+    /* Where an allocation fails, jansson may give no reason. That must not pass for damage. */
+    if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
+        return ps_fail_memory(err, "a result");
+    if (!root)
+        return is_torn(lines, stamp) ? PS_OK : fail_foreign(err);
+    const ps_status status = read_parsed(record, root, stamp, err);
+    json_decref(root);
+    return status;
+}

@@ -1,0 +1,38 @@
+/* The lines of an output, in OpenAI's Batch format. Each says whose it is in its `id`:
+ *
+ *     batch_req_v1_MODEL_IofN_MARK
+ *
+ * with the format's version, the model's digest, the shard, and a digest that for an answer is the
+ * request's content, and for an error is that of the error. */
+#pragma once
+
+#include "api/response.h"
+#include "batch/lines.h"
+#include "batch/shard.h"
+
+/* What all the records of one output have in common. */
+typedef struct {
+    uint64_t model;
+    ps_shard shard;
+} ps_stamp;
+
+/* These two are NULL when out of memory. `custom_id` may be NULL in an error. */
+json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
+                         const ps_response *response);
+json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
+                        const ps_refusal *why);
+uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why);
+
+typedef enum { PS_RECORD_ANSWER, PS_RECORD_ERROR, PS_RECORD_TORN } ps_record_kind;
+
+typedef struct {
+    ps_record_kind kind; /* nothing else is known of a torn one */
+    uint64_t mark;
+    uint64_t id;   /* as in ps_entry */
+    uint32_t line; /* of an error: in the input */
+    char name[64]; /* the start of its custom_id, for messages */
+} ps_record;
+
+/* Of the line just read. PS_BAD_INPUT if it lacks this stamp, with a clause to follow "line N". */
+ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stamp *stamp,
+                         ps_error *err);

@@ -1,0 +1,134 @@
+/* penstock batch: answers a file of requests, and goes on where an earlier run stopped. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "batch/batch.h"
+#include "batch/digest.h"
+#include "cli/commands.h"
+#include "cli/outputs.h"
+#include "cli/summary.h"
+#include "cli/work.h"
+
+typedef struct {
+    ps_session session;
+    ps_tokenizer *tokenizer;
+    ps_api_model model;
+    ps_batch *batch;
+
+    /* Of the requests still to do. */
+    ps_demand demand;
+    ps_tokens last_prompt;
+    size_t largest_bytes, total_bytes;
+    ps_phases phases;
+} job;
+
+static ps_status open_job(job *j, const ps_options *options, ps_console *console, ps_error *err)
+{
+    if (!options->in_path || !options->out_path)
+        return ps_fail(err, PS_USAGE,
+                       "name the requests with -i FILE, and the results with -o FILE");
+    ps_batch_config config = {options->in_path, options->out_path, .model = &j->model,
+                              .monitor = &console->monitor};
+    PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
+    PS_TRY(ps_session_open(&j->session, options, console, err));
+    const ps_gguf *gguf = j->session.gguf;
+    PS_TRY(ps_tokenizer_create(&j->tokenizer, gguf, &console->monitor, err));
+    j->model = (ps_api_model){
+        .name = basename(gguf->path),
+        .tokenizer = j->tokenizer,
+        .n_vocab =
+            PS_MIN(j->session.model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(j->tokenizer)),
+    };
+    PS_TRY(ps_session_context(&j->session, PS_MAX_CONTEXT, &j->model.context, err));
+    j->demand.context = j->model.context;
+    PS_TRY(ps_digest_model(&config.model_digest, gguf, err));
+    PS_TRY(ps_batch_open(&j->batch, &config, err));
+    return ps_outputs_check(options, err); /* again, now that the output surely exists */
+}
+
+static ps_status add_demand(void *context, const ps_request *request, ps_error *err)
+{
+    job *j = context;
+    const int32_t *last = j->last_prompt.ids;
+    size_t n_last = j->last_prompt.count;
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
+        ps_demand_add(&j->demand, task,
+                      ps_common_prefix(last, n_last, task->prompt, task->n_prompt));
+        last = task->prompt;
+        n_last = task->n_prompt;
+    }
+    j->last_prompt.count = 0;
+    for (size_t i = 0; i < n_last; i++)
+        PS_TRY(ps_tokens_append(&j->last_prompt, last[i], err));
+
+    const size_t bytes = ps_request_memory_bytes(request);
+    j->largest_bytes = PS_MAX(j->largest_bytes, bytes);
+    j->total_bytes += bytes;
+    return PS_OK;
+}
+
+static ps_status work(job *j, ps_error *err)
+{
+    const ps_job whole = {
+        .name = "batch",
+        .demand = j->demand,
+        .tokenizer = j->tokenizer,
+        .client = ps_batch_client(j->batch),
+        .held_bytes = ps_batch_memory_bytes(j->batch) + j->largest_bytes,
+        .held_bytes_each = j->total_bytes / j->demand.n_tasks,
+    };
+    return ps_work_through(&j->session, &whole, &j->phases, err);
+}
+
+static ps_status write_stats(const job *j, ps_batch_counts counts, ps_error *err)
+{
+    const ps_session *session = &j->session;
+    if (!session->options->stats_path)
+        return PS_OK;
+    json_t *stats = json_pack("{si s{si si si si}}", "version", 1, "requests", "total",
+                              (int)counts.n_requests, "earlier", (int)counts.n_earlier, "answered",
+                              (int)counts.n_answered, "failed", (int)counts.n_failed);
+    if (!session->engine)
+        return ps_write_json(session->console, session->options->stats_path, stats, 0, err);
+    json_object_del(stats, "version");
+    return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, stats, err);
+}
+
+static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
+{
+    PS_TRY(open_job(j, options, console, err));
+    PS_TRY(ps_batch_check(j->batch, add_demand, j, err));
+    ps_batch_counts counts = ps_batch_count(j->batch);
+    ps_monitor_notice(&console->monitor, "requests: %u; %u answered earlier, %u bad, %u to do",
+                      counts.n_requests, counts.n_earlier, counts.n_failed, counts.n_to_do);
+    ps_status status = counts.n_to_do ? work(j, err) : PS_OK;
+    if (status == PS_OK)
+        status = ps_batch_conclude(j->batch, err);
+
+    counts = ps_batch_count(j->batch);
+    const uint32_t n_answered = counts.n_earlier + counts.n_answered;
+    if (counts.n_to_do)
+        ps_monitor_notice(&console->monitor, "results: %u answered, %u failed, %u left", n_answered,
+                          counts.n_failed, counts.n_requests - n_answered - counts.n_failed);
+    PS_TRY(status);
+    PS_TRY(write_stats(j, counts, err));
+    if (counts.n_failed)
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%u of %u requests failed, and each has an error record; mend their lines, "
+                       "and run the same command",
+                       counts.n_failed, counts.n_requests);
+    return PS_OK;
+}
+
+ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_error *err)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then one more full disk */
+    job j = {0};
+    const ps_status status = run(&j, options, console, err);
+    ps_tokens_free(&j.last_prompt);
+    ps_batch_close(j.batch);
+    ps_tokenizer_destroy(j.tokenizer);
+    return ps_session_close(&j.session, status, err);
+}
