@@ -54,10 +54,10 @@ static inline void load_f16_values(float *to, const ps_f16 *values, size_t size,
     }
 }
 
-/* `to` is [slot][block]. */
+/* `to` is [slot][block]: as many scales as a head has values. */
 static inline void load_scales(float *to, const uint8_t *head, size_t size)
 {
-    for (size_t i = 0; i < size / PS_KV_BLOCK * TILE; i += WORDS)
+    for (size_t i = 0; i < size; i += WORDS)
         v_store(to + i, v_load_f16(head + TILE * size + i * sizeof(ps_f16)));
 }
 

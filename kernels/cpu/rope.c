@@ -39,18 +39,18 @@ static void store_halves(ps_f16 *to, const float *head, size_t n)
 /* Returns the scale. */
 static ps_f16 store_block(int8_t *codes, const float *from)
 {
-    float block[PS_KV_BLOCK];
+    float values[PS_KV_BLOCK];
     for (size_t i = 0; i < PS_KV_BLOCK; i += WORDS)
-        v_store(block + i, clamp_to_f16(v_load(from + i)));
+        v_store(values + i, clamp_to_f16(v_load(from + i)));
     /* Magnitudes order as their bits do, with NaN above all. */
     uint32_t peak_bits = 0;
     for (size_t i = 0; i < PS_KV_BLOCK; i++)
-        peak_bits = PS_MAX(peak_bits, ps_float_bits(block[i]) & 0x7FFFFFFF);
+        peak_bits = PS_MAX(peak_bits, ps_float_bits(values[i]) & 0x7FFFFFFF);
     const float peak = ps_float_from_bits(peak_bits);
 
     if (peak > 1e-30F) {
         for (size_t i = 0; i < PS_KV_BLOCK; i++) {
-            const float code = block[i] * (127 / peak);
+            const float code = values[i] * (127 / peak);
             codes[i] = (int8_t)ps_float_bits(code + ROUNDER);
         }
     } else {

@@ -205,13 +205,13 @@ PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &qu
 }
 
 /* The grid is group_blocks for each group, by KV heads, by spans. */
-template <int DEPTH>
+template <int DEPTH, bool HAS_CODES>
 __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     attend_tensor(ps_attend_op op, ps_cuda_spans spans, uint32_t group_blocks)
 {
     __shared__ __align__(32) ps_f16 staged[2 * PS_PAGE_SLOTS][DEPTH + 8]; /* keys, then values */
     __shared__ __align__(32) Desk desks[TENSOR_WARPS];
-    const ps_kv_view &kv = op.kv;
+    const ps_kv_view kv = with_known_types<HAS_CODES>(op.kv);
     const uint32_t warp = threadIdx.x / WARP;
     const uint32_t kv_head = blockIdx.y;
     const uint32_t ratio = kv.n_heads / kv.n_kv_heads;
@@ -278,6 +278,12 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     write_tiles(sums, desk, query, op, spans);
 }
 
+template <bool HAS_CODES> auto kernel_for(uint32_t head_size)
+{
+    return head_size <= 64 ? attend_tensor<64, HAS_CODES>
+                           : attend_tensor<PS_CUDA_TENSOR_HEAD_SIZE, HAS_CODES>;
+}
+
 } // namespace
 
 cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op *op,
@@ -287,7 +293,7 @@ cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op
     const uint32_t group_blocks =
         blocks_for(op->max_group_rows * (kv.n_heads / kv.n_kv_heads), BLOCK_QUERIES);
     const auto kernel =
-        kv.head_size <= 64 ? attend_tensor<64> : attend_tensor<PS_CUDA_TENSOR_HEAD_SIZE>;
+        has_codes(kv) ? kernel_for<true>(kv.head_size) : kernel_for<false>(kv.head_size);
     return launch(stream, kernel, dim3(op->n_groups * group_blocks, kv.n_kv_heads, spans.n_spans),
                   TENSOR_THREADS, *op, spans, group_blocks);
 }

@@ -3,7 +3,7 @@
  * A block takes one row, one span of its context, and up to HEADS query heads of one KV head, so
  * that they share each read of K and V. Its warps take pages in turn, each with a running softmax
  * of its own, and meet only at the end. A lane holds COLUMNS fours of each head's result. */
-#include "kernels/cuda/pages.cuh"
+#include "kernels/cuda/page_dots.cuh"
 
 namespace
 {
@@ -11,94 +11,19 @@ namespace
 constexpr uint32_t VECTOR_WARPS = 4;
 constexpr uint32_t VECTOR_THREADS = VECTOR_WARPS * WARP;
 
+/* Left to itself, ptxas gives the commonest kernels a few registers too many for this many blocks.
+ */
+template <int HEADS, int COLUMNS, bool HAS_CODES>
+constexpr uint32_t least_blocks = HAS_CODES || COLUMNS > 1 || HEADS > 4 ? LEAST_BLOCKS
+                                  : HEADS == 1                          ? 5
+                                                                        : 4;
+
 /* One warp's softmax so far. */
 template <int HEADS, int COLUMNS> struct Running {
     float peaks[HEADS];
     float totals[HEADS]; /* over this lane's slots only */
     float4 sums[HEADS][COLUMNS];
 };
-
-/* Four codes times their scale, exactly. Converting integers is slow, so each code, plus 128, is
- * set into the float 2^15. The offset times the scale has only 20 bits. */
-PS_INLINE float4 unpack_codes(uint32_t codes, uint32_t scale_bits)
-{
-    const float scale = low_half(scale_bits);
-    const float offset = -(32768 + 128) * scale;
-    const auto unpack = [&](uint32_t i) {
-        const uint32_t bits = __byte_perm(codes ^ 0x80808080, 0x47000000, 0x7404 | i << 4);
-        return fmaf(__uint_as_float(bits), scale, offset);
-    };
-    return make_float4(unpack(0), unpack(1), unpack(2), unpack(3));
-}
-
-/* Adds the products of four `i` of each query and of four keys. */
-template <int HEADS, int FOURS>
-PS_INLINE void add_dots(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS], uint32_t i,
-                        const float4 (&key)[4])
-{
-#pragma unroll
-    for (int h = 0; h < HEADS; h++) {
-        const float4 query = q[h][i];
-#pragma unroll
-        for (int k = 0; k < 4; k++)
-            dots[h][k] = add_dot(dots[h][k], query, key[k]);
-    }
-}
-
-/* Four lanes read 32 adjacent bytes of four keys each: whole sectors from memory, and a quarter of
- * the reads of q. */
-template <int HEADS, int FOURS>
-PS_INLINE void dot_halves(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS],
-                          const uint8_t *keys, uint32_t n_fours)
-{
-    const uint32_t lane = threadIdx.x % WARP;
-    const uint2 *first_key = (const uint2 *)keys + lane / 4 * 4 * n_fours;
-#pragma unroll 4
-    for (uint32_t i = lane % 4; i < n_fours; i += 4) {
-        float4 key[4];
-#pragma unroll
-        for (int k = 0; k < 4; k++)
-            key[k] = unpack_halves(__ldg(first_key + k * n_fours + i));
-        add_dots(dots, q, i, key);
-    }
-}
-
-/* Likewise: here those 32 bytes are a block. */
-template <int HEADS, int FOURS>
-PS_INLINE void dot_codes(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS],
-                         const uint8_t *keys, uint32_t n_fours)
-{
-    const uint32_t lane = threadIdx.x % WARP;
-#pragma unroll 2
-    for (uint32_t i = lane % 4 * 2; i < n_fours; i += 8) {
-        float4 low[4], high[4];
-#pragma unroll
-        for (int k = 0; k < 4; k++) {
-            const uint32_t at = 4 * ((lane / 4 * 4 + k) * n_fours + i);
-            const uint2 codes = __ldg((const uint2 *)(keys + at));
-            const uint32_t scale = load_scale(keys, 4 * n_fours, at);
-            low[k] = unpack_codes(codes.x, scale);
-            high[k] = unpack_codes(codes.y, scale);
-        }
-        add_dots(dots, q, i, low);
-        add_dots(dots, q, i + 1, high);
-    }
-}
-
-/* Gives each lane the scores of its slot. */
-template <int HEADS, int FOURS>
-PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS],
-                          const uint8_t *keys, ps_type type, uint32_t n_fours)
-{
-    float dots[HEADS][4] = {};
-    if (type == PS_Q8_0)
-        dot_codes(dots, q, keys, n_fours);
-    else
-        dot_halves(dots, q, keys, n_fours);
-#pragma unroll
-    for (int h = 0; h < HEADS; h++)
-        scores[h] = scatter_sums<4, 4>(dots[h]);
-}
 
 /* Turns this lane's scores into weights, and brings the sums so far to the same peak. */
 template <int HEADS, int COLUMNS>
@@ -205,13 +130,13 @@ PS_INLINE void write_result(const Running<HEADS, COLUMNS> &running, const ps_att
 }
 
 /* The grid is rows, by sets of heads, by spans. */
-template <int HEADS, int COLUMNS>
-__global__ void __launch_bounds__(VECTOR_THREADS, LEAST_BLOCKS)
+template <int HEADS, int COLUMNS, bool HAS_CODES>
+__global__ void __launch_bounds__(VECTOR_THREADS, least_blocks<HEADS, COLUMNS, HAS_CODES>)
     attend_vector(ps_attend_op op, ps_cuda_spans spans)
 {
     __shared__ float4 q[HEADS][COLUMNS * WARP];
     __shared__ __align__(16) float weights[VECTOR_WARPS][PS_PAGE_SLOTS][HEADS];
-    const ps_kv_view &kv = op.kv;
+    const ps_kv_view kv = with_known_types<HAS_CODES>(op.kv);
     const uint32_t warp = threadIdx.x / WARP;
     const uint32_t lane = threadIdx.x % WARP;
     const uint32_t n_fours = kv.head_size / 4;
@@ -254,16 +179,35 @@ __global__ void __launch_bounds__(VECTOR_THREADS, LEAST_BLOCKS)
     write_result(running, op, spans, first_query, n_heads);
 }
 
-template <int HEADS>
-cudaError_t launch_vector(cudaStream_t stream, const ps_attend_op &op, ps_cuda_spans spans)
+struct Variant {
+    uint32_t n_heads, head_size; /* the most that a block takes */
+    bool has_codes;
+    void (*kernel)(ps_attend_op, ps_cuda_spans);
+};
+
+template <int HEADS, int COLUMNS, bool HAS_CODES> Variant variant()
 {
-    static_assert(PS_MAX_HEAD_SIZE <= 2 * 4 * WARP, "two columns must cover a head");
-    const ps_kv_view &kv = op.kv;
-    const dim3 grid(kv.n_rows, kv.n_kv_heads * blocks_for(kv.n_heads / kv.n_kv_heads, HEADS),
-                    spans.n_spans);
-    const auto kernel =
-        kv.head_size <= 4 * WARP ? attend_vector<HEADS, 1> : attend_vector<HEADS, 2>;
-    return launch(stream, kernel, grid, VECTOR_THREADS, op, spans);
+    return {HEADS, COLUMNS * 4 * WARP, HAS_CODES, attend_vector<HEADS, COLUMNS, HAS_CODES>};
+}
+
+/* The narrowest that takes a KV head's query heads at once, or else the widest. Large heads in
+ * Q8_0 are too rare to compile more than one for. */
+Variant choose_variant(const ps_kv_view &kv)
+{
+    static_assert(PS_MAX_HEAD_SIZE == 2 * 4 * WARP, "two columns must cover a head");
+    const Variant variants[] = {
+        variant<1, 1, false>(), variant<4, 1, false>(), variant<8, 1, false>(),
+        variant<1, 2, false>(), variant<4, 2, false>(), variant<8, 2, false>(),
+        variant<1, 1, true>(),  variant<4, 1, true>(),  variant<8, 1, true>(),
+        variant<4, 2, true>(),
+    };
+    const uint32_t head_size = ps_round_up(kv.head_size, 4 * WARP);
+    Variant chosen = {};
+    for (const Variant &next : variants)
+        if (next.has_codes == has_codes(kv) && next.head_size == head_size &&
+            chosen.n_heads < kv.n_heads / kv.n_kv_heads)
+            chosen = next;
+    return chosen;
 }
 
 } // namespace
@@ -271,8 +215,9 @@ cudaError_t launch_vector(cudaStream_t stream, const ps_attend_op &op, ps_cuda_s
 cudaError_t ps_cuda_launch_attend_vector(cudaStream_t stream, const ps_attend_op *op,
                                          ps_cuda_spans spans)
 {
-    const uint32_t ratio = op->kv.n_heads / op->kv.n_kv_heads;
-    if (ratio == 1)
-        return launch_vector<1>(stream, *op, spans);
-    return ratio <= 4 ? launch_vector<4>(stream, *op, spans) : launch_vector<8>(stream, *op, spans);
+    const ps_kv_view &kv = op->kv;
+    const Variant chosen = choose_variant(kv);
+    const uint32_t n_sets = blocks_for(kv.n_heads / kv.n_kv_heads, chosen.n_heads);
+    return launch(stream, chosen.kernel, dim3(kv.n_rows, kv.n_kv_heads * n_sets, spans.n_spans),
+                  VECTOR_THREADS, *op, spans);
 }

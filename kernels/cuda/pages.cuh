@@ -13,6 +13,20 @@ constexpr float LOG2_E = 1.44269504089F;
 /* The peak before any slot is seen. Finite, so that subtracting it from itself gives no NaN. */
 constexpr float NO_PEAK = -FLT_MAX;
 
+inline bool has_codes(const ps_kv_view &kv)
+{
+    return kv.types.keys == PS_Q8_0 || kv.types.values == PS_Q8_0;
+}
+
+/* Being able to read Q8_0 costs registers and instructions, so each attention kernel is compiled
+ * again for F16 alone, where this makes the types constants. */
+template <bool HAS_CODES> PS_INLINE ps_kv_view with_known_types(ps_kv_view kv)
+{
+    if (!HAS_CODES)
+        kv.types = {PS_F16, PS_F16};
+    return kv;
+}
+
 /* One KV head's share of a page. Both parts start on 64 bytes. */
 struct PageHead {
     uint8_t *keys, *values;
@@ -36,6 +50,19 @@ PS_INLINE PageHead find_head(const ps_kv_view &kv, const ps_kv_row &row, uint32_
 PS_INLINE uint32_t load_scale(const uint8_t *head, uint32_t head_size, uint32_t at)
 {
     return __ldg((const ps_f16 *)(head + PS_PAGE_SLOTS * head_size) + at / PS_KV_BLOCK);
+}
+
+/* Four codes times their scale, exactly. Converting integers is slow, so each code, plus 128, is
+ * set into the float 2^15. The offset times the scale has only 20 bits. */
+PS_INLINE float4 unpack_codes(uint32_t codes, uint32_t scale_bits)
+{
+    const float scale = low_half(scale_bits);
+    const float offset = -(32768 + 128) * scale;
+    const auto unpack = [&](uint32_t i) {
+        const uint32_t bits = __byte_perm(codes ^ 0x80808080, 0x47000000, 0x7404 | i << 4);
+        return fmaf(__uint_as_float(bits), scale, offset);
+    };
+    return make_float4(unpack(0), unpack(1), unpack(2), unpack(3));
 }
 
 /* Bit i is set if the row attends to slot i of the page. */

@@ -94,6 +94,12 @@ PS_INLINE float sum_weights(const float *logits, uint32_t n, float peak)
     return sum;
 }
 
+/* total e^shift + sum. A peak that creeps up through many stretches would compound expf's error. */
+PS_INLINE float carry_on(float total, float shift, float sum)
+{
+    return shift > -0.5F ? total + fmaf(total, expm1f(shift), sum) : fmaf(total, expf(shift), sum);
+}
+
 /* For the first warp. Lane i holds entry i of the top, and alone uses columns i, i + WARP... */
 PS_INLINE void draw_top(ps_score &score, const ps_score_op &op, const float *logits,
                         Candidate *columns)
@@ -157,7 +163,7 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) score_rows(ps_score_op op)
 
     if (threadIdx.x == 0) {
         score.peak = peak;
-        score.total = is_fresh ? sum : fmaf(score.total, expf(old_peak - offset), sum);
+        score.total = is_fresh ? sum : carry_on(score.total, old_peak - offset, sum);
         /* An earlier target wraps round. */
         const uint32_t target = __ldg(op.targets + blockIdx.x) - op.first_token;
         if (target < op.n_tokens)

@@ -20,7 +20,7 @@ static const char usage[] =
     "  --seed N       for the inputs (default 1)\n"
     "  --wide         check the widths of real models\n"
     "  --bench        time real shapes\n"
-    "  FILTER         only cases whose name contains this, such as Q4_K or attend\n";
+    "  FILTER         only cases whose name contains this, such as Q4_K or attend/q8_0\n";
 
 typedef struct {
     const char *isa, *module;
