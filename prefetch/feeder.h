@@ -28,6 +28,6 @@ ps_status ps_feeder_begin_use(ps_feeder *feeder, const ps_slot *slot, ps_queue *
                               ps_error *err);
 ps_status ps_feeder_end_use(ps_feeder *feeder, const ps_slot *slot, ps_queue *queue, ps_error *err);
 
-/* With no request outstanding: waits for `queue`, and makes later copies follow its work so far,
- * whichever of the ring's memory that used. */
+/* With no slot in use: waits for `queue`, and makes the copies of later requests follow its work so
+ * far, whatever memory that used. */
 ps_status ps_feeder_fence(ps_feeder *feeder, ps_queue *queue, ps_error *err);

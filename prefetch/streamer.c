@@ -11,6 +11,7 @@
 typedef struct {
     ps_cargo cargo;
     bool is_pinned;
+    bool is_back; /* a lender, in its lent memory */
 } unit_state;
 
 struct ps_streamer {
@@ -20,7 +21,7 @@ struct ps_streamer {
     ps_ring *last_ring; /* the one that units are acquired from */
     ps_slot *in_use;
     uint32_t n_pinned_chunks;
-    bool is_resting;
+    bool is_resting, is_lending;
     unit_state units[];
 };
 
@@ -35,6 +36,8 @@ static uint8_t *memory_at_hand(const ps_streamer *streamer, uint32_t unit)
     const ps_cargo *cargo = &streamer->units[unit].cargo;
     if (is_resident(streamer, unit))
         return cargo->memory;
+    if (streamer->units[unit].is_back)
+        return cargo->lent_memory;
     return streamer->is_resting ? cargo->guest_memory : NULL;
 }
 
@@ -61,9 +64,20 @@ static ps_status send_unit(ps_streamer *streamer, uint32_t unit, uint8_t *to, ps
     return push(streamer, &request, err);
 }
 
+/* Where a unit that travels is to stay; NULL if it only passes through the ring. */
+static uint8_t *destination(const ps_streamer *streamer, uint32_t unit)
+{
+    const ps_cargo *cargo = &streamer->units[unit].cargo;
+    if (cargo->lent_memory)
+        return streamer->is_lending ? NULL : cargo->lent_memory;
+    return streamer->is_resting ? cargo->guest_memory : NULL;
+}
+
 ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err)
 {
-    return memory_at_hand(streamer, unit) ? PS_OK : send_unit(streamer, unit, NULL, err);
+    return memory_at_hand(streamer, unit)
+               ? PS_OK
+               : send_unit(streamer, unit, destination(streamer, unit), err);
 }
 
 static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
@@ -82,7 +96,9 @@ ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_
     if (*image)
         return PS_OK;
     PS_TRY(acquire_next(streamer, err));
-    *image = streamer->in_use->memory;
+    uint8_t *lent_memory = destination(streamer, unit);
+    streamer->units[unit].is_back = lent_memory;
+    *image = lent_memory ? lent_memory : streamer->in_use->memory;
     ps_traffic_add(traffic, streamer->in_use->traffic);
     return PS_OK;
 }
@@ -104,10 +120,13 @@ ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffi
     streamer->is_resting = rests;
     uint32_t n_guests = 0;
     for (uint32_t unit = 0; rests && unit < streamer->config.n_units; unit++) {
-        uint8_t *to = streamer->units[unit].cargo.guest_memory;
-        if (to)
-            PS_TRY(send_unit(streamer, unit, to, err));
-        n_guests += to != NULL;
+        unit_state *state = &streamer->units[unit];
+        uint8_t *to = state->is_back ? NULL : destination(streamer, unit);
+        if (!to)
+            continue;
+        PS_TRY(send_unit(streamer, unit, to, err));
+        state->is_back = state->cargo.lent_memory;
+        n_guests++;
     }
     for (uint32_t i = 0; i < n_guests; i++) {
         PS_TRY(acquire_next(streamer, err));
@@ -116,6 +135,14 @@ ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffi
     }
     /* The link has then finished with the ring in RAM. */
     return n_guests ? ps_feeder_fence(streamer->feeder, streamer->config.queue, err) : PS_OK;
+}
+
+ps_status ps_streamer_lend(ps_streamer *streamer, bool lends, ps_error *err)
+{
+    streamer->is_lending = lends;
+    for (uint32_t unit = 0; lends && unit < streamer->config.n_units; unit++)
+        streamer->units[unit].is_back = false;
+    return ps_feeder_fence(streamer->feeder, streamer->config.queue, err);
 }
 
 const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t unit)
@@ -238,6 +265,7 @@ ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config
         return ps_fail_memory(err, "the table of units");
     streamer->config = *config;
     streamer->config.units = NULL;
+    streamer->is_lending = true;
     for (uint32_t unit = 0; unit < config->n_units; unit++)
         streamer->units[unit].cargo = config->units[unit];
 

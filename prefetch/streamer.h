@@ -22,6 +22,7 @@ typedef struct {
     ps_tier home;
     uint8_t *memory;       /* of the home: whole pages; NULL on disk */
     uint8_t *guest_memory; /* within the ring in VRAM, for while the link rests; or NULL */
+    uint8_t *lent_memory;  /* its place in VRAM, for while the caller does not borrow it; or NULL */
 } ps_cargo;
 
 /* All that it points to is borrowed for the streamer's life, except `units`, which is copied. */
@@ -61,6 +62,10 @@ ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_
                               ps_traffic *traffic, ps_error *err);
 ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err);
 
-/* For a GPU, with no request outstanding. While the link rests, guests are resident, only resident
- * units may be requested, and the memory of the ring in RAM is the caller's. */
+/* For a GPU, with no request outstanding. While the link rests, guests and lenders are resident,
+ * only resident units may be requested, and the memory of the ring in RAM is the caller's. */
 ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err);
+
+/* For a GPU, with no unit acquired and no lender requested. While the lenders' memory is lent, as
+ * it is at first, it is the caller's. Afterwards each moves back in when it is next requested. */
+ps_status ps_streamer_lend(ps_streamer *streamer, bool lends, ps_error *err);

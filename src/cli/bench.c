@@ -38,13 +38,19 @@ static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_e
     ps_workload workload = {
         .n_sequences = options->n_parallel,
         .context = options->context == PS_UNSET ? 0 : b->context,
-        .rows = PS_MAX(options->n_parallel, options->depth),
         .logit_rows = options->n_parallel,
     };
+    uint32_t longest = PS_MAX(options->depth, 1);
     for (const ps_bench_test *test = tests; test < tests + n_tests; test++) {
         workload.context = PS_MAX(workload.context, options->depth + test->n_prompt + test->n_gen);
-        workload.rows = PS_MAX(workload.rows, test->n_prompt);
+        longest = PS_MAX(longest, test->n_prompt);
     }
+    const uint64_t n_pages = (uint64_t)options->n_parallel * ps_pages_for(workload.context);
+    if (n_pages > PS_MAX_CONTEXT)
+        return ps_fail(err, PS_NO_MEMORY, "%u sequences of %u tokens are too many; lower -np",
+                       options->n_parallel, workload.context);
+    workload.kept_pages = (uint32_t)n_pages;
+    workload.rows = options->n_parallel * longest;
     return ps_session_load(&b->session, workload, 0, err);
 }
 

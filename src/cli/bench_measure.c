@@ -5,6 +5,7 @@
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/summary.h"
+#include "schedule/scheduler.h"
 
 /* The warm-up is the test itself, so that it touches the same pages, and leaves the rings and the
  * guests as each repetition will find them. Once a generation has shown that a step takes
@@ -14,62 +15,83 @@ static const double enough_warmth_seconds = 1;
 
 typedef struct {
     const ps_session *session;
-    uint32_t n_sequences;
-    ps_row *rows; /* enough for a pass */
+    ps_scheduler *scheduler;
+    ps_task task;    /* every sequence's, but for the prompt */
+    ps_task *tasks;  /* one for each */
+    int32_t *tokens; /* their prompts */
+    uint32_t n_started;
     ps_random random;
 } driver;
 
-/* Adds `n_each` tokens to every sequence, in as few passes as the plan allows. Each sequence's last
- * one gives logits. */
-static ps_status advance(driver *d, uint32_t n_each, ps_tally *tally, ps_error *err)
+/* A sequence's depth is the same in every repetition, so most of it is found, not computed. */
+static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
-    const ps_session *session = d->session;
-    const uint32_t start = ps_engine_length(session->engine, 0);
-    const uint64_t total = (uint64_t)d->n_sequences * n_each;
-    uint32_t n_rows = 0;
-    for (uint64_t i = 0; i < total; i++) {
-        const uint32_t nth = (uint32_t)(i % n_each);
-        d->rows[n_rows] = (ps_row){
-            .token = (int32_t)ps_random_below(&d->random, session->model->shape.dims[PS_DIM_VOCAB]),
-            .sequence = (uint32_t)(i / n_each),
-            .position = start + nth,
-            .parent = nth && n_rows ? (int32_t)n_rows - 1 : PS_NO_PARENT,
-            .wants_logits = nth + 1 == n_each,
-        };
-        if (++n_rows < session->plan.pass_rows && i + 1 < total)
-            continue;
-        const float *logits;
-        PS_TRY(ps_engine_pass(session->engine, d->rows, n_rows, &logits, tally, err));
-        n_rows = 0;
-    }
+    (void)err;
+    driver *d = context;
+    *task = NULL;
+    if (d->n_started == d->session->options->n_parallel)
+        return PS_OK;
+    const uint32_t sequence = d->n_started++;
+    const uint32_t n_vocab = d->session->model->shape.dims[PS_DIM_VOCAB];
+    int32_t *prompt = d->tokens + (size_t)sequence * d->task.n_prompt;
+    ps_random lasting = {~(uint64_t)sequence};
+    for (uint32_t i = 0; i < d->task.n_prompt; i++)
+        prompt[i] = (int32_t)ps_random_below(i < d->session->options->depth ? &lasting : &d->random,
+                                             n_vocab);
+    d->tasks[sequence] = d->task;
+    d->tasks[sequence].prompt = prompt;
+    *task = &d->tasks[sequence];
     return PS_OK;
 }
 
-static ps_status run_once(driver *d, ps_bench_test test, bool is_warm_up, ps_tally *tally,
-                          ps_error *err)
+static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
+                             ps_error *err)
 {
-    for (uint32_t sequence = 0; sequence < d->n_sequences; sequence++)
-        ps_engine_roll_back(d->session->engine, sequence, d->session->options->depth);
-    PS_TRY(advance(d, test.n_prompt, tally, err));
-    for (uint32_t step = 0; step < test.n_gen; step++) {
-        if (is_warm_up && step >= LEAST_WARM_STEPS && tally->seconds > enough_warmth_seconds)
-            break;
-        PS_TRY(advance(d, 1, tally, err));
-    }
+    (void)context;
+    (void)task;
+    return outcome->failure ? ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message) : PS_OK;
+}
+
+/* So that a prompt's last row gives logits. */
+static ps_status see_logits(void *context, const ps_task *task, const float *logits, ps_error *err)
+{
+    (void)context;
+    (void)task;
+    (void)logits;
+    (void)err;
     return PS_OK;
 }
 
-static ps_status measure(driver *d, ps_bench_test test, ps_timing *timing, ps_error *err)
+static ps_status run_once(driver *d, bool is_warm_up, ps_tally *tally, ps_error *err)
+{
+    ps_phases phases = {0};
+    d->n_started = 0;
+    ps_scheduler_hold(d->scheduler, d->session->options->depth);
+    PS_TRY(ps_scheduler_run(d->scheduler, &(ps_phases){0}, err));
+    ps_scheduler_hold(d->scheduler, UINT32_MAX);
+    for (bool is_done = false; !is_done;) {
+        PS_TRY(ps_scheduler_step(d->scheduler, &phases, &is_done, err));
+        is_done |= is_warm_up && phases.decode.n_passes >= LEAST_WARM_STEPS &&
+                   phases.decode.seconds > enough_warmth_seconds;
+    }
+    ps_scheduler_clear(d->scheduler);
+    *tally = phases.prefill;
+    ps_tally_add(tally, &phases.decode);
+    return PS_OK;
+}
+
+static ps_status measure(driver *d, ps_timing *timing, ps_error *err)
 {
     const ps_session *session = d->session;
-    const uint32_t depth = session->options->depth;
-    ps_engine_expect(session->engine, test.n_prompt ? test.n_prompt : d->n_sequences);
-    if (ps_engine_length(session->engine, 0) < depth) /* the load's later tests find it there */
-        PS_TRY(advance(d, depth, &(ps_tally){0}, err));
-    PS_TRY(run_once(d, test, true, &(ps_tally){0}, err));
+    /* The last token that is generated takes no slot. */
+    const ps_scheduler_config config = {
+        session->engine, NULL, session->sizing->workload.context + 1,
+        .client = {next_task, finish_task, .see_logits = see_logits, .context = d}};
+    ps_tally tally;
+    PS_TRY(ps_scheduler_create(&d->scheduler, &config, err));
+    PS_TRY(run_once(d, true, &tally, err));
     for (uint32_t i = 0; i < session->options->repetitions; i++) {
-        ps_tally tally = {0};
-        PS_TRY(run_once(d, test, false, &tally, err));
+        PS_TRY(run_once(d, false, &tally, err));
         timing->seconds[i] = ps_summary_seconds(session, &tally);
         ps_tally_add(&timing->tally, &tally);
     }
@@ -79,11 +101,17 @@ static ps_status measure(driver *d, ps_bench_test test, ps_timing *timing, ps_er
 ps_status ps_bench_measure(const ps_session *session, ps_bench_test test, ps_timing *timing,
                            ps_error *err)
 {
+    const ps_options *options = session->options;
     driver d = {.session = session,
-                .n_sequences = session->options->n_parallel,
-                .rows = calloc(session->plan.pass_rows, sizeof *d.rows)};
-    const ps_status status =
-        d.rows ? measure(&d, test, timing, err) : ps_fail_memory(err, "the rows of a test");
-    free(d.rows);
+                .task = {.n_prompt = options->depth + PS_MAX(test.n_prompt, 1),
+                         .max_tokens = test.n_gen,
+                         .sampling = {.top_p = 1, .repeat_penalty = 1}}};
+    d.tasks = calloc(options->n_parallel, sizeof *d.tasks);
+    d.tokens = calloc((size_t)options->n_parallel * d.task.n_prompt, sizeof *d.tokens);
+    const ps_status status = d.tasks && d.tokens ? measure(&d, timing, err)
+                                                 : ps_fail_memory(err, "the prompts of a test");
+    ps_scheduler_destroy(d.scheduler);
+    free(d.tasks);
+    free(d.tokens);
     return status;
 }

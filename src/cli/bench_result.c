@@ -167,7 +167,7 @@ static json_t *samples(const double *values, uint32_t count, json_t *(*convert)(
 static double resident_share(const ps_session *session, uint32_t n_rows, uint32_t n_sequences)
 {
     const ps_plan *plan = &session->plan;
-    const ps_pass_load load = {n_rows, n_sequences, n_sequences, 1};
+    const ps_pass_load load = {n_rows, n_sequences, n_sequences, .mean_slots = 1};
     const ps_split split = ps_cost_best_split(ps_engine_costs(session->engine), load);
     double bytes[2] = {0};
     for (uint32_t unit = 0; unit < session->model->n_units; unit++) {
@@ -234,7 +234,8 @@ ps_status ps_result_add_curve(json_t *curves, const json_t *row, const ps_sessio
                               ps_error *err)
 {
     for (uint32_t n_rows = 1; n_rows <= session->plan.pass_rows; n_rows += 1 + n_rows / 4) {
-        const ps_pass_load load = {n_rows, 1, 1, session->options->depth + (n_rows + 1) / 2.0};
+        const ps_pass_load load = {n_rows, 1, 1,
+                                   .mean_slots = session->options->depth + (n_rows + 1) / 2.0};
         const ps_cost cost = ps_cost_of_pass(ps_engine_costs(session->engine), load);
         json_t *point = json_deep_copy(row);
         if (json_array_append_new(curves, point))

@@ -1,4 +1,4 @@
-cli_libraries = [engine_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
+cli_libraries = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
   batch_dep, dependency('jansson'), cc.find_library('dl')]
 cli_sources = files(
   'batch.c',
@@ -32,6 +32,7 @@ cli_sources = files(
   'subjects_hub.c',
   'summary.c',
   'tools.c',
+  'work.c',
 )
 cli_dep = declare_dependency(
   link_with: static_library('cli', cli_sources, dependencies: cli_libraries),

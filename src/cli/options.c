@@ -186,6 +186,12 @@ ps_options ps_options_default(void)
     return options;
 }
 
+ps_kv_types ps_options_kv_types(const ps_options *options)
+{
+    static const ps_type types[] = {[PS_KV_F16] = PS_F16, [PS_KV_Q8_0] = PS_Q8_0};
+    return (ps_kv_types){types[options->key_type], types[options->value_type]};
+}
+
 void ps_options_print(FILE *out, ps_command command)
 {
     enum { COLUMN = 28 };

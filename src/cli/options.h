@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/monitor.h"
+#include "base/op.h"
 #include "text/sampler.h"
 
 typedef enum {
@@ -145,6 +146,7 @@ extern const ps_option ps_option_table[];
 extern const size_t ps_option_count;
 
 ps_options ps_options_default(void);
+ps_kv_types ps_options_kv_types(const ps_options *options);
 void ps_options_print(FILE *out, ps_command command);
 
 /* `args` are those after the command's name. One that is not an option names the model. */

@@ -54,6 +54,7 @@ static ps_status read_work(ps_work *work, const ps_options *options, ps_error *e
 {
     const uint64_t n_cpu_moe = options->cpu_moe ? INT32_MAX : options->n_cpu_moe;
     *work = (ps_work){
+        .kv_types = ps_options_kv_types(options),
         .n_prompt = options->n_prompt == PS_UNSET ? USUAL_PROMPT : (uint32_t)options->n_prompt,
         .n_generated =
             options->n_generated == PS_UNSET ? USUAL_GENERATION : (uint32_t)options->n_generated,

@@ -1,6 +1,5 @@
 /* penstock run: completes one prompt. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -8,7 +7,8 @@
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/summary.h"
-#include "engine/generate.h"
+#include "schedule/scheduler.h"
+#include "text/stream.h"
 
 /* With no -n and no -c, there is room for this much after the prompt. */
 enum { USUAL_GENERATION = 4096 };
@@ -25,10 +25,12 @@ typedef struct {
     ps_tokenizer *tokenizer;
     ps_tokens prompt;
     uint32_t context;
-    uint64_t seed;
-    ps_generation generation;
-    ps_tally prefill;
-    ps_generated generated;
+    ps_task task;
+    bool has_started;
+    ps_scheduler *scheduler;
+    ps_phases phases;
+    ps_end end;
+    json_t *generated; /* the ids */
 } job;
 
 static ps_status prepare_prompt(job *j, ps_error *err)
@@ -57,86 +59,121 @@ static ps_status prepare_prompt(job *j, ps_error *err)
     return PS_OK;
 }
 
-static ps_status prepare_sampler(job *j, ps_error *err)
+static ps_status prepare_task(job *j, ps_error *err)
 {
     const ps_options *options = j->session.options;
-    ps_sampler_params params = options->sampling;
-    params.repeat_last_n = PS_MIN((uint32_t)options->repeat_last_n, j->context);
-    if (params.seed == PS_UNSET) {
-        uint32_t fresh = 0;
-        if (getentropy(&fresh, sizeof fresh) != 0)
-            return ps_fail(err, PS_IO, "cannot draw a random seed; give --seed");
-        params.seed = fresh;
-    }
-    j->seed = params.seed;
-
-    /* A padded embedding table has rows that are no tokens. */
-    const uint32_t n_vocab =
-        PS_MIN(j->session.model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(j->tokenizer));
-    PS_TRY(ps_sampler_create(&j->generation.sampler, n_vocab, &params, err));
-    for (uint32_t token = 0; options->ignore_eos && token < n_vocab; token++)
-        if (ps_tokenizer_is_end(j->tokenizer, (int32_t)token))
-            PS_TRY(ps_sampler_bias(j->generation.sampler, token, -INFINITY, err));
-    for (size_t i = 0; i < j->prompt.count; i++)
-        if ((uint32_t)j->prompt.ids[i] < n_vocab) /* the pass refuses any other */
-            ps_sampler_accept(j->generation.sampler, (uint32_t)j->prompt.ids[i]);
+    j->task = (ps_task){
+        .prompt = j->prompt.ids,
+        .n_prompt = (uint32_t)j->prompt.count,
+        .max_tokens = (uint32_t)options->n_predict,
+        .sampling = options->sampling,
+        .stops = options->stops.items,
+        .n_stops = options->stops.count,
+        .penalises_prompt = true,
+        .ignores_end = options->ignore_eos,
+    };
+    j->task.sampling.repeat_last_n = PS_MIN((uint32_t)options->repeat_last_n, j->context);
+    if (options->sampling.seed != PS_UNSET)
+        return PS_OK;
+    uint32_t fresh = 0;
+    if (getentropy(&fresh, sizeof fresh) != 0)
+        return ps_fail(err, PS_IO, "cannot draw a random seed; give --seed");
+    j->task.sampling.seed = fresh;
     return PS_OK;
 }
 
-static ps_status complete(job *j, ps_error *err)
+static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
-    const ps_session *session = &j->session;
-    const ps_options *options = session->options;
-    const float *logits = NULL;
-    PS_TRY(ps_generate_feed(session->engine, j->prompt.ids, j->prompt.count, &logits, &j->prefill,
-                            err));
-    if (options->logits_path)
-        PS_TRY(ps_write_file(options->logits_path, logits,
-                             session->model->shape.dims[PS_DIM_VOCAB] * sizeof *logits, err));
-    j->generation.tokenizer = j->tokenizer;
-    j->generation.max_tokens = (uint32_t)options->n_predict;
-    j->generation.write = ps_console_write;
-    j->generation.context = session->console;
-    return ps_generate(session->engine, &j->generation, logits, &j->generated, err);
+    (void)err;
+    job *j = context;
+    *task = j->has_started ? NULL : &j->task;
+    j->has_started = true;
+    return PS_OK;
+}
+
+static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
+                             ps_error *err)
+{
+    (void)task;
+    job *j = context;
+    if (outcome->failure)
+        return ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message);
+    j->end = outcome->end;
+    j->generated = ps_json_tokens(outcome->tokens, outcome->n_tokens);
+    return j->generated ? PS_OK : ps_fail_memory(err, "the results");
+}
+
+static ps_status write_text(void *context, const ps_task *task, const char *text, size_t length,
+                            ps_error *err)
+{
+    (void)task;
+    return ps_console_write(((job *)context)->session.console, text, length, err);
+}
+
+static ps_status save_logits(void *context, const ps_task *task, const float *logits, ps_error *err)
+{
+    (void)task;
+    const ps_session *session = &((job *)context)->session;
+    const char *path = session->options->logits_path;
+    const size_t bytes = session->model->shape.dims[PS_DIM_VOCAB] * sizeof *logits;
+    return path ? ps_write_file(path, logits, bytes, err) : PS_OK;
+}
+
+static ps_status load(job *j, ps_error *err)
+{
+    const uint32_t n_prompt = j->task.n_prompt;
+    const bool keeps_kv = ps_task_keeps_kv(&j->task, j->context);
+    const ps_workload workload = {.n_sequences = 1,
+                                  .context = j->context,
+                                  .rows = n_prompt,
+                                  .logit_rows = 1,
+                                  .kept_pages = keeps_kv ? ps_pages_for(j->context) : 0,
+                                  .passing_rows = keeps_kv ? 0 : n_prompt};
+    PS_TRY(ps_session_load(&j->session, workload,
+                           ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
+    const ps_scheduler_config config = {j->session.engine,
+                                        j->tokenizer,
+                                        j->context,
+                                        {next_task, finish_task, write_text, save_logits, j}};
+    return ps_scheduler_create(&j->scheduler, &config, err);
 }
 
 static ps_status conclude(const job *j, ps_error *err)
 {
     const ps_session *session = &j->session;
-    const ps_generated *generated = &j->generated;
+    const uint64_t seed = j->task.sampling.seed;
     ps_console_clear(session->console);
-    fprintf(stderr, "finish: %s", end_names[generated->end]);
-    if (generated->end == PS_END_LENGTH && generated->tokens.count < j->generation.max_tokens)
+    fprintf(stderr, "finish: %s", end_names[j->end]);
+    if (j->end == PS_END_LENGTH && json_array_size(j->generated) < j->task.max_tokens)
         fprintf(stderr, " (the context of %u is full; -c sets it)", j->context);
     if (session->options->sampling.temperature > 0)
-        fprintf(stderr, "; seed %" PRIu64, j->seed);
+        fprintf(stderr, "; seed %" PRIu64, seed);
     fputc('\n', stderr);
 
-    json_t *extra = json_pack("{so ss sI}", "tokens",
-                              ps_json_tokens(generated->tokens.ids, generated->tokens.count),
-                              "finish", end_names[generated->end], "seed", (json_int_t)j->seed);
-    return ps_summary_write_stats(session, &j->prefill, &generated->tally, extra, err);
+    json_t *extra = json_pack("{sO ss sI}", "tokens", j->generated, "finish", end_names[j->end],
+                              "seed", (json_int_t)seed);
+    return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, extra, err);
+}
+
+static ps_status check_options(const ps_options *options, ps_error *err)
+{
+    ps_stream *stream;
+    PS_TRY(ps_sampler_check(&options->sampling, err));
+    PS_TRY(ps_stream_create(&stream, options->stops.items, options->stops.count, err));
+    ps_stream_destroy(stream);
+    return PS_OK;
 }
 
 static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
 {
-    PS_TRY(ps_sampler_check(&options->sampling, err));
-    PS_TRY(
-        ps_stream_create(&j->generation.stream, options->stops.items, options->stops.count, err));
+    PS_TRY(check_options(options, err));
     PS_TRY(ps_prompt_read(&j->text, options, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
     PS_TRY(prepare_prompt(j, err));
-    PS_TRY(prepare_sampler(j, err));
-    const ps_workload workload = {.n_sequences = 1,
-                                  .context = j->context,
-                                  .rows = (uint32_t)j->prompt.count,
-                                  .logit_rows = 1};
-    PS_TRY(ps_session_load(&j->session, workload,
-                           ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
-
-    const ps_status status = complete(j, err);
-    ps_summary_print(&j->session, "prefill", &j->prefill); /* also after Ctrl-C */
-    ps_summary_print(&j->session, "decode", &j->generated.tally);
+    PS_TRY(prepare_task(j, err));
+    PS_TRY(load(j, err));
+    const ps_status status = ps_scheduler_run(j->scheduler, &j->phases, err);
+    ps_summary_print(&j->session, &j->phases); /* also after Ctrl-C */
     return status == PS_OK ? conclude(j, err) : status;
 }
 
@@ -144,9 +181,8 @@ ps_status ps_command_run(const ps_options *options, ps_console *console, ps_erro
 {
     job j = {0};
     const ps_status status = run(&j, options, console, err);
-    ps_tokens_free(&j.generated.tokens);
-    ps_sampler_destroy(j.generation.sampler);
-    ps_stream_destroy(j.generation.stream);
+    ps_scheduler_destroy(j.scheduler);
+    json_decref(j.generated);
     ps_tokens_free(&j.prompt);
     ps_tokenizer_destroy(j.tokenizer);
     free(j.text.bytes);

@@ -10,12 +10,14 @@
 #include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
+#include "schedule/scheduler.h"
 
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err)
 {
     session->options = options;
     session->console = console;
+    session->monitor = console->monitor;
     if (options->ring_depth > PS_MAX_RING_DEPTH)
         return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", PS_MAX_RING_DEPTH);
 
@@ -86,8 +88,12 @@ static void print_plan(const ps_session *session)
             model->shape.arch->name, model->shape.n_layers, ps_size_format(model->bytes).text,
             ps_quant_find(model->main_type)->name);
     free(path);
-    fprintf(stderr, "device: %s; context %u; up to %u rows a pass\n", session->device->name,
-            session->sizing->workload.context, session->plan.pass_rows);
+    const ps_workload *workload = &session->sizing->workload;
+    fprintf(stderr, "device: %s; context %u; up to %u rows a pass", session->device->name,
+            workload->context, session->plan.pass_rows);
+    if (workload->n_sequences > 1)
+        fprintf(stderr, ", of %u sequences", workload->n_sequences);
+    fputc('\n', stderr);
     ps_report_memory(stderr, &session->plan, &session->sizing->sizes, &session->limits);
 }
 
@@ -113,35 +119,51 @@ static ps_status size_and_plan(ps_session *session, const ps_sizing_request *req
     return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
 }
 
-/* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
-static ps_status make_plan(ps_session *session, ps_sizing_request request, ps_error *err)
+ps_profile ps_session_rates(const ps_session *session)
 {
+    return ps_rates_find(&session->devices, &session->model->mix, session->gguf->path,
+                         &session->console->monitor);
+}
+
+static ps_device *cpu_beside_gpu(const ps_session *session)
+{
+    const bool is_used = session->devices.gpu && session->options->mode != PS_MODE_STREAM;
+    return is_used ? session->devices.cpu : NULL;
+}
+
+ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
+                          ps_error *err)
+{
+    const ps_options *options = session->options;
+    ps_session_unload(session);
+    PS_TRY(set_threads(session, options->threads, err));
+    workload.tile_rows = options->tile_rows;
+    workload.kv_types = ps_options_kv_types(options);
+    held_bytes += session->gguf->memory_bytes +
+                  ps_scheduler_bytes(&workload, session->model->shape.dims[PS_DIM_VOCAB]);
+    ps_sizing_request request = {session->model, session->device, cpu_beside_gpu(session),
+                                 options->mode,  workload,        held_bytes};
+    PS_TRY(ps_session_limits(session, &session->limits, err));
+
+    /* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
     const ps_status status = size_and_plan(session, &request, err);
-    if (status == PS_OK || !request.cpu || request.mode != PS_MODE_AUTO ||
-        ps_plan_total(&session->plan, PS_VRAM) <= session->limits.budgets[PS_VRAM].bytes)
+    session->streaming_bytes = ps_plan_total(&session->plan, PS_VRAM);
+    if (status != PS_NO_MEMORY || !request.cpu || request.mode != PS_MODE_AUTO ||
+        session->streaming_bytes <= session->limits.budgets[PS_VRAM].bytes)
         return status;
-    const uint64_t needed = ps_plan_total(&session->plan, PS_VRAM);
     request.mode = PS_MODE_OFFLOAD;
-    PS_TRY(size_and_plan(session, &request, err));
-    ps_monitor_notice(&session->console->monitor,
-                      "offloading only, since streaming would need %s of VRAM",
-                      ps_size_format(needed).text);
-    return PS_OK;
+    return size_and_plan(session, &request, err);
 }
 
 ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err)
 {
     const ps_options *options = session->options;
-    PS_TRY(set_threads(session, options->threads, err));
-    workload.tile_rows = options->tile_rows;
-    ps_device *cpu =
-        session->devices.gpu && options->mode != PS_MODE_STREAM ? session->devices.cpu : NULL;
-    const ps_sizing_request request = {
-        session->model, session->device, cpu,
-        options->mode,  workload,        held_bytes + session->gguf->memory_bytes};
-    PS_TRY(ps_session_limits(session, &session->limits, err));
-    PS_TRY(make_plan(session, request, err));
+    PS_TRY(ps_session_plan(session, workload, held_bytes, err));
+    if (session->limits.mode != options->mode)
+        ps_monitor_notice(&session->console->monitor,
+                          "offloading only, since streaming would need %s of VRAM",
+                          ps_size_format(session->streaming_bytes).text);
     if (!session->is_quiet)
         print_plan(session);
 
@@ -150,14 +172,13 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     const ps_engine_config config = {
         .model = session->model,
         .device = session->device,
-        .cpu = cpu,
+        .cpu = cpu_beside_gpu(session),
         .topology = session->devices.topology,
         .sizing = session->sizing,
         .plan = &session->plan,
-        .profile = ps_rates_find(&session->devices, &session->model->mix, session->gguf->path,
-                                 &session->console->monitor),
+        .profile = ps_session_rates(session),
         .trace = session->trace,
-        .monitor = &session->console->monitor,
+        .monitor = &session->monitor,
     };
     PS_TRY(ps_engine_create(&session->engine, &config, err));
 

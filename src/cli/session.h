@@ -15,11 +15,13 @@ typedef struct {
     ps_gguf *gguf;
     ps_model *model;
     ps_trace *trace;
-    bool is_quiet; /* loads do not show their plan */
+    ps_monitor monitor; /* the engine's: the console's, unless a command steps between */
+    bool is_quiet;      /* loads do not show their plan */
 
     ps_sizing *sizing;
     ps_limits limits;
     ps_plan plan;
+    uint64_t streaming_bytes; /* of VRAM, that `auto` lacked if it only offloads */
     ps_engine *engine;
     ps_cost one_token; /* of decoding, at the start of a sequence */
 } ps_session;
@@ -39,8 +41,14 @@ ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t
 /* The budgets as they stand now. */
 ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_error *err);
 
-/* Plans by the options as they are now, shows the plan, and loads. They also give the workload its
- * tile. `held_bytes` is the command's own RAM. */
+/* What `probe` has left for this machine and model. */
+ps_profile ps_session_rates(const ps_session *session);
+
+/* Plans by the options as they are now, which also give the workload its tile and its types of KV.
+ * `held_bytes` is the command's own RAM, apart from a scheduler's. */
+ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
+                          ps_error *err);
+/* Plans so, shows the plan, and loads. */
 ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err);
 /* Gives back all that a load took, even one that failed. */

@@ -20,9 +20,9 @@ static void print_traffic(const char *name, uint64_t bytes, double seconds)
         fprintf(stderr, "; %s %s GB/s", name, ps_rate_format((double)bytes / seconds / 1e9).text);
 }
 
-void ps_summary_print(const ps_session *session, const char *phase, const ps_tally *tally)
+static void print_phase(const ps_session *session, const char *phase, const ps_tally *tally)
 {
-    if (!tally->n_passes)
+    if (!tally->n_rows)
         return;
     const double seconds = ps_summary_seconds(session, tally);
     ps_console_clear(session->console);
@@ -35,34 +35,46 @@ void ps_summary_print(const ps_session *session, const char *phase, const ps_tal
     print_traffic("link", tally->traffic.link_bytes, seconds);
     if (!session->device->is_host && tally->cpu_bytes)
         print_traffic("CPU", tally->cpu_bytes, seconds);
+    print_traffic("KV", tally->kv_bytes, seconds);
+    print_traffic("activations", tally->activation_bytes, seconds);
     print_traffic("disk", tally->traffic.disk_bytes, seconds);
     fputc('\n', stderr);
 }
 
+void ps_summary_print(const ps_session *session, const ps_phases *phases)
+{
+    print_phase(session, "prefill", &phases->prefill);
+    print_phase(session, "decode", &phases->decode);
+}
+
 static json_t *tally_json(const ps_tally *tally)
 {
-    return json_pack("{sI sI sf sf sf sI sI sI}", "tokens", (json_int_t)tally->n_rows, "passes",
-                     (json_int_t)tally->n_passes, "seconds", tally->seconds, "device_seconds",
-                     tally->device_seconds, "predicted_seconds", tally->predicted.seconds,
-                     "link_bytes", (json_int_t)tally->traffic.link_bytes, "disk_bytes",
-                     (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
-                     (json_int_t)tally->cpu_bytes);
+    return json_pack("{sI sI sf sf sf sI sI sI sI sI}", "tokens", (json_int_t)tally->n_rows,
+                     "passes", (json_int_t)tally->n_passes, "seconds", tally->seconds,
+                     "device_seconds", tally->device_seconds, "predicted_seconds",
+                     tally->predicted.seconds, "link_bytes", (json_int_t)tally->traffic.link_bytes,
+                     "disk_bytes", (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
+                     (json_int_t)tally->cpu_bytes, "kv_bytes", (json_int_t)tally->kv_bytes,
+                     "activation_bytes", (json_int_t)tally->activation_bytes);
 }
 
 static json_t *plan_json(const ps_session *session)
 {
     const ps_plan *plan = &session->plan;
     const ps_traffic *traffic = &session->one_token.traffic;
-    return json_pack("{ss sI sI sI sI sI sI sI sI s{sI sI sI}}", "mode", ps_mode_names[plan->mode],
-                     "cpu_bytes", (json_int_t)session->one_token.cpu_bytes, "link_bytes",
-                     (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
-                     "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
-                     (json_int_t)ps_plan_total(plan, PS_RAM), "context",
-                     (json_int_t)session->sizing->workload.context, "pass_rows",
-                     (json_int_t)plan->pass_rows, "resident_layers",
-                     (json_int_t)plan->layers[session->limits.device_tier], "layers", "vram",
-                     (json_int_t)plan->layers[PS_VRAM], "ram", (json_int_t)plan->layers[PS_RAM],
-                     "disk", (json_int_t)plan->layers[PS_DISK]);
+    return json_pack(
+        "{ss sI sI sI sI sI sI sI sI s{sI sI sI} sI s{sI sI}}", "mode", ps_mode_names[plan->mode],
+        "cpu_bytes", (json_int_t)session->one_token.cpu_bytes, "link_bytes",
+        (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
+        "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
+        (json_int_t)ps_plan_total(plan, PS_RAM), "context",
+        (json_int_t)session->sizing->workload.context, "pass_rows", (json_int_t)plan->pass_rows,
+        "resident_layers", (json_int_t)plan->layers[session->limits.device_tier], "layers", "vram",
+        (json_int_t)plan->layers[PS_VRAM], "ram", (json_int_t)plan->layers[PS_RAM], "disk",
+        (json_int_t)plan->layers[PS_DISK], "sequences",
+        (json_int_t)session->sizing->workload.n_sequences, "kv", "vram",
+        (json_int_t)plan->bytes[PS_USE_KV][PS_VRAM], "ram",
+        (json_int_t)plan->bytes[PS_USE_KV][PS_RAM]);
 }
 
 ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,

@@ -8,8 +8,8 @@
 /* The time to report: the host's, but on the emulator its virtual clock's plus the CPU's own. */
 double ps_summary_seconds(const ps_session *session, const ps_tally *tally);
 
-/* One line on standard error; nothing if there was no pass. */
-void ps_summary_print(const ps_session *session, const char *phase, const ps_tally *tally);
+/* A line on standard error for each phase that had a row. */
+void ps_summary_print(const ps_session *session, const ps_phases *phases);
 
 /* Writes --stats, if asked for, with the command's own keys from `extra`, which it consumes. */
 ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,

@@ -1,7 +1,5 @@
 #include "engine/activations.h"
 
-#include "engine/kv.h"
-
 static float *take_floats(ps_arena *arena, size_t n_rows, size_t width)
 {
     return ps_arena_take(arena, n_rows * width * sizeof(float));
@@ -12,48 +10,76 @@ static uint32_t *take_words(ps_arena *arena, size_t n_words)
     return ps_arena_take(arena, n_words * sizeof(uint32_t));
 }
 
-void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
-                     const ps_workload *workload, uint32_t n_rows)
+size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows)
 {
-    inputs->x = take_floats(arena, n_rows, shape->dims[PS_DIM_WIDTH]);
+    const size_t n_planes = ps_has_parallel_ffn(shape) ? 2 : 1;
+    return ps_round_up(n_planes * tile_rows * shape->dims[PS_DIM_WIDTH] * sizeof(float),
+                       PS_ARENA_ALIGNMENT);
+}
+
+size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types)
+{
+    return PS_KV_PAGE_BYTES(types, 1, shape->dims[PS_DIM_KEYS]);
+}
+
+void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
+                     const ps_workload *workload, uint32_t n_rows, size_t n_entries)
+{
     inputs->turns = take_floats(arena, n_rows, (size_t)2 * shape->rope.n_turns);
     inputs->kv_rows = ps_arena_take(arena, n_rows * sizeof *inputs->kv_rows);
     inputs->groups = ps_arena_take(arena, n_rows * sizeof *inputs->groups);
-    inputs->picks = take_words(arena, workload->logit_rows);
-    inputs->page_table =
-        take_words(arena, ps_kv_pages_needed(workload->n_sequences, workload->context));
+    inputs->picks = take_words(arena, n_rows);
+    inputs->targets = take_words(arena, workload->scores ? n_rows : 0);
+    inputs->page_table = take_words(arena, n_entries);
     inputs->masks = take_words(arena, workload->tree_rows * ps_div_up(workload->tree_rows, 32));
 }
 
-void ps_exchange_carve(ps_exchange *exchange, ps_arena *arena, const ps_shape *shape,
-                       const ps_workload *workload, uint32_t pass_rows)
+static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
+                          uint32_t n_rows)
 {
-    ps_inputs unused;
-    exchange->inputs = ps_arena_take(arena, 0);
-    ps_inputs_carve(&unused, arena, shape, workload, pass_rows);
-    exchange->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
+    const uint32_t *dims = shape->dims;
+    const bool has_gate = shape->arch->required & PS_ROLE(PS_FFN_GATE);
+    activations->normed = take_floats(arena, n_rows, dims[PS_DIM_WIDTH]);
+
+    ps_arena ffn = *arena;
+    activations->up = take_floats(&ffn, n_rows, dims[PS_DIM_HIDDEN]);
+    activations->gate = has_gate ? take_floats(&ffn, n_rows, dims[PS_DIM_HIDDEN]) : NULL;
+
+    activations->q = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
+    activations->k = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
+    activations->v = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
+    activations->attended = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
+    arena->used = PS_MAX(arena->used, ffn.used);
 }
 
 void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
-                          const ps_workload *workload, uint32_t pass_rows)
+                          const ps_workload *workload, ps_side_duty duty, uint32_t pass_rows)
 {
-    const uint32_t *dims = shape->dims;
-    const uint32_t roles = shape->arch->required;
-    const uint32_t tile_rows = workload->tile_rows;
-    ps_exchange_carve(&activations->exchange, arena, shape, workload, pass_rows);
-    activations->ffn_input =
-        roles & PS_ROLE(PS_FFN_NORM) ? NULL : take_floats(arena, pass_rows, dims[PS_DIM_WIDTH]);
-    activations->picked = take_floats(arena, workload->logit_rows, dims[PS_DIM_WIDTH]);
-    activations->normed = take_floats(arena, tile_rows, dims[PS_DIM_WIDTH]);
+    ps_inputs unused;
+    activations->inputs = ps_arena_take(arena, 0);
+    ps_inputs_carve(&unused, arena, shape, workload, pass_rows,
+                    (size_t)workload->n_sequences * ps_pages_for(workload->context));
+    activations->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
+    activations->scores = ps_arena_take(arena, workload->scores ? pass_rows * sizeof(ps_score) : 0);
 
-    ps_arena ffn = *arena;
-    activations->up = take_floats(&ffn, tile_rows, dims[PS_DIM_HIDDEN]);
-    activations->gate =
-        roles & PS_ROLE(PS_FFN_GATE) ? take_floats(&ffn, tile_rows, dims[PS_DIM_HIDDEN]) : NULL;
+    const size_t n_passing = duty.is_device ? ps_passing_pages(workload, pass_rows) : 0;
+    uint8_t *passing_kv =
+        ps_arena_take(arena, n_passing * ps_kv_page_bytes(shape, workload->kv_types));
+    activations->passing_kv = n_passing ? passing_kv : NULL;
+    carve_scratch(activations, arena, shape, duty.scratch_rows);
+    activations->tiles = ps_arena_take(arena, 0);
+}
 
-    activations->q = take_floats(arena, tile_rows, dims[PS_DIM_QUERIES]);
-    activations->k = take_floats(arena, tile_rows, dims[PS_DIM_KEYS]);
-    activations->v = take_floats(arena, tile_rows, dims[PS_DIM_KEYS]);
-    activations->attended = take_floats(arena, tile_rows, dims[PS_DIM_QUERIES]);
-    arena->used = PS_MAX(arena->used, ffn.used);
+/* At this many rows no buffer needs padding; at other counts each of those that grow may. */
+void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
+                         const ps_workload *workload, ps_side_duty duty)
+{
+    enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7 };
+    ps_activations unused;
+    ps_arena empty = {0};
+    ps_arena full = {0};
+    ps_activations_carve(&unused, &empty, shape, workload, duty, 0);
+    ps_activations_carve(&unused, &full, shape, workload, duty, ROWS);
+    sizes->activation_bytes[tier] = empty.used + (size_t)GROWING_BUFFERS * PS_ARENA_ALIGNMENT;
+    sizes->activation_bytes_per_row[tier] = ps_div_up(full.used - empty.used, ROWS);
 }

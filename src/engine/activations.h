@@ -4,39 +4,61 @@
 #include "base/arena.h"
 #include "engine/row.h"
 #include "model/shape.h"
+#include "plan/plan.h"
 
-/* What the host prepares for a pass, in one piece so that one copy carries it. */
+/* How the host describes a pass, in one piece so that one copy carries it. */
 typedef struct {
-    float *x;             /* [n_rows][width]: embeddings, and from then on the residual stream */
     float *turns;         /* [n_rows][n_turns][2] */
     ps_kv_row *kv_rows;   /* [n_rows] */
     ps_row_group *groups; /* at most [n_rows], tile by tile */
-    uint32_t *picks;      /* the rows that want logits */
+    uint32_t *picks;      /* at most [n_rows]: the rows that want something, within their tiles */
+    uint32_t *targets;    /* of the scores */
     uint32_t *page_table;
     uint32_t *masks;
 } ps_inputs;
 
+/* `n_entries` in the page table. */
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
-                     const ps_workload *workload, uint32_t n_rows);
-
-/* What the host and the device exchange. A GPU has a twin of this in pinned memory. */
-typedef struct {
-    uint8_t *inputs; /* for ps_inputs_carve */
-    float *logits;   /* [logit_rows][n_vocab] */
-} ps_exchange;
-
-void ps_exchange_carve(ps_exchange *exchange, ps_arena *arena, const ps_shape *shape,
-                       const ps_workload *workload, uint32_t pass_rows);
+                     const ps_workload *workload, uint32_t n_rows, size_t n_entries);
 
 typedef struct {
-    ps_exchange exchange;
-    float *ffn_input; /* [pass_rows][width], where the FFN is parallel to attention; else NULL */
-    float *picked;    /* [logit_rows][width], after the output norm */
-    /* The rest hold one tile. Attention's and the FFN's share their memory. */
+    /* The host has these even where it does not compute, as twins of the GPU's. */
+    uint8_t *inputs;  /* for ps_inputs_carve */
+    float *logits;    /* [logit_rows][n_vocab] */
+    ps_score *scores; /* [pass_rows], if the workload has any */
+
+    uint8_t *passing_kv; /* on the device alone */
+    /* Scratch for one tile. Attention's and the FFN's share their memory. */
     float *normed;
     float *q, *k, *v, *attended;
     float *up, *gate;
+
+    /* What rows carry from unit to unit: as many tiles of ps_tile_bytes as the plan says, and last,
+     * so that a GPU's can run on into the lenders' memory. A tile is the residual stream,
+     * [tile_rows][width], and then likewise the input of an FFN that is parallel to attention. */
+    uint8_t *tiles;
 } ps_activations;
 
+/* One side's part in a workload. */
+typedef struct {
+    uint32_t scratch_rows; /* 0 if it does not compute */
+    bool is_device;
+} ps_side_duty;
+
+/* All but the tiles themselves, which start where the arena ends. */
 void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
-                          const ps_workload *workload, uint32_t pass_rows);
+                          const ps_workload *workload, ps_side_duty duty, uint32_t pass_rows);
+
+/* Sets the tier's activation_bytes and activation_bytes_per_row to a line that bounds the carve. */
+void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
+                         const ps_workload *workload, ps_side_duty duty);
+
+static inline bool ps_has_parallel_ffn(const ps_shape *shape)
+{
+    return !(shape->arch->required & PS_ROLE(PS_FFN_NORM));
+}
+
+size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows);
+
+/* Of one layer. */
+size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types);

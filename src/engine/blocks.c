@@ -3,10 +3,11 @@
 #include <math.h>
 
 typedef struct {
+    const ps_station *station;
     const ps_workbench *bench;
     const ps_unit *unit;
-    const uint8_t *image;
     const ps_tile *tile;
+    float *x;
     ps_error *err;
 } step;
 
@@ -22,23 +23,23 @@ static bool has(const step *s, ps_role role)
 
 static const void *locate(const step *s, const ps_weight *weight)
 {
-    return weight->bytes ? s->image + weight->at : NULL;
+    return weight->bytes ? s->station->image + weight->at : NULL;
 }
 
-/* The tile's part of a buffer that holds all the pass's rows. */
-static float *tile_of(const step *s, float *rows, ps_dim width)
+/* NULL unless the FFN is parallel to attention. */
+static float *ffn_input(const step *s)
 {
-    return rows + (size_t)s->tile->first_row * s->bench->shape->dims[width];
+    const ps_shape *shape = s->bench->shape;
+    const size_t plane = (size_t)s->bench->workload->tile_rows * shape->dims[PS_DIM_WIDTH];
+    return ps_has_parallel_ffn(shape) ? s->x + plane : NULL;
 }
 
 /* Each of the tile's rows is `n_each` vectors, normed apart. */
-static ps_status norm(const step *s, ps_role role, float *y, const float *x, const uint32_t *pick,
-                      uint32_t n_each)
+static ps_status norm(const step *s, ps_role role, float *y, const float *x, uint32_t n_each)
 {
     const ps_shape *shape = s->bench->shape;
     const ps_norm_op op = {
         .x = x,
-        .pick = pick,
         .y = y,
         .gain = locate(s, &s->unit->weights[role]),
         .bias = locate(s, &s->unit->biases[role]),
@@ -50,46 +51,40 @@ static ps_status norm(const step *s, ps_role role, float *y, const float *x, con
     return run(s, (ps_op){.kind = PS_OP_NORM, .norm = op});
 }
 
-typedef struct {
-    ps_role role;
-    float *y;
-    bool accumulate;
-} target;
-
-static ps_status multiply(const step *s, const float *x, const target *targets, uint32_t n_targets)
+static ps_product product(const step *s, ps_role role, float *y, bool accumulate)
 {
-    ps_matmul_op op = {
-        .x = x,
-        .n_rows = s->tile->n_rows,
-        .n_in = s->unit->weights[targets[0].role].n_in,
-        .n_products = n_targets,
+    return (ps_product){
+        .weights = locate(s, &s->unit->weights[role]),
+        .type = s->unit->weights[role].type,
+        .n_out = s->unit->weights[role].n_out,
+        .bias = locate(s, &s->unit->biases[role]),
+        .y = y,
+        .y_stride = s->bench->shape->dims[ps_roles[role].n_out],
+        .accumulate = accumulate,
     };
-    for (uint32_t i = 0; i < n_targets; i++) {
-        const ps_role role = targets[i].role;
-        op.products[i] = (ps_product){
-            .weights = locate(s, &s->unit->weights[role]),
-            .type = s->unit->weights[role].type,
-            .n_out = s->unit->weights[role].n_out,
-            .bias = locate(s, &s->unit->biases[role]),
-            .y = targets[i].y,
-            .y_stride = s->bench->shape->dims[ps_roles[role].n_out],
-            .accumulate = targets[i].accumulate,
-        };
-    }
+}
+
+static ps_status multiply(const step *s, ps_matmul_op op)
+{
     return run(s, (ps_op){.kind = PS_OP_MATMUL, .matmul = op});
 }
 
-/* Stores the tile's keys and values, then leaves each query's mixture of values in `attended`. */
-static ps_status attend(const step *s)
+/* Adds the tile's product with a matrix to the residual stream. */
+static ps_status add_product(const step *s, ps_role role, const float *x)
 {
-    const ps_workbench *bench = s->bench;
+    return multiply(s, (ps_matmul_op){x, s->tile->n_rows, s->unit->weights[role].n_in, 1,
+                                      .products = {product(s, role, s->x, true)}});
+}
+
+ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err)
+{
+    const ps_workbench *bench = station->attender;
     const ps_shape *shape = bench->shape;
     const ps_activations *a = &bench->activations;
-    const ps_tile *tile = s->tile;
-    ps_f16 *keys = bench->kv + 2 * bench->kv_values * s->unit->layer;
     const ps_kv_view kv = {
-        .keys = keys,
-        .values = keys + bench->kv_values,
+        .kept = station->kv,
+        .passing = a->passing_kv,
+        .types = bench->workload->kv_types,
         .page_table = bench->inputs.page_table,
         .rows = bench->inputs.kv_rows + tile->first_row,
         .n_rows = tile->n_rows,
@@ -106,7 +101,7 @@ static ps_status attend(const step *s)
         .n_turns = shape->rope.n_turns,
         .style = shape->arch->rope_style,
     };
-    PS_TRY(run(s, (ps_op){.kind = PS_OP_ROPE_STORE, .rope_store = store}));
+    PS_TRY(bench->api->run(bench->queue, &(ps_op){PS_OP_ROPE_STORE, .rope_store = store}, err));
 
     const ps_attend_op mix = {
         .kv = kv,
@@ -119,60 +114,69 @@ static ps_status attend(const step *s)
         .out = a->attended,
         .scale = 1 / sqrtf((float)kv.head_size),
     };
-    return run(s, (ps_op){.kind = PS_OP_ATTEND, .attend = mix});
+    return bench->api->run(bench->queue, &(ps_op){PS_OP_ATTEND, .attend = mix}, err);
 }
 
-static ps_status attend_on_gpu(const step *s)
+/* Attention runs where its KV is. The CPU waits for what the GPU sends it. */
+static ps_status attend_across(const step *s)
 {
-    const ps_workbench *gpu = s->bench->gpu;
-    const ps_activations *here = &s->bench->activations;
-    const ps_activations *there = &gpu->activations;
+    const ps_workbench *attender = s->station->attender;
+    const ps_workbench *gpu = attender->is_host ? s->bench : attender;
+    const ps_activations *host = &(attender->is_host ? attender : s->bench)->activations;
+    const ps_activations *card = &gpu->activations;
+    const ps_tier there = attender->is_host ? PS_RAM : PS_VRAM;
+    const ps_tier back = attender->is_host ? PS_VRAM : PS_RAM;
     const size_t query_bytes = sizeof(float) * s->tile->n_rows * gpu->shape->dims[PS_DIM_QUERIES];
     const size_t key_bytes = sizeof(float) * s->tile->n_rows * gpu->shape->dims[PS_DIM_KEYS];
-    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->q, there->q, query_bytes, s->err));
-    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->k, there->k, key_bytes, s->err));
-    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, here->v, there->v, key_bytes, s->err));
-    PS_TRY(attend(&(step){gpu, s->unit, NULL, s->tile, s->err}));
-    PS_TRY(ps_carry(&gpu->carrier, PS_RAM, here->attended, there->attended, query_bytes, s->err));
-    return ps_carry_wait(&gpu->carrier, s->err);
+    PS_TRY(ps_carry(&gpu->carrier, there, host->q, card->q, query_bytes, s->err));
+    PS_TRY(ps_carry(&gpu->carrier, there, host->k, card->k, key_bytes, s->err));
+    PS_TRY(ps_carry(&gpu->carrier, there, host->v, card->v, key_bytes, s->err));
+    if (there == PS_RAM)
+        PS_TRY(ps_carry_wait(&gpu->carrier, s->err));
+    PS_TRY(ps_block_attend(s->station, s->tile, s->err));
+    PS_TRY(ps_carry(&gpu->carrier, back, host->attended, card->attended, query_bytes, s->err));
+    return back == PS_RAM ? ps_carry_wait(&gpu->carrier, s->err) : PS_OK;
 }
 
 static ps_status attention_block(const step *s)
 {
     const ps_shape *shape = s->bench->shape;
     const ps_activations *a = &s->bench->activations;
-    float *x = tile_of(s, s->bench->inputs.x, PS_DIM_WIDTH);
 
     /* A parallel FFN's input is taken now, before attention adds to x. */
-    float *normed = a->ffn_input ? tile_of(s, a->ffn_input, PS_DIM_WIDTH) : a->normed;
-    PS_TRY(norm(s, PS_ATTN_NORM, normed, x, NULL, 1));
+    float *normed = ffn_input(s) ? ffn_input(s) : a->normed;
+    PS_TRY(norm(s, PS_ATTN_NORM, normed, s->x, 1));
     if (has(s, PS_ATTN_NORM_2)) {
         normed = a->normed;
-        PS_TRY(norm(s, PS_ATTN_NORM_2, normed, x, NULL, 1));
+        PS_TRY(norm(s, PS_ATTN_NORM_2, normed, s->x, 1));
     }
-    const target qkv[] = {
-        {PS_ATTN_Q, a->q, false}, {PS_ATTN_K, a->k, false}, {PS_ATTN_V, a->v, false}};
-    PS_TRY(multiply(s, normed, qkv, 3));
+    PS_TRY(multiply(s, (ps_matmul_op){normed, s->tile->n_rows, shape->dims[PS_DIM_WIDTH], 3,
+                                      .products = {product(s, PS_ATTN_Q, a->q, false),
+                                                   product(s, PS_ATTN_K, a->k, false),
+                                                   product(s, PS_ATTN_V, a->v, false)}}));
     if (has(s, PS_ATTN_Q_NORM))
-        PS_TRY(norm(s, PS_ATTN_Q_NORM, a->q, a->q, NULL, shape->n_heads));
+        PS_TRY(norm(s, PS_ATTN_Q_NORM, a->q, a->q, shape->n_heads));
     if (has(s, PS_ATTN_K_NORM))
-        PS_TRY(norm(s, PS_ATTN_K_NORM, a->k, a->k, NULL, shape->n_kv_heads));
-    if (!s->tile->is_rehearsal)
-        PS_TRY(s->bench->gpu ? attend_on_gpu(s) : attend(s));
-    return multiply(s, a->attended, &(target){PS_ATTN_OUT, x, true}, 1);
+        PS_TRY(norm(s, PS_ATTN_K_NORM, a->k, a->k, shape->n_kv_heads));
+    if (s->station->attender == s->bench)
+        PS_TRY(ps_block_attend(s->station, s->tile, s->err));
+    else if (s->station->attender)
+        PS_TRY(attend_across(s));
+    return add_product(s, PS_ATTN_OUT, a->attended);
 }
 
 static ps_status ffn_block(const step *s)
 {
     const ps_shape *shape = s->bench->shape;
     const ps_activations *a = &s->bench->activations;
-    float *x = tile_of(s, s->bench->inputs.x, PS_DIM_WIDTH);
 
-    float *normed = a->ffn_input ? tile_of(s, a->ffn_input, PS_DIM_WIDTH) : a->normed;
-    if (!a->ffn_input)
-        PS_TRY(norm(s, PS_FFN_NORM, normed, x, NULL, 1));
-    const target widen[] = {{PS_FFN_UP, a->up, false}, {PS_FFN_GATE, a->gate, false}};
-    PS_TRY(multiply(s, normed, widen, a->gate ? 2 : 1));
+    float *normed = ffn_input(s) ? ffn_input(s) : a->normed;
+    if (!ffn_input(s))
+        PS_TRY(norm(s, PS_FFN_NORM, normed, s->x, 1));
+    PS_TRY(multiply(s, (ps_matmul_op){normed, s->tile->n_rows, shape->dims[PS_DIM_WIDTH],
+                                      a->gate ? 2 : 1,
+                                      .products = {product(s, PS_FFN_UP, a->up, false),
+                                                   product(s, PS_FFN_GATE, a->gate, false)}}));
 
     const ps_activate_op activate = {
         .x = a->gate ? a->gate : a->up,
@@ -181,27 +185,75 @@ static ps_status ffn_block(const step *s)
         .function = shape->arch->activation,
     };
     PS_TRY(run(s, (ps_op){.kind = PS_OP_ACTIVATE, .activate = activate}));
-    return multiply(s, activate.x, &(target){PS_FFN_DOWN, x, true}, 1);
+    return add_product(s, PS_FFN_DOWN, activate.x);
+}
+
+/* Readies the product of some picked rows, side by side, with this slice of the output matrix. */
+static ps_status gather(const step *s, const ps_picks *picks, float *y, ps_matmul_op *op)
+{
+    const uint32_t width = s->bench->shape->dims[PS_DIM_WIDTH];
+    float *gathered = s->bench->activations.normed;
+    *op = (ps_matmul_op){picks->is_scattered ? gathered : s->x + (size_t)picks->first_row * width,
+                         picks->count, width, 1, .products = {product(s, PS_OUTPUT, y, false)}};
+    const ps_gather_op pick = {s->x, s->bench->inputs.picks + picks->at, gathered, picks->count,
+                               width};
+    return picks->is_scattered ? run(s, (ps_op){PS_OP_GATHER, .gather = pick}) : PS_OK;
+}
+
+static ps_status find_logits(const step *s, const ps_picks *picks)
+{
+    const size_t at = (size_t)picks->first * s->bench->shape->dims[PS_DIM_VOCAB];
+    ps_matmul_op op;
+    PS_TRY(gather(s, picks, s->bench->activations.logits + at + s->unit->first_out, &op));
+    return multiply(s, op);
+}
+
+/* The logits never exist together: each stretch goes through the FFN's scratch. */
+static ps_status find_scores(const step *s, const ps_picks *picks)
+{
+    const ps_activations *a = &s->bench->activations;
+    const uint32_t stretch = s->bench->shape->dims[PS_DIM_HIDDEN];
+    ps_matmul_op op;
+    PS_TRY(gather(s, picks, a->up, &op));
+    const ps_product whole = op.products[0];
+    const size_t row_bytes = ps_quant_bytes(whole.type, op.n_in);
+    for (uint32_t first = 0; first < whole.n_out; first += stretch) {
+        ps_product *part = &op.products[0];
+        part->weights = (const uint8_t *)whole.weights + first * row_bytes;
+        part->bias = whole.bias ? whole.bias + first : NULL;
+        part->y_stride = part->n_out = PS_MIN(stretch, whole.n_out - first);
+        PS_TRY(multiply(s, op));
+        const ps_score_op score = {
+            .logits = a->up,
+            .targets = s->bench->inputs.targets + picks->first,
+            .scores = a->scores + picks->first,
+            .n_rows = picks->count,
+            .first_token = s->unit->first_out + first,
+            .n_tokens = part->n_out,
+            .n_top = s->station->n_top,
+        };
+        PS_TRY(run(s, (ps_op){PS_OP_SCORE, .score = score}));
+    }
+    return PS_OK;
 }
 
 static ps_status output_block(const step *s)
 {
-    const ps_workbench *bench = s->bench;
-    float *picked = tile_of(s, bench->activations.picked, PS_DIM_WIDTH);
-    if (has(s, PS_OUTPUT_NORM) && !s->tile->is_rehearsal)
-        PS_TRY(norm(s, PS_OUTPUT_NORM, picked, bench->inputs.x,
-                    bench->inputs.picks + s->tile->first_row, 1));
-    float *logits = tile_of(s, bench->activations.exchange.logits, PS_DIM_VOCAB);
-    return multiply(s, picked, &(target){PS_OUTPUT, logits + s->unit->first_out, false}, 1);
+    const ps_picks *picks = s->tile->picks;
+    if (has(s, PS_OUTPUT_NORM))
+        PS_TRY(norm(s, PS_OUTPUT_NORM, s->x, s->x, 1));
+    if (picks[PS_WANTS_LOGITS].count)
+        PS_TRY(find_logits(s, &picks[PS_WANTS_LOGITS]));
+    return picks[PS_WANTS_SCORE].count ? find_scores(s, &picks[PS_WANTS_SCORE]) : PS_OK;
 }
 
-ps_status ps_block_run(const ps_workbench *bench, const ps_unit *unit, const uint8_t *image,
-                       const ps_tile *tile, ps_error *err)
+ps_status ps_block_run(const ps_station *station, const ps_tile *tile, float *x, ps_error *err)
 {
     static ps_status (*const blocks[PS_BLOCKS])(const step *) = {
         [PS_BLOCK_ATTENTION] = attention_block,
         [PS_BLOCK_FFN] = ffn_block,
         [PS_BLOCK_OUTPUT] = output_block,
     };
-    return blocks[unit->block](&(step){bench, unit, image, tile, err});
+    return blocks[station->unit->block](
+        &(step){station, station->bench, station->unit, tile, x, err});
 }

@@ -7,19 +7,31 @@
 #include "model/model.h"
 
 /* All memory is the device's. */
-typedef struct ps_workbench {
+typedef struct {
     const ps_device_api *api;
     ps_queue *queue;
     const ps_shape *shape;
+    const ps_workload *workload;
     ps_activations activations;
     ps_inputs inputs;
-    ps_f16 *kv;       /* [layer][keys, values][kv_values] */
-    size_t kv_values; /* in all the pages of one layer's keys */
-    /* For the CPU beside a GPU, which has the KV and does the attending; else NULL. */
-    const struct ps_workbench *gpu;
+    bool is_host;
     ps_carrier carrier; /* a GPU's */
 } ps_workbench;
 
-/* For the output's units, the tile counts among the rows that want logits. */
-ps_status ps_block_run(const ps_workbench *bench, const ps_unit *unit, const uint8_t *image,
-                       const ps_tile *tile, ps_error *err);
+/* A unit, ready for tiles. */
+typedef struct {
+    const ps_workbench *bench;
+    const ps_unit *unit;
+    const uint8_t *image;
+    /* The side that attends, and the layer's kept pages there. With no side, nothing attends: that
+     * is for timing, where no rows are described. */
+    const ps_workbench *attender;
+    uint8_t *kv;
+    uint32_t n_top; /* in each score */
+} ps_station;
+
+/* `x` is the tile's memory. The output's first unit leaves it normed, for the others. */
+ps_status ps_block_run(const ps_station *station, const ps_tile *tile, float *x, ps_error *err);
+
+/* The attender's part alone: from its q, k and v to its `attended`. */
+ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err);

@@ -26,8 +26,10 @@ static void add_to_sample(sample *s, const ps_engine *engine, uint32_t unit)
     s->bytes += (double)engine->config.model->units[unit].image.bytes;
 }
 
+/* While the link is used, lenders come through the ring like any other unit. */
 static ps_status settle(ps_engine *engine, ps_split split, ps_error *err)
 {
+    split.borrows = split.uses_link;
     return ps_supply_settle(engine->supply, split, &(ps_traffic){0}, err);
 }
 
@@ -160,7 +162,7 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
         const ps_tier home = i / PS_COUNT(blocks);
         const bool rests =
             !ps_plan_has_link_ring(engine->config.plan) || (side == PS_RAM && home == PS_DISK);
-        const ps_split split = {!rests, side == PS_RAM ? PS_SHARES : 0};
+        const ps_split split = {!rests, .cpu_shares = side == PS_RAM ? PS_SHARES : 0};
         const bool is_possible = home == side || !rests || plan->can_rest_link;
         for (uint32_t unit = 0; is_possible && unit < model->n_units; unit++)
             if (model->units[unit].block == blocks[i % PS_COUNT(blocks)] &&
@@ -173,24 +175,29 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
     return PS_OK;
 }
 
+static ps_wish output_wish(const ps_engine *engine)
+{
+    return engine->config.sizing->workload.scores ? PS_WANTS_SCORE : PS_WANTS_LOGITS;
+}
+
 /* The side's time for `n_rows` through the sample's first `n_units`, apart from their journeys.
  * The results are thrown away, so the inputs are whatever the buffers hold. */
 static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, uint32_t n_units,
                             uint32_t n_rows, double *total, ps_error *err)
 {
     const ps_model *model = engine->config.model;
-    ps_arena arena = {.base = side->bench.activations.exchange.inputs};
-    ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, &engine->config.sizing->workload,
-                    n_rows);
+    ps_tile tile = {.n_rows = n_rows};
+    tile.picks[output_wish(engine)].count = n_rows;
+    ps_arena arena = {.base = side->bench.activations.inputs};
+    ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, side->bench.workload, n_rows, 0);
     *total = 0;
     for (const uint32_t *unit = s->units; unit < s->units + n_units; unit++) {
-        const uint8_t *image;
+        ps_station station = {&side->bench, .unit = &model->units[*unit]};
         double seconds;
         PS_TRY(ps_supply_request(engine->supply, *unit, err));
-        PS_TRY(ps_supply_acquire(engine->supply, *unit, &image, &(ps_traffic){0}, err));
+        PS_TRY(ps_supply_acquire(engine->supply, *unit, &station.image, &(ps_traffic){0}, err));
         PS_TRY(ps_side_start_timing(side, err));
-        PS_TRY(ps_block_run(&side->bench, &model->units[*unit], image,
-                            &(ps_tile){.n_rows = n_rows, .is_rehearsal = true}, err));
+        PS_TRY(ps_block_run(&station, &tile, (float *)side->bench.activations.tiles, err));
         PS_TRY(ps_side_finish_timing(side, &seconds, err));
         PS_TRY(ps_supply_release(engine->supply, *unit, err));
         *total += seconds;
@@ -229,7 +236,8 @@ static ps_status time_processor(ps_engine *engine, ps_tier tier, ps_error *err)
 
     const ps_workload *workload = &engine->config.sizing->workload;
     uint32_t n_rows = PS_MIN(workload->tile_rows, sample_rows[tier]);
-    if (engine->config.model->units[s.units[0]].block == PS_BLOCK_OUTPUT)
+    if (engine->config.model->units[s.units[0]].block == PS_BLOCK_OUTPUT &&
+        output_wish(engine) == PS_WANTS_LOGITS)
         n_rows = PS_MIN(n_rows, workload->logit_rows);
     if (n_rows <= 1)
         return PS_OK;
@@ -267,7 +275,7 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
         double computing;
         double copying;
         PS_TRY(start_copies(engine, &bytes, err));
-        PS_TRY(settle(engine, (ps_split){true, PS_SHARES}, err));
+        PS_TRY(settle(engine, (ps_split){true, .cpu_shares = PS_SHARES}, err));
         PS_TRY(time_units(engine, &engine->sides[PS_RAM], &s, s.n_units, 1, &computing, err));
         PS_TRY(finish_copies(engine, &copying, err));
         rates[i] = (bytes + s.bytes) / fmax(computing, copying);
@@ -286,8 +294,8 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     for (size_t i = 0; i < N_ROUNDS; i++) {
         const double began = ps_clock_seconds();
         for (int way = 0; way < 2; way++)
-            PS_TRY(ps_carry(&gpu->carrier, way ? PS_RAM : PS_VRAM, cpu->activations.picked,
-                            gpu->activations.picked, PS_WIDTH_STEP * sizeof(float), err));
+            PS_TRY(ps_carry(&gpu->carrier, way ? PS_RAM : PS_VRAM, cpu->activations.tiles,
+                            gpu->activations.tiles, PS_WIDTH_STEP * sizeof(float), err));
         PS_TRY(ps_carry_wait(&gpu->carrier, err));
         rounds[i] = ps_clock_seconds() - began;
     }
@@ -298,7 +306,8 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
     static ps_status (*const steps[])(ps_engine *, ps_error *) = {
-        time_link, time_staging, time_disk, time_gpu, time_cpu, time_sharing, time_handover,
+        time_link, time_staging, time_disk,     time_gpu,
+        time_cpu,  time_sharing, time_handover, ps_engine_calibrate_far_kv,
     };
     for (size_t i = 0; i < PS_COUNT(steps); i++) {
         PS_TRY(steps[i](engine, err));

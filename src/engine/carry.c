@@ -13,7 +13,7 @@ static ps_status copy(const ps_carrier *carrier, ps_tier to, void *pinned, void 
 ps_status ps_carry(const ps_carrier *carrier, ps_tier to, void *host, void *device, size_t bytes,
                    ps_error *err)
 {
-    if (!carrier->bounce)
+    if (!carrier->bounce && bytes)
         return copy(carrier, to, host, device, bytes, err);
     for (size_t at = 0; at < bytes; at += carrier->bounce_bytes) {
         const size_t piece = PS_MIN(carrier->bounce_bytes, bytes - at);

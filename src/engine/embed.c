@@ -89,8 +89,8 @@ static ps_status add_position(ps_embedder *embedder, float *x, uint32_t position
     return PS_OK;
 }
 
-ps_status ps_embedder_fill(ps_embedder *embedder, const ps_inputs *inputs, const ps_row *rows,
-                           uint32_t n_rows, ps_error *err)
+ps_status ps_embedder_expect(const ps_embedder *embedder, const ps_row *rows, uint32_t n_rows,
+                             ps_error *err)
 {
     const ps_model *model = embedder->model;
     const ps_weight *table = &model->token_table;
@@ -102,18 +102,23 @@ ps_status ps_embedder_fill(ps_embedder *embedder, const ps_inputs *inputs, const
         const ps_weight row = ps_weight_rows(*table, (uint32_t)rows[i].token, 1);
         ps_file_expect(&embedder->files[row.shard], row.offset, row.bytes);
     }
+    return PS_OK;
+}
 
+ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *turns, const ps_row *rows,
+                           uint32_t n_rows, ps_error *err)
+{
+    const ps_model *model = embedder->model;
+    const ps_weight *table = &model->token_table;
     const ps_rope_shape *rope = &model->shape.rope;
-    float *turn = inputs->turns;
-    for (uint32_t i = 0; i < n_rows; i++) {
-        float *x = inputs->x + (size_t)i * table->n_in;
+    for (uint32_t i = 0; i < n_rows; i++, x += table->n_in) {
         PS_TRY(read_row(embedder, x, table, (uint32_t)rows[i].token, err));
         if (model->position_table.bytes)
             PS_TRY(add_position(embedder, x, rows[i].position, err));
         for (uint32_t pair = 0; pair < rope->n_turns; pair++) {
             const double angle = rows[i].position * embedder->frequencies[pair];
-            *turn++ = (float)(rope->amplitude * cos(angle));
-            *turn++ = (float)(rope->amplitude * sin(angle));
+            *turns++ = (float)(rope->amplitude * cos(angle));
+            *turns++ = (float)(rope->amplitude * sin(angle));
         }
     }
     return PS_OK;

@@ -40,14 +40,20 @@ static void carve(ps_engine *engine, ps_tier tier)
     const ps_plan *plan = engine->config.plan;
     ps_side *side = &engine->sides[tier];
     ps_arena arena = {.base = side->memory};
+    side->kv = take_pages(&arena, plan->bytes[PS_USE_KV][tier]);
+    /* Next to KV, to be pinned with it, and before the homes, which begin with the lenders'. */
+    ps_arena activations = {.base = take_pages(&arena, plan->bytes[PS_USE_ACTIVATIONS][tier])};
+    if (tier >= plan->device_tier) {
+        ps_activations_carve(&side->bench.activations, &activations, &engine->config.model->shape,
+                             &sizing->workload, ps_sizing_duty(sizing, tier), plan->pass_rows);
+        const uint64_t n_tiles =
+            tier == PS_VRAM ? plan->own_tiles : ps_div_up(plan->pass_rows, sizing->sizes.tile_rows);
+        ps_arena_take(&activations, n_tiles * sizing->sizes.tile_bytes);
+    }
     side->homes = take_pages(&arena, plan->bytes[PS_USE_WEIGHTS][tier]);
     side->rings = take_pages(&arena, plan->bytes[PS_USE_RINGS][tier]);
-    ps_arena activations = {.base = take_pages(&arena, plan->bytes[PS_USE_ACTIVATIONS][tier])};
-    ps_sizing_carve(sizing, &engine->config.model->shape, tier, plan->pass_rows,
-                    &side->bench.activations, &activations);
     if (tier == PS_RAM)
         engine->bounce = take_pages(&arena, sizing->bounce_bytes);
-    side->bench.kv = take_pages(&arena, plan->bytes[PS_USE_KV][tier]);
     if (side->device)
         side->workspace = take_pages(
             &arena, side->device->api->workspace_bytes(side->device, &sizing->op_limits[tier]));
@@ -88,13 +94,15 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
 static void pin_activations(ps_engine *engine)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
-    uint8_t *activations = engine->sides[PS_RAM].bench.activations.exchange.inputs;
-    const size_t bytes = engine->config.plan->bytes[PS_USE_ACTIVATIONS][PS_RAM];
+    const ps_side *host = &engine->sides[PS_RAM];
+    uint8_t *activations = host->kv;
+    const size_t bytes = (size_t)(host->homes - host->kv);
     ps_error refusal;
     memset(activations, 0, bytes);
     if (gpu->device->api->pin(gpu->device, activations, bytes, &refusal) != PS_OK) {
         ps_monitor_notice(engine->config.monitor,
-                          "%s, so activations pass through a small pinned buffer", refusal.message);
+                          "%s, so activations%s pass through a small pinned buffer",
+                          refusal.message, engine->config.plan->n_far_kv ? " and KV" : "");
         return;
     }
     gpu->device->api->unpin(gpu->device, engine->pinned);
@@ -112,8 +120,8 @@ static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
     ps_workbench *bench = &side->bench;
     bench->api = device->api;
     bench->shape = &config->model->shape;
-    bench->kv_values = config->sizing->kv_values;
-    bench->gpu = side == engine->near ? NULL : &engine->near->bench;
+    bench->workload = &config->sizing->workload;
+    bench->is_host = device->is_host;
     PS_TRY(device->api->queue_create(device, &bench->queue, &config->sizing->op_limits[tier],
                                      side->workspace, err));
     PS_TRY(device->api->event_create(device, &bench->carrier.awaited, false, err));
@@ -122,7 +130,7 @@ static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
     PS_TRY(device->api->event_create(device, &side->began, true, err));
     PS_TRY(device->api->event_create(device, &side->ended, true, err));
     return ps_stopwatch_create(&side->watch, device, bench->queue, config->trace,
-                               bench->gpu ? PS_TRACK_OFFLOAD : PS_TRACK_COMPUTE, err);
+                               side == engine->near ? PS_TRACK_COMPUTE : PS_TRACK_OFFLOAD, err);
 }
 
 /* Waits for the side's work, which borrows memory that is about to go. */
@@ -141,12 +149,26 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
 {
     const ps_workload *workload = &engine->config.sizing->workload;
     ps_pass_layout *layout = &engine->layout;
-    layout->tiles = calloc(ps_div_up(engine->config.plan->pass_rows, workload->tile_rows),
-                           sizeof *layout->tiles);
+    const ps_plan *plan = engine->config.plan;
+    const size_t n_tiles = ps_div_up(plan->pass_rows, workload->tile_rows);
+    layout->tiles = calloc(n_tiles, sizeof *layout->tiles);
     layout->notes = calloc(workload->n_sequences, sizeof *layout->notes);
     if (!layout->tiles || !layout->notes)
         return ps_fail_memory(err, "the layout of a pass");
-    PS_TRY(ps_kv_create(&engine->kv, workload->n_sequences, workload->context, err));
+
+    const ps_side *gpu = &engine->sides[PS_VRAM];
+    const ps_kv_config kv = {
+        .plan = plan,
+        .sizes = &engine->config.sizing->sizes,
+        .memory = {gpu->kv, engine->sides[PS_RAM].kv},
+        .page_bytes = ps_kv_page_bytes(&engine->config.model->shape, workload->kv_types),
+        .n_pages = workload->kept_pages,
+        .gpu = gpu->device,
+        .carrier = &gpu->bench.carrier,
+    };
+    PS_TRY(ps_kv_create(&engine->kv, &kv, err));
+    if (n_tiles > plan->own_tiles)
+        PS_TRY(ps_ferry_create(&engine->tile_ferry, gpu->device, &gpu->bench.carrier, err));
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
@@ -155,7 +177,6 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     const ps_engine_config *config = &engine->config;
     PS_TRY(open_files(engine, err));
     PS_TRY(take_memory(engine, err));
-    PS_TRY(prepare_passes(engine, err));
 
     ps_supply_config supply = {
         .model = config->model,
@@ -173,6 +194,7 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         supply.homes[tier] = side->homes;
         supply.rings[tier] = side->rings;
     }
+    PS_TRY(prepare_passes(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
     if (engine->pinned)
         pin_activations(engine);
@@ -191,7 +213,6 @@ ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_e
         .costs = {&config->sizing->sizes, config->plan, &engine->profile},
         .sides[PS_RAM].device = config->cpu,
         .near = &engine->sides[config->plan->device_tier],
-        .expected_rows = 1,
     };
     engine->near->device = config->device;
 
@@ -211,6 +232,8 @@ void ps_engine_destroy(ps_engine *engine)
     ps_side *gpu = &engine->sides[PS_VRAM];
     close_queue(gpu);
     close_queue(host);
+    ps_kv_destroy(engine->kv);
+    ps_ferry_destroy(engine->tile_ferry);
     ps_supply_destroy(engine->supply);
     if (gpu->device && engine->pinned)
         gpu->device->api->unpin(gpu->device, engine->pinned);
@@ -219,7 +242,6 @@ void ps_engine_destroy(ps_engine *engine)
     ps_host_memory_free(host->memory, host->memory_bytes);
 
     ps_embedder_destroy(engine->embedder);
-    ps_kv_destroy(engine->kv);
     free(engine->layout.tiles);
     free(engine->layout.notes);
     for (uint32_t i = 0; i < engine->n_files; i++)
@@ -238,18 +260,15 @@ const ps_cost_model *ps_engine_costs(const ps_engine *engine)
     return &engine->costs;
 }
 
-void ps_engine_expect(ps_engine *engine, uint32_t n_rows)
+ps_status ps_side_start_timing(ps_side *side, ps_error *err)
 {
-    engine->expected_rows = PS_MIN(n_rows, engine->config.plan->pass_rows);
+    return side->bench.api->record(side->bench.queue, side->began, err);
 }
 
-uint32_t ps_engine_length(const ps_engine *engine, uint32_t sequence)
+ps_status ps_side_finish_timing(ps_side *side, double *seconds, ps_error *err)
 {
-    return ps_kv_length(engine->kv, sequence);
-}
-
-void ps_engine_roll_back(ps_engine *engine, uint32_t sequence, uint32_t length)
-{
-    assert(length <= ps_kv_length(engine->kv, sequence));
-    ps_kv_resize(engine->kv, sequence, length);
+    const ps_device_api *api = side->bench.api;
+    PS_TRY(api->record(side->bench.queue, side->ended, err));
+    PS_TRY(api->event_sync(side->ended, err));
+    return api->event_seconds(side->began, side->ended, seconds, err);
 }

@@ -1,19 +1,28 @@
-/* Gives a pass's rows their slots of KV, and describes to the kernels what each attends to. */
+/* Checks a pass's rows, cuts them into tiles, and describes to the kernels what each attends to. */
 #pragma once
 
 #include "engine/activations.h"
-#include "engine/kv.h"
+#include "plan/cost.h"
+
+/* A tile's rows that want the same thing. */
+typedef struct {
+    uint32_t count;
+    uint32_t first;     /* among the pass's results of that kind */
+    uint32_t at;        /* in ps_inputs.picks */
+    uint32_t first_row; /* within the tile */
+    bool is_scattered;  /* other rows lie between them */
+} ps_picks;
 
 /* Consecutive rows that go through a block together. */
 typedef struct {
     uint32_t first_row, n_rows;
     uint32_t first_group, n_groups;
     uint32_t max_group_rows, max_slots;
-    bool is_rehearsal; /* for timing: no rows are described, so nothing attends or is picked */
+    ps_picks picks[PS_WISHES];
 } ps_tile;
 
 typedef struct {
-    uint32_t stored; /* its length before the pass */
+    uint32_t length; /* with the rows so far */
     uint32_t pages;  /* where its pages begin in the pass's page table */
 } ps_sequence_note;
 
@@ -21,12 +30,21 @@ typedef struct {
 typedef struct {
     ps_tile *tiles;          /* enough for the largest pass */
     ps_sequence_note *notes; /* [n_sequences] */
-    uint32_t n_tiles, n_picks, n_sequences;
-    double mean_slots;
+    uint32_t n_tiles;
+    uint32_t n_wanting[PS_WISHES];
+    ps_pass_load load; /* but for its kept_slots */
 } ps_pass_layout;
 
-/* Appends the rows to their sequences, and fills `layout` and all of `inputs` but x and turns.
- * Rows that the workload did not provide for are refused, and leave `kv` as it was. */
-ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout, ps_kv *kv,
-                             const ps_workload *workload, const ps_row *rows, uint32_t n_rows,
-                             ps_error *err);
+/* What the pass is described within. */
+typedef struct {
+    const ps_workload *workload;
+    uint32_t pass_rows, n_vocab;
+} ps_pass_bounds;
+
+/* Refuses sequences that the workload did not provide for; else gives the size of their table. */
+ps_status ps_inputs_measure(size_t *n_entries, const ps_pass_bounds *bounds, const ps_pass *pass,
+                            ps_error *err);
+
+/* After that: refuses such rows, or fills `layout` and all of `inputs` but the turns. */
+ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
+                             const ps_pass_bounds *bounds, const ps_pass *pass, ps_error *err);

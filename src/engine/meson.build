@@ -1,7 +1,8 @@
-engine_libraries = [model_dep, plan_dep, tokenizer_dep, text_dep]
+engine_libraries = [model_dep, plan_dep]
 engine_dep = declare_dependency(
   link_with: static_library('engine',
-    files('activations.c', 'blocks.c', 'calibrate.c', 'carry.c', 'embed.c', 'engine.c', 'generate.c',
-      'inputs.c', 'kv.c', 'pass.c', 'sizing.c', 'supply.c'),
+    files('activations.c', 'blocks.c', 'calibrate.c', 'calibrate_kv.c',
+      'carry.c', 'embed.c', 'engine.c', 'ferry.c',
+      'inputs.c', 'kv.c', 'pass.c', 'sizing.c', 'supply.c', 'tally.c'),
     dependencies: engine_libraries),
   dependencies: engine_libraries)

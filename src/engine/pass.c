@@ -5,76 +5,116 @@
 
 typedef struct {
     ps_engine *engine;
+    const ps_pass *given;
     ps_tally tally;
     ps_progress progress;
+    uint32_t n_settled; /* tiles that stay on a GPU throughout; the others take turns */
     ps_tier side;       /* where the last unit ran, and its results are */
     uint32_t first_out; /* of the logits that the GPU has made since the CPU's last turn */
     ps_error *err;
 } pass;
 
-ps_status ps_side_start_timing(ps_side *side, ps_error *err)
+static uint8_t *tile_at(const pass *p, ps_tier tier, uint32_t index)
 {
-    return side->bench.api->record(side->bench.queue, side->began, err);
+    const ps_engine *engine = p->engine;
+    return engine->sides[tier].bench.activations.tiles +
+           index * engine->config.sizing->sizes.tile_bytes;
 }
 
-ps_status ps_side_finish_timing(ps_side *side, double *seconds, ps_error *err)
+/* What of a tile is alive as it goes into `block`. */
+static ps_manifest tile_parts(const pass *p, uint32_t index, ps_block block, ps_stretch parts[2])
 {
-    const ps_device_api *api = side->bench.api;
-    PS_TRY(api->record(side->bench.queue, side->ended, err));
-    PS_TRY(api->event_sync(side->ended, err));
-    return api->event_seconds(side->began, side->ended, seconds, err);
+    const ps_sizes *sizes = &p->engine->config.sizing->sizes;
+    const size_t bytes = p->engine->layout.tiles[index].n_rows * sizes->row_bytes;
+    parts[0] = (ps_stretch){0, bytes};
+    parts[1] = (ps_stretch){sizes->tile_rows * sizes->row_bytes, bytes};
+    const bool has_both =
+        block == PS_BLOCK_FFN && ps_has_parallel_ffn(&p->engine->config.model->shape);
+    return (ps_manifest){parts, has_both ? 2 : 1};
 }
 
-/* Brings the GPU's logits up to `end` to the host, beside any that the CPU has made. */
-static ps_status fetch_logits(const pass *p, uint32_t end)
+static ps_status carry_tiles(const pass *p, ps_block block, ps_tier to)
+{
+    for (uint32_t i = 0; i < p->n_settled; i++) {
+        ps_stretch parts[2];
+        const size_t n_parts = tile_parts(p, i, block, parts).count;
+        for (const ps_stretch *part = parts; part < parts + n_parts; part++)
+            PS_TRY(ps_carry(&p->engine->sides[PS_VRAM].bench.carrier, to,
+                            tile_at(p, PS_RAM, i) + part->at, tile_at(p, PS_VRAM, i) + part->at,
+                            part->bytes, p->err));
+    }
+    return PS_OK;
+}
+
+static ps_status carry_scores(const pass *p, ps_tier to)
 {
     const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
-    float *host = p->engine->sides[PS_RAM].bench.activations.exchange.logits;
+    return ps_carry(&gpu->carrier, to, p->engine->sides[PS_RAM].bench.activations.scores,
+                    gpu->activations.scores,
+                    p->engine->layout.n_wanting[PS_WANTS_SCORE] * sizeof(ps_score), p->err);
+}
+
+/* Brings the GPU's results up to token `end` to the host, beside any that the CPU has made. */
+static ps_status fetch_results(pass *p, uint32_t end)
+{
+    const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
+    float *host = p->engine->sides[PS_RAM].bench.activations.logits;
     const size_t n_vocab = gpu->shape->dims[PS_DIM_VOCAB];
-    const size_t n_values = p->engine->layout.n_picks * n_vocab;
+    const size_t n_values = p->engine->layout.n_wanting[PS_WANTS_LOGITS] * n_vocab;
     const size_t n_each = end - p->first_out == n_vocab ? n_values : end - p->first_out;
     for (size_t at = p->first_out; n_each && at < n_values; at += PS_MAX(n_each, n_vocab))
-        PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host + at, gpu->activations.exchange.logits + at,
+        PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host + at, gpu->activations.logits + at,
                         n_each * sizeof *host, p->err));
-    return PS_OK;
+    PS_TRY(ps_ferry_land(p->engine->tile_ferry, &p->tally.activation_bytes, p->err));
+    return end ? carry_scores(p, PS_RAM) : PS_OK;
 }
 
 /* Moves what `unit` will read to the other side. */
 static ps_status hand_over(pass *p, const ps_unit *unit, ps_tier to)
 {
-    const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
-    const ps_workbench *cpu = &p->engine->sides[PS_RAM].bench;
-    const size_t row_bytes = gpu->shape->dims[PS_DIM_WIDTH] * sizeof(float);
-    const size_t bytes = p->tally.n_rows * row_bytes;
     if (to == PS_RAM)
-        PS_TRY(fetch_logits(p, unit->first_out));
+        PS_TRY(fetch_results(p, unit->first_out));
+    else if (unit->first_out)
+        PS_TRY(carry_scores(p, to));
     p->first_out = unit->first_out;
     p->side = to;
-
-    if (unit->first_out)
-        PS_TRY(ps_carry(&gpu->carrier, to, cpu->activations.picked, gpu->activations.picked,
-                        p->engine->layout.n_picks * row_bytes, p->err));
-    else
-        PS_TRY(ps_carry(&gpu->carrier, to, cpu->inputs.x, gpu->inputs.x, bytes, p->err));
-    if (unit->block == PS_BLOCK_FFN && gpu->activations.ffn_input)
-        PS_TRY(ps_carry(&gpu->carrier, to, cpu->activations.ffn_input, gpu->activations.ffn_input,
-                        bytes, p->err));
-    return to == PS_RAM ? ps_carry_wait(&gpu->carrier, p->err) : PS_OK;
+    PS_TRY(carry_tiles(p, unit->block, to));
+    return to == PS_RAM ? ps_carry_wait(&p->engine->sides[PS_VRAM].bench.carrier, p->err) : PS_OK;
 }
 
-/* Tile `index` of those that go through `unit`. False past the last. */
-static bool find_tile(const ps_engine *engine, const ps_unit *unit, uint32_t index, ps_tile *tile)
+/* The host runs ahead of the GPU, so a tile is sent for while earlier ones are still computing. */
+static ps_status run_far_tile(const pass *p, const ps_station *station, uint32_t index)
 {
-    const ps_pass_layout *layout = &engine->layout;
-    if (unit->block != PS_BLOCK_OUTPUT) {
-        if (index < layout->n_tiles)
-            *tile = layout->tiles[index];
-        return index < layout->n_tiles;
+    ps_ferry *ferry = p->engine->tile_ferry;
+    const ps_unit *unit = station->unit;
+    ps_stretch parts[2];
+    uint8_t *berth;
+    PS_TRY(ps_ferry_fetch(ferry, tile_at(p, PS_RAM, index),
+                          tile_parts(p, index, unit->block, parts), p->err));
+    PS_TRY(ps_ferry_begin_use(ferry, &berth, p->err));
+    PS_TRY(ps_block_run(station, &p->engine->layout.tiles[index], (float *)berth, p->err));
+
+    const ps_block next = unit->block == PS_BLOCK_ATTENTION ? PS_BLOCK_FFN : PS_BLOCK_ATTENTION;
+    const bool is_unchanged = unit->first_out > 0;
+    return ps_ferry_end_use(
+        ferry, is_unchanged ? (ps_manifest){parts, 0} : tile_parts(p, index, next, parts), p->err);
+}
+
+static ps_status run_tiles(pass *p, const ps_station *station)
+{
+    const ps_pass_layout *layout = &p->engine->layout;
+    for (uint32_t i = 0; i < layout->n_tiles; i++, p->progress.done++) {
+        const ps_tile *tile = &layout->tiles[i];
+        if (station->unit->block == PS_BLOCK_OUTPUT && !tile->picks[PS_WANTS_LOGITS].count &&
+            !tile->picks[PS_WANTS_SCORE].count)
+            continue;
+        PS_TRY(ps_monitor_progress(p->engine->config.monitor, p->progress, p->err));
+        if (p->side == PS_VRAM && i >= p->n_settled)
+            PS_TRY(run_far_tile(p, station, i));
+        else
+            PS_TRY(ps_block_run(station, tile, (float *)tile_at(p, p->side, i), p->err));
     }
-    const uint32_t tile_rows = engine->config.sizing->workload.tile_rows;
-    const uint32_t first = index * tile_rows;
-    *tile = (ps_tile){.first_row = first, .n_rows = PS_MIN(tile_rows, layout->n_picks - first)};
-    return first < layout->n_picks;
+    return PS_OK;
 }
 
 static ps_status run_unit(pass *p, uint32_t index)
@@ -86,109 +126,136 @@ static ps_status run_unit(pass *p, uint32_t index)
     if (tier != p->side)
         PS_TRY(hand_over(p, unit, tier));
 
-    const uint8_t *image;
-    PS_TRY(ps_supply_acquire(engine->supply, index, &image, &p->tally.traffic, p->err));
+    ps_station station = {&side->bench, unit, .n_top = p->given->n_top};
+    PS_TRY(ps_supply_acquire(engine->supply, index, &station.image, &p->tally.traffic, p->err));
+    if (unit->block == PS_BLOCK_ATTENTION) {
+        ps_tier attender;
+        PS_TRY(ps_kv_acquire(engine->kv, index, &attender, &station.kv, p->err));
+        station.attender = &engine->sides[attender].bench;
+    }
     PS_TRY(ps_stopwatch_start(side->watch, p->err));
     const double began = ps_clock_seconds();
-    ps_progress progress = p->progress;
-    ps_tile tile;
-    for (uint32_t i = 0; find_tile(engine, unit, i, &tile); i++, progress.done++) {
-        PS_TRY(ps_monitor_progress(engine->config.monitor, progress, p->err));
-        PS_TRY(ps_block_run(&side->bench, unit, image, &tile, p->err));
-    }
+    PS_TRY(run_tiles(p, &station));
     if (tier == PS_RAM) {
         p->tally.cpu_bytes += unit->image.bytes;
         p->tally.cpu_seconds += ps_clock_seconds() - began;
     }
     PS_TRY(ps_stopwatch_stop(side->watch, unit->label, p->err));
+    PS_TRY(ps_kv_release(engine->kv, index, p->err));
     return ps_supply_release(engine->supply, index, p->err);
 }
 
-/* A pass that wants no logits is part of a prompt, and more of that follows. `split` is this
- * one's, and so also that of any pass of the same size. */
-static ps_split guess_next_split(const ps_engine *engine, ps_pass_load load, ps_split split)
+/* `split` is this pass's, and so also that of any pass of the same size. */
+static ps_split guess_next_split(const pass *p, ps_split split)
 {
-    if (!load.n_logit_rows || load.n_rows == engine->expected_rows)
+    ps_pass_load load = p->engine->layout.load;
+    if (!p->given->n_next_rows || p->given->n_next_rows == load.n_rows)
         return split;
-    load.n_rows = engine->expected_rows;
-    load.n_logit_rows = PS_MIN(load.n_logit_rows, load.n_rows);
-    return ps_cost_best_split(&engine->costs, load);
+    load.n_rows = PS_MIN(p->given->n_next_rows, p->engine->config.plan->pass_rows);
+    load.n_logit_rows = PS_MIN(load.n_sequences, load.n_rows);
+    return ps_cost_best_split(&p->engine->costs, load);
+}
+
+static ps_status send_inputs(pass *p, ps_split split, size_t input_bytes)
+{
+    ps_engine *engine = p->engine;
+    const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
+    const uint32_t near_tiles = ps_split_near_tiles(engine->config.plan, split);
+    p->n_settled = ps_settled_tiles(engine->layout.n_tiles, near_tiles);
+    if (engine->tile_ferry)
+        ps_ferry_moor(engine->tile_ferry, tile_at(p, PS_VRAM, p->n_settled),
+                      engine->config.sizing->sizes.tile_bytes,
+                      PS_MIN(near_tiles - p->n_settled, PS_TILE_BERTHS));
+    PS_TRY(ps_carry(&gpu->carrier, PS_VRAM, engine->sides[PS_RAM].bench.activations.inputs,
+                    gpu->activations.inputs, input_bytes, p->err));
+    /* A first unit on the CPU finds the tiles where they are. */
+    p->side = ps_supply_side(engine->supply, 0);
+    return p->side == PS_VRAM ? carry_tiles(p, PS_BLOCK_ATTENTION, PS_VRAM) : PS_OK;
 }
 
 static ps_status run_pass(pass *p, size_t input_bytes)
 {
     ps_engine *engine = p->engine;
     const ps_model *model = engine->config.model;
-    const ps_pass_layout *layout = &engine->layout;
-    const uint32_t n_units = layout->n_picks ? model->n_units : model->n_layer_units;
-    const ps_pass_load load = {(uint32_t)p->tally.n_rows, layout->n_picks, layout->n_sequences,
-                               layout->mean_slots};
+    const ps_pass_load load = engine->layout.load;
+    const uint32_t n_units = load.n_logit_rows ? model->n_units : model->n_layer_units;
     const ps_split split = ps_cost_best_split(&engine->costs, load);
     p->tally.predicted = ps_cost_of_split(&engine->costs, load, split);
 
     PS_TRY(ps_side_start_timing(engine->near, p->err));
-    PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units,
-                                guess_next_split(engine, load, split), &p->tally.traffic, p->err));
-    const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
+    PS_TRY(ps_kv_begin_pass(engine->kv, split.cpu_attends, p->err));
+    PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units, guess_next_split(p, split),
+                                &p->tally.traffic, p->err));
     if (p->side == PS_VRAM)
-        PS_TRY(ps_carry(&gpu->carrier, PS_VRAM,
-                        engine->sides[PS_RAM].bench.activations.exchange.inputs,
-                        gpu->activations.exchange.inputs, input_bytes, p->err));
+        PS_TRY(send_inputs(p, split, input_bytes));
 
-    p->progress = (ps_progress){.what = "pass", .total = (uint64_t)n_units * layout->n_tiles};
-    for (uint32_t unit = 0; unit < n_units; unit++, p->progress.done += layout->n_tiles)
+    p->progress = (ps_progress){"pass", .total = (uint64_t)n_units * engine->layout.n_tiles};
+    for (uint32_t unit = 0; unit < n_units; unit++)
         PS_TRY(run_unit(p, unit));
 
     if (p->side == PS_VRAM)
-        PS_TRY(fetch_logits(p, model->shape.dims[PS_DIM_VOCAB]));
+        PS_TRY(fetch_results(p, model->shape.dims[PS_DIM_VOCAB]));
+    PS_TRY(ps_kv_end_pass(engine->kv, &p->tally.kv_bytes, p->err));
     PS_TRY(ps_side_finish_timing(engine->near, &p->tally.device_seconds, p->err));
     return ps_monitor_progress(engine->config.monitor, p->progress, p->err);
 }
 
-ps_status ps_engine_pass(ps_engine *engine, const ps_row *rows, uint32_t n_rows,
-                         const float **logits, ps_tally *tally, ps_error *err)
+ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *input_bytes,
+                             ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
-    const ps_workload *workload = &config->sizing->workload;
-    if (engine->has_failed)
-        return ps_fail(err, PS_DEVICE, "an earlier pass failed; load the model again");
-    if (n_rows == 0 || n_rows > config->plan->pass_rows)
-        return ps_fail(err, PS_USAGE, "a pass takes 1 to %u rows, not %u", config->plan->pass_rows,
-                       n_rows);
-    const double began = ps_clock_seconds();
-
-    size_t input_bytes = 0;
+    const ps_shape *shape = &config->model->shape;
+    const ps_pass_bounds bounds = {&config->sizing->workload, config->plan->pass_rows,
+                                   shape->dims[PS_DIM_VOCAB]};
+    size_t n_entries;
+    PS_TRY(ps_inputs_measure(&n_entries, &bounds, given, err));
     for (ps_tier tier = config->plan->device_tier; tier < PS_DISK; tier++) {
         ps_workbench *bench = &engine->sides[tier].bench;
-        ps_arena arena = {.base = bench->activations.exchange.inputs};
-        ps_inputs_carve(&bench->inputs, &arena, &config->model->shape, workload, n_rows);
-        input_bytes = arena.used;
+        ps_arena arena = {.base = bench->activations.inputs};
+        ps_inputs_carve(&bench->inputs, &arena, shape, bounds.workload, given->n_rows, n_entries);
+        *input_bytes = arena.used;
     }
-    const ps_workbench *host = &engine->sides[PS_RAM].bench;
-    PS_TRY(ps_embedder_fill(engine->embedder, &host->inputs, rows, n_rows, err));
-    PS_TRY(ps_inputs_describe(&host->inputs, &engine->layout, engine->kv, workload, rows, n_rows,
-                              err));
+    return ps_inputs_describe(&engine->sides[PS_RAM].bench.inputs, &engine->layout, &bounds, given,
+                              err);
+}
 
-    pass p = {
-        engine, {.n_rows = n_rows, .n_passes = 1}, .side = config->plan->device_tier, .err = err};
+static ps_status embed(const pass *p)
+{
+    const ps_engine *engine = p->engine;
+    const size_t n_turns = engine->config.model->shape.rope.n_turns;
+    PS_TRY(ps_embedder_expect(engine->embedder, p->given->rows, p->given->n_rows, p->err));
+    for (uint32_t i = 0; i < engine->layout.n_tiles; i++) {
+        const ps_tile *tile = &engine->layout.tiles[i];
+        float *turns = engine->sides[PS_RAM].bench.inputs.turns + 2 * n_turns * tile->first_row;
+        PS_TRY(ps_embedder_fill(engine->embedder, (float *)tile_at(p, PS_RAM, i), turns,
+                                p->given->rows + tile->first_row, tile->n_rows, p->err));
+    }
+    return PS_OK;
+}
+
+ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
+                         ps_tally *tally, ps_error *err)
+{
+    if (engine->has_failed)
+        return ps_fail(err, PS_DEVICE, "an earlier pass failed; load the model again");
+    const double began = ps_clock_seconds();
+    pass p = {engine,
+              given,
+              {.n_rows = given->n_rows, .n_passes = 1},
+              .side = engine->config.plan->device_tier,
+              .err = err};
+    size_t input_bytes = 0;
+    PS_TRY(ps_engine_describe(engine, given, &input_bytes, err));
+    PS_TRY(embed(&p));
+    ps_kv_survey(engine->kv, given, &engine->layout);
+
     const ps_status status = run_pass(&p, input_bytes);
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
 
-    *logits = host->activations.exchange.logits;
+    const ps_activations *host = &engine->sides[PS_RAM].bench.activations;
+    *results = (ps_pass_results){host->logits, host->scores};
     p.tally.seconds = ps_clock_seconds() - began;
     ps_tally_add(tally, &p.tally);
     return PS_OK;
-}
-
-void ps_tally_add(ps_tally *sum, const ps_tally *more)
-{
-    sum->n_rows += more->n_rows;
-    sum->n_passes += more->n_passes;
-    sum->seconds += more->seconds;
-    sum->device_seconds += more->device_seconds;
-    sum->cpu_seconds += more->cpu_seconds;
-    sum->cpu_bytes += more->cpu_bytes;
-    ps_traffic_add(&sum->traffic, more->traffic);
-    ps_cost_add(&sum->predicted, &more->predicted);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/carry.h"
-#include "engine/kv.h"
 
 /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
 static const uint32_t lanes[PS_BLOCKS] = {
@@ -31,30 +30,15 @@ static void size_units(ps_sizing *sizing, ps_op_limits *limits, const ps_model *
     }
 }
 
-void ps_sizing_carve(const ps_sizing *sizing, const ps_shape *shape, ps_tier tier,
-                     uint32_t pass_rows, ps_activations *activations, ps_arena *arena)
+static ps_status check_kv_types(const ps_shape *shape, ps_kv_types types, ps_error *err)
 {
-    ps_workload workload = sizing->workload;
-    workload.tile_rows = sizing->op_limits[tier].n_rows;
-    if (workload.tile_rows)
-        ps_activations_carve(activations, arena, shape, &workload, pass_rows);
-    else
-        ps_exchange_carve(&activations->exchange, arena, shape, &workload, pass_rows);
-}
-
-/* A line that bounds the carved size. At this many rows no buffer needs padding; at other counts
- * each of those that grow with the rows may. */
-static void size_activations(ps_sizing *sizing, const ps_shape *shape, ps_tier tier)
-{
-    enum { ROWS = PS_ARENA_ALIGNMENT, GROWING_BUFFERS = 5 };
-    ps_activations unused;
-    ps_arena empty = {0};
-    ps_arena full = {0};
-    ps_sizing_carve(sizing, shape, tier, 0, &unused, &empty);
-    ps_sizing_carve(sizing, shape, tier, ROWS, &unused, &full);
-    sizing->sizes.activation_bytes[tier] =
-        empty.used + (size_t)GROWING_BUFFERS * PS_ARENA_ALIGNMENT;
-    sizing->sizes.activation_bytes_per_row[tier] = (full.used - empty.used) / ROWS;
+    const uint32_t block = ps_quant_find(PS_Q8_0)->block_values;
+    if ((types.keys == PS_Q8_0 || types.values == PS_Q8_0) && shape->dims[PS_DIM_HEAD] % block)
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "KV in q8_0 needs heads of a multiple of %u values, and this model's have "
+                       "%u; leave out -ctk and -ctv",
+                       block, shape->dims[PS_DIM_HEAD]);
+    return PS_OK;
 }
 
 static void size_side(ps_sizing *sizing, const ps_device *device, ps_op_limits limits)
@@ -67,6 +51,8 @@ static void size_side(ps_sizing *sizing, const ps_device *device, ps_op_limits l
 ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps_error *err)
 {
     const ps_model *model = request->model;
+    *out = NULL;
+    PS_TRY(check_kv_types(&model->shape, request->workload.kv_types, err));
     ps_sizing *sizing = *out = calloc(1, sizeof *sizing + model->n_units * sizeof *sizing->units);
     if (!sizing)
         return ps_fail_memory(err, "the plan");
@@ -79,21 +65,22 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
     workload.tile_rows =
         PS_MIN(workload.tile_rows ? workload.tile_rows : usual_rows, workload.rows);
     sizing->workload = workload;
-    sizing->kv_values = ps_kv_pages_needed(workload.n_sequences, workload.context) * PS_PAGE_SLOTS *
-                        shape->dims[PS_DIM_KEYS];
+    sizing->device_tier = request->device->is_host ? PS_RAM : PS_VRAM;
 
-    const uint64_t n_kv_arrays = (uint64_t)2 * shape->n_layers;
+    const uint64_t page_bytes = shape->n_layers * ps_kv_page_bytes(shape, workload.kv_types);
     sizing->sizes = (ps_sizes){
         .units = sizing->units,
         .n_units = model->n_units,
         .n_layers = shape->n_layers,
         .table_bytes = model->token_table.bytes + model->position_table.bytes,
-        .kv_bytes = n_kv_arrays * sizing->kv_values * sizeof(ps_f16),
-        .kv_slot_bytes = n_kv_arrays * shape->dims[PS_DIM_KEYS] * sizeof(ps_f16),
-        .kv_slot_products = n_kv_arrays * shape->dims[PS_DIM_QUERIES],
+        .kv_bytes = workload.kept_pages * page_bytes,
+        .kv_slot_bytes = page_bytes / PS_PAGE_SLOTS,
+        .kv_slot_products = (uint64_t)2 * shape->n_layers * shape->dims[PS_DIM_QUERIES],
         .row_bytes = shape->dims[PS_DIM_WIDTH] * sizeof(float),
         .workspace_bytes = {[PS_RAM] = request->held_bytes},
+        .tile_bytes = ps_tile_bytes(shape, workload.tile_rows),
         .tile_rows = workload.tile_rows,
+        .min_rows = workload.passing_rows,
         .max_rows = workload.rows,
     };
     if (!request->device->is_host)
@@ -109,10 +96,9 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
     size_units(sizing, &limits, model);
     size_side(sizing, request->device, limits);
     limits.n_rows = offloads ? limits.n_rows : PS_MIN(limits.n_rows, PS_CPU_TILE_ROWS);
-    limits.n_slots = 1; /* beside a GPU it never attends */
     if (request->cpu)
         size_side(sizing, request->cpu, limits);
-    for (ps_tier tier = request->device->is_host ? PS_RAM : PS_VRAM; tier < PS_DISK; tier++)
-        size_activations(sizing, shape, tier);
+    for (ps_tier tier = sizing->device_tier; tier < PS_DISK; tier++)
+        ps_activations_size(&sizing->sizes, tier, shape, &workload, ps_sizing_duty(sizing, tier));
     return PS_OK;
 }

@@ -20,7 +20,7 @@ typedef struct {
     ps_workload workload; /* with its tile_rows settled */
     /* By tier, for the side that computes there. One that does not has no rows. */
     ps_op_limits op_limits[PS_DISK];
-    size_t kv_values;    /* in all the pages of one layer's keys */
+    ps_tier device_tier;
     size_t bounce_bytes; /* of a GPU's ps_carrier, counted as workspace in RAM */
     ps_sizes sizes;
     ps_unit_size units[];
@@ -29,6 +29,7 @@ typedef struct {
 /* The result is freed with free(). */
 ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps_error *err);
 
-/* Takes a side's activations from the arena. One that does not compute gets only the exchange. */
-void ps_sizing_carve(const ps_sizing *sizing, const ps_shape *shape, ps_tier tier,
-                     uint32_t pass_rows, ps_activations *activations, ps_arena *arena);
+static inline ps_side_duty ps_sizing_duty(const ps_sizing *sizing, ps_tier tier)
+{
+    return (ps_side_duty){sizing->op_limits[tier].n_rows, tier == sizing->device_tier};
+}

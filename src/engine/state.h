@@ -5,15 +5,16 @@
 #include "engine/blocks.h"
 #include "engine/embed.h"
 #include "engine/engine.h"
+#include "engine/kv.h"
 #include "engine/supply.h"
 
 /* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
- * the exchange among its activations. */
+ * the twins among its activations. */
 typedef struct {
     ps_device *device;
     uint8_t *memory; /* the tier's arena */
     size_t memory_bytes;
-    uint8_t *homes, *rings;
+    uint8_t *homes, *rings, *kv;
     void *workspace;
     ps_workbench bench;
     ps_event *began, *ended;
@@ -28,21 +29,28 @@ struct ps_engine {
     ps_file *files;
     uint32_t n_files;
     ps_side sides[PS_DISK];
-    ps_side *near; /* the one with KV */
+    ps_side *near; /* the GPU's, if there is one */
     uint8_t *bounce;
-    uint8_t *pinned; /* the bounce buffer or the host's activations, whichever is */
+    uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
 
     ps_supply *supply;
     ps_embedder *embedder;
     ps_kv *kv;
+    ps_ferry *tile_ferry; /* if a pass can have more tiles than the GPU holds */
     ps_pass_layout layout;
-    uint32_t expected_rows;
     bool has_failed;
 };
 
 /* Times the rates that engine->profile lacks. Call it once the homes are filled, before any pass.
  */
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
+
+/* Its last step: the rates that only KV in RAM has a use for. */
+ps_status ps_engine_calibrate_far_kv(ps_engine *engine, ps_error *err);
+
+/* Fills the layout and the host's inputs but for the turns, and gives their size. */
+ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *input_bytes,
+                             ps_error *err);
 
 ps_status ps_side_start_timing(ps_side *side, ps_error *err);
 /* Waits for the side's queue, and gives its time since the start. */

@@ -10,6 +10,7 @@ struct ps_supply {
     ps_split split;
     ps_split guess;     /* of the next pass */
     uint32_t n_guessed; /* its units that have been requested */
+    bool borrows;
     bool said_buffered;
     ps_cargo cargo[];
 };
@@ -74,6 +75,15 @@ ps_status ps_supply_release(ps_supply *supply, uint32_t unit, ps_error *err)
     return streamer ? ps_streamer_release(streamer, err) : PS_OK;
 }
 
+static ps_status set_loan(ps_supply *supply, bool borrows, ps_error *err)
+{
+    const ps_plan *plan = supply->config.plan;
+    if (borrows == supply->borrows || plan->borrowed_tiles == plan->own_tiles)
+        return PS_OK;
+    supply->borrows = borrows;
+    return ps_streamer_lend(supply->streamers[PS_VRAM], borrows, err);
+}
+
 ps_status ps_supply_settle(ps_supply *supply, ps_split split, ps_traffic *traffic, ps_error *err)
 {
     const bool used_link = supply->split.uses_link;
@@ -85,13 +95,15 @@ ps_status ps_supply_settle(ps_supply *supply, ps_split split, ps_traffic *traffi
     }
     supply->n_guessed = 0;
     supply->split = split;
+    PS_TRY(set_loan(supply, split.borrows, err));
     if (split.uses_link == used_link)
         return PS_OK;
     return ps_streamer_rest(supply->streamers[PS_VRAM], !split.uses_link, traffic, err);
 }
 
 /* The rings fill with the next pass's first units while this pass ends and the host picks a token.
- * Where the guess may be wrong, it goes no further than a ring holds. */
+ * Where the guess may be wrong, it goes no further than a ring holds. It stops at a lender, whose
+ * way depends on that pass's size. */
 static ps_status guess_ahead(ps_supply *supply, ps_split next, ps_error *err)
 {
     const ps_plan *plan = supply->config.plan;
@@ -105,6 +117,8 @@ static ps_status guess_ahead(ps_supply *supply, ps_split next, ps_error *err)
             : UINT32_MAX;
     for (; n_left && supply->n_guessed < supply->config.model->n_layer_units; supply->n_guessed++) {
         const ps_place *place = place_of(supply, supply->n_guessed);
+        if (place->is_lender)
+            break;
         PS_TRY(request(supply, supply->n_guessed, next, err));
         n_left -= ps_route_travels(place, ps_route_of(place, next));
     }
@@ -118,6 +132,7 @@ ps_status ps_supply_begin_pass(ps_supply *supply, ps_split split, uint32_t n_uni
         split.cpu_shares != supply->guess.cpu_shares)
         PS_TRY(ps_supply_settle(supply, split, traffic, err));
     supply->split = split;
+    PS_TRY(set_loan(supply, split.borrows, err));
     for (uint32_t unit = supply->n_guessed; unit < n_units; unit++)
         PS_TRY(ps_supply_request(supply, unit, err));
     return guess_ahead(supply, next, err);
@@ -133,6 +148,10 @@ static void lay_out_homes(ps_supply *supply)
     const ps_supply_config *config = &supply->config;
     ps_arena homes[PS_TIERS] = {{.base = config->homes[PS_VRAM]}, {.base = config->homes[PS_RAM]}};
     ps_arena guests = {.base = config->rings[PS_VRAM]};
+    ps_arena lenders = homes[PS_VRAM];
+    for (uint32_t i = 0; i < config->model->n_units; i++)
+        if (place_of(supply, i)->is_lender)
+            ps_arena_take(&homes[PS_VRAM], config->model->units[i].image.span);
     for (uint32_t i = 0; i < config->model->n_units; i++) {
         const ps_unit *unit = &config->model->units[i];
         const ps_place *place = place_of(supply, i);
@@ -143,6 +162,7 @@ static void lay_out_homes(ps_supply *supply)
             .home = place->home,
             .memory = ps_arena_take(&homes[place->home], unit->image.span),
             .guest_memory = place->is_guest ? ps_arena_take(&guests, unit->image.span) : NULL,
+            .lent_memory = place->is_lender ? ps_arena_take(&lenders, unit->image.span) : NULL,
         };
     }
 }
@@ -178,6 +198,7 @@ ps_status ps_supply_create(ps_supply **out, const ps_supply_config *config, ps_e
         return ps_fail_memory(err, "the table of units");
     supply->config = *config;
     supply->split.uses_link = config->plan->device_tier == PS_VRAM;
+    supply->borrows = true;
     lay_out_homes(supply);
 
     ps_status status = supply->split.uses_link ? start_streamer(supply, PS_VRAM, err) : PS_OK;

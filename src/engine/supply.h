@@ -12,7 +12,7 @@ typedef struct {
     const ps_plan *plan;
     ps_device *devices[PS_DISK];
     ps_queue *queues[PS_DISK];
-    uint8_t *homes[PS_DISK], *rings[PS_DISK]; /* of the sizes in the plan */
+    uint8_t *homes[PS_DISK], *rings[PS_DISK]; /* of the sizes in the plan; lenders come first */
     ps_file *files;
     ps_trace *trace;
     const ps_monitor *monitor;

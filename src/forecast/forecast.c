@@ -79,19 +79,10 @@ static void place(ps_prediction *p, const ps_scenario *scenario)
                  make_plan(p, least, &(ps_error){0});
 }
 
-static void add_passes(ps_cost *sum, ps_cost one, uint64_t n_passes)
-{
-    one.traffic.disk_bytes *= n_passes;
-    one.traffic.link_bytes *= n_passes;
-    one.cpu_bytes *= n_passes;
-    for (ps_stage stage = 0; stage < PS_STAGES; stage++)
-        one.stage_seconds[stage] *= (double)n_passes;
-    one.seconds *= (double)n_passes;
-    ps_cost_add(sum, &one);
-}
-
 static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
 {
+    load.kept_slots =
+        fmax(load.n_sequences * load.mean_slots - (load.n_rows + load.n_sequences) / 2.0, 0);
     return p->strategy == PS_BY_LLAMA_CPP
                ? ps_peer_pass(p, load)
                : ps_cost_of_pass(&(ps_cost_model){&p->sizes, &p->plan, &p->profile}, load);
@@ -112,7 +103,8 @@ static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_
     load.n_rows = pass_rows;
     load.n_logit_rows = (uint32_t)((whole.n_logit_rows - load.n_logit_rows) / n_before);
     load.n_sequences = (uint32_t)ps_div_up((uint64_t)pass_rows * whole.n_sequences, n_rows);
-    add_passes(&cost, one_pass(p, load), n_before);
+    const ps_cost before = ps_cost_times(one_pass(p, load), (double)n_before);
+    ps_cost_add(&cost, &before);
     return cost;
 }
 
@@ -141,7 +133,7 @@ static void time_work(ps_prediction *p, const ps_work *work)
 {
     const uint32_t n = work->n_sequences;
     const uint64_t n_rows = (uint64_t)n * work->n_prompt;
-    ps_pass_load load = {n, n, n, work->depth + (work->n_prompt + 1.0) / 2};
+    ps_pass_load load = {n, n, n, .mean_slots = work->depth + (work->n_prompt + 1.0) / 2};
     if (n_rows) {
         p->prompt = in_passes(p, load, n_rows, p->plan.pass_rows);
         p->pp_rate = (double)n_rows / p->prompt.seconds;
@@ -166,6 +158,7 @@ static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
         .context = work->context,
         .max_rows = (uint32_t)PS_MIN(n_rows, MAX_PASS_ROWS),
         .tile_rows = work->tile_rows,
+        .kv_types = work->kv_types,
     };
     ps_prediction p = {
         .strategy = strategy,

@@ -20,6 +20,7 @@ typedef struct {
     uint32_t context;   /* of each: at least the sum of the first three, and at least 1 */
     uint32_t tile_rows; /* -ub; 0 for each runtime's usual */
     int32_t gpu_layers, cpu_moe_layers; /* PS_FILL_BUDGET to put on the GPU what fits */
+    ps_kv_types kv_types;
 } ps_work;
 
 /* That a generated token attends to. */
@@ -69,7 +70,7 @@ ps_cost ps_prediction_pass(const ps_prediction *prediction, ps_pass_load load);
 /* A prompt of that many rows, in one pass, at the start of a sequence. */
 static inline ps_pass_load ps_prompt_load(uint32_t n_rows)
 {
-    return (ps_pass_load){n_rows, 1, 1, (n_rows + 1.0) / 2};
+    return (ps_pass_load){n_rows, 1, 1, .mean_slots = (n_rows + 1.0) / 2};
 }
 
 enum { PS_MAX_CROSSOVER = 1 << 16 };

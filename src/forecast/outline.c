@@ -1,6 +1,7 @@
 /* From layers to units, and from units and a job to the sizes that a plan is made from. */
 #include "forecast/outline_draft.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,6 @@
 
 #include "engine/activations.h"
 #include "engine/carry.h"
-#include "engine/kv.h"
 #include "prefetch/image.h"
 
 enum {
@@ -150,29 +150,12 @@ static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows)
     return n_rows * widest_input(shape) * 3 / 2;
 }
 
-/* A side with no tile has only the exchange. */
-static uint64_t carved_bytes(const ps_shape *shape, const ps_workload *workload, uint32_t n_rows)
-{
-    ps_activations unused;
-    ps_arena arena = {0};
-    if (workload->tile_rows)
-        ps_activations_carve(&unused, &arena, shape, workload, n_rows);
-    else
-        ps_exchange_carve(&unused.exchange, &arena, shape, workload, n_rows);
-    return arena.used;
-}
-
 static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_outline_job *job,
                       ps_tier tier, uint32_t tile_rows)
 {
-    enum { ROWS = PS_ARENA_ALIGNMENT, PADDING = 5 * PS_ARENA_ALIGNMENT };
-    const ps_workload workload = {.n_sequences = job->n_sequences,
-                                  .context = job->context,
-                                  .logit_rows = job->n_sequences,
-                                  .tile_rows = tile_rows};
-    const uint64_t fixed = carved_bytes(shape, &workload, 0);
-    sizes->activation_bytes[tier] = fixed + PADDING;
-    sizes->activation_bytes_per_row[tier] = (carved_bytes(shape, &workload, ROWS) - fixed) / ROWS;
+    const ps_workload workload = {
+        .n_sequences = job->n_sequences, .context = job->context, .logit_rows = job->n_sequences};
+    ps_activations_size(sizes, tier, shape, &workload, (ps_side_duty){.scratch_rows = tile_rows});
     sizes->workspace_bytes[tier] += tier == PS_VRAM ? gpu_workspace(shape, tile_rows, job->context)
                                                     : cpu_workspace(shape, tile_rows);
 }
@@ -181,18 +164,16 @@ static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_outline
 {
     /* A window's layers keep it and the tile that is being worked on. */
     const uint32_t n_kept = PS_MIN(job->context, (uint64_t)outline->window + sizes->tile_rows);
-    const double n_values =
-        (double)ps_kv_pages_needed(job->n_sequences, job->context) *
-            (double)outline->full.n_values +
-        (double)ps_kv_pages_needed(job->n_sequences, n_kept) * (double)outline->local.n_values;
-    const double bytes = n_values * PS_PAGE_SLOTS * sizeof(ps_f16) +
-                         (double)job->n_sequences * (double)outline->state_bytes;
+    const double n_values = (double)ps_pages_for(job->context) * (double)outline->full.n_values +
+                            (double)ps_pages_for(n_kept) * (double)outline->local.n_values;
+    const double bytes_each = (double)PS_KV_PAGE_BYTES(job->kv_types, 1, 1) / 2;
+    const double bytes = job->n_sequences * (n_values * bytes_each + (double)outline->state_bytes);
     sizes->kv_bytes = (uint64_t)PS_MIN(bytes, 0x1p60);
 
     const double seen = job->context > outline->window ? (double)outline->window / job->context : 1;
-    sizes->kv_slot_bytes =
-        (outline->full.n_values + (uint64_t)(seen * (double)outline->local.n_values)) *
-        sizeof(ps_f16);
+    const double n_seen =
+        (double)outline->full.n_values + floor(seen * (double)outline->local.n_values);
+    sizes->kv_slot_bytes = (uint64_t)(n_seen * bytes_each / PS_PAGE_SLOTS);
     sizes->kv_slot_products =
         outline->full.n_products + (uint64_t)(seen * (double)outline->local.n_products);
 }
@@ -215,6 +196,7 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .tile_rows = PS_MIN(job->tile_rows ? job->tile_rows : usual_rows, job->max_rows),
         .max_rows = job->max_rows,
     };
+    sizes.tile_bytes = ps_tile_bytes(&outline->shape, sizes.tile_rows);
     size_kv(&sizes, outline, job);
 
     uint32_t cpu_rows = sizes.tile_rows;

@@ -1,6 +1,7 @@
 /* What a forecast knows of a model: sizes alone, so that it serves for any architecture. */
 #pragma once
 
+#include "base/op.h"
 #include "import/json.h"
 #include "import/safetensors.h"
 #include "model/shape.h"
@@ -67,6 +68,7 @@ typedef struct {
     uint32_t context;   /* of each */
     uint32_t max_rows;  /* worth putting in one pass */
     uint32_t tile_rows; /* 0 for the engine's usual choice */
+    ps_kv_types kv_types;
 } ps_outline_job;
 
 /* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */

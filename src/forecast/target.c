@@ -44,7 +44,8 @@ static double generation_rate(const ps_scenario *scenario, ps_strategy strategy,
     double rate = p.tg_rate;
     if (p.can_run && n_accepted > 1) {
         const uint32_t n_rows = n_accepted * work->n_sequences;
-        const ps_pass_load load = {n_rows, n_rows, work->n_sequences, ps_work_mean_slots(work)};
+        const ps_pass_load load = {n_rows, n_rows, work->n_sequences,
+                                   .mean_slots = ps_work_mean_slots(work)};
         rate = n_rows / ps_prediction_pass(&p, load).seconds;
     }
     ps_prediction_free(&p);

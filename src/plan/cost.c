@@ -7,7 +7,8 @@
 
 const char *const ps_stage_names[PS_STAGES] = {"disk", "staging", "link", "RAM", "CPU", "GPU"};
 
-const ps_pass_load ps_one_token = {1, 1, 1, 1};
+const ps_pass_load ps_one_token = {
+    .n_rows = 1, .n_logit_rows = 1, .n_sequences = 1, .mean_slots = 1};
 
 /* Sharing a pass must promise this much over the better of the plain ways, since both sides then
  * contend for RAM, which is the least certain part of the model. */
@@ -19,6 +20,22 @@ static const double prefetched_share = 0.9;
 static double seconds_at(double amount, double rate)
 {
     return rate > 0 ? amount / rate : 0;
+}
+
+static void or_typical(double *rate, double typical)
+{
+    *rate = *rate > 0 ? *rate : typical;
+}
+
+ps_profile ps_profile_or_typical(ps_profile profile)
+{
+    or_typical(&profile.processors[PS_VRAM].memory_rate, 4e11);
+    or_typical(&profile.processors[PS_VRAM].product_rate, 2e13);
+    or_typical(&profile.processors[PS_RAM].memory_rate, 3e10);
+    or_typical(&profile.processors[PS_RAM].product_rate, 4e11);
+    or_typical(&profile.link_rate, 1.6e10);
+    or_typical(&profile.disk_rate, 2e9);
+    return profile;
 }
 
 double ps_cost_touched_share(const ps_unit_size *unit, uint32_t n_rows)
@@ -83,6 +100,8 @@ typedef struct {
 typedef struct {
     ring_clock ring;
     double now;
+    double kv_fed, kv_freed[PS_KV_BERTHS]; /* as a ring's; the first only while weights rest */
+    uint32_t kv_turn;
     ps_tier side; /* where the last unit ran */
 } pass_clock;
 
@@ -97,20 +116,35 @@ static void travel(pass_clock *clock, const ps_unit_size *unit, double touched, 
     clock->now = *freed = fmax(clock->now, ring->fed) + computing;
 }
 
-/* The residual stream follows the arithmetic. Attention stays with KV, on the GPU, so queries,
- * keys and values go there and the result comes back: about two and a half rows' worth. */
-static double handover_seconds(const ps_cost_model *model, const pass_clock *clock,
-                               const ps_unit_size *unit, ps_tier side, uint32_t n_rows)
+/* A layer's KV sets out once a berth is free, on the link that weights may be using. */
+static void fetch_kv(pass_clock *clock, ps_split split, double *freed, double seconds)
 {
-    if (model->plan->device_tier == PS_RAM)
-        return 0;
+    double *fed = split.uses_link ? &clock->ring.fed : &clock->kv_fed;
+    *fed = fmax(*fed, *freed) + seconds;
+    clock->now = fmax(clock->now, *fed);
+}
+
+/* The residual stream follows the arithmetic. Where attention is on the other side, queries, keys
+ * and values go there and the result comes back: about two and a half rows' worth. */
+static double handover_seconds(const ps_cost_model *model, bool changes_side, bool attends_afar,
+                               uint32_t n_rows)
+{
     const double row_seconds =
         seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
     const double waiting = model->profile->handover_seconds;
-    double seconds = side != clock->side ? row_seconds + waiting / 2 : 0;
-    if (side == PS_RAM && unit->attends)
+    double seconds = changes_side ? row_seconds + waiting / 2 : 0;
+    if (attends_afar)
         seconds += 2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->tile_rows);
     return seconds;
+}
+
+/* For each unit on the GPU, tiles that live in RAM go there and back, both ways at once. */
+static double tile_ferry_seconds(const ps_cost_model *model, ps_pass_load load, ps_split split)
+{
+    const uint32_t n_tiles = (uint32_t)ps_div_up(load.n_rows, model->sizes->tile_rows);
+    const uint32_t n_far =
+        n_tiles - ps_settled_tiles(n_tiles, ps_split_near_tiles(model->plan, split));
+    return seconds_at(n_far * (double)model->sizes->tile_bytes, model->profile->link_rate);
 }
 
 static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
@@ -120,8 +154,14 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
     const ps_sizes *sizes = model->sizes;
     const ps_processor *processors = model->profile->processors;
     const ps_tier near = model->plan->device_tier;
-    const double attending =
-        ps_cost_attention_seconds(&processors[near], sizes, load) / sizes->n_layers;
+    const double attending[PS_DISK] = {
+        ps_cost_attention_seconds(&processors[PS_VRAM], sizes, load) / sizes->n_layers,
+        ps_cost_attention_seconds(&processors[PS_RAM], sizes, load) / sizes->n_layers};
+    const double kv_seconds =
+        seconds_at(load.kept_slots * (double)sizes->kv_slot_bytes / sizes->n_layers,
+                   model->profile->link_rate);
+    const double ferrying = tile_ferry_seconds(model, load, split);
+    const bool ferry_overlaps = ps_split_near_tiles(model->plan, split) > 1;
     const double began = clock->now;
     ps_cost cost = {0};
     for (uint32_t i = 0; i < sizes->n_units; i++) {
@@ -138,16 +178,31 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         cost.traffic.link_bytes += route == PS_OVER_LINK ? bytes : 0;
         cost.cpu_bytes += route == PS_ON_CPU ? bytes : 0;
 
-        double computing = ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->tile_rows) +
-                           handover_seconds(model, clock, unit, side, n_rows);
+        const ps_tier attender = place->has_far_kv && split.cpu_attends ? PS_RAM : near;
+        double computing =
+            ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->tile_rows) +
+            handover_seconds(model, side != clock->side, unit->attends && attender != side, n_rows);
         cost.stage_seconds[stages[side]] += computing;
-        cost.stage_seconds[stages[near]] += unit->attends ? attending : 0;
-        computing += unit->attends ? attending : 0;
+        cost.stage_seconds[stages[attender]] += unit->attends ? attending[attender] : 0;
+        computing += unit->attends ? attending[attender] : 0;
+        if (side == PS_VRAM && unit->layer < sizes->n_layers) {
+            cost.stage_seconds[PS_STAGE_LINK] += ferrying;
+            computing = ferry_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
+        }
         clock->side = side;
+
+        double *kv_freed = NULL;
+        if (place->has_far_kv && !split.cpu_attends) {
+            kv_freed = &clock->kv_freed[clock->kv_turn++ % model->plan->n_kv_berths];
+            fetch_kv(clock, split, kv_freed, kv_seconds);
+            cost.stage_seconds[PS_STAGE_LINK] += kv_seconds;
+        }
         if (ps_route_travels(place, route))
             travel(clock, unit, touched, computing);
         else
             clock->now += computing;
+        if (kv_freed)
+            *kv_freed = clock->now;
     }
     cost.seconds = clock->now - began;
     return cost;
@@ -167,7 +222,7 @@ ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split
     const double link_bytes = (double)cost.traffic.link_bytes;
     double *stages = cost.stage_seconds;
     stages[PS_STAGE_DISK] = seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate);
-    stages[PS_STAGE_LINK] = seconds_at(link_bytes, profile->link_rate);
+    stages[PS_STAGE_LINK] += seconds_at(link_bytes, profile->link_rate);
     stages[PS_STAGE_STAGING] =
         seconds_at(fmin((double)profile->staged_bytes, link_bytes), profile->staging_rate);
     if (cost.cpu_bytes && cost.traffic.link_bytes)
@@ -177,15 +232,19 @@ ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split
     return cost;
 }
 
-ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
+static ps_split split_weights(const ps_cost_model *model, ps_pass_load load)
 {
     const ps_plan *plan = model->plan;
     const bool has_ring = ps_plan_has_link_ring(plan);
-    ps_split best = {.uses_link = has_ring};
+    const bool borrows = plan->borrowed_tiles > plan->own_tiles &&
+                         load.n_rows > (uint64_t)plan->own_tiles * model->sizes->tile_rows;
+    const ps_split plain = {.uses_link = has_ring, .borrows = borrows};
+    ps_split best = plain;
     if (plan->mode != PS_MODE_AUTO || !has_ring || load.n_rows > PS_CPU_TILE_ROWS)
         return best;
 
-    load.mean_slots = 0; /* the same whatever the split; so the choice holds as a context grows */
+    /* About the same whatever the split; so the choice holds as a context grows. */
+    load.mean_slots = load.kept_slots = 0;
     double least = ps_cost_of_split(model, load, best).seconds;
     const ps_split resting = {.uses_link = false};
     const double rested =
@@ -195,7 +254,7 @@ ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
         least = rested;
     }
     least /= sharing_margin;
-    for (ps_split split = {true, 1}; split.cpu_shares <= PS_SHARES; split.cpu_shares++) {
+    for (ps_split split = plain; ++split.cpu_shares <= PS_SHARES;) {
         const double seconds = ps_cost_of_split(model, load, split).seconds;
         if (seconds < least) {
             best = split;
@@ -203,6 +262,32 @@ ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
         }
     }
     return best;
+}
+
+ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
+{
+    const ps_plan *plan = model->plan;
+    const ps_split riding = split_weights(model, load);
+    if (!plan->n_far_kv || plan->mode == PS_MODE_STREAM || load.has_passing_kv ||
+        (plan->mode == PS_MODE_AUTO && load.n_rows > PS_CPU_TILE_ROWS))
+        return riding;
+    ps_split staying = riding;
+    staying.cpu_attends = true;
+    return ps_cost_of_split(model, load, staying).seconds <
+                   ps_cost_of_split(model, load, riding).seconds
+               ? staying
+               : riding;
+}
+
+ps_cost ps_cost_times(ps_cost cost, double factor)
+{
+    cost.traffic.disk_bytes = (uint64_t)((double)cost.traffic.disk_bytes * factor);
+    cost.traffic.link_bytes = (uint64_t)((double)cost.traffic.link_bytes * factor);
+    cost.cpu_bytes = (uint64_t)((double)cost.cpu_bytes * factor);
+    for (ps_stage stage = 0; stage < PS_STAGES; stage++)
+        cost.stage_seconds[stage] *= factor;
+    cost.seconds *= factor;
+    return cost;
 }
 
 void ps_cost_add(ps_cost *sum, const ps_cost *more)

@@ -22,6 +22,9 @@ typedef struct {
     uint64_t staged_bytes;   /* of the weights at home in RAM, those that could not be pinned */
 } ps_profile;
 
+/* With a middling machine's rates for those that are unknown: to choose by, never to report. */
+ps_profile ps_profile_or_typical(ps_profile profile);
+
 typedef enum {
     PS_STAGE_DISK,
     PS_STAGE_STAGING,
@@ -38,6 +41,8 @@ typedef struct {
     uint32_t n_rows, n_logit_rows;
     uint32_t n_sequences; /* that the rows belong to */
     double mean_slots;    /* that a row attends to */
+    double kept_slots;    /* of KV from earlier passes that some row attends to */
+    bool has_passing_kv;  /* which is only ever on the device */
 } ps_pass_load;
 
 extern const ps_pass_load ps_one_token; /* of decoding, at the start of a sequence */
@@ -57,7 +62,8 @@ typedef struct {
     const ps_profile *profile;
 } ps_cost_model;
 
-/* The plan's mode decides; for `auto`, the quickest. It depends on the load's rows alone. */
+/* The plan's mode decides; for `auto`, the quickest. The weights' part of it depends on the load's
+ * rows alone. */
 ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load);
 
 /* Of one pass among many like it. */
@@ -69,6 +75,7 @@ static inline ps_cost ps_cost_of_pass(const ps_cost_model *model, ps_pass_load l
 }
 
 void ps_cost_add(ps_cost *sum, const ps_cost *more);
+ps_cost ps_cost_times(ps_cost cost, double factor);
 ps_stage ps_cost_bottleneck(const ps_cost *cost);
 
 /* The parts, for models of other runtimes. */

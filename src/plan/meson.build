@@ -1,4 +1,5 @@
 plan_dep = declare_dependency(
-  link_with: static_library('plan', files('cost.c', 'host.c', 'plan.c', 'report.c'),
+  link_with: static_library('plan', files('cost.c', 'homes.c', 'host.c', 'kv_homes.c',
+    'pass_size.c', 'plan.c', 'report.c'),
     dependencies: prefetch_dep),
   dependencies: prefetch_dep)

@@ -3,26 +3,18 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "base/size.h"
+#include "plan/planner.h"
 
 /* The staging ring, through which a GPU gets what is not pinned. Its least size keeps a disk
  * busy; more lets the disk work ahead while the link carries weights from RAM. */
 enum { MAX_CHUNK_BYTES = 4 << 20, MIN_CHUNKS = 4, USUAL_CHUNKS = 8, CHUNKS_PER_UNIT = 8 };
 
-/* Of the room for resident weights, at most one part in this many goes to larger passes, and as
- * much again to a longer staging ring. */
+/* Of the room for weights in RAM, at most one part in this many goes to a longer staging ring. */
 enum { SPARE_SHARE = 4 };
 
 const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
 const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 const char *const ps_budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
-
-typedef struct {
-    ps_plan *plan;
-    const ps_sizes *sizes;
-    const ps_limits *limits;
-    bool skips_experts;
-} planner;
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
 {
@@ -32,13 +24,7 @@ uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
     return total;
 }
 
-static uint64_t room(const planner *p, ps_tier tier)
-{
-    const uint64_t taken = ps_plan_total(p->plan, tier);
-    return p->limits->budgets[tier].bytes - PS_MIN(taken, p->limits->budgets[tier].bytes);
-}
-
-static void set_ring(planner *p, ps_ring_use use, ps_ring_shape shape)
+static void set_ring(ps_planner *p, ps_ring_use use, ps_ring_shape shape)
 {
     ps_ring_shape *rings = p->plan->rings;
     rings[use] = shape;
@@ -47,103 +33,6 @@ static void set_ring(planner *p, ps_ring_use use, ps_ring_shape shape)
     else
         p->plan->bytes[PS_USE_RINGS][PS_RAM] = PS_MAX(ps_ring_shape_bytes(&rings[PS_RING_STAGING]),
                                                       ps_ring_shape_bytes(&rings[PS_RING_CPU]));
-}
-
-static void set_pass_rows(planner *p, uint32_t n_rows)
-{
-    p->plan->pass_rows = n_rows;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
-        p->plan->bytes[PS_USE_ACTIVATIONS][tier] = ps_round_up(
-            p->sizes->activation_bytes[tier] + n_rows * p->sizes->activation_bytes_per_row[tier],
-            PS_PAGE_BYTES);
-}
-
-static bool is_homeless(const planner *p, uint32_t unit)
-{
-    return p->plan->places[unit].home == PS_DISK &&
-           !(p->skips_experts && p->sizes->units[unit].routed_share > 0);
-}
-
-/* Of the units in [first, end) that have no home yet. */
-static uint64_t homeless_span(const planner *p, uint32_t first, uint32_t end)
-{
-    uint64_t span = 0;
-    for (uint32_t unit = first; unit < end; unit++)
-        span += is_homeless(p, unit) ? p->sizes->units[unit].span : 0;
-    return span;
-}
-
-static uint64_t all_homeless(const planner *p)
-{
-    return homeless_span(p, 0, p->sizes->n_units);
-}
-
-static void give_home(planner *p, uint32_t first, uint32_t end, ps_tier tier)
-{
-    p->plan->bytes[PS_USE_WEIGHTS][tier] += homeless_span(p, first, end);
-    for (uint32_t unit = first; unit < end; unit++)
-        if (is_homeless(p, unit))
-            p->plan->places[unit].home = tier;
-}
-
-/* Homes are dealt by group: a layer, or one of the output's units. */
-static uint32_t group_end(const ps_sizes *sizes, uint32_t first)
-{
-    const uint32_t layer = sizes->units[first].layer;
-    uint32_t end = first + 1;
-    while (layer < sizes->n_layers && end < sizes->n_units && sizes->units[end].layer == layer)
-        end++;
-    return end;
-}
-
-/* Chooses n_chosen of the first n_groups homeless groups, evenly spread so that the link keeps
- * moving while residents compute. Gives them `tier` (nothing for PS_DISK); returns their span. */
-static uint64_t spread(planner *p, uint32_t n_chosen, uint32_t n_groups, ps_tier tier)
-{
-    uint64_t total = 0;
-    uint64_t share = n_groups / 2;
-    for (uint32_t first = 0, end = 0, seen = 0; seen < n_groups; first = end) {
-        end = group_end(p->sizes, first);
-        const uint64_t span = homeless_span(p, first, end);
-        if (!span)
-            continue;
-        seen++;
-        share += n_chosen;
-        if (share < n_groups)
-            continue;
-        share -= n_groups;
-        total += span;
-        if (tier != PS_DISK)
-            give_home(p, first, end, tier);
-    }
-    return total;
-}
-
-static void fill_room(planner *p, ps_tier tier)
-{
-    uint32_t n_groups = 0;
-    for (uint32_t first = 0; first < p->sizes->n_units; first = group_end(p->sizes, first))
-        n_groups += homeless_span(p, first, group_end(p->sizes, first)) > 0;
-
-    uint32_t fits = 0; /* groups differ in size, so this finds a good count, not the best */
-    for (uint32_t too_many = n_groups + 1; too_many - fits > 1;) {
-        const uint32_t middle = (fits + too_many) / 2;
-        *(spread(p, middle, n_groups, PS_DISK) <= room(p, tier) ? &fits : &too_many) = middle;
-    }
-    spread(p, fits, n_groups, tier);
-
-    for (uint32_t unit = p->sizes->n_units; unit--;)
-        if (homeless_span(p, unit, unit + 1) <= room(p, tier))
-            give_home(p, unit, unit + 1, tier);
-}
-
-/* A byte that every row uses saves more than a byte of experts does. */
-static void fill_tier(planner *p, ps_tier tier)
-{
-    p->skips_experts = true;
-    fill_room(p, tier);
-    p->skips_experts = false;
-    fill_room(p, tier);
 }
 
 static ps_ring_shape unit_ring(const ps_sizes *sizes, uint32_t depth)
@@ -159,7 +48,7 @@ static ps_ring_shape unit_ring(const ps_sizes *sizes, uint32_t depth)
     return shape;
 }
 
-static void set_staging(planner *p, uint64_t n_chunks)
+static void set_staging(ps_planner *p, uint64_t n_chunks)
 {
     const size_t largest = unit_ring(p->sizes, 1).lanes[0].slot_bytes;
     const size_t chunk_bytes =
@@ -168,11 +57,11 @@ static void set_staging(planner *p, uint64_t n_chunks)
 }
 
 /* Beside a ring for the CPU, it has that ring's memory and no more. */
-static void grow_staging(planner *p)
+static void grow_staging(ps_planner *p)
 {
     const uint64_t chunk_bytes = p->plan->rings[PS_RING_STAGING].lanes[0].slot_bytes;
-    const uint64_t homeless = all_homeless(p);
-    const uint64_t spare = room(p, PS_RAM);
+    const uint64_t homeless = ps_planner_homeless(p);
+    const uint64_t spare = ps_planner_room(p, PS_RAM);
     const ps_ring_shape two_layers = unit_ring(p->sizes, 2);
     const uint64_t extra_bytes =
         homeless <= spare ? PS_MIN(spare - homeless, (USUAL_CHUNKS - MIN_CHUNKS) * chunk_bytes)
@@ -186,7 +75,7 @@ static void grow_staging(planner *p)
 
 /* Fills VRAM as if there were no ring, then again with it and from those units alone. The ones
  * left over are the guests, which count as resident until dismissed. */
-static void fill_vram_with_guests(planner *p)
+static void fill_vram_with_guests(ps_planner *p)
 {
     ps_place *const places = p->plan->places;
     ps_place *const end = places + p->sizes->n_units;
@@ -194,14 +83,14 @@ static void fill_vram_with_guests(planner *p)
     uint64_t *resident_bytes = &p->plan->bytes[PS_USE_WEIGHTS][PS_VRAM];
     const uint64_t least = *ring_bytes;
     *ring_bytes = 0;
-    fill_tier(p, PS_VRAM);
+    ps_planner_fill(p, PS_VRAM);
 
     const uint64_t with_guests = *resident_bytes;
     for (ps_place *place = places; place < end; place++) /* the others step aside, to RAM */
         place->home = place->home == PS_VRAM ? PS_DISK : PS_RAM;
     *resident_bytes = 0;
     *ring_bytes = least;
-    fill_tier(p, PS_VRAM);
+    ps_planner_fill(p, PS_VRAM);
 
     for (ps_place *place = places; place < end; place++) {
         place->is_guest = place->home == PS_DISK;
@@ -210,66 +99,52 @@ static void fill_vram_with_guests(planner *p)
     *ring_bytes = PS_MAX(least, with_guests - *resident_bytes);
 }
 
-static void dismiss_guests(planner *p)
+static void dismiss_visitors(ps_planner *p)
 {
     for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        if (p->plan->places[unit].is_guest)
+        if (p->plan->places[unit].is_guest || p->plan->places[unit].is_lender)
             p->plan->places[unit].home = PS_DISK;
 }
 
 /* What is outside VRAM may take less RAM than a ring to bring it from disk would. */
-static void spare_cpu_ring(planner *p)
+static void spare_cpu_ring(ps_planner *p)
 {
     const ps_ring_shape *rings = p->plan->rings;
-    if (all_homeless(p) + ps_ring_shape_bytes(&rings[PS_RING_STAGING]) >
+    if (ps_planner_homeless(p) + ps_ring_shape_bytes(&rings[PS_RING_STAGING]) >
         ps_ring_shape_bytes(&rings[PS_RING_CPU]))
         return;
     set_ring(p, PS_RING_CPU, (ps_ring_shape){0});
-    give_home(p, 0, p->sizes->n_units, PS_RAM);
+    ps_planner_give_home(p, 0, p->sizes->n_units, PS_RAM);
 }
 
-/* Beside a GPU. Guests get RAM last, since decoding will not need them there. */
-static void fill_ram(planner *p)
+/* Beside a GPU. Guests and lenders get RAM last, since decoding will not need them there. */
+static void fill_ram(ps_planner *p)
 {
     ps_plan *plan = p->plan;
     set_ring(p, PS_RING_CPU, (ps_ring_shape){0});
     const ps_ring_shape ring = unit_ring(p->sizes, p->limits->ring_depth);
-    const bool fits = all_homeless(p) <= room(p, PS_RAM);
-    const bool has_room =
-        ps_ring_shape_bytes(&ring) <= room(p, PS_RAM) + plan->bytes[PS_USE_RINGS][PS_RAM];
+    const bool fits = ps_planner_homeless(p) <= ps_planner_room(p, PS_RAM);
+    const bool has_room = ps_ring_shape_bytes(&ring) <=
+                          ps_planner_room(p, PS_RAM) + plan->bytes[PS_USE_RINGS][PS_RAM];
     plan->can_rest_link = plan->mode != PS_MODE_STREAM && (fits || has_room);
     if (plan->can_rest_link && !fits)
         set_ring(p, PS_RING_CPU, ring);
     grow_staging(p);
-    fill_tier(p, PS_RAM);
-    dismiss_guests(p);
-    fill_tier(p, PS_RAM);
-}
-
-/* Every weight that is not resident moves once a pass, so a long prompt wants few, large ones. */
-static void grow_pass(planner *p)
-{
-    const ps_sizes *sizes = p->sizes;
-    uint64_t n_rows = sizes->max_rows;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
-        const uint64_t tile_bytes = sizes->activation_bytes_per_row[tier] * sizes->tile_rows;
-        const uint64_t spare = room(p, tier) / SPARE_SHARE / PS_PAGE_BYTES * PS_PAGE_BYTES;
-        if (tile_bytes)
-            n_rows = PS_MIN(n_rows, (1 + spare / tile_bytes) * sizes->tile_rows);
-    }
-    set_pass_rows(p, (uint32_t)n_rows);
+    ps_planner_fill(p, PS_RAM);
+    dismiss_visitors(p);
+    ps_planner_fill(p, PS_RAM);
 }
 
 /* Takes what cannot be done without. Returns whether any weights will stream. */
-static bool take_least(planner *p)
+static bool take_least(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
     const ps_tier near = p->limits->device_tier;
-    p->plan->bytes[PS_USE_KV][near] = ps_round_up(sizes->kv_bytes, PS_PAGE_BYTES);
+    ps_planner_least_kv(p);
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         p->plan->bytes[PS_USE_WORKSPACE][tier] =
             ps_round_up(sizes->workspace_bytes[tier], PS_PAGE_BYTES);
-    set_pass_rows(p, sizes->tile_rows);
+    ps_planner_least_pass(p);
     if (near == PS_VRAM)
         set_staging(p, MIN_CHUNKS);
 
@@ -279,22 +154,22 @@ static bool take_least(planner *p)
     const int32_t n_asked = p->limits->resident_layers;
     const bool keeps_all =
         n_asked == PS_FILL_BUDGET
-            ? all_homeless(p) <=
-                  PS_MAX(room(p, near), ring_is_near ? ps_ring_shape_bytes(&ring) : 0)
+            ? ps_planner_homeless(p) <=
+                  PS_MAX(ps_planner_room(p, near), ring_is_near ? ps_ring_shape_bytes(&ring) : 0)
             : (uint32_t)n_asked > sizes->n_layers;
     set_ring(p, near == PS_VRAM ? PS_RING_LINK : PS_RING_CPU,
              (ps_ring_shape){{{0, USUAL_CHUNKS}}, 1});
     if (keeps_all) {
-        give_home(p, 0, sizes->n_units, near);
+        ps_planner_give_home(p, 0, sizes->n_units, near);
         return false;
     }
     set_ring(p, use, ring);
     if (n_asked != PS_FILL_BUDGET)
-        spread(p, (uint32_t)n_asked, sizes->n_layers, near);
+        ps_planner_spread(p, (uint32_t)n_asked, sizes->n_layers, near);
     return true;
 }
 
-static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
+static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
 {
     const ps_plan *plan = p->plan;
     const uint64_t least = ps_plan_total(plan, tier);
@@ -320,17 +195,17 @@ static ps_status check_budget(const planner *p, ps_tier tier, ps_error *err)
         p->limits->budgets[tier].is_chosen ? "raise it" : "free some", otherwise);
 }
 
-static void take_stock(planner *p)
+static void take_stock(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
     uint32_t counts[PS_TIERS][PS_MAX_LANES] = {0};
     for (uint32_t first = 0, end = 0; first < sizes->n_units; first = end) {
-        end = group_end(sizes, first);
+        end = ps_planner_group_end(sizes, first);
         ps_tier farthest = PS_VRAM;
         for (uint32_t unit = first; unit < end; unit++) {
             ps_place *place = &p->plan->places[unit];
             place->rank = counts[place->home][sizes->units[unit].lane]++;
-            farthest = PS_MAX(farthest, place->home);
+            farthest = PS_MAX(farthest, place->is_lender ? PS_VRAM : place->home);
             if (place->home == PS_DISK)
                 p->plan->bytes[PS_USE_WEIGHTS][PS_DISK] += sizes->units[unit].bytes;
         }
@@ -353,17 +228,21 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
     for (uint32_t unit = 0; unit < sizes->n_units; unit++)
         plan->places[unit].home = PS_DISK;
 
-    planner p = {.plan = plan, .sizes = sizes, .limits = limits};
-    const bool streams = take_least(&p);
+    ps_planner p = {.plan = plan, .sizes = sizes, .limits = limits};
+    p.streams = take_least(&p);
     PS_TRY(check_budget(&p, near, err));
-    grow_pass(&p);
-    if (streams && limits->resident_layers == PS_FILL_BUDGET) {
+    p.fills = p.streams && limits->resident_layers == PS_FILL_BUDGET;
+    ps_planner_grow_kv(&p);
+    ps_planner_grow_pass(&p);
+    if (p.fills) {
         if (plan->mode == PS_MODE_AUTO)
             fill_vram_with_guests(&p);
         else
-            fill_tier(&p, near);
+            ps_planner_fill(&p, near);
     }
     if (near == PS_VRAM) {
+        ps_planner_choose_far_kv(&p);
+        ps_planner_choose_lenders(&p);
         spare_cpu_ring(&p);
         PS_TRY(check_budget(&p, PS_RAM, err));
         fill_ram(&p);

@@ -40,26 +40,32 @@ typedef struct {
     uint32_t n_units, n_layers;
     uint64_t table_bytes; /* embeddings, which stay in the file */
 
-    uint64_t kv_bytes;
+    uint64_t kv_bytes; /* kept from pass to pass, in equal parts by the units that attend */
     uint64_t kv_slot_bytes, kv_slot_products; /* for one row to attend to one slot in all layers */
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
     uint64_t activation_bytes[PS_DISK];         /* whatever the pass's size */
     uint64_t activation_bytes_per_row[PS_DISK]; /* and for each of its rows */
+    /* And for each tile: what its rows carry from unit to unit. RAM has room for all a pass's. */
+    uint64_t tile_bytes;
     uint32_t tile_rows;
-    uint32_t max_rows; /* the workload has no use for a larger pass */
+    uint32_t min_rows, max_rows; /* the workload needs a pass this large; has no use for a larger */
 } ps_sizes;
 
 enum {
     PS_FILL_BUDGET = -1,
     PS_MAX_RING_DEPTH = 64,
+    /* Room in VRAM for what lives in RAM: a tile arriving, one in use and one leaving; a layer's
+     * KV arriving and one in use. Fewer work, with less overlap. */
+    PS_TILE_BERTHS = 3,
+    PS_KV_BERTHS = 2,
     /* Beside a GPU, the CPU has memory for tiles of this many rows. It is the usual tile when
      * offloading, and `auto` streams any larger pass. */
     PS_CPU_TILE_ROWS = 256,
 };
 
 typedef struct {
-    ps_tier device_tier; /* where KV and attention are: VRAM, or RAM without a GPU */
+    ps_tier device_tier; /* VRAM, or RAM without a GPU */
     ps_mode mode;        /* with a GPU */
     struct {
         uint64_t bytes;
@@ -86,7 +92,10 @@ typedef enum {
 typedef struct {
     ps_tier home;
     bool is_guest;
-    uint32_t rank; /* among its lane's units with the same home */
+    /* It is in VRAM as well as at home, except in passes that borrow that room for their tiles. */
+    bool is_lender;
+    bool has_far_kv; /* it attends, and beside a GPU its layer's KV lives in RAM */
+    uint32_t rank;   /* among its lane's units with the same home */
 } ps_place;
 
 typedef struct {
@@ -96,8 +105,13 @@ typedef struct {
     uint64_t bytes[PS_USES][PS_TIERS];
     ps_ring_shape rings[PS_RINGS]; /* one with slots of no size only paces the load */
     uint32_t pass_rows;            /* a multiple of tile_rows, or max_rows */
-    uint32_t layers[PS_TIERS];     /* by the home of their farthest unit */
-    bool can_rest_link;            /* the CPU can reach every unit that is not in VRAM */
+    /* The tiles that the device's tier holds by itself, and with the lenders' room. A pass's other
+     * tiles live in RAM. */
+    uint32_t own_tiles, borrowed_tiles;
+    uint64_t layer_kv_bytes;
+    uint32_t n_far_kv, n_kv_berths; /* layers' worth, in RAM and for them in VRAM */
+    uint32_t layers[PS_TIERS];      /* by where their farthest unit is while decoding */
+    bool can_rest_link;             /* the CPU can reach every unit that is not in VRAM */
 } ps_plan;
 
 /* A budget that is too small fails with the least that works. Free the plan either way. */

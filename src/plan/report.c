@@ -24,6 +24,24 @@ static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS
     fputc('\n', out);
 }
 
+/* What else a GPU has no lasting room for. */
+static void print_travellers(FILE *out, const ps_plan *plan, const ps_sizes *sizes)
+{
+    if (plan->n_far_kv)
+        fprintf(out, "KV: that of %u layer%s lives in RAM, and %s\n", plan->n_far_kv,
+                plan->n_far_kv == 1 ? "" : "s",
+                plan->mode == PS_MODE_STREAM
+                    ? "crosses the link with them"
+                    : "crosses the link or is attended on the CPU, whichever is quicker");
+    if (plan->borrowed_tiles > plan->own_tiles)
+        fprintf(out, "a pass of over %u rows borrows %s of VRAM from resident weights\n",
+                plan->own_tiles * sizes->tile_rows,
+                ps_size_format((plan->borrowed_tiles - plan->own_tiles) * sizes->tile_bytes).text);
+    if (ps_div_up(plan->pass_rows, sizes->tile_rows) > plan->borrowed_tiles)
+        fprintf(out, "a pass of over %u rows keeps activations in RAM\n",
+                plan->borrowed_tiles * sizes->tile_rows);
+}
+
 void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
                       const ps_limits *limits)
 {
@@ -36,6 +54,7 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
     fprintf(out, "  %-12s%11u%11u%11u\n", "layers", plan->layers[PS_VRAM], plan->layers[PS_RAM],
             plan->layers[PS_DISK]);
 
+    print_travellers(out, plan, sizes);
     for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
         fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],
                 ps_size_format(limits->budgets[tier].bytes).text, limits->budgets[tier].origin);
@@ -53,7 +72,9 @@ static void print_bound(FILE *out, ps_stage stage, uint64_t bytes, double rate)
 
 static void print_choice(FILE *out, const ps_cost_model *costs, uint32_t n_rows)
 {
-    const ps_cost cost = ps_cost_of_pass(costs, (ps_pass_load){n_rows, 1, 1, 1});
+    const ps_cost cost = ps_cost_of_pass(
+        costs,
+        (ps_pass_load){.n_rows = n_rows, .n_logit_rows = 1, .n_sequences = 1, .mean_slots = 1});
     if (!cost.cpu_bytes)
         fputs(cost.traffic.link_bytes ? "streams" : "is all in VRAM", out);
     else if (!cost.traffic.link_bytes)
@@ -80,7 +101,7 @@ void ps_report_bounds(FILE *out, const ps_cost_model *costs)
             print_choice(out, costs, plan->pass_rows);
         }
         fputc('\n', out);
-    } else if (!cost.traffic.disk_bytes) {
+    } else if (!cost.traffic.disk_bytes && !plan->n_far_kv) {
         fputs("all weights are resident, so neither link nor disk bounds the rate\n", out);
     }
 }

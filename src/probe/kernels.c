@@ -97,7 +97,8 @@ static double fit_attention(const ps_rig *rig, double seconds, double memory_rat
         .kv_slot_bytes = sizeof(ps_f16) * 2 * s->n_kv_heads * s->head_size,
         .kv_slot_products = (uint64_t)2 * s->width,
     };
-    const ps_pass_load load = {rig->n_rows, 0, 1, s->n_slots - (rig->n_rows - 1) / 2.0};
+    const ps_pass_load load = {rig->n_rows, 0, 1,
+                               .mean_slots = s->n_slots - (rig->n_rows - 1) / 2.0};
     const double reading =
         fmin(ps_cost_attention_seconds(&(ps_processor){.memory_rate = memory_rate}, &sizes, load),
              0.95 * seconds);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/row.h"
+#include "plan/cost.h"
 #include "schedule/task.h"
 
 /* Starts zeroed but for the context. */
@@ -21,6 +22,14 @@ void ps_demand_add(ps_demand *demand, const ps_task *task, uint32_t n_shared);
 
 /* For at most `n_sequences` of the tasks at once. */
 ps_workload ps_demand_workload(const ps_demand *demand, uint32_t n_sequences, uint32_t tile_rows);
+
+/* The job's predicted seconds, for each token of its prompts and for each that it may generate. */
+typedef struct {
+    double prompt_seconds, generated_seconds;
+} ps_pace;
+
+ps_pace ps_demand_pace(const ps_demand *demand, const ps_workload *workload,
+                       const ps_cost_model *costs);
 
 /* Tokens that the two begin with alike. */
 uint32_t ps_common_prefix(const int32_t *a, size_t n_a, const int32_t *b, size_t n_b);

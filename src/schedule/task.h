@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/op.h"
+#include "base/size.h"
 #include "text/sampler.h"
 
 /* All that it points to is borrowed until it has finished. */
@@ -25,6 +26,24 @@ typedef struct {
 
     void *context; /* the client's */
 } ps_task;
+
+/* The tokens that it may generate within a context. */
+static inline uint32_t ps_task_room(const ps_task *task, uint32_t context)
+{
+    return PS_MIN(task->max_tokens, context - PS_MIN(task->n_prompt, context));
+}
+
+/* The slots of KV that it may come to. The last token needs no pass: nothing follows it. */
+static inline uint32_t ps_task_slots(const ps_task *task, uint32_t context)
+{
+    return task->n_prompt + PS_MAX(ps_task_room(task, context), 1) - 1;
+}
+
+/* If not, a pass that holds its whole prompt is all that it needs. */
+static inline bool ps_task_keeps_kv(const ps_task *task, uint32_t context)
+{
+    return ps_task_room(task, context) > 1;
+}
 
 /* Natural logarithms of probabilities, all finite. */
 typedef struct {

@@ -25,16 +25,46 @@ typedef struct {
     uint32_t token;
 } candidate;
 
+/* Between picks, counts and biases are all zero. */
+struct ps_sampler_room {
+    uint32_t n_vocab;
+    uint32_t *counts;       /* [n_vocab]: occurrences among the recent tokens */
+    float *biases;          /* [n_vocab] */
+    candidate candidates[]; /* [n_vocab] */
+};
+
 struct ps_sampler {
     ps_sampler_params params;
     ps_random random;
-    uint32_t n_vocab;
+    ps_sampler_room *room;
+    ps_bias *biases;
+    size_t n_biases;
     uint64_t n_accepted;
-    uint32_t *recent;      /* [repeat_last_n]: a ring of the last accepted tokens */
-    uint32_t *counts;      /* [n_vocab]: occurrences in `recent` */
-    float *biases;         /* [n_vocab] */
-    candidate *candidates; /* [n_vocab]: scratch for one pick */
+    uint32_t recent[]; /* [repeat_last_n]: a ring of the last accepted tokens */
 };
+
+size_t ps_sampler_room_bytes(uint32_t n_vocab)
+{
+    return sizeof(ps_sampler_room) +
+           n_vocab * (sizeof(candidate) + sizeof(uint32_t) + sizeof(float));
+}
+
+ps_status ps_sampler_room_create(ps_sampler_room **out, uint32_t n_vocab, ps_error *err)
+{
+    assert(n_vocab > 0);
+    ps_sampler_room *room = *out = calloc(1, ps_sampler_room_bytes(n_vocab));
+    if (!room)
+        return ps_fail_memory(err, "the sampler");
+    room->n_vocab = n_vocab;
+    room->counts = (uint32_t *)(room->candidates + n_vocab);
+    room->biases = (float *)(room->counts + n_vocab);
+    return PS_OK;
+}
+
+void ps_sampler_room_destroy(ps_sampler_room *room)
+{
+    free(room);
+}
 
 ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err)
 {
@@ -58,65 +88,64 @@ ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err)
     return PS_OK;
 }
 
-ps_status ps_sampler_create(ps_sampler **out, uint32_t n_vocab, const ps_sampler_params *params,
-                            ps_error *err)
+ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
+                            const ps_sampler_params *params, ps_error *err)
 {
-    assert(n_vocab > 0);
     *out = NULL;
     PS_TRY(ps_sampler_check(params, err));
-    ps_sampler *sampler = calloc(1, sizeof *sampler);
+    const bool penalises = params->repeat_penalty != 1 || params->presence_penalty != 0 ||
+                           params->frequency_penalty != 0;
+    const uint32_t window = penalises ? params->repeat_last_n : 0;
+    ps_sampler *sampler = *out = calloc(1, sizeof *sampler + window * sizeof *sampler->recent);
     if (!sampler)
         return ps_fail_memory(err, "the sampler");
     sampler->params = *params;
+    sampler->params.repeat_last_n = window;
     sampler->random.state = params->seed;
-    sampler->n_vocab = n_vocab;
-    sampler->recent = calloc(PS_MAX(params->repeat_last_n, 1), sizeof *sampler->recent);
-    sampler->counts = calloc(n_vocab, sizeof *sampler->counts);
-    sampler->biases = calloc(n_vocab, sizeof *sampler->biases);
-    sampler->candidates = calloc(n_vocab, sizeof *sampler->candidates);
-    if (!sampler->recent || !sampler->counts || !sampler->biases || !sampler->candidates) {
-        ps_sampler_destroy(sampler);
-        return ps_fail_memory(err, "the sampler");
-    }
-    *out = sampler;
+    sampler->room = room;
     return PS_OK;
 }
 
 void ps_sampler_destroy(ps_sampler *sampler)
 {
-    if (!sampler)
-        return;
-    free(sampler->recent);
-    free(sampler->counts);
-    free(sampler->biases);
-    free(sampler->candidates);
+    if (sampler)
+        free(sampler->biases);
     free(sampler);
 }
 
 ps_status ps_sampler_bias(ps_sampler *sampler, uint32_t token, float bias, ps_error *err)
 {
-    if (token >= sampler->n_vocab)
+    if (token >= sampler->room->n_vocab)
         return ps_fail(err, PS_USAGE, "cannot bias token %u: the model's ids end at %u", token,
-                       sampler->n_vocab - 1);
-    const float sum = sampler->biases[token] + bias;
-    if (!(sum < INFINITY))
+                       sampler->room->n_vocab - 1);
+    if (!(bias < INFINITY))
         return ps_fail(err, PS_USAGE, "the bias of token %u must be finite, or -inf to ban it",
                        token);
-    sampler->biases[token] = sum;
+    ps_bias *biases = reallocarray(sampler->biases, sampler->n_biases + 1, sizeof *biases);
+    if (!biases)
+        return ps_fail_memory(err, "the sampler");
+    biases[sampler->n_biases++] = (ps_bias){token, bias};
+    sampler->biases = biases;
     return PS_OK;
 }
 
 void ps_sampler_accept(ps_sampler *sampler, uint32_t token)
 {
-    assert(token < sampler->n_vocab);
-    const uint32_t window = sampler->params.repeat_last_n;
-    if (window == 0)
-        return;
-    uint32_t *oldest = &sampler->recent[sampler->n_accepted % window];
-    if (sampler->n_accepted++ >= window)
-        sampler->counts[*oldest]--;
-    *oldest = token;
-    sampler->counts[token]++;
+    assert(token < sampler->room->n_vocab);
+    if (sampler->params.repeat_last_n)
+        sampler->recent[sampler->n_accepted++ % sampler->params.repeat_last_n] = token;
+}
+
+/* Writes the sampler's biases and counts into the room, or wipes them. */
+static void furnish(const ps_sampler *sampler, bool wipes)
+{
+    ps_sampler_room *room = sampler->room;
+    for (size_t i = 0; i < sampler->n_biases; i++) {
+        const ps_bias *bias = &sampler->biases[i];
+        room->biases[bias->token] = wipes ? 0 : room->biases[bias->token] + bias->amount;
+    }
+    for (size_t i = 0; i < PS_MIN(sampler->n_accepted, sampler->params.repeat_last_n); i++)
+        room->counts[sampler->recent[i]] = wipes ? 0 : room->counts[sampler->recent[i]] + 1;
 }
 
 /* A total order, so that every cut keeps the same tokens however they are arranged. */
@@ -199,20 +228,21 @@ static float penalise(const ps_sampler_params *params, float logit, uint32_t cou
 static ps_status gather(ps_sampler *sampler, size_t *n_out, const float *logits, size_t k,
                         ps_error *err)
 {
-    candidate *list = sampler->candidates;
+    ps_sampler_room *room = sampler->room;
+    candidate *list = room->candidates;
     size_t n = 0;
     /* Whenever the list has doubled it is cut back to k, which raises the bar for the tokens to
      * come. So most of a large vocabulary costs one comparison each. */
     float bar = -INFINITY;
-    for (uint32_t token = 0; token < sampler->n_vocab; token++) {
-        float logit = logits[token] + sampler->biases[token];
+    for (uint32_t token = 0; token < room->n_vocab; token++) {
+        float logit = logits[token] + room->biases[token];
         if (!(logit < INFINITY))
             return ps_fail(err, PS_BAD_INPUT,
                            "the model computed %s for token %u; its weights may be damaged, so "
                            "download it again or try another quant",
                            isnan(logits[token]) ? "NaN" : "infinity", token);
-        if (sampler->counts[token])
-            logit = penalise(&sampler->params, logit, sampler->counts[token]);
+        if (room->counts[token])
+            logit = penalise(&sampler->params, logit, room->counts[token]);
         if (logit <= bar)
             continue;
         list[n++] = (candidate){logit, token};
@@ -257,11 +287,15 @@ static uint32_t race(const candidate *list, size_t n, float top, const ps_sample
 ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *logits, ps_error *err)
 {
     const ps_sampler_params *params = &sampler->params;
+    ps_sampler_room *room = sampler->room;
     const uint64_t draw = ps_random_next(&sampler->random);
-    const size_t top_k = params->top_k ? params->top_k : sampler->n_vocab;
-    candidate *list = sampler->candidates;
+    const size_t top_k = params->top_k ? params->top_k : room->n_vocab;
+    candidate *list = room->candidates;
     size_t n;
-    PS_TRY(gather(sampler, &n, logits, params->temperature == 0 ? 1 : top_k, err));
+    furnish(sampler, false);
+    const ps_status status = gather(sampler, &n, logits, params->temperature == 0 ? 1 : top_k, err);
+    furnish(sampler, true);
+    PS_TRY(status);
 
     float top = list[0].logit;
     for (size_t i = 1; i < n; i++)

@@ -2,9 +2,10 @@
  *
  * The steps are llama.cpp's, in its order: biases, penalties, top-k, top-p, min-p, temperature.
  * A pick depends only on the logits, the accepted tokens, the seed and the number of earlier
- * picks, and a small change in the logits rarely changes it. Nothing is allocated after create. */
+ * picks, and a small change in the logits rarely changes it. A pick allocates nothing. */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -30,13 +31,20 @@ typedef struct {
 /* llama.cpp's, except that the seed is 0: the caller supplies a fresh one if it wants one. */
 extern const ps_sampler_params ps_sampler_defaults;
 
+/* The scratch for a pick, as large as the vocabulary. All the samplers of one thread share it. */
+typedef struct ps_sampler_room ps_sampler_room;
+
+size_t ps_sampler_room_bytes(uint32_t n_vocab);
+ps_status ps_sampler_room_create(ps_sampler_room **out, uint32_t n_vocab, ps_error *err);
+void ps_sampler_room_destroy(ps_sampler_room *room);
+
 typedef struct ps_sampler ps_sampler;
 
 /* PS_USAGE for a value out of range. Create checks too; this is for before a model is loaded. */
 ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err);
 
-ps_status ps_sampler_create(ps_sampler **out, uint32_t n_vocab, const ps_sampler_params *params,
-                            ps_error *err);
+ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
+                            const ps_sampler_params *params, ps_error *err);
 void ps_sampler_destroy(ps_sampler *sampler);
 
 /* Adds to a token's logit in every later pick. -INFINITY bans the token. */

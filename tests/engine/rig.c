@@ -2,10 +2,10 @@
 
 #include "tests/support/unit.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "base/random.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/model/gguf_bytes.h"
 
@@ -69,8 +69,9 @@ void rig_open(rig *r, const char *arch, ps_device *gpu, ps_mode mode, ps_workloa
     assert_ok(ps_model_create(&r->model, r->gguf, &err));
     assert_ok(ps_cpu_open(&r->cpu, 2, NULL, &err));
     assert_ok(ps_topology_open(&r->topology, "", NULL, &err));
-    const ps_sizing_request request = {r->model, gpu ? gpu : r->cpu, gpu ? r->cpu : NULL,
-                                       mode,     workload,           0};
+    const ps_sizing_request request = {
+        r->model, gpu ? gpu : r->cpu, gpu && mode != PS_MODE_STREAM ? r->cpu : NULL,
+        mode,     workload,           0};
     assert_ok(ps_sizing_create(&r->sizing, &request, &err));
 }
 
@@ -81,7 +82,7 @@ void rig_load(rig *r, ps_device *gpu, const ps_limits *limits, ps_profile profil
     const ps_engine_config config = {
         .model = r->model,
         .device = gpu ? gpu : r->cpu,
-        .cpu = gpu ? r->cpu : NULL,
+        .cpu = gpu && limits->mode != PS_MODE_STREAM ? r->cpu : NULL,
         .topology = r->topology,
         .sizing = r->sizing,
         .plan = &r->plan,
@@ -100,4 +101,81 @@ void rig_close(rig *r)
     ps_model_destroy(r->model);
     ps_gguf_close(r->gguf);
     unlink(r->path);
+}
+
+ps_workload rig_workload(uint32_t n_rows, uint32_t tile_rows)
+{
+    return (ps_workload){.n_sequences = RIG_SEQUENCES,
+                         .context = RIG_CONTEXT,
+                         .rows = n_rows,
+                         .logit_rows = n_rows,
+                         .tile_rows = tile_rows,
+                         .kept_pages = RIG_PAGES,
+                         .scores = true,
+                         .kv_types = {PS_F16, PS_F16}};
+}
+
+ps_limits rig_draw_limits(const rig *r, ps_mode mode, ps_random *random,
+                          const uint32_t n_pages[PS_DISK])
+{
+    ps_limits limits = {.device_tier = PS_VRAM,
+                        .mode = mode,
+                        .budgets = {{.origin = ""}, {.origin = ""}},
+                        .resident_layers = PS_FILL_BUDGET,
+                        .ring_depth = 1 + ps_random_below(random, 2)};
+    ps_plan least;
+    ps_error err;
+    assert_int_equal(ps_plan_make(&least, &r->sizing->sizes, &limits, &err), PS_NO_MEMORY);
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        limits.budgets[tier].bytes = ps_plan_total(&least, tier) +
+                                     (size_t)ps_random_below(random, n_pages[tier]) * PS_PAGE_BYTES;
+    ps_plan_free(&least);
+    return limits;
+}
+
+void rig_start_plain(rig *r, const char *arch, ps_workload workload)
+{
+    const ps_limits ample = {.device_tier = PS_RAM,
+                             .budgets[PS_RAM].bytes = PS_GIB,
+                             .resident_layers = PS_FILL_BUDGET,
+                             .ring_depth = 2};
+    rig_open(r, arch, NULL, PS_MODE_AUTO, workload);
+    rig_load(r, NULL, &ample, (ps_profile){.processors[PS_RAM].memory_rate = 1e9});
+}
+
+ps_status rig_pass(rig *r, const ps_row *rows, uint32_t n_rows, ps_pass_results *results,
+                   ps_tally *tally, ps_error *err)
+{
+    enum { EACH = RIG_PAGES / RIG_SEQUENCES };
+    uint32_t pages[RIG_PAGES];
+    ps_sequence sequences[RIG_SEQUENCES];
+    for (uint32_t i = 0; i < RIG_PAGES; i++)
+        pages[i] = i * 7 % RIG_PAGES;
+    for (size_t s = 0; s < RIG_SEQUENCES; s++)
+        sequences[s] = (ps_sequence){pages + s * EACH, EACH, r->lengths[s]};
+    const ps_pass pass = {rows, n_rows, sequences, RIG_SEQUENCES, PS_MAX_TOP, .n_next_rows = 1};
+    PS_TRY(ps_engine_pass(r->engine, &pass, results, tally, err));
+    for (uint32_t i = 0; i < n_rows; i++)
+        r->lengths[rows[i].sequence]++;
+    return PS_OK;
+}
+
+const float *rig_logits(rig *r, const int32_t *tokens, uint32_t n_tokens)
+{
+    ps_row rows[RIG_CONTEXT];
+    for (int32_t i = 0; i < (int32_t)n_tokens; i++)
+        rows[i] = (ps_row){tokens[i], 0, (uint32_t)i, i - 1, .wants = PS_WANTS_LOGITS};
+    r->lengths[0] = 0;
+    ps_pass_results results = {0};
+    ps_error err;
+    assert_ok(rig_pass(r, rows, n_tokens, &results, &(ps_tally){0}, &err));
+    return results.logits;
+}
+
+double rig_logprob(const float *logits, int32_t token)
+{
+    double total = 0;
+    for (size_t i = 0; i < RIG_VOCAB; i++)
+        total += exp((double)logits[i]);
+    return logits[token] - log(total);
 }

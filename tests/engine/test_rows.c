@@ -5,22 +5,18 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "engine/generate.h"
 #include "tests/engine/rig.h"
 
-enum { N_VOCAB = RIG_VOCAB, CONTEXT = RIG_CONTEXT, N_SEQUENCES = 4, MAX_ROWS = 100 };
+enum { N_VOCAB = RIG_VOCAB, CONTEXT = RIG_CONTEXT, N_SEQUENCES = RIG_SEQUENCES, MAX_ROWS = 100 };
 
 static int set_up(void **state)
 {
     static rig r;
     *state = &r;
-    const ps_workload workload = {N_SEQUENCES, CONTEXT, MAX_ROWS, MAX_ROWS - 1, MAX_ROWS, 24};
-    const ps_limits limits = {.device_tier = PS_RAM,
-                              .budgets[PS_RAM].bytes = PS_GIB,
-                              .resident_layers = PS_FILL_BUDGET,
-                              .ring_depth = 2};
-    rig_open(&r, "llama", NULL, PS_MODE_AUTO, workload);
-    rig_load(&r, NULL, &limits, (ps_profile){0});
+    ps_workload workload = rig_workload(CONTEXT, 24);
+    workload.tree_rows = MAX_ROWS;
+    workload.logit_rows = CONTEXT - 1;
+    rig_start_plain(&r, "llama", workload);
     return 0;
 }
 
@@ -47,38 +43,49 @@ static void draw_rows(ps_row *rows, path *paths, uint32_t n_rows, const path *st
         while (branch && parent != PS_NO_PARENT && ps_random_below(random, 3) == 0)
             parent = rows[parent].parent;
         paths[i] = parent == PS_NO_PARENT ? stored[sequence] : paths[parent];
-        rows[i] = (ps_row){(int32_t)ps_random_below(random, N_VOCAB), sequence, paths[i].length,
-                           parent, ps_random_below(random, 4) > 0};
+        rows[i] = (ps_row){(int32_t)ps_random_below(random, N_VOCAB),
+                           sequence,
+                           paths[i].length,
+                           parent,
+                           ps_random_below(random, PS_WISHES),
+                           (int32_t)ps_random_below(random, N_VOCAB)};
         paths[i].tokens[paths[i].length++] = rows[i].token;
         last[sequence] = (int32_t)i;
     }
 }
 
-static void check_pass(ps_engine *engine, const ps_row *rows, const path *paths, uint32_t n_rows)
+static void check_pass(rig *r, const ps_row *rows, const path *paths, uint32_t n_rows)
 {
     static float together[MAX_ROWS][N_VOCAB];
-    const float *logits;
+    static ps_score scores[MAX_ROWS];
+    ps_pass_results results;
     ps_error err;
-    assert_ok(ps_engine_pass(engine, rows, n_rows, &logits, &(ps_tally){0}, &err));
-    for (uint32_t i = 0; i < n_rows; logits += rows[i++].wants_logits ? N_VOCAB : 0)
-        if (rows[i].wants_logits)
-            memcpy(together[i], logits, sizeof *together);
+    assert_ok(rig_pass(r, rows, n_rows, &results, &(ps_tally){0}, &err));
     for (uint32_t i = 0; i < n_rows; i++) {
-        if (!rows[i].wants_logits)
+        if (rows[i].wants == PS_WANTS_SCORE)
+            scores[i] = *results.scores++;
+        if (rows[i].wants != PS_WANTS_LOGITS)
             continue;
-        ps_engine_roll_back(engine, 0, 0);
-        assert_ok(ps_generate_feed(engine, paths[i].tokens, paths[i].length, &logits,
-                                   &(ps_tally){0}, &err));
-        /* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
-        for (size_t v = 0; v < N_VOCAB; v++)
-            require(fabsf(together[i][v] - logits[v]) < 5e-3F, "row %u: %g, alone %g", i,
-                    together[i][v], logits[v]);
+        memcpy(together[i], results.logits, sizeof *together);
+        results.logits += N_VOCAB;
+    }
+    /* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
+    for (uint32_t i = 0; i < n_rows; i++) {
+        const float *alone = rig_logits(r, paths[i].tokens, paths[i].length) +
+                             (size_t)(paths[i].length - 1) * N_VOCAB;
+        for (size_t v = 0; rows[i].wants == PS_WANTS_LOGITS && v < N_VOCAB; v++)
+            require(fabsf(together[i][v] - alone[v]) < 5e-3F, "row %u: %g, alone %g", i,
+                    together[i][v], alone[v]);
+        if (rows[i].wants != PS_WANTS_SCORE)
+            continue;
+        const double logprob = scores[i].target - scores[i].peak - logf(scores[i].total);
+        require(fabs(logprob - rig_logprob(alone, rows[i].target)) < 5e-3, "row %u", i);
     }
 }
 
 static void a_row_sees_its_own_path_and_nothing_else(void **state)
 {
-    ps_engine *engine = ((rig *)*state)->engine;
+    rig *r = *state;
     static path stored[N_SEQUENCES];
     static path paths[MAX_ROWS];
     ps_row rows[MAX_ROWS];
@@ -87,20 +94,20 @@ static void a_row_sees_its_own_path_and_nothing_else(void **state)
         const bool branch = trial % 2;
         const uint32_t n_rows = 1 + ps_random_below(&random, MAX_ROWS - 1);
         draw_rows(rows, paths, n_rows, stored, branch, &random);
-        check_pass(engine, rows, paths, n_rows);
+        check_pass(r, rows, paths, n_rows);
         for (uint32_t i = 0; !branch && i < n_rows; i++)
             stored[rows[i].sequence] = paths[i];
-        for (uint32_t s = 1; s < N_SEQUENCES; s++) { /* frees pages, for others to take */
+        for (uint32_t s = 1; s < N_SEQUENCES; s++) {
             const uint32_t kept = ps_random_below(&random, CONTEXT - MAX_ROWS);
             stored[s].length = PS_MIN(stored[s].length, kept);
-            ps_engine_roll_back(engine, s, stored[s].length);
+            r->lengths[s] = stored[s].length;
         }
     }
 }
 
 static void refused_rows_change_nothing(void **state)
 {
-    ps_engine *engine = ((rig *)*state)->engine;
+    rig *r = *state;
     static const struct {
         ps_row second;
         ps_status status;
@@ -111,24 +118,30 @@ static void refused_rows_change_nothing(void **state)
         {{.sequence = N_SEQUENCES}, PS_USAGE, "sequence 4"},
         {{.parent = 1}, PS_USAGE, "parent"},
         {{.sequence = 1}, PS_USAGE, "parent"},
+        {{.wants = PS_WANTS_SCORE, .target = N_VOCAB}, PS_USAGE, "score for token 150"},
     };
-    ps_row rows[MAX_ROWS];
-    const float *logits;
+    ps_row rows[CONTEXT];
+    ps_pass_results results;
     ps_tally tally = {0};
     ps_error err;
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         rows[0] = (ps_row){.parent = PS_NO_PARENT};
         rows[1] = cases[i].second;
-        assert_fails(ps_engine_pass(engine, rows, 2, &logits, &tally, &err), cases[i].status,
-                     cases[i].words);
+        assert_fails(rig_pass(r, rows, 2, &results, &tally, &err), cases[i].status, cases[i].words);
     }
-    for (int32_t i = 0; i < MAX_ROWS; i++)
-        rows[i] = (ps_row){.position = (uint32_t)i, .parent = i - 1, .wants_logits = true};
-    assert_fails(ps_engine_pass(engine, rows, MAX_ROWS, &logits, &tally, &err), PS_USAGE, "logits");
-    assert_int_equal(ps_engine_length(engine, 0), 0);
-    assert_ok(ps_engine_pass(engine, rows, 90, &logits, &tally, &err));
-    assert_fails(ps_engine_pass(engine, rows, 90, &logits, &tally, &err), PS_USAGE, "context");
-    assert_int_equal(ps_engine_length(engine, 0), 90);
+    for (int32_t i = 0; i < CONTEXT; i++)
+        rows[i] = (ps_row){.position = (uint32_t)i, .parent = i - 1, .wants = PS_WANTS_LOGITS};
+    assert_fails(rig_pass(r, rows, CONTEXT, &results, &tally, &err), PS_USAGE, "logits");
+    assert_ok(rig_pass(r, rows, 90, &results, &tally, &err));
+    assert_fails(rig_pass(r, rows, 90, &results, &tally, &err), PS_USAGE, "context");
+
+    static const uint32_t pages[] = {0, RIG_PAGES, PS_PASSING_PAGE};
+    static const char *const words[] = {"beyond its sequence's pages", "not exist", "not exist"};
+    for (size_t i = 0; i < PS_COUNT(pages); i++) {
+        const ps_pass pass = {rows, PS_PAGE_SLOTS + 1, &(ps_sequence){pages + i, 1, 0},
+                              .n_sequences = 1};
+        assert_fails(ps_engine_pass(r->engine, &pass, &results, &tally, &err), PS_USAGE, words[i]);
+    }
     assert_int_equal(tally.n_passes, 1);
 }
 

@@ -9,52 +9,40 @@
 
 enum { MAX_ROWS = 24 };
 
-static const ps_workload workload = {1, RIG_CONTEXT, MAX_ROWS, MAX_ROWS, 0, 16};
-
-/* From the least that works, so that a few units fit in each tier. */
-static ps_limits draw_limits(const rig *r, ps_random *random)
-{
-    ps_limits limits = {.device_tier = PS_VRAM,
-                        .budgets = {{.origin = ""}, {.origin = ""}},
-                        .resident_layers = PS_FILL_BUDGET,
-                        .ring_depth = 1 + ps_random_below(random, 2)};
-    ps_plan least;
-    ps_error err;
-    assert_int_equal(ps_plan_make(&least, &r->sizing->sizes, &limits, &err), PS_NO_MEMORY);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
-        limits.budgets[tier].bytes =
-            ps_plan_total(&least, tier) +
-            (size_t)ps_random_below(random, tier == PS_VRAM ? 6 : 24) * PS_PAGE_BYTES;
-    ps_plan_free(&least);
-    return limits;
-}
-
 typedef struct {
     uint32_t n_streamed, n_offloaded, n_shared, n_surprises;
 } census;
 
-static void compare_passes(const rig *subject, const rig *judge, ps_random *random, census *seen)
+static void compare_passes(rig *subject, rig *judge, ps_random *random, census *seen)
 {
     for (uint32_t length = 0; length + MAX_ROWS <= RIG_CONTEXT;) {
         const uint32_t most = ps_random_below(random, 2) ? 3 : subject->plan.pass_rows;
         const uint32_t n_rows = 1 + ps_random_below(random, most);
         const bool wants_any = ps_random_below(random, 4);
         ps_row rows[MAX_ROWS];
-        size_t n_logits = 0;
+        size_t n_wanting[PS_WISHES] = {0};
         for (int32_t i = 0; i < (int32_t)n_rows; i++) {
-            rows[i] = (ps_row){(int32_t)ps_random_below(random, RIG_VOCAB), 0, length++, i - 1,
-                               wants_any && ps_random_below(random, 3)};
-            n_logits += rows[i].wants_logits ? RIG_VOCAB : 0;
+            rows[i] = (ps_row){
+                (int32_t)ps_random_below(random, RIG_VOCAB),    0,          length++, i - 1,
+                wants_any * ps_random_below(random, PS_WISHES), .target = i};
+            n_wanting[rows[i].wants]++;
         }
-        const float *actual;
-        const float *wanted;
+        ps_pass_results actual;
+        ps_pass_results wanted;
         ps_tally tally = {0};
         ps_error err;
-        assert_ok(ps_engine_pass(subject->engine, rows, n_rows, &actual, &tally, &err));
-        assert_ok(ps_engine_pass(judge->engine, rows, n_rows, &wanted, &(ps_tally){0}, &err));
+        assert_ok(rig_pass(subject, rows, n_rows, &actual, &tally, &err));
+        assert_ok(rig_pass(judge, rows, n_rows, &wanted, &(ps_tally){0}, &err));
         /* Logits are about 1. Tensor cores take queries as f16. */
-        for (size_t i = 0; i < n_logits; i++)
-            require(fabsf(actual[i] - wanted[i]) < 2e-2F, "%g, not %g", actual[i], wanted[i]);
+        for (size_t i = 0; i < n_wanting[PS_WANTS_LOGITS] * RIG_VOCAB; i++)
+            require(fabsf(actual.logits[i] - wanted.logits[i]) < 2e-2F, "logit %zu", i);
+        for (size_t i = 0; i < n_wanting[PS_WANTS_SCORE]; i++) {
+            const ps_score *a = &actual.scores[i], *b = &wanted.scores[i];
+            require(fabsf(a->target - b->target) < 2e-2F &&
+                        fabsf(a->total / b->total - 1) < 2e-2F &&
+                        fabsf(a->top[PS_MAX_TOP - 1].logit - b->top[PS_MAX_TOP - 1].logit) < 2e-2F,
+                    "score %zu", i);
+        }
 
         const ps_cost *cost = &tally.predicted;
         assert_int_equal(tally.cpu_bytes, cost->cpu_bytes);
@@ -77,10 +65,7 @@ static void every_split_gives_the_cpus_logits(void **state)
         .link_rate = 1e6,
         .shared_rate = 2e7,
         .handover_seconds = 1e-9};
-    const ps_limits ample = {.device_tier = PS_RAM,
-                             .budgets[PS_RAM].bytes = PS_GIB,
-                             .resident_layers = PS_FILL_BUDGET,
-                             .ring_depth = 2};
+    const ps_workload workload = rig_workload(MAX_ROWS, 16);
     ps_device *gpu = open_emulated_gpu();
     ps_random random = {1};
     census seen = {0};
@@ -89,10 +74,10 @@ static void every_split_gives_the_cpus_logits(void **state)
         rig subject;
         rig judge;
         rig_open(&subject, arch, gpu, PS_MODE_AUTO, workload);
-        const ps_limits limits = draw_limits(&subject, &random);
+        const ps_limits limits =
+            rig_draw_limits(&subject, PS_MODE_AUTO, &random, (uint32_t[]){8, 24});
         rig_load(&subject, gpu, &limits, profile);
-        rig_open(&judge, arch, NULL, PS_MODE_AUTO, workload);
-        rig_load(&judge, NULL, &ample, profile);
+        rig_start_plain(&judge, arch, workload);
         compare_passes(&subject, &judge, &random, &seen);
         rig_close(&judge);
         rig_close(&subject);

@@ -25,9 +25,11 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
         .sizes = {.units = p->units,
                   .n_units = 2 * n_layers + N_OUTPUTS,
                   .n_layers = n_layers,
-                  .kv_bytes = ps_random_below(random, 64 << 20),
+                  .kv_bytes = (uint64_t)ps_random_below(random, 64 << 20)
+                              << ps_random_below(random, 6),
                   .activation_bytes = {has_gpu ? PS_MIB : 0, PS_MIB},
-                  .activation_bytes_per_row = {has_gpu ? 16384 : 0, 16384},
+                  .activation_bytes_per_row = {has_gpu ? 512 : 0, 512},
+                  .tile_bytes = 2 * PS_MIB,
                   .tile_rows = 128,
                   .max_rows = 128 + ps_random_below(random, 20000)},
         .limits = {.device_tier = has_gpu ? PS_VRAM : PS_RAM,
@@ -74,14 +76,52 @@ static void plan_with_advice(ps_plan *plan, problem *p)
     }
 }
 
+static void check_kv(const ps_plan *plan, const problem *p)
+{
+    const uint32_t n_layers = p->sizes.n_layers;
+    uint32_t n_far = 0;
+    for (uint32_t i = 0; i < p->sizes.n_units; i++) {
+        assert_true(p->units[i].attends || !plan->places[i].has_far_kv);
+        n_far += plan->places[i].has_far_kv;
+    }
+    assert_int_equal(n_far, plan->n_far_kv);
+    assert_int_equal(n_far > 0, plan->n_kv_berths > 0);
+    assert_true(!n_far || (plan->device_tier == PS_VRAM && n_far > plan->n_kv_berths));
+    assert_true(n_layers * plan->layer_kv_bytes >= p->sizes.kv_bytes);
+    assert_true(plan->bytes[PS_USE_KV][PS_RAM] >= n_far * plan->layer_kv_bytes);
+    assert_true(plan->bytes[PS_USE_KV][plan->device_tier] >=
+                (n_layers - n_far + plan->n_kv_berths) * plan->layer_kv_bytes);
+}
+
+static void check_tiles(const ps_plan *plan, const problem *p)
+{
+    const ps_sizes *sizes = &p->sizes;
+    const uint64_t n_tiles = ps_div_up(plan->pass_rows, sizes->tile_rows);
+    uint64_t lent_bytes = 0;
+    for (uint32_t i = 0; i < sizes->n_units; i++)
+        lent_bytes += plan->places[i].is_lender ? p->units[i].span : 0;
+    assert_in_range(plan->pass_rows, PS_MAX(sizes->tile_rows, sizes->min_rows), sizes->max_rows);
+    assert_in_range(plan->own_tiles, 1, plan->borrowed_tiles);
+    assert_true(plan->borrowed_tiles <= n_tiles);
+    const uint64_t borrowed_bytes = (plan->borrowed_tiles - plan->own_tiles) * sizes->tile_bytes;
+    assert_in_range(lent_bytes, borrowed_bytes, borrowed_bytes + p->largest);
+    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
+        assert_true(plan->bytes[PS_USE_ACTIVATIONS][tier] >=
+                    plan->pass_rows * sizes->activation_bytes_per_row[tier] +
+                        (tier == PS_VRAM ? plan->own_tiles : n_tiles) * sizes->tile_bytes);
+}
+
 static void budgets_are_kept_and_filled(void **state)
 {
     (void)state;
     ps_random random = {1};
+    uint32_t n_far = 0;
+    uint32_t n_lending = 0;
     for (int trial = 0; trial < 3000; trial++) {
         problem p;
         ps_plan plan;
         draw_problem(&p, &random, false);
+        p.sizes.min_rows = trial % 2 * ps_random_below(&random, p.sizes.max_rows);
         plan_with_advice(&plan, &p);
         const ps_tier near = p.limits.device_tier;
         uint64_t spans[PS_TIERS] = {0};
@@ -89,6 +129,7 @@ static void budgets_are_kept_and_filled(void **state)
             const ps_ring_shape *ring = &plan.rings[near == PS_VRAM ? PS_RING_LINK : PS_RING_CPU];
             const ps_tier home = plan.places[i].home;
             spans[home] += p.units[i].span;
+            spans[PS_VRAM] += plan.places[i].is_lender ? p.units[i].span : 0;
             assert_true(home >= near);
             assert_true(home == near ||
                         ring->lanes[PS_MIN(p.units[i].lane, ring->n_lanes - 1)].slot_bytes >=
@@ -101,9 +142,13 @@ static void budgets_are_kept_and_filled(void **state)
             assert_true(ps_plan_total(&plan, tier) <= p.limits.budgets[tier].bytes);
             assert_int_equal(plan.bytes[PS_USE_WEIGHTS][tier], spans[tier]);
         }
-        assert_in_range(plan.pass_rows, p.sizes.tile_rows, p.sizes.max_rows);
+        check_kv(&plan, &p);
+        check_tiles(&plan, &p);
+        n_far += plan.n_far_kv > 0;
+        n_lending += plan.borrowed_tiles > plan.own_tiles;
         ps_plan_free(&plan);
     }
+    assert_true(n_far > 100 && n_lending > 100);
 }
 
 static void resident_layers_are_as_many_as_asked_and_evenly_spread(void **state)
@@ -177,7 +222,7 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
             .shared_rate = cpu_rate + 5e9,
         };
         const uint32_t n_rows = (uint32_t)between(&random, 1, 128);
-        const ps_pass_load load = {n_rows, 1, 1, 1};
+        const ps_pass_load load = {n_rows, 1, 1, .mean_slots = 1};
         double seconds[PS_MODES];
         uint64_t on_disk[PS_MODES];
         for (int round = 0; round < 2; round++) { /* the first settles budgets that suit all */
@@ -227,12 +272,48 @@ static void one_slot_takes_the_sum_and_two_the_larger(void **state)
     }
 }
 
+/* Many rows of one sequence share what crosses; a row of each of many does not. */
+static void far_kv_goes_the_cheaper_way(void **state)
+{
+    (void)state;
+    problem p;
+    ps_random random = {5};
+    do
+        draw_problem(&p, &random, true);
+    while (p.sizes.n_layers < 30);
+    p.sizes.kv_slot_bytes = 128 * PS_KIB;
+    p.sizes.kv_slot_products = 256 * PS_KIB;
+    p.sizes.kv_bytes = 65536 * p.sizes.kv_slot_bytes;
+    p.limits = (ps_limits){PS_VRAM,
+                           PS_MODE_AUTO,
+                           {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},
+                           PS_FILL_BUDGET,
+                           2};
+    ps_profile profile = ps_profile_or_typical((ps_profile){0});
+    const ps_pass_load token = {1, 1, 1, 60000, .kept_slots = 60000};
+    const ps_pass_load prompt = {128, 1, 1, 60000, .kept_slots = 60000};
+    ps_plan plan;
+    const ps_cost_model model = {&p.sizes, &plan, &profile};
+    plan_with_advice(&plan, &p);
+    assert_int_equal(plan.layers[PS_VRAM], p.sizes.n_layers);
+    assert_true(ps_cost_best_split(&model, token).cpu_attends);
+    assert_false(ps_cost_best_split(&model, prompt).cpu_attends);
+
+    const double riding = ps_cost_of_pass(&model, prompt).stage_seconds[PS_STAGE_LINK];
+    const double far_bytes = 60000.0 * 128 * PS_KIB * plan.n_far_kv / p.sizes.n_layers;
+    assert_true(fabs(riding / (far_bytes / profile.link_rate) - 1) < 1e-9);
+    profile.link_rate = 6e10;
+    assert_false(ps_cost_best_split(&model, token).cpu_attends);
+    ps_plan_free(&plan);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(budgets_are_kept_and_filled),
         cmocka_unit_test(resident_layers_are_as_many_as_asked_and_evenly_spread),
         cmocka_unit_test(auto_keeps_up_with_the_better_fixed_mode),
+        cmocka_unit_test(far_kv_goes_the_cheaper_way),
         cmocka_unit_test(one_slot_takes_the_sum_and_two_the_larger),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

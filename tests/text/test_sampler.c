@@ -10,11 +10,22 @@
 enum { MAX_VOCAB = 200 };
 static const ps_sampler_params unfiltered = {.temperature = 1, .top_p = 1, .repeat_penalty = 1};
 
+/* One for each size, which all the tests' samplers share. */
+static ps_sampler_room *room_for(uint32_t n_vocab)
+{
+    static ps_sampler_room *rooms[MAX_VOCAB + 1];
+    ps_error err;
+    assert_in_range(n_vocab, 1, MAX_VOCAB);
+    if (!rooms[n_vocab])
+        assert_ok(ps_sampler_room_create(&rooms[n_vocab], n_vocab, &err));
+    return rooms[n_vocab];
+}
+
 static ps_sampler *create(uint32_t n_vocab, ps_sampler_params params)
 {
     ps_error err;
     ps_sampler *sampler;
-    assert_ok(ps_sampler_create(&sampler, n_vocab, &params, &err));
+    assert_ok(ps_sampler_create(&sampler, room_for(n_vocab), &params, &err));
     return sampler;
 }
 
@@ -265,7 +276,8 @@ static void bad_settings_are_named(void **state)
         params = ps_sampler_defaults;
         *cases[c].field = cases[c].value;
         ps_sampler *sampler;
-        assert_fails(ps_sampler_create(&sampler, 3, &params, &err), PS_USAGE, cases[c].words);
+        assert_fails(ps_sampler_create(&sampler, room_for(3), &params, &err), PS_USAGE,
+                     cases[c].words);
         assert_null(sampler);
     }
 }

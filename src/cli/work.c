@@ -1,0 +1,148 @@
+#include "cli/work.h"
+
+#include <math.h>
+
+#include "cli/summary.h"
+#include "schedule/scheduler.h"
+
+enum { MOST_SEQUENCES = 4096, PROGRESS_STEPS = 1 << 30 };
+
+/* A count of sequences is as good as the best if it is predicted to take at most this much longer.
+ */
+static const double tolerance = 1.02;
+
+typedef struct {
+    ps_session *session;
+    const ps_job *job;
+    ps_demand demand;
+    ps_scheduler *scheduler;
+    ps_pace pace;
+} work;
+
+static double seconds_for(ps_pace pace, uint64_t n_prompt, uint64_t n_generated)
+{
+    return pace.prompt_seconds * (double)n_prompt + pace.generated_seconds * (double)n_generated;
+}
+
+static ps_workload workload_for(const work *w, uint32_t n_sequences, size_t *held_bytes)
+{
+    const ps_workload workload =
+        ps_demand_workload(&w->demand, n_sequences, w->session->device->tile_rows);
+    *held_bytes = w->job->held_bytes + ps_tokenizer_memory_bytes(w->job->tokenizer) +
+                  n_sequences * w->job->held_bytes_each;
+    return workload;
+}
+
+static bool fits(const work *w, uint32_t n_sequences)
+{
+    size_t held_bytes;
+    const ps_workload workload = workload_for(w, n_sequences, &held_bytes);
+    return ps_session_plan(w->session, workload, held_bytes, &(ps_error){0}) == PS_OK;
+}
+
+/* By the session's last plan. */
+static ps_pace predict_pace(const work *w, ps_profile profile)
+{
+    const ps_sizing *sizing = w->session->sizing;
+    profile = ps_profile_or_typical(profile);
+    return ps_demand_pace(&w->demand, &sizing->workload,
+                          &(ps_cost_model){&sizing->sizes, &w->session->plan, &profile});
+}
+
+/* The most that fit, or 1 if none does. */
+static uint32_t most_that_fit(work *w, uint32_t most)
+{
+    uint32_t fitting = 1;
+    for (uint32_t too_many = most + 1, tried = most; too_many - fitting > 1;
+         tried = (fitting + too_many) / 2)
+        *(fits(w, tried) ? &fitting : &too_many) = tried;
+    return fitting;
+}
+
+/* More sequences share each pass, but their KV pushes weights out. The fewest that do as well as
+ * any end soonest, and lose least to a kill; where no KV is kept and weights move, the most. */
+static uint32_t most_that_pay(work *w, uint32_t most)
+{
+    const ps_profile profile = ps_session_rates(w->session);
+    const ps_demand *demand = &w->demand;
+    uint32_t chosen = 1;
+    double least = INFINITY;
+    for (uint32_t n = most; n; n = n * 3 / 4) {
+        if (!fits(w, n))
+            continue;
+        const ps_plan *plan = &w->session->plan;
+        const bool streams = plan->layers[plan->device_tier] < w->session->model->shape.n_layers;
+        const double seconds =
+            seconds_for(predict_pace(w, profile), demand->n_prompt_tokens, demand->n_generated);
+        if (seconds < (streams && !demand->n_keeping ? least / tolerance : least * tolerance)) {
+            chosen = n;
+            least = fmin(least, seconds);
+        }
+    }
+    return chosen;
+}
+
+static uint32_t choose_sequences(work *w)
+{
+    const uint32_t asked = w->session->options->n_parallel;
+    const uint32_t wanted =
+        (uint32_t)PS_MIN(w->demand.n_tasks, asked ? PS_MIN(asked, MOST_SEQUENCES) : MOST_SEQUENCES);
+    if (!fits(w, 1)) /* a prefix is then shared only within a pass */
+        w->demand.longest_shared = 0;
+    const uint32_t most = most_that_fit(w, wanted);
+    if (asked && most < wanted && fits(w, most))
+        ps_monitor_notice(&w->session->console->monitor,
+                          "the budgets have room for only %u sequence%s in flight", most,
+                          most == 1 ? "" : "s");
+    return asked ? most : most_that_pay(w, most);
+}
+
+static void pass_on_notice(void *context, const char *text)
+{
+    const work *w = context;
+    ps_monitor_notice(&w->session->console->monitor, "%s", text);
+}
+
+/* A pass's progress becomes the job's, with each token weighed by its predicted time. */
+static bool show_progress(void *context, const ps_progress *progress)
+{
+    const work *w = context;
+    const ps_monitor *console = &w->session->console->monitor;
+    if (!w->scheduler)
+        return console->progress(console->context, progress);
+    ps_mileage before;
+    ps_mileage after;
+    ps_scheduler_mileage(w->scheduler, &before, &after);
+    const double share = (double)progress->done / (double)progress->total;
+    const double done = (1 - share) * seconds_for(w->pace, before.n_prompt, before.n_generated) +
+                        share * seconds_for(w->pace, after.n_prompt, after.n_generated);
+    const double total = seconds_for(w->pace, w->demand.n_prompt_tokens, w->demand.n_generated);
+    const ps_progress whole = {w->job->name, (uint64_t)(fmin(done / total, 1) * PROGRESS_STEPS),
+                               .total = PROGRESS_STEPS};
+    return console->progress(console->context, &whole);
+}
+
+static ps_status start(work *w, ps_error *err)
+{
+    ps_session *session = w->session;
+    size_t held_bytes;
+    const ps_workload workload = workload_for(w, choose_sequences(w), &held_bytes);
+    PS_TRY(ps_session_load(session, workload, held_bytes, err));
+    w->pace = predict_pace(w, *ps_engine_costs(session->engine)->profile);
+    const ps_scheduler_config config = {session->engine, w->job->tokenizer, w->demand.context,
+                                        w->job->client};
+    return ps_scheduler_create(&w->scheduler, &config, err);
+}
+
+ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *phases, ps_error *err)
+{
+    work w = {session, job, .demand = job->demand};
+    session->monitor = (ps_monitor){pass_on_notice, show_progress, &w};
+    ps_status status = start(&w, err);
+    if (status == PS_OK)
+        status = ps_scheduler_run(w.scheduler, phases, err);
+    ps_scheduler_destroy(w.scheduler);
+    session->monitor = session->console->monitor;
+    ps_summary_print(session, phases);
+    return status;
+}

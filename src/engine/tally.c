@@ -1,0 +1,33 @@
+#include "engine/tally.h"
+
+void ps_tally_add(ps_tally *sum, const ps_tally *more)
+{
+    sum->n_rows += more->n_rows;
+    sum->n_passes += more->n_passes;
+    sum->seconds += more->seconds;
+    sum->device_seconds += more->device_seconds;
+    sum->cpu_seconds += more->cpu_seconds;
+    sum->cpu_bytes += more->cpu_bytes;
+    ps_traffic_add(&sum->traffic, more->traffic);
+    sum->kv_bytes += more->kv_bytes;
+    sum->activation_bytes += more->activation_bytes;
+    ps_cost_add(&sum->predicted, &more->predicted);
+}
+
+static void add_share(ps_tally *sum, ps_tally part, const ps_tally *pass, uint64_t n_rows)
+{
+    const double share = (double)n_rows / (double)pass->n_rows;
+    part.n_rows = n_rows;
+    part.seconds = share * pass->seconds;
+    part.device_seconds = share * pass->device_seconds;
+    part.cpu_seconds = share * pass->cpu_seconds;
+    part.predicted = ps_cost_times(pass->predicted, share);
+    ps_tally_add(sum, &part);
+}
+
+void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows)
+{
+    const ps_tally nothing = {0};
+    add_share(&phases->prefill, n_prompt_rows ? *pass : nothing, pass, n_prompt_rows);
+    add_share(&phases->decode, n_prompt_rows ? nothing : *pass, pass, pass->n_rows - n_prompt_rows);
+}

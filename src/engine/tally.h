@@ -1,0 +1,25 @@
+/* What passes took, measured beside predicted. */
+#pragma once
+
+#include "plan/cost.h"
+
+/* The sum of some passes. Starts zeroed. */
+typedef struct {
+    uint64_t n_rows, n_passes;
+    double seconds;                      /* by the host's clock */
+    double device_seconds;               /* by the device's, from inputs sent to logits back */
+    double cpu_seconds;                  /* that the CPU spent on units */
+    uint64_t cpu_bytes;                  /* of those units */
+    ps_traffic traffic;                  /* of weights */
+    uint64_t kv_bytes, activation_bytes; /* that live in RAM, over the link in both directions */
+    ps_cost predicted;
+} ps_tally;
+
+void ps_tally_add(ps_tally *sum, const ps_tally *more);
+
+typedef struct {
+    ps_tally prefill, decode;
+} ps_phases;
+
+/* A pass with any prompt rows is of the prefill, with its bytes. Its time is shared out by rows. */
+void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows);

@@ -1,0 +1,94 @@
+/* How many rows a pass takes, and where their tiles live. Every weight that is not resident moves
+ * once a pass, so long prompts want few, large ones. */
+#include "plan/planner.h"
+
+/* Of the room that weights want, at most one part in this many goes to larger passes for good. */
+static const uint64_t spare_shares[PS_DISK] = {[PS_VRAM] = 4, [PS_RAM] = 2};
+
+static uint32_t count_tiles(const ps_sizes *sizes, uint32_t n_rows)
+{
+    return (uint32_t)ps_div_up(n_rows, sizes->tile_rows);
+}
+
+static void set_pass(ps_planner *p, uint32_t n_tiles, uint32_t own_tiles)
+{
+    const ps_sizes *sizes = p->sizes;
+    ps_plan *plan = p->plan;
+    plan->pass_rows = (uint32_t)PS_MIN((uint64_t)n_tiles * sizes->tile_rows, sizes->max_rows);
+    plan->own_tiles = plan->borrowed_tiles = plan->device_tier == PS_VRAM ? own_tiles : n_tiles;
+    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
+        plan->bytes[PS_USE_ACTIVATIONS][tier] =
+            ps_round_up(sizes->activation_bytes[tier] +
+                            plan->pass_rows * sizes->activation_bytes_per_row[tier] +
+                            (tier == PS_VRAM ? own_tiles : n_tiles) * sizes->tile_bytes,
+                        PS_PAGE_BYTES);
+}
+
+void ps_planner_least_pass(ps_planner *p)
+{
+    set_pass(p, count_tiles(p->sizes, PS_MAX(p->sizes->min_rows, 1)), 1);
+}
+
+/* Takes from *spare as many pieces as it has, up to n_wanted. */
+static uint32_t afford(uint64_t *spare, uint64_t piece_bytes, uint32_t n_wanted)
+{
+    const uint32_t count =
+        piece_bytes ? (uint32_t)PS_MIN(n_wanted, *spare / piece_bytes) : n_wanted;
+    *spare -= count * piece_bytes;
+    return count;
+}
+
+static uint64_t spare_bytes(const ps_planner *p, ps_tier tier)
+{
+    const bool is_wanted = tier == PS_VRAM ? p->fills : p->streams;
+    const uint64_t bytes = ps_planner_room(p, tier) / (is_wanted ? spare_shares[tier] : 1);
+    return bytes / PS_PAGE_BYTES * PS_PAGE_BYTES;
+}
+
+void ps_planner_grow_pass(ps_planner *p)
+{
+    const ps_sizes *sizes = p->sizes;
+    const uint64_t *per_row = sizes->activation_bytes_per_row;
+    const uint32_t least = count_tiles(sizes, p->plan->pass_rows);
+    uint64_t ram = spare_bytes(p, PS_RAM);
+    uint32_t n_more = afford(&ram, per_row[PS_RAM] * sizes->tile_rows + sizes->tile_bytes,
+                             count_tiles(sizes, sizes->max_rows) - least);
+    uint32_t own = 1;
+    if (p->plan->device_tier == PS_VRAM) {
+        /* Berths first, so that tiles can come and go while others compute. */
+        uint64_t vram = spare_bytes(p, PS_VRAM);
+        const uint64_t rows_bytes = per_row[PS_VRAM] * sizes->tile_rows;
+        const uint32_t n_kept =
+            p->streams ? PS_MIN(least + n_more, PS_TILE_BERTHS) : least + n_more;
+        own += afford(&vram, sizes->tile_bytes, PS_MIN(n_kept, least) - 1);
+        const uint32_t n_near =
+            afford(&vram, sizes->tile_bytes + rows_bytes, n_kept - PS_MIN(n_kept, least));
+        own += n_near;
+        /* With every weight resident, a pass gains nothing by outgrowing VRAM. */
+        n_more = n_near + (p->streams ? afford(&vram, rows_bytes, n_more - n_near) : 0);
+        if (!p->fills)
+            own += afford(&vram, sizes->tile_bytes, least + n_more - own);
+    }
+    set_pass(p, least + n_more, own);
+}
+
+/* A lender crosses the link once more for each large pass, where a tile in RAM would cross it for
+ * every unit. They are the last residents, so that the next pass's first units can always be
+ * fetched ahead. */
+void ps_planner_choose_lenders(ps_planner *p)
+{
+    ps_plan *plan = p->plan;
+    const ps_sizes *sizes = p->sizes;
+    if (!p->fills || !ps_plan_has_link_ring(plan) || !sizes->tile_bytes)
+        return;
+    const uint32_t n_tiles = count_tiles(sizes, plan->pass_rows);
+    const uint32_t n_lent = (uint32_t)PS_MIN(
+        n_tiles - plan->own_tiles, plan->bytes[PS_USE_WEIGHTS][PS_VRAM] / sizes->tile_bytes);
+    plan->borrowed_tiles += n_lent;
+    uint64_t lent_bytes = 0;
+    for (uint32_t unit = sizes->n_units; unit-- && lent_bytes < n_lent * sizes->tile_bytes;) {
+        ps_place *place = &plan->places[unit];
+        place->is_lender = place->home == PS_VRAM && !place->is_guest;
+        lent_bytes += place->is_lender ? sizes->units[unit].span : 0;
+    }
+}

@@ -1,0 +1,239 @@
+#include "schedule/flight.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "schedule/scores.h"
+
+size_t ps_flight_bytes(uint32_t length, bool with_scores)
+{
+    enum { FIXED_BYTES = 4096, BYTES_EACH = 16 }; /* the token, twice, its page and its text */
+    return FIXED_BYTES + (size_t)length * (BYTES_EACH + (with_scores ? sizeof(ps_token_score) : 0));
+}
+
+static ps_status check_task(const ps_commons *commons, const ps_task *task, uint32_t context,
+                            ps_error *err)
+{
+    if (!task->n_prompt || task->n_prompt > context)
+        return ps_fail(err, PS_BAD_INPUT, "the prompt has %u tokens, and the context is %u",
+                       task->n_prompt, context);
+    for (uint32_t i = 0; i < task->n_prompt; i++)
+        if ((uint32_t)task->prompt[i] >= commons->n_logits)
+            return ps_fail(err, PS_BAD_INPUT,
+                           "token %d is outside the %u that the model has embeddings for",
+                           task->prompt[i], commons->n_logits);
+    return PS_OK;
+}
+
+static ps_status prepare_sampler(ps_flight *flight, const ps_commons *commons, ps_error *err)
+{
+    const ps_task *task = flight->task;
+    ps_sampler_params params = task->sampling;
+    params.repeat_last_n = PS_MIN(params.repeat_last_n, flight->max_length);
+    PS_TRY(ps_sampler_create(&flight->sampler, commons->room, &params, err));
+    for (size_t i = 0; i < task->n_biases; i++)
+        PS_TRY(
+            ps_sampler_bias(flight->sampler, task->biases[i].token, task->biases[i].amount, err));
+    for (size_t i = 0; task->ignores_end && i < commons->ends.count; i++)
+        PS_TRY(ps_sampler_bias(flight->sampler, (uint32_t)commons->ends.ids[i], -INFINITY, err));
+    for (uint32_t i = 0; task->penalises_prompt && i < task->n_prompt; i++)
+        if ((uint32_t)task->prompt[i] < commons->n_vocab)
+            ps_sampler_accept(flight->sampler, (uint32_t)task->prompt[i]);
+    return PS_OK;
+}
+
+static ps_status set_up(ps_flight *flight, const ps_commons *commons, uint32_t context,
+                        ps_error *err)
+{
+    const ps_task *task = flight->task;
+    PS_TRY(check_task(commons, task, context, err));
+    const uint32_t room = ps_task_room(task, context);
+    flight->length = task->n_prompt;
+    flight->max_length = task->n_prompt + room;
+    flight->next_scored = ps_flight_first_scored(flight);
+    flight->tokens = malloc(flight->max_length * sizeof *flight->tokens);
+    flight->pages = malloc(ps_pages_for(flight->max_length) * sizeof *flight->pages);
+    flight->scores =
+        calloc(task->n_scored + (task->scores_output ? room : 0) + 1, sizeof *flight->scores);
+    if (!flight->tokens || !flight->pages || !flight->scores)
+        return ps_fail_memory(err, "a sequence");
+    memcpy(flight->tokens, task->prompt, task->n_prompt * sizeof *task->prompt);
+    if (!room)
+        return PS_OK;
+    PS_TRY(ps_stream_create(&flight->stream, task->stops, task->n_stops, err));
+    return prepare_sampler(flight, commons, err);
+}
+
+ps_status ps_flight_create(ps_flight **out, const ps_commons *commons, const ps_task *task,
+                           uint32_t context, ps_error *err)
+{
+    *out = NULL;
+    ps_flight *flight = calloc(1, sizeof *flight);
+    if (!flight)
+        return ps_fail_memory(err, "a sequence");
+    flight->task = task;
+    flight->end = PS_END_LENGTH;
+    ps_status status = set_up(flight, commons, context, err);
+    if (status != PS_OK && status != PS_NO_MEMORY)
+        status = ps_flight_fail(flight, err, err);
+    if (status == PS_OK)
+        *out = flight;
+    else
+        ps_flight_destroy(flight);
+    return status;
+}
+
+void ps_flight_destroy(ps_flight *flight)
+{
+    if (!flight)
+        return;
+    ps_sampler_destroy(flight->sampler);
+    ps_stream_destroy(flight->stream);
+    free(flight->tokens);
+    free(flight->pages);
+    free(flight->scores);
+    free(flight->text);
+    free(flight->failure);
+    free(flight);
+}
+
+ps_status ps_flight_fail(ps_flight *flight, const ps_error *cause, ps_error *err)
+{
+    flight->has_ended = true;
+    flight->failure = malloc(sizeof *flight->failure);
+    if (!flight->failure)
+        return ps_fail_memory(err, "a message");
+    *flight->failure = *cause;
+    return PS_OK;
+}
+
+ps_wish ps_flight_wish(const ps_flight *flight, const ps_commons *commons, uint32_t position)
+{
+    if (position + 1 == flight->length)
+        return flight->sampler || commons->client.see_logits ? PS_WANTS_LOGITS : PS_WANTS_NOTHING;
+    return position + 1 >= flight->next_scored && position + 1 < flight->task->n_prompt
+               ? PS_WANTS_SCORE
+               : PS_WANTS_NOTHING;
+}
+
+static ps_status add_text(ps_flight *flight, const ps_commons *commons, ps_stream_piece piece,
+                          ps_error *err)
+{
+    if (piece.stopped)
+        flight->end = PS_END_STOP_STRING;
+    if (!piece.length)
+        return PS_OK;
+    if (flight->text_length + piece.length > flight->text_capacity) {
+        const size_t capacity = 2 * (flight->text_length + piece.length);
+        char *text = realloc(flight->text, capacity);
+        if (!text)
+            return ps_fail_memory(err, "a sequence's text");
+        flight->text = text;
+        flight->text_capacity = capacity;
+    }
+    memcpy(flight->text + flight->text_length, piece.text, piece.length);
+    flight->text_length += piece.length;
+    const ps_client *client = &commons->client;
+    return client->write
+               ? client->write(client->context, flight->task, piece.text, piece.length, err)
+               : PS_OK;
+}
+
+static ps_status spell(ps_flight *flight, const ps_commons *commons, int32_t token, ps_error *err)
+{
+    if (ps_tokenizer_is_end(commons->tokenizer, token)) {
+        flight->end = PS_END_TOKEN;
+        return PS_OK;
+    }
+    size_t n_bytes;
+    const char *bytes = ps_tokenizer_piece(commons->tokenizer, token, &n_bytes);
+    ps_stream_piece piece;
+    PS_TRY(ps_stream_push(flight->stream, &piece, bytes, n_bytes, err));
+    return add_text(flight, commons, piece, err);
+}
+
+static ps_status pick(ps_flight *flight, const ps_commons *commons, const float *logits,
+                      ps_error *err)
+{
+    uint32_t token;
+    ps_error cause;
+    if (ps_sampler_pick(flight->sampler, &token, logits, &cause) != PS_OK)
+        return ps_flight_fail(flight, &cause, err);
+    ps_sampler_accept(flight->sampler, token);
+    if (flight->task->scores_output)
+        flight->scores[flight->length - ps_flight_first_scored(flight)] =
+            ps_score_logits(logits, commons->n_logits, token, flight->task->n_top);
+    flight->tokens[flight->length++] = (int32_t)token;
+    if (commons->tokenizer)
+        PS_TRY(spell(flight, commons, (int32_t)token, err));
+
+    flight->has_ended = flight->end != PS_END_LENGTH || flight->length == flight->max_length;
+    if (!flight->has_ended)
+        return PS_OK;
+    ps_stream_piece piece;
+    PS_TRY(ps_stream_flush(flight->stream, &piece, err));
+    return add_text(flight, commons, piece, err);
+}
+
+ps_status ps_flight_advance(ps_flight *flight, const ps_commons *commons, ps_pass_results *results,
+                            ps_error *err)
+{
+    const ps_task *task = flight->task;
+    const float *logits = NULL;
+    for (; flight->n_rows; flight->n_rows--) {
+        const ps_wish wish = ps_flight_wish(flight, commons, flight->n_stored++);
+        if (wish == PS_WANTS_SCORE)
+            flight->scores[flight->next_scored++ - ps_flight_first_scored(flight)] =
+                ps_score_finish(results->scores++, task->n_top);
+        if (wish == PS_WANTS_LOGITS) {
+            logits = results->logits;
+            results->logits += commons->n_logits;
+        }
+    }
+    if (flight->n_stored < flight->length)
+        return PS_OK;
+    const ps_client *client = &commons->client;
+    if (client->see_logits && flight->length == task->n_prompt)
+        PS_TRY(client->see_logits(client->context, task, logits, err));
+    flight->has_ended = !flight->sampler;
+    return flight->has_ended ? PS_OK : pick(flight, commons, logits, err);
+}
+
+static ps_status check_scores(ps_flight *flight, ps_error *err)
+{
+    const ps_task *task = flight->task;
+    const uint32_t first = ps_flight_first_scored(flight);
+    for (uint32_t at = first; at < (task->scores_output ? flight->length : task->n_prompt); at++) {
+        if (!isnan(flight->scores[at - first].logprob))
+            continue;
+        ps_error cause;
+        ps_error_set(&cause,
+                     "the model computed NaN or infinity at position %u; its weights may be "
+                     "damaged, so download it again or try another quant",
+                     at - 1);
+        return ps_flight_fail(flight, &cause, err);
+    }
+    return PS_OK;
+}
+
+ps_status ps_flight_report(ps_flight *flight, const ps_commons *commons, ps_error *err)
+{
+    const ps_task *task = flight->task;
+    if (!flight->failure)
+        PS_TRY(check_scores(flight, err));
+    ps_outcome outcome = {.failure = flight->failure};
+    if (!flight->failure)
+        outcome = (ps_outcome){
+            .end = flight->end,
+            .tokens = flight->tokens + task->n_prompt,
+            .n_tokens = flight->length - task->n_prompt,
+            .text = flight->text ? flight->text : "",
+            .text_length = flight->text_length,
+            .prompt_scores = flight->scores,
+            .scores = task->scores_output ? flight->scores + task->n_scored : NULL,
+            .n_cached = flight->n_cached,
+        };
+    return commons->client.finish(commons->client.context, task, &outcome, err);
+}

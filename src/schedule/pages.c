@@ -1,0 +1,223 @@
+#include "schedule/pages.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "base/size.h"
+
+typedef struct {
+    uint32_t entry;
+    uint32_t n_holders;
+    /* A listing's number is never used again, so a page cannot be taken for the child of whatever
+     * its parent's memory holds later. 0 if it is not listed, or has no parent. */
+    uint64_t serial, parent_serial;
+    int32_t tokens[PS_PAGE_SLOTS + 1];
+    bool has_scores;
+    uint32_t n_top;
+    uint32_t next_listed;  /* in its bucket */
+    uint32_t older, newer; /* in the ring of idle pages */
+} record;
+
+typedef struct {
+    uint32_t *items;
+    uint32_t count;
+} stack;
+
+struct ps_pages {
+    uint32_t n_pages;
+    record *records; /* and one more, which closes the ring of idle pages */
+    ps_token_score *scores;
+    uint32_t *buckets;
+    stack handles, entries[2]; /* the free ones; kept entries, then passing */
+    uint32_t n_idle;
+    uint64_t n_listings;
+};
+
+enum { WORDS_EACH = 3 }; /* a bucket, a handle and an entry */
+
+size_t ps_pages_bytes(uint32_t n_pages, bool with_scores)
+{
+    return (n_pages + (size_t)1) * (sizeof(record) + WORDS_EACH * sizeof(uint32_t) +
+                                    (with_scores ? PS_PAGE_SLOTS * sizeof(ps_token_score) : 0));
+}
+
+/* So that the lowest comes off first: neighbouring pages cross the link in one copy. */
+static stack fill_stack(uint32_t *items, uint32_t count, uint32_t mark)
+{
+    for (uint32_t i = 0; i < count; i++)
+        items[i] = (count - 1 - i) | mark;
+    return (stack){items, count};
+}
+
+ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_passing, bool with_scores,
+                          ps_error *err)
+{
+    const uint32_t n = n_kept + n_passing;
+    ps_pages *pages = *out = calloc(1, sizeof *pages + ps_pages_bytes(n, with_scores));
+    if (!pages)
+        return ps_fail_memory(err, "the table of KV pages");
+    pages->n_pages = n;
+    pages->records = (record *)(pages + 1);
+    pages->records[n].older = pages->records[n].newer = n;
+    pages->buckets = (uint32_t *)(pages->records + n + 1);
+    memset(pages->buckets, 0xFF, n * sizeof *pages->buckets);
+    pages->handles = fill_stack(pages->buckets + n, n, 0);
+    pages->entries[false] = fill_stack(pages->handles.items + n, n_kept, 0);
+    pages->entries[true] =
+        fill_stack(pages->entries[false].items + n_kept, n_passing, PS_PASSING_PAGE);
+    pages->scores = (ps_token_score *)(pages->buckets + (size_t)WORDS_EACH * n);
+    return PS_OK;
+}
+
+void ps_pages_destroy(ps_pages *pages)
+{
+    free(pages);
+}
+
+static uint32_t pop(stack *s)
+{
+    assert(s->count);
+    return s->items[--s->count];
+}
+
+static void push(stack *s, uint32_t item)
+{
+    s->items[s->count++] = item;
+}
+
+static uint32_t *bucket_of(const ps_pages *pages, uint64_t parent_serial, const int32_t *tokens)
+{
+    ps_random hash = {parent_serial};
+    for (int i = 0; i < PS_PAGE_SLOTS; i++)
+        hash.state = ps_random_next(&hash) + (uint32_t)tokens[i];
+    return &pages->buckets[ps_random_next(&hash) % pages->n_pages];
+}
+
+static void leave_idle(ps_pages *pages, uint32_t page)
+{
+    const record *r = &pages->records[page];
+    pages->records[r->older].newer = r->newer;
+    pages->records[r->newer].older = r->older;
+    pages->n_idle--;
+}
+
+static void set_free(ps_pages *pages, uint32_t page)
+{
+    record *r = &pages->records[page];
+    if (r->serial) {
+        uint32_t *link = bucket_of(pages, r->parent_serial, r->tokens);
+        while (*link != page)
+            link = &pages->records[*link].next_listed;
+        *link = r->next_listed;
+        r->serial = 0;
+    }
+    push(&pages->entries[r->entry >= PS_PASSING_PAGE], r->entry);
+    push(&pages->handles, page);
+}
+
+static uint32_t take_entry(ps_pages *pages, bool is_passing)
+{
+    if (!is_passing && !pages->entries[false].count) {
+        assert(pages->n_idle);
+        const uint32_t oldest = pages->records[pages->n_pages].newer;
+        leave_idle(pages, oldest);
+        set_free(pages, oldest);
+    }
+    return pop(&pages->entries[is_passing]);
+}
+
+uint32_t ps_pages_room(const ps_pages *pages)
+{
+    return pages->entries[false].count + pages->n_idle;
+}
+
+uint32_t ps_pages_take(ps_pages *pages, bool is_passing)
+{
+    const uint32_t entry = take_entry(pages, is_passing);
+    const uint32_t page = pop(&pages->handles);
+    pages->records[page] = (record){entry, .n_holders = 1};
+    return page;
+}
+
+void ps_pages_hold(ps_pages *pages, uint32_t page)
+{
+    if (!pages->records[page].n_holders++)
+        leave_idle(pages, page);
+}
+
+void ps_pages_drop(ps_pages *pages, uint32_t page)
+{
+    record *r = &pages->records[page];
+    assert(r->n_holders);
+    if (--r->n_holders)
+        return;
+    if (!r->serial || r->entry >= PS_PASSING_PAGE) {
+        set_free(pages, page);
+        return;
+    }
+    record *ring = &pages->records[pages->n_pages];
+    r->newer = pages->n_pages;
+    r->older = ring->older;
+    ring->older = pages->records[r->older].newer = page;
+    pages->n_idle++;
+}
+
+void ps_pages_keep(ps_pages *pages, uint32_t page)
+{
+    record *r = &pages->records[page];
+    assert(r->entry >= PS_PASSING_PAGE);
+    push(&pages->entries[true], r->entry);
+    r->entry = take_entry(pages, false);
+}
+
+uint32_t ps_pages_entry(const ps_pages *pages, uint32_t page)
+{
+    return pages->records[page].entry;
+}
+
+static uint64_t serial_of(const ps_pages *pages, uint32_t page)
+{
+    return page == PS_NO_PAGE ? 0 : pages->records[page].serial;
+}
+
+static size_t token_bytes(const ps_page_content *content)
+{
+    return (PS_PAGE_SLOTS + content->has_scores) * sizeof *content->tokens;
+}
+
+void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *content)
+{
+    record *r = &pages->records[page];
+    assert(!r->serial);
+    r->serial = ++pages->n_listings;
+    r->parent_serial = serial_of(pages, content->parent);
+    memcpy(r->tokens, content->tokens, token_bytes(content));
+    r->has_scores = content->has_scores;
+    r->n_top = content->n_top;
+    uint32_t *bucket = bucket_of(pages, r->parent_serial, r->tokens);
+    r->next_listed = *bucket;
+    *bucket = page;
+}
+
+/* Of several, the oldest: sequences then stay on one chain, where their other pages are. */
+uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content)
+{
+    const uint64_t parent_serial = serial_of(pages, content->parent);
+    uint32_t found = PS_NO_PAGE;
+    for (uint32_t page = *bucket_of(pages, parent_serial, content->tokens); page != PS_NO_PAGE;
+         page = pages->records[page].next_listed) {
+        const record *r = &pages->records[page];
+        if (r->parent_serial == parent_serial &&
+            (!content->has_scores || (r->has_scores && r->n_top >= content->n_top)) &&
+            memcmp(r->tokens, content->tokens, token_bytes(content)) == 0)
+            found = page;
+    }
+    return found;
+}
+
+ps_token_score *ps_pages_scores(ps_pages *pages, uint32_t page)
+{
+    return pages->scores + (size_t)page * PS_PAGE_SLOTS;
+}

@@ -1,0 +1,44 @@
+/* Fills each pass with the rows of many tasks: first a row for each that is generating, then as
+ * much of the waiting prompts as fits. Tasks start in the order given. One thread uses it. */
+#pragma once
+
+#include "engine/engine.h"
+#include "schedule/task.h"
+#include "tokenizer/tokenizer.h"
+
+/* What it points to is borrowed for the scheduler's life. */
+typedef struct {
+    ps_engine *engine;             /* its pages are the scheduler's alone */
+    const ps_tokenizer *tokenizer; /* or NULL, for no text and no end token */
+    uint32_t context;              /* the limit on a prompt and its output together */
+    ps_client client;
+} ps_scheduler_config;
+
+typedef struct ps_scheduler ps_scheduler;
+
+/* The RAM that it will take, for the budget. */
+size_t ps_scheduler_bytes(const ps_workload *workload, uint32_t n_vocab);
+
+ps_status ps_scheduler_create(ps_scheduler **out, const ps_scheduler_config *config, ps_error *err);
+void ps_scheduler_destroy(ps_scheduler *scheduler);
+
+/* Makes and runs one pass, adds it to `phases`, and reports the tasks that it ends. *is_idle if
+ * there was nothing to put in one. After a failure, only destroy. */
+ps_status ps_scheduler_step(ps_scheduler *scheduler, ps_phases *phases, bool *is_idle,
+                            ps_error *err);
+/* Until it is idle. */
+ps_status ps_scheduler_run(ps_scheduler *scheduler, ps_phases *phases, ps_error *err);
+
+/* No sequence goes beyond that many slots, for timing what comes after. At first UINT32_MAX. */
+void ps_scheduler_hold(ps_scheduler *scheduler, uint32_t n_slots);
+
+/* Drops every task that it has taken, with no call to the client. */
+void ps_scheduler_clear(ps_scheduler *scheduler);
+
+/* Tokens that are behind it, whether computed, found or never needed. */
+typedef struct {
+    uint64_t n_prompt, n_generated;
+} ps_mileage;
+
+/* For a monitor to call in mid-pass: before that pass, and after it. */
+void ps_scheduler_mileage(const ps_scheduler *scheduler, ps_mileage *before, ps_mileage *after);

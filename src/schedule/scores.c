@@ -1,0 +1,36 @@
+#include "schedule/scores.h"
+
+#include <math.h>
+
+#include "base/size.h"
+#include "kernels/ref/ref.h"
+
+/* OpenAI's figure for a token that is all but impossible. JSON has no infinity. */
+static const double least_logprob = -9999;
+
+static float logprob(const ps_score *score, float logit)
+{
+    const double value = ((double)logit - score->peak) - log((double)score->total);
+    if (!isfinite(score->total) || isnan(value))
+        return NAN;
+    return (float)fmin(fmax(value, least_logprob), 0);
+}
+
+ps_token_score ps_score_finish(const ps_score *score, uint32_t n_top)
+{
+    ps_token_score out = {logprob(score, score->target), .n_top = PS_MIN(n_top, score->n_top)};
+    for (uint32_t i = 0; i < out.n_top; i++) {
+        out.top[i].token = score->top[i].token;
+        out.top[i].logprob = logprob(score, score->top[i].logit);
+    }
+    return out;
+}
+
+ps_token_score ps_score_logits(const float *logits, uint32_t n_logits, uint32_t target,
+                               uint32_t n_top)
+{
+    ps_score score;
+    const ps_score_op op = {logits, &target, &score, 1, 0, n_logits, n_top};
+    ps_ref_run(&(ps_op){PS_OP_SCORE, .score = op});
+    return ps_score_finish(&score, n_top);
+}

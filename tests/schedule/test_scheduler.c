@@ -1,0 +1,116 @@
+/* The scheduler, on the CPU: whatever shares a task's passes or pages, it gets its own answers. */
+#include "tests/support/unit.h"
+
+#include "tests/schedule/jobs.h"
+
+/* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
+static const double tolerance = 5e-3;
+
+static job j;
+
+static int set_up(void **state)
+{
+    static rig judge;
+    rig_start_plain(&judge, "llama", rig_workload(RIG_CONTEXT, 0));
+    *state = &judge;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    rig_close(*state);
+    return 0;
+}
+
+static ps_phases run(rig *judge, ps_workload workload)
+{
+    rig subject;
+    rig_start_plain(&subject, "llama", workload);
+    const ps_phases phases = job_run(&j, &subject, judge, tolerance, NULL);
+    rig_close(&subject);
+    return phases;
+}
+
+static void any_job_gives_each_task_its_own_answers(void **state)
+{
+    ps_random random = {1};
+    uint32_t n_sharing = 0;
+    uint32_t n_restarting = 0;
+    for (int trial = 0; trial < 60; trial++) {
+        job_draw(&j, &random, 1 + ps_random_below(&random, JOB_TASKS), RIG_CONTEXT);
+        ps_workload workload =
+            job_workload(&j, 1 + ps_random_below(&random, 12), 1 + ps_random_below(&random, 600),
+                         1 + ps_random_below(&random, 64));
+        if (trial % 3 == 0) { /* as for prompts too long for a pass */
+            workload.passing_rows = 0;
+            workload.kept_pages = ps_pages_for(workload.context) + ps_random_below(&random, 9);
+        }
+        const ps_phases phases = run(*state, workload);
+        const uint64_t n_needed = j.demand.n_prompt_tokens - j.n_cached;
+        assert_true(phases.prefill.n_rows >= n_needed);
+        n_sharing += j.n_cached > 0;
+        n_restarting += phases.prefill.n_rows > n_needed;
+    }
+    require(n_sharing > 30 && n_restarting > 3, "%u, %u", n_sharing, n_restarting);
+}
+
+/* Tasks of 100 tokens, whose first `n_shared` are alike. */
+static void draw_siblings(uint32_t n_shared, uint32_t max_tokens, uint32_t n_scored)
+{
+    job_draw(&j, &(ps_random){2}, JOB_TASKS, 2);
+    for (int32_t i = 0; i < JOB_TASKS; i++) {
+        memmove(j.prompts[i], j.prompts[0], n_shared * sizeof(int32_t));
+        j.prompts[i][n_shared] = i;
+        j.tasks[i].n_prompt = 100;
+        j.tasks[i].max_tokens = max_tokens;
+        j.tasks[i].n_scored = n_scored;
+        j.tasks[i].n_top = 2;
+    }
+    job_sum_up(&j);
+}
+
+static void a_shared_prefix_is_computed_once(void **state)
+{
+    static const struct {
+        uint32_t max_tokens, n_scored, n_sequences, n_rows;
+    } cases[] = {{0, 99, JOB_TASKS, 4000}, {1, 99, 5, 4000}, {1, 0, JOB_TASKS, 150},
+                 {8, 99, JOB_TASKS, 4000}, {8, 0, 3, 20},    {8, 10, 1, 100}};
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        draw_siblings(70, cases[i].max_tokens, cases[i].n_scored);
+        const ps_workload workload = job_workload(&j, cases[i].n_sequences, cases[i].n_rows, 16);
+        const ps_phases phases = run(*state, workload);
+        assert_int_equal(j.n_cached, (JOB_TASKS - 1) * 64);
+        assert_int_equal(phases.prefill.n_rows, 64 + JOB_TASKS * 36);
+        assert_int_equal(phases.decode.n_rows, JOB_TASKS * (PS_MAX(cases[i].max_tokens, 1) - 1));
+        assert_true(cases[i].max_tokens > 1 || workload.kept_pages == 2);
+    }
+}
+
+static void scoring_keeps_no_kv_and_fills_one_pass(void **state)
+{
+    draw_siblings(0, 1, 99);
+    const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 16);
+    assert_int_equal(workload.kept_pages, 0);
+    assert_int_equal(run(*state, workload).prefill.n_passes, 1);
+}
+
+/* One long task, and short ones that come and go beside it. */
+static void a_task_starts_as_soon_as_another_ends(void **state)
+{
+    draw_siblings(0, 2, 0);
+    j.tasks[0].max_tokens = 2 * (JOB_TASKS - 1);
+    job_sum_up(&j);
+    const ps_phases phases = run(*state, job_workload(&j, 2, 200, 16));
+    assert_int_equal(phases.prefill.n_passes + phases.decode.n_passes, j.tasks[0].max_tokens);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_job_gives_each_task_its_own_answers),
+        cmocka_unit_test(a_shared_prefix_is_computed_once),
+        cmocka_unit_test(scoring_keeps_no_kv_and_fills_one_pass),
+        cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
