@@ -39,12 +39,12 @@ static ps_status outline_file(ps_outline *outline, const char *path, ps_error *e
 
 static ps_status outline_folder(ps_outline *outline, const char *folder, ps_error *err)
 {
-    if (!ps_input_exists(folder, PS_HUB_CONFIG))
+    if (!ps_infile_exists(folder, PS_HUB_CONFIG))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s has no " PS_HUB_CONFIG ": name a Hugging Face checkpoint's folder, or a "
                        "GGUF file",
                        folder);
-    const ps_input_path path = ps_input_join(folder, PS_HUB_CONFIG);
+    const ps_infile_path path = ps_infile_join(folder, PS_HUB_CONFIG);
     json_t *config;
     PS_TRY(ps_json_load(&config, path.text, NULL, NULL, err));
     ps_safetensors checkpoint = {0};

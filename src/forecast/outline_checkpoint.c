@@ -53,7 +53,7 @@ static ps_draft_tensor describe(const ps_safetensor *source, uint32_t packed_bit
         tensor.n_out = 1;
     }
     for (size_t i = 0; i < PS_COUNT(sidecars); i++)
-        if (ps_input_ends_with(source->name, sidecars[i]))
+        if (ps_infile_ends_with(source->name, sidecars[i]))
             tensor = (ps_draft_tensor){source->name, tensor.type, source->bytes, .n_out = 1};
     return tensor;
 }

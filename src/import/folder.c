@@ -29,7 +29,7 @@ static const char *const inputs[] = {
 static bool is_input(const char *name)
 {
     for (size_t i = 0; i < PS_COUNT(inputs); i++)
-        if (ps_input_ends_with(name, inputs[i]))
+        if (ps_infile_ends_with(name, inputs[i]))
             return true;
     return false;
 }

@@ -9,25 +9,25 @@
 enum { GGUF_VERSION = 3 };
 
 typedef struct {
-    ps_output *output;
+    ps_outfile *output;
     const char *prefix; /* of the keys that follow */
     uint64_t n_keys;
 } writer;
 
 static void put_u32(writer *w, uint32_t value)
 {
-    ps_output_write(w->output, &value, sizeof value);
+    ps_outfile_write(w->output, &value, sizeof value);
 }
 
 static void put_u64(writer *w, uint64_t value)
 {
-    ps_output_write(w->output, &value, sizeof value);
+    ps_outfile_write(w->output, &value, sizeof value);
 }
 
 static void put_string(writer *w, const char *text, size_t length)
 {
     put_u64(w, length);
-    ps_output_write(w->output, text, length);
+    ps_outfile_write(w->output, text, length);
 }
 
 static void put_key(writer *w, const char *name, ps_gguf_kind kind)
@@ -49,13 +49,13 @@ static void key_float(writer *w, const char *name, double value)
 {
     const float narrow = (float)value;
     put_key(w, name, PS_GGUF_F32);
-    ps_output_write(w->output, &narrow, sizeof narrow);
+    ps_outfile_write(w->output, &narrow, sizeof narrow);
 }
 
 static void key_bool(writer *w, const char *name, bool value)
 {
     put_key(w, name, PS_GGUF_BOOL);
-    ps_output_write(w->output, &(uint8_t){value}, 1);
+    ps_outfile_write(w->output, &(uint8_t){value}, 1);
 }
 
 static void key_string(writer *w, const char *name, const char *value)
@@ -123,7 +123,7 @@ static void write_tokens(writer *w, const ps_import_vocab *vocab)
     } else {
         key_array(w, "scores", PS_GGUF_F32, vocab->n_tokens);
         for (uint32_t id = 0; id < vocab->n_tokens; id++)
-            ps_output_write(w->output, &tokens[id].score, sizeof(float));
+            ps_outfile_write(w->output, &tokens[id].score, sizeof(float));
         key_bool(w, "add_space_prefix", vocab->add_space_prefix);
     }
 }
@@ -150,7 +150,7 @@ static void write_vocab(writer *w, const ps_import_vocab *vocab)
 }
 
 /* Returns their number. */
-static uint64_t write_keys(ps_output *output, const ps_import_model *model)
+static uint64_t write_keys(ps_outfile *output, const ps_import_model *model)
 {
     static const uint32_t file_types[PS_TYPE_LIMIT] = {[PS_F32] = 0, [PS_F16] = 1, [PS_BF16] = 32};
     const ps_import_tensor *matrix = &model->tensors.items[model->tensors.count - 1];
@@ -168,13 +168,13 @@ static uint64_t write_keys(ps_output *output, const ps_import_model *model)
     return w.n_keys;
 }
 
-void ps_import_header_write(ps_output *output, const ps_import_model *model)
+void ps_import_header_write(ps_outfile *output, const ps_import_model *model)
 {
     writer w = {.output = output};
-    ps_output_write(output, "GGUF", 4);
+    ps_outfile_write(output, "GGUF", 4);
     put_u32(&w, GGUF_VERSION);
     put_u64(&w, model->tensors.count);
-    put_u64(&w, write_keys(&(ps_output){0}, model));
+    put_u64(&w, write_keys(&(ps_outfile){0}, model));
     write_keys(output, model);
 
     uint64_t offset = 0;

@@ -17,4 +17,4 @@ typedef struct {
 } ps_import_model;
 
 /* Padded up to the first tensor. */
-void ps_import_header_write(ps_output *output, const ps_import_model *model);
+void ps_import_header_write(ps_outfile *output, const ps_import_model *model);

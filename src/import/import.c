@@ -12,27 +12,27 @@
 typedef struct {
     ps_import_model model;
     ps_safetensors checkpoint;
-    ps_output output;
+    ps_outfile output;
 } job;
 
 static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *monitor,
                                  ps_error *err)
 {
-    if (ps_input_exists(folder, "adapter_config.json") &&
-        !ps_input_exists(folder, "model.safetensors") &&
-        !ps_input_exists(folder, "model.safetensors.index.json"))
+    if (ps_infile_exists(folder, "adapter_config.json") &&
+        !ps_infile_exists(folder, "model.safetensors") &&
+        !ps_infile_exists(folder, "model.safetensors.index.json"))
         return ps_fail(err, PS_UNSUPPORTED,
                        "%s is a LoRA adapter, not a whole model: merge it into its base model with "
                        "peft's merge_and_unload",
                        folder);
-    if (!ps_input_exists(folder, "config.json"))
+    if (!ps_infile_exists(folder, "config.json"))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s has no config.json: name a Hugging Face checkpoint's folder, or a GGUF "
                        "file",
                        folder);
 
     ps_import_model *model = &j->model;
-    PS_TRY(ps_import_config_load(&model->config, ps_input_join(folder, "config.json").text, err));
+    PS_TRY(ps_import_config_load(&model->config, ps_infile_join(folder, "config.json").text, err));
     PS_TRY(ps_safetensors_open(&j->checkpoint, folder, err));
     PS_TRY(ps_import_tensors_match(&model->tensors, &model->config, &j->checkpoint, err));
     PS_TRY(ps_import_vocab_load(&model->vocab, folder, model->config.n_vocab, monitor, err));
@@ -47,13 +47,13 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
 static ps_status write_gguf(job *j, const ps_monitor *monitor, ps_error *err)
 {
     const ps_import_model *model = &j->model;
-    ps_output header = {0};
+    ps_outfile header = {0};
     ps_import_header_write(&header, model);
-    PS_TRY(ps_output_check_space(&j->output,
-                                 header.bytes + ps_import_weights_bytes(&model->tensors), err));
+    PS_TRY(ps_outfile_check_space(&j->output,
+                                  header.bytes + ps_import_weights_bytes(&model->tensors), err));
     ps_import_header_write(&j->output, model);
     PS_TRY(ps_import_weights_write(&j->output, &model->tensors, &model->config, monitor, err));
-    return ps_output_commit(&j->output, err);
+    return ps_outfile_commit(&j->output, err);
 }
 
 /* A cached file that has since been damaged is simply made again. */
@@ -73,11 +73,11 @@ static ps_status convert(const char *folder, const char *name, const char *out_p
     job j = {.model.name = name};
     ps_status status = read_checkpoint(&j, folder, monitor, err);
     if (status == PS_OK)
-        status = ps_output_open(&j.output, out_path, monitor, err);
+        status = ps_outfile_open(&j.output, out_path, monitor, err);
     if (status == PS_OK && !(reuse && is_whole(out_path)))
         status = write_gguf(&j, monitor, err);
 
-    ps_output_close(&j.output);
+    ps_outfile_close(&j.output);
     ps_import_vocab_free(&j.model.vocab);
     free(j.model.tensors.items);
     ps_safetensors_close(&j.checkpoint);

@@ -22,28 +22,28 @@ static const struct {
     {"\xFF\xFE{", "UTF-16 text: save it as UTF-8"},
 };
 
-ps_input_path ps_input_join(const char *folder, const char *name)
+ps_infile_path ps_infile_join(const char *folder, const char *name)
 {
-    ps_input_path path;
+    ps_infile_path path;
     snprintf(path.text, sizeof path.text, "%s%s%s", folder,
-             ps_input_ends_with(folder, "/") ? "" : "/", name);
+             ps_infile_ends_with(folder, "/") ? "" : "/", name);
     return path;
 }
 
-bool ps_input_exists(const char *folder, const char *name)
+bool ps_infile_exists(const char *folder, const char *name)
 {
     struct stat info;
-    return lstat(ps_input_join(folder, name).text, &info) == 0;
+    return lstat(ps_infile_join(folder, name).text, &info) == 0;
 }
 
-bool ps_input_ends_with(const char *name, const char *suffix)
+bool ps_infile_ends_with(const char *name, const char *suffix)
 {
     const size_t length = strlen(name), tail = strlen(suffix);
     return length >= tail && strcmp(name + length - tail, suffix) == 0;
 }
 
-ps_status ps_input_read(int fd, const char *path, void *out, size_t bytes, uint64_t offset,
-                        ps_error *err)
+ps_status ps_infile_read(int fd, const char *path, void *out, size_t bytes, uint64_t offset,
+                         ps_error *err)
 {
     for (size_t done = 0; done < bytes;) {
         const ssize_t got = pread(fd, (char *)out + done, bytes - done, (off_t)(offset + done));
@@ -65,14 +65,14 @@ static ps_status inspect(int fd, uint64_t *bytes, const char *path, ps_error *er
     *bytes = (uint64_t)info.st_size;
 
     char start[32] = {0};
-    PS_TRY(ps_input_read(fd, path, start, PS_MIN(sizeof start - 1, *bytes), 0, err));
+    PS_TRY(ps_infile_read(fd, path, start, PS_MIN(sizeof start - 1, *bytes), 0, err));
     for (size_t i = 0; i < PS_COUNT(impostors); i++)
         if (strncasecmp(start, impostors[i].start, strlen(impostors[i].start)) == 0)
             return ps_fail(err, PS_BAD_INPUT, "%s is %s", path, impostors[i].verdict);
     return PS_OK;
 }
 
-ps_status ps_input_open(int *fd, uint64_t *bytes, const char *path, ps_error *err)
+ps_status ps_infile_open(int *fd, uint64_t *bytes, const char *path, ps_error *err)
 {
     *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO would block the open */
     if (*fd < 0)
@@ -85,12 +85,12 @@ ps_status ps_input_open(int *fd, uint64_t *bytes, const char *path, ps_error *er
     return status;
 }
 
-ps_status ps_input_load(char **out, size_t *length, const char *path, ps_error *err)
+ps_status ps_infile_load(char **out, size_t *length, const char *path, ps_error *err)
 {
     *out = NULL;
     int fd;
     uint64_t bytes;
-    PS_TRY(ps_input_open(&fd, &bytes, path, err));
+    PS_TRY(ps_infile_open(&fd, &bytes, path, err));
 
     char *data = NULL;
     ps_status status;
@@ -100,7 +100,7 @@ ps_status ps_input_load(char **out, size_t *length, const char *path, ps_error *
     else if (!(data = calloc(bytes + 1, 1)))
         status = ps_fail_memory(err, path);
     else
-        status = ps_input_read(fd, path, data, bytes, 0, err);
+        status = ps_infile_read(fd, path, data, bytes, 0, err);
     close(fd);
     if (status != PS_OK) {
         free(data);
@@ -111,9 +111,9 @@ ps_status ps_input_load(char **out, size_t *length, const char *path, ps_error *
     return PS_OK;
 }
 
-ps_status ps_input_load_text(char **out, size_t *length, const char *path, ps_error *err)
+ps_status ps_infile_load_text(char **out, size_t *length, const char *path, ps_error *err)
 {
-    PS_TRY(ps_input_load(out, length, path, err));
+    PS_TRY(ps_infile_load(out, length, path, err));
     char *text = *out;
     size_t kept = 0;
     for (size_t i = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0; i < *length; i++)

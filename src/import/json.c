@@ -162,7 +162,7 @@ ps_status ps_json_load(json_t **out, const char *path, const ps_json_sink *sinks
     *out = NULL;
     char *text;
     size_t length;
-    PS_TRY(ps_input_load_text(&text, &length, path, err));
+    PS_TRY(ps_infile_load_text(&text, &length, path, err));
     const ps_status status = ps_json_parse(out, text, length, path, sinks, context, err);
     free(text);
     return status;
@@ -171,9 +171,9 @@ ps_status ps_json_load(json_t **out, const char *path, const ps_json_sink *sinks
 ps_status ps_json_load_optional(json_t **out, const char *folder, const char *name, ps_error *err)
 {
     *out = NULL;
-    if (!ps_input_exists(folder, name))
+    if (!ps_infile_exists(folder, name))
         return PS_OK;
-    return ps_json_load(out, ps_input_join(folder, name).text, NULL, NULL, err);
+    return ps_json_load(out, ps_infile_join(folder, name).text, NULL, NULL, err);
 }
 
 const json_t *ps_json_get(const json_t *object, const char *key)

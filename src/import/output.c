@@ -15,14 +15,14 @@ enum { LOCK_POLL_US = 50000 };
 
 #define ELSEWHERE "free some space, or choose another place with PENSTOCK_CACHE or import's -o"
 
-static ps_status fail_write(const ps_output *output, int error, ps_error *err)
+static ps_status fail_write(const ps_outfile *output, int error, ps_error *err)
 {
     return ps_fail(err, PS_IO, "cannot write %s: %s%s", output->path, strerror(error),
                    error == ENOSPC || error == EDQUOT ? "; " ELSEWHERE : "");
 }
 
 /* Polls, so that the user can interrupt. */
-static ps_status lock(const ps_output *output, int fd, const ps_monitor *monitor, ps_error *err)
+static ps_status lock(const ps_outfile *output, int fd, const ps_monitor *monitor, ps_error *err)
 {
     for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0; told = true) {
         if (errno != EWOULDBLOCK)
@@ -45,10 +45,10 @@ static bool is_named(int fd, const char *path)
            held.st_ino == named.st_ino;
 }
 
-ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
-                         ps_error *err)
+ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor *monitor,
+                          ps_error *err)
 {
-    *output = (ps_output){.path = path};
+    *output = (ps_outfile){.path = path};
     struct stat info;
     if (!*path || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
         return ps_fail(err, PS_USAGE, "'%s' is not a regular file: name one, such as model.gguf",
@@ -73,7 +73,7 @@ ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *
     return status;
 }
 
-ps_status ps_output_check_space(const ps_output *output, uint64_t bytes, ps_error *err)
+ps_status ps_outfile_check_space(const ps_outfile *output, uint64_t bytes, ps_error *err)
 {
     struct statvfs disk;
     if (fstatvfs(fileno(output->file), &disk) != 0 || disk.f_blocks == 0)
@@ -85,21 +85,21 @@ ps_status ps_output_check_space(const ps_output *output, uint64_t bytes, ps_erro
                    ps_size_format(bytes).text, ps_size_format(free_bytes).text);
 }
 
-void ps_output_write(ps_output *output, const void *data, size_t bytes)
+void ps_outfile_write(ps_outfile *output, const void *data, size_t bytes)
 {
     output->bytes += bytes;
     if (output->file && !output->error && fwrite(data, 1, bytes, output->file) != bytes)
         output->error = errno;
 }
 
-ps_status ps_output_check(const ps_output *output, ps_error *err)
+ps_status ps_outfile_check(const ps_outfile *output, ps_error *err)
 {
     return output->error ? fail_write(output, output->error, err) : PS_OK;
 }
 
-ps_status ps_output_commit(ps_output *output, ps_error *err)
+ps_status ps_outfile_commit(ps_outfile *output, ps_error *err)
 {
-    PS_TRY(ps_output_check(output, err));
+    PS_TRY(ps_outfile_check(output, err));
     if (fflush(output->file) != 0 || fsync(fileno(output->file)) != 0 ||
         rename(output->partial_path, output->path) != 0)
         return fail_write(output, errno, err);
@@ -108,7 +108,7 @@ ps_status ps_output_commit(ps_output *output, ps_error *err)
     return PS_OK;
 }
 
-void ps_output_close(ps_output *output)
+void ps_outfile_close(ps_outfile *output)
 {
     if (output->file) {
         unlink(output->partial_path); /* while the lock still makes it ours */

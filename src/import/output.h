@@ -15,17 +15,17 @@ typedef struct {
     FILE *file;
     uint64_t bytes;
     int error; /* errno of the first failed write */
-} ps_output;
+} ps_outfile;
 
 /* Waits for any other process that is writing `path`. Close it even after a failure. */
-ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
-                         ps_error *err);
-ps_status ps_output_check_space(const ps_output *output, uint64_t bytes, ps_error *err);
+ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor *monitor,
+                          ps_error *err);
+ps_status ps_outfile_check_space(const ps_outfile *output, uint64_t bytes, ps_error *err);
 
-/* A failure is kept for ps_output_check and ps_output_commit. */
-void ps_output_write(ps_output *output, const void *data, size_t bytes);
-ps_status ps_output_check(const ps_output *output, ps_error *err);
-ps_status ps_output_commit(ps_output *output, ps_error *err);
+/* A failure is kept for ps_outfile_check and ps_outfile_commit. */
+void ps_outfile_write(ps_outfile *output, const void *data, size_t bytes);
+ps_status ps_outfile_check(const ps_outfile *output, ps_error *err);
+ps_status ps_outfile_commit(ps_outfile *output, ps_error *err);
 
 /* Removes the file unless it was committed. */
-void ps_output_close(ps_output *output);
+void ps_outfile_close(ps_outfile *output);

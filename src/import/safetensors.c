@@ -36,7 +36,7 @@ static ps_status fail_no_weights(const char *folder, ps_error *err)
     DIR *dir = opendir(folder);
     for (const struct dirent *entry; dir && (entry = readdir(dir));)
         for (size_t i = 0; i < best; i++)
-            if (ps_input_ends_with(entry->d_name, substitutes[i].suffix))
+            if (ps_infile_ends_with(entry->d_name, substitutes[i].suffix))
                 best = i;
     if (dir)
         closedir(dir);
@@ -141,7 +141,7 @@ static ps_status add_shard(ps_safetensors *set, const char *path, ps_error *err)
 {
     int fd;
     uint64_t file_bytes;
-    PS_TRY(ps_input_open(&fd, &file_bytes, path, err));
+    PS_TRY(ps_infile_open(&fd, &file_bytes, path, err));
     FILE *stream = fdopen(fd, "rb");
     if (!stream) {
         close(fd);
@@ -177,14 +177,14 @@ static ps_status add_shards(ps_safetensors *set, const char *folder, json_t *map
     PS_TRY(ps_safetensors_reserve(set, json_object_size(map), err));
     for (void *at = json_object_iter(map); at; at = json_object_iter_next(map, at)) {
         const char *name = json_string_value(json_object_iter_value(at));
-        if (!name || strchr(name, '/') || !ps_input_ends_with(name, ".safetensors"))
+        if (!name || strchr(name, '/') || !ps_infile_ends_with(name, ".safetensors"))
             return ps_fail(err, PS_BAD_INPUT,
                            INDEX " in %s must put %s in a .safetensors file of that folder", folder,
                            json_object_iter_key(at));
-        const ps_input_path path = ps_input_join(folder, name);
+        const ps_infile_path path = ps_infile_join(folder, name);
         if (has_shard(set, path.text))
             continue;
-        if (!ps_input_exists(folder, name))
+        if (!ps_infile_exists(folder, name))
             return ps_fail(err, PS_BAD_INPUT, "the shard %s is missing: download it", path.text);
         PS_TRY(add_shard(set, path.text, err));
     }
@@ -199,7 +199,7 @@ static int compare_names(const void *a, const void *b)
 ps_status ps_safetensors_open(ps_safetensors *set, const char *folder, ps_error *err)
 {
     json_t *index;
-    if (ps_input_exists(folder, WHOLE)) { /* transformers too prefers it to an index */
+    if (ps_infile_exists(folder, WHOLE)) { /* transformers too prefers it to an index */
         if (!(index = json_pack("{s{ss}}", "weight_map", "*", WHOLE)))
             return ps_fail_memory(err, "the list of shards");
     } else {

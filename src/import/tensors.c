@@ -185,7 +185,7 @@ static ps_status add_all(matcher *m)
 static bool is_buffer(const char *name)
 {
     for (size_t i = 0; i < PS_COUNT(buffers); i++)
-        if (ps_input_ends_with(name, buffers[i]))
+        if (ps_infile_ends_with(name, buffers[i]))
             return true;
     return false;
 }

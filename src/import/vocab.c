@@ -81,10 +81,11 @@ static ps_status borrow_scores(ps_import_vocab *vocab, const char *path, ps_erro
 
 static ps_status read_tokens(ps_import_vocab *vocab, const char *folder, ps_error *err)
 {
-    const bool has_proto = ps_input_exists(folder, "tokenizer.model");
-    const ps_input_path proto = ps_input_join(folder, "tokenizer.model");
-    if (ps_input_exists(folder, "tokenizer.json")) {
-        PS_TRY(ps_import_vocab_read_json(vocab, ps_input_join(folder, "tokenizer.json").text, err));
+    const bool has_proto = ps_infile_exists(folder, "tokenizer.model");
+    const ps_infile_path proto = ps_infile_join(folder, "tokenizer.model");
+    if (ps_infile_exists(folder, "tokenizer.json")) {
+        PS_TRY(
+            ps_import_vocab_read_json(vocab, ps_infile_join(folder, "tokenizer.json").text, err));
         return has_proto && !vocab->pre ? borrow_scores(vocab, proto.text, err) : PS_OK;
     }
     if (has_proto)

@@ -105,7 +105,7 @@ ps_status ps_import_vocab_read_proto(ps_import_vocab *vocab, const char *path, p
 {
     char *data;
     size_t length;
-    PS_TRY(ps_input_load(&data, &length, path, err));
+    PS_TRY(ps_infile_load(&data, &length, path, err));
     const uint8_t *start = (const uint8_t *)data;
     const ps_status status = read_model(vocab, (span){start, start + length}, path, err);
     free(data);

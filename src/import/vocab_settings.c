@@ -118,9 +118,9 @@ static ps_status read_template(ps_import_vocab *vocab, const json_t *settings, c
                                ps_error *err)
 {
     size_t length;
-    if (ps_input_exists(folder, "chat_template.jinja"))
-        return ps_input_load_text(&vocab->chat_template, &length,
-                                  ps_input_join(folder, "chat_template.jinja").text, err);
+    if (ps_infile_exists(folder, "chat_template.jinja"))
+        return ps_infile_load_text(&vocab->chat_template, &length,
+                                   ps_infile_join(folder, "chat_template.jinja").text, err);
     const json_t *given = json_object_get(settings, "chat_template");
     const char *text = json_string_value(given);
     for (size_t i = 0; i < json_array_size(given); i++)

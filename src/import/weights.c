@@ -18,7 +18,7 @@ typedef struct {
 } piece;
 
 typedef struct {
-    ps_output *output;
+    ps_outfile *output;
     const ps_import_config *config;
     char *values; /* a piece, in the source's type */
     float *spare;
@@ -48,9 +48,9 @@ static ps_status read_values(const ps_import_tensor *tensor, void *out, uint64_t
                              uint64_t count, ps_error *err)
 {
     const ps_safetensor *source = tensor->source;
-    return ps_input_read(source->shard->fd, source->shard->path, out,
-                         ps_quant_bytes(tensor->source_type, count),
-                         source->offset + ps_quant_bytes(tensor->source_type, first), err);
+    return ps_infile_read(source->shard->fd, source->shard->path, out,
+                          ps_quant_bytes(tensor->source_type, count),
+                          source->offset + ps_quant_bytes(tensor->source_type, first), err);
 }
 
 static ps_status gather_rows(copier *c, const ps_import_tensor *tensor, piece p)
@@ -111,8 +111,8 @@ static ps_status copy_piece(copier *c, const ps_import_tensor *tensor, piece p)
         for (size_t i = 0; i < count; i++)
             c->spare[i] = ps_import_config_rope_divisor(c->config, (uint32_t)(p.row + i));
     }
-    ps_output_write(c->output, result, ps_quant_bytes(tensor->type, count));
-    return ps_output_check(c->output, c->err);
+    ps_outfile_write(c->output, result, ps_quant_bytes(tensor->type, count));
+    return ps_outfile_check(c->output, c->err);
 }
 
 static ps_status copy_tensor(copier *c, const ps_import_tensor *tensor)
@@ -130,10 +130,10 @@ static ps_status copy_tensor(copier *c, const ps_import_tensor *tensor)
     return PS_OK;
 }
 
-void ps_import_weights_align(ps_output *output)
+void ps_import_weights_align(ps_outfile *output)
 {
     static const char zeros[PS_IMPORT_ALIGNMENT];
-    ps_output_write(output, zeros, ps_round_up(output->bytes, sizeof zeros) - output->bytes);
+    ps_outfile_write(output, zeros, ps_round_up(output->bytes, sizeof zeros) - output->bytes);
 }
 
 uint64_t ps_import_weights_bytes(const ps_import_tensors *tensors)
@@ -144,7 +144,7 @@ uint64_t ps_import_weights_bytes(const ps_import_tensors *tensors)
     return bytes;
 }
 
-ps_status ps_import_weights_write(ps_output *output, const ps_import_tensors *tensors,
+ps_status ps_import_weights_write(ps_outfile *output, const ps_import_tensors *tensors,
                                   const ps_import_config *config, const ps_monitor *monitor,
                                   ps_error *err)
 {

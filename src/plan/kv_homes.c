@@ -41,7 +41,10 @@ void ps_planner_grow_kv(ps_planner *p)
     if (!plan->n_far_kv)
         return;
     const uint64_t room = ps_planner_room(p, PS_VRAM);
-    const uint64_t for_weights = p->fills ? PS_MIN(room / 2, ps_planner_homeless(p)) : 0;
+    /* The ring counts as the weights' room, so that KV has the same homes in every mode. */
+    const uint64_t ring = plan->bytes[PS_USE_RINGS][PS_VRAM];
+    const uint64_t share = p->fills ? PS_MIN((room + ring) / 2, ps_planner_homeless(p)) : 0;
+    const uint64_t for_weights = share - PS_MIN(share, ring);
     const uint64_t least = plan->bytes[PS_USE_KV][PS_VRAM];
     const uint32_t n_layers = count_attending(p->sizes);
     for (uint32_t n_near = 2; n_near <= n_layers; n_near++) {

@@ -138,16 +138,16 @@ static json_t *with_older(json_t *list, const json_t *older)
     return list;
 }
 
-static ps_status write_root(ps_output *output, json_t *root, ps_error *err)
+static ps_status write_root(ps_outfile *output, json_t *root, ps_error *err)
 {
     char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
     json_decref(root);
     if (!text)
         return ps_fail_memory(err, "the profile");
-    ps_output_write(output, text, strlen(text));
-    ps_output_write(output, "\n", 1);
+    ps_outfile_write(output, text, strlen(text));
+    ps_outfile_write(output, "\n", 1);
     free(text);
-    return ps_output_commit(output, err);
+    return ps_outfile_commit(output, err);
 }
 
 ps_status ps_probe_cache_store(const char *path, const ps_machine_key *machine,
@@ -155,9 +155,9 @@ ps_status ps_probe_cache_store(const char *path, const ps_machine_key *machine,
                                const ps_monitor *monitor, ps_error *err)
 {
     /* The old file is read under the new one's lock, so two probes both leave their figures. */
-    ps_output output;
+    ps_outfile output;
     json_t *old = NULL;
-    ps_status status = ps_output_open(&output, path, NULL, err);
+    ps_status status = ps_outfile_open(&output, path, NULL, err);
     const ps_status loaded = status == PS_OK ? load(&old, path, err) : PS_OK;
     if (status == PS_USAGE)
         status =
@@ -180,6 +180,6 @@ ps_status ps_probe_cache_store(const char *path, const ps_machine_key *machine,
         *is_stored = status == PS_OK;
     }
     json_decref(old);
-    ps_output_close(&output);
+    ps_outfile_close(&output);
     return status;
 }

@@ -153,8 +153,8 @@ static void test_any_facts_add_up(void **state)
                           outline.n_active_params, 1.002, "active parameters");
             assert_int_equal(outline.units[outline.n_units - 1].layer, outline.n_layers);
 
-            const ps_sizes sizes =
-                ps_outline_sizes(&outline, &(ps_outline_job){i % 5, PS_MODE_AUTO, 2, 512, 64, 0});
+            const ps_sizes sizes = ps_outline_sizes(
+                &outline, &(ps_outline_job){i % 5, PS_MODE_AUTO, 2, 512, .max_rows = 64});
             const ps_limits limits = {
                 i % 5 ? PS_VRAM : PS_RAM,
                 PS_MODE_AUTO,
@@ -240,6 +240,7 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
     assert_int_equal(ours->kv_bytes, engines->kv_bytes);
     assert_int_equal(ours->kv_slot_bytes, engines->kv_slot_bytes);
     assert_int_equal(ours->kv_slot_products, engines->kv_slot_products);
+    assert_int_equal(ours->tile_bytes, engines->tile_bytes);
     assert_int_equal(ours->row_bytes, engines->row_bytes);
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         assert_int_equal(ours->activation_bytes[tier], engines->activation_bytes[tier]);
@@ -290,18 +291,21 @@ static void compare_with_engine(ps_device *gpu)
         assert_memory_equal(&outline.mix, &model->mix, sizeof outline.mix);
 
         for (int trial = 0; trial < 40; trial++) {
-            const ps_outline_job job = {gpu != NULL,
-                                        ps_random_below(&random, PS_MODES),
-                                        1 + ps_random_below(&random, 4),
-                                        1 + ps_random_below(&random, 9000),
-                                        rows[ps_random_below(&random, PS_COUNT(rows))],
-                                        trial % 4 ? 0 : 64};
+            const ps_outline_job job = {
+                gpu != NULL,
+                ps_random_below(&random, PS_MODES),
+                1 + ps_random_below(&random, 4),
+                1 + ps_random_below(&random, 9000),
+                rows[ps_random_below(&random, PS_COUNT(rows))],
+                trial % 4 ? 0 : 64,
+                {trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0}};
             const ps_sizing_request request = {
                 model,
                 gpu ? gpu : cpu,
                 gpu && job.mode != PS_MODE_STREAM ? cpu : NULL,
                 job.mode,
-                {job.n_sequences, job.context, job.max_rows, job.n_sequences, 0, job.tile_rows},
+                {job.n_sequences, job.context, job.max_rows, job.n_sequences, 0, job.tile_rows,
+                 job.n_sequences * ps_pages_for(job.context), .kv_types = job.kv_types},
                 gguf->memory_bytes};
             ps_sizing *sizing;
             assert_ok(ps_sizing_create(&sizing, &request, &err));

@@ -90,8 +90,8 @@ static int leave(void **state)
 
 static void assert_nothing_written(void)
 {
-    assert_false(ps_input_exists(".", OUT));
-    assert_false(ps_input_exists(".", OUT ".penstock-partial"));
+    assert_false(ps_infile_exists(".", OUT));
+    assert_false(ps_infile_exists(".", OUT ".penstock-partial"));
 }
 
 static void assert_whole(void)
@@ -107,7 +107,7 @@ static void assert_whole(void)
 static bool count_down(void *context, const ps_progress *progress)
 {
     assert_true(progress->done <= progress->total);
-    assert_false(ps_input_exists(".", OUT));
+    assert_false(ps_infile_exists(".", OUT));
     return --*(int *)context != 0;
 }
 
@@ -166,7 +166,7 @@ static void import_damaged(const char *name)
     ps_error err;
     char *sound, damaged[2048];
     size_t length;
-    assert_ok(ps_input_load(&sound, &length, name, &err));
+    assert_ok(ps_infile_load(&sound, &length, name, &err));
     ps_random random = {1};
     int n_accepted = 0;
     for (int round = 0; round < 1000; round++) {

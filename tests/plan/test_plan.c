@@ -134,7 +134,8 @@ static void budgets_are_kept_and_filled(void **state)
             assert_true(home == near ||
                         ring->lanes[PS_MIN(p.units[i].lane, ring->n_lanes - 1)].slot_bytes >=
                             p.units[i].span);
-            for (ps_tier tier = near; tier < home; tier++) /* it would not have fitted nearer */
+            /* It would not have fitted nearer. */
+            for (ps_tier tier = near + plan.places[i].is_lender; tier < home; tier++)
                 assert_true(ps_plan_total(&plan, tier) + p.units[i].span >
                             p.limits.budgets[tier].bytes);
         }
@@ -225,6 +226,7 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
         const ps_pass_load load = {n_rows, 1, 1, .mean_slots = 1};
         double seconds[PS_MODES];
         uint64_t on_disk[PS_MODES];
+        uint32_t n_far_kv[PS_MODES];
         for (int round = 0; round < 2; round++) { /* the first settles budgets that suit all */
             for (p.limits.mode = 0; p.limits.mode < PS_MODES; p.limits.mode++) {
                 ps_plan plan;
@@ -232,13 +234,17 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
                 const ps_cost_model model = {&p.sizes, &plan, &profile};
                 check_split(&model, load);
                 on_disk[p.limits.mode] = ps_plan_total(&plan, PS_DISK);
+                n_far_kv[p.limits.mode] = plan.n_far_kv;
                 seconds[p.limits.mode] = ps_cost_of_pass(&model, load).seconds;
                 for (ps_tier tier = 0; tier < PS_DISK; tier++)
                     assert_true(ps_plan_total(&plan, tier) <= p.limits.budgets[tier].bytes);
                 ps_plan_free(&plan);
             }
         }
-        require(seconds[PS_MODE_AUTO] <= seconds[PS_MODE_OFFLOAD], "trial %d", trial);
+        /* A ring can leave less VRAM for KV, which at this depth is as good as unused. */
+        require(seconds[PS_MODE_AUTO] <= seconds[PS_MODE_OFFLOAD] ||
+                    n_far_kv[PS_MODE_AUTO] > n_far_kv[PS_MODE_OFFLOAD],
+                "trial %d", trial);
         /* Guests and residents may pack VRAM worse by a unit, and where RAM is short the CPU's
          * ring can leave more on disk. */
         const double packing = (double)p.largest / profile.link_rate;

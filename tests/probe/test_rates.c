@@ -50,7 +50,7 @@ static double op_seconds(const ps_op *op)
 {
     if (op->kind == PS_OP_ATTEND) {
         const ps_kv_view *kv = &op->attend.kv;
-        ps_pass_load load = {kv->n_rows, 0, 1, 0};
+        ps_pass_load load = {kv->n_rows, .n_sequences = 1};
         for (uint32_t row = 0; row < kv->n_rows; row++)
             load.mean_slots += (double)kv->rows[row].n_trunk / kv->n_rows;
         const ps_sizes sizes = {.kv_slot_bytes = 4UL * kv->n_kv_heads * kv->head_size,

@@ -8,7 +8,8 @@ static const double tolerance = 2e-2;
 
 /* The CPU and the link are level at about five rows. */
 static const ps_profile profile = {
-    .processors = {{.memory_rate = 1e12}, {.memory_rate = 2e7, .product_rate = 2.5e5}},
+    .processors = {{.memory_rate = 1e12},
+                   {.memory_rate = 2e7, .product_rate = 2.5e5, .attention_rate = 1e7}},
     .disk_rate = 1e9,
     .link_rate = 1e6,
     .shared_rate = 2e7,

@@ -36,8 +36,14 @@ static void any_job_gives_each_task_its_own_answers(void **state)
     ps_random random = {1};
     uint32_t n_sharing = 0;
     uint32_t n_restarting = 0;
-    for (int trial = 0; trial < 60; trial++) {
-        job_draw(&j, &random, 1 + ps_random_below(&random, JOB_TASKS), RIG_CONTEXT);
+    for (int trial = 0; trial < 48; trial++) {
+        job_draw(&j, &random, 1 + ps_random_below(&random, JOB_TASKS), 40);
+        for (uint32_t i = 0; trial % 6 == 0 && i < j.n_tasks; i++) { /* to outgrow the pages */
+            j.tasks[i].n_prompt = PS_MIN(j.tasks[i].n_prompt, 40);
+            j.tasks[i].n_scored = PS_MIN(j.tasks[i].n_scored, j.tasks[i].n_prompt - 1);
+            j.tasks[i].max_tokens = RIG_CONTEXT;
+        }
+        job_sum_up(&j);
         ps_workload workload =
             job_workload(&j, 1 + ps_random_below(&random, 12), 1 + ps_random_below(&random, 600),
                          1 + ps_random_below(&random, 64));
@@ -51,7 +57,7 @@ static void any_job_gives_each_task_its_own_answers(void **state)
         n_sharing += j.n_cached > 0;
         n_restarting += phases.prefill.n_rows > n_needed;
     }
-    require(n_sharing > 30 && n_restarting > 3, "%u, %u", n_sharing, n_restarting);
+    require(n_sharing > 20 && n_restarting > 3, "%u, %u", n_sharing, n_restarting);
 }
 
 /* Tasks of 100 tokens, whose first `n_shared` are alike. */

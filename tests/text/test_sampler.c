@@ -13,12 +13,17 @@ static const ps_sampler_params unfiltered = {.temperature = 1, .top_p = 1, .repe
 /* One for each size, which all the tests' samplers share. */
 static ps_sampler_room *room_for(uint32_t n_vocab)
 {
-    static ps_sampler_room *rooms[MAX_VOCAB + 1];
+    static struct {
+        uint32_t n_vocab;
+        ps_sampler_room *room;
+    } rooms[2 * MAX_VOCAB];
+    size_t i = 0;
+    while (rooms[i].room && rooms[i].n_vocab != n_vocab)
+        i++;
     ps_error err;
-    assert_in_range(n_vocab, 1, MAX_VOCAB);
-    if (!rooms[n_vocab])
-        assert_ok(ps_sampler_room_create(&rooms[n_vocab], n_vocab, &err));
-    return rooms[n_vocab];
+    if (!rooms[i].room)
+        assert_ok(ps_sampler_room_create(&rooms[i].room, rooms[i].n_vocab = n_vocab, &err));
+    return rooms[i].room;
 }
 
 static ps_sampler *create(uint32_t n_vocab, ps_sampler_params params)
