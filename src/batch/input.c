@@ -11,6 +11,7 @@
 #include "batch/digest.h"
 
 #define UTF16_ADVICE "UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
+#define INDENTED_ADVICE(filter) "JSON spread over lines; put one request on each with jq -c " filter
 
 /* Files that would otherwise cost an error record for every stray newline. '?' is any byte. */
 static const struct {
@@ -26,6 +27,10 @@ static const struct {
     {"\0?\0?", 4, UTF16_ADVICE},
     {"\x1F\x8B", 2, "compressed; pipe it through zcat into -i -"},
     {"\x28\xB5\x2F\xFD", 4, "compressed; pipe it through zstdcat into -i -"},
+    {"[\n", 2, INDENTED_ADVICE("'.[]'")},
+    {"[\r\n", 3, INDENTED_ADVICE("'.[]'")},
+    {"{\n ", 3, INDENTED_ADVICE(".")},
+    {"{\r\n ", 4, INDENTED_ADVICE(".")},
     {"PK\3\4", 4, "a zip archive or a spreadsheet, not JSON Lines"},
     {"PAR1", 4, "Parquet, not JSON Lines"},
     {"GGUF", 4, "a model, not JSON Lines"},
@@ -34,7 +39,9 @@ static const struct {
 static ps_status check_kind(const ps_lines *lines, ps_error *err)
 {
     char start[4];
-    const ssize_t got = pread(fileno(lines->file), start, sizeof start, 0);
+    ssize_t got = pread(fileno(lines->file), start, sizeof start, 0);
+    if (got >= 3 && memcmp(start, "\xEF\xBB\xBF", 3) == 0)
+        got = pread(fileno(lines->file), start, sizeof start, 3);
     for (size_t i = 0; i < PS_COUNT(foreign); i++) {
         size_t n = 0;
         while (n < foreign[i].length && (ssize_t)n < got &&
@@ -122,6 +129,9 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
                        JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
     if (!*root && json_error_code(&error) == json_error_out_of_memory)
         return ps_fail_memory(&why->error, "a request");
+    if (!*root && memmem(lines->text, lines->length, "}\r{", 3))
+        return ps_refuse(why, NULL, "invalid_json_line",
+                         "only a CR stands between its requests; end lines with LF or CRLF");
     if (!*root)
         return ps_refuse(why, NULL, "invalid_json_line", "not JSON%s: %s, at column %d",
                          json_error_code(&error) == json_error_invalid_utf8 ? " in UTF-8" : "",

@@ -23,6 +23,7 @@ For Popen there are `penstock.command(...)` and `penstock.environment(env)`.
 from dataclasses import replace
 
 import pytest
+from batch_jobs import SPEC, Job
 from support import BUILD, Program, need
 
 from bench.models import Spec, cached_model
@@ -58,3 +59,9 @@ def make_model(tmp_path_factory):
         return cached_model(replace(spec or Spec(), **fields), cache)
 
     return make
+
+
+@pytest.fixture
+def job(penstock, make_model, tmp_path):
+    """A batch job on the CPU, with no files yet."""
+    return Job(penstock, make_model(SPEC), tmp_path / "in.jsonl", tmp_path / "out.jsonl")

@@ -15,7 +15,7 @@ from support import ROOT
 from bench.models import Spec
 
 SPEC = Spec(type="Q8_0", width=64, ffn_width=128)
-COMMANDS = ["run", "perplexity", "bench", "plan", "probe", "tokenize", "pull", "import"]
+COMMANDS = ["run", "batch", "perplexity", "bench", "plan", "probe", "tokenize", "pull", "import"]
 
 
 @pytest.fixture
