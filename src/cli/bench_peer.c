@@ -15,7 +15,7 @@
 enum {
     USUAL_BATCH = 2048,
     CUDA_CONTEXT_BYTES = 512 << 20, /* its own, beside penstock's idle one */
-    MAX_ARGS = 32,
+    MAX_ARGS = 40,
     MAX_OBJECTS = 256,
 };
 
@@ -91,7 +91,8 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
                  .context = options->depth + test.n_prompt + test.n_gen,
                  .tile_rows = options->tile_rows,
                  .gpu_layers = PS_FILL_BUDGET,
-                 .cpu_moe_layers = PS_FILL_BUDGET},
+                 .cpu_moe_layers = PS_FILL_BUDGET,
+                 .kv_types = ps_options_kv_types(options)},
     };
     if (status == PS_OK) {
         ps_machine_fit_card(&scenario.machine, session->device->name);
@@ -151,6 +152,11 @@ static void write_command(command *c, const ps_session *session, ps_bench_test t
     if (options->tile_rows) {
         add_flag(c, "-ub", "%u", options->tile_rows);
         add_flag(c, "-b", "%u", PS_MAX(options->tile_rows, USUAL_BATCH));
+    }
+    if (options->key_type != PS_KV_F16 || options->value_type != PS_KV_F16) {
+        add_flag(c, "-ctk", "%s", ps_kv_type_names[options->key_type]);
+        add_flag(c, "-ctv", "%s", ps_kv_type_names[options->value_type]);
+        add_flag(c, "-fa", "1"); /* without which it refuses quantised values */
     }
     if (!session->device->is_host)
         add_flag(c, "-sm", "none"); /* one GPU, as penstock has */

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/size.h"
+#include "plan/report.h"
 
 /* Quick tasks show nothing. In a log, each update is a line of its own. */
 static const struct {
@@ -62,8 +63,8 @@ static void draw(ps_console *console, const ps_progress *progress, double second
                  ps_size_format((uint64_t)rate).text);
     char left[32] = "";
     if (rate > 0)
-        snprintf(left, sizeof left, ", %.0f s left",
-                 (double)(progress->total - progress->done) / rate);
+        snprintf(left, sizeof left, ", %s left",
+                 ps_seconds_format((double)(progress->total - progress->done) / rate).text);
 
     /* On a terminal it stands after the cursor, unwrapped, so that text can go on over it. */
     fprintf(stderr, "%s%s [%s] %d%%%s%s%s", console->is_terminal ? "\0337\033[?7l " : "",

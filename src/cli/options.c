@@ -186,6 +186,8 @@ ps_options ps_options_default(void)
     return options;
 }
 
+const char *const ps_kv_type_names[] = {[PS_KV_F16] = "f16", [PS_KV_Q8_0] = "q8_0"};
+
 ps_kv_types ps_options_kv_types(const ps_options *options)
 {
     static const ps_type types[] = {[PS_KV_F16] = PS_F16, [PS_KV_Q8_0] = PS_Q8_0};

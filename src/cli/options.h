@@ -60,6 +60,8 @@ enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
 enum { PS_KV_F16, PS_KV_Q8_0 };
 enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
+extern const char *const ps_kv_type_names[];
+
 enum { PS_MAX_CONTEXT = 1 << 24 };
 
 #define PS_UNSET UINT64_MAX

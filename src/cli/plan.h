@@ -39,7 +39,6 @@ const ps_prediction *ps_answer_leader(const ps_answer *answer);
 ps_phrase ps_answer_bottlenecks(const ps_answer *answer, const ps_prediction *p);
 
 /* Such as "850 ms", "12.0 s" or "4.50 min". */
-ps_phrase ps_seconds_format(double seconds);
 
 /* The link's bound on `stream`, with its arithmetic. Only if forecast.link_bytes. */
 ps_phrase ps_answer_ceiling(const ps_answer *answer);

@@ -55,7 +55,7 @@ static void put_layers(FILE *out, const ps_prediction *p, uint32_t n_layers)
 
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
-    fputs("penstock run", out);
+    fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
     put_model(out, answer, false);
     if (answer->options->device == PS_DEVICE_CPU)
         fputs(" --device cpu", out);
@@ -82,8 +82,6 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
         fputs(" --cpu-moe", out);
     else if (p->peer.cpu_moe_layers)
         fprintf(out, " --n-cpu-moe %u", p->peer.cpu_moe_layers);
-    if (work->n_sequences > 1)
-        fprintf(out, " -np %u", work->n_sequences);
     if (work->tile_rows) /* its -b caps -ub */
         fprintf(out, " -b %u", work->tile_rows);
 }
@@ -98,14 +96,22 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
     if (!out)
         return NULL;
     (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);
+    if (work->n_sequences > 1)
+        fprintf(out, " -np %u", work->n_sequences);
+    if (answer->options->key_type != PS_KV_F16)
+        fprintf(out, " -ctk %s", ps_kv_type_names[answer->options->key_type]);
+    if (answer->options->value_type != PS_KV_F16)
+        fprintf(out, " -ctv %s", ps_kv_type_names[answer->options->value_type]);
     if (work->tile_rows)
         fprintf(out, " -ub %u", work->tile_rows);
     if (answer->options->threads)
         fprintf(out, " -t %u", answer->options->threads);
     /* llama.cpp's sequences divide its -c among them. */
     fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
-    if (!is_peer || work->n_sequences == 1)
+    if (work->n_sequences == 1)
         fprintf(out, " -n %u -f prompt.txt", work->n_generated);
+    else if (!is_peer)
+        fputs(" -i in.jsonl -o out.jsonl", out);
     if (fclose(out) == 0)
         return text;
     free(text);

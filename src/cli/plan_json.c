@@ -159,11 +159,13 @@ static json_t *answer_json(const ps_answer *answer)
     json_t *notes = json_array();
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
         notes = with_item(notes, json_string(caveats[i].text));
-    return json_pack("{si so so s{si si si si si} so so so sb sb so s{so so} so so}", "version",
-                     FORMAT_VERSION, "model", model_json(answer->subject), "machine",
+    return json_pack("{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so}",
+                     "version", FORMAT_VERSION, "model", model_json(answer->subject), "machine",
                      machine_json(answer), "workload", "n_prompt", (int)w->n_prompt, "n_gen",
                      (int)w->n_generated, "n_depth", (int)w->depth, "n_parallel",
-                     (int)w->n_sequences, "context", (int)w->context, "assumptions",
+                     (int)w->n_sequences, "context", (int)w->context, "type_k",
+                     ps_kv_type_names[answer->options->key_type], "type_v",
+                     ps_kv_type_names[answer->options->value_type], "assumptions",
                      assumptions_json(&answer->scenario), "strategies", strategies, "mode",
                      text_or_null(f->mode == PS_STRATEGIES ? "" : ps_strategy_name(f->mode)),
                      "runnable", ps_answer_is_runnable(answer), "use_llama_cpp",

@@ -31,19 +31,6 @@ ps_phrase ps_phrase_format(const char *format, ...)
     return phrase;
 }
 
-ps_phrase ps_seconds_format(double seconds)
-{
-    static const struct {
-        const char *name;
-        double seconds, below;
-    } units[] = {{"ms", 1e-3, 1}, {"s", 1, 120}, {"min", 60, 7200}, {"h", 3600, 0}};
-    size_t i = 0;
-    while (i + 1 < PS_COUNT(units) && seconds >= units[i].below)
-        i++;
-    return ps_phrase_format("%s %s", ps_rate_format(seconds / units[i].seconds).text,
-                            units[i].name);
-}
-
 ps_phrase ps_answer_model(const ps_answer *answer)
 {
     const ps_outline *o = answer->scenario.outline;
@@ -152,8 +139,7 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
     static const struct {
         const char *if_none, *caveat;
     } words[PS_LEVERS] = {
-        [PS_LEVER_BATCH] = {"more sequences do not fit, or would not help",
-                            " in all; not in penstock yet"},
+        [PS_LEVER_BATCH] = {"more sequences do not fit, or would not help", " in all"},
         [PS_LEVER_ACCEPTED] = {"it would not help", "; not in penstock yet"},
         [PS_LEVER_LINK] = {"no faster link would help", ""},
         [PS_LEVER_VRAM] = {"more would not help", ""},
@@ -199,8 +185,6 @@ static ps_phrase obstacle(const ps_answer *answer)
                                                           : "it is a mixture of experts");
     if (card && !card->family->is_supported)
         return ps_phrase_format("on a %s card: it needs Turing or later", card->family->name);
-    if (answer->scenario.work.n_sequences > 1)
-        return ps_phrase_format("several sequences at once yet");
     return (ps_phrase){0};
 }
 

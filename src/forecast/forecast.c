@@ -111,7 +111,10 @@ static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_
 ps_cost ps_prediction_pass(const ps_prediction *p, ps_pass_load load)
 {
     const bool is_cut = p->strategy == PS_BY_LLAMA_CPP;
-    return in_passes(p, load, load.n_rows, is_cut ? p->plan.pass_rows : load.n_rows);
+    ps_prediction roomy = *p;
+    if (load.n_rows > p->plan.pass_rows)
+        roomy.plan.own_tiles = roomy.plan.borrowed_tiles = load.n_rows;
+    return in_passes(&roomy, load, load.n_rows, is_cut ? p->plan.pass_rows : load.n_rows);
 }
 
 /* Where the prompt used the link and decoding will not, guests move into the ring's memory. */

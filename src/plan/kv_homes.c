@@ -34,7 +34,8 @@ void ps_planner_least_kv(ps_planner *p)
 }
 
 /* Weights that are not resident cross the link whole in every pass, but KV only as far as it is
- * filled. So KV leaves weights half the room, if they want it, unless RAM is too short for that. */
+ * filled. So KV leaves half the room to weights, if they want it, and some to larger passes, unless
+ * RAM is too short for that. */
 void ps_planner_grow_kv(ps_planner *p)
 {
     ps_plan *plan = p->plan;
@@ -44,13 +45,13 @@ void ps_planner_grow_kv(ps_planner *p)
     /* The ring counts as the weights' room, so that KV has the same homes in every mode. */
     const uint64_t ring = plan->bytes[PS_USE_RINGS][PS_VRAM];
     const uint64_t share = p->fills ? PS_MIN((room + ring) / 2, ps_planner_homeless(p)) : 0;
-    const uint64_t for_weights = share - PS_MIN(share, ring);
+    const uint64_t for_others = PS_MAX(share - PS_MIN(share, ring), ps_planner_pass_claim(p));
     const uint64_t least = plan->bytes[PS_USE_KV][PS_VRAM];
     const uint32_t n_layers = count_attending(p->sizes);
     for (uint32_t n_near = 2; n_near <= n_layers; n_near++) {
         const uint64_t more = ps_round_up(n_near * plan->layer_kv_bytes, PS_PAGE_BYTES) - least;
         const bool ram_is_short = ps_plan_total(plan, PS_RAM) > p->limits->budgets[PS_RAM].bytes;
-        if (more > room - (ram_is_short ? 0 : for_weights))
+        if (more > room - (ram_is_short ? 0 : for_others))
             return;
         set_kv(p, n_near);
     }

@@ -45,6 +45,17 @@ static uint64_t spare_bytes(const ps_planner *p, ps_tier tier)
     return bytes / PS_PAGE_BYTES * PS_PAGE_BYTES;
 }
 
+uint64_t ps_planner_pass_claim(const ps_planner *p)
+{
+    const ps_sizes *sizes = p->sizes;
+    const uint32_t n_berths = PS_MIN(count_tiles(sizes, sizes->max_rows), PS_TILE_BERTHS);
+    const uint64_t wanted =
+        (n_berths - 1) * sizes->tile_bytes +
+        (sizes->max_rows - p->plan->pass_rows) * sizes->activation_bytes_per_row[PS_VRAM];
+    const uint64_t fair = ps_planner_room(p, PS_VRAM) / spare_shares[PS_VRAM];
+    return p->streams ? PS_MIN(ps_round_up(wanted, PS_PAGE_BYTES), fair) : 0;
+}
+
 void ps_planner_grow_pass(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;

@@ -35,5 +35,6 @@ void ps_planner_least_kv(ps_planner *p);
 void ps_planner_grow_kv(ps_planner *p);
 void ps_planner_choose_far_kv(ps_planner *p);
 void ps_planner_least_pass(ps_planner *p);
+uint64_t ps_planner_pass_claim(const ps_planner *p); /* the VRAM that KV should leave it */
 void ps_planner_grow_pass(ps_planner *p);
 void ps_planner_choose_lenders(ps_planner *p);

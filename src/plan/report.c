@@ -16,6 +16,21 @@ ps_rate_text ps_rate_format(double rate)
     return out;
 }
 
+ps_rate_text ps_seconds_format(double seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds, below;
+    } units[] = {{"ms", 1e-3, 1}, {"s", 1, 120}, {"min", 60, 7200}, {"h", 3600, 0}};
+    size_t i = 0;
+    while (i + 1 < PS_COUNT(units) && seconds >= units[i].below)
+        i++;
+    ps_rate_text out;
+    snprintf(out.text, sizeof out.text, "%.19s %.3s",
+             ps_rate_format(seconds / units[i].seconds).text, units[i].name);
+    return out;
+}
+
 static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS])
 {
     fprintf(out, "  %-12s", name);
@@ -30,9 +45,8 @@ static void print_travellers(FILE *out, const ps_plan *plan, const ps_sizes *siz
     if (plan->n_far_kv)
         fprintf(out, "KV: that of %u layer%s lives in RAM, and %s\n", plan->n_far_kv,
                 plan->n_far_kv == 1 ? "" : "s",
-                plan->mode == PS_MODE_STREAM
-                    ? "crosses the link with them"
-                    : "crosses the link or is attended on the CPU, whichever is quicker");
+                plan->mode == PS_MODE_STREAM ? "crosses the link with them"
+                                             : "crosses the link or is attended on the CPU");
     if (plan->borrowed_tiles > plan->own_tiles)
         fprintf(out, "a pass of over %u rows borrows %s of VRAM from resident weights\n",
                 plan->own_tiles * sizes->tile_rows,

@@ -21,3 +21,5 @@ typedef struct {
 
 /* About three digits, never an exponent. */
 ps_rate_text ps_rate_format(double rate);
+/* Likewise, in the unit that suits: "7.09 s", "6.69 min". */
+ps_rate_text ps_seconds_format(double seconds);

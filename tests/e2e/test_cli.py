@@ -87,7 +87,7 @@ def test_a_pasted_llama_cpp_command(run):
     assert (done.returncode, done.stdout) == (0, run(*flags).stdout)
     ignored = re.findall(r"^(\S+) has no effect", done.stderr, re.MULTILINE)
     assert ignored == ["-fa", "-b", "--no-mmap", "-fa", "-no-cnv"]
-    assert run(*flags, "-ctk", "q8_0").returncode == 2  # that one would change the result
+    assert run(*flags, "-ctk", "q4_0").returncode == 2  # that one would change the result
 
 
 def test_a_seed_repeats_the_text(run):

@@ -219,7 +219,7 @@ def start_endless_run(program, model):
     """Returns once text is coming, with every weight on the disk."""
     flags = ("-c", 50000, "--device", program.device, "--ram-budget")
     flags = (("-ngl", 0) if program.device == "cuda" else ()) + flags
-    flags += (program.least_budget(model, "abc", *flags),)
+    flags += (program.least_budget(model, "abc", *flags, n=-1),)
     child = subprocess.Popen(
         program.command("run", "-m", model, "-p", "abc", "--ignore-eos", "--mode=stream", *flags),
         env=program.environment(),

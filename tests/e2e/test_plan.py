@@ -70,6 +70,7 @@ def test_what_five_tokens_a_second_would_take(plan, text):
     assert 30 <= changes["speculation"]["tokens_per_pass"] <= 45  # a pass takes about 7 s
     batch = changes["batch"]
     assert rates(plan(FALCON, "-np", batch["sequences"]))[batch["strategy"]] >= 5
+    assert "penstock batch -m MODEL.gguf -np 8 -ctv q8_0 " in text(FALCON, "-np", 8, "-ctv", "q8_0")
 
     screen = text(FALCON, "--target", 5)
     assert max(map(len, screen.splitlines())) <= 100 and len(screen.splitlines()) <= 45
