@@ -4,7 +4,8 @@
              equal passes, and the prompts' length is searched until the job in RAM takes twice
              as long as the disk needs for its passes
   sequences  32 sequences that generate together, against one
-  tenfold    ten times the balanced job, between two runs of that job; for the first type only
+  tenfold    ten times the balanced job, against the mean of runs just before and after it; for the
+             first type only
 A job's time is that of its passes, without loading; the tenfold job is judged by the whole
 command's too. The disk's rate is the one that a single sequence reaches. To show that the disk is
 what bounds it, the same sequence is also run in RAM. Ratios are taken within a round, since a
@@ -25,10 +26,10 @@ from .common import MIB
 from .models import TYPES, Spec
 
 N_VOCAB, N_LAYERS = 1024, 12
-PROMPTS_A_PASS, N_PASSES, N_GENERATED, MAX_PROMPT, MAX_SEARCHES = 4, 4, 6, 1024, 4
+PROMPTS_A_PASS, N_PASSES, N_GENERATED, MAX_PROMPT, MAX_SEARCHES = 2, 4, 6, 1024, 4
 BALANCE, BALANCE_SLACK, DISK_BOUND = 2.0, 1.25, 2.0
 RATE_TARGET, SEQUENCES_TARGET = 0.90, 8
-SCALE, TIME_SLACK, RSS_SLACK = 10, 1.10, 4 * MIB
+SCALE, N_EACH_SIDE, TIME_SLACK, RSS_SLACK = 10, 3, 1.10, 4 * MIB
 
 
 @dataclass(frozen=True)
@@ -182,14 +183,16 @@ def compare(subject: Subject, job: Job, n_sequences: int, n_rounds: int) -> None
 def scale(subject: Subject, job: Job) -> None:
     report = subject.report
     larger = replace(job, n_requests=SCALE * job.n_requests)
-    before, large, after = (subject.run(each) for each in (job, larger, job))
-    for name, runs in {"balanced": (before, after), "tenfold": (large,)}.items():
+    small = [subject.run(job) for _ in range(N_EACH_SIDE)]
+    large = subject.run(larger)
+    small += [subject.run(job) for _ in range(N_EACH_SIDE)]
+    for name, runs in {"balanced": small, "tenfold": [large]}.items():
         report.figure(f"{name}, passes", [run.seconds for run in runs], "s")
         report.figure(f"{name}, command", [run.command.seconds for run in runs], "s")
         report.figure(f"{name}, peak RSS", [r.command.peak_rss_bytes / MIB for r in runs], "MiB")
-    passes = large.seconds / mean([before.seconds, after.seconds])
-    whole = large.command.seconds / mean([before.command.seconds, after.command.seconds])
-    growth = large.command.peak_rss_bytes - before.command.peak_rss_bytes
+    passes = large.seconds / mean(run.seconds for run in small)
+    whole = large.command.seconds / mean(run.command.seconds for run in small)
+    growth = large.command.peak_rss_bytes - small[0].command.peak_rss_bytes
     report.target(
         f"{SCALE} times the job takes {passes:.1f} times as long, and the whole command "
         f"{whole:.1f}; limit {SCALE * TIME_SLACK:.0f}",

@@ -1,15 +1,16 @@
 """Passes of many rows on the GPU, against the CPU back end. Both steps run them."""
 
-import json
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from batch_jobs import Job, request
 from oracle_cases import tolerance
 from perplexity_cases import Q8_KV
 from support import Program, relative_l2
 
+from bench.common import n_cores
 from bench.models import Spec
 
 N_TILES, LONG_CONTEXT = 10, 8192
@@ -40,18 +41,31 @@ def quantised_kv(subject):
     assert run.logits.tobytes() != plain.logits.tobytes()
 
 
-def spill(subject, *flags):
-    prompt = subject.spec.prompt(N_TILES * subject.tile)
-    flags, tight = ("-c", LONG_CONTEXT, *flags), ("-ub", subject.tile, "--vram-budget")
+def spilling_budget(subject, prompt, flags):
+    """The least budget takes one tile a pass. A little more takes several, by way of RAM."""
     bare = replace(subject.gpu, launcher=())  # a sanitizer would report the refusal
-    budget = bare.least_budget(subject.model, prompt, *flags, *tight, n=3)
-    run = subject.compare(prompt, flags, (*tight, budget))
+    flags = (*flags, "--vram-budget")
+    least = bare.least_budget(subject.model, prompt, *flags, n=3)
+    tile_bytes = subject.tile * subject.spec.width * 4
+    for budget in (least + n_tiles * tile_bytes for n_tiles in (4, 8, 16, 32)):
+        run = bare.generate(subject.model, prompt, *flags, budget, n=3)
+        if run.stats["prefill"]["activation_bytes"]:
+            return budget
+    raise AssertionError(f"no budget near the least keeps activations in RAM: {run.stderr}")
+
+
+def spill(subject, *kv_types):
+    prompt = subject.spec.prompt(N_TILES * subject.tile)
+    flags, tile = ("-c", LONG_CONTEXT, *kv_types), ("-ub", subject.tile)
+    budget = spilling_budget(subject, prompt, (*flags, *tile))
+    run = subject.compare(prompt, flags, (*tile, "--vram-budget", budget))
     prefill, decode = run.stats["prefill"], run.stats["decode"]
-    assert prefill["passes"] == 1
     assert min(prefill["kv_bytes"], prefill["activation_bytes"], decode["kv_bytes"]) > 0
 
-    roomy = bare.generate(subject.model, prompt, *flags, "-ub", subject.tile, "-ngl", 0, n=3)
-    assert roomy.stats["decode"]["kv_bytes"] == 0
+    bare = replace(subject.gpu, launcher=())
+    roomy = bare.generate(subject.model, prompt, *flags, *tile, "-ngl", 0, n=3)
+    assert roomy.stats["prefill"]["activation_bytes"] == roomy.stats["decode"]["kv_bytes"] == 0
+    assert run.logits.tobytes() == roomy.logits.tobytes()
     assert run.tokens == roomy.tokens
 
 
@@ -65,19 +79,11 @@ def quantised_kv_in_ram(subject):
 
 def answer(program, model, bodies, *flags):
     """The response to each, in order."""
-    requests, results = program.home / "requests", program.home / "results"
-    head = {"method": "POST", "url": "/v1/completions"}
-    lines = (head | {"custom_id": str(i), "body": body} for i, body in enumerate(bodies))
-    requests.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    results.unlink(missing_ok=True)
-    where = ("--device", program.device, "--mode", "stream")
-    done = program("batch", "-m", model, "-i", requests, "-o", results, *where, *flags, timeout=240)
-    assert done.returncode == 0, done.stderr
-    records = sorted(
-        map(json.loads, results.read_text().splitlines()), key=lambda r: int(r["custom_id"])
-    )
-    assert [record["error"] for record in records] == [None] * len(bodies)
-    return [record["response"]["body"] for record in records]
+    job = Job(program, model, program.home / "requests", program.home / "results")
+    lines = [request(i, temperature=0, logprobs=1, **body) for i, body in enumerate(bodies)]
+    job.answer(lines, "--mode", "stream", "-t", n_cores(), *flags, timeout=240)
+    responses = job.bodies()
+    return [responses[str(i)] for i in range(len(bodies))]
 
 
 def scores(responses):
@@ -96,9 +102,8 @@ def batch_with_scores_and_prefixes(subject):
     prefix, *tails = (
         draw.choices(range(3, subject.spec.n_vocab), k=n) for n in (N_SHARED, 1, 5, 9)
     )
-    greedy = {"temperature": 0, "ignore_eos": True, "logprobs": 1}
-    scoring = [greedy | {"prompt": tail * 4, "max_tokens": 0, "echo": True} for tail in tails]
-    sharing = [greedy | {"prompt": prefix + tail, "max_tokens": 3} for tail in tails]
+    scoring = [{"prompt": tail * 4, "max_tokens": 0, "echo": True} for tail in tails]
+    sharing = [{"prompt": prefix + tail, "max_tokens": 3} for tail in tails]
     on_gpu = answer(subject.gpu, subject.model, scoring + sharing, "-ngl", 0, "-ub", subject.tile)
     on_cpu = answer(subject.cpu, subject.model, scoring + sharing)
     assert sum(r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in on_gpu[3:]) > 0
