@@ -153,6 +153,25 @@ typedef struct {
     float scale;
 } ps_attend_op;
 
+typedef struct {
+    uint32_t from, to; /* slots; to < from, and both rise from each move to the next */
+} ps_slot_move;
+
+/* The moves of one sequence. No other writes to the pages that they write to. */
+typedef struct {
+    uint32_t pages; /* as a ps_kv_row's */
+    uint32_t first_move, n_moves;
+} ps_move_group;
+
+/* Copies slots' keys and values as they are stored, in order, so a move may overwrite what an
+ * earlier one read. That closes up the accepted path of a tree. The view has no rows. */
+typedef struct {
+    ps_kv_view kv;
+    const ps_slot_move *moves;
+    const ps_move_group *groups;
+    uint32_t n_groups;
+} ps_move_op;
+
 /* What log-probabilities need of a row's logits, gathered without ever holding them all. Logits of
  * -infinity and NaN are never among the top, so n_top may stay below what was asked for. */
 typedef struct {
@@ -184,6 +203,7 @@ typedef enum {
     PS_OP_ATTEND,
     PS_OP_GATHER,
     PS_OP_SCORE,
+    PS_OP_MOVE,
     PS_OP_KINDS,
 } ps_op_kind;
 
@@ -197,6 +217,7 @@ typedef struct {
         ps_attend_op attend;
         ps_gather_op gather;
         ps_score_op score;
+        ps_move_op move;
     };
 } ps_op;
 

@@ -17,6 +17,7 @@ enum {
     JOBS = BATCH | PERPLEXITY,
     RUNNING = RUN | JOBS,
     LOADING = RUNNING | BENCH,
+    DRAFTING = RUN | BATCH | BENCH | PLAN,
     ALL = (1 << PS_COMMANDS) - 1,
 };
 
@@ -114,6 +115,13 @@ const ps_option ps_option_table[] = {
      "end before this text; may be repeated"},
     {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), RUN, "never pick an end token"},
 
+    {"-md, --model-draft, -hfd, --hf-repo-draft", "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
+     "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
+    {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
+     "guesses in each pass (default: as many as pay)"},
+    {"--no-draft", NULL, PS_FLAG, AT(no_draft), DRAFTING,
+     "do not guess from repeats in the prompt and the output"},
+
     {"--device", "auto|cuda|cpu", PS_WORD, AT(device), LOADING | PLAN | PROBE,
      "where to compute (default: auto, the GPU if one is usable)"},
     {"--mode", "auto|stream|offload", PS_WORD, AT(mode), RUNNING,
@@ -154,6 +162,8 @@ const ps_option ps_option_table[] = {
      "the type of its values (default: f16)"},
     {"-b, --batch-size, -lm, -mmp, --fit-target", "X", PS_IGNORED, AT(ignored), LOADING | PLAN,
      "llama.cpp's; no effect here"},
+    {"-ngld, -cd, --draft, --draft-max, --draft-min, --draft-p-min", "X", PS_IGNORED, AT(ignored),
+     DRAFTING, "likewise"},
     {"-fa, --flash-attn", "on|off|auto|1|0", PS_IGNORED_WORD, AT(ignored), LOADING | PLAN,
      "likewise, with or without the word"},
     {"--no-mmap, --mmap, --mlock, --direct-io, --no-warmup, -no-cnv, --no-display-prompt", NULL,

@@ -62,7 +62,7 @@ enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS 
 
 extern const char *const ps_kv_type_names[];
 
-enum { PS_MAX_CONTEXT = 1 << 24 };
+enum { PS_MAX_CONTEXT = 1 << 24, PS_MAX_DRAFT_NODES = 4096 };
 
 #define PS_UNSET UINT64_MAX
 
@@ -86,6 +86,11 @@ typedef struct {
     ps_sampler_params sampling;       /* its seed may be PS_UNSET */
     ps_text_list stops;
     bool ignore_eos;
+
+    const char *draft_model;
+    uint32_t draft_nodes; /* up to PS_MAX_DRAFT_NODES */
+    bool no_draft;
+    uint32_t quant; /* of import */
 
     const char *in_path, *shard; /* of batch */
     int32_t n_chunks;            /* of perplexity; -1 for all */

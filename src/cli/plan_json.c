@@ -68,7 +68,8 @@ static json_t *machine_json(const ps_answer *answer)
 static json_t *memory_json(const ps_plan *plan)
 {
     static const char *const tiers[PS_TIERS] = {"vram", "ram", "disk"};
-    static const char *const uses[PS_USES] = {"weights", "rings", "kv", "activations", "workspace"};
+    static const char *const uses[PS_USES] = {"weights",     "rings",     "kv",
+                                              "activations", "workspace", "draft"};
     json_t *all = json_object();
     for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
         json_t *bytes = json_object();

@@ -83,6 +83,13 @@ void ps_planner_grow_pass(ps_planner *p)
     set_pass(p, least + n_more, own);
 }
 
+static bool can_lend(const ps_planner *p, uint32_t unit)
+{
+    const ps_place *place = &p->plan->places[unit];
+    return place->home == PS_VRAM && !place->is_guest &&
+           !(p->sizes->keeps_output && p->sizes->units[unit].layer == p->sizes->n_layers);
+}
+
 /* A lender crosses the link once more for each large pass, where a tile in RAM would cross it for
  * every unit. They are the last residents, so that the next pass's first units can always be
  * fetched ahead. */
@@ -92,14 +99,15 @@ void ps_planner_choose_lenders(ps_planner *p)
     const ps_sizes *sizes = p->sizes;
     if (!p->fills || !ps_plan_has_link_ring(plan) || !sizes->tile_bytes)
         return;
-    const uint32_t n_tiles = count_tiles(sizes, plan->pass_rows);
-    const uint32_t n_lent = (uint32_t)PS_MIN(
-        n_tiles - plan->own_tiles, plan->bytes[PS_USE_WEIGHTS][PS_VRAM] / sizes->tile_bytes);
+    uint64_t lendable = 0;
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
+        lendable += can_lend(p, unit) ? sizes->units[unit].span : 0;
+    const uint32_t n_lent =
+        afford(&lendable, sizes->tile_bytes, count_tiles(sizes, plan->pass_rows) - plan->own_tiles);
     plan->borrowed_tiles += n_lent;
     uint64_t lent_bytes = 0;
     for (uint32_t unit = sizes->n_units; unit-- && lent_bytes < n_lent * sizes->tile_bytes;) {
-        ps_place *place = &plan->places[unit];
-        place->is_lender = place->home == PS_VRAM && !place->is_guest;
-        lent_bytes += place->is_lender ? sizes->units[unit].span : 0;
+        plan->places[unit].is_lender = can_lend(p, unit);
+        lent_bytes += can_lend(p, unit) ? sizes->units[unit].span : 0;
     }
 }

@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "plan/planner.h"
@@ -73,6 +74,13 @@ static void grow_staging(ps_planner *p)
         set_staging(p, p->plan->mode == PS_MODE_AUTO ? n_free : PS_MIN(n_free, USUAL_CHUNKS));
 }
 
+static void keep_output(ps_planner *p)
+{
+    for (uint32_t unit = 0; p->sizes->keeps_output && unit < p->sizes->n_units; unit++)
+        if (p->sizes->units[unit].layer == p->sizes->n_layers)
+            ps_planner_give_home(p, unit, unit + 1, p->plan->device_tier);
+}
+
 /* Fills VRAM as if there were no ring, then again with it and from those units alone. The ones
  * left over are the guests, which count as resident until dismissed. */
 static void fill_vram_with_guests(ps_planner *p)
@@ -90,6 +98,7 @@ static void fill_vram_with_guests(ps_planner *p)
         place->home = place->home == PS_VRAM ? PS_DISK : PS_RAM;
     *resident_bytes = 0;
     *ring_bytes = least;
+    keep_output(p);
     ps_planner_fill(p, PS_VRAM);
 
     for (ps_place *place = places; place < end; place++) {
@@ -141,9 +150,12 @@ static bool take_least(ps_planner *p)
     const ps_sizes *sizes = p->sizes;
     const ps_tier near = p->limits->device_tier;
     ps_planner_least_kv(p);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         p->plan->bytes[PS_USE_WORKSPACE][tier] =
             ps_round_up(sizes->workspace_bytes[tier], PS_PAGE_BYTES);
+        p->plan->bytes[PS_USE_DRAFT][tier] = sizes->draft_bytes[tier];
+    }
+    keep_output(p);
     ps_planner_least_pass(p);
     if (near == PS_VRAM)
         set_staging(p, MIN_CHUNKS);
@@ -178,8 +190,14 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
     const uint64_t weights = plan->bytes[PS_USE_WEIGHTS][tier];
     const uint64_t rings = plan->bytes[PS_USE_RINGS][tier];
     const uint64_t kv = plan->bytes[PS_USE_KV][tier];
+    const uint64_t draft = plan->bytes[PS_USE_DRAFT][tier];
+    char of_draft[48] = "";
+    if (draft)
+        snprintf(of_draft, sizeof of_draft, ", %s for the draft", ps_size_format(draft).text);
     const char *otherwise = "lower -c or -ub";
-    if (weights && tier == PS_VRAM && p->limits->resident_layers != PS_FILL_BUDGET)
+    if (draft > least / 2)
+        otherwise = "take a smaller draft";
+    else if (weights && tier == PS_VRAM && p->limits->resident_layers != PS_FILL_BUDGET)
         otherwise = "leave out -ngl to keep as many layers as fit";
     else if (rings > least / 2 && p->limits->ring_depth > 1 &&
              (tier == PS_VRAM || plan->mode == PS_MODE_OFFLOAD))
@@ -187,10 +205,10 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
     return ps_fail(
         err, PS_NO_MEMORY,
         "the %s budget is too small: the least that works is %s %s (%s of weights and "
-        "rings, %s of KV, %s of activations and workspace), and there is %s (%s); %s, or %s",
+        "rings, %s of KV, %s of activations and workspace%s), and there is %s (%s); %s, or %s",
         ps_tier_names[tier], ps_budget_flags[tier], ps_size_format_flag(least).text,
         ps_size_format(weights + rings).text, ps_size_format(kv).text,
-        ps_size_format(least - weights - rings - kv).text,
+        ps_size_format(least - weights - rings - kv - draft).text, of_draft,
         ps_size_format(p->limits->budgets[tier].bytes).text, p->limits->budgets[tier].origin,
         p->limits->budgets[tier].is_chosen ? "raise it" : "free some", otherwise);
 }

@@ -9,6 +9,7 @@ typedef enum {
     PS_USE_KV,
     PS_USE_ACTIVATIONS,
     PS_USE_WORKSPACE,
+    PS_USE_DRAFT,
     PS_USES,
 } ps_use;
 
@@ -44,12 +45,15 @@ typedef struct {
     uint64_t kv_slot_bytes, kv_slot_products; /* for one row to attend to one slot in all layers */
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
+    uint64_t draft_bytes[PS_DISK];              /* all that a draft model's own plan takes */
     uint64_t activation_bytes[PS_DISK];         /* whatever the pass's size */
     uint64_t activation_bytes_per_row[PS_DISK]; /* and for each of its rows */
     /* And for each tile: what its rows carry from unit to unit. RAM has room for all a pass's. */
     uint64_t tile_bytes;
     uint32_t tile_rows;
     uint32_t min_rows, max_rows; /* the workload needs a pass this large; has no use for a larger */
+    bool keeps_output; /* its units must be resident: a tree's logits are made as its nodes are
+                          visited */
 } ps_sizes;
 
 enum {

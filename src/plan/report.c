@@ -2,7 +2,8 @@
 
 #include "base/size.h"
 
-const char *const ps_use_names[PS_USES] = {"weights", "rings", "KV", "activations", "workspace"};
+const char *const ps_use_names[PS_USES] = {"weights",     "rings",     "KV",
+                                           "activations", "workspace", "draft"};
 
 ps_rate_text ps_rate_format(double rate)
 {
@@ -61,7 +62,8 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
 {
     fprintf(out, "  %-12s%11s%11s%11s\n", "", ps_tier_names[0], ps_tier_names[1], ps_tier_names[2]);
     for (ps_use use = 0; use < PS_USES; use++)
-        print_row(out, ps_use_names[use], plan->bytes[use]);
+        if (use != PS_USE_DRAFT || plan->bytes[use][plan->device_tier])
+            print_row(out, ps_use_names[use], plan->bytes[use]);
     print_row(out, "total",
               (uint64_t[]){ps_plan_total(plan, PS_VRAM), ps_plan_total(plan, PS_RAM),
                            ps_plan_total(plan, PS_DISK)});

@@ -52,6 +52,11 @@ const char *ps_tokenizer_spelling(const ps_tokenizer *tokenizer, int32_t id);
 /* Whether the token ends a generation: end of text, of turn or of message. */
 bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id);
 
+/* PS_UNSUPPORTED, with the reason, unless ids mean the same to both, apart from padding and from
+ * special tokens that one of them does not use. */
+ps_status ps_tokenizer_check_draft(const ps_tokenizer *target, const ps_tokenizer *draft,
+                                   ps_error *err);
+
 uint32_t ps_tokenizer_size(const ps_tokenizer *tokenizer);
 int32_t ps_tokenizer_bos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
 size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer); /* apart from the header's */
