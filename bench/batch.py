@@ -10,6 +10,8 @@ A job's time is that of its passes, without loading; the tenfold job is judged b
 command's too. The disk's rate is the one that a single sequence reaches. To show that the disk is
 what bounds it, the same sequence is also run in RAM. Ratios are taken within a round, since a
 shared machine's speed drifts. The vocabulary is small, because the output matrix sees few rows.
+A virtual disk's transfers take time from the same cores as the arithmetic: there, try --threads
+with one core left free.
 """
 
 import argparse

@@ -75,7 +75,7 @@ class Peer:
             sys.exit("the peer does not use CUDA, so it is no baseline: build it with CUDA")
 
     def try_rate(self, *flags: object) -> float | None:
-        done = self.ask(self.n_prompt, *flags)
+        done = self.ask(self.n_prompt, "-sm", "none", *flags)  # one GPU, as penstock has
         rate = re.search(r'"avg_ts": *([\d.]+)', done.stdout)
         if rate and not done.returncode:
             return float(rate[1])
@@ -153,7 +153,7 @@ def main() -> None:
     )
     subject, quarter = Subject(device, common.get_model(spec), report), spec.n_layers // 4
     peer_settings: dict[str, tuple[object, ...]] = {}
-    peer = Peer((args.peer, "-m", subject.model, "-ngl", quarter + 1, "-sm", "none"), args.prompt)
+    peer = Peer((args.peer, "-m", subject.model, "-ngl", quarter + 1), args.prompt)
     if args.peer:
         peer.check()
         peer_settings = {"peer": (), "tuned peer": peer.tune(report, args.peer_flags.split())}
