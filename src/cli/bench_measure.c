@@ -84,11 +84,10 @@ static ps_status measure(driver *d, ps_timing *timing, ps_error *err)
 {
     const ps_session *session = d->session;
     /* The last token that is generated takes no slot. */
-    const ps_scheduler_config config = {
-        session->engine, NULL, session->sizing->workload.context + 1,
-        .client = {next_task, finish_task, .see_logits = see_logits, .context = d}};
+    const uint32_t context = session->sizing->workload.context + 1;
+    const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
+    PS_TRY(ps_session_schedule(&d->scheduler, session, NULL, context, client, err));
     ps_tally tally;
-    PS_TRY(ps_scheduler_create(&d->scheduler, &config, err));
     PS_TRY(run_once(d, true, &tally, err));
     for (uint32_t i = 0; i < session->options->repetitions; i++) {
         PS_TRY(run_once(d, false, &tally, err));

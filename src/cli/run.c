@@ -31,6 +31,7 @@ typedef struct {
     ps_phases phases;
     ps_end end;
     json_t *generated; /* the ids */
+    ps_tokens yields;  /* how many each pass of decoding gave */
 } job;
 
 static ps_status prepare_prompt(job *j, ps_error *err)
@@ -129,13 +130,23 @@ static ps_status load(job *j, ps_error *err)
                                   .logit_rows = 1,
                                   .kept_pages = keeps_kv ? ps_pages_for(j->context) : 0,
                                   .passing_rows = keeps_kv ? 0 : n_prompt};
+    j->session.may_draft = keeps_kv;
     PS_TRY(ps_session_load(&j->session, workload,
                            ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
-    const ps_scheduler_config config = {j->session.engine,
-                                        j->tokenizer,
-                                        j->context,
-                                        {next_task, finish_task, write_text, save_logits, j}};
-    return ps_scheduler_create(&j->scheduler, &config, err);
+    const ps_client client = {next_task, finish_task, write_text, save_logits, j};
+    return ps_session_schedule(&j->scheduler, &j->session, j->tokenizer, j->context, client, err);
+}
+
+static ps_status generate(job *j, ps_error *err)
+{
+    for (bool is_idle = false; !is_idle;) {
+        const uint64_t n_before = j->phases.decode.n_rows;
+        PS_TRY(ps_scheduler_step(j->scheduler, &j->phases, &is_idle, err));
+        if (j->phases.decode.n_rows > n_before)
+            PS_TRY(
+                ps_tokens_append(&j->yields, (int32_t)(j->phases.decode.n_rows - n_before), err));
+    }
+    return PS_OK;
 }
 
 static ps_status conclude(const job *j, ps_error *err)
@@ -150,8 +161,9 @@ static ps_status conclude(const job *j, ps_error *err)
         fprintf(stderr, "; seed %" PRIu64, seed);
     fputc('\n', stderr);
 
-    json_t *extra = json_pack("{sO ss sI}", "tokens", j->generated, "finish", end_names[j->end],
-                              "seed", (json_int_t)seed);
+    json_t *extra =
+        json_pack("{sO ss sI so}", "tokens", j->generated, "finish", end_names[j->end], "seed",
+                  (json_int_t)seed, "pass_tokens", ps_json_tokens(j->yields.ids, j->yields.count));
     return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, extra, err);
 }
 
@@ -172,7 +184,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     PS_TRY(prepare_prompt(j, err));
     PS_TRY(prepare_task(j, err));
     PS_TRY(load(j, err));
-    const ps_status status = ps_scheduler_run(j->scheduler, &j->phases, err);
+    const ps_status status = generate(j, err);
     ps_summary_print(&j->session, &j->phases); /* also after Ctrl-C */
     return status == PS_OK ? conclude(j, err) : status;
 }
@@ -183,6 +195,7 @@ ps_status ps_command_run(const ps_options *options, ps_console *console, ps_erro
     const ps_status status = run(&j, options, console, err);
     ps_scheduler_destroy(j.scheduler);
     json_decref(j.generated);
+    ps_tokens_free(&j.yields);
     ps_tokens_free(&j.prompt);
     ps_tokenizer_destroy(j.tokenizer);
     free(j.text.bytes);

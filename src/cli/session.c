@@ -6,11 +6,9 @@
 #include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/source.h"
-#include "kernels/cpu/cpu.h"
 #include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
-#include "schedule/scheduler.h"
 
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err)
@@ -20,12 +18,19 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     session->monitor = console->monitor;
     if (options->ring_depth > PS_MAX_RING_DEPTH)
         return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", PS_MAX_RING_DEPTH);
+    if (options->draft_nodes > PS_MAX_DRAFT_NODES)
+        return ps_fail(err, PS_USAGE, "--draft-nodes takes at most %d", PS_MAX_DRAFT_NODES);
+    if (options->draft_nodes && options->no_draft && !options->draft_model)
+        return ps_fail(
+            err, PS_USAGE,
+            "--draft-nodes has nothing to fill it with --no-draft; give -md, or leave one out");
 
     /* The device first: a missing GPU should be known before a long download. */
     PS_TRY(ps_devices_open(&session->devices, options, &console->monitor, err));
     session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
+    PS_TRY(ps_draft_model_open(&session->draft, options, session->gguf, &console->monitor, err));
     return ps_outputs_check(options, err);
 }
 
@@ -79,80 +84,56 @@ ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_err
     return PS_OK;
 }
 
-static void print_plan(const ps_session *session)
+static void print_model(const char *role, const ps_model *model)
 {
-    const ps_model *model = session->model;
-    ps_console_clear(session->console);
     char *path = ps_markup_plain(model->gguf->path);
-    fprintf(stderr, "model: %s (%s, %u layers, %s, mostly %s)\n", path ? path : "",
+    fprintf(stderr, "%s: %s (%s, %u layers, %s, mostly %s)\n", role, path ? path : "",
             model->shape.arch->name, model->shape.n_layers, ps_size_format(model->bytes).text,
             ps_quant_find(model->main_type)->name);
     free(path);
+}
+
+static void print_drafting(const ps_session *session)
+{
+    const ps_workload *workload = &session->sizing->workload;
+    const ps_options *options = session->options;
+    if (!workload->tree_rows)
+        return;
+    fprintf(stderr, "guesses: %s%u a pass, from %s%s\n", options->draft_nodes ? "" : "up to ",
+            workload->tree_rows,
+            !session->draft.model ? "repeats (--no-draft for none)"
+            : options->no_draft   ? "the draft alone"
+                                  : "the draft and from repeats",
+            workload->defers_logits || workload->tree_rows <= PS_FEW_NODES
+                ? ""
+                : "; each has its logits, since the output matrix has no room to stay");
+}
+
+static void print_plan(const ps_session *session)
+{
+    ps_console_clear(session->console);
+    print_model("model", session->model);
+    if (session->draft.sizing)
+        print_model("draft", session->draft.model);
     const ps_workload *workload = &session->sizing->workload;
     fprintf(stderr, "device: %s; context %u; up to %u rows a pass", session->device->name,
             workload->context, session->plan.pass_rows);
     if (workload->n_sequences > 1)
         fprintf(stderr, ", of %u sequences", workload->n_sequences);
     fputc('\n', stderr);
+    print_drafting(session);
     ps_report_memory(stderr, &session->plan, &session->sizing->sizes, &session->limits);
 }
 
-static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *err)
+static ps_status load_draft(ps_session *session, ps_engine_config config, ps_error *err)
 {
-    ps_devices *devices = &session->devices;
-    if (!n_threads || n_threads == devices->n_threads)
-        return PS_OK;
-    ps_device *cpu;
-    PS_TRY(ps_cpu_open(&cpu, n_threads, NULL, err));
-    devices->cpu->api->close(devices->cpu);
-    devices->cpu = cpu;
-    devices->n_threads = n_threads;
-    session->device = devices->gpu ? devices->gpu : cpu;
-    return PS_OK;
-}
-
-static ps_status size_and_plan(ps_session *session, const ps_sizing_request *request, ps_error *err)
-{
-    ps_session_unload(session);
-    session->limits.mode = request->mode;
-    PS_TRY(ps_sizing_create(&session->sizing, request, err));
-    return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
-}
-
-ps_profile ps_session_rates(const ps_session *session)
-{
-    return ps_rates_find(&session->devices, &session->model->mix, session->gguf->path,
-                         &session->console->monitor);
-}
-
-static ps_device *cpu_beside_gpu(const ps_session *session)
-{
-    const bool is_used = session->devices.gpu && session->options->mode != PS_MODE_STREAM;
-    return is_used ? session->devices.cpu : NULL;
-}
-
-ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
-                          ps_error *err)
-{
-    const ps_options *options = session->options;
-    ps_session_unload(session);
-    PS_TRY(set_threads(session, options->threads, err));
-    workload.tile_rows = options->tile_rows;
-    workload.kv_types = ps_options_kv_types(options);
-    held_bytes += session->gguf->memory_bytes +
-                  ps_scheduler_bytes(&workload, session->model->shape.dims[PS_DIM_VOCAB]);
-    ps_sizing_request request = {session->model, session->device, cpu_beside_gpu(session),
-                                 options->mode,  workload,        held_bytes};
-    PS_TRY(ps_session_limits(session, &session->limits, err));
-
-    /* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
-    const ps_status status = size_and_plan(session, &request, err);
-    session->streaming_bytes = ps_plan_total(&session->plan, PS_VRAM);
-    if (status != PS_NO_MEMORY || !request.cpu || request.mode != PS_MODE_AUTO ||
-        session->streaming_bytes <= session->limits.budgets[PS_VRAM].bytes)
-        return status;
-    request.mode = PS_MODE_OFFLOAD;
-    return size_and_plan(session, &request, err);
+    ps_draft_model *draft = &session->draft;
+    config.model = draft->model;
+    config.cpu = NULL;
+    config.sizing = draft->sizing;
+    config.plan = &draft->plan;
+    config.profile = ps_rates_find(&session->devices, &draft->model->mix, NULL, NULL);
+    return ps_engine_create(&draft->engine, &config, err);
 }
 
 ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
@@ -172,15 +153,17 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     const ps_engine_config config = {
         .model = session->model,
         .device = session->device,
-        .cpu = cpu_beside_gpu(session),
+        .cpu = ps_session_helper(session),
         .topology = session->devices.topology,
         .sizing = session->sizing,
         .plan = &session->plan,
-        .profile = ps_session_rates(session),
+        .profile = session->rates,
         .trace = session->trace,
         .monitor = &session->monitor,
     };
     PS_TRY(ps_engine_create(&session->engine, &config, err));
+    if (session->draft.sizing)
+        PS_TRY(load_draft(session, config, err));
 
     const ps_cost_model *costs = ps_engine_costs(session->engine);
     session->one_token = ps_cost_of_pass(costs, ps_one_token);
@@ -190,8 +173,23 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     return PS_OK;
 }
 
+ps_status ps_session_schedule(ps_scheduler **out, const ps_session *session,
+                              const ps_tokenizer *tokenizer, uint32_t context, ps_client client,
+                              ps_error *err)
+{
+    const ps_options *options = session->options;
+    const ps_scheduler_config config = {
+        session->engine,
+        tokenizer,
+        context,
+        client,
+        {session->draft.engine, !options->no_draft, options->draft_nodes > 0}};
+    return ps_scheduler_create(out, &config, err);
+}
+
 void ps_session_unload(ps_session *session)
 {
+    ps_draft_model_unload(&session->draft);
     ps_engine_destroy(session->engine);
     ps_plan_free(&session->plan);
     free(session->sizing);
@@ -204,6 +202,7 @@ ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err)
     ps_session_unload(session);
     ps_error later;
     const ps_status traced = ps_trace_close(session->trace, status == PS_OK ? err : &later);
+    ps_draft_model_close(&session->draft);
     ps_model_destroy(session->model);
     ps_gguf_close(session->gguf);
     ps_devices_close(&session->devices);

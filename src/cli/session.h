@@ -4,7 +4,8 @@
 
 #include "cli/choose_device.h"
 #include "cli/console.h"
-#include "engine/engine.h"
+#include "cli/draft_model.h"
+#include "schedule/scheduler.h"
 
 /* Starts zeroed. */
 typedef struct {
@@ -14,6 +15,10 @@ typedef struct {
     ps_device *device; /* the GPU, or else the CPU */
     ps_gguf *gguf;
     ps_model *model;
+    ps_draft_model draft;
+    ps_profile rates; /* that `probe` has left, once there is a plan */
+    bool has_rates;
+    bool may_draft; /* the command generates, and wants its spare rows filled */
     ps_trace *trace;
     ps_monitor monitor; /* the engine's: the console's, unless a command steps between */
     bool is_quiet;      /* loads do not show their plan */
@@ -34,6 +39,13 @@ static inline bool ps_session_is_simulated(const ps_session *session)
     return session->options->is_simulated && !session->device->is_host;
 }
 
+/* The CPU, if it may work beside a GPU; else NULL. */
+static inline ps_device *ps_session_helper(const ps_session *session)
+{
+    const bool is_used = session->devices.gpu && session->options->mode != PS_MODE_STREAM;
+    return is_used ? session->devices.cpu : NULL;
+}
+
 /* What -c asks for, or else `usual` as far as the model was trained. */
 ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
                              ps_error *err);
@@ -41,16 +53,17 @@ ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t
 /* The budgets as they stand now. */
 ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_error *err);
 
-/* What `probe` has left for this machine and model. */
-ps_profile ps_session_rates(const ps_session *session);
-
-/* Plans by the options as they are now, which also give the workload its tile and its types of KV.
- * `held_bytes` is the command's own RAM, apart from a scheduler's. */
+/* Plans by the options as they are now, which also give the workload its tile, its types of KV and
+ * its trees. `held_bytes` is the command's own RAM, apart from a scheduler's. */
 ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err);
 /* Plans so, shows the plan, and loads. */
 ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err);
+/* For what is loaded, drafting as planned. `context` and the rest are as its config has them. */
+ps_status ps_session_schedule(ps_scheduler **out, const ps_session *session,
+                              const ps_tokenizer *tokenizer, uint32_t context, ps_client client,
+                              ps_error *err);
 /* Gives back all that a load took, even one that failed. */
 void ps_session_unload(ps_session *session);
 

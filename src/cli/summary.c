@@ -32,6 +32,10 @@ static void print_phase(const ps_session *session, const char *phase, const ps_t
             ps_session_is_simulated(session) ? "simulated" : "measured",
             ps_rate_format((double)tally->n_rows / tally->predicted.seconds).text,
             ps_stage_names[ps_cost_bottleneck(&tally->predicted)]);
+    if (tally->n_drafted && tally->n_passes)
+        fprintf(stderr, "; %s tokens a pass, from %s guesses",
+                ps_rate_format((double)tally->n_rows / (double)tally->n_passes).text,
+                ps_rate_format((double)tally->n_drafted / (double)tally->n_passes).text);
     print_traffic("link", tally->traffic.link_bytes, seconds);
     if (!session->device->is_host && tally->cpu_bytes)
         print_traffic("CPU", tally->cpu_bytes, seconds);
@@ -49,13 +53,14 @@ void ps_summary_print(const ps_session *session, const ps_phases *phases)
 
 static json_t *tally_json(const ps_tally *tally)
 {
-    return json_pack("{sI sI sf sf sf sI sI sI sI sI}", "tokens", (json_int_t)tally->n_rows,
+    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf}", "tokens", (json_int_t)tally->n_rows,
                      "passes", (json_int_t)tally->n_passes, "seconds", tally->seconds,
                      "device_seconds", tally->device_seconds, "predicted_seconds",
                      tally->predicted.seconds, "link_bytes", (json_int_t)tally->traffic.link_bytes,
                      "disk_bytes", (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
                      (json_int_t)tally->cpu_bytes, "kv_bytes", (json_int_t)tally->kv_bytes,
-                     "activation_bytes", (json_int_t)tally->activation_bytes);
+                     "activation_bytes", (json_int_t)tally->activation_bytes, "drafted",
+                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds);
 }
 
 static json_t *plan_json(const ps_session *session)
@@ -63,18 +68,19 @@ static json_t *plan_json(const ps_session *session)
     const ps_plan *plan = &session->plan;
     const ps_traffic *traffic = &session->one_token.traffic;
     return json_pack(
-        "{ss sI sI sI sI sI sI sI sI s{sI sI sI} sI s{sI sI}}", "mode", ps_mode_names[plan->mode],
-        "cpu_bytes", (json_int_t)session->one_token.cpu_bytes, "link_bytes",
-        (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
-        "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
-        (json_int_t)ps_plan_total(plan, PS_RAM), "context",
+        "{ss sI sI sI sI sI sI sI sI s{sI sI sI} sI s{sI sI} sI}", "mode",
+        ps_mode_names[plan->mode], "cpu_bytes", (json_int_t)session->one_token.cpu_bytes,
+        "link_bytes", (json_int_t)traffic->link_bytes, "disk_bytes",
+        (json_int_t)traffic->disk_bytes, "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM),
+        "ram_bytes", (json_int_t)ps_plan_total(plan, PS_RAM), "context",
         (json_int_t)session->sizing->workload.context, "pass_rows", (json_int_t)plan->pass_rows,
         "resident_layers", (json_int_t)plan->layers[session->limits.device_tier], "layers", "vram",
         (json_int_t)plan->layers[PS_VRAM], "ram", (json_int_t)plan->layers[PS_RAM], "disk",
         (json_int_t)plan->layers[PS_DISK], "sequences",
         (json_int_t)session->sizing->workload.n_sequences, "kv", "vram",
         (json_int_t)plan->bytes[PS_USE_KV][PS_VRAM], "ram",
-        (json_int_t)plan->bytes[PS_USE_KV][PS_RAM]);
+        (json_int_t)plan->bytes[PS_USE_KV][PS_RAM], "draft_nodes",
+        (json_int_t)session->sizing->workload.tree_rows);
 }
 
 ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,

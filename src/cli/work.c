@@ -63,7 +63,6 @@ static uint32_t most_that_fit(work *w, uint32_t most)
  * any end soonest, and lose least to a kill; where no KV is kept and weights move, the most. */
 static uint32_t most_that_pay(work *w, uint32_t most)
 {
-    const ps_profile profile = ps_session_rates(w->session);
     const ps_demand *demand = &w->demand;
     uint32_t chosen = 1;
     double least = INFINITY;
@@ -72,8 +71,8 @@ static uint32_t most_that_pay(work *w, uint32_t most)
             continue;
         const ps_plan *plan = &w->session->plan;
         const bool streams = plan->layers[plan->device_tier] < w->session->model->shape.n_layers;
-        const double seconds =
-            seconds_for(predict_pace(w, profile), demand->n_prompt_tokens, demand->n_generated);
+        const double seconds = seconds_for(predict_pace(w, w->session->rates),
+                                           demand->n_prompt_tokens, demand->n_generated);
         if (seconds < (streams && !demand->n_keeping ? least / tolerance : least * tolerance)) {
             chosen = n;
             least = fmin(least, seconds);
@@ -129,15 +128,15 @@ static ps_status start(work *w, ps_error *err)
     const ps_workload workload = workload_for(w, choose_sequences(w), &held_bytes);
     PS_TRY(ps_session_load(session, workload, held_bytes, err));
     w->pace = predict_pace(w, *ps_engine_costs(session->engine)->profile);
-    const ps_scheduler_config config = {session->engine, w->job->tokenizer, w->demand.context,
-                                        w->job->client};
-    return ps_scheduler_create(&w->scheduler, &config, err);
+    return ps_session_schedule(&w->scheduler, session, w->job->tokenizer, w->demand.context,
+                               w->job->client, err);
 }
 
 ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *phases, ps_error *err)
 {
     work w = {session, job, .demand = job->demand};
     session->monitor = (ps_monitor){pass_on_notice, show_progress, &w};
+    session->may_draft = job->demand.n_keeping > 0;
     ps_status status = start(&w, err);
     if (status == PS_OK)
         status = ps_scheduler_run(w.scheduler, phases, err);

@@ -23,15 +23,19 @@ size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types)
 }
 
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
-                     const ps_workload *workload, uint32_t n_rows, size_t n_entries)
+                     const ps_workload *workload, ps_input_counts counts)
 {
+    const size_t n_rows = counts.n_rows;
     inputs->turns = take_floats(arena, n_rows, (size_t)2 * shape->rope.n_turns);
     inputs->kv_rows = ps_arena_take(arena, n_rows * sizeof *inputs->kv_rows);
     inputs->groups = ps_arena_take(arena, n_rows * sizeof *inputs->groups);
     inputs->picks = take_words(arena, n_rows);
     inputs->targets = take_words(arena, workload->scores ? n_rows : 0);
-    inputs->page_table = take_words(arena, n_entries);
-    inputs->masks = take_words(arena, workload->tree_rows * ps_div_up(workload->tree_rows, 32));
+    inputs->page_table = take_words(arena, counts.n_entries);
+    inputs->moves = ps_arena_take(arena, counts.n_moves * sizeof *inputs->moves);
+    inputs->move_groups = ps_arena_take(arena, PS_MIN(counts.n_moves, workload->n_sequences) *
+                                                   sizeof *inputs->move_groups);
+    inputs->masks = take_words(arena, workload->tree_rows * ps_div_up(workload->tree_slots, 32));
 }
 
 static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
@@ -57,8 +61,10 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
 {
     ps_inputs unused;
     activations->inputs = ps_arena_take(arena, 0);
-    ps_inputs_carve(&unused, arena, shape, workload, pass_rows,
-                    (size_t)workload->n_sequences * ps_pages_for(workload->context));
+    const size_t n_sequences = workload->n_sequences;
+    const ps_input_counts most = {pass_rows, n_sequences * ps_pages_for(ps_most_slots(workload)),
+                                  n_sequences * PS_MIN(workload->tree_slots, PS_MAX_DEPTH)};
+    ps_inputs_carve(&unused, arena, shape, workload, most);
     activations->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
     activations->scores = ps_arena_take(arena, workload->scores ? pass_rows * sizeof(ps_score) : 0);
 

@@ -14,12 +14,18 @@ typedef struct {
     uint32_t *picks;      /* at most [n_rows]: the rows that want something, within their tiles */
     uint32_t *targets;    /* of the scores */
     uint32_t *page_table;
-    uint32_t *masks;
+    ps_slot_move *moves;
+    ps_move_group *move_groups;
+    uint32_t *masks; /* last, so that only those in use are carried */
 } ps_inputs;
 
-/* `n_entries` in the page table. */
+typedef struct {
+    uint32_t n_rows;
+    size_t n_entries, n_moves;
+} ps_input_counts;
+
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
-                     const ps_workload *workload, uint32_t n_rows, size_t n_entries);
+                     const ps_workload *workload, ps_input_counts counts);
 
 typedef struct {
     /* The host has these even where it does not compute, as twins of the GPU's. */

@@ -76,22 +76,36 @@ static ps_status add_product(const step *s, ps_role role, const float *x)
                                       .products = {product(s, role, s->x, true)}});
 }
 
+static ps_kv_view view_kv(const ps_station *station)
+{
+    const ps_workbench *bench = station->attender;
+    return (ps_kv_view){
+        .kept = station->kv,
+        .passing = bench->activations.passing_kv,
+        .types = bench->workload->kv_types,
+        .page_table = bench->inputs.page_table,
+        .n_heads = bench->shape->n_heads,
+        .n_kv_heads = bench->shape->n_kv_heads,
+        .head_size = bench->shape->dims[PS_DIM_HEAD],
+    };
+}
+
+ps_status ps_block_move(const ps_station *station, uint32_t n_groups, ps_error *err)
+{
+    const ps_workbench *bench = station->attender;
+    const ps_move_op op = {view_kv(station), bench->inputs.moves, bench->inputs.move_groups,
+                           n_groups};
+    return n_groups ? bench->api->run(bench->queue, &(ps_op){PS_OP_MOVE, .move = op}, err) : PS_OK;
+}
+
 ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err)
 {
     const ps_workbench *bench = station->attender;
     const ps_shape *shape = bench->shape;
     const ps_activations *a = &bench->activations;
-    const ps_kv_view kv = {
-        .kept = station->kv,
-        .passing = a->passing_kv,
-        .types = bench->workload->kv_types,
-        .page_table = bench->inputs.page_table,
-        .rows = bench->inputs.kv_rows + tile->first_row,
-        .n_rows = tile->n_rows,
-        .n_heads = shape->n_heads,
-        .n_kv_heads = shape->n_kv_heads,
-        .head_size = shape->dims[PS_DIM_HEAD],
-    };
+    ps_kv_view kv = view_kv(station);
+    kv.rows = bench->inputs.kv_rows + tile->first_row;
+    kv.n_rows = tile->n_rows;
     const ps_rope_store_op store = {
         .kv = kv,
         .q = a->q,
@@ -240,7 +254,7 @@ static ps_status find_scores(const step *s, const ps_picks *picks)
 static ps_status output_block(const step *s)
 {
     const ps_picks *picks = s->tile->picks;
-    if (has(s, PS_OUTPUT_NORM))
+    if (has(s, PS_OUTPUT_NORM) && !s->station->is_normed)
         PS_TRY(norm(s, PS_OUTPUT_NORM, s->x, s->x, 1));
     if (picks[PS_WANTS_LOGITS].count)
         PS_TRY(find_logits(s, &picks[PS_WANTS_LOGITS]));

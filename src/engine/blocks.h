@@ -28,6 +28,7 @@ typedef struct {
     const ps_workbench *attender;
     uint8_t *kv;
     uint32_t n_top; /* in each score */
+    bool is_normed; /* the rows have been through the output's first unit before */
 } ps_station;
 
 /* `x` is the tile's memory. The output's first unit leaves it normed, for the others. */
@@ -35,3 +36,6 @@ ps_status ps_block_run(const ps_station *station, const ps_tile *tile, float *x,
 
 /* The attender's part alone: from its q, k and v to its `attended`. */
 ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err);
+
+/* Makes the pass's moves in the layer's KV. */
+ps_status ps_block_move(const ps_station *station, uint32_t n_groups, ps_error *err);

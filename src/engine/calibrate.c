@@ -189,7 +189,8 @@ static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, u
     ps_tile tile = {.n_rows = n_rows};
     tile.picks[output_wish(engine)].count = n_rows;
     ps_arena arena = {.base = side->bench.activations.inputs};
-    ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, side->bench.workload, n_rows, 0);
+    ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, side->bench.workload,
+                    (ps_input_counts){.n_rows = n_rows});
     *total = 0;
     for (const uint32_t *unit = s->units; unit < s->units + n_units; unit++) {
         ps_station station = {&side->bench, .unit = &model->units[*unit]};

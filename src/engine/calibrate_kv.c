@@ -34,8 +34,8 @@ static ps_status time_attention(ps_engine *engine, ps_error *err)
     uint32_t pages[SAMPLE_PAGES];
     for (uint32_t i = 0; i < SAMPLE_PAGES; i++)
         pages[i] = i;
-    const ps_row row = {.parent = PS_NO_PARENT};
-    const ps_sequence sequence = {pages, ps_pages_for(n_slots), n_slots - 1};
+    const ps_row row = {0};
+    const ps_sequence sequence = {pages, ps_pages_for(n_slots), .n_stored = n_slots - 1};
     PS_TRY(ps_engine_describe(engine, &(ps_pass){&row, 1, &sequence, .n_sequences = 1},
                               &(size_t){0}, err));
 

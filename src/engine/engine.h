@@ -33,3 +33,8 @@ const ps_cost_model *ps_engine_costs(const ps_engine *engine);
  * Rows that are refused change nothing. After any other failure, every later pass fails too. */
 ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
                          ps_tally *tally, ps_error *err);
+
+/* The logits of up to logit_rows of the last pass's rows that wanted them later, by their numbers
+ * in it. They replace that pass's other logits. Adds only time to the tally. */
+ps_status ps_engine_logits(ps_engine *engine, const uint32_t *rows, uint32_t n_rows,
+                           const float **logits, ps_tally *tally, ps_error *err);

@@ -2,57 +2,64 @@
 
 #include <string.h>
 
-ps_status ps_inputs_measure(size_t *n_entries, const ps_pass_bounds *bounds, const ps_pass *pass,
-                            ps_error *err)
+static ps_status check_sequence(const ps_pass_bounds *bounds, const ps_sequence *sequence,
+                                ps_error *err)
 {
     const ps_workload *workload = bounds->workload;
+    if (sequence->n_pages > ps_pages_for(ps_most_slots(workload)))
+        return ps_fail(err, PS_USAGE, "a sequence has more pages than the context of %u",
+                       workload->context);
+    const uint32_t n_passing = ps_passing_pages(workload, bounds->pass_rows);
+    for (uint32_t i = 0; i < sequence->n_pages; i++) {
+        const uint32_t entry = sequence->pages[i];
+        if ((entry & ~PS_PASSING_PAGE) >=
+            (entry & PS_PASSING_PAGE ? n_passing : workload->kept_pages))
+            return ps_fail(err, PS_USAGE, "a sequence has a page that does not exist");
+    }
+    const uint32_t n_moves = sequence->n_moves;
+    if (n_moves > PS_MIN(workload->tree_slots, PS_MAX_DEPTH) ||
+        (n_moves && sequence->moves[n_moves - 1].from / PS_PAGE_SLOTS >= sequence->n_pages))
+        return ps_fail(err, PS_USAGE, "a sequence has moves beyond its tree");
+    return PS_OK;
+}
+
+ps_status ps_inputs_measure(ps_input_counts *counts, const ps_pass_bounds *bounds,
+                            const ps_pass *pass, ps_error *err)
+{
     if (pass->n_rows == 0 || pass->n_rows > bounds->pass_rows)
         return ps_fail(err, PS_USAGE, "a pass takes 1 to %u rows, not %u", bounds->pass_rows,
                        pass->n_rows);
-    if (pass->n_sequences > workload->n_sequences)
+    if (pass->n_sequences > bounds->workload->n_sequences)
         return ps_fail(err, PS_USAGE, "a pass takes at most %u sequences, not %u",
-                       workload->n_sequences, pass->n_sequences);
+                       bounds->workload->n_sequences, pass->n_sequences);
     if (pass->n_top > PS_MAX_TOP)
         return ps_fail(err, PS_USAGE, "a score has at most %d likeliest tokens", PS_MAX_TOP);
-
-    const uint32_t n_passing = ps_passing_pages(workload, bounds->pass_rows);
-    *n_entries = 0;
+    *counts = (ps_input_counts){.n_rows = pass->n_rows};
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
-        const ps_sequence *sequence = &pass->sequences[i];
-        if (sequence->n_pages > ps_pages_for(workload->context))
-            return ps_fail(err, PS_USAGE, "sequence %u has more pages than the context of %u", i,
-                           workload->context);
-        for (const uint32_t *page = sequence->pages; page < sequence->pages + sequence->n_pages;
-             page++)
-            if ((*page & ~PS_PASSING_PAGE) >=
-                (*page & PS_PASSING_PAGE ? n_passing : workload->kept_pages))
-                return ps_fail(err, PS_USAGE, "sequence %u has a page that does not exist", i);
-        *n_entries += sequence->n_pages;
+        PS_TRY(check_sequence(bounds, &pass->sequences[i], err));
+        counts->n_entries += pass->sequences[i].n_pages;
+        counts->n_moves += pass->sequences[i].n_moves;
     }
     return PS_OK;
 }
 
-static void list_pages(const ps_inputs *inputs, ps_pass_layout *layout, const ps_pass *pass)
+static void list_sequences(const ps_inputs *inputs, ps_pass_layout *layout, const ps_pass *pass)
 {
-    uint32_t n_listed = 0;
+    uint32_t n_entries = 0;
+    uint32_t n_moves = 0;
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
         const ps_sequence *sequence = &pass->sequences[i];
-        layout->notes[i] = (ps_sequence_note){sequence->n_stored, n_listed};
+        layout->notes[i] = (ps_sequence_note){sequence->n_stored, n_entries};
+        if (sequence->n_moves)
+            inputs->move_groups[layout->n_move_groups++] =
+                (ps_move_group){n_entries, n_moves, sequence->n_moves};
+        for (uint32_t move = 0; move < sequence->n_moves; move++)
+            inputs->moves[n_moves++] = sequence->moves[move];
         for (uint32_t page = 0; page < sequence->n_pages; page++) {
-            inputs->page_table[n_listed++] = sequence->pages[page];
+            inputs->page_table[n_entries++] = sequence->pages[page];
             layout->load.has_passing_kv |= (sequence->pages[page] & PS_PASSING_PAGE) != 0;
         }
     }
-}
-
-static bool is_causal(const ps_kv_row *row)
-{
-    return row->n_trunk == row->slot + 1;
-}
-
-static uint32_t mask_words(const ps_kv_row *row)
-{
-    return (uint32_t)ps_div_up(row->slot + 1 - row->n_trunk, 32);
 }
 
 static ps_status check_row(const ps_pass_layout *layout, const ps_pass_bounds *bounds,
@@ -63,55 +70,59 @@ static ps_status check_row(const ps_pass_layout *layout, const ps_pass_bounds *b
     if (row->sequence >= pass->n_sequences)
         return ps_fail(err, PS_USAGE, "row %u is of sequence %u, and there are only %u", i,
                        row->sequence, pass->n_sequences);
-    if (row->parent != PS_NO_PARENT &&
-        ((uint32_t)row->parent >= i || pass->rows[row->parent].sequence != row->sequence))
-        return ps_fail(err, PS_USAGE, "the parent of row %u is not an earlier row of its sequence",
-                       i);
     const uint32_t slot = layout->notes[row->sequence].length;
-    if (slot >= workload->context)
+    if (slot >= ps_most_slots(workload))
         return ps_fail(err, PS_USAGE, "row %u is beyond the context of %u", i, workload->context);
     if (slot / PS_PAGE_SLOTS >= pass->sequences[row->sequence].n_pages)
         return ps_fail(err, PS_USAGE, "row %u is beyond its sequence's pages", i);
     if (row->wants == PS_WANTS_LOGITS && layout->n_wanting[row->wants] == workload->logit_rows)
         return ps_fail(err, PS_USAGE, "more than %u rows want logits", workload->logit_rows);
+    if (row->wants == PS_WANTS_LOGITS_LATER && !workload->defers_logits)
+        return ps_fail(err, PS_USAGE, "row %u cannot have its logits later", i);
     if (row->wants == PS_WANTS_SCORE &&
         (!workload->scores || (uint32_t)row->target >= bounds->n_vocab))
         return ps_fail(err, PS_USAGE, "row %u cannot have a score for token %d", i, row->target);
     return PS_OK;
 }
 
-/* A row is causal while it comes straight after all that it sees. Otherwise it has its parent's
- * trunk and bits, and a bit of its own. */
+static ps_status mask_branch(const ps_inputs *inputs, ps_pass_layout *layout,
+                             const ps_workload *workload, const ps_sequence *sequence,
+                             ps_kv_row *row, ps_error *err)
+{
+    const uint32_t branch = row->slot - sequence->n_trunk;
+    const uint32_t n_words = branch / 32 + 1;
+    if (branch >= workload->tree_slots ||
+        layout->n_mask_words + n_words > workload->tree_rows * ps_div_up(workload->tree_slots, 32))
+        return ps_fail(err, PS_USAGE, "a pass takes at most %u branches, of trees of %u",
+                       workload->tree_rows, workload->tree_slots);
+    row->n_trunk = sequence->n_trunk;
+    row->mask = layout->n_mask_words;
+    layout->n_mask_words += n_words;
+    uint32_t *bits = inputs->masks + row->mask;
+    memset(bits, 0, n_words * sizeof *bits);
+    for (int32_t at = (int32_t)branch; at != PS_NO_PARENT; at = sequence->parents[at]) {
+        if (sequence->parents[at] >= at || sequence->parents[at] < PS_NO_PARENT)
+            return ps_fail(err, PS_USAGE, "the parent of branch %d is not an earlier one", at);
+        bits[at / 32] |= 1U << at % 32;
+    }
+    return PS_OK;
+}
+
 static ps_status place_rows(const ps_inputs *inputs, ps_pass_layout *layout,
                             const ps_pass_bounds *bounds, const ps_pass *pass, ps_error *err)
 {
-    uint32_t n_words = 0;
     for (uint32_t i = 0; i < pass->n_rows; i++) {
         PS_TRY(check_row(layout, bounds, pass, i, err));
         const ps_row *given = &pass->rows[i];
+        const ps_sequence *sequence = &pass->sequences[given->sequence];
         ps_sequence_note *note = &layout->notes[given->sequence];
         const uint32_t slot = note->length++;
         layout->n_wanting[given->wants]++;
         layout->load.mean_slots += (slot + 1.0) / pass->n_rows;
-
-        const ps_kv_row *parent =
-            given->parent == PS_NO_PARENT ? NULL : &inputs->kv_rows[given->parent];
-        const uint32_t n_trunk =
-            parent ? parent->n_trunk : pass->sequences[given->sequence].n_stored;
-        ps_kv_row *row = &inputs->kv_rows[i];
-        *row = (ps_kv_row){note->pages, slot, .n_trunk = n_trunk == slot ? slot + 1 : n_trunk};
-        if (is_causal(row))
-            continue;
-        if (pass->n_rows > bounds->workload->tree_rows)
-            return ps_fail(err, PS_USAGE, "a pass with branches takes at most %u rows, not %u",
-                           bounds->workload->tree_rows, pass->n_rows);
-        row->mask = n_words;
-        n_words += mask_words(row);
-        uint32_t *bits = inputs->masks + row->mask;
-        memset(bits, 0, mask_words(row) * sizeof *bits);
-        if (parent)
-            memcpy(bits, inputs->masks + parent->mask, mask_words(parent) * sizeof *bits);
-        bits[(slot - n_trunk) / 32] |= 1U << (slot - n_trunk) % 32;
+        inputs->kv_rows[i] = (ps_kv_row){note->pages, slot, .n_trunk = slot + 1};
+        if (sequence->parents && slot >= sequence->n_trunk)
+            PS_TRY(
+                mask_branch(inputs, layout, bounds->workload, sequence, &inputs->kv_rows[i], err));
     }
     return PS_OK;
 }
@@ -134,10 +145,11 @@ static void group_rows(const ps_inputs *inputs, ps_tile *tile, const ps_row *row
 static void pick_rows(const ps_inputs *inputs, ps_tile *tile, const ps_row *rows,
                       uint32_t n_picked[PS_WISHES])
 {
+    uint32_t n_in_tile = 0;
     for (ps_wish wish = PS_WANTS_LOGITS; wish < PS_WISHES; wish++) {
         ps_picks *picks = &tile->picks[wish];
         picks->first = n_picked[wish];
-        picks->at = n_picked[PS_WANTS_LOGITS] + n_picked[PS_WANTS_SCORE];
+        picks->at = tile->first_row + n_in_tile;
         for (uint32_t i = 0; i < tile->n_rows; i++) {
             if (rows[i].wants != wish)
                 continue;
@@ -148,6 +160,7 @@ static void pick_rows(const ps_inputs *inputs, ps_tile *tile, const ps_row *rows
             inputs->picks[picks->at + picks->count++] = i;
         }
         n_picked[wish] += picks->count;
+        n_in_tile += picks->count;
     }
 }
 
@@ -157,9 +170,10 @@ ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
     *layout = (ps_pass_layout){.tiles = layout->tiles,
                                .notes = layout->notes,
                                .load = {.n_rows = pass->n_rows, .n_sequences = pass->n_sequences}};
-    list_pages(inputs, layout, pass);
+    list_sequences(inputs, layout, pass);
     PS_TRY(place_rows(inputs, layout, bounds, pass, err));
-    layout->load.n_logit_rows = pass->n_rows - layout->n_wanting[PS_WANTS_NOTHING];
+    layout->load.n_logit_rows =
+        layout->n_wanting[PS_WANTS_LOGITS] + layout->n_wanting[PS_WANTS_SCORE];
 
     const uint32_t tile_rows = bounds->workload->tile_rows;
     uint32_t n_picked[PS_WISHES] = {0};

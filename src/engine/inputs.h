@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     ps_tile *tiles;          /* enough for the largest pass */
     ps_sequence_note *notes; /* [n_sequences] */
-    uint32_t n_tiles;
+    uint32_t n_tiles, n_move_groups, n_mask_words;
     uint32_t n_wanting[PS_WISHES];
     ps_pass_load load; /* but for its kept_slots */
 } ps_pass_layout;
@@ -41,9 +41,9 @@ typedef struct {
     uint32_t pass_rows, n_vocab;
 } ps_pass_bounds;
 
-/* Refuses sequences that the workload did not provide for; else gives the size of their table. */
-ps_status ps_inputs_measure(size_t *n_entries, const ps_pass_bounds *bounds, const ps_pass *pass,
-                            ps_error *err);
+/* Refuses sequences that the workload did not provide for; else counts their inputs. */
+ps_status ps_inputs_measure(ps_input_counts *counts, const ps_pass_bounds *bounds,
+                            const ps_pass *pass, ps_error *err);
 
 /* After that: refuses such rows, or fills `layout` and all of `inputs` but the turns. */
 ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,

@@ -67,10 +67,14 @@ void ps_kv_destroy(ps_kv *kv)
 
 static void mark_pages(ps_kv *kv, const ps_sequence *sequence, uint32_t length)
 {
-    for (uint32_t i = 0; i < ps_pages_for(length); i++) {
-        const bool is_written =
-            length > sequence->n_stored && i >= sequence->n_stored / PS_PAGE_SLOTS;
-        const bool is_fresh = i >= ps_pages_for(sequence->n_stored);
+    const uint32_t n_moves = sequence->n_moves;
+    const uint32_t first_written = n_moves ? sequence->moves[0].to : sequence->n_stored;
+    const uint32_t n_alive =
+        PS_MAX(sequence->n_stored, n_moves ? sequence->moves[n_moves - 1].from + 1 : 0);
+    for (uint32_t i = 0; i < ps_pages_for(PS_MAX(length, n_alive)); i++) {
+        const bool is_written = length > first_written && i >= first_written / PS_PAGE_SLOTS &&
+                                i < ps_pages_for(length);
+        const bool is_fresh = i >= ps_pages_for(n_alive);
         if (!(sequence->pages[i] & PS_PASSING_PAGE))
             kv->marks[sequence->pages[i]] |=
                 IS_READ | (is_written ? IS_WRITTEN : 0) | (is_fresh ? IS_FRESH : 0);

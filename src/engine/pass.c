@@ -106,7 +106,8 @@ static ps_status run_tiles(pass *p, const ps_station *station)
     for (uint32_t i = 0; i < layout->n_tiles; i++, p->progress.done++) {
         const ps_tile *tile = &layout->tiles[i];
         if (station->unit->block == PS_BLOCK_OUTPUT && !tile->picks[PS_WANTS_LOGITS].count &&
-            !tile->picks[PS_WANTS_SCORE].count)
+            !tile->picks[PS_WANTS_SCORE].count &&
+            (station->unit->first_out || !tile->picks[PS_WANTS_LOGITS_LATER].count))
             continue;
         PS_TRY(ps_monitor_progress(p->engine->config.monitor, p->progress, p->err));
         if (p->side == PS_VRAM && i >= p->n_settled)
@@ -132,6 +133,7 @@ static ps_status run_unit(pass *p, uint32_t index)
         ps_tier attender;
         PS_TRY(ps_kv_acquire(engine->kv, index, &attender, &station.kv, p->err));
         station.attender = &engine->sides[attender].bench;
+        PS_TRY(ps_block_move(&station, engine->layout.n_move_groups, p->err));
     }
     PS_TRY(ps_stopwatch_start(side->watch, p->err));
     const double began = ps_clock_seconds();
@@ -178,7 +180,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
     ps_engine *engine = p->engine;
     const ps_model *model = engine->config.model;
     const ps_pass_load load = engine->layout.load;
-    const uint32_t n_units = load.n_logit_rows ? model->n_units : model->n_layer_units;
+    const bool has_output = engine->layout.n_wanting[PS_WANTS_NOTHING] < load.n_rows;
+    const uint32_t n_units = has_output ? model->n_units : model->n_layer_units;
     const ps_split split = ps_cost_best_split(&engine->costs, load);
     p->tally.predicted = ps_cost_of_split(&engine->costs, load, split);
 
@@ -195,6 +198,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
 
     if (p->side == PS_VRAM)
         PS_TRY(fetch_results(p, model->shape.dims[PS_DIM_VOCAB]));
+    if (p->side == PS_VRAM && engine->layout.n_wanting[PS_WANTS_LOGITS_LATER])
+        PS_TRY(carry_tiles(p, PS_BLOCK_OUTPUT, PS_RAM));
     PS_TRY(ps_kv_end_pass(engine->kv, &p->tally.kv_bytes, p->err));
     PS_TRY(ps_side_finish_timing(engine->near, &p->tally.device_seconds, p->err));
     return ps_monitor_progress(engine->config.monitor, p->progress, p->err);
@@ -207,16 +212,18 @@ ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *in
     const ps_shape *shape = &config->model->shape;
     const ps_pass_bounds bounds = {&config->sizing->workload, config->plan->pass_rows,
                                    shape->dims[PS_DIM_VOCAB]};
-    size_t n_entries;
-    PS_TRY(ps_inputs_measure(&n_entries, &bounds, given, err));
+    ps_input_counts counts;
+    PS_TRY(ps_inputs_measure(&counts, &bounds, given, err));
     for (ps_tier tier = config->plan->device_tier; tier < PS_DISK; tier++) {
         ps_workbench *bench = &engine->sides[tier].bench;
         ps_arena arena = {.base = bench->activations.inputs};
-        ps_inputs_carve(&bench->inputs, &arena, shape, bounds.workload, given->n_rows, n_entries);
-        *input_bytes = arena.used;
+        ps_inputs_carve(&bench->inputs, &arena, shape, bounds.workload, counts);
     }
-    return ps_inputs_describe(&engine->sides[PS_RAM].bench.inputs, &engine->layout, &bounds, given,
-                              err);
+    const ps_workbench *host = &engine->sides[PS_RAM].bench;
+    PS_TRY(ps_inputs_describe(&host->inputs, &engine->layout, &bounds, given, err));
+    const uint8_t *end = (const uint8_t *)(host->inputs.masks + engine->layout.n_mask_words);
+    *input_bytes = ps_round_up((size_t)(end - host->activations.inputs), PS_ARENA_ALIGNMENT);
+    return PS_OK;
 }
 
 static ps_status embed(const pass *p)

@@ -80,7 +80,8 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .workspace_bytes = {[PS_RAM] = request->held_bytes},
         .tile_bytes = ps_tile_bytes(shape, workload.tile_rows),
         .tile_rows = workload.tile_rows,
-        .min_rows = workload.passing_rows,
+        .min_rows = PS_MAX(workload.passing_rows, workload.tree_rows + 1),
+        .keeps_output = workload.defers_logits,
         .max_rows = workload.rows,
     };
     if (!request->device->is_host)
@@ -91,7 +92,7 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .n_heads = shape->n_heads,
         .n_kv_heads = shape->n_kv_heads,
         .head_size = shape->dims[PS_DIM_HEAD],
-        .n_slots = workload.context,
+        .n_slots = ps_most_slots(&workload),
     };
     size_units(sizing, &limits, model);
     size_side(sizing, request->device, limits);

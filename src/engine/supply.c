@@ -138,6 +138,11 @@ ps_status ps_supply_begin_pass(ps_supply *supply, ps_split split, uint32_t n_uni
     return guess_ahead(supply, next, err);
 }
 
+const uint8_t *ps_supply_home(const ps_supply *supply, uint32_t unit)
+{
+    return supply->cargo[unit].memory;
+}
+
 const uint8_t *ps_supply_pinned_home(const ps_supply *supply, uint32_t unit)
 {
     return ps_streamer_pinned_home(supply->streamers[PS_VRAM], unit);

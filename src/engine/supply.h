@@ -24,6 +24,8 @@ typedef struct ps_supply ps_supply;
 ps_status ps_supply_create(ps_supply **out, const ps_supply_config *config, ps_error *err);
 void ps_supply_destroy(ps_supply *supply);
 
+/* NULL for a unit at home on disk. */
+const uint8_t *ps_supply_home(const ps_supply *supply, uint32_t unit);
 /* The unit's home if that is pinned RAM; else NULL. */
 const uint8_t *ps_supply_pinned_home(const ps_supply *supply, uint32_t unit);
 

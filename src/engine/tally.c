@@ -4,6 +4,8 @@ void ps_tally_add(ps_tally *sum, const ps_tally *more)
 {
     sum->n_rows += more->n_rows;
     sum->n_passes += more->n_passes;
+    sum->n_drafted += more->n_drafted;
+    sum->draft_seconds += more->draft_seconds;
     sum->seconds += more->seconds;
     sum->device_seconds += more->device_seconds;
     sum->cpu_seconds += more->cpu_seconds;
@@ -18,6 +20,8 @@ static void add_share(ps_tally *sum, ps_tally part, const ps_tally *pass, uint64
 {
     const double share = (double)n_rows / (double)pass->n_rows;
     part.n_rows = n_rows;
+    part.n_drafted = 0;
+    part.draft_seconds = 0;
     part.seconds = share * pass->seconds;
     part.device_seconds = share * pass->device_seconds;
     part.cpu_seconds = share * pass->cpu_seconds;
@@ -25,9 +29,13 @@ static void add_share(ps_tally *sum, ps_tally part, const ps_tally *pass, uint64
     ps_tally_add(sum, &part);
 }
 
-void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows)
+void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows,
+                   uint32_t n_accepted)
 {
     const ps_tally nothing = {0};
     add_share(&phases->prefill, n_prompt_rows ? *pass : nothing, pass, n_prompt_rows);
     add_share(&phases->decode, n_prompt_rows ? nothing : *pass, pass, pass->n_rows - n_prompt_rows);
+    phases->decode.n_rows -= pass->n_drafted - n_accepted;
+    phases->decode.n_drafted += pass->n_drafted;
+    phases->decode.draft_seconds += pass->draft_seconds;
 }

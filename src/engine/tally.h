@@ -5,7 +5,9 @@
 
 /* The sum of some passes. Starts zeroed. */
 typedef struct {
-    uint64_t n_rows, n_passes;
+    uint64_t n_rows, n_passes;           /* in a phase, a tree counts as the tokens that it gave */
+    uint64_t n_drafted;                  /* rows that were guesses */
+    double draft_seconds;                /* of all the seconds, those spent guessing */
     double seconds;                      /* by the host's clock */
     double device_seconds;               /* by the device's, from inputs sent to logits back */
     double cpu_seconds;                  /* that the CPU spent on units */
@@ -21,5 +23,7 @@ typedef struct {
     ps_tally prefill, decode;
 } ps_phases;
 
-/* A pass with any prompt rows is of the prefill, with its bytes. Its time is shared out by rows. */
-void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows);
+/* A pass with any prompt rows is of the prefill, with its bytes. Its time is shared out by rows.
+ * `n_accepted` of its guesses were right. */
+void ps_phases_add(ps_phases *phases, const ps_tally *pass, uint32_t n_prompt_rows,
+                   uint32_t n_accepted);

@@ -279,6 +279,17 @@ ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
                : riding;
 }
 
+double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows)
+{
+    const ps_sizes *sizes = model->sizes;
+    const ps_processor *processor = &model->profile->processors[model->plan->device_tier];
+    double seconds = 0;
+    for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++)
+        if (unit->layer == sizes->n_layers)
+            seconds += ps_cost_unit_seconds(processor, unit, n_rows, sizes->tile_rows);
+    return seconds;
+}
+
 ps_cost ps_cost_times(ps_cost cost, double factor)
 {
     cost.traffic.disk_bytes = (uint64_t)((double)cost.traffic.disk_bytes * factor);

@@ -74,6 +74,9 @@ static inline ps_cost ps_cost_of_pass(const ps_cost_model *model, ps_pass_load l
     return ps_cost_of_split(model, load, ps_cost_best_split(model, load));
 }
 
+/* Of the output's units alone, resident. */
+double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows);
+
 void ps_cost_add(ps_cost *sum, const ps_cost *more);
 ps_cost ps_cost_times(ps_cost cost, double factor);
 ps_stage ps_cost_bottleneck(const ps_cost *cost);

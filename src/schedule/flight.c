@@ -13,6 +13,11 @@ size_t ps_flight_bytes(uint32_t length, bool with_scores)
     return FIXED_BYTES + (size_t)length * (BYTES_EACH + (with_scores ? sizeof(ps_token_score) : 0));
 }
 
+static uint32_t first_scored(const ps_flight *flight)
+{
+    return flight->task->n_prompt - flight->task->n_scored;
+}
+
 static ps_status check_task(const ps_commons *commons, const ps_task *task, uint32_t context,
                             ps_error *err)
 {
@@ -52,13 +57,19 @@ static ps_status set_up(ps_flight *flight, const ps_commons *commons, uint32_t c
     const uint32_t room = ps_task_room(task, context);
     flight->length = task->n_prompt;
     flight->max_length = task->n_prompt + room;
-    flight->next_scored = ps_flight_first_scored(flight);
+    const size_t n_pages = ps_pages_for(flight->max_length + commons->tree_slots);
     flight->tokens = malloc(flight->max_length * sizeof *flight->tokens);
-    flight->pages = malloc(ps_pages_for(flight->max_length) * sizeof *flight->pages);
     flight->scores =
         calloc(task->n_scored + (task->scores_output ? room : 0) + 1, sizeof *flight->scores);
-    if (!flight->tokens || !flight->pages || !flight->scores)
+    uint32_t *pages = malloc(PS_MODELS * n_pages * sizeof *pages);
+    for (ps_model_part part = 0; pages && part < PS_MODELS; part++)
+        flight->tracks[part] =
+            (ps_track){commons->pools[part], flight->tokens, .pages = pages + part * n_pages};
+    if (!flight->tokens || !flight->scores || !pages)
         return ps_fail_memory(err, "a sequence");
+    const uint32_t first = first_scored(flight);
+    flight->tracks[PS_TARGET].scoring =
+        (ps_scoring){flight->scores, first, task->n_prompt, first, task->n_top};
     memcpy(flight->tokens, task->prompt, task->n_prompt * sizeof *task->prompt);
     if (!room)
         return PS_OK;
@@ -74,6 +85,7 @@ ps_status ps_flight_create(ps_flight **out, const ps_commons *commons, const ps_
     if (!flight)
         return ps_fail_memory(err, "a sequence");
     flight->task = task;
+    flight->node = PS_NO_NODE;
     flight->end = PS_END_LENGTH;
     ps_status status = set_up(flight, commons, context, err);
     if (status != PS_OK && status != PS_NO_MEMORY)
@@ -91,8 +103,10 @@ void ps_flight_destroy(ps_flight *flight)
         return;
     ps_sampler_destroy(flight->sampler);
     ps_stream_destroy(flight->stream);
+    for (ps_model_part part = 0; part < PS_MODELS; part++)
+        ps_track_drop(&flight->tracks[part]);
+    free(flight->tracks[0].pages);
     free(flight->tokens);
-    free(flight->pages);
     free(flight->scores);
     free(flight->text);
     free(flight->failure);
@@ -113,7 +127,8 @@ ps_wish ps_flight_wish(const ps_flight *flight, const ps_commons *commons, uint3
 {
     if (position + 1 == flight->length)
         return flight->sampler || commons->client.see_logits ? PS_WANTS_LOGITS : PS_WANTS_NOTHING;
-    return position + 1 >= flight->next_scored && position + 1 < flight->task->n_prompt
+    return position + 1 >= flight->tracks[PS_TARGET].scoring.next &&
+                   position + 1 < flight->task->n_prompt
                ? PS_WANTS_SCORE
                : PS_WANTS_NOTHING;
 }
@@ -154,8 +169,8 @@ static ps_status spell(ps_flight *flight, const ps_commons *commons, int32_t tok
     return add_text(flight, commons, piece, err);
 }
 
-static ps_status pick(ps_flight *flight, const ps_commons *commons, const float *logits,
-                      ps_error *err)
+ps_status ps_flight_pick(ps_flight *flight, const ps_commons *commons, const float *logits,
+                         ps_error *err)
 {
     uint32_t token;
     ps_error cause;
@@ -163,7 +178,7 @@ static ps_status pick(ps_flight *flight, const ps_commons *commons, const float 
         return ps_flight_fail(flight, &cause, err);
     ps_sampler_accept(flight->sampler, token);
     if (flight->task->scores_output)
-        flight->scores[flight->length - ps_flight_first_scored(flight)] =
+        flight->scores[flight->length - first_scored(flight)] =
             ps_score_logits(logits, commons->n_logits, token, flight->task->n_top);
     flight->tokens[flight->length++] = (int32_t)token;
     if (commons->tokenizer)
@@ -181,30 +196,34 @@ ps_status ps_flight_advance(ps_flight *flight, const ps_commons *commons, ps_pas
                             ps_error *err)
 {
     const ps_task *task = flight->task;
+    ps_track *track = &flight->tracks[PS_TARGET];
+    const uint32_t first_slot = track->n_stored;
     const float *logits = NULL;
-    for (; flight->n_rows; flight->n_rows--) {
-        const ps_wish wish = ps_flight_wish(flight, commons, flight->n_stored++);
+    ps_track_take_scores(track);
+    for (; track->n_rows; track->n_rows--) {
+        const ps_wish wish = ps_flight_wish(flight, commons, track->n_stored++);
         if (wish == PS_WANTS_SCORE)
-            flight->scores[flight->next_scored++ - ps_flight_first_scored(flight)] =
+            flight->scores[track->scoring.next++ - first_scored(flight)] =
                 ps_score_finish(results->scores++, task->n_top);
         if (wish == PS_WANTS_LOGITS) {
             logits = results->logits;
             results->logits += commons->n_logits;
         }
     }
-    if (flight->n_stored < flight->length)
+    ps_track_give_scores(track, first_slot);
+    if (track->n_stored < flight->length)
         return PS_OK;
     const ps_client *client = &commons->client;
     if (client->see_logits && flight->length == task->n_prompt)
         PS_TRY(client->see_logits(client->context, task, logits, err));
     flight->has_ended = !flight->sampler;
-    return flight->has_ended ? PS_OK : pick(flight, commons, logits, err);
+    return flight->has_ended ? PS_OK : ps_flight_pick(flight, commons, logits, err);
 }
 
 static ps_status check_scores(ps_flight *flight, ps_error *err)
 {
     const ps_task *task = flight->task;
-    const uint32_t first = ps_flight_first_scored(flight);
+    const uint32_t first = first_scored(flight);
     for (uint32_t at = first; at < (task->scores_output ? flight->length : task->n_prompt); at++) {
         if (!isnan(flight->scores[at - first].logprob))
             continue;

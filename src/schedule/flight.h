@@ -1,8 +1,8 @@
 /* A task in flight: its tokens, text and scores so far. */
 #pragma once
 
-#include "engine/row.h"
-#include "schedule/pages.h"
+#include "draft/forest.h"
+#include "schedule/track.h"
 #include "text/stream.h"
 #include "tokenizer/tokenizer.h"
 
@@ -11,26 +11,22 @@ typedef struct {
     const ps_tokenizer *tokenizer; /* or NULL, for no text and no end token */
     ps_client client;
     ps_sampler_room *room;
-    ps_pages *pages;
-    uint32_t n_logits; /* in a row */
-    uint32_t n_vocab;  /* of those, the ones that are tokens: a table may be padded */
+    ps_pages *pools[PS_MODELS]; /* NULL for a model that there is not */
+    uint32_t tree_slots;        /* the most branches in either */
+    uint32_t n_logits;          /* in a row */
+    uint32_t n_vocab;           /* of those, the ones that are tokens: a table may be padded */
     ps_tokens ends;
 } ps_commons;
 
 typedef struct {
     const ps_task *task;
     uint32_t max_length; /* of prompt and output together */
-    bool is_passing;
 
     int32_t *tokens; /* the prompt, then the output */
     uint32_t length;
     ps_token_score *scores; /* from the first token that has one */
-    uint32_t next_scored;   /* the first of the prompt's tokens that still needs one */
-
-    uint32_t *pages;                     /* handles */
-    uint32_t n_pages, n_listed, n_found; /* the first are listed, and the first of those found */
-    uint32_t n_stored;                   /* slots */
-    uint32_t n_rows;                     /* in the pass that is being made */
+    ps_track tracks[PS_MODELS];
+    int32_t node; /* of its tree, where it has one: its last token */
     uint32_t n_cached;
     bool has_begun;
 
@@ -49,15 +45,18 @@ size_t ps_flight_bytes(uint32_t length, bool with_scores);
 /* A task that cannot be done comes out ended, with its failure. */
 ps_status ps_flight_create(ps_flight **out, const ps_commons *commons, const ps_task *task,
                            uint32_t context, ps_error *err);
-/* It holds no pages by now. */
+/* Drops its pages too. */
 void ps_flight_destroy(ps_flight *flight);
 
 /* Ends it, alone. */
 ps_status ps_flight_fail(ps_flight *flight, const ps_error *cause, ps_error *err);
 
-static inline uint32_t ps_flight_first_scored(const ps_flight *flight)
+/* Whether its one row in the pass is a token that it picked. */
+static inline bool ps_flight_is_generating(const ps_flight *flight)
 {
-    return flight->task->n_prompt - flight->task->n_scored;
+    const ps_track *track = &flight->tracks[PS_TARGET];
+    return track->n_rows && track->n_stored + 1 == flight->length &&
+           flight->length > flight->task->n_prompt;
 }
 
 /* What the row at `position` is to give. */
@@ -66,6 +65,10 @@ ps_wish ps_flight_wish(const ps_flight *flight, const ps_commons *commons, uint3
 /* Takes what its rows wanted from the front of `results`, and picks a token if it is time to. */
 ps_status ps_flight_advance(ps_flight *flight, const ps_commons *commons, ps_pass_results *results,
                             ps_error *err);
+
+/* Picks its next token, from the logits of its last. */
+ps_status ps_flight_pick(ps_flight *flight, const ps_commons *commons, const float *logits,
+                         ps_error *err);
 
 /* Gives the client its outcome. */
 ps_status ps_flight_report(ps_flight *flight, const ps_commons *commons, ps_error *err);

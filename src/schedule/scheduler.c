@@ -2,17 +2,23 @@
 
 #include <stdlib.h>
 
-#include "schedule/sharing.h"
-
 /* A task starts only if there are pages for it, and for all that are running, to generate this many
  * more tokens. Most end long before their limit, so setting it all aside would leave passes thin.
  * Where pages run out after all, the youngest gives up its own and starts again later. */
 enum { HEADROOM = 64 };
 
+/* A flight on its way down its tree. */
+typedef struct {
+    ps_flight *flight;
+    uint32_t first_row;  /* of its branches */
+    const float *logits; /* of those, unless they are deferred */
+    int32_t branch;      /* that it has reached */
+} walker;
+
 struct ps_scheduler {
-    ps_engine *engine;
-    const ps_workload *workload;
-    uint32_t pass_rows, context, hold;
+    ps_muster muster;
+    ps_drafter *drafter; /* or NULL */
+    uint32_t context, hold;
     ps_commons commons;
 
     ps_flight **flights; /* the oldest first: those that are running, then those that wait */
@@ -23,63 +29,55 @@ struct ps_scheduler {
     uint32_t n_free_rows;
     uint32_t reserved; /* pages: the headroom of those running */
     bool is_full;      /* a prompt was cut or turned away for lack of rows */
-    ps_row *rows;
-    ps_sequence *sequences;
-    uint32_t *entries;
+    walker *walkers;
+    uint32_t *visited; /* their rows */
 };
-
-static size_t count_entries(const ps_workload *workload)
-{
-    return (size_t)workload->n_sequences * ps_pages_for(workload->context);
-}
 
 size_t ps_scheduler_bytes(const ps_workload *workload, uint32_t n_vocab)
 {
     const uint32_t n_pages = workload->kept_pages + ps_passing_pages(workload, workload->rows);
     const uint64_t mean_length = PS_PAGE_SLOTS * ps_div_up(n_pages, workload->n_sequences);
-    return ps_pages_bytes(n_pages, workload->scores) + ps_sampler_room_bytes(n_vocab) +
-           workload->rows * sizeof(ps_row) + count_entries(workload) * sizeof(uint32_t) +
+    return ps_muster_bytes(workload) + ps_drafter_bytes(workload) + ps_sampler_room_bytes(n_vocab) +
            workload->n_sequences * ps_flight_bytes((uint32_t)mean_length, workload->scores);
 }
 
-static ps_status set_up(ps_scheduler *s, ps_error *err)
+static ps_status set_up(ps_scheduler *s, const ps_scheduler_config *config, ps_error *err)
 {
-    const ps_workload *workload = s->workload;
-    ps_commons *commons = &s->commons;
+    PS_TRY(ps_muster_create(&s->muster, config->engine, err));
+    const ps_workload *workload = s->muster.workload;
+    if (workload->tree_rows)
+        PS_TRY(ps_drafter_create(&s->drafter, config->drafting, &s->muster, err));
     s->flights = calloc(workload->n_sequences, sizeof(ps_flight *));
-    s->rows = calloc(s->pass_rows, sizeof *s->rows);
-    s->sequences = calloc(workload->n_sequences, sizeof *s->sequences);
-    s->entries = calloc(count_entries(workload), sizeof *s->entries);
-    if (!s->flights || !s->rows || !s->sequences || !s->entries)
+    s->walkers = calloc(workload->n_sequences, sizeof *s->walkers);
+    s->visited = calloc(workload->n_sequences, sizeof *s->visited);
+    if (!s->flights || !s->walkers || !s->visited)
         return ps_fail_memory(err, "the scheduler");
-    for (int32_t token = 0; commons->tokenizer && token < (int32_t)commons->n_vocab; token++)
-        if (ps_tokenizer_is_end(commons->tokenizer, token))
+
+    const ps_tokenizer *tokenizer = config->tokenizer;
+    const uint32_t n_logits = s->muster.n_logits;
+    ps_commons *commons = &s->commons;
+    *commons = (ps_commons){
+        .tokenizer = tokenizer,
+        .client = config->client,
+        .pools = {s->muster.pool, ps_drafter_pool(s->drafter)},
+        .tree_slots = ps_draft_slots(workload->tree_rows),
+        .n_logits = n_logits,
+        .n_vocab = tokenizer ? PS_MIN(n_logits, ps_tokenizer_size(tokenizer)) : n_logits,
+    };
+    for (int32_t token = 0; tokenizer && token < (int32_t)commons->n_vocab; token++)
+        if (ps_tokenizer_is_end(tokenizer, token))
             PS_TRY(ps_tokens_append(&commons->ends, token, err));
-    PS_TRY(ps_sampler_room_create(&commons->room, commons->n_vocab, err));
-    return ps_pages_create(&commons->pages, workload->kept_pages,
-                           ps_passing_pages(workload, s->pass_rows), workload->scores, err);
+    return ps_sampler_room_create(&commons->room, commons->n_vocab, err);
 }
 
 ps_status ps_scheduler_create(ps_scheduler **out, const ps_scheduler_config *config, ps_error *err)
 {
     *out = NULL;
-    const ps_engine_config *setting = ps_engine_setting(config->engine);
-    const uint32_t n_logits = setting->model->shape.dims[PS_DIM_VOCAB];
-    const ps_tokenizer *tokenizer = config->tokenizer;
     ps_scheduler *s = malloc(sizeof *s);
     if (!s)
         return ps_fail_memory(err, "the scheduler");
-    *s = (ps_scheduler){
-        .engine = config->engine,
-        .workload = &setting->sizing->workload,
-        .pass_rows = setting->plan->pass_rows,
-        .context = config->context,
-        .hold = UINT32_MAX,
-        .commons = {tokenizer, config->client, .n_logits = n_logits,
-                    .n_vocab =
-                        tokenizer ? PS_MIN(n_logits, ps_tokenizer_size(tokenizer)) : n_logits},
-    };
-    const ps_status status = set_up(s, err);
+    *s = (ps_scheduler){.context = config->context, .hold = UINT32_MAX};
+    const ps_status status = set_up(s, config, err);
     if (status == PS_OK)
         *out = s;
     else
@@ -87,16 +85,10 @@ ps_status ps_scheduler_create(ps_scheduler **out, const ps_scheduler_config *con
     return status;
 }
 
-static void discard(ps_scheduler *s, ps_flight *flight)
-{
-    ps_share_drop(flight, s->commons.pages);
-    ps_flight_destroy(flight);
-}
-
 void ps_scheduler_clear(ps_scheduler *scheduler)
 {
     while (scheduler->n_flights)
-        discard(scheduler, scheduler->flights[--scheduler->n_flights]);
+        ps_flight_destroy(scheduler->flights[--scheduler->n_flights]);
     scheduler->n_running = 0;
 }
 
@@ -105,13 +97,13 @@ void ps_scheduler_destroy(ps_scheduler *scheduler)
     if (!scheduler)
         return;
     ps_scheduler_clear(scheduler);
-    ps_pages_destroy(scheduler->commons.pages);
+    ps_drafter_destroy(scheduler->drafter);
+    ps_muster_free(&scheduler->muster);
     ps_sampler_room_destroy(scheduler->commons.room);
     ps_tokens_free(&scheduler->commons.ends);
     free(scheduler->flights);
-    free(scheduler->rows);
-    free(scheduler->sequences);
-    free(scheduler->entries);
+    free(scheduler->walkers);
+    free(scheduler->visited);
     free(scheduler);
 }
 
@@ -131,19 +123,20 @@ static ps_status report(ps_scheduler *s, ps_flight *flight, ps_error *err)
     s->finished.n_prompt += flight->task->n_prompt;
     s->finished.n_generated += ps_task_room(flight->task, s->context);
     const ps_status status = ps_flight_report(flight, &s->commons, err);
-    discard(s, flight);
+    ps_flight_destroy(flight);
     return status;
 }
 
 /* The client may have changed its mind since the engine was sized. */
 static ps_status check_fit(const ps_scheduler *s, ps_flight *flight, ps_error *err)
 {
-    const ps_workload *workload = s->workload;
+    const ps_workload *workload = s->muster.workload;
     const ps_task *task = flight->task;
     const uint32_t n_slots = ps_task_slots(task, s->context);
-    flight->is_passing = !ps_task_keeps_kv(task, s->context) && n_slots <= workload->passing_rows;
+    flight->tracks[PS_TARGET].is_passing =
+        !ps_task_keeps_kv(task, s->context) && n_slots <= workload->passing_rows;
     if (n_slots <= workload->context && (!task->n_scored || workload->scores) &&
-        (flight->is_passing || ps_pages_for(n_slots) <= workload->kept_pages))
+        (flight->tracks[PS_TARGET].is_passing || ps_pages_for(n_slots) <= workload->kept_pages))
         return PS_OK;
     ps_error cause;
     ps_error_set(&cause, "no memory was set aside for a sequence of %u tokens%s", n_slots,
@@ -155,7 +148,7 @@ static ps_status check_fit(const ps_scheduler *s, ps_flight *flight, ps_error *e
 static ps_status take_task(ps_scheduler *s, ps_error *err)
 {
     const ps_client *client = &s->commons.client;
-    while (s->n_flights == s->n_running && s->n_flights < s->workload->n_sequences) {
+    while (s->n_flights == s->n_running && s->n_flights < s->muster.workload->n_sequences) {
         const ps_task *task;
         ps_flight *flight;
         PS_TRY(client->next(client->context, &task, err));
@@ -174,34 +167,40 @@ static ps_status take_task(ps_scheduler *s, ps_error *err)
 static uint32_t rows_wanted(const ps_scheduler *s, const ps_flight *flight)
 {
     const uint32_t end = PS_MIN(flight->length, s->hold);
-    return end - PS_MIN(flight->n_stored, end);
+    return end - PS_MIN(flight->tracks[PS_TARGET].n_stored, end);
 }
 
 static uint32_t headroom_pages(const ps_scheduler *s, const ps_flight *flight)
 {
+    const ps_track *track = &flight->tracks[PS_TARGET];
     const uint32_t n_slots = ps_task_slots(flight->task, s->context);
-    return flight->is_passing ? 0
-                              : ps_share_lack(flight, PS_MIN(n_slots, flight->length + HEADROOM));
+    return track->is_passing ? 0 : ps_track_lack(track, PS_MIN(n_slots, flight->length + HEADROOM));
 }
 
 static void give_rows(ps_scheduler *s, ps_flight *flight)
 {
-    flight->n_rows = PS_MIN(rows_wanted(s, flight), s->n_free_rows);
-    s->is_full |= flight->n_rows < rows_wanted(s, flight);
-    s->n_free_rows -= flight->n_rows;
-    ps_share_extend(flight, s->commons.pages);
+    const uint32_t n_rows = PS_MIN(rows_wanted(s, flight), s->n_free_rows);
+    s->is_full |= n_rows < rows_wanted(s, flight);
+    s->n_free_rows -= n_rows;
+    ps_track_extend(&flight->tracks[PS_TARGET], n_rows);
     s->reserved += headroom_pages(s, flight);
+}
+
+static void set_back(ps_flight *flight)
+{
+    for (ps_model_part part = 0; part < PS_MODELS; part++)
+        ps_track_drop(&flight->tracks[part]);
 }
 
 /* The oldest always goes on, since any one task fits. */
 static void continue_running(ps_scheduler *s)
 {
-    ps_pages *pages = s->commons.pages;
     for (uint32_t i = 0; i < s->n_running; i++) {
         ps_flight *flight = s->flights[i];
-        const uint32_t n_slots = flight->n_stored + PS_MIN(rows_wanted(s, flight), s->n_free_rows);
-        while (i < s->n_running && ps_share_lack(flight, n_slots) > ps_pages_room(pages))
-            ps_share_drop(s->flights[--s->n_running], pages);
+        const ps_track *track = &flight->tracks[PS_TARGET];
+        const uint32_t n_slots = track->n_stored + PS_MIN(rows_wanted(s, flight), s->n_free_rows);
+        while (i < s->n_running && ps_track_lack(track, n_slots) > ps_pages_room(track->pool))
+            set_back(s->flights[--s->n_running]);
         if (i < s->n_running)
             give_rows(s, flight);
     }
@@ -210,18 +209,18 @@ static void continue_running(ps_scheduler *s)
 /* One that keeps no KV must go through whole. */
 static bool try_to_start(ps_scheduler *s, ps_flight *flight)
 {
-    ps_pages *pages = s->commons.pages;
-    ps_share_find(flight, pages, s->reserved);
-    const bool fits = flight->is_passing
-                          ? flight->length - flight->n_stored <= s->n_free_rows
-                          : s->reserved + headroom_pages(s, flight) <= ps_pages_room(pages);
+    ps_track *track = &flight->tracks[PS_TARGET];
+    ps_track_find(track, flight->length, s->reserved);
+    const bool fits = track->is_passing
+                          ? flight->length - track->n_stored <= s->n_free_rows
+                          : s->reserved + headroom_pages(s, flight) <= ps_pages_room(track->pool);
     if (!fits) {
-        s->is_full |= flight->is_passing;
-        ps_share_drop(flight, pages);
+        s->is_full |= track->is_passing;
+        set_back(flight);
         return false;
     }
     if (!flight->has_begun)
-        flight->n_cached = flight->n_stored;
+        flight->n_cached = track->n_stored;
     flight->has_begun = true;
     give_rows(s, flight);
     return true;
@@ -229,7 +228,7 @@ static bool try_to_start(ps_scheduler *s, ps_flight *flight)
 
 static ps_status fill_pass(ps_scheduler *s, ps_error *err)
 {
-    s->n_free_rows = s->pass_rows;
+    s->n_free_rows = s->muster.pass_rows;
     s->reserved = 0;
     s->is_full = false;
     continue_running(s);
@@ -248,57 +247,95 @@ static void add_mileage(ps_mileage *sum, const ps_flight *flight, uint32_t n_slo
     sum->n_generated += n_slots >= n_prompt && flight->sampler ? n_slots - n_prompt + 1 : 0;
 }
 
-/* Returns how many of the rows are of prompts, or of sequences that start again. */
-static uint32_t describe_pass(ps_scheduler *s, ps_pass *pass)
+static void muster_flight(ps_scheduler *s, ps_flight *flight, walker *w)
 {
-    *pass = (ps_pass){s->rows, .sequences = s->sequences};
-    s->before = s->after = s->finished;
-    uint32_t *entry = s->entries;
+    ps_pass *pass = &s->muster.pass;
+    ps_track *track = &flight->tracks[PS_TARGET];
+    const uint32_t end = track->n_stored + track->n_rows;
+    int32_t *parents = ps_muster_enlist(&s->muster, track, 0);
+    for (uint32_t at = track->n_stored; at < end; at++) {
+        const ps_wish wish = ps_flight_wish(flight, &s->commons, at);
+        const bool scores = wish == PS_WANTS_SCORE;
+        ps_muster_add(&s->muster, flight->tokens[at], at, wish,
+                      scores ? flight->tokens[at + 1] : 0);
+        pass->n_top = PS_MAX(pass->n_top, scores ? flight->task->n_top : 0);
+    }
+    *w = (walker){flight, .first_row = pass->n_rows};
+    if (track->n_branches)
+        ps_drafter_muster(s->drafter, flight, parents);
+    const bool goes_on = flight->length + 1 < flight->max_length;
+    pass->n_next_rows += end < flight->length ? flight->length - end : goes_on + track->n_branches;
+}
+
+/* Returns how many of the rows are of prompts, or of sequences that start again. */
+static uint32_t muster_pass(ps_scheduler *s)
+{
+    ps_pass *pass = &s->muster.pass;
     uint32_t n_prompt_rows = 0;
+    ps_muster_begin(&s->muster);
+    s->before = s->after = s->finished;
     for (uint32_t i = 0; i < s->n_running; i++) {
-        const ps_flight *flight = s->flights[i];
-        const uint32_t end = flight->n_stored + flight->n_rows;
-        add_mileage(&s->before, flight, flight->n_stored);
+        ps_flight *flight = s->flights[i];
+        const ps_track *track = &flight->tracks[PS_TARGET];
+        const uint32_t end = track->n_stored + track->n_rows;
+        add_mileage(&s->before, flight, track->n_stored);
         add_mileage(&s->after, flight, end);
-        if (!flight->n_rows)
+        if (!track->n_rows)
             continue;
-        s->sequences[pass->n_sequences] = (ps_sequence){entry, flight->n_pages, flight->n_stored};
-        for (uint32_t page = 0; page < flight->n_pages; page++)
-            *entry++ = ps_pages_entry(s->commons.pages, flight->pages[page]);
-        for (uint32_t at = flight->n_stored; at < end; at++, pass->n_rows++) {
-            const ps_wish wish = ps_flight_wish(flight, &s->commons, at);
-            s->rows[pass->n_rows] = (ps_row){
-                .token = flight->tokens[at],
-                .sequence = pass->n_sequences,
-                .position = at,
-                .parent = at > flight->n_stored ? (int32_t)pass->n_rows - 1 : PS_NO_PARENT,
-                .wants = wish,
-                .target = wish == PS_WANTS_SCORE ? flight->tokens[at + 1] : 0,
-            };
-            pass->n_top = PS_MAX(pass->n_top, wish == PS_WANTS_SCORE ? flight->task->n_top : 0);
-            n_prompt_rows += at < flight->task->n_prompt || at + 1 < flight->length;
-        }
-        pass->n_sequences++;
-        pass->n_next_rows +=
-            end < flight->length ? flight->length - end : flight->length + 1 < flight->max_length;
+        n_prompt_rows += track->n_rows - (end == flight->length && end > flight->task->n_prompt);
+        muster_flight(s, flight, &s->walkers[pass->n_sequences]);
     }
     if (s->is_full && s->n_flights > s->n_running)
         pass->n_next_rows += rows_wanted(s, s->flights[s->n_running]);
     return n_prompt_rows;
 }
 
-static ps_status collect(ps_scheduler *s, ps_pass_results results, ps_error *err)
+/* Each pick is the one that plain decoding would make, from the logits of the token before it. If
+ * it is a branch, the pass has its logits too. The flights go down their trees a level at a time.
+ */
+static ps_status walk_trees(ps_scheduler *s, uint32_t n_walking, uint32_t *n_accepted,
+                            ps_tally *tally, ps_error *err)
 {
-    for (uint32_t i = 0; i < s->n_running; i++) {
-        ps_flight *flight = s->flights[i];
-        const uint32_t first_slot = flight->n_stored;
-        if (!flight->n_rows)
-            continue;
-        ps_share_take_scores(flight, s->commons.pages);
-        PS_TRY(ps_flight_advance(flight, &s->commons, &results, err));
-        ps_share_give_scores(flight, s->commons.pages, first_slot);
+    const size_t n_logits = s->commons.n_logits;
+    for (;;) {
+        uint32_t n_left = 0;
+        for (const walker *w = s->walkers; w < s->walkers + n_walking; w++) {
+            const int32_t branch = ps_drafter_follow(s->drafter, w->flight);
+            if (branch == PS_NO_PARENT)
+                continue;
+            s->visited[n_left] = w->first_row + (uint32_t)branch;
+            s->walkers[n_left++] = (walker){w->flight, w->first_row, w->logits, branch};
+        }
+        *n_accepted += n_walking = n_left;
+        if (!n_walking)
+            return PS_OK;
+        const float *later = NULL;
+        if (ps_drafter_defers(s->drafter))
+            PS_TRY(ps_engine_logits(s->muster.engine, s->visited, n_walking, &later, tally, err));
+        for (uint32_t i = 0; i < n_walking; i++) {
+            const walker *w = &s->walkers[i];
+            const float *logits = later ? later + i * n_logits : w->logits + w->branch * n_logits;
+            PS_TRY(ps_flight_pick(w->flight, &s->commons, logits, err));
+        }
     }
+}
 
+static ps_status collect(ps_scheduler *s, ps_pass_results results, uint32_t *n_accepted,
+                         ps_tally *tally, ps_error *err)
+{
+    const uint32_t n_sequences = s->muster.pass.n_sequences;
+    for (walker *w = s->walkers; w < s->walkers + n_sequences; w++) {
+        const size_t n_branches = w->flight->tracks[PS_TARGET].n_branches;
+        PS_TRY(ps_flight_advance(w->flight, &s->commons, &results, err));
+        w->logits = results.logits;
+        if (n_branches && !ps_drafter_defers(s->drafter))
+            results.logits += n_branches * s->commons.n_logits;
+    }
+    return s->drafter ? walk_trees(s, n_sequences, n_accepted, tally, err) : PS_OK;
+}
+
+static ps_status report_ended(ps_scheduler *s, ps_error *err)
+{
     ps_status status = PS_OK;
     const uint32_t n_flights = s->n_flights;
     s->n_flights = 0;
@@ -316,17 +353,27 @@ static ps_status collect(ps_scheduler *s, ps_pass_results results, ps_error *err
 ps_status ps_scheduler_step(ps_scheduler *scheduler, ps_phases *phases, bool *is_idle,
                             ps_error *err)
 {
-    ps_pass pass;
-    PS_TRY(fill_pass(scheduler, err));
-    const uint32_t n_prompt_rows = describe_pass(scheduler, &pass);
-    *is_idle = !pass.n_rows;
+    ps_scheduler *s = scheduler;
+    ps_tally tally = {0};
+    s->before = s->after;
+    PS_TRY(fill_pass(s, err));
+    if (s->drafter)
+        PS_TRY(
+            ps_drafter_propose(s->drafter, s->flights, s->n_running, s->n_free_rows, &tally, err));
+    const uint32_t n_prompt_rows = muster_pass(s);
+    *is_idle = !s->muster.pass.n_rows;
     if (*is_idle)
         return PS_OK;
+
+    const double guessing = tally.device_seconds;
     ps_pass_results results;
-    ps_tally tally = {0};
-    PS_TRY(ps_engine_pass(scheduler->engine, &pass, &results, &tally, err));
-    ps_phases_add(phases, &tally, n_prompt_rows);
-    return collect(scheduler, results, err);
+    PS_TRY(ps_engine_pass(s->muster.engine, &s->muster.pass, &results, &tally, err));
+    if (s->drafter && !n_prompt_rows)
+        ps_drafter_learn(s->drafter, tally.device_seconds - guessing);
+    uint32_t n_accepted = 0;
+    const ps_status status = collect(s, results, &n_accepted, &tally, err);
+    ps_phases_add(phases, &tally, n_prompt_rows, n_accepted);
+    return status == PS_OK ? report_ended(s, err) : status;
 }
 
 ps_status ps_scheduler_run(ps_scheduler *scheduler, ps_phases *phases, ps_error *err)

@@ -1,10 +1,9 @@
 /* Fills each pass with the rows of many tasks: first a row for each that is generating, then as
- * much of the waiting prompts as fits. Tasks start in the order given. One thread uses it. */
+ * much of the waiting prompts as fits, then guesses. Tasks start in the order given. One thread
+ * uses it. */
 #pragma once
 
-#include "engine/engine.h"
-#include "schedule/task.h"
-#include "tokenizer/tokenizer.h"
+#include "schedule/drafter.h"
 
 /* What it points to is borrowed for the scheduler's life. */
 typedef struct {
@@ -12,6 +11,7 @@ typedef struct {
     const ps_tokenizer *tokenizer; /* or NULL, for no text and no end token */
     uint32_t context;              /* the limit on a prompt and its output together */
     ps_client client;
+    ps_drafting drafting; /* where the engine's workload has trees */
 } ps_scheduler_config;
 
 typedef struct ps_scheduler ps_scheduler;

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "base/random.h"
 #include "base/size.h"
+#include "text/sampler_state.h"
 
 const ps_sampler_params ps_sampler_defaults = {
     .temperature = 0.8F,
@@ -19,29 +19,6 @@ const ps_sampler_params ps_sampler_defaults = {
 };
 
 enum { MAX_REPEAT_LAST_N = 1 << 24 };
-
-typedef struct {
-    float logit;
-    uint32_t token;
-} candidate;
-
-/* Between picks, counts and biases are all zero. */
-struct ps_sampler_room {
-    uint32_t n_vocab;
-    uint32_t *counts;       /* [n_vocab]: occurrences among the recent tokens */
-    float *biases;          /* [n_vocab] */
-    candidate candidates[]; /* [n_vocab] */
-};
-
-struct ps_sampler {
-    ps_sampler_params params;
-    ps_random random;
-    ps_sampler_room *room;
-    ps_bias *biases;
-    size_t n_biases;
-    uint64_t n_accepted;
-    uint32_t recent[]; /* [repeat_last_n]: a ring of the last accepted tokens */
-};
 
 size_t ps_sampler_room_bytes(uint32_t n_vocab)
 {
@@ -136,8 +113,7 @@ void ps_sampler_accept(ps_sampler *sampler, uint32_t token)
         sampler->recent[sampler->n_accepted++ % sampler->params.repeat_last_n] = token;
 }
 
-/* Writes the sampler's biases and counts into the room, or wipes them. */
-static void furnish(const ps_sampler *sampler, bool wipes)
+void ps_sampler_furnish(const ps_sampler *sampler, bool wipes)
 {
     ps_sampler_room *room = sampler->room;
     for (size_t i = 0; i < sampler->n_biases; i++) {
@@ -215,7 +191,7 @@ static size_t keep_top_p(candidate *list, size_t n, float top, float p)
     return begin;
 }
 
-static float penalise(const ps_sampler_params *params, float logit, uint32_t count)
+float ps_sampler_penalise(const ps_sampler_params *params, float logit, uint32_t count)
 {
     const double scaled =
         logit > 0 ? (double)logit / params->repeat_penalty : (double)logit * params->repeat_penalty;
@@ -242,7 +218,7 @@ static ps_status gather(ps_sampler *sampler, size_t *n_out, const float *logits,
                            "download it again or try another quant",
                            isnan(logits[token]) ? "NaN" : "infinity", token);
         if (room->counts[token])
-            logit = penalise(&sampler->params, logit, room->counts[token]);
+            logit = ps_sampler_penalise(&sampler->params, logit, room->counts[token]);
         if (logit <= bar)
             continue;
         list[n++] = (candidate){logit, token};
@@ -274,8 +250,8 @@ static uint32_t race(const candidate *list, size_t n, float top, const ps_sample
         const double below_top = (double)list[i].logit - top;
         if (below_top < least)
             continue;
-        ps_random noise = {draw + list[i].token};
-        const double score = below_top / params->temperature - log(-log(ps_random_unit(&noise)));
+        const double score =
+            below_top / params->temperature + ps_sampler_noise(draw, list[i].token);
         if (score > best) {
             best = score;
             winner = list[i].token;
@@ -292,9 +268,9 @@ ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *log
     const size_t top_k = params->top_k ? params->top_k : room->n_vocab;
     candidate *list = room->candidates;
     size_t n;
-    furnish(sampler, false);
+    ps_sampler_furnish(sampler, false);
     const ps_status status = gather(sampler, &n, logits, params->temperature == 0 ? 1 : top_k, err);
-    furnish(sampler, true);
+    ps_sampler_furnish(sampler, true);
     PS_TRY(status);
 
     float top = list[0].logit;

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/op.h"
 
 typedef struct {
     float temperature;       /* 0: the largest logit, and the lowest id among equals */
@@ -55,3 +56,16 @@ void ps_sampler_accept(ps_sampler *sampler, uint32_t token);
 
 /* logits: [n_vocab]. Does not accept the token. Fails on NaN or +infinity, or if all are banned. */
 ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *logits, ps_error *err);
+
+/* Tokens that a pick may come to. A deficit is how far the logits would have to be wrong for that
+ * token to win: 0 for the likely winner. */
+typedef struct {
+    uint32_t count;
+    int32_t tokens[PS_MAX_TOP];
+    float deficits[PS_MAX_TOP];
+} ps_guesses;
+
+/* From another model's score, for the pick that would follow the `n_path` picks of `path`. A pick's
+ * noise is known beforehand, so this is as sure at any temperature as the two models are alike. */
+ps_guesses ps_sampler_foresee(const ps_sampler *sampler, const ps_score *score, const int32_t *path,
+                              uint32_t n_path);

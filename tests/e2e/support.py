@@ -84,11 +84,16 @@ class Program:
         return done
 
     def greedy_run(self, model, prompt, flags, n):
-        """The arguments that decode n tokens greedily, past any end token; on a GPU, streaming."""
+        """The arguments that decode n tokens greedily, past any end token; on a GPU, streaming.
+
+        Nothing is drafted unless the flags ask for it.
+        """
         (self.home / "prompt").write_bytes(prompt.encode())
+        drafts = {"-md", "--draft-nodes"} & set(flags)
         defaults = {"--device": self.device, "--mode": "stream"}
         return (
             *("run", "-m", model, "-f", self.home / "prompt", "-n", n, "--temp", 0, "--ignore-eos"),
+            *(() if drafts else ("--no-draft",)),
             *(word for pair in defaults.items() if pair[0] not in flags for word in pair),
             *flags,
         )

@@ -38,7 +38,7 @@ def answer(program, model, prompts, *flags, env=None, **body):
     source, out, stats = (program.home / name for name in ("in", "out", "stats"))
     source.write_text("".join(json.dumps(line) + "\n" for line in lines))
     out.unlink(missing_ok=True)
-    flags = ("--device", program.device, "--mode", "stream", "--stats", stats, *flags)
+    flags = ("--device", program.device, "--mode", "stream", "--no-draft", "--stats", stats, *flags)
     done = program("batch", "-m", model, "-i", source, "-o", out, *flags, env=env)
     assert done.returncode == 0, done.stderr
     records = sorted(

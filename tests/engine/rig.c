@@ -151,10 +151,15 @@ ps_status rig_pass(rig *r, const ps_row *rows, uint32_t n_rows, ps_pass_results 
     ps_sequence sequences[RIG_SEQUENCES];
     for (uint32_t i = 0; i < RIG_PAGES; i++)
         pages[i] = i * 7 % RIG_PAGES;
-    for (size_t s = 0; s < RIG_SEQUENCES; s++)
-        sequences[s] = (ps_sequence){pages + s * EACH, EACH, r->lengths[s]};
+    for (size_t s = 0; s < RIG_SEQUENCES; s++) {
+        sequences[s] = r->trees[s];
+        sequences[s].pages = pages + s * EACH;
+        sequences[s].n_pages = EACH;
+        sequences[s].n_stored = r->lengths[s];
+    }
     const ps_pass pass = {rows, n_rows, sequences, RIG_SEQUENCES, PS_MAX_TOP, .n_next_rows = 1};
     PS_TRY(ps_engine_pass(r->engine, &pass, results, tally, err));
+    memset(r->trees, 0, sizeof r->trees);
     for (uint32_t i = 0; i < n_rows; i++)
         r->lengths[rows[i].sequence]++;
     return PS_OK;
@@ -164,7 +169,7 @@ const float *rig_logits(rig *r, const int32_t *tokens, uint32_t n_tokens)
 {
     ps_row rows[RIG_CONTEXT];
     for (int32_t i = 0; i < (int32_t)n_tokens; i++)
-        rows[i] = (ps_row){tokens[i], 0, (uint32_t)i, i - 1, .wants = PS_WANTS_LOGITS};
+        rows[i] = (ps_row){tokens[i], 0, (uint32_t)i, .wants = PS_WANTS_LOGITS};
     r->lengths[0] = 0;
     ps_pass_results results = {0};
     ps_error err;

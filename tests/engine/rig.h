@@ -17,7 +17,8 @@ typedef struct {
     ps_sizing *sizing;
     ps_plan plan;
     ps_engine *engine;
-    uint32_t lengths[RIG_SEQUENCES]; /* as rig_pass has them; lower one to roll back */
+    uint32_t lengths[RIG_SEQUENCES];  /* as rig_pass has them; lower one to roll back */
+    ps_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and moves of its next pass */
 } rig;
 
 /* Up to the sizing. `gpu` is borrowed, or NULL. */

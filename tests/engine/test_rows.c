@@ -14,7 +14,8 @@ static int set_up(void **state)
     static rig r;
     *state = &r;
     ps_workload workload = rig_workload(CONTEXT, 24);
-    workload.tree_rows = MAX_ROWS;
+    workload.tree_rows = workload.tree_slots = MAX_ROWS;
+    workload.defers_logits = true;
     workload.logit_rows = CONTEXT - 1;
     rig_start_plain(&r, "llama", workload);
     return 0;
@@ -32,25 +33,27 @@ typedef struct {
 } path;
 
 /* Gives each row a sequence from 1 and a parent, and extends that one's path by its token. */
-static void draw_rows(ps_row *rows, path *paths, uint32_t n_rows, const path *stored, bool branch,
-                      ps_random *random)
+static void draw_rows(rig *r, ps_row *rows, path *paths, uint32_t n_rows, const path *stored,
+                      bool branch, ps_random *random)
 {
-    int32_t last[N_SEQUENCES] = {PS_NO_PARENT, PS_NO_PARENT, PS_NO_PARENT, PS_NO_PARENT};
+    static int32_t parents[N_SEQUENCES][MAX_ROWS];
+    uint32_t row_of[N_SEQUENCES][MAX_ROWS];
+    int32_t counts[N_SEQUENCES] = {0};
     for (uint32_t i = 0, sequence = 1; i < n_rows; i++) {
         if (ps_random_below(random, 8) == 0)
             sequence = 1 + ps_random_below(random, N_SEQUENCES - 1);
-        int32_t parent = last[sequence];
+        int32_t parent = counts[sequence] - 1;
         while (branch && parent != PS_NO_PARENT && ps_random_below(random, 3) == 0)
-            parent = rows[parent].parent;
-        paths[i] = parent == PS_NO_PARENT ? stored[sequence] : paths[parent];
-        rows[i] = (ps_row){(int32_t)ps_random_below(random, N_VOCAB),
-                           sequence,
-                           paths[i].length,
-                           parent,
-                           ps_random_below(random, PS_WISHES),
-                           (int32_t)ps_random_below(random, N_VOCAB)};
+            parent = parents[sequence][parent];
+        paths[i] = parent == PS_NO_PARENT ? stored[sequence] : paths[row_of[sequence][parent]];
+        rows[i] =
+            (ps_row){(int32_t)ps_random_below(random, N_VOCAB), sequence, paths[i].length,
+                     ps_random_below(random, PS_WISHES), (int32_t)ps_random_below(random, N_VOCAB)};
         paths[i].tokens[paths[i].length++] = rows[i].token;
-        last[sequence] = (int32_t)i;
+        parents[sequence][counts[sequence]] = parent;
+        row_of[sequence][counts[sequence]++] = i;
+        r->trees[sequence] = (ps_sequence){.parents = branch ? parents[sequence] : NULL,
+                                           .n_trunk = stored[sequence].length};
     }
 }
 
@@ -69,11 +72,19 @@ static void check_pass(rig *r, const ps_row *rows, const path *paths, uint32_t n
         memcpy(together[i], results.logits, sizeof *together);
         results.logits += N_VOCAB;
     }
+    for (uint32_t i = 0; i < n_rows; i++) {
+        if (rows[i].wants != PS_WANTS_LOGITS_LATER)
+            continue;
+        assert_ok(ps_engine_logits(r->engine, &i, 1, &results.logits, &(ps_tally){0}, &err));
+        memcpy(together[i], results.logits, sizeof *together);
+    }
     /* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
     for (uint32_t i = 0; i < n_rows; i++) {
         const float *alone = rig_logits(r, paths[i].tokens, paths[i].length) +
                              (size_t)(paths[i].length - 1) * N_VOCAB;
-        for (size_t v = 0; rows[i].wants == PS_WANTS_LOGITS && v < N_VOCAB; v++)
+        const bool has_logits =
+            rows[i].wants == PS_WANTS_LOGITS || rows[i].wants == PS_WANTS_LOGITS_LATER;
+        for (size_t v = 0; has_logits && v < N_VOCAB; v++)
             require(fabsf(together[i][v] - alone[v]) < 5e-3F, "row %u: %g, alone %g", i,
                     together[i][v], alone[v]);
         if (rows[i].wants != PS_WANTS_SCORE)
@@ -93,7 +104,7 @@ static void a_row_sees_its_own_path_and_nothing_else(void **state)
     for (int trial = 0; trial < 40; trial++) {
         const bool branch = trial % 2;
         const uint32_t n_rows = 1 + ps_random_below(&random, MAX_ROWS - 1);
-        draw_rows(rows, paths, n_rows, stored, branch, &random);
+        draw_rows(r, rows, paths, n_rows, stored, branch, &random);
         check_pass(r, rows, paths, n_rows);
         for (uint32_t i = 0; !branch && i < n_rows; i++)
             stored[rows[i].sequence] = paths[i];
@@ -116,8 +127,6 @@ static void refused_rows_change_nothing(void **state)
         {{.token = N_VOCAB}, PS_BAD_INPUT, "token 150"},
         {{.token = -1}, PS_BAD_INPUT, "token -1"},
         {{.sequence = N_SEQUENCES}, PS_USAGE, "sequence 4"},
-        {{.parent = 1}, PS_USAGE, "parent"},
-        {{.sequence = 1}, PS_USAGE, "parent"},
         {{.wants = PS_WANTS_SCORE, .target = N_VOCAB}, PS_USAGE, "score for token 150"},
     };
     ps_row rows[CONTEXT];
@@ -125,20 +134,22 @@ static void refused_rows_change_nothing(void **state)
     ps_tally tally = {0};
     ps_error err;
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
-        rows[0] = (ps_row){.parent = PS_NO_PARENT};
+        rows[0] = (ps_row){0};
         rows[1] = cases[i].second;
         assert_fails(rig_pass(r, rows, 2, &results, &tally, &err), cases[i].status, cases[i].words);
     }
     for (int32_t i = 0; i < CONTEXT; i++)
-        rows[i] = (ps_row){.position = (uint32_t)i, .parent = i - 1, .wants = PS_WANTS_LOGITS};
+        rows[i] = (ps_row){.position = (uint32_t)i, .wants = PS_WANTS_LOGITS};
     assert_fails(rig_pass(r, rows, CONTEXT, &results, &tally, &err), PS_USAGE, "logits");
     assert_ok(rig_pass(r, rows, 90, &results, &tally, &err));
-    assert_fails(rig_pass(r, rows, 90, &results, &tally, &err), PS_USAGE, "context");
+    assert_fails(rig_pass(r, rows, 90, &results, &tally, &err), PS_USAGE, "beyond");
+    r->trees[0] = (ps_sequence){.parents = (int32_t[]){0}, .n_trunk = 90};
+    assert_fails(rig_pass(r, rows, 1, &results, &tally, &err), PS_USAGE, "parent");
 
     static const uint32_t pages[] = {0, RIG_PAGES, PS_PASSING_PAGE};
     static const char *const words[] = {"beyond its sequence's pages", "not exist", "not exist"};
     for (size_t i = 0; i < PS_COUNT(pages); i++) {
-        const ps_pass pass = {rows, PS_PAGE_SLOTS + 1, &(ps_sequence){pages + i, 1, 0},
+        const ps_pass pass = {rows, PS_PAGE_SLOTS + 1, &(ps_sequence){pages + i, .n_pages = 1},
                               .n_sequences = 1};
         assert_fails(ps_engine_pass(r->engine, &pass, &results, &tally, &err), PS_USAGE, words[i]);
     }

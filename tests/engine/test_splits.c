@@ -22,9 +22,12 @@ static void compare_passes(rig *subject, rig *judge, ps_random *random, census *
         ps_row rows[MAX_ROWS];
         size_t n_wanting[PS_WISHES] = {0};
         for (int32_t i = 0; i < (int32_t)n_rows; i++) {
-            rows[i] = (ps_row){
-                (int32_t)ps_random_below(random, RIG_VOCAB),    0,          length++, i - 1,
-                wants_any * ps_random_below(random, PS_WISHES), .target = i};
+            rows[i] = (ps_row){(int32_t)ps_random_below(random, RIG_VOCAB),
+                               0,
+                               length++,
+                               i - 1,
+                               wants_any * ps_random_below(random, PS_WANTS_SCORE + 1),
+                               .target = i};
             n_wanting[rows[i].wants]++;
         }
         ps_pass_results actual;

@@ -1,0 +1,67 @@
+#include "cli/draft_model.h"
+
+#include <stdlib.h>
+
+#include "cli/source.h"
+#include "schedule/drafter.h"
+
+static ps_status check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err)
+{
+    ps_tokenizer *ours = NULL;
+    ps_tokenizer *theirs = NULL;
+    ps_status status = ps_tokenizer_create(&ours, target, NULL, err);
+    if (status == PS_OK)
+        status = ps_tokenizer_create(&theirs, draft, NULL, err);
+    if (status == PS_OK)
+        status = ps_tokenizer_check_draft(ours, theirs, err);
+    ps_tokenizer_destroy(ours);
+    ps_tokenizer_destroy(theirs);
+    return status;
+}
+
+ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
+                              const ps_gguf *target, const ps_monitor *monitor, ps_error *err)
+{
+    if (!options->draft_model)
+        return PS_OK;
+    const ps_options named = {.model = options->draft_model, .offline = options->offline};
+    PS_TRY(ps_source_open(&draft->gguf, &named, monitor, err));
+    PS_TRY(ps_model_create(&draft->model, draft->gguf, err));
+    return check_vocabulary(target, draft->gguf, err);
+}
+
+ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
+                              const ps_workload *target, ps_error *err)
+{
+    ps_draft_model_unload(draft);
+    ps_workload workload = ps_draft_workload(target, device->tile_rows);
+    if (draft->model->shape.dims[PS_DIM_HEAD] % PS_KV_BLOCK)
+        workload.kv_types = (ps_kv_types){PS_F16, PS_F16};
+    const ps_sizing_request request = {
+        draft->model,   device,   NULL,
+        PS_MODE_STREAM, workload, draft->gguf->memory_bytes + ps_muster_bytes(&workload)};
+    PS_TRY(ps_sizing_create(&draft->sizing, &request, err));
+    const ps_limits boundless = {
+        .device_tier = draft->sizing->device_tier,
+        .mode = PS_MODE_STREAM,
+        .budgets = {{UINT64_MAX / 4, .origin = "any"}, {UINT64_MAX / 4, .origin = "any"}},
+        .resident_layers = PS_FILL_BUDGET,
+        .ring_depth = 1,
+    };
+    return ps_plan_make(&draft->plan, &draft->sizing->sizes, &boundless, err);
+}
+
+void ps_draft_model_unload(ps_draft_model *draft)
+{
+    ps_engine_destroy(draft->engine);
+    ps_plan_free(&draft->plan);
+    free(draft->sizing);
+    *draft = (ps_draft_model){draft->gguf, .model = draft->model};
+}
+
+void ps_draft_model_close(ps_draft_model *draft)
+{
+    ps_draft_model_unload(draft);
+    ps_model_destroy(draft->model);
+    ps_gguf_close(draft->gguf);
+}

@@ -1,0 +1,25 @@
+/* The model that -md names: always resident where the target computes. */
+#pragma once
+
+#include "cli/options.h"
+#include "engine/engine.h"
+
+/* Starts zeroed, and stays so without -md. */
+typedef struct {
+    ps_gguf *gguf;
+    ps_model *model;
+    ps_sizing *sizing;
+    ps_plan plan;
+    ps_engine *engine;
+} ps_draft_model;
+
+/* Reads its header, and refuses a vocabulary that is not the target's. */
+ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
+                              const ps_gguf *target, const ps_monitor *monitor, ps_error *err);
+
+/* Beside a target with that workload. Its plan's totals are what the target's must leave it. */
+ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
+                              const ps_workload *target, ps_error *err);
+
+void ps_draft_model_unload(ps_draft_model *draft);
+void ps_draft_model_close(ps_draft_model *draft);

@@ -1,0 +1,138 @@
+/* Plans a session's load: in the mode that fits, and with as large a tree of guesses as pays. */
+#include <stdlib.h>
+
+#include "cli/rates.h"
+#include "cli/session.h"
+#include "kernels/cpu/cpu.h"
+
+/* Each node's KV and activations take room from weights, and beyond this few are ever reached. */
+enum { USUAL_MOST_NODES = 512, LOOKUP_NODES_EACH = 8 };
+
+/* Room for guesses that nobody asked for may slow a plain pass by this much at most. */
+static const double unasked_slowing = 1.02;
+
+static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *err)
+{
+    ps_devices *devices = &session->devices;
+    if (n_threads && n_threads != devices->n_threads) {
+        ps_device *cpu;
+        PS_TRY(ps_cpu_open(&cpu, n_threads, NULL, err));
+        devices->cpu->api->close(devices->cpu);
+        devices->cpu = cpu;
+        devices->n_threads = n_threads;
+        session->device = devices->gpu ? devices->gpu : cpu;
+        session->has_rates = false;
+    }
+    if (!session->has_rates)
+        session->rates = ps_rates_find(devices, &session->model->mix, session->gguf->path,
+                                       &session->console->monitor);
+    session->has_rates = true;
+    return PS_OK;
+}
+
+static ps_status size_and_plan(ps_session *session, const ps_sizing_request *request, ps_error *err)
+{
+    ps_plan_free(&session->plan);
+    free(session->sizing);
+    session->limits.mode = request->mode;
+    PS_TRY(ps_sizing_create(&session->sizing, request, err));
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        session->sizing->sizes.draft_bytes[tier] = ps_plan_total(&session->draft.plan, tier);
+    return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
+}
+
+/* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
+static ps_status plan_workload(ps_session *session, ps_workload workload, size_t held_bytes,
+                               ps_error *err)
+{
+    if (session->draft.model && workload.tree_rows)
+        PS_TRY(ps_draft_model_plan(&session->draft, session->device, &workload, err));
+    held_bytes += session->gguf->memory_bytes +
+                  ps_scheduler_bytes(&workload, session->model->shape.dims[PS_DIM_VOCAB]);
+    ps_sizing_request request = {
+        session->model,         session->device, ps_session_helper(session),
+        session->options->mode, workload,        held_bytes};
+    const ps_status status = size_and_plan(session, &request, err);
+    session->streaming_bytes = ps_plan_total(&session->plan, PS_VRAM);
+    if (status != PS_NO_MEMORY || !request.cpu || request.mode != PS_MODE_AUTO ||
+        session->streaming_bytes <= session->limits.budgets[PS_VRAM].bytes)
+        return status;
+    request.mode = PS_MODE_OFFLOAD;
+    return size_and_plan(session, &request, err);
+}
+
+/* By the last plan: a pass with a row for each sequence, and `n_more`. */
+static double pass_seconds(const ps_session *session, uint32_t n_more)
+{
+    const ps_profile profile = ps_profile_or_typical(session->rates);
+    const uint32_t n = session->sizing->workload.n_sequences;
+    const ps_pass_load load = {n + n_more, n, n, .mean_slots = 1};
+    return ps_cost_of_pass(&(ps_cost_model){&session->sizing->sizes, &session->plan, &profile},
+                           load)
+        .seconds;
+}
+
+/* Whether that many more rows cost, each, less than `share` of what a sequence's row does. */
+static bool are_spare(const ps_session *session, uint32_t n_more, double share)
+{
+    const double plain = pass_seconds(session, 0);
+    return (pass_seconds(session, n_more) - plain) / n_more <
+           share * plain / session->sizing->workload.n_sequences;
+}
+
+/* A large tree has its logits made as it is walked, if there is room to keep the output resident.
+ */
+static ps_status plan_fixed_tree(ps_session *session, ps_workload plain, size_t held_bytes,
+                                 ps_error *err)
+{
+    const uint32_t n_nodes = session->options->draft_nodes;
+    const ps_workload deferring = ps_drafting_workload(plain, n_nodes, n_nodes > PS_FEW_NODES);
+    const ps_status status = plan_workload(session, deferring, held_bytes, err);
+    if (status == PS_OK || !deferring.defers_logits)
+        return status;
+    const ps_workload eager = ps_drafting_workload(plain, n_nodes, false);
+    return plan_workload(session, eager, held_bytes, &(ps_error){0}) == PS_OK ? PS_OK : status;
+}
+
+/* The largest tree that fits, and half of which adds at most half to a pass. */
+static ps_status plan_any_tree(ps_session *session, ps_workload plain, size_t held_bytes,
+                               ps_error *err)
+{
+    const uint32_t wanted =
+        session->draft.model ? USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
+    for (uint32_t n = USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2)
+        if (n <= wanted &&
+            plan_workload(session, ps_drafting_workload(plain, n, true), held_bytes, err) ==
+                PS_OK &&
+            are_spare(session, n / 2, 0.25) &&
+            pass_seconds(session, n / 2) < 1.5 * pass_seconds(session, 0))
+            return PS_OK;
+    return plan_workload(session, ps_drafting_workload(plain, PS_FEW_NODES, false), held_bytes,
+                         err);
+}
+
+ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
+                          ps_error *err)
+{
+    const ps_options *options = session->options;
+    ps_session_unload(session);
+    PS_TRY(set_threads(session, options->threads, err));
+    PS_TRY(ps_session_limits(session, &session->limits, err));
+    workload.tile_rows = options->tile_rows;
+    workload.kv_types = ps_options_kv_types(options);
+    if (!session->may_draft || (options->no_draft && !session->draft.model))
+        return plan_workload(session, workload, held_bytes, err);
+    if (options->draft_nodes)
+        return plan_fixed_tree(session, workload, held_bytes, err);
+    if (session->draft.model)
+        return plan_any_tree(session, workload, held_bytes, err);
+
+    PS_TRY(plan_workload(session, workload, held_bytes, err));
+    const ps_mode mode = session->limits.mode;
+    const double plain_seconds = pass_seconds(session, 0);
+    if (are_spare(session, 1 + workload.n_sequences / 4, 0.7) &&
+        plan_any_tree(session, workload, held_bytes, err) == PS_OK &&
+        session->limits.mode == mode && pass_seconds(session, 0) <= unasked_slowing * plain_seconds)
+        return PS_OK;
+    return plan_workload(session, workload, held_bytes, err);
+}

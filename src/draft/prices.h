@@ -1,0 +1,25 @@
+/* What a pass costs with more rows in it: the cost model's figures at some counts, each corrected
+ * by the passes measured there, since real kernels have steps that the model lacks. */
+#pragma once
+
+#include "plan/cost.h"
+
+enum { PS_PRICE_POINTS = 25 }; /* 0, 1, 2, 3, 4, 6, 8, 12 ... 4096 */
+
+/* Starts zeroed. */
+typedef struct {
+    ps_pass_load base;
+    uint32_t n_points;
+    double predicted[PS_PRICE_POINTS];
+    double excess[PS_PRICE_POINTS]; /* the logarithm of measured over predicted */
+    bool is_measured[PS_PRICE_POINTS];
+} ps_prices;
+
+/* For passes like `base` with up to `most` more rows, which give logits if there are at most
+ * `most_with_logits` of them. Cheap if little has changed. */
+void ps_prices_update(ps_prices *prices, const ps_cost_model *costs, ps_pass_load base,
+                      uint32_t most, uint32_t most_with_logits);
+
+double ps_prices_at(const ps_prices *prices, uint32_t n_more);
+
+void ps_prices_learn(ps_prices *prices, uint32_t n_more, double seconds);

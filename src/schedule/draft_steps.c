@@ -1,0 +1,183 @@
+/* Runs the draft model: first over the tokens that it has not seen, up to each root, and then step
+ * by step over the likeliest nodes that it has not been through. */
+#include <string.h>
+
+#include "schedule/drafter_state.h"
+
+/* A step of a fixed tree takes this share of its nodes, so that most go where they are needed. */
+enum { STEPS_A_TREE = 8, LEAST_STEP = 4, MOST_STEPS = PS_MAX_DEPTH + 2 * STEPS_A_TREE };
+
+static ps_status run(ps_drafter *d, ps_pass_results *results, ps_tally *tally, ps_error *err)
+{
+    ps_tally own = {0};
+    d->draft.pass.n_top = PS_MAX_TOP;
+    PS_TRY(ps_engine_pass(d->draft.engine, &d->draft.pass, results, &own, err));
+    if (own.n_rows <= d->draft.workload->tree_rows)
+        ps_prices_learn(&d->prices[PS_DRAFT], (uint32_t)own.n_rows, own.device_seconds);
+    tally->device_seconds += own.device_seconds;
+    tally->predicted.seconds += own.predicted.seconds;
+    return PS_OK;
+}
+
+/* Adds the node's children that could reach the bar. */
+static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score *score, double bar)
+{
+    const int32_t index = (int32_t)(expanded - d->forest.nodes);
+    ps_node *node = &d->forest.nodes[index];
+    int32_t path[PS_MAX_DEPTH];
+    ps_forest_path(&d->forest, node, path);
+    ps_guesses *guesses = &d->guesses[d->n_guesses++];
+    *guesses = ps_sampler_foresee(d->flights[node->root]->sampler, score, path, node->depth);
+    node->guesses = guesses;
+    double chances[PS_MAX_TOP];
+    ps_acceptance_chances(&d->acceptance, guesses, chances);
+    for (uint32_t i = 0; i < guesses->count; i++)
+        if (node->reach * chances[i] > bar)
+            ps_forest_grow(&d->forest, index, guesses->tokens[i], chances[i]);
+}
+
+/* Whether the draft can say what follows that many tokens after the flight's last. */
+static bool can_guess(const ps_drafter *d, const ps_flight *flight, uint32_t depth)
+{
+    const ps_weight *positions = &ps_engine_setting(d->draft.engine)->model->position_table;
+    return depth < ps_drafter_depth(flight) &&
+           (!positions->bytes || flight->length + depth <= positions->n_out);
+}
+
+/* Adds as many of the flight's unseen tokens as fit. One that has no pages for them goes without.
+ */
+static void add_unseen(ps_drafter *d, ps_flight *flight)
+{
+    ps_track *track = &flight->tracks[PS_DRAFT];
+    if (!can_guess(d, flight, 0) || track->n_stored == flight->length ||
+        d->draft.pass.n_rows == d->draft.pass_rows)
+        return;
+    if (!track->n_pages)
+        ps_track_find(track, flight->length, 0);
+    if (ps_track_lack(track, flight->length) > ps_pages_room(track->pool)) {
+        ps_track_drop(track);
+        return;
+    }
+    ps_track_extend(
+        track, PS_MIN(flight->length - track->n_stored, d->draft.pass_rows - d->draft.pass.n_rows));
+    ps_muster_enlist(&d->draft, track, 0);
+    for (; track->n_rows; track->n_rows--, track->n_stored++)
+        ps_muster_add(&d->draft, flight->tokens[track->n_stored], track->n_stored,
+                      track->n_stored + 1 == flight->length ? PS_WANTS_SCORE : PS_WANTS_NOTHING, 0);
+}
+
+static ps_status reach_roots(ps_drafter *d, ps_tally *tally, ps_error *err)
+{
+    for (uint32_t first = 0; first < d->forest.n_roots;) {
+        uint32_t n_reached = 0;
+        ps_muster_begin(&d->draft);
+        for (; first < d->forest.n_roots && d->draft.pass.n_rows < d->draft.pass_rows; first++) {
+            ps_flight *flight = d->flights[first];
+            add_unseen(d, flight);
+            if (flight->tracks[PS_DRAFT].n_stored == flight->length)
+                d->step[n_reached++] = &d->forest.nodes[first];
+            else if (d->draft.pass.n_rows == d->draft.pass_rows)
+                break;
+        }
+        ps_pass_results results = {0};
+        if (d->draft.pass.n_rows)
+            PS_TRY(run(d, &results, tally, err));
+        for (uint32_t i = 0; i < n_reached; i++)
+            take_guesses(d, d->step[i], &results.scores[i], 0);
+    }
+    return PS_OK;
+}
+
+/* The nodes whose children are expected to give the most, over what the step costs. */
+static uint32_t choose_step(ps_drafter *d, ps_cull cull)
+{
+    const ps_workload *workload = d->draft.workload;
+    const uint32_t n_left = workload->tree_slots - d->n_stepped;
+    const uint32_t usual = PS_MAX(d->most_nodes / STEPS_A_TREE, LEAST_STEP * d->forest.n_roots);
+    const uint32_t most = PS_MIN(PS_MIN(workload->tree_rows, n_left), usual);
+    uint32_t n_best = 0;
+    double best = 0;
+    double tokens = 0;
+    for (uint32_t i = 0, count = 0; i < cull.count && count < most; i++) {
+        const ps_node *node = d->forest.ranking[i];
+        const double gain = node->reach * d->acceptance.coverage - cull.bar;
+        if (gain <= 0)
+            break;
+        const ps_flight *flight = d->flights[node->root];
+        if (node->guesses || !d->forest.nodes[node->root].guesses ||
+            !can_guess(d, flight, node->depth))
+            continue;
+        d->step[count++] = node;
+        tokens += gain;
+        const double worth = tokens - d->rate * ps_prices_at(&d->prices[PS_DRAFT], count);
+        if (d->drafting.is_fixed || worth > best) {
+            best = worth;
+            n_best = count;
+        }
+    }
+    return n_best;
+}
+
+/* Gives branches to the root's nodes among step[first, count), and moves those that get one to the
+ * front of that. Returns the new front. */
+static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint32_t count)
+{
+    ps_node *nodes = d->forest.nodes;
+    const ps_flight *flight = d->flights[root];
+    ps_track *track = &d->flights[root]->tracks[PS_DRAFT];
+    const uint32_t n_stored = track->n_branches;
+    uint32_t end = first;
+    for (uint32_t i = first; i < count; i++) {
+        ps_node *node = &nodes[d->step[i] - nodes];
+        if (node->root != root ||
+            (node->depth > 1 && nodes[node->parent].branches[PS_DRAFT] == PS_NO_NODE))
+            continue;
+        node->branches[PS_DRAFT] = ps_track_branch(track);
+        if (node->branches[PS_DRAFT] == PS_NO_NODE)
+            break;
+        memmove(&d->step[end + 1], &d->step[end], (i - end) * sizeof(ps_node *));
+        d->step[end++] = node;
+    }
+    if (end == first)
+        return end;
+    int32_t *parents = ps_muster_enlist(&d->draft, track, n_stored);
+    for (uint32_t i = first; i < end; i++) {
+        const ps_node *node = d->step[i];
+        ps_muster_add(&d->draft, node->token, flight->length - 1 + node->depth, PS_WANTS_SCORE, 0);
+        for (; node->depth; node = &nodes[node->parent])
+            parents[node->branches[PS_DRAFT]] = nodes[node->parent].branches[PS_DRAFT];
+    }
+    return end;
+}
+
+ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *tally, ps_error *err)
+{
+    ps_drafter *d = drafter;
+    ps_prices *prices = &d->prices[PS_DRAFT];
+    const ps_pass_load none = {.n_sequences = d->forest.n_roots,
+                               .mean_slots = d->prices[PS_TARGET].base.mean_slots};
+    ps_prices_update(prices, ps_engine_costs(d->draft.engine), none, d->draft.pass_rows,
+                     UINT32_MAX);
+
+    /* The tokens before the roots have to be seen whenever it next runs, so they are not counted.
+     */
+    *seconds = ps_prices_at(prices, d->forest.n_roots);
+    PS_TRY(reach_roots(d, tally, err));
+    for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
+        const ps_cull cull = ps_drafter_cull(d);
+        const uint32_t n_wanted = choose_step(d, cull);
+        uint32_t count = 0;
+        ps_muster_begin(&d->draft);
+        for (uint32_t root = 0; root < d->forest.n_roots; root++)
+            count = add_branches(d, root, count, n_wanted);
+        if (!count)
+            break;
+        d->n_stepped += count;
+        *seconds += ps_prices_at(prices, count);
+        ps_pass_results results;
+        PS_TRY(run(d, &results, tally, err));
+        for (uint32_t i = 0; i < count; i++)
+            take_guesses(d, d->step[i], &results.scores[i], cull.bar);
+    }
+    return PS_OK;
+}

@@ -1,0 +1,51 @@
+/* The inside of a drafter, for drafter.c and for draft_steps.c, which runs the draft model. */
+#pragma once
+
+#include "draft/acceptance.h"
+#include "draft/lookup.h"
+#include "draft/prices.h"
+#include "schedule/drafter.h"
+
+/* The best of the forest's ranking. */
+typedef struct {
+    uint32_t count;
+    double tokens; /* that they are expected to give */
+    double worth;  /* those, less the tokens that their rows' time would have given */
+    double bar;    /* the reach that another node would need to be among them */
+} ps_cull;
+
+struct ps_drafter {
+    ps_drafting drafting;
+    ps_muster *target;
+    ps_muster draft;
+
+    /* What has been learned. */
+    ps_acceptance acceptance;
+    ps_lookup lookup;
+    ps_prices prices[PS_MODELS];
+    double recent_tokens, recent_passes; /* expected, and the plain passes that take as long */
+    uint32_t n_resting, last_rest;       /* passes without the draft model */
+
+    /* This pass's. */
+    ps_forest forest;
+    ps_flight **flights; /* by root */
+    ps_guesses *guesses;
+    uint32_t n_guesses;
+    uint32_t n_stepped;   /* branches that the draft has been through */
+    const ps_node **step; /* the nodes in a pass of the draft */
+    uint32_t most_nodes, n_chosen;
+    double rate;          /* tokens a second, which is what time is worth */
+    double later_seconds; /* for each token whose logits are deferred */
+};
+
+ps_cull ps_drafter_cull(ps_drafter *drafter);
+
+/* How deep the flight's tree may be: its last pick needs no row. */
+static inline uint32_t ps_drafter_depth(const ps_flight *flight)
+{
+    return PS_MIN(flight->max_length - flight->length - 1, PS_MAX_DEPTH);
+}
+
+/* Grows the forest with the draft model. *seconds is the price of its steps. */
+ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *tally,
+                               ps_error *err);

@@ -1,0 +1,85 @@
+#include "schedule/muster.h"
+
+#include <stdlib.h>
+
+static size_t count_entries(const ps_workload *workload)
+{
+    return (size_t)workload->n_sequences * ps_pages_for(ps_most_slots(workload));
+}
+
+/* A draft model's scores are not those of prompts, and it alone has no logits. */
+static bool shares_scores(const ps_workload *workload)
+{
+    return workload->scores && workload->logit_rows;
+}
+
+size_t ps_muster_bytes(const ps_workload *workload)
+{
+    const uint32_t n_pages = workload->kept_pages + ps_passing_pages(workload, workload->rows);
+    return ps_pages_bytes(n_pages, shares_scores(workload)) + workload->rows * sizeof(ps_row) +
+           workload->n_sequences * sizeof(ps_sequence) +
+           (count_entries(workload) + workload->tree_slots) * sizeof(uint32_t);
+}
+
+ps_status ps_muster_create(ps_muster *muster, ps_engine *engine, ps_error *err)
+{
+    const ps_engine_config *setting = ps_engine_setting(engine);
+    const ps_workload *workload = &setting->sizing->workload;
+    *muster = (ps_muster){
+        .engine = engine,
+        .workload = workload,
+        .pass_rows = setting->plan->pass_rows,
+        .n_logits = setting->model->shape.dims[PS_DIM_VOCAB],
+        .rows = calloc(setting->plan->pass_rows, sizeof *muster->rows),
+        .sequences = calloc(workload->n_sequences, sizeof *muster->sequences),
+        .entries = calloc(count_entries(workload), sizeof *muster->entries),
+        .parents = calloc(workload->tree_slots + 1, sizeof *muster->parents),
+    };
+    if (!muster->rows || !muster->sequences || !muster->entries || !muster->parents)
+        return ps_fail_memory(err, "the rows of a pass");
+    return ps_pages_create(&muster->pool, workload->kept_pages,
+                           ps_passing_pages(workload, muster->pass_rows), shares_scores(workload),
+                           err);
+}
+
+void ps_muster_free(ps_muster *muster)
+{
+    ps_pages_destroy(muster->pool);
+    free(muster->rows);
+    free(muster->sequences);
+    free(muster->entries);
+    free(muster->parents);
+}
+
+void ps_muster_begin(ps_muster *muster)
+{
+    muster->pass = (ps_pass){muster->rows, .sequences = muster->sequences};
+    muster->n_entries = muster->n_parents = 0;
+}
+
+int32_t *ps_muster_enlist(ps_muster *muster, ps_track *track, uint32_t n_stored_branches)
+{
+    int32_t *parents = muster->parents + muster->n_parents;
+    muster->sequences[muster->pass.n_sequences++] = (ps_sequence){
+        .pages = muster->entries + muster->n_entries,
+        .n_pages = track->n_pages,
+        .n_stored = track->n_stored + n_stored_branches,
+        .parents = track->n_branches ? parents : NULL,
+        .n_trunk = track->n_trunk,
+        .moves = track->moves,
+        .n_moves = track->n_moves,
+    };
+    track->n_moves = 0;
+    muster->n_parents += track->n_branches;
+    for (uint32_t i = 0; i < track->n_pages; i++)
+        muster->entries[muster->n_entries++] = ps_pages_entry(muster->pool, track->pages[i]);
+    return parents;
+}
+
+void ps_muster_add(ps_muster *muster, int32_t token, uint32_t position, ps_wish wish,
+                   int32_t target)
+{
+    muster->rows[muster->pass.n_rows++] =
+        (ps_row){(uint32_t)token < muster->n_logits ? token : 0, muster->pass.n_sequences - 1,
+                 position, wish, target};
+}

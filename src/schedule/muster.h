@@ -1,0 +1,36 @@
+/* Puts a pass together from tracks, for one engine. */
+#pragma once
+
+#include "engine/engine.h"
+#include "schedule/track.h"
+
+typedef struct {
+    ps_engine *engine;
+    const ps_workload *workload;
+    uint32_t pass_rows, n_logits;
+    ps_pages *pool; /* the engine's pages */
+
+    ps_pass pass;
+    ps_row *rows;
+    ps_sequence *sequences;
+    uint32_t *entries;
+    int32_t *parents;
+    size_t n_entries, n_parents;
+} ps_muster;
+
+/* The RAM that it will take. */
+size_t ps_muster_bytes(const ps_workload *workload);
+
+/* Free it either way. */
+ps_status ps_muster_create(ps_muster *muster, ps_engine *engine, ps_error *err);
+void ps_muster_free(ps_muster *muster);
+
+void ps_muster_begin(ps_muster *muster);
+
+/* Begins a sequence, with the track's moves and the first `n_stored_branches` of its tree. Returns
+ * the parents of all its branches, for the caller to fill. */
+int32_t *ps_muster_enlist(ps_muster *muster, ps_track *track, uint32_t n_stored_branches);
+
+/* To the last sequence. A token that the model lacks goes in as token 0. */
+void ps_muster_add(ps_muster *muster, int32_t token, uint32_t position, ps_wish wish,
+                   int32_t target);
