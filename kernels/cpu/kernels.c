@@ -16,4 +16,5 @@ const ps_cpu_kernels ISA(kernels) = {
     .run[PS_OP_ATTEND] = ISA(attend),
     .run[PS_OP_GATHER] = ISA(gather),
     .run[PS_OP_SCORE] = ISA(score),
+    .run[PS_OP_MOVE] = ISA(move),
 };

@@ -1,7 +1,7 @@
 # Compiled once for each instruction set; vector/vector.h explains how.
 cpu_kernel_sources = files(
   'activate.c', 'attend.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
-  'matmul_quant.c', 'norm.c', 'rope.c', 'score.c')
+  'matmul_quant.c', 'move.c', 'norm.c', 'rope.c', 'score.c')
 
 cpu_isas = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'

@@ -20,6 +20,7 @@ cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *o
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
 cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
+cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op);
 
 /* Products of few rows. */
 

@@ -24,6 +24,9 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_SCORE:
         ps_ref_score(&op->score);
         break;
+    case PS_OP_MOVE:
+        ps_ref_move(&op->move);
+        break;
     case PS_OP_KINDS:
         break;
     }

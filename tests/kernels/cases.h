@@ -67,11 +67,20 @@ typedef struct {
     kv_pools pools;
 } kv_shape;
 
+typedef struct {
+    uint32_t n_kv_heads, head_size;
+    uint32_t n_groups, max_moves;
+    uint32_t max_step; /* between the sources of two moves */
+    ps_kv_types types;
+    kv_pools pools;
+} move_shape;
+
 typedef union {
     matmul_shape matmul;
     norm_shape norm;
     activate_shape activate;
     kv_shape kv;
+    move_shape move;
     gather_shape gather;
     score_shape score;
 } case_shape;
@@ -96,7 +105,20 @@ typedef struct {
 void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
     __attribute__((format(printf, 4, 5), nonnull));
 
+/* Fills a page table with shuffled pages, and adds the pools that it deals them to: kept, then
+ * passing. An unused one is left alone. */
+void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
+               uint32_t n_pages, buffer *pools[2]);
+
+typedef struct {
+    const char *name;
+    ps_kv_types types;
+} kv_mix;
+
+extern const kv_mix kv_mixes[4]; /* F16 alone comes first */
+
 void list_matmul_cases(case_list *list);
 void list_row_cases(case_list *list);
 void list_kv_cases(case_list *list);
+void list_move_cases(case_list *list);
 void list_score_cases(case_list *list);

@@ -26,13 +26,10 @@ static uint32_t count_slots(const kv_shape *shape, size_t sequence)
     return shape->sequences[sequence].n_past + shape->sequences[sequence].n_rows;
 }
 
-/* Shuffles the pages, and deals them to the pools. */
-static void add_pools(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role,
-                      uint32_t *table, uint32_t n_pages, buffer *pools[2])
+void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
+               uint32_t n_pages, buffer *pools[2])
 {
-    const uint32_t n_kept = shape->pools == KEPT_POOL    ? n_pages
-                            : shape->pools == BOTH_POOLS ? n_pages / 2
-                                                         : 0;
+    const uint32_t n_kept = choice == KEPT_POOL ? n_pages : choice == BOTH_POOLS ? n_pages / 2 : 0;
     for (uint32_t i = 0; i < n_pages; i++) {
         const uint32_t other = ps_random_below(&t->random, i + 1);
         table[i] = table[other];
@@ -67,7 +64,7 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
     uint32_t *table =
         trial_add(t, "page_table", &kv->page_table, INPUT, n_pages * sizeof *table, 4)->data;
     kv_buffers added = {0};
-    add_pools(t, shape, kv, role, table, n_pages, added.pools);
+    add_pools(t, shape->pools, kv, role, table, n_pages, added.pools);
     added.rows = trial_add(t, "rows", &kv->rows, INPUT, kv->n_rows * sizeof *kv->rows, 16)->data;
 
     ps_kv_row *row = added.rows;
@@ -331,10 +328,7 @@ static const kv_case attentions[] = {
 
 /* clang-format on */
 
-static const struct {
-    const char *name;
-    ps_kv_types types;
-} mixes[] = {
+const kv_mix kv_mixes[] = {
     {"f16", {PS_F16, PS_F16}},
     {"q8_0", {PS_Q8_0, PS_Q8_0}},
     {"q8_0-keys", {PS_Q8_0, PS_F16}},
@@ -346,7 +340,7 @@ static bool takes_mix(const kv_case *item, size_t index, size_t mix)
 {
     if (item->shape.head_size % PS_KV_BLOCK)
         return mix == 0;
-    return item->set == QUICK || (item->set == WIDE ? mix == index % PS_COUNT(mixes) : mix < 2);
+    return item->set == QUICK || (item->set == WIDE ? mix == index % PS_COUNT(kv_mixes) : mix < 2);
 }
 
 static void add_all(case_list *list, const char *family, build_fn *build, const kv_case *cases,
@@ -360,13 +354,13 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
                      shape.sequences[s].n_past, shape.sequences[s].n_rows,
                      shape.sequences[s].is_tree ? "tree" : "",
                      shape.sequences[s].n_shared ? "shared" : "");
-        for (size_t mix = 0; mix < PS_COUNT(mixes); mix++) {
-            shape.types = mixes[mix].types;
+        for (size_t mix = 0; mix < PS_COUNT(kv_mixes); mix++) {
+            shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
             if (cases[i].set == list->set && takes_mix(&cases[i], i, mix))
                 add_case(list, build, (case_shape){.kv = shape}, "%s/%s/heads=%u:%u/size=%u%s",
-                         family, mixes[mix].name, shape.n_heads, shape.n_kv_heads, shape.head_size,
-                         slots);
+                         family, kv_mixes[mix].name, shape.n_heads, shape.n_kv_heads,
+                         shape.head_size, slots);
         }
     }
 }

@@ -1,0 +1,95 @@
+/* Moves of slots, in pages of random bits. Every bit of the pools is compared, moved or not. */
+#include "base/size.h"
+#include "tests/kernels/cases.h"
+
+/* The first group has the most moves, and the second none. */
+static uint32_t count_moves(trial *t, const move_shape *shape, uint32_t group)
+{
+    if (group < 2)
+        return group == 0 ? shape->max_moves : 0;
+    return ps_random_below(&t->random, shape->max_moves + 1);
+}
+
+/* Even groups close up, as a tree's path does; odd ones leave gaps. With steps of 1, each move
+ * overwrites what the one before it read. Returns the slots spanned. */
+static uint32_t draw_moves(trial *t, const move_shape *shape, bool has_gaps, ps_slot_move *moves,
+                           uint32_t n_moves)
+{
+    ps_slot_move move = {.to = ps_random_below(&t->random, PS_PAGE_SLOTS)};
+    move.from = move.to + 1;
+    for (uint32_t i = 0; i < n_moves; i++) {
+        move.from += 1 + ps_random_below(&t->random, shape->max_step);
+        move.to += 1 + (has_gaps ? ps_random_below(&t->random, move.from - move.to - 1) : 0);
+        moves[i] = move;
+    }
+    return move.from + 1;
+}
+
+static void fill_pool(trial *t, const buffer *pool)
+{
+    for (size_t i = 0; pool && i < pool->bytes / sizeof(uint64_t); i++)
+        ((uint64_t *)pool->data)[i] = ps_random_next(&t->random);
+}
+
+static void build_move(trial *t, const case_shape *any)
+{
+    const move_shape *shape = &any->move;
+    ps_move_op *op = &t->op.move;
+    t->op.kind = PS_OP_MOVE;
+    *op = (ps_move_op){.kv = {.types = shape->types,
+                              .n_heads = shape->n_kv_heads,
+                              .n_kv_heads = shape->n_kv_heads,
+                              .head_size = shape->head_size},
+                       .n_groups = shape->n_groups};
+
+    ps_move_group *groups =
+        trial_add(t, "groups", &op->groups, INPUT, op->n_groups * sizeof *groups, 4)->data;
+    uint32_t n_moves = 0, n_pages = 1; /* one page is nobody's */
+    for (uint32_t g = 0; g < op->n_groups; g++) {
+        groups[g] = (ps_move_group){.first_move = n_moves, .n_moves = count_moves(t, shape, g)};
+        n_moves += groups[g].n_moves;
+    }
+    ps_slot_move *moves =
+        trial_add(t, "moves", &op->moves, INPUT, n_moves * sizeof *moves, 4)->data;
+    for (uint32_t g = 0; g < op->n_groups; g++) {
+        groups[g].pages = n_pages;
+        const uint32_t n_slots =
+            draw_moves(t, shape, g % 2, moves + groups[g].first_move, groups[g].n_moves);
+        n_pages += ps_div_up(n_slots, PS_PAGE_SLOTS);
+    }
+
+    uint32_t *table =
+        trial_add(t, "page_table", &op->kv.page_table, INPUT, n_pages * sizeof *table, 4)->data;
+    buffer *pools[2] = {0};
+    /* As float32, a NaN's bits are compared unchanged. */
+    add_pools(t, shape->pools, &op->kv, OUTPUT_F32, table, n_pages, pools);
+    fill_pool(t, pools[0]);
+    fill_pool(t, pools[1]);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(shape->types, shape->n_kv_heads, shape->head_size);
+    t->bytes_moved = 2.0 * n_moves * (double)page_bytes / PS_PAGE_SLOTS;
+}
+
+static const struct {
+    case_set set;
+    move_shape shape;
+} cases[] = {
+    {QUICK, {1, 4, 1, 1, 1}},     {QUICK, {2, 64, 1, 0, 1}},   {QUICK, {3, 100, 4, 7, 3}},
+    {QUICK, {2, 32, 5, 64, 1}},   {QUICK, {3, 96, 7, 41, 3}},  {QUICK, {1, 256, 4, 13, 70}},
+    {QUICK, {1, 32, 300, 6, 2}},  {WIDE, {8, 128, 3, 64, 30}}, {WIDE, {1, 32, 1000, 64, 2}},
+    {BENCH, {8, 128, 1, 16, 30}}, {BENCH, {8, 128, 64, 8, 4}},
+};
+
+void list_move_cases(case_list *list)
+{
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        move_shape shape = cases[i].shape;
+        const size_t n_mixes = shape.head_size % PS_KV_BLOCK ? 1 : PS_COUNT(kv_mixes);
+        for (size_t mix = 0; cases[i].set == list->set && mix < n_mixes; mix++) {
+            shape.types = kv_mixes[mix].types;
+            shape.pools = (i + mix) % POOL_CHOICES;
+            add_case(list, build_move, (case_shape){.move = shape},
+                     "move/%s/heads=%u/size=%u/groups=%u/moves=%u", kv_mixes[mix].name,
+                     shape.n_kv_heads, shape.head_size, shape.n_groups, shape.max_moves);
+        }
+    }
+}
