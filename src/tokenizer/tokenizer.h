@@ -52,8 +52,9 @@ const char *ps_tokenizer_spelling(const ps_tokenizer *tokenizer, int32_t id);
 /* Whether the token ends a generation: end of text, of turn or of message. */
 bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id);
 
-/* PS_UNSUPPORTED, with the reason, unless ids mean the same to both, apart from padding and from
- * special tokens that one of them does not use. */
+/* PS_UNSUPPORTED, with the reason, unless ids mean the same to both, apart from padding, special
+ * tokens, and up to 128 tokens that one of them adds. So either may have ids that the other lacks.
+ */
 ps_status ps_tokenizer_check_draft(const ps_tokenizer *target, const ps_tokenizer *draft,
                                    ps_error *err);
 

@@ -3,6 +3,7 @@ recorded_words = declare_dependency(
   dependencies: dependency('jansson'))
 unit_tests += [
   ['tokenizer', files('test_tokenizer.c'), [tokenizer_dep, gguf_bytes_dep]],
+  ['draft-vocabularies', files('test_draft.c'), [tokenizer_dep, gguf_bytes_dep]],
   ['pre-tokenizers', files('test_pre.c'), [tokenizer_dep, recorded_words]],
   ['vocabularies', files('test_vocabularies.c'), tokenizer_dep],
 ]
