@@ -22,7 +22,8 @@ static const struct {
                      "print a prompt's token ids as JSON", ps_command_tokenize},
     [PS_PULL] = {"pull", "OWNER/REPO[:QUANT]", "download a model from huggingface.co",
                  ps_command_pull},
-    [PS_IMPORT] = {"import", "(FOLDER | OWNER/REPO)", "turn a safetensors checkpoint into a GGUF",
+    [PS_IMPORT] = {"import", "(FOLDER | OWNER/REPO | FILE)",
+                   "turn a safetensors checkpoint into a GGUF, or quantise either",
                    ps_command_import},
 };
 

@@ -47,16 +47,16 @@ ps_status ps_command_pull(const ps_options *options, ps_console *console, ps_err
 
 ps_status ps_command_import(const ps_options *options, ps_console *console, ps_error *err)
 {
-    char *folder = NULL;
+    static const ps_type quants[] = {PS_IMPORT_PLAIN, PS_Q4_0, PS_Q8_0}; /* as --quant lists them */
+    char *source = NULL;
     char *cached = NULL;
-    ps_status status = ps_source_locate(&folder, options, &console->monitor, err);
+    ps_status status = ps_source_locate(&source, options, &console->monitor, err);
     if (status == PS_OK)
-        status = options->out_path
-                     ? ps_import_write(folder, options->out_path, &console->monitor, err)
-                     : ps_import_cached(&cached, folder, &console->monitor, err);
+        status = ps_import(&cached, source, quants[options->quant], options->out_path,
+                           &console->monitor, err);
     if (status == PS_OK)
         status = print_path(console, options->out_path ? options->out_path : cached, err);
     free(cached);
-    free(folder);
+    free(source);
     return status;
 }

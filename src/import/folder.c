@@ -53,6 +53,14 @@ static uint64_t hash_file(const char *name, const struct stat *info)
     return hash;
 }
 
+static void set_name(ps_import_folder *out, const char *name, size_t length)
+{
+    length = PS_MIN(length, sizeof out->name - 1);
+    while (length > 0 && (name[length] & 0xC0) == 0x80) /* not in mid-character */
+        length--;
+    snprintf(out->name, sizeof out->name, "%.*s", (int)length, name);
+}
+
 static ps_status read_name(ps_import_folder *out, const char *folder, ps_error *err)
 {
     char path[PATH_MAX];
@@ -62,10 +70,7 @@ static ps_status read_name(ps_import_folder *out, const char *folder, ps_error *
     const char *name = strrchr(path, '/') + 1, *repo = strstr(path, "/models--");
     if (repo && strstr(repo, "/snapshots/"))
         name = repo + strlen("/models--");
-    size_t length = PS_MIN(strcspn(name, "/"), sizeof out->name - 1);
-    while (length > 0 && (name[length] & 0xC0) == 0x80) /* not in mid-character */
-        length--;
-    snprintf(out->name, sizeof out->name, "%.*s", (int)length, name);
+    set_name(out, name, strcspn(name, "/"));
     return PS_OK;
 }
 
@@ -78,14 +83,13 @@ ps_status ps_import_folder_survey(ps_import_folder *out, const char *folder, con
     if (!dir)
         return ps_fail(err, PS_IO, "cannot open %s: %s; name the folder that holds config.json",
                        folder, strerror(errno));
-    struct stat target, info;
-    const bool replacing = out_path && stat(out_path, &target) == 0;
+    struct stat info;
     bool clash = false;
     for (const struct dirent *entry; (entry = readdir(dir));) {
         if (!is_input(entry->d_name) || fstatat(dirfd(dir), entry->d_name, &info, 0) != 0)
             continue;
         out->identity += hash_file(entry->d_name, &info); /* a sum, as the order is arbitrary */
-        clash |= replacing && info.st_dev == target.st_dev && info.st_ino == target.st_ino;
+        clash |= out_path && ps_outfile_would_replace(out_path, &info);
     }
     closedir(dir);
     if (clash)
@@ -94,12 +98,37 @@ ps_status ps_import_folder_survey(ps_import_folder *out, const char *folder, con
     return PS_OK;
 }
 
-ps_status ps_import_folder_cache_path(char **path, const ps_import_folder *folder, ps_error *err)
+ps_status ps_import_folder_survey_gguf(ps_import_folder *out, const ps_gguf *gguf,
+                                       const char *out_path, ps_error *err)
+{
+    *out = (ps_import_folder){0};
+    const char *slash = strrchr(gguf->path, '/'), *name = slash ? slash + 1 : gguf->path;
+    const char *ending = gguf->n_shards > 1                   ? "-00001-of-00002.gguf"
+                         : ps_infile_ends_with(name, ".gguf") ? ".gguf"
+                                                              : "";
+    set_name(out, name, strlen(name) - strlen(ending));
+    for (size_t i = 0; i < gguf->n_shards; i++) {
+        const char *path = gguf->shards[i].path;
+        struct stat info;
+        if (stat(path, &info) != 0)
+            return ps_fail(err, PS_IO, "cannot open %s: %s", path, strerror(errno));
+        if (out_path && ps_outfile_would_replace(out_path, &info))
+            return ps_fail(err, PS_USAGE, "writing %s would replace %s: name another output file",
+                           out_path, path);
+        out->identity += hash_file("", &info);
+    }
+    return PS_OK;
+}
+
+ps_status ps_import_folder_cache_path(char **path, const ps_import_folder *folder, ps_type quant,
+                                      ps_error *err)
 {
     *path = NULL;
-    char name[sizeof folder->name + 32];
+    char name[sizeof folder->name + 48];
     char made[PATH_MAX];
-    snprintf(name, sizeof name, "%s-%016" PRIx64 ".gguf", folder->name, folder->identity);
+    const bool is_plain = quant == PS_IMPORT_PLAIN;
+    snprintf(name, sizeof name, "%s-%016" PRIx64 "%s%s.gguf", folder->name, folder->identity,
+             is_plain ? "" : "-", is_plain ? "" : ps_quant_find(quant)->name);
     PS_TRY(ps_store_path(made, name, err));
     PS_TRY(ps_store_prepare(made, err));
     *path = strdup(made);

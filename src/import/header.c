@@ -1,12 +1,13 @@
 #include "import/header.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "base/size.h"
 #include "import/weights.h"
 #include "model/gguf.h"
 
-enum { GGUF_VERSION = 3 };
+enum { GGUF_VERSION = 3, QUANTISATION_VERSION = 2 /* of the blocks' layout */ };
 
 typedef struct {
     ps_outfile *output;
@@ -149,22 +150,75 @@ static void write_vocab(writer *w, const ps_import_vocab *vocab)
         key_string(w, "chat_template", vocab->chat_template);
 }
 
+/* What this import did. */
+static void write_making(writer *w, const ps_import_tensors *tensors)
+{
+    static const uint32_t file_types[PS_TYPE_LIMIT] = {
+        [PS_F32] = 0, [PS_F16] = 1, [PS_Q4_0] = 2, [PS_Q8_0] = 7, [PS_BF16] = 32};
+    const ps_import_tensor *matrix = &tensors->items[tensors->count - 1];
+    while (matrix->is_vector)
+        matrix--;
+    const bool is_plain = tensors->quant == PS_IMPORT_PLAIN;
+    w->prefix = "general";
+    key_u32(w, "file_type", file_types[is_plain ? matrix->type : tensors->quant]);
+    if (!is_plain)
+        key_u32(w, "quantization_version", QUANTISATION_VERSION);
+    w->prefix = "penstock.import";
+    key_u32(w, "version", PS_IMPORT_VERSION);
+}
+
+/* Whether the key describes a parent's files, rather than the model. */
+static bool is_outdated(const char *key)
+{
+    static const char *const patterns[] = {
+        "general.alignment", "general.file_type", "general.quantization_version",
+        "penstock.import.*", "quantize.*",        "split.*",
+    };
+    for (size_t i = 0; i < PS_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], key, 0) == 0)
+            return true;
+    return false;
+}
+
+static void copy_key(writer *w, const ps_gguf_value *value)
+{
+    static const uint8_t number_bytes[PS_GGUF_KINDS] = {
+        [PS_GGUF_U8] = 1,  [PS_GGUF_I8] = 1,  [PS_GGUF_BOOL] = 1, [PS_GGUF_U16] = 2,
+        [PS_GGUF_I16] = 2, [PS_GGUF_U32] = 4, [PS_GGUF_I32] = 4,  [PS_GGUF_F32] = 4,
+        [PS_GGUF_U64] = 8, [PS_GGUF_I64] = 8, [PS_GGUF_F64] = 8,
+    };
+    put_string(w, value->key, strlen(value->key));
+    if (value->is_array)
+        put_u32(w, PS_GGUF_ARRAY);
+    put_u32(w, value->kind);
+    if (value->is_array)
+        put_u64(w, value->count);
+    const ps_gguf_string *strings = value->elements;
+    if (value->kind == PS_GGUF_STRING)
+        for (size_t i = 0; i < value->count; i++)
+            put_string(w, strings[i].bytes, strings[i].length);
+    else if (value->count)
+        ps_outfile_write(w->output, value->elements, value->count * number_bytes[value->kind]);
+    w->n_keys++;
+}
+
 /* Returns their number. */
 static uint64_t write_keys(ps_outfile *output, const ps_import_model *model)
 {
-    static const uint32_t file_types[PS_TYPE_LIMIT] = {[PS_F32] = 0, [PS_F16] = 1, [PS_BF16] = 32};
-    const ps_import_tensor *matrix = &model->tensors.items[model->tensors.count - 1];
-    while (matrix->is_vector)
-        matrix--;
-
     writer w = {output, "general", 0};
-    key_string(&w, "architecture", model->config.family->architecture);
-    key_string(&w, "name", model->name);
-    key_u32(&w, "file_type", file_types[matrix->type]);
-    w.prefix = "penstock.import";
-    key_u32(&w, "version", PS_IMPORT_VERSION);
-    write_config(&w, &model->config);
-    write_vocab(&w, &model->vocab);
+    const ps_import_gguf *parent = &model->parent;
+    if (parent->gguf) {
+        for (size_t i = 0; i < parent->n_values; i++)
+            if (!is_outdated(parent->values[i].key))
+                copy_key(&w, &parent->values[i]);
+        write_making(&w, &model->tensors);
+    } else {
+        key_string(&w, "architecture", model->config.family->architecture);
+        key_string(&w, "name", model->name);
+        write_making(&w, &model->tensors);
+        write_config(&w, &model->config);
+        write_vocab(&w, &model->vocab);
+    }
     return w.n_keys;
 }
 

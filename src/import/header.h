@@ -1,6 +1,7 @@
 /* The GGUF's metadata and its table of tensors. */
 #pragma once
 
+#include "import/gguf_source.h"
 #include "import/output.h"
 #include "import/tensors.h"
 #include "import/vocab.h"
@@ -10,6 +11,7 @@
 enum { PS_IMPORT_VERSION = 1 };
 
 typedef struct {
+    ps_import_gguf parent; /* if it is open, its metadata stand for the next three */
     const char *name;
     ps_import_config config;
     ps_import_vocab vocab;

@@ -3,13 +3,19 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/size.h"
 #include "import/folder.h"
 #include "import/header.h"
 #include "import/input.h"
+#include "import/quantise.h"
 #include "import/weights.h"
 #include "model/gguf.h"
 
 typedef struct {
+    const char *source;
+    ps_type quant;
+    ps_import_folder survey;
+    char *cached_path;
     ps_import_model model;
     ps_safetensors checkpoint;
     ps_outfile output;
@@ -66,51 +72,76 @@ static bool is_whole(const char *path)
     return whole;
 }
 
-/* With `reuse`, a result that another process finished while this one waited will do. */
-static ps_status convert(const char *folder, const char *name, const char *out_path, bool reuse,
-                         const ps_monitor *monitor, ps_error *err)
+static ps_status survey(job *j, const char *out_path, ps_error *err)
 {
-    job j = {.model.name = name};
-    ps_status status = read_checkpoint(&j, folder, monitor, err);
-    if (status == PS_OK)
-        status = ps_outfile_open(&j.output, out_path, monitor, err);
-    if (status == PS_OK && !(reuse && is_whole(out_path)))
-        status = write_gguf(&j, monitor, err);
+    struct stat info;
+    const bool is_file = stat(j->source, &info) == 0 && !S_ISDIR(info.st_mode);
+    if (is_file && j->quant == PS_IMPORT_PLAIN && is_whole(j->source))
+        return ps_fail(err, PS_USAGE,
+                       "%s is a GGUF, which needs no import; --quant makes a quantised copy",
+                       j->source);
+    if (!is_file || j->quant == PS_IMPORT_PLAIN)
+        return ps_import_folder_survey(&j->survey, j->source, out_path, err);
+    PS_TRY(ps_import_gguf_open(&j->model.parent, j->source, err));
+    return ps_import_folder_survey_gguf(&j->survey, j->model.parent.gguf, out_path, err);
+}
 
+static void choose_types(job *j, const ps_monitor *monitor)
+{
+    ps_import_tensors *tensors = &j->model.tensors;
+    const uint64_t before = ps_import_weights_bytes(tensors);
+    ps_import_choose_types(tensors, j->quant);
+    const uint64_t after = ps_import_weights_bytes(tensors);
+    if (after >= before)
+        ps_monitor_notice(monitor,
+                          "the weights take %s as they are and %s with this quant, so the copy "
+                          "will be neither smaller nor better",
+                          ps_size_format(before).text, ps_size_format(after).text);
+}
+
+static ps_status convert(job *j, const char *out_path, const ps_monitor *monitor, ps_error *err)
+{
+    PS_TRY(survey(j, out_path, err));
+    if (!out_path) {
+        PS_TRY(ps_import_folder_cache_path(&j->cached_path, &j->survey, j->quant, err));
+        if (is_whole(j->cached_path))
+            return PS_OK;
+    }
+    j->model.name = j->survey.name;
+    PS_TRY(j->model.parent.gguf ? ps_import_gguf_list(&j->model.tensors, &j->model.parent, err)
+                                : read_checkpoint(j, j->source, monitor, err));
+    if (j->quant != PS_IMPORT_PLAIN)
+        choose_types(j, monitor);
+    PS_TRY(ps_outfile_open(&j->output, out_path ? out_path : j->cached_path, monitor, err));
+    /* In the cache, a result that another process finished while this one waited will do. */
+    if (out_path || !is_whole(j->cached_path))
+        PS_TRY(write_gguf(j, monitor, err));
+    if (!out_path)
+        ps_monitor_notice(monitor, "imported %s as %s", j->survey.name, j->cached_path);
+    return PS_OK;
+}
+
+ps_status ps_import(char **cached_path, const char *source, ps_type quant, const char *out_path,
+                    const ps_monitor *monitor, ps_error *err)
+{
+    job j = {.source = source, .quant = quant};
+    const ps_status status = convert(&j, out_path, monitor, err);
     ps_outfile_close(&j.output);
     ps_import_vocab_free(&j.model.vocab);
     free(j.model.tensors.items);
+    ps_import_gguf_close(&j.model.parent);
     ps_safetensors_close(&j.checkpoint);
+    *cached_path = status == PS_OK ? j.cached_path : NULL;
+    if (status != PS_OK)
+        free(j.cached_path);
     malloc_trim(0); /* a run may follow in this process, under a budget */
     return status;
-}
-
-ps_status ps_import_write(const char *folder, const char *out_path, const ps_monitor *monitor,
-                          ps_error *err)
-{
-    ps_import_folder survey;
-    PS_TRY(ps_import_folder_survey(&survey, folder, out_path, err));
-    return convert(folder, survey.name, out_path, false, monitor, err);
 }
 
 ps_status ps_import_cached(char **gguf_path, const char *folder, const ps_monitor *monitor,
                            ps_error *err)
 {
-    *gguf_path = NULL;
-    ps_import_folder survey;
-    char *path;
-    PS_TRY(ps_import_folder_survey(&survey, folder, NULL, err));
-    PS_TRY(ps_import_folder_cache_path(&path, &survey, err));
-    if (!is_whole(path)) {
-        const ps_status status = convert(folder, survey.name, path, true, monitor, err);
-        if (status != PS_OK) {
-            free(path);
-            return status;
-        }
-        ps_monitor_notice(monitor, "imported %s as %s", survey.name, path);
-    }
-    *gguf_path = path;
-    return PS_OK;
+    return ps_import(gguf_path, folder, PS_IMPORT_PLAIN, NULL, monitor, err);
 }
 
 ps_status ps_import_check_config(const char *config_json_path, ps_error *err)

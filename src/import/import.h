@@ -1,18 +1,27 @@
-/* Turns a Hugging Face safetensors checkpoint into a GGUF, in a few MiB however large it is.
+/* Turns a Hugging Face safetensors checkpoint into a GGUF, or either into a quantised GGUF, in a
+ * few MiB however large it is.
  *
- * The whole checkpoint is checked before anything is written, and the result appears under its
- * name only once it is complete and on disk. */
+ * All but the weights' values is checked before anything is written, and the result appears under
+ * its name only once it is complete and on disk. */
 #pragma once
 
 #include "base/error.h"
 #include "base/monitor.h"
+#include "base/quant.h"
 
-/* Replaces an older out_path, but never one of the checkpoint's own files. */
-ps_status ps_import_write(const char *folder, const char *out_path, const ps_monitor *monitor,
-                          ps_error *err);
+/* In place of a quant: matrices keep their types. Zero, so it is also a default. */
+#define PS_IMPORT_PLAIN PS_F32
 
-/* Imports into $PENSTOCK_CACHE, else $XDG_CACHE_HOME/penstock, else ~/.cache/penstock, unless the
- * checkpoint as it now stands is already there. The caller frees *gguf_path. */
+/* `source` is a checkpoint's folder; or a GGUF, if `quant` is PS_Q4_0 or PS_Q8_0. Replaces an older
+ * out_path, but never one of the source's own files.
+ *
+ * With no out_path, imports into $PENSTOCK_CACHE, else $XDG_CACHE_HOME/penstock, else
+ * ~/.cache/penstock, unless the source as it now stands is already there. The caller frees
+ * *cached_path, which is otherwise NULL. */
+ps_status ps_import(char **cached_path, const char *source, ps_type quant, const char *out_path,
+                    const ps_monitor *monitor, ps_error *err);
+
+/* A plain import into the cache, as a model that is named by its folder gets. */
 ps_status ps_import_cached(char **gguf_path, const char *folder, const ps_monitor *monitor,
                            ps_error *err);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -13,6 +14,7 @@
 
 enum { LOCK_POLL_US = 50000 };
 
+#define PARTIAL "%s.penstock-partial"
 #define ELSEWHERE "free some space, or choose another place with PENSTOCK_CACHE or import's -o"
 
 static ps_status fail_write(const ps_outfile *output, int error, ps_error *err)
@@ -38,11 +40,23 @@ static ps_status lock(const ps_outfile *output, int fd, const ps_monitor *monito
     return PS_OK;
 }
 
+static bool leads_to(const char *path, const struct stat *file)
+{
+    struct stat named;
+    return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
+}
+
 static bool is_named(int fd, const char *path)
 {
-    struct stat held, named;
-    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_dev == named.st_dev &&
-           held.st_ino == named.st_ino;
+    struct stat held;
+    return fstat(fd, &held) == 0 && leads_to(path, &held);
+}
+
+bool ps_outfile_would_replace(const char *path, const struct stat *file)
+{
+    char partial_path[PATH_MAX + sizeof PARTIAL];
+    snprintf(partial_path, sizeof partial_path, PARTIAL, path);
+    return leads_to(path, file) || leads_to(partial_path, file);
 }
 
 ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor *monitor,
@@ -53,7 +67,7 @@ ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor
     if (!*path || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
         return ps_fail(err, PS_USAGE, "'%s' is not a regular file: name one, such as model.gguf",
                        path);
-    if (asprintf(&output->partial_path, "%s.penstock-partial", path) < 0) {
+    if (asprintf(&output->partial_path, PARTIAL, path) < 0) {
         output->partial_path = NULL;
         return ps_fail_memory(err, path);
     }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/monitor.h"
 
@@ -16,6 +17,9 @@ typedef struct {
     uint64_t bytes;
     int error; /* errno of the first failed write */
 } ps_outfile;
+
+/* Whether writing `path` would destroy that file, under either name. */
+bool ps_outfile_would_replace(const char *path, const struct stat *file);
 
 /* Waits for any other process that is writing `path`. Close it even after a failure. */
 ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor *monitor,

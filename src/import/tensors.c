@@ -50,9 +50,8 @@ static label shape_label(size_t rank, const uint64_t *shape)
     return out;
 }
 
-static ps_status check_source(ps_import_tensor *tensor, ps_error *err)
+static ps_status check_source(ps_import_tensor *tensor, const ps_safetensor *source, ps_error *err)
 {
-    const ps_safetensor *source = tensor->source;
     const char *path = source->shard->path;
     size_t i = 0;
     while (i < PS_COUNT(source_types) &&
@@ -128,7 +127,7 @@ static ps_status add_tensor(matcher *m, const ps_family_part *part, int layer, b
     ps_import_tensor tensor = {.is_vector = is_bias || part->n_in == PS_EXTENT_NONE,
                                .n_rows = m->extents[part->n_out],
                                .n_columns = is_bias ? 1 : m->extents[part->n_in],
-                               .source = source,
+                               .place = {source->shard->path, source->shard->fd, source->offset},
                                .stored = part->stored};
     if ((part->stored == PS_STORED_TRANSPOSED && is_bias) ||
         (part->stored == PS_STORED_HALVES && !(m->config->traits & PS_TRAIT_PAIRED_ROPE)))
@@ -137,7 +136,7 @@ static ps_status add_tensor(matcher *m, const ps_family_part *part, int layer, b
         snprintf(tensor.name, sizeof tensor.name, "%s.%s", part->name, suffix);
     else
         snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.%s", layer, part->name, suffix);
-    PS_TRY(check_source(&tensor, m->err));
+    PS_TRY(check_source(&tensor, source, m->err));
     return append(m, &tensor);
 }
 

@@ -1,10 +1,12 @@
 #include "import/weights.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
 #include "import/input.h"
+#include "import/quantise.h"
 
 /* Two buffers of this many floats are all the memory that the weights take. */
 enum { PIECE_VALUES = 1 << 19 };
@@ -20,6 +22,7 @@ typedef struct {
 typedef struct {
     ps_outfile *output;
     const ps_import_config *config;
+    bool is_quantising;
     char *values; /* a piece, in the source's type */
     float *spare;
     const ps_monitor *monitor;
@@ -29,11 +32,11 @@ typedef struct {
 
 static uint64_t source_row(const ps_import_config *config, ps_stored stored, uint64_t row)
 {
+    if (stored == PS_STORED_PLAIN)
+        return row;
     const uint64_t size = config->head_size, head = row / size, i = row % size;
     if (stored == PS_STORED_HALVES)
         return head * size + i / 2 + i % 2 * (size / 2);
-    if (stored != PS_STORED_GROUPED)
-        return row;
 
     /* From  q q k v | q q k v  to  q q q q | k k | v v. */
     const uint64_t n_queries = config->n_heads / config->n_kv_heads;
@@ -47,10 +50,9 @@ static uint64_t source_row(const ps_import_config *config, ps_stored stored, uin
 static ps_status read_values(const ps_import_tensor *tensor, void *out, uint64_t first,
                              uint64_t count, ps_error *err)
 {
-    const ps_safetensor *source = tensor->source;
-    return ps_infile_read(source->shard->fd, source->shard->path, out,
+    return ps_infile_read(tensor->place.fd, tensor->place.path, out,
                           ps_quant_bytes(tensor->source_type, count),
-                          source->offset + ps_quant_bytes(tensor->source_type, first), err);
+                          tensor->place.offset + ps_quant_bytes(tensor->source_type, first), err);
 }
 
 static ps_status gather_rows(copier *c, const ps_import_tensor *tensor, piece p)
@@ -96,17 +98,43 @@ static ps_status gather_columns(copier *c, const ps_import_tensor *tensor, piece
     return PS_OK;
 }
 
+static ps_status refuse_value(const copier *c, const ps_import_tensor *tensor, piece p, size_t at,
+                              const char *what)
+{
+    return ps_fail(c->err, PS_BAD_INPUT,
+                   "%s: row %" PRIu64 " of %s holds %s; the model is damaged: download or convert "
+                   "it again",
+                   tensor->place.path, p.row + at / p.n_columns, tensor->name, what);
+}
+
+/* From c->values. *result is whichever buffer then holds the piece in its new type. */
+static ps_status convert_piece(copier *c, const ps_import_tensor *tensor, piece p,
+                               const void **result)
+{
+    const size_t count = p.n_rows * p.n_columns;
+    const bool changes = tensor->type != tensor->source_type;
+    *result = changes && tensor->type == PS_F32 ? (void *)c->spare : c->values;
+    if (changes || c->is_quantising)
+        ps_quant_decode(tensor->source_type, c->spare, c->values, count);
+    if (!c->is_quantising)
+        return PS_OK;
+
+    size_t at = ps_import_find_non_finite(c->spare, count);
+    if (at < count)
+        return refuse_value(c, tensor, p, at, "NaN or infinity");
+    if (changes && tensor->type != PS_F32)
+        at = ps_import_encode(tensor->type, c->values, c->spare, count);
+    return at < count ? refuse_value(c, tensor, p, at, "a value too large to quantise") : PS_OK;
+}
+
 static ps_status copy_piece(copier *c, const ps_import_tensor *tensor, piece p)
 {
     const size_t count = p.n_rows * p.n_columns;
     const void *result = c->spare;
-    if (tensor->source) {
+    if (tensor->place.path) {
         PS_TRY(tensor->stored == PS_STORED_TRANSPOSED ? gather_columns(c, tensor, p)
                                                       : gather_rows(c, tensor, p));
-        if (tensor->type == tensor->source_type)
-            result = c->values;
-        else
-            ps_quant_decode(tensor->source_type, c->spare, c->values, count);
+        PS_TRY(convert_piece(c, tensor, p, &result));
     } else {
         for (size_t i = 0; i < count; i++)
             c->spare[i] = ps_import_config_rope_divisor(c->config, (uint32_t)(p.row + i));
@@ -151,6 +179,7 @@ ps_status ps_import_weights_write(ps_outfile *output, const ps_import_tensors *t
     const uint64_t total = output->bytes + ps_import_weights_bytes(tensors);
     copier c = {.output = output,
                 .config = config,
+                .is_quantising = tensors->quant != PS_IMPORT_PLAIN,
                 .values = malloc(ps_quant_bytes(PS_F32, PIECE_VALUES)),
                 .spare = malloc(ps_quant_bytes(PS_F32, PIECE_VALUES)),
                 .monitor = monitor,

@@ -1,4 +1,4 @@
-/* Streams tensors from the checkpoint to the GGUF, rearranged on the way. */
+/* Streams tensors from their source to the GGUF, rearranged and quantised on the way. */
 #pragma once
 
 #include "import/output.h"

@@ -118,7 +118,8 @@ static void test_interruption_at_every_step(void **state)
     for (int nth = 1;; nth++) {
         int left = nth;
         const ps_monitor monitor = {.progress = count_down, .context = &left};
-        const ps_status status = ps_import_write(".", OUT, &monitor, &err);
+        const ps_status status =
+            ps_import(&(char *){NULL}, ".", PS_IMPORT_PLAIN, OUT, &monitor, &err);
         assert_int_equal(status, left == 0 ? PS_INTERRUPTED : PS_OK);
         if (status == PS_OK) {
             assert_true(nth > 9);
@@ -140,7 +141,8 @@ static void test_weights_shortened_in_mid_import(void **state)
     (void)state;
     ps_error err;
     const ps_monitor monitor = {.progress = shorten_weights};
-    assert_fails(ps_import_write(".", OUT, &monitor, &err), PS_BAD_INPUT, "truncated while");
+    assert_fails(ps_import(&(char *){NULL}, ".", PS_IMPORT_PLAIN, OUT, &monitor, &err),
+                 PS_BAD_INPUT, "truncated while");
     assert_nothing_written();
 }
 
@@ -172,7 +174,7 @@ static void import_damaged(const char *name)
     for (int round = 0; round < 1000; round++) {
         damage(memcpy(damaged, sound, length), length, &random);
         write_file(name, damaged, round % 8 ? length : ps_random_below(&random, (uint32_t)length));
-        if (ps_import_write(".", OUT, NULL, &err) == PS_OK) {
+        if (ps_import(&(char *){NULL}, ".", PS_IMPORT_PLAIN, OUT, NULL, &err) == PS_OK) {
             assert_whole();
             n_accepted++;
         }
