@@ -48,22 +48,22 @@ static bool can_guess(const ps_drafter *d, const ps_flight *flight, uint32_t dep
  */
 static void add_unseen(ps_drafter *d, ps_flight *flight)
 {
-    ps_track *track = &flight->tracks[PS_DRAFT];
-    if (!can_guess(d, flight, 0) || track->n_stored == flight->length ||
+    ps_trail *trail = &flight->trails[PS_DRAFT];
+    if (!can_guess(d, flight, 0) || trail->n_stored == flight->length ||
         d->draft.pass.n_rows == d->draft.pass_rows)
         return;
-    if (!track->n_pages)
-        ps_track_find(track, flight->length, 0);
-    if (ps_track_lack(track, flight->length) > ps_pages_room(track->pool)) {
-        ps_track_drop(track);
+    if (!trail->n_pages)
+        ps_trail_find(trail, flight->length, 0);
+    if (ps_trail_lack(trail, flight->length) > ps_pages_room(trail->pool)) {
+        ps_trail_drop(trail);
         return;
     }
-    ps_track_extend(
-        track, PS_MIN(flight->length - track->n_stored, d->draft.pass_rows - d->draft.pass.n_rows));
-    ps_muster_enlist(&d->draft, track, 0);
-    for (; track->n_rows; track->n_rows--, track->n_stored++)
-        ps_muster_add(&d->draft, flight->tokens[track->n_stored], track->n_stored,
-                      track->n_stored + 1 == flight->length ? PS_WANTS_SCORE : PS_WANTS_NOTHING, 0);
+    ps_trail_extend(
+        trail, PS_MIN(flight->length - trail->n_stored, d->draft.pass_rows - d->draft.pass.n_rows));
+    ps_muster_enlist(&d->draft, trail, 0);
+    for (; trail->n_rows; trail->n_rows--, trail->n_stored++)
+        ps_muster_add(&d->draft, flight->tokens[trail->n_stored], trail->n_stored,
+                      trail->n_stored + 1 == flight->length ? PS_WANTS_SCORE : PS_WANTS_NOTHING, 0);
 }
 
 static ps_status reach_roots(ps_drafter *d, ps_tally *tally, ps_error *err)
@@ -74,7 +74,7 @@ static ps_status reach_roots(ps_drafter *d, ps_tally *tally, ps_error *err)
         for (; first < d->forest.n_roots && d->draft.pass.n_rows < d->draft.pass_rows; first++) {
             ps_flight *flight = d->flights[first];
             add_unseen(d, flight);
-            if (flight->tracks[PS_DRAFT].n_stored == flight->length)
+            if (flight->trails[PS_DRAFT].n_stored == flight->length)
                 d->step[n_reached++] = &d->forest.nodes[first];
             else if (d->draft.pass.n_rows == d->draft.pass_rows)
                 break;
@@ -124,15 +124,15 @@ static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint3
 {
     ps_node *nodes = d->forest.nodes;
     const ps_flight *flight = d->flights[root];
-    ps_track *track = &d->flights[root]->tracks[PS_DRAFT];
-    const uint32_t n_stored = track->n_branches;
+    ps_trail *trail = &d->flights[root]->trails[PS_DRAFT];
+    const uint32_t n_stored = trail->n_branches;
     uint32_t end = first;
     for (uint32_t i = first; i < count; i++) {
         ps_node *node = &nodes[d->step[i] - nodes];
         if (node->root != root ||
             (node->depth > 1 && nodes[node->parent].branches[PS_DRAFT] == PS_NO_NODE))
             continue;
-        node->branches[PS_DRAFT] = ps_track_branch(track);
+        node->branches[PS_DRAFT] = ps_trail_branch(trail);
         if (node->branches[PS_DRAFT] == PS_NO_NODE)
             break;
         memmove(&d->step[end + 1], &d->step[end], (i - end) * sizeof(ps_node *));
@@ -140,7 +140,7 @@ static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint3
     }
     if (end == first)
         return end;
-    int32_t *parents = ps_muster_enlist(&d->draft, track, n_stored);
+    int32_t *parents = ps_muster_enlist(&d->draft, trail, n_stored);
     for (uint32_t i = first; i < end; i++) {
         const ps_node *node = d->step[i];
         ps_muster_add(&d->draft, node->token, flight->length - 1 + node->depth, PS_WANTS_SCORE, 0);

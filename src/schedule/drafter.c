@@ -149,11 +149,11 @@ static void survey(ps_drafter *d, ps_flight *const *flights, uint32_t n_flights)
     forest->n_roots = forest->n_nodes = 0;
     for (uint32_t i = 0; i < n_flights; i++) {
         ps_flight *flight = flights[i];
-        const ps_track *track = &flight->tracks[PS_TARGET];
-        load.n_rows += track->n_rows;
-        load.n_sequences += track->n_rows > 0;
-        load.mean_slots += track->n_rows * (track->n_stored + (track->n_rows + 1) / 2.0);
-        load.kept_slots += track->n_rows ? track->n_stored - track->n_found * PS_PAGE_SLOTS : 0;
+        const ps_trail *trail = &flight->trails[PS_TARGET];
+        load.n_rows += trail->n_rows;
+        load.n_sequences += trail->n_rows > 0;
+        load.mean_slots += trail->n_rows * (trail->n_stored + (trail->n_rows + 1) / 2.0);
+        load.kept_slots += trail->n_rows ? trail->n_stored - trail->n_found * PS_PAGE_SLOTS : 0;
         flight->node = PS_NO_NODE;
         if (!ps_flight_is_generating(flight))
             continue;
@@ -185,7 +185,7 @@ static void give_branches(ps_drafter *d, uint32_t count)
     for (uint32_t i = 0; i < count; i++) {
         ps_node *node = &nodes[d->forest.ranking[i] - nodes];
         if (node->depth == 1 || nodes[node->parent].branches[PS_TARGET] != PS_NO_NODE)
-            node->branches[PS_TARGET] = ps_track_branch(&d->flights[node->root]->tracks[PS_TARGET]);
+            node->branches[PS_TARGET] = ps_trail_branch(&d->flights[node->root]->trails[PS_TARGET]);
         d->n_chosen += node->branches[PS_TARGET] != PS_NO_NODE;
     }
 }
@@ -236,7 +236,7 @@ void ps_drafter_muster(ps_drafter *drafter, const ps_flight *flight, int32_t *pa
 {
     const ps_wish wish = ps_drafter_defers(drafter) ? PS_WANTS_LOGITS_LATER : PS_WANTS_LOGITS;
     const ps_node **ranked = drafter->forest.ranking;
-    for (uint32_t branch = 0; branch < flight->tracks[PS_TARGET].n_branches; ranked++) {
+    for (uint32_t branch = 0; branch < flight->trails[PS_TARGET].n_branches; ranked++) {
         const ps_node *node = *ranked;
         if (node->root != (uint32_t)flight->node || node->branches[PS_TARGET] == PS_NO_NODE)
             continue;
@@ -261,9 +261,9 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
                          nodes[flight->node].branches[PS_TARGET] != PS_NO_NODE;
     for (ps_model_part part = 0; part < PS_MODELS; part++) {
         if (!goes_on)
-            ps_track_prune(&flight->tracks[part]);
+            ps_trail_prune(&flight->trails[part]);
         else if (nodes[flight->node].branches[part] != PS_NO_NODE)
-            ps_track_accept(&flight->tracks[part], nodes[flight->node].branches[part]);
+            ps_trail_accept(&flight->trails[part], nodes[flight->node].branches[part]);
     }
     return goes_on ? nodes[flight->node].branches[PS_TARGET] : PS_NO_PARENT;
 }

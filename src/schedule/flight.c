@@ -63,12 +63,12 @@ static ps_status set_up(ps_flight *flight, const ps_commons *commons, uint32_t c
         calloc(task->n_scored + (task->scores_output ? room : 0) + 1, sizeof *flight->scores);
     uint32_t *pages = malloc(PS_MODELS * n_pages * sizeof *pages);
     for (ps_model_part part = 0; pages && part < PS_MODELS; part++)
-        flight->tracks[part] =
-            (ps_track){commons->pools[part], flight->tokens, .pages = pages + part * n_pages};
+        flight->trails[part] =
+            (ps_trail){commons->pools[part], flight->tokens, .pages = pages + part * n_pages};
     if (!flight->tokens || !flight->scores || !pages)
         return ps_fail_memory(err, "a sequence");
     const uint32_t first = first_scored(flight);
-    flight->tracks[PS_TARGET].scoring =
+    flight->trails[PS_TARGET].scoring =
         (ps_scoring){flight->scores, first, task->n_prompt, first, task->n_top};
     memcpy(flight->tokens, task->prompt, task->n_prompt * sizeof *task->prompt);
     if (!room)
@@ -104,8 +104,8 @@ void ps_flight_destroy(ps_flight *flight)
     ps_sampler_destroy(flight->sampler);
     ps_stream_destroy(flight->stream);
     for (ps_model_part part = 0; part < PS_MODELS; part++)
-        ps_track_drop(&flight->tracks[part]);
-    free(flight->tracks[0].pages);
+        ps_trail_drop(&flight->trails[part]);
+    free(flight->trails[0].pages);
     free(flight->tokens);
     free(flight->scores);
     free(flight->text);
@@ -127,7 +127,7 @@ ps_wish ps_flight_wish(const ps_flight *flight, const ps_commons *commons, uint3
 {
     if (position + 1 == flight->length)
         return flight->sampler || commons->client.see_logits ? PS_WANTS_LOGITS : PS_WANTS_NOTHING;
-    return position + 1 >= flight->tracks[PS_TARGET].scoring.next &&
+    return position + 1 >= flight->trails[PS_TARGET].scoring.next &&
                    position + 1 < flight->task->n_prompt
                ? PS_WANTS_SCORE
                : PS_WANTS_NOTHING;
@@ -196,22 +196,22 @@ ps_status ps_flight_advance(ps_flight *flight, const ps_commons *commons, ps_pas
                             ps_error *err)
 {
     const ps_task *task = flight->task;
-    ps_track *track = &flight->tracks[PS_TARGET];
-    const uint32_t first_slot = track->n_stored;
+    ps_trail *trail = &flight->trails[PS_TARGET];
+    const uint32_t first_slot = trail->n_stored;
     const float *logits = NULL;
-    ps_track_take_scores(track);
-    for (; track->n_rows; track->n_rows--) {
-        const ps_wish wish = ps_flight_wish(flight, commons, track->n_stored++);
+    ps_trail_take_scores(trail);
+    for (; trail->n_rows; trail->n_rows--) {
+        const ps_wish wish = ps_flight_wish(flight, commons, trail->n_stored++);
         if (wish == PS_WANTS_SCORE)
-            flight->scores[track->scoring.next++ - first_scored(flight)] =
+            flight->scores[trail->scoring.next++ - first_scored(flight)] =
                 ps_score_finish(results->scores++, task->n_top);
         if (wish == PS_WANTS_LOGITS) {
             logits = results->logits;
             results->logits += commons->n_logits;
         }
     }
-    ps_track_give_scores(track, first_slot);
-    if (track->n_stored < flight->length)
+    ps_trail_give_scores(trail, first_slot);
+    if (trail->n_stored < flight->length)
         return PS_OK;
     const ps_client *client = &commons->client;
     if (client->see_logits && flight->length == task->n_prompt)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "draft/forest.h"
-#include "schedule/track.h"
+#include "schedule/trail.h"
 #include "text/stream.h"
 #include "tokenizer/tokenizer.h"
 
@@ -25,7 +25,7 @@ typedef struct {
     int32_t *tokens; /* the prompt, then the output */
     uint32_t length;
     ps_token_score *scores; /* from the first token that has one */
-    ps_track tracks[PS_MODELS];
+    ps_trail trails[PS_MODELS];
     int32_t node; /* of its tree, where it has one: its last token */
     uint32_t n_cached;
     bool has_begun;
@@ -54,8 +54,8 @@ ps_status ps_flight_fail(ps_flight *flight, const ps_error *cause, ps_error *err
 /* Whether its one row in the pass is a token that it picked. */
 static inline bool ps_flight_is_generating(const ps_flight *flight)
 {
-    const ps_track *track = &flight->tracks[PS_TARGET];
-    return track->n_rows && track->n_stored + 1 == flight->length &&
+    const ps_trail *trail = &flight->trails[PS_TARGET];
+    return trail->n_rows && trail->n_stored + 1 == flight->length &&
            flight->length > flight->task->n_prompt;
 }
 

@@ -57,22 +57,22 @@ void ps_muster_begin(ps_muster *muster)
     muster->n_entries = muster->n_parents = 0;
 }
 
-int32_t *ps_muster_enlist(ps_muster *muster, ps_track *track, uint32_t n_stored_branches)
+int32_t *ps_muster_enlist(ps_muster *muster, ps_trail *trail, uint32_t n_stored_branches)
 {
     int32_t *parents = muster->parents + muster->n_parents;
     muster->sequences[muster->pass.n_sequences++] = (ps_sequence){
         .pages = muster->entries + muster->n_entries,
-        .n_pages = track->n_pages,
-        .n_stored = track->n_stored + n_stored_branches,
-        .parents = track->n_branches ? parents : NULL,
-        .n_trunk = track->n_trunk,
-        .moves = track->moves,
-        .n_moves = track->n_moves,
+        .n_pages = trail->n_pages,
+        .n_stored = trail->n_stored + n_stored_branches,
+        .parents = trail->n_branches ? parents : NULL,
+        .n_trunk = trail->n_trunk,
+        .moves = trail->moves,
+        .n_moves = trail->n_moves,
     };
-    track->n_moves = 0;
-    muster->n_parents += track->n_branches;
-    for (uint32_t i = 0; i < track->n_pages; i++)
-        muster->entries[muster->n_entries++] = ps_pages_entry(muster->pool, track->pages[i]);
+    trail->n_moves = 0;
+    muster->n_parents += trail->n_branches;
+    for (uint32_t i = 0; i < trail->n_pages; i++)
+        muster->entries[muster->n_entries++] = ps_pages_entry(muster->pool, trail->pages[i]);
     return parents;
 }
 

@@ -1,8 +1,8 @@
-/* Puts a pass together from tracks, for one engine. */
+/* Puts a pass together from trails, for one engine. */
 #pragma once
 
 #include "engine/engine.h"
-#include "schedule/track.h"
+#include "schedule/trail.h"
 
 typedef struct {
     ps_engine *engine;
@@ -27,9 +27,9 @@ void ps_muster_free(ps_muster *muster);
 
 void ps_muster_begin(ps_muster *muster);
 
-/* Begins a sequence, with the track's moves and the first `n_stored_branches` of its tree. Returns
+/* Begins a sequence, with the trail's moves and the first `n_stored_branches` of its tree. Returns
  * the parents of all its branches, for the caller to fill. */
-int32_t *ps_muster_enlist(ps_muster *muster, ps_track *track, uint32_t n_stored_branches);
+int32_t *ps_muster_enlist(ps_muster *muster, ps_trail *trail, uint32_t n_stored_branches);
 
 /* To the last sequence. A token that the model lacks goes in as token 0. */
 void ps_muster_add(ps_muster *muster, int32_t token, uint32_t position, ps_wish wish,

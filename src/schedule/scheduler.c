@@ -133,10 +133,10 @@ static ps_status check_fit(const ps_scheduler *s, ps_flight *flight, ps_error *e
     const ps_workload *workload = s->muster.workload;
     const ps_task *task = flight->task;
     const uint32_t n_slots = ps_task_slots(task, s->context);
-    flight->tracks[PS_TARGET].is_passing =
+    flight->trails[PS_TARGET].is_passing =
         !ps_task_keeps_kv(task, s->context) && n_slots <= workload->passing_rows;
     if (n_slots <= workload->context && (!task->n_scored || workload->scores) &&
-        (flight->tracks[PS_TARGET].is_passing || ps_pages_for(n_slots) <= workload->kept_pages))
+        (flight->trails[PS_TARGET].is_passing || ps_pages_for(n_slots) <= workload->kept_pages))
         return PS_OK;
     ps_error cause;
     ps_error_set(&cause, "no memory was set aside for a sequence of %u tokens%s", n_slots,
@@ -167,14 +167,14 @@ static ps_status take_task(ps_scheduler *s, ps_error *err)
 static uint32_t rows_wanted(const ps_scheduler *s, const ps_flight *flight)
 {
     const uint32_t end = PS_MIN(flight->length, s->hold);
-    return end - PS_MIN(flight->tracks[PS_TARGET].n_stored, end);
+    return end - PS_MIN(flight->trails[PS_TARGET].n_stored, end);
 }
 
 static uint32_t headroom_pages(const ps_scheduler *s, const ps_flight *flight)
 {
-    const ps_track *track = &flight->tracks[PS_TARGET];
+    const ps_trail *trail = &flight->trails[PS_TARGET];
     const uint32_t n_slots = ps_task_slots(flight->task, s->context);
-    return track->is_passing ? 0 : ps_track_lack(track, PS_MIN(n_slots, flight->length + HEADROOM));
+    return trail->is_passing ? 0 : ps_trail_lack(trail, PS_MIN(n_slots, flight->length + HEADROOM));
 }
 
 static void give_rows(ps_scheduler *s, ps_flight *flight)
@@ -182,14 +182,14 @@ static void give_rows(ps_scheduler *s, ps_flight *flight)
     const uint32_t n_rows = PS_MIN(rows_wanted(s, flight), s->n_free_rows);
     s->is_full |= n_rows < rows_wanted(s, flight);
     s->n_free_rows -= n_rows;
-    ps_track_extend(&flight->tracks[PS_TARGET], n_rows);
+    ps_trail_extend(&flight->trails[PS_TARGET], n_rows);
     s->reserved += headroom_pages(s, flight);
 }
 
 static void set_back(ps_flight *flight)
 {
     for (ps_model_part part = 0; part < PS_MODELS; part++)
-        ps_track_drop(&flight->tracks[part]);
+        ps_trail_drop(&flight->trails[part]);
 }
 
 /* The oldest always goes on, since any one task fits. */
@@ -197,9 +197,9 @@ static void continue_running(ps_scheduler *s)
 {
     for (uint32_t i = 0; i < s->n_running; i++) {
         ps_flight *flight = s->flights[i];
-        const ps_track *track = &flight->tracks[PS_TARGET];
-        const uint32_t n_slots = track->n_stored + PS_MIN(rows_wanted(s, flight), s->n_free_rows);
-        while (i < s->n_running && ps_track_lack(track, n_slots) > ps_pages_room(track->pool))
+        const ps_trail *trail = &flight->trails[PS_TARGET];
+        const uint32_t n_slots = trail->n_stored + PS_MIN(rows_wanted(s, flight), s->n_free_rows);
+        while (i < s->n_running && ps_trail_lack(trail, n_slots) > ps_pages_room(trail->pool))
             set_back(s->flights[--s->n_running]);
         if (i < s->n_running)
             give_rows(s, flight);
@@ -209,18 +209,18 @@ static void continue_running(ps_scheduler *s)
 /* One that keeps no KV must go through whole. */
 static bool try_to_start(ps_scheduler *s, ps_flight *flight)
 {
-    ps_track *track = &flight->tracks[PS_TARGET];
-    ps_track_find(track, flight->length, s->reserved);
-    const bool fits = track->is_passing
-                          ? flight->length - track->n_stored <= s->n_free_rows
-                          : s->reserved + headroom_pages(s, flight) <= ps_pages_room(track->pool);
+    ps_trail *trail = &flight->trails[PS_TARGET];
+    ps_trail_find(trail, flight->length, s->reserved);
+    const bool fits = trail->is_passing
+                          ? flight->length - trail->n_stored <= s->n_free_rows
+                          : s->reserved + headroom_pages(s, flight) <= ps_pages_room(trail->pool);
     if (!fits) {
-        s->is_full |= track->is_passing;
+        s->is_full |= trail->is_passing;
         set_back(flight);
         return false;
     }
     if (!flight->has_begun)
-        flight->n_cached = track->n_stored;
+        flight->n_cached = trail->n_stored;
     flight->has_begun = true;
     give_rows(s, flight);
     return true;
@@ -250,10 +250,10 @@ static void add_mileage(ps_mileage *sum, const ps_flight *flight, uint32_t n_slo
 static void muster_flight(ps_scheduler *s, ps_flight *flight, walker *w)
 {
     ps_pass *pass = &s->muster.pass;
-    ps_track *track = &flight->tracks[PS_TARGET];
-    const uint32_t end = track->n_stored + track->n_rows;
-    int32_t *parents = ps_muster_enlist(&s->muster, track, 0);
-    for (uint32_t at = track->n_stored; at < end; at++) {
+    ps_trail *trail = &flight->trails[PS_TARGET];
+    const uint32_t end = trail->n_stored + trail->n_rows;
+    int32_t *parents = ps_muster_enlist(&s->muster, trail, 0);
+    for (uint32_t at = trail->n_stored; at < end; at++) {
         const ps_wish wish = ps_flight_wish(flight, &s->commons, at);
         const bool scores = wish == PS_WANTS_SCORE;
         ps_muster_add(&s->muster, flight->tokens[at], at, wish,
@@ -261,10 +261,10 @@ static void muster_flight(ps_scheduler *s, ps_flight *flight, walker *w)
         pass->n_top = PS_MAX(pass->n_top, scores ? flight->task->n_top : 0);
     }
     *w = (walker){flight, .first_row = pass->n_rows};
-    if (track->n_branches)
+    if (trail->n_branches)
         ps_drafter_muster(s->drafter, flight, parents);
     const bool goes_on = flight->length + 1 < flight->max_length;
-    pass->n_next_rows += end < flight->length ? flight->length - end : goes_on + track->n_branches;
+    pass->n_next_rows += end < flight->length ? flight->length - end : goes_on + trail->n_branches;
 }
 
 /* Returns how many of the rows are of prompts, or of sequences that start again. */
@@ -276,13 +276,13 @@ static uint32_t muster_pass(ps_scheduler *s)
     s->before = s->after = s->finished;
     for (uint32_t i = 0; i < s->n_running; i++) {
         ps_flight *flight = s->flights[i];
-        const ps_track *track = &flight->tracks[PS_TARGET];
-        const uint32_t end = track->n_stored + track->n_rows;
-        add_mileage(&s->before, flight, track->n_stored);
+        const ps_trail *trail = &flight->trails[PS_TARGET];
+        const uint32_t end = trail->n_stored + trail->n_rows;
+        add_mileage(&s->before, flight, trail->n_stored);
         add_mileage(&s->after, flight, end);
-        if (!track->n_rows)
+        if (!trail->n_rows)
             continue;
-        n_prompt_rows += track->n_rows - (end == flight->length && end > flight->task->n_prompt);
+        n_prompt_rows += trail->n_rows - (end == flight->length && end > flight->task->n_prompt);
         muster_flight(s, flight, &s->walkers[pass->n_sequences]);
     }
     if (s->is_full && s->n_flights > s->n_running)
@@ -325,7 +325,7 @@ static ps_status collect(ps_scheduler *s, ps_pass_results results, uint32_t *n_a
 {
     const uint32_t n_sequences = s->muster.pass.n_sequences;
     for (walker *w = s->walkers; w < s->walkers + n_sequences; w++) {
-        const size_t n_branches = w->flight->tracks[PS_TARGET].n_branches;
+        const size_t n_branches = w->flight->trails[PS_TARGET].n_branches;
         PS_TRY(ps_flight_advance(w->flight, &s->commons, &results, err));
         w->logits = results.logits;
         if (n_branches && !ps_drafter_defers(s->drafter))

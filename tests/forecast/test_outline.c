@@ -304,8 +304,10 @@ static void compare_with_engine(ps_device *gpu)
                 gpu ? gpu : cpu,
                 gpu && job.mode != PS_MODE_STREAM ? cpu : NULL,
                 job.mode,
-                {job.n_sequences, job.context, job.max_rows, job.n_sequences, 0, job.tile_rows,
-                 job.n_sequences * ps_pages_for(job.context), .kv_types = job.kv_types},
+                {job.n_sequences, job.context, job.max_rows, job.n_sequences,
+                 .tile_rows = job.tile_rows,
+                 .kept_pages = job.n_sequences * ps_pages_for(job.context),
+                 .kv_types = job.kv_types},
                 gguf->memory_bytes};
             ps_sizing *sizing;
             assert_ok(ps_sizing_create(&sizing, &request, &err));

@@ -49,6 +49,17 @@ ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, ui
     return workload;
 }
 
+void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device *gpu)
+{
+    const ps_limits ample = {gpu ? PS_VRAM : PS_RAM,
+                             PS_MODE_STREAM,
+                             {{.bytes = PS_GIB}, {.bytes = PS_GIB}},
+                             PS_FILL_BUDGET,
+                             1};
+    rig_open(draft, arch, gpu, PS_MODE_STREAM, ps_draft_workload(&subject->sizing->workload, 24));
+    rig_load(draft, gpu, &ample, (ps_profile){0});
+}
+
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
     (void)err;
@@ -100,6 +111,8 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
     const uint32_t first = task->n_prompt - task->n_scored;
     for (uint32_t at = first; at < length; at++) {
         const float *row = logits + (size_t)(at - 1) * RIG_VOCAB;
+        j->token_digest += ps_random_next(
+            &(ps_random){(uint64_t)(task - j->tasks) << 32 | at << 16 | (uint32_t)tokens[at]});
         const bool is_output = at >= task->n_prompt;
         check_score(j, task,
                     is_output ? &outcome->scores[at - task->n_prompt]
@@ -117,10 +130,11 @@ ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,
     j->judge = judge;
     j->tolerance = tolerance;
     j->n_taken = j->n_finished = j->most_in_flight = j->n_cached = j->n_generated = 0;
-    j->digest = 0;
+    j->digest = j->token_digest = 0;
     memset(j->has_finished, 0, sizeof j->has_finished);
     const ps_scheduler_config config = {subject->engine, NULL, RIG_CONTEXT,
-                                        .client = {next_task, finish_task, .context = j}};
+                                        .client = {next_task, finish_task, .context = j},
+                                        .drafting = j->drafting};
     ps_scheduler *scheduler;
     ps_phases sum = {0};
     ps_error err;

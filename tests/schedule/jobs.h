@@ -13,12 +13,14 @@ typedef struct {
     uint32_t n_tasks;
     ps_demand demand;
 
+    ps_drafting drafting;
     rig *judge;
     double tolerance; /* of a log-probability */
     uint32_t n_taken, n_finished, most_in_flight;
     bool has_finished[JOB_TASKS];
     uint32_t n_cached, n_generated;
-    uint64_t digest; /* of every outcome's bits, whatever their order */
+    uint64_t token_digest; /* of the tokens alone */
+    uint64_t digest;       /* of every outcome's bits, whatever their order */
 } job;
 
 /* Prompts that branch from each other at any point; some score, some generate, some both. */
@@ -27,6 +29,9 @@ void job_draw(job *j, ps_random *random, uint32_t n_tasks, uint32_t most_generat
 void job_sum_up(job *j);
 
 ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, uint32_t tile_rows);
+
+/* For the subject's workload, on the CPU or resident on the GPU. */
+void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device *gpu);
 
 /* Calls `see_pass`, if not NULL, with the tally of each. */
 ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,

@@ -59,7 +59,18 @@ static void run(ps_device *gpu, const char *arch, ps_workload workload, rig *jud
     limits.budgets[PS_RAM].bytes += subject.sizing->sizes.kv_bytes;
     rig_load(&subject, gpu, &limits, profile);
     seen.has_borrowed = false;
-    job_run(&j, &subject, judge, tolerance, see_pass);
+    rig draft;
+    if (workload.tree_rows)
+        job_start_draft(&draft, arch, &subject, gpu);
+    j.drafting = (ps_drafting){workload.tree_rows ? draft.engine : NULL, true, true};
+    const ps_phases phases =
+        job_run(&j, &subject, judge, tolerance, workload.tree_rows ? NULL : see_pass);
+    if (workload.tree_rows) {
+        seen.n_riding += phases.decode.kv_bytes > 0;
+        seen.n_ferrying += phases.decode.activation_bytes > 0;
+        seen.n_attended_on_cpu += subject.plan.n_far_kv && !phases.decode.kv_bytes;
+        rig_close(&draft);
+    }
     rig_close(&subject);
 }
 
@@ -91,8 +102,36 @@ static void every_home_gives_the_cpus_answers(void **state)
             seen.n_giving_back);
 }
 
+/* The draft is perfect but unsure, so paths are long and have gaps to close. */
+static void a_trees_path_is_kept_in_every_home(void **state)
+{
+    (void)state;
+    ps_device *gpu = open_emulated_gpu();
+    ps_random random = {2};
+    memset(&seen, 0, sizeof seen);
+    for (int trial = 0; trial < 6; trial++) {
+        const char *arch = trial % 2 ? "llama" : "falcon";
+        rig judge;
+        rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
+        job_draw(&j, &random, 2, 2);
+        for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++)
+            *task = (ps_task){task->prompt, 26, 12, task->sampling, .scores_output = true};
+        job_sum_up(&j);
+        const bool is_large = trial < 3;
+        const ps_workload workload =
+            ps_drafting_workload(job_workload(&j, 2, 64, 8), is_large ? 40 : 5, is_large);
+        run(gpu, arch, workload, &judge, (ps_mode)(trial % PS_MODES), &random);
+        rig_close(&judge);
+    }
+    gpu->api->close(gpu);
+    require(seen.n_riding && seen.n_attended_on_cpu && seen.n_ferrying,
+            "%u riding, %u attended on the CPU, %u ferrying", seen.n_riding, seen.n_attended_on_cpu,
+            seen.n_ferrying);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_home_gives_the_cpus_answers)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_home_gives_the_cpus_answers),
+                                       cmocka_unit_test(a_trees_path_is_kept_in_every_home)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,13 +22,24 @@ static int tear_down(void **state)
     return 0;
 }
 
-static ps_phases run(rig *judge, ps_workload workload)
+static ps_phases run_drafting(rig *judge, ps_workload workload, const char *draft_arch)
 {
     rig subject;
     rig_start_plain(&subject, "llama", workload);
+    rig draft;
+    if (draft_arch)
+        job_start_draft(&draft, draft_arch, &subject, NULL);
+    j.drafting.model = draft_arch ? draft.engine : NULL;
     const ps_phases phases = job_run(&j, &subject, judge, tolerance, NULL);
+    if (draft_arch)
+        rig_close(&draft);
     rig_close(&subject);
     return phases;
+}
+
+static ps_phases run(rig *judge, ps_workload workload)
+{
+    return run_drafting(judge, workload, NULL);
 }
 
 static void any_job_gives_each_task_its_own_answers(void **state)
@@ -110,6 +121,55 @@ static void a_task_starts_as_soon_as_another_ends(void **state)
     assert_int_equal(phases.prefill.n_passes + phases.decode.n_passes, j.tasks[0].max_tokens);
 }
 
+/* The same model is a perfect draft, and one of another architecture a useless one. */
+static void guesses_change_no_token(void **state)
+{
+    static const char *const drafts[] = {"llama", "falcon", NULL};
+    ps_random random = {3};
+    uint64_t n_saved[PS_COUNT(drafts)] = {0};
+    for (size_t trial = 0; trial < 36; trial++) {
+        job_draw(&j, &random, 1 + ps_random_below(&random, 8), RIG_CONTEXT);
+        for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++) {
+            const bool is_plain = ps_random_below(&random, 2);
+            task->sampling.top_k = is_plain ? 0 : 8;
+            task->sampling.top_p = is_plain ? 1 : 0.9F;
+            task->sampling.repeat_last_n = task->sampling.temperature > 0 && !is_plain ? 5 : 0;
+            task->sampling.repeat_penalty = 1.3F;
+        }
+        ps_workload workload = job_workload(&j, 1 + ps_random_below(&random, 5), 200,
+                                            1 + ps_random_below(&random, 64));
+        workload.kept_pages = PS_MAX(workload.kept_pages, 1);
+        const ps_phases plain = run(*state, workload);
+        const uint64_t token_digest = j.token_digest;
+
+        const uint32_t n_nodes = 1 + ps_random_below(&random, trial % 2 ? 90 : 8);
+        ps_workload roomy = ps_drafting_workload(workload, n_nodes, trial % 4 == 1);
+        roomy.kept_pages = trial % 5 ? roomy.kept_pages : workload.kept_pages; /* trees go short */
+        j.drafting = (ps_drafting){.looks_up = trial % 7, .is_fixed = trial < 30};
+        const ps_phases drafted = run_drafting(*state, roomy, drafts[trial % 3]);
+        assert_int_equal(j.token_digest, token_digest);
+        assert_int_equal(drafted.decode.n_rows, plain.decode.n_rows);
+        n_saved[trial % 3] += plain.decode.n_passes - drafted.decode.n_passes;
+    }
+    for (size_t i = 0; i < PS_COUNT(drafts); i++)
+        assert_in_range(n_saved[i], 20, 10000);
+}
+
+static void a_perfect_draft_is_followed_to_the_full_depth(void **state)
+{
+    for (int temperature = 0; temperature < 2; temperature++) {
+        job_draw(&j, &(ps_random){4}, 1, 2);
+        j.tasks[0] =
+            (ps_task){j.prompts[0], 4, RIG_CONTEXT, ps_sampler_defaults, .scores_output = true};
+        j.tasks[0].sampling.temperature = (float)temperature;
+        j.tasks[0].sampling.top_k = PS_MAX_TOP;
+        job_sum_up(&j);
+        j.drafting.is_fixed = true;
+        const ps_workload workload = ps_drafting_workload(job_workload(&j, 1, 4, 64), 256, true);
+        assert_in_range(run_drafting(*state, workload, "llama").decode.n_passes, 3, 7);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -117,6 +177,8 @@ int main(void)
         cmocka_unit_test(a_shared_prefix_is_computed_once),
         cmocka_unit_test(scoring_keeps_no_kv_and_fills_one_pass),
         cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
+        cmocka_unit_test(guesses_change_no_token),
+        cmocka_unit_test(a_perfect_draft_is_followed_to_the_full_depth),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

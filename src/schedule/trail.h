@@ -27,29 +27,29 @@ typedef struct {
     uint32_t n_trunk, n_branches;        /* of its tree, if it has one */
     ps_slot_move moves[PS_MAX_DEPTH];    /* for its next pass */
     uint32_t n_moves;
-} ps_track;
+} ps_trail;
 
 /* With no pages yet: holds the listed ones that its `length` tokens begin with, short of the last.
  * A passing page that is wanted twice becomes a kept one, while the room is above `reserved`. */
-void ps_track_find(ps_track *track, uint32_t length, uint32_t reserved);
+void ps_trail_find(ps_trail *trail, uint32_t length, uint32_t reserved);
 
 /* The pages that it lacks for `n_slots`. */
-uint32_t ps_track_lack(const ps_track *track, uint32_t n_slots);
+uint32_t ps_trail_lack(const ps_trail *trail, uint32_t n_slots);
 
 /* Takes pages for that many rows, and lists those that they will complete. There must be room. */
-void ps_track_extend(ps_track *track, uint32_t n_rows);
+void ps_trail_extend(ps_trail *trail, uint32_t n_rows);
 
 /* The next branch after its tokens and rows, or PS_NO_PARENT if there is no page for one. */
-int32_t ps_track_branch(ps_track *track);
+int32_t ps_trail_branch(ps_trail *trail);
 /* After a pass: the branch is its next token. */
-void ps_track_accept(ps_track *track, int32_t branch);
+void ps_trail_accept(ps_trail *trail, int32_t branch);
 /* Gives back the pages of the other branches. */
-void ps_track_prune(ps_track *track);
+void ps_trail_prune(ps_trail *trail);
 
 /* After a pass, and in the order of its rows: before it takes its own results, the scores of the
  * pages that it found; and afterwards, those of its pages from `first_slot` on. */
-void ps_track_take_scores(ps_track *track);
-void ps_track_give_scores(const ps_track *track, uint32_t first_slot);
+void ps_trail_take_scores(ps_trail *trail);
+void ps_trail_give_scores(const ps_trail *trail, uint32_t first_slot);
 
 /* Drops all its pages. It would have to be computed again, as far as they are not found. */
-void ps_track_drop(ps_track *track);
+void ps_trail_drop(ps_trail *trail);
