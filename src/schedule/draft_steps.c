@@ -1,11 +1,15 @@
 /* Runs the draft model: first over the tokens that it has not seen, up to each root, and then step
  * by step over the likeliest nodes that it has not been through. */
+#include <math.h>
 #include <string.h>
 
 #include "schedule/drafter_state.h"
 
-/* A step of a fixed tree takes this share of its nodes, so that most go where they are needed. */
-enum { STEPS_A_TREE = 8, LEAST_STEP = 4, MOST_STEPS = PS_MAX_DEPTH + 2 * STEPS_A_TREE };
+enum { MOST_STEPS = 2 * PS_MAX_DEPTH };
+
+/* A step passes over nodes that better ones will probably push out of the tree: those far behind
+ * its best, unless they are expected to give this many tokens, shared among all the nodes. */
+static const double far_behind = 0.25, safe_tokens = 2;
 
 static ps_status run(ps_drafter *d, ps_pass_results *results, ps_tally *tally, ps_error *err)
 {
@@ -93,15 +97,15 @@ static uint32_t choose_step(ps_drafter *d, ps_cull cull)
 {
     const ps_workload *workload = d->draft.workload;
     const uint32_t n_left = workload->tree_slots - d->n_stepped;
-    const uint32_t usual = PS_MAX(d->most_nodes / STEPS_A_TREE, LEAST_STEP * d->forest.n_roots);
-    const uint32_t most = PS_MIN(PS_MIN(workload->tree_rows, n_left), usual);
+    const uint32_t most = PS_MIN(workload->tree_rows, n_left);
     uint32_t n_best = 0;
     double best = 0;
     double tokens = 0;
     for (uint32_t i = 0, count = 0; i < cull.count && count < most; i++) {
         const ps_node *node = d->forest.ranking[i];
         const double gain = node->reach * d->acceptance.coverage - cull.bar;
-        if (gain <= 0)
+        if (gain <= 0 || (count && node->reach < fmin(far_behind * d->step[0]->reach,
+                                                      safe_tokens / d->most_nodes)))
             break;
         const ps_flight *flight = d->flights[node->root];
         if (node->guesses || !d->forest.nodes[node->root].guesses ||
