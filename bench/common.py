@@ -104,18 +104,8 @@ def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[
     with tempfile.NamedTemporaryFile() as stats:
         done = execute(
             *(device.program, "run", "-m", model, "--device", device.name, "--stats", stats.name),
-            *(
-                "-p",
-                "A",
-                "-n",
-                n_passes + 1,
-                "--temp",
-                0,
-                "--ignore-eos",
-                "--mode",
-                "stream",
-                *flags,
-            ),
+            *("-p", "A", "-n", n_passes + 1, "--temp", 0, "--ignore-eos", "--mode", "stream"),
+            *("--no-draft", *flags),
         )
         return json.loads(Path(stats.name).read_text()), done
 

@@ -55,7 +55,7 @@ int32_t ps_forest_grow(ps_forest *forest, int32_t parent, int32_t token, double 
     ps_node *node = &forest->nodes[child];
     node->root = above->root;
     node->depth = above->depth + 1;
-    node->chance = fmin(fmax(node->chance, chance), 1);
+    node->chance = fmin(node->chance + chance, 1);
     node->reach = above->reach * node->chance;
     return child;
 }

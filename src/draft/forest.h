@@ -13,8 +13,9 @@ typedef struct {
     int32_t token;
     int32_t parent, first_child, next_sibling;
     uint32_t root, depth;
-    double chance; /* that it is picked if its parent is */
-    double reach;  /* that its whole path is, as of the last ranking */
+    double chance;        /* that it is picked if its parent is */
+    double repeat_chance; /* the same by repeats alone; 0 if they did not propose it */
+    double reach;         /* that its whole path is, as of the last ranking */
     /* Its place among the branches of each model's KV, or PS_NO_NODE if it has not been there. */
     int32_t branches[PS_MODELS];
     const ps_guesses *guesses; /* the draft's, of its child; or NULL */
@@ -36,7 +37,7 @@ void ps_forest_plant(ps_forest *forest, int32_t token);
 /* Or PS_NO_NODE. */
 int32_t ps_forest_child(const ps_forest *forest, int32_t parent, int32_t token);
 
-/* A child that is proposed again keeps the greater chance. PS_NO_NODE if the forest is full. */
+/* A child that is proposed again gets that much more chance. PS_NO_NODE if the forest is full. */
 int32_t ps_forest_grow(ps_forest *forest, int32_t parent, int32_t token, double chance);
 
 /* Returns how many there are. */

@@ -87,6 +87,8 @@ void ps_lookup_grow(const ps_lookup *lookup, ps_forest *forest, int32_t root, co
                                          forest->nodes[node].reach * chance >= least_reach;
              i++) {
             node = ps_forest_grow(forest, node, tokens[m->next + i % (length - m->next)], chance);
+            if (node != PS_NO_NODE)
+                forest->nodes[node].repeat_chance = chance;
             chance = chance_of(lookup, m->length + i + 1);
         }
     }

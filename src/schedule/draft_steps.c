@@ -33,11 +33,7 @@ static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score 
     ps_guesses *guesses = &d->guesses[d->n_guesses++];
     *guesses = ps_sampler_foresee(d->flights[node->root]->sampler, score, path, node->depth);
     node->guesses = guesses;
-    double chances[PS_MAX_TOP];
-    ps_acceptance_chances(&d->acceptance, guesses, chances);
-    for (uint32_t i = 0; i < guesses->count; i++)
-        if (node->reach * chances[i] > bar)
-            ps_forest_grow(&d->forest, index, guesses->tokens[i], chances[i]);
+    ps_acceptance_grow(&d->acceptance, &d->forest, index, bar);
 }
 
 /* Whether the draft can say what follows that many tokens after the flight's last. */
@@ -103,7 +99,7 @@ static uint32_t choose_step(ps_drafter *d, ps_cull cull)
     double tokens = 0;
     for (uint32_t i = 0, count = 0; i < cull.count && count < most; i++) {
         const ps_node *node = d->forest.ranking[i];
-        const double gain = node->reach * d->acceptance.coverage - cull.bar;
+        const double gain = node->reach * d->acceptance.coverage.mean - cull.bar;
         if (gain <= 0 || (count && node->reach < fmin(far_behind * d->step[0]->reach,
                                                       safe_tokens / d->most_nodes)))
             break;

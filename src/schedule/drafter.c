@@ -254,7 +254,7 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
     if (drafter->drafting.looks_up)
         ps_lookup_learn(&drafter->lookup, flight->tokens, flight->length);
     if (nodes[flight->node].guesses)
-        ps_acceptance_learn(&drafter->acceptance, nodes[flight->node].guesses, token);
+        ps_acceptance_learn(&drafter->acceptance, &drafter->forest, flight->node, token);
 
     flight->node = ps_forest_child(&drafter->forest, flight->node, token);
     const bool goes_on = !flight->has_ended && flight->node != PS_NO_NODE &&

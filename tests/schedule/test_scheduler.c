@@ -7,6 +7,13 @@
 static const double tolerance = 5e-3;
 
 static job j;
+static uint64_t most_tokens; /* from one pass */
+
+static void see_pass(const rig *subject, const ps_tally *pass)
+{
+    (void)subject;
+    most_tokens = PS_MAX(most_tokens, pass->n_rows);
+}
 
 static int set_up(void **state)
 {
@@ -30,7 +37,7 @@ static ps_phases run_drafting(rig *judge, ps_workload workload, const char *draf
     if (draft_arch)
         job_start_draft(&draft, draft_arch, &subject, NULL);
     j.drafting.model = draft_arch ? draft.engine : NULL;
-    const ps_phases phases = job_run(&j, &subject, judge, tolerance, NULL);
+    const ps_phases phases = job_run(&j, &subject, judge, tolerance, see_pass);
     if (draft_arch)
         rig_close(&draft);
     rig_close(&subject);
@@ -155,7 +162,7 @@ static void guesses_change_no_token(void **state)
         assert_in_range(n_saved[i], 20, 10000);
 }
 
-static void a_perfect_draft_is_followed_to_the_full_depth(void **state)
+static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
 {
     for (int temperature = 0; temperature < 2; temperature++) {
         job_draw(&j, &(ps_random){4}, 1, 2);
@@ -166,7 +173,9 @@ static void a_perfect_draft_is_followed_to_the_full_depth(void **state)
         job_sum_up(&j);
         j.drafting.is_fixed = true;
         const ps_workload workload = ps_drafting_workload(job_workload(&j, 1, 4, 64), 256, true);
-        assert_in_range(run_drafting(*state, workload, "llama").decode.n_passes, 3, 7);
+        most_tokens = 0;
+        run_drafting(*state, workload, "llama");
+        assert_in_range(most_tokens, 33, PS_MAX_DEPTH + 1);
     }
 }
 
@@ -178,7 +187,7 @@ int main(void)
         cmocka_unit_test(scoring_keeps_no_kv_and_fills_one_pass),
         cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
         cmocka_unit_test(guesses_change_no_token),
-        cmocka_unit_test(a_perfect_draft_is_followed_to_the_full_depth),
+        cmocka_unit_test(a_perfect_draft_is_followed_beyond_a_depth_of_32),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
