@@ -79,7 +79,12 @@ class Subject:
             done = common.execute(
                 *(self.device.program, "batch", "-m", self.model, "--device", self.device.name),
                 *("-i", requests, "-o", results, "--stats", stats_path, "-np", job.n_parallel),
-                *("-t", self.threads, *(() if in_ram else ("--ram-budget", self.budget))),
+                *(
+                    "--no-draft",
+                    "-t",
+                    self.threads,
+                    *(() if in_ram else ("--ram-budget", self.budget)),
+                ),
             )
             stats = json.loads(stats_path.read_text())
             answers = [json.loads(line) for line in results.read_text().splitlines()]
