@@ -87,7 +87,7 @@ static void decode_q3_k(float *out, const void *block)
         const int scale = ((b->scales[g % 8] >> (g / 8 * 4)) & 15) |
                           ((b->scales[8 + g % 4] >> (g / 4 * 2)) & 3) << 4;
         const int code = pair_code(b->qs, i) | ((b->hmask[i % 32] >> (i / 32)) & 1) << 2;
-        out[i] = ps_f16_to_float(b->d) * (float)((scale - 32) * (code - 4));
+        out[i] = ps_f16_to_float(b->d) * (float)(scale - 32) * (float)(code - 4);
     }
 }
 
@@ -131,8 +131,8 @@ static void decode_q6_k(float *out, const void *block)
     for (int i = 0; i < 256; i++) {
         const int low = (b->ql[i / 128 * 64 + i % 64] >> (i % 128 / 64 * 4)) & 15;
         const int code = low | pair_code(b->qh, i) << 4;
-        const int scaled = b->scales[i / 16] * (code - 32);
-        out[i] = ps_f16_to_float(b->d) * (float)scaled;
+        const int8_t scale = b->scales[i / 16];
+        out[i] = ps_f16_to_float(b->d) * (float)scale * (float)(code - 32);
     }
 }
 

@@ -134,21 +134,25 @@ def with_large_matrices():
 
 def with_a_large_vocabulary():
     """As many tokens and merges as Llama 3 has."""
-    checkpoint = CASES["gpt2"].build(hollow=True, n_embd=4, vocab_size=128_256)
+    checkpoint = CASES["gpt2"].build(hollow=True, n_embd=16, vocab_size=128_256)
     model = checkpoint.files["tokenizer.json"]["model"]
     model["vocab"] |= {f"Ġtoken{index}": index for index in range(448, 128_256)}
     model["merges"] = [["Ġtoken", str(index)] for index in range(280_000)]
     return checkpoint
 
 
+@pytest.mark.parametrize("is_requantised", [False, True])
 @pytest.mark.parametrize("build", [with_large_matrices, with_a_large_vocabulary])
-def test_peak_memory(penstock, tmp_path, build):
+def test_peak_memory(penstock, tmp_path, build, is_requantised):
     # A child's peak starts at its parent's, so the parent is a fresh, small Python.
     meter = (
         "import os, sys; _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1],"
         " sys.argv[1:]), 0); print(status, usage.ru_maxrss)"
     )
-    command = penstock.command("import", build().write(tmp_path / "big"), "-o", tmp_path / "a")
+    source = [build().write(tmp_path / "big")]
+    if is_requantised:
+        source = [imported(penstock, *source), "--quant", "q4_0"]
+    command = penstock.command("import", *source, "-o", tmp_path / "a")
     printed = subprocess.check_output(
         [sys.executable, "-S", "-c", meter, *command], env=penstock.environment()
     )
