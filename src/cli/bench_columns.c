@@ -1,5 +1,6 @@
 /* The columns of bench's table for people: llama-bench's, and then the explanation. */
 #include <math.h>
+#include <string.h>
 
 #include "base/size.h"
 #include "cli/bench.h"
@@ -11,9 +12,19 @@ static void format_text(ps_cell *cell, const json_t *row, const ps_column *colum
     PRINT(cell, "%s", ps_result_text(row, column->key));
 }
 
+static void format_file(ps_cell *cell, const json_t *row, const ps_column *column)
+{
+    PRINT(cell, "%s", basename(ps_result_text(row, column->key)));
+}
+
 static void format_count(ps_cell *cell, const json_t *row, const ps_column *column)
 {
     PRINT(cell, "%.0f", ps_result_number(row, column->key));
+}
+
+static void format_tenths(ps_cell *cell, const json_t *row, const ps_column *column)
+{
+    PRINT(cell, "%.1f", ps_result_number(row, column->key));
 }
 
 static void format_size(ps_cell *cell, const json_t *row, const ps_column *column)
@@ -71,23 +82,27 @@ static void format_gpu_layers(ps_cell *cell, const json_t *row, const ps_column 
 }
 
 static const ps_column columns[] = {
-    {"model", -20, format_text, "model_type", PS_LISTS},
-    {"size", 9, format_size, "model_size", PS_LISTS},
-    {"params", 8, format_billions, "model_n_params", PS_LISTS},
-    {"backend", -7, format_text, "backends", PS_LISTS},
-    {"ngl", 3, format_gpu_layers, NULL, PS_LISTS},
-    {"threads", 7, format_count, "n_threads", PS_LIST_THREADS},
-    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_TILE_ROWS},
-    {"vram budget", 11, format_size, "vram_budget", PS_LIST_VRAM_BUDGETS},
-    {"ram budget", 10, format_size, "ram_budget", PS_LIST_RAM_BUDGETS},
-    {"mode", -7, format_text, "mode", PS_LISTS},
-    {"vram/ram/disk", 13, format_homes, "vram_layers", PS_LISTS},
-    {"np", 3, format_count, "n_parallel", PS_LIST_PARALLELS},
-    {"test", 13, format_text, "test", PS_LISTS},
-    {"t/s", 18, format_result, NULL, PS_LISTS},
-    {"predicted", 9, format_rate, "predicted_ts", PS_LISTS},
-    {"link", 4, format_percent, "link_utilisation", PS_LISTS},
-    {"disk", 4, format_percent, "disk_utilisation", PS_LISTS},
+    {"model", -20, format_text, "model_type", PS_LISTS, false},
+    {"size", 9, format_size, "model_size", PS_LISTS, false},
+    {"params", 8, format_billions, "model_n_params", PS_LISTS, false},
+    {"backend", -7, format_text, "backends", PS_LISTS, false},
+    {"ngl", 3, format_gpu_layers, NULL, PS_LISTS, false},
+    {"threads", 7, format_count, "n_threads", PS_LIST_THREADS, false},
+    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_TILE_ROWS, false},
+    {"vram budget", 11, format_size, "vram_budget", PS_LIST_VRAM_BUDGETS, false},
+    {"ram budget", 10, format_size, "ram_budget", PS_LIST_RAM_BUDGETS, false},
+    {"mode", -7, format_text, "mode", PS_LISTS, false},
+    {"vram/ram/disk", 13, format_homes, "vram_layers", PS_LISTS, false},
+    {"np", 3, format_count, "n_parallel", PS_LIST_PARALLELS, false},
+    {"test", 13, format_text, "test", PS_LISTS, false},
+    {"draft", -20, format_file, "draft", PS_LISTS, true},
+    {"nodes", 6, format_tenths, "guesses_per_pass", PS_LISTS, true},
+    {"t/pass", 6, format_rate, "tokens_per_pass", PS_LISTS, true},
+    {"loops after", 11, format_count, "loops_after", PS_LISTS, true},
+    {"t/s", 18, format_result, NULL, PS_LISTS, false},
+    {"predicted", 9, format_rate, "predicted_ts", PS_LISTS, false},
+    {"link", 4, format_percent, "link_utilisation", PS_LISTS, false},
+    {"disk", 4, format_percent, "disk_utilisation", PS_LISTS, false},
 };
 
 _Static_assert(PS_COUNT(columns) <= PS_MAX_COLUMNS, "raise PS_MAX_COLUMNS");
@@ -96,7 +111,8 @@ size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_optio
 {
     size_t count = 0;
     for (const ps_column *column = columns; column < columns + PS_COUNT(columns); column++)
-        if (column->list == PS_LISTS || options->lists[column->list].count)
+        if ((column->list == PS_LISTS || options->lists[column->list].count) &&
+            (!column->is_of_drafts || ps_bench_drafts(options)))
             chosen[count++] = column;
     return count;
 }

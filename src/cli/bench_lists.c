@@ -30,6 +30,11 @@ static uint32_t largest(const ps_list *list)
     return most;
 }
 
+uint32_t ps_sweep_largest(const ps_sweep *sweep, ps_list_use use)
+{
+    return largest(&sweep->lists[use]);
+}
+
 static ps_list lengths(const ps_list *given, uint32_t usual)
 {
     ps_list list = {{{.count = usual}}, !given->count};
@@ -72,10 +77,8 @@ ps_status ps_sweep_start(ps_sweep *sweep, ps_options *options, ps_error *err)
     }
     lists[PS_LIST_PROMPTS] = lengths(&options->lists[PS_LIST_PROMPTS], USUAL_PROMPT);
     lists[PS_LIST_GENERATIONS] = lengths(&options->lists[PS_LIST_GENERATIONS], USUAL_GENERATION);
-    sweep->longest = PS_MAX(largest(&lists[PS_LIST_PROMPTS]), largest(&lists[PS_LIST_GENERATIONS]));
-    if (!sweep->longest)
+    if (!lists[PS_LIST_PROMPTS].count && !lists[PS_LIST_GENERATIONS].count)
         return ps_fail(err, PS_USAGE, "there is nothing to time: -p and -n are both 0");
-    sweep->longest += largest(&lists[PS_LIST_DEPTHS]);
     PS_TRY(arrange_sequences(sweep, err));
     for (ps_list_use use = 0; use < PS_LIST_PROMPTS; use++)
         sweep->n_loads *= lists[use].count;

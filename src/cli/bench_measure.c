@@ -1,4 +1,4 @@
-/* Times one test on random tokens, as llama-bench does. */
+/* Times one test on random tokens, as llama-bench does, or with a draft on real text. */
 #include <stdlib.h>
 
 #include "base/random.h"
@@ -15,6 +15,8 @@ static const double enough_warmth_seconds = 1;
 
 typedef struct {
     const ps_session *session;
+    const ps_bench_text *text; /* or NULL */
+    ps_timing *timing;
     ps_scheduler *scheduler;
     ps_task task;    /* every sequence's, but for the prompt */
     ps_task *tasks;  /* one for each */
@@ -24,6 +26,15 @@ typedef struct {
 } driver;
 
 /* A sequence's depth is the same in every repetition, so most of it is found, not computed. */
+static void draw_prompt(driver *d, uint32_t sequence, int32_t *prompt)
+{
+    const uint32_t n_vocab = d->session->model->shape.dims[PS_DIM_VOCAB];
+    ps_random lasting = {~(uint64_t)sequence};
+    for (uint32_t i = 0; i < d->task.n_prompt; i++)
+        prompt[i] = (int32_t)ps_random_below(i < d->session->options->depth ? &lasting : &d->random,
+                                             n_vocab);
+}
+
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
     (void)err;
@@ -32,12 +43,12 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     if (d->n_started == d->session->options->n_parallel)
         return PS_OK;
     const uint32_t sequence = d->n_started++;
-    const uint32_t n_vocab = d->session->model->shape.dims[PS_DIM_VOCAB];
     int32_t *prompt = d->tokens + (size_t)sequence * d->task.n_prompt;
-    ps_random lasting = {~(uint64_t)sequence};
-    for (uint32_t i = 0; i < d->task.n_prompt; i++)
-        prompt[i] = (int32_t)ps_random_below(i < d->session->options->depth ? &lasting : &d->random,
-                                             n_vocab);
+    if (d->text)
+        ps_bench_text_copy(d->text, sequence, d->session->options->n_parallel, prompt,
+                           d->task.n_prompt);
+    else
+        draw_prompt(d, sequence, prompt);
     d->tasks[sequence] = d->task;
     d->tasks[sequence].prompt = prompt;
     *task = &d->tasks[sequence];
@@ -47,9 +58,14 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
                              ps_error *err)
 {
-    (void)context;
     (void)task;
-    return outcome->failure ? ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message) : PS_OK;
+    const driver *d = context;
+    if (outcome->failure)
+        return ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message);
+    const uint32_t n_before =
+        d->text ? ps_tokens_before_loop(outcome->tokens, outcome->n_tokens) : UINT32_MAX;
+    d->timing->loops_after = PS_MIN(d->timing->loops_after, n_before);
+    return PS_OK;
 }
 
 /* So that a prompt's last row gives logits. */
@@ -80,13 +96,15 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_tally *tally, ps_error 
     return PS_OK;
 }
 
-static ps_status measure(driver *d, ps_timing *timing, ps_error *err)
+static ps_status measure(driver *d, ps_error *err)
 {
+    ps_timing *timing = d->timing;
     const ps_session *session = d->session;
     /* The last token that is generated takes no slot. */
     const uint32_t context = session->sizing->workload.context + 1;
     const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
-    PS_TRY(ps_session_schedule(&d->scheduler, session, NULL, context, client, err));
+    PS_TRY(ps_session_schedule(&d->scheduler, session, d->text ? d->text->tokenizer : NULL, context,
+                               client, err));
     ps_tally tally;
     PS_TRY(run_once(d, true, &tally, err));
     for (uint32_t i = 0; i < session->options->repetitions; i++) {
@@ -97,18 +115,22 @@ static ps_status measure(driver *d, ps_timing *timing, ps_error *err)
     return PS_OK;
 }
 
-ps_status ps_bench_measure(const ps_session *session, ps_bench_test test, ps_timing *timing,
-                           ps_error *err)
+ps_status ps_bench_measure(const ps_session *session, const ps_bench_text *text, ps_bench_test test,
+                           ps_timing *timing, ps_error *err)
 {
     const ps_options *options = session->options;
+    timing->loops_after = UINT32_MAX;
     driver d = {.session = session,
+                .text = session->may_draft ? text : NULL,
+                .timing = timing,
                 .task = {.n_prompt = options->depth + PS_MAX(test.n_prompt, 1),
                          .max_tokens = test.n_gen,
-                         .sampling = {.top_p = 1, .repeat_penalty = 1}}};
+                         .sampling = {.top_p = 1, .repeat_penalty = 1},
+                         .ignores_end = true}};
     d.tasks = calloc(options->n_parallel, sizeof *d.tasks);
     d.tokens = calloc((size_t)options->n_parallel * d.task.n_prompt, sizeof *d.tokens);
-    const ps_status status = d.tasks && d.tokens ? measure(&d, timing, err)
-                                                 : ps_fail_memory(err, "the prompts of a test");
+    const ps_status status =
+        d.tasks && d.tokens ? measure(&d, err) : ps_fail_memory(err, "the prompts of a test");
     ps_scheduler_destroy(d.scheduler);
     free(d.tasks);
     free(d.tokens);

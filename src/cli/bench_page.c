@@ -21,8 +21,9 @@ typedef struct {
 
 static double prompt_rows(const json_t *row)
 {
-    return ps_result_number(row, "n_parallel") == 1 ? fmax(ps_result_number(row, "n_prompt"), 1)
-                                                    : NAN;
+    const bool is_plain =
+        ps_result_number(row, "n_parallel") == 1 && !*ps_result_text(row, "draft");
+    return is_plain ? fmax(ps_result_number(row, "n_prompt"), 1) : NAN;
 }
 
 static double sequences(const json_t *row)

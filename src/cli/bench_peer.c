@@ -31,17 +31,7 @@ typedef struct {
     double resident_share;
 } placement;
 
-static ps_status add_note(ps_peer *peer, json_t *row, const char *note, ps_error *err)
-{
-    const char *before = ps_result_text(row, "note");
-    if (row)
-        PS_TRY(ps_result_set(
-            row, &(ps_field){"note", json_sprintf("%s%s%s", before, *before ? " " : "", note)}, 1,
-            err));
-    return ps_result_set(peer->notes, &(ps_field){note, json_null()}, 1, err);
-}
-
-ps_status ps_peer_start(ps_peer *peer, const ps_options *options, ps_error *err)
+ps_status ps_peer_start(ps_peer *peer, const ps_options *options, json_t *notes, ps_error *err)
 {
     const char *path = options->peer_path;
     const bool is_path = !*path || strchr(path, '/') || access(path, F_OK) == 0;
@@ -49,13 +39,12 @@ ps_status ps_peer_start(ps_peer *peer, const ps_options *options, ps_error *err)
     if (is_path && (ps_path_is_folder(path) || access(path, X_OK) != 0))
         return ps_fail(err, PS_USAGE, "cannot run '%s': %s; give --peer the path of a llama-bench",
                        path, strerror(errno));
-    peer->notes = json_object();
-    if (!peer->notes)
-        return ps_fail_memory(err, "the results");
+    peer->notes = notes;
     const ps_list *sequences = &options->lists[PS_LIST_PARALLELS];
     for (size_t i = 0; i < sequences->count; i++)
         if (sequences->items[i].count > 1)
-            PS_TRY(add_note(peer, NULL, "The peer has no -np, so it ran only one sequence.", err));
+            PS_TRY(ps_result_add_note(peer->notes, NULL,
+                                      "The peer has no -np, so it ran only one sequence.", err));
     return PS_OK;
 }
 
@@ -254,12 +243,15 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
         {backend && (int64_t)real.gpu_layers != options->gpu_layers && real.gpu_layers <= n_layers,
          "The peer cannot be held to a VRAM budget: its -ngl is the most that is estimated to fit "
          "the same VRAM."},
+        {ps_bench_drafts(options) && ps_result_number(row, "n_gen") > 0,
+         "The peer did not draft, since llama-bench cannot. llama.cpp's server can, so this is not "
+         "its best rate."},
         {ps_session_is_simulated(session),
          "The peer's rates are real and penstock's are simulated, so they cannot be compared."},
     };
     for (size_t i = 0; i < PS_COUNT(notes); i++)
         if (notes[i].holds)
-            PS_TRY(add_note(peer, row, notes[i].text, err));
+            PS_TRY(ps_result_add_note(peer->notes, row, notes[i].text, err));
     return PS_OK;
 }
 
@@ -281,10 +273,10 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
         PS_TRY(ask_about_depth(peer, session, err));
     const bool uses_gp = options->depth && !peer->has_depth;
     if (uses_gp && !(peer->has_gp && test.n_gen)) {
-        PS_TRY(add_note(peer, NULL,
-                        test.n_gen ? "The peer cannot time generation at a depth."
-                                   : "The peer cannot time a prompt at a depth.",
-                        err));
+        PS_TRY(ps_result_add_note(peer->notes, NULL,
+                                  test.n_gen ? "The peer cannot time generation at a depth."
+                                             : "The peer cannot time a prompt at a depth.",
+                                  err));
         return PS_UNSUPPORTED;
     }
 

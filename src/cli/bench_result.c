@@ -21,6 +21,9 @@ static const char *const keys[] = {
     "vram_budget", "ram_budget", "vram_layers", "ram_layers", "disk_layers", "resident_share",
     "vram_bytes", "ram_bytes", "predicted_ts", "bottleneck", "link_utilisation", "disk_utilisation",
     "passes", "seconds", "link_bytes", "disk_bytes", "cpu_bytes", "note", "error", "version",
+
+    "draft", "draft_nodes", "guesses_per_pass", "tokens_per_pass", "draft_seconds", "text",
+    "loops_after",
 };
 /* clang-format on */
 
@@ -30,6 +33,16 @@ ps_status ps_result_set(json_t *row, const ps_field *fields, size_t n_fields, ps
     for (size_t i = 0; i < n_fields; i++)
         failed |= json_object_set_new(row, fields[i].key, fields[i].value);
     return failed ? ps_fail_memory(err, "the results") : PS_OK;
+}
+
+ps_status ps_result_add_note(json_t *notes, json_t *row, const char *note, ps_error *err)
+{
+    const char *before = ps_result_text(row, "note");
+    if (row)
+        PS_TRY(ps_result_set(
+            row, &(ps_field){"note", json_sprintf("%s%s%s", before, *before ? " " : "", note)}, 1,
+            err));
+    return ps_result_set(notes, &(ps_field){note, json_null()}, 1, err);
 }
 
 json_t *ps_result_plain(const char *text)
@@ -82,6 +95,12 @@ static json_t *test_name(ps_bench_test test, uint32_t depth)
                  : json_sprintf("%s%u", kind, length);
 }
 
+static json_t *file_name(const char *path)
+{
+    json_t *exact = json_string(path); /* NULL unless it is UTF-8 */
+    return exact ? exact : ps_result_plain(path);
+}
+
 ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_test test,
                            ps_error *err)
 {
@@ -95,14 +114,13 @@ ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_tes
     char when[32];
     const time_t now = time(NULL);
     strftime(when, sizeof when, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
-    json_t *filename = json_string(session->gguf->path); /* NULL unless it is UTF-8 */
     const uint32_t n_asked = PS_MIN((uint32_t)options->gpu_layers, model->shape.n_layers + 1);
     const ps_field fields[] = {
         {"build_commit", json_string("penstock " PS_VERSION)},
         {"cpu_info", json_string(session->devices.cpu->name)},
         {"gpu_info", json_string(device->is_host ? "" : device->name)},
         {"backends", json_string(backend(session))},
-        {"model_filename", filename ? filename : ps_result_plain(session->gguf->path)},
+        {"model_filename", file_name(session->gguf->path)},
         {"model_type",
          json_sprintf("%s %.3gB %s", model->shape.arch->name, (double)model->n_params / 1e9,
                       ps_quant_find(model->main_type)->name)},
@@ -193,7 +211,9 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
     const double seconds = ps_summary_seconds(session, tally);
     const uint32_t n = session->options->repetitions;
     const uint32_t n_sequences = PS_MIN(session->options->n_parallel, plan->pass_rows);
-    const uint32_t n_rows = test.n_gen ? n_sequences : PS_MIN(test.n_prompt, plan->pass_rows);
+    const uint32_t n_guesses = (uint32_t)(tally->n_drafted / tally->n_passes);
+    const uint32_t n_rows =
+        test.n_gen ? n_sequences + n_guesses : PS_MIN(test.n_prompt, plan->pass_rows);
     double rates[PS_MAX_REPETITIONS];
     for (uint32_t i = 0; i < n; i++)
         rates[i] = (double)tally->n_rows / n / timing->seconds[i];
@@ -228,6 +248,29 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
         {"cpu_bytes", whole(tally->cpu_bytes)},
     };
     return ps_result_set(row, fields, PS_COUNT(fields), err);
+}
+
+ps_status ps_result_add_drafting(json_t *row, json_t *notes, const ps_session *session,
+                                 const ps_timing *timing, ps_error *err)
+{
+    const ps_options *options = session->options;
+    const ps_tally *tally = &timing->tally;
+    const bool loops = timing->loops_after != UINT32_MAX;
+    const ps_field fields[] = {
+        {"draft", file_name(options->draft_model ? options->draft_model : "repeats")},
+        {"draft_nodes", whole(session->sizing->workload.tree_rows)},
+        {"guesses_per_pass", real((double)tally->n_drafted / (double)tally->n_passes)},
+        {"tokens_per_pass", real((double)tally->n_rows / (double)tally->n_passes)},
+        {"draft_seconds", real(tally->draft_seconds)},
+        {"text", file_name(options->prompt_path ? options->prompt_path : "built-in")},
+        {"loops_after", whole(loops ? timing->loops_after : PS_UNSET)},
+    };
+    PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
+    return loops ? ps_result_add_note(notes, row,
+                                      "Output that loops is easy to guess, so its rate is too "
+                                      "high: end it sooner with -n, or give another text with -f.",
+                                      err)
+                 : PS_OK;
 }
 
 ps_status ps_result_add_curve(json_t *curves, const json_t *row, const ps_session *session,

@@ -41,14 +41,8 @@ ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
         draft->model,   device,   NULL,
         PS_MODE_STREAM, workload, draft->gguf->memory_bytes + ps_muster_bytes(&workload)};
     PS_TRY(ps_sizing_create(&draft->sizing, &request, err));
-    const ps_limits boundless = {
-        .device_tier = draft->sizing->device_tier,
-        .mode = PS_MODE_STREAM,
-        .budgets = {{UINT64_MAX / 4, .origin = "any"}, {UINT64_MAX / 4, .origin = "any"}},
-        .resident_layers = PS_FILL_BUDGET,
-        .ring_depth = 1,
-    };
-    return ps_plan_make(&draft->plan, &draft->sizing->sizes, &boundless, err);
+    return ps_plan_make_resident(&draft->plan, &draft->sizing->sizes, draft->sizing->device_tier,
+                                 err);
 }
 
 void ps_draft_model_unload(ps_draft_model *draft)

@@ -1,5 +1,6 @@
 #include "cli/options.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -67,6 +68,8 @@ const ps_option ps_option_table[] = {
      "tokens already in the context (default: 0)"},
     {"-np, --parallel", "N,...", PS_COUNT_1, LIST(PARALLELS), BENCH,
      "sequences that generate together; the rate is their total (default: 1)"},
+    {"-f, --file", "FILE", PS_TEXT, AT(prompt_path), BENCH,
+     "with -md or --draft-nodes, the text to continue (default: a built-in passage)"},
     {"-r, --repetitions", "N", PS_COUNT_1, AT(repetitions), BENCH, "runs of each (default: 5)"},
     {"-o, --output", "md|csv|json|jsonl", PS_WORD, AT(format), BENCH,
      "the results' format (default: md)"},
@@ -121,6 +124,10 @@ const ps_option ps_option_table[] = {
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
     {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
      "guesses in each pass (default: as many as pay)"},
+    {"--draft-size", "SIZE", PS_GIB_SIZE, AT(draft_size), PLAN, "instead of -md: the draft's size"},
+    {"--draft-params", "N", PS_BILLIONS, AT(draft_params), PLAN, "its parameters, in billions"},
+    {"--draft-yield", "X", PS_REAL, AT(draft_yield), PLAN,
+     "the tokens a pass to assume from 256 guesses (default: 6.5)"},
     {"--no-draft", NULL, PS_FLAG, AT(no_draft), DRAFTING,
      "do not guess from repeats in the prompt and the output"},
 
@@ -184,6 +191,9 @@ ps_options ps_options_default(void)
         .gpu_layers = PS_FILL_BUDGET,
         .context = PS_UNSET,
         .size = PS_UNSET,
+        .draft_size = PS_UNSET,
+        .draft_params = NAN,
+        .draft_yield = NAN,
         .n_prompt = PS_UNSET,
         .n_generated = PS_UNSET,
         .n_cpu_moe = PS_UNSET,

@@ -103,8 +103,9 @@ typedef struct {
     bool json;
 
     /* For plan. What was not given is NULL, PS_UNSET for a uint64_t, and otherwise 0. */
-    uint64_t size;
-    float params, active_params; /* in billions */
+    uint64_t size, draft_size;
+    float params, active_params;     /* in billions */
+    float draft_params, draft_yield; /* or NaN */
     uint32_t layers;
     const char *gpu, *pcie, *ram_type;
     /* Text, because a bare number is in the usual unit here: GiB, and GB/s for the disk. */

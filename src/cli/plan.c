@@ -18,7 +18,7 @@ typedef struct {
     const ps_options *options;
     ps_console *console;
     ps_devices devices; /* only for this machine */
-    ps_subjects subjects;
+    ps_subjects subjects, drafts;
     ps_answer common; /* what the answers share */
     ps_answer *answers;
 } job;
@@ -35,6 +35,7 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
         {"-c", options->context, PS_MAX_CONTEXT},
         {"-np", options->n_parallel, 4096},
         {"-ub", options->tile_rows, 1 << 20},
+        {"--draft-nodes", options->draft_nodes, PS_MAX_DRAFT_NODES},
         {"--gpus", options->gpus, 64},
         {"--cores", options->cores, 4096},
         {"--ram-channels", options->ram_channels, 64},
@@ -196,6 +197,8 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     ps_machine *machine = &scenario->machine;
     scenario->outline = &answer->subject->outline;
     PS_TRY(widen_context(&scenario->work, options->context, scenario->outline, err));
+    if (j->drafts.count)
+        PS_TRY(ps_answer_take_draft(answer, j->drafts.items, &j->console->monitor, err));
     if (answer->is_here)
         recall_rates(answer, j, index ? NULL : &j->console->monitor);
     ps_machine_complete(machine, j->subjects.items[j->subjects.count - 1].outline.file_bytes);
@@ -234,6 +237,7 @@ static ps_status plan(job *j, ps_error *err)
     PS_TRY(read_work(&j->common.scenario.work, j->options, err));
     PS_TRY(ps_outputs_check(j->options, err));
     PS_TRY(read_machine(j, err));
+    PS_TRY(ps_plan_draft_read(&j->drafts, j->options, &j->console->monitor, err));
     PS_TRY(ps_subjects_read(&j->subjects, j->options, &j->console->monitor, err));
     j->answers = calloc(j->subjects.count, sizeof *j->answers);
     if (!j->answers)
@@ -256,6 +260,7 @@ ps_status ps_command_plan(const ps_options *options, ps_console *console, ps_err
         ps_forecast_free(&j.answers[i].forecast);
     free(j.answers);
     ps_subjects_free(&j.subjects);
+    ps_subjects_free(&j.drafts);
     ps_devices_close(&j.devices);
     return status;
 }

@@ -5,14 +5,16 @@
 
 #include "cli/subjects.h"
 #include "forecast/target.h"
+#include "plan/report.h"
 
 /* The answer for one model. */
 typedef struct {
     const ps_options *options;
     const ps_subject *subject;
-    char gpu_name[128]; /* empty without one */
-    bool is_here;       /* the machine is this one, perhaps with parts changed */
-    bool needs_probe;   /* and some rate that `probe` measures is a typical one */
+    const ps_subject *draft; /* or NULL */
+    char gpu_name[128];      /* empty without one */
+    bool is_here;            /* the machine is this one, perhaps with parts changed */
+    bool needs_probe;        /* and some rate that `probe` measures is a typical one */
     ps_scenario scenario;
     ps_forecast forecast;
     ps_advice advice; /* its target is 0 without --target */
@@ -25,7 +27,7 @@ typedef struct {
 
 ps_phrase ps_phrase_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-ps_phrase ps_answer_model(const ps_answer *answer);
+ps_phrase ps_subject_words(const ps_subject *subject);
 ps_phrase ps_answer_gpu(const ps_answer *answer);
 ps_phrase ps_answer_host(const ps_answer *answer);
 ps_phrase ps_answer_work(const ps_answer *answer);
@@ -60,6 +62,27 @@ bool ps_answer_is_runnable(const ps_answer *answer);
 
 /* Why to use llama.cpp, such as "llama.cpp would generate 1.3 times as fast"; or empty. */
 ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
+
+/* plan_draft.c */
+
+/* Leaves none, or the one that -md or its sizes give. */
+ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
+                             const ps_monitor *monitor, ps_error *err);
+/* Adds it to the scenario, unless its vocabulary is known not to be the subject's. */
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft,
+                               const ps_monitor *monitor, ps_error *err);
+/* Whether penstock would be quicker without it. */
+bool ps_answer_draft_loses(const ps_answer *answer);
+
+enum { PS_DRAFT_COLUMNS = 6 };
+
+extern const char *const ps_draft_headings[PS_DRAFT_COLUMNS];
+
+/* Only with a draft. */
+ps_phrase ps_answer_draft(const ps_answer *answer);
+ps_phrase ps_answer_curve(const ps_answer *answer);
+void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
+                           ps_rate_text cells[PS_DRAFT_COLUMNS]);
 
 /* Quoted for a shell, for a strategy that can run. The caller frees it. NULL when out of memory. */
 char *ps_answer_command(const ps_answer *answer, ps_strategy strategy);

@@ -29,13 +29,28 @@ static void put_word(FILE *out, const char *word)
 }
 
 /* llama.cpp takes only GGUF, so a checkpoint is to it a model with no name yet. */
+static bool has_name(const ps_subject *subject, const char *file, bool needs_gguf)
+{
+    const bool is_checkpoint =
+        subject->path ? ps_path_is_folder(subject->path) : !subject->quant && !file;
+    return subject->name && !(needs_gguf && is_checkpoint);
+}
+
+static void put_draft(FILE *out, const ps_subject *draft, bool needs_gguf)
+{
+    if (!has_name(draft, NULL, needs_gguf)) {
+        fputs(" -md DRAFT.gguf", out);
+        return;
+    }
+    fputs(draft->path ? " -md " : " -hfd ", out);
+    put_word(out, draft->path ? draft->path : draft->name);
+}
+
 static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
 {
     const ps_subject *subject = answer->subject;
     const char *file = answer->options->hub_file;
-    const bool is_checkpoint =
-        subject->path ? ps_path_is_folder(subject->path) : !subject->quant && !file;
-    if (!subject->name || (needs_gguf && is_checkpoint)) {
+    if (!has_name(subject, file, needs_gguf)) {
         fputs(" -m MODEL.gguf", out);
         return;
     }
@@ -57,6 +72,12 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
 {
     fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
     put_model(out, answer, false);
+    if (answer->draft)
+        put_draft(out, answer->draft, false);
+    if (answer->options->draft_nodes) /* else it follows the real acceptance */
+        fprintf(out, " --draft-nodes %u", answer->options->draft_nodes);
+    if (answer->options->no_draft)
+        fputs(" --no-draft", out);
     if (answer->options->device == PS_DEVICE_CPU)
         fputs(" --device cpu", out);
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
@@ -69,11 +90,21 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
                     ps_size_format_flag(p->limits.budgets[tier].bytes).text);
 }
 
+static bool needs_server(const ps_answer *answer)
+{
+    return answer->scenario.work.n_sequences > 1 || answer->draft;
+}
+
 static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
     const ps_work *work = &answer->scenario.work;
-    fputs(work->n_sequences > 1 ? "llama-server" : "llama-cli", out);
+    fputs(needs_server(answer) ? "llama-server" : "llama-cli", out);
     put_model(out, answer, true);
+    if (answer->draft) {
+        put_draft(out, answer->draft, true);
+        fprintf(out, "%s --draft-max %u", answer->scenario.machine.card ? " -ngld 999" : "",
+                p->guessing.n_nodes / work->n_sequences);
+    }
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)
@@ -108,7 +139,7 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
         fprintf(out, " -t %u", answer->options->threads);
     /* llama.cpp's sequences divide its -c among them. */
     fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
-    if (work->n_sequences == 1)
+    if (is_peer ? !needs_server(answer) : work->n_sequences == 1)
         fprintf(out, " -n %u -f prompt.txt", work->n_generated);
     else if (!is_peer)
         fputs(" -i in.jsonl -o out.jsonl", out);

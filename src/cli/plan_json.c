@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
+#include "forecast/yield.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -88,12 +89,39 @@ static json_t *command_json(const ps_answer *answer, ps_strategy strategy)
     return value;
 }
 
+static json_t *draft_json(const ps_answer *answer)
+{
+    if (!answer->draft)
+        return json_null();
+    const double yield = answer->scenario.draft.yield;
+    const ps_yield_curve curve = ps_yield_curve_fit(yield);
+    json_t *points = json_array();
+    for (int n = 1; n <= PS_MAX_DRAFT_NODES; n *= 4)
+        points = with_item(points, json_pack("{si sf}", "nodes", n, "tokens_per_pass",
+                                             ps_yield_of_tree(curve, n)));
+    return json_pack("{so sf sf so}", "model", model_json(answer->draft), "assumed_yield", yield,
+                     "chain_acceptance", curve.first_right, "curve", points);
+}
+
+static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
+{
+    const ps_guessing *g = &p->guessing;
+    const double without = answer->forecast.undrafted_rates[p->strategy];
+    if (!answer->draft)
+        return json_null();
+    return json_pack("{so so so so so}", "nodes", count_or_null(p->can_run ? g->n_nodes : 0),
+                     "tokens_per_pass", real_if(p->can_run, g->n_tokens), "pass_s",
+                     real_if(p->can_run, p->step.seconds), "guessing_s",
+                     real_if(p->can_run, g->seconds), "tg_tok_s_without",
+                     real_if(without > 0, without));
+}
+
 static json_t *strategy_json(const ps_answer *answer, const ps_prediction *p)
 {
     const bool has_pp = p->can_run && answer->scenario.work.n_prompt;
     const bool has_tg = p->can_run && answer->scenario.work.n_generated;
     return json_pack(
-        "{so so so so so so so so so so}", "pp_tok_s", real_if(has_pp, p->pp_rate), "tg_tok_s",
+        "{so so so so so so so so so so so}", "pp_tok_s", real_if(has_pp, p->pp_rate), "tg_tok_s",
         real_if(has_tg, p->tg_rate), "first_token_s", real_if(p->can_run, p->first_token_seconds),
         "pp_bottleneck", text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""),
         "tg_bottleneck", text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""),
@@ -101,7 +129,8 @@ static json_t *strategy_json(const ps_answer *answer, const ps_prediction *p)
         p->can_run ? memory_json(&p->plan) : json_null(), "command",
         p->can_run ? command_json(answer, p->strategy) : json_null(), "warning",
         text_or_null(p->can_run ? p->remark.message : ""), "why_not",
-        text_or_null(p->can_run ? "" : p->remark.message));
+        text_or_null(p->can_run ? "" : p->remark.message), "speculation",
+        speculation_json(answer, p));
 }
 
 static json_t *ceiling_json(const ps_forecast *f)
@@ -129,6 +158,9 @@ static json_t *target_json(const ps_advice *advice)
     for (ps_lever lever = 0; lever < PS_LEVERS && !advice->as_given.reaches; lever++) {
         const ps_remedy *r = &advice->remedies[lever];
         json_t *change = with_key(remedy_json(r), amounts[lever], count_or_null(r->amount));
+        if (lever == PS_LEVER_ACCEPTED)
+            change = with_key(change, "within_reach",
+                              json_boolean(r->reaches && r->amount <= PS_BEST_KNOWN_YIELD));
         if (lever == PS_LEVER_QUANT)
             change = with_key(change, "quant", text_or_null(r->quant));
         changes = with_key(changes, ps_lever_names[lever], change);
@@ -160,7 +192,7 @@ static json_t *answer_json(const ps_answer *answer)
     json_t *notes = json_array();
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
         notes = with_item(notes, json_string(caveats[i].text));
-    return json_pack("{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so}",
+    return json_pack("{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so so}",
                      "version", FORMAT_VERSION, "model", model_json(answer->subject), "machine",
                      machine_json(answer), "workload", "n_prompt", (int)w->n_prompt, "n_gen",
                      (int)w->n_generated, "n_depth", (int)w->depth, "n_parallel",
@@ -173,7 +205,7 @@ static json_t *answer_json(const ps_answer *answer)
                      ps_answer_peer_advantage(answer).text[0], "pcie_ceiling", ceiling_json(f),
                      "crossover_rows", "stream_over_cpu", count_or_null(f->stream_beats_cpu_rows),
                      "compute_over_link", count_or_null(f->compute_bound_rows), "target",
-                     target_json(&answer->advice), "notes", notes);
+                     target_json(&answer->advice), "notes", notes, "draft", draft_json(answer));
 }
 
 json_t *ps_answers_json(const ps_answer *answers, size_t count)

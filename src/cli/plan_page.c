@@ -6,7 +6,6 @@
 #include "base/size.h"
 #include "cli/plan.h"
 #include "page/page.h"
-#include "plan/report.h"
 
 enum {
     N_ROW_COUNTS = 57, /* four to each doubling, up to 16,384 */
@@ -62,7 +61,10 @@ static void add_setting(ps_page *page, const ps_answer *answer, bool with_model)
     const ps_outline *outline = answer->scenario.outline;
     const ps_machine *machine = &answer->scenario.machine;
     if (with_model)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "Model: %s.", ps_answer_model(answer).text);
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "Model: %s.", ps_subject_words(answer->subject).text);
+    if (answer->draft)
+        ps_page_text(page, PS_PAGE_PARAGRAPH, "Draft: %s. Its acceptance is %s.",
+                     ps_answer_draft(answer).text, ps_answer_curve(answer).text);
     ps_page_text(page, PS_PAGE_PARAGRAPH, "GPU: %s. Host: %s. Work: %s.",
                  ps_answer_gpu(answer).text, ps_answer_host(answer).text,
                  ps_answer_work(answer).text);
@@ -98,6 +100,22 @@ static void add_strategies(ps_page *page, const ps_answer *answer)
                          p->can_run ? "may not fit" : "cannot run", p->remark.message);
 }
 
+static void add_speculation(ps_page *page, const ps_answer *answer)
+{
+    ps_page_column columns[1 + PS_DRAFT_COLUMNS] = {{"strategy", false}};
+    for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
+        columns[1 + column] = (ps_page_column){ps_draft_headings[column], true};
+    ps_page_text(page, PS_PAGE_HEADING, "Speculation");
+    ps_page_table(page, columns, PS_COUNT(columns));
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        ps_rate_text cells[PS_DRAFT_COLUMNS];
+        ps_answer_draft_cells(answer, ps_shown_strategies[i], cells);
+        ps_page_cell(page, "%s", ps_strategy_name(ps_shown_strategies[i]));
+        for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
+            ps_page_cell(page, "%s", cells[column].text);
+    }
+}
+
 static void add_target(ps_page *page, const ps_answer *answer)
 {
     static const ps_page_column columns[] = {{"change", false}, {"does it get there?", false}};
@@ -127,9 +145,10 @@ static void add_rows_chart(ps_page *page, const ps_answer *answer)
                 f->by[s].can_run ? rows[i] / ps_prediction_pass(&f->by[s], load).seconds : NAN;
     }
     ps_page_text(page, PS_PAGE_HEADING, "Rate against rows per pass");
-    ps_page_text(page, PS_PAGE_PARAGRAPH,
-                 "A weight is read or moved once in a pass, however many rows (tokens) it carries. "
-                 "Generating has one row for each sequence, and a prompt has its length.");
+    ps_page_text(
+        page, PS_PAGE_PARAGRAPH,
+        "A weight is read or moved once in a pass, however many rows (tokens) it carries. "
+        "Generating has one row for each sequence and each guess, and a prompt has its length.");
     if (f->link_bytes)
         ps_page_text(page, PS_PAGE_PARAGRAPH, "Here, %s.", ps_answer_crossovers(answer).text);
     const ps_reference marks[] = {{"stream passes the CPU", f->stream_beats_cpu_rows, true},
@@ -212,6 +231,8 @@ static ps_status add_command(ps_page *page, const ps_answer *answer, ps_strategy
 static ps_status add_one(ps_page *page, const ps_answer *answer, ps_error *err)
 {
     add_strategies(page, answer);
+    if (answer->draft)
+        add_speculation(page, answer);
     ps_phrase caveats[PS_MAX_CAVEATS];
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
         ps_page_text(page, PS_PAGE_PARAGRAPH, "Note: %s.", caveats[i].text);

@@ -4,7 +4,6 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
-#include "plan/report.h"
 
 enum { COLUMNS = 100, LABEL = 14 };
 
@@ -24,12 +23,16 @@ static void print_line(FILE *out, const char *label, const char *text)
 
 static void print_setting(FILE *out, const ps_answer *answer)
 {
+    if (answer->draft)
+        print_line(out, "draft", ps_answer_draft(answer).text);
     print_line(out, "GPU", ps_answer_gpu(answer).text);
     print_line(out, "host", ps_answer_host(answer).text);
     print_line(out, "work", ps_answer_work(answer).text);
     const ps_phrase assumed = ps_answer_assumptions(answer);
     if (assumed.text[0])
         print_line(out, "assumed", assumed.text);
+    if (answer->draft)
+        print_line(out, "acceptance", ps_answer_curve(answer).text);
     fputc('\n', out);
 }
 
@@ -57,6 +60,22 @@ static void print_strategies(FILE *out, const ps_answer *answer)
                 ps_answer_bottlenecks(answer, p).text);
     }
     fputc('\n', out);
+}
+
+static void print_speculation(FILE *out, const ps_answer *answer)
+{
+    static const int widths[PS_DRAFT_COLUMNS] = {12, 15, 11, 11, 9, 18};
+    fprintf(out, "%-*s", LABEL, "speculation");
+    for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
+        fprintf(out, "%*s", widths[column], ps_draft_headings[column]);
+    for (size_t i = 0; i < PS_STRATEGIES; i++) {
+        ps_rate_text cells[PS_DRAFT_COLUMNS];
+        ps_answer_draft_cells(answer, ps_shown_strategies[i], cells);
+        fprintf(out, "\n%-*s", LABEL, ps_strategy_name(ps_shown_strategies[i]));
+        for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
+            fprintf(out, "%*s", widths[column], cells[column].text);
+    }
+    fputs("\n\n", out);
 }
 
 static void print_bounds(FILE *out, const ps_answer *answer)
@@ -122,9 +141,11 @@ static ps_status print_command(FILE *out, const char *label, const ps_answer *an
 static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
 {
     const ps_forecast *f = &answer->forecast;
-    print_line(out, "model", ps_answer_model(answer).text);
+    print_line(out, "model", ps_subject_words(answer->subject).text);
     print_setting(out, answer);
     print_strategies(out, answer);
+    if (answer->draft)
+        print_speculation(out, answer);
     print_bounds(out, answer);
     const ps_prediction *shown = ps_answer_leader(answer);
     if (shown->can_run)

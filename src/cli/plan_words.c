@@ -5,7 +5,7 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
-#include "plan/report.h"
+#include "forecast/yield.h"
 
 /* llama.cpp is called faster from this ratio on; a smaller one is within the model's error. */
 static const double notable_gain = 1.05;
@@ -31,10 +31,10 @@ ps_phrase ps_phrase_format(const char *format, ...)
     return phrase;
 }
 
-ps_phrase ps_answer_model(const ps_answer *answer)
+ps_phrase ps_subject_words(const ps_subject *subject)
 {
-    const ps_outline *o = answer->scenario.outline;
-    const char *name = answer->subject->name;
+    const ps_outline *o = &subject->outline;
+    const char *name = subject->name;
     const ps_phrase active = ps_phrase_format(" (%.3gB active)", o->n_active_params / 1e9);
     return ps_phrase_format("%.400s%s%s%s%s, %.4gB parameters%s, %u layers", name ? name : "",
                             name ? ": " : "", o->arch, o->arch[0] ? ", " : "",
@@ -94,10 +94,11 @@ ps_phrase ps_answer_ceiling(const ps_answer *answer)
     const double peak = ps_link_peak(m->link);
     const ps_phrase origin = ps_phrase_format("%.0f%% of the link's %s", 100 * rate / peak,
                                               ps_rate_format(peak / 1e9).text);
-    return ps_phrase_format("%s GB/s (%s) / %s GB streamed a token = %s tok/s a sequence",
-                            ps_rate_format(rate / 1e9).text,
-                            m->measured.link_rate > 0 ? "measured" : origin.text,
-                            ps_rate_format(bytes / 1e9).text, ps_rate_format(rate / bytes).text);
+    return ps_phrase_format(
+        "%s GB/s (%s) / %s GB streamed a %s = %s %s", ps_rate_format(rate / 1e9).text,
+        m->measured.link_rate > 0 ? "measured" : origin.text, ps_rate_format(bytes / 1e9).text,
+        answer->draft ? "pass" : "token", ps_rate_format(rate / bytes).text,
+        answer->draft ? "passes a second" : "tok/s a sequence");
 }
 
 static ps_phrase from_rows(uint32_t n_rows)
@@ -134,13 +135,30 @@ ps_phrase ps_answer_verdict(const ps_answer *answer)
                                                     : "nothing can run");
 }
 
+/* Of tokens a pass that would reach the target. */
+static ps_phrase judge_yield(const ps_answer *answer, const ps_remedy *r)
+{
+    const ps_phrase effect = answer->draft
+                                 ? ps_phrase_format("--draft-yield %u would give %s",
+                                                    (unsigned)r->amount, outcome_of(r).text)
+                                 : ps_phrase_format("%u tokens a pass would give %s",
+                                                    (unsigned)r->amount, outcome_of(r).text);
+    if (r->amount > PS_BEST_KNOWN_YIELD)
+        return ps_phrase_format("no: %s, but the best known draft gives %d", effect.text,
+                                PS_BEST_KNOWN_YIELD);
+    return ps_phrase_format("maybe: %s%s. That takes %s", effect.text,
+                            answer->draft ? "" : " if guesses were free (-md counts them)",
+                            (double)r->amount <= PS_USUAL_YIELD ? "only a usual draft"
+                                                                : "an unusually good draft");
+}
+
 ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
 {
     static const struct {
         const char *if_none, *caveat;
     } words[PS_LEVERS] = {
         [PS_LEVER_BATCH] = {"more sequences do not fit, or would not help", " in all"},
-        [PS_LEVER_ACCEPTED] = {"it would not help", "; not in penstock yet"},
+        [PS_LEVER_ACCEPTED] = {"it would not help", ""},
         [PS_LEVER_LINK] = {"no faster link would help", ""},
         [PS_LEVER_VRAM] = {"more would not help", ""},
         [PS_LEVER_QUANT] = {"no smaller quant down to Q2_K would help", ""},
@@ -155,9 +173,12 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
                                                   (lever != PS_LEVER_LINK && lever != PS_LEVER_VRAM)
                                               ? words[lever].if_none
                                               : "there is no GPU; name one with --gpu");
+    if (lever == PS_LEVER_ACCEPTED && r->reaches)
+        return judge_yield(answer, r);
     const ps_phrase changes[PS_LEVERS] = {
         [PS_LEVER_BATCH] = ps_phrase_format("%u sequences give", count),
-        [PS_LEVER_ACCEPTED] = ps_phrase_format("%u tokens accepted a pass give", count),
+        [PS_LEVER_ACCEPTED] = answer->draft ? ps_phrase_format("--draft-yield %u gives", count)
+                                            : ps_phrase_format("%u tokens a pass give", count),
         [PS_LEVER_LINK] = ps_phrase_format("PCIe %u.0 x16 gives", count),
         [PS_LEVER_VRAM] =
             ps_phrase_format("%s on a card of this speed gives", ps_size_format(r->amount).text),
@@ -183,6 +204,9 @@ static ps_phrase obstacle(const ps_answer *answer)
         return ps_phrase_format("this model yet: %s", outline->why_not[0]
                                                           ? outline->why_not
                                                           : "it is a mixture of experts");
+    const ps_outline *draft = answer->scenario.draft.outline;
+    if (draft && draft->why_not[0])
+        return ps_phrase_format("this draft yet: %s", draft->why_not);
     if (card && !card->family->is_supported)
         return ps_phrase_format("on a %s card: it needs Turing or later", card->family->name);
     return (ps_phrase){0};
@@ -222,6 +246,8 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
          ps_phrase_format("--cpu-moe and --n-cpu-moe have no effect on a dense model")},
         {has_gpu_flag && !s->machine.card,
          ps_phrase_format("the options for a GPU have no effect without one; --gpu names one")},
+        {ps_answer_draft_loses(answer),
+         ps_phrase_format("penstock would generate faster without this draft")},
         {answer->needs_probe,
          ps_phrase_format("some of this machine's rates are only typical ones; `penstock probe` "
                           "measures them")},

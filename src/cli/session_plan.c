@@ -5,8 +5,7 @@
 #include "cli/session.h"
 #include "kernels/cpu/cpu.h"
 
-/* Each node's KV and activations take room from weights, and beyond this few are ever reached. */
-enum { USUAL_MOST_NODES = 512, LOOKUP_NODES_EACH = 8 };
+enum { LOOKUP_NODES_EACH = 8 };
 
 /* Room for guesses that nobody asked for may slow a plain pass by this much at most. */
 static const double unasked_slowing = 1.02;
@@ -99,8 +98,8 @@ static ps_status plan_any_tree(ps_session *session, ps_workload plain, size_t he
                                ps_error *err)
 {
     const uint32_t wanted =
-        session->draft.model ? USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
-    for (uint32_t n = USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2)
+        session->draft.model ? PS_USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
+    for (uint32_t n = PS_USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2)
         if (n <= wanted &&
             plan_workload(session, ps_drafting_workload(plain, n, true), held_bytes, err) ==
                 PS_OK &&

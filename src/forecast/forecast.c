@@ -5,6 +5,8 @@
 #include "base/size.h"
 #include "forecast/peer.h"
 #include "forecast/search.h"
+#include "forecast/speculation.h"
+#include "schedule/drafter.h"
 
 enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24, BUDGET_STEPS = 4096 };
 
@@ -132,8 +134,10 @@ static double guest_seconds(const ps_prediction *p)
     return seconds;
 }
 
-static void time_work(ps_prediction *p, const ps_work *work)
+static void time_work(ps_prediction *p, const ps_scenario *scenario)
 {
+    const ps_work *work = &scenario->work;
+    const ps_guessing *guessing = &p->guessing;
     const uint32_t n = work->n_sequences;
     const uint64_t n_rows = (uint64_t)n * work->n_prompt;
     ps_pass_load load = {n, n, n, .mean_slots = work->depth + (work->n_prompt + 1.0) / 2};
@@ -142,14 +146,18 @@ static void time_work(ps_prediction *p, const ps_work *work)
         p->pp_rate = (double)n_rows / p->prompt.seconds;
     }
     load.mean_slots = ps_work_mean_slots(work);
-    p->step = in_passes(p, load, n, p->plan.pass_rows);
-    p->tg_rate = n / p->step.seconds;
+    if (guessing->n_nodes)
+        load = ps_speculation_time(p, scenario, load);
+    p->step = in_passes(p, load, load.n_rows, p->plan.pass_rows);
+    p->tg_rate = fmax(n, guessing->n_tokens) / (p->step.seconds + guessing->seconds);
     const double ready = p->prompt.seconds + guest_seconds(p);
     p->first_token_seconds = n_rows ? ready : p->step.seconds;
-    p->total_seconds = ready + work->n_generated * p->step.seconds;
+    p->total_seconds =
+        ready + guessing->prompt_seconds + (double)n * work->n_generated / p->tg_rate;
 }
 
-static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
+static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strategy,
+                                  uint32_t n_nodes, bool defers_logits)
 {
     const ps_machine *machine = &scenario->machine;
     const ps_work *work = &scenario->work;
@@ -162,25 +170,69 @@ static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
         .max_rows = (uint32_t)PS_MIN(n_rows, MAX_PASS_ROWS),
         .tile_rows = work->tile_rows,
         .kv_types = work->kv_types,
+        .n_nodes = n_nodes,
+        .defers_logits = defers_logits,
     };
     ps_prediction p = {
         .strategy = strategy,
-        .sizes = ps_outline_sizes(scenario->outline, &job),
         .limits = {.device_tier = job.has_gpu ? PS_VRAM : PS_RAM,
                    .mode = job.mode,
                    .resident_layers = PS_FILL_BUDGET,
                    .ring_depth = RING_DEPTH},
         .profile = ps_machine_profile(machine, scenario->outline),
+        .guessing.n_nodes = n_nodes,
     };
     for (ps_tier tier = p.limits.device_tier; tier < PS_DISK; tier++) {
         p.limits.budgets[tier].bytes = machine->budgets[tier].bytes;
         p.limits.budgets[tier].origin = machine->budgets[tier].origin;
         p.limits.budgets[tier].is_chosen = machine->budgets[tier].is_chosen;
     }
-    (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
+    if (ps_speculation_size(&p, scenario, job))
+        (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
     if (p.can_run)
-        time_work(&p, work);
+        time_work(&p, scenario);
     return p;
+}
+
+/* `count` is of the nodes in penstock's pass, or of those in each of llama.cpp's chains. As in
+ * `run`, a large tree's logits are made later if the output matrix has room to stay. */
+static ps_prediction predict_count(const ps_scenario *scenario, ps_strategy strategy,
+                                   uint32_t count)
+{
+    if (strategy == PS_BY_LLAMA_CPP)
+        return predict_with(scenario, strategy, count * scenario->work.n_sequences, false);
+    ps_prediction p = predict_with(scenario, strategy, count, count > PS_FEW_NODES);
+    if (p.can_run || count <= PS_FEW_NODES || !scenario->draft.n_nodes)
+        return p;
+    ps_prediction_free(&p);
+    return predict_with(scenario, strategy, count, false);
+}
+
+/* llama.cpp gets its best chain even where penstock's tree is fixed: a long one would only lose. */
+static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
+{
+    static const uint32_t counts[] = {2,   3,
+                                      4,   5,
+                                      6,   8,
+                                      12,  16,
+                                      24,  PS_FEW_NODES,
+                                      48,  64,
+                                      96,  128,
+                                      192, 256,
+                                      384, PS_USUAL_MOST_NODES};
+    const ps_assumed_draft *draft = &scenario->draft;
+    const bool is_peer = strategy == PS_BY_LLAMA_CPP;
+    if (!draft->outline || (draft->n_nodes && !is_peer))
+        return predict_count(scenario, strategy, draft->outline ? draft->n_nodes : 0);
+    ps_prediction best = predict_count(scenario, strategy, 1);
+    for (size_t i = 0; i < PS_COUNT(counts) && (!is_peer || counts[i] <= PS_MAX_DEPTH); i++) {
+        ps_prediction tried = predict_count(scenario, strategy, counts[i]);
+        const bool is_better = tried.tg_rate > best.tg_rate;
+        ps_prediction_free(is_better ? &best : &tried);
+        if (is_better)
+            best = tried;
+    }
+    return best;
 }
 
 ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
@@ -212,6 +264,14 @@ static bool is_compute_bound(void *context, uint32_t n_rows)
     return cost.stage_seconds[PS_STAGE_GPU] > cost.stage_seconds[PS_STAGE_LINK];
 }
 
+static double undrafted_rate(ps_scenario scenario, ps_strategy strategy)
+{
+    scenario.draft.outline = NULL;
+    ps_prediction p = ps_predict(&scenario, strategy);
+    ps_prediction_free(&p);
+    return p.tg_rate;
+}
+
 ps_forecast ps_forecast_make(const ps_scenario *scenario)
 {
     ps_forecast f = {.mode = PS_STRATEGIES};
@@ -219,6 +279,8 @@ ps_forecast ps_forecast_make(const ps_scenario *scenario)
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
         const ps_prediction *p = &f.by[strategy];
         f.by[strategy] = ps_predict(scenario, strategy);
+        if (scenario->draft.outline)
+            f.undrafted_rates[strategy] = undrafted_rate(*scenario, strategy);
         const double seconds = p->total_seconds * (strategy == PS_BY_AUTO ? 1 : fixed_mode_margin);
         if (p->can_run && strategy != PS_BY_LLAMA_CPP && seconds < least) {
             f.mode = strategy;

@@ -29,11 +29,18 @@ static inline double ps_work_mean_slots(const ps_work *work)
     return work->depth + work->n_prompt + (work->n_generated + 1.0) / 2;
 }
 
+typedef struct {
+    const ps_outline *outline; /* NULL for no draft; borrowed, as the model's is */
+    uint32_t n_nodes;          /* in each of penstock's passes; 0 for the best count */
+    double yield;              /* as yield.h has it */
+} ps_assumed_draft;
+
 /* To ask "what if", change a copy (ps_machine_set_link, for one) and predict again. */
 typedef struct {
     const ps_outline *outline; /* borrowed, also by the predictions */
     ps_machine machine;
     ps_work work;
+    ps_assumed_draft draft;
 } ps_scenario;
 
 /* What llama.cpp's flags would be, and what follows from them. */
@@ -42,6 +49,15 @@ typedef struct {
     uint32_t cpu_moe_layers;
     double unheld[2]; /* of its other weights in RAM, and of its experts: the part with no room */
 } ps_peer_layout;
+
+/* All 0 without a draft. */
+typedef struct {
+    ps_sizes sizes;        /* the draft's */
+    uint32_t n_nodes;      /* in a pass, for all sequences */
+    double n_tokens;       /* that the pass gives, likewise */
+    double seconds;        /* beside each pass: the draft's steps, and logits that are made later */
+    double prompt_seconds; /* for the draft to read the prompts */
+} ps_guessing;
 
 typedef struct {
     ps_strategy strategy;
@@ -53,9 +69,10 @@ typedef struct {
     ps_plan plan; /* for llama.cpp: bytes, layers and pass_rows, over all its GPUs, and no places */
     ps_peer_layout peer;
     ps_profile profile;
+    ps_guessing guessing;
 
     ps_cost prompt;          /* all its passes, for all sequences */
-    ps_cost step;            /* one more token for each sequence, half way through */
+    ps_cost step;            /* a pass of generating, with any guesses, half way through */
     double pp_rate, tg_rate; /* tokens a second, over all sequences; pp_rate is 0 with no prompt */
     double first_token_seconds, total_seconds; /* with the model loaded */
 } ps_prediction;
@@ -77,6 +94,7 @@ enum { PS_MAX_CROSSOVER = 1 << 16 };
 
 typedef struct {
     ps_prediction by[PS_STRATEGIES];
+    double undrafted_rates[PS_STRATEGIES]; /* with a draft, each tg_rate without it */
     ps_strategy mode;    /* of penstock's, the one to use; PS_STRATEGIES if none can run */
     uint64_t link_bytes; /* that `stream` sends for one token; 0 if nothing streams */
     /* The least rows a pass, or 0 if there is none up to PS_MAX_CROSSOVER, at which: */

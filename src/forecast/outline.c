@@ -10,6 +10,7 @@
 #include "engine/activations.h"
 #include "engine/carry.h"
 #include "prefetch/image.h"
+#include "schedule/drafter.h"
 
 enum {
     /* A layer's experts go in pieces that are small enough for a ring of them to fit in VRAM. */
@@ -150,27 +151,49 @@ static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows)
     return n_rows * widest_input(shape) * 3 / 2;
 }
 
-static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_outline_job *job,
-                      ps_tier tier, uint32_t tile_rows)
+static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *job)
 {
-    const ps_workload workload = {
-        .n_sequences = job->n_sequences, .context = job->context, .logit_rows = job->n_sequences};
-    ps_activations_size(sizes, tier, shape, &workload, (ps_side_duty){.scratch_rows = tile_rows});
-    sizes->workspace_bytes[tier] += tier == PS_VRAM ? gpu_workspace(shape, tile_rows, job->context)
-                                                    : cpu_workspace(shape, tile_rows);
+    ps_workload workload = {.n_sequences = job->n_sequences,
+                            .context = job->context,
+                            .rows = job->max_rows,
+                            .logit_rows = job->n_sequences,
+                            .tile_rows = job->tile_rows,
+                            .kept_pages = job->n_sequences * ps_pages_for(job->context),
+                            .kv_types = job->kv_types};
+    if (job->n_nodes)
+        workload = ps_drafting_workload(workload, job->n_nodes, job->defers_logits);
+    if (!job->is_draft)
+        return workload;
+    if (outline->shape.dims[PS_DIM_HEAD] % PS_KV_BLOCK)
+        workload.kv_types = (ps_kv_types){PS_F16, PS_F16};
+    return ps_draft_workload(&workload, job->has_gpu ? GPU_TILE_ROWS : CPU_TILE_ROWS);
 }
 
-static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_outline_job *job)
+static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,
+                      ps_tier tier, uint32_t tile_rows)
+{
+    ps_activations_size(sizes, tier, shape, workload, (ps_side_duty){.scratch_rows = tile_rows});
+    sizes->workspace_bytes[tier] += tier == PS_VRAM
+                                        ? gpu_workspace(shape, tile_rows, ps_most_slots(workload))
+                                        : cpu_workspace(shape, tile_rows);
+}
+
+static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_workload *workload)
 {
     /* A window's layers keep it and the tile that is being worked on. */
-    const uint32_t n_kept = PS_MIN(job->context, (uint64_t)outline->window + sizes->tile_rows);
-    const double n_values = (double)ps_pages_for(job->context) * (double)outline->full.n_values +
-                            (double)ps_pages_for(n_kept) * (double)outline->local.n_values;
-    const double bytes_each = (double)PS_KV_PAGE_BYTES(job->kv_types, 1, 1) / 2;
-    const double bytes = job->n_sequences * (n_values * bytes_each + (double)outline->state_bytes);
+    const uint32_t n_kept = PS_MIN(workload->context, (uint64_t)outline->window + sizes->tile_rows);
+    const double n_pages = workload->kept_pages;
+    const double n_dropped =
+        (double)workload->n_sequences * (ps_pages_for(workload->context) - ps_pages_for(n_kept));
+    const double n_values = n_pages * (double)outline->full.n_values +
+                            (n_pages - n_dropped) * (double)outline->local.n_values;
+    const double bytes_each = (double)PS_KV_PAGE_BYTES(workload->kv_types, 1, 1) / 2;
+    const double bytes =
+        n_values * bytes_each + workload->n_sequences * (double)outline->state_bytes;
     sizes->kv_bytes = (uint64_t)PS_MIN(bytes, 0x1p60);
 
-    const double seen = job->context > outline->window ? (double)outline->window / job->context : 1;
+    const double seen =
+        workload->context > outline->window ? (double)outline->window / workload->context : 1;
     const double n_seen =
         (double)outline->full.n_values + floor(seen * (double)outline->local.n_values);
     sizes->kv_slot_bytes = (uint64_t)(n_seen * bytes_each / PS_PAGE_SLOTS);
@@ -180,6 +203,7 @@ static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_outline
 
 ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
 {
+    const ps_workload workload = workload_of(outline, job);
     const bool offloads = job->has_gpu && job->mode == PS_MODE_OFFLOAD;
     const uint32_t usual_rows = offloads       ? PS_CPU_TILE_ROWS
                                 : job->has_gpu ? GPU_TILE_ROWS
@@ -193,18 +217,20 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .workspace_bytes = {[PS_RAM] =
                                 outline->header_bytes +
                                 (job->has_gpu ? ps_carry_bounce_bytes(outline->n_vocab) : 0)},
-        .tile_rows = PS_MIN(job->tile_rows ? job->tile_rows : usual_rows, job->max_rows),
-        .max_rows = job->max_rows,
+        .tile_rows = PS_MIN(workload.tile_rows ? workload.tile_rows : usual_rows, workload.rows),
+        .min_rows = workload.tree_rows + 1,
+        .max_rows = workload.rows,
+        .keeps_output = workload.defers_logits,
     };
     sizes.tile_bytes = ps_tile_bytes(&outline->shape, sizes.tile_rows);
-    size_kv(&sizes, outline, job);
+    size_kv(&sizes, outline, &workload);
 
     uint32_t cpu_rows = sizes.tile_rows;
     if (job->has_gpu) {
-        size_side(&sizes, &outline->shape, job, PS_VRAM, sizes.tile_rows);
+        size_side(&sizes, &outline->shape, &workload, PS_VRAM, sizes.tile_rows);
         if (!offloads)
             cpu_rows = job->mode == PS_MODE_STREAM ? 0 : PS_MIN(cpu_rows, PS_CPU_TILE_ROWS);
     }
-    size_side(&sizes, &outline->shape, job, PS_RAM, cpu_rows);
+    size_side(&sizes, &outline->shape, &workload, PS_RAM, cpu_rows);
     return sizes;
 }

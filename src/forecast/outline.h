@@ -69,6 +69,9 @@ typedef struct {
     uint32_t max_rows;  /* worth putting in one pass */
     uint32_t tile_rows; /* 0 for the engine's usual choice */
     ps_kv_types kv_types;
+    uint32_t n_nodes; /* guesses in a pass */
+    bool defers_logits;
+    bool is_draft; /* the outline is of the model that makes them */
 } ps_outline_job;
 
 /* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */

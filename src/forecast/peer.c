@@ -34,6 +34,8 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
     const uint32_t n_gpus = scenario->machine.n_gpus;
     ps_plan *plan = &p->plan;
     *plan = (ps_plan){.device_tier = p->limits.device_tier, .pass_rows = sizes->tile_rows};
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        plan->bytes[PS_USE_DRAFT][tier] = sizes->draft_bytes[tier];
     uint64_t largest_upload = 0;
     uint32_t last_in_ram = UINT32_MAX;
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
@@ -111,14 +113,18 @@ void ps_peer_place(ps_prediction *p, const ps_scenario *scenario)
     p->sizes.tile_rows = scenario->work.tile_rows ? scenario->work.tile_rows : USUAL_UBATCH;
     p->sizes.tile_rows = PS_MIN(p->sizes.tile_rows, p->sizes.max_rows);
     if (!fit_vram(p, scenario))
-        ps_error_set(
-            &p->remark, "it needs about %s of VRAM, and there is %s; lower -ngl, -c or -ub",
-            ps_size_format(ps_plan_total(&p->plan, PS_VRAM)).text, ps_size_format(*vram).text);
-    if ((double)p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] > PS_VRAM_DOUBT * (double)*vram)
+        ps_error_set(&p->remark, "it needs about %s of VRAM, and there is %s; %s",
+                     ps_size_format(ps_plan_total(&p->plan, PS_VRAM)).text,
+                     ps_size_format(*vram).text,
+                     p->sizes.draft_bytes[PS_VRAM] > *vram / 2 ? "take a smaller draft"
+                                                               : "lower -ngl, -c or -ub");
+    const uint64_t weights = p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] + p->sizes.draft_bytes[PS_VRAM];
+    if ((double)weights > PS_VRAM_DOUBT * (double)*vram)
         return;
     p->can_run = fit_ram(p);
     if (!p->can_run)
-        ps_error_set(&p->remark, "its KV and activations alone are more than the %s of RAM",
+        ps_error_set(&p->remark, "its %sKV and activations alone are more than the %s of RAM",
+                     p->guessing.n_nodes ? "draft, " : "",
                      ps_size_format(p->limits.budgets[PS_RAM].bytes).text);
 }
 

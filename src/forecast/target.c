@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "forecast/search.h"
+#include "forecast/yield.h"
 
 enum { MAX_BATCH = 4096, MAX_ACCEPTED = 1024 };
 
@@ -107,6 +108,14 @@ static bool try_accepted(void *context, uint32_t n_more)
     return consider(q, quickest(q->given, 1 + n_more, 1 + n_more));
 }
 
+static bool try_yield(void *context, uint32_t n_more)
+{
+    const quest *q = context;
+    ps_scenario scenario = *q->given;
+    scenario.draft.yield = 1 + n_more;
+    return consider(q, quickest(&scenario, 1, 1 + n_more));
+}
+
 static bool try_vram(void *context, uint32_t more_gib)
 {
     const quest *q = context;
@@ -122,8 +131,9 @@ static void search_vram(quest *q)
     const ps_scenario *given = q->given;
     const ps_outline_job job = {
         .n_sequences = given->work.n_sequences, .context = given->work.context, .max_rows = 1};
+    const uint64_t draft_bytes = given->draft.outline ? 2 * given->draft.outline->file_bytes : 0;
     const uint64_t all =
-        given->outline->file_bytes + ps_outline_sizes(given->outline, &job).kv_bytes;
+        given->outline->file_bytes + draft_bytes + ps_outline_sizes(given->outline, &job).kv_bytes;
     const uint32_t most_gib = (uint32_t)PS_MIN(all / PS_GIB * 5 / 4 + 4, 1 << 20);
     if (ps_search_least(try_vram, q, most_gib) || !q->remedy->amount)
         return;
@@ -187,7 +197,10 @@ ps_status ps_advise(ps_advice *advice, const ps_scenario *scenario, double targe
     for (ps_lever lever = 0; lever < PS_LEVERS; lever++)
         quests[lever] = (quest){scenario, target, &advice->remedies[lever]};
     search_batches(&quests[PS_LEVER_BATCH]);
-    ps_search_least(try_accepted, &quests[PS_LEVER_ACCEPTED], MAX_ACCEPTED - 1);
+    if (scenario->draft.outline)
+        ps_search_least(try_yield, &quests[PS_LEVER_ACCEPTED], PS_MAX_DEPTH - 1);
+    else
+        ps_search_least(try_accepted, &quests[PS_LEVER_ACCEPTED], MAX_ACCEPTED - 1);
     if (scenario->machine.card) {
         search_links(&quests[PS_LEVER_LINK]);
         search_vram(&quests[PS_LEVER_VRAM]);

@@ -269,6 +269,19 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
     return PS_OK;
 }
 
+ps_status ps_plan_make_resident(ps_plan *plan, const ps_sizes *sizes, ps_tier device_tier,
+                                ps_error *err)
+{
+    const ps_limits boundless = {
+        .device_tier = device_tier,
+        .mode = PS_MODE_STREAM,
+        .budgets = {{UINT64_MAX / 4, .origin = "any"}, {UINT64_MAX / 4, .origin = "any"}},
+        .resident_layers = PS_FILL_BUDGET,
+        .ring_depth = 1,
+    };
+    return ps_plan_make(plan, sizes, &boundless, err);
+}
+
 void ps_plan_free(ps_plan *plan)
 {
     free(plan->places);

@@ -121,6 +121,9 @@ typedef struct {
 /* A budget that is too small fails with the least that works. Free the plan either way. */
 ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits,
                        ps_error *err);
+/* With every weight in that tier, whatever it takes: a draft's. */
+ps_status ps_plan_make_resident(ps_plan *plan, const ps_sizes *sizes, ps_tier device_tier,
+                                ps_error *err);
 void ps_plan_free(ps_plan *plan);
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier);

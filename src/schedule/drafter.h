@@ -24,6 +24,8 @@ ps_workload ps_draft_workload(const ps_workload *target, uint32_t tile_rows);
 
 /* So few have their logits in the pass even where more would not. */
 enum { PS_FEW_NODES = 31 };
+/* Each node's KV and activations take room from weights, and beyond this few are ever reached. */
+enum { PS_USUAL_MOST_NODES = 512 };
 
 typedef struct ps_drafter ps_drafter;
 

@@ -1,0 +1,152 @@
+/* The draft that `plan` was given: reading it, and the words for what it does. */
+#include <math.h>
+
+#include "base/size.h"
+#include "cli/draft_model.h"
+#include "cli/plan.h"
+#include "cli/source.h"
+#include "forecast/yield.h"
+#include "plan/report.h"
+
+/* Padding and special tokens make one vocabulary larger than another by less than this. */
+static const double most_padding = 1.05;
+
+static ps_status check_options(const ps_options *options, bool has_sizes, ps_error *err)
+{
+    if (options->draft_model && has_sizes)
+        return ps_fail(err, PS_USAGE,
+                       "a named draft has sizes of its own; give either -md, or --draft-size and "
+                       "--draft-params");
+    if (!options->draft_model && !has_sizes &&
+        (options->draft_nodes || !isnan(options->draft_yield)))
+        return ps_fail(err, PS_USAGE,
+                       "%s needs a draft, since what repeats give depends on the text; give -md or "
+                       "--draft-params",
+                       options->draft_nodes ? "--draft-nodes" : "--draft-yield");
+    if (options->draft_yield <= 1 || options->draft_yield > PS_MAX_DEPTH)
+        return ps_fail(
+            err, PS_USAGE,
+            "--draft-yield takes the tokens a pass from %d guesses: above 1, and at most %d",
+            PS_YIELD_NODES, PS_MAX_DEPTH);
+    if ((options->draft_model || has_sizes) && options->n_generated < 2)
+        return ps_fail(err, PS_USAGE, "a draft applies to generation; give -n 2 or more");
+    return PS_OK;
+}
+
+ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
+                             const ps_monitor *monitor, ps_error *err)
+{
+    const bool has_sizes = options->draft_size != PS_UNSET || !isnan(options->draft_params);
+    PS_TRY(check_options(options, has_sizes, err));
+    if (!options->draft_model && !has_sizes)
+        return PS_OK;
+    if (options->draft_params <= 0)
+        return ps_fail(err, PS_USAGE, "--draft-params takes billions above 0, such as 1 or 135M");
+    const ps_options named = {.model = options->draft_model,
+                              .offline = options->offline,
+                              .size = options->draft_size,
+                              .params = isnan(options->draft_params) ? 0 : options->draft_params};
+    ps_error cause;
+    const ps_status status = ps_subjects_read(drafts, &named, monitor, &cause);
+    if (status != PS_OK)
+        return ps_fail(err, status, "for the draft: %s", cause.message);
+    if (drafts->count > 1)
+        return ps_fail(err, PS_USAGE, "%s has %zu quants; name the draft's, as in -md %s",
+                       options->draft_model, drafts->count, drafts->items[drafts->count / 2].name);
+    return PS_OK;
+}
+
+static bool is_runnable_file(const ps_subject *subject)
+{
+    return subject->path && !ps_path_is_folder(subject->path) && !subject->outline.why_not[0];
+}
+
+static bool can_compare_tokens(const ps_answer *answer)
+{
+    return is_runnable_file(answer->subject) && is_runnable_file(answer->draft);
+}
+
+static ps_status compare_tokens(const ps_answer *answer, const ps_monitor *monitor, ps_error *err)
+{
+    ps_gguf *target;
+    PS_TRY(ps_gguf_open(&target, answer->subject->path, err));
+    ps_draft_model draft = {0};
+    const ps_options named = {.draft_model = answer->draft->path};
+    const ps_status status = ps_draft_model_open(&draft, &named, target, monitor, err);
+    ps_draft_model_close(&draft);
+    ps_gguf_close(target);
+    return status;
+}
+
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft,
+                               const ps_monitor *monitor, ps_error *err)
+{
+    const ps_options *options = answer->options;
+    answer->draft = draft;
+    answer->scenario.draft =
+        (ps_assumed_draft){&draft->outline, options->draft_nodes,
+                           isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield};
+    if (can_compare_tokens(answer))
+        return compare_tokens(answer, monitor, err);
+    const uint32_t ours = answer->subject->outline.n_vocab;
+    const uint32_t theirs = draft->outline.n_vocab;
+    if (answer->subject->name && draft->name &&
+        PS_MAX(ours, theirs) > most_padding * PS_MIN(ours, theirs))
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "the draft's vocabulary has %u tokens, and the model's %u; take a draft of "
+                       "the same family",
+                       theirs, ours);
+    return PS_OK;
+}
+
+ps_phrase ps_answer_draft(const ps_answer *answer)
+{
+    return ps_phrase_format(
+        "%s; always resident%s", ps_subject_words(answer->draft).text,
+        can_compare_tokens(answer) ? "" : ", and taken to have the model's vocabulary");
+}
+
+ps_phrase ps_answer_curve(const ps_answer *answer)
+{
+    const ps_yield_curve curve = ps_yield_curve_fit(answer->scenario.draft.yield);
+    return ps_phrase_format("assumed, not measured (--draft-yield %g): trees of 16, 64, 256 and "
+                            "1024 guesses give %.1f, "
+                            "%.1f, %.1f and %.1f tokens a pass; in llama.cpp's chain each guess is "
+                            "right %.0f%% of the time",
+                            answer->scenario.draft.yield, ps_yield_of_tree(curve, 16),
+                            ps_yield_of_tree(curve, 64), ps_yield_of_tree(curve, 256),
+                            ps_yield_of_tree(curve, 1024), 100 * curve.first_right);
+}
+
+const char *const ps_draft_headings[PS_DRAFT_COLUMNS] = {
+    "guesses", "tokens a pass", "pass", "guessing", "tok/s", "without a draft"};
+
+void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
+                           ps_rate_text cells[PS_DRAFT_COLUMNS])
+{
+    const ps_prediction *p = &answer->forecast.by[strategy];
+    const double without = answer->forecast.undrafted_rates[strategy];
+    for (size_t i = 0; i < PS_DRAFT_COLUMNS; i++)
+        cells[i] = (ps_rate_text){"-"};
+    if (without > 0)
+        cells[PS_DRAFT_COLUMNS - 1] = ps_rate_format(without);
+    if (!p->can_run)
+        return;
+    snprintf(cells[0].text, sizeof cells[0].text, "%u", p->guessing.n_nodes);
+    cells[1] = ps_rate_format(p->guessing.n_tokens);
+    cells[2] = ps_seconds_format(p->step.seconds);
+    cells[3] = ps_seconds_format(p->guessing.seconds);
+    cells[4] = ps_rate_format(p->tg_rate);
+}
+
+bool ps_answer_draft_loses(const ps_answer *answer)
+{
+    const ps_forecast *f = &answer->forecast;
+    double with = 0;
+    double without = 0;
+    for (ps_strategy strategy = 0; strategy < PS_BY_LLAMA_CPP; strategy++) {
+        with = fmax(with, f->by[strategy].tg_rate);
+        without = fmax(without, f->undrafted_rates[strategy]);
+    }
+    return without > with;
+}
