@@ -1,8 +1,8 @@
 """Tokens a pass against the size of the tree, for real models and their drafts.
 
-Three prompts of prose and three of code are each continued without a draft, and the text is cut at
-the end of its first repeated run of eight tokens, since a loop is trivial to guess. That much is
-then generated again with --draft-nodes. A figure is all the tokens after the first, over all their
+Three prompts of prose and three of code are each continued without a draft, and the text is cut
+before its first repeated run of eight tokens, since a loop is trivial to guess. That much is then
+generated again with --draft-nodes. A figure is all the tokens after the first, over all their
 passes. Each run starts with nothing learned, and its last pass is cut short, so long texts do a
 little better. Nothing is timed: the figures are the same on a busy machine.
 """

@@ -86,11 +86,11 @@ def run(*args: object) -> tuple[Json, Finished]:
 
 
 def before_looping(tokens: Sequence[int]) -> int:
-    """How many tokens there are up to the end of the first run of eight that has come before."""
+    """How many tokens there are before the first run of eight that has come before."""
     seen = set()
     for end in range(LOOP_TOKENS, len(tokens) + 1):
         window = tuple(tokens[end - LOOP_TOKENS : end])
         if window in seen:
-            return end
+            return end - LOOP_TOKENS
         seen.add(window)
     return len(tokens)

@@ -3,8 +3,8 @@
 Each run has the least --ram-budget that works, so none keeps a weight of the target, and a draft is
 resident. A time is the whole process's, loading included. The tree's size is penstock's own choice.
 The useless draft is the Q4_0 copy with its rows shuffled, and gets no help from repeats. Texts end
-at their first repeated run of eight tokens. Each round runs the three ways in turn on every prompt,
-and ratios are taken within a round.
+before their first repeated run of eight tokens. Each round runs the three ways in turn on every
+prompt, and ratios are taken within a round.
 """
 
 from . import common, pairs

@@ -23,10 +23,9 @@ static ps_task task_for(const ps_request *request, ps_task task, const ps_tokens
     return task;
 }
 
-/* The context ends a generation too. */
 static uint64_t most_generated(const ps_request *request, const ps_task *task)
 {
-    return PS_MIN(task->max_tokens, request->model->context - task->n_prompt + 1);
+    return ps_task_room(task, request->model->context);
 }
 
 /* A prompt's first choice has the seed itself, so it is what the prompt gets alone, and in `run`.
@@ -54,6 +53,11 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
     for (uint32_t i = 0; i < request->n_prompts; i++)
         PS_TRY(add_choices(request, task_for(request, settings->task, &request->prompts[i].tokens),
                            settings->is_seeded, &why->error));
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
+        if (task->max_tokens && !most_generated(request, task))
+            return ps_refuse(why, "prompt", "context_length_exceeded",
+                             "a prompt fills the context of %u tokens, so none can be generated",
+                             task->n_prompt);
     if (request->n_logprobs > PS_API_MAX_LOGPROBS)
         return ps_refuse(why, "logprobs", "invalid_value",
                          "the response could hold %" PRIu64 " log-probabilities, and the limit is "

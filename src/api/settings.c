@@ -72,7 +72,7 @@ static ps_status read_flag(bool *flag, const json_t *body, const char *name, ps_
 static ps_status read_seed(ps_settings *settings, const json_t *value, ps_refusal *why)
 {
     if (value && !ps_field_is_whole(value))
-        return ps_refuse_value(why, "seed", "a whole number", value);
+        return ps_refuse_value(why, "seed", "a whole number below 2^63", value);
     const json_int_t seed =
         json_is_real(value) ? (json_int_t)json_real_value(value) : json_integer_value(value);
     settings->is_seeded = value && seed != -1; /* llama.cpp's way to ask for a fresh one */

@@ -151,12 +151,16 @@ static ps_status check_lines(ps_batch *batch, ps_batch_see_fn *see, void *contex
         ps_pending pending;
         ps_status status = ps_batch_read(batch, &pending, err);
         is_over = !pending.entry;
+        ps_status verdict = PS_BAD_INPUT;
         if (status == PS_OK && !is_over && pending.request) {
+            verdict = see(context, pending.request, &pending.why);
+            status = unless_refused(verdict, &pending.why, err);
+        }
+        if (verdict == PS_OK) {
             pending.entry->error = 0; /* any record of one is stale */
             batch->counts.n_to_do++;
             if (loses_bytes(pending.request) && !n_lossy++)
                 first_lossy = pending.entry->line;
-            status = see(context, pending.request, err);
         } else if (status == PS_OK && !is_over) {
             status = ps_batch_refuse(batch, pending.entry, pending.custom_id, &pending.why, err);
         }

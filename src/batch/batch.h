@@ -31,7 +31,8 @@ typedef struct {
 ps_status ps_batch_open(ps_batch **out, const ps_batch_config *config, ps_error *err);
 void ps_batch_close(ps_batch *batch);
 
-typedef ps_status ps_batch_see_fn(void *context, const ps_request *request, ps_error *err);
+/* PS_BAD_INPUT gives the request an error record. Any other failure ends the job. */
+typedef ps_status ps_batch_see_fn(void *context, const ps_request *request, ps_refusal *why);
 
 /* Finds what is done, or refuses the output and leaves it as it was. Then checks every other line:
  * a bad one gets its error record, and a good one is shown to `see`. */

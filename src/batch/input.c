@@ -125,8 +125,10 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
         return ps_refuse(why, NULL, "line_too_long", "the line is over the limit of %d MiB",
                          PS_MAX_LINE_BYTES >> 20);
     json_error_t error;
-    *root = json_loadb(lines->text, lines->length,
-                       JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &error);
+    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
+    *root = json_loadb(lines->text, lines->length, flags, &error);
+    if (!*root && json_error_code(&error) == json_error_numeric_overflow) /* its field will say */
+        *root = json_loadb(lines->text, lines->length, flags | JSON_DECODE_INT_AS_REAL, &error);
     if (!*root && json_error_code(&error) == json_error_out_of_memory)
         return ps_fail_memory(&why->error, "a request");
     if (!*root && memmem(lines->text, lines->length, "}\r{", 3))
@@ -134,7 +136,9 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
                          "only a CR stands between its requests; end lines with LF or CRLF");
     if (!*root)
         return ps_refuse(why, NULL, "invalid_json_line", "not JSON%s: %s, at column %d",
-                         json_error_code(&error) == json_error_invalid_utf8 ? " in UTF-8" : "",
+                         json_error_code(&error) == json_error_invalid_utf8 ? " in UTF-8"
+                         : strstr(error.text, "invalid Unicode") ? " with whole characters"
+                                                                 : "",
                          error.text, error.column);
     if (!json_is_object(*root))
         return ps_refuse(why, NULL, "invalid_json_line",

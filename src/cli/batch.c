@@ -48,9 +48,47 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
 }
 
-static ps_status add_demand(void *context, const ps_request *request, ps_error *err)
+static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, size_t total_bytes)
+{
+    return (ps_job){
+        .name = "batch",
+        .demand = demand,
+        .tokenizer = j->tokenizer,
+        .client = ps_batch_client(j->batch),
+        .held_bytes = ps_batch_memory_bytes(j->batch) + largest_bytes,
+        .held_bytes_each = total_bytes / demand.n_tasks,
+    };
+}
+
+/* One request that is too large must not hold up the rest. Only one that sets a record is tried. If
+ * even the smallest would not fit, the budget is at fault, and loading will say so. */
+static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
+{
+    ps_demand own = {.context = j->demand.context};
+    ps_demand least = own;
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
+        ps_demand_add(&own, task, 0);
+    const size_t bytes = ps_request_memory_bytes(request);
+    if (own.longest_kept <= j->demand.longest_kept && bytes <= j->largest_bytes &&
+        own.longest_passing <= j->demand.longest_passing)
+        return PS_OK;
+
+    ps_demand_add(&least, &(ps_task){.n_prompt = 1, .max_tokens = own.n_keeping ? 2 : 1}, 0);
+    const ps_job alone = describe(j, own, bytes, bytes);
+    const ps_job smallest = describe(j, least, 0, 0);
+    ps_error cause;
+    if (ps_work_try(&j->session, &alone, &cause) != PS_NO_MEMORY ||
+        ps_work_try(&j->session, &smallest, &(ps_error){0}) != PS_OK)
+        return PS_OK;
+    return ps_refuse(
+        why, NULL, "memory_exceeded", "its prompt and max_tokens come to %u tokens: %s",
+        1 + PS_MAX(own.longest_kept, own.longest_passing) - !own.n_generated, cause.message);
+}
+
+static ps_status add_demand(void *context, const ps_request *request, ps_refusal *why)
 {
     job *j = context;
+    PS_TRY(check_room(j, request, why));
     const int32_t *last = j->last_prompt.ids;
     size_t n_last = j->last_prompt.count;
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
@@ -61,7 +99,7 @@ static ps_status add_demand(void *context, const ps_request *request, ps_error *
     }
     j->last_prompt.count = 0;
     for (size_t i = 0; i < n_last; i++)
-        PS_TRY(ps_tokens_append(&j->last_prompt, last[i], err));
+        PS_TRY(ps_tokens_append(&j->last_prompt, last[i], &why->error));
 
     const size_t bytes = ps_request_memory_bytes(request);
     j->largest_bytes = PS_MAX(j->largest_bytes, bytes);
@@ -71,14 +109,7 @@ static ps_status add_demand(void *context, const ps_request *request, ps_error *
 
 static ps_status work(job *j, ps_error *err)
 {
-    const ps_job whole = {
-        .name = "batch",
-        .demand = j->demand,
-        .tokenizer = j->tokenizer,
-        .client = ps_batch_client(j->batch),
-        .held_bytes = ps_batch_memory_bytes(j->batch) + j->largest_bytes,
-        .held_bytes_each = j->total_bytes / j->demand.n_tasks,
-    };
+    const ps_job whole = describe(j, j->demand, j->largest_bytes, j->total_bytes);
     return ps_work_through(&j->session, &whole, &j->phases, err);
 }
 

@@ -120,7 +120,7 @@ const ps_option ps_option_table[] = {
      "end before this text; may be repeated"},
     {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), RUN, "never pick an end token"},
 
-    {"-md, --model-draft, -hfd, --hf-repo-draft", "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
+    {"-md, --model-draft, --spec-draft-model, -hfd, --hf-repo-draft", "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
     {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
      "guesses in each pass (default: as many as pay)"},
@@ -173,6 +173,8 @@ const ps_option ps_option_table[] = {
      "llama.cpp's; no effect here"},
     {"-ngld, -cd, --draft, --draft-max, --draft-min, --draft-p-min", "X", PS_IGNORED, AT(ignored),
      DRAFTING, "likewise"},
+    {"--spec-type, --spec-draft-n-max, --spec-draft-n-min, --spec-draft-p-min", "X", PS_IGNORED,
+     AT(ignored), DRAFTING, "likewise"},
     {"-fa, --flash-attn", "on|off|auto|1|0", PS_IGNORED_WORD, AT(ignored), LOADING | PLAN,
      "likewise, with or without the word"},
     {"--no-mmap, --mmap, --mlock, --direct-io, --no-warmup, -no-cnv, --no-display-prompt", NULL,

@@ -102,7 +102,8 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
     put_model(out, answer, true);
     if (answer->draft) {
         put_draft(out, answer->draft, true);
-        fprintf(out, "%s --draft-max %u", answer->scenario.machine.card ? " -ngld 999" : "",
+        fprintf(out, "%s --spec-type draft-simple --spec-draft-n-max %u",
+                answer->scenario.machine.card ? " -ngld 999" : "",
                 p->guessing.n_nodes / work->n_sequences);
     }
     if (answer->scenario.machine.card)

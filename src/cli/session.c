@@ -99,8 +99,8 @@ static void print_drafting(const ps_session *session)
     const ps_options *options = session->options;
     if (!workload->tree_rows)
         return;
-    fprintf(stderr, "guesses: %s%u a pass, from %s%s\n", options->draft_nodes ? "" : "up to ",
-            workload->tree_rows,
+    fprintf(stderr, "guesses: %s%u a pass, from %s%s\n",
+            options->draft_nodes && session->draft.model ? "" : "up to ", workload->tree_rows,
             !session->draft.model ? "repeats (--no-draft for none)"
             : options->no_draft   ? "the draft alone"
                                   : "the draft and from repeats",
@@ -161,9 +161,10 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
         .trace = session->trace,
         .monitor = &session->monitor,
     };
-    PS_TRY(ps_engine_create(&session->engine, &config, err));
+    /* The draft first: where pinning is capped, the model's weights take all that is left. */
     if (session->draft.sizing)
         PS_TRY(load_draft(session, config, err));
+    PS_TRY(ps_engine_create(&session->engine, &config, err));
 
     const ps_cost_model *costs = ps_engine_costs(session->engine);
     session->one_token = ps_cost_of_pass(costs, ps_one_token);

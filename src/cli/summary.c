@@ -32,10 +32,10 @@ static void print_phase(const ps_session *session, const char *phase, const ps_t
             ps_session_is_simulated(session) ? "simulated" : "measured",
             ps_rate_format((double)tally->n_rows / tally->predicted.seconds).text,
             ps_stage_names[ps_cost_bottleneck(&tally->predicted)]);
-    if (tally->n_drafted && tally->n_passes)
+    if (tally->n_drafted)
         fprintf(stderr, "; %s tokens a pass, from %s guesses",
-                ps_rate_format((double)tally->n_rows / (double)tally->n_passes).text,
-                ps_rate_format((double)tally->n_drafted / (double)tally->n_passes).text);
+                ps_rate_format((double)tally->n_rows / (double)tally->n_visits).text,
+                ps_rate_format((double)tally->n_drafted / (double)tally->n_visits).text);
     print_traffic("link", tally->traffic.link_bytes, seconds);
     if (!session->device->is_host && tally->cpu_bytes)
         print_traffic("CPU", tally->cpu_bytes, seconds);

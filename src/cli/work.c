@@ -33,11 +33,22 @@ static ps_workload workload_for(const work *w, uint32_t n_sequences, size_t *hel
     return workload;
 }
 
-static bool fits(const work *w, uint32_t n_sequences)
+static ps_status plan_for(const work *w, uint32_t n_sequences, ps_error *err)
 {
     size_t held_bytes;
     const ps_workload workload = workload_for(w, n_sequences, &held_bytes);
-    return ps_session_plan(w->session, workload, held_bytes, &(ps_error){0}) == PS_OK;
+    w->session->may_draft = w->demand.n_keeping > 0;
+    return ps_session_plan(w->session, workload, held_bytes, err);
+}
+
+static bool fits(const work *w, uint32_t n_sequences)
+{
+    return plan_for(w, n_sequences, &(ps_error){0}) == PS_OK;
+}
+
+ps_status ps_work_try(ps_session *session, const ps_job *job, ps_error *err)
+{
+    return plan_for(&(work){session, job, .demand = job->demand}, 1, err);
 }
 
 /* By the session's last plan. */
@@ -136,7 +147,6 @@ ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *pha
 {
     work w = {session, job, .demand = job->demand};
     session->monitor = (ps_monitor){pass_on_notice, show_progress, &w};
-    session->may_draft = job->demand.n_keeping > 0;
     ps_status status = start(&w, err);
     if (status == PS_OK)
         status = ps_scheduler_run(w.scheduler, phases, err);

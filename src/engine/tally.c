@@ -4,6 +4,7 @@ void ps_tally_add(ps_tally *sum, const ps_tally *more)
 {
     sum->n_rows += more->n_rows;
     sum->n_passes += more->n_passes;
+    sum->n_visits += more->n_visits;
     sum->n_drafted += more->n_drafted;
     sum->draft_seconds += more->draft_seconds;
     sum->seconds += more->seconds;
@@ -20,6 +21,7 @@ static void add_share(ps_tally *sum, ps_tally part, const ps_tally *pass, uint64
 {
     const double share = (double)n_rows / (double)pass->n_rows;
     part.n_rows = n_rows;
+    part.n_visits = n_rows > 0;
     part.n_drafted = 0;
     part.draft_seconds = 0;
     part.seconds = share * pass->seconds;

@@ -6,6 +6,7 @@
 /* The sum of some passes. Starts zeroed. */
 typedef struct {
     uint64_t n_rows, n_passes;           /* in a phase, a tree counts as the tokens that it gave */
+    uint64_t n_visits;                   /* passes with rows of this phase, whichever they are of */
     uint64_t n_drafted;                  /* rows that were guesses */
     double draft_seconds;                /* of all the seconds, those spent guessing */
     double seconds;                      /* by the host's clock */

@@ -1,5 +1,6 @@
 #include "forecast/forecast.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/size.h"
@@ -94,6 +95,7 @@ static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
 static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_rows,
                          uint32_t pass_rows)
 {
+    assert(n_rows && pass_rows);
     const uint64_t n_before = (n_rows - 1) / pass_rows;
     ps_pass_load load = whole;
     load.n_rows = (uint32_t)(n_rows - n_before * pass_rows);

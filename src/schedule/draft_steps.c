@@ -11,6 +11,10 @@ enum { MOST_STEPS = 2 * PS_MAX_DEPTH };
  * its best, unless they are expected to give this many tokens, shared among all the nodes. */
 static const double far_behind = 0.25, safe_tokens = 2;
 
+/* A draft saves at most the time of the tokens still to come, and is expected to save this share.
+ */
+static const double likely_saving = 0.5;
+
 static ps_status run(ps_drafter *d, ps_pass_results *results, ps_tally *tally, ps_error *err)
 {
     ps_tally own = {0};
@@ -44,9 +48,18 @@ static bool can_guess(const ps_drafter *d, const ps_flight *flight, uint32_t dep
            (!positions->bytes || flight->length + depth <= positions->n_out);
 }
 
-/* Adds as many of the flight's unseen tokens as fit. One that has no pages for them goes without.
- */
-static void add_unseen(ps_drafter *d, ps_flight *flight)
+/* Of a row that the draft only reads, in a full pass. */
+static double reading_seconds(const ps_drafter *d)
+{
+    const ps_pass_load load = {.n_rows = d->draft.pass_rows,
+                               .n_sequences = 1,
+                               .mean_slots = d->prices[PS_TARGET].base.mean_slots / 2};
+    return ps_cost_of_pass(ps_engine_costs(d->draft.engine), load).seconds / load.n_rows;
+}
+
+/* Adds as many of the flight's unseen tokens as fit. It goes without if it has no pages for them,
+ * or too little left to generate to pay for them at `row_tokens` each. */
+static void add_unseen(ps_drafter *d, ps_flight *flight, double row_tokens)
 {
     ps_trail *trail = &flight->trails[PS_DRAFT];
     if (!can_guess(d, flight, 0) || trail->n_stored == flight->length ||
@@ -54,7 +67,9 @@ static void add_unseen(ps_drafter *d, ps_flight *flight)
         return;
     if (!trail->n_pages)
         ps_trail_find(trail, flight->length, 0);
-    if (ps_trail_lack(trail, flight->length) > ps_pages_room(trail->pool)) {
+    if (ps_trail_lack(trail, flight->length) > ps_pages_room(trail->pool) ||
+        row_tokens * (flight->length - trail->n_stored) >
+            likely_saving * (flight->max_length - flight->length)) {
         ps_trail_drop(trail);
         return;
     }
@@ -68,12 +83,13 @@ static void add_unseen(ps_drafter *d, ps_flight *flight)
 
 static ps_status reach_roots(ps_drafter *d, ps_tally *tally, ps_error *err)
 {
+    const double row_tokens = d->drafting.is_fixed ? 0 : d->rate * reading_seconds(d);
     for (uint32_t first = 0; first < d->forest.n_roots;) {
         uint32_t n_reached = 0;
         ps_muster_begin(&d->draft);
         for (; first < d->forest.n_roots && d->draft.pass.n_rows < d->draft.pass_rows; first++) {
             ps_flight *flight = d->flights[first];
-            add_unseen(d, flight);
+            add_unseen(d, flight, row_tokens);
             if (flight->trails[PS_DRAFT].n_stored == flight->length)
                 d->step[n_reached++] = &d->forest.nodes[first];
             else if (d->draft.pass.n_rows == d->draft.pass_rows)
@@ -159,8 +175,7 @@ ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *t
     ps_prices_update(prices, ps_engine_costs(d->draft.engine), none, d->draft.pass_rows,
                      UINT32_MAX);
 
-    /* The tokens before the roots have to be seen whenever it next runs, so they are not counted.
-     */
+    /* The tokens before the roots are weighed against the rest of their flights, not this pass. */
     *seconds = ps_prices_at(prices, d->forest.n_roots);
     PS_TRY(reach_roots(d, tally, err));
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {

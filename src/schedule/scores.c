@@ -29,7 +29,7 @@ ps_token_score ps_score_finish(const ps_score *score, uint32_t n_top)
 ps_token_score ps_score_logits(const float *logits, uint32_t n_logits, uint32_t target,
                                uint32_t n_top)
 {
-    ps_score score;
+    ps_score score = {0};
     const ps_score_op op = {logits, &target, &score, 1, 0, n_logits, n_top};
     ps_ref_run(&(ps_op){PS_OP_SCORE, .score = op});
     return ps_score_finish(&score, n_top);

@@ -63,7 +63,7 @@ static void start(const kind *these, int count)
     unlink("out");
 }
 
-static ps_status see(void *context, const ps_request *request, ps_error *unused)
+static ps_status see(void *context, const ps_request *request, ps_refusal *unused)
 {
     (void)context, (void)request, (void)unused;
     n_seen++;

@@ -110,11 +110,11 @@ class Program:
             np.fromfile(logits, "<f4"), json.loads(stats.read_text()), done.stdout, done.stderr
         )
 
-    def assume_rates(self, link_rate, cpu_rate):
+    def assume_rates(self, link_rate, cpu_rate, product_rate=1e15):
         """Leaves a profile, so that `auto` chooses by these and times nothing."""
         fast = {"types": {"F16": {"memory_rate": 1e15, "product_rate": 1e15}}}
         gpu = fast | {"link_rate": link_rate, "shared_rate": 1e15, "handover_seconds": 1e-12}
-        cpu = {"types": {"F16": {"memory_rate": cpu_rate, "product_rate": 1e15}}}
+        cpu = {"types": {"F16": {"memory_rate": cpu_rate, "product_rate": product_rate}}}
         path = self.home / ".cache/penstock/profile.json"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(

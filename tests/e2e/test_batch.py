@@ -74,6 +74,7 @@ def test_ends_and_usage(job):
             request("end", logit_bias={2: 100}, ignore_eos=False),
             request("full", [1] * 30, max_tokens=10**6, **only_x),
             request("over", [1] * 33),
+            request("brim", [1] * 32),
         ]
     ).run("-c", 32, status=1)
     bodies = job.bodies()
@@ -83,7 +84,7 @@ def test_ends_and_usage(job):
         for choice in body["choices"]
     }
     text, reason, n_tokens = found.pop("full")
-    assert (text, reason) == ("x" * n_tokens, "length") and n_tokens in (2, 3)
+    assert (text, reason, n_tokens) == ("xx", "length", 2)
     assert found == {
         "usual": ("x" * 16, "length", 32),
         "none": ("hi", "length", 0),
@@ -93,9 +94,32 @@ def test_ends_and_usage(job):
     assert bodies["usual"]["usage"]["prompt_tokens"] == 2
     assert bodies["usual"]["model"] == job.model.name
     assert "33 tokens, and the context is 32" in job.errors()[6]["message"]
+    assert "fills the context of 32" in job.errors()[7]["message"]
 
     job.run("-c", 64)
-    assert "over" in job.bodies() and not job.errors()
+    assert {"over", "brim"} <= set(job.bodies()) and not job.errors()
+
+
+def test_a_request_too_large_for_the_budget_holds_up_no_other(job):
+    huge = request("huge", max_tokens=50000, ignore_eos=False, logit_bias={2: 100})
+    job.write([request("before"), huge, request("after", max_tokens=9)])
+    done = job.run("-c", 60000, "--ram-budget", "100K", status=1)
+    assert "the least that works" in done.stderr and job.records() == []
+
+    job.run("-c", 60000, "--ram-budget", "8M", status=1)
+    assert set(job.bodies()) == {"before", "after"}
+    error = job.errors()[2]
+    assert error["code"] == "memory_exceeded" and "the least that works" in error["message"]
+    job.run("-c", 60000)
+    assert len(job.bodies()) == 3 and not job.errors()
+
+
+def test_a_number_beyond_64_bits_is_refused_by_name(job):
+    job.write([request("a", seed=2**63), request("b", "\ud83d"), request("c", user=2**70)])
+    job.run(status=1)
+    assert set(job.bodies()) == {"c"}
+    assert (job.records()[0]["custom_id"], job.errors()[1]["param"]) == ("a", "seed")
+    assert "whole characters" in job.errors()[2]["message"]
 
 
 def test_openais_penalties_see_the_output_and_not_the_prompt(job):

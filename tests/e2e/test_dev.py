@@ -95,7 +95,7 @@ def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
     verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 8
+    assert verdicts == ["not judged"] * 9
     assert "skipped: both targets against llama.cpp" in done.stdout
     for line in done.stdout.splitlines():
         assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)

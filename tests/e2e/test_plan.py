@@ -68,13 +68,14 @@ def test_what_five_tokens_a_second_would_take(plan, text):
     assert not target["feasible"]
     assert [name for name in changes if changes[name]["feasible"]] == ["batch", "speculation"]
     assert 30 <= changes["speculation"]["tokens_per_pass"] <= 45  # a pass takes about 7 s
+    assert not changes["speculation"]["within_reach"]
     batch = changes["batch"]
     assert rates(plan(FALCON, "-np", batch["sequences"]))[batch["strategy"]] >= 5
     assert "penstock batch -m MODEL.gguf -np 8 -ctv q8_0 " in text(FALCON, "-np", 8, "-ctv", "q8_0")
 
     screen = text(FALCON, "--target", 5)
     assert max(map(len, screen.splitlines())) <= 100 and len(screen.splitlines()) <= 45
-    assert "5 tok/s is not feasible" in screen and "not in penstock yet" in screen
+    assert "5 tok/s is not feasible" in screen and "the best known draft gives 28" in screen
     ceiling = re.search(r"([\d.]+) GB/s \(.*\) / ([\d.]+) GB .* = ([\d.]+) tok/s", screen)
     assert float(ceiling[1]) / float(ceiling[2]) == pytest.approx(float(ceiling[3]), rel=0.01)
     assert "0.2 tok/s is feasible" in text(FALCON, "--target", 0.2)

@@ -1,6 +1,7 @@
 """Speculation: fewer passes, and never another text."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -137,14 +138,16 @@ def test_the_tree_grows_with_a_good_draft_and_withers_with_a_useless_one(emulate
     spec = replace(SPEC, n_layers=2, n_vocab=2000)
     model, flags = make_model(spec), ("--temp", 0.2, "--ignore-eos", "-ngl", 0, "--no-draft")
     plain = complete(emulated, model, *flags, env=env)
+
+    def for_each_byte(stats):
+        """Room for a large tree keeps the output matrix resident, which is no gain of guessing."""
+        return stats["decode"]["device_seconds"] / stats["plan"]["link_bytes"]
+
     seconds = {}
     for name in ("perfect", "useless"):
         drafted = complete(emulated, model, *flags, "-md", drafts(make_model, spec)[name], env=env)
-        assert drafted[1]["plan"]["link_bytes"] == plain[1]["plan"]["link_bytes"]
         assert_same(drafted, plain)
-        seconds[name] = (
-            drafted[1]["decode"]["device_seconds"] / plain[1]["decode"]["device_seconds"]
-        )
+        seconds[name] = for_each_byte(drafted[1]) / for_each_byte(plain[1])
         assert "tokens a pass" in drafted[1]["stderr"]
     assert seconds["perfect"] < 1 / 3 and seconds["useless"] < 1.05, seconds
 
@@ -178,6 +181,30 @@ def test_a_batch_shares_the_spare_rows(job):
         assert got == expected and decode["tokens"] == plain["tokens"]
         assert 0 < decode["drafted"] <= nodes * (decode["passes"] + 10)
     assert decode["passes"] < plain["passes"] * 0.8
+
+
+def test_tokens_a_pass_counts_the_passes_shared_with_prompts(job, make_model):
+    job.write(request(i, "x" * (5 + i), max_tokens=3 + i % 7) for i in range(60))
+    done = job.run("-np", 4, "-md", drafts(make_model, SPEC)["useless"], "--draft-nodes", 2)
+    figures = re.search(r"([\d.]+) tokens a pass, from ([\d.]+) guesses", done.stderr)
+    assert 2 < float(figures[1]) <= 4 + 2 and float(figures[2]) <= 2
+
+
+def test_a_draft_reads_a_long_prompt_only_for_a_long_answer(penstock, make_model):
+    model = make_model(SPEC)
+    penstock.assume_rates(link_rate=1e9, cpu_rate=1e9, product_rate=2e10)
+    flags = ("-md", model, "--no-draft", "--temp", 0, "--ignore-eos", "-c", 2048)
+    for n, is_read in [(4, False), (1000, True)]:
+        _, stats = complete(penstock, model, *flags, n=n, prompt=SPEC.prompt(600))
+        assert (stats["decode"]["drafted"] > 0) == is_read
+
+
+def test_a_draft_loads_where_pinning_is_capped(emulated, make_model):
+    model = make_model(SPEC, n_layers=12)
+    flags = ("-md", make_model(SPEC, n_layers=1), "--draft-nodes", 2, "-ngl", 0)
+    expected = emulated.generate(model, "a", *flags, n=2)
+    run = emulated.generate(model, "a", *flags, n=2, env={"PENSTOCK_EMU_PIN_LIMIT": "600K"})
+    assert "of weights are pinned" in run.stderr and run.tokens == expected.tokens
 
 
 def test_drafts_that_cannot_work_are_refused_with_the_reason(penstock, make_model):

@@ -7,5 +7,6 @@ outline_test = executable('test-outline', 'test_outline.c',
 test('outline', outline_test, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)
 unit_tests += [
   ['machine', files('test_machine.c'), forecast_dep],
+  ['yield', files('test_yield.c'), forecast_dep],
   ['forecast', files('test_forecast.c'), forecast_dep],
 ]

@@ -298,7 +298,7 @@ static void compare_with_engine(ps_device *gpu)
                 1 + ps_random_below(&random, 9000),
                 rows[ps_random_below(&random, PS_COUNT(rows))],
                 trial % 4 ? 0 : 64,
-                {trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0}};
+                .kv_types = {trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0}};
             const ps_sizing_request request = {
                 model,
                 gpu ? gpu : cpu,

@@ -1,5 +1,6 @@
 """Passes of many rows on the GPU, against the CPU back end. Both steps run them."""
 
+import json
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -118,9 +119,25 @@ def batch_with_scores_and_prefixes(subject):
     assert relative_l2(actual - offset, expected - offset) < tolerance(subject.spec)
 
 
+def tree_of_guesses(subject):
+    """Too large for logits in the pass, and its paths cross into a new page of KV."""
+    prompt, n = subject.spec.prompt(29), 8
+    flags = ("-ngl", 0, "-md", subject.model, "--draft-nodes", 33)
+    run = subject.gpu.generate(subject.model, prompt, *flags, n=n, timeout=240)
+    assert run.stats["decode"]["passes"] < n - 1
+
+    # Each token must be the CPU's pick after those before it, or nearly tied with that.
+    ids = json.loads(subject.cpu("tokenize", "-m", subject.model, "-p", prompt).stdout)
+    whole = {"prompt": ids + run.tokens, "max_tokens": 0, "echo": True}
+    logprobs = answer(subject.cpu, subject.model, [whole])[0]["choices"][0]["logprobs"]
+    best = [max(top.values()) for top in logprobs["top_logprobs"][-n:]]
+    assert (np.subtract(best, logprobs["token_logprobs"][-n:]) < 4 * tolerance(subject.spec)).all()
+
+
 CHECKS = (
     quantised_kv,
     kv_and_activations_in_ram,
     quantised_kv_in_ram,
     batch_with_scores_and_prefixes,
+    tree_of_guesses,
 )

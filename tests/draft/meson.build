@@ -1,0 +1,1 @@
+unit_tests += [['draft', files('test_draft.c'), draft_dep]]

@@ -1,0 +1,180 @@
+/* The parts of guessing that need no model: the ranking, repeats, chances and prices. */
+#include "tests/support/unit.h"
+
+#include <math.h>
+
+#include "base/random.h"
+#include "base/size.h"
+#include "draft/acceptance.h"
+#include "draft/lookup.h"
+#include "draft/prices.h"
+
+enum { CAPACITY = 200 };
+
+static ps_forest planted(uint32_t n_roots)
+{
+    ps_forest forest;
+    ps_error err;
+    assert_ok(ps_forest_create(&forest, CAPACITY, &err));
+    for (uint32_t i = 0; i < n_roots; i++)
+        ps_forest_plant(&forest, 0);
+    return forest;
+}
+
+static void any_best_few_nodes_are_a_forest(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 50; seed++) {
+        ps_random random = {seed};
+        ps_forest forest = planted(1 + seed % 3);
+        /* Chances of 0 and 1 make ties, and few tokens make children that are proposed again. */
+        while (ps_forest_grow(&forest, (int32_t)ps_random_below(&random, forest.n_nodes),
+                              (int32_t)ps_random_below(&random, 4),
+                              (double)ps_random_below(&random, 5) / 4) != PS_NO_NODE)
+            continue;
+        assert_int_equal(ps_forest_rank(&forest), CAPACITY - forest.n_roots);
+        bool has_come[CAPACITY] = {0};
+        for (uint32_t i = 0; i < CAPACITY - forest.n_roots; i++) {
+            const ps_node *node = forest.ranking[i];
+            assert_true(node->depth == 1 || has_come[node->parent]);
+            assert_true(node->reach <= (i ? forest.ranking[i - 1]->reach : 1));
+            has_come[node - forest.nodes] = true;
+
+            int32_t path[CAPACITY];
+            ps_forest_path(&forest, node, path);
+            int32_t at = (int32_t)node->root;
+            double reach = 1;
+            for (uint32_t step = 0; step < node->depth; step++) {
+                at = ps_forest_child(&forest, at, path[step]);
+                reach *= forest.nodes[at].chance;
+            }
+            assert_ptr_equal(&forest.nodes[at], node);
+            assert_true(reach == node->reach);
+        }
+        ps_forest_free(&forest);
+    }
+}
+
+/* What followed the longest earlier match of the end, and the latest of those; -1 if none. */
+static int32_t after_longest_match(const int32_t *tokens, uint32_t length)
+{
+    for (uint32_t n = length - 1; n; n--)
+        for (uint32_t next = length - 1; next >= n; next--)
+            if (memcmp(tokens + next - n, tokens + length - n, n * sizeof *tokens) == 0)
+                return tokens[next];
+    return -1;
+}
+
+static void the_first_guess_follows_the_longest_repeat(void **state)
+{
+    (void)state;
+    const ps_lookup lookup = ps_lookup_start();
+    for (uint64_t seed = 0; seed < 500; seed++) {
+        ps_random random = {seed};
+        int32_t tokens[24];
+        const uint32_t length = 1 + seed % PS_COUNT(tokens);
+        for (uint32_t i = 0; i < length; i++)
+            tokens[i] = (int32_t)ps_random_below(&random, 2 + seed % 7);
+        ps_forest forest = planted(1);
+        ps_lookup_grow(&lookup, &forest, 0, tokens, length, 3);
+        assert_int_equal(ps_forest_rank(&forest) ? forest.ranking[0]->token : -1,
+                         after_longest_match(tokens, length));
+        for (uint32_t i = 0; i < forest.n_nodes; i++)
+            assert_in_range(forest.nodes[i].depth, 0, 3);
+        ps_forest_free(&forest);
+    }
+}
+
+static double expected_from_repeats(const int32_t *tokens, uint32_t length)
+{
+    ps_lookup lookup = ps_lookup_start();
+    for (uint32_t n = 2; n <= length; n++)
+        ps_lookup_learn(&lookup, tokens, n);
+    ps_forest forest = planted(1);
+    ps_lookup_grow(&lookup, &forest, 0, tokens, length, 10);
+    const uint32_t count = ps_forest_rank(&forest);
+    double sum = 0;
+    for (uint32_t i = 0; i < count; i++)
+        sum += forest.ranking[i]->reach;
+    ps_forest_free(&forest);
+    return sum;
+}
+
+static void repeats_are_trusted_as_far_as_they_have_been_right(void **state)
+{
+    (void)state;
+    int32_t loop[600];
+    int32_t noise[PS_COUNT(loop)];
+    ps_random random = {1};
+    for (uint32_t i = 0; i < PS_COUNT(loop); i++) {
+        loop[i] = (int32_t)i % 3;
+        noise[i] = (int32_t)ps_random_below(&random, 100);
+    }
+    assert_true(expected_from_repeats(loop, PS_COUNT(loop)) > 9.5);
+    assert_true(expected_from_repeats(noise, PS_COUNT(noise)) < 0.15);
+}
+
+/* Token i trails the draft's favourite by i / 2. */
+static void chances_converge_on_how_the_target_picks(void **state)
+{
+    (void)state;
+    static const struct {
+        double coverage, sharpness;
+    } targets[] = {{0.99, 5}, {0.9, 1.7}, {0.5, 0.6}, {0.001, 1}};
+    ps_guesses guesses = {.count = PS_MAX_TOP};
+    for (int32_t i = 0; i < PS_MAX_TOP; i++) {
+        guesses.tokens[i] = i;
+        guesses.deficits[i] = (float)i / 2;
+    }
+    for (size_t t = 0; t < PS_COUNT(targets); t++) {
+        const double ratio = exp(-targets[t].sharpness / 2);
+        ps_acceptance acceptance = ps_acceptance_start();
+        ps_random random = {t};
+        double mean_chance = 0;
+        for (int n = 0; n < 1100; n++) {
+            ps_forest forest = planted(1);
+            forest.nodes[0].guesses = &guesses;
+            ps_acceptance_grow(&acceptance, &forest, 0, 0);
+            mean_chance += n < 100 ? 0 : forest.nodes[ps_forest_child(&forest, 0, 0)].chance / 1000;
+            int32_t pick = ps_random_unit(&random) < targets[t].coverage ? 0 : PS_MAX_TOP;
+            while (ps_random_unit(&random) < ratio)
+                pick++;
+            ps_acceptance_learn(&acceptance, &forest, 0, pick);
+            ps_forest_free(&forest);
+        }
+        const double truth = targets[t].coverage * (1 - ratio);
+        require(fabs(mean_chance - truth) < 0.05, "%g, not %g", mean_chance, truth);
+    }
+}
+
+static void prices_follow_a_step_that_the_model_lacks(void **state)
+{
+    (void)state;
+    ps_prices prices = {.n_points = 9}; /* up to 16 rows */
+    for (uint32_t i = 0; i < prices.n_points; i++)
+        prices.predicted[i] = 1;
+    for (int n = 0; n < 20; n++)
+        ps_prices_learn(&prices, 2, 1.5);
+    assert_true(fabs(ps_prices_at(&prices, 16) - 1.5) < 0.01);
+    for (int n = 0; n < 20; n++)
+        ps_prices_learn(&prices, 8, 4);
+    assert_true(fabs(ps_prices_at(&prices, 2) - 1.5) < 0.01);
+    assert_true(fabs(ps_prices_at(&prices, 8) - 4) < 0.01);
+
+    /* Neither a stall nor a clock that did not move leaves much of a mark. */
+    ps_prices_learn(&prices, 8, 4000);
+    ps_prices_learn(&prices, 8, 0);
+    assert_true(ps_prices_at(&prices, 8) > 4 && ps_prices_at(&prices, 8) < 5);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_best_few_nodes_are_a_forest),
+        cmocka_unit_test(the_first_guess_follows_the_longest_repeat),
+        cmocka_unit_test(repeats_are_trusted_as_far_as_they_have_been_right),
+        cmocka_unit_test(chances_converge_on_how_the_target_picks),
+        cmocka_unit_test(prices_follow_a_step_that_the_model_lacks),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
