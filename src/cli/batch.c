@@ -56,7 +56,7 @@ static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, siz
         .tokenizer = j->tokenizer,
         .client = ps_batch_client(j->batch),
         .held_bytes = ps_batch_memory_bytes(j->batch) + largest_bytes,
-        .held_bytes_each = total_bytes / demand.n_tasks,
+        .held_bytes_each = total_bytes / PS_MAX(demand.n_tasks, 1),
     };
 }
 

@@ -1,6 +1,5 @@
 #include "forecast/forecast.h"
 
-#include <assert.h>
 #include <math.h>
 
 #include "base/size.h"
@@ -95,8 +94,7 @@ static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
 static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_rows,
                          uint32_t pass_rows)
 {
-    assert(n_rows && pass_rows);
-    const uint64_t n_before = (n_rows - 1) / pass_rows;
+    const uint64_t n_before = ps_div_up(n_rows, pass_rows) - 1;
     ps_pass_load load = whole;
     load.n_rows = (uint32_t)(n_rows - n_before * pass_rows);
     load.n_logit_rows = PS_MIN(whole.n_logit_rows, load.n_rows);

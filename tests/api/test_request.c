@@ -206,8 +206,10 @@ static json_t *repeated(json_t *value, size_t count)
 static void test_limits(void **state)
 {
     (void)state;
-    assert_int_equal(parse_value(json_pack("{so}", "prompt", repeated(json_integer(1), 100))),
-                     PS_OK);
+    json_t *full = json_pack("{so si}", "prompt", repeated(json_integer(1), 100), "max_tokens", 0);
+    assert_int_equal(parse_value(json_incref(full)), PS_OK);
+    json_object_del(full, "max_tokens");
+    assert_refused(full, "prompt", "fills the context of 100");
     assert_refused(json_pack("{so}", "prompt", repeated(json_integer(1), 101)), "prompt",
                    "101 tokens, and the context is 100");
     assert_string_equal(why.code, "context_length_exceeded");
@@ -215,7 +217,7 @@ static void test_limits(void **state)
     json_t *most = json_pack("{so si}", "prompt", repeated(json_string("a"), 16), "n", 128);
     assert_int_equal(parse_value(json_incref(most)), PS_OK);
     json_object_update_new(most, rig_json("{'logprobs': 20, 'max_tokens': 100}"));
-    assert_refused(most, "logprobs", "4257792 log-probabilities");
+    assert_refused(most, "logprobs", "4214784 log-probabilities");
     assert_refused(json_pack("{so si}", "prompt", repeated(json_string("a"), 17), "n", 128),
                    "prompt", "over 2048 choices");
 
