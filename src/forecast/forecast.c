@@ -94,17 +94,17 @@ static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
 static ps_cost in_passes(const ps_prediction *p, ps_pass_load whole, uint64_t n_rows,
                          uint32_t pass_rows)
 {
-    const uint64_t n_before = ps_div_up(n_rows, pass_rows) - 1;
+    const uint64_t n_before = (n_rows - 1) / pass_rows;
     ps_pass_load load = whole;
     load.n_rows = (uint32_t)(n_rows - n_before * pass_rows);
     load.n_logit_rows = PS_MIN(whole.n_logit_rows, load.n_rows);
-    load.n_sequences = (uint32_t)ps_div_up((uint64_t)load.n_rows * whole.n_sequences, n_rows);
+    load.n_sequences = (uint32_t)ceil((double)load.n_rows * whole.n_sequences / (double)n_rows);
     ps_cost cost = one_pass(p, load);
     if (!n_before)
         return cost;
     load.n_rows = pass_rows;
     load.n_logit_rows = (uint32_t)((whole.n_logit_rows - load.n_logit_rows) / n_before);
-    load.n_sequences = (uint32_t)ps_div_up((uint64_t)pass_rows * whole.n_sequences, n_rows);
+    load.n_sequences = (uint32_t)ceil((double)pass_rows * whole.n_sequences / (double)n_rows);
     const ps_cost before = ps_cost_times(one_pass(p, load), (double)n_before);
     ps_cost_add(&cost, &before);
     return cost;
