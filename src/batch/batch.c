@@ -143,6 +143,19 @@ static bool loses_bytes(const ps_request *request)
     return false;
 }
 
+static ps_status check_line(ps_batch *batch, ps_pending *pending, ps_batch_see_fn *see,
+                            void *context, ps_error *err)
+{
+    const ps_status status =
+        pending->request ? see(context, pending->request, &pending->why) : PS_BAD_INPUT;
+    PS_TRY(unless_refused(status, &pending->why, err));
+    if (status != PS_OK)
+        return ps_batch_refuse(batch, pending->entry, pending->custom_id, &pending->why, err);
+    pending->entry->error = 0; /* any record of one is stale */
+    batch->counts.n_to_do++;
+    return PS_OK;
+}
+
 static ps_status check_lines(ps_batch *batch, ps_batch_see_fn *see, void *context, ps_error *err)
 {
     uint32_t n_lossy = 0, first_lossy = 0;
@@ -151,19 +164,11 @@ static ps_status check_lines(ps_batch *batch, ps_batch_see_fn *see, void *contex
         ps_pending pending;
         ps_status status = ps_batch_read(batch, &pending, err);
         is_over = !pending.entry;
-        ps_status verdict = PS_BAD_INPUT;
-        if (status == PS_OK && !is_over && pending.request) {
-            verdict = see(context, pending.request, &pending.why);
-            status = unless_refused(verdict, &pending.why, err);
-        }
-        if (verdict == PS_OK) {
-            pending.entry->error = 0; /* any record of one is stale */
-            batch->counts.n_to_do++;
-            if (loses_bytes(pending.request) && !n_lossy++)
-                first_lossy = pending.entry->line;
-        } else if (status == PS_OK && !is_over) {
-            status = ps_batch_refuse(batch, pending.entry, pending.custom_id, &pending.why, err);
-        }
+        if (status == PS_OK && !is_over)
+            status = check_line(batch, &pending, see, context, err);
+        if (status == PS_OK && !is_over && pending.request &&
+            pending.entry->state == PS_ENTRY_TO_DO && loses_bytes(pending.request) && !n_lossy++)
+            first_lossy = pending.entry->line;
         json_decref(pending.custom_id);
         ps_request_destroy(pending.request);
         PS_TRY(status);

@@ -34,9 +34,7 @@ ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
                               const ps_workload *target, ps_error *err)
 {
     ps_draft_model_unload(draft);
-    ps_workload workload = ps_draft_workload(target, device->tile_rows);
-    if (draft->model->shape.dims[PS_DIM_HEAD] % PS_KV_BLOCK)
-        workload.kv_types = (ps_kv_types){PS_F16, PS_F16};
+    const ps_workload workload = ps_draft_workload(target, &draft->model->shape, device->tile_rows);
     const ps_sizing_request request = {
         draft->model,   device,   NULL,
         PS_MODE_STREAM, workload, draft->gguf->memory_bytes + ps_muster_bytes(&workload)};

@@ -135,14 +135,17 @@ ps_phrase ps_answer_verdict(const ps_answer *answer)
                                                     : "nothing can run");
 }
 
+static ps_phrase yield_of(const ps_answer *answer, const ps_remedy *r)
+{
+    return ps_phrase_format(answer->draft ? "--draft-yield %u" : "%u tokens a pass",
+                            (unsigned)r->amount);
+}
+
 /* Of tokens a pass that would reach the target. */
 static ps_phrase judge_yield(const ps_answer *answer, const ps_remedy *r)
 {
-    const ps_phrase effect = answer->draft
-                                 ? ps_phrase_format("--draft-yield %u would give %s",
-                                                    (unsigned)r->amount, outcome_of(r).text)
-                                 : ps_phrase_format("%u tokens a pass would give %s",
-                                                    (unsigned)r->amount, outcome_of(r).text);
+    const ps_phrase effect =
+        ps_phrase_format("%s would give %s", yield_of(answer, r).text, outcome_of(r).text);
     if (r->amount > PS_BEST_KNOWN_YIELD)
         return ps_phrase_format("no: %s, but the best known draft gives %d", effect.text,
                                 PS_BEST_KNOWN_YIELD);
@@ -177,8 +180,8 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
         return judge_yield(answer, r);
     const ps_phrase changes[PS_LEVERS] = {
         [PS_LEVER_BATCH] = ps_phrase_format("%u sequences give", count),
-        [PS_LEVER_ACCEPTED] = answer->draft ? ps_phrase_format("--draft-yield %u gives", count)
-                                            : ps_phrase_format("%u tokens a pass give", count),
+        [PS_LEVER_ACCEPTED] =
+            ps_phrase_format("%s give%s", yield_of(answer, r).text, answer->draft ? "s" : ""),
         [PS_LEVER_LINK] = ps_phrase_format("PCIe %u.0 x16 gives", count),
         [PS_LEVER_VRAM] =
             ps_phrase_format("%s on a card of this speed gives", ps_size_format(r->amount).text),

@@ -164,9 +164,8 @@ static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *
         workload = ps_drafting_workload(workload, job->n_nodes, job->defers_logits);
     if (!job->is_draft)
         return workload;
-    if (outline->shape.dims[PS_DIM_HEAD] % PS_KV_BLOCK)
-        workload.kv_types = (ps_kv_types){PS_F16, PS_F16};
-    return ps_draft_workload(&workload, job->has_gpu ? GPU_TILE_ROWS : CPU_TILE_ROWS);
+    return ps_draft_workload(&workload, &outline->shape,
+                             job->has_gpu ? GPU_TILE_ROWS : CPU_TILE_ROWS);
 }
 
 static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,

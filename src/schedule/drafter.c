@@ -25,7 +25,7 @@ ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defer
     return plain;
 }
 
-ps_workload ps_draft_workload(const ps_workload *target, uint32_t tile_rows)
+ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft, uint32_t tile_rows)
 {
     const uint32_t n_slots = ps_draft_slots(target->tree_rows);
     const uint32_t n_rows = PS_MIN(PS_MIN(tile_rows, DRAFT_ROWS), target->rows);
@@ -38,7 +38,8 @@ ps_workload ps_draft_workload(const ps_workload *target, uint32_t tile_rows)
         .tile_rows = n_rows,
         .kept_pages = target->kept_pages + ps_pages_for(n_slots - target->tree_rows),
         .scores = true,
-        .kv_types = target->kv_types,
+        .kv_types = draft->dims[PS_DIM_HEAD] % PS_KV_BLOCK ? (ps_kv_types){PS_F16, PS_F16}
+                                                           : target->kv_types,
     };
 }
 

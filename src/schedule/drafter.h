@@ -19,8 +19,8 @@ static inline uint32_t ps_draft_slots(uint32_t n_nodes)
 
 /* With room for trees of `n_nodes` in all. Unless `defers`, each has its logits in the pass. */
 ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers);
-/* The draft model's, beside such a one. */
-ps_workload ps_draft_workload(const ps_workload *target, uint32_t tile_rows);
+/* The draft model's, beside such a one. Its KV has the target's types, if its heads allow. */
+ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft, uint32_t tile_rows);
 
 /* So few have their logits in the pass even where more would not. */
 enum { PS_FEW_NODES = 31 };

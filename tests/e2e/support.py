@@ -83,6 +83,11 @@ class Program:
         assert done.returncode != SANITIZER_STATUS, (done.stdout, done.stderr)
         return done
 
+    def shell(self, command):
+        """Runs a line that `plan` printed, in HOME."""
+        env = self.environment({"PATH": f"{self.path.parent}:{os.defpath}"})
+        return subprocess.run(["bash", "-c", command], cwd=self.home, env=env, capture_output=True)
+
     def greedy_run(self, model, prompt, flags, n):
         """The arguments that decode n tokens greedily, past any end token; on a GPU, streaming.
 

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 
 import pytest
 from mock_hub import REPO, MockHub
@@ -215,8 +214,7 @@ def test_the_printed_command_runs_whatever_the_name(penstock, plan, text, make_m
     command = plan(*case)["strategies"]["auto"]["command"]
     screen = text(*case)
     assert command in screen and all(line.isprintable() for line in screen.split("\n"))
-    env = penstock.environment({"PATH": f"{penstock.path.parent}:{os.defpath}"})
-    done = subprocess.run(["bash", "-c", command], cwd=penstock.home, env=env, capture_output=True)
+    done = penstock.shell(command)
     assert done.returncode == 0 and b"64.0 MiB (--ram-budget)" in done.stderr, done.stderr
     assert not (penstock.home / "x").exists()
 

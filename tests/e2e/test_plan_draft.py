@@ -1,9 +1,7 @@
 """`plan` with a draft: the same one for every strategy, and its acceptance plainly assumed."""
 
 import json
-import os
 import re
-import subprocess
 
 import pytest
 
@@ -84,8 +82,7 @@ def test_the_printed_command_runs(penstock, make_model):
     (penstock.home / "prompt.txt").write_text("hi")
     words = ("-m", make_model(), "-md", draft, "--device", "cpu", "-n", 4, "--draft-nodes", 3)
     command = plan(penstock, *words)["strategies"]["auto"]["command"]
-    env = penstock.environment({"PATH": f"{penstock.path.parent}:{os.defpath}"})
-    done = subprocess.run(["bash", "-c", command], cwd=penstock.home, env=env, capture_output=True)
+    done = penstock.shell(command)
     assert done.returncode == 0 and re.search(rb"\n  draft ", done.stderr), done.stderr
 
 

@@ -56,7 +56,9 @@ void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device
                              {{.bytes = PS_GIB}, {.bytes = PS_GIB}},
                              PS_FILL_BUDGET,
                              1};
-    rig_open(draft, arch, gpu, PS_MODE_STREAM, ps_draft_workload(&subject->sizing->workload, 24));
+    /* Every rig has the same heads. */
+    rig_open(draft, arch, gpu, PS_MODE_STREAM,
+             ps_draft_workload(&subject->sizing->workload, &subject->model->shape, 24));
     rig_load(draft, gpu, &ample, (ps_profile){0});
 }
 
