@@ -16,14 +16,17 @@
 #if defined(PS_AVX512)
 #define ISA(name) ps_avx512_##name
 #define ISA_HEADER "kernels/cpu/vector/avx512.h"
+#define EACH_LANE(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
 enum { LANES = 4 };
 #elif defined(PS_AVX2)
 #define ISA(name) ps_avx2_##name
 #define ISA_HEADER "kernels/cpu/vector/avx2.h"
+#define EACH_LANE(...) __VA_ARGS__, __VA_ARGS__
 enum { LANES = 2 };
 #else
 #define ISA(name) ps_portable_##name
 #define ISA_HEADER "kernels/cpu/vector/portable.h"
+#define EACH_LANE(...) __VA_ARGS__
 enum { LANES = 1 };
 #endif
 
@@ -77,12 +80,7 @@ INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits);
 /* The same four words in every lane. */
 INLINE vu v_words(uint32_t a, uint32_t b, uint32_t c, uint32_t d)
 {
-    const uint32_t words[4] = {a, b, c, d};
-    vu v = {0};
-    UNROLL
-    for (int i = 0; i < WORDS; i++)
-        v[i] = words[i % 4];
-    return v;
+    return (vu){EACH_LANE(a, b, c, d)};
 }
 
 /* How many sums of two products fit in 16 bits. */
