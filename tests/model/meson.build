@@ -1,4 +1,5 @@
-gguf_bytes_dep = declare_dependency(sources: files('gguf_bytes.c'), dependencies: model_dep)
+gguf_bytes_dep = declare_dependency(dependencies: model_dep,
+  link_with: static_library('gguf-bytes', 'gguf_bytes.c', dependencies: [support_dep, model_dep]))
 unit_tests += [
   ['gguf', files('test_gguf.c'), gguf_bytes_dep],
   ['gguf-files', files('test_gguf_files.c'), gguf_bytes_dep],
