@@ -7,9 +7,7 @@ if nvcc.found()
     c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"', '-DPS_IS_SIMULATED=true'])
 endif
 
-# For the long property tests. Both orders run the same code on the same addresses, which is what a
-# sanitizer looks at, so one will do there.
-emulator_orders = ['copy-first'] + (get_option('b_sanitize') == 'none' ? ['compute-first'] : [])
+emulator_orders = ['copy-first', 'compute-first']
 
 # Each folder adds rows of [name, sources, dependencies]: one cmocka program a row.
 unit_tests = []
