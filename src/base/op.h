@@ -14,6 +14,7 @@
 
 enum {
     PS_MAX_PRODUCTS = 3,
+    PS_MAX_PARTS = 16,      /* of a ps_grouped_op */
     PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
     PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
     PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
@@ -42,6 +43,34 @@ typedef struct {
     uint32_t n_products;
     ps_product products[PS_MAX_PRODUCTS];
 } ps_matmul_op;
+
+/* Several ps_matmul_op at the price of one in launches and barriers: experts, each with its own
+ * rows. A part's results have the bits that it would give alone. */
+typedef struct {
+    /* In the host's memory, and read before `run` returns. They have the same n_in, and one or two
+     * products each. Each x begins where the last one's ends, and together they have no more rows
+     * than the queue's limit. No y overlaps another, or any x. */
+    const ps_matmul_op *parts;
+    uint32_t n_parts;
+} ps_grouped_op;
+
+/* What becomes of one row of an expert's results. Those with the same target form a chain. */
+typedef struct {
+    uint32_t target; /* a row of y */
+    float weight;
+    uint32_t next;     /* in the chain, before or after this one; PS_END_OF_CHAIN if none */
+    uint32_t is_first; /* of its chain */
+} ps_term;
+
+#define PS_END_OF_CHAIN UINT32_MAX
+
+/* y[target] = fmaf(weight, x[i], y[target]) for each term i, in the order of its chain. */
+typedef struct {
+    const float *x;       /* [n_terms][width] */
+    const ps_term *terms; /* [n_terms], aligned to 16 bytes */
+    float *y;             /* [any][width]; never overlaps x */
+    uint32_t n_terms, width;
+} ps_combine_op;
 
 /* RMSNorm, or LayerNorm when `centre` is set. */
 typedef struct {
@@ -204,6 +233,8 @@ typedef enum {
     PS_OP_GATHER,
     PS_OP_SCORE,
     PS_OP_MOVE,
+    PS_OP_GROUPED,
+    PS_OP_COMBINE,
     PS_OP_KINDS,
 } ps_op_kind;
 
@@ -218,6 +249,8 @@ typedef struct {
         ps_gather_op gather;
         ps_score_op score;
         ps_move_op move;
+        ps_grouped_op grouped;
+        ps_combine_op combine;
     };
 } ps_op;
 
