@@ -47,8 +47,11 @@ def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[T
         file.seek(0, os.SEEK_END)
         for tensor in tensors:
             file.write(bytes(-file.tell() % spec.alignment))
-            key, n = f"{spec.seed} {tensor.name}", math.prod(tensor.shape)
-            file.writelines(random_values(key, tensor.type, n, tensor.mean, tensor.std))
+            parts = tensor.parts or ((tensor.name, 1),)
+            n = math.prod(tensor.shape) // len(parts)
+            for name, gain in parts:
+                key, std = f"{spec.seed} {name}", gain * tensor.std
+                file.writelines(random_values(key, tensor.type, n, tensor.mean, std))
         file.write(bytes(-file.tell() % spec.alignment))
 
 

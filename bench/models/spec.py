@@ -1,9 +1,11 @@
 """What a generated model is: its shape, its tensors and its metadata."""
 
+import hashlib
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 
 from .values import TYPES, block_size, random_bytes
 from .vocabulary import UNMERGED, VOCABULARIES
@@ -19,6 +21,7 @@ class Architecture:
     head_norms: bool = False
     positions: bool = False  # learned, in place of rope
     biases: tuple[str, ...] = ()
+    sparse: bool = False  # always a mixture, with a key of its own for an expert's width
 
 
 ARCHITECTURES = {
@@ -26,6 +29,7 @@ ARCHITECTURES = {
     "falcon": Architecture("bpe", layer_norm=True, fused_qkv=True, gated=False, ffn_norm=False),
     "qwen2": Architecture("bpe", biases=("attn_q", "attn_k", "attn_v")),
     "qwen3": Architecture("bpe", head_norms=True),
+    "qwen3moe": Architecture("bpe", head_norms=True, sparse=True),
     "gpt2": Architecture(
         "bpe",
         layer_norm=True,
@@ -45,7 +49,11 @@ class Spec:
     type: str = "F16"  # of the matrices: one of TYPES, "Q4_K_M", or "mixed" for all in turn
     n_layers: int = 2
     width: int = 256
-    ffn_width: int = 512
+    ffn_width: int = 512  # in a mixture, one expert's
+    n_experts: int = 0  # in each layer; a llama that has some is a Mixtral
+    n_used: int = 0  # by each token
+    stacked: bool = True  # False: the same weights as a tensor for each expert, as in old files
+    skew: float = 0  # see router_gains; 0 favours no expert
     n_heads: int = 4
     n_kv_heads: int = 2  # gpt2 always has n_heads
     head_size: int | None = None  # when it is not width / n_heads
@@ -105,7 +113,38 @@ def llama3(n_layers: int, width: int, ffn_width: int, n_heads: int) -> Spec:
 
 
 # dataclasses.replace(REAL_SHAPES["70b"], n_layers=4) keeps the widths in a smaller file.
-REAL_SHAPES = {"8b": llama3(32, 4096, 14336, 32), "70b": llama3(80, 8192, 28672, 64)}
+REAL_SHAPES = {
+    "8b": llama3(32, 4096, 14336, 32),
+    "70b": llama3(80, 8192, 28672, 64),
+    "8x7b": replace(
+        llama3(32, 4096, 14336, 32),
+        n_experts=8,
+        n_used=2,
+        n_vocab=32000,
+        context=32768,
+        metadata={".rope.freq_base": 1000000.0},
+    ),
+    "30b-a3b": Spec(
+        arch="qwen3moe",
+        type="Q4_K_M",
+        n_layers=48,
+        width=2048,
+        ffn_width=768,
+        n_experts=128,
+        n_used=8,
+        # Caches of 19% and 38% of the trained model's experts are reported to serve 74% and 89% of
+        # its picks (github.com/kekzl/imp, issue 1374), so a quarter serves about 80%. This skew
+        # gives that quarter 80% when each logit is its row's gain times a unit Gaussian and the
+        # highest 8 are picked. tests/e2e/test_generator.py repeats the simulation.
+        skew=9,
+        n_heads=32,
+        n_kv_heads=4,
+        head_size=128,
+        n_vocab=151936,
+        context=40960,
+        metadata={".rope.freq_base": 1000000.0},
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -115,6 +154,8 @@ class Tensor:
     type: str
     mean: float
     std: float
+    # Equal slices that are drawn apart: each one's name, and its factor on std.
+    parts: tuple[tuple[str, float], ...] = ()
 
     @property
     def n_bytes(self) -> int:
@@ -131,6 +172,7 @@ BRANCH_GAIN = 0.8
 BIAS_STD = 0.25
 NORM_GAIN_SPREAD = 0.25
 LOGIT_STD = 2.0
+ROUTER_GAIN = 1.5  # the picked experts get clearly unequal weights
 
 Shape = tuple[str, tuple[int, ...], float, float]  # name, shape, mean, standard deviation
 
@@ -139,6 +181,14 @@ def norm_shapes(spec: Spec, name: str, width: int, gain: float = 1) -> Iterator[
     yield f"{name}.weight", (width,), gain, gain * NORM_GAIN_SPREAD
     if ARCHITECTURES[spec.arch].layer_norm:
         yield f"{name}.bias", (width,), 0, gain * BIAS_STD
+
+
+def expert_shapes(spec: Spec) -> Iterator[Shape]:
+    n, width, ffn_width = spec.n_experts, spec.width, spec.ffn_width
+    yield "ffn_gate_inp.weight", (n, width), 0, ROUTER_GAIN / math.sqrt(width)
+    yield "ffn_gate_exps.weight", (n, ffn_width, width), 0, 1 / math.sqrt(width)
+    yield "ffn_down_exps.weight", (n, width, ffn_width), 0, BRANCH_GAIN / 2 / math.sqrt(ffn_width)
+    yield "ffn_up_exps.weight", (n, ffn_width, width), 0, 1 / math.sqrt(width)
 
 
 def layer_shapes(spec: Spec) -> Iterator[Shape]:
@@ -162,9 +212,15 @@ def layer_shapes(spec: Spec) -> Iterator[Shape]:
     if arch.head_norms:
         yield from norm_shapes(spec, "attn_q_norm", spec.head, QUERY_KEY_GAIN)
         yield from norm_shapes(spec, "attn_k_norm", spec.head, QUERY_KEY_GAIN)
-    yield from linear("attn_output", spec.width, n_q, BRANCH_GAIN)
+    # Random attention averages, so each layer amplifies what all tokens share. At full gain a deep
+    # model's tokens end up pointing one way, and would all pick the same experts.
+    damping = math.sqrt(spec.n_layers) if spec.n_experts else 1
+    yield from linear("attn_output", spec.width, n_q, BRANCH_GAIN / damping)
     if arch.ffn_norm:
         yield from norm_shapes(spec, "ffn_norm", spec.width)
+    if spec.n_experts:
+        yield from expert_shapes(spec)
+        return
     if arch.gated:
         yield from linear("ffn_gate", spec.ffn_width, spec.width)
     yield from linear("ffn_up", spec.ffn_width, spec.width)
@@ -189,7 +245,7 @@ def model_shapes(spec: Spec) -> Iterator[Shape]:
 def q4_k_m_type(name: str, n_layers: int) -> str:
     """Six bits for the output, and for values and ffn_down at both ends and in every third
     layer between."""
-    if name.endswith(("attn_v.weight", "ffn_down.weight")):
+    if name.endswith(("attn_v.weight", "ffn_down.weight", "ffn_down_exps.weight")):
         layer, edge = int(name.split(".")[1]), n_layers // 8
         wide = layer < edge or layer >= 7 * n_layers // 8 or (layer - edge) % 3 == 2
     else:
@@ -197,26 +253,67 @@ def q4_k_m_type(name: str, n_layers: int) -> str:
     return "Q6_K" if wide else "Q4_K"
 
 
+def router_gains(spec: Spec, name: str) -> list[float]:
+    """A factor for each row of the router `name`: 1 / (1 + skew * rank / n_experts), where every
+    router shuffles the ranks its own way. A row that swings further is among the highest more
+    often, whatever the input."""
+    experts = range(spec.n_experts)
+    order = sorted(
+        experts, key=lambda e: hashlib.sha256(f"{spec.seed} {name} {e}".encode()).digest()
+    )
+    return [1 / (1 + spec.skew * order.index(e) / spec.n_experts) for e in experts]
+
+
+def list_parts(spec: Spec, name: str) -> tuple[tuple[str, float], ...]:
+    if name.endswith("_exps.weight"):
+        return tuple((name.replace("_exps", f".{e}"), 1) for e in range(spec.n_experts))
+    if name.endswith("ffn_gate_inp.weight"):
+        return tuple((f"{name} {e}", gain) for e, gain in enumerate(router_gains(spec, name)))
+    return ()
+
+
+def unstack(tensors: list[Tensor]) -> Iterator[Tensor]:
+    """Old files hold the first expert's three matrices, then the second's, and so on."""
+    for is_stack, run in groupby(tensors, lambda tensor: len(tensor.shape) == 3):
+        if not is_stack:
+            yield from run
+            continue
+        stacks = list(run)
+        for e in range(stacks[0].shape[0]):
+            for stack in stacks:
+                yield replace(stack, name=stack.parts[e][0], shape=stack.shape[1:], parts=())
+
+
+def customise(spec: Spec, tensors: Iterable[Tensor]) -> Iterator[Tensor]:
+    for tensor in tensors:
+        name, type_name, n = tensor.name, tensor.type, tensor.shape[-1]
+        for pattern, override in spec.types.items():
+            if fnmatchcase(name, pattern):
+                type_name = override
+        if n % block_size(type_name)[0]:
+            raise ValueError(f"{name}: rows of {n} are not whole {type_name} blocks")
+        if name not in spec.without:
+            yield replace(tensor, type=type_name)
+
+
 def list_tensors(spec: Spec) -> list[Tensor]:
+    """Unstacked experts follow `types` and `without` by their stack's name, then by their own."""
+    if ARCHITECTURES[spec.arch].sparse and not spec.n_experts:
+        raise ValueError(f"{spec.arch} needs n_experts and n_used")
     tensors = []
     n_matrices = 0
     for name, shape, mean, std in model_shapes(spec):
         type_name = "F32"
-        if len(shape) == 2 and name != "position_embd.weight":
+        if len(shape) > 1 and not name.endswith(("position_embd.weight", "ffn_gate_inp.weight")):
             mixes = {
                 "mixed": TYPES[(n_matrices + spec.seed) % len(TYPES)],
                 "Q4_K_M": q4_k_m_type(name, spec.n_layers),
             }
             type_name = mixes.get(spec.type, spec.type)
             n_matrices += 1
-        for pattern, override in spec.types.items():
-            if fnmatchcase(name, pattern):
-                type_name = override
-        if shape[-1] % block_size(type_name)[0]:
-            raise ValueError(f"{name}: rows of {shape[-1]} are not whole {type_name} blocks")
-        if name not in spec.without:
-            tensors.append(Tensor(name, shape, type_name, mean, std))
-    return tensors
+        tensors.append(Tensor(name, shape, type_name, mean, std, list_parts(spec, name)))
+    tensors = list(customise(spec, tensors))
+    return tensors if spec.stacked else list(customise(spec, unstack(tensors)))
 
 
 def list_metadata(spec: Spec) -> dict[str, object]:
@@ -234,6 +331,11 @@ def list_metadata(spec: Spec) -> dict[str, object]:
         ".attention.value_length": spec.head_size,
         f".attention.layer_norm_{'' if arch.layer_norm else 'rms_'}epsilon": 1e-5,
     }
+    if spec.n_experts:
+        keys |= {".expert_count": spec.n_experts, ".expert_used_count": spec.n_used}
+    if arch.sparse:
+        keys[".expert_feed_forward_length"] = spec.ffn_width
+        keys[".feed_forward_length"] = spec.ffn_width * spec.n_used  # as in Qwen's files
     for key, value in VOCABULARIES[spec.vocabulary_name].metadata(spec.n_vocab).items():
         keys[f"tokenizer.ggml.{key}"] = value
     return {

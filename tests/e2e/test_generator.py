@@ -34,7 +34,41 @@ def test_layout_does_not_change_the_weights(make_model, tmp_path):
         assert np.array_equal(a.data, b.data)
 
 
-@pytest.mark.parametrize(("name", "billions"), [("8b", 8.03), ("70b", 70.55)])
+def read_values(path):
+    stored = gguf.GGUFReader(path).tensors
+    return {tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type) for tensor in stored}
+
+
+def test_unstacked_experts_are_the_stacked_ones(make_model):
+    spec = Spec(type="mixed", ffn_width=256, n_experts=3, n_used=2, skew=2)
+    apart, expected = read_values(make_model(spec, stacked=False)), {}
+    for name, values in read_values(make_model(spec)).items():
+        if values.ndim == 3:
+            expected |= {name.replace("_exps", f".{e}"): one for e, one in enumerate(values)}
+        else:
+            expected[name] = values
+    assert apart.keys() == expected.keys() and "blk.1.ffn_down.2.weight" in apart
+    assert all(np.array_equal(apart[name], expected[name]) for name in apart)
+    assert len({values.tobytes() for values in apart.values()}) == len(apart)
+
+
+@pytest.mark.parametrize(("skew", "share"), [(0, 0.27), (REAL_SHAPES["30b-a3b"].skew, 0.8)])
+def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share):
+    spec = replace(REAL_SHAPES["30b-a3b"], n_layers=2, skew=skew, n_vocab=331)
+    unread = tuple(tensor.name for tensor in list_tensors(spec) if "_inp" not in tensor.name)
+    inputs = np.random.default_rng(0).standard_normal((4000, spec.width), np.float32)
+    favourites = []
+    for router in read_values(make_model(spec, without=unread)).values():
+        picks = np.argsort(inputs @ router.T)[:, -spec.n_used :]
+        counts = np.bincount(picks.ravel(), minlength=spec.n_experts)
+        favourites.append(set(np.argsort(counts)[-spec.n_experts // 4 :]))
+        assert counts[list(favourites[-1])].sum() / picks.size == pytest.approx(share, abs=0.02)
+    assert len(favourites[0] & favourites[1]) < spec.n_experts // 8
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"), [("8b", 8.03), ("70b", 70.55), ("8x7b", 46.70), ("30b-a3b", 30.53)]
+)
 def test_real_shapes_have_the_published_sizes(name, billions):
     n_weights = sum(np.prod(tensor.shape) for tensor in list_tensors(REAL_SHAPES[name]))
     assert n_weights / 1e9 == pytest.approx(billions, abs=0.005)
