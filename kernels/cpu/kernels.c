@@ -17,4 +17,6 @@ const ps_cpu_kernels ISA(kernels) = {
     .run[PS_OP_GATHER] = ISA(gather),
     .run[PS_OP_SCORE] = ISA(score),
     .run[PS_OP_MOVE] = ISA(move),
+    .run[PS_OP_GROUPED] = ISA(grouped),
+    .run[PS_OP_COMBINE] = ISA(combine),
 };

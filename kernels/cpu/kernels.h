@@ -6,7 +6,7 @@
 #include "kernels/cpu/vector/vector.h"
 
 ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend), ISA(gather),
-    ISA(score), ISA(move);
+    ISA(score), ISA(move), ISA(grouped), ISA(combine);
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits);
 size_t ISA(attend_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);

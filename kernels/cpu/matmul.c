@@ -1,20 +1,20 @@
-/* The matrix product: quantises x, then shares out panels of weights. */
+/* Matrix products: quantises x, then shares out panels of weights. A plain one is a group of one.
+ */
 #include "kernels/cpu/matmul.h"
 
+/* The panels of one product. The pool shares items out by their number, so each panel counts as
+ * `cost` of them, and goes to the thread that gets the first. */
 typedef struct {
-    const ps_matmul_op *op;
-    x_set *sets;
-} matmul_job;
+    panel whole; /* as if one panel held all the weights */
+    void (*multiply)(const panel *p);
+    uint32_t cost, first_item, end_item;
+} panel_run;
 
-static bool is_quantised(ps_type type)
-{
-    return ps_quant_find(type)->block_values > 1;
-}
-
-static uint32_t count_panels(const ps_product *product)
-{
-    return (uint32_t)ps_div_up(product->n_out, PANEL);
-}
+typedef struct {
+    const ps_matmul_op *parts;
+    x_set *sets; /* each part's, as a panel has them, one after another */
+    uint32_t n_spans;
+} quantise_job;
 
 /* Plain loops, which the compiler vectorises. */
 INLINE void quantise_group(x_set *set, size_t word, const float *x)
@@ -53,57 +53,89 @@ static void quantise_spans(const void *any, uint32_t first, uint32_t end, uint32
 {
     (void)thread;
     static const float zeros[32];
-    const matmul_job *job = any;
-    const ps_matmul_op *op = job->op;
-    const uint32_t n_spans = (uint32_t)ps_div_up(op->n_in, SPAN);
+    const quantise_job *job = any;
+    const ps_matmul_op *op = job->parts;
+    size_t rows_before = 0;
     for (uint32_t item = first; item < end; item++) {
-        const size_t row = item / n_spans, span = item % n_spans;
+        while (item / job->n_spans >= rows_before + op->n_rows)
+            rows_before += op++->n_rows;
+        const size_t row = item / job->n_spans - rows_before, span = item % job->n_spans;
+        x_set *sets = job->sets + rows_before * 2 * job->n_spans;
         for (size_t group = 0; group < 8; group++) {
             const size_t start = span * SPAN + group * 32;
-            quantise_group(&job->sets[(2 * span + group % 2) * op->n_rows + row], group / 2,
+            quantise_group(&sets[(2 * span + group % 2) * op->n_rows + row], group / 2,
                            start < op->n_in ? op->x + row * op->n_in + start : zeros);
         }
     }
 }
 
-/* Items run through the panels of each product in turn. */
-static void multiply_panels(const void *any, uint32_t first, uint32_t end, uint32_t thread)
+/* The job is an array of runs. */
+static void multiply_panels(const void *job, uint32_t first, uint32_t end, uint32_t thread)
 {
     (void)thread;
-    const matmul_job *job = any;
-    for (uint32_t item = first; item < end; item++) {
-        const ps_product *product = job->op->products;
-        uint32_t index = item;
-        for (; index >= count_panels(product); product++)
-            index -= count_panels(product);
-
-        panel p = {.op = job->op, .product = product, .sets = job->sets};
-        p.row_bytes = ps_quant_bytes(product->type, job->op->n_in);
-        p.first_out = index * PANEL;
-        p.n_out = PS_MIN(PANEL, product->n_out - p.first_out);
-        p.weights = (const uint8_t *)product->weights + p.first_out * p.row_bytes;
-        if (is_quantised(product->type))
-            ISA(multiply_quant_panel)(&p);
-        else
-            ISA(multiply_float_panel)(&p);
+    const panel_run *run = job;
+    for (uint32_t item = first; item < end; item = run++->end_item) {
+        while (item >= run->end_item)
+            run++;
+        const size_t n_begun = ps_div_up(PS_MIN(end, run->end_item) - run->first_item, run->cost);
+        panel p = run->whole;
+        for (size_t i = ps_div_up(item - run->first_item, run->cost); i < n_begun; i++) {
+            p.first_out = i * PANEL;
+            p.n_out = PS_MIN(PANEL, run->whole.n_out - p.first_out);
+            p.weights = run->whole.weights + p.first_out * p.row_bytes;
+            run->multiply(&p);
+        }
     }
 }
 
-void ISA(matmul)(const ps_cpu_context *context, const ps_op *any)
+static bool is_quantised(ps_type type)
 {
-    const ps_matmul_op *op = &any->matmul;
-    const matmul_job job = {op, context->workspace};
-    uint32_t n_panels = 0;
+    return ps_quant_find(type)->block_values > 1;
+}
+
+static panel_run plan_run(const ps_matmul_op *op, const ps_product *product, const x_set *sets,
+                          uint32_t first_item)
+{
+    const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
+    /* Fetching one bit of every weight takes about as long as multiplying them by one row. */
+    const uint32_t cost = op->n_rows + (uint32_t)(8 * row_bytes / op->n_in);
+    return (panel_run){
+        .whole = {op, product, sets, product->weights, row_bytes, .n_out = product->n_out},
+        .multiply =
+            is_quantised(product->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
+        .cost = cost,
+        .first_item = first_item,
+        .end_item = first_item + cost * (uint32_t)ps_div_up(product->n_out, PANEL),
+    };
+}
+
+static void multiply_parts(const ps_cpu_context *context, const ps_matmul_op *parts, size_t n_parts)
+{
+    const quantise_job job = {parts, context->workspace, (uint32_t)ps_div_up(parts->n_in, SPAN)};
+    panel_run runs[PS_MAX_GROUPED_PRODUCTS];
+    uint32_t n_runs = 0, n_items = 0, n_rows = 0;
     bool needs_sets = false;
-    for (uint32_t i = 0; i < op->n_products; i++) {
-        n_panels += count_panels(&op->products[i]);
-        needs_sets |= is_quantised(op->products[i].type);
+    for (const ps_matmul_op *op = parts; op < parts + n_parts; n_rows += op++->n_rows) {
+        const x_set *sets = job.sets + (size_t)n_rows * 2 * job.n_spans;
+        for (uint32_t i = 0; i < op->n_products; i++) {
+            runs[n_runs] = plan_run(op, &op->products[i], sets, n_items);
+            n_items = runs[n_runs++].end_item;
+            needs_sets |= is_quantised(op->products[i].type);
+        }
     }
     if (needs_sets)
-        ps_pool_run(context->pool, quantise_spans, &job,
-                    op->n_rows * (uint32_t)ps_div_up(op->n_in, SPAN), grain_for(SPAN) / 2);
-    ps_pool_run(context->pool, multiply_panels, &job, n_panels,
-                grain_for((size_t)op->n_rows * op->n_in));
+        ps_pool_run(context->pool, quantise_spans, &job, n_rows * job.n_spans, grain_for(SPAN) / 2);
+    ps_pool_run(context->pool, multiply_panels, runs, n_items, 2 * grain_for(parts->n_in));
+}
+
+void ISA(matmul)(const ps_cpu_context *context, const ps_op *op)
+{
+    multiply_parts(context, &op->matmul, 1);
+}
+
+void ISA(grouped)(const ps_cpu_context *context, const ps_op *op)
+{
+    multiply_parts(context, op->grouped.parts, op->grouped.n_parts);
 }
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits)

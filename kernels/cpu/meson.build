@@ -1,6 +1,6 @@
 # Compiled once for each instruction set; vector/vector.h explains how.
 cpu_kernel_sources = files(
-  'activate.c', 'attend.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
+  'activate.c', 'attend.c', 'combine.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
   'matmul_quant.c', 'move.c', 'norm.c', 'rope.c', 'score.c')
 
 cpu_isas = {'portable': []}

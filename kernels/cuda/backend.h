@@ -60,6 +60,7 @@ ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, p
 bool ps_cuda_matmul_uses_blas(uint32_t n_rows);
 size_t ps_cuda_matmul_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* attend.c */
 size_t ps_cuda_attend_bytes(const ps_op_limits *limits);

@@ -21,6 +21,7 @@ cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_o
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
 cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
 cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op);
+cudaError_t ps_cuda_launch_combine(cudaStream_t stream, const ps_combine_op *op);
 
 /* Products of few rows. */
 
@@ -35,8 +36,22 @@ typedef struct {
 cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
                                     size_t n_values);
 
-/* The products all have one type. Quantised types read `coded`, and float types op->x. */
-cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_matmul_op *op, ps_cuda_coded coded);
+/* A product, and the rows of the input that it takes. */
+typedef struct {
+    ps_product product;
+    uint32_t first_row, n_rows;
+} ps_cuda_job;
+
+/* Products of one type, each with some rows of one input. Quantised types read it from `coded`,
+ * and float types from x. */
+typedef struct {
+    const float *x;
+    ps_cuda_coded coded;
+    uint32_t n_in, n_jobs;
+    ps_cuda_job jobs[PS_MAX_GROUPED_PRODUCTS];
+} ps_cuda_matvec;
+
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_matvec *op);
 
 /* Products of many rows: the steps around cuBLAS. */
 

@@ -86,7 +86,7 @@ static gemm_layout lay_out_gemm(uint32_t n_rows, uint32_t n_in, uint32_t n_out)
 
 size_t ps_cuda_matmul_bytes(const ps_op_limits *limits)
 {
-    /* Codes take less room than the same rows in f16. */
+    /* Codes take less room than the same rows in f16, even if a group needs them for every row. */
     return ps_cuda_matmul_uses_blas(limits->n_rows)
                ? lay_out_gemm(limits->n_rows, limits->n_in, limits->n_out).bytes
                : lay_out_matvec(limits->n_rows, limits->n_in).bytes;
@@ -97,40 +97,66 @@ static ps_status launched(cudaError_t code, ps_error *err)
     return ps_cuda_check(code, "starting a matrix product", err);
 }
 
-static ps_status quantise_input(ps_queue *queue, ps_cuda_coded *coded, const ps_matmul_op *op,
-                                ps_error *err)
+/* F32 weights keep their precision, which tensor cores would not. */
+static bool is_for_blas(const ps_matmul_op *op, const ps_product *product)
 {
-    const matvec_layout layout = lay_out_matvec(op->n_rows, op->n_in);
-    PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-    coded->codes = (int4 *)(queue->workspace + layout.codes);
-    coded->scales = (float2 *)(queue->workspace + layout.code_scales);
-    return launched(
-        ps_cuda_launch_quantise(queue->stream, *coded, op->x, (size_t)op->n_rows * op->n_in), err);
+    return ps_cuda_matmul_uses_blas(op->n_rows) && product->type != PS_F32;
 }
 
-/* Moves the products of one type out of `rest`, into an operation of their own. */
-static ps_matmul_op take_type(ps_matmul_op *rest, ps_type type)
+/* One launch, from the first row that needs codes to the last. Any rows of larger parts between
+ * them are coded in vain, which is little beside their products. */
+static ps_status quantise_input(ps_queue *queue, ps_cuda_matvec *all, ps_error *err)
 {
-    const ps_matmul_op all = *rest;
-    ps_matmul_op taken = all;
-    taken.n_products = rest->n_products = 0;
-    for (uint32_t i = 0; i < all.n_products; i++) {
-        ps_matmul_op *to = all.products[i].type == type ? &taken : rest;
-        to->products[to->n_products++] = all.products[i];
+    uint32_t first = UINT32_MAX, end = 0;
+    for (const ps_cuda_job *job = all->jobs; job < all->jobs + all->n_jobs; job++) {
+        if (ps_quant_find(job->product.type)->block_values > 1) {
+            first = PS_MIN(first, job->first_row);
+            end = job->first_row + job->n_rows;
+        }
+    }
+    if (end == 0)
+        return PS_OK;
+
+    const matvec_layout layout = lay_out_matvec(end, all->n_in);
+    PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
+    all->coded.codes = (int4 *)(queue->workspace + layout.codes);
+    all->coded.scales = (float2 *)(queue->workspace + layout.code_scales);
+    const size_t skipped = (size_t)first * all->n_in;
+    const ps_cuda_coded to = {all->coded.codes + skipped / PS_CUDA_RUN,
+                              all->coded.scales + skipped / PS_CUDA_RUN};
+    return launched(ps_cuda_launch_quantise(queue->stream, to, all->x + skipped,
+                                            (size_t)(end - first) * all->n_in),
+                    err);
+}
+
+/* Moves the jobs of one type out of `rest`, into an operation of their own. */
+static ps_cuda_matvec take_type(ps_cuda_matvec *rest, ps_type type)
+{
+    ps_cuda_matvec taken = {.x = rest->x, .coded = rest->coded, .n_in = rest->n_in};
+    const uint32_t n_jobs = rest->n_jobs;
+    rest->n_jobs = 0;
+    for (uint32_t i = 0; i < n_jobs; i++) {
+        ps_cuda_matvec *to = rest->jobs[i].product.type == type ? &taken : rest;
+        to->jobs[to->n_jobs++] = rest->jobs[i];
     }
     return taken;
 }
 
-/* One launch for each type. */
-static ps_status run_matvec(ps_queue *queue, ps_matmul_op op, ps_error *err)
+/* The products that are not for cuBLAS, in one launch for each type. */
+static ps_status run_matvec(ps_queue *queue, ps_grouped_op group, ps_error *err)
 {
-    ps_cuda_coded coded = {0};
-    while (op.n_products > 0) {
-        const ps_type type = op.products[0].type;
-        const ps_matmul_op alike = take_type(&op, type);
-        if (!coded.codes && ps_quant_find(type)->block_values > 1)
-            PS_TRY(quantise_input(queue, &coded, &alike, err));
-        PS_TRY(launched(ps_cuda_launch_matvec(queue->stream, &alike, coded), err));
+    ps_cuda_matvec rest = {.x = group.parts->x, .n_in = group.parts->n_in};
+    uint32_t first_row = 0;
+    for (const ps_matmul_op *op = group.parts; op < group.parts + group.n_parts; op++) {
+        for (uint32_t i = 0; i < op->n_products; i++)
+            if (!is_for_blas(op, &op->products[i]))
+                rest.jobs[rest.n_jobs++] = (ps_cuda_job){op->products[i], first_row, op->n_rows};
+        first_row += op->n_rows;
+    }
+    PS_TRY(quantise_input(queue, &rest, err));
+    while (rest.n_jobs > 0) {
+        const ps_cuda_matvec alike = take_type(&rest, rest.jobs[0].product.type);
+        PS_TRY(launched(ps_cuda_launch_matvec(queue->stream, &alike), err));
     }
     return PS_OK;
 }
@@ -177,11 +203,15 @@ static ps_status multiply_tiles(ps_queue *queue, const gemm_layout *layout, ps_c
     return PS_OK;
 }
 
+/* The products that are for cuBLAS, if there are any. */
 static ps_status run_gemm(ps_queue *queue, const ps_matmul_op *op, ps_error *err)
 {
     uint32_t n_out = 0;
     for (uint32_t i = 0; i < op->n_products; i++)
-        n_out = PS_MAX(n_out, op->products[i].n_out);
+        if (is_for_blas(op, &op->products[i]))
+            n_out = PS_MAX(n_out, op->products[i].n_out);
+    if (n_out == 0)
+        return PS_OK;
     const gemm_layout layout = lay_out_gemm(op->n_rows, op->n_in, n_out);
     PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
     PS_TRY(ps_cuda_check_blas(
@@ -197,17 +227,25 @@ static ps_status run_gemm(ps_queue *queue, const ps_matmul_op *op, ps_error *err
     };
     PS_TRY(launched(ps_cuda_launch_to_halves(queue->stream, x, op->x, PS_F32), err));
     for (uint32_t i = 0; i < op->n_products; i++)
-        PS_TRY(multiply_tiles(queue, &layout, x, &op->products[i], err));
+        if (is_for_blas(op, &op->products[i]))
+            PS_TRY(multiply_tiles(queue, &layout, x, &op->products[i], err));
+    return PS_OK;
+}
+
+static ps_status run_group(ps_queue *queue, ps_grouped_op group, ps_error *err)
+{
+    PS_TRY(run_matvec(queue, group, err));
+    for (uint32_t i = 0; i < group.n_parts; i++)
+        PS_TRY(run_gemm(queue, &group.parts[i], err));
     return PS_OK;
 }
 
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    if (!ps_cuda_matmul_uses_blas(op->matmul.n_rows))
-        return run_matvec(queue, op->matmul, err);
+    return run_group(queue, (ps_grouped_op){&op->matmul, 1}, err);
+}
 
-    /* F32 weights keep their precision, which tensor cores would not. */
-    ps_matmul_op rest = op->matmul;
-    PS_TRY(run_matvec(queue, take_type(&rest, PS_F32), err));
-    return rest.n_products > 0 ? run_gemm(queue, &rest, err) : PS_OK;
+ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return run_group(queue, op->grouped, err);
 }

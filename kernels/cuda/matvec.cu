@@ -130,31 +130,45 @@ PS_INLINE void sum_floats(float *sums, Share share, const void *weights, const f
     }
 }
 
-/* The grid counts through products, then outputs, then batches of ROWS rows. So blocks that read
- * the same weights run together, and all but one find them in L2. */
+/* Where in the grid each job's blocks begin. */
+struct Starts {
+    uint32_t of_job[PS_MAX_GROUPED_PRODUCTS];
+
+    PS_INLINE uint32_t find_job(uint32_t n_jobs) const
+    {
+        uint32_t job = 0;
+#pragma unroll 1
+        for (uint32_t n = n_jobs; n > 1; n -= n / 2)
+            if (of_job[job + n / 2] <= blockIdx.x)
+                job += n / 2;
+        return job;
+    }
+};
+
+static_assert(sizeof(ps_cuda_matvec) + sizeof(Starts) <= 4096, "a kernel's parameters must fit");
+
+/* The grid counts through jobs, then outputs, then batches of ROWS rows. So blocks that read the
+ * same weights run together, and all but one find them in L2. As grid constants, the parameters
+ * are indexed where they lie, instead of in a copy for each thread. */
 template <class Type, int ROWS, int OUTS>
 __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS : LEAST_BLOCKS)
-    matvec(ps_matmul_op op, ps_cuda_coded coded)
+    matvec(const __grid_constant__ Starts starts, const __grid_constant__ ps_cuda_matvec op)
 {
-    const uint32_t n_batches = ROWS == 1 ? 1 : (op.n_rows + ROWS - 1) / ROWS;
-    uint32_t first_out = (blockIdx.x / n_batches * MATVEC_WARPS + threadIdx.x / WARP) * OUTS;
-    ps_product product = op.products[0];
-#pragma unroll
-    for (uint32_t i = 1; i < PS_MAX_PRODUCTS; i++) {
-        if (i < op.n_products && first_out >= product.n_out) {
-            first_out -= (product.n_out + OUTS - 1) / OUTS * OUTS;
-            product = op.products[i];
-        }
-    }
+    const uint32_t index = starts.find_job(op.n_jobs);
+    const ps_cuda_job &job = op.jobs[index];
+    const ps_product &product = job.product;
+    const uint32_t block = blockIdx.x - starts.of_job[index];
+    const uint32_t n_batches = ROWS == 1 ? 1 : (job.n_rows + ROWS - 1) / ROWS;
+    const uint32_t first_out = (block / n_batches * MATVEC_WARPS + threadIdx.x / WARP) * OUTS;
     if (first_out >= product.n_out)
         return;
 
-    const uint32_t first_row = blockIdx.x % n_batches * ROWS;
-    const Share share = {first_row, op.n_rows - first_row, first_out, product.n_out - first_out,
-                         op.n_in};
+    const uint32_t first_row = block % n_batches * ROWS;
+    const Share share = {job.first_row + first_row, job.n_rows - first_row, first_out,
+                         product.n_out - first_out, op.n_in};
     float sums[ROWS * OUTS] = {};
     if constexpr (Type::is_quantised)
-        sum_quantised<Type, ROWS, OUTS>(sums, share, product.weights, coded);
+        sum_quantised<Type, ROWS, OUTS>(sums, share, product.weights, op.coded);
     else
         sum_floats<Type, ROWS, OUTS>(sums, share, product.weights, op.x);
 
@@ -172,13 +186,16 @@ __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS :
 }
 
 template <class Type, int ROWS, int OUTS>
-cudaError_t launch_matvec(cudaStream_t stream, const ps_matmul_op &op, ps_cuda_coded coded)
+cudaError_t launch_matvec(cudaStream_t stream, const ps_cuda_matvec &op)
 {
-    size_t n_warps = 0;
-    for (uint32_t i = 0; i < op.n_products; i++)
-        n_warps += ps_div_up(op.products[i].n_out, OUTS);
-    const uint32_t n_blocks = blocks_for(n_warps, MATVEC_WARPS) * blocks_for(op.n_rows, ROWS);
-    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, op, coded);
+    Starts starts = {};
+    uint32_t n_blocks = 0;
+    for (uint32_t i = 0; i < op.n_jobs; i++) {
+        starts.of_job[i] = n_blocks;
+        n_blocks += blocks_for(op.jobs[i].product.n_out, MATVEC_WARPS * OUTS) *
+                    blocks_for(op.jobs[i].n_rows, ROWS);
+    }
+    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, starts, op);
 }
 
 } // namespace
@@ -191,15 +208,20 @@ cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const
                   (const float4 *)x, n_runs);
 }
 
-/* More rows get more outputs for each warp, which share the loads of the activations. */
-cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_matmul_op *op, ps_cuda_coded coded)
+/* More rows get more outputs for each warp, which share the loads of the activations. The jobs'
+ * mean decides, since a batch costs the same however few of its rows are real. */
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_matvec *op)
 {
-    return WeightTypes::dispatch(op->products[0].type, [&](auto type) {
+    size_t n_rows = 0;
+    for (uint32_t i = 0; i < op->n_jobs; i++)
+        n_rows += op->jobs[i].n_rows;
+    const size_t mean_rows = ps_div_up(n_rows, op->n_jobs);
+    return WeightTypes::dispatch(op->jobs[0].product.type, [&](auto type) {
         using Type = decltype(type);
-        if (op->n_rows == 1)
-            return launch_matvec<Type, 1, 2>(stream, *op, coded);
-        if (op->n_rows <= 4)
-            return launch_matvec<Type, 4, 2>(stream, *op, coded);
-        return launch_matvec<Type, 8, 4>(stream, *op, coded);
+        if (mean_rows == 1)
+            return launch_matvec<Type, 1, 2>(stream, *op);
+        if (mean_rows <= 4)
+            return launch_matvec<Type, 4, 2>(stream, *op);
+        return launch_matvec<Type, 8, 4>(stream, *op);
     });
 }

@@ -113,11 +113,18 @@ static ps_status run_move(ps_queue *queue, const ps_op *op, ps_error *err)
                          err);
 }
 
+static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_combine(queue->stream, &op->combine),
+                         "adding up experts' results", err);
+}
+
 static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_error *) = {
-    [PS_OP_MATMUL] = ps_cuda_matmul, [PS_OP_NORM] = run_norm,
-    [PS_OP_ACTIVATE] = run_activate, [PS_OP_ROPE_STORE] = run_rope_store,
-    [PS_OP_ATTEND] = ps_cuda_attend, [PS_OP_GATHER] = run_gather,
-    [PS_OP_SCORE] = run_score,       [PS_OP_MOVE] = run_move,
+    [PS_OP_MATMUL] = ps_cuda_matmul,   [PS_OP_NORM] = run_norm,
+    [PS_OP_ACTIVATE] = run_activate,   [PS_OP_ROPE_STORE] = run_rope_store,
+    [PS_OP_ATTEND] = ps_cuda_attend,   [PS_OP_GATHER] = run_gather,
+    [PS_OP_SCORE] = run_score,         [PS_OP_MOVE] = run_move,
+    [PS_OP_GROUPED] = ps_cuda_grouped, [PS_OP_COMBINE] = run_combine,
 };
 
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)

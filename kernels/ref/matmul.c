@@ -43,3 +43,9 @@ void ps_ref_matmul(const ps_matmul_op *op)
     for (uint32_t p = 0; p < op->n_products; p++)
         multiply(op, &op->products[p]);
 }
+
+void ps_ref_grouped(const ps_grouped_op *op)
+{
+    for (uint32_t i = 0; i < op->n_parts; i++)
+        ps_ref_matmul(&op->parts[i]);
+}

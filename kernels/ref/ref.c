@@ -27,6 +27,12 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_MOVE:
         ps_ref_move(&op->move);
         break;
+    case PS_OP_GROUPED:
+        ps_ref_grouped(&op->grouped);
+        break;
+    case PS_OP_COMBINE:
+        ps_ref_combine(&op->combine);
+        break;
     case PS_OP_KINDS:
         break;
     }

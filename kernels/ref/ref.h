@@ -13,6 +13,8 @@ void ps_ref_attend(const ps_attend_op *op);
 void ps_ref_gather(const ps_gather_op *op);
 void ps_ref_score(const ps_score_op *op);
 void ps_ref_move(const ps_move_op *op);
+void ps_ref_grouped(const ps_grouped_op *op);
+void ps_ref_combine(const ps_combine_op *op);
 
 /* One head's key or value in one slot. */
 typedef struct {

@@ -14,7 +14,8 @@
 
 enum {
     PS_MAX_PRODUCTS = 3,
-    PS_MAX_PARTS = 16,      /* of a ps_grouped_op */
+    PS_MAX_PARTS = 16, /* of a ps_grouped_op */
+    PS_MAX_GROUPED_PRODUCTS = 2 * PS_MAX_PARTS,
     PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
     PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
     PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
@@ -51,7 +52,7 @@ typedef struct {
      * products each. Each x begins where the last one's ends, and together they have no more rows
      * than the queue's limit. No y overlaps another, or any x. */
     const ps_matmul_op *parts;
-    uint32_t n_parts;
+    uint32_t n_parts; /* 1 to PS_MAX_PARTS */
 } ps_grouped_op;
 
 /* What becomes of one row of an expert's results. Those with the same target form a chain. */

@@ -17,15 +17,29 @@ typedef enum {
 } matmul_input;
 
 typedef struct {
+    ps_type type;
+    uint32_t n_out; /* 0 ends a list */
+    bool bias, accumulate;
+    uint32_t gap; /* between rows of y */
+} product_shape;
+
+typedef struct {
     uint32_t n_rows, n_in;
     matmul_input input;
-    struct {
-        ps_type type;
-        uint32_t n_out; /* 0 ends the list */
-        bool bias, accumulate;
-        uint32_t gap; /* between rows of y */
-    } products[PS_MAX_PRODUCTS];
+    product_shape products[PS_MAX_PRODUCTS];
 } matmul_shape;
+
+typedef struct {
+    uint32_t n_rows[PS_MAX_PARTS]; /* 0 ends the list */
+    uint32_t n_in;
+    matmul_input input;
+    product_shape products[PS_MAX_PRODUCTS];
+    product_shape others[PS_MAX_PRODUCTS]; /* if there are any, every second part has these */
+} grouped_shape;
+
+typedef struct {
+    uint32_t n_terms, n_targets, width;
+} combine_shape;
 
 typedef struct {
     uint32_t n_rows, width;
@@ -77,6 +91,8 @@ typedef struct {
 
 typedef union {
     matmul_shape matmul;
+    grouped_shape grouped;
+    combine_shape combine;
     norm_shape norm;
     activate_shape activate;
     kv_shape kv;

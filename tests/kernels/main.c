@@ -31,12 +31,15 @@ typedef struct {
     ps_device *devices[2];
 } checker;
 
+/* The runs of a case. The last is for grouped products: each part by itself. */
+enum { PLAIN, AWKWARD, APART, RUNS };
+
 /* What a test holds, so that it is released even when the test fails. */
 typedef struct {
     const checker *checker;
     const check_case *item;
     trial trial;
-    placement placements[2];
+    placement placements[RUNS];
 } test_state;
 
 void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
@@ -61,6 +64,15 @@ static void build_trial(trial *t, const checker *c, const check_case *item)
     item->build(t, &item->shape);
 }
 
+static void require_same_bits(const trial *t, const void *const *these, const void *const *those,
+                              const char *label, const char *cause)
+{
+    for (size_t i = 0; i < t->n_buffers; i++)
+        require(!memcmp(these[i], those[i], t->buffers[i].bytes),
+                "%s: the bits of %s (buffer %zu) depend on %s", label, t->buffers[i].name, i + 1,
+                cause);
+}
+
 static void check(void **state)
 {
     test_state *s = *state;
@@ -68,23 +80,26 @@ static void check(void **state)
     snprintf(label, sizeof label, "%s, seed %" PRIu64, s->item->name, s->checker->seed);
     build_trial(&s->trial, s->checker, s->item);
 
-    const void *results[2][MAX_BUFFERS];
-    for (int i = 0; i < 2; i++) {
-        placement_create(&s->placements[i], s->checker->devices[i], &s->trial, i == 1);
+    const void *results[RUNS][MAX_BUFFERS];
+    for (int i = PLAIN; i <= AWKWARD; i++) {
+        placement_create(&s->placements[i], s->checker->devices[i], &s->trial, i == AWKWARD);
         placement_run(&s->placements[i], &s->trial, results[i], label);
     }
-    trial_judge(&s->trial, results[0], label);
-    for (size_t i = 0; i < s->trial.n_buffers; i++)
-        require(!memcmp(results[0][i], results[1][i], s->trial.buffers[i].bytes),
-                "%s: the bits of %s depend on addresses, the workspace or the threads", label,
-                s->trial.buffers[i].name);
+    if (s->trial.op.kind == PS_OP_GROUPED) {
+        placement_create(&s->placements[APART], s->checker->devices[PLAIN], &s->trial, false);
+        placement_run_apart(&s->placements[APART], results[APART], label);
+        require_same_bits(&s->trial, results[PLAIN], results[APART], label, "the other parts");
+    }
+    trial_judge(&s->trial, results[PLAIN], label);
+    require_same_bits(&s->trial, results[PLAIN], results[AWKWARD], label,
+                      "addresses, the workspace or the threads");
 }
 
 static int release(void **state)
 {
     test_state *s = *state;
-    placement_destroy(&s->placements[0]);
-    placement_destroy(&s->placements[1]);
+    for (int i = 0; i < RUNS; i++)
+        placement_destroy(&s->placements[i]);
     trial_destroy(&s->trial);
     return 0;
 }

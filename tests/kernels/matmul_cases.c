@@ -48,12 +48,13 @@ static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t r
     return largest;
 }
 
-static void add_product(trial *t, const matmul_shape *shape, size_t index, const float *largest)
+static void add_product(trial *t, ps_matmul_op *op, const matmul_shape *shape, const float *largest)
 {
+    const size_t index = op->n_products++;
     const ps_type type = shape->products[index].type;
     const size_t n_out = shape->products[index].n_out;
     const size_t row_bytes = ps_quant_bytes(type, shape->n_in);
-    ps_product *product = &t->op.matmul.products[index];
+    ps_product *product = &op->products[index];
     *product = (ps_product){.type = type,
                             .n_out = n_out,
                             .y_stride = n_out + shape->products[index].gap,
@@ -90,32 +91,84 @@ static void add_product(trial *t, const matmul_shape *shape, size_t index, const
     t->bytes_moved += (double)weights->bytes;
 }
 
-static void build(trial *t, const case_shape *any)
+static void fill_part(trial *t, ps_matmul_op *op, const matmul_shape *shape, float *x)
 {
-    const matmul_shape *shape = &any->matmul;
-    t->op = (ps_op){.kind = PS_OP_MATMUL, .matmul = {.n_rows = shape->n_rows, .n_in = shape->n_in}};
-    t->limits.n_rows = shape->n_rows;
-    t->limits.n_in = shape->n_in;
-
-    const size_t x_bytes = sizeof(float) * shape->n_rows * shape->n_in;
-    float *x = trial_add(t, "x", &t->op.matmul.x, INPUT, x_bytes, 16)->data;
+    *op = (ps_matmul_op){.x = x, .n_rows = shape->n_rows, .n_in = shape->n_in};
     float *largest = allocate(shape->n_rows * sizeof *largest);
     for (size_t r = 0; r < shape->n_rows; r++)
         largest[r] = fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
     for (size_t i = 0; i < PS_MAX_PRODUCTS && shape->products[i].n_out; i++)
-        add_product(t, shape, t->op.matmul.n_products++, largest);
+        add_product(t, op, shape, largest);
     free(largest);
+}
+
+static float *add_x(trial *t, ps_matmul_op *op, uint32_t n_rows, uint32_t n_in)
+{
+    t->limits.n_rows = n_rows;
+    t->limits.n_in = n_in;
+    return trial_add(t, "x", &op->x, INPUT, sizeof(float) * n_rows * n_in, 16)->data;
+}
+
+static void build(trial *t, const case_shape *any)
+{
+    const matmul_shape *shape = &any->matmul;
+    t->op.kind = PS_OP_MATMUL;
+    fill_part(t, &t->op.matmul, shape, add_x(t, &t->op.matmul, shape->n_rows, shape->n_in));
+}
+
+static uint32_t count_parts(const grouped_shape *shape, uint32_t *n_rows)
+{
+    uint32_t n_parts = 0;
+    for (*n_rows = 0; n_parts < PS_MAX_PARTS && shape->n_rows[n_parts]; n_parts++)
+        *n_rows += shape->n_rows[n_parts];
+    return n_parts;
+}
+
+static void build_grouped(trial *t, const case_shape *any)
+{
+    const grouped_shape *shape = &any->grouped;
+    uint32_t n_rows;
+    t->op = (ps_op){.kind = PS_OP_GROUPED, .grouped.n_parts = count_parts(shape, &n_rows)};
+    float *x = add_x(t, t->parts, n_rows, shape->n_in);
+    for (uint32_t i = 0; i < t->op.grouped.n_parts; i++) {
+        matmul_shape part = {shape->n_rows[i], shape->n_in, shape->input};
+        memcpy(part.products, i % 2 && shape->others->n_out ? shape->others : shape->products,
+               sizeof part.products);
+        fill_part(t, &t->parts[i], &part, x);
+        x += (size_t)part.n_rows * part.n_in;
+    }
+    link_parts(&t->op.grouped, t->parts);
+}
+
+static const char *const input_names[] = {"plain", "exact", "wild", "extreme"};
+
+enum { PRODUCTS_TEXT = 64 };
+
+static void name_products(char text[PRODUCTS_TEXT], const product_shape *products)
+{
+    for (size_t i = 0; i < PS_MAX_PRODUCTS && products[i].n_out; i++)
+        snprintf(text + strlen(text), PRODUCTS_TEXT - strlen(text), "%s:%u/",
+                 ps_quant_find(products[i].type)->name, products[i].n_out);
 }
 
 static void add(case_list *list, matmul_shape shape)
 {
-    static const char *const inputs[] = {"plain", "exact", "wild", "extreme"};
-    char products[64] = "";
-    for (size_t i = 0; i < PS_MAX_PRODUCTS && shape.products[i].n_out; i++)
-        snprintf(products + strlen(products), sizeof products - strlen(products), "%s:%u/",
-                 ps_quant_find(shape.products[i].type)->name, shape.products[i].n_out);
+    char products[PRODUCTS_TEXT] = "";
+    name_products(products, shape.products);
     add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", products,
-             shape.n_in, shape.n_rows, inputs[shape.input]);
+             shape.n_in, shape.n_rows, input_names[shape.input]);
+}
+
+static void add_grouped(case_list *list, grouped_shape shape)
+{
+    char products[PRODUCTS_TEXT] = "";
+    name_products(products, shape.products);
+    name_products(products, shape.others);
+    uint32_t n_rows;
+    const uint32_t n_parts = count_parts(&shape, &n_rows);
+    add_case(list, build_grouped, (case_shape){.grouped = shape},
+             "grouped/%sin=%u/parts=%u/rows=%u/%s", products, shape.n_in, n_parts, n_rows,
+             input_names[shape.input]);
 }
 
 /* Run for every type. n_in is given for blocks of 1, 32 and 256 values. */
@@ -168,6 +221,44 @@ static const struct {
     {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
     {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
     {WIDE, {3, 4096, X_EXACT, {{PS_Q4_K, 4096}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}}},
+    /* The router of Qwen3-30B-A3B. */
+    {BENCH, {1, 2048, X_PLAIN, {{PS_F32, 128}}}},
+    {BENCH, {512, 2048, X_PLAIN, {{PS_F32, 128}}}},
+};
+
+#define ONE_EACH 1, 1, 1, 1, 1, 1, 1, 1
+#define UNEVEN 3, 160, 1, 24, 9, 2, 70, 33, 1, 17, 5, 40, 12, 96, 7, 32
+
+static const struct {
+    case_set set;
+    grouped_shape shape;
+} groups[] = {
+    {QUICK, {{1}, 256, X_EXACT, {{PS_Q4_K, 1}}}},
+    {QUICK, {{ONE_EACH}, 768, X_EXACT, {{PS_Q6_K, 40}}}},
+    /* The most products that there can be. */
+    {QUICK, {{ONE_EACH, ONE_EACH}, 256, X_PLAIN, {{PS_Q4_K, 17, true}, {PS_Q4_K, 9, true}}}},
+    /* Together, more rows than a GPU takes without cuBLAS in one part. */
+    {QUICK, {{32, 1, 31, 32, 2}, 96, X_WILD, {{PS_Q8_0, 19, .accumulate = true, .gap = 3}}}},
+    /* Parts for cuBLAS first, between the others, and last; then nothing else. */
+    {QUICK, {{33, 2, 70, 1, 9, 40}, 256, X_EXACT, {{PS_Q4_K, 18}, {PS_Q5_K, 7, .bias = true}}}},
+    {QUICK, {{34, 33}, 64, X_WILD, {{PS_Q4_0, 130, true, true, 1}}}},
+    /* Parts that differ in their types, and in the number and size of their products. */
+    {QUICK, {{2, 1, 35, 4, 1}, 256, X_EXACT, {{PS_F16, 9}}, {{PS_Q6_K, 33}, {PS_Q4_0, 5, true}}}},
+    {QUICK, {{40, 3, 1, 36}, 96, X_EXACT, {{PS_F32, 7}, {PS_Q5_0, 20}}, {{PS_BF16, 17}}}},
+    {QUICK, {{1, 7, 37}, 100, X_WILD, {{PS_F32, 18, .gap = 2}, {PS_F16, 3}}}},
+
+    {WIDE, {{ONE_EACH}, 2048, X_EXACT, {{PS_Q4_K, 96}, {PS_Q4_K, 96}}}},
+    {WIDE, {{1, 1024, 30, 1}, 768, X_PLAIN, {{PS_Q6_K, 33}}}},
+    {WIDE, {{1, 1}, 14336, X_EXACT, {{PS_Q4_K, 131}}}},
+
+    /* The experts of Qwen3-30B-A3B in Q4_K_M, for a token and for a prompt; then Mixtral's. */
+    {BENCH, {{ONE_EACH}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
+    {BENCH, {{ONE_EACH}, 768, X_PLAIN, {{PS_Q4_K, 2048}}}},
+    {BENCH, {{ONE_EACH}, 768, X_PLAIN, {{PS_Q6_K, 2048}}}},
+    {BENCH, {{UNEVEN}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
+    {BENCH, {{UNEVEN}, 768, X_PLAIN, {{PS_Q6_K, 2048}}}},
+    {BENCH, {{1, 1}, 4096, X_PLAIN, {{PS_Q4_K, 14336}, {PS_Q4_K, 14336}}}},
+    {BENCH, {{1, 1}, 14336, X_PLAIN, {{PS_Q6_K, 4096}}}},
 };
 
 /* The layers of 8B and 70B models in Q4_K_M. */
@@ -200,6 +291,12 @@ static void add_type(case_list *list, ps_type type)
                           {{type, shapes[i].n_out, options & 1, options & 2, options & 4 ? 3 : 0}},
                       });
     }
+    /* Each group takes another of a GPU's kernels than some of its parts do alone. */
+    const uint32_t n_in = block > 32 ? 5 * 256 : 33 * 32;
+    if (list->set == QUICK) {
+        add_grouped(list, (grouped_shape){{1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
+        add_grouped(list, (grouped_shape){{11, 1, 3}, n_in, X_EXACT, {{type, 5}}});
+    }
 }
 
 void list_matmul_cases(case_list *list)
@@ -210,6 +307,9 @@ void list_matmul_cases(case_list *list)
     for (size_t i = 0; i < PS_COUNT(mixtures); i++)
         if (mixtures[i].set == list->set)
             add(list, mixtures[i].shape);
+    for (size_t i = 0; i < PS_COUNT(groups); i++)
+        if (groups[i].set == list->set)
+            add_grouped(list, groups[i].shape);
 
     static const uint32_t timed_rows[] = {1, 2, 8, 32, 512};
     for (size_t i = 0; list->set == BENCH && i < PS_COUNT(timed_rows); i++)

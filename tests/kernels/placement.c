@@ -8,6 +8,10 @@
 
 enum { ALIGNMENT = 256, GUARD_BYTES = ALIGNMENT };
 
+_Static_assert(offsetof(placement, parts) - offsetof(placement, op) ==
+                   offsetof(trial, parts) - offsetof(trial, op),
+               "a buffer's field must mean the same in both");
+
 static void add_allocation(placement *p, size_t skew, size_t data_bytes, bool is_written)
 {
     ps_error err;
@@ -66,6 +70,7 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
     ps_error err;
     /* As floats, these are NaN and 3e38. */
     *p = (placement){.device = device, .op = t->op, .poison = awkward ? 0x7F : 0xFF};
+    memcpy(p->parts, t->parts, sizeof p->parts);
 
     for (size_t i = 0; i < t->n_buffers; i++) {
         const buffer *b = &t->buffers[i];
@@ -83,6 +88,8 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
         if (b->alias)
             memcpy((char *)&p->op + b->alias, &address, sizeof address);
     }
+    if (p->op.kind == PS_OP_GROUPED)
+        link_parts(&p->op.grouped, p->parts);
 
     const allocation *workspace = &p->allocations[t->n_buffers];
     assert_ok(
@@ -98,14 +105,15 @@ static bool is_poison(const placement *p, const uint8_t *from, const uint8_t *to
     return from == to;
 }
 
-void placement_run(placement *p, const trial *t, const void **results, const char *label)
+static void run(placement *p, const ps_op *op, const char *label)
 {
     ps_error err;
-    for (uint32_t i = 0; i <= t->n_sequels; i++) {
-        if (i)
-            t->advance(&p->op);
-        require(p->device->api->run(p->queue, &p->op, &err) == PS_OK, "%s: %s", label, err.message);
-    }
+    require(p->device->api->run(p->queue, op, &err) == PS_OK, "%s: %s", label, err.message);
+}
+
+static void collect(placement *p, const void **results, const char *label)
+{
+    memset(p->parts, p->poison, sizeof p->parts); /* the device must be done with them */
     copy_all(p, PS_DOWNLOAD);
     for (size_t i = 0; i < p->n_allocations; i++) {
         const allocation *a = &p->allocations[i];
@@ -117,6 +125,23 @@ void placement_run(placement *p, const trial *t, const void **results, const cha
         if (i + 1 < p->n_allocations)
             results[i] = data;
     }
+}
+
+void placement_run(placement *p, const trial *t, const void **results, const char *label)
+{
+    for (uint32_t i = 0; i <= t->n_sequels; i++) {
+        if (i)
+            t->advance(&p->op);
+        run(p, &p->op, label);
+    }
+    collect(p, results, label);
+}
+
+void placement_run_apart(placement *p, const void **results, const char *label)
+{
+    for (uint32_t i = 0; i < p->op.grouped.n_parts; i++)
+        run(p, &(ps_op){PS_OP_MATMUL, .matmul = p->parts[i]}, label);
+    collect(p, results, label);
 }
 
 void placement_destroy(placement *p)

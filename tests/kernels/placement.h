@@ -19,6 +19,7 @@ typedef struct {
     ps_queue *queue;
     ps_event *done;
     ps_op op; /* points into the device's memory */
+    ps_matmul_op parts[PS_MAX_PARTS];
     allocation allocations[MAX_BUFFERS + 1];
     size_t n_allocations;
     void *staging;
@@ -33,5 +34,7 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
 /* Runs the operation and its sequels, and checks the guards. results[i] is then buffer i, in host
  * memory. */
 void placement_run(placement *p, const trial *t, const void **results, const char *label);
+/* Likewise, with each part of a grouped product as an operation of its own. */
+void placement_run_apart(placement *p, const void **results, const char *label);
 
 void placement_destroy(placement *p);

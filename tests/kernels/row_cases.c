@@ -1,5 +1,6 @@
-/* Norms, activations and gathering. */
+/* Norms, activations, gathering and combining. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/size.h"
 #include "tests/kernels/cases.h"
@@ -73,6 +74,48 @@ static void build_gather(trial *t, const case_shape *any)
     t->bytes_moved = 2.0 * (double)y->bytes;
 }
 
+/* Chains visit their terms in any order. Some rows of y have none, and no tolerance is set. */
+static void build_combine(trial *t, const case_shape *any)
+{
+    const combine_shape *shape = &any->combine;
+    ps_combine_op *op = &t->op.combine;
+    t->op.kind = PS_OP_COMBINE;
+    *op = (ps_combine_op){.n_terms = shape->n_terms, .width = shape->width};
+    t->limits.n_rows = shape->n_terms;
+
+    const size_t n = shape->n_terms, width = shape->width;
+    const buffer *x = trial_add_floats(t, "x", &op->x, INPUT, n * width, 16, 4);
+    trial_add_floats(t, "y", &op->y, OUTPUT_F32, (shape->n_targets + 2) * width, 16, 1);
+    ps_term *terms = trial_add(t, "terms", &op->terms, INPUT, n * sizeof *terms, 16)->data;
+    uint32_t *order = allocate(n * sizeof *order);
+    for (uint32_t i = 0; i < n; i++) {
+        const size_t other = ps_random_below(&t->random, i + 1);
+        order[i] = order[other];
+        order[other] = i;
+    }
+    ps_term **last = allocate(shape->n_targets * sizeof(ps_term *));
+    for (size_t i = 0; i < n; i++) {
+        const uint32_t chain = ps_random_below(&t->random, shape->n_targets);
+        if (last[chain])
+            last[chain]->next = order[i];
+        terms[order[i]] = (ps_term){1 + chain, trial_uniform(t, 1), PS_END_OF_CHAIN, !last[chain]};
+        last[chain] = &terms[order[i]];
+    }
+    free(last);
+    free(order);
+    t->flops = 2.0 * (double)(n * width);
+    t->bytes_moved = (double)x->bytes + 2.0 * sizeof(float) * (double)(shape->n_targets * width);
+}
+
+static const struct {
+    case_set set;
+    combine_shape shape;
+} combines[] = {
+    {QUICK, {1, 1, 4}},      {QUICK, {8, 1, 2048}}, {QUICK, {37, 9, 100}},
+    {QUICK, {20, 30, 1028}}, {QUICK, {70, 2, 516}}, {WIDE, {70000, 9000, 4}},
+    {WIDE, {64, 8, 14848}},  {BENCH, {8, 1, 2048}}, {BENCH, {1024, 512, 2048}},
+};
+
 static const struct {
     case_set set;
     gather_shape shape;
@@ -123,6 +166,12 @@ void list_row_cases(case_list *list)
         if (gathers[i].set == list->set)
             add_case(list, build_gather, (case_shape){.gather = *shape}, "gather/width=%u/rows=%u",
                      shape->width, shape->n_rows);
+    }
+    for (size_t i = 0; i < PS_COUNT(combines); i++) {
+        const combine_shape *shape = &combines[i].shape;
+        if (combines[i].set == list->set)
+            add_case(list, build_combine, (case_shape){.combine = *shape},
+                     "combine/width=%u/terms=%u", shape->width, shape->n_terms);
     }
     for (size_t i = 0; i < PS_COUNT(activations); i++) {
         for (int form = 0; form < 4 && activations[i].set == list->set; form++) {

@@ -48,6 +48,13 @@ buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_r
     return b;
 }
 
+void link_parts(ps_grouped_op *op, ps_matmul_op *parts)
+{
+    op->parts = parts;
+    for (uint32_t i = 1; i < op->n_parts; i++)
+        parts[i].x = parts[i - 1].x + (size_t)parts[i - 1].n_rows * parts[i - 1].n_in;
+}
+
 static float value_at(const buffer *b, const void *data, size_t i)
 {
     return b->role == OUTPUT_F16 ? ps_f16_to_float(((const ps_f16 *)data)[i])

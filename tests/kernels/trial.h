@@ -6,7 +6,7 @@
 #include "base/device.h"
 #include "base/random.h"
 
-enum { MAX_BUFFERS = 12 };
+enum { MAX_BUFFERS = 1 + 3 * PS_MAX_GROUPED_PRODUCTS }; /* x; then weights, bias and y */
 
 typedef enum { INPUT, OUTPUT_F32, OUTPUT_F16 } buffer_role;
 
@@ -21,7 +21,7 @@ typedef struct {
     buffer_role role;
     size_t bytes;
     size_t skew;   /* the least favourable distance from a 256-byte boundary that op.h allows */
-    size_t field;  /* where in the ps_op its address goes */
+    size_t field;  /* where its address goes, from the start of the ps_op, which its parts follow */
     size_t alias;  /* a second such place, or 0 */
     void *data;    /* starts as all ones, which is NaN */
     float *within; /* for each value of an output: its tolerance, or 0 for the very same bits */
@@ -31,7 +31,8 @@ typedef struct {
 typedef struct {
     const ps_device *device;
     ps_random random;
-    ps_op op;           /* points at the buffers' data */
+    ps_op op;                         /* points at the buffers' data */
+    ps_matmul_op parts[PS_MAX_PARTS]; /* of a grouped product */
     uint32_t n_sequels; /* operations that follow it, each made by `advance` from the last */
     void (*advance)(ps_op *op);
     ps_op_limits limits;
@@ -43,13 +44,17 @@ typedef struct {
 /* These fail the running test rather than return an error. */
 void *allocate(size_t bytes);
 
-/* `field` is the address of a pointer in t->op, which is set to the new buffer's data. */
+/* `field` is the address of a pointer in t->op or t->parts, which is set to the new buffer's data.
+ */
 buffer *trial_add(trial *t, const char *name, const void *field, buffer_role role, size_t bytes,
                   size_t skew);
 /* Floats spread evenly over (-reach, reach). */
 buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
                          size_t skew, float reach);
 float trial_uniform(trial *t, float reach);
+
+/* Points a grouped product at its parts, and each part's x at the end of the one before. */
+void link_parts(ps_grouped_op *op, ps_matmul_op *parts);
 
 /* Replaces the outputs' data with the reference's results, and compares. results[i] is what the
  * device left in buffer i. */
