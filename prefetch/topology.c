@@ -9,12 +9,77 @@
 
 #include "base/size.h"
 
+/* The allowed CPUs that have one node as their nearest, or that have none. */
+typedef struct {
+    hwloc_cpuset_t cpus;
+    uint32_t n_cores;
+} district;
+
 struct ps_topology {
     hwloc_topology_t hwloc;
     hwloc_cpuset_t usable;           /* hwloc's own set ignores taskset */
     hwloc_const_nodeset_t gpu_nodes; /* NULL where there is nothing to choose */
     bool is_gpu_far;
+
+    district *districts; /* the GPU's first */
+    uint32_t n_districts;
+    hwloc_nodeset_t district_nodes;
 };
+
+static uint32_t count_cores(const ps_topology *topology, hwloc_const_cpuset_t cpus)
+{
+    const int depth = hwloc_get_type_or_below_depth(topology->hwloc, HWLOC_OBJ_CORE);
+    uint32_t n_cores = 0;
+    for (hwloc_obj_t core = NULL;
+         (core = hwloc_get_next_obj_by_depth(topology->hwloc, depth, core));)
+        n_cores += hwloc_bitmap_intersects(core->cpuset, cpus);
+    return PS_MAX(n_cores, 1);
+}
+
+/* Of the usable CPUs at `place` that no district has yet, if there are any. */
+static bool add_district(ps_topology *topology, const struct hwloc_obj *place)
+{
+    hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
+    bool is_ok = cpus && hwloc_bitmap_and(cpus, topology->usable, place->cpuset) == 0;
+    for (uint32_t i = 0; is_ok && i < topology->n_districts; i++)
+        is_ok = hwloc_bitmap_andnot(cpus, cpus, topology->districts[i].cpus) == 0;
+    if (!is_ok || hwloc_bitmap_iszero(cpus)) {
+        hwloc_bitmap_free(cpus);
+        return is_ok;
+    }
+    topology->districts[topology->n_districts++] = (district){cpus, count_cores(topology, cpus)};
+    return place->type != HWLOC_OBJ_NUMANODE ||
+           hwloc_bitmap_set(topology->district_nodes, place->os_index) == 0;
+}
+
+/* A node that is only memory, such as CXL or HBM, is listed after the one whose CPUs it shares, and
+ * so gets no district. The root takes the CPUs whose own node has no memory for this process. */
+static bool draw_districts(ps_topology *topology)
+{
+    hwloc_topology_t hwloc = topology->hwloc;
+    const uint32_t n_nodes = (uint32_t)hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_NUMANODE);
+    topology->districts = calloc((size_t)n_nodes + 1, sizeof *topology->districts);
+    topology->district_nodes = hwloc_bitmap_alloc();
+    if (!topology->districts || !topology->district_nodes)
+        return false;
+    for (hwloc_obj_t node = NULL;
+         (node = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, node));)
+        if (!add_district(topology, node))
+            return false;
+    return add_district(topology, hwloc_get_root_obj(hwloc));
+}
+
+static void put_first(ps_topology *topology, hwloc_const_cpuset_t cpus)
+{
+    district *districts = topology->districts;
+    for (uint32_t i = 0; i < topology->n_districts; i++)
+        if (hwloc_bitmap_intersects(districts[i].cpus, cpus)) {
+            const district found = districts[i];
+            districts[i] = districts[0];
+            districts[0] = found;
+            return;
+        }
+}
 
 static void settle_near(ps_topology *topology, const char *bus_id, const ps_monitor *monitor)
 {
@@ -24,6 +89,7 @@ static void settle_near(ps_topology *topology, const char *bus_id, const ps_moni
                                           place->nodeset))
         return;
     topology->gpu_nodes = hwloc_bitmap_iszero(place->nodeset) ? NULL : place->nodeset;
+    put_first(topology, place->cpuset);
 
     const bool has_cores = hwloc_bitmap_intersects(topology->usable, place->cpuset);
     topology->is_gpu_far = !has_cores || !topology->gpu_nodes;
@@ -49,7 +115,8 @@ static bool discover(ps_topology *topology, bool with_io)
     }
     topology->usable = hwloc_bitmap_alloc();
     return topology->usable && hwloc_topology_load(topology->hwloc) == 0 &&
-           hwloc_get_cpubind(topology->hwloc, topology->usable, HWLOC_CPUBIND_THREAD) == 0;
+           hwloc_get_cpubind(topology->hwloc, topology->usable, HWLOC_CPUBIND_THREAD) == 0 &&
+           draw_districts(topology);
 }
 
 ps_status ps_topology_open(ps_topology **out, const char *bus_id, const ps_monitor *monitor,
@@ -72,6 +139,10 @@ void ps_topology_close(ps_topology *topology)
 {
     if (!topology)
         return;
+    for (uint32_t i = 0; i < topology->n_districts; i++)
+        hwloc_bitmap_free(topology->districts[i].cpus);
+    free(topology->districts);
+    hwloc_bitmap_free(topology->district_nodes);
     hwloc_bitmap_free(topology->usable);
     if (topology->hwloc)
         hwloc_topology_destroy(topology->hwloc);
@@ -80,12 +151,7 @@ void ps_topology_close(ps_topology *topology)
 
 uint32_t ps_topology_cores(const ps_topology *topology)
 {
-    const int depth = hwloc_get_type_or_below_depth(topology->hwloc, HWLOC_OBJ_CORE);
-    uint32_t n_cores = 0;
-    for (hwloc_obj_t core = NULL;
-         (core = hwloc_get_next_obj_by_depth(topology->hwloc, depth, core));)
-        n_cores += hwloc_bitmap_intersects(core->cpuset, topology->usable);
-    return PS_MAX(n_cores, 1);
+    return count_cores(topology, topology->usable);
 }
 
 static uint64_t last_cache_bytes(const ps_topology *topology)
@@ -148,4 +214,46 @@ void ps_host_memory_free(uint8_t *memory, size_t bytes)
 {
     if (memory)
         munmap(memory, bytes);
+}
+
+uint32_t ps_topology_spread_cores(const ps_topology *topology)
+{
+    uint32_t n_cores = 0;
+    for (uint32_t i = 0; i < topology->n_districts; i++)
+        n_cores += topology->districts[i].n_cores;
+    return PS_MAX(n_cores, 1);
+}
+
+/* Threads beyond the cores go round again. */
+static const district *district_of(const ps_topology *topology, uint32_t thread)
+{
+    uint32_t turn = thread % ps_topology_spread_cores(topology);
+    for (uint32_t round = 0;; round++)
+        for (uint32_t i = 0; i < topology->n_districts; i++)
+            if (round < topology->districts[i].n_cores && turn-- == 0)
+                return &topology->districts[i];
+}
+
+/* To a node and not to a core, so that the kernel can still steer round other busy processes. */
+void ps_topology_spread_threads(const ps_topology *topology, const pthread_t *workers,
+                                uint32_t n_workers, const ps_monitor *monitor)
+{
+    if (topology->n_districts < 2)
+        return;
+    for (uint32_t i = 0; i < n_workers; i++)
+        if (hwloc_set_thread_cpubind(topology->hwloc, workers[i],
+                                     district_of(topology, i + 1)->cpus, 0)) {
+            ps_monitor_notice(monitor, "cannot spread threads over the NUMA nodes: %s",
+                              strerror(errno));
+            return;
+        }
+}
+
+void ps_topology_spread_memory(const ps_topology *topology, void *memory, size_t bytes,
+                               const ps_monitor *monitor)
+{
+    if (bytes && hwloc_bitmap_weight(topology->district_nodes) > 1 &&
+        hwloc_set_area_membind(topology->hwloc, memory, bytes, topology->district_nodes,
+                               HWLOC_MEMBIND_INTERLEAVE, HWLOC_MEMBIND_BYNODESET))
+        ps_monitor_notice(monitor, "cannot spread memory over the NUMA nodes: %s", strerror(errno));
 }

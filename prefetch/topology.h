@@ -1,6 +1,7 @@
 /* The machine's cores and NUMA nodes, and host memory placed on them. */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -32,3 +33,19 @@ ps_topology_facts ps_topology_describe(const ps_topology *topology);
 ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
                                const ps_monitor *monitor, ps_error *err);
 void ps_host_memory_free(uint8_t *memory, size_t bytes);
+
+/* Spreading is for work that wants the bandwidth of every node's RAM. It takes in each node where
+ * the process may use a core, beside the GPU or not, and does nothing if there is only one. A
+ * refusal by the kernel is a notice. */
+
+/* As ps_topology_cores, on all those nodes. */
+uint32_t ps_topology_spread_cores(const ps_topology *topology);
+
+/* Binds each worker to a node. The nodes take turns while they have cores left. The first turn,
+ * which is the GPU's node's, counts for the caller, whose binding stays as it is. */
+void ps_topology_spread_threads(const ps_topology *topology, const pthread_t *workers,
+                                uint32_t n_workers, const ps_monitor *monitor);
+
+/* Interleaves whole pages of ps_host_memory_alloc's. Any that were touched stay where they are. */
+void ps_topology_spread_memory(const ps_topology *topology, void *memory, size_t bytes,
+                               const ps_monitor *monitor);

@@ -2,6 +2,8 @@
  * the caller is one. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/device.h"
 
 enum { PS_CPU_MAX_THREADS = 1024 };
@@ -9,3 +11,6 @@ enum { PS_CPU_MAX_THREADS = 1024 };
 /* isa is "portable", "avx2", "avx512", or NULL for the best that this
  * processor has; one that it lacks gives PS_UNSUPPORTED. */
 ps_status ps_cpu_open(ps_device **out, uint32_t n_threads, const char *isa, ps_error *err);
+
+/* Gives its threads other than the caller, n_threads - 1 of them. They last until it is closed. */
+void ps_cpu_list_workers(const ps_device *cpu, pthread_t *workers);

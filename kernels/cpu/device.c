@@ -190,3 +190,8 @@ ps_status ps_cpu_open_kernels(ps_device **out, uint32_t n_threads, const ps_cpu_
         close_device(&cpu->base);
     return status;
 }
+
+void ps_cpu_list_workers(const ps_device *cpu, pthread_t *workers)
+{
+    ps_pool_list_workers(((const cpu_device *)cpu)->pool, workers);
+}

@@ -4,7 +4,6 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -188,6 +187,12 @@ ps_status ps_pool_create(ps_pool **out, uint32_t n_threads, ps_error *err)
     else
         ps_pool_destroy(pool);
     return status;
+}
+
+void ps_pool_list_workers(const ps_pool *pool, pthread_t *workers)
+{
+    for (uint32_t i = 0; i < pool->n_started; i++)
+        workers[i] = pool->workers[i].thread;
 }
 
 void ps_pool_destroy(ps_pool *pool)

@@ -59,22 +59,54 @@ static ps_status try_gpu(ps_device **device, const ps_options *options, const ps
     return PS_OK;
 }
 
+ps_status ps_devices_set_threads(ps_devices *devices, uint32_t n_threads, const ps_monitor *monitor,
+                                 ps_error *err)
+{
+    if (n_threads != devices->n_threads) {
+        ps_device *cpu;
+        PS_TRY(ps_cpu_open(&cpu, n_threads, NULL, err));
+        if (devices->cpu)
+            devices->cpu->api->close(devices->cpu);
+        devices->cpu = cpu;
+        devices->n_threads = n_threads;
+    }
+    if (devices->is_spread) {
+        pthread_t workers[PS_CPU_MAX_THREADS];
+        ps_cpu_list_workers(devices->cpu, workers);
+        ps_topology_spread_threads(devices->topology, workers, n_threads - 1, monitor);
+    }
+    return PS_OK;
+}
+
+static ps_status start_threads(ps_devices *devices, const ps_options *options, uint32_t n_cores,
+                               const ps_monitor *monitor, ps_error *err)
+{
+    ps_host_limits host;
+    PS_TRY(ps_host_limits_read(&host, "", err));
+    const uint32_t n_threads = options->threads ? options->threads : PS_MIN(n_cores, host.n_cpus);
+    return ps_devices_set_threads(devices, n_threads, monitor, err);
+}
+
+ps_status ps_devices_spread(ps_devices *devices, const ps_options *options,
+                            const ps_monitor *monitor, ps_error *err)
+{
+    devices->is_spread = true;
+    return start_threads(devices, options, ps_topology_spread_cores(devices->topology), monitor,
+                         err);
+}
+
 ps_status ps_devices_open(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
                           ps_error *err)
 {
     if (options->threads > PS_CPU_MAX_THREADS)
         return ps_fail(err, PS_USAGE, "-t takes at most %d", PS_CPU_MAX_THREADS);
-    ps_host_limits host;
-    PS_TRY(ps_host_limits_read(&host, "", err));
     PS_TRY(try_gpu(&devices->gpu, options, monitor, err));
     PS_TRY(ps_topology_open(&devices->topology, devices->gpu ? devices->gpu->bus_id : "", monitor,
                             err));
     if (!devices->gpu && (options->gpu_layers > 0 || options->vram_budget != PS_UNSET))
         ps_monitor_notice(monitor, "-ngl and --vram-budget have no effect on the CPU, where "
                                    "--ram-budget decides what stays resident");
-    const uint32_t n_cores = ps_topology_cores(devices->topology);
-    devices->n_threads = options->threads ? options->threads : PS_MIN(n_cores, host.n_cpus);
-    return ps_cpu_open(&devices->cpu, devices->n_threads, NULL, err);
+    return start_threads(devices, options, ps_topology_cores(devices->topology), monitor, err);
 }
 
 void ps_devices_close(ps_devices *devices)

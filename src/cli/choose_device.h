@@ -10,6 +10,7 @@ typedef struct {
     ps_device *gpu; /* or NULL */
     ps_device *cpu;
     uint32_t n_threads;
+    bool is_spread;
     ps_topology *topology;
 } ps_devices;
 
@@ -17,3 +18,11 @@ typedef struct {
 ps_status ps_devices_open(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
                           ps_error *err);
 void ps_devices_close(ps_devices *devices);
+
+/* Both may replace devices->cpu, so nothing may be using it. */
+ps_status ps_devices_set_threads(ps_devices *devices, uint32_t n_threads, const ps_monitor *monitor,
+                                 ps_error *err);
+/* From now on the CPU's threads are spread over the NUMA nodes, and by default one for each core of
+ * them all. */
+ps_status ps_devices_spread(ps_devices *devices, const ps_options *options,
+                            const ps_monitor *monitor, ps_error *err);

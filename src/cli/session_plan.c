@@ -3,7 +3,6 @@
 
 #include "cli/rates.h"
 #include "cli/session.h"
-#include "kernels/cpu/cpu.h"
 
 enum { LOOKUP_NODES_EACH = 8 };
 
@@ -14,12 +13,8 @@ static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *
 {
     ps_devices *devices = &session->devices;
     if (n_threads && n_threads != devices->n_threads) {
-        ps_device *cpu;
-        PS_TRY(ps_cpu_open(&cpu, n_threads, NULL, err));
-        devices->cpu->api->close(devices->cpu);
-        devices->cpu = cpu;
-        devices->n_threads = n_threads;
-        session->device = devices->gpu ? devices->gpu : cpu;
+        PS_TRY(ps_devices_set_threads(devices, n_threads, &session->console->monitor, err));
+        session->device = devices->gpu ? devices->gpu : devices->cpu;
         session->has_rates = false;
     }
     if (!session->has_rates)
