@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-enum { STRETCH = 512 }; /* values of a row of y: they stay in the first-level cache along a chain */
+enum { STRIP = 512 }; /* values of a row of y: they stay in the first-level cache along a chain */
 
 /* The compiler vectorises this where the instruction set has FMA; elsewhere libm is as exact. */
 INLINE void add_scaled(float *restrict y, const float *restrict x, float weight, size_t n)
@@ -18,13 +18,13 @@ static void combine_stretches(const void *job, uint32_t first, uint32_t end, uin
     (void)thread;
     const ps_combine_op op = *(const ps_combine_op *)job;
     for (uint32_t item = first; item < end; item++) {
-        const size_t head = item % op.n_terms, start = (size_t)(item / op.n_terms) * STRETCH;
+        const size_t head = item % op.n_terms, start = (size_t)(item / op.n_terms) * STRIP;
         if (!op.terms[head].is_first)
             continue;
         float *y = op.y + (size_t)op.terms[head].target * op.width + start;
         for (size_t i = head; i != PS_END_OF_CHAIN; i = op.terms[i].next)
             add_scaled(y, op.x + i * op.width + start, op.terms[i].weight,
-                       PS_MIN(STRETCH, op.width - start));
+                       PS_MIN(STRIP, op.width - start));
     }
 }
 
@@ -32,5 +32,5 @@ void ISA(combine)(const ps_cpu_context *context, const ps_op *any)
 {
     const ps_combine_op *op = &any->combine;
     ps_pool_run(context->pool, combine_stretches, op,
-                op->n_terms * (uint32_t)ps_div_up(op->width, STRETCH), grain_for(STRETCH));
+                op->n_terms * (uint32_t)ps_div_up(op->width, STRIP), grain_for(STRIP));
 }
