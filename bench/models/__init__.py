@@ -5,6 +5,15 @@ A Spec fixes every byte of its file, on any processor and under any numpy.
 
 from .files import cached_model, write_model
 from .spec import REAL_SHAPES, Spec, Tensor, list_tensors
-from .values import TYPES
+from .values import MIXES, TYPES
 
-__all__ = ["REAL_SHAPES", "TYPES", "Spec", "Tensor", "cached_model", "list_tensors", "write_model"]
+__all__ = [
+    "MIXES",
+    "REAL_SHAPES",
+    "TYPES",
+    "Spec",
+    "Tensor",
+    "cached_model",
+    "list_tensors",
+    "write_model",
+]

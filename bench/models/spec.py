@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import groupby
 
-from .values import TYPES, block_size, random_bytes
+from .values import MIXES, block_size, random_bytes
 from .vocabulary import UNMERGED, VOCABULARIES
 
 
@@ -46,7 +46,7 @@ class Spec:
     """The defaults give a llama of 1.3 M weights, whose rows suit every type."""
 
     arch: str = "llama"
-    type: str = "F16"  # of the matrices: one of TYPES, "Q4_K_M", or "mixed" for all in turn
+    type: str = "F16"  # of the matrices: one of TYPES, "Q4_K_M", or of MIXES for its types in turn
     n_layers: int = 2
     width: int = 256
     ffn_width: int = 512  # in a mixture, one expert's
@@ -306,7 +306,7 @@ def list_tensors(spec: Spec) -> list[Tensor]:
         type_name = "F32"
         if len(shape) > 1 and not name.endswith(("position_embd.weight", "ffn_gate_inp.weight")):
             mixes = {
-                "mixed": TYPES[(n_matrices + spec.seed) % len(TYPES)],
+                **{mix: each[(n_matrices + spec.seed) % len(each)] for mix, each in MIXES.items()},
                 "Q4_K_M": q4_k_m_type(name, spec.n_layers),
             }
             type_name = mixes.get(spec.type, spec.type)

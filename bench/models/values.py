@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 
 CHUNK_BYTES = 1 << 20  # stays in cache while its scales are patched
 
+Bytes = NDArray[np.uint8]
+Floats = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Block:
@@ -25,8 +28,44 @@ class Block:
     min_at: int | None = None
     min_ratio: float = 0  # the second factor, over d, that centres the values
 
+    def factors(self, std: float) -> Floats:
+        """256 of them. Neighbouring blocks get unlike ones, so that taking the wrong one shows."""
+        d = (0.5 + np.arange(256) / 256) * (std / self.rms / 1.04)
+        if self.min_at is None:
+            d[1::2] *= -1
+        return d
 
-BLOCKS = {
+    def store(self, blocks: Bytes, d: Floats, pick: Bytes) -> None:
+        """Gives each block the factor that it picks."""
+        halves = blocks.view("<f2")
+        halves[:, self.d_at // 2] = d.astype("<f2")[pick]
+        if self.min_at is not None:
+            halves[:, self.min_at // 2] = (d * self.min_ratio).astype("<f2")[pick]
+
+
+class ScatteredBlock(Block):
+    """d lies in the top nibbles of four 16-bit words."""
+
+    def store(self, blocks: Bytes, d: Floats, pick: Bytes) -> None:
+        bits = d.astype("<f2").view("<u2")[pick]
+        for i, words in enumerate(blocks.view("<u2").T[self.d_at // 2 :]):
+            words[:] = words & 0x0FFF | bits >> 4 * i << 12
+
+
+class ExponentBlock(Block):
+    """d is a power of two, in one byte."""
+
+    def factors(self, std: float) -> Floats:
+        """The two powers around the wanted factor, in the shares that give its square."""
+        fraction, exponent = math.frexp(std / self.rms)
+        is_higher = np.arange(256) < 256 * (4 * fraction * fraction - 1) / 3
+        return np.where(is_higher, 1.0, 0.5) * math.ldexp(1, exponent)
+
+    def store(self, blocks: Bytes, d: Floats, pick: Bytes) -> None:
+        blocks[:, self.d_at] = (np.frexp(d)[1] + 127)[pick]
+
+
+LINEAR_BLOCKS = {
     "Q4_0": Block(0, 4.64),
     "Q4_1": Block(0, 4.61, 2, -7.5),
     "Q5_0": Block(0, 9.25),
@@ -38,7 +77,22 @@ BLOCKS = {
     "Q5_K": Block(0, 527.0, 2, 15.5),
     "Q6_K": Block(208, 1366.0),
 }
-TYPES = ("F32", "F16", "BF16", *BLOCKS)
+CODEBOOK_BLOCKS = {
+    "IQ4_NL": Block(0, 67.4),
+    "MXFP4": ExponentBlock(0, 5.85),
+    "IQ4_XS": Block(0, 1246.0),
+    "IQ3_XXS": Block(0, 142.0),
+    "IQ3_S": Block(0, 140.0),
+    "IQ2_XXS": Block(0, 53.4),
+    "IQ2_XS": Block(0, 55.8),
+    "IQ2_S": Block(0, 56.3),
+    "IQ1_S": Block(0, 7.23),
+    "IQ1_M": ScatteredBlock(48, 7.20),
+}
+BLOCKS = LINEAR_BLOCKS | CODEBOOK_BLOCKS
+# A small model has too few matrices for every type, so there are two mixes.
+MIXES = {"mixed": ("F32", "F16", "BF16", *LINEAR_BLOCKS), "codebooks": (*CODEBOOK_BLOCKS,)}
+TYPES = (*MIXES["mixed"], *MIXES["codebooks"])
 
 
 def block_size(type_name: str) -> tuple[int, int]:
@@ -46,7 +100,7 @@ def block_size(type_name: str) -> tuple[int, int]:
     return GGML_QUANT_SIZES[GGMLQuantizationType[type_name]]
 
 
-def random_bytes(key: str, n_items: int, item_bytes: int) -> Iterator[NDArray[np.uint8]]:
+def random_bytes(key: str, n_items: int, item_bytes: int) -> Iterator[Bytes]:
     """Yields [some items][item_bytes] until there have been n_items."""
     bits = np.random.PCG64(int.from_bytes(hashlib.sha256(key.encode()).digest(), "little"))
     step = CHUNK_BYTES // item_bytes // 8 * 8
@@ -69,17 +123,9 @@ def random_floats(key: str, type_name: str, n: int, mean: float, std: float) -> 
 def random_blocks(key: str, type_name: str, n: int, std: float) -> Iterator[bytes]:
     block = BLOCKS[type_name]
     n_values, n_bytes = block_size(type_name)
-    # Neighbouring blocks get unlike factors, so that taking the wrong block's shows.
-    d = (0.5 + np.arange(256) / 256) * (std / block.rms / 1.04)
-    if block.min_at is None:
-        d[1::2] *= -1
-    d_table, min_table = d.astype("<f2"), (d * block.min_ratio).astype("<f2")
+    d = block.factors(std)
     for chunk in random_bytes(key, n // n_values, n_bytes):
-        pick = chunk[:, block.d_at].copy()
-        halves = chunk.view("<f2")
-        halves[:, block.d_at // 2] = d_table[pick]
-        if block.min_at is not None:
-            halves[:, block.min_at // 2] = min_table[pick]
+        block.store(chunk, d, chunk[:, block.d_at].copy())
         yield chunk.tobytes()
 
 

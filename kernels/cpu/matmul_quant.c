@@ -2,6 +2,7 @@
  * from the file's layout, and stays there while the rows of x go by. */
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/unpack.h"
+#include "kernels/cpu/unpack_codebook.h"
 
 enum {
     VECTORS = PANEL / LANES,
@@ -120,7 +121,17 @@ INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
     X(PS_Q3_K, q3_k, 1, 3, 2)                                                                      \
     X(PS_Q4_K, q4_k, 1, 4, 1)                                                                      \
     X(PS_Q5_K, q5_k, 1, 5, 1)                                                                      \
-    X(PS_Q6_K, q6_k, 1, 6, 2)
+    X(PS_Q6_K, q6_k, 1, 6, 2)                                                                      \
+    X(PS_IQ4_NL, iq4_nl, 8, 8, 1)                                                                  \
+    X(PS_MXFP4, mxfp4, 8, 5, 1)                                                                    \
+    X(PS_IQ4_XS, iq4_xs, 1, 8, 1)                                                                  \
+    X(PS_IQ3_XXS, iq3_xxs, 1, 7, 1)                                                                \
+    X(PS_IQ3_S, iq3_s, 1, 5, 1)                                                                    \
+    X(PS_IQ2_XXS, iq2_xxs, 1, 7, 1)                                                                \
+    X(PS_IQ2_XS, iq2_xs, 1, 7, 2)                                                                  \
+    X(PS_IQ2_S, iq2_s, 1, 7, 2)                                                                    \
+    X(PS_IQ1_S, iq1_s, 1, 2, 1)                                                                    \
+    X(PS_IQ1_M, iq1_m, 1, 5, 2)
 
 #define DEFINE(type, name, blocks, bits, scales)                                                   \
     static void multiply_##name(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b)             \

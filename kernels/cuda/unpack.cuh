@@ -1,81 +1,9 @@
 /* Reading weights in the file's layout: one small unpacker for each type, and their table.
- *
- * A thread takes a slice of a quantised block: two runs of 16 values, chosen so that their codes
- * come from the same 16 bytes, and neighbouring threads read neighbouring bytes. Whatever the
- * type, a run comes out as signed bytes with a scale and an offset. src/base/quant.c defines the
- * layouts. */
+ * src/base/quant.c defines the layouts. */
 #pragma once
 
-#include "base/blocks.h"
-#include "kernels/cuda/common.cuh"
-
-/* Value 4i + j is byte j of codes[i], times scale, plus offset. */
-struct Run {
-    uint32_t codes[4];
-    float scale, offset;
-};
-
-struct Slice {
-    Run runs[2];
-};
-
-template <int N> struct Words {
-    uint32_t at[N];
-};
-
-constexpr uint32_t EACH_BYTE = 0x01010101;
-
-/* What the unpackers of quantised types have in common. */
-template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
-    using Block = B;
-    static constexpr ps_type id = ID;
-    static constexpr bool is_quantised = true;
-    static constexpr uint32_t block_runs = VALUES / PS_CUDA_RUN;
-    static constexpr uint32_t block_slices = block_runs / 2;
-    /* Tensors start on 16 bytes, so a block's size decides how its start is aligned. */
-    static constexpr size_t alignment = PS_MIN(sizeof(B) & (~sizeof(B) + 1), 16);
-
-    /* Which of the block's runs is run r of a slice. */
-    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
-    {
-        return VALUES == 32 ? r : slice / 2 * 4 + r * 2 + slice % 2;
-    }
-
-    /* N words from an address that is aligned like the block, by the widest loads allowed. */
-    template <int N> static PS_INLINE Words<N> load(const void *from)
-    {
-        Words<N> words;
-        if constexpr (alignment == 16 && N == 4) {
-            const uint4 all = __ldg((const uint4 *)from);
-            words = {{all.x, all.y, all.z, all.w}};
-        } else if constexpr (alignment >= 8 && N % 2 == 0) {
-#pragma unroll
-            for (int i = 0; i < N / 2; i++) {
-                const uint2 pair = __ldg((const uint2 *)from + i);
-                words.at[2 * i] = pair.x;
-                words.at[2 * i + 1] = pair.y;
-            }
-        } else if constexpr (alignment >= 4) {
-#pragma unroll
-            for (int i = 0; i < N; i++)
-                words.at[i] = __ldg((const uint32_t *)from + i);
-        } else {
-            /* Whole words from up to two bytes before, shifted into place: N + 1 loads instead
-             * of 2N. The last is a short one, so that nothing after the tensor is touched. */
-            static_assert(alignment == 2, "blocks of an odd size need loads of single bytes");
-            const uint32_t skew = (uintptr_t)from & 2;
-            const uint32_t *aligned = (const uint32_t *)((const uint8_t *)from - skew);
-            uint32_t next = __ldg((const uint16_t *)from + 2 * N - 1);
-#pragma unroll
-            for (int i = N - 1; i >= 0; i--) {
-                const uint32_t word = __ldg(aligned + i);
-                words.at[i] = __funnelshift_r(word, next, skew * 8);
-                next = word;
-            }
-        }
-        return words;
-    }
-};
+#include "kernels/cuda/slice.cuh"
+#include "kernels/cuda/unpack_codebook.cuh"
 
 /* The field of BITS bits at `shift` in each of 16 bytes. */
 template <int BITS>
@@ -290,4 +218,5 @@ template <class... Types> struct TypeTable {
 };
 
 using WeightTypes =
-    TypeTable<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K>;
+    TypeTable<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
+              MXFP4, IQ4_XS, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;

@@ -1,6 +1,7 @@
 #include "base/quant.h"
 
 #include "base/blocks.h"
+#include "base/codebook_types.h"
 
 static void decode_f32(float *out, const void *block)
 {
@@ -150,30 +151,30 @@ static const ps_quant quants[PS_TYPE_LIMIT] = {
     [PS_Q4_K] = {"Q4_K", 256, sizeof(ps_q4_k), decode_q4_k, 0},
     [PS_Q5_K] = {"Q5_K", 256, sizeof(ps_q5_k), decode_q5_k, 0},
     [PS_Q6_K] = {"Q6_K", 256, sizeof(ps_q6_k), decode_q6_k, 0},
+    [PS_IQ4_NL] = {"IQ4_NL", 32, sizeof(ps_iq4_nl), ps_decode_iq4_nl, 0},
+    [PS_MXFP4] = {"MXFP4", 32, sizeof(ps_mxfp4), ps_decode_mxfp4, 0},
+    [PS_IQ4_XS] = {"IQ4_XS", 256, sizeof(ps_iq4_xs), ps_decode_iq4_xs, 0},
+    [PS_IQ3_XXS] = {"IQ3_XXS", 256, sizeof(ps_iq3_xxs), ps_decode_iq3_xxs, 0},
+    [PS_IQ3_S] = {"IQ3_S", 256, sizeof(ps_iq3_s), ps_decode_iq3_s, 0},
+    [PS_IQ2_XXS] = {"IQ2_XXS", 256, sizeof(ps_iq2_xxs), ps_decode_iq2_xxs, 0},
+    [PS_IQ2_XS] = {"IQ2_XS", 256, sizeof(ps_iq2_xs), ps_decode_iq2_xs, 0},
+    [PS_IQ2_S] = {"IQ2_S", 256, sizeof(ps_iq2_s), ps_decode_iq2_s, 0},
+    [PS_IQ1_S] = {"IQ1_S", 256, sizeof(ps_iq1_s), ps_decode_iq1_s, 0},
+    [PS_IQ1_M] = {"IQ1_M", 256, sizeof(ps_iq1_m), ps_decode_iq1_m, 0},
 
     /* Known so that a file that has them can be measured, and refused by name. */
     [9] = {"Q8_1", 32, 36, NULL, 0},
     [15] = {"Q8_K", 256, 292, NULL, 0},
-    [16] = {"IQ2_XXS", 256, 66, NULL, 0},
-    [17] = {"IQ2_XS", 256, 74, NULL, 0},
-    [18] = {"IQ3_XXS", 256, 98, NULL, 0},
-    [19] = {"IQ1_S", 256, 50, NULL, 0},
-    [20] = {"IQ4_NL", 32, 18, NULL, 0},
-    [21] = {"IQ3_S", 256, 110, NULL, 0},
-    [22] = {"IQ2_S", 256, 82, NULL, 0},
-    [23] = {"IQ4_XS", 256, 136, NULL, 0},
     [24] = {"I8", 1, 1, NULL, 0},
     [25] = {"I16", 1, 2, NULL, 0},
     [26] = {"I32", 1, 4, NULL, 0},
     [27] = {"I64", 1, 8, NULL, 0},
     [28] = {"F64", 1, 8, NULL, 0},
-    [29] = {"IQ1_M", 256, 56, NULL, 0},
     [31] = {"Q4_0_4X4", 32, 18, NULL, 0},
     [32] = {"Q4_0_4X8", 32, 18, NULL, 0},
     [33] = {"Q4_0_8X8", 32, 18, NULL, 0},
     [34] = {"TQ1_0", 256, 54, NULL, 0},
     [35] = {"TQ2_0", 256, 66, NULL, 0},
-    [39] = {"MXFP4", 32, 17, NULL, 0},
     [40] = {"NVFP4", 64, 36, NULL, 0},
     [41] = {"Q1_0", 128, 18, NULL, 0},
 

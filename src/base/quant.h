@@ -22,7 +22,17 @@ typedef enum {
     PS_Q4_K = 12,
     PS_Q5_K = 13,
     PS_Q6_K = 14,
+    PS_IQ2_XXS = 16,
+    PS_IQ2_XS = 17,
+    PS_IQ3_XXS = 18,
+    PS_IQ1_S = 19,
+    PS_IQ4_NL = 20,
+    PS_IQ3_S = 21,
+    PS_IQ2_S = 22,
+    PS_IQ4_XS = 23,
+    PS_IQ1_M = 29,
     PS_BF16 = 30,
+    PS_MXFP4 = 39,
     PS_TYPE_LIMIT = 400, /* above every id in the table */
 } ps_type;
 

@@ -7,12 +7,6 @@
 
 enum { MAX_UNITS = 64 };
 
-static bool has_kernels(uint32_t type)
-{
-    const ps_quant *quant = ps_quant_find(type);
-    return quant && quant->decode_block;
-}
-
 static uint32_t most_parts(const ps_rig *rig, ps_type type)
 {
     return (uint32_t)PS_MIN(PS_FFN_PARTS, rig->pool_bytes / ps_rig_ffn_size(rig, type, 1).bytes);
@@ -39,7 +33,7 @@ ps_status ps_kernels_warm_up(ps_kernel_timings *timings, ps_rig *rig, const ps_m
 {
     const double wanted = rig->scale->sample_seconds;
     for (ps_type type = 0; type < PS_TYPE_LIMIT; type++) {
-        if (!has_kernels(type))
+        if (!ps_rig_can_time(type))
             continue;
         PS_TRY(ps_monitor_progress(monitor, (ps_progress){.what = "probing", .total = 1}, err));
         timings->one_row[type].sample = (ps_ffn_sample){type, 1, most_parts(rig, type), 1};
@@ -62,11 +56,11 @@ static ps_status time_series(ps_ffn_series *series, ps_rig *rig, uint32_t round,
 ps_status ps_kernels_time(ps_kernel_timings *timings, ps_rig *rig, uint32_t round, ps_error *err)
 {
     for (ps_type type = 0; type < PS_TYPE_LIMIT; type++)
-        if (has_kernels(type))
+        if (ps_rig_can_time(type))
             PS_TRY(time_series(&timings->one_row[type], rig, round, err));
     PS_TRY(time_series(&timings->empty, rig, round, err));
     for (ps_type type = 0; type < PS_TYPE_LIMIT; type++)
-        if (has_kernels(type))
+        if (ps_rig_can_time(type))
             PS_TRY(time_series(&timings->tile[type], rig, round, err));
     return ps_rig_time_attention(rig, &timings->attention_seconds[round], err);
 }
@@ -111,7 +105,7 @@ void ps_kernels_fit(ps_kernel_rates *rates, ps_kernel_timings *timings, const ps
     const uint32_t n_rounds = rig->scale->n_rounds;
     rates->unit_seconds = ps_median(timings->empty.seconds, n_rounds);
     for (ps_type type = 0; type < PS_TYPE_LIMIT; type++)
-        if (has_kernels(type))
+        if (ps_rig_can_time(type))
             rates->types[type] = fit_type(timings, rig, type, rates->unit_seconds);
     rates->attention_rate = fit_attention(rig, ps_median(timings->attention_seconds, n_rounds),
                                           rates->types[PS_BANDWIDTH_TYPE].memory_rate);

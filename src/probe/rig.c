@@ -7,8 +7,9 @@
 #include "base/arena.h"
 #include "base/random.h"
 
-/* Every block has its scales as f16 at even offsets. So each 16-bit word is made a number that is
- * about 0.5 as an f16, and about 1e-4 as a bf16 or as the top of a float, with either sign. */
+/* Blocks of an even size have their scales as f16 at even offsets. So each 16-bit word is made a
+ * number that is about 0.5 as an f16, and about 1e-4 as a bf16 or as the top of a float, with
+ * either sign. Four of their top nibbles, which make IQ1_M's scale, are as ordinary. */
 void ps_rig_fill(uint8_t *memory, size_t bytes)
 {
     ps_random random = {1};
@@ -16,6 +17,12 @@ void ps_rig_fill(uint8_t *memory, size_t bytes)
         const uint64_t words = (ps_random_next(&random) & 0x80FF80FF80FF80FF) | 0x3800380038003800;
         memcpy(memory + at, &words, sizeof words);
     }
+}
+
+bool ps_rig_can_time(uint32_t type)
+{
+    const ps_quant *quant = ps_quant_find(type);
+    return quant && quant->decode_block && quant->block_bytes % 2 == 0;
 }
 
 static ps_op_limits op_limits(const ps_rig *rig)

@@ -48,8 +48,10 @@ typedef struct {
     uint8_t *workspace;
 } ps_rig;
 
-/* Random bytes that are, from any multiple of 4, finite and normal values of every type. */
+/* Random bytes that are, from any multiple of 4, finite and normal values of every type that a
+ * rig can time. That is every type with kernels but MXFP4, whose scales lie at any offset. */
 void ps_rig_fill(uint8_t *memory, size_t bytes);
+bool ps_rig_can_time(uint32_t type);
 
 /* What a rig takes of its device's memory, beside the pool. */
 size_t ps_rig_scratch_bytes(ps_device *device, const ps_probe_scale *scale);

@@ -6,7 +6,7 @@ After a change here or in bench/models, run the recording scripts in that folder
 import hashlib
 from dataclasses import replace
 
-from bench.models import TYPES, Spec
+from bench.models import MIXES, TYPES, Spec
 
 FEW_ROWS = 5
 PAST_A_PAGE = 35  # a page of KV has 32 slots
@@ -42,7 +42,7 @@ ARCHITECTURE_CASES = {
     "qwen3": Spec(arch="qwen3", head_size=96, tied=True),
     "gpt2": Spec(arch="gpt2", tied=True),
 }
-TYPE_CASES = {name: Spec(type=name) for name in (*TYPES, "mixed") if name != LLAMA.type}
+TYPE_CASES = {name: Spec(type=name) for name in (*TYPES, *MIXES) if name != LLAMA.type}
 CASES = ARCHITECTURE_CASES | TYPE_CASES
 
 # Trained models, in order of preference, with the names of their fixtures.

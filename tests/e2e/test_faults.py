@@ -47,7 +47,7 @@ DAMAGE = {
     "powerinfer": (lambda data: b"PWRI" + data[4:], "PowerInfer"),
     "architecture": (lambda data: data.replace(b"llama", b"mamba"), "'mamba'.*runs llama"),
     "escapes": (lambda data: data.replace(b"llama", b"\x1b[2J\n", 1), r"'\?\[2J\?'"),
-    "type by name": (lambda data: with_type(data, "blk.1.ffn_up.weight", 20), "IQ4_NL"),
+    "type by name": (lambda data: with_type(data, "blk.1.ffn_up.weight", 31), "Q4_0_4X4"),
     "unknown type": (lambda data: with_type(data, "blk.1.ffn_up.weight", 999), "999"),
 }
 

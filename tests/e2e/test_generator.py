@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from bench.models import REAL_SHAPES, TYPES, Spec, list_tensors, write_model
+from bench.models import MIXES, REAL_SHAPES, TYPES, Spec, list_tensors, write_model
 
 
 @pytest.mark.parametrize("type_name", TYPES)
@@ -20,10 +20,11 @@ def test_values_have_the_intended_scale(make_model, type_name):
         assert values.mean() == pytest.approx(wanted.mean, abs=0.2 * wanted.std)
 
 
-def test_layout_does_not_change_the_weights(make_model, tmp_path):
-    spec = Spec(type="mixed")
+@pytest.mark.parametrize("mix", MIXES)
+def test_layout_does_not_change_the_weights(make_model, tmp_path, mix):
+    spec = Spec(type=mix)
     whole = gguf.GGUFReader(make_model(spec)).tensors
-    assert {tensor.tensor_type.name for tensor in whole} == set(TYPES)
+    assert {tensor.tensor_type.name for tensor in whole} == {"F32", *MIXES[mix]}
     assert len({tensor.data.tobytes() for tensor in whole}) == len(whole)
 
     paths = write_model(replace(spec, version=2, alignment=4096, n_shards=3), tmp_path / "m.gguf")

@@ -9,7 +9,7 @@ from oracle_cases import CASES, FEW_ROWS, LENGTHS, MANY_ROWS, PAST_A_PAGE, model
 from support import FIXTURES, POLICIES, relative_l2
 
 # Between them: every type, both kinds of norm and rope, and every optional tensor but rope_freqs.
-SANITIZED = ("mixed", "falcon-7b-q5", "qwen3", "gpt2")
+SANITIZED = ("mixed", "codebooks", "falcon-7b-q5", "qwen3", "gpt2")
 NAMES = [
     pytest.param(name, marks=pytest.mark.sanitized if name in SANITIZED else ()) for name in CASES
 ]

@@ -115,8 +115,8 @@ def test_experts_stacked_or_one_by_one(outline):
 def test_a_type_with_no_decoder_is_planned_and_named(outline):
     keys = {".context_length": 64, ".attention.head_count": 4, ".feed_forward_length": 512}
     keys |= {".attention.layer_norm_rms_epsilon": 1}
-    model = outline(Header("llama", [DENSE], keys, type="IQ4_XS"))
-    assert "has the type IQ4_XS" in model["why_not"]
+    model = outline(Header("llama", [DENSE], keys, type="IQ4_XS_R8"))
+    assert "has the type IQ4_XS_R8" in model["why_not"]
     assert model["bytes"] * 8 / model["params"] == 4.25
 
 

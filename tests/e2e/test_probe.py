@@ -16,6 +16,7 @@ from test_faults import awkward, fake_host, refusal
 from bench.models import TYPES, Spec
 
 MIB = 1 << 20
+TIMED_TYPES = set(TYPES) - {"MXFP4"}
 SMALL = Spec(type="Q8_0", n_layers=4, width=64, ffn_width=128, n_vocab=336)
 
 
@@ -37,7 +38,7 @@ def probe(program, *flags, **options):
 def test_the_cpu_and_disk_are_measured_and_then_used(penstock, make_model):
     found = probe(penstock, "-t", 1)
     assert (found["simulated"], found["gpu"], found["topology"]["threads"]) == (False, None, 1)
-    assert set(found["cpu"]["types"]) == set(TYPES)
+    assert set(found["cpu"]["types"]) == TIMED_TYPES
     assert all(rate > 0 for rates in found["cpu"]["types"].values() for rate in rates.values())
     assert min(found["dram_rate"], found["cpu"]["attention_rate"], found["disk"]["disk_rate"]) > 0
     assert list(cache_of(penstock).parent.iterdir()) == [cache_of(penstock)]
@@ -63,7 +64,7 @@ def test_the_link_is_timed_by_its_copies(emulated, make_model, policy, link_rate
     assert [gpu["link_rate"], gpu["staging_rate"]] == pytest.approx([link_rate] * 2, rel=1e-4)
     assert gpu["unit_seconds"] == pytest.approx(6e-5, rel=1e-4)  # an FFN is six kernels
     assert gpu["handover_seconds"] == pytest.approx(1e-5, rel=1e-2)  # and this, one
-    assert gpu["shared_rate"] > 0 and set(gpu["types"]) == set(TYPES)
+    assert gpu["shared_rate"] > 0 and set(gpu["types"]) == TIMED_TYPES
     run = emulated.generate(make_model(SMALL), "abc", "-ngl", 0)
     assert run.stats["rates"]["link"] == gpu["link_rate"]
 

@@ -109,7 +109,7 @@ typedef struct {
     case_shape shape;
 } check_case;
 
-enum { MAX_CASES = 512 };
+enum { MAX_CASES = 1024 };
 
 typedef struct {
     case_set set;

@@ -24,17 +24,12 @@ static void expect_near(double found, double wanted, double share)
     require(fabs(found / wanted - 1) <= share, "found %g, wanted %g", found, wanted);
 }
 
-static bool has_kernels(uint32_t type)
-{
-    return ps_quant_find(type) && ps_quant_find(type)->decode_block;
-}
-
 static ps_kernel_rates draw_rates(ps_random *random)
 {
     ps_kernel_rates rates = {.attention_rate = 1e10 * (1 + ps_random_unit(random)),
                              .unit_seconds = 1e-4 * (1 + ps_random_unit(random))};
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++)
-        if (has_kernels(type))
+        if (ps_rig_can_time(type))
             rates.types[type] = (ps_type_rates){2e10 * (1 + 4 * ps_random_unit(random)),
                                                 2e10 * (1 + ps_random_unit(random))};
     return rates;
@@ -133,7 +128,7 @@ static void known_rates_are_recovered_despite_a_slow_round(void **state)
         expect_near(found.unit_seconds, model.rates.unit_seconds, 0.03);
         expect_near(found.attention_rate, model.rates.attention_rate, 0.01);
         for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-            if (!has_kernels(type))
+            if (!ps_rig_can_time(type))
                 continue;
             expect_near(found.types[type].memory_rate, model.rates.types[type].memory_rate, 0.015);
             expect_near(found.types[type].product_rate, model.rates.types[type].product_rate, 0.01);
@@ -160,7 +155,7 @@ static void the_arithmetic_is_on_ordinary_numbers(void **state)
     double seconds;
     ps_error err;
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-        if (!has_kernels(type))
+        if (!ps_rig_can_time(type))
             continue;
         const char *name = ps_quant_find(type)->name;
         static float weights[4096];
@@ -184,7 +179,7 @@ static void a_blend_takes_as_long_as_its_parts(void **state)
         ps_type_mix mix = {0};
         double bytes = 0, weights = 0, reading = 0, multiplying = 0;
         for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-            if (!has_kernels(type) || (bytes > 0 && ps_random_below(&random, 2)))
+            if (!ps_rig_can_time(type) || (bytes > 0 && ps_random_below(&random, 2)))
                 continue;
             const size_t n = (size_t)256 * (1 + ps_random_below(&random, 1 << 28));
             mix.bytes[type] = ps_quant_bytes(type, n);
@@ -200,12 +195,13 @@ static void a_blend_takes_as_long_as_its_parts(void **state)
     }
 }
 
-static void a_type_without_kernels_takes_its_neighbour(void **state)
+static void a_type_that_is_not_timed_takes_its_neighbour(void **state)
 {
     (void)state;
-    enum { IQ2_XXS = 16, IQ3_S = 21, IQ4_NL = 20, IQ4_XS = 23, Q8_K = 15 };
+    enum { Q8_K = 15, Q4_0_4X4 = 31, TQ1_0 = 34, Q4_K_R4 = 212 };
     static const uint32_t pairs[][2] = {
-        {IQ4_XS, PS_Q4_K}, {IQ4_NL, PS_Q4_0}, {IQ2_XXS, PS_Q2_K}, {IQ3_S, PS_Q3_K}, {Q8_K, PS_Q8_0},
+        {Q4_K_R4, PS_Q4_K},    {Q4_0_4X4, PS_Q4_0}, {TQ1_0, PS_IQ1_M},
+        {PS_MXFP4, PS_IQ4_XS}, {Q8_K, PS_Q8_0},
     };
     const ps_figures figures = {.processors[PS_RAM] = draw_rates(&(ps_random){3})};
     const ps_type_rates *types = figures.processors[PS_RAM].types;
@@ -226,7 +222,7 @@ int main(void)
         cmocka_unit_test(known_rates_are_recovered_despite_a_slow_round),
         cmocka_unit_test(the_arithmetic_is_on_ordinary_numbers),
         cmocka_unit_test(a_blend_takes_as_long_as_its_parts),
-        cmocka_unit_test(a_type_without_kernels_takes_its_neighbour),
+        cmocka_unit_test(a_type_that_is_not_timed_takes_its_neighbour),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

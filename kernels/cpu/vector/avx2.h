@@ -27,6 +27,11 @@ INLINE vu v_load_u16(const void *from)
     return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
 
+INLINE vu v_gather(const uint32_t *table, vu indices)
+{
+    return (vu)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, 4);
+}
+
 INLINE vf v_load_f16(const void *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
@@ -58,6 +63,16 @@ INLINE vu v_pick_words(vu v, int a, int b, int c, int d)
 INLINE vu v_pick_bytes(vu v, int a, int b, int c, int d)
 {
     return (vu)_mm256_shuffle_epi8((__m256i)v, (__m256i)(v_words(a, b, c, d) | 0x80808000));
+}
+
+INLINE vu v_repeat_byte(vu v, int k)
+{
+    return v_look_up(v, (v_words(0, 4, 8, 12) + k) * 0x01010101);
+}
+
+INLINE vu v_look_up(vu table, vu indices)
+{
+    return (vu)_mm256_shuffle_epi8((__m256i)table, (__m256i)indices);
 }
 
 INLINE void v_transpose(vu v[4])

@@ -29,6 +29,11 @@ INLINE vu v_load_u16(const void *from)
     return (vu)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
 
+INLINE vu v_gather(const uint32_t *table, vu indices)
+{
+    return (vu)_mm512_i32gather_epi32((__m512i)indices, table, 4);
+}
+
 INLINE vf v_load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
@@ -58,6 +63,16 @@ INLINE vu v_pick_words(vu v, int a, int b, int c, int d)
 INLINE vu v_pick_bytes(vu v, int a, int b, int c, int d)
 {
     return (vu)_mm512_shuffle_epi8((__m512i)v, (__m512i)(v_words(a, b, c, d) | 0x80808000));
+}
+
+INLINE vu v_repeat_byte(vu v, int k)
+{
+    return v_look_up(v, (v_words(0, 4, 8, 12) + k) * 0x01010101);
+}
+
+INLINE vu v_look_up(vu table, vu indices)
+{
+    return (vu)_mm512_shuffle_epi8((__m512i)table, (__m512i)indices);
 }
 
 INLINE void v_transpose(vu v[4])

@@ -33,6 +33,11 @@ INLINE vu v_load_u16(const void *from)
     return __builtin_convertvector(v, vu);
 }
 
+INLINE vu v_gather(const uint32_t *table, vu indices)
+{
+    return (vu){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
+}
+
 /* As ps_f16_to_float, without branches. */
 INLINE vf v_from_f16(vu v)
 {
@@ -69,6 +74,25 @@ INLINE vu v_pick_bytes(vu v, int a, int b, int c, int d)
     uint8_t bytes[sizeof v];
     memcpy(bytes, &v, sizeof v);
     return (vu){bytes[a], bytes[b], bytes[c], bytes[d]};
+}
+
+INLINE vu v_repeat_byte(vu v, int k)
+{
+    return ((v >> (8 * k)) & 255) * 0x01010101;
+}
+
+/* Without an instruction for this, copies of it would be most of the kernels' code. */
+static __attribute__((noinline, const, unused)) vb look_up_bytes(vb table, vb indices)
+{
+    vb picked;
+    for (size_t i = 0; i < sizeof picked; i++)
+        picked[i] = table[indices[i]];
+    return picked;
+}
+
+INLINE vu v_look_up(vu table, vu indices)
+{
+    return (vu)look_up_bytes((vb)table, (vb)indices);
 }
 
 INLINE void v_transpose(vu v[4])

@@ -47,6 +47,7 @@ enum { LANES = 1 };
 
 enum { WORDS = 4 * LANES, CACHE_LINE = 64 };
 
+typedef uint8_t vb __attribute__((vector_size(4 * WORDS)));
 typedef uint32_t vu __attribute__((vector_size(4 * WORDS)));
 typedef int32_t vi __attribute__((vector_size(4 * WORDS)));
 typedef float vf __attribute__((vector_size(4 * WORDS)));
@@ -60,6 +61,7 @@ INLINE vu v_load_lanes(lane_rows rows, size_t offset);
 INLINE vu v_load_repeated(const void *sixteen_bytes);
 INLINE vi v_load_i8(const void *from);
 INLINE vu v_load_u16(const void *from);
+INLINE vu v_gather(const uint32_t *table, vu indices);
 INLINE vf v_load_f16(const void *from);
 INLINE void v_store_f16(ps_f16 *to, vf v);
 /* From the low half of each word. */
@@ -69,6 +71,10 @@ INLINE vf v_fma(vf a, vf b, vf c);
 /* In each lane: its words, or its bytes widened to words, in the order given. */
 INLINE vu v_pick_words(vu v, int a, int b, int c, int d);
 INLINE vu v_pick_bytes(vu v, int a, int b, int c, int d);
+/* In each word: four copies of its byte k. */
+INLINE vu v_repeat_byte(vu v, int k);
+/* In each lane: the bytes of `table` that those of `indices`, all below 16, pick. */
+INLINE vu v_look_up(vu table, vu indices);
 /* In each lane: word j of v[i] trades places with word i of v[j]. */
 INLINE void v_transpose(vu v[4]);
 

@@ -29,12 +29,22 @@ static inline simde__m256i narrow_floats(simde__m512 floats)
     return (simde__m256i)halves;
 }
 
+static inline sixteen_u32 gather_words(sixteen_u32 indices, const uint32_t *table)
+{
+    sixteen_u32 words = {0};
+    for (int i = 0; i < 16; i++)
+        words[i] = table[indices[i]];
+    return words;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): these names are the point */
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
+#undef _mm512_i32gather_epi32
+#define _mm512_i32gather_epi32(indices, table, scale) gather_words((sixteen_u32)(indices), table)
 #define _mm512_cvtph_ps(v) widen_halves(v)
 #define _mm512_cvtps_ph(v, rounding) narrow_floats(v)
 #define _mm512_cvtepi8_epi32(v) __builtin_convertvector((sixteen_i8)(v), sixteen_u32)
