@@ -44,6 +44,9 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     PS_TRY(ps_session_context(&j->session, PS_MAX_CONTEXT, &j->model.context, err));
     j->demand.context = j->model.context;
     PS_TRY(ps_digest_model(&config.model_digest, gguf, err));
+    if (options->experts_used &&
+        options->experts_used != j->session.trained_experts) /* in effect another model */
+        config.model_digest = ps_digest_number(config.model_digest, options->experts_used);
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
 }

@@ -205,6 +205,7 @@ static ps_status prepare(bench *b, ps_console *console, ps_error *err)
         ps_monitor_notice(&console->monitor, "the modes differ only on a GPU");
     /* A plan for each load would break up the table, whose rows give the placement. */
     const bool has_two_loads = ps_bench_drafts(options) && b->sweep.lists[PS_LIST_PROMPTS].count;
+    session->starts_cold = true;
     session->is_quiet = b->sweep.n_loads > 1 || has_two_loads;
     if (b->sweep.n_loads > 1)
         ps_monitor_notice(&console->monitor, "device: %s; %zu loads", session->device->name,

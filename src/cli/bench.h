@@ -146,13 +146,13 @@ typedef struct ps_column {
     int width; /* negative: aligned to the left */
     void (*format)(ps_cell *cell, const json_t *row, const struct ps_column *column);
     const char *key;
-    ps_list_use list;  /* it is shown only if this list was given; PS_LISTS for always */
-    bool is_of_drafts; /* and only if bench drafts */
+    ps_list_use list; /* it is shown only if this list was given; PS_LISTS for always */
+    enum { PS_SHOWN_ALWAYS, PS_SHOWN_FOR_DRAFTS, PS_SHOWN_FOR_MIXTURES } when; /* and only then */
 } ps_column;
 
 enum { PS_MAX_COLUMNS = 24 };
 
-size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_options *options);
+size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_session *session);
 ps_cell ps_column_cell(const ps_column *column, const json_t *row);
 
 /* bench_write.c: to standard output. */

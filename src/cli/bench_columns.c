@@ -82,37 +82,40 @@ static void format_gpu_layers(ps_cell *cell, const json_t *row, const ps_column 
 }
 
 static const ps_column columns[] = {
-    {"model", -20, format_text, "model_type", PS_LISTS, false},
-    {"size", 9, format_size, "model_size", PS_LISTS, false},
-    {"params", 8, format_billions, "model_n_params", PS_LISTS, false},
-    {"backend", -7, format_text, "backends", PS_LISTS, false},
-    {"ngl", 3, format_gpu_layers, NULL, PS_LISTS, false},
-    {"threads", 7, format_count, "n_threads", PS_LIST_THREADS, false},
-    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_TILE_ROWS, false},
-    {"vram budget", 11, format_size, "vram_budget", PS_LIST_VRAM_BUDGETS, false},
-    {"ram budget", 10, format_size, "ram_budget", PS_LIST_RAM_BUDGETS, false},
-    {"mode", -7, format_text, "mode", PS_LISTS, false},
-    {"vram/ram/disk", 13, format_homes, "vram_layers", PS_LISTS, false},
-    {"np", 3, format_count, "n_parallel", PS_LIST_PARALLELS, false},
-    {"test", 13, format_text, "test", PS_LISTS, false},
-    {"draft", -20, format_file, "draft", PS_LISTS, true},
-    {"nodes", 6, format_tenths, "guesses_per_pass", PS_LISTS, true},
-    {"t/pass", 6, format_rate, "tokens_per_pass", PS_LISTS, true},
-    {"loops after", 11, format_count, "loops_after", PS_LISTS, true},
-    {"t/s", 18, format_result, NULL, PS_LISTS, false},
-    {"predicted", 9, format_rate, "predicted_ts", PS_LISTS, false},
-    {"link", 4, format_percent, "link_utilisation", PS_LISTS, false},
-    {"disk", 4, format_percent, "disk_utilisation", PS_LISTS, false},
+    {"model", -20, format_text, "model_type", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"size", 9, format_size, "model_size", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"params", 8, format_billions, "model_n_params", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"backend", -7, format_text, "backends", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"ngl", 3, format_gpu_layers, NULL, PS_LISTS, PS_SHOWN_ALWAYS},
+    {"threads", 7, format_count, "n_threads", PS_LIST_THREADS, PS_SHOWN_ALWAYS},
+    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_TILE_ROWS, PS_SHOWN_ALWAYS},
+    {"vram budget", 11, format_size, "vram_budget", PS_LIST_VRAM_BUDGETS, PS_SHOWN_ALWAYS},
+    {"ram budget", 10, format_size, "ram_budget", PS_LIST_RAM_BUDGETS, PS_SHOWN_ALWAYS},
+    {"mode", -7, format_text, "mode", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"vram/ram/disk", 13, format_homes, "vram_layers", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"np", 3, format_count, "n_parallel", PS_LIST_PARALLELS, PS_SHOWN_ALWAYS},
+    {"test", 13, format_text, "test", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"draft", -20, format_file, "draft", PS_LISTS, PS_SHOWN_FOR_DRAFTS},
+    {"nodes", 6, format_tenths, "guesses_per_pass", PS_LISTS, PS_SHOWN_FOR_DRAFTS},
+    {"t/pass", 6, format_rate, "tokens_per_pass", PS_LISTS, PS_SHOWN_FOR_DRAFTS},
+    {"loops after", 11, format_count, "loops_after", PS_LISTS, PS_SHOWN_FOR_DRAFTS},
+    {"hits", 4, format_percent, "expert_hit_rate", PS_LISTS, PS_SHOWN_FOR_MIXTURES},
+    {"t/s", 18, format_result, NULL, PS_LISTS, PS_SHOWN_ALWAYS},
+    {"predicted", 9, format_rate, "predicted_ts", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"link", 4, format_percent, "link_utilisation", PS_LISTS, PS_SHOWN_ALWAYS},
+    {"disk", 4, format_percent, "disk_utilisation", PS_LISTS, PS_SHOWN_ALWAYS},
 };
 
 _Static_assert(PS_COUNT(columns) <= PS_MAX_COLUMNS, "raise PS_MAX_COLUMNS");
 
-size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_options *options)
+size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_session *session)
 {
+    const ps_options *options = session->options;
+    const bool applies[] = {true, ps_bench_drafts(options), session->model->experts};
     size_t count = 0;
     for (const ps_column *column = columns; column < columns + PS_COUNT(columns); column++)
         if ((column->list == PS_LISTS || options->lists[column->list].count) &&
-            (!column->is_of_drafts || ps_bench_drafts(options)))
+            applies[column->when])
             chosen[count++] = column;
     return count;
 }

@@ -1,4 +1,5 @@
 /* Times one test on random tokens, as llama-bench does, or with a draft on real text. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "base/random.h"
@@ -51,6 +52,11 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
         draw_prompt(d, sequence, prompt);
     d->tasks[sequence] = d->task;
     d->tasks[sequence].prompt = prompt;
+    /* The likeliest tokens soon repeat, and so would their experts, which flatters the caches. */
+    if (!d->text && d->session->model->experts) {
+        d->tasks[sequence].sampling.temperature = FLT_MAX;
+        d->tasks[sequence].sampling.seed = ps_random_below(&d->random, UINT32_MAX);
+    }
     *task = &d->tasks[sequence];
     return PS_OK;
 }

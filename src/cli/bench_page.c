@@ -247,7 +247,7 @@ static void add_table(const report *r, json_t *notes)
 {
     enum { ABOUT_THE_MODEL = 3 }; /* the summary has those columns */
     const ps_column *columns[PS_MAX_COLUMNS];
-    const size_t n_columns = ps_columns_choose(columns, r->session->options);
+    const size_t n_columns = ps_columns_choose(columns, r->session);
     ps_page_column headings[PS_MAX_COLUMNS];
     for (size_t i = 0; i < n_columns; i++)
         headings[i] = (ps_page_column){columns[i]->heading, columns[i]->width > 0};

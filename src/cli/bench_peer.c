@@ -27,6 +27,7 @@ typedef struct {
 
 typedef struct {
     uint32_t gpu_layers; /* its -ngl */
+    uint32_t cpu_moe_layers;
     uint32_t vram_layers;
     double resident_share;
 } placement;
@@ -51,10 +52,13 @@ ps_status ps_peer_start(ps_peer *peer, const ps_options *options, json_t *notes,
 static placement predict_placement(const ps_scenario *scenario)
 {
     ps_prediction prediction = ps_predict(scenario, PS_BY_LLAMA_CPP);
-    const uint64_t *bytes = prediction.plan.bytes[PS_USE_WEIGHTS];
-    const placement result = {prediction.peer.gpu_layers, prediction.plan.layers[PS_VRAM],
-                              (double)bytes[PS_VRAM] /
-                                  (double)(bytes[PS_VRAM] + bytes[PS_RAM] + bytes[PS_DISK])};
+    uint64_t bytes[PS_TIERS];
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++)
+        bytes[tier] = prediction.plan.bytes[PS_USE_WEIGHTS][tier] +
+                      prediction.plan.bytes[PS_USE_EXPERTS][tier];
+    const placement result = {
+        prediction.peer.gpu_layers, prediction.peer.cpu_moe_layers, prediction.plan.layers[PS_VRAM],
+        (double)bytes[PS_VRAM] / (double)(bytes[PS_VRAM] + bytes[PS_RAM] + bytes[PS_DISK])};
     ps_prediction_free(&prediction);
     return result;
 }
@@ -80,7 +84,7 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
                  .context = options->depth + test.n_prompt + test.n_gen,
                  .tile_rows = options->tile_rows,
                  .gpu_layers = PS_FILL_BUDGET,
-                 .cpu_moe_layers = PS_FILL_BUDGET,
+                 .cpu_moe_layers = session->cpu_expert_layers,
                  .kv_types = ps_options_kv_types(options)},
     };
     if (status == PS_OK) {
@@ -124,14 +128,16 @@ __attribute__((format(printf, 3, 4))) static void add_flag(command *c, const cha
 }
 
 static void write_command(command *c, const ps_session *session, ps_bench_test test, bool uses_gp,
-                          uint32_t gpu_layers)
+                          placement asked)
 {
     const ps_options *options = session->options;
     *c = (command){{options->peer_path, "-m", session->gguf->shards[0].path}, .count = 3};
     add_flag(c, "-o", "json");
     add_flag(c, "-r", "%u", options->repetitions);
     add_flag(c, "-t", "%u", session->devices.n_threads);
-    add_flag(c, "-ngl", "%u", gpu_layers);
+    add_flag(c, "-ngl", "%u", asked.gpu_layers);
+    if (asked.cpu_moe_layers)
+        add_flag(c, "--n-cpu-moe", "%u", asked.cpu_moe_layers);
     add_flag(c, "-p", "%u", test.n_prompt);
     add_flag(c, "-n", "%u", uses_gp ? 0 : test.n_gen);
     if (uses_gp)
@@ -223,6 +229,8 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
         {"backends", ps_result_plain(backend ? backend : "CPU")},
         {"device", ps_result_plain(ps_result_text(result, backend ? "gpu_info" : "cpu_info"))},
         {"n_gpu_layers", json_integer(real.gpu_layers)},
+        {"n_cpu_moe",
+         backend && session->model->experts ? json_integer(real.cpu_moe_layers) : json_null()},
         {"vram_layers", json_integer(real.vram_layers)},
         {"ram_layers", json_integer(n_layers - real.vram_layers)},
         {"disk_layers", json_integer(0)},
@@ -246,6 +254,8 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
         {ps_bench_drafts(options) && ps_result_number(row, "n_gen") > 0,
          "The peer did not draft, since llama-bench cannot. llama.cpp's server can, so this is not "
          "its best rate."},
+        {session->trained_experts != session->model->shape.n_used,
+         "The peer used as many experts as the model was trained with, and penstock did not."},
         {ps_session_is_simulated(session),
          "The peer's rates are real and penstock's are simulated, so they cannot be compared."},
     };
@@ -284,7 +294,7 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
     if (!session->device->is_host)
         PS_TRY(place(&asked, session, test, err));
     command c;
-    write_command(&c, session, test, uses_gp, asked.gpu_layers);
+    write_command(&c, session, test, uses_gp, asked);
     /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
     ps_child child = {0};
     ps_status status =

@@ -24,6 +24,8 @@ static const char *const keys[] = {
 
     "draft", "draft_nodes", "guesses_per_pass", "tokens_per_pass", "draft_seconds", "text",
     "loops_after",
+
+    "n_cpu_moe", "experts_used", "expert_hit_rate",
 };
 /* clang-format on */
 
@@ -181,7 +183,7 @@ static json_t *samples(const double *values, uint32_t count, json_t *(*convert)(
     return array;
 }
 
-/* Of the weights that a pass reads, those that the main device has at hand: guests too. */
+/* Of the weights that a pass may read, those that the main device has at hand: guests too. */
 static double resident_share(const ps_session *session, uint32_t n_rows, uint32_t n_sequences)
 {
     const ps_plan *plan = &session->plan;
@@ -192,6 +194,10 @@ static double resident_share(const ps_session *session, uint32_t n_rows, uint32_
         const ps_place *place = &plan->places[unit];
         bytes[place->home == plan->device_tier || ps_route_of(place, split) == PS_IN_VRAM] +=
             (double)session->model->units[unit].image.bytes;
+        const ps_experts_size *experts = &session->sizing->units[unit].experts;
+        const uint32_t n_slots = place->expert_slots[plan->device_tier];
+        bytes[true] += (double)(n_slots * experts->bytes);
+        bytes[false] += (double)((experts->count - n_slots) * experts->bytes);
     }
     return bytes[true] / (bytes[true] + bytes[false]);
 }
@@ -246,6 +252,10 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
         {"link_bytes", whole(traffic->link_bytes)},
         {"disk_bytes", whole(traffic->disk_bytes)},
         {"cpu_bytes", whole(tally->cpu_bytes)},
+        {"n_cpu_moe", plan->fixes_experts ? whole(session->limits.cpu_expert_layers) : json_null()},
+        {"experts_used",
+         session->model->experts ? whole(session->model->shape.n_used) : json_null()},
+        {"expert_hit_rate", real(ps_hit_rate(tally->experts.n_found, plan->device_tier))},
     };
     return ps_result_set(row, fields, PS_COUNT(fields), err);
 }

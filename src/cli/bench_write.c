@@ -25,10 +25,10 @@ static void write_md_text(FILE *out, const char *text, int width)
     fprintf(out, "%*s", width > 0 ? 0 : padding, "");
 }
 
-static bool write_md(FILE *out, json_t *row, bool is_first, const ps_options *options)
+static bool write_md(FILE *out, json_t *row, bool is_first, const ps_session *session)
 {
     const ps_column *columns[PS_MAX_COLUMNS];
-    const size_t n_columns = ps_columns_choose(columns, options);
+    const size_t n_columns = ps_columns_choose(columns, session);
     for (size_t i = 0; is_first && i < n_columns; i++)
         fprintf(out, "| %*s %s", columns[i]->width, columns[i]->heading,
                 i + 1 < n_columns ? "" : "|\n");
@@ -59,9 +59,9 @@ static bool write_csv_text(FILE *out, const char *text)
 }
 
 /* As llama-bench's: every value in quotes, and no samples. */
-static bool write_csv(FILE *out, json_t *row, bool is_first, const ps_options *options)
+static bool write_csv(FILE *out, json_t *row, bool is_first, const ps_session *session)
 {
-    (void)options;
+    (void)session;
     bool is_written = true;
     for (int line = !is_first; line < 2; line++) {
         const char *separator = "";
@@ -87,15 +87,15 @@ static bool write_csv(FILE *out, json_t *row, bool is_first, const ps_options *o
     return is_written;
 }
 
-static bool write_jsonl(FILE *out, json_t *row, bool is_first, const ps_options *options)
+static bool write_jsonl(FILE *out, json_t *row, bool is_first, const ps_session *session)
 {
-    (void)is_first, (void)options;
+    (void)is_first, (void)session;
     return json_dumpf(row, out, JSON_REAL_PRECISION(9)) == 0 && fputc('\n', out) != EOF;
 }
 
-static bool write_md_notes(FILE *out, json_t *notes, bool is_first, const ps_options *options)
+static bool write_md_notes(FILE *out, json_t *notes, bool is_first, const ps_session *session)
 {
-    (void)is_first, (void)options;
+    (void)is_first, (void)session;
     for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at)) {
         fputc('\n', out);
         write_md_text(out, json_object_iter_key(at), 0);
@@ -105,7 +105,7 @@ static bool write_md_notes(FILE *out, json_t *notes, bool is_first, const ps_opt
 }
 
 /* False if memory ran out. */
-typedef bool writer(FILE *out, json_t *value, bool is_first, const ps_options *options);
+typedef bool writer(FILE *out, json_t *value, bool is_first, const ps_session *session);
 
 static ps_status write_whole(const ps_session *session, writer *write, json_t *value, bool is_first,
                              ps_error *err)
@@ -113,7 +113,7 @@ static ps_status write_whole(const ps_session *session, writer *write, json_t *v
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);
-    const bool is_written = out && write(out, value, is_first, session->options) && !ferror(out);
+    const bool is_written = out && write(out, value, is_first, session) && !ferror(out);
     const ps_status status = out && fclose(out) == 0 && is_written
                                  ? ps_console_write(session->console, text, length, err)
                                  : ps_fail_memory(err, "the results");

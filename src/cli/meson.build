@@ -1,5 +1,5 @@
 cli_libraries = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
-  batch_dep, dependency('jansson'), cc.find_library('dl')]
+  batch_dep, dependency('jansson'), dependency('libpcre2-8'), cc.find_library('dl')]
 cli_sources = files(
   'batch.c',
   'bench.c',
@@ -15,6 +15,8 @@ cli_sources = files(
   'choose_device.c',
   'console.c',
   'draft_model.c',
+  'experts.c',
+  'heat.c',
   'options.c',
   'outputs.c',
   'parse.c',

@@ -81,6 +81,11 @@ typedef struct {
     ps_text_list ignored;          /* llama.cpp's options that change no result */
     const char *trace_path, *stats_path;
 
+    uint32_t experts_used;
+    uint64_t n_cpu_moe; /* or PS_UNSET */
+    bool cpu_moe;
+    ps_text_list overrides; /* -ot */
+
     const char *prompt, *prompt_path, *logits_path;
     int32_t n_predict, repeat_last_n; /* -1 for no limit */
     ps_sampler_params sampling;       /* its seed may be PS_UNSET */
@@ -111,9 +116,8 @@ typedef struct {
     /* Text, because a bare number is in the usual unit here: GiB, and GB/s for the disk. */
     const char *vram, *ram, *disk_rate;
     uint32_t gpus, cores, ram_channels;
-    uint64_t n_prompt, n_generated, n_cpu_moe;
+    uint64_t n_prompt, n_generated;
     uint32_t depth, n_parallel;
-    bool cpu_moe;
     float target;
 
     /* Set by the program, not by a flag. */

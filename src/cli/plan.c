@@ -7,6 +7,7 @@
 
 #include "base/size.h"
 #include "cli/commands.h"
+#include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/summary.h"
@@ -46,14 +47,11 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
                            counts[i].most);
     if (options->target < 0)
         return ps_fail(err, PS_USAGE, "--target takes a rate above 0, in tokens a second");
-    if (options->cpu_moe && options->n_cpu_moe != PS_UNSET)
-        return ps_fail(err, PS_USAGE, "give --cpu-moe or --n-cpu-moe, not both");
     return PS_OK;
 }
 
 static ps_status read_work(ps_work *work, const ps_options *options, ps_error *err)
 {
-    const uint64_t n_cpu_moe = options->cpu_moe ? INT32_MAX : options->n_cpu_moe;
     *work = (ps_work){
         .kv_types = ps_options_kv_types(options),
         .n_prompt = options->n_prompt == PS_UNSET ? USUAL_PROMPT : (uint32_t)options->n_prompt,
@@ -63,8 +61,6 @@ static ps_status read_work(ps_work *work, const ps_options *options, ps_error *e
         .n_sequences = PS_MAX(options->n_parallel, 1),
         .tile_rows = options->tile_rows,
         .gpu_layers = options->gpu_layers,
-        .cpu_moe_layers =
-            n_cpu_moe == PS_UNSET ? PS_FILL_BUDGET : (int32_t)PS_MIN(n_cpu_moe, INT32_MAX),
     };
     /* Defaults give way to a small -c. */
     const uint64_t usual = (uint64_t)work->depth + USUAL_PROMPT + USUAL_GENERATION;
@@ -195,7 +191,13 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     answer->subject = &j->subjects.items[index];
     ps_scenario *scenario = &answer->scenario;
     ps_machine *machine = &scenario->machine;
-    scenario->outline = &answer->subject->outline;
+    ps_outline *outline = &j->subjects.items[index].outline;
+    uint32_t n_used = outline->n_used;
+    scenario->outline = outline;
+    PS_TRY(ps_options_experts_used(options, outline->n_experts, &n_used,
+                                   index ? NULL : &j->console->monitor, err));
+    ps_outline_use_experts(outline, n_used);
+    PS_TRY(ps_options_cpu_experts(options, outline->n_layers, &scenario->work.cpu_moe_layers, err));
     PS_TRY(widen_context(&scenario->work, options->context, scenario->outline, err));
     if (j->drafts.count)
         PS_TRY(ps_answer_take_draft(answer, j->drafts.items, &j->console->monitor, err));

@@ -68,6 +68,14 @@ static void put_layers(FILE *out, const ps_prediction *p, uint32_t n_layers)
     fprintf(out, " -ngl %u", n_layers > p->sizes.n_layers ? PS_MAX(999, n_layers) : n_layers);
 }
 
+static void put_cpu_experts(FILE *out, const ps_prediction *p, uint32_t n_layers)
+{
+    if (n_layers >= p->sizes.n_layers)
+        fputs(" --cpu-moe", out);
+    else if (n_layers)
+        fprintf(out, " --n-cpu-moe %u", n_layers);
+}
+
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
     fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
@@ -76,6 +84,8 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
         put_draft(out, answer->draft, false);
     if (answer->options->draft_nodes) /* else it follows the real acceptance */
         fprintf(out, " --draft-nodes %u", answer->options->draft_nodes);
+    if (answer->options->experts_used)
+        fprintf(out, " --experts-used %u", answer->options->experts_used);
     if (answer->options->no_draft)
         fputs(" --no-draft", out);
     if (answer->options->device == PS_DEVICE_CPU)
@@ -84,6 +94,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
         fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
     if (p->limits.resident_layers != PS_FILL_BUDGET)
         put_layers(out, p, (uint32_t)p->limits.resident_layers);
+    put_cpu_experts(out, p, p->limits.cpu_expert_layers);
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         if (p->limits.budgets[tier].is_chosen)
             fprintf(out, " %s %s", ps_budget_flags[tier],
@@ -110,10 +121,14 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
         put_layers(out, p, p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)
         fputs(" --device none", out);
-    if (p->peer.cpu_moe_layers == p->sizes.n_layers)
-        fputs(" --cpu-moe", out);
-    else if (p->peer.cpu_moe_layers)
-        fprintf(out, " --n-cpu-moe %u", p->peer.cpu_moe_layers);
+    put_cpu_experts(out, p, p->peer.cpu_moe_layers);
+    if (answer->options->experts_used && answer->scenario.outline->arch[0]) {
+        fputs(" --override-kv ", out);
+        put_word(out,
+                 ps_phrase_format("%s.expert_used_count=int:%u", answer->scenario.outline->arch,
+                                  answer->options->experts_used)
+                     .text);
+    }
     if (work->tile_rows) /* its -b caps -ub */
         fprintf(out, " -b %u", work->tile_rows);
 }

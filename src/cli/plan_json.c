@@ -5,6 +5,7 @@
 #include "base/size.h"
 #include "cli/plan.h"
 #include "forecast/yield.h"
+#include "plan/expert_cost.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -69,7 +70,7 @@ static json_t *machine_json(const ps_answer *answer)
 static json_t *memory_json(const ps_plan *plan)
 {
     static const char *const tiers[PS_TIERS] = {"vram", "ram", "disk"};
-    static const char *const uses[PS_USES] = {"weights",     "rings",     "kv",
+    static const char *const uses[PS_USES] = {"weights",     "experts",   "rings", "kv",
                                               "activations", "workspace", "draft"};
     json_t *all = json_object();
     for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
@@ -116,21 +117,40 @@ static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
                      real_if(without > 0, without));
 }
 
+/* For a layer, in a pass of each phase. */
+static json_t *experts_json(const ps_answer *answer, const ps_prediction *p)
+{
+    const ps_work *work = &answer->scenario.work;
+    if (!p->can_run || !p->plan.places || !ps_sizes_have_experts(&p->sizes))
+        return json_null();
+    const uint64_t n_prompt_rows =
+        PS_MIN((uint64_t)work->n_sequences * work->n_prompt, p->plan.pass_rows);
+    const ps_expert_outlook prompt =
+        ps_expert_outlook_of(&p->plan, &p->sizes, (uint32_t)n_prompt_rows);
+    const ps_expert_outlook step =
+        ps_expert_outlook_of(&p->plan, &p->sizes, work->n_sequences + p->guessing.n_nodes);
+    return json_pack("{sf sf so sf sf}", "in_vram", step.n_slots[PS_VRAM], "in_ram",
+                     step.n_slots[PS_RAM], "pp_touched", real_if(n_prompt_rows, prompt.n_touched),
+                     "tg_touched", step.n_touched, "tg_hit_rate",
+                     ps_hit_rate(step.n_found, p->plan.device_tier));
+}
+
 static json_t *strategy_json(const ps_answer *answer, const ps_prediction *p)
 {
     const bool has_pp = p->can_run && answer->scenario.work.n_prompt;
     const bool has_tg = p->can_run && answer->scenario.work.n_generated;
-    return json_pack(
-        "{so so so so so so so so so so so}", "pp_tok_s", real_if(has_pp, p->pp_rate), "tg_tok_s",
-        real_if(has_tg, p->tg_rate), "first_token_s", real_if(p->can_run, p->first_token_seconds),
-        "pp_bottleneck", text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""),
-        "tg_bottleneck", text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""),
-        "pass_rows", count_or_null(p->can_run ? p->plan.pass_rows : 0), "memory_bytes",
-        p->can_run ? memory_json(&p->plan) : json_null(), "command",
-        p->can_run ? command_json(answer, p->strategy) : json_null(), "warning",
-        text_or_null(p->can_run ? p->remark.message : ""), "why_not",
-        text_or_null(p->can_run ? "" : p->remark.message), "speculation",
-        speculation_json(answer, p));
+    return json_pack("{so so so so so so so so so so so so}", "pp_tok_s",
+                     real_if(has_pp, p->pp_rate), "tg_tok_s", real_if(has_tg, p->tg_rate),
+                     "first_token_s", real_if(p->can_run, p->first_token_seconds), "pp_bottleneck",
+                     text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""),
+                     "tg_bottleneck",
+                     text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""),
+                     "pass_rows", count_or_null(p->can_run ? p->plan.pass_rows : 0), "memory_bytes",
+                     p->can_run ? memory_json(&p->plan) : json_null(), "command",
+                     p->can_run ? command_json(answer, p->strategy) : json_null(), "warning",
+                     text_or_null(p->can_run ? p->remark.message : ""), "why_not",
+                     text_or_null(p->can_run ? "" : p->remark.message), "speculation",
+                     speculation_json(answer, p), "experts", experts_json(answer, p));
 }
 
 static json_t *ceiling_json(const ps_forecast *f)

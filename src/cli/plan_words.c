@@ -203,10 +203,8 @@ static ps_phrase obstacle(const ps_answer *answer)
 {
     const ps_outline *outline = answer->scenario.outline;
     const ps_card *card = answer->scenario.machine.card;
-    if (outline->why_not[0] || outline->n_experts)
-        return ps_phrase_format("this model yet: %s", outline->why_not[0]
-                                                          ? outline->why_not
-                                                          : "it is a mixture of experts");
+    if (outline->why_not[0])
+        return ps_phrase_format("this model yet: %s", outline->why_not);
     const ps_outline *draft = answer->scenario.draft.outline;
     if (draft && draft->why_not[0])
         return ps_phrase_format("this draft yet: %s", draft->why_not);
@@ -246,7 +244,7 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
          ps_phrase_format("the model was trained for a context of only %u",
                           s->outline->trained_context)},
         {has_moe_flag && !s->outline->n_experts,
-         ps_phrase_format("--cpu-moe and --n-cpu-moe have no effect on a dense model")},
+         ps_phrase_format("--cpu-moe, --n-cpu-moe and -ot have no effect on a dense model")},
         {has_gpu_flag && !s->machine.card,
          ps_phrase_format("the options for a GPU have no effect without one; --gpu names one")},
         {ps_answer_draft_loses(answer),

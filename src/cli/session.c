@@ -3,12 +3,35 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/source.h"
 #include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
+
+static ps_status settle_experts(ps_session *session, ps_error *err)
+{
+    const ps_monitor *monitor = &session->console->monitor;
+    ps_shape *shape = &session->model->shape;
+    session->trained_experts = shape->n_used;
+    PS_TRY(ps_options_experts_used(session->options, shape->dims[PS_DIM_EXPERTS], &shape->n_used,
+                                   monitor, err));
+    PS_TRY(ps_options_cpu_experts(session->options, shape->n_layers, &session->cpu_expert_layers,
+                                  err));
+    if (session->cpu_expert_layers <= 0)
+        return PS_OK;
+    if (!shape->n_used || session->device->is_host)
+        ps_monitor_notice(monitor, "--cpu-moe, --n-cpu-moe and -ot have no effect %s",
+                          shape->n_used ? "without a GPU" : "on a dense model");
+    else
+        ps_monitor_notice(monitor,
+                          "the experts of %d of %u layers stay out of VRAM, as asked; without that "
+                          "option VRAM keeps the most used of every layer, which is usually faster",
+                          session->cpu_expert_layers, shape->n_layers);
+    return PS_OK;
+}
 
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err)
@@ -30,6 +53,7 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
+    PS_TRY(settle_experts(session, err));
     PS_TRY(ps_draft_model_open(&session->draft, options, session->gguf, &console->monitor, err));
     return ps_outputs_check(options, err);
 }
@@ -72,6 +96,7 @@ ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_err
         .device_tier = device->is_host ? PS_RAM : PS_VRAM,
         .mode = options->mode,
         .resident_layers = device->is_host ? PS_FILL_BUDGET : options->gpu_layers,
+        .cpu_expert_layers = (uint32_t)PS_MAX(session->cpu_expert_layers, 0),
         .ring_depth = options->ring_depth,
     };
     ps_host_limits host;
@@ -130,6 +155,7 @@ static ps_status load_draft(ps_session *session, ps_engine_config config, ps_err
     ps_draft_model *draft = &session->draft;
     config.model = draft->model;
     config.cpu = NULL;
+    config.expert_heat = NULL;
     config.sizing = draft->sizing;
     config.plan = &draft->plan;
     config.profile = ps_rates_find(&session->devices, &draft->model->mix, NULL, NULL);
@@ -150,6 +176,8 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
 
     if (options->trace_path && !session->trace)
         PS_TRY(ps_trace_open(&session->trace, options->trace_path, session->device->name, err));
+    if (session->model->experts && !session->starts_cold)
+        ps_heat_read(&session->heat, session->model, &session->console->monitor);
     const ps_engine_config config = {
         .model = session->model,
         .device = session->device,
@@ -158,6 +186,7 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
         .sizing = session->sizing,
         .plan = &session->plan,
         .profile = session->rates,
+        .expert_heat = session->heat.counts,
         .trace = session->trace,
         .monitor = &session->monitor,
     };
@@ -190,6 +219,10 @@ ps_status ps_session_schedule(ps_scheduler **out, const ps_session *session,
 
 void ps_session_unload(ps_session *session)
 {
+    if (session->engine && session->model->experts)
+        ps_heat_write(&session->heat, ps_engine_expert_heat(session->engine),
+                      &session->console->monitor);
+    ps_heat_free(&session->heat);
     ps_draft_model_unload(&session->draft);
     ps_engine_destroy(session->engine);
     ps_plan_free(&session->plan);

@@ -5,6 +5,7 @@
 #include "cli/choose_device.h"
 #include "cli/console.h"
 #include "cli/draft_model.h"
+#include "cli/heat.h"
 #include "schedule/scheduler.h"
 
 /* Starts zeroed. */
@@ -15,6 +16,10 @@ typedef struct {
     ps_device *device; /* the GPU, or else the CPU */
     ps_gguf *gguf;
     ps_model *model;
+    uint32_t trained_experts;  /* for each token, whatever --experts-used has made of the shape's */
+    int32_t cpu_expert_layers; /* or PS_FILL_BUDGET */
+    ps_heat heat;
+    bool starts_cold; /* and leaves no heat behind, so that every load is alike */
     ps_draft_model draft;
     ps_profile rates; /* that `probe` has left, once there is a plan */
     bool has_rates;

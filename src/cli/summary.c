@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,11 @@ static void print_phase(const ps_session *session, const char *phase, const ps_t
         fprintf(stderr, "; %s tokens a pass, from %s guesses",
                 ps_rate_format((double)tally->n_rows / (double)tally->n_visits).text,
                 ps_rate_format((double)tally->n_drafted / (double)tally->n_visits).text);
+    const ps_tier near = session->plan.device_tier;
+    if (ps_hit_rate(tally->predicted.n_experts, near) < 1)
+        fprintf(stderr, "; %.0f%% of experts found in %s (%.0f%% predicted)",
+                100 * ps_hit_rate(tally->experts.n_found, near), ps_tier_names[near],
+                100 * ps_hit_rate(tally->predicted.n_experts, near));
     print_traffic("link", tally->traffic.link_bytes, seconds);
     if (!session->device->is_host && tally->cpu_bytes)
         print_traffic("CPU", tally->cpu_bytes, seconds);
@@ -51,16 +57,50 @@ void ps_summary_print(const ps_session *session, const ps_phases *phases)
     print_phase(session, "decode", &phases->decode);
 }
 
-static json_t *tally_json(const ps_tally *tally)
+static json_t *experts_json(const ps_tally *tally, ps_tier near)
 {
-    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf}", "tokens", (json_int_t)tally->n_rows,
-                     "passes", (json_int_t)tally->n_passes, "seconds", tally->seconds,
-                     "device_seconds", tally->device_seconds, "predicted_seconds",
+    const ps_expert_tally *experts = &tally->experts;
+    const double *n = experts->n_found, hit_rate = ps_hit_rate(n, near);
+    const uint64_t *bytes = experts->found_bytes;
+    if (isnan(hit_rate))
+        return json_null();
+    return json_pack("{sf sf s{sI sI sI} s{sI sI sI} sI}", "hit_rate", hit_rate,
+                     "predicted_hit_rate", ps_hit_rate(tally->predicted.n_experts, near), "found",
+                     "vram", (json_int_t)n[PS_VRAM], "ram", (json_int_t)n[PS_RAM], "disk",
+                     (json_int_t)n[PS_DISK], "found_bytes", "vram", (json_int_t)bytes[PS_VRAM],
+                     "ram", (json_int_t)bytes[PS_RAM], "disk", (json_int_t)bytes[PS_DISK],
+                     "unused_prefetch_bytes", (json_int_t)experts->wasted_bytes);
+}
+
+static json_t *mixture_json(const ps_session *session)
+{
+    const ps_model *model = session->model;
+    if (!model->experts)
+        return json_null();
+    json_int_t n_slots[PS_DISK] = {0};
+    for (uint32_t unit = 0; unit < model->n_units; unit++)
+        for (ps_tier tier = 0; tier < PS_DISK; tier++)
+            n_slots[tier] += session->plan.places[unit].expert_slots[tier];
+    json_t *uses = json_array();
+    for (uint32_t i = 0; i < ps_model_count_experts(model); i++)
+        json_array_append_new(uses,
+                              json_integer((json_int_t)ps_engine_expert_uses(session->engine)[i]));
+    return json_pack("{si si s{sI sI} sb so}", "per_layer", model->shape.dims[PS_DIM_EXPERTS],
+                     "used", model->shape.n_used, "slots", "vram", n_slots[PS_VRAM], "ram",
+                     n_slots[PS_RAM], "started_warm", session->heat.counts != NULL, "uses", uses);
+}
+
+static json_t *tally_json(const ps_tally *tally, ps_tier near)
+{
+    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf so}", "tokens",
+                     (json_int_t)tally->n_rows, "passes", (json_int_t)tally->n_passes, "seconds",
+                     tally->seconds, "device_seconds", tally->device_seconds, "predicted_seconds",
                      tally->predicted.seconds, "link_bytes", (json_int_t)tally->traffic.link_bytes,
                      "disk_bytes", (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
                      (json_int_t)tally->cpu_bytes, "kv_bytes", (json_int_t)tally->kv_bytes,
                      "activation_bytes", (json_int_t)tally->activation_bytes, "drafted",
-                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds);
+                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds, "experts",
+                     experts_json(tally, near));
 }
 
 static json_t *plan_json(const ps_session *session)
@@ -92,11 +132,12 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
         return PS_OK;
     }
     const ps_profile *profile = ps_engine_costs(session->engine)->profile;
-    json_t *stats =
-        json_pack("{si ss sb so so so s{sf sf}}", "version", 1, "device", session->device->name,
-                  "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill),
-                  "decode", tally_json(decode), "plan", plan_json(session), "rates", "link",
-                  profile->link_rate, "disk", profile->disk_rate);
+    const ps_tier near = session->plan.device_tier;
+    json_t *stats = json_pack(
+        "{si ss sb so so so so s{sf sf}}", "version", 1, "device", session->device->name,
+        "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill, near),
+        "decode", tally_json(decode, near), "plan", plan_json(session), "experts",
+        mixture_json(session), "rates", "link", profile->link_rate, "disk", profile->disk_rate);
     if (json_object_update_new(stats, extra)) {
         json_decref(stats);
         stats = NULL;

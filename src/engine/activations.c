@@ -12,9 +12,8 @@ static uint32_t *take_words(ps_arena *arena, size_t n_words)
 
 size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows)
 {
-    const size_t n_planes = ps_has_parallel_ffn(shape) ? 2 : 1;
-    return ps_round_up(n_planes * tile_rows * shape->dims[PS_DIM_WIDTH] * sizeof(float),
-                       PS_ARENA_ALIGNMENT);
+    const size_t n_planes = ps_tile_has_ffn_input(shape) ? 2 : 1;
+    return n_planes * tile_rows * shape->dims[PS_DIM_WIDTH] * sizeof(float);
 }
 
 size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types)
@@ -43,17 +42,31 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
 {
     const uint32_t *dims = shape->dims;
     const bool has_gate = shape->arch->required & PS_ROLE(PS_FFN_GATE);
-    activations->normed = take_floats(arena, n_rows, dims[PS_DIM_WIDTH]);
+    const uint32_t n_ffn_rows = activations->round_rows = ps_round_rows(shape, n_rows);
+    activations->normed = take_floats(arena, n_ffn_rows, dims[PS_DIM_WIDTH]);
 
     ps_arena ffn = *arena;
-    activations->up = take_floats(&ffn, n_rows, dims[PS_DIM_HIDDEN]);
-    activations->gate = has_gate ? take_floats(&ffn, n_rows, dims[PS_DIM_HIDDEN]) : NULL;
+    activations->up = take_floats(&ffn, n_ffn_rows, dims[PS_DIM_HIDDEN]);
+    activations->gate = has_gate ? take_floats(&ffn, n_ffn_rows, dims[PS_DIM_HIDDEN]) : NULL;
 
     activations->q = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
     activations->k = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
     activations->v = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
     activations->attended = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
     arena->used = PS_MAX(arena->used, ffn.used);
+}
+
+static void carve_mixture(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
+                          ps_side_duty duty, uint32_t pass_rows)
+{
+    const size_t n_picks =
+        duty.is_host ? (size_t)pass_rows * shape->n_used : ps_round_rows(shape, duty.scratch_rows);
+    activations->gates = take_floats(arena, pass_rows, shape->dims[PS_DIM_EXPERTS]);
+    activations->terms = ps_arena_take(arena, n_picks * PS_TERM_BYTES);
+    if (!duty.is_host)
+        return;
+    activations->latest_terms = take_words(arena, pass_rows);
+    ps_routing_carve(&activations->routing, arena, shape, pass_rows);
 }
 
 void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
@@ -67,6 +80,8 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     ps_inputs_carve(&unused, arena, shape, workload, most);
     activations->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
     activations->scores = ps_arena_take(arena, workload->scores ? pass_rows * sizeof(ps_score) : 0);
+    if (shape->n_used)
+        carve_mixture(activations, arena, shape, duty, pass_rows);
 
     const size_t n_passing = duty.is_device ? ps_passing_pages(workload, pass_rows) : 0;
     uint8_t *passing_kv =
@@ -80,12 +95,13 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
 void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
                          const ps_workload *workload, ps_side_duty duty)
 {
-    enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7 };
+    enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MIXTURE_BUFFERS = 5 };
+    const size_t n_padded = GROWING_BUFFERS + (shape->n_used ? MIXTURE_BUFFERS : 0) + 1; /* tiles */
     ps_activations unused;
     ps_arena empty = {0};
     ps_arena full = {0};
     ps_activations_carve(&unused, &empty, shape, workload, duty, 0);
     ps_activations_carve(&unused, &full, shape, workload, duty, ROWS);
-    sizes->activation_bytes[tier] = empty.used + (size_t)GROWING_BUFFERS * PS_ARENA_ALIGNMENT;
+    sizes->activation_bytes[tier] = empty.used + n_padded * PS_ARENA_ALIGNMENT;
     sizes->activation_bytes_per_row[tier] = ps_div_up(full.used - empty.used, ROWS);
 }

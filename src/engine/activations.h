@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "engine/routing.h"
 #include "engine/row.h"
 #include "model/shape.h"
 #include "plan/plan.h"
@@ -27,28 +28,40 @@ typedef struct {
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                      const ps_workload *workload, ps_input_counts counts);
 
+enum { PS_TERM_BYTES = 2 * sizeof(ps_term) }; /* with its row's number, and padding */
+
 typedef struct {
     /* The host has these even where it does not compute, as twins of the GPU's. */
     uint8_t *inputs;  /* for ps_inputs_carve */
     float *logits;    /* [logit_rows][n_vocab] */
     ps_score *scores; /* [pass_rows], if the workload has any */
 
+    /* A mixture's. */
+    float *gates; /* [pass_rows][n_experts]: a router's logits */
+    uint8_t
+        *terms; /* PS_TERM_BYTES for each pick: of a round on a GPU, and of a layer on the host */
+    uint32_t *latest_terms; /* [pass_rows], on the host alone */
+    ps_routing routing;     /* likewise */
+
     uint8_t *passing_kv; /* on the device alone */
-    /* Scratch for one tile. Attention's and the FFN's share their memory. */
+    /* Scratch for one tile, or one round of experts. Attention's and the FFN's share their memory.
+     */
+    uint32_t round_rows;
     float *normed;
     float *q, *k, *v, *attended;
     float *up, *gate;
 
     /* What rows carry from unit to unit: as many tiles of ps_tile_bytes as the plan says, and last,
      * so that a GPU's can run on into the lenders' memory. A tile is the residual stream,
-     * [tile_rows][width], and then likewise the input of an FFN that is parallel to attention. */
+     * [tile_rows][width], and then likewise the input of experts, or of an FFN that is parallel
+     * to attention. */
     uint8_t *tiles;
 } ps_activations;
 
 /* One side's part in a workload. */
 typedef struct {
     uint32_t scratch_rows; /* 0 if it does not compute */
-    bool is_device;
+    bool is_device, is_host;
 } ps_side_duty;
 
 /* All but the tiles themselves, which start where the arena ends. */
@@ -61,7 +74,18 @@ void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
 
 static inline bool ps_has_parallel_ffn(const ps_shape *shape)
 {
-    return !(shape->arch->required & PS_ROLE(PS_FFN_NORM));
+    return !(shape->roles & PS_ROLE(PS_FFN_NORM));
+}
+
+static inline bool ps_tile_has_ffn_input(const ps_shape *shape)
+{
+    return ps_has_parallel_ffn(shape) || shape->n_used;
+}
+
+/* The rows of an FFN's scratch: for a mixture, enough that a few rows' experts make one round. */
+static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t tile_rows)
+{
+    return PS_MAX(tile_rows, shape->n_used * PS_MIN(tile_rows, 32));
 }
 
 size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows);

@@ -26,12 +26,12 @@ static const void *locate(const step *s, const ps_weight *weight)
     return weight->bytes ? s->station->image + weight->at : NULL;
 }
 
-/* NULL unless the FFN is parallel to attention. */
+/* In the tile, where it has one. */
 static float *ffn_input(const step *s)
 {
     const ps_shape *shape = s->bench->shape;
     const size_t plane = (size_t)s->bench->workload->tile_rows * shape->dims[PS_DIM_WIDTH];
-    return ps_has_parallel_ffn(shape) ? s->x + plane : NULL;
+    return ps_tile_has_ffn_input(shape) ? s->x + plane : s->bench->activations.normed;
 }
 
 /* Each of the tile's rows is `n_each` vectors, normed apart. */
@@ -158,7 +158,7 @@ static ps_status attention_block(const step *s)
     const ps_activations *a = &s->bench->activations;
 
     /* A parallel FFN's input is taken now, before attention adds to x. */
-    float *normed = ffn_input(s) ? ffn_input(s) : a->normed;
+    float *normed = ps_has_parallel_ffn(shape) ? ffn_input(s) : a->normed;
     PS_TRY(norm(s, PS_ATTN_NORM, normed, s->x, 1));
     if (has(s, PS_ATTN_NORM_2)) {
         normed = a->normed;
@@ -179,14 +179,10 @@ static ps_status attention_block(const step *s)
     return add_product(s, PS_ATTN_OUT, a->attended);
 }
 
-static ps_status ffn_block(const step *s)
+static ps_status feed_forward(const step *s, const float *normed)
 {
     const ps_shape *shape = s->bench->shape;
     const ps_activations *a = &s->bench->activations;
-
-    float *normed = ffn_input(s) ? ffn_input(s) : a->normed;
-    if (!ffn_input(s))
-        PS_TRY(norm(s, PS_FFN_NORM, normed, s->x, 1));
     PS_TRY(multiply(s, (ps_matmul_op){normed, s->tile->n_rows, shape->dims[PS_DIM_WIDTH],
                                       a->gate ? 2 : 1,
                                       .products = {product(s, PS_FFN_UP, a->up, false),
@@ -200,6 +196,23 @@ static ps_status ffn_block(const step *s)
     };
     PS_TRY(run(s, (ps_op){.kind = PS_OP_ACTIVATE, .activate = activate}));
     return add_product(s, PS_FFN_DOWN, activate.x);
+}
+
+/* A router only scores the experts here: they follow once it has seen every tile. Any matrices
+ * beside it are those of a shared expert. */
+static ps_status ffn_block(const step *s)
+{
+    const ps_shape *shape = s->bench->shape;
+    float *normed = ffn_input(s);
+    if (!ps_has_parallel_ffn(shape))
+        PS_TRY(norm(s, PS_FFN_NORM, normed, s->x, 1));
+    if (has(s, PS_FFN_ROUTER)) {
+        float *gates =
+            s->bench->activations.gates + (size_t)s->tile->first_row * shape->dims[PS_DIM_EXPERTS];
+        PS_TRY(multiply(s, (ps_matmul_op){normed, s->tile->n_rows, shape->dims[PS_DIM_WIDTH], 1,
+                                          .products = {product(s, PS_FFN_ROUTER, gates, false)}}));
+    }
+    return has(s, PS_FFN_UP) ? feed_forward(s, normed) : PS_OK;
 }
 
 /* Readies the product of some picked rows, side by side, with this slice of the output matrix. */

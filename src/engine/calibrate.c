@@ -151,7 +151,8 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
 }
 
 /* Settles on a split in which `side` runs some units, and takes those of one block from the nearest
- * home that has any. FFNs stand best for the rest, having most of the weights. */
+ * home that has any. FFNs stand best for the rest, having most of the weights, unless they are only
+ * routers. */
 static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_error *err)
 {
     static const ps_block blocks[] = {PS_BLOCK_FFN, PS_BLOCK_ATTENTION, PS_BLOCK_OUTPUT};
@@ -166,7 +167,7 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
         const bool is_possible = home == side || !rests || plan->can_rest_link;
         for (uint32_t unit = 0; is_possible && unit < model->n_units; unit++)
             if (model->units[unit].block == blocks[i % PS_COUNT(blocks)] &&
-                plan->places[unit].home == home &&
+                !model->units[unit].experts && plan->places[unit].home == home &&
                 (ps_route_of(&plan->places[unit], split) == PS_ON_CPU) == (side == PS_RAM))
                 add_to_sample(s, engine, unit);
         if (s->n_units)
@@ -307,8 +308,9 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
     static ps_status (*const steps[])(ps_engine *, ps_error *) = {
-        time_link, time_staging, time_disk,     time_gpu,
-        time_cpu,  time_sharing, time_handover, ps_engine_calibrate_far_kv,
+        time_link,    time_staging,  time_disk,
+        time_gpu,     time_cpu,      ps_engine_calibrate_experts,
+        time_sharing, time_handover, ps_engine_calibrate_far_kv,
     };
     for (size_t i = 0; i < PS_COUNT(steps); i++) {
         PS_TRY(steps[i](engine, err));

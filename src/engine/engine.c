@@ -51,6 +51,7 @@ static void carve(ps_engine *engine, ps_tier tier)
         ps_arena_take(&activations, n_tiles * sizing->sizes.tile_bytes);
     }
     side->homes = take_pages(&arena, plan->bytes[PS_USE_WEIGHTS][tier]);
+    side->experts = take_pages(&arena, plan->bytes[PS_USE_EXPERTS][tier]);
     side->rings = take_pages(&arena, plan->bytes[PS_USE_RINGS][tier]);
     if (tier == PS_RAM)
         engine->bounce = take_pages(&arena, sizing->bounce_bytes);
@@ -90,7 +91,8 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
-/* Last, so that a host that caps pinned memory spends it on rings and weights. */
+/* After rings and weights, so that a host that caps pinned memory spends it on those. Before
+ * experts, which a layer needs less often. */
 static void pin_activations(ps_engine *engine)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
@@ -172,6 +174,23 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
+static ps_status load_experts(ps_engine *engine, ps_error *err)
+{
+    const ps_side *gpu = &engine->sides[PS_VRAM], *host = &engine->sides[PS_RAM];
+    const ps_mixture_config config = {
+        .model = engine->config.model,
+        .costs = &engine->costs,
+        .benches = {&gpu->bench, &host->bench},
+        .gpu = gpu->device,
+        .files = engine->files,
+        .memory = {gpu->experts, host->experts},
+        .heat = engine->config.expert_heat,
+        .trace = engine->config.trace,
+        .monitor = engine->config.monitor,
+    };
+    return config.model->experts ? ps_mixture_create(&engine->mixture, &config, err) : PS_OK;
+}
+
 static ps_status set_up(ps_engine *engine, ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
@@ -198,6 +217,7 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
     if (engine->pinned)
         pin_activations(engine);
+    PS_TRY(load_experts(engine, err));
     return ps_engine_calibrate(engine, err);
 }
 
@@ -234,6 +254,7 @@ void ps_engine_destroy(ps_engine *engine)
     close_queue(host);
     ps_kv_destroy(engine->kv);
     ps_ferry_destroy(engine->tile_ferry);
+    ps_mixture_destroy(engine->mixture);
     ps_supply_destroy(engine->supply);
     if (gpu->device && engine->pinned)
         gpu->device->api->unpin(gpu->device, engine->pinned);
@@ -258,6 +279,16 @@ const ps_engine_config *ps_engine_setting(const ps_engine *engine)
 const ps_cost_model *ps_engine_costs(const ps_engine *engine)
 {
     return &engine->costs;
+}
+
+const float *ps_engine_expert_heat(const ps_engine *engine)
+{
+    return ps_depot_heat(ps_mixture_depot(engine->mixture));
+}
+
+const uint64_t *ps_engine_expert_uses(const ps_engine *engine)
+{
+    return ps_mixture_uses(engine->mixture);
 }
 
 ps_status ps_side_start_timing(ps_side *side, ps_error *err)

@@ -14,8 +14,9 @@ typedef struct {
     const ps_topology *topology;
     const ps_sizing *sizing;
     const ps_plan *plan;
-    ps_profile profile; /* the rates that are known: the engine times the rest */
-    ps_trace *trace;    /* or NULL */
+    ps_profile profile;       /* the rates that are known: the engine times the rest */
+    const float *expert_heat; /* as an earlier engine left it, or NULL; only read at the start */
+    ps_trace *trace;          /* or NULL */
     const ps_monitor *monitor;
 } ps_engine_config;
 
@@ -28,6 +29,10 @@ const ps_engine_config *ps_engine_setting(const ps_engine *engine);
 
 /* With the rates that were given, and those timed at load. */
 const ps_cost_model *ps_engine_costs(const ps_engine *engine);
+
+/* For a mixture, by expert: its decayed uses, and the passes that have called for it. */
+const float *ps_engine_expert_heat(const ps_engine *engine);
+const uint64_t *ps_engine_expert_uses(const ps_engine *engine);
 
 /* Takes 1 to plan->pass_rows rows through the model, and stores their KV in their sequences' pages.
  * Rows that are refused change nothing. After any other failure, every later pass fails too. */

@@ -144,7 +144,12 @@ static ps_status run_unit(pass *p, uint32_t index)
     }
     PS_TRY(ps_stopwatch_stop(side->watch, unit->label, p->err));
     PS_TRY(ps_kv_release(engine->kv, index, p->err));
-    return ps_supply_release(engine->supply, index, p->err);
+    PS_TRY(ps_supply_release(engine->supply, index, p->err));
+    if (!unit->experts)
+        return PS_OK;
+    PS_TRY(ps_stopwatch_start(side->watch, p->err));
+    PS_TRY(ps_mixture_run(engine->mixture, index, tier, p->progress, &p->tally, p->err));
+    return ps_stopwatch_stop(side->watch, unit->experts_label, p->err);
 }
 
 /* `split` is this pass's, and so also that of any pass of the same size. */
@@ -189,6 +194,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
     PS_TRY(ps_kv_begin_pass(engine->kv, split.cpu_attends, p->err));
     PS_TRY(ps_supply_begin_pass(engine->supply, split, n_units, guess_next_split(p, split),
                                 &p->tally.traffic, p->err));
+    if (engine->mixture)
+        ps_mixture_begin_pass(engine->mixture, load, split);
     if (p->side == PS_VRAM)
         PS_TRY(send_inputs(p, split, input_bytes));
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/carry.h"
+#include "engine/mixture.h"
 
 /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
 static const uint32_t lanes[PS_BLOCKS] = {
@@ -11,18 +11,29 @@ static const uint32_t lanes[PS_BLOCKS] = {
     [PS_BLOCK_ATTENTION] = 1,
 };
 
+ps_unit_size ps_unit_size_of(const ps_unit *unit, const ps_shape *shape)
+{
+    ps_unit_size size = {
+        .bytes = unit->image.bytes,
+        .span = unit->image.span,
+        .n_products = unit->n_products,
+        .layer = unit->layer,
+        .lane = lanes[unit->block],
+        .attends = unit->block == PS_BLOCK_ATTENTION,
+    };
+    if (unit->experts)
+        size.experts =
+            (ps_experts_size){shape->dims[PS_DIM_EXPERTS], shape->n_used, unit->experts->bytes,
+                              unit->expert_span, ps_expert_products(shape)};
+    return size;
+}
+
 static void size_units(ps_sizing *sizing, ps_op_limits *limits, const ps_model *model)
 {
+    limits->n_in = limits->n_out = model->shape.dims[PS_DIM_HIDDEN]; /* an expert's */
     for (uint32_t i = 0; i < model->n_units; i++) {
         const ps_unit *unit = &model->units[i];
-        sizing->units[i] = (ps_unit_size){
-            .bytes = unit->image.bytes,
-            .span = unit->image.span,
-            .n_products = unit->n_products,
-            .layer = unit->layer,
-            .lane = lanes[unit->block],
-            .attends = unit->block == PS_BLOCK_ATTENTION,
-        };
+        sizing->units[i] = ps_unit_size_of(unit, &model->shape);
         for (ps_role role = 0; role < PS_ROLES; role++) {
             limits->n_in = PS_MAX(limits->n_in, unit->weights[role].n_in);
             limits->n_out = PS_MAX(limits->n_out, unit->weights[role].n_out);
@@ -41,9 +52,12 @@ static ps_status check_kv_types(const ps_shape *shape, ps_kv_types types, ps_err
     return PS_OK;
 }
 
-static void size_side(ps_sizing *sizing, const ps_device *device, ps_op_limits limits)
+static void size_side(ps_sizing *sizing, const ps_shape *shape, const ps_device *device,
+                      ps_op_limits limits)
 {
     const ps_tier tier = device->is_host ? PS_RAM : PS_VRAM;
+    sizing->scratch_rows[tier] = limits.n_rows;
+    limits.n_rows = ps_round_rows(shape, limits.n_rows);
     sizing->op_limits[tier] = limits;
     sizing->sizes.workspace_bytes[tier] += device->api->workspace_bytes(device, &limits);
 }
@@ -77,7 +91,8 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .kv_slot_bytes = page_bytes / PS_PAGE_SLOTS,
         .kv_slot_products = (uint64_t)2 * shape->n_layers * shape->dims[PS_DIM_QUERIES],
         .row_bytes = shape->dims[PS_DIM_WIDTH] * sizeof(float),
-        .workspace_bytes = {[PS_RAM] = request->held_bytes},
+        .workspace_bytes = {[PS_RAM] = request->held_bytes +
+                                       ps_mixture_table_bytes(ps_model_count_experts(model))},
         .tile_bytes = ps_tile_bytes(shape, workload.tile_rows),
         .tile_rows = workload.tile_rows,
         .min_rows = PS_MAX(workload.passing_rows, workload.tree_rows + 1),
@@ -95,10 +110,10 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .n_slots = ps_most_slots(&workload),
     };
     size_units(sizing, &limits, model);
-    size_side(sizing, request->device, limits);
+    size_side(sizing, shape, request->device, limits);
     limits.n_rows = offloads ? limits.n_rows : PS_MIN(limits.n_rows, PS_CPU_TILE_ROWS);
     if (request->cpu)
-        size_side(sizing, request->cpu, limits);
+        size_side(sizing, shape, request->cpu, limits);
     for (ps_tier tier = sizing->device_tier; tier < PS_DISK; tier++)
         ps_activations_size(&sizing->sizes, tier, shape, &workload, ps_sizing_duty(sizing, tier));
     return PS_OK;

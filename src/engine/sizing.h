@@ -20,16 +20,19 @@ typedef struct {
     ps_workload workload; /* with its tile_rows settled */
     /* By tier, for the side that computes there. One that does not has no rows. */
     ps_op_limits op_limits[PS_DISK];
+    uint32_t scratch_rows[PS_DISK];
     ps_tier device_tier;
     size_t bounce_bytes; /* of a GPU's ps_carrier, counted as workspace in RAM */
     ps_sizes sizes;
     ps_unit_size units[];
 } ps_sizing;
 
+ps_unit_size ps_unit_size_of(const ps_unit *unit, const ps_shape *shape);
+
 /* The result is freed with free(). */
 ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps_error *err);
 
 static inline ps_side_duty ps_sizing_duty(const ps_sizing *sizing, ps_tier tier)
 {
-    return (ps_side_duty){sizing->op_limits[tier].n_rows, tier == sizing->device_tier};
+    return (ps_side_duty){sizing->scratch_rows[tier], tier == sizing->device_tier, tier == PS_RAM};
 }

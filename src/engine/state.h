@@ -6,6 +6,7 @@
 #include "engine/embed.h"
 #include "engine/engine.h"
 #include "engine/kv.h"
+#include "engine/mixture.h"
 #include "engine/supply.h"
 
 /* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
@@ -14,7 +15,7 @@ typedef struct {
     ps_device *device;
     uint8_t *memory; /* the tier's arena */
     size_t memory_bytes;
-    uint8_t *homes, *rings, *kv;
+    uint8_t *homes, *experts, *rings, *kv;
     void *workspace;
     ps_workbench bench;
     ps_event *began, *ended;
@@ -34,6 +35,7 @@ struct ps_engine {
     uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
 
     ps_supply *supply;
+    ps_mixture *mixture; /* NULL for a dense model */
     ps_embedder *embedder;
     ps_kv *kv;
     ps_ferry *tile_ferry; /* if a pass can have more tiles than the GPU holds */
@@ -45,7 +47,8 @@ struct ps_engine {
  */
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
 
-/* Its last step: the rates that only KV in RAM has a use for. */
+/* Two of its steps, for the rates that only experts, or KV in RAM, have a use for. */
+ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err);
 ps_status ps_engine_calibrate_far_kv(ps_engine *engine, ps_error *err);
 
 /* Fills the layout and the host's inputs but for the turns, and gives their size. */

@@ -14,6 +14,11 @@ void ps_tally_add(ps_tally *sum, const ps_tally *more)
     ps_traffic_add(&sum->traffic, more->traffic);
     sum->kv_bytes += more->kv_bytes;
     sum->activation_bytes += more->activation_bytes;
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
+        sum->experts.n_found[tier] += more->experts.n_found[tier];
+        sum->experts.found_bytes[tier] += more->experts.found_bytes[tier];
+    }
+    sum->experts.wasted_bytes += more->experts.wasted_bytes;
     ps_cost_add(&sum->predicted, &more->predicted);
 }
 

@@ -3,6 +3,13 @@
 
 #include "plan/cost.h"
 
+/* Each expert counts once in a pass that calls for it, by the nearest tier that had it. */
+typedef struct {
+    double n_found[PS_TIERS];
+    uint64_t found_bytes[PS_TIERS];
+    uint64_t wasted_bytes; /* fetched ahead, and then not called for */
+} ps_expert_tally;
+
 /* The sum of some passes. Starts zeroed. */
 typedef struct {
     uint64_t n_rows, n_passes;           /* in a phase, a tree counts as the tokens that it gave */
@@ -15,6 +22,7 @@ typedef struct {
     uint64_t cpu_bytes;                  /* of those units */
     ps_traffic traffic;                  /* of weights */
     uint64_t kv_bytes, activation_bytes; /* that live in RAM, over the link in both directions */
+    ps_expert_tally experts;
     ps_cost predicted;
 } ps_tally;
 

@@ -82,8 +82,8 @@ static double share_in_experts(const ps_outline *outline)
     double plain = 0;
     for (const ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units;
          unit++) {
-        routed += unit->routed_share * (double)unit->n_products;
-        plain += unit->routed_share > 0 ? 0 : (double)unit->n_products;
+        routed += unit->experts.n_used * (double)unit->experts.n_products;
+        plain += (double)unit->n_products;
     }
     return routed > 0 ? routed / (routed + plain) : 0;
 }
@@ -98,13 +98,14 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
                            const ps_outline *outline)
 {
     const double routed = share_in_experts(outline);
+    const uint32_t n_steps = outline->n_units + (routed > 0 ? outline->n_layers : 0);
     ps_processor p = {
         .memory_rate = measured_or(measured->memory_rate, typical.memory_rate),
         .product_rate = measured_or(measured->product_rate, typical.product_rate),
         .unit_seconds = measured->memory_rate > 0
                             ? measured->unit_seconds
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
-                                  outline->n_layers / outline->n_units,
+                                  outline->n_layers / n_steps,
     };
     p.attention_rate =
         measured_or(measured->attention_rate, attention_share[tier] * p.product_rate);

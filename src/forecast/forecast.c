@@ -8,7 +8,7 @@
 #include "forecast/speculation.h"
 #include "schedule/drafter.h"
 
-enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24, BUDGET_STEPS = 4096 };
+enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24 };
 
 /* A fixed mode is advised only if it saves this much of `auto`'s time. */
 static const double fixed_mode_margin = 1.03;
@@ -26,35 +26,6 @@ static bool make_plan(ps_prediction *p, uint64_t vram_bytes, ps_error *err)
     return ps_plan_make(&p->plan, &p->sizes, &limits, err) == PS_OK;
 }
 
-typedef struct {
-    ps_prediction *prediction;
-    uint64_t resident_bytes;
-} budget_search;
-
-static bool holds_enough(void *context, uint32_t n_steps)
-{
-    const budget_search *search = context;
-    ps_prediction *p = search->prediction;
-    const double bytes = (double)p->limits.budgets[PS_VRAM].bytes * n_steps / BUDGET_STEPS;
-    return make_plan(p, (uint64_t)bytes, &(ps_error){0}) &&
-           p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] >= search->resident_bytes;
-}
-
-/* penstock has no --n-cpu-moe, so it gets the budget that keeps as much resident as that does. */
-static void match_peer(ps_prediction *p, const ps_scenario *scenario)
-{
-    ps_prediction peer = *p;
-    ps_peer_place(&peer, scenario);
-    budget_search search = {p, peer.plan.bytes[PS_USE_WEIGHTS][PS_VRAM]};
-    const uint32_t n_steps = ps_search_least(holds_enough, &search, BUDGET_STEPS);
-    if (!n_steps || !peer.peer.cpu_moe_layers)
-        return;
-    uint64_t *budget = &p->limits.budgets[PS_VRAM].bytes;
-    *budget = (uint64_t)((double)*budget * n_steps / BUDGET_STEPS);
-    p->limits.budgets[PS_VRAM].origin = "to match --n-cpu-moe";
-    p->limits.budgets[PS_VRAM].is_chosen = true;
-}
-
 static void place(ps_prediction *p, const ps_scenario *scenario)
 {
     const ps_work *work = &scenario->work;
@@ -66,15 +37,15 @@ static void place(ps_prediction *p, const ps_scenario *scenario)
     /* To llama.cpp, -ngl says nothing of a mixture's experts. */
     const bool has_experts = scenario->outline->n_experts;
     if (has_gpu && has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
-        match_peer(p, scenario);
-    else if (has_gpu && (!has_experts || (uint32_t)work->gpu_layers < p->sizes.n_layers))
+        p->limits.cpu_expert_layers = (uint32_t)work->cpu_moe_layers;
+    if (has_gpu && (!has_experts || (uint32_t)work->gpu_layers < p->sizes.n_layers))
         /* As for llama.cpp, the layer count means everything. */
         p->limits.resident_layers =
             work->gpu_layers + ((uint32_t)work->gpu_layers == p->sizes.n_layers);
 
     const uint64_t budget = p->limits.budgets[PS_VRAM].bytes;
     p->can_run = make_plan(p, budget, &p->remark);
-    if (p->can_run || p->limits.resident_layers == PS_FILL_BUDGET)
+    if (p->can_run || (p->limits.resident_layers == PS_FILL_BUDGET && !p->limits.cpu_expert_layers))
         return;
     const uint64_t least = ps_plan_total(&p->plan, PS_VRAM);
     p->can_run = least > budget && (double)least <= PS_VRAM_DOUBT * (double)budget &&

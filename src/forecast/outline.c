@@ -7,16 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/activations.h"
-#include "engine/carry.h"
+#include "engine/mixture.h"
 #include "prefetch/image.h"
 #include "schedule/drafter.h"
 
 enum {
-    /* A layer's experts go in pieces that are small enough for a ring of them to fit in VRAM. */
-    LEAST_PIECES = 4,
-    MOST_PIECES = 16,
-    PIECE_MIB = 512,
     MOST_SLICES = 1024,
     /* The devices' own. tests/forecast/test_outline.c holds these, and the workspaces, to them. */
     GPU_TILE_ROWS = 1024,
@@ -56,8 +51,8 @@ ps_status ps_draft_begin(ps_draft *draft, ps_outline *outline, ps_error *err)
     return draft->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
 }
 
-/* Returns the size of a piece. The pieces' bytes add up exactly. */
-static uint64_t add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint64_t n_pieces)
+/* The pieces' bytes add up exactly. */
+static void add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint64_t n_pieces)
 {
     for (uint64_t i = 0; i < n_pieces && part.bytes > i; i++) {
         like.bytes = (part.bytes + n_pieces - 1 - i) / n_pieces;
@@ -65,7 +60,29 @@ static uint64_t add_units(ps_outline *outline, ps_unit_size like, ps_part part, 
         like.n_products = (part.n_values + n_pieces - 1 - i) / n_pieces;
         outline->units[outline->n_units++] = like;
     }
-    return ps_div_up(part.bytes, n_pieces);
+}
+
+static ps_experts_size share_out(const ps_outline *outline, ps_part all)
+{
+    if (!all.bytes || !outline->n_experts)
+        return (ps_experts_size){0};
+    const uint64_t bytes = ps_div_up(all.bytes, outline->n_experts);
+    return (ps_experts_size){outline->n_experts, outline->n_used, bytes,
+                             ps_round_up(bytes, PS_PAGE_BYTES) +
+                                 (size_t)PS_EXPERT_WEIGHTS * PS_PAGE_BYTES,
+                             ps_div_up(all.n_values, outline->n_experts)};
+}
+
+void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
+{
+    for (ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units; unit++) {
+        if (!unit->experts.count)
+            continue;
+        outline->n_active_params +=
+            ((double)n_used - outline->n_used) * (double)unit->experts.n_products;
+        unit->experts.n_used = n_used;
+    }
+    outline->n_used = outline->shape.n_used = n_used;
 }
 
 static void set_shape(ps_outline *outline, const ps_draft *draft, ps_outline_kv widest)
@@ -75,6 +92,9 @@ static void set_shape(ps_outline *outline, const ps_draft *draft, ps_outline_kv 
     const uint32_t n_heads = PS_MAX(draft->n_heads, 1);
     outline->shape = (ps_shape){
         .arch = &usual,
+        .roles = usual.required,
+        .n_used = outline->n_used,
+        .dims[PS_DIM_EXPERTS] = outline->n_experts,
         .n_heads = n_heads,
         .dims[PS_DIM_WIDTH] = outline->width,
         .dims[PS_DIM_HEAD] = n_queries / n_heads,
@@ -88,7 +108,7 @@ static void set_shape(ps_outline *outline, const ps_draft *draft, ps_outline_kv 
 
 ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *err)
 {
-    const size_t most_units = (size_t)outline->n_layers * (2 + MOST_PIECES) + MOST_SLICES;
+    const size_t most_units = (size_t)outline->n_layers * 2 + MOST_SLICES;
     outline->units = calloc(most_units, sizeof *outline->units);
     if (!outline->units)
         return ps_fail_memory(err, "the model's outline");
@@ -97,18 +117,14 @@ ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *
     ps_outline_kv widest = {0};
     for (uint32_t i = 0; i < outline->n_layers; i++) {
         const ps_draft_layer *layer = &draft->layers[i];
-        const ps_unit_size likes[PS_PARTS] = {
-            [PS_PART_ATTENTION] = {.layer = i, .lane = 1, .attends = layer->kv.n_products > 0},
-            [PS_PART_FFN] = {.layer = i},
-            [PS_PART_EXPERTS] = {.layer = i, .routed_share = (float)draft->routed_share},
-        };
-        for (ps_part_kind kind = 0; kind < PS_PARTS; kind++) {
-            const uint64_t wanted = ps_div_up(layer->parts[kind].bytes, PIECE_MIB * PS_MIB);
-            const uint64_t n_pieces =
-                kind == PS_PART_EXPERTS ? PS_MIN(PS_MAX(wanted, LEAST_PIECES), MOST_PIECES) : 1;
-            const uint64_t bytes = add_units(outline, likes[kind], layer->parts[kind], n_pieces);
-            largest = PS_MAX(largest, bytes);
-        }
+        const ps_unit_size attention = {.layer = i, .lane = 1, .attends = layer->kv.n_products > 0};
+        const ps_part experts = layer->parts[PS_PART_EXPERTS];
+        ps_part ffn = layer->parts[PS_PART_FFN];
+        ffn.bytes += experts.bytes && !ffn.bytes; /* a router at least */
+        add_units(outline, attention, layer->parts[PS_PART_ATTENTION], 1);
+        add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, experts)}, ffn,
+                  1);
+        largest = PS_MAX(largest, PS_MAX(layer->parts[PS_PART_ATTENTION].bytes, ffn.bytes));
         ps_outline_kv *sum = layer->is_local ? &outline->local : &outline->full;
         sum->n_values += layer->kv.n_values;
         sum->n_products += layer->kv.n_products;
@@ -171,10 +187,12 @@ static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *
 static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,
                       ps_tier tier, uint32_t tile_rows)
 {
-    ps_activations_size(sizes, tier, shape, workload, (ps_side_duty){.scratch_rows = tile_rows});
+    ps_activations_size(sizes, tier, shape, workload,
+                        (ps_side_duty){tile_rows, .is_host = tier == PS_RAM});
+    const uint32_t n_rows = ps_round_rows(shape, tile_rows);
     sizes->workspace_bytes[tier] += tier == PS_VRAM
-                                        ? gpu_workspace(shape, tile_rows, ps_most_slots(workload))
-                                        : cpu_workspace(shape, tile_rows);
+                                        ? gpu_workspace(shape, n_rows, ps_most_slots(workload))
+                                        : cpu_workspace(shape, n_rows);
 }
 
 static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_workload *workload)
@@ -215,6 +233,8 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .row_bytes = outline->width * sizeof(float),
         .workspace_bytes = {[PS_RAM] =
                                 outline->header_bytes +
+                                ps_mixture_table_bytes((uint64_t)outline->n_layers *
+                                                       outline->n_experts) +
                                 (job->has_gpu ? ps_carry_bounce_bytes(outline->n_vocab) : 0)},
         .tile_rows = PS_MIN(workload.tile_rows ? workload.tile_rows : usual_rows, workload.rows),
         .min_rows = workload.tree_rows + 1,

@@ -35,8 +35,8 @@ typedef struct {
     uint32_t n_experts, n_used; /* 0 for a dense model */
     uint64_t table_bytes;       /* embeddings */
     /* In the order of a pass, as the engine has them: attention (lane 1), then the FFN or shared
-     * expert (lane 0), then the layer's experts, if any, in a few equal units with a routed_share;
-     * last the output matrix, in slices. */
+     * expert (lane 0), with the layer's experts on the last of those; last the output matrix, in
+     * slices. */
     ps_unit_size *units;
     uint32_t n_units;
 
@@ -59,6 +59,8 @@ ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *fac
 ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
                                      const char *config_path, ps_safetensors *checkpoint,
                                      ps_error *err);
+/* For a mixture: as if each row picked `n_used`, from 1 to n_experts. */
+void ps_outline_use_experts(ps_outline *outline, uint32_t n_used);
 void ps_outline_free(ps_outline *outline);
 
 typedef struct {

@@ -24,7 +24,6 @@ typedef struct {
 typedef struct {
     ps_draft_layer *layers; /* [PS_DRAFT_MAX_LAYERS], of which the outline's n_layers count */
     ps_part output;
-    double routed_share;
     uint32_t n_heads;
     uint32_t hidden; /* the widest inside of an FFN or an expert */
 

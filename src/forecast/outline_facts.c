@@ -156,10 +156,9 @@ static void settle_parts(ps_outline *outline, ps_draft *draft, tally *weights, u
     weights->parts[PS_PART_ATTENTION] = unrouted;
     weights->parts[PS_PART_FFN] = 0;
     weights->parts[PS_PART_EXPERTS] = used - unrouted + idle;
-    draft->routed_share = (used - unrouted) / weights->parts[PS_PART_EXPERTS];
+    const double routed_share = (used - unrouted) / weights->parts[PS_PART_EXPERTS];
     outline->n_used = ratio < COARSE_RATIO ? 2 : 8;
-    outline->n_experts =
-        (uint32_t)fmax(round(outline->n_used / draft->routed_share), outline->n_used + 1);
+    outline->n_experts = (uint32_t)fmax(round(outline->n_used / routed_share), outline->n_used + 1);
     draft->hidden = (uint32_t)((used - unrouted) / outline->n_used / 3 / width);
     ps_outline_assume(
         outline, "%u of %u experts a token; %.3g billion parameters that are not routed",

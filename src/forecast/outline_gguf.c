@@ -5,21 +5,25 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "model/model.h"
+#include "engine/sizing.h"
 
 static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error *err)
 {
     const ps_shape *shape = &model->shape;
     const uint64_t n_arrays = (uint64_t)2 * shape->n_layers;
+    const uint64_t n_idle =
+        (uint64_t)shape->n_layers * (shape->dims[PS_DIM_EXPERTS] - shape->n_used);
     *outline = (ps_outline){
         .file_bytes = model->bytes,
         .n_params = (double)model->n_params,
-        .n_active_params = (double)model->n_params,
+        .n_active_params = (double)(model->n_params - n_idle * ps_expert_products(shape)),
         .mix = model->mix,
         .n_layers = shape->n_layers,
         .width = shape->dims[PS_DIM_WIDTH],
         .n_vocab = shape->dims[PS_DIM_VOCAB],
         .trained_context = shape->trained_context,
+        .n_experts = shape->dims[PS_DIM_EXPERTS],
+        .n_used = shape->n_used,
         .table_bytes = model->token_table.bytes + model->position_table.bytes,
         .units = calloc(model->n_units, sizeof *outline->units),
         .shape = *shape,
@@ -28,16 +32,8 @@ static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error
     if (!outline->units)
         return ps_fail_memory(err, "the model's outline");
     snprintf(outline->arch, sizeof outline->arch, "%s", shape->arch->name);
-    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++) {
-        const bool attends = unit->block == PS_BLOCK_ATTENTION;
-        outline->units[outline->n_units++] = (ps_unit_size){unit->image.bytes,
-                                                            unit->image.span,
-                                                            unit->n_products,
-                                                            unit->layer,
-                                                            attends,
-                                                            attends,
-                                                            0};
-    }
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
+        outline->units[outline->n_units++] = ps_unit_size_of(unit, shape);
     return PS_OK;
 }
 

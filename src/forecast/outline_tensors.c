@@ -193,7 +193,7 @@ static void note_kinds_of_layer(ps_outline *outline, const ps_draft *draft)
                           ps_size_format(draft->unused_bytes).text);
 }
 
-static void settle_experts(ps_outline *outline, ps_draft *draft, double n_routed)
+static void settle_experts(ps_outline *outline, double n_routed)
 {
     if (n_routed == 0) {
         outline->n_experts = outline->n_used = 0;
@@ -203,8 +203,7 @@ static void settle_experts(ps_outline *outline, ps_draft *draft, double n_routed
         outline->n_experts = outline->n_used = PS_MAX(outline->n_experts, 1);
         ps_outline_assume(outline, "every expert serves every token: the model does not say");
     }
-    draft->routed_share = (double)outline->n_used / outline->n_experts;
-    outline->n_active_params -= n_routed * (1 - draft->routed_share);
+    outline->n_active_params -= n_routed * (1 - (double)outline->n_used / outline->n_experts);
 }
 
 /* These quote the model's files, and go on to terminals and JSON. */
@@ -248,7 +247,7 @@ ps_status ps_draft_conclude(ps_draft *draft, ps_outline *outline, const char *na
         draft->output.n_values += draft->token_table.n_values;
         outline->mix.bytes[draft->table_type] += draft->token_table.bytes;
     }
-    settle_experts(outline, draft, n_routed);
+    settle_experts(outline, n_routed);
     note_kinds_of_layer(outline, draft);
     return ps_draft_finish(draft, outline, err);
 }

@@ -5,6 +5,8 @@
 #include <math.h>
 
 #include "base/size.h"
+#include "model/model.h"
+#include "plan/expert_cost.h"
 
 enum {
     USUAL_UBATCH = 512,
@@ -16,15 +18,21 @@ enum {
 static const double paging_share = 0.6;
 /* The page cache drops what is oldest, which in a cycle of layers is what is needed next. */
 static const double rereads_per_missing_byte = 3;
-/* Routers favour some experts, which the page cache keeps: a miss is as likely as the uncached
- * share to this power. */
-static const double expert_skew = 4;
 
 /* It takes the output, then layers from the last; the first layers' experts stay behind. */
 static bool is_on_gpu(const ps_prediction *p, const ps_unit_size *unit)
 {
-    return p->sizes.n_layers - unit->layer < p->peer.gpu_layers &&
-           !(unit->routed_share > 0 && unit->layer < p->peer.cpu_moe_layers);
+    return p->sizes.n_layers - unit->layer < p->peer.gpu_layers;
+}
+
+static bool has_experts_on_gpu(const ps_prediction *p, const ps_unit_size *unit)
+{
+    return is_on_gpu(p, unit) && (!unit->experts.count || unit->layer >= p->peer.cpu_moe_layers);
+}
+
+static uint64_t expert_bytes(const ps_unit_size *unit)
+{
+    return unit->experts.count * unit->experts.bytes;
 }
 
 /* Counts what the layout takes. Returns whether it fits in VRAM. */
@@ -41,11 +49,14 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         const ps_tier home = is_on_gpu(p, unit) ? PS_VRAM : PS_RAM;
         plan->bytes[PS_USE_WEIGHTS][home] += unit->bytes;
+        const bool is_whole = has_experts_on_gpu(p, unit);
+        plan->bytes[PS_USE_EXPERTS][is_whole ? PS_VRAM : PS_RAM] += expert_bytes(unit);
         if (unit->attends)
             plan->bytes[PS_USE_KV][home] += sizes->kv_bytes / sizes->n_layers;
-        if (home == PS_VRAM || unit->layer == sizes->n_layers)
+        if (is_whole || unit->layer == sizes->n_layers)
             continue;
-        largest_upload = PS_MAX(largest_upload, unit->bytes);
+        largest_upload =
+            PS_MAX(largest_upload, PS_MAX(unit->bytes, expert_bytes(unit) / PS_EXPERT_WEIGHTS));
         plan->layers[PS_RAM] += unit->layer != last_in_ram;
         last_in_ram = unit->layer;
     }
@@ -89,20 +100,17 @@ static bool fit_vram(ps_prediction *p, const ps_scenario *scenario)
 /* The file is mapped, so what RAM cannot hold is paged in. Experts give way first. */
 static bool fit_ram(ps_prediction *p)
 {
-    const ps_sizes *sizes = &p->sizes;
-    uint64_t *weights = p->plan.bytes[PS_USE_WEIGHTS];
+    uint64_t *weights = p->plan.bytes[PS_USE_WEIGHTS], *experts = p->plan.bytes[PS_USE_EXPERTS];
     const uint64_t total = ps_plan_total(&p->plan, PS_RAM);
     const uint64_t missing = total - PS_MIN(total, p->limits.budgets[PS_RAM].bytes);
-    if (!missing || missing > weights[PS_RAM])
+    if (!missing || missing > weights[PS_RAM] + experts[PS_RAM])
         return !missing;
-    uint64_t experts = 0;
-    for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++)
-        experts += unit->routed_share > 0 && !is_on_gpu(p, unit) ? unit->bytes : 0;
-    p->peer.unheld[true] = missing < experts ? (double)missing / (double)experts : 1;
-    if (missing > experts)
-        p->peer.unheld[false] = (double)(missing - experts) / (double)(weights[PS_RAM] - experts);
-    weights[PS_RAM] -= missing;
-    weights[PS_DISK] = missing;
+    experts[PS_DISK] = PS_MIN(missing, experts[PS_RAM]);
+    weights[PS_DISK] = missing - experts[PS_DISK];
+    p->peer.unheld[true] = (double)experts[PS_DISK] / (double)PS_MAX(experts[PS_RAM], 1);
+    p->peer.unheld[false] = (double)weights[PS_DISK] / (double)PS_MAX(weights[PS_RAM], 1);
+    experts[PS_RAM] -= experts[PS_DISK];
+    weights[PS_RAM] -= weights[PS_DISK];
     return true;
 }
 
@@ -118,7 +126,8 @@ void ps_peer_place(ps_prediction *p, const ps_scenario *scenario)
                      ps_size_format(*vram).text,
                      p->sizes.draft_bytes[PS_VRAM] > *vram / 2 ? "take a smaller draft"
                                                                : "lower -ngl, -c or -ub");
-    const uint64_t weights = p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] + p->sizes.draft_bytes[PS_VRAM];
+    const uint64_t weights = p->plan.bytes[PS_USE_WEIGHTS][PS_VRAM] +
+                             p->plan.bytes[PS_USE_EXPERTS][PS_VRAM] + p->sizes.draft_bytes[PS_VRAM];
     if ((double)weights > PS_VRAM_DOUBT * (double)*vram)
         return;
     p->can_run = fit_ram(p);
@@ -128,54 +137,81 @@ void ps_peer_place(ps_prediction *p, const ps_scenario *scenario)
                      ps_size_format(p->limits.budgets[PS_RAM].bytes).text);
 }
 
-/* Of the bytes that a pass touches in a unit in RAM, the part that must come from the disk. */
-static double missed_share(const ps_prediction *p, const ps_unit_size *unit, double touched)
+typedef struct {
+    const ps_prediction *prediction;
+    ps_cost cost;
+    double carried_bytes; /* over the link, besides weights */
+    ps_tier side;         /* of the last step */
+} walk;
+
+/* Goes to the side that computes with those weights, and counts their way there. `missed_bytes` of
+ * them are not in the page cache. Returns that side's stage. */
+static double *bring(walk *w, bool is_resident, uint32_t n_rows, double bytes, double missed_bytes)
 {
-    if (unit->routed_share > 0) /* favourites help less, the more experts a pass uses */
-        return pow(p->peer.unheld[true], 1 + (expert_skew - 1) * (1 - touched));
-    return fmin(1, rereads_per_missing_byte * p->peer.unheld[false]);
+    const ps_prediction *p = w->prediction;
+    const bool is_uploaded =
+        !is_resident && p->plan.device_tier == PS_VRAM && n_rows >= UPLOAD_ROWS;
+    const ps_tier side = is_resident || is_uploaded ? PS_VRAM : PS_RAM;
+    double *stage = &w->cost.stage_seconds[side == PS_VRAM ? PS_STAGE_GPU : PS_STAGE_CPU];
+    w->cost.traffic.disk_bytes += is_resident ? 0 : (uint64_t)missed_bytes;
+    w->cost.traffic.link_bytes += is_uploaded ? (uint64_t)bytes : 0;
+    w->cost.cpu_bytes += side == PS_RAM ? (uint64_t)bytes : 0;
+    if (side != w->side) {
+        *stage += p->profile.handover_seconds / 2;
+        w->carried_bytes += n_rows * (double)p->sizes.row_bytes;
+    }
+    w->side = side;
+    return stage;
+}
+
+static void take_unit(walk *w, const ps_unit_size *unit, ps_pass_load load, uint32_t n_rows)
+{
+    const ps_prediction *p = w->prediction;
+    const ps_sizes *sizes = &p->sizes;
+    const double missed = fmin(1, rereads_per_missing_byte * p->peer.unheld[false]);
+    double *stage =
+        bring(w, is_on_gpu(p, unit), n_rows, (double)unit->bytes, missed * (double)unit->bytes);
+    const ps_processor *processor = &p->profile.processors[w->side];
+    *stage += ps_cost_unit_seconds(processor, unit, n_rows, n_rows);
+    if (!unit->attends)
+        return;
+    *stage += ps_cost_attention_seconds(processor, sizes, load) / sizes->n_layers;
+    if (w->side == PS_VRAM && !is_on_gpu(p, unit)) /* a layer's KV lives where its weights do */
+        w->carried_bytes +=
+            load.mean_slots * load.n_sequences * (double)sizes->kv_slot_bytes / sizes->n_layers;
+}
+
+/* The page cache keeps the routers' favourites. */
+static void take_experts(walk *w, const ps_unit_size *unit, uint32_t n_rows)
+{
+    const ps_prediction *p = w->prediction;
+    const ps_experts_size *experts = &unit->experts;
+    const uint32_t n_held = (uint32_t)lround((1 - p->peer.unheld[true]) * experts->count);
+    const ps_expert_demand demand = ps_expert_demand_of(experts, (uint32_t[]){0, n_held}, n_rows);
+    const double missed_bytes = demand.n_touched[PS_DISK] * (double)experts->bytes;
+    double *stage =
+        bring(w, has_experts_on_gpu(p, unit), n_rows,
+              demand.n_touched[PS_RAM] * (double)experts->bytes + missed_bytes, missed_bytes);
+    *stage += ps_expert_demand_seconds(&demand, experts, &p->profile.processors[w->side]);
 }
 
 ps_cost ps_peer_pass(const ps_prediction *p, ps_pass_load load)
 {
     const ps_sizes *sizes = &p->sizes;
     const ps_profile *profile = &p->profile;
-    const bool has_gpu = p->plan.device_tier == PS_VRAM;
-    ps_cost cost = {0};
-    double *stages = cost.stage_seconds;
-    double carried_bytes = 0; /* over the link, besides weights */
-    ps_tier last_side = PS_RAM;
+    walk w = {p, .side = PS_RAM};
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         const uint32_t n_rows = unit->layer < sizes->n_layers ? load.n_rows : load.n_logit_rows;
-        if (!n_rows)
-            continue;
-        const bool is_resident = is_on_gpu(p, unit);
-        const bool is_uploaded = !is_resident && has_gpu && n_rows >= UPLOAD_ROWS;
-        const ps_tier side = is_resident || is_uploaded ? PS_VRAM : PS_RAM;
-        const ps_processor *processor = &profile->processors[side];
-        const double touched = ps_cost_touched_share(unit, n_rows);
-        const double bytes = touched * (double)unit->bytes;
-        if (!is_resident)
-            cost.traffic.disk_bytes += (uint64_t)(bytes * missed_share(p, unit, touched));
-        cost.traffic.link_bytes += is_uploaded ? (uint64_t)bytes : 0;
-        cost.cpu_bytes += side == PS_RAM ? (uint64_t)bytes : 0;
-
-        double seconds = ps_cost_unit_seconds(processor, unit, n_rows, n_rows);
-        if (unit->attends)
-            seconds += ps_cost_attention_seconds(processor, sizes, load) / sizes->n_layers;
-        if (unit->attends && is_uploaded) /* a layer's KV lives where its weights do */
-            carried_bytes +=
-                load.mean_slots * load.n_sequences * (double)sizes->kv_slot_bytes / sizes->n_layers;
-        if (side != last_side) {
-            seconds += profile->handover_seconds / 2;
-            carried_bytes += n_rows * (double)sizes->row_bytes;
-        }
-        stages[side == PS_VRAM ? PS_STAGE_GPU : PS_STAGE_CPU] += seconds;
-        last_side = side;
+        if (n_rows)
+            take_unit(&w, unit, load, n_rows);
+        if (unit->experts.count)
+            take_experts(&w, unit, n_rows);
     }
-    if (has_gpu)
+    ps_cost cost = w.cost;
+    double *stages = cost.stage_seconds;
+    if (p->plan.device_tier == PS_VRAM)
         stages[PS_STAGE_LINK] = (double)cost.traffic.link_bytes / profile->staging_rate +
-                                carried_bytes / profile->link_rate;
+                                w.carried_bytes / profile->link_rate;
     stages[PS_STAGE_DISK] = (double)cost.traffic.disk_bytes / (paging_share * profile->disk_rate);
     for (ps_stage stage = 0; stage < PS_STAGES; stage++)
         cost.seconds += stages[stage];

@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "forecast/yield.h"
+#include "plan/expert_cost.h"
 
 bool ps_speculation_size(ps_prediction *p, const ps_scenario *scenario, ps_outline_job job)
 {
@@ -28,9 +29,15 @@ static double draft_seconds(const ps_sizes *sizes, const ps_processor *processor
 {
     load.n_rows = (uint32_t)ceil(n_rows / n_passes);
     double seconds = ps_cost_attention_seconds(processor, sizes, load);
-    for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++)
+    for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         if (load.n_logit_rows || unit->layer < sizes->n_layers)
             seconds += ps_cost_unit_seconds(processor, unit, load.n_rows, sizes->tile_rows);
+        if (!unit->experts.count)
+            continue;
+        const ps_expert_demand demand =
+            ps_expert_demand_of(&unit->experts, (uint32_t[PS_DISK]){0}, load.n_rows);
+        seconds += ps_expert_demand_seconds(&demand, &unit->experts, processor);
+    }
     return n_passes * seconds;
 }
 

@@ -18,6 +18,7 @@ const ps_role_info ps_roles[PS_ROLES] = {
     [PS_FFN_GATE] = {"ffn_gate", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_HIDDEN},
     [PS_FFN_UP] = {"ffn_up", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_HIDDEN},
     [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_HIDDEN, PS_DIM_WIDTH},
+    [PS_FFN_ROUTER] = {"ffn_gate_inp", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_EXPERTS},
     [PS_OUTPUT_NORM] = {"output_norm", PS_BLOCK_OUTPUT, PS_DIM_ONE, PS_DIM_WIDTH},
     [PS_OUTPUT] = {"output", PS_BLOCK_OUTPUT, PS_DIM_WIDTH, PS_DIM_VOCAB},
 };
@@ -27,10 +28,17 @@ enum {
              PS_ROLE(PS_ATTN_OUT) | PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) |
              PS_ROLE(PS_OUTPUT_NORM) | PS_ROLE(PS_OUTPUT),
     GATED = COMMON | PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE),
+    QWEN3 = GATED | PS_ROLE(PS_ATTN_Q_NORM) | PS_ROLE(PS_ATTN_K_NORM),
 };
 
 static const ps_arch archs[] = {
-    {.name = "llama", .required = GATED, .rope_style = PS_ROPE_PAIRS, .activation = PS_SILU},
+    {
+        .name = "llama",
+        .required = GATED,
+        .experts = PS_EXPERTS_PERHAPS, /* Mixtral */
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+    },
     {
         .name = "falcon",
         .required = COMMON,
@@ -40,9 +48,11 @@ static const ps_arch archs[] = {
         .activation = PS_GELU,
     },
     {.name = "qwen2", .required = GATED, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
+    {.name = "qwen3", .required = QWEN3, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
     {
-        .name = "qwen3",
-        .required = GATED | PS_ROLE(PS_ATTN_Q_NORM) | PS_ROLE(PS_ATTN_K_NORM),
+        .name = "qwen3moe",
+        .required = QWEN3,
+        .experts = PS_EXPERTS_ALWAYS,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_SILU,
     },

@@ -14,7 +14,8 @@ typedef enum {
     PS_DIM_HEAD,
     PS_DIM_QUERIES, /* heads x head size */
     PS_DIM_KEYS,    /* KV heads x head size */
-    PS_DIM_HIDDEN,  /* inside the FFN */
+    PS_DIM_HIDDEN,  /* inside the FFN, or one expert */
+    PS_DIM_EXPERTS, /* in a layer; 0 in a dense model */
     PS_DIM_VOCAB,
     PS_DIMS,
 } ps_dim;
@@ -32,6 +33,7 @@ typedef enum {
     PS_FFN_GATE,
     PS_FFN_UP,
     PS_FFN_DOWN,
+    PS_FFN_ROUTER,
     PS_OUTPUT_NORM,
     PS_OUTPUT,
     PS_ROLES,
@@ -48,11 +50,17 @@ extern const ps_role_info ps_roles[PS_ROLES];
 
 #define PS_ROLE(role) (1U << (role))
 
+/* The matrices that each expert has for itself. */
+enum { PS_EXPERT_ROLES = PS_ROLE(PS_FFN_GATE) | PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) };
+
+typedef enum { PS_EXPERTS_NEVER, PS_EXPERTS_PERHAPS, PS_EXPERTS_ALWAYS } ps_expert_use;
+
 typedef struct {
     const char *name; /* general.architecture */
     /* Sets of PS_ROLE. Without PS_FFN_NORM the FFN runs parallel to attention, on its input;
      * without PS_FFN_GATE it is not gated. */
     uint32_t required, optional;
+    ps_expert_use experts;  /* with a router, they take the place of the FFN's three matrices */
     bool layer_norm;        /* else RMSNorm */
     bool learned_positions; /* else rope */
     ps_rope_style rope_style;

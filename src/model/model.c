@@ -1,19 +1,13 @@
 #include "model/model.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "model/binder.h"
 
 /* Slices of the output matrix begin at multiples of this, which suits every kernel's tiles. */
 enum { SLICE_STEP = 64 };
-
-typedef struct {
-    ps_model *model;
-    bool *is_used; /* by tensor */
-    ps_error *err;
-} binder;
 
 ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows)
 {
@@ -26,48 +20,14 @@ ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows)
     return weight;
 }
 
-/* Leaves *out alone if there is no such tensor. With n_in of 1 it is a vector of floats. */
-static ps_status bind(binder *b, ps_weight *out, const char *prefix, const char *name,
+static ps_status bind(ps_binder *b, ps_weight *out, const char *prefix, const char *name,
                       const char *suffix, uint32_t n_in, uint32_t n_out)
 {
-    const ps_gguf *gguf = b->model->gguf;
-    char full[96];
-    snprintf(full, sizeof full, "%s%s.%s", prefix, name, suffix);
-    const ps_gguf_tensor *tensor = ps_gguf_find_tensor(gguf, full);
-    if (!tensor)
-        return PS_OK;
-
-    const uint64_t *dims = tensor->dims;
-    const uint32_t wanted[2] = {n_in == 1 ? n_out : n_in, n_in == 1 ? 1 : n_out};
-    if (dims[0] != wanted[0] || dims[1] != wanted[1] || dims[2] != 1 || dims[3] != 1)
-        return ps_fail(b->err, PS_BAD_INPUT,
-                       "%s: tensor %s has the shape %" PRIu64 " x %" PRIu64 " x %" PRIu64
-                       ", but the metadata call for %u x %u; convert the model again",
-                       gguf->path, full, dims[0], dims[1], dims[2] * dims[3], wanted[0], wanted[1]);
-    const ps_quant *quant = ps_quant_find(tensor->type);
-    if (n_in == 1 && tensor->type != PS_F32)
-        return ps_fail(b->err, PS_UNSUPPORTED,
-                       "%s: tensor %s has the type %s, but norms and biases must be F32",
-                       gguf->path, full, quant->name);
-    if (!quant->decode_block)
-        return ps_fail(b->err, PS_UNSUPPORTED,
-                       "%s: tensor %s has the type %s, which penstock does not support; choose "
-                       "another quant, such as Q4_K_M or Q8_0",
-                       gguf->path, full, quant->name);
-
-    b->is_used[tensor - gguf->tensors] = true;
-    *out = (ps_weight){tensor->type, n_in, n_out, tensor->shard, tensor->offset, tensor->bytes, 0};
-    return PS_OK;
-}
-
-static ps_status fail_missing(const binder *b, const char *prefix, const char *name)
-{
-    return ps_fail(b->err, PS_BAD_INPUT, "%s lacks the tensor %s%s.weight, which a %s model has",
-                   b->model->gguf->path, prefix, name, b->model->shape.arch->name);
+    return ps_binder_find(b, out, prefix, name, suffix, (ps_tensor_shape){n_in, n_out, 1});
 }
 
 /* One tensor may hold all of Q's rows, then K's, then V's. */
-static ps_status bind_fused(binder *b, ps_weight *roles, const char *prefix, const char *suffix,
+static ps_status bind_fused(ps_binder *b, ps_weight *roles, const char *prefix, const char *suffix,
                             uint32_t n_in)
 {
     const uint32_t n_queries = b->model->shape.dims[PS_DIM_QUERIES];
@@ -80,7 +40,7 @@ static ps_status bind_fused(binder *b, ps_weight *roles, const char *prefix, con
     return PS_OK;
 }
 
-static ps_status bind_unit(binder *b, ps_unit *unit, const char *prefix)
+static ps_status bind_unit(ps_binder *b, ps_unit *unit, const char *prefix)
 {
     const ps_shape *shape = &b->model->shape;
     if (unit->block == PS_BLOCK_ATTENTION) {
@@ -89,16 +49,15 @@ static ps_status bind_unit(binder *b, ps_unit *unit, const char *prefix)
     }
     for (ps_role role = 0; role < PS_ROLES; role++) {
         const ps_role_info *info = &ps_roles[role];
-        if (info->block != unit->block ||
-            !((shape->arch->required | shape->arch->optional) & PS_ROLE(role)))
+        if (info->block != unit->block || !((shape->roles | shape->arch->optional) & PS_ROLE(role)))
             continue;
         const uint32_t n_out = shape->dims[info->n_out];
         ps_weight *weight = &unit->weights[role];
         PS_TRY(bind(b, weight, prefix, info->name, "weight", shape->dims[info->n_in], n_out));
         if (weight->bytes)
             PS_TRY(bind(b, &unit->biases[role], prefix, info->name, "bias", 1, n_out));
-        else if (shape->arch->required & PS_ROLE(role))
-            return fail_missing(b, prefix, info->name);
+        else if (shape->roles & PS_ROLE(role))
+            return ps_binder_fail_missing(b, prefix, info->name);
     }
     return PS_OK;
 }
@@ -120,7 +79,7 @@ static void lay_out(ps_unit *unit)
         parts[i]->at = ps_image_locate(&unit->image, parts[i]->shard, parts[i]->offset);
 }
 
-static ps_status bind_layers(binder *b)
+static ps_status bind_layers(ps_binder *b)
 {
     static const struct {
         ps_block block;
@@ -129,7 +88,9 @@ static ps_status bind_layers(binder *b)
 
     ps_model *model = b->model;
     model->units = calloc(model->shape.n_layers * PS_COUNT(blocks), sizeof *model->units);
-    if (!model->units)
+    if (model->shape.n_used)
+        model->experts = calloc(ps_model_count_experts(model), sizeof *model->experts);
+    if (!model->units || (model->shape.n_used && !model->experts))
         return ps_fail_memory(b->err, "the table of units");
     for (uint32_t layer = 0; layer < model->shape.n_layers; layer++) {
         char prefix[16];
@@ -140,6 +101,8 @@ static ps_status bind_layers(binder *b)
             snprintf(unit->label, sizeof unit->label, "%s %u", blocks[i].name, layer);
             PS_TRY(bind_unit(b, unit, prefix));
             lay_out(unit);
+            if (unit->weights[PS_FFN_ROUTER].bytes)
+                PS_TRY(ps_binder_find_experts(b, unit, prefix));
         }
     }
     model->n_layer_units = model->n_units;
@@ -159,7 +122,7 @@ static uint32_t slice_rows(const ps_model *model, const ps_weight *output)
     return (uint32_t)ps_div_up(n_steps, n_slices) * SLICE_STEP;
 }
 
-static ps_status bind_output(binder *b)
+static ps_status bind_output(ps_binder *b)
 {
     ps_model *model = b->model;
     ps_unit whole = {.block = PS_BLOCK_OUTPUT, .layer = model->shape.n_layers};
@@ -186,7 +149,7 @@ static ps_status bind_output(binder *b)
     return PS_OK;
 }
 
-static ps_status bind_tables(binder *b)
+static ps_status bind_tables(ps_binder *b)
 {
     ps_model *model = b->model;
     const ps_shape *shape = &model->shape;
@@ -197,11 +160,11 @@ static ps_status bind_tables(binder *b)
         return bind(b, &model->rope_divisors, "", "rope_freqs", "weight", 1, shape->rope.n_turns);
     PS_TRY(bind(b, &model->position_table, "", "position_embd", "weight", width,
                 shape->trained_context));
-    return model->position_table.bytes ? PS_OK : fail_missing(b, "", "position_embd");
+    return model->position_table.bytes ? PS_OK : ps_binder_fail_missing(b, "", "position_embd");
 }
 
 /* A tensor left over would mean arithmetic left out, and wrong text with no warning. */
-static ps_status take_stock(binder *b)
+static ps_status take_stock(ps_binder *b)
 {
     ps_model *model = b->model;
     uint64_t bytes_by_type[PS_TYPE_LIMIT] = {0};
@@ -213,7 +176,7 @@ static ps_status take_stock(binder *b)
                            "penstock does not support this variant",
                            model->gguf->path, tensor->name, model->shape.arch->name,
                            model->shape.n_layers);
-        model->n_params += tensor->dims[0] * tensor->dims[1];
+        model->n_params += tensor->dims[0] * tensor->dims[1] * tensor->dims[2];
         model->bytes += tensor->bytes;
         bytes_by_type[tensor->type] += tensor->bytes;
         if (bytes_by_type[tensor->type] > bytes_by_type[model->main_type])
@@ -226,7 +189,7 @@ static ps_status take_stock(binder *b)
     return PS_OK;
 }
 
-static ps_status bind_all(binder *b)
+static ps_status bind_all(ps_binder *b)
 {
     PS_TRY(ps_shape_read(&b->model->shape, b->model->gguf, b->err));
     PS_TRY(bind_tables(b));
@@ -238,7 +201,7 @@ static ps_status bind_all(binder *b)
 ps_status ps_model_create(ps_model **out, const ps_gguf *gguf, ps_error *err)
 {
     *out = NULL;
-    binder b = {calloc(1, sizeof(ps_model)), calloc(gguf->n_tensors + 1, sizeof(bool)), err};
+    ps_binder b = {calloc(1, sizeof(ps_model)), calloc(gguf->n_tensors + 1, sizeof(bool)), err};
     ps_status status = PS_OK;
     if (b.model && b.is_used) {
         b.model->gguf = gguf;
@@ -259,5 +222,6 @@ void ps_model_destroy(ps_model *model)
     if (!model)
         return;
     free(model->units);
+    free(model->experts);
     free(model);
 }

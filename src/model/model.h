@@ -15,6 +15,23 @@ typedef struct {
     size_t at; /* in its unit's image */
 } ps_weight;
 
+enum { PS_EXPERT_UP, PS_EXPERT_GATE, PS_EXPERT_DOWN, PS_EXPERT_WEIGHTS };
+
+/* A unit that moves only when a router picks it. */
+typedef struct {
+    ps_weight weights[PS_EXPERT_WEIGHTS];
+    size_t bytes;
+} ps_expert;
+
+/* Made when needed: a model has thousands. */
+ps_image ps_expert_image(const ps_expert *expert);
+
+/* Multiply-adds for one row. */
+static inline uint64_t ps_expert_products(const ps_shape *shape)
+{
+    return (uint64_t)PS_EXPERT_WEIGHTS * shape->dims[PS_DIM_WIDTH] * shape->dims[PS_DIM_HIDDEN];
+}
+
 /* The tensors that move together, and stay while every row goes through them. */
 typedef struct {
     ps_block block;
@@ -24,6 +41,10 @@ typedef struct {
     ps_weight weights[PS_ROLES], biases[PS_ROLES];
     uint64_t n_products; /* multiply-adds for one row */
     ps_image image;
+    /* Those that its router picks from, or NULL. They are no part of its image or its products. */
+    const ps_expert *experts;
+    size_t expert_span; /* of the largest */
+    char experts_label[24];
 } ps_unit;
 
 typedef struct {
@@ -34,13 +55,19 @@ typedef struct {
     ps_unit *units;         /* in the order of a pass */
     uint32_t n_layer_units; /* the rest are the output's */
     uint32_t n_units;
+    ps_expert *experts;       /* [n_layers][n_experts], or NULL */
     uint64_t n_params, bytes; /* of all tensors */
-    ps_type_mix mix;          /* of the units' matrices */
+    ps_type_mix mix;          /* of the units' and experts' matrices */
     ps_type main_type;        /* the one with the most bytes */
 } ps_model;
 
 ps_status ps_model_create(ps_model **out, const ps_gguf *gguf, ps_error *err);
 void ps_model_destroy(ps_model *model);
+
+static inline uint32_t ps_model_count_experts(const ps_model *model)
+{
+    return model->shape.n_layers * model->shape.dims[PS_DIM_EXPERTS];
+}
 
 /* `n_rows` of the weight's rows, from `first`. */
 ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows);

@@ -5,12 +5,16 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/size.h"
+
 enum {
     MAX_LAYERS = 4096,
     MAX_HEADS = 1024,
     MAX_WIDTH = 1 << 20,
     MAX_VOCAB = 1 << 24,
     MAX_CONTEXT = 1 << 30,
+    MAX_EXPERTS = 1 << 11,
+    MAX_ALL_EXPERTS = 1 << 18, /* in all layers together */
 };
 
 /* Reads an architecture's keys. After a failure, which it keeps, it yields ones. */
@@ -91,6 +95,29 @@ static ps_status read_rope(ps_shape *shape, keys *in)
     return in->status;
 }
 
+static ps_status read_experts(ps_shape *shape, keys *in)
+{
+    const ps_expert_use use = shape->arch->experts;
+    uint32_t n_experts = 0;
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_count"), &n_experts, in->err));
+    shape->roles = shape->arch->required;
+    if (!n_experts && use != PS_EXPERTS_ALWAYS)
+        return PS_OK;
+    if (use == PS_EXPERTS_NEVER)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s is a mixture of %u experts; penstock runs only dense %s models",
+                       in->gguf->path, n_experts, shape->arch->name);
+    shape->roles &= ~(uint32_t)PS_EXPERT_ROLES;
+    shape->roles |= PS_ROLE(PS_FFN_ROUTER);
+    shape->dims[PS_DIM_EXPERTS] =
+        count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
+    shape->n_used = count(in, "expert_used_count", 0, shape->dims[PS_DIM_EXPERTS]);
+    PS_TRY(in->status);
+    shape->renormalises = true;
+    return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
+                            in->err);
+}
+
 static ps_status read_sizes(ps_shape *shape, keys *in)
 {
     uint32_t *dims = shape->dims;
@@ -102,7 +129,11 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
                                               : real(in, "attention.layer_norm_rms_epsilon", 0);
     dims[PS_DIM_ONE] = 1;
     dims[PS_DIM_WIDTH] = count(in, "embedding_length", 0, MAX_WIDTH);
-    dims[PS_DIM_HIDDEN] = count(in, "feed_forward_length", 0, MAX_WIDTH);
+    PS_TRY(in->status);
+    PS_TRY(read_experts(shape, in));
+    const char *expert_width = "expert_feed_forward_length";
+    const bool has_own = shape->n_used && ps_gguf_find(in->gguf, key(in, expert_width));
+    dims[PS_DIM_HIDDEN] = count(in, has_own ? expert_width : "feed_forward_length", 0, MAX_WIDTH);
     dims[PS_DIM_HEAD] =
         count(in, "attention.key_length", dims[PS_DIM_WIDTH] / shape->n_heads, MAX_WIDTH);
     dims[PS_DIM_QUERIES] = shape->n_heads * dims[PS_DIM_HEAD];
@@ -153,13 +184,6 @@ ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s lacks the key general.architecture, so it is no model", gguf->path);
     PS_TRY(ps_arch_find(&shape->arch, in.arch, gguf->path, err));
-
-    uint32_t n_experts = 0;
-    PS_TRY(ps_gguf_get_u32(gguf, key(&in, "expert_count"), &n_experts, err));
-    if (n_experts)
-        return ps_fail(err, PS_UNSUPPORTED,
-                       "%s is a mixture of %u experts; penstock runs only dense models", gguf->path,
-                       n_experts);
     PS_TRY(read_vocab_size(shape, gguf, err));
     PS_TRY(read_sizes(shape, &in));
     return shape->arch->learned_positions ? PS_OK : read_rope(shape, &in);

@@ -23,6 +23,9 @@ typedef struct {
     uint32_t trained_context;
     float norm_eps;
     ps_rope_shape rope;
+    uint32_t roles;    /* the set that it must have: its architecture's, with experts or without */
+    uint32_t n_used;   /* experts for each row; 0 in a dense model */
+    bool renormalises; /* their weights add up to 1, where a softmax over all would give less */
 } ps_shape;
 
 /* The vocabulary's size is the embedding table's, whatever the metadata say. */

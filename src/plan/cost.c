@@ -4,6 +4,7 @@
 
 #include "base/op.h"
 #include "base/size.h"
+#include "plan/expert_cost.h"
 
 const char *const ps_stage_names[PS_STAGES] = {"disk", "staging", "link", "RAM", "CPU", "GPU"};
 
@@ -13,14 +14,6 @@ const ps_pass_load ps_one_token = {
 /* Sharing a pass must promise this much over the better of the plain ways, since both sides then
  * contend for RAM, which is the least certain part of the model. */
 static const double sharing_margin = 1.05;
-
-/* Experts are fetched before the router has picked them only if nearly all will be needed. */
-static const double prefetched_share = 0.9;
-
-static double seconds_at(double amount, double rate)
-{
-    return rate > 0 ? amount / rate : 0;
-}
 
 static void or_typical(double *rate, double typical)
 {
@@ -38,15 +31,13 @@ ps_profile ps_profile_or_typical(ps_profile profile)
     return profile;
 }
 
-double ps_cost_touched_share(const ps_unit_size *unit, uint32_t n_rows)
-{
-    return unit->routed_share > 0 ? 1 - pow(1 - unit->routed_share, n_rows) : n_rows > 0;
-}
-
 /* Reading and arithmetic overlap, though not fully where they are about equal: measured kernels
  * follow the hypotenuse of the two. The first row's arithmetic is part of the memory rate. */
-static double overlap_seconds(double reading, double each_row, double n_rows)
+double ps_cost_product_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_products,
+                               double n_rows)
 {
+    const double reading = ps_seconds_at((double)bytes, processor->memory_rate);
+    const double each_row = ps_seconds_at((double)n_products, processor->product_rate);
     return sqrt(reading * reading + fmax(n_rows * n_rows - 1, 0) * each_row * each_row);
 }
 
@@ -56,13 +47,9 @@ double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *u
     if (!n_rows)
         return 0;
     const double n_tiles = (double)ps_div_up(n_rows, tile_rows);
-    const double touched = ps_cost_touched_share(unit, (uint32_t)ceil(n_rows / n_tiles));
-    const double used = unit->routed_share > 0 ? unit->routed_share : 1;
     return n_tiles *
            (processor->unit_seconds +
-            touched * overlap_seconds(seconds_at((double)unit->bytes, processor->memory_rate),
-                                      seconds_at((double)unit->n_products, processor->product_rate),
-                                      n_rows / n_tiles * used / touched));
+            ps_cost_product_seconds(processor, unit->bytes, unit->n_products, n_rows / n_tiles));
 }
 
 double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
@@ -71,7 +58,7 @@ double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_siz
     const double whole = fmax(seconds - processor->unit_seconds, seconds / 2);
     /* Noise can make a few rows seem quicker than one. */
     const double reading =
-        fmin(seconds_at((double)unit->bytes, processor->memory_rate), 0.95 * whole);
+        fmin(ps_seconds_at((double)unit->bytes, processor->memory_rate), 0.95 * whole);
     return (double)unit->n_products *
            sqrt(((double)n_rows * n_rows - 1) / (whole * whole - reading * reading));
 }
@@ -84,8 +71,8 @@ double ps_cost_attention_seconds(const ps_processor *processor, const ps_sizes *
     const double rate =
         processor->attention_rate > 0 ? processor->attention_rate : processor->product_rate;
     return load.mean_slots *
-           hypot(seconds_at(n_reads * (double)sizes->kv_slot_bytes, processor->memory_rate),
-                 seconds_at(load.n_rows * (double)sizes->kv_slot_products, rate));
+           hypot(ps_seconds_at(n_reads * (double)sizes->kv_slot_bytes, processor->memory_rate),
+                 ps_seconds_at(load.n_rows * (double)sizes->kv_slot_products, rate));
 }
 
 /* A ring, and the link or disk that feeds it, as time goes by. */
@@ -106,13 +93,12 @@ typedef struct {
 } pass_clock;
 
 /* The unit sets out once its slot is free, and computes once it has arrived. */
-static void travel(pass_clock *clock, const ps_unit_size *unit, double touched, double computing)
+static void travel(pass_clock *clock, const ps_unit_size *unit, double computing)
 {
     ring_clock *ring = &clock->ring;
     const uint32_t lane = PS_MIN(unit->lane, ring->shape->n_lanes - 1);
     double *freed = &ring->freed[lane][ring->turns[lane]++ % ring->shape->lanes[lane].n_slots];
-    const double may_start = touched < prefetched_share ? clock->now : *freed;
-    ring->fed = fmax(ring->fed, may_start) + seconds_at(touched * (double)unit->bytes, ring->rate);
+    ring->fed = fmax(ring->fed, *freed) + ps_seconds_at((double)unit->bytes, ring->rate);
     clock->now = *freed = fmax(clock->now, ring->fed) + computing;
 }
 
@@ -130,7 +116,7 @@ static double handover_seconds(const ps_cost_model *model, bool changes_side, bo
                                uint32_t n_rows)
 {
     const double row_seconds =
-        seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
+        ps_seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
     const double waiting = model->profile->handover_seconds;
     double seconds = changes_side ? row_seconds + waiting / 2 : 0;
     if (attends_afar)
@@ -144,7 +130,7 @@ static double tile_ferry_seconds(const ps_cost_model *model, ps_pass_load load, 
     const uint32_t n_tiles = (uint32_t)ps_div_up(load.n_rows, model->sizes->tile_rows);
     const uint32_t n_far =
         n_tiles - ps_settled_tiles(n_tiles, ps_split_near_tiles(model->plan, split));
-    return seconds_at(n_far * (double)model->sizes->tile_bytes, model->profile->link_rate);
+    return ps_seconds_at(n_far * (double)model->sizes->tile_bytes, model->profile->link_rate);
 }
 
 static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
@@ -158,12 +144,13 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         ps_cost_attention_seconds(&processors[PS_VRAM], sizes, load) / sizes->n_layers,
         ps_cost_attention_seconds(&processors[PS_RAM], sizes, load) / sizes->n_layers};
     const double kv_seconds =
-        seconds_at(load.kept_slots * (double)sizes->kv_slot_bytes / sizes->n_layers,
-                   model->profile->link_rate);
+        ps_seconds_at(load.kept_slots * (double)sizes->kv_slot_bytes / sizes->n_layers,
+                      model->profile->link_rate);
     const double ferrying = tile_ferry_seconds(model, load, split);
     const bool ferry_overlaps = ps_split_near_tiles(model->plan, split) > 1;
     const double began = clock->now;
     ps_cost cost = {0};
+    ps_expert_memo memo = {0};
     for (uint32_t i = 0; i < sizes->n_units; i++) {
         const ps_unit_size *unit = &sizes->units[i];
         const ps_place *place = &model->plan->places[i];
@@ -172,8 +159,7 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
             continue;
         const ps_route route = ps_route_of(place, split);
         const ps_tier side = route == PS_ON_CPU ? PS_RAM : PS_VRAM;
-        const double touched = ps_cost_touched_share(unit, n_rows);
-        const uint64_t bytes = (uint64_t)(touched * (double)unit->bytes);
+        const uint64_t bytes = unit->bytes;
         cost.traffic.disk_bytes += route != PS_IN_VRAM && place->home == PS_DISK ? bytes : 0;
         cost.traffic.link_bytes += route == PS_OVER_LINK ? bytes : 0;
         cost.cpu_bytes += route == PS_ON_CPU ? bytes : 0;
@@ -190,6 +176,11 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
             computing = ferry_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
         }
         clock->side = side;
+        if (unit->experts.count) {
+            const ps_cost experts = ps_expert_cost(model, i, side, n_rows, &memo);
+            ps_cost_add(&cost, &experts);
+            computing += experts.seconds;
+        }
 
         double *kv_freed = NULL;
         if (place->has_far_kv && !split.cpu_attends) {
@@ -198,7 +189,7 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
             cost.stage_seconds[PS_STAGE_LINK] += kv_seconds;
         }
         if (ps_route_travels(place, route))
-            travel(clock, unit, touched, computing);
+            travel(clock, unit, computing);
         else
             clock->now += computing;
         if (kv_freed)
@@ -221,13 +212,13 @@ ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split
 
     const double link_bytes = (double)cost.traffic.link_bytes;
     double *stages = cost.stage_seconds;
-    stages[PS_STAGE_DISK] = seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate);
-    stages[PS_STAGE_LINK] += seconds_at(link_bytes, profile->link_rate);
+    stages[PS_STAGE_DISK] = ps_seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate);
+    stages[PS_STAGE_LINK] += ps_seconds_at(link_bytes, profile->link_rate);
     stages[PS_STAGE_STAGING] =
-        seconds_at(fmin((double)profile->staged_bytes, link_bytes), profile->staging_rate);
+        ps_seconds_at(fmin((double)profile->staged_bytes, link_bytes), profile->staging_rate);
     if (cost.cpu_bytes && cost.traffic.link_bytes)
         stages[PS_STAGE_RAM] =
-            seconds_at((double)cost.cpu_bytes + link_bytes, profile->shared_rate);
+            ps_seconds_at((double)cost.cpu_bytes + link_bytes, profile->shared_rate);
     cost.seconds = fmax(cost.seconds, stages[ps_cost_bottleneck(&cost)]);
     return cost;
 }
@@ -295,6 +286,8 @@ ps_cost ps_cost_times(ps_cost cost, double factor)
     cost.traffic.disk_bytes = (uint64_t)((double)cost.traffic.disk_bytes * factor);
     cost.traffic.link_bytes = (uint64_t)((double)cost.traffic.link_bytes * factor);
     cost.cpu_bytes = (uint64_t)((double)cost.cpu_bytes * factor);
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++)
+        cost.n_experts[tier] *= factor;
     for (ps_stage stage = 0; stage < PS_STAGES; stage++)
         cost.stage_seconds[stage] *= factor;
     cost.seconds *= factor;
@@ -305,9 +298,21 @@ void ps_cost_add(ps_cost *sum, const ps_cost *more)
 {
     ps_traffic_add(&sum->traffic, more->traffic);
     sum->cpu_bytes += more->cpu_bytes;
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++)
+        sum->n_experts[tier] += more->n_experts[tier];
     for (ps_stage stage = 0; stage < PS_STAGES; stage++)
         sum->stage_seconds[stage] += more->stage_seconds[stage];
     sum->seconds += more->seconds;
+}
+
+double ps_hit_rate(const double n_experts[PS_TIERS], ps_tier tier)
+{
+    double n_hits = 0, n_all = 0;
+    for (ps_tier found = 0; found < PS_TIERS; found++) {
+        n_hits += found <= tier ? n_experts[found] : 0;
+        n_all += n_experts[found];
+    }
+    return n_all > 0 ? n_hits / n_all : NAN;
 }
 
 ps_stage ps_cost_bottleneck(const ps_cost *cost)

@@ -51,6 +51,7 @@ extern const ps_pass_load ps_one_token; /* of decoding, at the start of a sequen
 typedef struct {
     ps_traffic traffic;
     uint64_t cpu_bytes;              /* of weights that the CPU computes with */
+    double n_experts[PS_TIERS];      /* that are called for, by the nearest tier that has them */
     double stage_seconds[PS_STAGES]; /* how long each is busy */
     double seconds;
 } ps_cost;
@@ -79,16 +80,25 @@ double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows);
 
 void ps_cost_add(ps_cost *sum, const ps_cost *more);
 ps_cost ps_cost_times(ps_cost cost, double factor);
+/* Of the experts that are called for, the share that is found in `tier` or nearer; NaN if none is.
+ */
+double ps_hit_rate(const double n_experts[PS_TIERS], ps_tier tier);
 ps_stage ps_cost_bottleneck(const ps_cost *cost);
 
 /* The parts, for models of other runtimes. */
 
-/* The part of a unit that some of `n_rows` use: all of it, unless it is experts. */
-double ps_cost_touched_share(const ps_unit_size *unit, uint32_t n_rows);
+static inline double ps_seconds_at(double amount, double rate)
+{
+    return rate > 0 ? amount / rate : 0;
+}
+
+/* For so many bytes of weights, and multiply-adds a row, in one operation. */
+double ps_cost_product_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_products,
+                               double n_rows);
+/* Without its experts. */
 double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
                             uint32_t n_rows, uint32_t tile_rows);
-/* The product_rate at which a unit without experts takes `seconds` for one tile of 2 or more rows.
- */
+/* The product_rate at which a unit takes `seconds` for one tile of 2 or more rows. */
 double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
                                 uint32_t n_rows, double seconds);
 /* In all layers. */

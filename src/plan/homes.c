@@ -3,8 +3,7 @@
 
 static bool is_homeless(const ps_planner *p, uint32_t unit)
 {
-    return p->plan->places[unit].home == PS_DISK &&
-           !(p->skips_experts && p->sizes->units[unit].routed_share > 0);
+    return p->plan->places[unit].home == PS_DISK;
 }
 
 /* Of the units in [first, end) that have no home yet. */
@@ -59,7 +58,7 @@ uint64_t ps_planner_spread(ps_planner *p, uint32_t n_chosen, uint32_t n_groups, 
     return total;
 }
 
-static void fill_room(ps_planner *p, ps_tier tier)
+void ps_planner_fill(ps_planner *p, ps_tier tier)
 {
     uint32_t n_groups = 0;
     for (uint32_t first = 0; first < p->sizes->n_units;
@@ -78,13 +77,4 @@ static void fill_room(ps_planner *p, ps_tier tier)
     for (uint32_t unit = p->sizes->n_units; unit--;)
         if (homeless_span(p, unit, unit + 1) <= ps_planner_room(p, tier))
             ps_planner_give_home(p, unit, unit + 1, tier);
-}
-
-/* A byte that every row uses saves more than a byte of experts does. */
-void ps_planner_fill(ps_planner *p, ps_tier tier)
-{
-    p->skips_experts = true;
-    fill_room(p, tier);
-    p->skips_experts = false;
-    fill_room(p, tier);
 }

@@ -44,7 +44,8 @@ void ps_planner_grow_kv(ps_planner *p)
     const uint64_t room = ps_planner_room(p, PS_VRAM);
     /* The ring counts as the weights' room, so that KV has the same homes in every mode. */
     const uint64_t ring = plan->bytes[PS_USE_RINGS][PS_VRAM];
-    const uint64_t share = p->fills ? PS_MIN((room + ring) / 2, ps_planner_homeless(p)) : 0;
+    const uint64_t wanted = (p->fills ? ps_planner_homeless(p) : 0) + ps_planner_expert_claim(p);
+    const uint64_t share = PS_MIN((room + ring) / 2, wanted);
     const uint64_t for_others = PS_MAX(share - PS_MIN(share, ring), ps_planner_pass_claim(p));
     const uint64_t least = plan->bytes[PS_USE_KV][PS_VRAM];
     const uint32_t n_layers = count_attending(p->sizes);

@@ -26,7 +26,14 @@ static void set_pass(ps_planner *p, uint32_t n_tiles, uint32_t own_tiles)
 
 void ps_planner_least_pass(ps_planner *p)
 {
-    set_pass(p, count_tiles(p->sizes, PS_MAX(p->sizes->min_rows, 1)), 1);
+    const uint32_t least = count_tiles(p->sizes, PS_MAX(p->sizes->min_rows, 1));
+    const uint32_t most = count_tiles(p->sizes, p->sizes->max_rows);
+    /* An expert takes rows from every tile at once, so a mixture's all stay on the device. */
+    const uint32_t fixed = PS_MAX(least, PS_MIN(most, PS_MIXTURE_TILES));
+    if (ps_sizes_have_experts(p->sizes))
+        set_pass(p, fixed, fixed);
+    else
+        set_pass(p, least, 1);
 }
 
 /* Takes from *spare as many pieces as it has, up to n_wanted. */
@@ -53,12 +60,15 @@ uint64_t ps_planner_pass_claim(const ps_planner *p)
         (n_berths - 1) * sizes->tile_bytes +
         (sizes->max_rows - p->plan->pass_rows) * sizes->activation_bytes_per_row[PS_VRAM];
     const uint64_t fair = ps_planner_room(p, PS_VRAM) / spare_shares[PS_VRAM];
-    return p->streams ? PS_MIN(ps_round_up(wanted, PS_PAGE_BYTES), fair) : 0;
+    const bool grows = p->streams && !ps_sizes_have_experts(sizes);
+    return grows ? PS_MIN(ps_round_up(wanted, PS_PAGE_BYTES), fair) : 0;
 }
 
 void ps_planner_grow_pass(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
+    if (ps_sizes_have_experts(sizes))
+        return;
     const uint64_t *per_row = sizes->activation_bytes_per_row;
     const uint32_t least = count_tiles(sizes, p->plan->pass_rows);
     uint64_t ram = spare_bytes(p, PS_RAM);

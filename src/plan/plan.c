@@ -157,13 +157,17 @@ static bool take_least(ps_planner *p)
     }
     keep_output(p);
     ps_planner_least_pass(p);
+    ps_planner_least_experts(p);
     if (near == PS_VRAM)
         set_staging(p, MIN_CHUNKS);
 
     const ps_ring_shape ring = unit_ring(sizes, p->limits->ring_depth);
     const ps_ring_use use = p->plan->mode == PS_MODE_OFFLOAD ? PS_RING_CPU : PS_RING_LINK;
     const bool ring_is_near = near == PS_RAM || use == PS_RING_LINK;
-    const int32_t n_asked = p->limits->resident_layers;
+    int32_t n_asked = p->limits->resident_layers;
+    if (n_asked == PS_FILL_BUDGET && p->plan->fixes_experts &&
+        p->limits->cpu_expert_layers < sizes->n_layers)
+        n_asked = INT32_MAX; /* experts are never in VRAM before weights that every row uses */
     const bool keeps_all =
         n_asked == PS_FILL_BUDGET
             ? ps_planner_homeless(p) <=
@@ -187,7 +191,7 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
     const uint64_t least = ps_plan_total(plan, tier);
     if (least <= p->limits->budgets[tier].bytes)
         return PS_OK;
-    const uint64_t weights = plan->bytes[PS_USE_WEIGHTS][tier];
+    const uint64_t weights = plan->bytes[PS_USE_WEIGHTS][tier] + plan->bytes[PS_USE_EXPERTS][tier];
     const uint64_t rings = plan->bytes[PS_USE_RINGS][tier];
     const uint64_t kv = plan->bytes[PS_USE_KV][tier];
     const uint64_t draft = plan->bytes[PS_USE_DRAFT][tier];
@@ -197,6 +201,8 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
     const char *otherwise = "lower -c or -ub";
     if (draft > least / 2)
         otherwise = "take a smaller draft";
+    else if (tier == PS_VRAM && plan->fixes_experts && plan->bytes[PS_USE_WEIGHTS][tier])
+        otherwise = "leave out -ngl and --n-cpu-moe to keep as many experts as fit";
     else if (weights && tier == PS_VRAM && p->limits->resident_layers != PS_FILL_BUDGET)
         otherwise = "leave out -ngl to keep as many layers as fit";
     else if (rings > least / 2 && p->limits->ring_depth > 1 &&
@@ -213,6 +219,16 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
         p->limits->budgets[tier].is_chosen ? "raise it" : "free some", otherwise);
 }
 
+/* Returns the farthest tier that has any of them. */
+static ps_tier take_stock_of_experts(ps_plan *plan, const ps_place *place,
+                                     const ps_experts_size *experts)
+{
+    const uint32_t *slots = place->expert_slots;
+    const uint32_t n_left = experts->count - PS_MIN(experts->count, slots[PS_VRAM] + slots[PS_RAM]);
+    plan->bytes[PS_USE_EXPERTS][PS_DISK] += n_left * experts->bytes;
+    return n_left ? PS_DISK : slots[PS_VRAM] < experts->count ? PS_RAM : PS_VRAM;
+}
+
 static void take_stock(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
@@ -223,7 +239,10 @@ static void take_stock(ps_planner *p)
         for (uint32_t unit = first; unit < end; unit++) {
             ps_place *place = &p->plan->places[unit];
             place->rank = counts[place->home][sizes->units[unit].lane]++;
-            farthest = PS_MAX(farthest, place->is_lender ? PS_VRAM : place->home);
+            const ps_tier of_experts =
+                take_stock_of_experts(p->plan, place, &sizes->units[unit].experts);
+            farthest =
+                PS_MAX(farthest, PS_MAX(of_experts, place->is_lender ? PS_VRAM : place->home));
             if (place->home == PS_DISK)
                 p->plan->bytes[PS_USE_WEIGHTS][PS_DISK] += sizes->units[unit].bytes;
         }
@@ -248,6 +267,7 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
 
     ps_planner p = {.plan = plan, .sizes = sizes, .limits = limits};
     p.streams = take_least(&p);
+    ps_planner_fix_experts(&p);
     PS_TRY(check_budget(&p, near, err));
     p.fills = p.streams && limits->resident_layers == PS_FILL_BUDGET;
     ps_planner_grow_kv(&p);
@@ -258,12 +278,14 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
         else
             ps_planner_fill(&p, near);
     }
+    ps_planner_fill_experts(&p, near);
     if (near == PS_VRAM) {
         ps_planner_choose_far_kv(&p);
         ps_planner_choose_lenders(&p);
         spare_cpu_ring(&p);
         PS_TRY(check_budget(&p, PS_RAM, err));
         fill_ram(&p);
+        ps_planner_fill_experts(&p, PS_RAM);
     }
     take_stock(&p);
     return PS_OK;

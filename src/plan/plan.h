@@ -1,10 +1,11 @@
 /* Where everything lives: a pure function of sizes and budgets. */
 #pragma once
 
-#include "prefetch/streamer.h"
+#include "prefetch/depot.h"
 
 typedef enum {
     PS_USE_WEIGHTS,
+    PS_USE_EXPERTS, /* their caches, and the slots that others pass through */
     PS_USE_RINGS,
     PS_USE_KV,
     PS_USE_ACTIVATIONS,
@@ -25,14 +26,20 @@ extern const char *const ps_mode_names[PS_MODES];
 extern const char *const ps_tier_names[PS_TIERS];
 extern const char *const ps_budget_flags[PS_DISK];
 
+/* Those that one router picks from. */
+typedef struct {
+    uint32_t count, n_used;
+    uint64_t bytes, span, n_products; /* of each */
+} ps_experts_size;
+
 typedef struct {
     uint64_t bytes;      /* of weights */
     uint64_t span;       /* of memory */
-    uint64_t n_products; /* multiply-adds for a row that uses all of it */
+    uint64_t n_products; /* multiply-adds for a row */
     uint32_t layer;      /* n_layers for the output's units */
     uint32_t lane;
     bool attends;
-    float routed_share; /* of experts: the part that one row uses. 0 if every row uses it all */
+    ps_experts_size experts; /* if it has a router; they are no part of the sizes above */
 } ps_unit_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
@@ -56,6 +63,8 @@ typedef struct {
                           visited */
 } ps_sizes;
 
+bool ps_sizes_have_experts(const ps_sizes *sizes);
+
 enum {
     PS_FILL_BUDGET = -1,
     PS_MAX_RING_DEPTH = 64,
@@ -66,6 +75,9 @@ enum {
     /* Beside a GPU, the CPU has memory for tiles of this many rows. It is the usual tile when
      * offloading, and `auto` streams any larger pass. */
     PS_CPU_TILE_ROWS = 256,
+    /* In a mixture's pass. An expert's rows come from all of them and pick its kernel, so their
+     * number cannot follow a budget, which must not change the bits. */
+    PS_MIXTURE_TILES = 16,
 };
 
 typedef struct {
@@ -76,8 +88,9 @@ typedef struct {
         const char *origin; /* the limit that set it, in a few words */
         bool is_chosen;     /* by the user */
     } budgets[PS_DISK];
-    int32_t resident_layers; /* in VRAM; PS_FILL_BUDGET for as many as fit */
-    uint32_t ring_depth;     /* slots in each lane; 1 gives a single slot, and no overlap */
+    int32_t resident_layers;    /* in VRAM; PS_FILL_BUDGET for as many as fit */
+    uint32_t cpu_expert_layers; /* the first so many have no experts in VRAM, and the rest all */
+    uint32_t ring_depth;        /* slots in each lane; 1 gives a single slot, and no overlap */
 } ps_limits;
 
 /* A pass either uses the link or does not, so the rings share memory:
@@ -98,8 +111,10 @@ typedef struct {
     bool is_guest;
     /* It is in VRAM as well as at home, except in passes that borrow that room for their tiles. */
     bool is_lender;
-    bool has_far_kv; /* it attends, and beside a GPU its layer's KV lives in RAM */
-    uint32_t rank;   /* among its lane's units with the same home */
+    bool has_far_kv;                /* it attends, and beside a GPU its layer's KV lives in RAM */
+    bool has_all_experts;           /* in VRAM for good */
+    uint32_t expert_slots[PS_DISK]; /* that it brings to each cache */
+    uint32_t rank;                  /* among its lane's units with the same home */
 } ps_place;
 
 typedef struct {
@@ -116,6 +131,8 @@ typedef struct {
     uint32_t n_far_kv, n_kv_berths; /* layers' worth, in RAM and for them in VRAM */
     uint32_t layers[PS_TIERS];      /* by where their farthest unit is while decoding */
     bool can_rest_link;             /* the CPU can reach every unit that is not in VRAM */
+    ps_depot_room expert_rooms[PS_DISK];
+    bool fixes_experts; /* a layer has all in VRAM or none, as the user asked */
 } ps_plan;
 
 /* A budget that is too small fails with the least that works. Free the plan either way. */

@@ -11,7 +11,6 @@ typedef struct {
     const ps_limits *limits;
     bool streams; /* some weights are outside the device's tier */
     bool fills;   /* and weights will take whatever room is left there */
-    bool skips_experts;
 } ps_planner;
 
 static inline uint64_t ps_planner_room(const ps_planner *p, ps_tier tier)
@@ -38,3 +37,9 @@ void ps_planner_least_pass(ps_planner *p);
 uint64_t ps_planner_pass_claim(const ps_planner *p); /* the VRAM that KV should leave it */
 void ps_planner_grow_pass(ps_planner *p);
 void ps_planner_choose_lenders(ps_planner *p);
+
+/* expert_homes.c. Each does nothing for a dense model. */
+void ps_planner_least_experts(ps_planner *p);
+void ps_planner_fix_experts(ps_planner *p);            /* those that the user wants in VRAM */
+uint64_t ps_planner_expert_claim(const ps_planner *p); /* the span that a cache could use */
+void ps_planner_fill_experts(ps_planner *p, ps_tier tier);

@@ -1,8 +1,9 @@
 #include "plan/report.h"
 
 #include "base/size.h"
+#include "plan/expert_cost.h"
 
-const char *const ps_use_names[PS_USES] = {"weights",     "rings",     "KV",
+const char *const ps_use_names[PS_USES] = {"weights",     "experts",   "rings", "KV",
                                            "activations", "workspace", "draft"};
 
 ps_rate_text ps_rate_format(double rate)
@@ -57,12 +58,35 @@ static void print_travellers(FILE *out, const ps_plan *plan, const ps_sizes *siz
                 plan->borrowed_tiles * sizes->tile_rows);
 }
 
+/* Nothing for llama.cpp's plan, which has no places. */
+static void print_experts(FILE *out, const ps_plan *plan, const ps_sizes *sizes)
+{
+    if (!plan->places || !ps_sizes_have_experts(sizes))
+        return;
+    const ps_expert_outlook token = ps_expert_outlook_of(plan, sizes, 1);
+    fprintf(out, "experts: a token picks %.0f of a layer's %.0f", token.n_touched, token.count);
+    if (plan->pass_rows > 1)
+        fprintf(out, ", and %u rows about %.0f", plan->pass_rows,
+                ps_expert_outlook_of(plan, sizes, plan->pass_rows).n_touched);
+    fputc('\n', out);
+    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++) {
+        const double share = token.n_slots[tier] / token.count;
+        if (share > 0 && share < 1)
+            fprintf(
+                out, "experts in %s: %.0f%% of them%s; predicted to serve %.0f%% of a token's\n",
+                ps_tier_names[tier], 100 * share,
+                tier == PS_VRAM && plan->fixes_experts ? ", in whole layers" : ", the most used",
+                100 * token.n_found[tier] / token.n_touched);
+    }
+}
+
 void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
                       const ps_limits *limits)
 {
     fprintf(out, "  %-12s%11s%11s%11s\n", "", ps_tier_names[0], ps_tier_names[1], ps_tier_names[2]);
     for (ps_use use = 0; use < PS_USES; use++)
-        if (use != PS_USE_DRAFT || plan->bytes[use][plan->device_tier])
+        if ((use != PS_USE_DRAFT && use != PS_USE_EXPERTS) || plan->bytes[use][plan->device_tier] ||
+            plan->bytes[use][PS_RAM])
             print_row(out, ps_use_names[use], plan->bytes[use]);
     print_row(out, "total",
               (uint64_t[]){ps_plan_total(plan, PS_VRAM), ps_plan_total(plan, PS_RAM),
@@ -70,6 +94,7 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
     fprintf(out, "  %-12s%11u%11u%11u\n", "layers", plan->layers[PS_VRAM], plan->layers[PS_RAM],
             plan->layers[PS_DISK]);
 
+    print_experts(out, plan, sizes);
     print_travellers(out, plan, sizes);
     for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
         fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],
@@ -109,7 +134,8 @@ void ps_report_bounds(FILE *out, const ps_cost_model *costs)
     print_bound(out, PS_STAGE_LINK, cost.traffic.link_bytes, profile->link_rate);
     print_bound(out, PS_STAGE_STAGING, profile->staged_bytes, profile->staging_rate);
     print_bound(out, PS_STAGE_DISK, cost.traffic.disk_bytes, profile->disk_rate);
-    if (plan->device_tier == PS_VRAM && (plain.uses_link || cost.cpu_bytes)) {
+    if (plan->device_tier == PS_VRAM &&
+        (plain.uses_link || cost.cpu_bytes || cost.traffic.link_bytes)) {
         fprintf(out, "mode: %s; one token ", ps_mode_names[plan->mode]);
         print_choice(out, costs, 1);
         if (plan->pass_rows > 1) {

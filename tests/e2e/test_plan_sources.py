@@ -38,8 +38,8 @@ def outline(show, tmp_path):
     return lambda header, *flags: show(header.write_sparse(tmp_path / "m.gguf"), *flags)[0]
 
 
-def unit_bytes(model, **wanted):
-    return sum(unit["bytes"] for unit in model["units"] if wanted.items() <= unit.items())
+def unit_bytes(model, of="bytes", **wanted):
+    return sum(unit[of] for unit in model["units"] if wanted.items() <= unit.items())
 
 
 def unnamed(model):
@@ -91,10 +91,10 @@ def test_deepseek_v3_from_a_sparse_file(show, tmp_path):
     assert (round(model["params"] / 1e9), int(model["active"] / 1e9)) == (671, 37)
     assert model["bytes"] == sum(map(header.tensor_bytes, header.shapes().values()))
     assert unit_bytes(model) + model["table"] == model["bytes"]
-    assert unit_bytes(model, routed=8 / 256) == 58 * sum(
+    assert unit_bytes(model, "expert_bytes") == 58 * sum(
         map(header.tensor_bytes, ffn(7168, 2048, "", 256).values())
     )
-    assert unit_bytes(model, routed=8 / 256, layer=2) == 0
+    assert unit_bytes(model, "expert_bytes", layer=2) == 0
     assert model["kv"] == 61 * 576 * 2 * 32
     assert model["quant"] == "IQ1_S_R4"
     assert model["why_not"].startswith("it has the architecture 'deepseek2'")
@@ -212,8 +212,8 @@ def test_a_checkpoint_that_penstock_cannot_import(show, tmp_path):
     checkpoint = mixture_checkpoint()
     (model,) = show(checkpoint.write(tmp_path / "plain"))
     assert model["why_not"].startswith("it has the architecture qwen3_moe")
-    assert unit_bytes(model, routed=0.25) == 2 * 4 * 512 * 256 * 2
-    assert unit_bytes(model, routed=0, lane=0, layer=1) == 128 * 256 * 2
+    assert unit_bytes(model, "expert_bytes") == 2 * 4 * 512 * 256 * 2
+    assert unit_bytes(model, lane=0, layer=1) == 128 * 256 * 2
     assert model["kv"] == 2 * 128 * 2 * 32
 
     checkpoint.config.update(num_key_value_heads=1, quantization_config={"bits": 4})

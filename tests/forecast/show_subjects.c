@@ -20,9 +20,10 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
     const ps_outline *o = &subject->outline;
     json_t *units = json_array();
     for (const ps_unit_size *u = o->units; u < o->units + o->n_units; u++)
-        json_array_append_new(units, json_pack("{sI si si sb sf}", "bytes", (json_int_t)u->bytes,
-                                               "layer", u->layer, "lane", u->lane, "attends",
-                                               u->attends, "routed", (double)u->routed_share));
+        json_array_append_new(
+            units, json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer,
+                             "lane", u->lane, "attends", u->attends, "expert_bytes",
+                             (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
     const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
     const ps_sizes sizes = ps_outline_sizes(o, &job);
     return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", subject->name,

@@ -29,9 +29,9 @@ static totals add_up(const ps_outline *outline)
     totals sum = {0};
     for (const ps_unit_size *u = outline->units; u < outline->units + outline->n_units; u++) {
         const double n_products = (double)u->n_products;
-        sum.bytes += (double)u->bytes;
-        sum.n_used += n_products * (u->routed_share > 0 ? u->routed_share : 1);
-        sum.n_unrouted += u->routed_share > 0 ? 0 : n_products;
+        sum.bytes += (double)(u->bytes + u->experts.count * u->experts.bytes);
+        sum.n_used += n_products + (double)(u->experts.n_used * u->experts.n_products);
+        sum.n_unrouted += n_products;
     }
     return sum;
 }

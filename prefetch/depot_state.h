@@ -1,0 +1,72 @@
+/* The inside of a depot, for depot*.c. */
+#pragma once
+
+#include "base/stopwatch.h"
+#include "prefetch/depot.h"
+#include "prefetch/milestones.h"
+#include "prefetch/reader.h"
+
+typedef struct {
+    uint8_t *memory;
+    uint64_t copied; /* the link's last point that wrote it, in VRAM, or read it, in RAM */
+    uint64_t used;   /* in VRAM: the compute queue's last point that read it */
+    bool is_pinned, begins_pin;
+} ps_depot_slot;
+
+typedef struct {
+    ps_roster *cache;
+    ps_depot_slot *slots; /* the cache's, and then the transit slots */
+    uint32_t n_cached;
+    uint32_t
+        *idle; /* transit slots, in a circle: the longest idle is the likeliest to be done with */
+    uint32_t first_idle, n_idle;
+    uint32_t n_guessed;
+} ps_depot_tier;
+
+typedef struct {
+    uint64_t held_for;         /* the last turn that needs it */
+    double read_began;         /* for the trace */
+    uint32_t transit[PS_DISK]; /* its slot, or PS_NOWHERE */
+    uint32_t n_pending; /* reads, and one more until they are all issued; 0 unless it is arriving */
+    bool is_guess;
+    ps_tier guessed_from;
+} ps_depot_item;
+
+struct ps_depot {
+    ps_depot_config config;
+    uint32_t n_items;
+    ps_depot_item *items;
+    float *heat;
+    ps_depot_tier tiers[PS_DISK];
+    uint64_t turn;
+    uint32_t *guesses, n_guesses;
+    ps_traffic traffic;
+    uint64_t wasted_bytes;
+
+    ps_reader *reader;
+    uint32_t *unread; /* items whose reads are not all issued, in a circle */
+    uint32_t first_unread, n_unread;
+    size_t issued_to; /* in the first one's image */
+
+    ps_queue *link;
+    ps_milestones copies, uses;
+    ps_stopwatch *watch;
+    ps_depot_slot staging[2];
+    uint32_t n_staged;
+};
+
+/* depot.c. The item's slot in the tier, or NULL. */
+ps_depot_slot *ps_depot_slot_of(const ps_depot *depot, uint32_t item, ps_tier tier);
+/* Finds it one, in the cache if it has earned that. NULL if all transit slots are taken. */
+ps_depot_slot *ps_depot_seat(ps_depot *depot, uint32_t item, ps_tier tier);
+/* Gives back its transit slot, if it has one. */
+void ps_depot_unseat(ps_depot *depot, uint32_t item, ps_tier tier);
+ps_worth_fn *ps_depot_worth(ps_tier tier);
+
+/* depot_moves.c. Reads go to the item's slot in RAM, which is found when its turn comes. */
+void ps_depot_queue_read(ps_depot *depot, uint32_t item);
+/* Issues as many reads as there are slots and room in the reader for. */
+ps_status ps_depot_pump(ps_depot *depot, ps_error *err);
+ps_status ps_depot_await_read(ps_depot *depot, uint32_t item, ps_error *err);
+/* From its slot in RAM to its slot in VRAM. */
+ps_status ps_depot_upload(ps_depot *depot, uint32_t item, ps_error *err);

@@ -1,0 +1,140 @@
+#include "cli/experts.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "model/model.h"
+#include "plan/plan.h"
+
+/* llama.cpp gives each tensor the device of the first -ot rule that matches its name. */
+typedef enum { UNCLAIMED, ON_CPU, ON_GPU } claim;
+
+typedef struct {
+    const char *text; /* PATTERN=DEVICE */
+    int length;
+    pcre2_code *pattern;
+    pcre2_match_data *match;
+    claim device;
+} rule;
+
+static bool matches(const rule *r, const char *name)
+{
+    return pcre2_match(r->pattern, (PCRE2_SPTR)name, PCRE2_ZERO_TERMINATED, 0, 0, r->match, NULL) >=
+           0;
+}
+
+/* `claims` are by layer and then by role, of which the FFN's matrices stand for the experts'. */
+static ps_status apply(const rule *r, claim *claims, uint32_t n_layers, ps_error *err)
+{
+    for (size_t i = 0; i < (size_t)n_layers * PS_ROLES; i++) {
+        const ps_role role = i % PS_ROLES;
+        char name[64] = "";
+        if (ps_roles[role].block != PS_BLOCK_OUTPUT)
+            snprintf(name, sizeof name, "blk.%zu.", i / PS_ROLES);
+        snprintf(name + strlen(name), sizeof name / 2, "%s%s.weight", ps_roles[role].name,
+                 PS_EXPERT_ROLES & PS_ROLE(role) ? "_exps" : "");
+        if (claims[i] != UNCLAIMED || !matches(r, name))
+            continue;
+        if (r->device == ON_CPU && !(PS_EXPERT_ROLES & PS_ROLE(role)))
+            return ps_fail(
+                err, PS_USAGE,
+                "-ot '%.*s' also takes %s off the GPU, and penstock understands -ot only for "
+                "experts; leave it out, and give --vram-budget to hold VRAM down",
+                r->length, r->text, name);
+        claims[i] = r->device;
+    }
+    return PS_OK;
+}
+
+static ps_status follow(const char *text, size_t length, claim *claims, uint32_t n_layers,
+                        ps_error *err)
+{
+    rule r = {text, .length = (int)PS_MIN(length, 200)};
+    const char *equals = memrchr(text, '=', length);
+    const size_t n_device = equals ? length - (size_t)(equals + 1 - text) : 0;
+    if (n_device == strlen("CPU") && strncasecmp(equals + 1, "CPU", n_device) == 0)
+        r.device = ON_CPU;
+    else if (n_device == strlen("CUDA0") && strncasecmp(equals + 1, "CUDA0", n_device) == 0)
+        r.device = ON_GPU;
+    else
+        return ps_fail(err, PS_USAGE,
+                       "-ot takes PATTERN=CPU or PATTERN=CUDA0, such as exps=CPU, not '%.*s'",
+                       r.length, text);
+
+    int code;
+    PCRE2_SIZE offset;
+    r.pattern = pcre2_compile((PCRE2_SPTR)text, (size_t)(equals - text), 0, &code, &offset, NULL);
+    if (!r.pattern) {
+        PCRE2_UCHAR why[128];
+        pcre2_get_error_message(code, why, sizeof why);
+        return ps_fail(err, PS_USAGE, "-ot '%.*s' has no valid pattern: %s", r.length, text,
+                       (char *)why);
+    }
+    r.match = pcre2_match_data_create(1, NULL);
+    const ps_status status =
+        r.match ? apply(&r, claims, n_layers, err) : ps_fail_memory(err, "a pattern");
+    pcre2_match_data_free(r.match);
+    pcre2_code_free(r.pattern);
+    return status;
+}
+
+/* Layers are alike, so all that counts is how many layers' worth the rules leave to the CPU. */
+static ps_status count_overridden(const ps_text_list *lists, uint32_t n_layers, int32_t *count,
+                                  ps_error *err)
+{
+    claim *claims = calloc((size_t)n_layers * PS_ROLES, sizeof *claims);
+    if (!claims)
+        return ps_fail_memory(err, "the rules of -ot");
+    ps_status status = PS_OK;
+    for (size_t i = 0; status == PS_OK && i < lists->count; i++) {
+        const char *text = lists->items[i];
+        do {
+            const size_t length = strcspn(text, ",");
+            status = follow(text, length, claims, n_layers, err);
+            text += length;
+        } while (status == PS_OK && *text++);
+    }
+    size_t n_matrices = 0;
+    for (size_t i = 0; i < (size_t)n_layers * PS_ROLES; i++)
+        n_matrices += claims[i] == ON_CPU;
+    *count = (int32_t)ps_div_up(n_matrices, PS_EXPERT_WEIGHTS);
+    free(claims);
+    return status;
+}
+
+ps_status ps_options_cpu_experts(const ps_options *options, uint32_t n_layers, int32_t *count,
+                                 ps_error *err)
+{
+    const bool has_count = options->n_cpu_moe != PS_UNSET;
+    if (options->cpu_moe + has_count + (options->overrides.count > 0) > 1)
+        return ps_fail(err, PS_USAGE, "give only one of --cpu-moe, --n-cpu-moe and -ot");
+    if (options->overrides.count)
+        return count_overridden(&options->overrides, n_layers, count, err);
+    *count = options->cpu_moe || has_count ? (int32_t)PS_MIN(options->n_cpu_moe, n_layers)
+                                           : PS_FILL_BUDGET;
+    return PS_OK;
+}
+
+ps_status ps_options_experts_used(const ps_options *options, uint32_t n_experts, uint32_t *n_used,
+                                  const ps_monitor *monitor, ps_error *err)
+{
+    const uint32_t asked = options->experts_used;
+    if (!asked || asked == *n_used)
+        return PS_OK;
+    if (!n_experts)
+        return ps_fail(err, PS_USAGE,
+                       "--experts-used is for a mixture of experts, and this model is dense");
+    if (asked > n_experts)
+        return ps_fail(err, PS_USAGE,
+                       "--experts-used takes at most %u, the experts in one of this model's layers",
+                       n_experts);
+    ps_monitor_notice(monitor, "using %u expert%s a token where the model was trained with %u: %s",
+                      asked, asked == 1 ? "" : "s", *n_used,
+                      asked < *n_used ? "that is faster, and its text is worse"
+                                      : "that is slower, and its text may be no better");
+    *n_used = asked;
+    return PS_OK;
+}

@@ -1,0 +1,100 @@
+#include "cli/heat.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/store.h"
+#include "batch/digest.h"
+#include "import/output.h"
+
+enum { VERSION = 1 };
+
+/* Far above any that decay allows. */
+static const double most_count = 1e6;
+
+static bool take_counts(ps_heat *heat, const json_t *counts)
+{
+    if (json_array_size(counts) != heat->n_experts)
+        return false;
+    heat->counts = calloc(heat->n_experts, sizeof *heat->counts);
+    for (uint32_t i = 0; heat->counts && i < heat->n_experts; i++) {
+        const json_t *count = json_array_get(counts, i);
+        const double value = json_number_value(count);
+        if (!json_is_number(count) || value < 0 || value > most_count) {
+            ps_heat_free(heat);
+            return false;
+        }
+        heat->counts[i] = (float)value;
+    }
+    return true;
+}
+
+static ps_status locate(ps_heat *heat, const ps_model *model, ps_error *err)
+{
+    uint64_t digest;
+    char name[48];
+    PS_TRY(ps_digest_model(&digest, model->gguf, err));
+    snprintf(name, sizeof name, "experts/%016" PRIx64 ".json", digest);
+    return ps_store_path(heat->path, name, err);
+}
+
+void ps_heat_read(ps_heat *heat, const ps_model *model, const ps_monitor *monitor)
+{
+    ps_error err;
+    heat->n_experts = ps_model_count_experts(model);
+    if (locate(heat, model, &err) != PS_OK) {
+        ps_monitor_notice(monitor, "the experts' caches start cold: %s", err.message);
+        heat->path[0] = '\0';
+    }
+    if (access(heat->path, F_OK) != 0)
+        return;
+    json_t *root = json_load_file(heat->path, 0, NULL);
+    const json_int_t version = json_integer_value(json_object_get(root, "version"));
+    const bool is_newer = version > VERSION;
+    if (version != VERSION || !take_counts(heat, json_object_get(root, "counts")))
+        ps_monitor_notice(monitor, "the experts' caches start cold: %s %s", heat->path,
+                          is_newer ? "is from a newer penstock, and is left alone"
+                                   : "is damaged, and will be replaced");
+    if (is_newer)
+        heat->path[0] = '\0';
+    json_decref(root);
+}
+
+static ps_status write_text(ps_outfile *file, const char *path, const char *text, ps_error *err)
+{
+    if (!text)
+        return ps_fail_memory(err, "the counts");
+    PS_TRY(ps_store_prepare(path, err));
+    PS_TRY(ps_outfile_open(file, path, NULL, err));
+    ps_outfile_write(file, text, strlen(text));
+    return ps_outfile_commit(file, err);
+}
+
+void ps_heat_write(const ps_heat *heat, const float *counts, const ps_monitor *monitor)
+{
+    if (!heat->path[0])
+        return;
+    json_t *array = json_array();
+    for (uint32_t i = 0; i < heat->n_experts; i++)
+        json_array_append_new(array, json_real(counts[i]));
+    json_t *root = json_pack("{si so}", "version", VERSION, "counts", array);
+    const bool is_whole = json_array_size(json_object_get(root, "counts")) == heat->n_experts;
+    char *text = is_whole ? json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(4)) : NULL;
+    ps_outfile file = {0};
+    ps_error err;
+    if (write_text(&file, heat->path, text, &err) != PS_OK)
+        ps_monitor_notice(monitor, "the next run's caches will not start from this one's: %s",
+                          err.message);
+    ps_outfile_close(&file);
+    free(text);
+    json_decref(root);
+}
+
+void ps_heat_free(ps_heat *heat)
+{
+    free(heat->counts);
+    heat->counts = NULL;
+}

@@ -1,0 +1,348 @@
+#include "engine/mixture.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "plan/expert_cost.h"
+
+/* A use counts half as much after this many tokens. A pass counts as a token for each of its
+ * sequences, up to a limit, however many rows it has: so no prompt can wipe the caches. */
+enum { HALF_LIFE_TOKENS = 64, MOST_TOKENS = 16 };
+
+/* The next layer's experts are fetched before it is routed if this layer called for so large a
+ * share of those that it lacked. */
+static const double share_for_fetching_ahead = 0.75;
+
+struct ps_mixture {
+    ps_mixture_config config;
+    ps_depot *depot;
+    uint64_t *uses;
+    ps_expert_job *jobs;
+
+    /* Of the pass. */
+    ps_profile profile; /* with no rate unknown */
+    ps_split split;
+    uint32_t n_rows;
+    float row_heat;
+    double link_backlog; /* seconds of copies that nobody waits for, by the profile */
+};
+
+typedef struct {
+    ps_mixture *mixture;
+    const ps_experts_size *size;
+    const ps_routing *routing;
+    uint32_t first_item;
+    ps_tier side;
+    ps_expert_ways ways;
+    ps_tally *tally;
+    ps_error *err;
+} layer;
+
+size_t ps_mixture_table_bytes(uint64_t n_experts)
+{
+    return ps_depot_table_bytes(n_experts) +
+           n_experts * (sizeof(ps_expert) + sizeof(uint64_t) + sizeof(ps_expert_job));
+}
+
+static ps_image image_of(const void *context, uint32_t item)
+{
+    return ps_expert_image(&((const ps_model *)context)->experts[item]);
+}
+
+static const char *label_of(const void *context, uint32_t item)
+{
+    const ps_model *model = context;
+    const ps_expert *first = &model->experts[item - item % model->shape.dims[PS_DIM_EXPERTS]];
+    const ps_unit *unit = model->units;
+    while (unit->experts != first)
+        unit++;
+    return unit->experts_label;
+}
+
+/* `groups` has room for every layer in each tier. */
+static ps_status open_depot(ps_mixture *mixture, ps_roster_group *groups, ps_error *err)
+{
+    const ps_mixture_config *config = &mixture->config;
+    const ps_model *model = config->model;
+    const ps_plan *plan = config->costs->plan;
+    const size_t n_layers = model->shape.n_layers;
+    ps_depot_config depot = {
+        .gpu = config->gpu,
+        .queue = config->benches[PS_VRAM]->queue,
+        .files = config->files,
+        .n_groups = model->shape.n_layers,
+        .group_items = model->shape.dims[PS_DIM_EXPERTS],
+        .image = image_of,
+        .label = label_of,
+        .context = model,
+        .heat = config->heat,
+        .pins_cache = plan->mode != PS_MODE_OFFLOAD,
+        .trace = config->trace,
+        .monitor = config->monitor,
+    };
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        depot.groups[tier] = groups + tier * n_layers;
+        depot.rooms[tier] = plan->expert_rooms[tier];
+        depot.memory[tier] = config->memory[tier];
+        for (uint32_t i = 0; i < model->n_units; i++)
+            if (model->units[i].experts)
+                groups[tier * n_layers + model->units[i].layer] = (ps_roster_group){
+                    model->units[i].expert_span, plan->places[i].expert_slots[tier]};
+    }
+    return ps_depot_create(&mixture->depot, &depot, err);
+}
+
+ps_status ps_mixture_create(ps_mixture **out, const ps_mixture_config *config, ps_error *err)
+{
+    const ps_shape *shape = &config->model->shape;
+    ps_mixture *mixture = *out = calloc(1, sizeof *mixture);
+    if (!mixture)
+        return ps_fail_memory(err, "the table of experts");
+    mixture->config = *config;
+    mixture->uses = calloc(ps_model_count_experts(config->model), sizeof *mixture->uses);
+    mixture->jobs = calloc(shape->dims[PS_DIM_EXPERTS], sizeof *mixture->jobs);
+    ps_roster_group *groups = calloc((size_t)PS_DISK * shape->n_layers, sizeof *groups);
+    const ps_status status = mixture->uses && mixture->jobs && groups
+                                 ? open_depot(mixture, groups, err)
+                                 : ps_fail_memory(err, "the table of experts");
+    free(groups);
+    if (status != PS_OK) {
+        ps_mixture_destroy(mixture);
+        *out = NULL;
+    }
+    return status;
+}
+
+void ps_mixture_destroy(ps_mixture *mixture)
+{
+    if (!mixture)
+        return;
+    ps_depot_destroy(mixture->depot);
+    free(mixture->uses);
+    free(mixture->jobs);
+    free(mixture);
+}
+
+ps_depot *ps_mixture_depot(const ps_mixture *mixture)
+{
+    return mixture->depot;
+}
+
+const uint64_t *ps_mixture_uses(const ps_mixture *mixture)
+{
+    return mixture->uses;
+}
+
+void ps_mixture_begin_pass(ps_mixture *mixture, ps_pass_load load, ps_split split)
+{
+    const float n_tokens = (float)PS_MIN(load.n_sequences, MOST_TOKENS);
+    mixture->profile = ps_profile_or_typical(*mixture->config.costs->profile);
+    mixture->split = split;
+    mixture->n_rows = load.n_rows;
+    mixture->row_heat = n_tokens / (float)load.n_rows;
+    ps_depot_cool(mixture->depot, exp2f(-n_tokens / HALF_LIFE_TOKENS));
+}
+
+/* The router's logits and, if the CPU may get any experts, their input. */
+static ps_status fetch_routing(const layer *l)
+{
+    const ps_workbench *gpu = l->mixture->config.benches[PS_VRAM];
+    const ps_activations *host = &l->mixture->config.benches[PS_RAM]->activations;
+    const ps_sizes *sizes = l->mixture->config.costs->sizes;
+    const size_t n_rows = l->mixture->n_rows;
+    PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host->gates, gpu->activations.gates,
+                    n_rows * l->size->count * sizeof(float), l->err));
+    for (size_t row = 0; l->ways.may_stay && row < n_rows; row += sizes->tile_rows) {
+        const size_t at = (2 * row + sizes->tile_rows) * sizes->row_bytes;
+        PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host->tiles + at, gpu->activations.tiles + at,
+                        PS_MIN(sizes->tile_rows, n_rows - row) * sizes->row_bytes, l->err));
+    }
+    return ps_carry_wait(&gpu->carrier, l->err);
+}
+
+/* Claims all that are picked before any is read, so that none is put out for another. Counts those
+ * that the side lacked. */
+static ps_status send_for_experts(const layer *l, uint32_t *n_missed)
+{
+    ps_mixture *mixture = l->mixture;
+    ps_depot_begin_turn(mixture->depot);
+    for (uint32_t i = 0, item = l->first_item; i < l->size->count; i++, item++) {
+        const uint32_t n_rows = ps_routing_count(l->routing, i);
+        if (!n_rows)
+            continue;
+        const ps_tier found =
+            ps_depot_claim(mixture->depot, item, (float)n_rows * mixture->row_heat);
+        mixture->uses[item]++;
+        l->tally->experts.n_found[found]++;
+        l->tally->experts.found_bytes[found] += mixture->config.model->experts[item].bytes;
+        *n_missed += found > l->side;
+    }
+    ps_depot_drop_guesses(mixture->depot);
+    for (uint32_t i = 0, item = l->first_item; i < l->size->count; i++, item++)
+        if (ps_routing_count(l->routing, i) && !ps_depot_has(mixture->depot, item, l->side))
+            PS_TRY(ps_depot_expect(mixture->depot, item, l->err));
+    return PS_OK;
+}
+
+static double job_seconds(const layer *l, const ps_expert_job *job, ps_route route)
+{
+    const ps_profile *profile = &l->mixture->profile;
+    const double seconds = ps_expert_seconds(profile, l->size, route, job->n_rows);
+    const bool is_staged =
+        route == PS_OVER_LINK && !ps_depot_is_pinned(l->mixture->depot, job->item);
+    /* Staging is a copy by the thread that would otherwise be computing. */
+    return is_staged ? seconds + ps_expert_seconds(profile, l->size, PS_ON_CPU, 1) * 2 : seconds;
+}
+
+/* Of the jobs that the CPU has, the one that gains most by crossing: the one with most rows, and
+ * among those the hottest, since it may then stay. NULL if there is none. */
+static ps_expert_job *best_to_cross(const layer *l, const ps_round *round)
+{
+    const float *heat = ps_depot_heat(l->mixture->depot);
+    ps_expert_job *best = NULL;
+    for (ps_expert_job *job = round->jobs; job < round->jobs + round->n_jobs; job++)
+        if (job->way >= PS_WAY_AT_HOME &&
+            (!best || (job->n_rows != best->n_rows ? job->n_rows > best->n_rows
+                                                   : heat[job->item] > heat[best->item])))
+            best = job;
+    return best;
+}
+
+/* Gives the link experts from the CPU for as long as that ends the round sooner. If the link would
+ * then still finish first, it may take hot ones to keep, though the CPU computes them this time. */
+static ps_status share_out(const layer *l, const ps_round *round)
+{
+    ps_mixture *mixture = l->mixture;
+    double link = mixture->link_backlog, cpu = 0, gpu = mixture->profile.handover_seconds;
+    ps_expert_job *const end = round->jobs + round->n_jobs;
+    for (const ps_expert_job *job = round->jobs; job < end; job++)
+        *(job->way == PS_WAY_CACHED ? &gpu : &cpu) +=
+            job_seconds(l, job, job->way == PS_WAY_CACHED ? PS_IN_VRAM : PS_ON_CPU);
+    for (ps_expert_job *job; (job = best_to_cross(l, round));) {
+        const double crossing = job_seconds(l, job, PS_OVER_LINK);
+        if (link + crossing >= cpu)
+            break;
+        link += crossing;
+        cpu -= job_seconds(l, job, PS_ON_CPU);
+        job->way = job->way == PS_WAY_READ ? PS_WAY_RELAYED : PS_WAY_SENT;
+    }
+    const double taken = fmax(link - mixture->link_backlog, fmax(cpu, gpu));
+    for (const ps_expert_job *job = round->jobs; job < end && link < cpu; job++) {
+        bool is_sent = false;
+        if (job->way == PS_WAY_AT_HOME && job->is_last)
+            PS_TRY(ps_depot_promote(mixture->depot, job->item, &is_sent, l->err));
+        link += is_sent ? job_seconds(l, job, PS_OVER_LINK) : 0;
+    }
+    mixture->link_backlog = fmax(link - taken, 0);
+    return PS_OK;
+}
+
+static ps_way first_way(const layer *l, uint32_t item)
+{
+    if (l->side == PS_VRAM && ps_depot_has(l->mixture->depot, item, PS_VRAM))
+        return PS_WAY_CACHED;
+    if (ps_depot_has(l->mixture->depot, item, PS_RAM))
+        return l->ways.may_stay ? PS_WAY_AT_HOME : PS_WAY_SENT;
+    return l->ways.may_stay ? PS_WAY_READ : PS_WAY_RELAYED;
+}
+
+/* Takes experts from pick `*at` on, whole unless one has more rows than a round. */
+static void fill_round(const layer *l, ps_round *round, uint32_t *expert, uint32_t *at)
+{
+    const ps_workbench *bench = round->benches[l->ways.may_stay ? PS_RAM : PS_VRAM];
+    const uint32_t most = bench->activations.round_rows;
+    round->n_rows_before = *at;
+    round->n_jobs = 0;
+    for (; *expert < l->size->count; ++*expert) {
+        const uint32_t n_left = l->routing->ends[*expert] - *at, item = l->first_item + *expert;
+        if (round->n_jobs && *at + n_left - round->n_rows_before > most)
+            return;
+        const uint32_t n_rows = PS_MIN(n_left, most);
+        if (n_rows)
+            round->jobs[round->n_jobs++] = (ps_expert_job){
+                item, l->routing->picks + *at, n_rows, n_rows == n_left, .way = first_way(l, item)};
+        *at += n_rows;
+        if (n_rows < n_left)
+            return;
+    }
+}
+
+static ps_status run_rounds(const layer *l, ps_progress progress)
+{
+    ps_mixture *mixture = l->mixture;
+    const ps_mixture_config *config = &mixture->config;
+    ps_round round = {mixture->depot,
+                      config->model->experts,
+                      {config->benches[PS_VRAM], config->benches[PS_RAM]},
+                      l->side,
+                      .jobs = mixture->jobs};
+    bool is_uploading = false;
+    for (uint32_t expert = 0, at = 0; at < l->routing->ends[l->size->count - 1];) {
+        PS_TRY(ps_monitor_progress(config->monitor, progress, l->err));
+        if (is_uploading)
+            PS_TRY(ps_carry_wait(&config->benches[PS_VRAM]->carrier, l->err));
+        fill_round(l, &round, &expert, &at);
+        if (l->ways.may_cross && l->ways.may_stay)
+            PS_TRY(share_out(l, &round));
+        PS_TRY(ps_round_run(&round, &l->tally->cpu_seconds, l->err));
+        is_uploading = false;
+        for (const ps_expert_job *job = round.jobs; job < round.jobs + round.n_jobs; job++) {
+            const bool stayed = job->way >= PS_WAY_AT_HOME;
+            is_uploading |= stayed && l->side == PS_VRAM;
+            l->tally->cpu_bytes += stayed && job->is_last ? round.experts[job->item].bytes : 0;
+        }
+    }
+    return PS_OK;
+}
+
+/* In their order, which is that of the rounds, and as far as there are slots. */
+static ps_status fetch_ahead(const layer *l, uint32_t unit)
+{
+    const ps_mixture *mixture = l->mixture;
+    const ps_model *model = mixture->config.model;
+    const ps_plan *plan = mixture->config.costs->plan;
+    do
+        unit++;
+    while (unit < model->n_units && !model->units[unit].experts);
+    if (unit == model->n_units || plan->places[unit].has_all_experts)
+        return PS_OK;
+    const bool crosses = ps_route_of(&plan->places[unit], mixture->split) != PS_ON_CPU &&
+                         !ps_expert_ways_of(plan, mixture->n_rows).may_stay;
+    const uint32_t first = (uint32_t)(model->units[unit].experts - model->experts);
+    bool has_room = true;
+    for (uint32_t item = first; has_room && item < first + l->size->count; item++)
+        PS_TRY(ps_depot_guess(mixture->depot, item, crosses ? PS_VRAM : PS_RAM, &has_room, l->err));
+    return PS_OK;
+}
+
+ps_status ps_mixture_run(ps_mixture *mixture, uint32_t unit, ps_tier side, ps_progress progress,
+                         ps_tally *tally, ps_error *err)
+{
+    const ps_mixture_config *config = &mixture->config;
+    const ps_plan *plan = config->costs->plan;
+    const ps_place *place = &plan->places[unit];
+    const ps_activations *host = &config->benches[PS_RAM]->activations;
+    layer l = {mixture,
+               &config->costs->sizes->units[unit].experts,
+               &host->routing,
+               (uint32_t)(config->model->units[unit].experts - config->model->experts),
+               side,
+               side == PS_RAM ? (ps_expert_ways){.may_stay = true}
+                              : ps_expert_ways_of(plan, mixture->n_rows),
+               tally,
+               err};
+    l.ways.may_stay &= !place->has_all_experts;
+    if (side == PS_VRAM)
+        PS_TRY(fetch_routing(&l));
+    ps_routing_make(l.routing, &config->model->shape, host->gates, mixture->n_rows);
+
+    uint32_t n_missed = 0, n_lacked = 0;
+    for (uint32_t i = 0; mixture->n_rows > PS_CPU_TILE_ROWS && i < l.size->count; i++)
+        n_lacked += !ps_depot_keeps(mixture->depot, l.first_item + i, side);
+    PS_TRY(send_for_experts(&l, &n_missed));
+    PS_TRY(run_rounds(&l, progress));
+    if (n_lacked && n_missed >= share_for_fetching_ahead * n_lacked)
+        PS_TRY(fetch_ahead(&l, unit));
+    ps_depot_collect(mixture->depot, &tally->traffic, &tally->experts.wasted_bytes);
+    return PS_OK;
+}

@@ -1,0 +1,46 @@
+/* One round of a layer's experts: as many as the scratch has rows for, each with the rows that
+ * picked it. Their results are added to the rows in the experts' order, wherever and whenever each
+ * was computed, so the caches never change the bits. */
+#pragma once
+
+#include "engine/blocks.h"
+#include "plan/route.h"
+#include "prefetch/depot.h"
+
+/* How an expert gets to be computed, in the order of the work and of the scratch's rows. */
+typedef enum {
+    PS_WAY_CACHED,  /* on the GPU, which has it */
+    PS_WAY_SENT,    /* on the GPU, from RAM */
+    PS_WAY_RELAYED, /* on the GPU, from the disk */
+    PS_WAY_AT_HOME, /* on the CPU, from RAM */
+    PS_WAY_READ,    /* on the CPU, from the disk */
+    PS_WAYS,
+} ps_way;
+
+typedef struct {
+    uint32_t item; /* among all the model's experts */
+    const ps_pick *picks;
+    uint32_t n_rows;
+    bool is_last; /* else the next round has more of its rows */
+    ps_way way;
+    uint32_t first_row; /* in the scratch: ps_round_run sets it */
+} ps_expert_job;
+
+typedef struct {
+    ps_depot *depot;
+    const ps_expert *experts;             /* by item */
+    const ps_workbench *benches[PS_DISK]; /* by tier */
+    ps_tier side;                         /* that has the tiles */
+    ps_expert_job *jobs; /* by rising item, with no more rows than any side's scratch */
+    uint32_t n_jobs;
+    size_t n_rows_before; /* in the layer's earlier rounds */
+} ps_round;
+
+/* The experts are claimed, and those that RAM lacks are expected. If the CPU helps a GPU, the
+ * host's tiles have the FFN's input, and no upload from its scratch is under way. Adds the CPU's
+ * time. */
+ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err);
+
+/* For timing: one expert's arithmetic, on whatever the scratch holds. */
+ps_status ps_round_rehearse(const ps_workbench *bench, const ps_expert *expert,
+                            const uint8_t *image, uint32_t n_rows, ps_error *err);

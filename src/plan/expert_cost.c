@@ -1,0 +1,173 @@
+#include "plan/expert_cost.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    BANDS = 16,      /* of experts that count as equally popular, in each tier */
+    FIXED_ROWS = 32, /* below this llama.cpp keeps its experts in RAM on the CPU */
+};
+
+/* Ranked by popularity, the experts beyond a share q of all get (1 - q)^skew of the picks. The
+ * fewer a row picks, the more it has favourites; with this skew none is picked by every row. */
+static double picks_beyond(const ps_experts_size *experts, double rank)
+{
+    const double skew = sqrt((double)experts->count / experts->n_used);
+    return experts->n_used * pow(fmax(1 - rank / experts->count, 0), skew);
+}
+
+ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts, const uint32_t slots[PS_DISK],
+                                     uint32_t n_rows)
+{
+    ps_expert_demand demand = {0};
+    double rank = 0, beyond = experts->n_used;
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
+        const double n_left = round(experts->count - rank);
+        const double n_each = fmin(tier < PS_DISK ? slots[tier] : n_left, n_left) / BANDS;
+        for (int band = 0; band < BANDS && n_each > 0; band++) {
+            const double before = beyond;
+            rank += n_each;
+            beyond = picks_beyond(experts, rank);
+            const double chance = fmin((before - beyond) / n_each, 1);
+            demand.n_picks[tier] += n_rows * (before - beyond);
+            demand.n_touched[tier] += n_each * (1 - pow(1 - chance, n_rows));
+        }
+    }
+    return demand;
+}
+
+static double computing(const ps_processor *processor, const ps_experts_size *experts,
+                        double n_rows)
+{
+    return ps_cost_product_seconds(processor, experts->bytes, experts->n_products, n_rows);
+}
+
+static double tier_seconds(const ps_expert_demand *demand, ps_tier tier,
+                           const ps_experts_size *experts, const ps_processor *processor)
+{
+    const double n = demand->n_touched[tier];
+    return n > 0 ? n * computing(processor, experts, demand->n_picks[tier] / n) : 0;
+}
+
+double ps_expert_demand_seconds(const ps_expert_demand *demand, const ps_experts_size *experts,
+                                const ps_processor *processor)
+{
+    double seconds = processor->unit_seconds;
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++)
+        seconds += tier_seconds(demand, tier, experts, processor);
+    return seconds;
+}
+
+ps_expert_ways ps_expert_ways_of(const ps_plan *plan, uint32_t n_rows)
+{
+    if (plan->mode != PS_MODE_AUTO)
+        return (ps_expert_ways){plan->mode == PS_MODE_STREAM, plan->mode == PS_MODE_OFFLOAD};
+    return (ps_expert_ways){!plan->fixes_experts || n_rows >= FIXED_ROWS,
+                            n_rows <= PS_CPU_TILE_ROWS};
+}
+
+double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts, ps_route route,
+                         double n_rows)
+{
+    const double seconds =
+        computing(&profile->processors[route == PS_ON_CPU ? PS_RAM : PS_VRAM], experts, n_rows);
+    return route == PS_OVER_LINK
+               ? fmax(seconds, ps_seconds_at((double)experts->bytes, profile->link_rate))
+               : seconds;
+}
+
+/* Of the experts that VRAM lacks, the share that the CPU takes so that both ways finish together.
+ * The link takes none unless one could cross before the CPU had done them all. */
+static double cpu_share(const ps_cost_model *model, const ps_experts_size *experts,
+                        const ps_expert_demand *demand, uint32_t n_rows)
+{
+    const ps_expert_ways ways = ps_expert_ways_of(model->plan, n_rows);
+    const double n_missed = demand->n_touched[PS_RAM] + demand->n_touched[PS_DISK];
+    if (!ways.may_cross || !ways.may_stay || n_missed == 0)
+        return ways.may_stay;
+    const ps_profile profile = ps_profile_or_typical(*model->profile);
+    const double rows_each = (demand->n_picks[PS_RAM] + demand->n_picks[PS_DISK]) / n_missed;
+    const double crossing = ps_expert_seconds(&profile, experts, PS_OVER_LINK, rows_each);
+    const double staying = ps_expert_seconds(&profile, experts, PS_ON_CPU, rows_each);
+    return crossing > fmax(n_missed, 1) * staying ? 1 : crossing / (crossing + staying);
+}
+
+/* Two stages that `n` things go through, one behind the other. */
+static double piped(double first, double second, double n)
+{
+    return fmax(first, second) + fmin(first, second) / fmax(n, 1);
+}
+
+static const ps_expert_demand *recall(ps_expert_memo *memo, const ps_experts_size *experts,
+                                      const uint32_t slots[PS_DISK], uint32_t n_rows)
+{
+    const uint32_t key[] = {experts->count, experts->n_used, slots[PS_VRAM], slots[PS_RAM]};
+    if (memcmp(key, memo->key, sizeof key) != 0)
+        memo->demand = ps_expert_demand_of(experts, slots, n_rows);
+    memcpy(memo->key, key, sizeof key);
+    return &memo->demand;
+}
+
+ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, uint32_t n_rows,
+                       ps_expert_memo *memo)
+{
+    const ps_profile *profile = model->profile;
+    const ps_processor *gpu = &profile->processors[PS_VRAM], *cpu = &profile->processors[PS_RAM];
+    const ps_experts_size *experts = &model->sizes->units[unit].experts;
+    const ps_expert_demand *demand =
+        recall(memo, experts, model->plan->places[unit].expert_slots, n_rows);
+    const double *n = demand->n_touched, n_missed = n[PS_RAM] + n[PS_DISK];
+    const double share = side == PS_RAM ? 1 : cpu_share(model, experts, demand, n_rows);
+    const double missed_bytes = n_missed * (double)experts->bytes;
+    ps_cost cost = {
+        .traffic.link_bytes = (uint64_t)((1 - share) * missed_bytes),
+        .traffic.disk_bytes = (uint64_t)(n[PS_DISK] * (double)experts->bytes),
+        .cpu_bytes = (uint64_t)(share * missed_bytes),
+    };
+    memcpy(cost.n_experts, n, sizeof cost.n_experts);
+
+    double *on_gpu = &cost.stage_seconds[PS_STAGE_GPU], *on_cpu = &cost.stage_seconds[PS_STAGE_CPU];
+    for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
+        *on_gpu += (tier == PS_VRAM ? 1 : 1 - share) * tier_seconds(demand, tier, experts, gpu);
+        *on_cpu += (tier == PS_VRAM ? 0 : share) * tier_seconds(demand, tier, experts, cpu);
+    }
+    const double crossing = ps_seconds_at((double)cost.traffic.link_bytes, profile->link_rate);
+    double seconds = fmax(piped(crossing, *on_gpu, n_missed + n[PS_VRAM]), *on_cpu);
+    if (share > 0 && share < 1)
+        seconds = fmax(seconds, ps_seconds_at(missed_bytes, profile->shared_rate));
+    seconds = piped(ps_seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate), seconds,
+                    n_missed + n[PS_VRAM]);
+
+    /* The host picks the experts, so a GPU waits for it in every layer. */
+    const double fixed =
+        profile->processors[side].unit_seconds + (side == PS_VRAM ? profile->handover_seconds : 0);
+    *(side == PS_VRAM ? on_gpu : on_cpu) += fixed;
+    cost.seconds = seconds + fixed;
+    return cost;
+}
+
+ps_expert_outlook ps_expert_outlook_of(const ps_plan *plan, const ps_sizes *sizes, uint32_t n_rows)
+{
+    double n_layers = 0;
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
+        n_layers += sizes->units[unit].experts.count > 0;
+    ps_expert_outlook mean = {0};
+    ps_expert_memo memo = {0};
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
+        const ps_experts_size *experts = &sizes->units[unit].experts;
+        const uint32_t *slots = plan->places[unit].expert_slots;
+        for (ps_tier tier = 0; experts->count && tier < PS_TIERS; tier++) {
+            const double n_found =
+                recall(&memo, experts, slots, n_rows)->n_touched[tier] / n_layers;
+            mean.n_found[tier] += n_found;
+            mean.n_touched += n_found;
+        }
+        mean.count += experts->count;
+        for (ps_tier tier = 0; tier < PS_DISK; tier++)
+            mean.n_slots[tier] += slots[tier];
+    }
+    mean.count /= n_layers;
+    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        mean.n_slots[tier] /= n_layers;
+    return mean;
+}

@@ -1,0 +1,168 @@
+/* The caches of a mixture's experts: what the other weights leave of each tier. */
+#include "plan/planner.h"
+
+/* Of a cache's room, at most one part in this many goes to experts that are fetched ahead. */
+enum { AHEAD_SHARE = 16 };
+
+enum { LOADING_SLOTS = 4 };
+
+/* The most that any layer has of each. */
+static ps_experts_size largest_experts(const ps_sizes *sizes)
+{
+    ps_experts_size most = {0};
+    for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
+        most.count = PS_MAX(most.count, unit->experts.count);
+        most.n_used = PS_MAX(most.n_used, unit->experts.n_used);
+        most.span = PS_MAX(most.span, unit->experts.span);
+    }
+    return most;
+}
+
+bool ps_sizes_have_experts(const ps_sizes *sizes)
+{
+    return largest_experts(sizes).count > 0;
+}
+
+static void set_transit(ps_planner *p, ps_tier tier, uint64_t n_slots)
+{
+    ps_depot_room *room = &p->plan->expert_rooms[tier];
+    uint64_t *bytes = &p->plan->bytes[PS_USE_EXPERTS][tier];
+    *bytes =
+        *bytes - room->n_transit * room->transit_slot_bytes + n_slots * room->transit_slot_bytes;
+    room->n_transit = (uint32_t)n_slots;
+}
+
+/* Whether the layer's experts want slots there. Those in VRAM are for a router that is always there
+ * too. One that has them all there needs none in RAM, unless its neighbours could take its slots.
+ */
+static bool wants_slots(const ps_planner *p, uint32_t unit, ps_tier tier)
+{
+    const ps_place *place = &p->plan->places[unit];
+    const ps_unit_size *size = &p->sizes->units[unit];
+    if (!size->experts.count)
+        return false;
+    if (tier == PS_RAM)
+        return !place->has_all_experts;
+    return place->home == PS_VRAM && !place->is_guest &&
+           size->layer >= p->limits->cpu_expert_layers;
+}
+
+/* Of `n_each` slots in every layer that wants them. */
+static uint64_t span_of(const ps_planner *p, ps_tier tier, uint32_t n_each)
+{
+    uint64_t span = 0;
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++) {
+        const ps_experts_size *experts = &p->sizes->units[unit].experts;
+        span += wants_slots(p, unit, tier) ? PS_MIN(n_each, experts->count) * experts->span : 0;
+    }
+    return span;
+}
+
+/* Adds slots to each layer until it has `n_each`, as long as the span stays within `room`. */
+static void deal(ps_planner *p, ps_tier tier, uint32_t n_each, uint64_t room)
+{
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++) {
+        const ps_experts_size *experts = &p->sizes->units[unit].experts;
+        uint32_t *n_slots = &p->plan->places[unit].expert_slots[tier];
+        const uint64_t span = (PS_MIN(n_each, experts->count) - *n_slots) * experts->span;
+        if (!wants_slots(p, unit, tier) || span > room)
+            continue;
+        room -= span;
+        p->plan->bytes[PS_USE_EXPERTS][tier] += span;
+        *n_slots = PS_MIN(n_each, experts->count);
+    }
+}
+
+/* Beside a GPU, RAM keeps its transit slots: VRAM is filled through them. */
+static void keep_all(ps_planner *p, ps_tier tier)
+{
+    deal(p, tier, UINT32_MAX, UINT64_MAX);
+    bool lacks_some = false;
+    for (uint32_t unit = 0; unit < p->sizes->n_units; unit++) {
+        const bool has_all = wants_slots(p, unit, tier);
+        lacks_some |= p->sizes->units[unit].experts.count && !has_all;
+        p->plan->places[unit].has_all_experts |= has_all && tier == PS_VRAM;
+    }
+    if (!lacks_some && tier == p->plan->device_tier)
+        set_transit(p, tier, 0);
+}
+
+void ps_planner_least_experts(ps_planner *p)
+{
+    ps_plan *plan = p->plan;
+    const uint64_t span = largest_experts(p->sizes).span;
+    if (!span)
+        return;
+    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++) {
+        plan->expert_rooms[tier].transit_slot_bytes = span;
+        if (tier == PS_RAM || plan->mode != PS_MODE_OFFLOAD)
+            set_transit(p, tier, PS_MIN(p->limits->ring_depth, 2));
+    }
+    if (plan->device_tier == PS_RAM)
+        return;
+    plan->expert_rooms[PS_RAM].staging_bytes = ps_depot_staging(span);
+    plan->bytes[PS_USE_EXPERTS][PS_RAM] += ps_depot_staging(span);
+    plan->fixes_experts =
+        p->limits->cpu_expert_layers || p->limits->resident_layers != PS_FILL_BUDGET;
+}
+
+void ps_planner_fix_experts(ps_planner *p)
+{
+    if (p->plan->fixes_experts)
+        keep_all(p, PS_VRAM);
+}
+
+uint64_t ps_planner_expert_claim(const ps_planner *p)
+{
+    uint64_t span = 0;
+    for (uint32_t unit = 0; !p->plan->fixes_experts && unit < p->sizes->n_units; unit++)
+        span += p->sizes->units[unit].experts.count * p->sizes->units[unit].experts.span;
+    return span;
+}
+
+/* First enough for all that a token misses to be on its way at once. A large pass can use a whole
+ * layer's, to keep the link or the disk busy during attention. */
+static void grow_transit(ps_planner *p, ps_tier tier)
+{
+    const ps_experts_size most = largest_experts(p->sizes);
+    const uint32_t least = p->plan->expert_rooms[tier].n_transit;
+    if (least < 2)
+        return;
+    const uint64_t n_spare = ps_planner_room(p, tier) / most.span;
+    const uint64_t n_ahead = PS_MIN((uint64_t)p->plan->pass_rows * most.n_used,
+                                    PS_MIN(most.count, n_spare / AHEAD_SHARE));
+    const uint64_t n_wanted = PS_MAX(PS_MAX(most.n_used, n_ahead), least);
+    set_transit(p, tier, PS_MIN(n_wanted, least + n_spare));
+}
+
+void ps_planner_fill_experts(ps_planner *p, ps_tier tier)
+{
+    const ps_experts_size most = largest_experts(p->sizes);
+    if (!most.count)
+        return;
+    const bool is_fixed = tier == PS_VRAM && p->plan->fixes_experts;
+    const uint64_t whole = span_of(p, tier, most.count);
+    const ps_depot_room *room = &p->plan->expert_rooms[tier];
+    const bool needs_no_transit =
+        tier == p->plan->device_tier && whole == ps_planner_expert_claim(p);
+    if (!is_fixed &&
+        whole <= ps_planner_room(p, tier) + (needs_no_transit ? room->n_transit * most.span : 0)) {
+        keep_all(p, tier);
+        if (tier != p->plan->device_tier &&
+            room->n_transit > 1) /* to fill VRAM at the disk's pace */
+            set_transit(
+                p, tier,
+                PS_MIN(LOADING_SLOTS, room->n_transit + ps_planner_room(p, tier) / most.span));
+        return;
+    }
+    grow_transit(p, tier);
+    if (is_fixed)
+        return;
+    uint32_t fits = 0;
+    for (uint32_t too_many = most.count; too_many - fits > 1;) {
+        const uint32_t middle = (fits + too_many) / 2;
+        *(span_of(p, tier, middle) <= ps_planner_room(p, tier) ? &fits : &too_many) = middle;
+    }
+    deal(p, tier, fits, UINT64_MAX);
+    deal(p, tier, fits + 1, ps_planner_room(p, tier));
+}
