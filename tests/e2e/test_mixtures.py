@@ -132,7 +132,7 @@ def test_only_the_experts_that_missed_move(emulated, make_model):
 def test_a_large_pass_moves_each_expert_once_and_states_what_it_fetched_in_vain(
     penstock, make_model
 ):
-    spec = replace(SKEWED, skew=6)
+    spec = replace(SKEWED, skew=4, n_used=3)
     model, prompt = make_model(spec), spec.prompt(600)
     whole = penstock.generate(model, prompt)
     part = penstock.generate(model, prompt, *budget_for(penstock, model, prompt, 0.5, "ram"))
@@ -158,7 +158,7 @@ def test_a_quarter_cache_is_near_hindsight_and_warm_in_the_next_run(penstock, ma
     forget(penstock)
     again = penstock.generate(model, prompt, *short, n=6).stats
     assert warm["experts"]["started_warm"] and warm["tokens"] == again["tokens"]
-    assert warm["decode"]["experts"]["hit_rate"] > again["decode"]["experts"]["hit_rate"] + 0.2
+    assert warm["prefill"]["experts"]["hit_rate"] > again["prefill"]["experts"]["hit_rate"] + 0.3
 
 
 def test_a_long_prompt_leaves_the_cache_as_decoding_made_it(penstock, make_model):

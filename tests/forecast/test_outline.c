@@ -160,7 +160,7 @@ static void test_any_facts_add_up(void **state)
                 PS_MODE_AUTO,
                 {{(uint64_t)1 << 52, "", true}, {(uint64_t)1 << 52, "", true}},
                 PS_FILL_BUDGET,
-                2};
+                .ring_depth = 2};
             ps_plan plan;
             assert_ok(ps_plan_make(&plan, &sizes, &limits, &err));
             ps_plan_free(&plan);

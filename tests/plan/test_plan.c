@@ -294,7 +294,7 @@ static void far_kv_goes_the_cheaper_way(void **state)
                            PS_MODE_AUTO,
                            {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},
                            PS_FILL_BUDGET,
-                           2};
+                           .ring_depth = 2};
     ps_profile profile = ps_profile_or_typical((ps_profile){0});
     const ps_pass_load token = {1, 1, 1, 60000, .kept_slots = 60000};
     const ps_pass_load prompt = {128, 1, 1, 60000, .kept_slots = 60000};

@@ -55,7 +55,7 @@ void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device
                              PS_MODE_STREAM,
                              {{.bytes = PS_GIB}, {.bytes = PS_GIB}},
                              PS_FILL_BUDGET,
-                             1};
+                             .ring_depth = 1};
     /* Every rig has the same heads. */
     rig_open(draft, arch, gpu, PS_MODE_STREAM,
              ps_draft_workload(&subject->sizing->workload, &subject->model->shape, 24));
