@@ -20,6 +20,9 @@ HEAD = """\
  * of eight nibbles, or of four, and take each nibble's top bit from their signs. Byte j of a point
  * holds nibbles j (low) and j + 4.
  *
+ * A short grid has the same points in 16 bits: each point's upper half lies in the bits that its
+ * lower half leaves free, moved up by 2 (IQ2) or 4 (IQ3).
+ *
  * The numbers are those of ggml (https://github.com/ggml-org/llama.cpp), as its Python package gguf
  * has them, under this licence:
  *
@@ -39,6 +42,7 @@ HEAD = """\
 #else
 #define PS_GRID static const uint32_t
 #endif
+#define PS_SHORT_GRID static const uint16_t __attribute__((aligned(64)))
 
 /* clang-format off */
 """
@@ -68,13 +72,17 @@ def nudged(quant: Any) -> list[float]:
     return by_sign(up, down)
 
 
-def grid(name: str, quant: Any) -> str:
+def grid(name: str, quant: Any, short_shift: int | None = None) -> str:
     quant.init_grid()
     points = [
         sum(quant.grid_map.index(value) << (j % 4 * 8 + j // 4 * 4) for j, value in enumerate(row))
         for row in quant.grid.reshape(quant.grid_shape).tolist()
     ]
-    return array("PS_GRID", f"{name}_grid", [f"0x{point:08X}" for point in points])
+    text = array("PS_GRID", f"{name}_grid", [f"0x{point:08X}" for point in points])
+    if short_shift is None:
+        return text
+    shorts = [f"0x{point & 0xFFFF | point >> 16 << short_shift:04X}" for point in points]
+    return text + "\n" + array("PS_SHORT_GRID", f"{name}_short_grid", shorts)
 
 
 def header() -> str:
@@ -88,11 +96,11 @@ def header() -> str:
         levels("iq3_s", mirrored(quants.IQ3_S)),
         levels("iq2", mirrored(quants.IQ2_XXS)),
         levels("iq1", nudged(quants.IQ1_S)),
-        grid("iq3_xxs", quants.IQ3_XXS),
-        grid("iq3_s", quants.IQ3_S),
-        grid("iq2_xxs", quants.IQ2_XXS),
-        grid("iq2_xs", quants.IQ2_XS),
-        grid("iq2_s", quants.IQ2_S),
+        grid("iq3_xxs", quants.IQ3_XXS, 4),
+        grid("iq3_s", quants.IQ3_S, 4),
+        grid("iq2_xxs", quants.IQ2_XXS, 2),
+        grid("iq2_xs", quants.IQ2_XS, 2),
+        grid("iq2_s", quants.IQ2_S, 2),
         grid("iq1", quants.IQ1_S),
         "/* clang-format on */",
     ]

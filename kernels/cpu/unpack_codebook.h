@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/codebooks.h"
+#include "base/size.h"
 #include "kernels/cpu/unpack.h"
 
 /* A code is a level plus a bias: the least that makes it unsigned, or BYTE_BIAS if it needs all
@@ -18,6 +19,33 @@ typedef struct {
 #define IQ3_S_BOOK ((codebook){ps_iq3_s_levels, 15})
 #define IQ2_BOOK ((codebook){ps_iq2_levels, 43})
 #define IQ1_BOOK ((codebook){ps_iq1_levels, 9})
+
+/* A grid in both of its forms. `mask` has the bits that half of a point can use. */
+typedef struct {
+    const uint32_t *points;
+    const uint16_t *shorts;
+    size_t n_points;
+    uint32_t mask, short_shift;
+} grid;
+
+#define GRID(name, ...)                                                                            \
+    ((grid){ps_##name##_grid, ps_##name##_short_grid, PS_COUNT(ps_##name##_grid), __VA_ARGS__})
+#define IQ2_GRID(name) GRID(name, 0x3333, 2)
+#define IQ3_GRID(name) GRID(name, 0x0F0F, 4)
+
+/* For the index in the low half of each word, and the one in its high half. Permutations are
+ * several times as quick as AMD's gathers. */
+INLINE void find_points(vu points[2], grid g, vu indices)
+{
+#ifdef HAS_PICK_SHORTS
+    const vu both = v_pick_shorts(g.shorts, g.n_points, indices);
+    points[0] = (both & g.mask) | ((both << (16 - g.short_shift)) & g.mask << 16);
+    points[1] = ((both >> 16) & g.mask) | ((both >> g.short_shift) & g.mask << 16);
+#else
+    points[0] = v_gather(g.points, indices & 0xFFFF);
+    points[1] = v_gather(g.points, indices >> 16);
+#endif
+}
 
 /* From the low nibble of every byte, or the high one. */
 INLINE vu look_up(codebook book, vu nibbles, size_t which)
@@ -106,6 +134,13 @@ INLINE vu make_index(vu qs, size_t k, vu tops, size_t n, size_t top)
     return ((qs >> (8 * k)) & 255) | (moved & (((1U << n) - 1) << 8));
 }
 
+/* As make_index, for bytes k and k + 2, and fields `top` and `top` + 2 of one byte of them. */
+INLINE vu make_indices(vu qs, size_t k, vu tops, size_t n, size_t top)
+{
+    const vu moved = (tops | tops << (16 - 2 * n)) << (8 - n * top);
+    return ((qs >> (8 * k)) & 0x00FF00FF) | (moved & (((1U << n) - 1) * 0x01000100));
+}
+
 /* Each byte has seven signs, and gets its eighth. */
 INLINE vu add_parity(vu signs)
 {
@@ -141,14 +176,17 @@ INLINE vf odd_scale(vf d, vu scale)
 }
 
 /* `tops` has n bits for each of a group's eight indices. */
-INLINE void unpack_iq3(weight_set *w, codebook book, const uint32_t *grid, const vu qs[2], vu tops,
-                       size_t n, vu signs)
+INLINE void unpack_iq3(weight_set *w, codebook book, grid g, const vu qs[2], vu tops, size_t n,
+                       vu signs)
 {
     UNROLL
-    for (size_t k = 0; k < 4; k++) {
-        const vu first = v_gather(grid, make_index(qs[k / 2], 2 * k % 4, tops, n, 2 * k));
-        const vu last = v_gather(grid, make_index(qs[k / 2], 2 * k % 4 + 1, tops, n, 2 * k + 1));
-        put_point(w, k, book, first | last << 4 | spread_signs(signs, k));
+    for (size_t half = 0; half < 2; half++) {
+        vu firsts[2], lasts[2];
+        find_points(firsts, g, make_indices(qs[half], 0, tops, n, 4 * half));
+        find_points(lasts, g, make_indices(qs[half], 1, tops, n, 4 * half + 1));
+        UNROLL
+        for (size_t k = 2 * half; k < 2 * half + 2; k++)
+            put_point(w, k, book, firsts[k % 2] | lasts[k % 2] << 4 | spread_signs(signs, k));
     }
 }
 
@@ -157,7 +195,7 @@ INLINE void unpack_iq3_xxs(weight_set *w, lane_rows span, size_t set)
     vu qs[2];
     load_group_pairs(qs, span, offsetof(ps_iq3_xxs, qs), set);
     const vu word = load_group_words(span, offsetof(ps_iq3_xxs, signs), set);
-    unpack_iq3(w, IQ3_XXS_BOOK, ps_iq3_xxs_grid, qs, (vu){0}, 0, unpack_xxs_signs(word));
+    unpack_iq3(w, IQ3_XXS_BOOK, IQ3_GRID(iq3_xxs), qs, (vu){0}, 0, unpack_xxs_signs(word));
     put_scale(w, 0, IQ3_XXS_BOOK, odd_scale(load_first_f16(span) / 4, word >> 28));
 }
 
@@ -166,22 +204,29 @@ INLINE void unpack_iq3_s(weight_set *w, lane_rows span, size_t set)
     vu qs[2];
     load_group_pairs(qs, span, offsetof(ps_iq3_s, qs), set);
     const vu tops = pick_group_bytes(v_load_lanes(span, offsetof(ps_iq3_s, qh)), 0, set);
-    unpack_iq3(w, IQ3_S_BOOK, ps_iq3_s_grid, qs, tops, 1,
+    unpack_iq3(w, IQ3_S_BOOK, IQ3_GRID(iq3_s), qs, tops, 1,
                load_group_words(span, offsetof(ps_iq3_s, signs), set));
     const vu scales = v_pick_bytes(v_load_lanes(span, sizeof(ps_iq3_s) - 16), 12, 13, 14, 15);
     put_scale(w, 0, IQ3_S_BOOK, odd_scale(load_first_f16(span), (scales >> (4 * set)) & 15));
+}
+
+/* `tops` has n bits for each of a group's four indices. */
+INLINE void unpack_iq2(weight_set *w, grid g, vu qs, vu tops, size_t n, vu signs)
+{
+    UNROLL
+    for (size_t k = 0; k < 2; k++) {
+        vu points[2];
+        find_points(points, g, make_indices(qs, k, tops, n, k));
+        put_point(w, k, IQ2_BOOK, points[0] | spread_signs(signs, k));
+        put_point(w, k + 2, IQ2_BOOK, points[1] | spread_signs(signs, k + 2));
+    }
 }
 
 INLINE void unpack_iq2_xxs(weight_set *w, lane_rows span, size_t set)
 {
     vu group[2];
     load_group_pairs(group, span, offsetof(ps_iq2_xxs, groups), set);
-    const vu signs = unpack_xxs_signs(group[1]);
-    UNROLL
-    for (size_t k = 0; k < 4; k++) {
-        const vu point = v_gather(ps_iq2_xxs_grid, (group[0] >> (8 * k)) & 255);
-        put_point(w, k, IQ2_BOOK, point | spread_signs(signs, k));
-    }
+    unpack_iq2(w, IQ2_GRID(iq2_xxs), group[0], (vu){0}, 0, unpack_xxs_signs(group[1]));
     put_scale(w, 0, IQ2_BOOK, odd_scale(load_first_f16(span) / 8, group[1] >> 28));
 }
 
@@ -201,9 +246,11 @@ INLINE void unpack_iq2_xs(weight_set *w, lane_rows span, size_t set)
     /* For points 0, 2, 1 and 3. */
     const vu signs = add_parity(((qs[0] >> 9) & 0x007F007F) | ((qs[1] >> 1) & 0x7F007F00));
     UNROLL
-    for (size_t k = 0; k < 4; k++) {
-        const vu point = v_gather(ps_iq2_xs_grid, (qs[k / 2] >> (k % 2 * 16)) & 511);
-        put_point(w, k, IQ2_BOOK, point | spread_signs(signs, k % 2 * 2 + k / 2));
+    for (size_t half = 0; half < 2; half++) {
+        vu points[2];
+        find_points(points, IQ2_GRID(iq2_xs), qs[half] & 0x01FF01FF);
+        put_point(w, 2 * half, IQ2_BOOK, points[0] | spread_signs(signs, half));
+        put_point(w, 2 * half + 1, IQ2_BOOK, points[1] | spread_signs(signs, half + 2));
     }
     unpack_iq2_scales(w, span, set, sizeof(ps_iq2_xs));
 }
@@ -213,11 +260,7 @@ INLINE void unpack_iq2_s(weight_set *w, lane_rows span, size_t set)
     const vu qs = load_group_words(span, offsetof(ps_iq2_s, qs), set);
     const vu signs = load_group_words(span, offsetof(ps_iq2_s, signs), set);
     const vu tops = pick_group_bytes(v_load_lanes(span, offsetof(ps_iq2_s, qh)), 0, set);
-    UNROLL
-    for (size_t k = 0; k < 4; k++) {
-        const vu point = v_gather(ps_iq2_s_grid, make_index(qs, k, tops, 2, k));
-        put_point(w, k, IQ2_BOOK, point | spread_signs(signs, k));
-    }
+    unpack_iq2(w, IQ2_GRID(iq2_s), qs, tops, 2, signs);
     unpack_iq2_scales(w, span, set, sizeof(ps_iq2_s));
 }
 

@@ -34,6 +34,40 @@ INLINE vu v_gather(const uint32_t *table, vu indices)
     return (vu)_mm512_i32gather_epi32((__m512i)indices, table, 4);
 }
 
+/* Only this instruction set has it. */
+#define HAS_PICK_SHORTS
+enum { MAX_SHORTS = 1024, SHORTS_PICKED = 128 };
+
+INLINE __mmask32 shorts_with_bit(vu indices, size_t bit)
+{
+    return _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16((short)bit));
+}
+
+/* Each 16 bits of `indices` pick from a table of n, a power of two from SHORTS_PICKED to
+ * MAX_SHORTS. A permutation picks from 64, and leaves the indices that it masks out to a second
+ * one. Each higher bit then halves the candidates. */
+INLINE vu v_pick_shorts(const uint16_t *table, size_t n, vu indices)
+{
+    const __mmask32 is_late = shorts_with_bit(indices, SHORTS_PICKED / 2);
+    __m512i picked[MAX_SHORTS / SHORTS_PICKED];
+    UNROLL
+    for (size_t i = 0; i < n / SHORTS_PICKED; i++) {
+        const __m512i *from = (const __m512i *)(table + i * SHORTS_PICKED);
+        const __m512i early = _mm512_mask2_permutex2var_epi16(
+            _mm512_loadu_si512(from), (__m512i)indices, ~is_late, _mm512_loadu_si512(from + 1));
+        picked[i] = _mm512_mask2_permutex2var_epi16(_mm512_loadu_si512(from + 2), early, is_late,
+                                                    _mm512_loadu_si512(from + 3));
+    }
+    UNROLL
+    for (size_t level = 0; level < 3; level++) {
+        const __mmask32 is_odd = shorts_with_bit(indices, SHORTS_PICKED << level);
+        UNROLL
+        for (size_t i = 0; i < n / SHORTS_PICKED >> (level + 1); i++)
+            picked[i] = _mm512_mask_blend_epi16(is_odd, picked[2 * i], picked[2 * i + 1]);
+    }
+    return (vu)picked[0];
+}
+
 INLINE vf v_load_f16(const void *from)
 {
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
