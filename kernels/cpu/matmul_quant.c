@@ -7,6 +7,7 @@
 enum {
     VECTORS = PANEL / LANES,
     BLOCK_ROWS = 32, /* of x: one span of them, and their sums, stay in the first-level cache */
+    FAR_LEAD = 8192, /* bytes: several times what a core reads while RAM answers */
     MAX_SPAN_BYTES = 8 * sizeof(ps_q8_0),
 };
 
@@ -55,9 +56,13 @@ INLINE lane_rows find_span(const block *b, size_t vector, size_t span, format f)
 }
 
 /* Several rows are read side by side, which hardware prefetchers follow poorly. So each step asks
- * for as many bytes as it uses, in order, from further on. */
+ * for as many bytes as it uses, in order, from further on. The first-level cache can wait for too
+ * few lines at once to keep RAM busy, so the second-level one is asked earlier. */
 INLINE void prefetch_step(const block *b, size_t *ahead, format f)
 {
+    UNROLL
+    for (size_t i = 0; i < LANES * f.span_bytes; i += CACHE_LINE)
+        prefetch_far(b->weights, *ahead + FAR_LEAD + i);
     UNROLL
     for (size_t i = 0; i < LANES * f.span_bytes; i += CACHE_LINE)
         prefetch(b->weights, *ahead + i);

@@ -214,3 +214,9 @@ INLINE void prefetch(const void *base, size_t offset)
 {
     __builtin_prefetch((const void *)((uintptr_t)base + offset));
 }
+
+/* Only as far as the second-level cache. */
+INLINE void prefetch_far(const void *base, size_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
+}
