@@ -15,7 +15,7 @@ from pathlib import Path
 from . import common
 from .models import TYPES
 
-TARGET = 0.80
+TARGET, MIXTURE_DECODING_TARGET = 0.80, 0.90
 
 
 def has_avx(peer: Path) -> bool:
@@ -45,7 +45,8 @@ def main() -> None:
         parser.error(f"{peer} has no AVX2 kernels, so it is no baseline: build it natively")
 
     report = common.Report(__doc__, device)
-    model = common.get_model(replace(common.chosen_spec(args, 8), type=args.type))
+    spec = replace(common.chosen_spec(args, 8), type=args.type)
+    model = common.get_model(spec)
     workload = ("-m", model, "-t", args.threads, "-p", args.prompt, "-n", args.tokens, "-r", 2)
     commands: dict[str, tuple[object, ...]] = {
         "penstock": (device.program, "bench", "--device", "cpu"),
@@ -66,7 +67,8 @@ def main() -> None:
     medians = {key: report.figure(" ".join(key), rates[key], "tok/s") for key in rates}
     for test in tests:
         share = medians[test, "penstock"] / max(medians[test, "peer"], medians[test, "tuned peer"])
-        report.target(f"{test} at {share:.0%} of the peer; target {TARGET:.0%}", share >= TARGET)
+        target = MIXTURE_DECODING_TARGET if spec.n_experts and test == tests[1] else TARGET
+        report.target(f"{test} at {share:.0%} of the peer; target {target:.0%}", share >= target)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,13 @@ def fio_rate(path: Path, block: str, depth: int) -> float:
     return float(json.loads(done.stdout)["jobs"][0]["read"]["bw_bytes"]) / 1e9
 
 
+def best_fio_setting(path: Path, report: common.Report) -> tuple[str, int]:
+    trials = {setting: fio_rate(path, *setting) for setting in FIO_SETTINGS}
+    for (block, depth), rate in trials.items():
+        report.figure(f"fio trial, bs={block} iodepth={depth}", [rate], "GB/s")
+    return max(trials, key=lambda setting: trials[setting])
+
+
 def main() -> None:
     parser = common.make_parser("disk", __doc__, ["cpu"])
     common.add_model_options(parser)
@@ -49,10 +56,7 @@ def main() -> None:
         "merged": common.get_model(spec),
         "split": common.get_model(replace(spec, n_shards=3)),
     }
-    trials = {setting: fio_rate(models["merged"], *setting) for setting in FIO_SETTINGS}
-    for (block, depth), rate in trials.items():
-        report.figure(f"fio trial, bs={block} iodepth={depth}", [rate], "GB/s")
-    best = max(trials, key=lambda setting: trials[setting])
+    best = best_fio_setting(models["merged"], report)
 
     rates: dict[str, list[float]] = {"fio": [], "merged": [], "split": []}
     speeds: dict[str, list[float]] = {"merged": [], "split": []}

@@ -213,16 +213,18 @@ static ps_expert_job *best_to_cross(const layer *l, const ps_round *round)
 static ps_status share_out(const layer *l, const ps_round *round)
 {
     ps_mixture *mixture = l->mixture;
-    double link = mixture->link_backlog, cpu = 0, gpu = mixture->profile.handover_seconds;
+    double link = mixture->link_backlog, cpu = 0, gpu = 0;
     ps_expert_job *const end = round->jobs + round->n_jobs;
     for (const ps_expert_job *job = round->jobs; job < end; job++)
         *(job->way == PS_WAY_CACHED ? &gpu : &cpu) +=
             job_seconds(l, job, job->way == PS_WAY_CACHED ? PS_IN_VRAM : PS_ON_CPU);
     for (ps_expert_job *job; (job = best_to_cross(l, round));) {
         const double crossing = job_seconds(l, job, PS_OVER_LINK);
-        if (link + crossing >= cpu)
+        const double computing = job_seconds(l, job, PS_IN_VRAM);
+        if (fmax(link + crossing, gpu + computing) >= cpu)
             break;
         link += crossing;
+        gpu += computing;
         cpu -= job_seconds(l, job, PS_ON_CPU);
         job->way = job->way == PS_WAY_READ ? PS_WAY_RELAYED : PS_WAY_SENT;
     }

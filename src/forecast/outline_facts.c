@@ -152,13 +152,16 @@ static void settle_parts(ps_outline *outline, ps_draft *draft, tally *weights, u
         draft->hidden = (uint32_t)(weights->parts[PS_PART_FFN] / 3 / width);
         return;
     }
-    const double unrouted = used * clamp(UNROUTED_BY_RATIO * ratio, LEAST_UNROUTED, MOST_UNROUTED);
+    const double usual = used * clamp(UNROUTED_BY_RATIO * ratio, LEAST_UNROUTED, MOST_UNROUTED);
+    outline->n_used = ratio < COARSE_RATIO ? 2 : 8;
+    /* A whole number of experts are idle, and the weights that are not routed take up the rest. */
+    double n_idle = fmax(floor(outline->n_used * idle / (used - usual)), 1);
+    n_idle += used - outline->n_used * idle / n_idle < usual / 4;
+    const double unrouted = used - outline->n_used * idle / n_idle;
+    outline->n_experts = outline->n_used + (uint32_t)n_idle;
     weights->parts[PS_PART_ATTENTION] = unrouted;
     weights->parts[PS_PART_FFN] = 0;
     weights->parts[PS_PART_EXPERTS] = used - unrouted + idle;
-    const double routed_share = (used - unrouted) / weights->parts[PS_PART_EXPERTS];
-    outline->n_used = ratio < COARSE_RATIO ? 2 : 8;
-    outline->n_experts = (uint32_t)fmax(round(outline->n_used / routed_share), outline->n_used + 1);
     draft->hidden = (uint32_t)((used - unrouted) / outline->n_used / 3 / width);
     ps_outline_assume(
         outline, "%u of %u experts a token; %.3g billion parameters that are not routed",

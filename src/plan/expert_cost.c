@@ -8,12 +8,17 @@ enum {
     FIXED_ROWS = 32, /* below this llama.cpp keeps its experts in RAM on the CPU */
 };
 
-/* Ranked by popularity, the experts beyond a share q of all get (1 - q)^skew of the picks. The
- * fewer a row picks, the more it has favourites; with this skew none is picked by every row. */
+/* Of the picks, the share that falls on all experts alike: routers are trained to leave none idle.
+ */
+static const double even_share = 0.1;
+
+/* Ranked by popularity, the experts beyond a share q of all get (1 - q)^skew of the other picks.
+ * The fewer a row picks, the more it has favourites; with this skew none is picked by every row. */
 static double picks_beyond(const ps_experts_size *experts, double rank)
 {
     const double skew = sqrt((double)experts->count / experts->n_used);
-    return experts->n_used * pow(fmax(1 - rank / experts->count, 0), skew);
+    const double rest = fmax(1 - rank / experts->count, 0);
+    return experts->n_used * (even_share * rest + (1 - even_share) * pow(rest, skew));
 }
 
 ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts, const uint32_t slots[PS_DISK],
@@ -77,7 +82,7 @@ double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *exper
 }
 
 /* Of the experts that VRAM lacks, the share that the CPU takes so that both ways finish together.
- * The link takes none unless one could cross before the CPU had done them all. */
+ */
 static double cpu_share(const ps_cost_model *model, const ps_experts_size *experts,
                         const ps_expert_demand *demand, uint32_t n_rows)
 {
@@ -89,7 +94,7 @@ static double cpu_share(const ps_cost_model *model, const ps_experts_size *exper
     const double rows_each = (demand->n_picks[PS_RAM] + demand->n_picks[PS_DISK]) / n_missed;
     const double crossing = ps_expert_seconds(&profile, experts, PS_OVER_LINK, rows_each);
     const double staying = ps_expert_seconds(&profile, experts, PS_ON_CPU, rows_each);
-    return crossing > fmax(n_missed, 1) * staying ? 1 : crossing / (crossing + staying);
+    return crossing / (crossing + staying);
 }
 
 /* Two stages that `n` things go through, one behind the other. */
@@ -108,16 +113,12 @@ static const ps_expert_demand *recall(ps_expert_memo *memo, const ps_experts_siz
     return &memo->demand;
 }
 
-ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, uint32_t n_rows,
-                       ps_expert_memo *memo)
+/* With the CPU taking `share` of the experts that VRAM lacks. */
+static ps_cost cost_of_share(const ps_profile *profile, const ps_experts_size *experts,
+                             const ps_expert_demand *demand, ps_tier side, double share)
 {
-    const ps_profile *profile = model->profile;
     const ps_processor *gpu = &profile->processors[PS_VRAM], *cpu = &profile->processors[PS_RAM];
-    const ps_experts_size *experts = &model->sizes->units[unit].experts;
-    const ps_expert_demand *demand =
-        recall(memo, experts, model->plan->places[unit].expert_slots, n_rows);
     const double *n = demand->n_touched, n_missed = n[PS_RAM] + n[PS_DISK];
-    const double share = side == PS_RAM ? 1 : cpu_share(model, experts, demand, n_rows);
     const double missed_bytes = n_missed * (double)experts->bytes;
     ps_cost cost = {
         .traffic.link_bytes = (uint64_t)((1 - share) * missed_bytes),
@@ -133,8 +134,11 @@ ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, 
     }
     const double crossing = ps_seconds_at((double)cost.traffic.link_bytes, profile->link_rate);
     double seconds = fmax(piped(crossing, *on_gpu, n_missed + n[PS_VRAM]), *on_cpu);
-    if (share > 0 && share < 1)
+    if (share > 0 && share < 1) { /* both read RAM, and the link cannot take part of an expert */
         seconds = fmax(seconds, ps_seconds_at(missed_bytes, profile->shared_rate));
+        seconds = fmax(
+            seconds, ps_seconds_at(fmin(missed_bytes, (double)experts->bytes), profile->link_rate));
+    }
     seconds = piped(ps_seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate), seconds,
                     n_missed + n[PS_VRAM]);
 
@@ -144,6 +148,21 @@ ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, 
     *(side == PS_VRAM ? on_gpu : on_cpu) += fixed;
     cost.seconds = seconds + fixed;
     return cost;
+}
+
+ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, uint32_t n_rows,
+                       ps_expert_memo *memo)
+{
+    const ps_experts_size *experts = &model->sizes->units[unit].experts;
+    const ps_expert_demand *demand =
+        recall(memo, experts, model->plan->places[unit].expert_slots, n_rows);
+    const double share = side == PS_RAM ? 1 : cpu_share(model, experts, demand, n_rows);
+    const ps_cost shared = cost_of_share(model->profile, experts, demand, side, share);
+    if (share == 0 || share == 1)
+        return shared;
+    /* They may be too few to share, or the GPU busy enough with those that it has. */
+    const ps_cost alone = cost_of_share(model->profile, experts, demand, side, 1);
+    return alone.seconds < shared.seconds ? alone : shared;
 }
 
 ps_expert_outlook ps_expert_outlook_of(const ps_plan *plan, const ps_sizes *sizes, uint32_t n_rows)

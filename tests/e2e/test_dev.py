@@ -95,7 +95,7 @@ def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
     verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 9
+    assert verdicts == ["not judged"] * 10
     assert "skipped: both targets against llama.cpp" in done.stdout
     for line in done.stdout.splitlines():
         assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
@@ -115,8 +115,11 @@ def benchmark_script(tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("name", "options"), [("disk", ("--layers", 24)), ("overlap", ())])
-def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options):
+@pytest.mark.parametrize(
+    ("name", "options", "n_verdicts"),
+    [("disk", ("--layers", 24), 3), ("overlap", (), 3), ("experts", (), 2)],
+)
+def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options, n_verdicts):
     probe = call(
         *("fio", "--name=probe", "--filename=penstock", "--readonly", "--size=4k"),
         *("--direct=1", "--ioengine=io_uring"),
@@ -125,7 +128,7 @@ def test_disk_benchmarks_reach_their_verdicts(benchmark_script, name, options):
     need(probe.returncode == 0, f"fio cannot use io_uring and O_DIRECT here: {probe.stderr}")
     done = benchmark_script(name, *options)
     assert done.returncode == 0, done.stderr
-    assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 3
+    assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == n_verdicts
 
 
 def test_the_batch_benchmark_reaches_its_verdicts(benchmark_script):

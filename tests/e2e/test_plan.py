@@ -92,12 +92,28 @@ def test_mixtral_on_four_a10s(plan, text):
     case = "--gpu A10 --gpus 4 --size 75.5GB --params 141 --active-params 39 --layers 56"
     result = plan(case)
     peer = result["strategies"]["llama.cpp"]
-    assert peer["memory_bytes"]["ram"]["weights"] == 0
+    assert peer["memory_bytes"]["ram"]["weights"] == peer["memory_bytes"]["ram"]["experts"] == 0
     assert 14 / 1.6 < peer["tg_tok_s"] < 14 * 1.6 and 95 < peer["pp_tok_s"] < 190 * 1.5
-    assert rates(result)["auto"] < peer["tg_tok_s"] and not result["runnable"]
+    assert rates(result)["auto"] < peer["tg_tok_s"] and result["runnable"]
     screen = unwrapped(text(case))
-    assert "penstock uses one GPU" in screen and "cannot run this model yet" in screen
-    assert "llama-cli -m MODEL.gguf -ngl 999" in screen and "penstock run" not in screen
+    assert "penstock uses one GPU" in screen and "a token picks 2 of a layer's 8" in screen
+    assert "llama-cli -m MODEL.gguf -ngl 999" in screen and "penstock run" in screen
+
+
+def test_a_cache_of_experts_beats_whole_layers_and_a_larger_pass_wakes_more(plan):
+    case = "--gpu 4070 --ram 64 --size 18.6GB --params 30.5 --active-params 3.3 --layers 48"
+    cached, fixed = (plan(case + more)["strategies"]["auto"] for more in ("", " -ncmoe 30"))
+    experts, count = cached["experts"], plan(case)["model"]["experts"]
+    assert experts["in_vram"] / count + 0.2 < experts["tg_hit_rate"] < 1
+    assert fixed["experts"]["tg_hit_rate"] == pytest.approx(18 / 48)
+    assert cached["tg_tok_s"] > 1.2 * fixed["tg_tok_s"] and "--n-cpu-moe 30" in fixed["command"]
+
+    batch = plan(case + " -np 8")["strategies"]["auto"]["experts"]
+    assert experts["tg_touched"] == pytest.approx(8)
+    assert 8 < batch["tg_touched"] < 8 * 8 < experts["pp_touched"] <= count
+    fewer = plan(case + " --experts-used 4")["strategies"]["auto"]
+    assert fewer["experts"]["tg_touched"] == pytest.approx(4)
+    assert fewer["tg_tok_s"] > cached["tg_tok_s"] and "--experts-used 4" in fewer["command"]
 
 
 def test_qwen3_235b_on_two_p100s(plan):
@@ -244,7 +260,7 @@ def test_a_repository_gets_a_line_for_each_quant(plan, text, make_model):
         ("-p 99999999999", "-p takes at most"),
         ("-np 5000", "-np takes at most"),
         ("--target -1", "above 0"),
-        ("-cmoe -ncmoe 3", "not both"),
+        ("-cmoe -ncmoe 3", "only one of"),
         ("--gpu none --device cuda", "needs a GPU"),
     ],
 )

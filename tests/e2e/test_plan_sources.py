@@ -90,7 +90,7 @@ def test_deepseek_v3_from_a_sparse_file(show, tmp_path):
     assert 0 < bytes_read() - before < 4096 * KIB
     assert (round(model["params"] / 1e9), int(model["active"] / 1e9)) == (671, 37)
     assert model["bytes"] == sum(map(header.tensor_bytes, header.shapes().values()))
-    assert unit_bytes(model) + model["table"] == model["bytes"]
+    assert unit_bytes(model) + unit_bytes(model, "expert_bytes") + model["table"] == model["bytes"]
     assert unit_bytes(model, "expert_bytes") == 58 * sum(
         map(header.tensor_bytes, ffn(7168, 2048, "", 256).values())
     )
@@ -107,7 +107,7 @@ def test_experts_stacked_or_one_by_one(outline):
     stacked = attention(256, 64) | ffn(256, 512, "_exps", 8)
     old, new = (outline(Header("llama", [layer] * 2, MIXTURE)) for layer in (single, stacked))
     assert old == new
-    assert "mixture of 8 experts" in new["why_not"]
+    assert (new["experts"], new["used"]) == (8, 2)
     assert new["params"] - new["active"] == 2 * 6 * 3 * 256 * 512
     assert outline(Header("x", [stacked]))["used"] == 8  # the file does not say
 

@@ -78,7 +78,7 @@ static bool check_physics(const ps_scenario *s, const ps_forecast *f)
         assert_true(p->tg_rate * (double)p->step.traffic.disk_bytes <= 1.001 * m->disk_rate);
         uint64_t weights = 0;
         for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
-            weights += p->plan.bytes[PS_USE_WEIGHTS][tier];
+            weights += p->plan.bytes[PS_USE_WEIGHTS][tier] + p->plan.bytes[PS_USE_EXPERTS][tier];
             const bool is_warned =
                 p->strategy == PS_BY_LLAMA_CPP && !p->peer.gpu_layers && p->remark.message[0];
             assert_true(tier == PS_DISK || is_warned ||
