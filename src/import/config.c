@@ -7,7 +7,13 @@
 #include "base/size.h"
 #include "import/json.h"
 
-enum { MAX_COUNT = 1 << 30, MAX_LAYERS = 1 << 12, MAX_HEAD_SIZE = 1 << 12, MAX_VOCAB = 1 << 20 };
+enum {
+    MAX_COUNT = 1 << 30,
+    MAX_LAYERS = 1 << 12,
+    MAX_HEAD_SIZE = 1 << 12,
+    MAX_VOCAB = 1 << 20,
+    MAX_EXPERTS = 1 << 11,
+};
 
 typedef struct {
     const json_t *object;
@@ -106,6 +112,8 @@ static ps_status read_traits(ps_import_config *config, const source *s)
 {
     static const ps_family_switch tied = {"tie_word_embeddings", .traits = PS_TRAIT_TIED};
     config->traits = config->family->traits | PS_TRAIT_ANY;
+    if (!config->family->layout->mixture)
+        config->traits |= PS_TRAIT_DENSE;
     PS_TRY(read_switch(config, s, &tied));
     for (const ps_family_switch *row = config->family->switches; row->key; row++)
         PS_TRY(read_switch(config, s, row));
@@ -155,9 +163,42 @@ static ps_status read_sizes(ps_import_config *c, const source *s)
     PS_TRY(get_count(s, KEYS("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
     PS_TRY(get_count(s, KEYS("max_position_embeddings", "n_positions", "n_ctx"), 2048, MAX_COUNT,
                      &c->n_context));
+    const double usual_eps = c->traits & PS_TRAIT_LAYER_NORM ? 1e-5 : 1e-6;
     PS_TRY(get_real(s, KEYS("rms_norm_eps", "layer_norm_epsilon"),
-                    c->traits & PS_TRAIT_LAYER_NORM ? 1e-5 : 1e-6, &c->eps));
+                    c->family->eps > 0 ? c->family->eps : usual_eps, &c->eps));
     return read_heads(c, s);
+}
+
+static ps_status fail_dense_layers(const source *s, const char *key)
+{
+    return ps_fail(s->err, PS_UNSUPPORTED,
+                   "%s asks for layers without experts (%s); penstock runs only mixtures that have "
+                   "experts in every layer",
+                   s->path, key);
+}
+
+static ps_status read_experts(ps_import_config *c, const source *s)
+{
+    const json_t *dense_layers = ps_json_get(s->object, "mlp_only_layers");
+    if (dense_layers && !json_is_array(dense_layers))
+        return fail_setting(s, "mlp_only_layers", "a list");
+    if (json_array_size(dense_layers))
+        return fail_dense_layers(s, "mlp_only_layers");
+    uint32_t step;
+    PS_TRY(get_count(s, KEYS("decoder_sparse_step"), 1, MAX_COUNT, &step));
+    if (step != 1)
+        return fail_dense_layers(s, "decoder_sparse_step");
+
+    PS_TRY(get_count(s, KEYS("num_local_experts", "num_experts"), 0, MAX_EXPERTS, &c->n_experts));
+    PS_TRY(get_count(s, KEYS("num_experts_per_tok"), 0, MAX_COUNT, &c->n_used));
+    if (c->n_used > c->n_experts)
+        return ps_fail(s->err, PS_BAD_INPUT,
+                       "num_experts_per_tok in %s is %u, but a layer has only %u experts", s->path,
+                       c->n_used, c->n_experts);
+    c->expert_width = c->ffn_width;
+    if (c->traits & PS_TRAIT_EXPERT_WIDTH)
+        PS_TRY(get_count(s, KEYS("moe_intermediate_size"), 0, MAX_COUNT, &c->expert_width));
+    return PS_OK;
 }
 
 /* For a setting that GGUF cannot carry. */
@@ -216,7 +257,8 @@ static ps_status read_rope(ps_import_config *config, const source *top)
     PS_TRY(require_usual(&s, "partial_rotary_factor", 1));
 
     ps_import_rope *rope = &config->rope;
-    PS_TRY(get_real(top, KEYS("rope_theta"), 10000, &rope->base));
+    const double own_base = config->family->rope_base;
+    PS_TRY(get_real(top, KEYS("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
     PS_TRY(get_real(&newer, KEYS("rope_theta"), rope->base, &rope->base));
     PS_TRY(get_real(&s, KEYS("rope_theta"), rope->base, &rope->base));
 
@@ -240,6 +282,8 @@ static ps_status read_config(ps_import_config *config, const source *s)
     PS_TRY(read_family(config, s));
     PS_TRY(read_traits(config, s));
     PS_TRY(read_sizes(config, s));
+    if (!(config->traits & PS_TRAIT_DENSE))
+        PS_TRY(read_experts(config, s));
     if (!(config->traits & PS_TRAIT_POSITIONS))
         PS_TRY(read_rope(config, s));
     if (config->traits & PS_TRAIT_WINDOW) {

@@ -24,6 +24,7 @@ typedef struct {
     const ps_family *family;
     uint32_t traits;
     uint32_t n_layers, width, ffn_width, n_heads, n_kv_heads, head_size, n_vocab, n_context;
+    uint32_t n_experts, n_used, expert_width; /* 0 in a dense model */
     uint32_t window; /* of attention, if shorter than the context; else 0 */
     double eps;
     ps_import_rope rope;

@@ -26,9 +26,9 @@ static const ps_family_part llama_layer[] = {
     PART("attn_k_norm", "self_attn.k_norm",         HEAD,  NONE,  PLAIN,  QK_NORM, NEVER),
     PART("attn_output", "self_attn.o_proj",         WIDTH, Q,     PLAIN,  ANY,     OUT_BIAS),
     PART("ffn_norm",    "post_attention_layernorm", WIDTH, NONE,  PLAIN,  ANY,     NEVER),
-    PART("ffn_gate",    "mlp.gate_proj",            FFN,   WIDTH, PLAIN,  ANY,     FFN_BIAS),
-    PART("ffn_up",      "mlp.up_proj",              FFN,   WIDTH, PLAIN,  ANY,     FFN_BIAS),
-    PART("ffn_down",    "mlp.down_proj",            WIDTH, FFN,   PLAIN,  ANY,     FFN_BIAS),
+    PART("ffn_gate",    "mlp.gate_proj",            FFN,   WIDTH, PLAIN,  DENSE,   FFN_BIAS),
+    PART("ffn_up",      "mlp.up_proj",              FFN,   WIDTH, PLAIN,  DENSE,   FFN_BIAS),
+    PART("ffn_down",    "mlp.down_proj",            WIDTH, FFN,   PLAIN,  DENSE,   FFN_BIAS),
     {0},
 };
 static const ps_family_part llama_last[] = {
@@ -71,9 +71,16 @@ static const ps_family_part ln_f[] = {
 };
 /* clang-format on */
 
-static const ps_family_layout llama = {"model.", "layers", llama_first, llama_layer, llama_last};
-static const ps_family_layout falcon = {"transformer.", "h", falcon_first, falcon_layer, ln_f};
-static const ps_family_layout gpt2 = {"transformer.", "h", gpt2_first, gpt2_layer, ln_f};
+static const ps_family_mixture mixtral_experts = {"block_sparse_moe", {"w1", "w3", "w2"}};
+static const ps_family_mixture qwen_experts = {"mlp", {"gate_proj", "up_proj", "down_proj"}};
+
+#define LLAMA_LAYOUT "model.", "layers", llama_first, llama_layer, llama_last
+static const ps_family_layout llama = {LLAMA_LAYOUT, NULL};
+static const ps_family_layout mixtral = {LLAMA_LAYOUT, &mixtral_experts};
+static const ps_family_layout qwen_moe = {LLAMA_LAYOUT, &qwen_experts};
+static const ps_family_layout falcon = {"transformer.", "h",  falcon_first,
+                                        falcon_layer,   ln_f, NULL};
+static const ps_family_layout gpt2 = {"transformer.", "h", gpt2_first, gpt2_layer, ln_f, NULL};
 
 static const ps_family_switch llama_switches[] = {
     {"attention_bias", .traits = PS_TRAIT_QKV_BIAS | PS_TRAIT_OUT_BIAS},
@@ -89,6 +96,13 @@ static const ps_family_switch qwen3_switches[] = {
     {"attention_bias", .only = false},
     {0},
 };
+static const ps_family_switch qwen3_moe_switches[] = {
+    {"use_sliding_window", .traits = PS_TRAIT_WINDOW},
+    {"norm_topk_prob", .traits = PS_TRAIT_RENORMALISED},
+    {"attention_bias", .only = false},
+    {0},
+};
+static const ps_family_switch no_switches[] = {{0}};
 static const ps_family_switch falcon_switches[] = {
     {"multi_query", .traits = PS_TRAIT_MULTI_QUERY},
     {"new_decoder_architecture", .traits = PS_TRAIT_KV_GROUPS},
@@ -110,18 +124,24 @@ enum {
 };
 
 static const ps_family families[] = {
-    {"llama", "LlamaForCausalLM", "llama", &llama, llama_switches, PS_TRAIT_PAIRED_ROPE, false},
+    {"llama", "LlamaForCausalLM", "llama", &llama, llama_switches, PS_TRAIT_PAIRED_ROPE,
+     .gelu = false},
     {"mistral", "MistralForCausalLM", "llama", &llama, llama_switches,
-     PS_TRAIT_PAIRED_ROPE | PS_TRAIT_WINDOW, false},
-    {"qwen2", "Qwen2ForCausalLM", "qwen2", &llama, qwen2_switches, PS_TRAIT_QKV_BIAS, false},
-    {"qwen3", "Qwen3ForCausalLM", "qwen3", &llama, qwen3_switches, PS_TRAIT_QK_NORM, false},
+     PS_TRAIT_PAIRED_ROPE | PS_TRAIT_WINDOW, .gelu = false},
+    {"mixtral", "MixtralForCausalLM", "llama", &mixtral, no_switches,
+     PS_TRAIT_PAIRED_ROPE | PS_TRAIT_WINDOW | PS_TRAIT_RENORMALISED, .eps = 1e-5, .rope_base = 1e6},
+    {"qwen2", "Qwen2ForCausalLM", "qwen2", &llama, qwen2_switches, PS_TRAIT_QKV_BIAS,
+     .gelu = false},
+    {"qwen3", "Qwen3ForCausalLM", "qwen3", &llama, qwen3_switches, PS_TRAIT_QK_NORM, .gelu = false},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", "qwen3moe", &qwen_moe, qwen3_moe_switches,
+     PS_TRAIT_QK_NORM | PS_TRAIT_EXPERT_WIDTH, .gelu = false},
     {"falcon", "FalconForCausalLM", "falcon", &falcon, falcon_switches,
-     FALCON | PS_TRAIT_MULTI_QUERY, true},
+     FALCON | PS_TRAIT_MULTI_QUERY, .gelu = true},
     /* Falcon-7B and Falcon-40B, as they were first published. */
-    {"RefinedWebModel", "RWForCausalLM", "falcon", &falcon, falcon_switches, FALCON, true},
+    {"RefinedWebModel", "RWForCausalLM", "falcon", &falcon, falcon_switches, FALCON, .gelu = true},
     {"RefinedWeb", "RWForCausalLM", "falcon", &falcon, falcon_switches, FALCON | PS_TRAIT_KV_GROUPS,
-     true},
-    {"gpt2", "GPT2LMHeadModel", "gpt2", &gpt2, gpt2_switches, GPT2, true},
+     .gelu = true},
+    {"gpt2", "GPT2LMHeadModel", "gpt2", &gpt2, gpt2_switches, GPT2, .gelu = true},
 };
 
 const ps_family *ps_family_find(const char *model_type, const char *class_name)

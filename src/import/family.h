@@ -19,13 +19,18 @@ enum {
     PS_TRAIT_TIED = 1 << 10,
     PS_TRAIT_WINDOW = 1 << 11, /* sliding_window applies */
     PS_TRAIT_MULTI_QUERY = 1 << 12,
-    PS_TRAIT_KV_GROUPS = 1 << 13, /* Falcon's num_kv_heads applies */
+    PS_TRAIT_KV_GROUPS = 1 << 13,    /* Falcon's num_kv_heads applies */
+    PS_TRAIT_DENSE = 1 << 14,        /* the layout has no mixture */
+    PS_TRAIT_EXPERT_WIDTH = 1 << 15, /* experts have a width of their own, not the FFN's */
+    PS_TRAIT_RENORMALISED = 1 << 16, /* the picked experts' weights are scaled to sum to 1 */
 };
 
 typedef enum {
     PS_EXTENT_NONE, /* a vector's second extent */
     PS_EXTENT_WIDTH,
     PS_EXTENT_FFN,
+    PS_EXTENT_EXPERT, /* inside one */
+    PS_EXTENT_EXPERTS,
     PS_EXTENT_HEAD,
     PS_EXTENT_Q,
     PS_EXTENT_KV,
@@ -51,10 +56,19 @@ typedef struct {
     uint32_t with, bias_with; /* the trait that calls for each */
 } ps_family_part;
 
+enum { PS_FAMILY_STACKS = 3 }; /* gate, up and down */
+
+/* The names that a mixture is published with: BLOCK.gate.weight for its router, and
+ * BLOCK.experts.N.MATRIX.weight. */
+typedef struct {
+    const char *block, *matrices[PS_FAMILY_STACKS];
+} ps_family_mixture;
+
 typedef struct {
     const char *prefix; /* of every source name but lm_head; a bare model's checkpoint has none */
     const char *layers;
     const ps_family_part *first, *layer, *last; /* in the order written; first[0] embeds tokens */
+    const ps_family_mixture *mixture;           /* ends each layer; NULL in a dense model */
 } ps_family_layout;
 
 /* A boolean of config.json. It turns traits on or off or, having none, must equal `only`. */
@@ -70,10 +84,11 @@ typedef struct {
     const ps_family_layout *layout;
     const ps_family_switch *switches;
     uint32_t traits;
-    bool gelu; /* else SiLU */
+    bool gelu;             /* else SiLU */
+    double eps, rope_base; /* where config.json gives none, if they are not the usual ones */
 } ps_family;
 
 /* By model_type or, where that is NULL, by class name. NULL if unknown. */
 const ps_family *ps_family_find(const char *model_type, const char *class_name);
 
-#define PS_FAMILY_NAMES "llama, mistral, falcon, qwen2, qwen3 and gpt2"
+#define PS_FAMILY_NAMES "llama, mistral, mixtral, falcon, qwen2, qwen3, qwen3_moe and gpt2"

@@ -17,6 +17,6 @@ typedef struct {
 ps_status ps_import_gguf_open(ps_import_gguf *source, const char *path, ps_error *err);
 void ps_import_gguf_close(ps_import_gguf *source);
 
-/* In the files' order and types. The list borrows from `source`. */
+/* In the files' order and types, with experts stacked. The list borrows from `source`. */
 ps_status ps_import_gguf_list(ps_import_tensors *tensors, const ps_import_gguf *source,
                               ps_error *err);

@@ -86,6 +86,15 @@ static void write_rope(writer *w, const ps_import_config *config)
         key_u32(w, "rope.scaling.original_context_length", rope->original_context);
 }
 
+static void write_experts(writer *w, const ps_import_config *config)
+{
+    key_u32(w, "expert_count", config->n_experts);
+    key_u32(w, "expert_used_count", config->n_used);
+    key_bool(w, "expert_weights_norm", config->traits & PS_TRAIT_RENORMALISED);
+    if (config->traits & PS_TRAIT_EXPERT_WIDTH)
+        key_u32(w, "expert_feed_forward_length", config->expert_width);
+}
+
 static void write_config(writer *w, const ps_import_config *config)
 {
     w->prefix = config->family->architecture;
@@ -104,6 +113,8 @@ static void write_config(writer *w, const ps_import_config *config)
               config->eps);
     if (!(config->traits & PS_TRAIT_POSITIONS))
         write_rope(w, config);
+    if (config->n_experts)
+        write_experts(w, config);
 }
 
 static void write_tokens(writer *w, const ps_import_vocab *vocab)
@@ -227,18 +238,25 @@ void ps_import_header_write(ps_outfile *output, const ps_import_model *model)
     writer w = {.output = output};
     ps_outfile_write(output, "GGUF", 4);
     put_u32(&w, GGUF_VERSION);
-    put_u64(&w, model->tensors.count);
+    uint64_t n_tensors = 0;
+    for (size_t i = 0; i < model->tensors.count; i++)
+        n_tensors += model->tensors.items[i].expert == 0;
+    put_u64(&w, n_tensors);
     put_u64(&w, write_keys(&(ps_outfile){0}, model));
     write_keys(output, model);
 
     uint64_t offset = 0;
     for (size_t i = 0; i < model->tensors.count; i++) {
         const ps_import_tensor *tensor = &model->tensors.items[i];
+        if (tensor->expert)
+            continue;
         put_string(&w, tensor->name, strlen(tensor->name));
-        put_u32(&w, tensor->is_vector ? 1 : 2);
+        put_u32(&w, 1 + !tensor->is_vector + (tensor->n_experts > 0));
         if (!tensor->is_vector)
             put_u64(&w, tensor->n_columns);
         put_u64(&w, tensor->n_rows);
+        if (tensor->n_experts)
+            put_u64(&w, tensor->n_experts);
         put_u32(&w, tensor->type);
         put_u64(&w, offset);
         offset += ps_round_up(ps_import_tensor_bytes(tensor), PS_IMPORT_ALIGNMENT);

@@ -47,6 +47,9 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
                           "the context is set to the model's sliding window of %u tokens; beyond "
                           "that, a GGUF's full attention would give other results",
                           model->config.window);
+    if (model->config.n_experts && !(model->config.traits & PS_TRAIT_RENORMALISED))
+        ps_monitor_notice(monitor, "norm_topk_prob is false, which penstock honours; llama.cpp "
+                                   "ignores it, and will give other results with this GGUF");
     return PS_OK;
 }
 
@@ -112,6 +115,7 @@ static ps_status convert(job *j, const char *out_path, const ps_monitor *monitor
                                 : read_checkpoint(j, j->source, monitor, err));
     if (j->quant != PS_IMPORT_PLAIN)
         choose_types(j, monitor);
+    PS_TRY(ps_import_tensors_check_stacks(&j->model.tensors, err));
     PS_TRY(ps_outfile_open(&j->output, out_path ? out_path : j->cached_path, monitor, err));
     /* In the cache, a result that another process finished while this one waited will do. */
     if (out_path || !is_whole(j->cached_path))

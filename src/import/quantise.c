@@ -10,7 +10,7 @@ enum { BLOCK = 32, F16_EXPONENT = 0x7C00, F32_EXPONENT = 0x7F800000 };
 
 static ps_type choose_type(const ps_import_tensor *tensor, ps_type quant)
 {
-    if (tensor->is_vector || strcmp(tensor->name, "position_embd.weight") == 0)
+    if (ps_import_needs_f32(tensor) || strcmp(tensor->name, "position_embd.weight") == 0)
         return PS_F32;
     if (tensor->n_columns % BLOCK)
         return tensor->source_type;

@@ -17,7 +17,7 @@ typedef struct {
     char *name;
     char dtype[16];
     size_t rank;
-    uint64_t shape[2]; /* the first two dimensions; the row length comes last */
+    uint64_t shape[3]; /* the first three dimensions; the row length comes last */
     const ps_safetensors_shard *shard;
     uint64_t offset, bytes; /* within the shard's file; aligned to nothing */
     bool claimed;           /* for the caller */

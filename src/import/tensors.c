@@ -26,6 +26,20 @@ static const char *const buffers[] = {".rotary_emb.inv_freq", ".attn.bias", ".at
 
 static const ps_type source_types[] = {PS_F32, PS_F16, PS_BF16}; /* named alike in both formats */
 
+/* In memory, transformers 5 holds every mixture under this name, with all of a layer's experts in
+ * two tensors. It can save them so too. */
+#define FUSED_BLOCK "mlp"
+
+static const struct {
+    const char *name, *fused;
+    ps_family_extent n_out, n_in;
+    uint32_t share, n_shares; /* of each expert's rows in the fused tensor */
+} stacks[PS_FAMILY_STACKS] = {
+    {"ffn_gate_exps", "gate_up_proj", PS_EXTENT_EXPERT, PS_EXTENT_WIDTH, 0, 2},
+    {"ffn_up_exps", "gate_up_proj", PS_EXTENT_EXPERT, PS_EXTENT_WIDTH, 1, 2},
+    {"ffn_down_exps", "down_proj", PS_EXTENT_WIDTH, PS_EXTENT_EXPERT, 0, 1},
+};
+
 typedef struct {
     ps_import_tensors *tensors;
     const ps_import_config *config;
@@ -45,12 +59,17 @@ static label shape_label(size_t rank, const uint64_t *shape)
         snprintf(out.text, sizeof out.text, "[%" PRIu64 "]", shape[0]);
     else if (rank == 2)
         snprintf(out.text, sizeof out.text, "[%" PRIu64 ", %" PRIu64 "]", shape[0], shape[1]);
+    else if (rank == 3)
+        snprintf(out.text, sizeof out.text, "[%" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", shape[0],
+                 shape[1], shape[2]);
     else
         snprintf(out.text, sizeof out.text, "of rank %zu", rank);
     return out;
 }
 
-static ps_status check_source(ps_import_tensor *tensor, const ps_safetensor *source, ps_error *err)
+/* Gives `tensor` the source's type and place, if the source has this shape. */
+static ps_status claim(ps_import_tensor *tensor, ps_safetensor *source, size_t rank,
+                       const uint64_t *shape, ps_error *err)
 {
     const char *path = source->shard->path;
     size_t i = 0;
@@ -62,19 +81,19 @@ static ps_status check_source(ps_import_tensor *tensor, const ps_safetensor *sou
                        "%s in %s has the type %s: use a checkpoint in F32, F16 or BF16, or a GGUF",
                        source->name, path, source->dtype);
     tensor->source_type = source_types[i];
-    tensor->type = tensor->is_vector ? PS_F32 : tensor->source_type;
+    tensor->type = ps_import_needs_f32(tensor) ? PS_F32 : tensor->source_type;
+    tensor->place = (ps_import_place){path, source->shard->fd, source->offset};
+    source->claimed = true;
 
-    const bool swap = tensor->stored == PS_STORED_TRANSPOSED;
-    const uint64_t shape[] = {swap ? tensor->n_columns : tensor->n_rows,
-                              swap ? tensor->n_rows : tensor->n_columns};
-    const size_t rank = tensor->is_vector ? 1 : 2;
     if (source->rank != rank || memcmp(source->shape, shape, rank * sizeof *shape) != 0)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s in %s is %s, but config.json implies %s: are they of one model?",
                        source->name, path, shape_label(source->rank, source->shape).text,
                        shape_label(rank, shape).text);
-    const uint64_t row_bytes = ps_quant_bytes(tensor->source_type, tensor->n_columns);
-    if (source->bytes % row_bytes != 0 || source->bytes / row_bytes != tensor->n_rows)
+    uint64_t rest = source->bytes; /* divided, as a product could overflow */
+    for (size_t d = 0; d < rank; d++)
+        rest = rest % shape[d] == 0 ? rest / shape[d] : 0;
+    if (rest != ps_quant_bytes(tensor->source_type, 1))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s in %s has %" PRIu64
                        " bytes, which do not fit its shape: download it again",
@@ -94,15 +113,15 @@ static ps_status append(matcher *m, const ps_import_tensor *tensor)
 }
 
 /* `layer` is negative outside the layers. `full` receives the name with its prefix. */
-static ps_safetensor *find_source(const matcher *m, const ps_family_part *part, int layer,
+static ps_safetensor *find_source(const matcher *m, const char *module, int layer,
                                   const char *suffix, label *full)
 {
     const ps_family_layout *layout = m->config->family->layout;
     if (layer < 0)
-        snprintf(full->text, sizeof full->text, "%s%s.%s", layout->prefix, part->source, suffix);
+        snprintf(full->text, sizeof full->text, "%s%s.%s", layout->prefix, module, suffix);
     else
         snprintf(full->text, sizeof full->text, "%s%s.%d.%s.%s", layout->prefix, layout->layers,
-                 layer, part->source, suffix);
+                 layer, module, suffix);
     ps_safetensor *found = ps_safetensors_find(m->checkpoint, full->text);
     return found ? found : ps_safetensors_find(m->checkpoint, full->text + strlen(layout->prefix));
 }
@@ -119,15 +138,13 @@ static ps_status add_tensor(matcher *m, const ps_family_part *part, int layer, b
 {
     const char *suffix = is_bias ? "bias" : "weight";
     label wanted;
-    ps_safetensor *source = find_source(m, part, layer, suffix, &wanted);
+    ps_safetensor *source = find_source(m, part->source, layer, suffix, &wanted);
     if (!source)
         return fail_missing(m, wanted.text);
-    source->claimed = true;
 
     ps_import_tensor tensor = {.is_vector = is_bias || part->n_in == PS_EXTENT_NONE,
                                .n_rows = m->extents[part->n_out],
                                .n_columns = is_bias ? 1 : m->extents[part->n_in],
-                               .place = {source->shard->path, source->shard->fd, source->offset},
                                .stored = part->stored};
     if ((part->stored == PS_STORED_TRANSPOSED && is_bias) ||
         (part->stored == PS_STORED_HALVES && !(m->config->traits & PS_TRAIT_PAIRED_ROPE)))
@@ -136,7 +153,10 @@ static ps_status add_tensor(matcher *m, const ps_family_part *part, int layer, b
         snprintf(tensor.name, sizeof tensor.name, "%s.%s", part->name, suffix);
     else
         snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.%s", layer, part->name, suffix);
-    PS_TRY(check_source(&tensor, source, m->err));
+    const bool swap = tensor.stored == PS_STORED_TRANSPOSED;
+    const uint64_t shape[] = {swap ? tensor.n_columns : tensor.n_rows,
+                              swap ? tensor.n_rows : tensor.n_columns};
+    PS_TRY(claim(&tensor, source, tensor.is_vector ? 1 : 2, shape, m->err));
     return append(m, &tensor);
 }
 
@@ -148,6 +168,62 @@ static ps_status add_parts(matcher *m, const ps_family_part *parts, int layer)
         PS_TRY(add_tensor(m, part, layer, false));
         if (m->config->traits & part->bias_with)
             PS_TRY(add_tensor(m, part, layer, true));
+    }
+    return PS_OK;
+}
+
+static ps_status claim_single(matcher *m, ps_import_tensor *tensor, int layer, size_t stack)
+{
+    const ps_family_mixture *mixture = m->config->family->layout->mixture;
+    char module[64];
+    snprintf(module, sizeof module, "%s.experts.%u.%s", mixture->block, tensor->expert,
+             mixture->matrices[stack]);
+    label wanted;
+    ps_safetensor *source = find_source(m, module, layer, "weight", &wanted);
+    if (!source)
+        return fail_missing(m, wanted.text);
+    return claim(tensor, source, 2, (uint64_t[]){tensor->n_rows, tensor->n_columns}, m->err);
+}
+
+static ps_status claim_fused(matcher *m, ps_import_tensor *tensor, int layer, size_t stack)
+{
+    label wanted;
+    ps_safetensor *source =
+        find_source(m, FUSED_BLOCK ".experts", layer, stacks[stack].fused, &wanted);
+    if (!source)
+        return fail_missing(m, wanted.text);
+    const uint64_t n_shares = stacks[stack].n_shares;
+    const uint64_t shape[] = {tensor->n_experts, n_shares * tensor->n_rows, tensor->n_columns};
+    PS_TRY(claim(tensor, source, 3, shape, m->err));
+    tensor->place.offset += (tensor->expert * n_shares + stacks[stack].share) *
+                            ps_quant_bytes(tensor->source_type, tensor->n_rows * tensor->n_columns);
+    return PS_OK;
+}
+
+static ps_status add_mixture(matcher *m, int layer)
+{
+    label unused;
+    bool is_fused = false;
+    for (size_t stack = 0; stack < PS_COUNT(stacks); stack++)
+        if (find_source(m, FUSED_BLOCK ".experts", layer, stacks[stack].fused, &unused))
+            is_fused = true;
+
+    char gate[64];
+    snprintf(gate, sizeof gate, "%s.gate",
+             is_fused ? FUSED_BLOCK : m->config->family->layout->mixture->block);
+    const ps_family_part router = {"ffn_gate_inp", gate, PS_EXTENT_EXPERTS, PS_EXTENT_WIDTH,
+                                   .stored = PS_STORED_PLAIN};
+    PS_TRY(add_tensor(m, &router, layer, false));
+
+    for (size_t stack = 0; stack < PS_COUNT(stacks); stack++) {
+        ps_import_tensor tensor = {.n_rows = m->extents[stacks[stack].n_out],
+                                   .n_columns = m->extents[stacks[stack].n_in],
+                                   .n_experts = m->config->n_experts};
+        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.weight", layer, stacks[stack].name);
+        for (; tensor.expert < tensor.n_experts; tensor.expert++) {
+            PS_TRY((is_fused ? claim_fused : claim_single)(m, &tensor, layer, stack));
+            PS_TRY(append(m, &tensor));
+        }
     }
     return PS_OK;
 }
@@ -166,8 +242,8 @@ static ps_status add_all(matcher *m)
     output.name = "output";
     output.source = "lm_head";
     label unused;
-    const bool has_embedding = find_source(m, &embedding, -1, "weight", &unused);
-    const bool has_output = find_source(m, &output, -1, "weight", &unused);
+    const bool has_embedding = find_source(m, embedding.source, -1, "weight", &unused);
+    const bool has_output = find_source(m, output.source, -1, "weight", &unused);
     if (!tied && !has_output)
         return fail_missing(m, "lm_head.weight");
     if (tied && has_output && !has_embedding)
@@ -175,8 +251,11 @@ static ps_status add_all(matcher *m)
 
     PS_TRY(add_tensor(m, &embedding, -1, false));
     PS_TRY(add_parts(m, layout->first + 1, -1));
-    for (uint32_t layer = 0; layer < config->n_layers; layer++)
+    for (uint32_t layer = 0; layer < config->n_layers; layer++) {
         PS_TRY(add_parts(m, layout->layer, (int)layer));
+        if (layout->mixture)
+            PS_TRY(add_mixture(m, (int)layer));
+    }
     PS_TRY(add_parts(m, layout->last, -1));
     return has_embedding && has_output ? add_tensor(m, &output, -1, false) : PS_OK;
 }
@@ -206,6 +285,8 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
                      [PS_EXTENT_NONE] = 1,
                      [PS_EXTENT_WIDTH] = config->width,
                      [PS_EXTENT_FFN] = config->ffn_width,
+                     [PS_EXTENT_EXPERT] = config->expert_width,
+                     [PS_EXTENT_EXPERTS] = config->n_experts,
                      [PS_EXTENT_HEAD] = config->head_size,
                      [PS_EXTENT_Q] = q,
                      [PS_EXTENT_KV] = kv,
@@ -221,5 +302,24 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
                            "%s has the unexpected tensor %s, which is no part of the %s model that "
                            "config.json describes",
                            sources[i].shard->path, sources[i].name, config->family->model_type);
+    return PS_OK;
+}
+
+bool ps_import_needs_f32(const ps_import_tensor *tensor)
+{
+    return tensor->is_vector || ps_infile_ends_with(tensor->name, ".ffn_gate_inp.weight");
+}
+
+ps_status ps_import_tensors_check_stacks(const ps_import_tensors *tensors, ps_error *err)
+{
+    for (size_t i = 0; i < tensors->count; i++) {
+        const ps_import_tensor *tensor = &tensors->items[i], *first = tensor - tensor->expert;
+        if (tensor->type != first->type)
+            return ps_fail(err, PS_UNSUPPORTED,
+                           "%s: expert %u of %s is %s and expert 0 is %s, but they become one "
+                           "tensor: save the model in one type",
+                           tensor->place.path, tensor->expert, tensor->name,
+                           ps_quant_find(tensor->type)->name, ps_quant_find(first->type)->name);
+    }
     return PS_OK;
 }

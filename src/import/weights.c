@@ -1,6 +1,7 @@
 #include "import/weights.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -101,10 +102,14 @@ static ps_status gather_columns(copier *c, const ps_import_tensor *tensor, piece
 static ps_status refuse_value(const copier *c, const ps_import_tensor *tensor, piece p, size_t at,
                               const char *what)
 {
+    char expert[32] = "";
+    if (tensor->n_experts)
+        snprintf(expert, sizeof expert, "expert %u of ", tensor->expert);
     return ps_fail(c->err, PS_BAD_INPUT,
-                   "%s: row %" PRIu64 " of %s holds %s; the model is damaged: download or convert "
+                   "%s: row %" PRIu64
+                   " of %s%s holds %s; the model is damaged: download or convert "
                    "it again",
-                   tensor->place.path, p.row + at / p.n_columns, tensor->name, what);
+                   tensor->place.path, p.row + at / p.n_columns, expert, tensor->name, what);
 }
 
 /* From c->values. *result is whichever buffer then holds the piece in its new type. */
@@ -154,7 +159,8 @@ static ps_status copy_tensor(copier *c, const ps_import_tensor *tensor)
                               (piece){row, PS_MIN(row_step, tensor->n_rows - row), column,
                                       PS_MIN(PIECE_VALUES, tensor->n_columns - column)}));
         }
-    ps_import_weights_align(c->output);
+    if (tensor->expert + 1 == ps_import_tensor_run(tensor))
+        ps_import_weights_align(c->output);
     return PS_OK;
 }
 
@@ -167,7 +173,7 @@ void ps_import_weights_align(ps_outfile *output)
 uint64_t ps_import_weights_bytes(const ps_import_tensors *tensors)
 {
     uint64_t bytes = 0;
-    for (size_t i = 0; i < tensors->count; i++)
+    for (size_t i = 0; i < tensors->count; i += ps_import_tensor_run(&tensors->items[i]))
         bytes += ps_round_up(ps_import_tensor_bytes(&tensors->items[i]), PS_IMPORT_ALIGNMENT);
     return bytes;
 }

@@ -15,10 +15,33 @@ from import_tokenizers import PRE_TOKENIZERS, byte_level_files, sentencepiece_fi
 N_VOCAB = 448  # more than any tokenizer here has, so that padding is needed
 PROMPT = "In the hall the water turns a wheel at 428 rpm, and the wheel drives a long steel shaft."
 ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+# The module of a layer's experts, their matrices, and the keys of their number and their width.
+MIXTURES = {
+    "mixtral": ("block_sparse_moe", ("w1", "w3", "w2"), "num_local_experts", "intermediate_size"),
+    "qwen3_moe": ("mlp", PROJECTIONS, "num_experts", "moe_intermediate_size"),
+}
 
 
 def module(name, *shape, bias=None):
     return {f"{name}.weight": shape} | ({f"{name}.bias": (bias,)} if bias else {})
+
+
+def ffn_shapes(at, names, width, ffn, biased=False):
+    shapes = {}
+    for name, shape in zip(names, ((ffn, width), (ffn, width), (width, ffn)), strict=True):
+        shapes |= module(at + name, *shape, bias=biased and shape[0])
+    return shapes
+
+
+def mixture_shapes(at, c):
+    block, names, count_key, width_key = MIXTURES[c["model_type"]]
+    shapes = module(f"{at}{block}.gate", c[count_key], c["hidden_size"])
+    for expert in range(c[count_key]):
+        shapes |= ffn_shapes(
+            f"{at}{block}.experts.{expert}.", names, c["hidden_size"], c[width_key]
+        )
+    return shapes
 
 
 def llama_shapes(c):
@@ -33,11 +56,13 @@ def llama_shapes(c):
         for name, n in (("q", q), ("k", kv), ("v", kv)):
             bias = (biased or kind == "qwen2") and n
             shapes |= module(f"{at}self_attn.{name}_proj", n, width, bias=bias)
-            if kind == "qwen3" and name != "v":
+            if kind.startswith("qwen3") and name != "v":
                 shapes |= module(f"{at}self_attn.{name}_norm", head)
         shapes |= module(at + "self_attn.o_proj", width, q, bias=biased and width)
-        for name, n, m in (("gate", ffn, width), ("up", ffn, width), ("down", width, ffn)):
-            shapes |= module(f"{at}mlp.{name}_proj", n, m, bias=ffn_biased and n)
+        if kind in MIXTURES:
+            shapes |= mixture_shapes(at, c)
+        else:
+            shapes |= ffn_shapes(at + "mlp.", PROJECTIONS, width, ffn, ffn_biased)
     return shapes
 
 
@@ -143,6 +168,21 @@ class Checkpoint:
         return folder
 
 
+def fuse_experts(c):
+    """As transformers 5 saves a mixture with save_original_format=False."""
+    block, names, count_key, _ = MIXTURES[c.config["model_type"]]
+    n = c.config["num_local_experts"] = c.config.pop(count_key)
+    for at in (f"model.layers.{i}." for i in range(c.config["num_hidden_layers"])):
+        c.tensors[at + "mlp.gate.weight"] = c.tensors.pop(f"{at}{block}.gate.weight")
+        for fused, sources in (("gate_up_proj", names[:2]), ("down_proj", names[2:])):
+            keys = (f"{at}{block}.experts.{e}.{name}.weight" for e in range(n) for name in sources)
+            parts = [c.tensors.pop(key) for key in keys]
+            n_rows, n_columns = parts[0].shape
+            shape = (n, len(sources) * n_rows, n_columns)
+            data = parts[0].data and b"".join(part.data for part in parts)
+            c.tensors[f"{at}mlp.experts.{fused}"] = Tensor(parts[0].dtype, shape, data)
+
+
 LLAMA = {
     "hidden_size": 64,
     "intermediate_size": 96,
@@ -192,6 +232,9 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 LINEAR = {"type": "linear", "factor": 4}
 YARN = {"type": "yarn", "factor": 8.0} | SHORT
 FALCON_40B = {"new_decoder_architecture": True, "num_kv_heads": 2}
+MIXTRAL = {"num_local_experts": 4, "num_experts_per_tok": 2}
+QWEN3_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+QWEN3_MOE |= {"head_dim": 32, "decoder_sparse_step": 1, "mlp_only_layers": []}
 CASES = {
     "llama2": Case("llama", "spm-both", "F16", {"num_key_value_heads": 4}),
     "llama3": Case(
@@ -202,6 +245,7 @@ CASES = {
     "smollm2": Case("llama", "smollm", "BF16", {"tie_word_embeddings": True}),
     "mistral": Case("mistral", "spm-json", "F16", {"sliding_window": 128}),
     "mistral-nemo": Case("mistral", "tekken", "F32", {"head_dim": 32, "sliding_window": None}),
+    "mixtral": Case("mixtral", "spm-json", "F16", MIXTRAL),
     "falcon-7b": Case("falcon", "falcon", "BF16"),
     "falcon-40b": Case("falcon", "falcon", "F32", FALCON_40B),
     "falcon-11b": Case("falcon", "falcon", "F16", FALCON_40B | {"num_ln_in_parallel_attn": 1}),
@@ -209,6 +253,8 @@ CASES = {
     "qwen2": Case("qwen2", "qwen2", "F16", {"sliding_window": 8, "use_sliding_window": False}),
     "qwen2-yarn": Case("qwen2", "qwen2", "F32", {"rope_scaling": YARN}),
     "qwen3": Case("qwen3", "qwen2", "F32", {"head_dim": 32, "rope_theta": 1e6}),
+    "qwen3-moe": Case("qwen3_moe", "qwen2", "BF16", QWEN3_MOE | {"norm_topk_prob": True}),
+    "qwen3-moe-unscaled": Case("qwen3_moe", "qwen2", "F32", QWEN3_MOE),
     "gpt2": Case("gpt2", "gpt-2", "F32"),
     "gpt2-half": Case("gpt2", "gpt-2", "F16", {"n_inner": 96}),
 }

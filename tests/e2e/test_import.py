@@ -6,7 +6,18 @@ import re
 import gguf
 import numpy as np
 import pytest
-from import_cases import CASES, LLAMA3, N_VOCAB, PROMPT, SHORT, TOLERANCES, Tensor, random_values
+from import_cases import (
+    CASES,
+    LLAMA3,
+    MIXTURES,
+    N_VOCAB,
+    PROMPT,
+    SHORT,
+    TOLERANCES,
+    Tensor,
+    fuse_experts,
+    random_values,
+)
 from import_tokenizers import TEMPLATE, TEXTS, added_token, sentencepiece_scores
 from support import ROOT, relative_l2
 
@@ -50,10 +61,11 @@ def test_logits_match_transformers(penstock, tmp_path, name):
     assert error < TOLERANCES[CASES[name].dtype]
 
 
-def test_logits_match_on_the_gpu(emulated, tmp_path):
-    folder = CASES["llama3"].build().write(tmp_path / "tiny")
-    error = relative_l2(emulated.generate(folder, PROMPT).logits, LOGITS["llama3"])
-    assert error < TOLERANCES["BF16"]
+@pytest.mark.parametrize("name", ["llama3", "mixtral", "qwen3-moe-unscaled"])
+def test_logits_match_on_the_gpu(emulated, tmp_path, name):
+    folder = CASES[name].build().write(tmp_path / "tiny")
+    error = relative_l2(emulated.generate(folder, PROMPT).logits, LOGITS[name])
+    assert error < TOLERANCES[CASES[name].dtype]
 
 
 @pytest.mark.sanitized
@@ -85,6 +97,40 @@ def test_keys_types_and_order(read):
     for tensor in by_offset:
         assert tensor.tensor_type.name == ("F32" if len(tensor.shape) == 1 else "BF16")
     assert tensors["output.weight"].data.tobytes() == checkpoint.tensors["lm_head.weight"].data
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("name", "settings", "arch", "n_used", "renormalised"),
+    [
+        ("mixtral", {}, "llama", 2, True),
+        ("qwen3-moe", {}, "qwen3moe", 3, True),
+        ("qwen3-moe-unscaled", {}, "qwen3moe", 3, False),
+        # An expert's bytes are no multiple of the file's alignment.
+        ("qwen3-moe", {"hidden_size": 36, "moe_intermediate_size": 5}, "qwen3moe", 3, True),
+    ],
+)
+def test_experts_are_stacked(read, convert, name, settings, arch, n_used, renormalised):
+    case = CASES[name]
+    checkpoint = case.build(**settings)
+    block, sources, count_key, width_key = MIXTURES[case.model_type]
+    n, ffn, width = (checkpoint.config[key] for key in (count_key, width_key, "hidden_size"))
+    keys, tensors = read(checkpoint)
+    assert keys["general.architecture"] == arch
+    assert (keys[f"{arch}.expert_count"], keys[f"{arch}.expert_used_count"]) == (n, n_used)
+    assert keys[f"{arch}.{'expert_' * (arch == 'qwen3moe')}feed_forward_length"] == ffn
+    assert keys[f"{arch}.expert_weights_norm"] is renormalised
+    assert ("llama.cpp ignores it" in convert.stderr) != renormalised
+
+    at = f"model.layers.1.{block}."
+    router = np.frombuffer(checkpoint.tensors[at + "gate.weight"].data, np.uint8)
+    router = gguf.dequantize(router, gguf.GGMLQuantizationType[case.dtype])
+    assert tensors["blk.1.ffn_gate_inp.weight"].data.tobytes() == router.tobytes()
+    for part, source in zip(("gate", "up", "down"), sources, strict=True):
+        stack = tensors[f"blk.1.ffn_{part}_exps.weight"]
+        assert list(stack.shape) == ([ffn, width, n] if part == "down" else [width, ffn, n])
+        experts = (checkpoint.tensors[f"{at}experts.{e}.{source}.weight"] for e in range(n))
+        assert stack.data.tobytes() == b"".join(expert.data for expert in experts)
 
 
 @pytest.mark.sanitized
@@ -203,6 +249,9 @@ def with_a_stale_tokenizer_model(c):
         ("mistral", with_metaspace),
         ("mistral", with_keys_reversed),
         ("mistral", with_a_stale_tokenizer_model),
+        ("mixtral", sharded_and_unaligned),
+        ("mixtral", fuse_experts),
+        ("qwen3-moe", fuse_experts),
     ],
 )
 def test_other_spellings_give_the_same_file(convert, name, respell):

@@ -16,6 +16,7 @@ from bench.models.values import TYPES
 Type = gguf.GGMLQuantizationType
 QUANTS = ("q4_0", "q8_0")
 FILE_TYPES = {"q4_0": gguf.LlamaFileType.MOSTLY_Q4_0, "q8_0": gguf.LlamaFileType.MOSTLY_Q8_0}
+ALWAYS_F32 = ("position_embd.weight", "ffn_gate_inp.weight")
 MATRIX = "model.layers.1.mlp.down_proj.weight"
 
 
@@ -40,7 +41,7 @@ def tensors_of(*paths):
 
 
 def expected_type(tensor, quant):
-    if len(tensor.shape) == 1 or tensor.name == "position_embd.weight":
+    if len(tensor.shape) == 1 or tensor.name.endswith(ALWAYS_F32):
         return Type.F32
     if tensor.shape[0] % 32:
         return tensor.tensor_type
@@ -84,6 +85,8 @@ def check_copy(copy, quant, *parents):
         ("gpt2-half", {}),
         ("qwen2", {"intermediate_size": 100}),  # ffn_down's rows are not whole blocks
         ("gpt2", {"n_layer": 1, "n_inner": 9600}),  # larger than a buffer
+        ("mixtral", {}),
+        ("qwen3-moe", {"moe_intermediate_size": 12}),
     ],
 )
 def test_a_checkpoint(imported, tmp_path, name, settings, quant):
@@ -111,6 +114,14 @@ def test_a_split_gguf(imported, make_model):
     copy = imported(shards[2], "--quant", "q4_0")
     check_copy(copy, "q4_0", *shards)
     assert "-of-" not in copy.name and imported(first, "--quant", "q4_0") == copy
+
+
+@pytest.mark.sanitized
+def test_an_old_mixtral_file_is_stacked(imported, make_model):
+    types = {"*ffn_gate_inp.weight": "F16"}
+    spec = Spec(type="mixed", n_layers=1, ffn_width=256, n_experts=11, n_used=2, types=types)
+    copy = imported(make_model(spec, stacked=False), "--quant", "q4_0")
+    check_copy(copy, "q4_0", make_model(spec))
 
 
 def test_a_gguf_on_the_hub(imported, make_model):
@@ -169,6 +180,15 @@ def test_refuses_nan_in_a_norm(penstock, tmp_path):
     norm.data = norm.data[:-4] + np.float32("nan").tobytes()
     done = penstock("import", checkpoint.write(tmp_path / "tiny"), "--quant", "q8_0")
     assert done.returncode == 1 and "output_norm.weight holds NaN" in done.stderr
+
+
+def test_names_the_expert_that_holds_nan(penstock, tmp_path):
+    checkpoint = CASES["qwen3-moe-unscaled"].build()
+    matrix = checkpoint.tensors["model.layers.1.mlp.experts.7.up_proj.weight"]
+    matrix.data = matrix.data[:-4] + np.float32("nan").tobytes()
+    done = penstock("import", checkpoint.write(tmp_path / "tiny"), "--quant", "q8_0")
+    assert done.returncode == 1
+    assert "row 31 of expert 7 of blk.1.ffn_up_exps.weight holds NaN" in done.stderr
 
 
 def test_the_copy_runs_like_its_parent(penstock, imported, tmp_path):

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from import_cases import CASES, YARN, Tensor, write_safetensors
+from import_cases import CASES, YARN, Tensor, fuse_experts, write_safetensors
 
 pytestmark = pytest.mark.sanitized
 
@@ -46,6 +46,23 @@ def refusal(penstock, tmp_path):
         ("falcon-7b", {"alibi": True}, "alibi to true"),
         ("falcon-7b", {"parallel_attn": False}, "parallel_attn to false"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("qwen3-moe", {"model_type": "qwen2_moe"}, "architecture qwen2_moe"),
+        ("qwen3-moe", {"mlp_only_layers": [0]}, "layers without experts (mlp_only_layers)"),
+        (
+            "qwen3-moe",
+            {"mlp_only_layers": 1},
+            "mlp_only_layers in /tiny/config.json must be a list",
+        ),
+        ("qwen3-moe", {"decoder_sparse_step": 2}, "layers without experts (decoder_sparse_step)"),
+        (
+            "qwen3-moe",
+            {"moe_intermediate_size": None},
+            "moe_intermediate_size in /tiny/config.json",
+        ),
+        ("qwen3-moe", {"moe_intermediate_size": 8}, "is [32, 64], but config.json implies [8, 64]"),
+        ("mixtral", {"num_experts_per_tok": 5}, "is 5, but a layer has only 4 experts"),
+        ("mixtral", {"num_local_experts": 3}, "is [4, 64], but config.json implies [3, 64]"),
+        ("mixtral", {"num_local_experts": 10**6}, "over the limit of 2048"),
     ],
 )
 def test_config(refusal, tmp_path, name, settings, words):
@@ -60,7 +77,7 @@ def test_config(refusal, tmp_path, name, settings, words):
         (NORM, None, f"{NORM} is missing"),
         (NORM, Tensor("F8_E4M3", (64,), bytes(64)), "type F8_E4M3"),
         (NORM, Tensor("F32", (64,), bytes(128)), "do not fit its shape"),
-        (NORM, Tensor("F32", (64, 1, 1), None), "is of rank 3"),
+        (NORM, Tensor("F32", (64, 1, 1, 1), None), "is of rank 4"),
         (NORM, Tensor("F32", (-1,), b""), "damaged entry"),
         ("model.layers.0.mlp.up_proj.qweight", Tensor("I32", (1,), bytes(4)), "is quantised"),
         ("model.layers.0.mlp.up_proj.lora_A.weight", Tensor("F32", (1,), None), "LoRA adapter"),
@@ -69,6 +86,28 @@ def test_config(refusal, tmp_path, name, settings, words):
 def test_tensor(refusal, tmp_path, name, tensor, words):
     checkpoint = CASES["llama2"].build()
     checkpoint.tensors = {k: v for k, v in (checkpoint.tensors | {name: tensor}).items() if v}
+    assert words in refusal(checkpoint.write(tmp_path / "tiny"))
+
+
+@pytest.mark.parametrize(
+    ("is_fused", "name", "tensor", "words"),
+    [
+        (False, "experts.11.up_proj.weight", None, "experts.11.up_proj.weight is missing"),
+        (False, "gate.weight", None, "layers.1.mlp.gate.weight is missing"),
+        (False, "experts.12.up_proj.weight", Tensor("BF16", (32, 64), None), "unexpected tensor"),
+        (False, "shared_expert_gate.weight", Tensor("BF16", (1, 64), None), "unexpected tensor"),
+        (False, "experts.5.up_proj.weight", Tensor("F16", (32, 64), None), "expert 5 of blk.1"),
+        (True, "experts.down_proj", None, "layers.1.mlp.experts.down_proj is missing"),
+        (True, "experts.down_proj", Tensor("BF16", (12, 32, 64), None), "implies [12, 64, 32]"),
+        (True, "experts.down_proj", Tensor("BF16", (12, 64, 32), bytes(4096)), "do not fit"),
+    ],
+)
+def test_experts(refusal, tmp_path, is_fused, name, tensor, words):
+    checkpoint = CASES["qwen3-moe"].build()
+    if is_fused:
+        fuse_experts(checkpoint)
+    changed = checkpoint.tensors | {f"model.layers.1.mlp.{name}": tensor}
+    checkpoint.tensors = {k: v for k, v in changed.items() if v}
     assert words in refusal(checkpoint.write(tmp_path / "tiny"))
 
 

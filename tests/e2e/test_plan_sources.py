@@ -196,7 +196,7 @@ def test_a_folder_is_outlined_as_its_import_would_be(show, penstock, tmp_path, c
 
 
 def mixture_checkpoint():
-    config = {"model_type": "qwen3_moe", "num_hidden_layers": 2, "hidden_size": 256}
+    config = {"model_type": "qwen2_moe", "num_hidden_layers": 2, "hidden_size": 256}
     config |= {"num_attention_heads": 4, "num_experts": 4, "num_experts_per_tok": 1}
     shapes = {"model.embed_tokens": (4096, 256), "lm_head": (4096, 256), "visual.0.x": (64, 64)}
     for layer in ("model.layers.0", "model.layers.1"):
@@ -211,7 +211,7 @@ def mixture_checkpoint():
 def test_a_checkpoint_that_penstock_cannot_import(show, tmp_path):
     checkpoint = mixture_checkpoint()
     (model,) = show(checkpoint.write(tmp_path / "plain"))
-    assert model["why_not"].startswith("it has the architecture qwen3_moe")
+    assert model["why_not"].startswith("it has the architecture qwen2_moe")
     assert unit_bytes(model, "expert_bytes") == 2 * 4 * 512 * 256 * 2
     assert unit_bytes(model, lane=0, layer=1) == 128 * 256 * 2
     assert model["kv"] == 2 * 128 * 2 * 32
@@ -389,4 +389,4 @@ def test_plan_itself_takes_every_source(penstock, env, tmp_path):
     assert near["llama.cpp"]["tg_tok_s"] == far["llama.cpp"]["tg_tok_s"] > 0
     table = plan(REPO)
     assert table.index("IQ4_XS") < table.index("Q8_0")
-    assert "qwen3_moe" in plan(mixture_checkpoint().write(tmp_path / "model"))
+    assert "qwen2_moe" in plan(mixture_checkpoint().write(tmp_path / "model"))

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from import_cases import CASES, PROMPT, TOLERANCES
+from import_cases import CASES, MIXTURES, PROMPT, TOLERANCES, fuse_experts
 from import_tokenizers import TEXTS
 
 HERE = Path(__file__).parent
@@ -61,12 +61,39 @@ def check_llama_cpp(args, folder, ids, logits, tolerance):
     assert error < tolerance
 
 
+def check_saved_forms(args, case, folder, logits):
+    """transformers reads the tests' fused form, and both forms that it saves import alike."""
+    checkpoint = case.build()
+    fuse_experts(checkpoint)
+    assert np.array_equal(reference(checkpoint.write(folder / "ours"))[1], logits)
+    dtype = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}[case.dtype]
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    run(args.penstock, "import", folder, "-o", folder / "a.gguf")
+    for is_original in (True, False):
+        saved = case.build().write(folder / str(is_original) / folder.name)
+        model.save_pretrained(saved, save_original_format=is_original)
+        assert (b"gate_up_proj" in (saved / "model.safetensors").read_bytes()) != is_original
+        (saved / "generation_config.json").unlink()  # this and the ids are the class's defaults
+        config = json.loads((saved / "config.json").read_text())
+        config = {key: value for key, value in config.items() if not key.endswith("_token_id")}
+        (saved / "config.json").write_text(json.dumps(config))
+        run(args.penstock, "import", saved, "-o", folder / "b.gguf")
+        assert (folder / "a.gguf").read_bytes() == (folder / "b.gguf").read_bytes()
+
+
 def record(args, scratch):
     all_ids, all_logits = {}, {}
     for name, case in CASES.items():
         checkpoint = case.build()
         ids, logits = reference(checkpoint.write(scratch / name))
-        check_llama_cpp(args, scratch / name, ids, logits, TOLERANCES[case.dtype])
+        if case.model_type in MIXTURES:
+            check_saved_forms(args, case, scratch / name, logits)
+        expected = logits
+        if case.model_type == "qwen3_moe" and not checkpoint.config.get("norm_topk_prob"):
+            # llama.cpp renormalises whatever the file says.
+            _, expected = reference(case.build(norm_topk_prob=True).write(scratch / "scaled"))
+            assert distance(expected, logits) > 0.05, "the test would not notice renormalising"
+        check_llama_cpp(args, scratch / name, ids, expected, TOLERANCES[case.dtype])
         assert all_ids.setdefault(case.tokenizer, ids) == ids
         all_logits[name] = logits
         if checkpoint.config.pop("rope_scaling", None):
