@@ -50,9 +50,11 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
 
     /* The device first: a missing GPU should be known before a long download. */
     PS_TRY(ps_devices_open(&session->devices, options, &console->monitor, err));
-    session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
+    if (session->model->experts)
+        PS_TRY(ps_devices_spread(&session->devices, options, &console->monitor, err));
+    session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(settle_experts(session, err));
     PS_TRY(ps_draft_model_open(&session->draft, options, session->gguf, &console->monitor, err));
     return ps_outputs_check(options, err);

@@ -72,6 +72,9 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     PS_TRY(ps_host_memory_alloc(config->topology, &host->memory, host->memory_bytes,
                                 config->monitor, err));
     carve(engine, PS_RAM);
+    if (config->model->experts && host->device)
+        ps_topology_spread_memory(config->topology, host->homes,
+                                  (size_t)(host->rings - host->homes), config->monitor);
     if (!gpu->device)
         return PS_OK;
 
