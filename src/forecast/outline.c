@@ -62,15 +62,17 @@ static void add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint
     }
 }
 
-static ps_experts_size share_out(const ps_outline *outline, ps_part all)
+static ps_experts_size share_out(const ps_outline *outline, const ps_draft_layer *layer)
 {
-    if (!all.bytes || !outline->n_experts)
+    const ps_part all = layer->parts[PS_PART_EXPERTS];
+    const uint32_t count = layer->n_experts ? layer->n_experts : outline->n_experts;
+    if (!all.bytes || !count)
         return (ps_experts_size){0};
-    const uint64_t bytes = ps_div_up(all.bytes, outline->n_experts);
-    return (ps_experts_size){outline->n_experts, outline->n_used, bytes,
+    const uint64_t bytes = ps_div_up(all.bytes, count);
+    return (ps_experts_size){count, outline->n_used, bytes,
                              ps_round_up(bytes, PS_PAGE_BYTES) +
                                  (size_t)PS_EXPERT_WEIGHTS * PS_PAGE_BYTES,
-                             ps_div_up(all.n_values, outline->n_experts)};
+                             ps_div_up(all.n_values, count)};
 }
 
 void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
@@ -80,7 +82,7 @@ void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
             continue;
         outline->n_active_params +=
             ((double)n_used - outline->n_used) * (double)unit->experts.n_products;
-        unit->experts.n_used = n_used;
+        unit->experts.n_used = PS_MIN(n_used, unit->experts.count);
     }
     outline->n_used = outline->shape.n_used = n_used;
 }
@@ -118,11 +120,10 @@ ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *
     for (uint32_t i = 0; i < outline->n_layers; i++) {
         const ps_draft_layer *layer = &draft->layers[i];
         const ps_unit_size attention = {.layer = i, .lane = 1, .attends = layer->kv.n_products > 0};
-        const ps_part experts = layer->parts[PS_PART_EXPERTS];
         ps_part ffn = layer->parts[PS_PART_FFN];
-        ffn.bytes += experts.bytes && !ffn.bytes; /* a router at least */
+        ffn.bytes += layer->parts[PS_PART_EXPERTS].bytes && !ffn.bytes; /* a router at least */
         add_units(outline, attention, layer->parts[PS_PART_ATTENTION], 1);
-        add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, experts)}, ffn,
+        add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, layer)}, ffn,
                   1);
         largest = PS_MAX(largest, PS_MAX(layer->parts[PS_PART_ATTENTION].bytes, ffn.bytes));
         ps_outline_kv *sum = layer->is_local ? &outline->local : &outline->full;

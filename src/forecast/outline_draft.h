@@ -14,7 +14,8 @@ typedef struct {
 typedef struct {
     ps_part parts[PS_PARTS];
     ps_outline_kv kv;
-    bool is_local; /* it sees only a window */
+    uint32_t n_experts; /* 0 for the outline's */
+    bool is_local;      /* it sees only a window */
     bool is_recurrent;
     /* Sizes that its tensors show, or 0: see outline_tensors.c. */
     uint32_t n_keys, n_values, n_fused, n_latent, n_attended, n_stacked;

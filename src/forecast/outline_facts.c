@@ -33,6 +33,7 @@ enum { USUAL_VOCAB = 128000, HEAD_SIZE = 128, KV_HEADS = 8, LEAST_LAYER_PARAMS =
 typedef struct {
     bool is_tied;
     double table, parts[PS_PARTS];
+    double n_experts; /* the mean: the first layers may have one more than the others */
 } tally;
 
 static double clamp(double value, double least, double most)
@@ -154,11 +155,14 @@ static void settle_parts(ps_outline *outline, ps_draft *draft, tally *weights, u
     }
     const double usual = used * clamp(UNROUTED_BY_RATIO * ratio, LEAST_UNROUTED, MOST_UNROUTED);
     outline->n_used = ratio < COARSE_RATIO ? 2 : 8;
-    /* A whole number of experts are idle, and the weights that are not routed take up the rest. */
-    double n_idle = fmax(floor(outline->n_used * idle / (used - usual)), 1);
-    n_idle += used - outline->n_used * idle / n_idle < usual / 4;
+    /* The model has a whole number of experts, and the weights that are not routed take up the
+     * rest. */
+    const double n_layers = outline->n_layers;
+    const double n_idle =
+        fmax(ceil(n_layers * outline->n_used * idle / (used - usual)) / n_layers, 1);
     const double unrouted = used - outline->n_used * idle / n_idle;
-    outline->n_experts = outline->n_used + (uint32_t)n_idle;
+    weights->n_experts = outline->n_used + n_idle;
+    outline->n_experts = (uint32_t)lround(weights->n_experts);
     weights->parts[PS_PART_ATTENTION] = unrouted;
     weights->parts[PS_PART_FFN] = 0;
     weights->parts[PS_PART_EXPERTS] = used - unrouted + idle;
@@ -214,8 +218,16 @@ static void share_bytes(ps_outline *outline, ps_draft *draft, const tally *weigh
             part_of(weights->parts[kind], is_spared ? bits + granted * spared_extra : rest_bits);
         unit_bytes += layer.parts[kind].bytes * outline->n_layers;
     }
-    for (uint32_t i = 0; i < outline->n_layers; i++)
-        draft->layers[i] = layer;
+    const long n_experts = lround(weights->n_experts * outline->n_layers);
+    for (uint32_t i = 0; i < outline->n_layers; i++) {
+        ps_draft_layer *own = &draft->layers[i];
+        *own = layer;
+        own->n_experts =
+            (uint32_t)(n_experts / outline->n_layers) + (i < n_experts % outline->n_layers);
+        if (n_experts)
+            own->parts[PS_PART_EXPERTS] = part_of(
+                weights->parts[PS_PART_EXPERTS] * own->n_experts / weights->n_experts, rest_bits);
+    }
     outline->mix.bytes[nearest_type(rest_bits)] = unit_bytes;
 }
 
