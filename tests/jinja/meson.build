@@ -1,0 +1,1 @@
+executable('render-templates', 'render.c', dependencies: jinja_dep)
