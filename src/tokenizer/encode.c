@@ -91,9 +91,12 @@ static ps_status encode_marked(encoder *e, const char *text, size_t length)
 }
 
 /* A text that has its own BOS or EOS, as a chat template's often does, keeps just that one. */
-static ps_status add_ends(const ps_tokenizer *tokenizer, ps_tokens *out, size_t first,
+static ps_status add_ends(const ps_tokenizer *tokenizer, ps_tokens *out, size_t first, bool is_chat,
                           ps_error *err)
 {
+    while (is_chat && out->count > first + 1 && out->ids[first] == tokenizer->bos &&
+           out->ids[first + 1] == tokenizer->bos)
+        memmove(out->ids + first, out->ids + first + 1, (--out->count - first) * sizeof *out->ids);
     const size_t n = out->count - first;
     const bool has_bos = n > 0 && out->ids[first] == tokenizer->bos;
     const bool has_eos = n > 0 && out->ids[out->count - 1] == tokenizer->eos;
@@ -102,13 +105,16 @@ static ps_status add_ends(const ps_tokenizer *tokenizer, ps_tokens *out, size_t 
         memmove(out->ids + first + 1, out->ids + first, n * sizeof *out->ids);
         out->ids[first] = tokenizer->bos;
     }
-    if (tokenizer->adds_eos && !has_eos)
+    if (tokenizer->adds_eos && !has_eos && !is_chat)
         PS_TRY(ps_tokens_append(out, tokenizer->eos, err));
     return PS_OK;
 }
 
-ps_status ps_tokenizer_encode(const ps_tokenizer *tokenizer, const char *text, size_t length,
-                              unsigned flags, ps_tokens *out, ps_error *err)
+enum { IS_CHAT = PS_PARSE_SPECIAL << 1 };
+
+static ps_status encode(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                        unsigned flags, const ps_special_filter *filter, ps_tokens *out,
+                        ps_error *err)
 {
     if (length > PS_MAX_TEXT_BYTES)
         return ps_fail(err, PS_USAGE, "the text is %zu bytes, over the limit of %s; shorten it",
@@ -119,10 +125,10 @@ ps_status ps_tokenizer_encode(const ps_tokenizer *tokenizer, const char *text, s
     encoder e = {tokenizer, marks, marks + length, {.tokenizer = tokenizer}, out, err};
     const ps_tokens before = *out;
 
-    ps_special_mark(tokenizer, text, length, flags & PS_PARSE_SPECIAL, marks);
+    ps_special_mark(tokenizer, text, length, flags & PS_PARSE_SPECIAL, filter, marks);
     ps_status status = encode_marked(&e, text, length);
     if (status == PS_OK && (flags & PS_ADD_SPECIAL))
-        status = add_ends(tokenizer, out, before.count, err);
+        status = add_ends(tokenizer, out, before.count, flags & IS_CHAT, err);
     if (status != PS_OK) {
         out->count = before.count;
         out->n_lost_bytes = before.n_lost_bytes;
@@ -130,4 +136,17 @@ ps_status ps_tokenizer_encode(const ps_tokenizer *tokenizer, const char *text, s
     ps_merger_free(&e.merger);
     free(marks);
     return status;
+}
+
+ps_status ps_tokenizer_encode(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                              unsigned flags, ps_tokens *out, ps_error *err)
+{
+    return encode(tokenizer, text, length, flags, NULL, out, err);
+}
+
+ps_status ps_tokenizer_encode_chat(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                                   const ps_special_filter *filter, ps_tokens *out, ps_error *err)
+{
+    return encode(tokenizer, text, length, PS_ADD_SPECIAL | PS_PARSE_SPECIAL | IS_CHAT, filter, out,
+                  err);
 }

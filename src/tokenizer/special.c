@@ -154,7 +154,7 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
 /* A longer token wins over one that it overlaps, wherever that starts. So whatever is already
  * marked is at least as long as a candidate, and would cover one of its ends. */
 void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t length,
-                     bool with_control, uint8_t *marks)
+                     bool with_control, const ps_special_filter *filter, uint8_t *marks)
 {
     const uint8_t wanted = PS_TOKEN_ADDED | (with_control ? CONTROL : 0);
     for (size_t i = 0; i < tokenizer->n_groups; i++) {
@@ -165,7 +165,9 @@ void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t len
                 marks[at] != PS_MARK_TEXT || marks[at + n - 1] != PS_MARK_TEXT)
                 continue;
             const int32_t id = ps_token_find(tokenizer, text + at, n);
-            if (id != PS_NO_TOKEN && (special_trait(tokenizer->traits[id]) & wanted)) {
+            const uint8_t trait = id == PS_NO_TOKEN ? 0 : special_trait(tokenizer->traits[id]);
+            if ((trait & wanted) &&
+                (!filter || filter->allows(filter->context, id, trait == CONTROL, at, n))) {
                 marks[at] = PS_MARK_SPECIAL;
                 memset(marks + at + 1, PS_MARK_SPECIAL_REST, n - 1);
             }

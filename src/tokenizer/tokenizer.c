@@ -254,6 +254,11 @@ int32_t ps_tokenizer_bos(const ps_tokenizer *tokenizer)
     return tokenizer->bos;
 }
 
+int32_t ps_tokenizer_eos(const ps_tokenizer *tokenizer)
+{
+    return tokenizer->eos;
+}
+
 size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer)
 {
     const size_t size = tokenizer->size;

@@ -42,6 +42,17 @@ void ps_tokenizer_destroy(ps_tokenizer *tokenizer);
 ps_status ps_tokenizer_encode(const ps_tokenizer *tokenizer, const char *text, size_t length,
                               unsigned flags, ps_tokens *out, ps_error *err);
 
+/* Asked about each spelling of a control or user-defined token. One that it refuses stays text. */
+typedef struct {
+    bool (*allows)(const void *context, int32_t id, bool is_control, size_t at, size_t length);
+    const void *context;
+} ps_special_filter;
+
+/* Likewise, for a rendered chat. It gets no EOS, and starts with one BOS if the model wants one or
+ * the text starts with any. */
+ps_status ps_tokenizer_encode_chat(const ps_tokenizer *tokenizer, const char *text, size_t length,
+                                   const ps_special_filter *filter, ps_tokens *out, ps_error *err);
+
 /* The bytes to print: not terminated, and perhaps part of a character. Empty for control tokens
  * and for ids outside the vocabulary. They last as long as the tokenizer. */
 const char *ps_tokenizer_piece(const ps_tokenizer *tokenizer, int32_t id, size_t *length);
@@ -60,4 +71,5 @@ ps_status ps_tokenizer_check_draft(const ps_tokenizer *target, const ps_tokenize
 
 uint32_t ps_tokenizer_size(const ps_tokenizer *tokenizer);
 int32_t ps_tokenizer_bos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
+int32_t ps_tokenizer_eos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
 size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer); /* apart from the header's */

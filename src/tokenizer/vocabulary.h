@@ -57,9 +57,10 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
 
 typedef enum { PS_MARK_TEXT, PS_MARK_SPECIAL, PS_MARK_SPECIAL_REST } ps_mark;
 
-/* marks: [length], all PS_MARK_TEXT at first. Marks the special tokens in the text. */
+/* marks: [length], all PS_MARK_TEXT at first. Marks the special tokens in the text that `filter`,
+ * if there is one, allows. */
 void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t length,
-                     bool with_control, uint8_t *marks);
+                     bool with_control, const ps_special_filter *filter, uint8_t *marks);
 
 /* Space for merging words, reused from one to the next. Start with {.tokenizer = ...}. */
 typedef struct {
