@@ -1,0 +1,42 @@
+/* Cuts a reply's text, as it comes, into reasoning, content and tool calls.
+ *
+ * Reasoning is what stands in <think>...</think> at the start, closed or not. White space around
+ * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
+ * A call that is malformed or cut short is content. The pieces join to the same result however
+ * the text was cut. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+typedef enum {
+    PS_CALLS_NONE,
+    PS_CALLS_QWEN,     /* <tool_call>{"name": ..., "arguments": ...}</tool_call> */
+    PS_CALLS_QWEN_XML, /* <tool_call><function=...><parameter=...>...</tool_call> */
+    PS_CALLS_LLAMA,    /* {"name": ..., "parameters": ...}, first, and of a given tool */
+} ps_call_format;
+
+typedef struct {
+    bool starts_thinking; /* the prompt has opened <think> */
+    ps_call_format calls;
+} ps_reply_style;
+
+typedef struct ps_reply ps_reply;
+
+/* Borrows `tools` (OpenAI's list, or NULL: then nothing is a call). */
+ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *tools, ps_error *err);
+void ps_reply_destroy(ps_reply *reply);
+
+typedef struct {
+    const char *reasoning, *content; /* not terminated, and never NULL */
+    size_t reasoning_length, content_length;
+    const json_t *calls; /* array of {"name": string, "arguments": string of JSON}; may be empty */
+} ps_reply_piece;
+
+/* Text is valid UTF-8 (may hold NULs, may be empty). The piece is what is newly certain, valid
+ * UTF-8, and lasts until the next call. After a failure the reply can only be destroyed. */
+ps_status ps_reply_push(ps_reply *reply, ps_reply_piece *piece, const char *text, size_t length,
+                        bool is_last, ps_error *err);

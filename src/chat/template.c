@@ -1,0 +1,96 @@
+/* Checks and compiles a template's source, and gives it the variables that transformers would. */
+#include "chat/template.h"
+
+#include <stdlib.h>
+#include <utf8proc.h>
+
+#include "chat/span.h"
+
+static ps_status check_text(const char *source, size_t length, ps_error *err)
+{
+    const ps_span text = ps_span_trim((ps_span){source, length});
+    if (text.length == 0)
+        return ps_fail(err, PS_BAD_INPUT, "it is empty");
+    if (memchr(source, 0, length))
+        return ps_fail(err, PS_BAD_INPUT, "it is UTF-16, or is not text: save it as UTF-8");
+    if (utf8proc_decompose((const uint8_t *)source, (utf8proc_ssize_t)length, NULL, 0, 0) < 0)
+        return ps_fail(err, PS_BAD_INPUT, "it is not UTF-8: save it as UTF-8");
+    if (text.bytes[0] == '{' && *ps_span_trim(ps_span_from(text, 1)).bytes == '"' &&
+        (strstr(source, "\"chat_template\"") || strstr(source, "\"tokenizer_class\"")))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "it is JSON, not Jinja: give the model's chat_template.jinja, or save the "
+                       "template alone, as `jq -r .chat_template` prints it");
+    return PS_OK;
+}
+
+ps_status ps_template_init(ps_template *t, const char *source, size_t length,
+                           const ps_tokenizer *tokenizer, ps_error *err)
+{
+    PS_TRY(check_text(source, length, err));
+    PS_TRY(ps_jinja_create(&t->jinja, source, length, err));
+    json_error_t error;
+    t->own =
+        json_pack_ex(&error, 0, "{sssssb}", "bos_token",
+                     ps_tokenizer_spelling(tokenizer, ps_tokenizer_bos(tokenizer)), "eos_token",
+                     ps_tokenizer_spelling(tokenizer, ps_tokenizer_eos(tokenizer)),
+                     "add_generation_prompt", true);
+    if (!t->own && json_error_code(&error) == json_error_invalid_utf8)
+        return ps_fail(err, PS_BAD_INPUT, "the model's BOS or EOS token is not UTF-8");
+    t->tokenizer = tokenizer;
+    t->source = strdup(source);
+    t->is_tag = calloc(ps_tokenizer_size(tokenizer), sizeof *t->is_tag);
+    if (!t->own || !t->source || !t->is_tag)
+        return ps_fail_memory(err, "the chat template");
+    for (uint32_t id = 0; id < ps_tokenizer_size(tokenizer); id++) {
+        const char *spelling = ps_tokenizer_spelling(tokenizer, (int32_t)id);
+        t->is_tag[id] = (*spelling == '<' || *spelling == '[') && strstr(source, spelling);
+    }
+    return PS_OK;
+}
+
+void ps_template_free(ps_template *t)
+{
+    free(t->source);
+    ps_jinja_destroy(t->jinja);
+    json_decref(t->own);
+    free(t->is_tag);
+}
+
+/* Arguments that are not an object's JSON stay a string. Like jansson, non-zero after a failure. */
+static int adapt_message(json_t *message)
+{
+    const json_t *calls = json_object_get(message, "tool_calls");
+    const json_t *content = json_object_get(message, "content");
+    int failed = 0;
+    if (json_is_null(content) || (calls && !content))
+        failed |= json_object_set_new(message, "content", json_string(""));
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = json_object_get(json_array_get(calls, i), "function");
+        const ps_span text = ps_span_of(json_object_get(function, "arguments"));
+        json_t *arguments = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, NULL);
+        if (json_is_object(arguments))
+            failed |= json_object_set(function, "arguments", arguments);
+        json_decref(arguments);
+    }
+    /* Llama's template takes any message that has the key for a call. */
+    if (calls && json_array_size(calls) == 0)
+        json_object_del(message, "tool_calls");
+    return failed;
+}
+
+ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
+                             ps_error *err)
+{
+    *out = (ps_jinja_text){0};
+    json_t *adapted = json_deep_copy(variables);
+    int failed = !adapted;
+    if (json_array_size(json_object_get(adapted, "tools")) == 0)
+        failed |= json_object_set_new(adapted, "tools", json_null());
+    const json_t *messages = json_object_get(adapted, "messages");
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        failed |= adapt_message(json_array_get(messages, i));
+    const ps_status status = failed ? ps_fail_memory(err, "the messages")
+                                    : ps_jinja_render(t->jinja, t->own, adapted, out, err);
+    json_decref(adapted);
+    return status;
+}

@@ -1,0 +1,32 @@
+/* One template, and what is done with it. Only for this folder. */
+#pragma once
+
+#include "chat/reply.h"
+#include "jinja/jinja.h"
+#include "tokenizer/tokenizer.h"
+
+typedef struct {
+    const ps_tokenizer *tokenizer;
+    char *source;
+    ps_jinja *jinja;
+    json_t *own;  /* the variables that are not the client's */
+    bool *is_tag; /* [tokens]: bracketed, and spelled in the source */
+} ps_template;
+
+/* Fills a zeroed structure, which must be freed even after a failure. Copies the source. */
+ps_status ps_template_init(ps_template *t, const char *source, size_t length,
+                           const ps_tokenizer *tokenizer, ps_error *err);
+void ps_template_free(ps_template *t);
+
+/* `variables` is as OpenAI's clients write it. */
+ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
+                             ps_error *err);
+
+/* Fails unless the template renders a chat of several turns. */
+ps_status ps_template_try_chat(const ps_template *t, ps_error *err);
+/* The format in which a call that the template renders is read back. */
+ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err);
+
+/* Appends the tokens of what was rendered from `messages`, and spoils its marks. */
+ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const json_t *messages,
+                               ps_tokens *tokens, ps_error *err);

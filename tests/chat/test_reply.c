@@ -1,0 +1,271 @@
+/* Replies cut into reasoning, content and calls, however their text arrives. */
+#include "tests/support/unit.h"
+
+#include <stdio.h>
+
+#include "base/random.h"
+#include "base/size.h"
+#include "chat/reply.h"
+
+enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, N_FORMATS };
+
+#define TAGGED(body) "<tool_call>\n" body "\n</tool_call>"
+#define CALL_F TAGGED("{\"name\": \"f\", \"arguments\": {}}")
+#define FUNCTION(parameters) TAGGED("<function=f>\n" parameters "</function>")
+#define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
+#define BARE_F "{\"name\": \"f\", \"parameters\": {\"n\": 1}}"
+
+static ps_error err;
+static json_t *tools;
+
+static int load_tools(void **state)
+{
+    (void)state;
+    tools = json_loads("[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
+                       "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"},"
+                       "\"b\": {\"type\": \"boolean\"}, \"o\": {\"type\": \"object\"},"
+                       "\"e\": {\"enum\": [\"1\"]}, \"l\": {\"type\": [\"string\", \"null\"]},"
+                       "\"u\": {\"anyOf\": [{\"type\": \"string\"}, {\"type\": \"array\"}]}}}}}]",
+                       0, NULL);
+    return !tools;
+}
+
+static int free_tools(void **state)
+{
+    (void)state;
+    json_decref(tools);
+    return 0;
+}
+
+enum { REASONING, CONTENT, CALLS, N_PARTS };
+
+typedef struct {
+    char *parts[N_PARTS]; /* a call is its name, its arguments and a semicolon */
+    size_t lengths[N_PARTS];
+} joined;
+
+static void write_valid(FILE *out, const char *text, size_t length)
+{
+    json_t *valid = json_stringn(text, length);
+    assert_non_null(valid);
+    json_decref(valid);
+    fwrite(text, 1, length, out);
+}
+
+/* Pushes whole characters: at most `step` bytes of them, or a random count up to that. */
+static joined read_reply(ps_reply_style style, const char *text, size_t length, size_t step,
+                         ps_random *random)
+{
+    joined all;
+    FILE *files[N_PARTS];
+    for (size_t i = 0; i < N_PARTS; i++)
+        files[i] = open_memstream(&all.parts[i], &all.lengths[i]);
+    ps_reply *reply;
+    assert_ok(ps_reply_create(&reply, style, tools, &err));
+    for (size_t at = 0, end = 0, is_last = false; !is_last; at = end) {
+        end += random ? ps_random_below(random, step + 1) : step;
+        is_last = end > length;
+        for (end = PS_MIN(end, length); end < length && (text[end] & 0xC0) == 0x80;)
+            end++;
+        ps_reply_piece piece;
+        assert_ok(ps_reply_push(reply, &piece, text + at, end - at, is_last, &err));
+        write_valid(files[REASONING], piece.reasoning, piece.reasoning_length);
+        write_valid(files[CONTENT], piece.content, piece.content_length);
+        for (size_t i = 0; i < json_array_size(piece.calls); i++) {
+            const char *name, *arguments;
+            assert_false(json_unpack(json_array_get(piece.calls, i), "{ssss!}", "name", &name,
+                                     "arguments", &arguments));
+            json_t *object = json_loads(arguments, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+            require(json_is_object(object), "%s", arguments);
+            json_decref(object);
+            fprintf(files[CALLS], "%s%s;", name, arguments);
+        }
+    }
+    ps_reply_destroy(reply);
+    for (size_t i = 0; i < N_PARTS; i++)
+        fclose(files[i]);
+    return all;
+}
+
+static void free_joined(joined *all)
+{
+    for (size_t i = 0; i < N_PARTS; i++)
+        free(all->parts[i]);
+}
+
+static const struct {
+    int format;
+    const char *text;
+    const char *content; /* NULL for all of the text */
+    const char *calls, *reasoning;
+    bool starts_thinking;
+} cases[] = {
+    {.text = " \n a  <b> \n"},
+    {.text = "a<think>b</think>"},
+    {.text = "\n<thin"},
+    {.text = CALL_F},
+    {NONE, "\n<think>\né \n b\n</think>\n\nc </think>\n", "c </think>\n", .reasoning = "é \n b"},
+    {NONE, "<think>\n\n</think>\n\nc", .content = "c"},
+    {NONE, "<think>a </thi", "", .reasoning = "a </thi"},
+    {NONE, "\na\n</think>b", "b", .reasoning = "a", .starts_thinking = true},
+    {NONE, "<think>a</think>b", "b", .reasoning = "a", .starts_thinking = true},
+
+    {QWEN, " a\n" CALL_F "\n" CALL_F "\n", " a", .calls = "f{};f{};"},
+    {QWEN, "<think>" CALL_F "</think>\n" CALL_F "\nb", "b", "f{};", .reasoning = CALL_F},
+    {QWEN,
+     TAGGED("{\"arguments\":{\"x\":0.10,\"y\":123456789012345678901} ,\"id\":1,\"name\":\"g\"}"),
+     "", .calls = "g{\"x\":0.10,\"y\":123456789012345678901};"},
+    {QWEN, TAGGED("{\"name\": \"f\", \"arguments\": {\"s\": \"\\\"}</tool_call>\\\\\"}}"), "",
+     .calls = "f{\"s\": \"\\\"}</tool_call>\\\\\"};"},
+    {QWEN, TAGGED("{\"name\": \"f\"}") TAGGED("{\"name\": \"f\", \"arguments\": \"{ }\"}"), "",
+     .calls = "f{};f{ };"},
+    {QWEN, "Use <tool_call>\n" CALL_F, "Use <tool_call>", .calls = "f{};"},
+    {QWEN, TAGGED("{\"name") CALL_F, TAGGED("{\"name"), .calls = "f{};"},
+    {QWEN, "<tool_call>{" CALL_F, "<tool_call>{", .calls = "f{};"},
+    {QWEN, .text = "a\n" TAGGED("{\"name\": \"f\", \"arguments\": [1]}") " \n"},
+    {QWEN,
+     .text = TAGGED("{\"name\": \"f\", \"input\": {}}") TAGGED("{\"name\": 1}") TAGGED("{,}")},
+    {QWEN, .text = "a <tool_call>{\"name\": \"f\"} </tool_c"},
+
+    {XML, "a\n\n" FUNCTION("") "\n" FUNCTION(PARAMETER("s", "\n \"</tool_call>\n")), "a",
+     .calls = "f{};f{\"s\": \"\\n \\\"</tool_call>\\n\"};"},
+    {XML,
+     FUNCTION(PARAMETER("s", "1") PARAMETER("n", "1") PARAMETER("b", "True") PARAMETER("e", "1")),
+     "", .calls = "f{\"s\": \"1\", \"n\": 1, \"b\": true, \"e\": \"1\"};"},
+    {XML,
+     FUNCTION(PARAMETER("o", "{\"x\": 0.1}") PARAMETER("l", "None") PARAMETER("u", "[]")
+                  PARAMETER("new", "2")),
+     "", .calls = "f{\"o\": {\"x\": 0.1}, \"l\": null, \"u\": [], \"new\": 2};"},
+    {XML,
+     FUNCTION(PARAMETER("n", "many") PARAMETER("l", "2") PARAMETER("u", "2") PARAMETER("s", "")),
+     "", .calls = "f{\"n\": \"many\", \"l\": \"2\", \"u\": \"2\", \"s\": \"\"};"},
+    {XML, "<tool_call><function=f>\n" FUNCTION(""), "<tool_call><function=f>", .calls = "f{};"},
+    {XML, .text = FUNCTION("<parameter=s>\na\n" PARAMETER("n", "1"))},
+    {XML, .text = FUNCTION("stray" PARAMETER("n", "1")) FUNCTION(PARAMETER("", "1")) CALL_F},
+    {XML, .text = "<tool_call>\n<function=f>\n<parameter=s>\na</para"},
+
+    {LLAMA, "\n" BARE_F "\n", "", .calls = "f{\"n\": 1};"},
+    {LLAMA, "<think>a</think> " BARE_F " b", "b", "f{\"n\": 1};", .reasoning = "a"},
+    {LLAMA, .text = "So: " BARE_F},
+    {LLAMA, .text = " {\"name\": \"g\", \"parameters\": {}} " BARE_F},
+    {LLAMA, .text = "{\"name\": \"f\", \"parameters\": {"},
+};
+
+static void test_cases(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        const char *text = cases[i].text;
+        const char *expected[] = {cases[i].reasoning, cases[i].content ? cases[i].content : text,
+                                  cases[i].calls};
+        for (size_t step = 1; step <= strlen(text) + 1; step++) {
+            joined all = read_reply((ps_reply_style){cases[i].starts_thinking, cases[i].format},
+                                    text, strlen(text), step, NULL);
+            for (size_t k = 0; k < N_PARTS; k++)
+                require(strcmp(all.parts[k], expected[k] ? expected[k] : "") == 0,
+                        "case %zu, step %zu: part %zu is \"%s\"", i, step, k, all.parts[k]);
+            free_joined(&all);
+        }
+    }
+}
+
+static void assert_gives(ps_reply *reply, const char *text, const char *content)
+{
+    ps_reply_piece piece;
+    assert_ok(ps_reply_push(reply, &piece, text, strlen(text), false, &err));
+    assert_int_equal(piece.content_length, strlen(content));
+    assert_memory_equal(piece.content, content, strlen(content));
+}
+
+static void test_only_doubt_is_held(void **state)
+{
+    (void)state;
+    ps_reply *reply;
+    assert_ok(ps_reply_create(&reply, (ps_reply_style){.calls = PS_CALLS_QWEN}, tools, &err));
+    assert_gives(reply, "a <to", "a");
+    assert_gives(reply, "p> <tool_call> ", " <top>");
+    assert_gives(reply, "b", " <tool_call> b");
+    ps_reply_destroy(reply);
+    assert_ok(ps_reply_create(&reply, (ps_reply_style){.calls = PS_CALLS_QWEN}, NULL, &err));
+    assert_gives(reply, CALL_F " ", CALL_F " ");
+    ps_reply_destroy(reply);
+}
+
+static void test_any_cut_gives_the_same(void **state)
+{
+    (void)state;
+    static const char *const bits[] = {"<think>",
+                                       "</think>",
+                                       "<tool_call>",
+                                       "</tool_call>",
+                                       "<function=f>",
+                                       "</function>",
+                                       "<parameter=n>",
+                                       "</parameter>",
+                                       (CALL_F),
+                                       (BARE_F),
+                                       (FUNCTION(PARAMETER("n", "1"))),
+                                       "{",
+                                       "}",
+                                       "\"",
+                                       "\\",
+                                       "<",
+                                       " ",
+                                       "\n",
+                                       "1",
+                                       "é",
+                                       "🌊",
+                                       "" /* a NUL */};
+    size_t n_with_calls = 0;
+    for (uint64_t seed = 0; seed < 8000; seed++) {
+        ps_random random = {seed};
+        char text[2048];
+        size_t length = 0;
+        for (uint32_t n = ps_random_below(&random, 12); n > 0; n--) {
+            const char *bit = bits[ps_random_below(&random, PS_COUNT(bits))];
+            length = (size_t)(stpcpy(text + length, bit) - text) + !*bit;
+        }
+        const ps_reply_style style = {seed % 5 == 0, seed % N_FORMATS};
+        joined whole = read_reply(style, text, length, length + 1, NULL);
+        joined cut = read_reply(style, text, length, 1 + seed % 7, &random);
+        for (size_t k = 0; k < N_PARTS; k++)
+            require(whole.lengths[k] == cut.lengths[k] &&
+                        memcmp(whole.parts[k], cut.parts[k], cut.lengths[k]) == 0,
+                    "seed %d, part %zu", (int)seed, k);
+        n_with_calls += cut.lengths[CALLS] > 0;
+        if (!style.starts_thinking && !memmem(text, length, "<think>", 7) && !cut.lengths[CALLS])
+            require(cut.lengths[CONTENT] == length && memcmp(cut.parts[CONTENT], text, length) == 0,
+                    "seed %d lost text", (int)seed);
+        free_joined(&whole);
+        free_joined(&cut);
+    }
+    assert_true(n_with_calls > 400);
+}
+
+/* Reading what is held back again at each push would outlast the test runner's patience. */
+static void test_long_doubt(void **state)
+{
+    (void)state;
+    static const char *const starts[] = {"", "a", "<tool_call>", "<tool_call>{\"",
+                                         "<tool_call><function=f><parameter=s>"};
+    static char text[PS_MIB];
+    for (size_t i = 0; i < PS_COUNT(starts); i++) {
+        memset(text, ' ', sizeof text);
+        memcpy(text, starts[i], strlen(starts[i]));
+        const ps_reply_style style = {.calls = i < 4 ? PS_CALLS_QWEN : PS_CALLS_QWEN_XML};
+        joined all = read_reply(style, text, sizeof text, 4, NULL);
+        assert_int_equal(all.lengths[CONTENT], sizeof text);
+        free_joined(&all);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_cases),
+        cmocka_unit_test(test_only_doubt_is_held),
+        cmocka_unit_test(test_any_cut_gives_the_same),
+        cmocka_unit_test(test_long_doubt),
+    };
+    return cmocka_run_group_tests(tests, load_tools, free_tools);
+}
