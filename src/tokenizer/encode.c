@@ -122,7 +122,9 @@ static ps_status encode(const ps_tokenizer *tokenizer, const char *text, size_t 
     uint8_t *marks = calloc(2 * length + 1, 1);
     if (!marks)
         return ps_fail_memory(err, "tokenizing a text");
-    encoder e = {tokenizer, marks, marks + length, {.tokenizer = tokenizer}, out, err};
+    encoder e = {
+        tokenizer, marks, marks + length, {.tokenizer = tokenizer, .bars_control = flags & IS_CHAT},
+        out,       err};
     const ps_tokens before = *out;
 
     ps_special_mark(tokenizer, text, length, flags & PS_PARSE_SPECIAL, filter, marks);

@@ -128,7 +128,7 @@ static ps_status append_characters(const ps_tokenizer *tokenizer, const char *sp
     return PS_OK;
 }
 
-/* For a character that is no token. */
+/* For a character that is no token, or a symbol that may not be one. */
 static ps_status append_bytes(const ps_tokenizer *tokenizer, const char *bytes, size_t length,
                               ps_tokens *out, ps_error *err)
 {
@@ -142,13 +142,21 @@ static ps_status append_bytes(const ps_tokenizer *tokenizer, const char *bytes, 
     return PS_OK;
 }
 
-static ps_status append_symbols(const word *w, ps_tokens *out, ps_error *err)
+static int32_t find_merged(const ps_merger *merger, const char *spelling, size_t length)
+{
+    const int32_t id = ps_token_find(merger->tokenizer, spelling, length);
+    const bool is_control = id != PS_NO_TOKEN && (merger->tokenizer->traits[id] & PS_TOKEN_CONTROL);
+    return is_control && merger->bars_control ? PS_NO_TOKEN : id;
+}
+
+static ps_status append_symbols(const ps_merger *merger, const word *w, ps_tokens *out,
+                                ps_error *err)
 {
     const ps_tokenizer *tokenizer = w->tokenizer;
     for (uint32_t at = 0; at < w->length; at += w->symbols[at].length) {
         const char *spelling = w->spelling + at;
         const size_t length = w->symbols[at].length;
-        const int32_t id = ps_token_find(tokenizer, spelling, length);
+        const int32_t id = find_merged(merger, spelling, length);
         if (id != PS_NO_TOKEN)
             PS_TRY(ps_tokens_append(out, id, err));
         else if (tokenizer->pre)
@@ -189,13 +197,13 @@ ps_status ps_merger_encode(ps_merger *merger, bool after_space, const char *text
     w.length = (uint32_t)(prefix + spell(w.spelling + prefix, text, length));
 
     if (pre && pre->whole_words) {
-        const int32_t id = ps_token_find(w.tokenizer, w.spelling, w.length);
+        const int32_t id = find_merged(merger, w.spelling, w.length);
         if (id != PS_NO_TOKEN)
             return ps_tokens_append(out, id, err);
     }
     split_into_characters(&w);
     join_pairs(&w);
-    return append_symbols(&w, out, err);
+    return append_symbols(merger, &w, out, err);
 }
 
 void ps_merger_free(ps_merger *merger)

@@ -65,6 +65,7 @@ void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t len
 /* Space for merging words, reused from one to the next. Start with {.tokenizer = ...}. */
 typedef struct {
     const ps_tokenizer *tokenizer;
+    bool bars_control; /* merges that arrive at a control token are undone */
     void *memory;
     size_t capacity;
 } ps_merger;
