@@ -159,6 +159,8 @@ static void write_vocab(writer *w, const ps_import_vocab *vocab)
     w->prefix = "tokenizer";
     if (vocab->chat_template)
         key_string(w, "chat_template", vocab->chat_template);
+    if (vocab->tool_use_template)
+        key_string(w, "chat_template.tool_use", vocab->tool_use_template);
 }
 
 /* What this import did. */

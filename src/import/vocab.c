@@ -24,6 +24,7 @@ void ps_import_vocab_free(ps_import_vocab *vocab)
     free(vocab->tokens);
     free(vocab->merges);
     free(vocab->chat_template);
+    free(vocab->tool_use_template);
     *vocab = (ps_import_vocab){0};
 }
 

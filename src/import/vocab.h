@@ -41,7 +41,7 @@ typedef struct {
     size_t merges_bytes, n_merges;
     int32_t roles[PS_IMPORT_ROLES]; /* ids, or -1 */
     bool add_bos, add_eos, add_space_prefix;
-    char *chat_template; /* or NULL */
+    char *chat_template, *tool_use_template; /* or NULL */
 } ps_import_vocab;
 
 /* Fills a zeroed structure, which must be freed even after a failure. */

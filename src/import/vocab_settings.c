@@ -114,6 +114,18 @@ static void read_flag(bool *flag, const json_t *settings, const char *key)
         *flag = json_is_true(value);
 }
 
+/* `given` is the default template, or a list of named ones. */
+static ps_status copy_template(char **out, const json_t *given, const char *name, ps_error *err)
+{
+    const char *text = strcmp(name, "default") == 0 ? json_string_value(given) : NULL;
+    for (size_t i = 0; i < json_array_size(given); i++)
+        if (strcmp(ps_json_text(json_array_get(given, i), "name", ""), name) == 0)
+            text = ps_json_text(json_array_get(given, i), "template", NULL);
+    if (text && !(*out = strdup(text)))
+        return ps_fail_memory(err, "the chat template");
+    return PS_OK;
+}
+
 static ps_status read_template(ps_import_vocab *vocab, const json_t *settings, const char *folder,
                                ps_error *err)
 {
@@ -122,13 +134,8 @@ static ps_status read_template(ps_import_vocab *vocab, const json_t *settings, c
         return ps_infile_load_text(&vocab->chat_template, &length,
                                    ps_infile_join(folder, "chat_template.jinja").text, err);
     const json_t *given = json_object_get(settings, "chat_template");
-    const char *text = json_string_value(given);
-    for (size_t i = 0; i < json_array_size(given); i++)
-        if (strcmp(ps_json_text(json_array_get(given, i), "name", ""), "default") == 0)
-            text = ps_json_text(json_array_get(given, i), "template", NULL);
-    if (text && !(vocab->chat_template = strdup(text)))
-        return ps_fail_memory(err, "the chat template");
-    return PS_OK;
+    PS_TRY(copy_template(&vocab->chat_template, given, "default", err));
+    return copy_template(&vocab->tool_use_template, given, "tool_use", err);
 }
 
 static ps_status read_files(ps_import_vocab *vocab, json_t **files, const char *folder,
