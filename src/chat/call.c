@@ -1,5 +1,12 @@
 #include "chat/call.h"
 
+json_t *ps_call_load(ps_span text)
+{
+    if (memchr(text.bytes, 0, text.length)) /* jansson overlooks one after a number */
+        return NULL;
+    return json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS, NULL);
+}
+
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name)
 {
     for (size_t i = 0; i < json_array_size(tools); i++) {

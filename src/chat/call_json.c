@@ -50,7 +50,7 @@ static ps_span member_text(ps_span object, const char *wanted)
 
 static bool is_object(ps_span text)
 {
-    json_t *value = json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS, NULL);
+    json_t *value = ps_call_load(text);
     const bool answer = json_is_object(value);
     json_decref(value);
     return answer;
@@ -59,7 +59,7 @@ static bool is_object(ps_span text)
 static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, ps_error *err)
 {
     (void)tools;
-    json_t *object = json_loadb(body.bytes, body.length, PS_CALL_JSON_FLAGS, NULL);
+    json_t *object = ps_call_load(body);
     const ps_span name = ps_span_of(json_object_get(object, "name"));
     /* Models mix up the two keys, quote the arguments, and leave them out if there are none. */
     const char *key = json_object_get(object, "arguments") ? "arguments" : "parameters";

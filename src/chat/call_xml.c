@@ -109,9 +109,8 @@ static bool write_value(FILE *out, ps_span text, const json_t *schema)
     for (size_t i = 0; i < PS_COUNT(words); i++)
         if (bare.length == strlen(words[i][0]) && ps_span_match(bare, words[i][0]) == PS_MATCH_YES)
             bare.bytes = words[i][1];
-    json_t *value = json_loadb(bare.bytes, bare.length, PS_CALL_JSON_FLAGS, NULL);
-    const bool is_json = value && !json_is_string(value) && !memchr(bare.bytes, 0, bare.length) &&
-                         is_allowed(value, schema);
+    json_t *value = ps_call_load(bare);
+    const bool is_json = value && !json_is_string(value) && is_allowed(value, schema);
     json_decref(value);
     if (is_json)
         return fwrite(bare.bytes, bare.length, 1, out) == 1;

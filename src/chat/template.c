@@ -66,8 +66,12 @@ static int adapt_message(json_t *message)
         failed |= json_object_set_new(message, "content", json_string(""));
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *function = json_object_get(json_array_get(calls, i), "function");
-        const ps_span text = ps_span_of(json_object_get(function, "arguments"));
-        json_t *arguments = json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, NULL);
+        const json_t *given = json_object_get(function, "arguments");
+        if (!json_is_string(given))
+            continue;
+        const ps_span text = ps_span_of(given);
+        json_t *arguments =
+            text.length ? json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, NULL) : json_object();
         if (json_is_object(arguments))
             failed |= json_object_set(function, "arguments", arguments);
         json_decref(arguments);
@@ -84,7 +88,10 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
     *out = (ps_jinja_text){0};
     json_t *adapted = json_deep_copy(variables);
     int failed = !adapted;
-    if (json_array_size(json_object_get(adapted, "tools")) == 0)
+    const bool has_tools = json_array_size(json_object_get(adapted, "tools")) > 0;
+    if (!has_tools && t->omits_tools)
+        json_object_del(adapted, "tools");
+    else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
     const json_t *messages = json_object_get(adapted, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++)

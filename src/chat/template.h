@@ -9,8 +9,10 @@ typedef struct {
     const ps_tokenizer *tokenizer;
     char *source;
     ps_jinja *jinja;
-    json_t *own;  /* the variables that are not the client's */
-    bool *is_tag; /* [tokens]: bracketed, and spelled in the source */
+    json_t *own; /* the variables that are not the client's */
+    bool
+        omits_tools; /* if there are none: the template fails on the None that transformers gives */
+    bool *is_tag;    /* [tokens]: bracketed, and spelled in the source */
 } ps_template;
 
 /* Fills a zeroed structure, which must be freed even after a failure. Copies the source. */
@@ -23,7 +25,7 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
                              ps_error *err);
 
 /* Fails unless the template renders a chat of several turns. */
-ps_status ps_template_try_chat(const ps_template *t, ps_error *err);
+ps_status ps_template_try_chat(ps_template *t, ps_error *err);
 /* The format in which a call that the template renders is read back. */
 ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err);
 

@@ -24,12 +24,14 @@ static ps_status render(const ps_template *t, const char *json, ps_jinja_text *o
     return status;
 }
 
-ps_status ps_template_try_chat(const ps_template *t, ps_error *err)
+ps_status ps_template_try_chat(ps_template *t, ps_error *err)
 {
     static const char chat[] = "{\"messages\": [" TURN("user", "Hello.") ", " TURN(
         "assistant", "<think>A greeting.</think> Hello.") ", " TURN("user", QUESTION) "]}";
     ps_jinja_text text;
-    PS_TRY(render(t, chat, &text, err));
+    t->omits_tools = render(t, chat, &text, err) != PS_OK;
+    if (t->omits_tools)
+        PS_TRY(render(t, chat, &text, err));
     const bool has_messages = memchr(text.is_foreign, 1, text.length);
     ps_jinja_text_free(&text);
     return has_messages

@@ -169,6 +169,16 @@ static void test_cases(void **state)
     }
 }
 
+static void test_nul_is_not_json(void **state)
+{
+    (void)state;
+    static const char text[] = "{\"name\": \"f\", \"parameters\": {\"n\": 1\0}}";
+    joined all =
+        read_reply((ps_reply_style){.calls = PS_CALLS_LLAMA}, text, sizeof text - 1, 1, NULL);
+    assert_int_equal(all.lengths[CONTENT], sizeof text - 1);
+    free_joined(&all);
+}
+
 static void assert_gives(ps_reply *reply, const char *text, const char *content)
 {
     ps_reply_piece piece;
@@ -263,6 +273,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cases),
+        cmocka_unit_test(test_nul_is_not_json),
         cmocka_unit_test(test_only_doubt_is_held),
         cmocka_unit_test(test_any_cut_gives_the_same),
         cmocka_unit_test(test_long_doubt),
