@@ -190,17 +190,22 @@ ps_status ps_depot_promote(ps_depot *depot, uint32_t item, bool *is_sent, ps_err
     return *is_sent ? ps_depot_upload(depot, item, err) : PS_OK;
 }
 
-ps_status ps_depot_guess(ps_depot *depot, uint32_t item, ps_tier tier, bool *has_room,
-                         ps_error *err)
+/* Nobody tends the reader between turns, and without io_uring it works only while it is waited for.
+ * A guess that did not start at once would gain nothing, and go before the next turn's needs. */
+static bool can_read_now(const ps_depot *depot)
+{
+    return !ps_reader_uring_error(depot->reader) &&
+           ps_reader_in_flight(depot->reader) < PS_READ_DEPTH;
+}
+
+ps_status ps_depot_guess(ps_depot *depot, uint32_t item, ps_tier tier, ps_error *err)
 {
     ps_depot_item *it = &depot->items[item];
     const ps_tier from = nearest_tier(depot, item);
-    *has_room = true;
-    if (from <= tier || it->n_pending)
+    if (from <= tier || it->n_pending || (from == PS_DISK && !can_read_now(depot)))
         return PS_OK;
     ps_depot_tier *to = &depot->tiers[from - 1];
-    *has_room = to->n_idle > 1 && to->n_guessed + 1 < depot->config.rooms[from - 1].n_transit;
-    if (!*has_room)
+    if (to->n_idle <= 1 || to->n_guessed + 1 >= depot->config.rooms[from - 1].n_transit)
         return PS_OK;
     to->n_guessed++;
     depot->guesses[depot->n_guesses++] = item;

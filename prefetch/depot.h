@@ -43,7 +43,7 @@ typedef struct {
 
     ps_depot_room rooms[PS_DISK];
     uint8_t *memory[PS_DISK];
-    bool pins_cache;
+    bool pins_cache; /* only beside a GPU */
     ps_trace *trace;
     const ps_monitor *monitor;
 } ps_depot_config;
@@ -95,9 +95,8 @@ ps_status ps_depot_release(ps_depot *depot, const uint32_t *items, uint32_t n_it
 ps_status ps_depot_promote(ps_depot *depot, uint32_t item, bool *is_sent, ps_error *err);
 
 /* At the end of a turn, for the next: moves the item one tier towards `tier`, if it is not there.
- * *has_room is false if no more such guesses can be taken. */
-ps_status ps_depot_guess(ps_depot *depot, uint32_t item, ps_tier tier, bool *has_room,
-                         ps_error *err);
+ * It does nothing unless the move can start now and leaves that tier a transit slot. */
+ps_status ps_depot_guess(ps_depot *depot, uint32_t item, ps_tier tier, ps_error *err);
 
 /* Adds what has moved since the last call, and the part of it that was guessed wrongly. */
 void ps_depot_collect(ps_depot *depot, ps_traffic *traffic, uint64_t *wasted_bytes);

@@ -311,9 +311,8 @@ static ps_status fetch_ahead(const layer *l, uint32_t unit)
     const bool crosses = ps_route_of(&plan->places[unit], mixture->split) != PS_ON_CPU &&
                          !ps_expert_ways_of(plan, mixture->n_rows).may_stay;
     const uint32_t first = (uint32_t)(model->units[unit].experts - model->experts);
-    bool has_room = true;
-    for (uint32_t item = first; has_room && item < first + l->size->count; item++)
-        PS_TRY(ps_depot_guess(mixture->depot, item, crosses ? PS_VRAM : PS_RAM, &has_room, l->err));
+    for (uint32_t item = first; item < first + l->size->count; item++)
+        PS_TRY(ps_depot_guess(mixture->depot, item, crosses ? PS_VRAM : PS_RAM, l->err));
     return PS_OK;
 }
 
