@@ -1,8 +1,7 @@
 /* What every plan must hold to, on random models and budgets. */
-#include "tests/support/unit.h"
+#include "tests/plan/advice.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "base/random.h"
 #include "base/size.h"
@@ -57,25 +56,6 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
     }
 }
 
-/* Follows the advice of each refusal, which must be the least that works. */
-static void plan_with_advice(ps_plan *plan, problem *p)
-{
-    ps_error err;
-    for (int n_refusals = 0; ps_plan_make(plan, &p->sizes, &p->limits, &err) != PS_OK;) {
-        ps_plan_free(plan);
-        char size[24];
-        char *flag = strstr(err.message, "ram-budget ");
-        require(++n_refusals <= PS_DISK && flag && sscanf(flag, "%*s %23s", size) == 1, "%s",
-                err.message);
-        uint64_t *budget = &p->limits.budgets[flag[-1] == 'v' ? PS_VRAM : PS_RAM].bytes;
-        assert_true(ps_size_parse(size, budget));
-        *budget -= PS_MIB;
-        assert_fails(ps_plan_make(plan, &p->sizes, &p->limits, &err), PS_NO_MEMORY, size);
-        ps_plan_free(plan);
-        *budget += PS_MIB;
-    }
-}
-
 static void check_kv(const ps_plan *plan, const problem *p)
 {
     const uint32_t n_layers = p->sizes.n_layers;
@@ -122,7 +102,7 @@ static void budgets_are_kept_and_filled(void **state)
         ps_plan plan;
         draw_problem(&p, &random, false);
         p.sizes.min_rows = trial % 2 * ps_random_below(&random, p.sizes.max_rows);
-        plan_with_advice(&plan, &p);
+        plan_by_advice(&plan, &p.sizes, &p.limits);
         const ps_tier near = p.limits.device_tier;
         uint64_t spans[PS_TIERS] = {0};
         for (uint32_t i = 0; i < p.sizes.n_units; i++) {
@@ -164,7 +144,7 @@ static void resident_layers_are_as_many_as_asked_and_evenly_spread(void **state)
         const uint32_t n_asked = ps_random_below(&random, n_layers + 3);
         p.limits.device_tier = PS_VRAM;
         p.limits.resident_layers = (int32_t)n_asked;
-        plan_with_advice(&plan, &p);
+        plan_by_advice(&plan, &p.sizes, &p.limits);
         assert_int_equal(plan.layers[PS_VRAM], PS_MIN(n_asked, n_layers));
         assert_int_equal(plan.places[p.sizes.n_units - 1].home == PS_VRAM, n_asked > n_layers);
         for (size_t layer = 0, gap = 0; n_asked && layer < n_layers; layer++) {
@@ -230,7 +210,7 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
         for (int round = 0; round < 2; round++) { /* the first settles budgets that suit all */
             for (p.limits.mode = 0; p.limits.mode < PS_MODES; p.limits.mode++) {
                 ps_plan plan;
-                plan_with_advice(&plan, &p);
+                plan_by_advice(&plan, &p.sizes, &p.limits);
                 const ps_cost_model model = {&p.sizes, &plan, &profile};
                 check_split(&model, load);
                 on_disk[p.limits.mode] = ps_plan_total(&plan, PS_DISK);
@@ -268,7 +248,7 @@ static void one_slot_takes_the_sum_and_two_the_larger(void **state)
     const ps_profile profile = {.processors[PS_VRAM].memory_rate = 2e10, .link_rate = 1e10};
     for (p.limits.ring_depth = 1; p.limits.ring_depth <= 2; p.limits.ring_depth++) {
         ps_plan plan;
-        plan_with_advice(&plan, &p);
+        plan_by_advice(&plan, &p.sizes, &p.limits);
         const ps_cost cost =
             ps_cost_of_pass(&(ps_cost_model){&p.sizes, &plan, &profile}, ps_one_token);
         const double expected = (double)p.span / 1e10 * (p.limits.ring_depth == 1 ? 1.5 : 1);
@@ -300,7 +280,7 @@ static void far_kv_goes_the_cheaper_way(void **state)
     const ps_pass_load prompt = {128, 1, 1, 60000, .kept_slots = 60000};
     ps_plan plan;
     const ps_cost_model model = {&p.sizes, &plan, &profile};
-    plan_with_advice(&plan, &p);
+    plan_by_advice(&plan, &p.sizes, &p.limits);
     assert_int_equal(plan.layers[PS_VRAM], p.sizes.n_layers);
     assert_true(ps_cost_best_split(&model, token).cpu_attends);
     assert_false(ps_cost_best_split(&model, prompt).cpu_attends);

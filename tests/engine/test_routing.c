@@ -1,0 +1,132 @@
+/* Routing, against a softmax in double precision. */
+#include "tests/support/unit.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/random.h"
+#include "engine/routing.h"
+
+enum { MOST_ROWS = 12, MOST_EXPERTS = 40 };
+
+typedef struct {
+    ps_shape shape;
+    uint32_t n_rows, n_experts;
+    float logits[MOST_ROWS * MOST_EXPERTS];
+    ps_routing routing;
+    void *memory;
+} subject;
+
+/* Logits are quarters, so that many tie and their differences are exact. Their level would overflow
+ * or underflow a plain exponential. */
+static void draw_subject(subject *s, ps_random *random)
+{
+    *s = (subject){.n_rows = 1 + ps_random_below(random, MOST_ROWS),
+                   .n_experts = 1 + ps_random_below(random, MOST_EXPERTS)};
+    s->shape.dims[PS_DIM_EXPERTS] = s->n_experts;
+    s->shape.n_used = 1 + ps_random_below(random, s->n_experts);
+    s->shape.renormalises = ps_random_below(random, 2);
+    const uint32_t n_values = 1 + ps_random_below(random, 100);
+    const float level = 200 * ((float)ps_random_below(random, 3) - 1);
+    for (uint32_t i = 0; i < s->n_rows * s->n_experts; i++)
+        s->logits[i] = level + (float)ps_random_below(random, n_values) / 4;
+
+    ps_arena arena = {0};
+    ps_routing_carve(&s->routing, &arena, &s->shape, s->n_rows);
+    s->memory = malloc(arena.used);
+    require(s->memory, "no memory");
+    memset(s->memory, 0xFF, arena.used);
+    ps_routing_carve(&s->routing, &(ps_arena){.base = s->memory}, &s->shape, s->n_rows);
+}
+
+static uint32_t rank_of(const float *logits, uint32_t n_experts, uint32_t expert)
+{
+    uint32_t rank = 0;
+    for (uint32_t i = 0; i < n_experts; i++)
+        rank += logits[i] > logits[expert] || (logits[i] == logits[expert] && i < expert);
+    return rank;
+}
+
+static void check_choices(const subject *s, size_t row)
+{
+    const float *logits = s->logits + row * s->n_experts;
+    const uint32_t n_used = s->shape.n_used;
+    double total = 0;
+    for (uint32_t i = 0; i < s->n_experts; i++)
+        if (!s->shape.renormalises || rank_of(logits, s->n_experts, i) < n_used)
+            total += exp((double)logits[i]);
+    for (uint32_t rank = 0; rank < n_used; rank++) {
+        const ps_pick choice = s->routing.choices[row * n_used + rank];
+        require(choice.index < s->n_experts, "expert %u", choice.index);
+        assert_int_equal(rank_of(logits, s->n_experts, choice.index), rank);
+        /* Half a step for each sum, and a few for the exponentials and the quotient. */
+        const double error = fabs(choice.weight / (exp((double)logits[choice.index]) / total) - 1);
+        require(error <= (s->n_experts / 2.0 + 3) * FLT_EPSILON, "off by %g", error);
+    }
+}
+
+/* They are the choices again, by expert and then by row, and no row has an expert twice. */
+static void check_picks(const subject *s)
+{
+    const uint32_t n_used = s->shape.n_used;
+    uint32_t at = 0;
+    for (uint32_t expert = 0; expert < s->n_experts; expert++) {
+        const uint32_t first = at;
+        for (uint32_t i = 0; i < s->n_rows * n_used; i++) {
+            const ps_pick pick = {i / n_used, s->routing.choices[i].weight};
+            if (s->routing.choices[i].index != expert)
+                continue;
+            assert_true(at == first || s->routing.picks[at - 1].index < pick.index);
+            assert_memory_equal(&s->routing.picks[at++], &pick, sizeof pick);
+        }
+        assert_int_equal(ps_routing_first(&s->routing, expert), first);
+        assert_int_equal(ps_routing_count(&s->routing, expert), at - first);
+    }
+    assert_int_equal(at, s->n_rows * n_used);
+}
+
+static void rows_get_their_best_experts_and_the_lowest_among_equals(void **state)
+{
+    (void)state;
+    ps_random random = {1};
+    for (int trial = 0; trial < 1000; trial++) {
+        subject s;
+        draw_subject(&s, &random);
+        ps_routing_make(&s.routing, &s.shape, s.logits, s.n_rows);
+        for (uint32_t row = 0; row < s.n_rows; row++)
+            check_choices(&s, row);
+        check_picks(&s);
+        free(s.memory);
+    }
+}
+
+static void a_logit_that_is_no_number_spoils_its_own_row_alone(void **state)
+{
+    (void)state;
+    ps_random random = {2};
+    for (int trial = 0; trial < 1000; trial++) {
+        subject s;
+        draw_subject(&s, &random);
+        const uint32_t spoilt = ps_random_below(&random, s.n_rows);
+        for (int i = 0; i <= trial % 3; i++)
+            s.logits[spoilt * s.n_experts + ps_random_below(&random, s.n_experts)] =
+                ps_random_below(&random, 4) ? NAN : INFINITY;
+        ps_routing_make(&s.routing, &s.shape, s.logits, s.n_rows);
+        for (uint32_t i = 0; i < s.shape.n_used; i++)
+            assert_true(isnan(s.routing.choices[spoilt * s.shape.n_used + i].weight));
+        for (uint32_t row = 0; row < s.n_rows; row++)
+            if (row != spoilt)
+                check_choices(&s, row);
+        check_picks(&s);
+        free(s.memory);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rows_get_their_best_experts_and_the_lowest_among_equals),
+        cmocka_unit_test(a_logit_that_is_no_number_spoils_its_own_row_alone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
