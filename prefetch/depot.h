@@ -50,8 +50,10 @@ typedef struct {
 
 typedef struct ps_depot ps_depot;
 
-/* Fills both tiers with the hottest items. */
+/* Pins only the staging buffer, which it cannot do without. */
 ps_status ps_depot_create(ps_depot **out, const ps_depot_config *config, ps_error *err);
+/* Once, before any other use: pins all that it still can, and loads the hottest items. */
+ps_status ps_depot_fill(ps_depot *depot, ps_error *err);
 /* After the work on config.queue has finished. */
 void ps_depot_destroy(ps_depot *depot);
 

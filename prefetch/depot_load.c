@@ -70,13 +70,19 @@ static ps_status open_link(ps_depot *depot, ps_error *err)
                        "host pinning failed even for a staging buffer of %s (%s); raise the limit "
                        "on locked memory, or use --device cpu",
                        ps_size_format(room->staging_bytes).text, err->message);
-    ps_depot_slot *transit = depot->tiers[PS_RAM].slots + depot->tiers[PS_RAM].n_cached;
-    if (!pin(depot, transit, room->n_transit,
-             transit->memory + room->n_transit * room->transit_slot_bytes, err))
-        ps_monitor_notice(config->monitor,
-                          "%s, so experts from the disk pass through a small pinned buffer",
-                          err->message);
     return PS_OK;
+}
+
+static void pin_transit(const ps_depot *depot)
+{
+    const ps_depot_room *room = &depot->config.rooms[PS_RAM];
+    ps_depot_slot *transit = depot->tiers[PS_RAM].slots + depot->tiers[PS_RAM].n_cached;
+    ps_error refusal;
+    if (!pin(depot, transit, room->n_transit,
+             transit->memory + room->n_transit * room->transit_slot_bytes, &refusal))
+        ps_monitor_notice(depot->config.monitor,
+                          "%s, so experts from the disk pass through a small pinned buffer",
+                          refusal.message);
 }
 
 typedef struct {
@@ -143,6 +149,17 @@ static ps_status fill(ps_depot *depot, pinning *p, ps_error *err)
     return ps_milestones_sync(&depot->copies, depot->copies.latest, err);
 }
 
+ps_status ps_depot_fill(ps_depot *depot, ps_error *err)
+{
+    if (depot->config.gpu)
+        pin_transit(depot);
+    pinning p = {.is_tried = calloc(depot->n_items, sizeof *p.is_tried)};
+    const ps_status status =
+        p.is_tried ? fill(depot, &p, err) : ps_fail_memory(err, "the cache's tables");
+    free(p.is_tried);
+    return status;
+}
+
 static ps_status set_up(ps_depot *depot, ps_error *err)
 {
     const ps_depot_config *config = &depot->config;
@@ -161,13 +178,7 @@ static ps_status set_up(ps_depot *depot, ps_error *err)
         PS_TRY(lay_out_tier(depot, tier, err));
     if (config->gpu)
         PS_TRY(open_link(depot, err));
-    PS_TRY(ps_reader_create(&depot->reader, err));
-
-    pinning p = {.is_tried = calloc(depot->n_items, sizeof *p.is_tried)};
-    const ps_status status =
-        p.is_tried ? fill(depot, &p, err) : ps_fail_memory(err, "the cache's tables");
-    free(p.is_tried);
-    return status;
+    return ps_reader_create(&depot->reader, err);
 }
 
 ps_status ps_depot_create(ps_depot **out, const ps_depot_config *config, ps_error *err)

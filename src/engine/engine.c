@@ -177,7 +177,8 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
-static ps_status load_experts(ps_engine *engine, ps_error *err)
+/* Before the weights, which take all that is left where pinning is capped. */
+static ps_status prepare_experts(ps_engine *engine, ps_error *err)
 {
     const ps_side *gpu = &engine->sides[PS_VRAM], *host = &engine->sides[PS_RAM];
     const ps_mixture_config config = {
@@ -217,10 +218,12 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         supply.rings[tier] = side->rings;
     }
     PS_TRY(prepare_passes(engine, err));
+    PS_TRY(prepare_experts(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
     if (engine->pinned)
         pin_activations(engine);
-    PS_TRY(load_experts(engine, err));
+    if (engine->mixture)
+        PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));
     return ps_engine_calibrate(engine, err);
 }
 

@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct ps_mixture ps_mixture;
 
-/* Fills the caches. */
+/* Its depot is yet to be filled. */
 ps_status ps_mixture_create(ps_mixture **out, const ps_mixture_config *config, ps_error *err);
 /* After the work on the benches' queues has finished. */
 void ps_mixture_destroy(ps_mixture *mixture);

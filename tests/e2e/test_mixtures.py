@@ -196,12 +196,14 @@ def test_unusable_counts_mean_a_cold_start(penstock, make_model, text, is_kept):
     assert (path.read_text() == text) == is_kept
 
 
-@pytest.mark.parametrize("limit", ["1M", "400K"])
-def test_experts_that_cannot_be_pinned_are_staged(emulated, make_model, limit):
+@pytest.mark.parametrize(
+    ("limit", "flags"), [("1M", ("-cmoe",)), ("400K", ("-cmoe",)), ("200K", ("-ngl", 0))]
+)
+def test_experts_that_cannot_be_pinned_are_staged(emulated, make_model, limit, flags):
     model, prompt = make_model(SMALL), SMALL.prompt(8)
     whole = emulated.generate(model, prompt, n=3)
     env = {"PENSTOCK_EMU_PIN_LIMIT": limit, "PENSTOCK_EMU_ORDER": "compute-first"}
-    part = emulated.generate(model, prompt, "-cmoe", n=3, env=env)
+    part = emulated.generate(model, prompt, *flags, n=3, env=env)
     assert "pass through a small pinned buffer" in part.stderr and same_results(part, whole)
 
 

@@ -81,6 +81,15 @@ static void close_file(rig *r)
     unlink(r->path);
 }
 
+static void open_depot(rig *r)
+{
+    r->config.rooms[PS_RAM].staging_bytes = r->config.gpu ? 2 * PS_PAGE_BYTES : 0;
+    memset(ram, 0, sizeof ram);
+    assert_ok(ps_depot_create(&r->depot, &r->config, &err));
+    assert_ok(ps_depot_fill(r->depot, &err));
+    r->needed = (ps_traffic){0};
+}
+
 static void draw_depot(rig *r)
 {
     ps_depot_config *config = &r->config;
@@ -96,10 +105,7 @@ static void draw_depot(rig *r)
             r->groups[tier][i] =
                 (ps_roster_group){SLOT_BYTES + below(2) * PS_PAGE_BYTES, below(most + 1)};
     }
-    config->rooms[PS_RAM].staging_bytes = config->gpu ? 2 * PS_PAGE_BYTES : 0;
-    memset(ram, 0, sizeof ram);
-    assert_ok(ps_depot_create(&r->depot, config, &err));
-    r->needed = (ps_traffic){0};
+    open_depot(r);
 }
 
 static void check_downloads(rig *r)
@@ -259,8 +265,7 @@ static void open_small_depot(rig *r)
         r->config.groups[tier] = &group;
         r->config.rooms[tier] = (ps_depot_room){0, SLOT_BYTES, 1};
     }
-    r->config.rooms[PS_RAM].staging_bytes = r->config.gpu ? 2 * PS_PAGE_BYTES : 0;
-    assert_ok(ps_depot_create(&r->depot, &r->config, &err));
+    open_depot(r);
 }
 
 static void the_hottest_stay(void **state)
@@ -290,7 +295,7 @@ static void no_wrong_guess_is_left_to_be_read_later(void **state)
     r.config.group_items = MOST_GROUP_ITEMS;
     r.config.groups[PS_RAM] = r.groups[PS_RAM];
     r.config.rooms[PS_RAM] = (ps_depot_room){0, SLOT_BYTES, MOST_TRANSIT};
-    assert_ok(ps_depot_create(&r.depot, &r.config, &err));
+    open_depot(&r);
     for (uint32_t item = 0; item < MOST_GROUP_ITEMS; item++)
         assert_ok(ps_depot_guess(r.depot, item, PS_RAM, &err));
     ps_depot_begin_turn(r.depot);
@@ -319,7 +324,9 @@ static void a_shortened_file_is_named(void **state)
     const uint8_t *image;
     assert_fails(ps_depot_acquire(r.depot, 0, PS_RAM, &image, &err), PS_IO, "truncated");
     ps_depot_destroy(r.depot);
-    assert_fails(ps_depot_create(&r.depot, &r.config, &err), PS_IO, "truncated");
+    assert_ok(ps_depot_create(&r.depot, &r.config, &err));
+    assert_fails(ps_depot_fill(r.depot, &err), PS_IO, "truncated");
+    ps_depot_destroy(r.depot);
     close_file(&r);
 }
 
