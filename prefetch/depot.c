@@ -13,10 +13,18 @@ static bool must_stay(const ps_depot *depot, uint32_t item)
     return depot->items[item].held_for >= depot->turn || depot->items[item].n_pending;
 }
 
+/* The groups whose turn is still to come are credited with the heat that it may bring them. Without
+ * that, a pass that wants nearly every item would put each out shortly before it is wanted. */
+static float worth_in(const ps_depot *depot, uint32_t item, ps_tier tier)
+{
+    if (must_stay(depot, item))
+        return INFINITY;
+    return depot->heat[item] + (item >= depot->first_ahead ? depot->tiers[tier].credit : 0);
+}
+
 static float worth_in_vram(const void *context, uint32_t item)
 {
-    const ps_depot *depot = context;
-    return must_stay(depot, item) ? INFINITY : depot->heat[item];
+    return worth_in(context, item, PS_VRAM);
 }
 
 bool ps_depot_keeps(const ps_depot *depot, uint32_t item, ps_tier tier)
@@ -31,7 +39,7 @@ static float worth_in_ram(const void *context, uint32_t item)
 {
     const ps_depot *depot = context;
     const bool is_spare = ps_depot_keeps(depot, item, PS_VRAM) && !must_stay(depot, item);
-    return is_spare ? -1 - depot->heat[item] : worth_in_vram(depot, item);
+    return is_spare ? -1 - depot->heat[item] : worth_in(depot, item, PS_RAM);
 }
 
 ps_worth_fn *ps_depot_worth(ps_tier tier)
@@ -83,9 +91,12 @@ void ps_depot_cool(ps_depot *depot, float factor)
 void ps_depot_begin_turn(ps_depot *depot)
 {
     depot->turn++;
-    for (ps_depot_tier *t = depot->tiers; t < depot->tiers + PS_DISK; t++)
+    depot->n_claimed = 0;
+    for (ps_depot_tier *t = depot->tiers; t < depot->tiers + PS_DISK; t++) {
+        t->top_miss = t->credit = 0;
         if (t->cache)
             ps_roster_reappraise(t->cache);
+    }
 }
 
 static ps_tier nearest_tier(const ps_depot *depot, uint32_t item)
@@ -103,6 +114,15 @@ ps_tier ps_depot_claim(ps_depot *depot, uint32_t item, float heat)
     depot->heat[item] += heat;
     it->held_for = depot->turn;
     it->is_guess = false;
+
+    const uint32_t group_items = depot->config.group_items;
+    const float share = (float)++depot->n_claimed / (float)group_items;
+    depot->first_ahead = item - item % group_items + group_items;
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        ps_depot_tier *t = &depot->tiers[tier];
+        t->top_miss = found > tier ? fmaxf(t->top_miss, heat) : t->top_miss;
+        t->credit = share * t->top_miss;
+    }
     return found;
 }
 

@@ -7,8 +7,8 @@
  * passes through a transit slot. There is no thread: what is called for is wanted at once, so the
  * caller issues the reads and copies itself, and computes while they are under way.
  *
- * Work goes in turns. A turn claims its items, says which it will want from the disk, and then
- * acquires and releases each of them. */
+ * Work goes in turns, from group to group. A turn claims its items, says which it will want from
+ * the disk, and then acquires and releases each of them. */
 #pragma once
 
 #include "base/size.h"

@@ -17,10 +17,12 @@ typedef struct {
     ps_roster *cache;
     ps_depot_slot *slots; /* the cache's, and then the transit slots */
     uint32_t n_cached;
-    uint32_t
-        *idle; /* transit slots, in a circle: the longest idle is the likeliest to be done with */
+    /* Transit slots, in a circle: the longest idle is the likeliest to be done with. */
+    uint32_t *idle;
     uint32_t first_idle, n_idle;
     uint32_t n_guessed;
+    float top_miss; /* the most heat that this turn gave to an item that the tier lacked */
+    float credit;   /* that, times the share of its group that the turn claimed */
 } ps_depot_tier;
 
 typedef struct {
@@ -39,6 +41,7 @@ struct ps_depot {
     float *heat;
     ps_depot_tier tiers[PS_DISK];
     uint64_t turn;
+    uint32_t n_claimed, first_ahead; /* in this turn; the first item of the groups after it */
     uint32_t *guesses, n_guesses;
     ps_traffic traffic;
     uint64_t wasted_bytes;

@@ -132,14 +132,15 @@ def test_only_the_experts_that_missed_move(emulated, make_model):
 def test_a_large_pass_moves_each_expert_once_and_states_what_it_fetched_in_vain(
     penstock, make_model
 ):
-    spec = replace(SKEWED, skew=4, n_used=3)
-    model, prompt = make_model(spec), spec.prompt(600)
+    spec = replace(SKEWED, skew=1)  # so that the prompt calls for most experts, but not for all
+    model, prompt = make_model(spec), spec.prompt(300)
     whole = penstock.generate(model, prompt)
     part = penstock.generate(model, prompt, *budget_for(penstock, model, prompt, 0.5, "ram"))
     prefill = part.stats["prefill"]
     experts = prefill["experts"]
     assert same_results(part, whole) and max(part.stats["experts"]["uses"]) == 1
-    assert experts["unused_prefetch_bytes"] > 0
+    assert experts["hit_rate"] > 0.9 * part.stats["experts"]["slots"]["ram"] / (3 * 128)
+    assert (experts["unused_prefetch_bytes"] > 0) == ("io_uring is not" not in part.stderr)
     assert (
         prefill["disk_bytes"] == experts["found_bytes"]["disk"] + experts["unused_prefetch_bytes"]
     )

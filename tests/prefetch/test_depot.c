@@ -286,6 +286,35 @@ static void the_hottest_stay(void **state)
     close_file(&r);
 }
 
+static void passes_that_want_every_item_find_all_that_the_cache_has_room_for(void **state)
+{
+    (void)state;
+    enum { GROUP_ITEMS = 4, N_SLOTS = 2 };
+    rig r;
+    open_file(&r);
+    r.config.n_groups = MOST_GROUPS;
+    r.config.group_items = GROUP_ITEMS;
+    for (uint32_t i = 0; i < MOST_GROUPS; i++)
+        r.groups[PS_RAM][i] = (ps_roster_group){SLOT_BYTES, N_SLOTS};
+    r.config.groups[PS_RAM] = r.groups[PS_RAM];
+    r.config.rooms[PS_RAM] = (ps_depot_room){0, SLOT_BYTES, 1};
+    open_depot(&r);
+    for (uint32_t turn = 0; turn < 3 * MOST_GROUPS; turn++) {
+        const uint32_t first = turn % MOST_GROUPS * GROUP_ITEMS;
+        uint32_t n_hits = 0;
+        ps_depot_begin_turn(r.depot);
+        for (uint32_t item = first; item < first + GROUP_ITEMS; item++)
+            n_hits += ps_depot_claim(r.depot, item, 1) == PS_RAM;
+        assert_int_equal(n_hits, N_SLOTS);
+        for (uint32_t item = first; item < first + GROUP_ITEMS; item++) {
+            assert_ok(ps_depot_expect(r.depot, item, &err));
+            serve(&r, item, PS_RAM, PS_RAM);
+        }
+    }
+    ps_depot_destroy(r.depot);
+    close_file(&r);
+}
+
 static void no_wrong_guess_is_left_to_be_read_later(void **state)
 {
     (void)state;
@@ -430,6 +459,7 @@ int main(void)
 #endif
         cmocka_unit_test(ram_gets_the_right_bytes_and_counts_them),
         cmocka_unit_test(the_hottest_stay),
+        cmocka_unit_test(passes_that_want_every_item_find_all_that_the_cache_has_room_for),
         cmocka_unit_test(no_wrong_guess_is_left_to_be_read_later),
         cmocka_unit_test(a_shortened_file_is_named),
     };
