@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from mixture_cases import MANY_EXPERTS
 from support import Program
 
 from bench.common import CACHE, CHECK_KERNELS, DEVICES, SHAPES
@@ -41,3 +42,15 @@ def wide_spec(device):
 @pytest.fixture(scope="session")
 def wide_model(wide_spec):
     return cached_model(wide_spec, CACHE / "models")
+
+
+@pytest.fixture(scope="session")
+def small_mixture():
+    return replace(MANY_EXPERTS, width=64, head_size=32, n_experts=16, n_used=3, skew=0)
+
+
+@pytest.fixture(scope="session")
+def wide_mixture(device, small_mixture):
+    """Its Spec and its file."""
+    spec = small_mixture if device.simulated else replace(SHAPES["30b-a3b"], n_layers=3)
+    return spec, cached_model(spec, CACHE / "models")

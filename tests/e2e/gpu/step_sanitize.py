@@ -10,8 +10,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
+from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, SANITIZER_STATUS, relative_l2
+
+TOOLS = [
+    "memcheck",
+    *(pytest.param(tool, marks=pytest.mark.card_only) for tool in ("racecheck", "synccheck")),
+]
 
 
 def launcher(device, tool):
@@ -45,14 +51,16 @@ def test_streamed_passes(gpu, device, make_model, tool, name, n_rows):
 
 
 @pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize(
-    "tool",
-    [
-        "memcheck",
-        *(pytest.param(t, marks=pytest.mark.card_only) for t in ("racecheck", "synccheck")),
-    ],
-)
+@pytest.mark.parametrize("tool", TOOLS)
 def test_full_passes(gpu, penstock, device, make_model, tool, check):
     spec = replace(CASES["mixed"], n_layers=4)
     gpu.launcher = launcher(device, tool)
     check(Subject(gpu, penstock, spec, make_model(spec), tile=4 if device.simulated else 32))
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_mixture(gpu, penstock, device, make_model, small_mixture, tool):
+    subject = (small_mixture, make_model(small_mixture), FEW_ROWS if device.simulated else 40)
+    gpu.launcher = launcher(device, tool)
+    caches_change_no_bit(gpu, *subject, n=4)
+    matches_the_cpu(gpu, penstock, *subject, "-cmoe", "--mode", "auto")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
+from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
 
@@ -72,3 +73,23 @@ def test_the_cpu_beside_the_gpu_matches_streaming(gpu, wide_spec, wide_model, mo
 @pytest.mark.parametrize("check", CHECKS)
 def test_full_passes_match_the_cpu(gpu, penstock, device, wide_spec, wide_model, check):
     check(Subject(gpu, penstock, wide_spec, wide_model, tile=4 if device.simulated else 32))
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "flags"),
+    [
+        (FEW_ROWS, ()),
+        pytest.param(300, ("-cmoe",), marks=pytest.mark.card_only),
+        pytest.param(40, ("-cmoe", "--mode", "auto"), marks=pytest.mark.card_only),
+        pytest.param(40, ("-ncmoe", 2, "--mode", "offload"), marks=pytest.mark.card_only),
+    ],
+)
+def test_a_mixture_matches_the_cpu(gpu, penstock, wide_mixture, n_rows, flags):
+    matches_the_cpu(gpu, penstock, *wide_mixture, n_rows, *flags)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n"), [(FEW_ROWS, 4), pytest.param(300, 64, marks=pytest.mark.card_only)]
+)
+def test_caches_of_experts_change_no_bit(gpu, wide_mixture, n_rows, n):
+    caches_change_no_bit(gpu, *wide_mixture, n_rows, n)
