@@ -253,7 +253,7 @@ static uint32_t kept_set(const rig *r, ps_tier tier)
 }
 
 /* Of six items, which start with a heat of 4 times their number. Each tier has room for two. */
-static void open_small_depot(rig *r)
+static void open_small_depot(rig *r, uint32_t n_transit)
 {
     static const float heat[] = {0, 4, 8, 12, 16, 20};
     static const ps_roster_group group = {SLOT_BYTES, 2};
@@ -263,7 +263,7 @@ static void open_small_depot(rig *r)
     r->config.pins_cache = r->config.gpu;
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         r->config.groups[tier] = &group;
-        r->config.rooms[tier] = (ps_depot_room){0, SLOT_BYTES, 1};
+        r->config.rooms[tier] = (ps_depot_room){0, SLOT_BYTES, n_transit};
     }
     open_depot(r);
 }
@@ -273,7 +273,7 @@ static void the_hottest_stay(void **state)
     (void)state;
     rig r;
     open_file(&r);
-    open_small_depot(&r);
+    open_small_depot(&r, 1);
     assert_int_equal(kept_set(&r, PS_RAM), 1 << 5 | 1 << 4);
     call_for(&r, 0, 16);
     assert_int_equal(kept_set(&r, PS_RAM), 1 << 5 | 1 << 4);
@@ -315,6 +315,15 @@ static void passes_that_want_every_item_find_all_that_the_cache_has_room_for(voi
     close_file(&r);
 }
 
+/* Guesses at items from `first` on, which the next turn does not want. */
+static void guess_wrongly(rig *r, uint32_t first, uint32_t n_items)
+{
+    for (uint32_t item = first; item < first + n_items; item++)
+        assert_ok(ps_depot_guess(r->depot, item, PS_RAM, &err));
+    ps_depot_begin_turn(r->depot);
+    ps_depot_drop_guesses(r->depot);
+}
+
 static void no_wrong_guess_is_left_to_be_read_later(void **state)
 {
     (void)state;
@@ -325,10 +334,7 @@ static void no_wrong_guess_is_left_to_be_read_later(void **state)
     r.config.groups[PS_RAM] = r.groups[PS_RAM];
     r.config.rooms[PS_RAM] = (ps_depot_room){0, SLOT_BYTES, MOST_TRANSIT};
     open_depot(&r);
-    for (uint32_t item = 0; item < MOST_GROUP_ITEMS; item++)
-        assert_ok(ps_depot_guess(r.depot, item, PS_RAM, &err));
-    ps_depot_begin_turn(r.depot);
-    ps_depot_drop_guesses(r.depot);
+    guess_wrongly(&r, 0, MOST_GROUP_ITEMS);
     ps_traffic traffic = {0};
     uint64_t wasted_bytes = 0;
     ps_depot_collect(r.depot, &traffic, &wasted_bytes);
@@ -338,12 +344,49 @@ static void no_wrong_guess_is_left_to_be_read_later(void **state)
     close_file(&r);
 }
 
+static uint64_t collect_waste(const rig *r)
+{
+    uint64_t wasted_bytes = 0;
+    ps_depot_collect(r->depot, &(ps_traffic){0}, &wasted_bytes);
+    return wasted_bytes;
+}
+
+static void a_wrong_guess_has_its_slot_until_it_has_arrived(void **state)
+{
+    (void)state;
+    if (!has_uring())
+        skip();
+    rig r;
+    open_file(&r);
+    open_small_depot(&r, 3);
+    guess_wrongly(&r, 1, 2);
+    assert_true(collect_waste(&r) > 0);
+    guess_wrongly(&r, 3, 1); /* would take the last transit slot */
+    assert_int_equal(collect_waste(&r), 0);
+    for (int n_tries = 0; !collect_waste(&r); n_tries++) {
+        require(n_tries < 10000, "the slots never came back");
+        call_for(&r, 0, 0);
+        guess_wrongly(&r, 1, 2);
+    }
+    ps_depot_destroy(r.depot);
+
+    /* The same in the cache, where item 3 has become worth a slot. */
+    open_small_depot(&r, 3);
+    ps_depot_claim(r.depot, 3, 5);
+    ps_depot_begin_turn(r.depot);
+    guess_wrongly(&r, 3, 1);
+    call_for(&r, 0, 100);
+    assert_int_equal(kept_set(&r, PS_RAM), 1 << 3 | 1 << 0);
+    ps_depot_destroy(r.depot);
+    close_file(&r);
+}
+
 static void a_shortened_file_is_named(void **state)
 {
     (void)state;
     rig r;
     open_file(&r);
-    open_small_depot(&r);
+    open_small_depot(&r, 1);
     assert_int_equal(truncate(r.path, FILE_BYTES / 2), 0);
     ps_depot_begin_turn(r.depot);
     for (uint32_t item = 0; item < 2; item++) {
@@ -435,7 +478,7 @@ static void the_tiers_hold_different_items_and_only_a_clear_lead_is_promoted(voi
     rig r;
     open_file(&r);
     open_gpu(&r);
-    open_small_depot(&r);
+    open_small_depot(&r, 1);
     assert_int_equal(kept_set(&r, PS_VRAM), 1 << 5 | 1 << 4);
     assert_int_equal(kept_set(&r, PS_RAM), 1 << 3 | 1 << 2);
     call_for(&r, 3, 8);
@@ -461,6 +504,7 @@ int main(void)
         cmocka_unit_test(the_hottest_stay),
         cmocka_unit_test(passes_that_want_every_item_find_all_that_the_cache_has_room_for),
         cmocka_unit_test(no_wrong_guess_is_left_to_be_read_later),
+        cmocka_unit_test(a_wrong_guess_has_its_slot_until_it_has_arrived),
         cmocka_unit_test(a_shortened_file_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
