@@ -4,6 +4,7 @@
 /* Of a cache's room, at most one part in this many goes to experts that are fetched ahead. */
 enum { AHEAD_SHARE = 16 };
 
+/* In RAM, to fill VRAM at the disk's pace. */
 enum { LOADING_SLOTS = 4 };
 
 /* The most that any layer has of each. */
@@ -122,9 +123,8 @@ uint64_t ps_planner_expert_claim(const ps_planner *p)
 
 /* First enough for all that a token misses to be on its way at once. A large pass can use a whole
  * layer's, to keep the link or the disk busy during attention. */
-static void grow_transit(ps_planner *p, ps_tier tier)
+static void grow_transit(ps_planner *p, ps_tier tier, ps_experts_size most)
 {
-    const ps_experts_size most = largest_experts(p->sizes);
     const uint32_t least = p->plan->expert_rooms[tier].n_transit;
     if (least < 2)
         return;
@@ -138,7 +138,7 @@ static void grow_transit(ps_planner *p, ps_tier tier)
 void ps_planner_fill_experts(ps_planner *p, ps_tier tier)
 {
     const ps_experts_size most = largest_experts(p->sizes);
-    if (!most.count)
+    if (!most.span)
         return;
     const bool is_fixed = tier == PS_VRAM && p->plan->fixes_experts;
     const uint64_t whole = span_of(p, tier, most.count);
@@ -148,14 +148,12 @@ void ps_planner_fill_experts(ps_planner *p, ps_tier tier)
     if (!is_fixed &&
         whole <= ps_planner_room(p, tier) + (needs_no_transit ? room->n_transit * most.span : 0)) {
         keep_all(p, tier);
-        if (tier != p->plan->device_tier &&
-            room->n_transit > 1) /* to fill VRAM at the disk's pace */
-            set_transit(
-                p, tier,
-                PS_MIN(LOADING_SLOTS, room->n_transit + ps_planner_room(p, tier) / most.span));
+        const uint64_t n_spare = ps_planner_room(p, tier) / most.span;
+        if (tier != p->plan->device_tier && room->n_transit > 1)
+            set_transit(p, tier, PS_MIN(LOADING_SLOTS, room->n_transit + n_spare));
         return;
     }
-    grow_transit(p, tier);
+    grow_transit(p, tier, most);
     if (is_fixed)
         return;
     uint32_t fits = 0;

@@ -232,8 +232,9 @@ static layer draw_layer(ps_random *random)
 {
     layer l = {
         .unit.experts = draw_experts(random),
-        .profile = {.processors = {{4e11, 2e13},
-                                   {between(random, 1e10, 2e11), between(random, 1e11, 3e12)}},
+        .profile = {.processors = {{4e11, .product_rate = 2e13},
+                                   {between(random, 1e10, 2e11),
+                                    .product_rate = between(random, 1e11, 3e12)}},
                     .disk_rate = between(random, 5e8, 3e9),
                     .link_rate = between(random, 3e9, 5e10)},
     };
