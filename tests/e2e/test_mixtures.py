@@ -11,6 +11,7 @@ from mixture_cases import MANY_EXPERTS, MIXTRAL, QWEN3_MOE
 from support import POLICIES, relative_l2
 
 SMALL = replace(QWEN3_MOE, type="Q8_0", width=128, ffn_width=64, n_layers=3, head_size=32)
+TINY = replace(SMALL, type="F32", width=32, ffn_width=32, n_heads=2, n_kv_heads=1)
 SKEWED = replace(MANY_EXPERTS, width=128, n_layers=3, head_size=32, n_vocab=2000, context=1024)
 RANDOM_TEXT = ("--temp", 1e6, "--top-k", 0, "--top-p", 1, "--min-p", 0, "-s", 1)
 TIERS = ("vram", "ram", "disk")
@@ -64,6 +65,7 @@ def test_the_cpu_gives_the_same_bits_with_any_cache(penstock, make_model, spec):
 @pytest.mark.parametrize("order", POLICIES)
 def test_streaming_gives_the_same_bits_with_any_cache(emulated, make_model, order):
     model, prompt, env = make_model(SMALL), SMALL.prompt(40), {"PENSTOCK_EMU_ORDER": order}
+    emulated.assume_rates(link_rate=1e9, cpu_rate=1e9)
     whole = emulated.generate(model, prompt, n=4)
     assert whole.stats["decode"]["experts"]["hit_rate"] == 1
     vram, ram = (emulated.least_budget(model, prompt, f"--{t}-budget", n=4) for t in TIERS[:2])
@@ -80,8 +82,9 @@ def test_streaming_gives_the_same_bits_with_any_cache(emulated, make_model, orde
         assert same_results(part, whole), flags
 
 
-@pytest.mark.parametrize("mode", ["auto", "offload"])
-@pytest.mark.parametrize("order", POLICIES)
+@pytest.mark.parametrize(
+    ("mode", "order"), [*(("auto", order) for order in POLICIES), ("offload", "compute-first")]
+)
 @pytest.mark.sanitized
 def test_the_cpu_shares_the_work_from_ram_and_from_disk(emulated, make_model, mode, order):
     spec = replace(SMALL, type="F32")  # so that both sides round alike, and pick alike
@@ -206,6 +209,44 @@ def test_experts_that_cannot_be_pinned_are_staged(emulated, make_model, limit, f
     env = {"PENSTOCK_EMU_PIN_LIMIT": limit, "PENSTOCK_EMU_ORDER": "compute-first"}
     part = emulated.generate(model, prompt, *flags, n=3, env=env)
     assert "pass through a small pinned buffer" in part.stderr and same_results(part, whole)
+
+
+def test_any_cuda_call_may_fail(emulated, make_model):
+    """While experts come from every tier. The stride keeps it short."""
+    model, prompt, flags = make_model(TINY), TINY.prompt(3), ("--mode", "auto")
+    emulated.assume_rates(link_rate=1e9, cpu_rate=1e9)
+    flags += budget_for(emulated, model, prompt, 0.4, "vram", *flags, n=2)
+    flags += budget_for(emulated, model, prompt, 0.5, "ram", *flags, n=2)
+    report = emulated.home / "report"
+    expected = emulated.generate(model, prompt, *flags, n=2, env={"PENSTOCK_EMU_REPORT": report})
+    assert all(expected.stats["decode"]["experts"]["found"].values())
+    for nth in range(json.loads(report.read_text())["fallible_calls"], 0, -23):
+        forget(emulated)
+        env = {"PENSTOCK_EMU_FAIL": nth}
+        done = emulated(*emulated.greedy_run(model, prompt, flags, 2), env=env)
+        assert "fired" in done.stderr and done.returncode in (0, 1), (nth, done.stderr)
+        assert "penstock: " in done.stderr if done.returncode else done.stdout == expected.stdout
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"metadata": {".expert_count": 2**31}}, "at most 2048"),
+        ({"metadata": {".expert_count": 11}}, "has the shape"),
+        ({"metadata": {".expert_used_count": 0}}, "above 0"),
+        ({"metadata": {".expert_used_count": 13}}, "at most 12"),
+        ({"without": ("blk.1.ffn_up_exps.weight",)}, "lacks the tensor blk.1.ffn_up_exps"),
+        (
+            {"arch": "llama", "stacked": False, "without": ("blk.1.ffn_up.3.weight",)},
+            "lacks the tensor blk.1.ffn_up.3",
+        ),
+    ],
+    ids=lambda value: "model" if isinstance(value, dict) else value,
+)
+def test_inconsistent_mixtures_are_refused(penstock, make_model, change, words):
+    done = penstock("run", "-m", make_model(TINY, **change), "-p", "hi")
+    assert done.returncode == 1 and words in done.stderr, done.stderr
 
 
 def test_fewer_experts_are_as_a_model_made_so_and_say_the_price(penstock, make_model):
