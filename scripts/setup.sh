@@ -7,7 +7,9 @@ BUILD_NEEDS=(
     program:meson:meson program:ninja:ninja-build program:pkg-config:pkg-config
     library:liburing:liburing-dev library:hwloc:libhwloc-dev library:jansson:libjansson-dev
     library:libpcre2-8:libpcre2-dev library:libutf8proc:libutf8proc-dev
-    library:libcurl:libcurl4-openssl-dev library:libcrypto:libssl-dev debian:ca-certificates:ca-certificates
+    library:libcurl:libcurl4-openssl-dev library:libcrypto:libssl-dev
+    library:libmicrohttpd:libmicrohttpd-dev library:libedit:libedit-dev
+    debian:ca-certificates:ca-certificates
 )
 UNIT_TEST_NEEDS=(library:cmocka:libcmocka-dev header:simde/x86/avx512.h:libsimde-dev)
 BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:fio)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include "api/request.h"
 
@@ -20,6 +21,18 @@ static inline bool ps_field_is_whole(const json_t *value)
            (json_is_real(value) && number == trunc(number) && fabs(number) <= 0x1p53);
 }
 
+static inline bool ps_field_is(const json_t *value, const char *text)
+{
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
+}
+
+/* Leaves *flag alone if the field is absent. */
+ps_status ps_field_read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why);
+/* Appends a list of the model's token ids. */
+ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
+                            const char *field, ps_refusal *why);
+
 /* What all the choices of a request have in common. */
 typedef struct {
     ps_task task; /* all but what depends on the prompt; repeat_last_n may be UINT32_MAX */
@@ -27,11 +40,21 @@ typedef struct {
 } ps_settings;
 
 /* Refuses the fields that would change the result, and that penstock does not have. */
-ps_status ps_unsupported_check(const json_t *body, ps_refusal *why);
+ps_status ps_unsupported_check(const ps_request *request, const json_t *body, ps_refusal *why);
 
-/* Also fills the request's n_each, echoes, biases and stops. */
+/* Also fills the request's n_each, flags, biases and stops. */
 ps_status ps_settings_read(ps_settings *settings, ps_request *request, const json_t *body,
                            ps_refusal *why);
 
-/* Fills the request's prompts. Needs its n_each. */
+/* Each fills the request's prompts, from its endpoint's fields. Needs its n_each. */
 ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why);
+ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *why);
+
+/* Refuses one that is empty or over the context, or has ids that the weights lack. */
+ps_status ps_prompt_check(const ps_tokens *tokens, const ps_request *request, const char *label,
+                          ps_refusal *why);
+
+static inline const char *ps_prompt_field(const ps_request *request)
+{
+    return request->endpoint == PS_COMPLETIONS ? "prompt" : "messages";
+}

@@ -67,3 +67,32 @@ bool ps_logprobs_add(json_t *logprobs, const ps_tokenizer *tokenizer, int32_t to
                   score ? top_of(tokenizer, token, name, score) : json_null()) &&
            append(logprobs, "text_offset", json_integer((json_int_t)text_offset));
 }
+
+static json_t *chat_token(const ps_tokenizer *tokenizer, int32_t token, float logprob)
+{
+    size_t length;
+    const char *piece = ps_tokenizer_piece(tokenizer, token, &length);
+    json_t *bytes = length ? json_array() : json_null();
+    for (size_t i = 0; i < length; i++) {
+        if (json_array_append_new(bytes, json_integer((uint8_t)piece[i]))) {
+            json_decref(bytes);
+            return NULL;
+        }
+    }
+    return json_pack("{so sf so}", "token", ps_json_token_name(tokenizer, token), "logprob",
+                     (double)logprob, "bytes", bytes);
+}
+
+json_t *ps_logprobs_chat_entry(const ps_tokenizer *tokenizer, int32_t token,
+                               const ps_token_score *score)
+{
+    json_t *entry = chat_token(tokenizer, token, score->logprob);
+    bool is_good = json_object_set_new(entry, "top_logprobs", json_array()) == 0;
+    for (uint32_t i = 0; is_good && i < score->n_top; i++)
+        is_good = append(entry, "top_logprobs",
+                         chat_token(tokenizer, score->top[i].token, score->top[i].logprob));
+    if (is_good)
+        return entry;
+    json_decref(entry);
+    return NULL;
+}

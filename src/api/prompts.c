@@ -19,46 +19,66 @@ static ps_status encode(ps_api_prompt *prompt, json_t *text, const ps_tokenizer 
     return ps_tokens_append(&prompt->tokens, ps_tokenizer_bos(tokenizer), &why->error);
 }
 
-static ps_status refuse_id(double id, const ps_api_model *model, const char *label, ps_refusal *why)
+static ps_status refuse_id(double id, const ps_api_model *model, const char *field,
+                           const char *label, ps_refusal *why)
 {
-    return ps_refuse(why, "prompt", "invalid_value",
+    return ps_refuse(why, field, "invalid_value",
                      "%s has the token %.0f, and the model's ids are 0 to %u", label, id,
                      model->n_vocab - 1);
 }
 
+typedef struct {
+    const char *field, *label, *wanted;
+} naming;
+
 static ps_status copy_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
-                          const char *label, ps_refusal *why)
+                          naming names, ps_refusal *why)
 {
     if (!json_is_array(ids))
-        return ps_refuse_value(why, "prompt", SHAPES, ids);
+        return ps_refuse_value(why, names.field, names.wanted, ids);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const json_t *value = json_array_get(ids, i);
         if (!ps_field_is_whole(value))
-            return ps_refuse_value(why, "prompt", SHAPES, ids);
+            return ps_refuse_value(why, names.field, names.wanted, ids);
         const double id = json_number_value(value);
         if (id < 0 || id >= model->n_vocab)
-            return refuse_id(id, model, label, why);
+            return refuse_id(id, model, names.field, names.label, why);
         PS_TRY(ps_tokens_append(tokens, (int32_t)id, &why->error));
     }
     return PS_OK;
 }
 
-static ps_status read_one(ps_api_prompt *prompt, json_t *value, const ps_api_model *model,
-                          const char *label, ps_refusal *why)
+ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
+                            const char *field, ps_refusal *why)
 {
-    ps_tokens *tokens = &prompt->tokens;
-    PS_TRY(json_is_string(value) ? encode(prompt, value, model->tokenizer, why)
-                                 : copy_ids(tokens, value, model, label, why));
+    return copy_ids(tokens, ids, model, (naming){field, "the list", "a list of token ids"}, why);
+}
+
+ps_status ps_prompt_check(const ps_tokens *tokens, const ps_request *request, const char *label,
+                          ps_refusal *why)
+{
+    const ps_api_model *model = request->model;
+    const char *field = ps_prompt_field(request);
     if (!tokens->count)
-        return ps_refuse(why, "prompt", "invalid_value", "%s has no token to start from", label);
+        return ps_refuse(why, field, "invalid_value", "%s has no token to start from", label);
     if (tokens->count > model->context)
-        return ps_refuse(why, "prompt", "context_length_exceeded",
+        return ps_refuse(why, field, "context_length_exceeded",
                          "%s has %zu tokens, and the context is %u", label, tokens->count,
                          model->context);
     for (size_t i = 0; i < tokens->count; i++) /* a tokenizer may know more than the weights */
         if ((uint32_t)tokens->ids[i] >= model->n_vocab)
-            return refuse_id(tokens->ids[i], model, label, why);
+            return refuse_id(tokens->ids[i], model, field, label, why);
     return PS_OK;
+}
+
+static ps_status read_one(ps_api_prompt *prompt, json_t *value, const ps_request *request,
+                          const char *label, ps_refusal *why)
+{
+    const ps_api_model *model = request->model;
+    PS_TRY(json_is_string(value)
+               ? encode(prompt, value, model->tokenizer, why)
+               : copy_ids(&prompt->tokens, value, model, (naming){"prompt", label, SHAPES}, why));
+    return ps_prompt_check(&prompt->tokens, request, label, why);
 }
 
 ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why)
@@ -78,7 +98,7 @@ ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why)
         if (is_list)
             snprintf(label, sizeof label, "prompt[%zu]", i);
         PS_TRY(read_one(&request->prompts[request->n_prompts++],
-                        is_list ? json_array_get(prompt, i) : prompt, request->model, label, why));
+                        is_list ? json_array_get(prompt, i) : prompt, request, label, why));
     }
     return PS_OK;
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 
 #include "api/fields.h"
@@ -10,6 +11,18 @@
 
 /* Generous figures for a token's ids and text, and for a log-probability in jansson and as text. */
 enum { TOKEN_BYTES = 32, LOGPROB_BYTES = 256, CHOICE_BYTES = 1024 };
+/* And for a token's chunk, should a stream's client stop reading. */
+enum { CHUNK_BYTES = 512 };
+
+const char *const ps_endpoint_paths[PS_ENDPOINTS] = {PS_COMPLETIONS_PATH, PS_CHAT_PATH};
+
+ps_endpoint ps_endpoint_find(const char *path)
+{
+    ps_endpoint endpoint = 0;
+    while (endpoint < PS_ENDPOINTS && strcmp(path, ps_endpoint_paths[endpoint]) != 0)
+        endpoint++;
+    return endpoint;
+}
 
 static ps_task task_for(const ps_request *request, ps_task task, const ps_tokens *prompt)
 {
@@ -55,7 +68,7 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
                            settings->is_seeded, &why->error));
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         if (task->max_tokens && !most_generated(request, task))
-            return ps_refuse(why, "prompt", "context_length_exceeded",
+            return ps_refuse(why, ps_prompt_field(request), "context_length_exceeded",
                              "a prompt fills the context of %u tokens, so none can be generated",
                              task->n_prompt);
     if (request->n_logprobs > PS_API_MAX_LOGPROBS)
@@ -66,26 +79,29 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
     return PS_OK;
 }
 
-static ps_status parse_completion(ps_request *request, const json_t *body, ps_refusal *why)
+static ps_status parse(ps_request *request, const json_t *body, ps_refusal *why)
 {
     if (!json_is_object(body))
         return ps_refuse_value(why, "body", "a JSON object", body);
     ps_settings settings;
-    PS_TRY(ps_unsupported_check(body, why));
+    PS_TRY(ps_unsupported_check(request, body, why));
     PS_TRY(ps_settings_read(&settings, request, body, why));
-    PS_TRY(ps_prompts_read(request, ps_field(body, "prompt"), why));
+    PS_TRY(request->endpoint == PS_COMPLETIONS
+               ? ps_prompts_read(request, ps_field(body, "prompt"), why)
+               : ps_messages_read(request, body, why));
     return make_tasks(request, &settings, why);
 }
 
-ps_status ps_request_parse_completion(ps_request **out, const json_t *body,
-                                      const ps_api_model *model, ps_refusal *why)
+ps_status ps_request_parse(ps_request **out, ps_endpoint endpoint, const json_t *body,
+                           const ps_api_model *model, ps_refusal *why)
 {
     *out = NULL;
     ps_request *request = calloc(1, sizeof *request);
     if (!request)
         return ps_fail_memory(&why->error, "a request");
     request->model = model;
-    const ps_status status = parse_completion(request, body, why);
+    request->endpoint = endpoint;
+    const ps_status status = parse(request, body, why);
     if (status == PS_OK)
         *out = request;
     else
@@ -103,10 +119,19 @@ void ps_request_destroy(ps_request *request)
     }
     for (size_t i = 0; i < PS_API_MAX_STOPS; i++)
         free(request->stops[i]);
+    json_decref(request->tools);
     free(request->prompts);
     free(request->tasks);
     free(request->biases);
     free(request);
+}
+
+ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why)
+{
+    ps_request request = {.model = model};
+    const ps_status status = ps_settings_read(&(ps_settings){0}, &request, NULL, why);
+    free(request.biases);
+    return status;
 }
 
 size_t ps_request_memory_bytes(const ps_request *request)
@@ -114,6 +139,7 @@ size_t ps_request_memory_bytes(const ps_request *request)
     size_t bytes = sizeof *request + request->n_logprobs * LOGPROB_BYTES +
                    request->tasks->n_biases * sizeof(ps_bias);
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
-        bytes += CHOICE_BYTES + (task->n_prompt + most_generated(request, task)) * TOKEN_BYTES;
+        bytes += CHOICE_BYTES + (task->n_prompt + most_generated(request, task)) * TOKEN_BYTES +
+                 (request->streams ? most_generated(request, task) * CHUNK_BYTES : 0);
     return bytes;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/refusal.h"
+#include "chat/format.h"
 #include "schedule/task.h"
 #include "tokenizer/tokenizer.h"
 
@@ -15,11 +16,25 @@ enum {
     PS_API_MAX_LOGPROBS = 1 << 22, /* in one response, if no choice ends early */
 };
 
+#define PS_COMPLETIONS_PATH "/v1/completions"
+#define PS_CHAT_PATH "/v1/chat/completions"
+
+typedef enum { PS_COMPLETIONS, PS_CHAT_COMPLETIONS, PS_ENDPOINTS } ps_endpoint;
+
+extern const char *const ps_endpoint_paths[PS_ENDPOINTS];
+
+/* PS_ENDPOINTS if it is neither's. */
+ps_endpoint ps_endpoint_find(const char *path);
+
 typedef struct {
     const char *name; /* in responses */
     const ps_tokenizer *tokenizer;
     uint32_t n_vocab; /* the ids that both the weights and the tokenizer have */
     uint32_t context;
+    const ps_chat_format *chat; /* or NULL */
+    ps_error why_no_chat;
+    const json_t *defaults; /* numbers for the fields that a body leaves out; or NULL */
+    bool can_stream;
 } ps_api_model;
 
 typedef struct {
@@ -30,21 +45,30 @@ typedef struct {
 /* Owns all that its tasks point to. Their `context` is the caller's to set. */
 typedef struct {
     const ps_api_model *model; /* borrowed */
+    ps_endpoint endpoint;
     ps_api_prompt *prompts;
     uint32_t n_prompts, n_each;
     ps_task *tasks; /* one for each choice, in the order of their `index`: by prompt, then by n */
     uint32_t n_tasks;
-    bool echoes;
+    bool echoes, streams, streams_usage;
     uint64_t n_logprobs; /* in the response, at most */
+
+    /* A chat's. */
+    ps_reply_style style;
+    json_t *tools; /* or NULL */
+    bool has_one_call;
 
     ps_bias *biases;
     char *stops[PS_API_MAX_STOPS];
 } ps_request;
 
-/* For /v1/completions. PS_BAD_INPUT blames the request. Any other failure sets only why->error. */
-ps_status ps_request_parse_completion(ps_request **out, const json_t *body,
-                                      const ps_api_model *model, ps_refusal *why);
+/* PS_BAD_INPUT blames the request. Any other failure sets only why->error. */
+ps_status ps_request_parse(ps_request **out, ps_endpoint endpoint, const json_t *body,
+                           const ps_api_model *model, ps_refusal *why);
 void ps_request_destroy(ps_request *request);
+
+/* Refuses the model's defaults if a body with those values would be refused. */
+ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why);
 
 /* Roughly the most RAM that the request and its response take. */
 size_t ps_request_memory_bytes(const ps_request *request);

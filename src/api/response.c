@@ -1,10 +1,11 @@
 #include "api/response.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/logprobs.h"
+#include "api/choice.h"
 #include "api/text.h"
 #include "base/size.h"
 
@@ -14,106 +15,110 @@ static const char *const finish_reasons[PS_ENDS] = {
     [PS_END_LENGTH] = "length",
 };
 
+static const struct {
+    const char *id_prefix, *object, *chunk_object;
+    ps_piece_fn *piece;
+} forms[PS_ENDPOINTS] = {
+    [PS_COMPLETIONS] = {"cmpl", "text_completion", "text_completion", ps_completion_piece},
+    [PS_CHAT_COMPLETIONS] = {"chatcmpl", "chat.completion", "chat.completion.chunk", ps_chat_piece},
+};
+
 typedef struct {
-    json_t *json;
+    ps_choice choice;
     uint32_t n_cached, n_generated;
-} choice;
+} entry;
 
 struct ps_response {
     const ps_request *request;
     uint32_t n_finished;
     ps_refusal failure; /* if is_ours */
-    choice choices[];
+    json_t *pieces;     /* of a stream, those not yet taken; else one for each choice, in order */
+    bool has_given_usage;
+    entry entries[];
 };
 
 ps_status ps_response_create(ps_response **out, const ps_request *request, ps_error *err)
 {
-    *out = calloc(1, sizeof **out + request->n_tasks * sizeof(choice));
-    if (!*out)
+    ps_response *response = *out = calloc(1, sizeof **out + request->n_tasks * sizeof(entry));
+    if (!response)
         return ps_fail_memory(err, "a response");
-    (*out)->request = request;
-    return PS_OK;
+    response->request = request;
+    response->pieces = json_array();
+    bool is_good = response->pieces;
+    for (uint32_t i = 0; i < request->n_tasks; i++) {
+        response->entries[i].choice = (ps_choice){.request = request, .index = i};
+        is_good &= request->streams || json_array_append_new(response->pieces, json_null()) == 0;
+    }
+    if (is_good)
+        return PS_OK;
+    ps_response_destroy(response);
+    *out = NULL;
+    return ps_fail_memory(err, "a response");
 }
 
 void ps_response_destroy(ps_response *response)
 {
-    for (uint32_t i = 0; response && i < response->request->n_tasks; i++)
-        json_decref(response->choices[i].json);
+    if (!response)
+        return;
+    for (uint32_t i = 0; i < response->request->n_tasks; i++)
+        ps_reply_destroy(response->entries[i].choice.reply);
+    json_decref(response->pieces);
     free(response);
 }
 
-/* What stands before the generated text. */
-static json_t *echo_of(const ps_request *request, const ps_api_prompt *prompt, size_t *offsets)
+static entry *entry_of(ps_response *response, const ps_task *task)
 {
-    const ps_tokenizer *tokenizer = request->model->tokenizer;
-    const ps_tokens *tokens = &prompt->tokens;
-    if (!request->echoes)
-        return json_string("");
-    if (!prompt->text)
-        return ps_json_decoded(tokenizer, tokens->ids, tokens->count, offsets);
-    ps_text_locate(tokenizer, tokens->ids, tokens->count, prompt->text, offsets);
-    return json_incref(prompt->text);
+    const size_t index = (size_t)(task - response->request->tasks);
+    assert(index < response->request->n_tasks && !response->entries[index].choice.has_ended);
+    return &response->entries[index];
 }
 
-static json_t *logprobs_of(const ps_tokenizer *tokenizer, const ps_task *task,
-                           const ps_outcome *outcome, const json_t *echo, uint32_t n_echoed,
-                           size_t *offsets)
+static json_t *finish_reason(const ps_choice *choice, ps_end end)
 {
-    json_t *decoded =
-        ps_json_decoded(tokenizer, outcome->tokens, outcome->n_tokens, offsets + n_echoed);
-    json_t *logprobs = decoded ? ps_logprobs_create() : NULL;
-    json_decref(decoded);
-    bool is_good = logprobs;
-    for (uint32_t i = 0; is_good && i < n_echoed; i++)
-        is_good = ps_logprobs_add(logprobs, tokenizer, task->prompt[i],
-                                  i ? &outcome->prompt_scores[i - 1] : NULL, offsets[i]);
-
-    /* The tokens of a stop string are listed, though the text ends before them. */
-    const size_t before = ps_text_characters(json_string_value(echo), json_string_length(echo));
-    const size_t n_characters = ps_text_characters(outcome->text, outcome->text_length);
-    for (uint32_t i = 0; is_good && i < outcome->n_tokens; i++)
-        is_good = ps_logprobs_add(logprobs, tokenizer, outcome->tokens[i], &outcome->scores[i],
-                                  before + PS_MIN(offsets[n_echoed + i], n_characters));
-    if (!is_good)
-        json_decref(logprobs);
-    return is_good ? logprobs : NULL;
+    return json_string(choice->n_calls && end != PS_END_LENGTH ? "tool_calls"
+                                                               : finish_reasons[end]);
 }
 
-static json_t *choice_of(const ps_request *request, uint32_t index, const ps_outcome *outcome)
+/* Only the piece that `finishes` is kept when it has nothing new. */
+static ps_status add_piece(ps_response *response, ps_choice *choice, const ps_outcome *so_far,
+                           bool is_last, bool finishes, ps_error *err)
 {
-    const ps_task *task = &request->tasks[index];
-    const uint32_t n_echoed = request->echoes ? task->n_prompt : 0;
-    size_t *offsets = calloc((size_t)n_echoed + outcome->n_tokens + 1, sizeof *offsets);
-    json_t *echo =
-        offsets ? echo_of(request, &request->prompts[index / request->n_each], offsets) : NULL;
-    json_t *json = NULL;
-    if (echo) {
-        json_t *logprobs = task->scores_output ? logprobs_of(request->model->tokenizer, task,
-                                                             outcome, echo, n_echoed, offsets)
-                                               : json_null();
-        json = json_pack("{si ss%+% so ss}", "index", (int)index, "text", json_string_value(echo),
-                         json_string_length(echo), outcome->text_length ? outcome->text : "",
-                         outcome->text_length, "logprobs", logprobs, "finish_reason",
-                         finish_reasons[outcome->end]);
-    }
-    json_decref(echo);
-    free(offsets);
-    return json;
+    const ps_request *request = response->request;
+    bool is_empty = false;
+    json_t *piece = forms[request->endpoint].piece(choice, so_far, is_last, &is_empty);
+    choice->has_begun = true;
+    choice->has_ended = is_last;
+    choice->text_length = so_far->text_length;
+    int failed = json_object_set_new(piece, "finish_reason",
+                                     finishes ? finish_reason(choice, so_far->end) : json_null());
+    if (!failed && (finishes || !is_empty))
+        failed = request->streams ? json_array_append(response->pieces, piece)
+                                  : json_array_set(response->pieces, choice->index, piece);
+    json_decref(piece);
+    return failed ? ps_fail_memory(err, "a response") : PS_OK;
+}
+
+ps_status ps_response_write(ps_response *response, const ps_task *task, const ps_outcome *so_far,
+                            ps_error *err)
+{
+    return add_piece(response, &entry_of(response, task)->choice, so_far, false, false, err);
 }
 
 ps_status ps_response_add(ps_response *response, const ps_task *task, const ps_outcome *outcome,
                           ps_error *err)
 {
-    const uint32_t index = (uint32_t)(task - response->request->tasks);
-    assert(index < response->request->n_tasks && !response->choices[index].json);
+    entry *e = entry_of(response, task);
     response->n_finished++;
     if (outcome->failure)
         response->failure = (ps_refusal){*outcome->failure, NULL, "generation_failed", true};
     if (response->failure.is_ours)
         return PS_OK;
-    response->choices[index] = (choice){choice_of(response->request, index, outcome),
-                                        outcome->n_cached, outcome->n_tokens};
-    return response->choices[index].json ? PS_OK : ps_fail_memory(err, "a response");
+    e->n_cached = outcome->n_cached;
+    e->n_generated = outcome->n_tokens;
+    /* Some clients read nothing else in the chunk that gives the reason. */
+    if (response->request->streams)
+        PS_TRY(add_piece(response, &e->choice, outcome, true, false, err));
+    return add_piece(response, &e->choice, outcome, true, true, err);
 }
 
 bool ps_response_is_whole(const ps_response *response)
@@ -126,38 +131,73 @@ const ps_refusal *ps_response_failure(const ps_response *response)
     return response->failure.is_ours ? &response->failure : NULL;
 }
 
-/* A prompt counts once however many choices it has, and as cached what none of them computed. */
-static json_t *usage_of(const ps_response *response)
+ps_usage ps_response_usage(const ps_response *response)
 {
     const ps_request *request = response->request;
-    const choice *next = response->choices;
-    json_int_t n_prompt = 0, n_cached = 0, n_generated = 0;
+    const entry *next = response->entries;
+    ps_usage usage = {0};
     for (uint32_t i = 0; i < request->n_prompts; i++) {
         uint32_t least = UINT32_MAX;
-        for (const choice *end = next + request->n_each; next < end; next++) {
+        for (const entry *end = next + request->n_each; next < end; next++) {
             least = PS_MIN(least, next->n_cached);
-            n_generated += next->n_generated;
+            usage.n_generated += next->n_generated;
         }
-        n_prompt += (json_int_t)request->prompts[i].tokens.count;
-        n_cached += least;
+        usage.n_prompt += request->prompts[i].tokens.count;
+        usage.n_cached += least;
     }
-    return json_pack("{sI sI sI s{sI}}", "prompt_tokens", n_prompt, "completion_tokens",
-                     n_generated, "total_tokens", n_prompt + n_generated, "prompt_tokens_details",
-                     "cached_tokens", n_cached);
+    return usage;
 }
 
-json_t *ps_response_json(const ps_response *response, const char *id, int64_t created)
+static json_t *usage_json(const ps_response *response)
 {
-    assert(ps_response_is_whole(response) && !ps_response_failure(response));
-    json_t *choices = json_array();
-    for (uint32_t i = 0; i < response->request->n_tasks; i++) {
-        if (json_array_append(choices, response->choices[i].json)) {
-            json_decref(choices);
-            return NULL;
-        }
+    const ps_usage u = ps_response_usage(response);
+    return json_pack("{sI sI sI s{sI}}", "prompt_tokens", (json_int_t)u.n_prompt,
+                     "completion_tokens", (json_int_t)u.n_generated, "total_tokens",
+                     (json_int_t)u.n_prompt + (json_int_t)u.n_generated, "prompt_tokens_details",
+                     "cached_tokens", (json_int_t)u.n_cached);
+}
+
+/* Takes the choices. */
+static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, json_t *choices,
+                    bool has_usage)
+{
+    const ps_request *request = response->request;
+    const char *name = request->model->name;
+    json_t *body = json_pack(
+        "{so ss sI so so}", "id",
+        json_sprintf("%s-%016" PRIx64, forms[request->endpoint].id_prefix, id), "object",
+        request->streams ? forms[request->endpoint].chunk_object : forms[request->endpoint].object,
+        "created", (json_int_t)created, "model", ps_json_mended(name, strlen(name)), "choices",
+        choices);
+    if (!has_usage || json_object_set_new(body, "usage", usage_json(response)) == 0)
+        return body;
+    json_decref(body);
+    return NULL;
+}
+
+static json_t *take_chunks(ps_response *response, uint64_t id, int64_t created)
+{
+    json_t *chunks = json_array();
+    int failed = !chunks;
+    for (size_t i = 0; !failed && i < json_array_size(response->pieces); i++)
+        failed = json_array_append_new(
+            chunks, wrap(response, id, created,
+                         json_pack("[O]", json_array_get(response->pieces, i)), false));
+    json_array_clear(response->pieces);
+    if (response->request->streams_usage && ps_response_is_whole(response) &&
+        !ps_response_failure(response) && !response->has_given_usage) {
+        response->has_given_usage = true;
+        failed |= json_array_append_new(chunks, wrap(response, id, created, json_array(), true));
     }
-    const char *name = response->request->model->name;
-    return json_pack("{ss ss sI so so so}", "id", id, "object", "text_completion", "created",
-                     (json_int_t)created, "model", ps_json_mended(name, strlen(name)), "choices",
-                     choices, "usage", usage_of(response));
+    if (failed)
+        json_decref(chunks);
+    return failed ? NULL : chunks;
+}
+
+json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created)
+{
+    if (response->request->streams)
+        return take_chunks(response, id, created);
+    assert(ps_response_is_whole(response) && !ps_response_failure(response));
+    return wrap(response, id, created, json_incref(response->pieces), true);
 }

@@ -9,6 +9,9 @@ typedef struct ps_response ps_response;
 ps_status ps_response_create(ps_response **out, const ps_request *request, ps_error *err);
 void ps_response_destroy(ps_response *response);
 
+/* Only for a request that streams: whenever a task's text has grown. */
+ps_status ps_response_write(ps_response *response, const ps_task *task, const ps_outcome *so_far,
+                            ps_error *err);
 /* Once for each of the request's tasks, in any order. */
 ps_status ps_response_add(ps_response *response, const ps_task *task, const ps_outcome *outcome,
                           ps_error *err);
@@ -17,9 +20,18 @@ bool ps_response_is_whole(const ps_response *response);
 /* Why the request has no answer, if any of its tasks failed; or else NULL. */
 const ps_refusal *ps_response_failure(const ps_response *response);
 
-/* Of a whole response with no failure. `created` is a Unix time. NULL when out of memory. Dump it
- * with PS_API_JSON. */
-json_t *ps_response_json(const ps_response *response, const char *id, int64_t created);
+/* A prompt counts once however many choices it has, and as cached what none of them computed. */
+typedef struct {
+    uint64_t n_prompt, n_cached, n_generated;
+} ps_usage;
+
+/* Of a whole response with no failure. */
+ps_usage ps_response_usage(const ps_response *response);
+
+/* For a request that does not stream, once it is whole with no failure: the body. For one that
+ * does: a list of the chunks since the last call. `created` is a Unix time. NULL when out of
+ * memory. Dump them with PS_API_JSON. */
+json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created);
 
 /* Nine digits give back any float. */
 #define PS_API_JSON (JSON_COMPACT | JSON_REAL_PRECISION(9))

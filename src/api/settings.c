@@ -6,12 +6,14 @@
 #include "api/fields.h"
 #include "base/size.h"
 
-enum { USUAL_REPEAT_LAST_N = 64, MAX_BIAS = 100 };
+enum { USUAL_COMPLETION_TOKENS = 16, USUAL_REPEAT_LAST_N = 64, MAX_BIAS = 100 };
 
 typedef enum {
     MAX_TOKENS,
+    MAX_COMPLETION_TOKENS,
     N,
     LOGPROBS,
+    TOP_LOGPROBS,
     TEMPERATURE,
     TOP_P,
     TOP_K,
@@ -33,9 +35,12 @@ static const struct {
     bool is_whole;
     const char *wanted;
 } numbers[NUMBERS] = {
-    [MAX_TOKENS] = {"max_tokens", 16, 0, INFINITY, true, "a whole number from 0"},
+    [MAX_TOKENS] = {"max_tokens", -1, 0, INFINITY, true, "a whole number from 0"},
+    [MAX_COMPLETION_TOKENS] = {"max_completion_tokens", -1, 0, INFINITY, true,
+                               "a whole number from 0"},
     [N] = {"n", 1, 1, PS_API_MAX_N, true, "a whole number from 1 to 128"},
     [LOGPROBS] = {"logprobs", -1, 0, PS_MAX_TOP, true, "a whole number from 0 to 20"},
+    [TOP_LOGPROBS] = {"top_logprobs", 0, 0, PS_MAX_TOP, true, "a whole number from 0 to 20"},
     [TEMPERATURE] = {"temperature", 1, 0, FLT_MAX, false, "a number from 0"},
     [TOP_P] = {"top_p", 1, 0, 1, false, "a number from 0 to 1"},
     [TOP_K] = {"top_k", 0, -1, INFINITY, true, "a whole number (0 and -1 are off)"},
@@ -47,12 +52,15 @@ static const struct {
     [REPEAT_LAST_N] = {"repeat_last_n", -2, -1, INFINITY, true, "a whole number (-1 is all)"},
 };
 
-static ps_status read_numbers(double values[NUMBERS], const json_t *body, ps_refusal *why)
+static ps_status read_numbers(double values[NUMBERS], const ps_request *request, const json_t *body,
+                              ps_refusal *why)
 {
     for (number i = 0; i < NUMBERS; i++) {
         const json_t *value = ps_field(body, numbers[i].name);
-        if (i == LOGPROBS && json_is_false(value)) /* as chat bodies say it */
-            value = NULL;
+        if (i == LOGPROBS && (json_is_false(value) || request->endpoint == PS_CHAT_COMPLETIONS))
+            value = NULL; /* a chat's is a flag */
+        if (!value && !(i == REPEAT_PENALTY && ps_field(body, "repetition_penalty")))
+            value = ps_field(request->model->defaults, numbers[i].name);
         values[i] = value ? json_number_value(value) : numbers[i].usual;
         if (value && (!(numbers[i].is_whole ? ps_field_is_whole(value) : json_is_number(value)) ||
                       values[i] < numbers[i].least || values[i] > numbers[i].most))
@@ -61,10 +69,10 @@ static ps_status read_numbers(double values[NUMBERS], const json_t *body, ps_ref
     return PS_OK;
 }
 
-static ps_status read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why)
+ps_status ps_field_read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why)
 {
     const json_t *value = ps_field(body, name);
-    *flag = json_is_true(value);
+    *flag = value ? json_is_true(value) : *flag;
     return !value || json_is_boolean(value) ? PS_OK
                                             : ps_refuse_value(why, name, "true or false", value);
 }
@@ -162,26 +170,54 @@ static ps_status read_biases(ps_task *task, ps_request *request, json_t *value, 
     return PS_OK;
 }
 
+static ps_status read_flags(ps_task *task, ps_request *request, const json_t *body, ps_refusal *why)
+{
+    PS_TRY(ps_field_read_flag(&request->echoes, body, "echo", why));
+    PS_TRY(ps_field_read_flag(&task->ignores_end, body, "ignore_eos", why));
+    PS_TRY(ps_field_read_flag(&request->streams, body, "stream", why));
+    if (request->streams && !request->model->can_stream)
+        return ps_refuse(why, "stream", "unsupported_parameter",
+                         "stream is not supported; leave it out");
+    PS_TRY(ps_field_read_flag(&request->streams_usage, ps_field(body, "stream_options"),
+                              "include_usage", why));
+    if (request->endpoint == PS_CHAT_COMPLETIONS)
+        PS_TRY(ps_field_read_flag(&task->scores_output, body, "logprobs", why));
+    if (task->n_top && !task->scores_output)
+        return ps_refuse(why, "top_logprobs", "invalid_value",
+                         "top_logprobs needs logprobs to be true");
+    return PS_OK;
+}
+
+/* With no limit given, a chat goes on until it ends. */
+static uint32_t max_tokens_of(const double values[NUMBERS], ps_endpoint endpoint)
+{
+    const double given =
+        values[values[MAX_COMPLETION_TOKENS] < 0 ? MAX_TOKENS : MAX_COMPLETION_TOKENS];
+    if (given >= 0)
+        return count_of(given);
+    return endpoint == PS_COMPLETIONS ? USUAL_COMPLETION_TOKENS : UINT32_MAX;
+}
+
 ps_status ps_settings_read(ps_settings *settings, ps_request *request, const json_t *body,
                            ps_refusal *why)
 {
     double values[NUMBERS];
-    PS_TRY(read_numbers(values, body, why));
+    PS_TRY(read_numbers(values, request, body, why));
     request->n_each = count_of(values[N]);
     ps_task *task = &settings->task;
     *task = (ps_task){
-        .max_tokens = count_of(values[MAX_TOKENS]),
+        .max_tokens = max_tokens_of(values, request->endpoint),
         .sampling = {.temperature = (float)values[TEMPERATURE],
                      .top_k = PS_MIN(count_of(values[TOP_K]), request->model->n_vocab),
                      .top_p = (float)values[TOP_P],
                      .min_p = (float)values[MIN_P]},
         .scores_output = values[LOGPROBS] >= 0,
-        .n_top = PS_MIN(count_of(values[LOGPROBS]), request->model->n_vocab),
+        .n_top =
+            PS_MIN(count_of(fmax(values[LOGPROBS], values[TOP_LOGPROBS])), request->model->n_vocab),
     };
     PS_TRY(set_penalties(task, values, why));
     PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
-    PS_TRY(read_flag(&request->echoes, body, "echo", why));
-    PS_TRY(read_flag(&task->ignores_end, body, "ignore_eos", why));
+    PS_TRY(read_flags(task, request, body, why));
     PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));
     return read_biases(task, request, ps_field(body, "logit_bias"), why);
 }

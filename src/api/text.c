@@ -71,6 +71,13 @@ json_t *ps_json_mended(const char *bytes, size_t length)
     return mender_close(&m);
 }
 
+bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id)
+{
+    size_t length;
+    const char *piece = ps_tokenizer_piece(tokenizer, id, &length);
+    return length && !is_continuation(piece[0]);
+}
+
 json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
                         size_t *offsets)
 {
@@ -79,7 +86,7 @@ json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_
     for (size_t i = 0; i < count; i++) {
         size_t length;
         const char *piece = ps_tokenizer_piece(tokenizer, ids[i], &length);
-        if (length && !is_continuation(piece[0]))
+        if (ps_token_begins_character(tokenizer, ids[i]))
             mender_add(&m, NULL, 0); /* so that a broken character counts before this token */
         if (offsets)
             offsets[i] = m.n_characters;
@@ -99,6 +106,39 @@ static const char *visible(const ps_tokenizer *tokenizer, int32_t id, size_t *le
         *length = strlen(piece);
     }
     return piece;
+}
+
+json_t *ps_json_spelt(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count)
+{
+    mender m;
+    mender_open(&m);
+    for (size_t i = 0; i < count; i++) {
+        size_t length;
+        const char *bytes = visible(tokenizer, ids[i], &length, &(bool){false});
+        mender_add(&m, bytes, length);
+    }
+    return mender_close(&m);
+}
+
+json_t *ps_json_tokens(const int32_t *ids, size_t count)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(array, json_integer(ids[i]))) {
+            json_decref(array);
+            return NULL;
+        }
+    }
+    return array;
+}
+
+json_t *ps_json_of_request(const char *text, size_t length, json_error_t *error)
+{
+    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
+    json_t *root = json_loadb(text, length, flags, error);
+    if (!root && json_error_code(error) == json_error_numeric_overflow)
+        root = json_loadb(text, length, flags | JSON_DECODE_INT_AS_REAL, error);
+    return root;
 }
 
 json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id)

@@ -12,6 +12,11 @@ json_t *ps_json_mended(const char *bytes, size_t length);
 json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
                         size_t *offsets);
 
+/* The same with control tokens spelt out. */
+json_t *ps_json_spelt(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count);
+
+json_t *ps_json_tokens(const int32_t *ids, size_t count);
+
 /* One token alone, fit to be a key: its text, a control token's spelling, or `bytes:\xf0\x9f`. */
 json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id);
 
@@ -20,3 +25,8 @@ void ps_text_locate(const ps_tokenizer *tokenizer, const int32_t *ids, size_t co
                     const json_t *text, size_t *offsets);
 
 size_t ps_text_characters(const char *text, size_t length);
+/* If so, decoding from it on does not depend on what came before. */
+bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id);
+
+/* A request's text. Of a number too large for an integer, its field will complain. */
+json_t *ps_json_of_request(const char *text, size_t length, json_error_t *error);

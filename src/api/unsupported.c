@@ -5,20 +5,39 @@
 #include "api/fields.h"
 #include "base/size.h"
 
-static const struct {
+typedef struct {
     const char *name;
     const char *off; /* as JSON; so are null, "", [] and {} */
     const char *instead;
-} unsupported[] = {
-    {"stream", "false", NULL},
-    {"suffix", NULL, NULL},
-    {"best_of", "1", "n"},
+} field;
+
+static const field in_completions[] = {
     {"messages", NULL, "prompt"},
     {"tools", NULL, NULL},
-    {"response_format", "{\"type\": \"text\"}", NULL},
     {"max_completion_tokens", NULL, "max_tokens"},
-    {"max_new_tokens", NULL, "max_tokens"},
     {"top_logprobs", "0", "logprobs"},
+    {"add_special_tokens", "true", "a prompt of token ids"},
+};
+
+static const field in_chats[] = {
+    {"prompt", NULL, "messages"},
+    {"echo", "false", NULL},
+    {"functions", NULL, "tools"},
+    {"function_call", "\"none\"", "tools"},
+    {"modalities", "[\"text\"]", NULL},
+    {"audio", NULL, NULL},
+    {"web_search_options", NULL, NULL},
+    {"chat_template", NULL, "--chat-template-file"},
+    {"documents", NULL, "chat_template_kwargs"},
+    {"add_generation_prompt", "true", NULL},
+    {"continue_final_message", "false", NULL},
+};
+
+static const field in_either[] = {
+    {"suffix", NULL, NULL},
+    {"best_of", "1", "n"},
+    {"response_format", "{\"type\": \"text\"}", NULL},
+    {"max_new_tokens", NULL, "max_tokens"},
 
     {"n_predict", NULL, "max_tokens"},
     {"n_probs", "0", "logprobs"},
@@ -38,7 +57,6 @@ static const struct {
     {"min_tokens", "0", NULL},
     {"stop_token_ids", NULL, "stop"},
     {"include_stop_str_in_output", "false", NULL},
-    {"add_special_tokens", "true", "a prompt of token ids"},
     {"skip_special_tokens", "true", NULL},
     {"truncate_prompt_tokens", NULL, NULL},
     {"prompt_logprobs", NULL, "echo with logprobs"},
@@ -70,9 +88,9 @@ static bool is_off(const json_t *value, const char *off_text)
     return is_equal;
 }
 
-ps_status ps_unsupported_check(const json_t *body, ps_refusal *why)
+static ps_status check(const field *unsupported, size_t count, const json_t *body, ps_refusal *why)
 {
-    for (size_t i = 0; i < PS_COUNT(unsupported); i++) {
+    for (size_t i = 0; i < count; i++) {
         const char *name = unsupported[i].name;
         const char *instead = unsupported[i].instead;
         const json_t *value = ps_field(body, name);
@@ -83,4 +101,12 @@ ps_status ps_unsupported_check(const json_t *body, ps_refusal *why)
                          instead ? "use " : "leave it out", instead ? instead : "");
     }
     return PS_OK;
+}
+
+ps_status ps_unsupported_check(const ps_request *request, const json_t *body, ps_refusal *why)
+{
+    PS_TRY(request->endpoint == PS_COMPLETIONS
+               ? check(in_completions, PS_COUNT(in_completions), body, why)
+               : check(in_chats, PS_COUNT(in_chats), body, why));
+    return check(in_either, PS_COUNT(in_either), body, why);
 }

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "api/fields.h"
+#include "api/text.h"
 #include "base/size.h"
 #include "batch/digest.h"
 
@@ -125,10 +127,7 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
         return ps_refuse(why, NULL, "line_too_long", "the line is over the limit of %d MiB",
                          PS_MAX_LINE_BYTES >> 20);
     json_error_t error;
-    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-    *root = json_loadb(lines->text, lines->length, flags, &error);
-    if (!*root && json_error_code(&error) == json_error_numeric_overflow) /* its field will say */
-        *root = json_loadb(lines->text, lines->length, flags | JSON_DECODE_INT_AS_REAL, &error);
+    *root = ps_json_of_request(lines->text, lines->length, &error);
     if (!*root && json_error_code(&error) == json_error_out_of_memory)
         return ps_fail_memory(&why->error, "a request");
     if (!*root && memmem(lines->text, lines->length, "}\r{", 3))
@@ -162,20 +161,17 @@ ps_status ps_envelope_open(ps_envelope *envelope, const ps_lines *lines, ps_refu
     return PS_OK;
 }
 
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
-}
-
 ps_status ps_envelope_request(ps_request **out, const ps_envelope *envelope,
                               const ps_api_model *model, ps_refusal *why)
 {
     *out = NULL;
     const json_t *method = json_object_get(envelope->root, "method");
     const json_t *url = json_object_get(envelope->root, "url");
-    if (method && !json_is_null(method) && !is_text(method, "POST"))
+    if (method && !json_is_null(method) && !ps_field_is(method, "POST"))
         return ps_refuse_value(why, "method", "\"POST\"", method);
-    if (!is_text(url, "/v1/completions"))
-        return ps_refuse_value(why, "url", "\"/v1/completions\"", url);
-    return ps_request_parse_completion(out, json_object_get(envelope->root, "body"), model, why);
+    for (ps_endpoint endpoint = 0; endpoint < PS_ENDPOINTS; endpoint++)
+        if (ps_field_is(url, ps_endpoint_paths[endpoint]))
+            return ps_request_parse(out, endpoint, json_object_get(envelope->root, "body"), model,
+                                    why);
+    return ps_refuse_value(why, "url", "\"" PS_COMPLETIONS_PATH "\" or \"" PS_CHAT_PATH "\"", url);
 }

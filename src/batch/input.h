@@ -29,7 +29,7 @@ typedef struct {
     uint64_t id, content; /* as in ps_entry */
 } ps_envelope;
 
-/* Of the line just read. These two fail as ps_request_parse_completion does. */
+/* Of the line just read. These two fail as ps_request_parse does. */
 ps_status ps_envelope_open(ps_envelope *envelope, const ps_lines *lines, ps_refusal *why);
 ps_status ps_envelope_request(ps_request **out, const ps_envelope *envelope,
                               const ps_api_model *model, ps_refusal *why);

@@ -27,13 +27,12 @@ static id_text id_of(const ps_stamp *stamp, uint64_t mark)
 }
 
 json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
-                         const ps_response *response)
+                         ps_response *response)
 {
-    char id[32];
-    snprintf(id, sizeof id, "cmpl-%016" PRIx64, ps_digest_number(stamp->model, content));
-    return json_pack("{ss sO s{si ss so} sn}", "id", id_of(stamp, content).text, "custom_id",
-                     custom_id, "response", "status_code", 200, "request_id", id, "body",
-                     ps_response_json(response, id, time(NULL)), "error");
+    json_t *body = ps_response_json(response, ps_digest_number(stamp->model, content), time(NULL));
+    return json_pack("{ss sO s{si sO so} sn}", "id", id_of(stamp, content).text, "custom_id",
+                     custom_id, "response", "status_code", 200, "request_id",
+                     json_object_get(body, "id"), "body", body, "error");
 }
 
 uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why)

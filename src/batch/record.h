@@ -18,7 +18,7 @@ typedef struct {
 
 /* These two are NULL when out of memory. `custom_id` may be NULL in an error. */
 json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
-                         const ps_response *response);
+                         ps_response *response);
 json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
                         const ps_refusal *why);
 uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why);

@@ -8,13 +8,13 @@
 #include "batch/digest.h"
 #include "cli/commands.h"
 #include "cli/outputs.h"
+#include "cli/speaker.h"
 #include "cli/summary.h"
 #include "cli/work.h"
 
 typedef struct {
     ps_session session;
-    ps_tokenizer *tokenizer;
-    ps_api_model model;
+    ps_speaker speaker;
     ps_batch *batch;
 
     /* Of the requests still to do. */
@@ -29,24 +29,21 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     if (!options->in_path || !options->out_path)
         return ps_fail(err, PS_USAGE,
                        "name the requests with -i FILE, and the results with -o FILE");
-    ps_batch_config config = {options->in_path, options->out_path, .model = &j->model,
+    ps_batch_config config = {options->in_path, options->out_path, .model = &j->speaker.model,
                               .monitor = &console->monitor};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
     const ps_gguf *gguf = j->session.gguf;
-    PS_TRY(ps_tokenizer_create(&j->tokenizer, gguf, &console->monitor, err));
-    j->model = (ps_api_model){
-        .name = basename(gguf->path),
-        .tokenizer = j->tokenizer,
-        .n_vocab =
-            PS_MIN(j->session.model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(j->tokenizer)),
-    };
-    PS_TRY(ps_session_context(&j->session, PS_MAX_CONTEXT, &j->model.context, err));
-    j->demand.context = j->model.context;
+    PS_TRY(ps_speaker_open(&j->speaker, &j->session, PS_MAX_CONTEXT, err));
+    j->demand.context = j->speaker.model.context;
     PS_TRY(ps_digest_model(&config.model_digest, gguf, err));
     if (options->experts_used &&
         options->experts_used != j->session.trained_experts) /* in effect another model */
         config.model_digest = ps_digest_number(config.model_digest, options->experts_used);
+    if (options->template_path) {
+        const char *source = ps_chat_format_source(j->speaker.chat);
+        config.model_digest = ps_digest_bytes(config.model_digest, source, strlen(source));
+    }
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
 }
@@ -56,7 +53,7 @@ static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, siz
     return (ps_job){
         .name = "batch",
         .demand = demand,
-        .tokenizer = j->tokenizer,
+        .tokenizer = j->speaker.tokenizer,
         .client = ps_batch_client(j->batch),
         .held_bytes = ps_batch_memory_bytes(j->batch) + largest_bytes,
         .held_bytes_each = total_bytes / PS_MAX(demand.n_tasks, 1),
@@ -163,6 +160,6 @@ ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_er
     const ps_status status = run(&j, options, console, err);
     ps_tokens_free(&j.last_prompt);
     ps_batch_close(j.batch);
-    ps_tokenizer_destroy(j.tokenizer);
+    ps_speaker_close(&j.speaker);
     return ps_session_close(&j.session, status, err);
 }

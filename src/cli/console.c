@@ -28,6 +28,14 @@ int ps_console_signal(void)
     return stop_signal;
 }
 
+void ps_console_forget_signal(void)
+{
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
+    stop_signal = 0;
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
 static void erase_progress(ps_console *console)
 {
     if (console->is_drawn)
@@ -96,9 +104,7 @@ void ps_console_start(ps_console *console)
 {
     *console =
         (ps_console){{show_notice, show_progress, console}, .is_terminal = isatty(STDERR_FILENO)};
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    ps_console_forget_signal();
 }
 
 ps_status ps_console_write(void *context, const char *text, size_t length, ps_error *err)
@@ -111,4 +117,13 @@ ps_status ps_console_write(void *context, const char *text, size_t length, ps_er
     if (fwrite(text, 1, length, stdout) != length || fflush(stdout))
         return ps_fail(err, PS_IO, "cannot write to standard output: %s", strerror(errno));
     return PS_OK;
+}
+
+void ps_console_write_aside(ps_console *console, const char *text, size_t length)
+{
+    if (!length)
+        return;
+    erase_progress(console);
+    console->is_mid_line = text[length - 1] != '\n';
+    fprintf(stderr, console->is_terminal ? "\033[2m%.*s\033[0m" : "%.*s", (int)length, text);
 }

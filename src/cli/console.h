@@ -18,9 +18,13 @@ typedef struct {
 void ps_console_start(ps_console *console);
 /* The signal that asked to stop, or 0. */
 int ps_console_signal(void);
+/* Goes on as if it had not come. */
+void ps_console_forget_signal(void);
 
 /* Readies the screen for whole lines on standard error. */
 void ps_console_clear(ps_console *console);
 
 /* To standard output, at once. `context` is the console. */
 ps_status ps_console_write(void *context, const char *text, size_t length, ps_error *err);
+/* Likewise to standard error: on a terminal, dimmed. */
+void ps_console_write_aside(ps_console *console, const char *text, size_t length);

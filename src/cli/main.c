@@ -9,6 +9,9 @@ static const struct {
     ps_command_fn *run;
 } commands[PS_COMMANDS] = {
     [PS_RUN] = {"run", "-m MODEL (-p TEXT | -f FILE)", "complete a prompt", ps_command_run},
+    [PS_CHAT] = {"chat", "-m MODEL [-p TEXT]", "chat in the terminal, or answer once",
+                 ps_command_chat},
+    [PS_SERVE] = {"serve", "-m MODEL", "serve OpenAI's API over HTTP", ps_command_serve},
     [PS_BATCH] = {"batch", "-m MODEL -i FILE -o FILE", "answer a file of requests, resumably",
                   ps_command_batch},
     [PS_PERPLEXITY] = {"perplexity", "-m MODEL -f FILE", "score a text, as llama-perplexity does",
@@ -40,7 +43,7 @@ static void print_commands(FILE *out)
 
 static ps_status run_command(ps_command command, char **args, ps_console *console, ps_error *err)
 {
-    ps_options options = ps_options_default();
+    ps_options options = ps_options_default(command);
     options.cuda_module = PS_CUDA_MODULE;
     options.is_simulated = PS_IS_SIMULATED;
     PS_TRY(ps_options_parse(&options, command, args, err));

@@ -1,5 +1,6 @@
 cli_libraries = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
-  batch_dep, dependency('jansson'), dependency('libpcre2-8'), cc.find_library('dl')]
+  batch_dep, serve_dep, dependency('libedit'),
+  dependency('jansson'), dependency('libpcre2-8'), cc.find_library('dl')]
 cli_sources = files(
   'batch.c',
   'bench.c',
@@ -12,9 +13,11 @@ cli_sources = files(
   'bench_result.c',
   'bench_text.c',
   'bench_write.c',
+  'chat.c',
   'choose_device.c',
   'console.c',
   'draft_model.c',
+  'editor.c',
   'experts.c',
   'heat.c',
   'options.c',
@@ -31,12 +34,15 @@ cli_sources = files(
   'probe.c',
   'rates.c',
   'run.c',
+  'serve.c',
   'session.c',
   'session_plan.c',
   'source.c',
+  'speaker.c',
   'subjects.c',
   'subjects_hub.c',
   'summary.c',
+  'task.c',
   'tools.c',
   'work.c',
 )

@@ -8,6 +8,8 @@
 
 enum {
     RUN = 1 << PS_RUN,
+    CHAT = 1 << PS_CHAT,
+    SERVE = 1 << PS_SERVE,
     BATCH = 1 << PS_BATCH,
     PERPLEXITY = 1 << PS_PERPLEXITY,
     BENCH = 1 << PS_BENCH,
@@ -16,9 +18,10 @@ enum {
     IMPORT = 1 << PS_IMPORT,
     PROMPTED = RUN | 1 << PS_TOKENIZE,
     JOBS = BATCH | PERPLEXITY,
-    RUNNING = RUN | JOBS,
+    TALKING = RUN | CHAT,
+    RUNNING = TALKING | SERVE | JOBS,
     LOADING = RUNNING | BENCH,
-    DRAFTING = RUN | BATCH | BENCH | PLAN,
+    DRAFTING = TALKING | SERVE | BATCH | BENCH | PLAN,
     ALL = (1 << PS_COMMANDS) - 1,
 };
 
@@ -51,15 +54,38 @@ const ps_option ps_option_table[] = {
     {"-np, --parallel", "N", PS_COUNT_1, AT(n_parallel), JOBS,
      "most sequences in flight (default: as many as pay)"},
 
+    {"--host", "ADDRESS", PS_TEXT, AT(host), SERVE, "where to listen (default: 127.0.0.1)"},
+    {"--port", "N", PS_COUNT_0, AT(port), SERVE, "its port (default: 8080; 0: any that is free)"},
+    {"--api-key", "KEY", PS_TEXTS, AT(api_keys), SERVE,
+     "a key that clients must send; may be repeated (default: $PENSTOCK_API_KEY, or none)"},
+    {"--api-key-file", "FILE", PS_TEXT, AT(api_key_path), SERVE, "such keys, one on each line"},
+    {"--cors-origin", "ORIGIN", PS_TEXTS, AT(origins), SERVE,
+     "web pages that may use it, such as http://localhost:3000, or * (default: none)"},
+    {"-a, --alias", "NAME", PS_TEXT, AT(alias), SERVE, "the model's name (default: its file's)"},
+    {"-np, --parallel", "N", PS_COUNT_1, AT(n_parallel), SERVE,
+     "most sequences in flight (default: 16)"},
+    {"--max-queue", "N", PS_COUNT_0, AT(max_queue), SERVE,
+     "requests that may wait beyond those (default: 128)"},
+    {"--kv-tokens", "N", PS_COUNT_1, AT(kv_tokens), SERVE,
+     "KV for all sequences and cached prefixes (default: two contexts, if there is room)"},
+    {"--chat-template-file", "FILE", PS_TEXT, AT(template_path), CHAT | SERVE | BATCH,
+     "a Jinja chat template, in place of the model's own"},
+    {"-sys, --system-prompt", "TEXT", PS_TEXT, AT(system_prompt), CHAT, "the system message"},
+    {"-p, --prompt", "TEXT", PS_TEXT, AT(prompt), CHAT, "answer this, and end"},
+    {"-f, --file", "FILE", PS_TEXT, AT(prompt_path), CHAT,
+     "likewise, from a file; - for standard input"},
+
     {"-p, --prompt", "TEXT", PS_TEXT, AT(prompt), PROMPTED, "the prompt"},
     {"-f, --file", "FILE", PS_TEXT, AT(prompt_path), PROMPTED,
      "the prompt, read byte for byte; - for standard input"},
-    {"-n, --n-predict, --predict", "N", PS_LIMIT, AT(n_predict), RUN,
+    {"-n, --n-predict, --predict", "N", PS_LIMIT, AT(n_predict), TALKING,
      "most tokens to generate (default: -1, until the model or the context ends)"},
-    {"-c, --ctx-size", "N", PS_LONG, AT(context), (LOADING | PLAN) & ~PERPLEXITY,
+    {"-c, --ctx-size", "N", PS_LONG, AT(context), (LOADING | PLAN) & ~(PERPLEXITY | CHAT | SERVE),
      "the context (default: what the job needs; 0: the model's)"},
     {"-c, --ctx-size", "N", PS_LONG, AT(context), PERPLEXITY,
      "tokens in a chunk, whose second half is scored (default: 512; 0: the model's context)"},
+    {"-c, --ctx-size", "N", PS_LONG, AT(context), CHAT | SERVE,
+     "the context of one sequence (default: 8192, or the model's if less; 0: the model's)"},
     {"-p, --n-prompt", "N,...", PS_COUNT_0, LIST(PROMPTS), BENCH,
      "prompt lengths to time (default: 512; 0: none)"},
     {"-n, --n-gen", "N,...", PS_COUNT_0, LIST(GENERATIONS), BENCH,
@@ -99,23 +125,30 @@ const ps_option ps_option_table[] = {
     {"--json", NULL, PS_FLAG, AT(json), PLAN | PROBE, "print JSON instead of text"},
     {"--html", "FILE", PS_TEXT, AT(html_path), PLAN | BENCH, "also write a report with charts"},
 
-    {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), RUN,
+    {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), TALKING,
      "temperature (default: 0.8; 0: always the likeliest token)"},
-    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), RUN, "top-k (default: 40; 0: off)"},
-    {"--top-p", "X", PS_REAL, AT(sampling.top_p), RUN, "top-p (default: 0.95; 1: off)"},
-    {"--min-p", "X", PS_REAL, AT(sampling.min_p), RUN, "min-p (default: 0.05; 0: off)"},
-    {"--repeat-penalty", "X", PS_REAL, AT(sampling.repeat_penalty), RUN,
+    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), TALKING, "top-k (default: 40; 0: off)"},
+    {"--top-p", "X", PS_REAL, AT(sampling.top_p), TALKING, "top-p (default: 0.95; 1: off)"},
+    {"--min-p", "X", PS_REAL, AT(sampling.min_p), TALKING, "min-p (default: 0.05; 0: off)"},
+    {"-n, --n-predict, --predict", "N", PS_LIMIT, AT(n_predict), SERVE,
+     "max_tokens, where a request has none (default: 16, and for a chat no limit)"},
+    {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), SERVE,
+     "temperature, where a request has none (default: 1)"},
+    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), SERVE, "likewise top-k (default: 0, off)"},
+    {"--top-p", "X", PS_REAL, AT(sampling.top_p), SERVE, "top-p (default: 1, off)"},
+    {"--min-p", "X", PS_REAL, AT(sampling.min_p), SERVE, "min-p (default: 0, off)"},
+    {"--repeat-penalty", "X", PS_REAL, AT(sampling.repeat_penalty), TALKING | SERVE,
      "divides the logits of recent tokens (default: 1, off)"},
-    {"--presence-penalty", "X", PS_REAL, AT(sampling.presence_penalty), RUN,
+    {"--presence-penalty", "X", PS_REAL, AT(sampling.presence_penalty), TALKING | SERVE,
      "is taken from the logits of recent tokens (default: 0)"},
-    {"--frequency-penalty", "X", PS_REAL, AT(sampling.frequency_penalty), RUN,
+    {"--frequency-penalty", "X", PS_REAL, AT(sampling.frequency_penalty), TALKING | SERVE,
      "likewise, once for each occurrence (default: 0)"},
-    {"--repeat-last-n", "N", PS_LIMIT, AT(repeat_last_n), RUN,
+    {"--repeat-last-n", "N", PS_LIMIT, AT(repeat_last_n), TALKING,
      "how many tokens are recent (default: 64; -1: all)"},
-    {"-s, --seed", "N", PS_LONG, AT(sampling.seed), RUN, "the random seed (default: a fresh one)"},
-    {"--stop, -r, --reverse-prompt", "TEXT", PS_TEXTS, AT(stops), RUN,
+    {"-s, --seed", "N", PS_LONG, AT(sampling.seed), TALKING, "the random seed (default: a fresh one)"},
+    {"--stop, -r, --reverse-prompt", "TEXT", PS_TEXTS, AT(stops), TALKING,
      "end before this text; may be repeated"},
-    {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), RUN, "never pick an end token"},
+    {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), TALKING, "never pick an end token"},
 
     {"-md, --model-draft, --spec-draft-model, -hfd, --hf-repo-draft", "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
@@ -184,13 +217,15 @@ const ps_option ps_option_table[] = {
      "likewise, with or without the word"},
     {"--no-mmap, --mmap, --mlock, --direct-io, --no-warmup, -no-cnv, --no-display-prompt", NULL,
      PS_IGNORED, AT(ignored), LOADING | PLAN, "likewise"},
+    {"--jinja, -cnv, -cb, --metrics, --no-webui", NULL, PS_IGNORED, AT(ignored), CHAT | SERVE,
+     "likewise"},
     {"-h, --help", NULL, PS_FLAG, AT(help), ALL, "show this help"},
 };
 /* clang-format on */
 
 const size_t ps_option_count = PS_COUNT(ps_option_table);
 
-ps_options ps_options_default(void)
+ps_options ps_options_default(ps_command command)
 {
     ps_options options = {
         .vram_budget = PS_UNSET,
@@ -210,7 +245,12 @@ ps_options ps_options_default(void)
         .sampling = ps_sampler_defaults,
         .repeat_last_n = (int32_t)ps_sampler_defaults.repeat_last_n,
         .repetitions = 5,
+        .host = "127.0.0.1",
+        .port = 8080,
+        .max_queue = 128,
     };
+    if (command == PS_SERVE) /* OpenAI's */
+        options.sampling = (ps_sampler_params){.temperature = 1, .top_p = 1, .repeat_penalty = 1};
     options.sampling.seed = PS_UNSET;
     return options;
 }

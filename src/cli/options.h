@@ -9,6 +9,8 @@
 
 typedef enum {
     PS_RUN,
+    PS_CHAT,
+    PS_SERVE,
     PS_BATCH,
     PS_PERPLEXITY,
     PS_BENCH,
@@ -63,6 +65,7 @@ enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS 
 extern const char *const ps_kv_type_names[];
 
 enum { PS_MAX_CONTEXT = 1 << 24, PS_MAX_DRAFT_NODES = 4096 };
+enum { PS_USUAL_CONTEXT = 8192 }; /* where there is no prompt to go by */
 
 #define PS_UNSET UINT64_MAX
 
@@ -91,6 +94,11 @@ typedef struct {
     ps_sampler_params sampling;       /* its seed may be PS_UNSET */
     ps_text_list stops;
     bool ignore_eos;
+
+    const char *template_path, *system_prompt;
+    const char *host, *alias, *api_key_path;
+    uint32_t port, max_queue, kv_tokens;
+    ps_text_list api_keys, origins;
 
     const char *draft_model;
     uint32_t draft_nodes; /* up to PS_MAX_DRAFT_NODES */
@@ -157,7 +165,7 @@ typedef struct {
 extern const ps_option ps_option_table[];
 extern const size_t ps_option_count;
 
-ps_options ps_options_default(void);
+ps_options ps_options_default(ps_command command);
 ps_kv_types ps_options_kv_types(const ps_options *options);
 void ps_options_print(FILE *out, ps_command command);
 

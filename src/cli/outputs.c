@@ -36,7 +36,8 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
     if (!*path)
         return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
     if (is_same_file(path, options->prompt_path) || is_same_file(path, options->peer_path) ||
-        is_same_file(path, options->in_path) || is_model(path))
+        is_same_file(path, options->in_path) || is_same_file(path, options->template_path) ||
+        is_same_file(path, options->api_key_path) || is_model(path))
         return ps_fail(err, PS_USAGE, "%s is %s, and would be overwritten; name another file", path,
                        is_model(path) ? "a model" : "an input");
 

@@ -1,14 +1,14 @@
 /* penstock run: completes one prompt. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
+#include "api/text.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/summary.h"
+#include "cli/task.h"
 #include "schedule/scheduler.h"
-#include "text/stream.h"
 
 /* With no -n and no -c, there is room for this much after the prompt. */
 enum { USUAL_GENERATION = 4096 };
@@ -60,29 +60,6 @@ static ps_status prepare_prompt(job *j, ps_error *err)
     return PS_OK;
 }
 
-static ps_status prepare_task(job *j, ps_error *err)
-{
-    const ps_options *options = j->session.options;
-    j->task = (ps_task){
-        .prompt = j->prompt.ids,
-        .n_prompt = (uint32_t)j->prompt.count,
-        .max_tokens = (uint32_t)options->n_predict,
-        .sampling = options->sampling,
-        .stops = options->stops.items,
-        .n_stops = options->stops.count,
-        .penalises_prompt = true,
-        .ignores_end = options->ignore_eos,
-    };
-    j->task.sampling.repeat_last_n = PS_MIN((uint32_t)options->repeat_last_n, j->context);
-    if (options->sampling.seed != PS_UNSET)
-        return PS_OK;
-    uint32_t fresh = 0;
-    if (getentropy(&fresh, sizeof fresh) != 0)
-        return ps_fail(err, PS_IO, "cannot draw a random seed; give --seed");
-    j->task.sampling.seed = fresh;
-    return PS_OK;
-}
-
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
     (void)err;
@@ -104,11 +81,12 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
     return j->generated ? PS_OK : ps_fail_memory(err, "the results");
 }
 
-static ps_status write_text(void *context, const ps_task *task, const char *text, size_t length,
-                            ps_error *err)
+static ps_status write_text(void *context, const ps_task *task, const ps_outcome *so_far,
+                            size_t n_new_bytes, ps_error *err)
 {
     (void)task;
-    return ps_console_write(((job *)context)->session.console, text, length, err);
+    return ps_console_write(((job *)context)->session.console,
+                            so_far->text + so_far->text_length - n_new_bytes, n_new_bytes, err);
 }
 
 static ps_status save_logits(void *context, const ps_task *task, const float *logits, ps_error *err)
@@ -167,22 +145,14 @@ static ps_status conclude(const job *j, ps_error *err)
     return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, extra, err);
 }
 
-static ps_status check_options(const ps_options *options, ps_error *err)
-{
-    ps_stream *stream;
-    PS_TRY(ps_sampler_check(&options->sampling, err));
-    PS_TRY(ps_stream_create(&stream, options->stops.items, options->stops.count, err));
-    ps_stream_destroy(stream);
-    return PS_OK;
-}
-
 static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
 {
-    PS_TRY(check_options(options, err));
+    PS_TRY(ps_options_task(&j->task, options, err));
     PS_TRY(ps_prompt_read(&j->text, options, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
     PS_TRY(prepare_prompt(j, err));
-    PS_TRY(prepare_task(j, err));
+    j->task.prompt = j->prompt.ids;
+    j->task.n_prompt = (uint32_t)j->prompt.count;
     PS_TRY(load(j, err));
     const ps_status status = generate(j, err);
     ps_summary_print(&j->session, &j->phases); /* also after Ctrl-C */

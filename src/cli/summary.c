@@ -103,7 +103,7 @@ static json_t *tally_json(const ps_tally *tally, ps_tier near)
                      experts_json(tally, near));
 }
 
-static json_t *plan_json(const ps_session *session)
+json_t *ps_summary_plan(const ps_session *session)
 {
     const ps_plan *plan = &session->plan;
     const ps_traffic *traffic = &session->one_token.traffic;
@@ -136,25 +136,13 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
     json_t *stats = json_pack(
         "{si ss sb so so so so s{sf sf}}", "version", 1, "device", session->device->name,
         "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill, near),
-        "decode", tally_json(decode, near), "plan", plan_json(session), "experts",
+        "decode", tally_json(decode, near), "plan", ps_summary_plan(session), "experts",
         mixture_json(session), "rates", "link", profile->link_rate, "disk", profile->disk_rate);
     if (json_object_update_new(stats, extra)) {
         json_decref(stats);
         stats = NULL;
     }
     return ps_write_json(session->console, path, stats, 0, err);
-}
-
-json_t *ps_json_tokens(const int32_t *ids, size_t count)
-{
-    json_t *array = json_array();
-    for (size_t i = 0; i < count; i++) {
-        if (json_array_append_new(array, json_integer(ids[i]))) {
-            json_decref(array);
-            return NULL;
-        }
-    }
-    return array;
 }
 
 ps_status ps_write_json(ps_console *console, const char *path, json_t *value, size_t flags,

@@ -15,8 +15,8 @@ void ps_summary_print(const ps_session *session, const ps_phases *phases);
 ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,
                                  const ps_tally *decode, json_t *extra, ps_error *err);
 
-/* NULL when out of memory. */
-json_t *ps_json_tokens(const int32_t *ids, size_t count);
+/* Where everything is, as --stats has it. NULL when out of memory. */
+json_t *ps_summary_plan(const ps_session *session);
 
 /* As a line of text to `path`, or to standard output if that is NULL. Consumes `value`, which may
  * be the NULL of a failed allocation. */

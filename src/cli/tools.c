@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/text.h"
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/summary.h"

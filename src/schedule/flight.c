@@ -133,6 +133,42 @@ ps_wish ps_flight_wish(const ps_flight *flight, const ps_commons *commons, uint3
                : PS_WANTS_NOTHING;
 }
 
+static ps_status check_scores(ps_flight *flight, ps_error *err)
+{
+    const ps_task *task = flight->task;
+    const uint32_t first = first_scored(flight);
+    const uint32_t end = task->scores_output ? flight->length : task->n_prompt;
+    for (; !flight->failure && first + flight->n_checked < end; flight->n_checked++) {
+        const uint32_t at = first + flight->n_checked;
+        if (!isnan(flight->scores[at - first].logprob))
+            continue;
+        ps_error cause;
+        ps_error_set(&cause,
+                     "the model computed NaN or infinity at position %u; its weights may be "
+                     "damaged, so download it again or try another quant",
+                     at - 1);
+        return ps_flight_fail(flight, &cause, err);
+    }
+    return PS_OK;
+}
+
+static ps_outcome outcome_of(const ps_flight *flight)
+{
+    const ps_task *task = flight->task;
+    if (flight->failure)
+        return (ps_outcome){.failure = flight->failure};
+    return (ps_outcome){
+        .end = flight->end,
+        .tokens = flight->tokens + task->n_prompt,
+        .n_tokens = flight->length - task->n_prompt,
+        .text = flight->text ? flight->text : "",
+        .text_length = flight->text_length,
+        .prompt_scores = flight->scores,
+        .scores = task->scores_output ? flight->scores + task->n_scored : NULL,
+        .n_cached = flight->n_cached,
+    };
+}
+
 static ps_status add_text(ps_flight *flight, const ps_commons *commons, ps_stream_piece piece,
                           ps_error *err)
 {
@@ -151,8 +187,10 @@ static ps_status add_text(ps_flight *flight, const ps_commons *commons, ps_strea
     memcpy(flight->text + flight->text_length, piece.text, piece.length);
     flight->text_length += piece.length;
     const ps_client *client = &commons->client;
-    return client->write
-               ? client->write(client->context, flight->task, piece.text, piece.length, err)
+    PS_TRY(check_scores(flight, err));
+    const ps_outcome so_far = outcome_of(flight);
+    return client->write && !flight->failure
+               ? client->write(client->context, flight->task, &so_far, piece.length, err)
                : PS_OK;
 }
 
@@ -184,7 +222,7 @@ ps_status ps_flight_pick(ps_flight *flight, const ps_commons *commons, const flo
     if (commons->tokenizer)
         PS_TRY(spell(flight, commons, (int32_t)token, err));
 
-    flight->has_ended = flight->end != PS_END_LENGTH || flight->length == flight->max_length;
+    flight->has_ended |= flight->end != PS_END_LENGTH || flight->length == flight->max_length;
     if (!flight->has_ended)
         return PS_OK;
     ps_stream_piece piece;
@@ -220,39 +258,9 @@ ps_status ps_flight_advance(ps_flight *flight, const ps_commons *commons, ps_pas
     return flight->has_ended ? PS_OK : ps_flight_pick(flight, commons, logits, err);
 }
 
-static ps_status check_scores(ps_flight *flight, ps_error *err)
-{
-    const ps_task *task = flight->task;
-    const uint32_t first = first_scored(flight);
-    for (uint32_t at = first; at < (task->scores_output ? flight->length : task->n_prompt); at++) {
-        if (!isnan(flight->scores[at - first].logprob))
-            continue;
-        ps_error cause;
-        ps_error_set(&cause,
-                     "the model computed NaN or infinity at position %u; its weights may be "
-                     "damaged, so download it again or try another quant",
-                     at - 1);
-        return ps_flight_fail(flight, &cause, err);
-    }
-    return PS_OK;
-}
-
 ps_status ps_flight_report(ps_flight *flight, const ps_commons *commons, ps_error *err)
 {
-    const ps_task *task = flight->task;
-    if (!flight->failure)
-        PS_TRY(check_scores(flight, err));
-    ps_outcome outcome = {.failure = flight->failure};
-    if (!flight->failure)
-        outcome = (ps_outcome){
-            .end = flight->end,
-            .tokens = flight->tokens + task->n_prompt,
-            .n_tokens = flight->length - task->n_prompt,
-            .text = flight->text ? flight->text : "",
-            .text_length = flight->text_length,
-            .prompt_scores = flight->scores,
-            .scores = task->scores_output ? flight->scores + task->n_scored : NULL,
-            .n_cached = flight->n_cached,
-        };
-    return commons->client.finish(commons->client.context, task, &outcome, err);
+    PS_TRY(check_scores(flight, err));
+    const ps_outcome outcome = outcome_of(flight);
+    return commons->client.finish(commons->client.context, flight->task, &outcome, err);
 }

@@ -25,6 +25,7 @@ typedef struct {
     int32_t *tokens; /* the prompt, then the output */
     uint32_t length;
     ps_token_score *scores; /* from the first token that has one */
+    uint32_t n_checked;     /* of those, for NaN */
     ps_trail trails[PS_MODELS];
     int32_t node; /* of its tree, where it has one: its last token */
     uint32_t n_cached;

@@ -92,6 +92,21 @@ void ps_scheduler_clear(ps_scheduler *scheduler)
     scheduler->n_running = 0;
 }
 
+void ps_scheduler_cancel(ps_scheduler *scheduler, const void *context)
+{
+    ps_scheduler *s = scheduler;
+    const uint32_t n_flights = s->n_flights, n_running = s->n_running;
+    s->n_flights = s->n_running = 0;
+    for (uint32_t i = 0; i < n_flights; i++) {
+        if (s->flights[i]->task->context == context) {
+            ps_flight_destroy(s->flights[i]);
+            continue;
+        }
+        s->flights[s->n_flights++] = s->flights[i];
+        s->n_running += i < n_running;
+    }
+}
+
 void ps_scheduler_destroy(ps_scheduler *scheduler)
 {
     if (!scheduler)

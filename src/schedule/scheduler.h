@@ -35,6 +35,9 @@ void ps_scheduler_hold(ps_scheduler *scheduler, uint32_t n_slots);
 /* Drops every task that it has taken, with no call to the client. */
 void ps_scheduler_clear(ps_scheduler *scheduler);
 
+/* Between passes: likewise, but only the tasks with that context. Their full pages stay listed. */
+void ps_scheduler_cancel(ps_scheduler *scheduler, const void *context);
+
 /* Tokens that are behind it, whether computed, found or never needed. */
 typedef struct {
     uint64_t n_prompt, n_generated;

@@ -78,9 +78,10 @@ typedef struct {
     /* Once for each, in any order. If work ends early, the unfinished are dropped with no call. */
     ps_status (*finish)(void *context, const ps_task *task, const ps_outcome *outcome,
                         ps_error *err);
-    /* These may be NULL. The text as it comes; the logits after the prompt's last token. */
-    ps_status (*write)(void *context, const ps_task *task, const char *text, size_t length,
-                       ps_error *err);
+    /* These may be NULL. The outcome so far, whenever its text has grown; the logits after the
+     * prompt's last token. */
+    ps_status (*write)(void *context, const ps_task *task, const ps_outcome *so_far,
+                       size_t n_new_bytes, ps_error *err);
     ps_status (*see_logits)(void *context, const ps_task *task, const float *logits, ps_error *err);
     void *context;
 } ps_client;

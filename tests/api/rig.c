@@ -2,7 +2,7 @@
 
 #include "tests/model/gguf_bytes.h"
 
-ps_api_model model = {"rig.gguf", NULL, N_VOCAB, CONTEXT};
+ps_api_model model = {"rig.gguf", NULL, N_VOCAB, .context = CONTEXT};
 static ps_gguf *gguf;
 static ps_tokenizer *tokenizer;
 

@@ -10,7 +10,7 @@ static ps_refusal why;
 static ps_status parse_value(json_t *body)
 {
     ps_request_destroy(request);
-    const ps_status status = ps_request_parse_completion(&request, body, &model, &why);
+    const ps_status status = ps_request_parse(&request, PS_COMPLETIONS, body, &model, &why);
     json_decref(body); /* the request must not need it */
     return status;
 }

@@ -25,7 +25,7 @@ static void begin(json_t *body)
 {
     forget();
     ps_refusal why;
-    require(ps_request_parse_completion(&request, body, &model, &why) == PS_OK, "%s",
+    require(ps_request_parse(&request, PS_COMPLETIONS, body, &model, &why) == PS_OK, "%s",
             why.error.message);
     json_decref(body);
     assert_ok(ps_response_create(&response, request, &err));
@@ -44,7 +44,7 @@ static void add(uint32_t index, ps_outcome outcome)
 static const json_t *body_of(void)
 {
     if (!written) {
-        json_t *body = ps_response_json(response, "cmpl-1", 77);
+        json_t *body = ps_response_json(response, 1, 77);
         char *text = json_dumps(body, PS_API_JSON);
         written = json_loads(text, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
         free(text);
@@ -74,7 +74,8 @@ static void test_choices_in_any_order(void **state)
     add(2, (ps_outcome){.end = PS_END_STOP_STRING, GENERATED(B, A), .text = "b", .n_cached = 1});
     add(1, (ps_outcome){.end = PS_END_LENGTH, GENERATED(A), .text = "a", .n_cached = 2});
     assert_json(body_of(),
-                "{'id': 'cmpl-1', 'object': 'text_completion', 'created': 77, 'model': 'rig.gguf',"
+                "{'id': 'cmpl-0000000000000001',"
+                " 'object': 'text_completion', 'created': 77, 'model': 'rig.gguf',"
                 " 'choices': ["
                 "  {'index': 0, 'text': 'ab', 'logprobs': null, 'finish_reason': 'length'},"
                 "  {'index': 1, 'text': 'a', 'logprobs': null, 'finish_reason': 'length'},"

@@ -37,7 +37,7 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
 int main(int argc, char **argv)
 {
     (void)argc;
-    ps_options options = ps_options_default();
+    ps_options options = ps_options_default(PS_PLAN);
     ps_subjects subjects = {0};
     ps_error err;
     ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, &err);

@@ -1,0 +1,278 @@
+/* penstock chat: a conversation in the terminal, or one answer. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/text.h"
+#include "cli/commands.h"
+#include "cli/editor.h"
+#include "cli/speaker.h"
+#include "cli/summary.h"
+#include "cli/task.h"
+
+typedef struct {
+    ps_session session;
+    ps_speaker speaker;
+    ps_scheduler *scheduler;
+    ps_editor *editor;            /* NULL for one answer */
+    json_t *variables, *messages; /* the second is the first's */
+    size_t n_standing;            /* messages that /clear leaves */
+    ps_phases phases;
+
+    /* The turn. */
+    ps_tokens prompt;
+    ps_reply_style style;
+    ps_task task;
+    bool is_waiting, has_warned, is_reasoning;
+    ps_reply *reply;
+    ps_prompt said[2]; /* the content, and the reasoning */
+    ps_end end;
+    uint32_t n_generated;
+} job;
+
+static ps_status append(ps_prompt *text, const char *bytes, size_t length, ps_error *err)
+{
+    char *longer = realloc(text->bytes, text->length + length + 1);
+    if (!longer)
+        return ps_fail_memory(err, "the reply");
+    if (length)
+        memcpy(longer + text->length, bytes, length);
+    *text = (ps_prompt){longer, text->length + length};
+    return PS_OK;
+}
+
+/* Reasoning goes to standard error, so that standard output has only answers. */
+static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_error *err)
+{
+    ps_console *console = j->session.console;
+    ps_reply_piece piece;
+    PS_TRY(ps_reply_push(j->reply, &piece, text, length, is_last, err));
+    PS_TRY(append(&j->said[false], piece.content, piece.content_length, err));
+    PS_TRY(append(&j->said[true], piece.reasoning, piece.reasoning_length, err));
+    ps_console_write_aside(console, piece.reasoning, piece.reasoning_length);
+    j->is_reasoning |= piece.reasoning_length > 0;
+    if (j->is_reasoning && piece.content_length) {
+        ps_console_clear(console);
+        fputc('\n', stderr);
+        j->is_reasoning = false;
+    }
+    return ps_console_write(console, piece.content, piece.content_length, err);
+}
+
+static ps_status next_task(void *context, const ps_task **task, ps_error *err)
+{
+    (void)err;
+    job *j = context;
+    *task = j->is_waiting ? &j->task : NULL;
+    j->is_waiting = false;
+    return PS_OK;
+}
+
+static ps_status write_text(void *context, const ps_task *task, const ps_outcome *so_far,
+                            size_t n_new_bytes, ps_error *err)
+{
+    (void)task;
+    return show(context, so_far->text + so_far->text_length - n_new_bytes, n_new_bytes, false, err);
+}
+
+static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
+                             ps_error *err)
+{
+    (void)task;
+    job *j = context;
+    j->end = outcome->end;
+    j->n_generated = outcome->n_tokens;
+    return outcome->failure ? ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message) : PS_OK;
+}
+
+/* A pass that is broken off cannot be resumed, so in a conversation Ctrl-C waits for its end. */
+static bool show_progress(void *context, const ps_progress *progress)
+{
+    job *j = context;
+    const ps_monitor *console = &j->session.console->monitor;
+    const bool goes_on = console->progress(console->context, progress);
+    if (goes_on || !j->editor || !j->scheduler || ps_console_signal() != SIGINT)
+        return goes_on;
+    if (!j->has_warned && j->session.console->is_drawn)
+        ps_monitor_notice(console, "stopping when this pass ends; Ctrl-C again quits");
+    j->has_warned |= j->session.console->is_drawn;
+    return true;
+}
+
+static void pass_on_notice(void *context, const char *text)
+{
+    ps_monitor_notice(&((job *)context)->session.console->monitor, "%s", text);
+}
+
+static ps_status add_message(job *j, const char *role, ps_prompt content, ps_prompt reasoning,
+                             ps_error *err)
+{
+    json_t *message = json_pack(
+        "{ss so so*}", "role", role, "content",
+        ps_json_mended(content.bytes ? content.bytes : "", content.length), "reasoning_content",
+        reasoning.length ? ps_json_mended(reasoning.bytes, reasoning.length) : NULL);
+    return json_array_append_new(j->messages, message) ? ps_fail_memory(err, "the chat") : PS_OK;
+}
+
+/* After PS_BAD_INPUT or PS_UNSUPPORTED, the chat is as it was. */
+static ps_status hear(job *j, ps_prompt text, ps_error *err)
+{
+    PS_TRY(add_message(j, "user", text, (ps_prompt){0}, err));
+    j->prompt.count = 0;
+    ps_status status =
+        ps_chat_format_encode(j->speaker.chat, j->variables, &j->prompt, &j->style, err);
+    if (status == PS_OK && j->prompt.count >= j->speaker.model.context)
+        status = ps_fail(err, PS_BAD_INPUT,
+                         "with that message the chat has %zu tokens, and the context is %u; "
+                         "shorten it%s, or raise -c",
+                         j->prompt.count, j->speaker.model.context,
+                         j->editor ? ", start afresh with /clear" : "");
+    if (status != PS_OK)
+        json_array_remove(j->messages, json_array_size(j->messages) - 1);
+    return status;
+}
+
+static ps_status speak(job *j, ps_error *err)
+{
+    ps_reply_destroy(j->reply);
+    PS_TRY(ps_reply_create(&j->reply, j->style, NULL, err));
+    j->task.prompt = j->prompt.ids;
+    j->task.n_prompt = (uint32_t)j->prompt.count;
+    j->said[false].length = j->said[true].length = 0;
+    j->is_waiting = true;
+    j->has_warned = j->is_reasoning = false;
+    j->end = PS_END_TOKEN;
+    for (bool is_idle = false; !is_idle && !ps_console_signal();)
+        PS_TRY(ps_scheduler_step(j->scheduler, &j->phases, &is_idle, err));
+    ps_scheduler_clear(j->scheduler);
+    j->task.sampling.seed++; /* or every turn would draw the same noise */
+
+    PS_TRY(show(j, "", 0, true, err));
+    const ps_prompt *content = &j->said[false];
+    if (!content->length || content->bytes[content->length - 1] != '\n')
+        PS_TRY(ps_console_write(j->session.console, "\n", 1, err));
+    if (j->end == PS_END_LENGTH && j->n_generated < j->task.max_tokens)
+        ps_monitor_notice(&j->session.console->monitor, "the context of %u is full; -c sets it",
+                          j->speaker.model.context);
+    return add_message(j, "assistant", j->said[false], j->said[true], err);
+}
+
+static bool is_word(ps_prompt text, const char *word)
+{
+    return text.length == strlen(word) && memcmp(text.bytes, word, text.length) == 0;
+}
+
+static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
+{
+    *is_over = !text.bytes || is_word(text, "/exit") || is_word(text, "/quit");
+    while (is_word(text, "/clear") && json_array_size(j->messages) > j->n_standing)
+        json_array_remove(j->messages, json_array_size(j->messages) - 1);
+    if (*is_over || !text.length || is_word(text, "/clear"))
+        return PS_OK;
+    const ps_status status = hear(j, text, err);
+    if (status == PS_OK || status == PS_NO_MEMORY)
+        return status == PS_OK ? speak(j, err) : status;
+    ps_monitor_notice(&j->session.console->monitor, "%s", err->message);
+    return PS_OK;
+}
+
+static ps_status converse(job *j, ps_error *err)
+{
+    ps_monitor_notice(&j->session.console->monitor,
+                      "Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. A "
+                      "line that ends in \\ goes on.");
+    for (bool is_over = false; !is_over;) {
+        ps_prompt text;
+        ps_status status = ps_editor_read(j->editor, &text, err);
+        if (status == PS_OK)
+            status = take_turn(j, text, &is_over, err);
+        free(text.bytes);
+        if (ps_console_signal() == SIGINT && (status == PS_OK || status == PS_INTERRUPTED))
+            ps_console_forget_signal();
+        else
+            PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
+    }
+    return PS_OK;
+}
+
+static ps_status load(job *j, ps_error *err)
+{
+    const uint32_t context = j->speaker.model.context;
+    const ps_workload workload = {.n_sequences = 1,
+                                  .context = context,
+                                  .rows = j->editor ? context : (uint32_t)j->prompt.count,
+                                  .logit_rows = 1,
+                                  .kept_pages = ps_pages_for(context)};
+    j->session.may_draft = true;
+    j->session.monitor = (ps_monitor){pass_on_notice, show_progress, j};
+    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->speaker.tokenizer),
+                           err));
+    const ps_client client = {next_task, finish_task, write_text, .context = j};
+    return ps_session_schedule(&j->scheduler, &j->session, j->speaker.tokenizer, context, client,
+                               err);
+}
+
+/* One answer needs only the context that `run` would take. */
+static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
+{
+    const int32_t n_predict = j->session.options->n_predict;
+    PS_TRY(hear(j, question, err));
+    if (j->session.options->context == PS_UNSET)
+        j->speaker.model.context = (uint32_t)PS_MIN(
+            j->speaker.model.context,
+            j->prompt.count + (n_predict < 0 ? PS_USUAL_CONTEXT : (size_t)n_predict));
+    return PS_OK;
+}
+
+static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
+                         ps_console *console, ps_error *err)
+{
+    const bool answers_once = options->prompt || options->prompt_path;
+    PS_TRY(ps_options_task(&j->task, options, err));
+    if (answers_once)
+        PS_TRY(ps_prompt_read(question, options, err));
+    PS_TRY(ps_session_open(&j->session, options, console, err));
+    PS_TRY(ps_speaker_open(&j->speaker, &j->session,
+                           answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
+    if (!j->speaker.chat)
+        return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
+                       j->speaker.model.why_no_chat.message);
+    j->variables = json_pack("{s[]}", "messages");
+    j->messages = json_object_get(j->variables, "messages");
+    if (options->system_prompt)
+        PS_TRY(
+            add_message(j, "system",
+                        (ps_prompt){(char *)options->system_prompt, strlen(options->system_prompt)},
+                        (ps_prompt){0}, err));
+    j->n_standing = json_array_size(j->messages);
+    return answers_once ? prepare_question(j, *question, err) : ps_editor_open(&j->editor, err);
+}
+
+static ps_status chat(job *j, ps_error *err)
+{
+    PS_TRY(load(j, err));
+    const ps_status status = j->editor ? converse(j, err) : speak(j, err);
+    ps_summary_print(&j->session, &j->phases);
+    PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
+    return ps_summary_write_stats(&j->session, &j->phases.prefill, &j->phases.decode, json_object(),
+                                  err);
+}
+
+ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_error *err)
+{
+    job j = {0};
+    ps_prompt question = {0};
+    ps_status status = prepare(&j, options, &question, console, err);
+    free(question.bytes);
+    if (status == PS_OK)
+        status = chat(&j, err);
+    ps_editor_close(j.editor);
+    ps_scheduler_destroy(j.scheduler);
+    ps_reply_destroy(j.reply);
+    ps_tokens_free(&j.prompt);
+    free(j.said[false].bytes);
+    free(j.said[true].bytes);
+    json_decref(j.variables);
+    ps_speaker_close(&j.speaker);
+    return ps_session_close(&j.session, status, err);
+}

@@ -1,0 +1,111 @@
+#include "cli/editor.h"
+
+#include <errno.h>
+#include <histedit.h>
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/console.h"
+
+enum { HISTORY_LINES = 1000 };
+
+struct ps_editor {
+    EditLine *terminal; /* NULL for a pipe or a file */
+    History *history;
+    char *line; /* of those */
+    size_t capacity;
+    bool continues;
+};
+
+static char *prompt_of(EditLine *terminal)
+{
+    static char prompts[][4] = {"> ", ". "};
+    ps_editor *editor = NULL;
+    el_get(terminal, EL_CLIENTDATA, &editor);
+    return prompts[editor->continues];
+}
+
+ps_status ps_editor_open(ps_editor **out, ps_error *err)
+{
+    ps_editor *editor = *out = calloc(1, sizeof *editor);
+    if (!editor || !isatty(STDIN_FILENO))
+        return editor ? PS_OK : ps_fail_memory(err, "the line editor");
+    setlocale(LC_CTYPE, "C.UTF-8"); /* in any other, libedit drops what it cannot spell */
+    editor->terminal = el_init("penstock", stdin, stderr, stderr);
+    editor->history = history_init();
+    if (!editor->terminal || !editor->history)
+        return ps_fail_memory(err, "the line editor");
+    history(editor->history, &(HistEvent){0}, H_SETSIZE, HISTORY_LINES);
+    el_set(editor->terminal, EL_CLIENTDATA, editor);
+    el_set(editor->terminal, EL_PROMPT, prompt_of);
+    el_set(editor->terminal, EL_EDITOR, "emacs");
+    el_set(editor->terminal, EL_SIGNAL, 1);
+    el_set(editor->terminal, EL_HIST, history, editor->history);
+    el_source(editor->terminal, NULL);
+    return PS_OK;
+}
+
+void ps_editor_close(ps_editor *editor)
+{
+    if (!editor)
+        return;
+    if (editor->terminal)
+        el_end(editor->terminal);
+    if (editor->history)
+        history_end(editor->history);
+    free(editor->line);
+    free(editor);
+}
+
+/* NULL at the end. */
+static const char *read_line(ps_editor *editor, size_t *length)
+{
+    if (!editor->terminal) {
+        clearerr(stdin);
+        const ssize_t n_read = getline(&editor->line, &editor->capacity, stdin);
+        *length = (size_t)n_read;
+        return n_read > 0 ? editor->line : NULL;
+    }
+    int count;
+    const char *line = el_gets(editor->terminal, &count);
+    *length = line ? strlen(line) : 0;
+    if (*length > 1)
+        history(editor->history, &(HistEvent){0}, H_ENTER, line);
+    if (!*length)
+        fputc('\n', stderr);
+    return *length ? line : NULL;
+}
+
+static ps_status read_lines(ps_editor *editor, ps_prompt *message, ps_error *err)
+{
+    do {
+        size_t length;
+        const char *line = read_line(editor, &length);
+        if (ps_console_signal())
+            return ps_fail(err, PS_INTERRUPTED, "interrupted");
+        if (!line)
+            return ferror(stdin)
+                       ? ps_fail(err, PS_IO, "cannot read standard input: %s", strerror(errno))
+                       : PS_OK;
+        length -= length && line[length - 1] == '\n';
+        length -= length && line[length - 1] == '\r';
+        char *bytes = realloc(message->bytes, message->length + length + 1);
+        if (!bytes)
+            return ps_fail_memory(err, "a message");
+        memcpy(bytes + message->length, line, length);
+        *message = (ps_prompt){bytes, message->length + length};
+        editor->continues = length && line[length - 1] == '\\';
+        if (editor->continues)
+            bytes[message->length - 1] = '\n';
+    } while (editor->continues);
+    return PS_OK;
+}
+
+ps_status ps_editor_read(ps_editor *editor, ps_prompt *message, ps_error *err)
+{
+    *message = (ps_prompt){0};
+    editor->continues = false;
+    return read_lines(editor, message, err);
+}

@@ -1,0 +1,259 @@
+/* penstock serve: answers OpenAI's API over HTTP. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "api/text.h"
+#include "cli/commands.h"
+#include "cli/speaker.h"
+#include "cli/summary.h"
+#include "serve/server.h"
+
+enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
+
+/* KV beyond one context that nobody asked for takes at most one part in this many of the device's
+ * budget, unless the weights have no use for the room. */
+enum { UNASKED_KV_SHARE = 3 };
+
+typedef struct {
+    ps_session session;
+    ps_speaker speaker;
+    ps_keys keys;
+    json_t *defaults;
+    ps_server *server;
+    ps_service service;
+    ps_scheduler *scheduler;
+    bool is_draining;
+} job;
+
+static ps_status read_keys(ps_keys *keys, const ps_options *options, ps_error *err)
+{
+    static const char *const variables[] = {"PENSTOCK_API_KEY", "LLAMA_API_KEY"};
+    for (size_t i = 0; i < options->api_keys.count; i++)
+        PS_TRY(ps_keys_add_list(keys, options->api_keys.items[i], "--api-key", err));
+    if (options->api_key_path)
+        PS_TRY(ps_keys_add_file(keys, options->api_key_path, err));
+    for (size_t i = 0; !keys->count && i < PS_COUNT(variables); i++) {
+        const char *list = getenv(variables[i]);
+        if (list)
+            PS_TRY(ps_keys_add_list(keys, list, variables[i], err));
+    }
+    return PS_OK;
+}
+
+/* As a browser spells it, or it would never match. */
+static ps_status check_origin(const char *origin, ps_error *err)
+{
+    const char *host = strstr(origin, "://");
+    if (strcmp(origin, "*") == 0 ||
+        (host && host[3] && !strpbrk(host + 3, "/*") && !strpbrk(origin, ", \t\r\n")))
+        return PS_OK;
+    return ps_fail(
+        err, PS_USAGE,
+        "--cors-origin takes * or one origin with no path, such as http://localhost:3000, not '%s'",
+        origin);
+}
+
+static ps_status start_listening(job *j, const ps_options *options, ps_console *console,
+                                 ps_error *err)
+{
+    if (options->port > MOST_PORT || options->n_parallel > MOST_SEQUENCES)
+        return ps_fail(err, PS_USAGE, "%s takes at most %d",
+                       options->port > MOST_PORT ? "--port" : "-np",
+                       options->port > MOST_PORT ? MOST_PORT : MOST_SEQUENCES);
+    for (size_t i = 0; i < options->origins.count; i++)
+        PS_TRY(check_origin(options->origins.items[i], err));
+    PS_TRY(read_keys(&j->keys, options, err));
+    const ps_server_config config = {options->host, (uint16_t)options->port, &j->keys,
+                                     options->origins.items, options->origins.count};
+    PS_TRY(ps_server_start(&j->server, &config, err));
+    ps_monitor_notice(&console->monitor, "listening on %s", ps_server_url(j->server));
+    if (!ps_server_is_local(j->server) && !j->keys.count)
+        ps_monitor_notice(
+            &console->monitor,
+            "anyone who can reach this machine can use the server; --api-key limits that");
+    return PS_OK;
+}
+
+/* They are checked as a request's own fields are. */
+static ps_status set_defaults(job *j, ps_error *err)
+{
+    const ps_options *options = j->session.options;
+    const ps_sampler_params *s = &options->sampling;
+    j->defaults = json_pack("{sf sI sf sf sf sf so*}", "temperature", (double)s->temperature,
+                            "top_k", (json_int_t)s->top_k, "top_p", (double)s->top_p, "min_p",
+                            (double)s->min_p, "presence_penalty", (double)s->presence_penalty,
+                            "frequency_penalty", (double)s->frequency_penalty, "max_tokens",
+                            options->n_predict < 0 ? NULL : json_integer(options->n_predict));
+    if (s->repeat_penalty != 1)
+        json_object_set_new(j->defaults, "repeat_penalty", json_real(s->repeat_penalty));
+    j->speaker.model.defaults = j->defaults;
+    j->speaker.model.can_stream = true;
+    ps_refusal why;
+    if (!j->defaults)
+        return ps_fail_memory(err, "the defaults");
+    return ps_request_check_defaults(&j->speaker.model, &why) == PS_OK
+               ? PS_OK
+               : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
+}
+
+/* Any request may score its prompt, or arrive cold with a whole context. */
+static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t kv_tokens)
+{
+    return (ps_workload){.n_sequences = n_sequences,
+                         .context = context,
+                         .rows = context + n_sequences,
+                         .logit_rows = n_sequences,
+                         .kept_pages = ps_pages_for((uint32_t)kv_tokens),
+                         .scores = true};
+}
+
+static bool is_affordable(ps_session *session, ps_workload workload, size_t held_bytes)
+{
+    if (ps_session_plan(session, workload, held_bytes, &(ps_error){0}) != PS_OK)
+        return false;
+    const ps_plan *plan = &session->plan;
+    const ps_tier near = plan->device_tier;
+    return plan->layers[near] == session->model->shape.n_layers ||
+           plan->bytes[PS_USE_KV][near] <= session->limits.budgets[near].bytes / UNASKED_KV_SHARE;
+}
+
+/* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
+static ps_status load(job *j, ps_error *err)
+{
+    const ps_options *options = j->session.options;
+    const uint64_t context = j->speaker.model.context;
+    const uint32_t n = options->n_parallel ? options->n_parallel : USUAL_SEQUENCES;
+    if (options->kv_tokens && options->kv_tokens < context)
+        return ps_fail(err, PS_USAGE,
+                       "--kv-tokens is less than the context of %u; raise it, or lower -c",
+                       (uint32_t)context);
+    const size_t held_bytes = ps_tokenizer_memory_bytes(j->speaker.tokenizer);
+    uint64_t kv_tokens = options->kv_tokens
+                             ? options->kv_tokens
+                             : PS_MAX(2 * context, PS_MIN(n * context, PS_USUAL_CONTEXT));
+    j->session.may_draft = true;
+    while (!options->kv_tokens && kv_tokens > context &&
+           !is_affordable(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes))
+        kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
+    PS_TRY(ps_session_load(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes,
+                           err));
+    ps_monitor_notice(
+        &j->session.console->monitor,
+        "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
+        j->session.sizing->workload.kept_pages * PS_PAGE_SLOTS);
+    PS_TRY(ps_desk_create(&j->service.desk, n + options->max_queue, &j->session.console->monitor,
+                          err));
+    return ps_session_schedule(&j->scheduler, &j->session, j->speaker.tokenizer, (uint32_t)context,
+                               ps_desk_client(j->service.desk), err);
+}
+
+static json_t *mended(const char *text)
+{
+    return text ? ps_json_mended(text, strlen(text)) : json_null();
+}
+
+static json_t *describe(const job *j)
+{
+    const ps_session *session = &j->session;
+    const ps_workload *workload = &session->sizing->workload;
+    const ps_chat_format *chat = j->speaker.chat;
+    return json_pack("{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
+                     "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
+                     mended(j->speaker.model.name), "model_path", mended(session->gguf->path),
+                     "device", session->device->name, "simulated", ps_session_is_simulated(session),
+                     "plan", ps_summary_plan(session), "total_slots", (int)workload->n_sequences,
+                     "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS, "chat_template",
+                     mended(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
+                     chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
+                     "default_generation_settings", "n_ctx", (int)workload->context, "params",
+                     j->defaults);
+}
+
+/* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
+static bool heed_signal(job *j)
+{
+    const int number = ps_console_signal();
+    if (number == SIGTERM && j->scheduler && !j->is_draining) {
+        j->is_draining = true;
+        ps_desk_drain(j->service.desk);
+        ps_monitor_notice(
+            &j->session.console->monitor,
+            "finishing the requests that were accepted; another signal stops at once");
+    }
+    return !number || (number == SIGTERM && j->is_draining);
+}
+
+static bool show_progress(void *context, const ps_progress *progress)
+{
+    job *j = context;
+    const ps_monitor *console = &j->session.console->monitor;
+    console->progress(console->context, progress);
+    return heed_signal(j);
+}
+
+static void pass_on_notice(void *context, const char *text)
+{
+    ps_monitor_notice(&((job *)context)->session.console->monitor, "%s", text);
+}
+
+static ps_status work(job *j, ps_error *err)
+{
+    for (bool is_over = false; !is_over;) {
+        if (!heed_signal(j))
+            return ps_fail(err, PS_INTERRUPTED, "interrupted");
+        const bool was_draining = j->is_draining;
+        PS_TRY(ps_desk_step(j->service.desk, j->scheduler, &is_over, err));
+        is_over &= was_draining;
+    }
+    return PS_OK;
+}
+
+static ps_status serve(job *j, const ps_options *options, ps_console *console, ps_error *err)
+{
+    ps_session *session = &j->session;
+    PS_TRY(start_listening(j, options, console, err));
+    PS_TRY(ps_session_open(session, options, console, err));
+    PS_TRY(ps_speaker_open(&j->speaker, session, PS_USUAL_CONTEXT, err));
+    if (!j->speaker.chat)
+        ps_monitor_notice(&console->monitor, "chats will be refused: %s",
+                          j->speaker.model.why_no_chat.message);
+    PS_TRY(set_defaults(j, err));
+    session->monitor = (ps_monitor){pass_on_notice, show_progress, j};
+    PS_TRY(load(j, err));
+
+    j->service =
+        (ps_service){j->service.desk, &j->speaker.model, describe(j),
+                     *ps_engine_costs(session->engine)->profile, session->plan.device_tier};
+    if (!j->service.props)
+        return ps_fail_memory(err, "the server's description");
+    ps_server_provide(j->server, &j->service);
+    ps_monitor_notice(&console->monitor, "ready: the base URL for clients is %s/v1",
+                      ps_server_url(j->server));
+    const ps_status status = work(j, err);
+    const ps_phases phases = ps_desk_read(j->service.desk).phases;
+    ps_summary_print(session, &phases);
+    PS_TRY(status);
+    return ps_summary_write_stats(session, &phases.prefill, &phases.decode, json_object(), err);
+}
+
+ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_error *err)
+{
+    signal(SIGPIPE, SIG_IGN); /* a log that nobody reads any more must not end it */
+    job j = {0};
+    const ps_status status = serve(&j, options, console, err);
+    ps_scheduler_destroy(j.scheduler);
+    if (j.service.desk) {
+        ps_error cause;
+        ps_error_set(&cause, "the server has stopped: %s",
+                     status == PS_OK ? "it was told to" : err->message);
+        ps_desk_close(j.service.desk, &cause);
+    }
+    ps_server_stop(j.server);
+    ps_desk_destroy(j.service.desk);
+    json_decref(j.service.props);
+    json_decref(j.defaults);
+    ps_speaker_close(&j.speaker);
+    return ps_session_close(&j.session, status, err);
+}

@@ -1,0 +1,115 @@
+/* The two routes that generate: at once when all is done, or as server-sent events. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "serve/exchange.h"
+
+enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
+
+typedef struct {
+    ps_order *order; /* the exchange's */
+    char *text;
+    size_t length, n_sent;
+    bool has_begun, has_ended;
+} event_stream;
+
+static bool put_event(FILE *out, const json_t *value)
+{
+    return fputs("data: ", out) >= 0 && json_dumpf(value, out, PS_API_JSON) == 0 &&
+           fputs("\n\n", out) >= 0;
+}
+
+/* A comment where there is nothing to say, so that clients and proxies see the connection live. */
+static bool put_news(FILE *out, const ps_order_news *news)
+{
+    bool is_good = true;
+    for (size_t i = 0; is_good && i < json_array_size(news->results); i++)
+        is_good = put_event(out, json_array_get(news->results, i));
+    if (news->state == PS_ORDER_FAILED) {
+        json_t *error = json_pack("{so}", "error", ps_refusal_json(&news->failure));
+        is_good = is_good && put_event(out, error);
+        json_decref(error);
+    }
+    if (news->state != PS_ORDER_OPEN)
+        return is_good && news->state != PS_ORDER_ABANDONED && fputs("data: [DONE]\n\n", out) >= 0;
+    return is_good && (json_array_size(news->results) || fputs(": working\n\n", out) >= 0);
+}
+
+static bool refill(event_stream *s)
+{
+    const ps_order_news news = ps_order_await(s->order, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
+    free(s->text);
+    *s = (event_stream){s->order, .has_begun = true, .has_ended = news.state != PS_ORDER_OPEN};
+    FILE *out = open_memstream(&s->text, &s->length);
+    const bool is_good = out && put_news(out, &news);
+    json_decref(news.results);
+    return out && fclose(out) == 0 && is_good;
+}
+
+static ssize_t read_events(void *context, uint64_t position, char *buffer, size_t room)
+{
+    (void)position;
+    event_stream *s = context;
+    if (s->n_sent == s->length && s->has_ended)
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    if (s->n_sent == s->length && !refill(s))
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    const size_t length = PS_MIN(room, s->length - s->n_sent);
+    memcpy(buffer, s->text + s->n_sent, length);
+    s->n_sent += length;
+    return (ssize_t)length;
+}
+
+static void close_events(void *context)
+{
+    event_stream *s = context;
+    free(s->text);
+    free(s);
+}
+
+static enum MHD_Result send_events(ps_exchange *x)
+{
+    event_stream *s = calloc(1, sizeof *s);
+    if (!s)
+        return MHD_NO;
+    s->order = x->order;
+    struct MHD_Response *response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES,
+                                                                      read_events, s, close_events);
+    if (!response)
+        free(s);
+    return ps_send(x, MHD_HTTP_OK, "text/event-stream", response);
+}
+
+static enum MHD_Result send_when_done(ps_exchange *x)
+{
+    ps_order_news news;
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    do
+        news = ps_order_await(x->order, PS_IDLE_SECONDS);
+    while (news.state == PS_ORDER_OPEN);
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              (unsigned)PS_IDLE_SECONDS);
+    x->why = news.failure;
+    if (news.state == PS_ORDER_FAILED)
+        return ps_send_refusal(x, MHD_HTTP_INTERNAL_SERVER_ERROR);
+    return news.state == PS_ORDER_ANSWERED ? ps_send_json(x, MHD_HTTP_OK, news.results) : MHD_NO;
+}
+
+enum MHD_Result ps_answer_completion(ps_exchange *x)
+{
+    ps_request *request;
+    ps_status status = ps_request_parse(&request, ps_endpoint_find(x->route->path), x->body,
+                                        x->service->model, &x->why);
+    ps_exchange_digest(x);
+    if (status != PS_OK)
+        return ps_send_failure(x, status);
+    const bool streams = request->streams;
+    const int socket =
+        MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    status = ps_desk_order(x->service->desk, &x->order, request, socket, &x->why.error);
+    if (status == PS_OK)
+        return streams ? send_events(x) : send_when_done(x);
+    x->why.code = status == PS_BAD_INPUT ? "queue_full" : NULL;
+    return ps_send_refusal(x, status == PS_BAD_INPUT ? MHD_HTTP_TOO_MANY_REQUESTS
+                                                     : MHD_HTTP_SERVICE_UNAVAILABLE);
+}

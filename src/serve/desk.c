@@ -1,0 +1,373 @@
+#include "serve/desk.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "base/clock.h"
+
+enum { IDLE_NANOSECONDS = 100000000, NANOSECONDS = 1000000000 };
+
+struct ps_order {
+    ps_desk *desk;
+    ps_order *next;
+    ps_request *request;
+    ps_response *response;
+    size_t bytes;
+    uint64_t id;
+    int64_t created;
+    double began;
+    int socket;
+    uint32_t n_owners; /* its connection, and the desk's list */
+    uint32_t n_given, n_finished;
+    ps_order_state state;
+    ps_refusal failure;
+    bool has_news;
+    pthread_cond_t changed;
+};
+
+/* One lock guards the desk and all its orders. */
+struct ps_desk {
+    pthread_mutex_t lock;
+    pthread_cond_t ordered;
+    ps_order *orders; /* the oldest first */
+    uint32_t max_orders;
+    const ps_monitor *monitor;
+    ps_desk_figures figures;
+    ps_tally windows[2]; /* the last that was filled, and the present one */
+};
+
+ps_status ps_desk_create(ps_desk **out, uint32_t max_orders, const ps_monitor *monitor,
+                         ps_error *err)
+{
+    *out = malloc(sizeof **out);
+    if (!*out)
+        return ps_fail_memory(err, "the queue of requests");
+    **out = (ps_desk){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .max_orders = max_orders,
+                      .monitor = monitor};
+    return PS_OK;
+}
+
+void ps_desk_destroy(ps_desk *desk)
+{
+    free(desk);
+}
+
+/* False once the time is up. */
+static bool wait_until(pthread_cond_t *condition, ps_desk *desk, const struct timespec *deadline)
+{
+    return pthread_cond_timedwait(condition, &desk->lock, deadline) == 0;
+}
+
+static struct timespec after(int seconds, long nanoseconds)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    nanoseconds += now.tv_nsec;
+    return (struct timespec){now.tv_sec + seconds + nanoseconds / NANOSECONDS,
+                             nanoseconds % NANOSECONDS};
+}
+
+static void destroy_order(ps_order *order)
+{
+    ps_response_destroy(order->response);
+    ps_request_destroy(order->request);
+    pthread_cond_destroy(&order->changed);
+    free(order);
+}
+
+static void tell(ps_order *order)
+{
+    order->has_news = true;
+    pthread_cond_signal(&order->changed);
+}
+
+/* Its first end is the one that counts. */
+static void end_order(ps_order *order, ps_order_state state, const ps_refusal *failure)
+{
+    if (order->state != PS_ORDER_OPEN)
+        return;
+    ps_desk_figures *figures = &order->desk->figures;
+    const ps_usage usage =
+        state == PS_ORDER_ANSWERED ? ps_response_usage(order->response) : (ps_usage){0};
+    figures->n_answered += state == PS_ORDER_ANSWERED;
+    figures->n_failed += state == PS_ORDER_FAILED;
+    figures->n_abandoned += state == PS_ORDER_ABANDONED;
+    figures->n_prompt_tokens += usage.n_prompt;
+    figures->n_cached_tokens += usage.n_cached;
+    figures->n_generated_tokens += usage.n_generated;
+    order->state = state;
+    if (failure)
+        order->failure = *failure;
+    tell(order);
+}
+
+static void fail_order(ps_order *order, const ps_error *cause)
+{
+    end_order(order, PS_ORDER_FAILED, &(ps_refusal){*cause, NULL, "generation_failed", true});
+}
+
+static void notice_departures(ps_desk *desk)
+{
+    for (ps_order *order = desk->orders; order; order = order->next)
+        if (order->state == PS_ORDER_OPEN &&
+            poll(&(struct pollfd){order->socket, POLLRDHUP, 0}, 1, 0) > 0)
+            end_order(order, PS_ORDER_ABANDONED, NULL);
+}
+
+static ps_status enlist(ps_desk *desk, ps_order *order, ps_error *err)
+{
+    if (desk->figures.is_draining)
+        return ps_fail(err, PS_INTERRUPTED, "the server is shutting down");
+    notice_departures(desk);
+    uint32_t n_open = 0;
+    size_t bytes = order->bytes;
+    ps_order **end = &desk->orders;
+    for (; *end; end = &(*end)->next) {
+        n_open += (*end)->state == PS_ORDER_OPEN;
+        bytes += (*end)->bytes;
+    }
+    if (n_open >= desk->max_orders || (desk->orders && bytes > PS_DESK_MAX_BYTES))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "the queue is full, with %u request%s running or waiting; try again later",
+                       n_open, n_open == 1 ? "" : "s");
+    *end = order;
+    pthread_cond_signal(&desk->ordered);
+    return PS_OK;
+}
+
+ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, int socket,
+                        ps_error *err)
+{
+    *out = NULL;
+    ps_order *order = malloc(sizeof *order);
+    if (!order) {
+        ps_request_destroy(request);
+        return ps_fail_memory(err, "a request");
+    }
+    *order = (ps_order){desk,
+                        .request = request,
+                        .bytes = ps_request_memory_bytes(request),
+                        .created = time(NULL),
+                        .began = ps_clock_seconds(),
+                        .socket = socket,
+                        .n_owners = 2,
+                        .changed = PTHREAD_COND_INITIALIZER};
+    ps_status status = getentropy(&order->id, sizeof order->id) == 0
+                           ? ps_response_create(&order->response, request, err)
+                           : ps_fail(err, PS_IO, "cannot draw a random id");
+    pthread_mutex_lock(&desk->lock);
+    if (status == PS_OK)
+        status = enlist(desk, order, err);
+    pthread_mutex_unlock(&desk->lock);
+    if (status == PS_OK)
+        *out = order;
+    else
+        destroy_order(order);
+    return status;
+}
+
+void ps_order_release(ps_order *order)
+{
+    if (!order)
+        return;
+    ps_desk *desk = order->desk;
+    pthread_mutex_lock(&desk->lock);
+    end_order(order, PS_ORDER_ABANDONED, NULL);
+    const bool is_last = !--order->n_owners;
+    pthread_mutex_unlock(&desk->lock);
+    if (is_last)
+        destroy_order(order);
+}
+
+ps_order_news ps_order_await(ps_order *order, int seconds)
+{
+    ps_desk *desk = order->desk;
+    const struct timespec deadline = after(seconds, 0);
+    pthread_mutex_lock(&desk->lock);
+    while (!order->has_news && wait_until(&order->changed, desk, &deadline))
+        ;
+    order->has_news = order->state != PS_ORDER_OPEN;
+    ps_order_news news = {order->state, NULL, order->failure};
+    if (order->request->streams || order->state == PS_ORDER_ANSWERED) {
+        news.results = ps_response_json(order->response, order->id, order->created);
+        if (!news.results) {
+            news = (ps_order_news){PS_ORDER_FAILED, .failure.is_ours = true};
+            (void)ps_fail_memory(&news.failure.error, "a response");
+        }
+    }
+    pthread_mutex_unlock(&desk->lock);
+    return news;
+}
+
+/* From the request that has the fewest in flight, so that one with many choices does not hold up
+ * the rest. */
+static ps_status next_task(void *context, const ps_task **task, ps_error *err)
+{
+    (void)err;
+    ps_desk *desk = context;
+    ps_order *best = NULL;
+    pthread_mutex_lock(&desk->lock);
+    for (ps_order *o = desk->orders; o; o = o->next)
+        if (o->state == PS_ORDER_OPEN && o->n_given < o->request->n_tasks &&
+            (!best || o->n_given - o->n_finished < best->n_given - best->n_finished))
+            best = o;
+    *task = NULL;
+    if (best) {
+        best->request->tasks[best->n_given].context = best;
+        *task = &best->request->tasks[best->n_given++];
+    }
+    pthread_mutex_unlock(&desk->lock);
+    return PS_OK;
+}
+
+/* These two fail no more than the one order. */
+static ps_status write_text(void *context, const ps_task *task, const ps_outcome *so_far,
+                            size_t n_new_bytes, ps_error *err)
+{
+    (void)n_new_bytes;
+    ps_desk *desk = context;
+    ps_order *order = task->context;
+    pthread_mutex_lock(&desk->lock);
+    if (order->request->streams && order->state == PS_ORDER_OPEN) {
+        if (ps_response_write(order->response, task, so_far, err) != PS_OK)
+            fail_order(order, err);
+        tell(order);
+    }
+    pthread_mutex_unlock(&desk->lock);
+    return PS_OK;
+}
+
+static void add_outcome(ps_order *order, const ps_task *task, const ps_outcome *outcome,
+                        ps_error *err)
+{
+    if (ps_response_add(order->response, task, outcome, err) != PS_OK)
+        fail_order(order, err);
+    else if (ps_response_failure(order->response))
+        end_order(order, PS_ORDER_FAILED, ps_response_failure(order->response));
+    else if (ps_response_is_whole(order->response))
+        end_order(order, PS_ORDER_ANSWERED, NULL);
+    else if (order->request->streams)
+        tell(order);
+}
+
+static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
+                             ps_error *err)
+{
+    ps_desk *desk = context;
+    ps_order *order = task->context;
+    pthread_mutex_lock(&desk->lock);
+    order->n_finished++;
+    if (order->state == PS_ORDER_OPEN)
+        add_outcome(order, task, outcome, err);
+    pthread_mutex_unlock(&desk->lock);
+    return PS_OK;
+}
+
+ps_client ps_desk_client(ps_desk *desk)
+{
+    return (ps_client){next_task, finish_task, write_text, .context = desk};
+}
+
+static void log_order(const ps_order *order)
+{
+    const ps_monitor *monitor = order->desk->monitor;
+    const char *path = ps_endpoint_paths[order->request->endpoint];
+    const double seconds = ps_clock_seconds() - order->began;
+    if (order->state != PS_ORDER_ANSWERED) {
+        ps_monitor_notice(monitor, "%s: after %.2f s, %s", path, seconds,
+                          order->state == PS_ORDER_FAILED ? order->failure.error.message
+                                                          : "the client left");
+        return;
+    }
+    const ps_usage usage = ps_response_usage(order->response);
+    ps_monitor_notice(monitor,
+                      "%s: %" PRIu64 " prompt tokens (%" PRIu64 " cached) and %" PRIu64
+                      " generated, in %.2f s",
+                      path, usage.n_prompt, usage.n_cached, usage.n_generated, seconds);
+}
+
+/* Takes the orders that have ended off the list, and out of the scheduler if there is one. */
+static void sweep(ps_desk *desk, ps_scheduler *scheduler)
+{
+    ps_order *ended = NULL;
+    pthread_mutex_lock(&desk->lock);
+    notice_departures(desk);
+    for (ps_order **link = &desk->orders, *order; (order = *link);) {
+        if (order->state == PS_ORDER_OPEN) {
+            link = &order->next;
+            continue;
+        }
+        *link = order->next;
+        order->next = ended;
+        ended = order;
+    }
+    pthread_mutex_unlock(&desk->lock);
+    for (ps_order *next; ended; ended = next) {
+        next = ended->next;
+        if (scheduler)
+            ps_scheduler_cancel(scheduler, ended);
+        log_order(ended);
+        ps_order_release(ended);
+    }
+}
+
+static void count_pass(ps_desk *desk, const ps_phases *pass)
+{
+    ps_tally_add(&desk->figures.phases.prefill, &pass->prefill);
+    ps_tally_add(&desk->figures.phases.decode, &pass->decode);
+    if (desk->windows[1].seconds >= PS_RECENT_SECONDS) {
+        desk->windows[0] = desk->windows[1];
+        desk->windows[1] = (ps_tally){0};
+    }
+    ps_tally_add(&desk->windows[1], &pass->prefill);
+    ps_tally_add(&desk->windows[1], &pass->decode);
+}
+
+ps_status ps_desk_step(ps_desk *desk, ps_scheduler *scheduler, bool *is_idle, ps_error *err)
+{
+    ps_phases pass = {0};
+    sweep(desk, scheduler);
+    PS_TRY(ps_scheduler_step(scheduler, &pass, is_idle, err));
+    const struct timespec deadline = after(0, IDLE_NANOSECONDS);
+    pthread_mutex_lock(&desk->lock);
+    count_pass(desk, &pass);
+    if (*is_idle && !desk->orders && !desk->figures.is_draining)
+        wait_until(&desk->ordered, desk, &deadline);
+    *is_idle = !desk->orders;
+    pthread_mutex_unlock(&desk->lock);
+    return PS_OK;
+}
+
+void ps_desk_drain(ps_desk *desk)
+{
+    pthread_mutex_lock(&desk->lock);
+    desk->figures.is_draining = true;
+    pthread_mutex_unlock(&desk->lock);
+}
+
+void ps_desk_close(ps_desk *desk, const ps_error *cause)
+{
+    ps_desk_drain(desk);
+    pthread_mutex_lock(&desk->lock);
+    for (ps_order *order = desk->orders; order; order = order->next)
+        fail_order(order, cause);
+    pthread_mutex_unlock(&desk->lock);
+    sweep(desk, NULL);
+}
+
+ps_desk_figures ps_desk_read(ps_desk *desk)
+{
+    pthread_mutex_lock(&desk->lock);
+    ps_desk_figures figures = desk->figures;
+    for (const ps_order *order = desk->orders; order; order = order->next)
+        *(order->n_given ? &figures.n_running : &figures.n_waiting) +=
+            order->state == PS_ORDER_OPEN;
+    for (size_t i = 0; i < PS_COUNT(desk->windows); i++)
+        ps_tally_add(&figures.recent, &desk->windows[i]);
+    pthread_mutex_unlock(&desk->lock);
+    return figures;
+}

@@ -1,0 +1,69 @@
+/* Where requests pass from the threads of their connections to the one that runs the scheduler, and
+ * their results back. It knows no HTTP. */
+#pragma once
+
+#include "api/response.h"
+#include "schedule/scheduler.h"
+
+/* Of all the requests that it holds together, as ps_request_memory_bytes counts. One alone may have
+ * more. */
+enum { PS_DESK_MAX_BYTES = 1 << 30 };
+
+typedef struct ps_desk ps_desk;
+typedef struct ps_order ps_order;
+
+/* It holds up to `max_orders` requests, running or waiting. The monitor gets a line for each. */
+ps_status ps_desk_create(ps_desk **out, uint32_t max_orders, const ps_monitor *monitor,
+                         ps_error *err);
+/* Once it is closed, and every order has been released. */
+void ps_desk_destroy(ps_desk *desk);
+
+/* For the scheduler's thread. */
+
+ps_client ps_desk_client(ps_desk *desk);
+/* Drops the work of clients that have left, and runs a pass. With nothing to do it waits a moment
+ * for an order instead; *is_idle if none has come. */
+ps_status ps_desk_step(ps_desk *desk, ps_scheduler *scheduler, bool *is_idle, ps_error *err);
+/* From now on it takes no more. */
+void ps_desk_drain(ps_desk *desk);
+/* After the scheduler is destroyed: drains, and fails what is left with that cause. */
+void ps_desk_close(ps_desk *desk, const ps_error *cause);
+
+/* For any thread. */
+
+typedef struct {
+    ps_phases phases;
+    ps_tally recent; /* the passes of about the last PS_RECENT_SECONDS of work */
+    uint32_t n_running, n_waiting;
+    uint64_t n_answered, n_failed, n_abandoned;
+    uint64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens; /* of those that were answered */
+    bool is_draining;
+} ps_desk_figures;
+
+enum { PS_RECENT_SECONDS = 5 };
+
+ps_desk_figures ps_desk_read(ps_desk *desk);
+
+/* Takes the request, even after a failure: PS_BAD_INPUT if the desk is full, and PS_INTERRUPTED if
+ * it is draining. The order is abandoned when `socket` hangs up, which stays open until the
+ * release. */
+ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, int socket,
+                        ps_error *err);
+void ps_order_release(ps_order *order);
+
+typedef enum {
+    PS_ORDER_OPEN,
+    PS_ORDER_ANSWERED,
+    PS_ORDER_FAILED,
+    PS_ORDER_ABANDONED
+} ps_order_state;
+
+typedef struct {
+    ps_order_state state;
+    json_t *results; /* the caller's: a stream's new chunks, or the body once it is answered; else
+                        NULL */
+    ps_refusal failure;
+} ps_order_news;
+
+/* Waits up to that long for the order to end, or for its stream to have chunks. */
+ps_order_news ps_order_await(ps_order *order, int seconds);
