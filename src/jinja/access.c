@@ -13,9 +13,8 @@ static const struct {
     {KIND(STRING), ps_jinja_string_methods, "",
      "casefold center encode expandtabs format_map isalnum isascii isdecimal isidentifier islower "
      "isnumeric isprintable istitle isupper ljust maketrans rjust swapcase translate zfill"},
-    {KIND(LIST), ps_jinja_array_methods, "append clear extend insert pop remove reverse sort",
-     "copy"},
-    {KIND(TUPLE) | KIND(RANGE), ps_jinja_array_methods, "", ""},
+    {KIND(LIST), ps_jinja_list_methods, "append clear extend insert pop remove reverse sort", ""},
+    {ARRAYS | KIND(RANGE), ps_jinja_array_methods, "", ""},
     {KIND(DICT), ps_jinja_dict_methods, "clear pop popitem setdefault update", "fromkeys"},
     {KIND(LOOP), ps_jinja_loop_methods, "", ""},
     {NUMBERS, no_methods, "", "as_integer_ratio bit_length is_integer"},
@@ -102,10 +101,24 @@ static value slice_string(context *c, value string, int64_t first, int64_t count
     return result;
 }
 
+static int64_t advance(context *c, int64_t start, int64_t n, int64_t step)
+{
+    const value distance = ps_py_operate(c, PY(INT, .integer = n), "*", PY(INT, .integer = step));
+    return ps_py_operate(c, PY(INT, .integer = start), "+", distance).integer;
+}
+
+static const py_range *slice_range(context *c, const py_range *r, int64_t first, int64_t end,
+                                   int64_t by)
+{
+    py_range *part = ps_jinja_alloc(c, sizeof *part);
+    *part = (py_range){advance(c, r->start, first, r->step), advance(c, r->start, end, r->step),
+                       advance(c, 0, by, r->step)};
+    return part;
+}
+
 value ps_py_slice(context *c, value v, value start, value stop, value step)
 {
-    if (ps_py_expect(c, v, INDEXED, "sliced").kind == PY_RANGE)
-        ps_jinja_lack(c, "slicing a range");
+    ps_py_expect(c, v, INDEXED, "sliced");
     int64_t by = ps_py_is(step, ABSENT) ? 1 : ps_py_integer(c, step);
     if (!by)
         ps_jinja_fail(c, "a slice's step is zero");
@@ -114,6 +127,8 @@ value ps_py_slice(context *c, value v, value start, value stop, value step)
     const int64_t end = bound_of(c, stop, v.length, by < 0, false);
     const int64_t span = by < 0 ? first - end : end - first;
     const int64_t count = span > 0 ? (span - 1) / (by < 0 ? -by : by) + 1 : 0;
+    if (v.kind == PY_RANGE)
+        return PY(RANGE, .range = slice_range(c, v.range, first, end, by), .length = count);
     by = count > 1 ? by : 1;
     if (v.kind == PY_STRING)
         return slice_string(c, v, first, count, by);

@@ -31,7 +31,7 @@ struct closure {
 
 extern const builtin ps_jinja_filters[], ps_jinja_sequence_filters[], ps_jinja_tests[],
     ps_jinja_globals[], ps_jinja_string_methods[], ps_jinja_array_methods[],
-    ps_jinja_dict_methods[], ps_jinja_loop_methods[];
+    ps_jinja_list_methods[], ps_jinja_dict_methods[], ps_jinja_loop_methods[];
 
 /* Each is NULL if there is none of that name. */
 const builtin *ps_jinja_builtin(const builtin *table, value name);

@@ -5,7 +5,7 @@
 #include "jinja/value.h"
 
 enum { SHARP_S = 0xDF, DOTTED_I = 0x130, DOT_ABOVE = 0x307, SIGMA = 0x3A3, FINAL_SIGMA = 0x3C2 };
-enum { MAX_EXPANSION = 3 };
+enum { IOTA = 0x3B9, IOTA_BELOW = 0x345, MAX_EXPANSION = 3 };
 
 static bool is_cased(int32_t character)
 {
@@ -14,11 +14,11 @@ static bool is_cased(int32_t character)
            utf8proc_tolower(character) != utf8proc_toupper(character);
 }
 
-/* Whether the next letter in one direction has a case, looking past accents and apostrophes. */
-static bool meets_cased(value string, size_t at, bool is_forward)
+/* Whether the next letter towards `end` has a case, looking past accents and apostrophes. */
+static bool meets_cased(value string, size_t at, size_t end)
 {
-    while (is_forward ? at < string.size : at > 0) {
-        const int32_t character = (is_forward ? ps_py_next : ps_py_previous)(string, &at);
+    while (at != end) {
+        const int32_t character = (at < end ? ps_py_next : ps_py_previous)(string, &at);
         const bool is_ignorable =
             character < 0x80
                 ? character && strchr("'.:^`", character)
@@ -51,7 +51,9 @@ static size_t map(int32_t character, py_case style, int32_t out[MAX_EXPANSION])
         return 1;
     }
     for (ptrdiff_t i = 0; i < n; i++)
-        if (style == PY_UPPER || i == 0 || !is_cased(out[i - 1]))
+        if (style == PY_TITLE && i && out[i] == IOTA)
+            out[i] = IOTA_BELOW;
+        else if (style == PY_UPPER || i == 0 || !is_cased(out[i - 1]))
             out[i] = utf8proc_toupper(out[i]);
     return n;
 }
@@ -71,13 +73,14 @@ value ps_py_recase(context *c, value string, py_case style)
                             : style == PY_HEADLINE ? PY_UPPER
                                                    : style;
     bool is_initial = true;
+    size_t tail = 0; /* the filter lowers the rest of a word as a string of its own */
     for (size_t at = 0, begin = 0; at < string.size; begin = at) {
         const int32_t character = ps_py_next(string, &at);
         const py_case wanted = is_initial || style == PY_UPPER ? initial : PY_LOWER;
         int32_t mapped[MAX_EXPANSION];
         const size_t n = map(character, wanted, mapped);
-        if (character == SIGMA && wanted == PY_LOWER && meets_cased(string, begin, false) &&
-            !meets_cased(string, at, true))
+        if (character == SIGMA && wanted == PY_LOWER && meets_cased(string, begin, tail) &&
+            !meets_cased(string, at, string.size))
             mapped[0] = FINAL_SIGMA;
 
         uint8_t bytes[4 * MAX_EXPANSION];
@@ -85,6 +88,7 @@ value ps_py_recase(context *c, value string, py_case style)
         for (size_t i = 0; i < n; i++)
             size += utf8proc_encode_char(mapped[i], bytes + size);
         ps_py_write_marked(c, &result, (char *)bytes, size, ps_py_is_foreign(string, begin));
+        tail = is_initial && style == PY_HEADLINE ? at : tail;
         is_initial = is_before_word(character, style);
     }
     result.is_markup = string.is_markup && style != PY_HEADLINE;

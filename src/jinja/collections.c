@@ -36,11 +36,15 @@ value ps_py_iterate(context *c, value v)
         items = *v.shared;
         *v.shared = PY_NO_ITEMS;
     } else if (v.kind == PY_STRING) {
+        value *characters = ps_jinja_alloc(c, v.length * sizeof *characters);
+        ps_jinja_spend(c, v.length);
         v.is_markup = false;
-        for (size_t at = 0, begin = 0; at < v.size; begin = at) {
+        for (size_t i = 0, at = 0; i < v.length; i++) {
+            const size_t begin = at;
             ps_py_next(v, &at);
-            ps_py_push(c, &items, ps_py_part(c, v, begin, at));
+            characters[i] = ps_py_part(c, v, begin, at);
         }
+        items = PY_ARRAY(LIST, characters, v.length);
     } else if (v.kind != PY_UNDEFINED) {
         items = v;
     }
@@ -113,22 +117,9 @@ value ps_py_get(context *c, value dict, value key)
     return entry ? dict.items[2 * entry - 1] : PY(MISSING);
 }
 
-static void enlarge(context *c, value *dict)
+/* Into a dict that has room. */
+static void insert(context *c, value *dict, value key, value item)
 {
-    const value old = *dict;
-    const size_t n_slots = old.table ? 2 * old.table->n_slots : 8;
-    *dict = PY(DICT, .items = ps_jinja_alloc(c, n_slots * sizeof(value)),
-               .table = ps_jinja_alloc(c, sizeof(struct table) + n_slots * sizeof(uint32_t)));
-    dict->table->n_slots = n_slots;
-    memset(dict->table->slots, 0, n_slots * sizeof(uint32_t));
-    for (size_t i = 0; i < old.length; i++)
-        ps_py_put(c, dict, old.items[2 * i], old.items[2 * i + 1]);
-}
-
-void ps_py_put(context *c, value *dict, value key, value item)
-{
-    if (!dict->table || dict->length == dict->table->n_slots / 2)
-        enlarge(c, dict);
     value *entries = (value *)dict->items;
     uint32_t *slot = slot_of(c, *dict, key, hash_of(c, key));
     if (!*slot) {
@@ -136,6 +127,22 @@ void ps_py_put(context *c, value *dict, value key, value item)
         *slot = ++dict->length;
     }
     entries[2 * (size_t)*slot - 1] = item;
+}
+
+void ps_py_put(context *c, value *dict, value key, value item)
+{
+    const value old = *dict;
+    if (!old.table || old.length == old.table->n_slots / 2) {
+        const size_t n_slots = old.table ? 2 * old.table->n_slots : 8;
+        dict->length = 0;
+        dict->items = ps_jinja_alloc(c, n_slots * sizeof(value));
+        dict->table = ps_jinja_alloc(c, sizeof(struct table) + n_slots * sizeof(uint32_t));
+        dict->table->n_slots = n_slots;
+        memset(dict->table->slots, 0, n_slots * sizeof(uint32_t));
+        for (size_t i = 0; i < old.length; i++)
+            insert(c, dict, old.items[2 * i], old.items[2 * i + 1]);
+    }
+    insert(c, dict, key, item);
 }
 
 value ps_py_sort(context *c, value items, value keys, bool is_reversed)

@@ -23,7 +23,7 @@ static node *read_arguments(parser *p)
 {
     node *first = NULL;
     bool has_keyword = false;
-    for (node **tail = &first; has_item(p, ")", !first); tail = &(*tail)->next) {
+    for (node **tail = &first; has_item(p, ")", tail == &first); tail = &(*tail)->next) {
         if (ps_jinja_sees(p, "*") || ps_jinja_sees(p, "**"))
             ps_jinja_lack(p->c, "unpacking arguments with * or **");
         const token *second = p->at->next;
@@ -43,7 +43,7 @@ static node *read_arguments(parser *p)
 static node *read_collection(parser *p, node_kind kind, const char *closer)
 {
     node *n = ps_jinja_node(p, kind, NULL);
-    for (node **tail = &n->a; has_item(p, closer, !n->a); tail = &(*tail)->next) {
+    for (node **tail = &n->a; has_item(p, closer, tail == &n->a); tail = &(*tail)->next) {
         *tail = ps_jinja_read_expression(p);
         if (kind == NODE_DICT) {
             ps_jinja_expect(p, ":");

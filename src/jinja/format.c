@@ -18,7 +18,7 @@ typedef struct {
 
 static char peek(value format, size_t at)
 {
-    return at < format.size ? format.bytes[at] : '\0';
+    return (char)(at < format.size ? format.bytes[at] : 0);
 }
 
 static bool is_among(char letter, const char *letters)

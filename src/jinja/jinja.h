@@ -24,9 +24,9 @@ typedef struct {
     size_t length;
 } ps_jinja_text;
 
-/* `own` and `foreign` are objects of variables, or NULL; a name in both is taken from `own`.
- * Neither is changed, and any number of threads may render one template at once. After a failure
- * `out` is empty. */
+/* `own` and `foreign` are objects of variables, or NULL. A foreign variable replaces neither an own
+ * one nor a function, such as raise_exception. Any number of threads may render one template at
+ * once, each on a stack of 1 MiB. After a failure `out` is empty. */
 ps_status ps_jinja_render(const ps_jinja *jinja, const json_t *own, const json_t *foreign,
                           ps_jinja_text *out, ps_error *err);
 void ps_jinja_text_free(ps_jinja_text *text);

@@ -279,8 +279,8 @@ static bool take_tag_of(lexer *l, const char *word)
     skip_spaces(l);
     if (take(l, word)) {
         skip_spaces(l);
-        /* trim_blocks spares the newline after {% raw %} */
-        if ((strcmp(word, "raw") == 0 && take(l, "%}")) || take_end(l, "%}"))
+        /* trim_blocks spares the newline after {% raw %}, so that tag takes no + */
+        if (strcmp(word, "raw") == 0 && *rest_of(l) != '-' ? take(l, "%}") : take_end(l, "%}"))
             return true;
     }
     l->at = begin;

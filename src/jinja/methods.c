@@ -268,6 +268,16 @@ const builtin ps_jinja_array_methods[] = {
     {0},
 };
 
+static value copy(const call *k)
+{
+    return k->self; /* since neither can change */
+}
+
+const builtin ps_jinja_list_methods[] = {
+    {"copy", copy, "", 0},
+    {0},
+};
+
 static value get(const call *k)
 {
     return ps_jinja_or(ps_py_get(k->c, k->self, k->a[0]), ps_jinja_or(k->a[1], PY(NONE)));
@@ -280,5 +290,5 @@ static value view(const call *k)
 
 const builtin ps_jinja_dict_methods[] = {
     {"get", get, "key ?default", 0}, {"keys", view, "", PY_KEYS}, {"values", view, "", PY_VALUES},
-    {"items", view, "", PY_ITEMS},   {"copy", view, "", PY_DICT}, {0},
+    {"items", view, "", PY_ITEMS},   {"copy", copy, "", 0},       {0},
 };

@@ -13,8 +13,8 @@ static bool are_integers(context *c, value a, value b, const py_operator *op)
 {
     if (a.kind == PY_UNDEFINED || b.kind == PY_UNDEFINED)
         ps_py_misuse(c, a.kind == PY_UNDEFINED ? a : b, "an operand");
-    if (ps_py_is(a, VIEWS) || ps_py_is(b, VIEWS))
-        ps_jinja_lack(c, "'%s' on a dict's view", op->spelling);
+    if (op->spelling[0] == '-' && (ps_py_is(a, VIEWS) || ps_py_is(b, VIEWS)))
+        ps_jinja_lack(c, "subtracting a dict's views as sets");
     if (!ps_py_is(a, NUMBERS) || !ps_py_is(b, NUMBERS))
         ps_jinja_fail(c, "'%s' cannot take %s and %s", op->spelling, ps_py_type_name(a),
                       ps_py_type_name(b));
@@ -105,7 +105,8 @@ static value divide(context *c, value a, value b, const py_operator *op)
     }
     const double rest = fmod(x, y);
     const bool is_over = rest != 0 && (rest < 0) != (y < 0);
-    const double result = op->variant == FLOORED ? round((x - rest) / y - is_over)
+    const double near = (x - rest) / y - is_over; /* whole, but for rounding */
+    const double result = op->variant == FLOORED ? floor(near) + (near - floor(near) > 0.5)
                           : is_over              ? rest + y
                                                  : rest;
     return PY(FLOAT,

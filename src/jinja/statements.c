@@ -124,7 +124,7 @@ static void read_filter_block(parser *p, node *n)
 static void read_with(parser *p, node *n)
 {
     for (node **tail = &n->a; !ps_jinja_sees(p, "%}"); tail = &(*tail)->next) {
-        if (n->a)
+        if (tail != &n->a)
             ps_jinja_expect(p, ",");
         *tail = ps_jinja_node(p, NODE_SET, ps_jinja_read_tuple(p, read_target));
         ps_jinja_expect(p, "=");
@@ -148,7 +148,7 @@ static void read_macro(parser *p, node *n)
     ps_jinja_expect(p, "(");
     p->n_scopes++;
     for (node **tail = &n->b; !ps_jinja_accept(p, ")"); tail = &(*tail)->next) {
-        if (n->b)
+        if (tail != &n->b)
             ps_jinja_expect(p, ",");
         *tail = read_variable(p);
         has_default |= ps_jinja_sees(p, "=");

@@ -87,7 +87,7 @@ bool ps_jinja_accept(parser *p, const char *spelling);
 void ps_jinja_expect(parser *p, const char *spelling);
 _Noreturn void ps_jinja_unexpected(parser *p, const char *wanted);
 value ps_jinja_read_name(parser *p);
-node *ps_jinja_node(parser *p, node_kind kind, node *a);
+node *ps_jinja_node(parser *p, node_kind kind, node *a) __attribute__((returns_nonnull));
 node *ps_jinja_variable(parser *p, value name);
 void ps_jinja_mention(parser *p, value name, bool is_set);
 

@@ -1,6 +1,7 @@
 """Both renderers: Jinja2 as transformers sets it up, and ours through tests/jinja/render.c."""
 
 import json
+import re
 import subprocess
 import warnings
 from dataclasses import dataclass, field
@@ -107,6 +108,8 @@ def agree(actual, expected):
     if expected.status == "raised":
         printable = "".join("?" if c < " " else c for c in expected.message)
         return (actual.status, actual.message) == ("bad input", printable)
+    if re.search("No (filter|test) named", expected.message):
+        return actual.status == "unsupported"
     return (actual.status, actual.text) == (expected.status, expected.text)
 
 
