@@ -175,8 +175,8 @@ static void settle_parts(ps_outline *outline, ps_draft *draft, tally *weights, u
 
 static ps_type nearest_type(double bits)
 {
-    static const ps_type types[] = {PS_Q2_K, PS_Q3_K, PS_Q4_K, PS_Q5_K,
-                                    PS_Q6_K, PS_Q8_0, PS_F16,  PS_F32};
+    static const ps_type types[] = {PS_IQ1_S, PS_IQ2_XXS, PS_Q2_K, PS_Q3_K, PS_Q4_K,
+                                    PS_Q5_K,  PS_Q6_K,    PS_Q8_0, PS_F16,  PS_F32};
     ps_type best = types[0];
     double least = INFINITY;
     for (size_t i = 0; i < PS_COUNT(types); i++) {
