@@ -11,7 +11,7 @@ from mock_hub import REPO, MockHub
 from support import relative_l2
 
 from bench.models import Spec
-from bench.models.values import TYPES
+from bench.models.values import MIXES
 
 Type = gguf.GGMLQuantizationType
 QUANTS = ("q4_0", "q8_0")
@@ -97,8 +97,9 @@ def test_a_checkpoint(imported, tmp_path, name, settings, quant):
 
 
 @pytest.mark.parametrize("quant", QUANTS)
-@pytest.mark.parametrize("source_type", TYPES)
+@pytest.mark.parametrize("source_type", [*MIXES["mixed"], "MXFP4", "IQ1_M"])
 def test_a_gguf_of_each_type(imported, make_model, source_type, quant):
+    """test_types.py decodes the other types with codebooks."""
     model = make_model(type=source_type, n_layers=1)
     check_copy(imported(model, "--quant", quant), quant, model)
     sizes = [gguf.GGML_QUANT_SIZES[Type[name]] for name in (source_type, quant.upper())]

@@ -5,7 +5,7 @@ import pytest
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, POLICIES, relative_l2
 
-from bench.models import Spec
+from bench.models import MIXES, Spec
 
 DEEP = Spec(n_layers=8, width=64, ffn_width=128, n_vocab=1500)  # its output is three units
 # With an instant GPU, the link's rate alone decides what `auto` does.
@@ -19,6 +19,7 @@ FAST_LINK = {"PENSTOCK_EMU_LINK_RATE": 1e15, "PENSTOCK_EMU_KERNEL_SECONDS": 1e-9
     [
         pytest.param(name, marks=pytest.mark.sanitized if name in ("mixed", "falcon-40b") else ())
         for name in CASES
+        if name not in MIXES["codebooks"]  # their mix stands for them
     ],
 )
 def test_logits_match_llama_cpp(emulated, make_model, name, mode):
