@@ -15,7 +15,19 @@ from support import ROOT
 from bench.models import Spec
 
 SPEC = Spec(type="Q8_0", width=64, ffn_width=128)
-COMMANDS = ["run", "batch", "perplexity", "bench", "plan", "probe", "tokenize", "pull", "import"]
+COMMANDS = [
+    "run",
+    "chat",
+    "serve",
+    "batch",
+    "perplexity",
+    "bench",
+    "plan",
+    "probe",
+    "tokenize",
+    "pull",
+    "import",
+]
 
 
 @pytest.fixture
