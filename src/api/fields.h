@@ -49,12 +49,3 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
 /* Each fills the request's prompts, from its endpoint's fields. Needs its n_each. */
 ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why);
 ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *why);
-
-/* Refuses one that is empty or over the context, or has ids that the weights lack. */
-ps_status ps_prompt_check(const ps_tokens *tokens, const ps_request *request, const char *label,
-                          ps_refusal *why);
-
-static inline const char *ps_prompt_field(const ps_request *request)
-{
-    return request->endpoint == PS_COMPLETIONS ? "prompt" : "messages";
-}

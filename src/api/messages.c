@@ -102,6 +102,8 @@ static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal 
 {
     json_t *tools = ps_field(body, "tools");
     const json_t *choice = ps_field(body, "tool_choice");
+    bool is_parallel = true;
+    PS_TRY(ps_field_read_flag(&is_parallel, body, "parallel_tool_calls", why));
     if (choice && !ps_field_is(choice, "auto") && !ps_field_is(choice, "none"))
         return ps_refuse(
             why, "tool_choice", "unsupported_parameter",
@@ -115,7 +117,7 @@ static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal 
                          "tools is not supported with this chat template: penstock reads calls in "
                          "the formats of Qwen and Llama 3");
     request->tools = json_incref(tools);
-    request->has_one_call = json_is_false(ps_field(body, "parallel_tool_calls"));
+    request->has_one_call = !is_parallel;
     return PS_OK;
 }
 
@@ -155,7 +157,7 @@ static ps_status encode(ps_request *request, const json_t *variables, ps_refusal
     if (status != PS_OK && status != PS_NO_MEMORY)
         return ps_refuse(why, "messages", "invalid_value", "%s", why->error.message);
     PS_TRY(status);
-    return ps_prompt_check(tokens, request, "the prompt", why);
+    return ps_prompt_check(tokens, request->model, "messages", "the prompt", why);
 }
 
 ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *why)

@@ -54,11 +54,9 @@ ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_m
     return copy_ids(tokens, ids, model, (naming){field, "the list", "a list of token ids"}, why);
 }
 
-ps_status ps_prompt_check(const ps_tokens *tokens, const ps_request *request, const char *label,
-                          ps_refusal *why)
+ps_status ps_prompt_check(const ps_tokens *tokens, const ps_api_model *model, const char *field,
+                          const char *label, ps_refusal *why)
 {
-    const ps_api_model *model = request->model;
-    const char *field = ps_prompt_field(request);
     if (!tokens->count)
         return ps_refuse(why, field, "invalid_value", "%s has no token to start from", label);
     if (tokens->count > model->context)
@@ -78,7 +76,7 @@ static ps_status read_one(ps_api_prompt *prompt, json_t *value, const ps_request
     PS_TRY(json_is_string(value)
                ? encode(prompt, value, model->tokenizer, why)
                : copy_ids(&prompt->tokens, value, model, (naming){"prompt", label, SHAPES}, why));
-    return ps_prompt_check(&prompt->tokens, request, label, why);
+    return ps_prompt_check(&prompt->tokens, model, "prompt", label, why);
 }
 
 ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why)

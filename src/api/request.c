@@ -68,7 +68,8 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
                            settings->is_seeded, &why->error));
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         if (task->max_tokens && !most_generated(request, task))
-            return ps_refuse(why, ps_prompt_field(request), "context_length_exceeded",
+            return ps_refuse(why, request->endpoint == PS_COMPLETIONS ? "prompt" : "messages",
+                             "context_length_exceeded",
                              "a prompt fills the context of %u tokens, so none can be generated",
                              task->n_prompt);
     if (request->n_logprobs > PS_API_MAX_LOGPROBS)

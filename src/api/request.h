@@ -67,6 +67,11 @@ ps_status ps_request_parse(ps_request **out, ps_endpoint endpoint, const json_t 
                            const ps_api_model *model, ps_refusal *why);
 void ps_request_destroy(ps_request *request);
 
+/* Refuses a prompt that is empty or over the context, or has ids that the weights lack. `field` is
+ * blamed, and the message calls it `label`. */
+ps_status ps_prompt_check(const ps_tokens *tokens, const ps_api_model *model, const char *field,
+                          const char *label, ps_refusal *why);
+
 /* Refuses the model's defaults if a body with those values would be refused. */
 ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why);
 

@@ -98,9 +98,24 @@ static ps_status add_piece(ps_response *response, ps_choice *choice, const ps_ou
     return failed ? ps_fail_memory(err, "a response") : PS_OK;
 }
 
+/* OpenAI's SDK joins a streamed chat rightly only if the choices first appear in order, and with
+ * nothing in them. */
+static ps_status open_choices(ps_response *response, ps_error *err)
+{
+    const ps_request *request = response->request;
+    if (!request->streams || request->endpoint != PS_CHAT_COMPLETIONS ||
+        response->entries->choice.has_begun)
+        return PS_OK;
+    for (uint32_t i = 0; i < request->n_tasks; i++)
+        PS_TRY(
+            add_piece(response, &response->entries[i].choice, &(ps_outcome){0}, false, false, err));
+    return PS_OK;
+}
+
 ps_status ps_response_write(ps_response *response, const ps_task *task, const ps_outcome *so_far,
                             ps_error *err)
 {
+    PS_TRY(open_choices(response, err));
     return add_piece(response, &entry_of(response, task)->choice, so_far, false, false, err);
 }
 
@@ -115,6 +130,7 @@ ps_status ps_response_add(ps_response *response, const ps_task *task, const ps_o
         return PS_OK;
     e->n_cached = outcome->n_cached;
     e->n_generated = outcome->n_tokens;
+    PS_TRY(open_choices(response, err));
     /* Some clients read nothing else in the chunk that gives the reason. */
     if (response->request->streams)
         PS_TRY(add_piece(response, &e->choice, outcome, true, false, err));

@@ -178,8 +178,10 @@ static ps_status read_flags(ps_task *task, ps_request *request, const json_t *bo
     if (request->streams && !request->model->can_stream)
         return ps_refuse(why, "stream", "unsupported_parameter",
                          "stream is not supported; leave it out");
-    PS_TRY(ps_field_read_flag(&request->streams_usage, ps_field(body, "stream_options"),
-                              "include_usage", why));
+    const json_t *options = ps_field(body, "stream_options");
+    if (options && !json_is_object(options))
+        return ps_refuse_value(why, "stream_options", "an object", options);
+    PS_TRY(ps_field_read_flag(&request->streams_usage, options, "include_usage", why));
     if (request->endpoint == PS_CHAT_COMPLETIONS)
         PS_TRY(ps_field_read_flag(&task->scores_output, body, "logprobs", why));
     if (task->n_top && !task->scores_output)
