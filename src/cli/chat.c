@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "api/text.h"
 #include "cli/commands.h"
@@ -15,6 +16,7 @@ typedef struct {
     ps_speaker speaker;
     ps_scheduler *scheduler;
     ps_editor *editor;            /* NULL for one answer */
+    bool is_attended;             /* someone types the turns; a script's first mishap ends it */
     json_t *variables, *messages; /* the second is the first's */
     size_t n_standing;            /* messages that /clear leaves */
     ps_phases phases;
@@ -41,6 +43,13 @@ static ps_status append(ps_prompt *text, const char *bytes, size_t length, ps_er
     return PS_OK;
 }
 
+/* Ctrl-C breaks off a write that a slow terminal holds up, and only that text is lost. */
+static ps_status print(job *j, const char *text, size_t length, ps_error *err)
+{
+    const ps_status status = ps_console_write(j->session.console, text, length, err);
+    return j->is_attended && ps_console_signal() == SIGINT ? PS_OK : status;
+}
+
 /* Reasoning goes to standard error, so that standard output has only answers. */
 static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_error *err)
 {
@@ -51,12 +60,13 @@ static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_
     PS_TRY(append(&j->said[true], piece.reasoning, piece.reasoning_length, err));
     ps_console_write_aside(console, piece.reasoning, piece.reasoning_length);
     j->is_reasoning |= piece.reasoning_length > 0;
-    if (j->is_reasoning && piece.content_length) {
+    if (j->is_reasoning && (piece.content_length || is_last)) {
         ps_console_clear(console);
-        fputc('\n', stderr);
+        if (piece.content_length)
+            fputc('\n', stderr);
         j->is_reasoning = false;
     }
-    return ps_console_write(console, piece.content, piece.content_length, err);
+    return print(j, piece.content, piece.content_length, err);
 }
 
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
@@ -91,7 +101,7 @@ static bool show_progress(void *context, const ps_progress *progress)
     job *j = context;
     const ps_monitor *console = &j->session.console->monitor;
     const bool goes_on = console->progress(console->context, progress);
-    if (goes_on || !j->editor || !j->scheduler || ps_console_signal() != SIGINT)
+    if (goes_on || !j->is_attended || !j->scheduler || ps_console_signal() != SIGINT)
         return goes_on;
     if (!j->has_warned && j->session.console->is_drawn)
         ps_monitor_notice(console, "stopping when this pass ends; Ctrl-C again quits");
@@ -127,6 +137,10 @@ static ps_status hear(job *j, ps_prompt text, ps_error *err)
                          "shorten it%s, or raise -c",
                          j->prompt.count, j->speaker.model.context,
                          j->editor ? ", start afresh with /clear" : "");
+    ps_refusal why;
+    if (status == PS_OK &&
+        ps_prompt_check(&j->prompt, &j->speaker.model, NULL, "the chat", &why) != PS_OK)
+        status = ps_fail(err, PS_BAD_INPUT, "%s", why.error.message);
     if (status != PS_OK)
         json_array_remove(j->messages, json_array_size(j->messages) - 1);
     return status;
@@ -150,7 +164,7 @@ static ps_status speak(job *j, ps_error *err)
     PS_TRY(show(j, "", 0, true, err));
     const ps_prompt *content = &j->said[false];
     if (!content->length || content->bytes[content->length - 1] != '\n')
-        PS_TRY(ps_console_write(j->session.console, "\n", 1, err));
+        PS_TRY(print(j, "\n", 1, err));
     if (j->end == PS_END_LENGTH && j->n_generated < j->task.max_tokens)
         ps_monitor_notice(&j->session.console->monitor, "the context of %u is full; -c sets it",
                           j->speaker.model.context);
@@ -170,7 +184,7 @@ static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
     if (*is_over || !text.length || is_word(text, "/clear"))
         return PS_OK;
     const ps_status status = hear(j, text, err);
-    if (status == PS_OK || status == PS_NO_MEMORY)
+    if (status == PS_OK || status == PS_NO_MEMORY || !j->is_attended)
         return status == PS_OK ? speak(j, err) : status;
     ps_monitor_notice(&j->session.console->monitor, "%s", err->message);
     return PS_OK;
@@ -178,16 +192,18 @@ static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
 
 static ps_status converse(job *j, ps_error *err)
 {
-    ps_monitor_notice(&j->session.console->monitor,
-                      "Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. A "
-                      "line that ends in \\ goes on.");
+    if (j->is_attended)
+        ps_monitor_notice(&j->session.console->monitor,
+                          "Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. A "
+                          "line that ends in \\ goes on.");
     for (bool is_over = false; !is_over;) {
         ps_prompt text;
         ps_status status = ps_editor_read(j->editor, &text, err);
         if (status == PS_OK)
             status = take_turn(j, text, &is_over, err);
         free(text.bytes);
-        if (ps_console_signal() == SIGINT && (status == PS_OK || status == PS_INTERRUPTED))
+        if (j->is_attended && ps_console_signal() == SIGINT &&
+            (status == PS_OK || status == PS_INTERRUPTED))
             ps_console_forget_signal();
         else
             PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
@@ -245,6 +261,7 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
                         (ps_prompt){(char *)options->system_prompt, strlen(options->system_prompt)},
                         (ps_prompt){0}, err));
     j->n_standing = json_array_size(j->messages);
+    j->is_attended = !answers_once && isatty(STDIN_FILENO);
     return answers_once ? prepare_question(j, *question, err) : ps_editor_open(&j->editor, err);
 }
 

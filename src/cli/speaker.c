@@ -29,7 +29,6 @@ static const char *name_of(const ps_session *session)
 ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64_t usual_context,
                           ps_error *err)
 {
-    const ps_options *options = session->options;
     PS_TRY(
         ps_tokenizer_create(&speaker->tokenizer, session->gguf, &session->console->monitor, err));
     speaker->model = (ps_api_model){
