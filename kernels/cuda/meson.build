@@ -32,18 +32,16 @@ if get_option('werror') or run_command(nvcc, '--version', check: true).stdout().
   nvcc_args += ['--Werror=all-warnings', '-Xptxas=-Werror']
 endif
 
-# The lowest architecture's PTX serves cards between the listed ones; the highest's, later cards.
+# No kernel depends on the architecture, so all are assembled from the lowest one's PTX, in half the
+# time. The driver compiles that same PTX for any other card.
 lowest_arch = 9999
-highest_arch = 0
+codes = []
 foreach arch : get_option('gpu_archs')
   lowest_arch = arch.to_int() < lowest_arch ? arch.to_int() : lowest_arch
-  highest_arch = arch.to_int() > highest_arch ? arch.to_int() : highest_arch
+  codes += 'sm_' + arch
 endforeach
-assert(highest_arch > 0, 'gpu_archs needs at least one compute capability, such as 86')
-foreach arch : get_option('gpu_archs')
-  code = arch.to_int() in [lowest_arch, highest_arch] ? '[sm_@0@,compute_@0@]' : 'sm_@0@'
-  nvcc_args += ('-gencode=arch=compute_@0@,code=' + code).format(arch)
-endforeach
+assert(codes.length() > 0, 'gpu_archs needs at least one compute capability, such as 86')
+nvcc_args += '-gencode=arch=compute_@0@,code=[@1@,compute_@0@]'.format(lowest_arch, ','.join(codes))
 
 # Meson's own CUDA support does not rebuild a .cu file when its headers change.
 nvcc_compile = generator(nvcc,
