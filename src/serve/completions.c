@@ -83,12 +83,9 @@ static enum MHD_Result send_events(ps_exchange *x)
 static enum MHD_Result send_when_done(ps_exchange *x)
 {
     ps_order_news news;
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     do
         news = ps_order_await(x->order, PS_IDLE_SECONDS);
     while (news.state == PS_ORDER_OPEN);
-    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
-                              (unsigned)PS_IDLE_SECONDS);
     x->why = news.failure;
     if (news.state == PS_ORDER_FAILED)
         return ps_send_refusal(x, MHD_HTTP_INTERNAL_SERVER_ERROR);
@@ -109,7 +106,10 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
     status = ps_desk_order(x->service->desk, &x->order, request, socket, &x->why.error);
     if (status == PS_OK)
         return streams ? send_events(x) : send_when_done(x);
-    x->why.code = status == PS_BAD_INPUT ? "queue_full" : NULL;
-    return ps_send_refusal(x, status == PS_BAD_INPUT ? MHD_HTTP_TOO_MANY_REQUESTS
-                                                     : MHD_HTTP_SERVICE_UNAVAILABLE);
+    if (status == PS_INTERRUPTED)
+        return ps_send_farewell(x);
+    if (status != PS_BAD_INPUT)
+        return ps_send_failure(x, status);
+    x->why.code = "queue_full";
+    return ps_send_refusal(x, MHD_HTTP_TOO_MANY_REQUESTS);
 }

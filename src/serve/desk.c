@@ -35,6 +35,7 @@ struct ps_desk {
     pthread_cond_t ordered;
     ps_order *orders; /* the oldest first */
     uint32_t max_orders;
+    size_t bytes; /* with those that have ended, but whose clients are still reading */
     const ps_monitor *monitor;
     ps_desk_figures figures;
     ps_tally windows[2]; /* the last that was filled, and the present one */
@@ -59,13 +60,13 @@ void ps_desk_destroy(ps_desk *desk)
 /* False once the time is up. */
 static bool wait_until(pthread_cond_t *condition, ps_desk *desk, const struct timespec *deadline)
 {
-    return pthread_cond_timedwait(condition, &desk->lock, deadline) == 0;
+    return pthread_cond_clockwait(condition, &desk->lock, CLOCK_MONOTONIC, deadline) == 0;
 }
 
 static struct timespec after(int seconds, long nanoseconds)
 {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
+    clock_gettime(CLOCK_MONOTONIC, &now);
     nanoseconds += now.tv_nsec;
     return (struct timespec){now.tv_sec + seconds + nanoseconds / NANOSECONDS,
                              nanoseconds % NANOSECONDS};
@@ -124,17 +125,16 @@ static ps_status enlist(ps_desk *desk, ps_order *order, ps_error *err)
         return ps_fail(err, PS_INTERRUPTED, "the server is shutting down");
     notice_departures(desk);
     uint32_t n_open = 0;
-    size_t bytes = order->bytes;
     ps_order **end = &desk->orders;
-    for (; *end; end = &(*end)->next) {
+    for (; *end; end = &(*end)->next)
         n_open += (*end)->state == PS_ORDER_OPEN;
-        bytes += (*end)->bytes;
-    }
-    if (n_open >= desk->max_orders || (desk->orders && bytes > PS_DESK_MAX_BYTES))
+    if (n_open >= desk->max_orders ||
+        (desk->bytes && desk->bytes + order->bytes > PS_DESK_MAX_BYTES))
         return ps_fail(err, PS_BAD_INPUT,
                        "the queue is full, with %u request%s running or waiting; try again later",
                        n_open, n_open == 1 ? "" : "s");
     *end = order;
+    desk->bytes += order->bytes;
     pthread_cond_signal(&desk->ordered);
     return PS_OK;
 }
@@ -178,6 +178,7 @@ void ps_order_release(ps_order *order)
     pthread_mutex_lock(&desk->lock);
     end_order(order, PS_ORDER_ABANDONED, NULL);
     const bool is_last = !--order->n_owners;
+    desk->bytes -= is_last ? order->bytes : 0;
     pthread_mutex_unlock(&desk->lock);
     if (is_last)
         destroy_order(order);

@@ -80,3 +80,5 @@ enum MHD_Result ps_send_json(ps_exchange *x, unsigned status, json_t *value);
 enum MHD_Result ps_send_refusal(ps_exchange *x, unsigned status);
 /* The same, for what a parser returned: PS_BAD_INPUT blames the request. */
 enum MHD_Result ps_send_failure(ps_exchange *x, ps_status status);
+/* The refusal of a server that is draining. */
+enum MHD_Result ps_send_farewell(ps_exchange *x);

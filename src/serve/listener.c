@@ -42,10 +42,11 @@ ps_status ps_listener_open(ps_listener *listener, const char *host, uint16_t por
         getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
     if (code)
         return ps_fail(err, PS_USAGE, "--host '%s' is no address: %s", host, gai_strerror(code));
-    const struct addrinfo *chosen = all;
-    while (chosen && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    const bool is_listening = listen_at(listener, chosen ? chosen : all);
+    const struct addrinfo *chosen = all; /* the first of IPv4, which more clients try */
+    for (const struct addrinfo *other = all->ai_next; other; other = other->ai_next)
+        if (chosen->ai_family != AF_INET && other->ai_family == AF_INET)
+            chosen = other;
+    const bool is_listening = listen_at(listener, chosen);
     const int cause = errno;
     freeaddrinfo(all);
     if (is_listening)

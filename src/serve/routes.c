@@ -6,10 +6,9 @@
 
 static enum MHD_Result answer_health(ps_exchange *x)
 {
-    if (!ps_desk_read(x->service->desk).is_draining)
-        return ps_send_json(x, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
-    (void)ps_refuse(&x->why, NULL, "shutting_down", "the server is shutting down");
-    return ps_send_refusal(x, MHD_HTTP_SERVICE_UNAVAILABLE);
+    if (ps_desk_read(x->service->desk).is_draining)
+        return ps_send_farewell(x);
+    return ps_send_json(x, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
 }
 
 static enum MHD_Result answer_props(ps_exchange *x)

@@ -62,3 +62,9 @@ enum MHD_Result ps_send_failure(ps_exchange *x, ps_status status)
     return ps_send_refusal(x, status == PS_BAD_INPUT ? MHD_HTTP_BAD_REQUEST
                                                      : MHD_HTTP_INTERNAL_SERVER_ERROR);
 }
+
+enum MHD_Result ps_send_farewell(ps_exchange *x)
+{
+    (void)ps_refuse(&x->why, NULL, "shutting_down", "the server is shutting down");
+    return ps_send_refusal(x, MHD_HTTP_SERVICE_UNAVAILABLE);
+}

@@ -101,10 +101,14 @@ static enum MHD_Result answer(ps_exchange *x, ps_server *server)
         return ps_send_text(x, MHD_HTTP_NO_CONTENT, NULL, strdup(""));
     x->is_counted = true;
     server->n_answering++;
+    /* The time that the server takes is no idleness of the client's. */
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
     const ps_status status = strcmp(x->route->method, "POST") == 0 ? ps_exchange_parse(x) : PS_OK;
     const enum MHD_Result result =
         status == PS_OK ? x->route->answer(x) : ps_send_failure(x, status);
     ps_exchange_digest(x);
+    MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
+                              (unsigned)PS_IDLE_SECONDS);
     return result;
 }
 
