@@ -109,14 +109,30 @@ static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t
                          .scores = true};
 }
 
+static bool has_every_layer(const ps_session *session)
+{
+    return session->plan.layers[session->plan.device_tier] == session->model->shape.n_layers;
+}
+
 static bool is_affordable(ps_session *session, ps_workload workload, size_t held_bytes)
 {
     if (ps_session_plan(session, workload, held_bytes, &(ps_error){0}) != PS_OK)
         return false;
     const ps_plan *plan = &session->plan;
     const ps_tier near = plan->device_tier;
-    return plan->layers[near] == session->model->shape.n_layers ||
+    return has_every_layer(session) ||
            plan->bytes[PS_USE_KV][near] <= session->limits.budgets[near].bytes / UNASKED_KV_SHARE;
+}
+
+/* Others' tokens, and the end of work for a client that has left, wait for a pass to end. Where no
+ * weights move, more than a tile in it gains nothing for that. */
+static ps_workload kept_responsive(ps_session *session, ps_workload workload, size_t held_bytes)
+{
+    if (!session->model->experts &&
+        ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK &&
+        has_every_layer(session))
+        workload.rows = PS_MAX(session->sizing->sizes.tile_rows, workload.n_sequences);
+    return workload;
 }
 
 /* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
@@ -137,8 +153,9 @@ static ps_status load(job *j, ps_error *err)
     while (!options->kv_tokens && kv_tokens > context &&
            !is_affordable(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes))
         kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
-    PS_TRY(ps_session_load(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes,
-                           err));
+    const ps_workload workload =
+        kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
+    PS_TRY(ps_session_load(&j->session, workload, held_bytes, err));
     ps_monitor_notice(
         &j->session.console->monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
@@ -243,6 +260,8 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads any more must not end it */
     job j = {0};
     const ps_status status = serve(&j, options, console, err);
+    if (j.is_draining && status != PS_INTERRUPTED)
+        ps_console_forget_signal(); /* it was obeyed, so a failure has a cause of its own */
     ps_scheduler_destroy(j.scheduler);
     if (j.service.desk) {
         ps_error cause;
