@@ -63,7 +63,8 @@ class Server:
             time.sleep(0.005)
 
     def said(self, pattern: str) -> re.Match[str]:
-        return self.until(lambda: re.search(pattern, self.log))
+        match: re.Match[str] = self.until(lambda: re.search(pattern, self.log))
+        return match
 
     @property
     def port(self) -> int:

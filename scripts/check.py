@@ -52,10 +52,13 @@ def clang_tidy() -> list[Outcome]:
     if not shutil.which("clang-tidy-14"):
         return [unavailable("clang-tidy-14 is not installed")]
     commands = json.loads((PLAIN / "compile_commands.json").read_text())
+    # It would check a file once for each time that it is compiled.
+    commands = [command for command in commands if "-fsanitize=thread" not in command["command"]]
     built = {(PLAIN / command["file"]).resolve() for command in commands}
     names = [name for name in sources("*.c") if Path(name).resolve() in built]
-    with ThreadPoolExecutor(N_JOBS) as pool:
-        clean = list(pool.map(lambda name: succeeds("clang-tidy-14", "-p", PLAIN, name), names))
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(N_JOBS) as pool:
+        Path(folder, "compile_commands.json").write_text(json.dumps(commands))
+        clean = list(pool.map(lambda name: succeeds("clang-tidy-14", "-p", folder, name), names))
     left_out = [name for name in sources("*.c") if name not in names]
     return [verdict(bool(clean) and all(clean), "clang-tidy")] + [
         unavailable(f"clang-tidy: {name} is not in this build") for name in left_out

@@ -7,6 +7,16 @@ if nvcc.found()
     c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"', '-DPS_IS_SIMULATED=true'])
 endif
 
+# Only what the server's threads share is built again, and takes the place of the libraries' own.
+# The engine's threads are left unwatched, so run it with -t 1 and the model in RAM.
+if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=thread')
+  executable('penstock-tsan', cli_main, '../src/cli/serve.c', '../src/cli/console.c',
+    serve_sources, api_sources, chat_sources, jinja_sources, tokenizer_sources,
+    dependencies: cli_dep, link_args: '-fsanitize=thread',
+    override_options: ['optimization=0', 'debug=true'],
+    c_args: ['-fsanitize=thread', '-DPS_CUDA_MODULE=""', '-DPS_IS_SIMULATED=false'])
+endif
+
 emulator_orders = ['copy-first', 'compute-first']
 
 # Each folder adds rows of [name, sources, dependencies]: one cmocka program a row.

@@ -1,8 +1,7 @@
 serve_libraries = [api_dep, schedule_dep, dependency('libmicrohttpd', version: '>=0.9.71'),
   dependency('libcrypto')]
+serve_sources = files('body.c', 'completions.c', 'desk.c', 'keys.c', 'listener.c', 'metrics.c',
+  'routes.c', 'send.c', 'server.c', 'tokens.c')
 serve_dep = declare_dependency(
-  link_with: static_library('serve',
-    files('body.c', 'completions.c', 'desk.c', 'keys.c', 'listener.c', 'metrics.c', 'routes.c',
-      'send.c', 'server.c', 'tokens.c'),
-    dependencies: serve_libraries),
+  link_with: static_library('serve', serve_sources, dependencies: serve_libraries),
   dependencies: serve_libraries)

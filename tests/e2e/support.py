@@ -29,6 +29,12 @@ def need(condition, why):
         pytest.skip(why)
 
 
+def awkward(**settings):
+    """An `env` for the host that tests/support/awkward_host.c describes."""
+    preload = {"LD_PRELOAD": BUILD / "tests/support/libawkward-host.so"}
+    return preload | {f"AWKWARD_{name.upper()}": value for name, value in settings.items()}
+
+
 def relative_l2(actual, expected):
     actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
     assert actual.shape == expected.shape
@@ -66,6 +72,7 @@ class Program:
         values["HF_HUB_OFFLINE"] = None if "HF_ENDPOINT" in env else "1"
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             values[name] = f"{values.get(name, '')}:halt_on_error=1:exitcode={SANITIZER_STATUS}"
+        values["ASAN_OPTIONS"] += ":verify_asan_link_order=0"  # for `awkward`
         return {name: str(value) for name, value in (values | env).items() if value is not None}
 
     def command(self, *args):

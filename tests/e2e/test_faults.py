@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from support import BUILD, need
+from support import awkward, need
 
 from bench.models import Spec
 
@@ -23,11 +23,6 @@ def refusal(done, status=1):
     last = done.stderr.splitlines()[-1]
     assert last.startswith("penstock: ")
     return last
-
-
-def awkward(**settings):
-    preload = {"LD_PRELOAD": BUILD / "tests/support/libawkward-host.so"}
-    return preload | {f"AWKWARD_{name.upper()}": value for name, value in settings.items()}
 
 
 def with_type(data, tensor, type_id):

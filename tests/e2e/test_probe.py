@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support import BUILD, POLICIES, ROOT, need
-from test_faults import awkward, fake_host, refusal
+from support import BUILD, POLICIES, ROOT, awkward, need
+from test_faults import fake_host, refusal
 
 from bench.models import TYPES, Spec
 

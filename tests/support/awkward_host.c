@@ -1,9 +1,11 @@
-/* Preloaded by tests/e2e/test_faults.py, to stand for hosts that refuse things.
+/* Preloaded by end-to-end tests, to stand for hosts that refuse things or are slow.
  *
  *     AWKWARD_DIRECT=open    opening with O_DIRECT fails
  *     AWKWARD_DIRECT=read    it succeeds, and every read of that file fails
  *     AWKWARD_URING=1        io_uring is forbidden
  *     AWKWARD_ROOT=FOLDER    memory and CPU limits are read from under that folder
+ *     AWKWARD_GATE=FOLDER    while FOLDER/shut exists, a pread waits until it can remove
+ * FOLDER/ticket
  */
 #undef _FILE_OFFSET_BITS /* so that each function below keeps its own name */
 #undef _FORTIFY_SOURCE
@@ -50,8 +52,20 @@ int open64(const char *file, int oflag, ...)
     return REAL(open64)(file, oflag, mode);
 }
 
+static void wait_at_gate(const char *gate)
+{
+    char shut[PATH_MAX], ticket[PATH_MAX];
+    snprintf(shut, sizeof shut, "%s/shut", gate);
+    snprintf(ticket, sizeof ticket, "%s/ticket", gate);
+    while (access(shut, F_OK) == 0 && unlink(ticket) != 0)
+        usleep(1000);
+}
+
 ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
 {
+    const char *gate = getenv("AWKWARD_GATE");
+    if (gate)
+        wait_at_gate(gate);
     if (is_set("AWKWARD_DIRECT", "read") && fcntl(fd, F_GETFL) & O_DIRECT) {
         errno = EINVAL;
         return -1;
