@@ -138,6 +138,13 @@ def test_the_batch_benchmark_reaches_its_verdicts(benchmark_script):
     assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 6
 
 
+def test_the_serve_benchmark_reaches_its_verdict(benchmark_script):
+    done = benchmark_script("serve", "--layers", 24, "--type", "F16")
+    need("the reads reach a disk" not in done.stderr, f"{BUILD} is not on a disk with O_DIRECT")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"^(met|missed):", done.stdout, re.MULTILINE)) == 1
+
+
 def test_the_prefill_benchmark_takes_the_peer_at_its_best(emulated, benchmark_script, tmp_path):
     peer = script(
         tmp_path / "peer",
