@@ -173,7 +173,7 @@ static ps_status speak(job *j, ps_error *err)
 
 static bool is_word(ps_prompt text, const char *word)
 {
-    return text.length == strlen(word) && memcmp(text.bytes, word, text.length) == 0;
+    return text.bytes && text.length == strlen(word) && memcmp(text.bytes, word, text.length) == 0;
 }
 
 static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
