@@ -121,16 +121,28 @@ static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal 
     return PS_OK;
 }
 
+static ps_status check_kwargs(const json_t *kwargs, ps_refusal *why)
+{
+    static const char *const reserved[] = {"messages", "tools", "bos_token", "eos_token"};
+    if (kwargs && !json_is_object(kwargs))
+        return ps_refuse_value(why, "chat_template_kwargs", "an object", kwargs);
+    const char *name =
+        json_is_false(ps_field(kwargs, "add_generation_prompt")) ? "add_generation_prompt" : NULL;
+    for (size_t i = 0; !name && i < PS_COUNT(reserved); i++)
+        name = ps_field(kwargs, reserved[i]) ? reserved[i] : NULL;
+    return name ? ps_refuse(why, "chat_template_kwargs", "unsupported_parameter",
+                            "chat_template_kwargs cannot set %s; leave it out", name)
+                : PS_OK;
+}
+
 static ps_status fill_variables(json_t *variables, const ps_request *request, const json_t *body,
                                 ps_refusal *why)
 {
     json_t *more = ps_field(body, "chat_template_kwargs"),
            *effort = ps_field(body, "reasoning_effort");
-    if (more && !json_is_object(more))
-        return ps_refuse_value(why, "chat_template_kwargs", "an object", more);
+    PS_TRY(check_kwargs(more, why));
     if (!variables || (more && json_object_update(variables, more)))
         return ps_fail_memory(&why->error, "a chat");
-    json_object_del(variables, "tools");
     if (request->tools)
         PS_TRY(put(variables, "tools", json_incref(request->tools), why));
     if (effort)

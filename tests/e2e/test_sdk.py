@@ -288,6 +288,10 @@ def test_harmless_fields_are_ignored(client):
     assert answer.choices[0].message.content == "Hello world."
 
 
+def kwargs(**variables):
+    return {"extra_body": {"chat_template_kwargs": variables}}
+
+
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 
@@ -302,6 +306,8 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         (chat, user("hi"), {"top_logprobs": 2}, "top_logprobs", ""),
         (chat, user("hi"), {"parallel_tool_calls": "no"}, "parallel_tool_calls", ""),
         (chat, user("hi"), {"stream_options": True}, "stream_options", ""),
+        (chat, user("hi"), kwargs(add_generation_prompt=False), "chat_template_kwargs", "add_gen"),
+        (chat, user("hi"), kwargs(tools=TOOLS), "chat_template_kwargs", "tools"),
         (chat, user([IMAGE]), {}, "messages", "image_url"),
         (chat, [], {}, "messages", ""),
         (complete, "hi", {"suffix": "end"}, "suffix", ""),
