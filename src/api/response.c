@@ -183,8 +183,7 @@ static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, j
         "{so ss sI so so}", "id",
         json_sprintf("%s-%016" PRIx64, forms[request->endpoint].id_prefix, id), "object",
         request->streams ? forms[request->endpoint].chunk_object : forms[request->endpoint].object,
-        "created", (json_int_t)created, "model", ps_json_mended(name, strlen(name)), "choices",
-        choices);
+        "created", (json_int_t)created, "model", ps_json_of_string(name), "choices", choices);
     if (!has_usage || json_object_set_new(body, "usage", usage_json(response)) == 0)
         return body;
     json_decref(body);

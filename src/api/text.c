@@ -71,6 +71,11 @@ json_t *ps_json_mended(const char *bytes, size_t length)
     return mender_close(&m);
 }
 
+json_t *ps_json_of_string(const char *text)
+{
+    return text ? ps_json_mended(text, strlen(text)) : json_null();
+}
+
 bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id)
 {
     size_t length;

@@ -7,6 +7,8 @@
 
 /* With U+FFFD for what is not UTF-8. */
 json_t *ps_json_mended(const char *bytes, size_t length);
+/* Likewise, of a terminated string; null for NULL. */
+json_t *ps_json_of_string(const char *text);
 
 /* What the tokens print. `offsets`, [count] or NULL, gets the characters before each. */
 json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,

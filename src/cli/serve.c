@@ -1,4 +1,5 @@
 /* penstock serve: answers OpenAI's API over HTTP. */
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -135,6 +136,23 @@ static ps_workload kept_responsive(ps_session *session, ps_workload workload, si
     return workload;
 }
 
+/* Adds to a refusal the largest context that the budgets do have room for, if there is one. */
+static ps_status advise(ps_session *session, ps_workload refused, size_t held_bytes, ps_error *err)
+{
+    uint32_t fitting = 0;
+    for (uint32_t too_long = refused.context + 1; too_long - fitting > 1;) {
+        const uint32_t context = (fitting + too_long) / 2;
+        const ps_workload tried = workload_for(refused.n_sequences, context, context);
+        *(ps_session_plan(session, tried, held_bytes, &(ps_error){0}) == PS_OK ? &fitting
+                                                                               : &too_long) =
+            context;
+    }
+    if (!fitting)
+        return PS_NO_MEMORY;
+    return ps_fail(err, PS_NO_MEMORY, "%s: -c %u fits%s", err->message, fitting,
+                   session->options->kv_tokens ? ", without --kv-tokens" : "");
+}
+
 /* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
 static ps_status load(job *j, ps_error *err)
 {
@@ -155,6 +173,8 @@ static ps_status load(job *j, ps_error *err)
         kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
     const ps_workload workload =
         kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
+    if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_NO_MEMORY)
+        return advise(&j->session, workload, held_bytes, err);
     PS_TRY(ps_session_load(&j->session, workload, held_bytes, err));
     ps_monitor_notice(
         &j->session.console->monitor,
@@ -166,26 +186,21 @@ static ps_status load(job *j, ps_error *err)
                                ps_desk_client(j->service.desk), err);
 }
 
-static json_t *mended(const char *text)
-{
-    return text ? ps_json_mended(text, strlen(text)) : json_null();
-}
-
 static json_t *describe(const job *j)
 {
     const ps_session *session = &j->session;
     const ps_workload *workload = &session->sizing->workload;
     const ps_chat_format *chat = j->speaker.chat;
-    return json_pack("{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
-                     "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
-                     mended(j->speaker.model.name), "model_path", mended(session->gguf->path),
-                     "device", session->device->name, "simulated", ps_session_is_simulated(session),
-                     "plan", ps_summary_plan(session), "total_slots", (int)workload->n_sequences,
-                     "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS, "chat_template",
-                     mended(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
-                     chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
-                     "default_generation_settings", "n_ctx", (int)workload->context, "params",
-                     j->defaults);
+    return json_pack(
+        "{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
+        "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
+        ps_json_of_string(j->speaker.model.name), "model_path",
+        ps_json_of_string(session->gguf->path), "device", session->device->name, "simulated",
+        ps_session_is_simulated(session), "plan", ps_summary_plan(session), "total_slots",
+        (int)workload->n_sequences, "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS,
+        "chat_template", ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL),
+        "supports_tools", chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
+        "default_generation_settings", "n_ctx", (int)workload->context, "params", j->defaults);
 }
 
 /* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
@@ -258,6 +273,7 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
 ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_error *err)
 {
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads any more must not end it */
+    mallopt(M_ARENA_MAX, 1);  /* or each thread's arena would keep its own high-water mark */
     job j = {0};
     const ps_status status = serve(&j, options, console, err);
     if (j.is_draining && status != PS_INTERRUPTED)

@@ -16,16 +16,12 @@ static enum MHD_Result answer_props(ps_exchange *x)
     return ps_send_json(x, MHD_HTTP_OK, json_deep_copy(x->service->props));
 }
 
-static json_t *mended(const char *text)
-{
-    return text ? ps_json_mended(text, strlen(text)) : json_null();
-}
-
 static json_t *model_json(const ps_service *service)
 {
-    return json_pack("{so ss sI ss si}", "id", mended(service->model->name), "object", "model",
-                     "created", json_integer_value(json_object_get(service->props, "started")),
-                     "owned_by", "penstock", "max_model_len", (int)service->model->context);
+    return json_pack("{so ss sI ss si}", "id", ps_json_of_string(service->model->name), "object",
+                     "model", "created",
+                     json_integer_value(json_object_get(service->props, "started")), "owned_by",
+                     "penstock", "max_model_len", (int)service->model->context);
 }
 
 static enum MHD_Result answer_models(ps_exchange *x)
@@ -42,18 +38,18 @@ static enum MHD_Result answer_model(ps_exchange *x)
 
 static json_t *spelling(const ps_tokenizer *tokenizer, int32_t token)
 {
-    return mended(token == PS_NO_TOKEN ? NULL : ps_tokenizer_spelling(tokenizer, token));
+    return ps_json_of_string(token == PS_NO_TOKEN ? NULL : ps_tokenizer_spelling(tokenizer, token));
 }
 
 static enum MHD_Result answer_tokenizer_info(ps_exchange *x)
 {
     const ps_api_model *model = x->service->model;
     const ps_tokenizer *tokenizer = model->tokenizer;
-    return ps_send_json(x, MHD_HTTP_OK,
-                        json_pack("{so so so}", "bos_token",
-                                  spelling(tokenizer, ps_tokenizer_bos(tokenizer)), "eos_token",
-                                  spelling(tokenizer, ps_tokenizer_eos(tokenizer)), "chat_template",
-                                  mended(model->chat ? ps_chat_format_source(model->chat) : NULL)));
+    return ps_send_json(
+        x, MHD_HTTP_OK,
+        json_pack("{so so so}", "bos_token", spelling(tokenizer, ps_tokenizer_bos(tokenizer)),
+                  "eos_token", spelling(tokenizer, ps_tokenizer_eos(tokenizer)), "chat_template",
+                  ps_json_of_string(model->chat ? ps_chat_format_source(model->chat) : NULL)));
 }
 
 /* A path that ends in a slash stands for all below it. */

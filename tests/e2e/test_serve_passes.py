@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -259,6 +260,16 @@ def test_a_cold_prompt_of_the_whole_context_keeps_to_the_plan(emulated, make_mod
         usage = server.ask(COMPLETIONS, greedy(spec.prompt(context - 1), 1))["usage"]
         assert (usage["prompt_tokens"], usage["completion_tokens"]) == (context - 1, 1)
     assert json.loads(report.read_text())["peak_device_bytes"] <= props["plan"]["vram_bytes"]
+
+
+def test_a_refusal_gives_the_largest_context_that_fits(penstock, make_model):
+    model = make_model(SPEC, context=8192)
+    least, _ = least_budget(penstock, model, "--ram-budget", 1)
+    budget = ("--ram-budget", least // 2)
+    context = int(re.search(r"-c (\d+) fits", least_budget(penstock, model, *budget)[1])[1])
+    assert f"-c {context} fits" in least_budget(penstock, model, "-c", context + 1, *budget)[1]
+    with serving(penstock, model, "-c", context, *budget) as server:
+        assert server.ask("/props")["plan"]["context"] == context > 1
 
 
 def test_the_placement_and_the_link_are_reported(emulated, make_model):

@@ -110,8 +110,7 @@ def test_memory_stays_flat(penstock, make_model):
         server.until(lambda: count_files() <= n_files)
         return int(re.search(r"VmRSS:\s*(\d+)", (process / "status").read_text())[1]) << 10
 
-    # Each further arena would add its own high-water mark.
-    with crowded(penstock, make_model, {"MALLOC_ARENA_MAX": 1}) as server:
+    with crowded(penstock, make_model) as server:
         process = Path(f"/proc/{server.process.pid}")
         n_files = count_files()
         warm = held_after(range(300))
