@@ -15,6 +15,13 @@ libm = cc.find_library('m')
 threads = dependency('threads')
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
+# Kernels are unrolled loops over pointers. These checks would be most of their time to compile, and
+# ASan reports the same faults where the pointer is used.
+kernel_sanitizer_args = []
+if get_option('b_sanitize') == 'address,undefined'
+  kernel_sanitizer_args += '-fno-sanitize=null,pointer-overflow,object-size,nonnull-attribute,vptr'
+endif
+
 # Each folder declares NAME_dep, and may use only the folders above it.
 subdir('src/base')
 subdir('kernels/ref')

@@ -6,7 +6,7 @@ import sys
 
 from . import common
 
-SIMULATED_FILTER = "norm"  # a matrix of real size would keep the emulator for minutes
+SIMULATED_FILTER = "width=8192/rows=1"  # a matrix of real size would keep the emulator for minutes
 
 
 def main() -> None:

@@ -37,6 +37,17 @@ static inline sixteen_u32 gather_words(sixteen_u32 indices, const uint32_t *tabl
     return words;
 }
 
+/* SIMDe's own shifts a signed one into the sign bit. */
+static inline uint32_t test_shorts(simde__m512i a, simde__m512i b)
+{
+    typedef uint16_t shorts __attribute__((vector_size(64)));
+    const shorts both = (shorts)a & (shorts)b;
+    uint32_t mask = 0;
+    for (int i = 0; i < 32; i++)
+        mask |= (uint32_t)(both[i] != 0) << i;
+    return mask;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): these names are the point */
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
@@ -44,6 +55,8 @@ static inline sixteen_u32 gather_words(sixteen_u32 indices, const uint32_t *tabl
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
 #undef _mm512_i32gather_epi32
+#undef _mm512_test_epi16_mask
+#define _mm512_test_epi16_mask(a, b) test_shorts(a, b)
 #define _mm512_i32gather_epi32(indices, table, scale) gather_words((sixteen_u32)(indices), table)
 #define _mm512_cvtph_ps(v) widen_halves(v)
 #define _mm512_cvtps_ph(v, rounding) narrow_floats(v)
