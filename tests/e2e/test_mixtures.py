@@ -220,12 +220,15 @@ def test_any_cuda_call_may_fail(emulated, make_model):
     report = emulated.home / "report"
     expected = emulated.generate(model, prompt, *flags, n=2, env={"PENSTOCK_EMU_REPORT": report})
     assert all(expected.stats["decode"]["experts"]["found"].values())
+    fired = []
     for nth in range(json.loads(report.read_text())["fallible_calls"], 0, -23):
         forget(emulated)
         env = {"PENSTOCK_EMU_FAIL": nth}
         done = emulated(*emulated.greedy_run(model, prompt, flags, 2), env=env)
-        assert "fired" in done.stderr and done.returncode in (0, 1), (nth, done.stderr)
+        fired.append("fired" in done.stderr)
+        assert done.returncode in (0, int(fired[-1])), (nth, done.stderr)
         assert "penstock: " in done.stderr if done.returncode else done.stdout == expected.stdout
+    assert len(fired) > 20 and all(fired[2:])  # threads make the count of calls vary a little
 
 
 @pytest.mark.sanitized
