@@ -202,7 +202,7 @@ static ps_status converse(job *j, ps_error *err)
         if (status == PS_OK)
             status = take_turn(j, text, &is_over, err);
         free(text.bytes);
-        if (j->is_attended && ps_console_signal() == SIGINT &&
+        if (j->is_attended && ps_console_signal() != SIGTERM &&
             (status == PS_OK || status == PS_INTERRUPTED))
             ps_console_forget_signal();
         else

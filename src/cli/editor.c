@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <histedit.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,7 +17,7 @@ struct ps_editor {
     History *history;
     char *line; /* of those */
     size_t capacity;
-    bool continues;
+    bool continues, is_cancelled;
 };
 
 static char *prompt_of(EditLine *terminal)
@@ -25,6 +26,15 @@ static char *prompt_of(EditLine *terminal)
     ps_editor *editor = NULL;
     el_get(terminal, EL_CLIENTDATA, &editor);
     return prompts[editor->continues];
+}
+
+static unsigned char cancel(EditLine *terminal, int key)
+{
+    (void)key;
+    ps_editor *editor = NULL;
+    el_get(terminal, EL_CLIENTDATA, &editor);
+    editor->is_cancelled = true;
+    return CC_EOF;
 }
 
 ps_status ps_editor_open(ps_editor **out, ps_error *err)
@@ -44,6 +54,10 @@ ps_status ps_editor_open(ps_editor **out, ps_error *err)
     el_set(editor->terminal, EL_SIGNAL, 1);
     el_set(editor->terminal, EL_HIST, history, editor->history);
     el_source(editor->terminal, NULL);
+    /* While editing, Ctrl-C is a key: libedit misses a signal that comes between two reads. */
+    el_set(editor->terminal, EL_SETTY, "-d", "-intr", NULL);
+    el_set(editor->terminal, EL_ADDFN, "cancel", "Discard the message", cancel);
+    el_set(editor->terminal, EL_BIND, "^C", "cancel", NULL);
     return PS_OK;
 }
 
@@ -83,7 +97,9 @@ static ps_status read_lines(ps_editor *editor, ps_prompt *message, ps_error *err
     do {
         size_t length;
         const char *line = read_line(editor, &length);
-        if (ps_console_signal())
+        if (editor->terminal && line && ps_console_signal() == SIGINT)
+            ps_console_forget_signal(); /* it came before the line was begun */
+        if (editor->is_cancelled || ps_console_signal())
             return ps_fail(err, PS_INTERRUPTED, "interrupted");
         if (!line)
             return ferror(stdin)
@@ -106,6 +122,6 @@ static ps_status read_lines(ps_editor *editor, ps_prompt *message, ps_error *err
 ps_status ps_editor_read(ps_editor *editor, ps_prompt *message, ps_error *err)
 {
     *message = (ps_prompt){0};
-    editor->continues = false;
+    editor->continues = editor->is_cancelled = false;
     return read_lines(editor, message, err);
 }

@@ -9,5 +9,5 @@ ps_status ps_editor_open(ps_editor **out, ps_error *err);
 void ps_editor_close(ps_editor *editor);
 
 /* One line, or several while each ends in a backslash, without the last newline. message->bytes is
- * NULL at the end of the input. PS_INTERRUPTED after a signal. */
+ * NULL at the end of the input. PS_INTERRUPTED after Ctrl-C or a signal. */
 ps_status ps_editor_read(ps_editor *editor, ps_prompt *message, ps_error *err);

@@ -210,7 +210,6 @@ def test_ctrl_c_keeps_the_program_and_the_chat(penstock, scripted, is_held_up):
             terminal.await_prompt()
             terminal.type("unsent")
             terminal.expect("unsent")
-            terminal.until(terminal.is_asleep)
             terminal.type(CTRL_C)
         terminal.enter("hi")
         assert terminal.history() == ["endless", " the the the", "hi", "Hello world."]
