@@ -28,7 +28,7 @@ static char *prompt_of(EditLine *terminal)
     return prompts[editor->continues];
 }
 
-static unsigned char cancel(EditLine *terminal, int key)
+static unsigned char cancel(EditLine *terminal, wint_t key)
 {
     (void)key;
     ps_editor *editor = NULL;
@@ -56,7 +56,7 @@ ps_status ps_editor_open(ps_editor **out, ps_error *err)
     el_source(editor->terminal, NULL);
     /* While editing, Ctrl-C is a key: libedit misses a signal that comes between two reads. */
     el_set(editor->terminal, EL_SETTY, "-d", "-intr", NULL);
-    el_set(editor->terminal, EL_ADDFN, "cancel", "Discard the message", cancel);
+    el_wset(editor->terminal, EL_ADDFN, L"cancel", L"Discard", cancel); /* el_set would leak */
     el_set(editor->terminal, EL_BIND, "^C", "cancel", NULL);
     return PS_OK;
 }
