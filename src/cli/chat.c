@@ -109,11 +109,6 @@ static bool show_progress(void *context, const ps_progress *progress)
     return true;
 }
 
-static void pass_on_notice(void *context, const char *text)
-{
-    ps_monitor_notice(&((job *)context)->session.console->monitor, "%s", text);
-}
-
 static ps_status add_message(job *j, const char *role, ps_prompt content, ps_prompt reasoning,
                              ps_error *err)
 {
@@ -220,7 +215,7 @@ static ps_status load(job *j, ps_error *err)
                                   .logit_rows = 1,
                                   .kept_pages = ps_pages_for(context)};
     j->session.may_draft = true;
-    j->session.monitor = (ps_monitor){pass_on_notice, show_progress, j};
+    ps_session_watch(&j->session, show_progress, j);
     PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->speaker.tokenizer),
                            err));
     const ps_client client = {next_task, finish_task, write_text, .context = j};

@@ -225,11 +225,6 @@ static bool show_progress(void *context, const ps_progress *progress)
     return heed_signal(j);
 }
 
-static void pass_on_notice(void *context, const char *text)
-{
-    ps_monitor_notice(&((job *)context)->session.console->monitor, "%s", text);
-}
-
 static ps_status work(job *j, ps_error *err)
 {
     for (bool is_over = false; !is_over;) {
@@ -252,7 +247,7 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
         ps_monitor_notice(&console->monitor, "chats will be refused: %s",
                           j->speaker.model.why_no_chat.message);
     PS_TRY(set_defaults(j, err));
-    session->monitor = (ps_monitor){pass_on_notice, show_progress, j};
+    ps_session_watch(session, show_progress, j);
     PS_TRY(load(j, err));
 
     j->service =

@@ -60,6 +60,25 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     return ps_outputs_check(options, err);
 }
 
+static void pass_on_notice(void *context, const char *text)
+{
+    const ps_session *session = context;
+    ps_monitor_notice(&session->console->monitor, "%s", text);
+}
+
+static bool pass_on_progress(void *context, const ps_progress *progress)
+{
+    const ps_session *session = context;
+    return session->watcher.progress(session->watcher.context, progress);
+}
+
+void ps_session_watch(ps_session *session, bool (*progress)(void *, const ps_progress *),
+                      void *context)
+{
+    session->watcher = (ps_monitor){.progress = progress, .context = context};
+    session->monitor = (ps_monitor){pass_on_notice, pass_on_progress, session};
+}
+
 ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
                              ps_error *err)
 {

@@ -26,6 +26,7 @@ typedef struct {
     bool may_draft; /* the command generates, and wants its spare rows filled */
     ps_trace *trace;
     ps_monitor monitor; /* the engine's: the console's, unless a command steps between */
+    ps_monitor watcher; /* that command's, for progress alone */
     bool is_quiet;      /* loads do not show their plan */
 
     ps_sizing *sizing;
@@ -38,6 +39,10 @@ typedef struct {
 
 ps_status ps_session_open(ps_session *session, const ps_options *options, ps_console *console,
                           ps_error *err);
+
+/* The engine's progress goes to `progress` from now on. Its notices still go to the console. */
+void ps_session_watch(ps_session *session, bool (*progress)(void *, const ps_progress *),
+                      void *context);
 
 static inline bool ps_session_is_simulated(const ps_session *session)
 {

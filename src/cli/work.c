@@ -107,12 +107,6 @@ static uint32_t choose_sequences(work *w)
     return asked ? most : most_that_pay(w, most);
 }
 
-static void pass_on_notice(void *context, const char *text)
-{
-    const work *w = context;
-    ps_monitor_notice(&w->session->console->monitor, "%s", text);
-}
-
 /* A pass's progress becomes the job's, with each token weighed by its predicted time. */
 static bool show_progress(void *context, const ps_progress *progress)
 {
@@ -146,7 +140,7 @@ static ps_status start(work *w, ps_error *err)
 ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *phases, ps_error *err)
 {
     work w = {session, job, .demand = job->demand};
-    session->monitor = (ps_monitor){pass_on_notice, show_progress, &w};
+    ps_session_watch(session, show_progress, &w);
     ps_status status = start(&w, err);
     if (status == PS_OK)
         status = ps_scheduler_run(w.scheduler, phases, err);
