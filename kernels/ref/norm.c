@@ -5,8 +5,8 @@
 void ps_ref_norm(const ps_norm_op *op)
 {
     for (size_t r = 0; r < op->n_rows; r++) {
-        const float *x = op->x + r * op->width;
-        float *y = op->y + r * op->width;
+        const float *x = op->x + r * (op->width + op->x_gap);
+        float *y = op->y + r * (op->width + op->y_gap);
 
         double sum = 0;
         for (size_t i = 0; i < op->width; i++)

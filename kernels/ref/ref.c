@@ -33,6 +33,18 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_COMBINE:
         ps_ref_combine(&op->combine);
         break;
+    case PS_OP_GATE:
+        ps_ref_gate(&op->gate);
+        break;
+    case PS_OP_DELTA:
+        ps_ref_delta(&op->delta);
+        break;
+    case PS_OP_DELTA_BRANCH:
+        ps_ref_delta_branch(&op->delta_branch);
+        break;
+    case PS_OP_DELTA_KEEP:
+        ps_ref_delta_keep(&op->delta_keep);
+        break;
     case PS_OP_KINDS:
         break;
     }

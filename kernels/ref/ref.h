@@ -15,6 +15,10 @@ void ps_ref_score(const ps_score_op *op);
 void ps_ref_move(const ps_move_op *op);
 void ps_ref_grouped(const ps_grouped_op *op);
 void ps_ref_combine(const ps_combine_op *op);
+void ps_ref_gate(const ps_gate_op *op);
+void ps_ref_delta(const ps_delta_op *op);
+void ps_ref_delta_branch(const ps_delta_branch_op *op);
+void ps_ref_delta_keep(const ps_delta_keep_op *op);
 
 /* One head's key or value in one slot. */
 typedef struct {

@@ -10,10 +10,11 @@
 #include <stdint.h>
 
 #include "base/half.h"
+#include "base/op_delta.h"
 #include "base/quant.h"
 
 enum {
-    PS_MAX_PRODUCTS = 3,
+    PS_MAX_PRODUCTS = 4,
     PS_MAX_PARTS = 16, /* of a ps_grouped_op */
     PS_MAX_GROUPED_PRODUCTS = 2 * PS_MAX_PARTS,
     PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
@@ -76,12 +77,13 @@ typedef struct {
 /* RMSNorm, or LayerNorm when `centre` is set. */
 typedef struct {
     const float *x;    /* [n_rows][width] */
-    float *y;          /* likewise; may be x */
+    float *y;          /* likewise; may be x, if both gaps are the same */
     const float *gain; /* [width] */
     const float *bias; /* [width], or NULL */
     uint32_t n_rows, width;
     float eps;
     bool centre;
+    uint32_t x_gap, y_gap; /* values after each row, left alone; multiples of PS_WIDTH_STEP */
 } ps_norm_op;
 
 /* Row i of y = row picks[i] of x. */
@@ -92,7 +94,16 @@ typedef struct {
     uint32_t n_rows, width;
 } ps_gather_op;
 
-typedef enum { PS_SILU, PS_GELU /* the tanh form */ } ps_activation;
+typedef enum {
+    PS_SILU,
+    PS_GELU, /* the tanh form */
+    /* x sigmoid(slope x) (up + 1), with x at most the limit, and `up` within it either way. It
+     * always has an `up`. */
+    PS_CLAMPED_GLU,
+} ps_activation;
+
+#define PS_GLU_LIMIT 7.0F
+#define PS_GLU_SLOPE 1.702F
 
 /* x = f(x), times `up` if there is one. */
 typedef struct {
@@ -101,6 +112,15 @@ typedef struct {
     size_t n;
     ps_activation function;
 } ps_activate_op;
+
+/* x *= sigmoid(gates). */
+typedef struct {
+    float *x;           /* [n_rows][width] */
+    const float *gates; /* [n_rows][gate_stride], of which the first `width`; or by row, [n_rows] */
+    uint32_t n_rows, width;
+    uint32_t gate_stride; /* a multiple of PS_WIDTH_STEP */
+    bool is_by_row;
+} ps_gate_op;
 
 /* A row's place in its sequence's KV, and what it attends to. Slot s of the sequence is entry
  * s % PS_PAGE_SLOTS of page page_table[pages + s / PS_PAGE_SLOTS].
@@ -181,13 +201,20 @@ typedef struct {
     const float *q;          /* [n_rows][n_heads][head_size] */
     float *out;              /* likewise; not q */
     float scale;
+    /* A sliding window, or NULL: [n_rows], aligned to 4 bytes only. A row sees no slot before its
+     * first, which is at most its own; in a tree they need not rise from row to row. The pages
+     * wholly before all of a group's are not read, and cost nothing. */
+    const uint32_t *firsts;
+    uint32_t max_span;  /* with them: the most slots from a group's lowest first to its last slot */
+    const float *sinks; /* [n_heads], or NULL: one more score in each softmax, which has no value */
 } ps_attend_op;
 
 typedef struct {
     uint32_t from, to; /* slots; to < from, and both rise from each move to the next */
 } ps_slot_move;
 
-/* The moves of one sequence. No other writes to the pages that they write to. */
+/* The moves of one sequence. No other reads or writes the pages that they write to. Groups may have
+ * the same moves. */
 typedef struct {
     uint32_t pages; /* as a ps_kv_row's */
     uint32_t first_move, n_moves;
@@ -236,6 +263,10 @@ typedef enum {
     PS_OP_MOVE,
     PS_OP_GROUPED,
     PS_OP_COMBINE,
+    PS_OP_GATE,
+    PS_OP_DELTA,
+    PS_OP_DELTA_BRANCH,
+    PS_OP_DELTA_KEEP,
     PS_OP_KINDS,
 } ps_op_kind;
 
@@ -252,6 +283,10 @@ typedef struct {
         ps_move_op move;
         ps_grouped_op grouped;
         ps_combine_op combine;
+        ps_gate_op gate;
+        ps_delta_op delta;
+        ps_delta_branch_op delta_branch;
+        ps_delta_keep_op delta_keep;
     };
 } ps_op;
 
@@ -261,4 +296,5 @@ typedef struct {
     uint32_t n_in, n_out;
     uint32_t n_heads, n_kv_heads, head_size;
     uint32_t n_slots;
+    ps_delta_shape delta; /* zeros if there are no such operations */
 } ps_op_limits;
