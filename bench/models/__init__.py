@@ -4,7 +4,9 @@ A Spec fixes every byte of its file, on any processor and under any numpy.
 """
 
 from .files import cached_model, write_model
-from .spec import REAL_SHAPES, Spec, Tensor, list_tensors
+from .real import REAL_SHAPES
+from .spec import Spec
+from .tensors import Tensor, list_tensors
 from .values import MIXES, TYPES
 
 __all__ = [

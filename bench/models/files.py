@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 from gguf import GGMLQuantizationType, GGUFValueType, GGUFWriter
 
-from .spec import Spec, Tensor, list_metadata, list_tensors
+from .metadata import list_metadata
+from .spec import Spec
+from .tensors import Tensor, list_tensors
 from .values import random_values
 
 DEFAULT_ALIGNMENT = 32
