@@ -12,12 +12,13 @@ def main() -> None:
     parser.add_argument("shape", choices=REAL_SHAPES)
     parser.add_argument("output", type=Path)
     parser.add_argument("--layers", type=int, help="default: the real model's")
-    parser.add_argument("--type", choices=("Q4_K_M", *TYPES), default="Q4_K_M")
+    parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the usual one")
     parser.add_argument("--shards", type=int, default=1)
+    parser.add_argument("--mtp", action="store_true", help="add an MTP layer to a Qwen3.5")
     args = parser.parse_args()
     spec = REAL_SHAPES[args.shape]
-    spec = replace(spec, n_layers=args.layers or spec.n_layers, type=args.type)
-    for path in write_model(replace(spec, n_shards=args.shards), args.output):
+    spec = replace(spec, n_layers=args.layers or spec.n_layers, type=args.type or spec.type)
+    for path in write_model(replace(spec, mtp=args.mtp, n_shards=args.shards), args.output):
         print(path)
 
 

@@ -52,8 +52,8 @@ def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[T
             parts = tensor.parts or ((tensor.name, 1),)
             n = math.prod(tensor.shape) // len(parts)
             for name, gain in parts:
-                key, std = f"{spec.seed} {name}", gain * tensor.std
-                file.writelines(random_values(key, tensor.type, n, tensor.mean, std))
+                key, mean, std = f"{spec.seed} {name}", gain * tensor.mean, gain * tensor.std
+                file.writelines(random_values(key, tensor.type, n, mean, std))
         file.write(bytes(-file.tell() % spec.alignment))
 
 

@@ -4,6 +4,22 @@ from .spec import ARCHITECTURES, Spec
 from .vocabulary import VOCABULARIES
 
 
+def hybrid_metadata(spec: Spec) -> dict[str, object]:
+    n_pairs = spec.rope_size // 2
+    return {
+        ".rope.dimension_count": spec.rope_size,
+        # The pairs are dealt in turn to an image's time, height and width. In text all are equal.
+        ".rope.dimension_sections": [(n_pairs + 2) // 3, (n_pairs + 1) // 3, n_pairs // 3, 0],
+        ".ssm.conv_kernel": spec.n_taps,
+        ".ssm.state_size": spec.delta_head,
+        ".ssm.group_count": spec.n_key_heads,
+        ".ssm.time_step_rank": spec.n_value_heads,
+        ".ssm.inner_size": spec.n_value_heads * spec.delta_head,
+        ".full_attention_interval": spec.attention_interval,
+        ".nextn_predict_layers": 1 if spec.mtp else None,
+    }
+
+
 def list_metadata(spec: Spec) -> dict[str, object]:
     arch = ARCHITECTURES[spec.arch]
     keys: dict[str, object] = {
@@ -11,7 +27,7 @@ def list_metadata(spec: Spec) -> dict[str, object]:
         "general.name": f"random {spec.arch} {spec.type}",
         ".context_length": spec.context,
         ".embedding_length": spec.width,
-        ".block_count": spec.n_layers,
+        ".block_count": spec.n_layers + spec.mtp,
         ".feed_forward_length": spec.ffn_width,
         ".attention.head_count": spec.n_heads,
         ".attention.head_count_kv": spec.kv_heads,
@@ -23,11 +39,19 @@ def list_metadata(spec: Spec) -> dict[str, object]:
         keys |= {".expert_count": spec.n_experts, ".expert_used_count": spec.n_used}
     if arch.sparse:
         keys[".expert_feed_forward_length"] = spec.ffn_width
+    if spec.arch == "qwen3moe":
         keys[".feed_forward_length"] = spec.ffn_width * spec.n_used  # as in Qwen's files
+    if arch.shared_expert:
+        keys[".expert_shared_feed_forward_length"] = spec.shared_width
+        keys[".feed_forward_length"] = None
+    if arch.hybrid:
+        keys |= hybrid_metadata(spec)
+    if arch.window:
+        keys[".attention.sliding_window"] = spec.window
     for key, value in VOCABULARIES[spec.vocabulary_name].metadata(spec.n_vocab).items():
         keys[f"tokenizer.ggml.{key}"] = value
     return {
         spec.arch + key if key.startswith(".") else key: value
-        for key, value in (keys | spec.metadata).items()
+        for key, value in (keys | arch.metadata | spec.metadata).items()
         if value is not None
     }

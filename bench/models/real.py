@@ -19,6 +19,23 @@ def llama3(n_layers: int, width: int, ffn_width: int, n_heads: int) -> Spec:
     )
 
 
+QWEN35_27B = Spec(
+    arch="qwen35",
+    type="Q4_K_M",
+    n_layers=64,
+    width=5120,
+    ffn_width=17408,
+    n_heads=24,
+    n_kv_heads=4,
+    head_size=256,
+    attention_interval=4,
+    n_key_heads=16,
+    n_value_heads=48,
+    delta_head=128,
+    n_vocab=248320,
+    context=262144,
+)
+
 # dataclasses.replace(REAL_SHAPES["70b"], n_layers=4) keeps the widths in a smaller file.
 REAL_SHAPES = {
     "8b": llama3(32, 4096, 14336, 32),
@@ -50,5 +67,36 @@ REAL_SHAPES = {
         n_vocab=151936,
         context=40960,
         metadata={".rope.freq_base": 1000000.0},
+    ),
+    "27b": QWEN35_27B,
+    "35b-a3b": replace(
+        QWEN35_27B,
+        arch="qwen35moe",
+        n_layers=40,
+        width=2048,
+        ffn_width=512,
+        n_experts=256,
+        n_used=8,
+        shared_width=512,
+        skew=9,  # assumed to be as in 30b-a3b
+        n_heads=16,
+        n_kv_heads=2,
+        n_value_heads=32,
+    ),
+    "oss-20b": Spec(
+        arch="gpt-oss",
+        type="Q8_0",
+        types={"*_exps.weight": "MXFP4"},
+        n_layers=24,
+        width=2880,
+        ffn_width=2880,
+        n_experts=32,
+        n_used=4,
+        n_heads=64,
+        n_kv_heads=8,
+        head_size=64,
+        window=128,
+        n_vocab=201088,
+        context=131072,
     ),
 }

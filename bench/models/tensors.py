@@ -18,7 +18,7 @@ class Tensor:
     type: str
     mean: float
     std: float
-    # Equal slices that are drawn apart: each one's name, and its factor on std.
+    # Equal slices that are drawn apart: each one's name, and its factor on mean and std.
     parts: tuple[tuple[str, float], ...] = ()
 
     @property
@@ -37,6 +37,11 @@ BIAS_STD = 0.25
 NORM_GAIN_SPREAD = 0.25
 LOGIT_STD = 2.0
 ROUTER_GAIN = 1.5  # the picked experts get clearly unequal weights
+CLAMPED_GAIN = 3  # of an expert's gate and up, so that a few values in a hundred pass 7
+SINK_MEAN = 3  # a sink takes a visible share from a hundred keys
+DECAY_OCTAVES = 9
+
+ALWAYS_F32 = ("position_embd.weight", "ffn_gate_inp.weight", "ssm_conv1d.weight", ".bias")
 
 Shape = tuple[str, tuple[int, ...], float, float]  # name, shape, mean, standard deviation
 
@@ -47,48 +52,103 @@ def norm_shapes(spec: Spec, name: str, width: int, gain: float = 1) -> Iterator[
         yield f"{name}.bias", (width,), 0, gain * BIAS_STD
 
 
-def expert_shapes(spec: Spec) -> Iterator[Shape]:
-    n, width, ffn_width = spec.n_experts, spec.width, spec.ffn_width
-    yield "ffn_gate_inp.weight", (n, width), 0, ROUTER_GAIN / math.sqrt(width)
-    yield "ffn_gate_exps.weight", (n, ffn_width, width), 0, 1 / math.sqrt(width)
-    yield "ffn_down_exps.weight", (n, width, ffn_width), 0, BRANCH_GAIN / 2 / math.sqrt(ffn_width)
-    yield "ffn_up_exps.weight", (n, ffn_width, width), 0, 1 / math.sqrt(width)
+def linear(spec: Spec, name: str, *shape: int, gain: float = 1, bias: float = 1) -> Iterator[Shape]:
+    yield f"{name}.weight", shape, 0, gain / math.sqrt(shape[-1])
+    if name in ARCHITECTURES[spec.arch].biases + spec.biases:
+        yield f"{name}.bias", shape[:-1], 0, bias * BIAS_STD
 
 
-def layer_shapes(spec: Spec) -> Iterator[Shape]:
-    arch = ARCHITECTURES[spec.arch]
+def damping(spec: Spec) -> float:
+    """Random attention averages, so each layer amplifies what all tokens share. At full gain a deep
+    model's tokens end up pointing one way, and would all pick the same experts."""
+    return math.sqrt(spec.n_layers) if spec.n_experts else 1
+
+
+def attention_shapes(spec: Spec) -> Iterator[Shape]:
+    arch, width = ARCHITECTURES[spec.arch], spec.width
     n_q, n_kv = spec.n_heads * spec.head, spec.kv_heads * spec.head
-
-    def linear(name: str, n_out: int, n_in: int, gain: float = 1) -> Iterator[Shape]:
-        yield f"{name}.weight", (n_out, n_in), 0, gain / math.sqrt(n_in)
-        if name in arch.biases + spec.biases:
-            yield f"{name}.bias", (n_out,), 0, BIAS_STD
-
-    yield from norm_shapes(spec, "attn_norm", spec.width)
-    if spec.second_norm:
-        yield from norm_shapes(spec, "attn_norm_2", spec.width)
     if arch.fused_qkv:
-        yield from linear("attn_qkv", n_q + 2 * n_kv, spec.width, QUERY_KEY_GAIN)
+        yield from linear(spec, "attn_qkv", n_q + 2 * n_kv, width, gain=QUERY_KEY_GAIN)
     else:
-        yield from linear("attn_q", n_q, spec.width, QUERY_KEY_GAIN)
-        yield from linear("attn_k", n_kv, spec.width, QUERY_KEY_GAIN)
-        yield from linear("attn_v", n_kv, spec.width)
+        n_gates = n_q if arch.hybrid else 0  # each head's follow its query
+        yield from linear(spec, "attn_q", n_q + n_gates, width, gain=QUERY_KEY_GAIN)
+        yield from linear(spec, "attn_k", n_kv, width, gain=QUERY_KEY_GAIN)
+        yield from linear(spec, "attn_v", n_kv, width)
     if arch.head_norms:
         yield from norm_shapes(spec, "attn_q_norm", spec.head, QUERY_KEY_GAIN)
         yield from norm_shapes(spec, "attn_k_norm", spec.head, QUERY_KEY_GAIN)
-    # Random attention averages, so each layer amplifies what all tokens share. At full gain a deep
-    # model's tokens end up pointing one way, and would all pick the same experts.
-    damping = math.sqrt(spec.n_layers) if spec.n_experts else 1
-    yield from linear("attn_output", spec.width, n_q, BRANCH_GAIN / damping)
-    if arch.ffn_norm:
-        yield from norm_shapes(spec, "ffn_norm", spec.width)
-    if spec.n_experts:
-        yield from expert_shapes(spec)
-        return
-    if arch.gated:
-        yield from linear("ffn_gate", spec.ffn_width, spec.width)
-    yield from linear("ffn_up", spec.ffn_width, spec.width)
-    yield from linear("ffn_down", spec.width, spec.ffn_width, BRANCH_GAIN / 2)
+    if arch.sinks:
+        yield "attn_sinks.weight", (spec.n_heads,), SINK_MEAN, 1
+    gain, bias = BRANCH_GAIN / damping(spec), 1 / damping(spec)
+    yield from linear(spec, "attn_output", width, n_q, gain=gain, bias=bias)
+
+
+def delta_shapes(spec: Spec) -> Iterator[Shape]:
+    width, n_heads = spec.width, spec.n_value_heads
+    n_values = n_heads * spec.delta_head
+    n_channels = 2 * spec.n_key_heads * spec.delta_head + n_values  # queries, keys, then values
+    yield from linear(spec, "attn_qkv", n_channels, width)
+    yield from linear(spec, "attn_gate", n_values, width)
+    yield from linear(spec, "ssm_conv1d", n_channels, spec.n_taps)
+    yield "ssm_dt.bias", (n_heads,), 0, 0.5
+    yield "ssm_a", (n_heads,), -1, 0.2  # times decay_gains
+    yield from linear(spec, "ssm_alpha", n_heads, width)
+    yield from linear(spec, "ssm_beta", n_heads, width)
+    yield from norm_shapes(spec, "ssm_norm", spec.delta_head)
+    yield from linear(spec, "ssm_out", width, n_values, gain=BRANCH_GAIN / damping(spec))
+
+
+def dense_shapes(spec: Spec, ffn_width: int, suffix: str = "") -> Iterator[Shape]:
+    if ARCHITECTURES[spec.arch].gated:
+        yield from linear(spec, f"ffn_gate{suffix}", ffn_width, spec.width)
+    yield from linear(spec, f"ffn_up{suffix}", ffn_width, spec.width)
+    yield from linear(spec, f"ffn_down{suffix}", spec.width, ffn_width, gain=BRANCH_GAIN / 2)
+
+
+def expert_shapes(spec: Spec) -> Iterator[Shape]:
+    arch = ARCHITECTURES[spec.arch]
+    n, width, ffn_width = spec.n_experts, spec.width, spec.ffn_width
+    gain = CLAMPED_GAIN if arch.clamped else 1
+    first = "ffn_gate_up_exps" if spec.fused_gate_up else "ffn_gate_exps"
+    n_rows = 2 * ffn_width if spec.fused_gate_up else ffn_width
+    yield from linear(spec, "ffn_gate_inp", n, width, gain=ROUTER_GAIN)
+    yield from linear(spec, first, n, n_rows, width, gain=gain, bias=gain)
+    yield from linear(spec, "ffn_down_exps", n, width, ffn_width, gain=BRANCH_GAIN / 2 / gain**2)
+    if not spec.fused_gate_up:
+        yield from linear(spec, "ffn_up_exps", n, ffn_width, width, gain=gain, bias=gain)
+    if arch.shared_expert:
+        yield from linear(spec, "ffn_gate_inp_shexp", width)
+        yield from dense_shapes(spec, spec.shared_width, "_shexp")
+
+
+def layer_shapes(spec: Spec, layer: int) -> Iterator[Shape]:
+    yield from norm_shapes(spec, "attn_norm", spec.width)
+    if spec.second_norm:
+        yield from norm_shapes(spec, "attn_norm_2", spec.width)
+    yield from delta_shapes(spec) if spec.is_delta(layer) else attention_shapes(spec)
+    if ffn_norm := ARCHITECTURES[spec.arch].ffn_norm:
+        yield from norm_shapes(spec, ffn_norm, spec.width)
+    yield from expert_shapes(spec) if spec.n_experts else dense_shapes(spec, spec.ffn_width)
+
+
+def final_gain(spec: Spec) -> float:
+    return LOGIT_STD / (EMBEDDING_STD * math.sqrt(spec.width))
+
+
+def mtp_shapes(spec: Spec) -> Iterator[Shape]:
+    yield from layer_shapes(spec, spec.n_layers)
+    yield from linear(spec, "nextn.eh_proj", spec.width, 2 * spec.width, gain=EMBEDDING_STD)
+    yield from norm_shapes(spec, "nextn.enorm", spec.width)
+    yield from norm_shapes(spec, "nextn.hnorm", spec.width)
+    yield from norm_shapes(spec, "nextn.shared_head_norm", spec.width, final_gain(spec))
+    if spec.mtp_vocabulary:
+        for name in ("embed_tokens", "shared_head_head"):
+            yield f"nextn.{name}.weight", (spec.n_vocab, spec.width), 0, EMBEDDING_STD
+
+
+def in_block(layer: int, shapes: Iterable[Shape]) -> Iterator[Shape]:
+    for name, shape, mean, std in shapes:
+        yield f"blk.{layer}.{name}", shape, mean, std
 
 
 def model_shapes(spec: Spec) -> Iterator[Shape]:
@@ -98,18 +158,20 @@ def model_shapes(spec: Spec) -> Iterator[Shape]:
     if spec.rope_freqs:
         yield "rope_freqs.weight", (spec.head // 2,), 3, 1
     for layer in range(spec.n_layers):
-        for name, shape, mean, std in layer_shapes(spec):
-            yield f"blk.{layer}.{name}", shape, mean, std
-    final_gain = LOGIT_STD / (EMBEDDING_STD * math.sqrt(spec.width))
-    yield from norm_shapes(spec, "output_norm", spec.width, final_gain)
+        yield from in_block(layer, layer_shapes(spec, layer))
+    yield from norm_shapes(spec, "output_norm", spec.width, final_gain(spec))
     if not spec.tied:
         yield "output.weight", (spec.n_vocab, spec.width), 0, EMBEDDING_STD
+    if spec.mtp:  # last, so that a mix gives the other matrices the same types
+        yield from in_block(spec.n_layers, mtp_shapes(spec))
 
 
-def q4_k_m_type(name: str, n_layers: int) -> str:
+def q4_k_m_type(spec: Spec, name: str) -> str:
     """Six bits for the output, and for values and ffn_down at both ends and in every third
     layer between."""
-    if name.endswith(("attn_v.weight", "ffn_down.weight", "ffn_down_exps.weight")):
+    n_layers = spec.n_layers
+    values = ("attn_v.", "attn_qkv.") if ARCHITECTURES[spec.arch].hybrid else ("attn_v.",)
+    if any(role in name for role in (*values, "ffn_down")):
         layer, edge = int(name.split(".")[1]), n_layers // 8
         wide = layer < edge or layer >= 7 * n_layers // 8 or (layer - edge) % 3 == 2
     else:
@@ -117,20 +179,36 @@ def q4_k_m_type(name: str, n_layers: int) -> str:
     return "Q6_K" if wide else "Q4_K"
 
 
+def ranks(spec: Spec, name: str, n: int) -> list[int]:
+    """The numbers below n, which every name shuffles its own way."""
+    order = sorted(
+        range(n), key=lambda i: hashlib.sha256(f"{spec.seed} {name} {i}".encode()).digest()
+    )
+    return [order.index(i) for i in range(n)]
+
+
 def router_gains(spec: Spec, name: str) -> list[float]:
     """A factor for each row of the router `name`: 1 / (1 + skew * rank / n_experts), where every
     router shuffles the ranks its own way. A row that swings further is among the highest more
     often, whatever the input."""
-    experts = range(spec.n_experts)
-    order = sorted(
-        experts, key=lambda e: hashlib.sha256(f"{spec.seed} {name} {e}".encode()).digest()
-    )
-    return [1 / (1 + spec.skew * order.index(e) / spec.n_experts) for e in experts]
+    return [1 / (1 + spec.skew * r / spec.n_experts) for r in ranks(spec, name, spec.n_experts)]
+
+
+def decay_gains(spec: Spec, name: str) -> list[float]:
+    """A factor for each head's rate of decay: the fastest state halves in about one token, and the
+    slowest in about five hundred."""
+    n = spec.n_value_heads
+    return [math.ldexp(1, -(DECAY_OCTAVES * r // max(n - 1, 1))) for r in ranks(spec, name, n)]
 
 
 def list_parts(spec: Spec, name: str) -> tuple[tuple[str, float], ...]:
-    if name.endswith("_exps.weight"):
-        return tuple((name.replace("_exps", f".{e}"), 1) for e in range(spec.n_experts))
+    if name.endswith(("_exps.weight", "_exps.bias")):
+        halves = [name.replace("gate_up", half) for half in ("gate", "up")]
+        stacks = halves if "gate_up" in name else [name]
+        experts = range(spec.n_experts)
+        return tuple((stack.replace("_exps", f".{e}"), 1) for e in experts for stack in stacks)
+    if name.endswith("ssm_a"):
+        return tuple((f"{name} {h}", gain) for h, gain in enumerate(decay_gains(spec, name)))
     if name.endswith("ffn_gate_inp.weight"):
         return tuple((f"{name} {e}", gain) for e, gain in enumerate(router_gains(spec, name)))
     return ()
@@ -164,14 +242,16 @@ def list_tensors(spec: Spec) -> list[Tensor]:
     """Unstacked experts follow `types` and `without` by their stack's name, then by their own."""
     if ARCHITECTURES[spec.arch].sparse and not spec.n_experts:
         raise ValueError(f"{spec.arch} needs n_experts and n_used")
+    if spec.mtp and not ARCHITECTURES[spec.arch].hybrid:
+        raise ValueError(f"{spec.arch} has no MTP layer")
     tensors = []
     n_matrices = 0
     for name, shape, mean, std in model_shapes(spec):
         type_name = "F32"
-        if len(shape) > 1 and not name.endswith(("position_embd.weight", "ffn_gate_inp.weight")):
+        if len(shape) > 1 and not name.endswith(ALWAYS_F32):
             mixes = {
                 **{mix: each[(n_matrices + spec.seed) % len(each)] for mix, each in MIXES.items()},
-                "Q4_K_M": q4_k_m_type(name, spec.n_layers),
+                "Q4_K_M": q4_k_m_type(spec, name),
             }
             type_name = mixes.get(spec.type, spec.type)
             n_matrices += 1

@@ -53,6 +53,28 @@ def test_unstacked_experts_are_the_stacked_ones(make_model):
     assert len({values.tobytes() for values in apart.values()}) == len(apart)
 
 
+def test_a_fused_stack_holds_each_gate_and_then_its_up(make_model):
+    spec = Spec(arch="qwen35moe", type="Q4_0", n_layers=1, ffn_width=32, n_experts=3, n_used=2)
+    expected = read_values(make_model(spec))
+    halves = [expected.pop(f"blk.0.ffn_{half}_exps.weight") for half in ("gate", "up")]
+    expected["blk.0.ffn_gate_up_exps.weight"] = np.concatenate(halves, axis=1)
+    np.testing.assert_equal(read_values(make_model(spec, fused_gate_up=True)), expected)
+
+
+@pytest.mark.parametrize("mix", ["mixed", "Q4_K_M"])
+def test_an_mtp_layer_changes_no_other(mix):
+    spec = Spec(arch="qwen35", type=mix)
+    tensors = list_tensors(replace(spec, mtp=True, mtp_vocabulary=True))
+    assert [t for t in tensors if not t.name.startswith("blk.2.")] == list_tensors(spec) != tensors
+
+
+def test_some_delta_heads_remember_and_some_forget(make_model):
+    values = read_values(make_model(arch="qwen35"))
+    log_decays = values["blk.0.ssm_a"] * np.logaddexp(0, values["blk.0.ssm_dt.bias"])
+    half_lives = np.log(0.5) / log_decays
+    assert 0 < half_lives.min() < 4 and half_lives.max() > 150
+
+
 @pytest.mark.parametrize(("skew", "share"), [(0, 0.27), (REAL_SHAPES["30b-a3b"].skew, 0.8)])
 def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share):
     spec = replace(REAL_SHAPES["30b-a3b"], n_layers=2, skew=skew, n_vocab=331)
@@ -68,7 +90,11 @@ def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share)
 
 
 @pytest.mark.parametrize(
-    ("name", "billions"), [("8b", 8.03), ("70b", 70.55), ("8x7b", 46.70), ("30b-a3b", 30.53)]
+    ("name", "billions"),
+    [
+        *(("8b", 8.03), ("70b", 70.55), ("8x7b", 46.70), ("30b-a3b", 30.53)),
+        *(("27b", 26.90), ("35b-a3b", 34.66), ("oss-20b", 20.91)),
+    ],
 )
 def test_real_shapes_have_the_published_sizes(name, billions):
     n_weights = sum(np.prod(tensor.shape) for tensor in list_tensors(REAL_SHAPES[name]))
