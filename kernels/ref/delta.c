@@ -80,8 +80,10 @@ static double recall(const double *matrix, size_t size, const double *x, size_t 
 
 static void update(double *matrix, size_t size, double g, const double *k, const double *u)
 {
-    for (size_t i = 0; i < size * size; i++)
-        matrix[i] = exp(g) * matrix[i] + k[i / size] * u[i % size];
+    const double decay = exp(g);
+    for (size_t i = 0; i < size; i++)
+        for (size_t j = 0; j < size; j++)
+            matrix[i * size + j] = decay * matrix[i * size + j] + k[i] * u[j];
 }
 
 /* `note` may be NULL. */

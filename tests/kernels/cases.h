@@ -45,7 +45,14 @@ typedef struct {
     uint32_t n_rows, width;
     bool centre, bias, in_place;
     float reach, shift; /* inputs lie within `reach` of `shift` */
+    uint32_t x_gap, y_gap;
 } norm_shape;
+
+typedef struct {
+    uint32_t n_rows, width;
+    uint32_t gate_stride; /* 0 for a gate a row */
+    float reach;
+} gate_shape;
 
 typedef struct {
     uint32_t n_rows, width;
@@ -79,21 +86,55 @@ typedef struct {
     ps_rope_style style;
     ps_kv_types types;
     kv_pools pools;
+    uint32_t window; /* the most slots that a row sees, or 0 */
+    bool sinks;
 } kv_shape;
 
 typedef struct {
     uint32_t n_kv_heads, head_size;
     uint32_t n_groups, max_moves;
     uint32_t max_step; /* between the sources of two moves */
+    bool copies_pages; /* all groups have the same moves, which take a page to the other pool */
     ps_kv_types types;
     kv_pools pools;
 } move_shape;
+
+typedef enum {
+    DELTA_PLAIN,
+    DELTA_FORGETFUL, /* g is about -100 in every row */
+    DELTA_LASTING,   /* g is about -1e-5 */
+    DELTA_ABRUPT,    /* either of those, row by row */
+    DELTA_REPEATED,  /* as lasting, with keys that hardly differ and beta near 1 */
+} delta_input;
+
+typedef enum { RANDOM_TREE, CHAIN, BUSH /* three children each */ } tree_form;
+
+enum { MAX_DELTA_SEQUENCES = 6 };
+
+/* In each list, no rows is the end. States are numbered as in op_delta.h. */
+typedef struct {
+    ps_delta_shape layer;
+    delta_input input;
+    struct {
+        uint32_t n_rows, from, to;
+    } runs[MAX_DELTA_SEQUENCES];
+    struct {
+        uint32_t n_rows, state;
+        tree_form form;
+        uint32_t n_earlier; /* branches that an earlier operation took */
+    } trees[MAX_DELTA_SEQUENCES];
+    struct {
+        uint32_t n_rows, state;
+    } paths[MAX_DELTA_SEQUENCES];
+} delta_shape;
 
 typedef union {
     matmul_shape matmul;
     grouped_shape grouped;
     combine_shape combine;
     norm_shape norm;
+    gate_shape gate;
+    delta_shape delta;
     activate_shape activate;
     kv_shape kv;
     move_shape move;
@@ -138,3 +179,4 @@ void list_row_cases(case_list *list);
 void list_kv_cases(case_list *list);
 void list_move_cases(case_list *list);
 void list_score_cases(case_list *list);
+void list_delta_cases(case_list *list);

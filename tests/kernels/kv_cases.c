@@ -161,16 +161,17 @@ static void fill_entry(trial *t, ps_ref_entry entry, float reach)
     ps_ref_entry_write(entry, head);
 }
 
-static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last, float reach)
+static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last,
+                          uint32_t first_slot, float reach)
 {
-    for (uint32_t slot = 0; slot <= last->slot; slot++) {
+    for (uint32_t slot = first_slot; slot <= last->slot; slot++) {
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             fill_entry(t, ps_ref_key(kv, last, slot, h), reach);
             fill_entry(t, ps_ref_value(kv, last, slot, h), reach);
         }
     }
     const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
-    t->bytes_moved += (last->slot + 1.0) * (double)page_bytes / PS_PAGE_SLOTS;
+    t->bytes_moved += (last->slot + 1.0 - first_slot) * (double)page_bytes / PS_PAGE_SLOTS;
 }
 
 /* Pools start as NaN. Some words become -infinity, or 65,504, which overflows as a scale. */
@@ -212,6 +213,46 @@ static void add_groups(trial *t, const kv_shape *shape, ps_attend_op *op)
     }
 }
 
+/* The slot from which a row sees `window` of them. */
+static uint32_t find_first(const ps_kv_row *row, const uint32_t *masks, uint32_t window)
+{
+    uint32_t slot = row->slot;
+    for (uint32_t seen = 1; seen < window && slot > 0;) {
+        const uint32_t i = --slot - row->n_trunk;
+        seen += slot < row->n_trunk || (masks[row->mask + i / 32] >> (i % 32) & 1);
+    }
+    return slot;
+}
+
+static uint32_t lowest_first(const ps_attend_op *op, uint32_t first_row, uint32_t n_rows)
+{
+    uint32_t lowest = op->firsts ? UINT32_MAX : 0;
+    for (uint32_t i = 0; op->firsts && i < n_rows; i++)
+        lowest = PS_MIN(lowest, op->firsts[first_row + i]);
+    return lowest;
+}
+
+static void add_window(trial *t, ps_attend_op *op, uint32_t window)
+{
+    uint32_t *firsts =
+        trial_add(t, "firsts", &op->firsts, INPUT, op->kv.n_rows * sizeof *firsts, 4)->data;
+    for (uint32_t r = 0; r < op->kv.n_rows; r++)
+        firsts[r] = find_first(&op->kv.rows[r], op->masks, window);
+    for (const ps_row_group *g = op->groups; g < op->groups + op->n_groups; g++) {
+        const uint32_t end = op->kv.rows[g->first_row + g->n_rows - 1].slot + 1;
+        op->max_span = PS_MAX(op->max_span, end - lowest_first(op, g->first_row, g->n_rows));
+    }
+}
+
+/* Most are as high as the scores that matter. Some are so far from all scores that an exp of the
+ * difference overflows. */
+static void add_sinks(trial *t, ps_attend_op *op)
+{
+    float *sinks = trial_add_floats(t, "sinks", &op->sinks, INPUT, op->kv.n_heads, 4, 4)->data;
+    for (uint32_t h = 0; h < op->kv.n_heads; h++)
+        sinks[h] += h % 8 == 2 ? 150.0F : h % 8 == 5 ? -150.0F : 4.0F;
+}
+
 static void build_attend(trial *t, const case_shape *any)
 {
     const kv_shape *shape = &any->kv;
@@ -231,9 +272,19 @@ static void build_attend(trial *t, const case_shape *any)
         trial_add(t, "masks", &op->masks, INPUT, sizeof *masks * op->kv.n_rows * words, 4)->data;
     for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
         const uint32_t n_rows = shape->sequences[s].n_rows;
-        fill_sequence(t, &op->kv, &rows[first + n_rows - 1], reach);
         if (shape->sequences[s].is_tree)
             grow_tree(t, rows + first, n_rows, masks, first * words, words);
+        first += n_rows;
+    }
+    if (shape->window)
+        add_window(t, op, shape->window);
+    if (shape->sinks)
+        add_sinks(t, op);
+    /* The pages before a window stay poisoned. */
+    for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
+        const uint32_t n_rows = shape->sequences[s].n_rows;
+        const uint32_t first_slot = lowest_first(op, first, n_rows) / PS_PAGE_SLOTS * PS_PAGE_SLOTS;
+        fill_sequence(t, &op->kv, &rows[first + n_rows - 1], first_slot, reach);
         first += n_rows;
     }
 
@@ -254,8 +305,9 @@ static void build_attend(trial *t, const case_shape *any)
         q[i] *= boost * stretch;
         out->within[i] = tolerance * boost * reach;
     }
-    for (size_t r = 0; r < op->kv.n_rows; r++)
-        t->flops += 4.0 * (rows[r].slot + 1) * shape->n_heads * shape->head_size;
+    for (uint32_t r = 0; r < op->kv.n_rows; r++)
+        t->flops +=
+            4.0 * (rows[r].slot + 1 - lowest_first(op, r, 1)) * shape->n_heads * shape->head_size;
 }
 
 typedef struct {
@@ -313,6 +365,21 @@ static const kv_case attentions[] = {
     {QUICK, {2, 2, 160, .sequences = {{37, 1, false}}}},
     {QUICK, {9, 1, 192, .sequences = {{37, 2, false}}}},
     {QUICK, {2, 2, 64, .sequences = {{130, 3, true}}}},
+    {QUICK, {6, 1, 256, .sequences = {{40, 1, false}}}},
+    {QUICK, {1, 1, 4, .sequences = {{0, 1, false}, {70, 2, false}}, .window = 1}},
+    {QUICK, {3, 1, 16, .sequences = {{0, 1, false}, {700, 1, false}}, .sinks = true}},
+    {QUICK, {6, 2, 24, .sequences = {{0, 35, false}, {40, 5, true}}, .sinks = true}},
+    {QUICK, {8, 1, 64, .sequences = {{1000, 1, false}, {159, 1, false}, {9, 1, false}}, .window = 128, .sinks = true}},
+    {QUICK, {3, 1, 8, .sequences = {{2100, 1, false}, {20, 1, false}}, .window = 1100, .sinks = true}},
+    {QUICK, {2, 1, 32, .sequences = {{90, 70, false}, {0, 9, false}}, .window = 5}},
+    {QUICK, {3, 1, 16, .sequences = {{100, 130, false}}, .window = 128, .sinks = true}},
+    {QUICK, {2, 2, 32, .sequences = {{60, 70, true}}, .window = 3}},
+    {QUICK, {8, 1, 12, .sequences = {{66, 4, true}, {94, 6, true}}, .window = 2, .sinks = true}},
+    {QUICK, {3, 1, 64, .sequences = {{221, 20, true}}, .window = 128, .sinks = true}},
+    {WIDE, {24, 4, 256, .sequences = {{600, 1, false}, {50, 3, true}}}},
+    {WIDE, {24, 4, 256, .sequences = {{10, 34, false}}}},
+    {WIDE, {64, 8, 64, .sequences = {{900, 1, false}}, .sinks = true}},
+    {WIDE, {64, 8, 64, .sequences = {{9000, 1, false}, {180, 20, false}}, .window = 128, .sinks = true}},
     {WIDE, {64, 8, 128, .sequences = {{8200, 1, false}}}},
     {WIDE, {4, 1, 64, .sequences = {{70000, 1, false}}}},
     {WIDE, {232, 8, 64, .sequences = {{300, 2, false}, {90, 9, true}}}},
@@ -324,6 +391,13 @@ static const kv_case attentions[] = {
     {BENCH, {64, 8, 128, .sequences = {{8192, 1, false}}}},
     {BENCH, {32, 8, 128, .sequences = {{0, 512, false}}}},
     {BENCH, {64, 8, 128, .sequences = {{4096, 128, false}}}},
+    /* Qwen3.5-27B, then gpt-oss. */
+    {BENCH, {24, 4, 256, .sequences = {{8192, 1, false}}}},
+    {BENCH, {24, 4, 256, .sequences = {{4096, 128, false}}}},
+    {BENCH, {64, 8, 64, .sequences = {{8192, 1, false}}, .sinks = true}},
+    {BENCH, {64, 8, 64, .sequences = {{8192, 1, false}}, .window = 128, .sinks = true}},
+    {BENCH, {64, 8, 64, .sequences = {{4096, 128, false}}, .sinks = true}},
+    {BENCH, {64, 8, 64, .sequences = {{4096, 128, false}}, .window = 128, .sinks = true}},
 };
 
 /* clang-format on */
@@ -354,13 +428,16 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
                      shape.sequences[s].n_past, shape.sequences[s].n_rows,
                      shape.sequences[s].is_tree ? "tree" : "",
                      shape.sequences[s].n_shared ? "shared" : "");
+        if (shape.window)
+            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/window=%u",
+                     shape.window);
         for (size_t mix = 0; mix < PS_COUNT(kv_mixes); mix++) {
             shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
             if (cases[i].set == list->set && takes_mix(&cases[i], i, mix))
-                add_case(list, build, (case_shape){.kv = shape}, "%s/%s/heads=%u:%u/size=%u%s",
+                add_case(list, build, (case_shape){.kv = shape}, "%s/%s/heads=%u:%u/size=%u%s%s",
                          family, kv_mixes[mix].name, shape.n_heads, shape.n_kv_heads,
-                         shape.head_size, slots);
+                         shape.head_size, slots, shape.sinks ? "/sinks" : "");
         }
     }
 }

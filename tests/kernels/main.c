@@ -207,6 +207,7 @@ static int run(checker *c)
     list_kv_cases(&c->list);
     list_move_cases(&c->list);
     list_score_cases(&c->list);
+    list_delta_cases(&c->list);
     if (!c->list.n_cases) {
         fprintf(stderr, "check-kernels: no case's name contains \"%s\"\n", c->list.filter);
         return EXIT_USAGE;

@@ -69,7 +69,7 @@ static void add_product(trial *t, ps_matmul_op *op, const matmul_shape *shape, c
     if (shape->products[index].bias)
         trial_add_floats(t, "bias", &product->bias, INPUT, n_out, 4, 2);
 
-    static const char *const names[PS_MAX_PRODUCTS] = {"y0", "y1", "y2"};
+    static const char *const names[PS_MAX_PRODUCTS] = {"y0", "y1", "y2", "y3"};
     const size_t n_y = (size_t)(shape->n_rows - 1) * product->y_stride + n_out;
     const buffer *y = trial_add(t, names[index], &product->y, OUTPUT_F32, n_y * sizeof(float), 4);
     /* Adding a bias or an old value rounds twice more, at a size below 4. */
@@ -215,12 +215,22 @@ static const struct {
     {QUICK,
      {40, 256, X_EXACT, {{PS_Q4_0, 20, .gap = 5}, {PS_F32, 7}, {PS_Q3_K, 18, .bias = true}}}},
     {QUICK, {3, 96, X_EXACT, {{PS_Q5_1, 64}, {PS_Q5_1, 16}}}},
+    /* A delta-net layer's qkv, z, alpha and beta. */
+    {QUICK, {1, 256, X_EXACT, {{PS_Q5_K, 130}, {PS_Q4_K, 65}, {PS_Q8_0, 3}, {PS_F32, 1}}}},
+    {QUICK, {1, 256, X_PLAIN, {{PS_Q4_K, 70}, {PS_Q4_K, 48}, {PS_Q4_K, 1}, {PS_Q4_K, 3}}}},
+    {QUICK, {6, 256, X_EXACT, {{PS_Q6_K, 67}, {PS_Q4_0, 48}, {PS_BF16, 3}, {PS_Q8_0, 3, true}}}},
+    {QUICK, {35, 96, X_EXACT, {{PS_Q8_0, 131}, {PS_F16, 1}, {PS_Q4_0, 3}, {PS_F32, 48}}}},
     /* Several of the tiles that a GPU gives to cuBLAS, the last one short. */
     {QUICK, {33, 96, X_EXACT, {{PS_Q8_0, 301, true, true, 3}, {PS_BF16, 129, .bias = true}}}},
     /* More rows of weights than a CUDA grid has in y or z. */
     {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
     {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
     {WIDE, {3, 4096, X_EXACT, {{PS_Q4_K, 4096}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}}},
+    {WIDE, {2, 1024, X_EXACT, {{PS_Q5_K, 2048}, {PS_Q4_K, 1024}, {PS_Q8_0, 48}, {PS_F32, 48}}}},
+    /* The inputs of a delta-net layer of Qwen3.5-27B. */
+    {BENCH, {1, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
+    {BENCH,
+     {128, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
     /* The router of Qwen3-30B-A3B. */
     {BENCH, {1, 2048, X_PLAIN, {{PS_F32, 128}}}},
     {BENCH, {512, 2048, X_PLAIN, {{PS_F32, 128}}}},
@@ -249,6 +259,7 @@ static const struct {
 
     {WIDE, {{ONE_EACH}, 2048, X_EXACT, {{PS_Q4_K, 96}, {PS_Q4_K, 96}}}},
     {WIDE, {{1, 1024, 30, 1}, 768, X_PLAIN, {{PS_Q6_K, 33}}}},
+    {WIDE, {{1, 9, 40, 1}, 2880, X_EXACT, {{PS_MXFP4, 45, true}, {PS_MXFP4, 45, true}}}},
     {WIDE, {{1, 1}, 14336, X_EXACT, {{PS_Q4_K, 131}}}},
 
     /* The experts of Qwen3-30B-A3B in Q4_K_M, for a token and for a prompt; then Mixtral's. */
@@ -259,6 +270,9 @@ static const struct {
     {BENCH, {{UNEVEN}, 768, X_PLAIN, {{PS_Q6_K, 2048}}}},
     {BENCH, {{1, 1}, 4096, X_PLAIN, {{PS_Q4_K, 14336}, {PS_Q4_K, 14336}}}},
     {BENCH, {{1, 1}, 14336, X_PLAIN, {{PS_Q6_K, 4096}}}},
+    /* Those of gpt-oss. */
+    {BENCH, {{1, 1, 1, 1}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}}},
+    {BENCH, {{16, 40, 7, 65}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}}},
 };
 
 /* The layers of 8B and 70B models in Q4_K_M. */

@@ -1,6 +1,6 @@
 check_kernels = executable('check-kernels',
-  'bench.c', 'kv_cases.c', 'main.c', 'matmul_cases.c', 'move_cases.c', 'placement.c',
-  'row_cases.c', 'score_cases.c', 'trial.c', 'weights.c',
+  'bench.c', 'delta_cases.c', 'kv_cases.c', 'main.c', 'matmul_cases.c', 'move_cases.c',
+  'placement.c', 'row_cases.c', 'score_cases.c', 'trial.c', 'weights.c',
   # Its tables leave out the fields that are false or zero.
   c_args: '-Wno-missing-field-initializers',
   dependencies: [support_dep, ref_dep, cpu_dep, cc.find_library('dl')])
@@ -21,6 +21,7 @@ endif
 
 unit_tests += [
   ['cpu', files('test_cpu.c'), cpu_dep],
+  ['ref', files('test_ref.c'), ref_dep],
   ['pool', files('test_pool.c'), cpu_dep],
 ]
 

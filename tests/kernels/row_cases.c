@@ -1,20 +1,31 @@
-/* Norms, activations, gathering and combining. */
+/* Norms, activations, gates, gathering and combining. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/size.h"
 #include "tests/kernels/cases.h"
 
+/* The last row has no gap after it. */
+static size_t count_spanned(size_t n_rows, size_t width, size_t gap)
+{
+    return n_rows * (width + gap) - gap;
+}
+
 static void build_norm(trial *t, const case_shape *any)
 {
     const norm_shape *shape = &any->norm;
     ps_norm_op *op = &t->op.norm;
     t->op.kind = PS_OP_NORM;
-    *op = (ps_norm_op){
-        .n_rows = shape->n_rows, .width = shape->width, .eps = 1e-5F, .centre = shape->centre};
+    *op = (ps_norm_op){.n_rows = shape->n_rows,
+                       .width = shape->width,
+                       .eps = 1e-5F,
+                       .centre = shape->centre,
+                       .x_gap = shape->x_gap,
+                       .y_gap = shape->y_gap};
     t->limits.n_rows = shape->n_rows;
 
-    const size_t n = (size_t)shape->n_rows * shape->width;
+    const size_t n = count_spanned(op->n_rows, op->width, op->x_gap);
+    const size_t n_y = count_spanned(op->n_rows, op->width, op->y_gap);
     buffer *x =
         trial_add_floats(t, "x", &op->x, shape->in_place ? OUTPUT_F32 : INPUT, n, 16, shape->reach);
     for (size_t i = 0; i < n; i++)
@@ -24,7 +35,7 @@ static void build_norm(trial *t, const case_shape *any)
         x->alias = offsetof(ps_op, norm.y);
         op->y = x->data;
     } else {
-        y = trial_add(t, "y", &op->y, OUTPUT_F32, n * sizeof(float), 16);
+        y = trial_add(t, "y", &op->y, OUTPUT_F32, n_y * sizeof(float), 16);
     }
     trial_add_floats(t, "gain", &op->gain, INPUT, shape->width, t->device->weight_alignment, 2);
     if (shape->bias)
@@ -32,10 +43,11 @@ static void build_norm(trial *t, const case_shape *any)
 
     /* Outputs are below 8, and rest on float32 sums good to about 2^-20. The mean is only that
      * good as a share of the shift, so a large shift costs digits. */
-    for (size_t i = 0; i < n; i++)
-        y->within[i] = 8 * 0x1p-20F * (shape->shift > 0 ? 1 + shape->shift / shape->reach : 1);
-    t->flops = 4.0 * (double)n;
-    t->bytes_moved = 2.0 * (double)y->bytes;
+    const float within = 8 * 0x1p-20F * (shape->shift > 0 ? 1 + shape->shift / shape->reach : 1);
+    for (size_t i = 0; i < n_y; i++)
+        y->within[i] = i % (op->width + op->y_gap) < op->width ? within : 0;
+    t->flops = 4.0 * op->n_rows * op->width;
+    t->bytes_moved = 2.0 * sizeof(float) * op->n_rows * op->width;
 }
 
 static void build_activate(trial *t, const case_shape *any)
@@ -46,15 +58,47 @@ static void build_activate(trial *t, const case_shape *any)
     *op = (ps_activate_op){.n = shape->n, .function = shape->function};
 
     const buffer *x = trial_add_floats(t, "x", &op->x, OUTPUT_F32, op->n, 16, shape->reach);
+    const bool is_clamped = op->function == PS_CLAMPED_GLU;
     if (shape->up)
-        trial_add_floats(t, "up", &op->up, INPUT, op->n, 16, 2);
+        trial_add_floats(t, "up", &op->up, INPUT, op->n, 16, is_clamped ? 2 * PS_GLU_LIMIT : 2);
     float *values = x->data;
     values[0] = 0;
     /* The result is x times a factor in [0, 1], which a fast exp or tanh gets to about 2^-20. */
-    for (size_t i = 0; i < op->n; i++)
-        x->within[i] = 0x1p-18F * fabsf(values[i] * (op->up ? op->up[i] : 1)) + 1e-30F;
+    for (size_t i = 0; i < op->n; i++) {
+        const float up = op->up ? op->up[i] : 1;
+        const float most = is_clamped ? fminf(values[i], PS_GLU_LIMIT) * (up + 1) : values[i] * up;
+        x->within[i] = 0x1p-18F * fabsf(most) + 1e-30F;
+    }
+    if (is_clamped && op->up) { /* a clamp must not hide a NaN */
+        values[1] = ((float *)op->up)[2] = NAN;
+        x->within[1] = x->within[2] = WITHIN_NOT_FINITE;
+    }
     t->flops = 4.0 * shape->n;
     t->bytes_moved = (shape->up ? 3.0 : 2.0) * (double)x->bytes;
+}
+
+static void build_gate(trial *t, const case_shape *any)
+{
+    const gate_shape *shape = &any->gate;
+    ps_gate_op *op = &t->op.gate;
+    t->op.kind = PS_OP_GATE;
+    *op = (ps_gate_op){.n_rows = shape->n_rows,
+                       .width = shape->width,
+                       .gate_stride = shape->gate_stride,
+                       .is_by_row = !shape->gate_stride};
+    t->limits.n_rows = shape->n_rows;
+
+    const size_t n = (size_t)op->n_rows * op->width;
+    const size_t n_gates = op->is_by_row
+                               ? op->n_rows
+                               : count_spanned(op->n_rows, op->width, op->gate_stride - op->width);
+    const buffer *x = trial_add_floats(t, "x", &op->x, OUTPUT_F32, n, 16, 100);
+    trial_add_floats(t, "gates", &op->gates, INPUT, n_gates, op->is_by_row ? 4 : 16, shape->reach);
+    /* As for an activation. */
+    for (size_t i = 0; i < n; i++)
+        x->within[i] = 0x1p-18F * fabsf(op->x[i]) + 1e-30F;
+    t->flops = 4.0 * (double)n;
+    t->bytes_moved = (op->is_by_row ? 2.0 : 3.0) * (double)x->bytes;
 }
 
 static void build_gather(trial *t, const case_shape *any)
@@ -138,6 +182,10 @@ static const struct {
     {QUICK, {9, 772, .centre = true, .in_place = true, .reach = 1e-3F}},
     {QUICK, {2, 64, .reach = 0}},
     {QUICK, {2, 64, .centre = true, .bias = true, .reach = 0}},
+    {QUICK, {13, 256, .reach = 1, .x_gap = 256}},
+    {QUICK, {5, 100, .centre = true, .bias = true, .reach = 1, .x_gap = 4, .y_gap = 12}},
+    {QUICK, {3, 1028, .reach = 1, .y_gap = 4}},
+    {QUICK, {37, 36, .in_place = true, .reach = 1, .x_gap = 36, .y_gap = 36}},
     {WIDE, {130, 14848, .centre = true, .bias = true, .reach = 1, .shift = 1}},
     {WIDE, {70000, 16, .in_place = true, .reach = 1}},
     {BENCH, {1, 8192, .reach = 1}},
@@ -153,13 +201,50 @@ static const struct {
     {WIDE, 1000004, 8}, {BENCH, 28672, 8}, {BENCH, 128 * 28672, 8},
 };
 
+static const struct {
+    const char *name;
+    ps_activation function;
+    bool up;
+} functions[] = {
+    {"silu", PS_SILU, false},
+    {"gelu", PS_GELU, false},
+    {"silu-gated", PS_SILU, true},
+    {"gelu-gated", PS_GELU, true},
+    {"clamped-glu", PS_CLAMPED_GLU, true},
+};
+
+static const struct {
+    case_set set;
+    gate_shape shape;
+} gates[] = {
+    {QUICK, {1, 4, 4, 1}},
+    {QUICK, {1, 4, 0, 1}},
+    {QUICK, {37, 100, 204, 8}},
+    {QUICK, {37, 100, 0, 200}},
+    {QUICK, {24, 256, 512, 200}},
+    {QUICK, {3, 2052, 0, 8}},
+    {QUICK, {2, 1028, 1028, 1e6F}},
+    {WIDE, {70000, 4, 8, 8}},
+    {WIDE, {70000, 4, 0, 8}},
+    {BENCH, {24, 256, 512, 8}},
+    {BENCH, {512 * 24, 256, 512, 8}},
+    {BENCH, {512, 2048, 0, 8}},
+};
+
 void list_row_cases(case_list *list)
 {
+    for (size_t i = 0; i < PS_COUNT(gates); i++) {
+        const gate_shape *shape = &gates[i].shape;
+        if (gates[i].set == list->set)
+            add_case(list, build_gate, (case_shape){.gate = *shape}, "gate/%s/width=%u/rows=%u",
+                     shape->gate_stride ? "by-value" : "by-row", shape->width, shape->n_rows);
+    }
     for (size_t i = 0; i < PS_COUNT(norms); i++) {
         const norm_shape *shape = &norms[i].shape;
         if (norms[i].set == list->set)
-            add_case(list, build_norm, (case_shape){.norm = *shape}, "norm/%s/width=%u/rows=%u",
-                     shape->centre ? "layer" : "rms", shape->width, shape->n_rows);
+            add_case(list, build_norm, (case_shape){.norm = *shape}, "norm/%s/width=%u/rows=%u%s",
+                     shape->centre ? "layer" : "rms", shape->width, shape->n_rows,
+                     shape->x_gap || shape->y_gap ? "/gaps" : "");
     }
     for (size_t i = 0; i < PS_COUNT(gathers); i++) {
         const gather_shape *shape = &gathers[i].shape;
@@ -174,11 +259,11 @@ void list_row_cases(case_list *list)
                      "combine/width=%u/terms=%u", shape->width, shape->n_terms);
     }
     for (size_t i = 0; i < PS_COUNT(activations); i++) {
-        for (int form = 0; form < 4 && activations[i].set == list->set; form++) {
-            const activate_shape shape = {activations[i].n, form & 1 ? PS_GELU : PS_SILU, form & 2,
+        for (size_t f = 0; f < PS_COUNT(functions) && activations[i].set == list->set; f++) {
+            const activate_shape shape = {activations[i].n, functions[f].function, functions[f].up,
                                           activations[i].reach};
-            add_case(list, build_activate, (case_shape){.activate = shape}, "activate/%s%s/n=%u",
-                     form & 1 ? "gelu" : "silu", shape.up ? "-gated" : "", shape.n);
+            add_case(list, build_activate, (case_shape){.activate = shape}, "activate/%s/n=%u",
+                     functions[f].name, shape.n);
         }
     }
 }
