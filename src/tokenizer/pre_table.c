@@ -28,6 +28,11 @@
 #define GPT4(number, after_symbols) \
     CONTRACTION "|" BEFORE_WORD "\\p{L}+|" number "| ?" SYMBOL "+" after_symbols "|" LINES_OR_SPACES
 
+/* Combining marks belong to their words. */
+#define QWEN35 \
+    CONTRACTION "|" BEFORE_WORD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" WHITE "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" \
+    LINES_OR_SPACES
+
 /* Cuts camelCase. As in llama.cpp, only ASCII letters have a case here, and marks are symbols. */
 #define UPPER "[^\\P{L}a-z]"
 #define LOWER "[^\\P{L}A-Z]"
@@ -86,6 +91,8 @@ const ps_pre ps_pre_table[] = {
      .patterns = {GPT4("\\p{N}{1,3}", "[\\r\\n]*")}},
     {.names = "qwen2 deepseek-r1-qwen stablelm2 megrez kormo hunyuan grok-2",
      .patterns = {GPT4("\\p{N}", "[\\r\\n]*")}},
+    {.names = "qwen35",
+     .patterns = {QWEN35}},
     {.names = "seed-coder",
      .patterns = {GPT4("\\p{N}", "")}},
     {.names = "tekken",
