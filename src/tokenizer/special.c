@@ -19,7 +19,7 @@ static const struct {
      END,
      {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
       "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}},
-    {NULL, END, {"<｜end▁of▁sentence｜>"}},
+    {NULL, END, {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>"}},
     {"eot", END, {NULL}},
     {"eom", END, {NULL}},
     {"fim_pad", END, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
@@ -69,6 +69,11 @@ static void add_traits(ps_tokenizer *tokenizer, int32_t id, uint8_t traits)
         tokenizer->traits[id] |= traits;
 }
 
+static int32_t find(const ps_tokenizer *tokenizer, const char *spelling)
+{
+    return ps_token_find(tokenizer, spelling, strlen(spelling));
+}
+
 static ps_status assign_roles(const loader *l)
 {
     ps_tokenizer *tokenizer = l->tokenizer;
@@ -87,10 +92,26 @@ static ps_status assign_roles(const loader *l)
         const char *const *spellings = roles[i].spellings;
         for (size_t k = 0; id == PS_NO_TOKEN && k < PS_COUNT(roles[i].spellings) && spellings[k];
              k++)
-            add_traits(tokenizer, ps_token_find(tokenizer, spellings[k], strlen(spellings[k])),
-                       CONTROL | roles[i].traits);
+            add_traits(tokenizer, find(tokenizer, spellings[k]), CONTROL | roles[i].traits);
     }
     return PS_OK;
+}
+
+/* gpt-oss frames the several messages of one reply with these, so its <|end|> ends no generation.
+ * Files give them either type. They print, or the messages of a plain completion would run
+ * together.
+ */
+static void find_markers(ps_tokenizer *tokenizer)
+{
+    static const char *const markers[] = {"<|start|>", "<|channel|>", "<|constrain|>",
+                                          "<|message|>", "<|end|>"};
+    if (find(tokenizer, "<|return|>") == PS_NO_TOKEN || find(tokenizer, "<|call|>") == PS_NO_TOKEN)
+        return;
+    for (size_t i = 0; i < PS_COUNT(markers); i++) {
+        const int32_t id = find(tokenizer, markers[i]);
+        if (id != PS_NO_TOKEN)
+            tokenizer->traits[id] = CONTROL | PS_TOKEN_SHOWN;
+    }
 }
 
 /* Phi-3, which is also published as a llama, drops the white space after its chat tokens. GGUF has
@@ -142,6 +163,7 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
 {
     const loader l = {tokenizer, gguf, monitor, err};
     PS_TRY(assign_roles(&l));
+    find_markers(tokenizer);
     PS_TRY(find_space_eaters(&l));
     for (uint32_t id = 0; id < tokenizer->size; id++) {
         const uint8_t trait = special_trait(tokenizer->traits[id]);

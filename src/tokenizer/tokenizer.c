@@ -107,9 +107,9 @@ static size_t write_piece(const ps_tokenizer *tokenizer, uint32_t id, char *out)
 {
     const ps_gguf_string *spelling = &tokenizer->spellings[id];
     const uint8_t traits = tokenizer->traits[id];
-    if (traits & PS_TOKEN_CONTROL)
+    if ((traits & PS_TOKEN_CONTROL) && !(traits & PS_TOKEN_SHOWN))
         return 0;
-    if (traits & PS_TOKEN_ADDED) {
+    if (traits & (PS_TOKEN_ADDED | PS_TOKEN_SHOWN)) {
         memcpy(out, spelling->bytes, spelling->length);
         return spelling->length;
     }

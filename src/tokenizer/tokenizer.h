@@ -53,8 +53,8 @@ typedef struct {
 ps_status ps_tokenizer_encode_chat(const ps_tokenizer *tokenizer, const char *text, size_t length,
                                    const ps_special_filter *filter, ps_tokens *out, ps_error *err);
 
-/* The bytes to print: not terminated, and perhaps part of a character. Empty for control tokens
- * and for ids outside the vocabulary. They last as long as the tokenizer. */
+/* The bytes to print: not terminated, and perhaps part of a character. Empty for ids outside the
+ * vocabulary, and for control tokens but gpt-oss's markers. They last as long as the tokenizer. */
 const char *ps_tokenizer_piece(const ps_tokenizer *tokenizer, int32_t id, size_t *length);
 
 /* The token as the vocabulary spells it, such as "<s>"; "" for an id outside it. */

@@ -13,6 +13,7 @@ enum {
     PS_TOKEN_CONTROL = 8,      /* prints nothing, and is cut out only on request; overrides those */
     PS_TOKEN_END = 16,         /* ends a generation */
     PS_TOKEN_EATS_SPACES = 32, /* the white space after it is dropped */
+    PS_TOKEN_SHOWN = 64,       /* prints its spelling, though it is a control token */
 };
 
 /* The added and control tokens of one length. */

@@ -178,6 +178,26 @@ static void test_ends(void **state)
     assert_int_equal(n_notices, 1);
 }
 
+static void test_markers(void **state)
+{
+    (void)state;
+    static const char *const types[] = {"133333", "144444"};
+    for (size_t i = 0; i < 2; i++) {
+        begin("gpt2",
+              LIST("<", "<|end|>", "<|channel|>", "<|constrain|>", "<|return|>", "<|call|>"));
+        put_digits(KEY("token_type"), types[i]);
+        put_u32_key(&b, KEY("eot_token_id"), 1);
+        assert_ok(load());
+        assert_ends("000011");
+        assert_pieces(LIST("<", "<|end|>", "<|channel|>", "<|constrain|>", "", ""));
+        assert_encodes("<|end|><|constrain|><|call|>", 0, "<,<,<,");
+        assert_encodes("<|end|><|constrain|>", PS_PARSE_SPECIAL, "<|end|>,<|constrain|>,");
+    }
+    begin("gpt2", LIST("<|end|>", "<|call|>"));
+    assert_ok(load());
+    assert_ends("11");
+}
+
 static void test_refusals(void **state)
 {
     (void)state;
@@ -237,9 +257,13 @@ static void test_damaged_vocabularies(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_sentencepiece),  cmocka_unit_test(test_bpe),
-        cmocka_unit_test(test_special_tokens), cmocka_unit_test(test_ends),
-        cmocka_unit_test(test_refusals),       cmocka_unit_test(test_damaged_vocabularies),
+        cmocka_unit_test(test_sentencepiece),
+        cmocka_unit_test(test_bpe),
+        cmocka_unit_test(test_special_tokens),
+        cmocka_unit_test(test_ends),
+        cmocka_unit_test(test_markers),
+        cmocka_unit_test(test_refusals),
+        cmocka_unit_test(test_damaged_vocabularies),
     };
     return cmocka_run_group_tests(tests, NULL, unload);
 }
