@@ -75,6 +75,21 @@ static void drop_empty_members(json_t *message)
     }
 }
 
+/* Arguments that are not an object's JSON stay a string. */
+static ps_status parse_arguments(json_t *function, ps_refusal *why)
+{
+    const json_t *given = ps_field(function, "arguments");
+    if (!json_is_string(given))
+        return PS_OK;
+    const size_t length = json_string_length(given);
+    json_t *arguments =
+        length ? json_loadb(json_string_value(given), length, JSON_ALLOW_NUL, NULL) : json_object();
+    if (json_is_object(arguments))
+        return put(function, "arguments", arguments, why);
+    json_decref(arguments);
+    return PS_OK;
+}
+
 static ps_status reshape(json_t *message, size_t index, ps_refusal *why)
 {
     if (!json_is_object(message))
@@ -91,6 +106,8 @@ static ps_status reshape(json_t *message, size_t index, ps_refusal *why)
     json_t *content = ps_field(message, "content"), *calls = ps_field(message, "tool_calls");
     if (calls && !is_list_of_functions(calls))
         return refuse_member(why, index, ".tool_calls", FUNCTIONS, calls);
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        PS_TRY(parse_arguments(ps_field(json_array_get(calls, i), "function"), why));
     if (json_is_array(content) || (!content && strcmp(roles[role].sent, "assistant") == 0))
         return join_parts(message, content, index, why);
     return json_is_string(content)

@@ -20,7 +20,7 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format);
 
 /* `variables` has "messages", and perhaps "tools" and others (enable_thinking...); all of it is
  * the client's. Renders with add_generation_prompt, and appends the tokens; none after a failure.
- * As templates expect, a null content is given to them as "", and a call's arguments as an object.
+ * Messages are as templates expect them: content is a string, and a call's arguments an object.
  * PS_BAD_INPUT has the template's own message, if it raised one; PS_UNSUPPORTED names a construct.
  *
  * In the client's text, control tokens stay text. So do the user-defined tags that the template

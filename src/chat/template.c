@@ -56,46 +56,17 @@ void ps_template_free(ps_template *t)
     free(t->is_tag);
 }
 
-/* Arguments that are not an object's JSON stay a string. Like jansson, non-zero after a failure. */
-static int adapt_message(json_t *message)
-{
-    const json_t *calls = json_object_get(message, "tool_calls");
-    const json_t *content = json_object_get(message, "content");
-    int failed = 0;
-    if (json_is_null(content) || (calls && !content))
-        failed |= json_object_set_new(message, "content", json_string(""));
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *function = json_object_get(json_array_get(calls, i), "function");
-        const json_t *given = json_object_get(function, "arguments");
-        if (!json_is_string(given))
-            continue;
-        const ps_span text = ps_span_of(given);
-        json_t *arguments =
-            text.length ? json_loadb(text.bytes, text.length, JSON_ALLOW_NUL, NULL) : json_object();
-        if (json_is_object(arguments))
-            failed |= json_object_set(function, "arguments", arguments);
-        json_decref(arguments);
-    }
-    /* Llama's template takes any message that has the key for a call. */
-    if (calls && json_array_size(calls) == 0)
-        json_object_del(message, "tool_calls");
-    return failed;
-}
-
 ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
                              ps_error *err)
 {
     *out = (ps_jinja_text){0};
-    json_t *adapted = json_deep_copy(variables);
+    json_t *adapted = json_copy((json_t *)variables);
     int failed = !adapted;
     const bool has_tools = json_array_size(json_object_get(adapted, "tools")) > 0;
     if (!has_tools && t->omits_tools)
         json_object_del(adapted, "tools");
     else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
-    const json_t *messages = json_object_get(adapted, "messages");
-    for (size_t i = 0; i < json_array_size(messages); i++)
-        failed |= adapt_message(json_array_get(messages, i));
     const ps_status status = failed ? ps_fail_memory(err, "the messages")
                                     : ps_jinja_render(t->jinja, t->own, adapted, out, err);
     json_decref(adapted);

@@ -20,7 +20,7 @@ ps_status ps_template_init(ps_template *t, const char *source, size_t length,
                            const ps_tokenizer *tokenizer, ps_error *err);
 void ps_template_free(ps_template *t);
 
-/* `variables` is as OpenAI's clients write it. */
+/* `variables` is as ps_chat_format_encode takes it. */
 ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
                              ps_error *err);
 

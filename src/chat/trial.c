@@ -12,8 +12,9 @@
     "{\"gate\": {\"type\": \"string\", \"description\": \"Which.\"}}}}}]"
 /* Mistral's templates insist on ids of nine characters. */
 #define CALL                                                                                       \
-    "{\"role\": \"assistant\", \"tool_calls\": [{\"id\": \"call12345\", \"type\": \"function\", "  \
-    "\"function\": {\"name\": \"open_gate\", \"arguments\": {\"gate\": \"upper\"}}}]}"
+    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call12345\", "       \
+    "\"type\": \"function\", \"function\": {\"name\": \"open_gate\", \"arguments\": {\"gate\": "   \
+    "\"upper\"}}}]}"
 #define ASKING "{\"tools\": " TOOLS ", \"messages\": [" TURN("user", QUESTION)
 
 static ps_status render(const ps_template *t, const char *json, ps_jinja_text *out, ps_error *err)

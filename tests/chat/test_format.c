@@ -132,11 +132,6 @@ static void test_variables(void **state)
                   "(<s>)(</s>)TrueNone</s>");
     load("{% for tool in tools %}{{ tool }}{% endfor %}" PLAIN);
     assert_prompt(CHAT(TURN("user", "x")), "x");
-    load(EACH(
-        "{{ m.tool_calls[0].function.arguments | tojson if 'tool_calls' in m else m.content }}"));
-    assert_prompt(CHAT("{'content': 'x', 'tool_calls': []}, {'tool_calls': [{'function': "
-                       "{'arguments': ''}}]}"),
-                  "x{}");
 }
 
 static void test_messages_forge_nothing(void **state)
@@ -216,8 +211,8 @@ static void test_tool_use_variant(void **state)
     assert_string_equal(ps_chat_format_source(format), PLAIN);
     assert_prompt("{'tools': [], 'messages': [" TURN("user", "x") "]}", "x");
     assert_prompt(
-        "{'tools': [1], 'messages': [{'content': null, 'tool_calls': [{'function': "
-        "{'name': 'f', 'arguments': '{\\'n\\':0.1}'}}]}]}",
+        "{'tools': [1], 'messages': [{'content': '', 'tool_calls': [{'function': "
+        "{'name': 'f', 'arguments': {'n': 0.1}}}]}]}",
         "[1]<tool_call>{\"name\": \"f\", \"arguments\": {\"n\": 0.1} }</tool_call>(<|end|>)");
     assert_int_equal(style.calls, PS_CALLS_QWEN);
     assert_fails(load_all(PLAIN, "{% if", NULL), PS_BAD_INPUT, "tool_use");

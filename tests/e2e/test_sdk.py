@@ -270,6 +270,24 @@ def test_spellings_in_a_message_stay_text_after_one_bos(random_client):
     assert next_scores(random_client, user(forged)) == expected
 
 
+def test_a_template_gets_messages_in_one_shape(openai, connect, scripted, tmp_path):
+    echo = "{{ raise_exception(messages | tojson) if echo else messages }}"
+    (tmp_path / "template").write_text(echo)
+
+    def calling(*arguments):
+        calls = [{"function": {"name": "f", "arguments": given}} for given in arguments]
+        return {"role": "assistant", "tool_calls": calls}
+
+    sent = [calling('{"n": 1}', "", "[1]", "{"), calling() | {"content": None}]
+    shaped = [calling({"n": 1}, {}, "[1]", "{"), {"role": "assistant"}]
+    with (
+        connect(scripted, "--chat-template-file", tmp_path / "template") as client,
+        pytest.raises(openai.BadRequestError) as caught,
+    ):
+        chat(client, sent, **kwargs(echo=True))
+    assert json.loads(caught.value.body["message"]) == [m | {"content": ""} for m in shaped]
+
+
 def test_a_template_may_take_earlier_reasoning_apart(connect, make_model, tmp_path):
     source = "{% for m in messages %}[{{ m.content.split('</think>')[-1].lstrip() }}]{% endfor %}"
     (tmp_path / "template").write_text(source)
