@@ -1,12 +1,23 @@
 """The model generator, read back by the gguf package."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import gguf
 import numpy as np
 import pytest
 
-from bench.models import MIXES, REAL_SHAPES, TYPES, Spec, list_tensors, write_model
+from bench.models import (
+    GUESSABLE,
+    MIXES,
+    REAL_SHAPES,
+    TYPES,
+    Spec,
+    continuation,
+    list_tensors,
+    write_guessable,
+    write_model,
+)
 
 
 @pytest.mark.parametrize("type_name", TYPES)
@@ -99,3 +110,12 @@ def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share)
 def test_real_shapes_have_the_published_sizes(name, billions):
     n_weights = sum(np.prod(tensor.shape) for tensor in list_tensors(REAL_SHAPES[name]))
     assert n_weights / 1e9 == pytest.approx(billions, abs=0.005)
+
+
+@pytest.mark.parametrize("name", GUESSABLE)
+def test_a_guessable_text_is_varied(tmp_path, name):
+    spec = replace(GUESSABLE[name], mtp_vocabulary=True)
+    values = read_values(write_guessable(spec, tmp_path / "m.gguf"))
+    assert all(np.isfinite(tensor).all() for tensor in values.values())
+    text = continuation(spec, [70, 80, 90], 300)
+    assert len(set(text)) > 200 and len(set(pairwise(text))) > 280
