@@ -2,13 +2,24 @@
 
 enum { ITEM_VALUES = 1024 };
 
-/* Both functions are x times the logistic function of something: (1 + tanh u) / 2 is that of 2u. */
-INLINE vf activate(vf x, ps_activation function)
+/* By comparisons, which let NaN through. */
+INLINE vf clamped_glu(vf x, vf up)
 {
+    const vf limit = v_splat(PS_GLU_LIMIT);
+    x = v_select(x > limit, limit, x);
+    up = v_select(up > limit, limit, v_select(up < -limit, -limit, up));
+    return x * v_sigmoid(PS_GLU_SLOPE * x) * (up + 1);
+}
+
+/* The others are x times the logistic function of something: (1 + tanh u) / 2 is that of 2u. */
+INLINE vf activate(vf x, vf up, ps_activation function)
+{
+    if (function == PS_CLAMPED_GLU)
+        return clamped_glu(x, up);
     const float twice_root_2_over_pi = 1.59576912F;
     const vf z = function == PS_SILU ? x : twice_root_2_over_pi * x * (1 + 0.044715F * x * x);
     const vf e = v_exp((vf)((vu)z | 0x80000000));
-    return x * v_select(z < 0, e, v_splat(1)) / (1 + e);
+    return x * v_select(z < 0, e, v_splat(1)) / (1 + e) * up;
 }
 
 static void activate_items(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -17,8 +28,8 @@ static void activate_items(const void *job, uint32_t first, uint32_t end, uint32
     const ps_activate_op op = *(const ps_activate_op *)job;
     const size_t n = PS_MIN((size_t)end * ITEM_VALUES, op.n);
     for (size_t i = (size_t)first * ITEM_VALUES; i < n; i += WORDS) {
-        const vf y = activate(v_load_some(op.x + i, n - i), op.function);
-        v_store_some(op.x + i, op.up ? y * v_load_some(op.up + i, n - i) : y, n - i);
+        const vf up = op.up ? v_load_some(op.up + i, n - i) : v_splat(1);
+        v_store_some(op.x + i, activate(v_load_some(op.x + i, n - i), up, op.function), n - i);
     }
 }
 

@@ -2,7 +2,8 @@
  * queries that share a sequence and a KV head converts each page to float32 once.
  *
  * A few queries over a long context would leave threads idle, so the context is then cut into
- * parts, which are merged at the end. The cut depends on the shapes alone. */
+ * parts, which are merged at the end. The cut depends on the shapes alone. With a window, the
+ * context starts at the first page that some query of the batch sees. */
 #include <float.h>
 #include <math.h>
 
@@ -85,17 +86,24 @@ __attribute__((noinline)) static void multiply_columns(float *const *to, size_t 
     }
 }
 
+static uint32_t window_start(const ps_attend_op *op, const ps_kv_row *row)
+{
+    return op->firsts ? op->firsts[row - op->kv.rows] : 0;
+}
+
 /* A bit for each slot of the page that starts at `first`. */
 static uint32_t find_visible(const ps_attend_op *op, const ps_kv_row *row, uint32_t first)
 {
+    const uint32_t n_before = PS_MAX(window_start(op, row), first) - first;
+    const uint32_t in_window = n_before < TILE ? UINT32_MAX << n_before : 0;
     if (row->n_trunk >= first + TILE)
-        return UINT32_MAX;
+        return in_window;
     uint32_t visible = row->n_trunk > first ? (1U << (row->n_trunk - first)) - 1 : 0;
     for (uint32_t s = PS_MAX(first, row->n_trunk); s <= row->slot && s < first + TILE; s++) {
         const uint32_t i = s - row->n_trunk;
         visible |= ((op->masks[row->mask + i / 32] >> (i % 32)) & 1) << (s - first);
     }
-    return visible;
+    return visible & in_window;
 }
 
 INLINE void raise_highest(state *s, float score, size_t padded_size)
@@ -176,6 +184,14 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
     }
 }
 
+/* `sink` may be NULL. */
+static void begin(const attend_job *job, state *s, const float *sink)
+{
+    memset(s, 0, job->state_bytes);
+    s->highest = sink && !(*sink < -FLT_MAX) ? *sink : -FLT_MAX;
+    s->total[0] = sink ? 1 : 0;
+}
+
 static void finish(const state *s, float *out, size_t size)
 {
     const float inverse = 1 / v_sum(s->total);
@@ -204,6 +220,7 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
     float *page = (float *)(job->threads + thread * job->thread_bytes);
     float *scores = page + TILE * job->padded_size;
     uint8_t *states = (uint8_t *)(scores + (size_t)b.n * TILE);
+    uint32_t lowest = UINT32_MAX;
     for (size_t i = 0; i < b.n; i++) {
         const size_t row = group.first_row + (first + i) / job->ratio;
         const size_t head = (size_t)kv_head * job->ratio + (first + i) % job->ratio;
@@ -214,12 +231,13 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
         b.states[i] = job->n_parts > 1 ? part_state(job, query, part)
                                        : (state *)(states + i * job->state_bytes);
         b.sums[i] = b.states[i]->sums;
-        memset(b.states[i], 0, job->state_bytes);
-        b.states[i]->highest = -FLT_MAX;
+        begin(job, b.states[i], op->sinks && part == 0 ? &op->sinks[head] : NULL);
+        lowest = PS_MIN(lowest, window_start(op, b.rows[i]));
     }
 
-    const uint32_t end = PS_MIN((part + 1) * job->part_slots, b.last_row->slot + 1);
-    for (uint32_t slot = part * job->part_slots; slot < end; slot += TILE)
+    const uint32_t start = lowest / TILE * TILE + part * job->part_slots;
+    const uint32_t end = PS_MIN(start + job->part_slots, b.last_row->slot + 1);
+    for (uint32_t slot = start; slot < end; slot += TILE)
         attend_page(job, &b, page, kv_head, slot);
     for (size_t i = 0; i < b.n && job->n_parts == 1; i++)
         finish(b.states[i], op->out + (b.q[i] - op->q), op->kv.head_size);
@@ -272,8 +290,10 @@ void ISA(attend)(const ps_cpu_context *context, const ps_op *any)
     job.op = op;
     job.ratio = op->kv.n_heads / op->kv.n_kv_heads;
     job.batches_per_group = ps_div_up((size_t)op->max_group_rows * job.ratio, BATCH);
-    job.n_parts = PS_MAX(1, PS_MIN(most_parts(op->max_slots), MAX_PART_STATES / n_queries));
-    job.part_slots = ps_round_up(ps_div_up(op->max_slots, job.n_parts), TILE);
+    const uint32_t n_slots =
+        op->firsts ? PS_MIN(op->max_span + TILE, op->max_slots) : op->max_slots;
+    job.n_parts = PS_MAX(1, PS_MIN(most_parts(n_slots), MAX_PART_STATES / n_queries));
+    job.part_slots = ps_round_up(ps_div_up(n_slots, job.n_parts), TILE);
     job.threads = context->workspace;
     job.parts = job.threads + context->n_threads * job.thread_bytes;
 

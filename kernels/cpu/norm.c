@@ -23,8 +23,8 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const ps_norm_op op = *(const ps_norm_op *)job;
     const size_t n = op.width;
     for (size_t r = first; r < end; r++) {
-        const float *x = op.x + r * n;
-        float *y = op.y + r * n;
+        const float *x = op.x + r * (n + op.x_gap);
+        float *y = op.y + r * (n + op.y_gap);
         const float mean = op.centre ? average(x, n, 0, false) : 0;
         const float factor = 1 / sqrtf(average(x, n, mean, true) + op.eps);
         for (size_t i = 0; i < n; i += WORDS) {

@@ -200,6 +200,12 @@ INLINE vf v_exp(vf x)
     return v_select(x < -60, (vf){0}, sum * two_to_n);
 }
 
+INLINE vf v_sigmoid(vf x)
+{
+    const vf e = v_exp((vf)((vu)x | 0x80000000));
+    return v_select(x < 0, e, v_splat(1)) / (1 + e);
+}
+
 /* Words i of four pieces of 16 bytes, `stride` apart, make out[i]. */
 INLINE void v_load_transposed(vu out[4], lane_rows rows, size_t offset, size_t stride)
 {
