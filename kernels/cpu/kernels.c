@@ -2,8 +2,10 @@
 
 static size_t workspace_bytes(const ps_op_limits *limits, uint32_t n_threads)
 {
-    return PS_MAX(ISA(matmul_workspace_bytes)(limits),
-                  ISA(attend_workspace_bytes)(limits, n_threads));
+    const size_t matmul = ISA(matmul_workspace_bytes)(limits);
+    const size_t attend = ISA(attend_workspace_bytes)(limits, n_threads);
+    const size_t delta = ISA(delta_workspace_bytes)(limits, n_threads);
+    return PS_MAX(matmul, PS_MAX(attend, delta));
 }
 
 const ps_cpu_kernels ISA(kernels) = {
@@ -19,4 +21,8 @@ const ps_cpu_kernels ISA(kernels) = {
     .run[PS_OP_MOVE] = ISA(move),
     .run[PS_OP_GROUPED] = ISA(grouped),
     .run[PS_OP_COMBINE] = ISA(combine),
+    .run[PS_OP_GATE] = ISA(gate),
+    .run[PS_OP_DELTA] = ISA(delta),
+    .run[PS_OP_DELTA_BRANCH] = ISA(delta_branch),
+    .run[PS_OP_DELTA_KEEP] = ISA(delta_keep),
 };

@@ -6,10 +6,12 @@
 #include "kernels/cpu/vector/vector.h"
 
 ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend), ISA(gather),
-    ISA(score), ISA(move), ISA(grouped), ISA(combine);
+    ISA(score), ISA(move), ISA(grouped), ISA(combine), ISA(gate), ISA(delta), ISA(delta_branch),
+    ISA(delta_keep);
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits);
 size_t ISA(attend_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
+size_t ISA(delta_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
 
 /* A pool's grain for items that each touch this many values: a few microseconds of work. */
 static inline uint32_t grain_for(size_t item_values)

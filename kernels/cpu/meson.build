@@ -1,6 +1,7 @@
 # Compiled once for each instruction set; vector/vector.h explains how.
 cpu_kernel_sources = files(
-  'activate.c', 'attend.c', 'combine.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
+  'activate.c', 'attend.c', 'combine.c', 'delta.c', 'delta_branch.c', 'delta_keep.c',
+  'delta_product.c', 'delta_run.c', 'gate.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
   'matmul_quant.c', 'move.c', 'norm.c', 'rope.c', 'score.c')
 
 cpu_isas = {'portable': []}

@@ -1,0 +1,123 @@
+/* The workspace of a delta-net layer, and the steps that every row takes. */
+#include "kernels/cpu/delta.h"
+
+static size_t scratch_floats(size_t size)
+{
+    return ((size_t)3 * CHUNK + size) * size;
+}
+
+size_t ISA(delta_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads)
+{
+    const size_t size = limits->delta.head_size;
+    const size_t n_keys = (size_t)2 * limits->n_rows * limits->delta.n_key_heads;
+    return (n_threads * scratch_floats(size) + n_keys * (size + CHUNK)) * sizeof(float);
+}
+
+delta_job ISA(delta_plan)(const ps_cpu_context *context, const ps_op *op, const ps_delta_view *view,
+                          const ps_delta_rows *rows, uint32_t max_rows)
+{
+    const size_t size = view->shape.head_size;
+    float *threads = context->workspace;
+    return (delta_job){.op = op,
+                       .view = view,
+                       .rows = rows,
+                       .size = size,
+                       .key_step = size + CHUNK,
+                       .max_chunks = (uint32_t)ps_div_up(max_rows, CHUNK),
+                       .threads = threads,
+                       .keys = threads + context->n_threads * scratch_floats(size)};
+}
+
+delta_scratch ISA(delta_scratch)(const delta_job *job, uint32_t thread)
+{
+    float *own = job->threads + thread * scratch_floats(job->size);
+    return (delta_scratch){own, own + job->size * 2 * CHUNK, own + job->size * 3 * CHUNK};
+}
+
+void ISA(delta_load_filter)(delta_filter *filter, const delta_job *job, size_t head)
+{
+    const size_t size = job->size, n_taps = job->view->shape.n_taps;
+    const float *taps = job->rows->taps + head * size * n_taps;
+    filter->first_channel = head * size;
+    filter->size = size;
+    filter->n_taps = n_taps;
+    if (n_taps != 4) {
+        for (size_t i = 0; i < size; i++)
+            for (size_t tap = 0; tap < n_taps; tap++)
+                filter->taps[tap][i] = taps[i * n_taps + tap];
+        return;
+    }
+    for (size_t i = 0; i < size; i += WORDS) {
+        lane_rows channels;
+        UNROLL
+        for (size_t lane = 0; lane < LANES; lane++)
+            channels.at[lane] = (const uint8_t *)(taps + (i + 4 * lane) * 4);
+        vu by_tap[4];
+        v_load_transposed(by_tap, channels, 0, 4 * sizeof *taps);
+        UNROLL
+        for (size_t tap = 0; tap < 4; tap++)
+            v_store(filter->taps[tap] + i, (vf)by_tap[tap]);
+    }
+}
+
+void ISA(delta_convolve)(float *out, const delta_filter *filter, const delta_inputs *inputs)
+{
+    static const float zeros[PS_MAX_DELTA_HEAD];
+    const size_t size = filter->size;
+    const float *taps[PS_MAX_TAPS], *from[PS_MAX_TAPS];
+    UNROLL
+    for (size_t tap = 0; tap < PS_MAX_TAPS; tap++) {
+        const bool counts = tap < filter->n_taps && inputs->at[tap];
+        taps[tap] = counts ? filter->taps[tap] : zeros;
+        from[tap] = counts ? inputs->at[tap] + filter->first_channel : zeros;
+    }
+    for (size_t i = 0; i < size; i += WORDS) {
+        vf sum = {0};
+        UNROLL
+        for (size_t tap = 0; tap < PS_MAX_TAPS; tap++)
+            sum = v_fma(v_load(taps[tap] + i), v_load(from[tap] + i), sum);
+        v_store(out + i, sum * v_sigmoid(sum));
+    }
+}
+
+void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter filters[2],
+                          const delta_inputs *inputs)
+{
+    const size_t size = job->size;
+    float *k = keys, *q = keys + job->key_step;
+    ISA(delta_convolve)(q, &filters[0], inputs);
+    ISA(delta_convolve)(k, &filters[1], inputs);
+    scale_head(q, q, 1 / sqrtf((dot_heads(q, q, size) + job->rows->eps) * (float)size), size);
+    scale_head(k, k, 1 / sqrtf(dot_heads(k, k, size) + job->rows->eps), size);
+}
+
+void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t head,
+                           const float *recalled, float k_dot_q)
+{
+    const size_t size = job->size, at = row * job->view->shape.n_heads + head;
+    const vf beta = v_sigmoid(v_splat(job->rows->beta[at]));
+    float *out = job->rows->out + at * size;
+    for (size_t i = 0; i < size; i += WORDS) {
+        const vf update = beta * (v_load(u + i) - v_load(recalled + i));
+        v_store(u + i, update);
+        v_store(out + i, v_fma(v_splat(k_dot_q), update, v_load(recalled + size + i)));
+    }
+}
+
+/* The first heads see to the channels of q and k too. Going from the oldest, an input is read
+ * before its place is taken. */
+void ISA(delta_store_inputs)(float *state, const ps_delta_shape *shape, size_t head,
+                             const delta_inputs *inputs)
+{
+    const size_t size = shape->head_size, n_keys = shape->n_key_heads;
+    const size_t heads[] = {2 * n_keys + head, n_keys + head, head};
+    for (size_t tap = 1; tap < shape->n_taps; tap++) {
+        float *to = state + PS_DELTA_MATRIX_FLOATS(*shape) + (tap - 1) * PS_DELTA_CHANNELS(*shape);
+        for (size_t i = 0; i < (head < n_keys ? PS_COUNT(heads) : 1); i++) {
+            if (inputs->at[tap])
+                memcpy(to + heads[i] * size, inputs->at[tap] + heads[i] * size, size * sizeof *to);
+            else
+                memset(to + heads[i] * size, 0, size * sizeof *to);
+        }
+    }
+}
