@@ -132,7 +132,7 @@ static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal 
     if (ps_chat_format_calls(request->model->chat) == PS_CALLS_NONE)
         return ps_refuse(why, "tools", "unsupported_parameter",
                          "tools is not supported with this chat template: penstock reads calls in "
-                         "the formats of Qwen and Llama 3");
+                         "the formats of Qwen, Llama 3 and gpt-oss");
     request->tools = json_incref(tools);
     request->has_one_call = !is_parallel;
     return PS_OK;

@@ -29,6 +29,7 @@ static ps_task task_for(const ps_request *request, ps_task task, const ps_tokens
     const uint32_t context = request->model->context;
     task.prompt = prompt->ids;
     task.n_prompt = (uint32_t)prompt->count;
+    task.markers = ps_reply_markers(request->style);
     task.max_tokens = PS_MIN(task.max_tokens, context);
     task.n_scored = request->echoes && task.scores_output ? task.n_prompt - 1 : 0;
     const uint32_t n_seen = PS_MIN(task.n_prompt + task.max_tokens, context);

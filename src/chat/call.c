@@ -7,6 +7,14 @@ json_t *ps_call_load(ps_span text)
     return json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS, NULL);
 }
 
+bool ps_call_is_object(ps_span text)
+{
+    json_t *value = ps_call_load(text);
+    const bool answer = json_is_object(value);
+    json_decref(value);
+    return answer;
+}
+
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name)
 {
     for (size_t i = 0; i < json_array_size(tools); i++) {

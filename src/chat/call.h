@@ -21,12 +21,13 @@ typedef struct {
 
 extern const ps_call_syntax ps_call_json, ps_call_xml;
 
-enum { PS_CALL_FORMATS = PS_CALLS_LLAMA + 1 };
+enum { PS_CALL_FORMATS = PS_CALLS_HARMONY + 1 };
 
 /* Integers of any size are valid JSON. The values are only looked at: calls keep their text. */
 enum { PS_CALL_JSON_FLAGS = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL };
 
 json_t *ps_call_load(ps_span text); /* NULL unless it is JSON */
+bool ps_call_is_object(ps_span text);
 
 /* The "function" object of the tool with this name, or NULL. */
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name);

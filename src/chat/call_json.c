@@ -48,14 +48,6 @@ static ps_span member_text(ps_span object, const char *wanted)
     return found;
 }
 
-static bool is_object(ps_span text)
-{
-    json_t *value = ps_call_load(text);
-    const bool answer = json_is_object(value);
-    json_decref(value);
-    return answer;
-}
-
 static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, ps_error *err)
 {
     (void)tools;
@@ -68,7 +60,7 @@ static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, 
     if (json_object_size(object) == 1)
         arguments = (ps_span){"{}", 2};
     ps_status status = PS_OK;
-    if (name.length > 0 && is_object(arguments))
+    if (name.length > 0 && ps_call_is_object(arguments))
         status = ps_call_pack(call, name, arguments, err);
     json_decref(object);
     return status;

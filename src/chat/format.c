@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "chat/span.h"
+#include "chat/reader.h"
 #include "chat/template.h"
 #include "import/input.h"
 
@@ -50,6 +50,7 @@ static ps_status load_own(ps_chat_format *format, const ps_gguf *gguf,
         PS_TRY(ps_gguf_get_string(gguf, key, &tool_use, err));
     }
     /* This one may well fail on a chat without tools, so it is not tried on one. */
+    format->tool_use.is_harmony = format->plain.is_harmony;
     if (*tool_use)
         status = ps_template_init(&format->tool_use, tool_use, strlen(tool_use), tokenizer, &cause);
     if (status != PS_OK)
@@ -96,14 +97,14 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format)
     return format->calls;
 }
 
-static bool opens_thinking(const ps_jinja_text *text)
+static bool ends_in(const ps_jinja_text *text, const char *tag)
 {
     const ps_span all = ps_span_trim((ps_span){text->text, text->length});
-    const size_t n = strlen("<think>");
+    const size_t n = strlen(tag);
     if (all.length < n)
         return false;
     const char *last = all.bytes + all.length - n;
-    return memcmp(last, "<think>", n) == 0 && !text->is_foreign[last - text->text];
+    return memcmp(last, tag, n) == 0 && !text->is_foreign[last - text->text];
 }
 
 ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
@@ -112,7 +113,8 @@ ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *vari
     const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
     ps_jinja_text text;
     PS_TRY(ps_template_render(t, variables, &text, err));
-    *style = (ps_reply_style){opens_thinking(&text), format->calls};
+    const ps_call_format calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls;
+    *style = (ps_reply_style){ends_in(&text, ps_reply_formats[calls].thinking), calls};
     const ps_status status =
         ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
     ps_jinja_text_free(&text);

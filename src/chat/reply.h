@@ -2,8 +2,9 @@
  *
  * Reasoning is what stands in <think>...</think> at the start, closed or not. White space around
  * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
- * A call that is malformed or cut short is content. The pieces join to the same result however
- * the text was cut. */
+ * With harmony, it is the analysis channel instead, and headers are dropped. A call that is
+ * malformed or cut short is content. The pieces join to the same result however the text was cut.
+ */
 #pragma once
 
 #include <jansson.h>
@@ -11,18 +12,23 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "text/stream.h"
 
 typedef enum {
     PS_CALLS_NONE,
     PS_CALLS_QWEN,     /* <tool_call>{"name": ..., "arguments": ...}</tool_call> */
     PS_CALLS_QWEN_XML, /* <tool_call><function=...><parameter=...>...</tool_call> */
     PS_CALLS_LLAMA,    /* {"name": ..., "parameters": ...}, first, and of a given tool */
+    PS_CALLS_HARMONY,  /* a message to=functions.NAME; its channels are read even without tools */
 } ps_call_format;
 
 typedef struct {
-    bool starts_thinking; /* the prompt has opened <think> */
+    bool starts_thinking; /* the prompt has opened the reasoning */
     ps_call_format calls;
 } ps_reply_style;
+
+/* For the task that generates such a reply; or NULL. */
+const ps_marker *ps_reply_markers(ps_reply_style style);
 
 typedef struct ps_reply ps_reply;
 
@@ -36,7 +42,8 @@ typedef struct {
     const json_t *calls; /* array of {"name": string, "arguments": string of JSON}; may be empty */
 } ps_reply_piece;
 
-/* Text is valid UTF-8 (may hold NULs, may be empty). The piece is what is newly certain, valid
- * UTF-8, and lasts until the next call. After a failure the reply can only be destroyed. */
+/* Text is valid UTF-8 (may hold NULs, may be empty) but for the style's markers. The piece is what
+ * is newly certain, valid UTF-8, and lasts until the next call. After a failure the reply can only
+ * be destroyed. */
 ps_status ps_reply_push(ps_reply *reply, ps_reply_piece *piece, const char *text, size_t length,
                         bool is_last, ps_error *err);

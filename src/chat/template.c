@@ -67,6 +67,8 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
         json_object_del(adapted, "tools");
     else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
+    if (t->is_harmony)
+        failed |= ps_harmony_fit(adapted);
     const ps_status status = failed ? ps_fail_memory(err, "the messages")
                                     : ps_jinja_render(t->jinja, t->own, adapted, out, err);
     json_decref(adapted);

@@ -9,10 +9,10 @@ typedef struct {
     const ps_tokenizer *tokenizer;
     char *source;
     ps_jinja *jinja;
-    json_t *own; /* the variables that are not the client's */
-    bool
-        omits_tools; /* if there are none: the template fails on the None that transformers gives */
-    bool *is_tag;    /* [tokens]: bracketed, and spelled in the source */
+    json_t *own;      /* the variables that are not the client's */
+    bool omits_tools; /* if there are none: it fails on the None that transformers gives */
+    bool is_harmony;  /* it frames messages as gpt-oss's does */
+    bool *is_tag;     /* [tokens]: bracketed, and spelled in the source */
 } ps_template;
 
 /* Fills a zeroed structure, which must be freed even after a failure. Copies the source. */
@@ -24,7 +24,11 @@ void ps_template_free(ps_template *t);
 ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
                              ps_error *err);
 
-/* Fails unless the template renders a chat of several turns. */
+/* Replaces the messages and tools, which it leaves unchanged, with what gpt-oss's template can
+ * render. Non-zero when out of memory. */
+int ps_harmony_fit(json_t *variables);
+
+/* Fails unless the template renders a chat of several turns. Sets the flags. */
 ps_status ps_template_try_chat(ps_template *t, ps_error *err);
 /* The format in which a call that the template renders is read back. */
 ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err);

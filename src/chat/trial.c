@@ -1,5 +1,7 @@
 /* Learns what a template does by rendering small chats with it. */
-#include "chat/call.h"
+#include <stdlib.h>
+
+#include "chat/reader.h"
 #include "chat/template.h"
 
 #define TURN(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
@@ -33,6 +35,7 @@ ps_status ps_template_try_chat(ps_template *t, ps_error *err)
     t->omits_tools = render(t, chat, &text, err) != PS_OK;
     if (t->omits_tools)
         PS_TRY(render(t, chat, &text, err));
+    t->is_harmony = strstr(text.text, "<|start|>user<|message|>");
     const bool has_messages = memchr(text.is_foreign, 1, text.length);
     ps_jinja_text_free(&text);
     return has_messages
@@ -51,6 +54,27 @@ static const char *find_turn(const char *prompt, const char *history)
     return history + start;
 }
 
+/* As if the model had generated the turn, with a token for each marker. */
+static ps_status push_turn(ps_reply *reply, ps_reply_piece *piece, const ps_marker *markers,
+                           const char *turn, ps_error *err)
+{
+    char *text = malloc(strlen(turn) + 1);
+    if (!text)
+        return ps_fail_memory(err, "the chat template");
+    size_t length = 0;
+    while (*turn) {
+        const ps_marker *m = markers;
+        while (m && m->spelling && strncmp(turn, m->spelling, strlen(m->spelling)) != 0)
+            m++;
+        const bool is_marker = m && m->spelling;
+        text[length++] = (char)(is_marker ? m->byte : *turn);
+        turn += is_marker ? strlen(m->spelling) : 1;
+    }
+    const ps_status status = ps_reply_push(reply, piece, text, length, true, err);
+    free(text);
+    return status;
+}
+
 static ps_status read_back(ps_call_format *calls, ps_call_format format, const char *turn,
                            ps_error *err)
 {
@@ -60,7 +84,7 @@ static ps_status read_back(ps_call_format *calls, ps_call_format format, const c
     ps_status status = tools ? ps_reply_create(&reply, (ps_reply_style){false, format}, tools, err)
                              : ps_fail_memory(err, "the chat template");
     if (status == PS_OK)
-        status = ps_reply_push(reply, &piece, turn, strlen(turn), true, err);
+        status = push_turn(reply, &piece, ps_reply_formats[format].markers, turn, err);
     const json_t *last = json_array_get(piece.calls, json_array_size(piece.calls) - 1);
     if (strstr(ps_span_of(json_object_get(last, "arguments")).bytes, "\"upper\""))
         *calls = format;

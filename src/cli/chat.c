@@ -147,6 +147,7 @@ static ps_status speak(job *j, ps_error *err)
     PS_TRY(ps_reply_create(&j->reply, j->style, NULL, err));
     j->task.prompt = j->prompt.ids;
     j->task.n_prompt = (uint32_t)j->prompt.count;
+    j->task.markers = ps_reply_markers(j->style);
     j->said[false].length = j->said[true].length = 0;
     j->is_waiting = true;
     j->has_warned = j->is_reasoning = false;

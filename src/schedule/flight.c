@@ -202,8 +202,11 @@ static ps_status spell(ps_flight *flight, const ps_commons *commons, int32_t tok
     }
     size_t n_bytes;
     const char *bytes = ps_tokenizer_piece(commons->tokenizer, token, &n_bytes);
+    const ps_marker *marker =
+        ps_marker_find(flight->task->markers, ps_tokenizer_spelling(commons->tokenizer, token));
     ps_stream_piece piece;
-    PS_TRY(ps_stream_push(flight->stream, &piece, bytes, n_bytes, err));
+    PS_TRY(marker ? ps_stream_mark(flight->stream, &piece, marker, err)
+                  : ps_stream_push(flight->stream, &piece, bytes, n_bytes, err));
     return add_text(flight, commons, piece, err);
 }
 

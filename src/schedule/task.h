@@ -4,6 +4,7 @@
 #include "base/op.h"
 #include "base/size.h"
 #include "text/sampler.h"
+#include "text/stream.h"
 
 /* All that it points to is borrowed until it has finished. */
 typedef struct {
@@ -16,8 +17,9 @@ typedef struct {
     size_t n_biases;
     const char *const *stops;
     size_t n_stops;
-    bool penalises_prompt; /* the penalties see the prompt too, not only what is generated */
-    bool ignores_end;      /* no end token is ever picked */
+    const ps_marker *markers; /* or NULL */
+    bool penalises_prompt;    /* the penalties see the prompt too, not only what is generated */
+    bool ignores_end;         /* no end token is ever picked */
 
     /* Scores are of the model's own distribution, before any bias, penalty or temperature. */
     uint32_t n_scored;  /* the prompt's last tokens that get one: fewer than n_prompt */
@@ -63,7 +65,7 @@ typedef struct {
     ps_end end;
     const int32_t *tokens; /* generated, with the end token if there was one */
     uint32_t n_tokens;
-    const char *text; /* as ps_stream gives it: valid UTF-8, not terminated, without the stop */
+    const char *text; /* as ps_stream gives it: UTF-8 and markers, unterminated, without the stop */
     size_t text_length;
     const ps_token_score *prompt_scores; /* [n_scored] */
     const ps_token_score *scores;        /* [n_tokens], if scores_output */

@@ -21,7 +21,7 @@ typedef struct {
 struct ps_stream {
     stop_string *stops;
     size_t n_stops;
-    bool stopped;
+    bool stopped, in_header;
     uint8_t partial[MAX_CHARACTER_BYTES]; /* an unfinished character */
     size_t n_partial;
     char *text; /* the last piece, of n_given bytes, then what is held back */
@@ -109,6 +109,8 @@ static void add_character(ps_stream *stream, const uint8_t *bytes, size_t n_byte
         return;
     memcpy(stream->text + stream->length, bytes, n_bytes);
     stream->length += n_bytes;
+    if (stream->in_header)
+        return;
 
     /* Both sides are valid UTF-8, so a match starts and ends between characters. */
     size_t longest_met = 0;
@@ -183,5 +185,24 @@ ps_status ps_stream_flush(ps_stream *stream, ps_stream_piece *piece, ps_error *e
     *piece = end_piece(stream, 0);
     for (size_t i = 0; i < stream->n_stops; i++)
         stream->stops[i].matched = 0;
+    return PS_OK;
+}
+
+const ps_marker *ps_marker_find(const ps_marker *markers, const char *spelling)
+{
+    for (; markers && markers->spelling; markers++)
+        if (strcmp(markers->spelling, spelling) == 0)
+            return markers;
+    return NULL;
+}
+
+ps_status ps_stream_mark(ps_stream *stream, ps_stream_piece *piece, const ps_marker *marker,
+                         ps_error *err)
+{
+    PS_TRY(ps_stream_flush(stream, piece, err)); /* which leaves room for a character */
+    if (!stream->stopped)
+        stream->text[stream->length++] = (char)marker->byte;
+    stream->in_header = marker->opens_header;
+    *piece = end_piece(stream, 0);
     return PS_OK;
 }

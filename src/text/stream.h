@@ -1,12 +1,14 @@
 /* Turns the bytes of generated tokens into text that can be shown at once.
  *
- * The pieces are valid UTF-8, and join to the same text however the bytes were cut. Each invalid
- * byte or unfinished character becomes one U+FFFD. The text ends before the first stop string to
- * be completed (the longest, if several end together); no part of that string is given out. */
+ * The pieces are valid UTF-8 but for markers, and join to the same text however the bytes were cut.
+ * Each invalid byte or unfinished character becomes one U+FFFD. The text ends before the first stop
+ * string to be completed (the longest, if several end together); no part of that string is given
+ * out. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -26,6 +28,22 @@ void ps_stream_destroy(ps_stream *stream);
 /* Holds back an unfinished character, and text that may be the start of a stop string. */
 ps_status ps_stream_push(ps_stream *stream, ps_stream_piece *piece, const char *bytes,
                          size_t n_bytes, ps_error *err);
+
+/* A token that frames a reply. It stands in the text as one byte that UTF-8 never has, so text that
+ * only spells it is not taken for it. A list of them ends with {0}. */
+enum { PS_FIRST_MARKER = 0xF8 };
+typedef struct {
+    const char *spelling;
+    uint8_t byte;      /* from PS_FIRST_MARKER on */
+    bool opens_header; /* up to the next marker, no stop string is looked for */
+} ps_marker;
+
+/* NULL if none has that spelling, or the list is NULL. */
+const ps_marker *ps_marker_find(const ps_marker *markers, const char *spelling);
+
+/* Gives what was held back, and the marker: no character or stop string reaches across one. */
+ps_status ps_stream_mark(ps_stream *stream, ps_stream_piece *piece, const ps_marker *marker,
+                         ps_error *err);
 
 /* Ends the text, and gives what was held back. */
 ps_status ps_stream_flush(ps_stream *stream, ps_stream_piece *piece, ps_error *err);

@@ -27,6 +27,24 @@ static const char *const phrases[] = {
     "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"x\": \"🌊\"}}\n</tool_call>",
     "<tool_call><function=f><parameter=x>\né\n</parameter></function></tool_call>",
 };
+/* And with harmony, of these. A capital is the marker with that initial. */
+static const char *const channel_phrases[] = {
+    "CanalysisM",
+    "ESassistantCfinalM",
+    "Cto=functions.fM{\"é\": 1}E",
+    " to=functions.fCM{}",
+    "E",
+    "M",
+    "<|end|>",
+    "ab",
+    "a",
+    "\n",
+    "é",
+    "\xF0\x9F",
+    "\xF8",
+};
+static const char *const initials[] = {
+    ['C'] = "<|channel|>", ['E'] = "<|end|>", ['M'] = "<|message|>", ['S'] = "<|start|>"};
 static const char *const stops[] = {"bab", "ba", "é🌊", "\n\n", "k>a", "\uFFFD ", "call><", "x"};
 
 typedef struct {
@@ -34,6 +52,7 @@ typedef struct {
     ps_token_score scores[MAX_TOKENS];
     char text[3 * MAX_TOKENS];
     uint32_t n_planned;
+    const ps_marker *markers;
     ps_stream *stream;
     ps_outcome outcome;
     bool has_ended;
@@ -51,7 +70,9 @@ static void plan(speech *s, const ps_task *task)
 {
     uint32_t n = 0;
     for (uint32_t left = 1 + below(MAX_PHRASES); left; left--) {
-        for (const char *at = phrases[below(PS_COUNT(phrases))]; *at; at++) {
+        const char *at = task->markers ? channel_phrases[below(PS_COUNT(channel_phrases))]
+                                       : phrases[below(PS_COUNT(phrases))];
+        for (; *at; at++) {
             const bool is_pair = strncmp(at, "ab", 2) == 0;
             s->tokens[n++] = is_pair ? AB : BYTES + (uint8_t)*at;
             at += is_pair;
@@ -69,6 +90,7 @@ static void plan(speech *s, const ps_task *task)
                               .prompt_scores = s->scores,
                               .scores = s->scores};
     s->has_ended = false;
+    s->markers = task->markers;
     assert_ok(ps_stream_create(&s->stream, task->stops, task->n_stops, &err));
 }
 
@@ -88,7 +110,11 @@ static void advance(speech *s)
     size_t length;
     const char *bytes = ps_tokenizer_piece(model.tokenizer, token, &length);
     ps_stream_piece piece;
-    assert_ok(ps_stream_push(s->stream, &piece, bytes, length, &err));
+    const char *spelling =
+        length == 1 && (uint8_t)*bytes < PS_COUNT(initials) ? initials[(uint8_t)*bytes] : NULL;
+    const ps_marker *marker = spelling ? ps_marker_find(s->markers, spelling) : NULL;
+    assert_ok(marker ? ps_stream_mark(s->stream, &piece, marker, &err)
+                     : ps_stream_push(s->stream, &piece, bytes, length, &err));
     keep(s, piece);
     if (token == EOS)
         s->outcome.end = PS_END_TOKEN;
@@ -167,11 +193,12 @@ static ps_request *draw_request(ps_endpoint endpoint)
     request->endpoint = endpoint;
     request->echoes = endpoint == PS_COMPLETIONS && below(2);
     request->style.starts_thinking = !below(4);
-    request->style.calls = below(PS_CALLS_LLAMA + 1);
+    request->style.calls = endpoint == PS_COMPLETIONS ? PS_CALLS_NONE : below(PS_CALLS_HARMONY + 1);
     request->tools = rig_json("[{'function': {'name': 'f'}}]");
     request->has_one_call = !below(4);
     for (uint32_t i = 0; i < N_CHOICES; i++) {
         request->tasks[i].sampling.seed = i;
+        request->tasks[i].markers = ps_reply_markers(request->style);
         request->tasks[i].scores_output = below(2);
     }
     return request;

@@ -204,6 +204,46 @@ static void test_call_formats(void **state)
     }
 }
 
+static void test_harmony_without_calls(void **state)
+{
+    (void)state;
+    load(EACH(
+        "<|start|>{{ m.role }}<|message|>{{ m.content }}") "{{ '<|channel|>analysis<|message|>' if "
+                                                           "think else '<think>' }}");
+    assert_int_equal(ps_chat_format_calls(format), PS_CALLS_NONE);
+    assert_prompt("{'messages': []}", "(<think>)");
+    assert_true(style.calls == PS_CALLS_HARMONY && !style.starts_thinking);
+    assert_prompt("{'messages': [], 'think': true}", "<|channel|>analysis<|message|>");
+    assert_true(style.starts_thinking);
+}
+
+static void test_harmony_history(void **state)
+{
+    (void)state;
+    load("{% if not tools %}<|start|>user<|message|>{% endif %}{% for t in tools or [] %}"
+         "{{ t.function | tojson }}{% endfor %}" EACH(
+             "[{{ m.role[0] }} {{ m.thinking }}:{{ m.content }}"
+             "{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}]"));
+#define FRAME "<|start|>user<|message|>"
+#define CALLS(more, calls) "{'role': 'assistant', " more ", 'tool_calls': [" calls "]},"
+#define CALL(name, id) "{'id': '" id "', 'function': {'name': '" name "'}}"
+#define RESULT(id, text) "{'role': 'tool', 'tool_call_id': '" id "', 'content': '" text "'},"
+    assert_prompt(CHAT(TURN("system", "x") "," TURN("user", "y") "," TURN("system", "z")),
+                  FRAME "[s :x(\n\n)z][u :y]");
+    assert_prompt(
+        CHAT(CALLS("'reasoning_content': 'r', 'content': 'c'", CALL("f", "1") "," CALL("g", "2"))
+                 RESULT("2", "G") RESULT("1", "F") TURN("user", "y")),
+        FRAME "[a r\nc:g][t :G][a :f][t :F][u :y]");
+    assert_prompt(CHAT(CALLS("'thinking': 't', 'content': ''",
+                             CALL("f", "1") "," CALL("g", "1") "," CALL("h", "1")) RESULT("9", "F")
+                           TURN("user", "y")),
+                  FRAME "[a t:f][t :F][a :g][a :h][u :y]");
+    assert_prompt("{'messages': [], 'tools': [{'function': {'parameters': {'properties': "
+                  "{'m': {'enum': [1], 'default': 1}, 'n': {'default': 1}}}}}]}",
+                  "{\"parameters\": {\"properties\": {\"m\": {\"enum\": [1], \"default\": \"1\"}, "
+                  "\"n\": {\"default\": 1}}}, \"description\": \"\"}");
+}
+
 static void test_tool_use_variant(void **state)
 {
     (void)state;
@@ -288,6 +328,8 @@ int main(void)
         cmocka_unit_test(test_starts_thinking),
         cmocka_unit_test(test_later_turns),
         cmocka_unit_test(test_call_formats),
+        cmocka_unit_test(test_harmony_without_calls),
+        cmocka_unit_test(test_harmony_history),
         cmocka_unit_test(test_tool_use_variant),
         cmocka_unit_test(test_files),
         cmocka_unit_test(test_import_keeps_both_templates),

@@ -7,13 +7,22 @@
 #include "base/size.h"
 #include "chat/reply.h"
 
-enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, N_FORMATS };
+enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, N_FORMATS };
 
 #define TAGGED(body) "<tool_call>\n" body "\n</tool_call>"
 #define CALL_F TAGGED("{\"name\": \"f\", \"arguments\": {}}")
 #define FUNCTION(parameters) TAGGED("<function=f>\n" parameters "</function>")
 #define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define BARE_F "{\"name\": \"f\", \"parameters\": {\"n\": 1}}"
+
+/* Harmony's markers, as a stream gives them. */
+#define END "\xF8"
+#define CHANNEL "\xF9"
+#define CONSTRAIN "\xFA"
+#define MESSAGE "\xFB"
+#define NEXT END END "assistant"
+#define ON(channel) CHANNEL channel MESSAGE
+#define TO_F ON("commentary to=functions.f")
 
 static ps_error err;
 static json_t *tools;
@@ -151,6 +160,29 @@ static const struct {
     {LLAMA, .text = "So: " BARE_F},
     {LLAMA, .text = " {\"name\": \"g\", \"parameters\": {}} " BARE_F},
     {LLAMA, .text = "{\"name\": \"f\", \"parameters\": {"},
+
+    {HARMONY, ON("analysis") " é\n" NEXT ON("final") "\nb ", "\nb ", .reasoning = " é\n"},
+    {HARMONY, ON("final") "<think><|end|>" CALL_F END, .content = "<think><|end|>" CALL_F},
+    {HARMONY,
+     ON("analysis") "a" NEXT ON("commentary") "b" NEXT ON(" analysis ") "c" NEXT ON("final")
+         NEXT MESSAGE "d",
+     "b\nd", .reasoning = "a\nc"},
+    {HARMONY, ON("analysis") "a" MESSAGE "b" ON("final " CONSTRAIN "json") "{}", "{}",
+     .reasoning = "a\nb"},
+    {HARMONY, "to=x" NEXT ON("analysis") "a" NEXT CHANNEL "fin", "", .reasoning = "a"},
+    {HARMONY, " to", .content = ""},
+    {HARMONY, .text = " top"},
+    {HARMONY, "to=" NEXT ON("final") "b", "b", .reasoning = "to=", .starts_thinking = true},
+    {HARMONY, " to=functions.f" ON("commentary json") "{\"n\": 0.10}", "",
+     .calls = "f{\"n\": 0.10};"},
+    {HARMONY,
+     ON("commentary") "a" NEXT ON("commentary to=functions.a.b-c" CONSTRAIN "json") " {}\n" NEXT ON(
+         "analysis to=functions.f " CONSTRAIN "json") "{ }",
+     "a", .calls = "a.b-c{};f{ };"},
+    {HARMONY, TO_F "[]" NEXT TO_F NEXT TO_F "{\"n\": ", .content = "[]\n{\"n\": "},
+    {HARMONY, CHANNEL "commentary to=functions.f" NEXT ON("final") "{}", .content = "{}"},
+    {HARMONY, ON("analysis to=browser.open") "{}" NEXT ON("commentary to=functions.") "{ }", "{ }",
+     .reasoning = "{}"},
 };
 
 static void test_cases(void **state)
@@ -201,6 +233,10 @@ static void test_only_doubt_is_held(void **state)
     assert_ok(ps_reply_create(&reply, (ps_reply_style){.calls = PS_CALLS_QWEN}, NULL, &err));
     assert_gives(reply, CALL_F " ", CALL_F " ");
     ps_reply_destroy(reply);
+    assert_ok(ps_reply_create(&reply, (ps_reply_style){.calls = PS_CALLS_HARMONY}, NULL, &err));
+    assert_gives(reply, ON("final") "a <", "a <");
+    assert_gives(reply, NEXT TO_F "{}" END, "\n{}");
+    ps_reply_destroy(reply);
 }
 
 static void test_any_cut_gives_the_same(void **state)
@@ -228,45 +264,75 @@ static void test_any_cut_gives_the_same(void **state)
                                        "é",
                                        "🌊",
                                        "" /* a NUL */};
-    size_t n_with_calls = 0;
-    for (uint64_t seed = 0; seed < 4000; seed++) {
+    static const char *const channel_bits[] = {END,
+                                               CHANNEL,
+                                               CONSTRAIN,
+                                               MESSAGE,
+                                               (ON("analysis")),
+                                               (TO_F),
+                                               (TO_F "{}" END),
+                                               "to=functions.",
+                                               "final",
+                                               "{}",
+                                               " ",
+                                               "é",
+                                               ""};
+    size_t n_with_calls[N_FORMATS] = {0};
+    for (uint64_t seed = 0; seed < 5000; seed++) {
+        const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS};
+        const bool has_channels = style.calls == PS_CALLS_HARMONY;
         ps_random random = {seed};
         char text[2048];
         size_t length = 0;
         for (uint32_t n = ps_random_below(&random, 12); n > 0; n--) {
-            const char *bit = bits[ps_random_below(&random, PS_COUNT(bits))];
+            const char *bit = has_channels
+                                  ? channel_bits[ps_random_below(&random, PS_COUNT(channel_bits))]
+                                  : bits[ps_random_below(&random, PS_COUNT(bits))];
             length = (size_t)(stpcpy(text + length, bit) - text) + !*bit;
         }
-        const ps_reply_style style = {seed % 5 == 0, seed % N_FORMATS};
         joined whole = read_reply(style, text, length, length + 1, NULL);
-        joined cut = read_reply(style, text, length, 1 + seed % 7, &random);
+        joined cut = read_reply(style, text, length, 1 + seed % 6, &random);
         for (size_t k = 0; k < N_PARTS; k++)
             require(whole.lengths[k] == cut.lengths[k] &&
                         memcmp(whole.parts[k], cut.parts[k], cut.lengths[k]) == 0,
                     "seed %d, part %zu", (int)seed, k);
-        n_with_calls += cut.lengths[CALLS] > 0;
-        if (!style.starts_thinking && !memmem(text, length, "<think>", 7) && !cut.lengths[CALLS])
+        n_with_calls[style.calls] += cut.lengths[CALLS] > 0;
+        if (!has_channels && !style.starts_thinking && !memmem(text, length, "<think>", 7) &&
+            !cut.lengths[CALLS])
             require(cut.lengths[CONTENT] == length && memcmp(cut.parts[CONTENT], text, length) == 0,
                     "seed %d lost text", (int)seed);
         free_joined(&whole);
         free_joined(&cut);
     }
-    assert_true(n_with_calls > 200);
+    for (size_t format = QWEN; format < N_FORMATS; format++)
+        require(n_with_calls[format] > 20, "format %zu", format);
 }
 
 /* Reading what is held back again at each push would outlast the test runner's patience. */
 static void test_long_doubt(void **state)
 {
     (void)state;
-    static const char *const starts[] = {"", "a", "<tool_call>", "<tool_call>{\"",
-                                         "<tool_call><function=f><parameter=s>"};
+    static const struct {
+        int format;
+        const char *start;
+        size_t n_dropped;
+    } rows[] = {
+        {QWEN, "", 0},
+        {QWEN, "a", 0},
+        {QWEN, "<tool_call>", 0},
+        {QWEN, "<tool_call>{\"", 0},
+        {XML, "<tool_call><function=f><parameter=s>", 0},
+        {HARMONY, "", PS_MIB},
+        {HARMONY, CHANNEL, PS_MIB},
+        {HARMONY, TO_F, sizeof TO_F - 1},
+    };
     static char text[PS_MIB];
-    for (size_t i = 0; i < PS_COUNT(starts); i++) {
+    for (size_t i = 0; i < PS_COUNT(rows); i++) {
         memset(text, ' ', sizeof text);
-        memcpy(text, starts[i], strlen(starts[i]));
-        const ps_reply_style style = {.calls = i < 4 ? PS_CALLS_QWEN : PS_CALLS_QWEN_XML};
+        memcpy(text, rows[i].start, strlen(rows[i].start));
+        const ps_reply_style style = {.calls = rows[i].format};
         joined all = read_reply(style, text, sizeof text, 4, NULL);
-        assert_int_equal(all.lengths[CONTENT], sizeof text);
+        assert_int_equal(all.lengths[CONTENT], sizeof text - rows[i].n_dropped);
         free_joined(&all);
     }
 }

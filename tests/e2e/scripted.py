@@ -97,17 +97,21 @@ def successors():
     return table
 
 
-def write_scripted(folder):
+def write_successors(spec, path, table):
     """The layers add nothing. Each scripted token's embedding is an axis of its own, which the
     output matrix turns into its successor's logit."""
-    (path,) = write_model(RANDOM, folder / "scripted.gguf")
+    (path,) = write_model(spec, path)
     weights = {tensor.name: tensor.data for tensor in GGUFReader(path, "r+").tensors}
     for values in weights.values():
         values[:] = 0
     weights["output_norm.weight"][:] = 1
-    axes = np.eye(WIDTH)
+    axes = np.eye(spec.width)
     weights["token_embd.weight"][:] = axes[0]
-    for axis, (token, following) in enumerate(successors().items(), 1):
+    for axis, (token, following) in enumerate(table.items(), 1):
         weights["token_embd.weight"][token] = axes[axis]
-        weights["output.weight"][following, axis] = SCRIPTED_LOGIT / math.sqrt(WIDTH)
+        weights["output.weight"][following, axis] = SCRIPTED_LOGIT / math.sqrt(spec.width)
     return path
+
+
+def write_scripted(folder):
+    return write_successors(RANDOM, folder / "scripted.gguf", successors())

@@ -151,6 +151,29 @@ static void long_pieces_and_nuls_pass(void **state)
     assert_memory_equal(out.text, "\0" BAD BAD, 7);
 }
 
+static void markers_part_the_text_and_hide_headers_from_stops(void **state)
+{
+    (void)state;
+    static const ps_marker markers[] = {{"[", 0xF8, true}, {"]", 0xF9, false}, {0}};
+    static const char *const tokens[] = {"a", "]", "b\xC3", "[", "ab\xF9", "]", "[]", "ab", "["};
+    static const char *const pieces[] = {"",   "a\xF9", "b", (BAD "\xF8"), ("ab" BAD), "\xF9",
+                                         "[]", "",      ""};
+    ps_error err;
+    ps_stream *stream;
+    ps_stream_piece piece;
+    assert_ok(ps_stream_create(&stream, (const char *[]){"ab"}, 1, &err));
+    for (size_t i = 0; i < PS_COUNT(tokens); i++) {
+        const ps_marker *marker = ps_marker_find(markers, tokens[i]);
+        assert_ok(marker ? ps_stream_mark(stream, &piece, marker, &err)
+                         : ps_stream_push(stream, &piece, tokens[i], strlen(tokens[i]), &err));
+        require(piece.length == strlen(pieces[i]) &&
+                    memcmp(piece.text, pieces[i], piece.length) == 0,
+                "token %zu", i);
+    }
+    assert_true(piece.stopped);
+    ps_stream_destroy(stream);
+}
+
 static void bad_stop_strings_are_refused(void **state)
 {
     (void)state;
@@ -167,6 +190,7 @@ int main(void)
         cmocka_unit_test(scripted_tokens_give_these_pieces),
         cmocka_unit_test(the_cuts_never_change_the_text),
         cmocka_unit_test(long_pieces_and_nuls_pass),
+        cmocka_unit_test(markers_part_the_text_and_hide_headers_from_stops),
         cmocka_unit_test(bad_stop_strings_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
