@@ -53,18 +53,25 @@ size_t ps_cuda_attend_bytes(const ps_op_limits *limits)
 static const attend_kernel *choose_kernel(const ps_attend_op *op)
 {
     const uint32_t head_size = op->kv.head_size;
-    const bool head_suits = head_size >= TENSOR_LEAST_HEAD &&
-                            head_size <= PS_CUDA_TENSOR_HEAD_SIZE &&
-                            head_size % PS_CUDA_TENSOR_HEAD_STEP == 0;
+    const bool head_suits =
+        head_size >= TENSOR_LEAST_HEAD && head_size % PS_CUDA_TENSOR_HEAD_STEP == 0;
     return head_suits && op->max_group_rows >= TENSOR_GROUP_ROWS ? &tensor_kernel : &vector_kernel;
+}
+
+/* From the start of a block's first page to its last slot. A window may begin on a page's last. */
+static uint32_t most_slots_walked(const ps_attend_op *op)
+{
+    const size_t window = (size_t)op->max_span + PS_PAGE_SLOTS - 1;
+    return op->firsts && window < op->max_slots ? (uint32_t)window : op->max_slots;
 }
 
 /* By the shapes alone, not by the card: the cuts decide the order of sums. */
 static ps_cuda_spans cut_context(const attend_kernel *kernel, const ps_attend_op *op)
 {
-    const size_t n_pages = ps_div_up(op->max_slots, PS_PAGE_SLOTS);
+    const uint32_t n_slots = most_slots_walked(op);
+    const size_t n_pages = ps_div_up(n_slots, PS_PAGE_SLOTS);
     const size_t useful = PS_MAX(kernel->row_spans / op->kv.n_rows, 1);
-    const size_t wanted = PS_MIN(useful, most_spans(kernel, op->max_slots));
+    const size_t wanted = PS_MIN(useful, most_spans(kernel, n_slots));
     const size_t span_pages = ps_round_up(ps_div_up(n_pages, wanted), kernel->least_pages);
     return (ps_cuda_spans){.n_spans = (uint32_t)ps_div_up(n_pages, span_pages),
                            .span_pages = (uint32_t)span_pages};

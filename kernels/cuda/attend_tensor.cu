@@ -4,7 +4,10 @@
  * and then through rows, and walks their pages. Each warp has 16 of the queries. For the softmax,
  * lanes i and i + 16 share query i, and take half of the page's slots each. Which lane holds which
  * element of a fragment is not specified, so scores and weights pass through shared memory.
- * DEPTH is the head size, padded with zeros. */
+ * DEPTH is the head size, padded with zeros.
+ *
+ * Registers hold the sums of 128 values a query. So two blocks share a larger head: both find its
+ * scores, and each weighs half of its values. */
 #include "kernels/cuda/page_share.cuh"
 
 #include <mma.h>
@@ -19,6 +22,9 @@ constexpr uint32_t TENSOR_WARPS = 4;
 constexpr uint32_t TENSOR_THREADS = TENSOR_WARPS * WARP;
 constexpr uint32_t BLOCK_QUERIES = TENSOR_WARPS * TILE;
 static_assert(BLOCK_QUERIES == 2 * PS_PAGE_SLOTS, "q is staged in the room of K and V");
+
+/* Of a query's values, those that one block sums. */
+template <int DEPTH> constexpr int WIDTH = PS_MIN(DEPTH, 128);
 
 /* Rescaling the sums is a round trip through shared memory, so a query's peak may lag this far
  * behind its best score. Weights then reach 2^8, well within f16. */
@@ -45,6 +51,7 @@ static_assert(sizeof(Desk) % 32 == 0 && offsetof(Desk, weights) % 32 == 0,
 struct Query {
     size_t index; /* row * n_heads + head */
     ps_kv_row row;
+    uint32_t start; /* of its window */
     bool exists;
     float to_score; /* from a product on the tensor cores */
     float peak;
@@ -153,7 +160,7 @@ template <int N> PS_INLINE void rescale(SumTile (&sums)[N], Desk &desk, float fa
 {
 #pragma unroll
     for (uint32_t i = 0; i < TILE / 4; i++)
-        lane_floats(desk)[i] = make_float4(factor, factor, factor, factor);
+        lane_floats(desk)[i] = splat(factor);
     __syncwarp();
     SumTile factors;
     wmma::load_matrix_sync(factors, &desk.floats[0][0], FLOAT_STRIDE, wmma::mem_row_major);
@@ -165,15 +172,17 @@ template <int N> PS_INLINE void rescale(SumTile (&sums)[N], Desk &desk, float fa
 }
 
 template <int DEPTH>
-PS_INLINE void add_value_tiles(SumTile (&sums)[DEPTH / TILE], const Desk &desk,
+PS_INLINE void add_value_tiles(SumTile (&sums)[WIDTH<DEPTH> / TILE], const Desk &desk,
                                const ps_f16 (*values)[DEPTH + 8])
 {
-#pragma unroll
+    /* Unrolled, this loads all of its tiles first, and a large head leaves no registers for that.
+     */
+#pragma unroll(DEPTH > WIDTH <DEPTH> ? 1 : 2)
     for (uint32_t slot = 0; slot < PS_PAGE_SLOTS; slot += TILE) {
         LeftTile weights;
         wmma::load_matrix_sync(weights, (const __half *)&desk.weights[0][slot], WEIGHT_STRIDE);
 #pragma unroll
-        for (uint32_t t = 0; t < DEPTH / TILE; t++) {
+        for (uint32_t t = 0; t < WIDTH<DEPTH> / TILE; t++) {
             ValueTile value;
             wmma::load_matrix_sync(value, (const __half *)&values[slot][t * TILE], DEPTH + 8);
             wmma::mma_sync(sums[t], weights, value, sums[t]);
@@ -183,11 +192,12 @@ PS_INLINE void add_value_tiles(SumTile (&sums)[DEPTH / TILE], const Desk &desk,
 
 template <int N>
 PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &query,
-                           const ps_attend_op &op, const ps_cuda_spans &spans)
+                           const ps_attend_op &op, const ps_cuda_spans &spans,
+                           uint32_t first_column)
 {
     const SpanResult result(op, spans, query.index, blockIdx.z, query.peak,
                             query.total + from_partner(query.total),
-                            query.exists && lane_half() == 0);
+                            query.exists && lane_half() == 0 && first_column == 0);
 #pragma unroll
     for (int t = 0; t < N; t += 2) {
         __syncwarp();
@@ -197,14 +207,30 @@ PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &qu
         __syncwarp();
 #pragma unroll
         for (uint32_t i = 0; i < TILE / 4; i++) {
-            const uint32_t four = (t + lane_half()) * (TILE / 4) + i;
+            const uint32_t four = first_column / 4 + (t + lane_half()) * (TILE / 4) + i;
             if (query.exists && four < op.kv.head_size / 4)
                 result.sums[four] = times(lane_floats(desk)[i], result.factor);
         }
     }
 }
 
-/* The grid is group_blocks for each group, by KV heads, by spans. */
+/* The lowest start of a window among some rows, for every lane. */
+PS_INLINE uint32_t lowest_start(const ps_attend_op &op, uint32_t first_row, uint32_t last_row)
+{
+    static_assert(BLOCK_QUERIES <= 2 * WARP, "a lane looks at two rows");
+    if (!op.firsts)
+        return 0;
+    const uint32_t row = first_row + threadIdx.x % WARP;
+    uint32_t lowest =
+        min(window_start(op, min(row, last_row)), window_start(op, min(row + WARP, last_row)));
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2)
+        lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, step));
+    return lowest;
+}
+
+/* The grid is group_blocks for each group, by KV heads, by spans. The two blocks of a large head
+ * are neighbours, so that the second finds the keys in L2. */
 template <int DEPTH, bool HAS_CODES>
 __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     attend_tensor(ps_attend_op op, ps_cuda_spans spans, uint32_t group_blocks)
@@ -218,7 +244,9 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     Desk &desk = desks[warp];
 
     /* Later rows see more, so they start first. */
-    const uint32_t block = gridDim.x - 1 - blockIdx.x;
+    constexpr uint32_t n_shares = DEPTH / WIDTH<DEPTH>;
+    const uint32_t block = (gridDim.x - 1 - blockIdx.x) / n_shares;
+    const uint32_t first_column = blockIdx.x % n_shares * WIDTH<DEPTH>;
     const ps_row_group group = op.groups[block / group_blocks];
     const uint32_t first = block % group_blocks * BLOCK_QUERIES;
     if (first >= group.n_rows * ratio)
@@ -231,28 +259,32 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     Query query = {};
     query.index = (size_t)row * kv.n_heads + kv_head * ratio + min(mine, last) % ratio;
     query.row = kv.rows[row];
+    query.start = window_start(op, row);
     query.exists = mine <= last;
     query.peak = NO_PEAK;
     query.to_score = op.scale * LOG2_E * stage_query<DEPTH>(staged[mine - first], op, query);
     __syncwarp();
 
     LeftTile q[DEPTH / TILE];
-    SumTile sums[DEPTH / TILE];
 #pragma unroll
-    for (uint32_t t = 0; t < DEPTH / TILE; t++) {
+    for (uint32_t t = 0; t < DEPTH / TILE; t++)
         wmma::load_matrix_sync(q[t], (const __half *)&staged[warp * TILE][t * TILE], DEPTH + 8);
+    SumTile sums[WIDTH<DEPTH> / TILE];
+#pragma unroll
+    for (uint32_t t = 0; t < WIDTH<DEPTH> / TILE; t++)
         wmma::fill_fragment(sums[t], 0.0F);
-    }
 
     /* The next page travels to registers while this one is multiplied. */
-    const uint32_t first_page = blockIdx.z * spans.span_pages;
+    const uint32_t start =
+        lowest_start(op, group.first_row + first / ratio, group.first_row + last / ratio);
+    const uint32_t first_page = start / PS_PAGE_SLOTS + blockIdx.z * spans.span_pages;
     const uint32_t end_page = min(first_page + spans.span_pages, last_row.slot / PS_PAGE_SLOTS + 1);
     PageShare<DEPTH, TENSOR_THREADS> keys = {};
-    PageShare<DEPTH, TENSOR_THREADS> values = {};
+    PageShare<WIDTH<DEPTH>, TENSOR_THREADS> values = {};
     const auto fetch = [&](uint32_t page) {
         const PageHead head = find_head(kv, last_row, page, kv_head);
-        keys.fetch(head.keys, kv.types.keys, kv.head_size);
-        values.fetch(head.values, kv.types.values, kv.head_size);
+        keys.fetch(head.keys, kv.types.keys, kv.head_size, 0);
+        values.fetch(head.values, kv.types.values, kv.head_size, first_column);
     };
     if (first_page < end_page)
         fetch(first_page);
@@ -261,12 +293,14 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
         __syncthreads(); /* every warp has finished with what was staged */
         keys.stage(staged, kv.types.keys, false);
         values.stage(staged + PS_PAGE_SLOTS, kv.types.values,
-                     (page + 1) * PS_PAGE_SLOTS > last_row.n_trunk);
+                     page * PS_PAGE_SLOTS < start || (page + 1) * PS_PAGE_SLOTS > last_row.n_trunk);
         __syncthreads();
         if (page + 1 < end_page)
             fetch(page + 1);
 
-        const uint32_t visible = query.exists ? visible_slots(query.row, op.masks, page) : 0;
+        const uint32_t visible =
+            query.exists ? visible_slots(query.row, op.masks, page) & slots_from(query.start, page)
+                         : 0;
         if (!__any_sync(ALL_LANES, visible != 0))
             continue;
         multiply_keys<DEPTH>(desk, q, staged);
@@ -275,13 +309,26 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
             rescale(sums, desk, factor);
         add_value_tiles<DEPTH>(sums, desk, staged + PS_PAGE_SLOTS);
     }
-    write_tiles(sums, desk, query, op, spans);
+    write_tiles(sums, desk, query, op, spans, first_column);
 }
 
-template <bool HAS_CODES> auto kernel_for(uint32_t head_size)
+struct Variant {
+    uint32_t depth, n_shares;
+    void (*kernels[2])(ps_attend_op, ps_cuda_spans, uint32_t); /* without codes, and with */
+};
+
+template <int DEPTH> Variant variant()
 {
-    return head_size <= 64 ? attend_tensor<64, HAS_CODES>
-                           : attend_tensor<PS_CUDA_TENSOR_HEAD_SIZE, HAS_CODES>;
+    return {DEPTH, DEPTH / WIDTH<DEPTH>, {attend_tensor<DEPTH, false>, attend_tensor<DEPTH, true>}};
+}
+
+Variant choose_variant(uint32_t head_size)
+{
+    const Variant variants[] = {variant<64>(), variant<128>(), variant<PS_MAX_HEAD_SIZE>()};
+    const Variant *chosen = variants;
+    while (chosen->depth < head_size)
+        chosen++;
+    return *chosen;
 }
 
 } // namespace
@@ -292,8 +339,8 @@ cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op
     const ps_kv_view &kv = op->kv;
     const uint32_t group_blocks =
         blocks_for(op->max_group_rows * (kv.n_heads / kv.n_kv_heads), BLOCK_QUERIES);
-    const auto kernel =
-        has_codes(kv) ? kernel_for<true>(kv.head_size) : kernel_for<false>(kv.head_size);
-    return launch(stream, kernel, dim3(op->n_groups * group_blocks, kv.n_kv_heads, spans.n_spans),
-                  TENSOR_THREADS, *op, spans, group_blocks);
+    const Variant chosen = choose_variant(kv.head_size);
+    const dim3 grid(op->n_groups * group_blocks * chosen.n_shares, kv.n_kv_heads, spans.n_spans);
+    return launch(stream, chosen.kernels[has_codes(kv)], grid, TENSOR_THREADS, *op, spans,
+                  group_blocks);
 }

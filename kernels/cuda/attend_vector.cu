@@ -159,10 +159,11 @@ __global__ void __launch_bounds__(VECTOR_THREADS, least_blocks<HEADS, COLUMNS, H
     for (int h = 0; h < HEADS; h++)
         running.peaks[h] = NO_PEAK;
 
-    const uint32_t first_page = blockIdx.z * spans.span_pages;
+    const uint32_t start = window_start(op, blockIdx.x);
+    const uint32_t first_page = start / PS_PAGE_SLOTS + blockIdx.z * spans.span_pages;
     const uint32_t end_page = min(first_page + spans.span_pages, row.slot / PS_PAGE_SLOTS + 1);
     for (uint32_t page = first_page + warp; page < end_page; page += VECTOR_WARPS) {
-        const uint32_t visible = visible_slots(row, op.masks, page);
+        const uint32_t visible = visible_slots(row, op.masks, page) & slots_from(start, page);
         if (!visible)
             continue;
         const PageHead head = find_head(kv, row, page, kv_head);
@@ -191,7 +192,7 @@ template <int HEADS, int COLUMNS, bool HAS_CODES> Variant variant()
 }
 
 /* The narrowest that takes a KV head's query heads at once, or else the widest. Large heads in
- * Q8_0 are too rare to compile more than one for. */
+ * Q8_0 have only one, to save compile time. */
 Variant choose_variant(const ps_kv_view &kv)
 {
     static_assert(PS_MAX_HEAD_SIZE == 2 * 4 * WARP, "two columns must cover a head");

@@ -142,6 +142,11 @@ PS_INLINE float4 zero4()
     return make_float4(0, 0, 0, 0);
 }
 
+PS_INLINE float4 splat(float value)
+{
+    return make_float4(value, value, value, value);
+}
+
 PS_INLINE float4 times(float4 v, float factor)
 {
     return make_float4(v.x * factor, v.y * factor, v.z * factor, v.w * factor);
@@ -156,6 +161,17 @@ PS_INLINE float4 add_scaled(float4 sum, float4 v, float factor)
 PS_INLINE float add_dot(float sum, float4 a, float4 b)
 {
     return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+PS_INLINE float times_sigmoid(float x, float of)
+{
+    return x / (1 + expf(-of));
+}
+
+PS_INLINE float4 times_sigmoid(float4 v, float4 of)
+{
+    return make_float4(times_sigmoid(v.x, of.x), times_sigmoid(v.y, of.y), times_sigmoid(v.z, of.z),
+                       times_sigmoid(v.w, of.w));
 }
 
 PS_INLINE float largest_magnitude(float so_far, float4 v)

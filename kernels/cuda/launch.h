@@ -77,13 +77,11 @@ cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_product *product
 
 /* Attention. */
 
-enum {
-    PS_CUDA_TENSOR_HEAD_STEP = 8,   /* the tensor-core kernel takes multiples of this, */
-    PS_CUDA_TENSOR_HEAD_SIZE = 128, /* up to this: a larger head does not fit its registers */
-};
+enum { PS_CUDA_TENSOR_HEAD_STEP = 8 }; /* the tensor-core kernel takes multiples of this */
 
 /* The context, cut into spans that separate blocks take. With one span, blocks write the result
- * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. */
+ * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. Under a window, a block
+ * counts spans from the first page that any of its rows sees. */
 typedef struct {
     uint32_t n_spans, span_pages;
     float *sums;     /* [n_rows][n_heads][n_spans][head_size]: V, weighted by 2^(score - peak) */

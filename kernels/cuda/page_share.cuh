@@ -31,8 +31,8 @@ PS_INLINE uint4 decode_eight(uint32_t low, uint32_t high, uint32_t scale_bits)
                       decode(high, 0x4342));
 }
 
-/* A thread's share of one head of a page: 16 bytes from each of a few slots. Rows are padded with
- * zeros to DEPTH values. */
+/* A thread's share of one head of a page: 16 bytes from each of a few slots. It takes DEPTH values
+ * of each from `first_column` on, with zeros past the head's end. */
 template <int DEPTH, int THREADS> struct PageShare {
     static constexpr uint32_t row_words = DEPTH / 8;
     static constexpr uint32_t slot_step = THREADS / row_words;
@@ -41,12 +41,13 @@ template <int DEPTH, int THREADS> struct PageShare {
     uint32_t scales[n_words / 2];
 
     /* Both types take the same loads, so that nothing has to wait for them before stage(). */
-    PS_INLINE void fetch(const uint8_t *head, ps_type type, uint32_t head_size)
+    PS_INLINE void fetch(const uint8_t *head, ps_type type, uint32_t head_size,
+                         uint32_t first_column)
     {
         const bool is_coded = type == PS_Q8_0;
         const uint32_t row_bytes = is_coded ? head_size : 2 * head_size;
         const uint32_t place = is_coded ? 2 * threadIdx.x : threadIdx.x;
-        const uint32_t column = place % row_words * 8;
+        const uint32_t column = first_column + place % row_words * 8;
         const uint32_t first = place / row_words * row_bytes + (is_coded ? column : 2 * column);
 #pragma unroll
         for (uint32_t i = 0; i < n_words; i++) {
@@ -67,7 +68,8 @@ template <int DEPTH, int THREADS> struct PageShare {
                           zero_unless_finite(word.z), zero_unless_finite(word.w));
     }
 
-    PS_INLINE void stage(ps_f16 (*rows)[DEPTH + 8], ps_type type, bool makes_finite) const
+    template <int STRIDE>
+    PS_INLINE void stage(ps_f16 (*rows)[STRIDE], ps_type type, bool makes_finite) const
     {
         if (type == PS_Q8_0) {
             const uint32_t place = 2 * threadIdx.x;

@@ -89,19 +89,41 @@ PS_INLINE uint32_t visible_slots(const ps_kv_row &row, const uint32_t *masks, ui
     return bits & (~0U >> (31 - last));
 }
 
+/* The first slot that a row of the operation may see. */
+PS_INLINE uint32_t window_start(const ps_attend_op &op, uint32_t row)
+{
+    return op.firsts ? __ldg(op.firsts + row) : 0;
+}
+
+/* Bit i is set if slot i of the page is not before `start`. */
+PS_INLINE uint32_t slots_from(uint32_t start, uint32_t page)
+{
+    const uint32_t n_before = start - min(start, page * PS_PAGE_SLOTS);
+    return n_before < PS_PAGE_SLOTS ? ~0U << n_before : 0;
+}
+
 /* Where a block leaves one query's share of the result. A query is row * n_heads + head. */
 struct SpanResult {
     float4 *sums;
     float factor; /* to apply to them first */
 
-    /* Notes the peak and the total for the merge, if there is one and `notes` is set. */
+    /* Notes the peak and the total for the merge, if there is one and `notes` is set. The sink
+     * counts as a slot of the first span. */
     PS_INLINE SpanResult(const ps_attend_op &op, const ps_cuda_spans &spans, size_t query,
                          uint32_t span, float peak, float total, bool notes)
     {
+        float shrink = 1;
+        if (op.sinks && span == 0) {
+            const float sink = __ldg(op.sinks + (uint32_t)query % op.kv.n_heads) * LOG2_E;
+            const float higher = fmaxf(peak, sink);
+            shrink = exp2f(peak - higher);
+            total = fmaf(total, shrink, exp2f(sink - higher));
+            peak = higher;
+        }
         const size_t part = query * spans.n_spans + span;
         const bool is_whole = spans.n_spans == 1;
         sums = (float4 *)((is_whole ? op.out : spans.sums) + part * op.kv.head_size);
-        factor = is_whole ? 1 / total : 1;
+        factor = is_whole ? shrink / total : shrink;
         if (notes && !is_whole)
             spans.weights[part] = make_float2(peak, total);
     }
