@@ -1,4 +1,4 @@
-/* SiLU and GELU, with or without a gate. */
+/* Activations and gates: everything that multiplies values by a sigmoid. */
 #include "kernels/cuda/common.cuh"
 
 namespace
@@ -6,12 +6,18 @@ namespace
 
 constexpr uint32_t ACTIVATE_THREADS = 128;
 
-/* Both are x times a sigmoid, since (1 + tanh u) / 2 is the sigmoid of 2u. */
-PS_INLINE float activated(float x, ps_activation function)
+/* GELU too is x times a sigmoid, since (1 + tanh u) / 2 is the sigmoid of 2u. */
+PS_INLINE float activated(float x, float up, ps_activation function)
 {
     constexpr float twice_root_2_over_pi = 1.5957691216F;
-    const float u = function == PS_GELU ? twice_root_2_over_pi * x * fmaf(0.044715F * x, x, 1) : x;
-    return x / (1 + expf(-u));
+    float u = function == PS_GELU ? twice_root_2_over_pi * x * fmaf(0.044715F * x, x, 1) : x;
+    if (function == PS_CLAMPED_GLU) {
+        /* Comparisons, because fminf would turn a NaN into a number. */
+        x = x > PS_GLU_LIMIT ? PS_GLU_LIMIT : x;
+        u = PS_GLU_SLOPE * x;
+        up = (fabsf(up) > PS_GLU_LIMIT ? copysignf(PS_GLU_LIMIT, up) : up) + 1;
+    }
+    return times_sigmoid(x, u) * up;
 }
 
 /* Four values for each thread: every width is a multiple of that. */
@@ -21,10 +27,23 @@ __global__ void __launch_bounds__(ACTIVATE_THREADS) activate(ps_activate_op op)
     if (i >= op.n / 4)
         return;
     const float4 x = ((const float4 *)op.x)[i];
-    const float4 up = op.up ? ((const float4 *)op.up)[i] : make_float4(1, 1, 1, 1);
+    const float4 up = op.up ? ((const float4 *)op.up)[i] : splat(1);
     ((float4 *)op.x)[i] =
-        make_float4(activated(x.x, op.function) * up.x, activated(x.y, op.function) * up.y,
-                    activated(x.z, op.function) * up.z, activated(x.w, op.function) * up.w);
+        make_float4(activated(x.x, up.x, op.function), activated(x.y, up.y, op.function),
+                    activated(x.z, up.z, op.function), activated(x.w, up.w, op.function));
+}
+
+/* Likewise. The grid is rows, by stretches of a row. */
+__global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op)
+{
+    const size_t row = blockIdx.x;
+    const uint32_t i = blockIdx.y * ACTIVATE_THREADS + threadIdx.x;
+    if (i >= op.width / 4)
+        return;
+    float4 *x = (float4 *)(op.x + row * op.width) + i;
+    const float4 gates = op.is_by_row ? splat(op.gates[row])
+                                      : ((const float4 *)(op.gates + row * op.gate_stride))[i];
+    *x = times_sigmoid(*x, gates);
 }
 
 } // namespace
@@ -32,4 +51,10 @@ __global__ void __launch_bounds__(ACTIVATE_THREADS) activate(ps_activate_op op)
 cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op)
 {
     return launch(stream, activate, blocks_for(op->n / 4, ACTIVATE_THREADS), ACTIVATE_THREADS, *op);
+}
+
+cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op)
+{
+    return launch(stream, gate_rows, dim3(op->n_rows, blocks_for(op->width / 4, ACTIVATE_THREADS)),
+                  ACTIVATE_THREADS, *op);
 }

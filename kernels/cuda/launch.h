@@ -17,6 +17,7 @@ cudaError_t ps_cuda_launch_copy(cudaStream_t stream, void *to, const void *from,
 
 cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op);
 cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op);
+cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op);
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
 cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);

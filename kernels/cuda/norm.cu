@@ -19,8 +19,8 @@ PS_INLINE float4 load_four(const float *from)
 __global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op)
 {
     const uint32_t n_fours = op.width / 4;
-    const float4 *x = (const float4 *)op.x + (size_t)blockIdx.x * n_fours;
-    float4 *y = (float4 *)op.y + (size_t)blockIdx.x * n_fours;
+    const float4 *x = (const float4 *)(op.x + (size_t)blockIdx.x * (op.width + op.x_gap));
+    float4 *y = (float4 *)(op.y + (size_t)blockIdx.x * (op.width + op.y_gap));
 
     /* The mean comes off before squaring: a large one would swamp the variance. */
     float mean = 0;

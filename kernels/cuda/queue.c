@@ -91,6 +91,11 @@ static ps_status run_activate(ps_queue *queue, const ps_op *op, ps_error *err)
                          "starting an activation", err);
 }
 
+static ps_status run_gate(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_gate(queue->stream, &op->gate), "starting a gate", err);
+}
+
 static ps_status run_rope_store(ps_queue *queue, const ps_op *op, ps_error *err)
 {
     return ps_cuda_check(ps_cuda_launch_rope_store(queue->stream, &op->rope_store),
@@ -120,11 +125,17 @@ static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
 }
 
 static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_error *) = {
-    [PS_OP_MATMUL] = ps_cuda_matmul,   [PS_OP_NORM] = run_norm,
-    [PS_OP_ACTIVATE] = run_activate,   [PS_OP_ROPE_STORE] = run_rope_store,
-    [PS_OP_ATTEND] = ps_cuda_attend,   [PS_OP_GATHER] = run_gather,
-    [PS_OP_SCORE] = run_score,         [PS_OP_MOVE] = run_move,
-    [PS_OP_GROUPED] = ps_cuda_grouped, [PS_OP_COMBINE] = run_combine,
+    [PS_OP_MATMUL] = ps_cuda_matmul,
+    [PS_OP_NORM] = run_norm,
+    [PS_OP_ACTIVATE] = run_activate,
+    [PS_OP_ROPE_STORE] = run_rope_store,
+    [PS_OP_ATTEND] = ps_cuda_attend,
+    [PS_OP_GATHER] = run_gather,
+    [PS_OP_SCORE] = run_score,
+    [PS_OP_MOVE] = run_move,
+    [PS_OP_GROUPED] = ps_cuda_grouped,
+    [PS_OP_COMBINE] = run_combine,
+    [PS_OP_GATE] = run_gate,
 };
 
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
