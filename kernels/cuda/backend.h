@@ -65,3 +65,9 @@ ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
 /* attend.c */
 size_t ps_cuda_attend_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* delta.c */
+size_t ps_cuda_delta_bytes(const ps_op_limits *limits);
+ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_delta_branch(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_delta_keep(ps_queue *queue, const ps_op *op, ps_error *err);

@@ -96,6 +96,49 @@ cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op
 cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op *op,
                                         ps_cuda_spans spans);
 
+/* Delta-net layers. */
+
+enum {
+    /* Runs of up to this many rows go row by row, and longer ones in chunks. */
+    PS_CUDA_SHORT_RUN = 16,
+    PS_CUDA_CHUNK = 32,
+};
+
+/* What one row of a chunk takes from the chunk's rows, for one head. Zero past its own place. */
+typedef struct {
+    float updates[PS_CUDA_CHUNK]; /* its u, from their v less what the state before recalls */
+    float outs[PS_CUDA_CHUNK];    /* its result, from their u */
+} ps_cuda_mix;
+
+/* What the kernels of an operation hand on, by the rows of its tile. */
+typedef struct {
+    float *heads;  /* [n_rows][channels]: q, k and v, as the rule takes them */
+    float2 *gates; /* [n_rows][n_heads]: exp(g), and sigmoid(beta) */
+    /* [n_rows][n_heads], for long runs only: */
+    ps_cuda_mix *mixes;
+    float2 *decays; /* from before the chunk to after the row, and from there to the chunk's end */
+} ps_cuda_delta_work;
+
+/* Fills `heads` and `gates`, and stores the inputs of each run's new state. */
+cudaError_t ps_cuda_launch_convolve_runs(cudaStream_t stream, const ps_delta_op *op,
+                                         ps_cuda_delta_work work);
+/* Finishes the short runs. */
+cudaError_t ps_cuda_launch_delta_step(cudaStream_t stream, const ps_delta_op *op,
+                                      ps_cuda_delta_work work);
+/* Fills `mixes` and `decays`. */
+cudaError_t ps_cuda_launch_delta_solve(cudaStream_t stream, const ps_delta_op *op,
+                                       ps_cuda_delta_work work);
+/* Finishes the long runs. */
+cudaError_t ps_cuda_launch_delta_scan(cudaStream_t stream, const ps_delta_op *op,
+                                      ps_cuda_delta_work work);
+
+/* Fills `heads` and `gates`, and all of the branches' notes but u. */
+cudaError_t ps_cuda_launch_convolve_branches(cudaStream_t stream, const ps_delta_branch_op *op,
+                                             ps_cuda_delta_work work);
+cudaError_t ps_cuda_launch_delta_branch(cudaStream_t stream, const ps_delta_branch_op *op,
+                                        ps_cuda_delta_work work);
+cudaError_t ps_cuda_launch_delta_keep(cudaStream_t stream, const ps_delta_keep_op *op);
+
 #ifdef __cplusplus
 }
 #endif

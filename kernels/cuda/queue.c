@@ -14,7 +14,9 @@ size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limi
     (void)device;
     const size_t matmul_bytes = ps_cuda_matmul_bytes(limits);
     const size_t attend_bytes = ps_cuda_attend_bytes(limits);
-    return PS_MAX(matmul_bytes, attend_bytes);
+    const size_t delta_bytes = ps_cuda_delta_bytes(limits);
+    const size_t mixing_bytes = PS_MAX(attend_bytes, delta_bytes);
+    return PS_MAX(matmul_bytes, mixing_bytes);
 }
 
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err)
@@ -136,6 +138,9 @@ static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_err
     [PS_OP_GROUPED] = ps_cuda_grouped,
     [PS_OP_COMBINE] = run_combine,
     [PS_OP_GATE] = run_gate,
+    [PS_OP_DELTA] = ps_cuda_delta,
+    [PS_OP_DELTA_BRANCH] = ps_cuda_delta_branch,
+    [PS_OP_DELTA_KEEP] = ps_cuda_delta_keep,
 };
 
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
