@@ -203,11 +203,16 @@ static ps_status start_hops(ps_streamer *streamer, ps_error *err)
     return PS_OK;
 }
 
+static bool is_loaded(const ps_cargo *cargo)
+{
+    return cargo->home != PS_DISK && cargo->image->span;
+}
+
 static ps_status request_homes(ps_streamer *streamer, uint64_t *bytes, ps_error *err)
 {
     for (uint32_t unit = 0; unit < streamer->config.n_units; unit++) {
         const ps_cargo *cargo = &streamer->units[unit].cargo;
-        if (cargo->home == PS_DISK)
+        if (!is_loaded(cargo))
             continue;
         const ps_request request = {
             .image = cargo->image,
@@ -236,7 +241,7 @@ static ps_status fill_homes(ps_streamer *streamer, ps_error *err)
     for (uint32_t i = 0; i < streamer->config.n_units; i++) {
         unit_state *unit = &streamer->units[i];
         const ps_image *image = unit->cargo.image;
-        if (unit->cargo.home == PS_DISK)
+        if (!is_loaded(&unit->cargo))
             continue;
         PS_TRY(acquire_next(streamer, err));
         PS_TRY(ps_streamer_release(streamer, err));

@@ -50,6 +50,7 @@ static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_e
         .n_sequences = options->n_parallel,
         .context = options->context == PS_UNSET ? 0 : b->context,
         .logit_rows = options->n_parallel,
+        .n_seats = options->n_parallel,
     };
     uint32_t longest = PS_MAX(options->depth, 1);
     for (const ps_bench_test *test = tests; test < tests + n_tests; test++) {

@@ -214,7 +214,10 @@ static ps_status load(job *j, ps_error *err)
                                   .context = context,
                                   .rows = j->editor ? context : (uint32_t)j->prompt.count,
                                   .logit_rows = 1,
-                                  .kept_pages = ps_pages_for(context)};
+                                  .kept_pages = ps_pages_for(context),
+                                  .n_seats = 1,
+                                  .n_checkpoints = j->editor ? 2 : 0,
+                                  .expects_turns = true};
     j->session.may_draft = true;
     ps_session_watch(&j->session, show_progress, j);
     PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->speaker.tokenizer),

@@ -5,7 +5,7 @@
 #include "cli/source.h"
 #include "schedule/drafter.h"
 
-static ps_status check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err)
+ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err)
 {
     ps_tokenizer *ours = NULL;
     ps_tokenizer *theirs = NULL;
@@ -20,14 +20,16 @@ static ps_status check_vocabulary(const ps_gguf *target, const ps_gguf *draft, p
 }
 
 ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
-                              const ps_gguf *target, const ps_monitor *monitor, ps_error *err)
+                              const ps_model *target, const ps_monitor *monitor, ps_error *err)
 {
-    if (!options->draft_model)
+    if (!options->draft_model) {
+        draft->model = options->no_draft ? NULL : target->own_draft;
         return PS_OK;
+    }
     const ps_options named = {.model = options->draft_model, .offline = options->offline};
     PS_TRY(ps_source_open(&draft->gguf, &named, monitor, err));
     PS_TRY(ps_model_create(&draft->model, draft->gguf, err));
-    return check_vocabulary(target, draft->gguf, err);
+    return ps_draft_check_vocabulary(target->gguf, draft->gguf, err);
 }
 
 ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
@@ -36,8 +38,9 @@ ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
     ps_draft_model_unload(draft);
     const ps_workload workload = ps_draft_workload(target, &draft->model->shape, device->tile_rows);
     const ps_sizing_request request = {
-        draft->model,   device,   NULL,
-        PS_MODE_STREAM, workload, draft->gguf->memory_bytes + ps_muster_bytes(&workload)};
+        draft->model, device,
+        NULL,         PS_MODE_STREAM,
+        workload,     (draft->gguf ? draft->gguf->memory_bytes : 0) + ps_muster_bytes(&workload)};
     PS_TRY(ps_sizing_create(&draft->sizing, &request, err));
     return ps_plan_make_resident(&draft->plan, &draft->sizing->sizes, draft->sizing->device_tier,
                                  err);
@@ -54,6 +57,7 @@ void ps_draft_model_unload(ps_draft_model *draft)
 void ps_draft_model_close(ps_draft_model *draft)
 {
     ps_draft_model_unload(draft);
-    ps_model_destroy(draft->model);
+    if (draft->gguf)
+        ps_model_destroy(draft->model);
     ps_gguf_close(draft->gguf);
 }

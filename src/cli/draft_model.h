@@ -1,21 +1,25 @@
-/* The model that -md names: always resident where the target computes. */
+/* The model that -md names, or else the target's own draft layer: always resident where the target
+ * computes. */
 #pragma once
 
 #include "cli/options.h"
 #include "engine/engine.h"
 
-/* Starts zeroed, and stays so without -md. */
+/* Starts zeroed, and stays so without a draft. */
 typedef struct {
-    ps_gguf *gguf;
+    ps_gguf *gguf; /* NULL for the target's own, which is borrowed */
     ps_model *model;
     ps_sizing *sizing;
     ps_plan plan;
     ps_engine *engine;
 } ps_draft_model;
 
-/* Reads its header, and refuses a vocabulary that is not the target's. */
+/* Refuses a vocabulary that is not the target's. */
+ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err);
+
+/* Reads its header, and checks that. */
 ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
-                              const ps_gguf *target, const ps_monitor *monitor, ps_error *err);
+                              const ps_model *target, const ps_monitor *monitor, ps_error *err);
 
 /* Beside a target with that workload. Its plan's totals are what the target's must leave it. */
 ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,

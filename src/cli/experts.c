@@ -36,7 +36,7 @@ static ps_status apply(const rule *r, claim *claims, uint32_t n_layers, ps_error
             snprintf(name, sizeof name, "blk.%zu.", i / PS_ROLES);
         snprintf(name + strlen(name), sizeof name / 2, "%s%s.weight", ps_roles[role].name,
                  PS_EXPERT_ROLES & PS_ROLE(role) ? "_exps" : "");
-        if (claims[i] != UNCLAIMED || !matches(r, name))
+        if (claims[i] != UNCLAIMED || PS_SHARED_ROLES & PS_ROLE(role) || !matches(r, name))
             continue;
         if (r->device == ON_CPU && !(PS_EXPERT_ROLES & PS_ROLE(role)))
             return ps_fail(

@@ -69,8 +69,7 @@ ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
 ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
                              const ps_monitor *monitor, ps_error *err);
 /* Adds it to the scenario, unless its vocabulary is known not to be the subject's. */
-ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft,
-                               const ps_monitor *monitor, ps_error *err);
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err);
 /* Whether penstock would be quicker without it. */
 bool ps_answer_draft_loses(const ps_answer *answer);
 

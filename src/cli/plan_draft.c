@@ -66,20 +66,19 @@ static bool can_compare_tokens(const ps_answer *answer)
     return is_runnable_file(answer->subject) && is_runnable_file(answer->draft);
 }
 
-static ps_status compare_tokens(const ps_answer *answer, const ps_monitor *monitor, ps_error *err)
+static ps_status compare_tokens(const ps_answer *answer, ps_error *err)
 {
-    ps_gguf *target;
+    ps_gguf *target, *draft = NULL;
     PS_TRY(ps_gguf_open(&target, answer->subject->path, err));
-    ps_draft_model draft = {0};
-    const ps_options named = {.draft_model = answer->draft->path};
-    const ps_status status = ps_draft_model_open(&draft, &named, target, monitor, err);
-    ps_draft_model_close(&draft);
+    ps_status status = ps_gguf_open(&draft, answer->draft->path, err);
+    if (status == PS_OK)
+        status = ps_draft_check_vocabulary(target, draft, err);
+    ps_gguf_close(draft);
     ps_gguf_close(target);
     return status;
 }
 
-ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft,
-                               const ps_monitor *monitor, ps_error *err)
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err)
 {
     const ps_options *options = answer->options;
     answer->draft = draft;
@@ -87,7 +86,7 @@ ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft,
         (ps_assumed_draft){&draft->outline, options->draft_nodes,
                            isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield};
     if (can_compare_tokens(answer))
-        return compare_tokens(answer, monitor, err);
+        return compare_tokens(answer, err);
     const uint32_t ours = answer->subject->outline.n_vocab;
     const uint32_t theirs = draft->outline.n_vocab;
     if (answer->subject->name && draft->name &&

@@ -107,7 +107,8 @@ static ps_status load(job *j, ps_error *err)
                                   .rows = n_prompt,
                                   .logit_rows = 1,
                                   .kept_pages = keeps_kv ? ps_pages_for(j->context) : 0,
-                                  .passing_rows = keeps_kv ? 0 : n_prompt};
+                                  .passing_rows = keeps_kv ? 0 : n_prompt,
+                                  .n_seats = keeps_kv};
     j->session.may_draft = keeps_kv;
     PS_TRY(ps_session_load(&j->session, workload,
                            ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));

@@ -15,7 +15,7 @@ enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
 
 /* KV beyond one context that nobody asked for takes at most one part in this many of the device's
  * budget, unless the weights have no use for the room. */
-enum { UNASKED_KV_SHARE = 3 };
+enum { UNASKED_STATE_SHARE = 6, UNASKED_KV_SHARE = 3 };
 
 typedef struct {
     ps_session session;
@@ -107,6 +107,9 @@ static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t
                          .rows = context + n_sequences,
                          .logit_rows = n_sequences,
                          .kept_pages = ps_pages_for((uint32_t)kv_tokens),
+                         .n_seats = n_sequences,
+                         .n_checkpoints = n_sequences + 1,
+                         .expects_turns = true,
                          .scores = true};
 }
 
@@ -153,17 +156,37 @@ static ps_status advise(ps_session *session, ps_workload refused, size_t held_by
                    session->options->kv_tokens ? ", without --kv-tokens" : "");
 }
 
+/* Each sequence's state takes its room whether or not anybody comes. */
+static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t held_bytes)
+{
+    uint32_t n = USUAL_SEQUENCES;
+    for (; n > 1 && ps_shape_has_states(&session->model->shape); n /= 2) {
+        if (ps_session_plan(session, workload_for(n, context, context), held_bytes,
+                            &(ps_error){0}) != PS_OK)
+            continue;
+        const ps_sizes *sizes = &session->sizing->sizes;
+        uint64_t bytes = 0;
+        for (uint32_t i = 0; i < sizes->n_units; i++)
+            bytes += sizes->units[i].keeps == PS_KEEPS_ALL ? 0 : ps_unit_kept(sizes, i)->bytes;
+        if (bytes <= session->limits.budgets[session->plan.device_tier].bytes / UNASKED_STATE_SHARE)
+            break;
+    }
+    return n;
+}
+
 /* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
 static ps_status load(job *j, ps_error *err)
 {
     const ps_options *options = j->session.options;
     const uint64_t context = j->speaker.model.context;
-    const uint32_t n = options->n_parallel ? options->n_parallel : USUAL_SEQUENCES;
     if (options->kv_tokens && options->kv_tokens < context)
         return ps_fail(err, PS_USAGE,
                        "--kv-tokens is less than the context of %u; raise it, or lower -c",
                        (uint32_t)context);
     const size_t held_bytes = ps_tokenizer_memory_bytes(j->speaker.tokenizer);
+    const uint32_t n = options->n_parallel
+                           ? options->n_parallel
+                           : usual_sequences(&j->session, (uint32_t)context, held_bytes);
     uint64_t kv_tokens = options->kv_tokens
                              ? options->kv_tokens
                              : PS_MAX(2 * context, PS_MIN(n * context, PS_USUAL_CONTEXT));

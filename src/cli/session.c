@@ -11,6 +11,8 @@
 #include "plan/host.h"
 #include "plan/report.h"
 
+enum { MOST_CHECKPOINTS = 4096 };
+
 static ps_status settle_experts(ps_session *session, ps_error *err)
 {
     const ps_monitor *monitor = &session->console->monitor;
@@ -41,6 +43,8 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
     session->monitor = console->monitor;
     if (options->ring_depth > PS_MAX_RING_DEPTH)
         return ps_fail(err, PS_USAGE, "--ring-depth takes at most %d", PS_MAX_RING_DEPTH);
+    if (options->n_checkpoints != PS_UNSET && options->n_checkpoints > MOST_CHECKPOINTS)
+        return ps_fail(err, PS_USAGE, "--ctx-checkpoints takes at most %d", MOST_CHECKPOINTS);
     if (options->draft_nodes > PS_MAX_DRAFT_NODES)
         return ps_fail(err, PS_USAGE, "--draft-nodes takes at most %d", PS_MAX_DRAFT_NODES);
     if (options->draft_nodes && options->no_draft && !options->draft_model)
@@ -56,7 +60,7 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
         PS_TRY(ps_devices_spread(&session->devices, options, &console->monitor, err));
     session->device = session->devices.gpu ? session->devices.gpu : session->devices.cpu;
     PS_TRY(settle_experts(session, err));
-    PS_TRY(ps_draft_model_open(&session->draft, options, session->gguf, &console->monitor, err));
+    PS_TRY(ps_draft_model_open(&session->draft, options, session->model, &console->monitor, err));
     return ps_outputs_check(options, err);
 }
 
@@ -143,13 +147,19 @@ static void print_drafting(const ps_session *session)
 {
     const ps_workload *workload = &session->sizing->workload;
     const ps_options *options = session->options;
+    if (session->may_draft && session->draft.model && !session->draft.sizing)
+        fputs(
+            "the model's draft layer is left out: it and the output matrix have no room to stay\n",
+            stderr);
     if (!workload->tree_rows)
         return;
     fprintf(stderr, "guesses: %s%u a pass, from %s%s\n",
-            options->draft_nodes && session->draft.model ? "" : "up to ", workload->tree_rows,
-            !session->draft.model ? "repeats (--no-draft for none)"
-            : options->no_draft   ? "the draft alone"
-                                  : "the draft and from repeats",
+            options->draft_nodes && session->draft.sizing ? "" : "up to ", workload->tree_rows,
+            !session->draft.sizing ? "repeats (--no-draft for none)"
+            : !session->draft.gguf
+                ? "the model's draft layer and from repeats (--no-draft for none)"
+            : options->no_draft ? "the draft alone"
+                                : "the draft and from repeats",
             workload->defers_logits || workload->tree_rows <= PS_FEW_NODES
                 ? ""
                 : "; each has its logits, since the output matrix has no room to stay");
@@ -159,7 +169,7 @@ static void print_plan(const ps_session *session)
 {
     ps_console_clear(session->console);
     print_model("model", session->model);
-    if (session->draft.sizing)
+    if (session->draft.sizing && session->draft.gguf)
         print_model("draft", session->draft.model);
     const ps_workload *workload = &session->sizing->workload;
     fprintf(stderr, "device: %s; context %u; up to %u rows a pass", session->device->name,
@@ -215,6 +225,8 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     if (session->draft.sizing)
         PS_TRY(load_draft(session, config, err));
     PS_TRY(ps_engine_create(&session->engine, &config, err));
+    if (session->sizing->workload.gives_hidden)
+        ps_engine_lend(session->engine, session->draft.engine);
 
     const ps_cost_model *costs = ps_engine_costs(session->engine);
     session->one_token = ps_cost_of_pass(costs, ps_one_token);

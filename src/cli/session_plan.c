@@ -1,4 +1,5 @@
 /* Plans a session's load: in the mode that fits, and with as large a tree of guesses as pays. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "cli/rates.h"
@@ -8,6 +9,9 @@ enum { LOOKUP_NODES_EACH = 8 };
 
 /* Room for guesses that nobody asked for may slow a plain pass by this much at most. */
 static const double unasked_slowing = 1.02;
+/* And by this much for a model's own draft, which about doubles what a pass gives; and by this much
+ * more for a large tree. */
+static const double own_draft_slowing = 1.4, large_tree_slowing = 1.05;
 
 static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *err)
 {
@@ -35,14 +39,20 @@ static ps_status size_and_plan(ps_session *session, const ps_sizing_request *req
     return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
 }
 
+static bool has_draft(const ps_session *session, const ps_workload *workload)
+{
+    return session->draft.gguf || workload->gives_hidden;
+}
+
 /* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
 static ps_status plan_workload(ps_session *session, ps_workload workload, size_t held_bytes,
                                ps_error *err)
 {
-    if (session->draft.model && workload.tree_rows)
+    ps_draft_model_unload(&session->draft);
+    if (has_draft(session, &workload) && workload.tree_rows)
         PS_TRY(ps_draft_model_plan(&session->draft, session->device, &workload, err));
-    held_bytes += session->gguf->memory_bytes +
-                  ps_scheduler_bytes(&workload, session->model->shape.dims[PS_DIM_VOCAB]);
+    held_bytes +=
+        session->gguf->memory_bytes + ps_scheduler_bytes(&workload, &session->model->shape);
     ps_sizing_request request = {
         session->model,         session->device, ps_session_helper(session),
         session->options->mode, workload,        held_bytes};
@@ -88,21 +98,47 @@ static ps_status plan_fixed_tree(ps_session *session, ps_workload plain, size_t 
     return plan_workload(session, eager, held_bytes, &(ps_error){0}) == PS_OK ? PS_OK : status;
 }
 
-/* The largest tree that fits, and half of which adds at most half to a pass. */
+/* The largest tree that fits, and half of which adds at most half to a pass. In a model with states
+ * the room for its nodes is considerable too, and so it must leave the weights nearly as they are.
+ */
 static ps_status plan_any_tree(ps_session *session, ps_workload plain, size_t held_bytes,
                                ps_error *err)
 {
     const uint32_t wanted =
-        session->draft.model ? PS_USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
+        has_draft(session, &plain) ? PS_USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
+    const ps_workload small = ps_drafting_workload(plain, PS_FEW_NODES, false);
+    double most_seconds = INFINITY;
+    if (ps_shape_has_states(&session->model->shape) &&
+        plan_workload(session, small, held_bytes, err) == PS_OK)
+        most_seconds = large_tree_slowing * pass_seconds(session, 0);
     for (uint32_t n = PS_USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2)
         if (n <= wanted &&
             plan_workload(session, ps_drafting_workload(plain, n, true), held_bytes, err) ==
                 PS_OK &&
-            are_spare(session, n / 2, 0.25) &&
+            pass_seconds(session, 0) <= most_seconds && are_spare(session, n / 2, 0.25) &&
             pass_seconds(session, n / 2) < 1.5 * pass_seconds(session, 0))
             return PS_OK;
-    return plan_workload(session, ps_drafting_workload(plain, PS_FEW_NODES, false), held_bytes,
-                         err);
+    return plan_workload(session, small, held_bytes, err);
+}
+
+static ps_status plan_tree(ps_session *session, ps_workload plain, size_t held_bytes, ps_error *err)
+{
+    return (session->options->draft_nodes ? plan_fixed_tree : plan_any_tree)(session, plain,
+                                                                             held_bytes, err);
+}
+
+/* Nobody asked for it, so it may not cost the plan its mode, or a plain pass much of its speed. */
+static bool plan_own_draft(ps_session *session, ps_workload plain, size_t held_bytes)
+{
+    ps_error unused;
+    if (plan_workload(session, plain, held_bytes, &unused) != PS_OK)
+        return false;
+    const ps_mode mode = session->limits.mode;
+    const double most_seconds =
+        session->options->draft_nodes ? INFINITY : own_draft_slowing * pass_seconds(session, 0);
+    plain.gives_hidden = true;
+    return plan_tree(session, plain, held_bytes, &unused) == PS_OK &&
+           session->limits.mode == mode && pass_seconds(session, 0) <= most_seconds;
 }
 
 ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
@@ -113,13 +149,16 @@ ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held
     PS_TRY(set_threads(session, options->threads, err));
     PS_TRY(ps_session_limits(session, &session->limits, err));
     workload.tile_rows = options->tile_rows;
+    if (options->n_checkpoints != PS_UNSET)
+        workload.n_checkpoints = (uint32_t)options->n_checkpoints;
     workload.kv_types = ps_options_kv_types(options);
     if (!session->may_draft || (options->no_draft && !session->draft.model))
         return plan_workload(session, workload, held_bytes, err);
-    if (options->draft_nodes)
-        return plan_fixed_tree(session, workload, held_bytes, err);
-    if (session->draft.model)
-        return plan_any_tree(session, workload, held_bytes, err);
+    if (session->draft.model && !session->draft.gguf &&
+        plan_own_draft(session, workload, held_bytes))
+        return PS_OK;
+    if (options->draft_nodes || session->draft.gguf)
+        return plan_tree(session, workload, held_bytes, err);
 
     PS_TRY(plan_workload(session, workload, held_bytes, err));
     const ps_mode mode = session->limits.mode;

@@ -12,13 +12,56 @@ static uint32_t *take_words(ps_arena *arena, size_t n_words)
 
 size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows)
 {
-    const size_t n_planes = ps_tile_has_ffn_input(shape) ? 2 : 1;
+    const size_t n_planes = ps_tile_has_ffn_input(shape) || ps_shape_reads_hidden(shape) ? 2 : 1;
     return n_planes * tile_rows * shape->dims[PS_DIM_WIDTH] * sizeof(float);
 }
 
-size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types)
+static const struct {
+    ps_block block;
+    ps_dim width;
+} buffers[PS_BUFFERS] = {
+    [PS_Q] = {PS_BLOCK_ATTENTION, PS_DIM_QUERIES},
+    [PS_K] = {PS_BLOCK_ATTENTION, PS_DIM_KEYS},
+    [PS_V] = {PS_BLOCK_ATTENTION, PS_DIM_KEYS},
+    [PS_ATTENDED] = {PS_BLOCK_ATTENTION, PS_DIM_QUERIES},
+    [PS_GATED_Q] = {PS_BLOCK_ATTENTION, PS_DIM_Q_OUT},
+    [PS_CHANNELS] = {PS_BLOCK_DELTA, PS_DIM_CHANNELS},
+    [PS_Z] = {PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES},
+    [PS_ALPHA] = {PS_BLOCK_DELTA, PS_DIM_DELTA_HEADS},
+    [PS_BETA] = {PS_BLOCK_DELTA, PS_DIM_DELTA_HEADS},
+    [PS_RECALLED] = {PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES},
+    [PS_JOINED] = {PS_BLOCK_JOIN, PS_DIM_JOINED},
+};
+
+size_t ps_buffer_width(const ps_shape *shape, ps_buffer buffer)
 {
-    return PS_KV_PAGE_BYTES(types, 1, shape->dims[PS_DIM_KEYS]);
+    const bool is_idle = (buffer == PS_GATED_Q && !shape->arch->gates_attention) ||
+                         (buffer == PS_JOINED && !ps_shape_reads_hidden(shape));
+    return is_idle ? 0 : shape->dims[buffers[buffer].width];
+}
+
+static void carve_window(ps_window_inputs *inputs, ps_arena *arena, const ps_shape *shape,
+                         const ps_workload *workload, ps_input_counts counts)
+{
+    const size_t n_states = PS_MIN(counts.n_sequences, workload->n_seats) + workload->n_checkpoints;
+    const size_t n_copies = n_states * ps_window_pages(shape, workload);
+    inputs->firsts = take_words(arena, counts.n_rows);
+    inputs->table = take_words(arena, counts.n_entries + 2 * n_copies);
+    inputs->copies = ps_arena_take(arena, n_copies * sizeof *inputs->copies);
+    inputs->moves = ps_arena_take(arena, PS_PAGE_SLOTS * sizeof *inputs->moves);
+}
+
+static void carve_delta(ps_delta_inputs *inputs, ps_arena *arena, const ps_workload *workload,
+                        ps_input_counts counts)
+{
+    const size_t n_seated = PS_MIN(counts.n_sequences, workload->n_seats);
+    const size_t n_branches = n_seated * ps_seat_branches(workload);
+    inputs->runs =
+        ps_arena_take(arena, ps_most_runs(workload, counts.n_rows) * sizeof *inputs->runs);
+    inputs->trees = ps_arena_take(arena, n_branches * sizeof *inputs->trees);
+    inputs->parents = ps_arena_take(arena, n_branches * sizeof *inputs->parents);
+    inputs->paths = ps_arena_take(arena, PS_MIN(counts.n_moves, n_seated) * sizeof *inputs->paths);
+    inputs->path_notes = take_words(arena, counts.n_moves);
 }
 
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
@@ -34,6 +77,10 @@ void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
     inputs->moves = ps_arena_take(arena, counts.n_moves * sizeof *inputs->moves);
     inputs->move_groups = ps_arena_take(arena, PS_MIN(counts.n_moves, workload->n_sequences) *
                                                    sizeof *inputs->move_groups);
+    if (shape->window)
+        carve_window(&inputs->window, arena, shape, workload, counts);
+    if (shape->delta.n_heads)
+        carve_delta(&inputs->delta, arena, workload, counts);
     inputs->masks = take_words(arena, workload->tree_rows * ps_div_up(workload->tree_slots, 32));
 }
 
@@ -45,15 +92,21 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
     const uint32_t n_ffn_rows = activations->round_rows = ps_round_rows(shape, n_rows);
     activations->normed = take_floats(arena, n_ffn_rows, dims[PS_DIM_WIDTH]);
 
-    ps_arena ffn = *arena;
-    activations->up = take_floats(&ffn, n_ffn_rows, dims[PS_DIM_HIDDEN]);
-    activations->gate = has_gate ? take_floats(&ffn, n_ffn_rows, dims[PS_DIM_HIDDEN]) : NULL;
+    ps_arena blocks[PS_BLOCKS];
+    for (ps_block block = 0; block < PS_BLOCKS; block++)
+        blocks[block] = *arena;
+    for (ps_buffer b = 0; b < PS_BUFFERS; b++)
+        activations->mixing[b] =
+            take_floats(&blocks[buffers[b].block], n_rows, ps_buffer_width(shape, b));
 
-    activations->q = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
-    activations->k = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
-    activations->v = take_floats(arena, n_rows, dims[PS_DIM_KEYS]);
-    activations->attended = take_floats(arena, n_rows, dims[PS_DIM_QUERIES]);
-    arena->used = PS_MAX(arena->used, ffn.used);
+    ps_arena *ffn = &blocks[PS_BLOCK_FFN];
+    const size_t n_hidden =
+        PS_MAX((size_t)n_ffn_rows * dims[PS_DIM_HIDDEN], (size_t)n_rows * dims[PS_DIM_SHARED]);
+    activations->up = take_floats(ffn, 1, n_hidden);
+    activations->gate = has_gate ? take_floats(ffn, 1, n_hidden) : NULL;
+    activations->shared_weights = take_floats(ffn, n_rows, dims[PS_DIM_SHARED] > 0);
+    for (ps_block block = 0; block < PS_BLOCKS; block++)
+        arena->used = PS_MAX(arena->used, blocks[block].used);
 }
 
 static void carve_mixture(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
@@ -75,7 +128,8 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     ps_inputs unused;
     activations->inputs = ps_arena_take(arena, 0);
     const size_t n_sequences = workload->n_sequences;
-    const ps_input_counts most = {pass_rows, n_sequences * ps_pages_for(ps_most_slots(workload)),
+    const ps_input_counts most = {pass_rows, workload->n_sequences,
+                                  n_sequences * ps_pages_for(ps_most_slots(workload)),
                                   n_sequences * PS_MIN(workload->tree_slots, PS_MAX_DEPTH)};
     ps_inputs_carve(&unused, arena, shape, workload, most);
     activations->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
@@ -83,10 +137,13 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     if (shape->n_used)
         carve_mixture(activations, arena, shape, duty, pass_rows);
 
-    const size_t n_passing = duty.is_device ? ps_passing_pages(workload, pass_rows) : 0;
+    const bool has_passing = duty.is_device && (workload->passing_rows || shape->window);
+    const size_t n_passing = has_passing ? ps_pages_for_pass(workload, pass_rows) : 0;
     uint8_t *passing_kv =
         ps_arena_take(arena, n_passing * ps_kv_page_bytes(shape, workload->kv_types));
     activations->passing_kv = n_passing ? passing_kv : NULL;
+    activations->passing_state = take_floats(arena, duty.scratch_rows && workload->passing_rows,
+                                             PS_DELTA_STATE_FLOATS(shape->delta));
     carve_scratch(activations, arena, shape, duty.scratch_rows);
     activations->tiles = ps_arena_take(arena, 0);
 }
@@ -96,7 +153,8 @@ void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
                          const ps_workload *workload, ps_side_duty duty)
 {
     enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MIXTURE_BUFFERS = 5 };
-    const size_t n_padded = GROWING_BUFFERS + (shape->n_used ? MIXTURE_BUFFERS : 0) + 1; /* tiles */
+    const size_t n_padded = GROWING_BUFFERS + (shape->n_used ? MIXTURE_BUFFERS : 0) +
+                            (shape->window > 0) + (shape->delta.n_heads > 0) + 1; /* tiles */
     ps_activations unused;
     ps_arena empty = {0};
     ps_arena full = {0};

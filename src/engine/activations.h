@@ -2,10 +2,28 @@
 #pragma once
 
 #include "base/arena.h"
+#include "engine/kept.h"
 #include "engine/routing.h"
-#include "engine/row.h"
-#include "model/shape.h"
-#include "plan/plan.h"
+
+typedef struct {
+    uint32_t *firsts; /* [n_rows] */
+    uint32_t *table;  /* as the page table, and then two entries for each copy */
+    ps_move_group *copies;
+    ps_slot_move *moves; /* of a whole page */
+} ps_window_inputs;
+
+typedef struct {
+    ps_delta_run *runs;
+    ps_delta_tree *trees;
+    int32_t *parents;
+    ps_delta_path *paths;
+    uint32_t *path_notes;
+} ps_delta_inputs;
+
+static inline size_t ps_most_runs(const ps_workload *workload, uint32_t n_rows)
+{
+    return (size_t)n_rows + workload->n_checkpoints;
+}
 
 /* How the host describes a pass, in one piece so that one copy carries it. */
 typedef struct {
@@ -17,16 +35,36 @@ typedef struct {
     uint32_t *page_table;
     ps_slot_move *moves;
     ps_move_group *move_groups;
+    ps_window_inputs window;
+    ps_delta_inputs delta;
     uint32_t *masks; /* last, so that only those in use are carried */
 } ps_inputs;
 
 typedef struct {
-    uint32_t n_rows;
+    uint32_t n_rows, n_sequences;
     size_t n_entries, n_moves;
 } ps_input_counts;
 
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                      const ps_workload *workload, ps_input_counts counts);
+
+/* The scratch of the blocks that come before an FFN, each [tile_rows][ps_buffer_width]. */
+typedef enum {
+    PS_Q,
+    PS_K,
+    PS_V,
+    PS_ATTENDED,
+    PS_GATED_Q,
+    PS_CHANNELS,
+    PS_Z,
+    PS_ALPHA,
+    PS_BETA,
+    PS_RECALLED,
+    PS_JOINED,
+    PS_BUFFERS,
+} ps_buffer;
+
+size_t ps_buffer_width(const ps_shape *shape, ps_buffer buffer);
 
 enum { PS_TERM_BYTES = 2 * sizeof(ps_term) }; /* with its row's number, and padding */
 
@@ -43,18 +81,18 @@ typedef struct {
     uint32_t *latest_terms; /* [pass_rows], on the host alone */
     ps_routing routing;     /* likewise */
 
-    uint8_t *passing_kv; /* on the device alone */
-    /* Scratch for one tile, or one round of experts. Attention's and the FFN's share their memory.
-     */
+    uint8_t *passing_kv;  /* on the device alone */
+    float *passing_state; /* of a sequence without a seat, from one tile to the next */
+    /* Scratch for one tile, or one round of experts. Blocks share their memory. */
     uint32_t round_rows;
     float *normed;
-    float *q, *k, *v, *attended;
-    float *up, *gate;
+    float *mixing[PS_BUFFERS];
+    float *up, *gate, *shared_weights;
 
     /* What rows carry from unit to unit: as many tiles of ps_tile_bytes as the plan says, and last,
      * so that a GPU's can run on into the lenders' memory. A tile is the residual stream,
      * [tile_rows][width], and then likewise the input of experts, or of an FFN that is parallel
-     * to attention. */
+     * to attention, or the hidden states that a draft reads. */
     uint8_t *tiles;
 } ps_activations;
 
@@ -90,5 +128,7 @@ static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t tile_rows)
 
 size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows);
 
-/* Of one layer. */
-size_t ps_kv_page_bytes(const ps_shape *shape, ps_kv_types types);
+static inline float *ps_tile_second_plane(float *tile, const ps_shape *shape, uint32_t tile_rows)
+{
+    return tile + (size_t)tile_rows * shape->dims[PS_DIM_WIDTH];
+}

@@ -14,19 +14,26 @@ typedef struct {
     const ps_workload *workload;
     ps_activations activations;
     ps_inputs inputs;
+    uint8_t *constants; /* the model's */
     bool is_host;
     ps_carrier carrier; /* a GPU's */
 } ps_workbench;
+
+static inline ps_status ps_bench_run(const ps_workbench *bench, ps_op op, ps_error *err)
+{
+    return bench->api->run(bench->queue, &op, err);
+}
 
 /* A unit, ready for tiles. */
 typedef struct {
     const ps_workbench *bench;
     const ps_unit *unit;
     const uint8_t *image;
-    /* The side that attends, and the layer's kept pages there. With no side, nothing attends: that
+    /* The side that attends, and what the layer keeps there. With no side, nothing attends: that
      * is for timing, where no rows are described. */
     const ps_workbench *attender;
-    uint8_t *kv;
+    uint8_t *kept;
+    const ps_pass_layout *layout;
     uint32_t n_top; /* in each score */
     bool is_normed; /* the rows have been through the output's first unit before */
 } ps_station;
@@ -37,5 +44,6 @@ ps_status ps_block_run(const ps_station *station, const ps_tile *tile, float *x,
 /* The attender's part alone: from its q, k and v to its `attended`. */
 ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err);
 
-/* Makes the pass's moves in the layer's KV. */
-ps_status ps_block_move(const ps_station *station, uint32_t n_groups, ps_error *err);
+/* For a unit that keeps anything, before its first tile and after its last. */
+ps_status ps_block_begin(const ps_station *station, ps_error *err);
+ps_status ps_block_end(const ps_station *station, ps_error *err);

@@ -155,7 +155,8 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
  * routers. */
 static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_error *err)
 {
-    static const ps_block blocks[] = {PS_BLOCK_FFN, PS_BLOCK_ATTENTION, PS_BLOCK_OUTPUT};
+    static const ps_block blocks[] = {PS_BLOCK_FFN, PS_BLOCK_DELTA, PS_BLOCK_ATTENTION,
+                                      PS_BLOCK_OUTPUT};
     const ps_model *model = engine->config.model;
     const ps_plan *plan = engine->config.plan;
     *s = (sample){0};

@@ -10,7 +10,7 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
     const ps_carrier *carrier = &gpu->bench.carrier;
-    const size_t bytes = PS_MIN(engine->config.plan->layer_kv_bytes, 256 * PS_MIB);
+    const size_t bytes = PS_MIN(engine->config.plan->kv_berth_bytes, 256 * PS_MIB);
     uint8_t *host = engine->sides[PS_RAM].kv;
     for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
         double seconds;
@@ -24,35 +24,56 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
+/* The first and the last that attend to all, with their KV in RAM. False if there is none. */
+static bool find_far_layers(const ps_engine *engine, uint32_t units[2])
+{
+    const ps_model *model = engine->config.model;
+    bool has_any = false;
+    for (uint32_t unit = 0; unit < model->n_units; unit++) {
+        if (!engine->config.plan->places[unit].has_far_kv ||
+            model->units[unit].keeps != PS_KEEPS_ALL)
+            continue;
+        units[0] = has_any ? units[0] : unit;
+        units[1] = unit;
+        has_any = true;
+    }
+    return has_any;
+}
+
 /* One row at the end of a sequence. Its time is put down to reading and arithmetic alike. */
 static ps_status time_attention(ps_engine *engine, ps_error *err)
 {
     const ps_sizing *sizing = engine->config.sizing;
+    const ps_workload *workload = &sizing->workload;
+    uint32_t units[2];
+    if (!find_far_layers(engine, units))
+        return PS_OK;
     const uint32_t n_slots =
-        PS_MIN(PS_MIN(sizing->workload.kept_pages, SAMPLE_PAGES) * PS_PAGE_SLOTS,
-               sizing->workload.context);
-    uint32_t pages[SAMPLE_PAGES];
-    for (uint32_t i = 0; i < SAMPLE_PAGES; i++)
-        pages[i] = i;
-    const ps_row row = {0};
-    const ps_sequence sequence = {pages, ps_pages_for(n_slots), .n_stored = n_slots - 1};
-    PS_TRY(ps_engine_describe(engine, &(ps_pass){&row, 1, &sequence, .n_sequences = 1},
-                              &(size_t){0}, err));
-
+        PS_MIN(PS_MIN(workload->kept_pages, SAMPLE_PAGES) * PS_PAGE_SLOTS, workload->context);
     ps_side *cpu = &engine->sides[PS_RAM];
+    ps_inputs *inputs = &cpu->bench.inputs;
+    ps_inputs_carve(inputs, &(ps_arena){.base = cpu->bench.activations.inputs}, cpu->bench.shape,
+                    workload, (ps_input_counts){1, 1, .n_entries = ps_pages_for(n_slots)});
+    for (uint32_t i = 0; i < ps_pages_for(n_slots); i++)
+        inputs->page_table[i] = i;
+    inputs->kv_rows[0] = (ps_kv_row){.slot = n_slots - 1, .n_trunk = n_slots};
+    inputs->groups[0] = (ps_row_group){.n_rows = 1};
+    const ps_tile tile = {.n_rows = 1, .n_groups = 1, .max_group_rows = 1, .max_slots = n_slots};
+
     double seconds = 0;
-    for (uint32_t round = 0; round < 2; round++) { /* on another layer, which no cache holds */
-        const size_t layer = round % engine->config.plan->n_far_kv;
-        const ps_station station = {.attender = &cpu->bench,
-                                    .kv = cpu->kv + layer * engine->config.plan->layer_kv_bytes};
+    for (size_t round = 0; round < 2; round++) { /* on another layer, which no cache holds */
+        const ps_station station = {.unit = &engine->config.model->units[units[round]],
+                                    .attender = &cpu->bench,
+                                    .kept = ps_kv_home(engine->kv, units[round])};
         PS_TRY(ps_side_start_timing(cpu, err));
-        PS_TRY(ps_block_attend(&station, engine->layout.tiles, err));
+        PS_TRY(ps_block_attend(&station, &tile, err));
         PS_TRY(ps_side_finish_timing(cpu, &seconds, err));
     }
-    const double slot_rate = M_SQRT2 * n_slots / (seconds * sizing->sizes.n_layers);
+    const double slot_rate = M_SQRT2 * n_slots / seconds;
+    const ps_kept_size *kept = &sizing->sizes.kept[PS_KEEPS_ALL];
     engine->profile.processors[PS_RAM] = (ps_processor){
-        .memory_rate = slot_rate * (double)sizing->sizes.kv_slot_bytes,
-        .attention_rate = slot_rate * (double)sizing->sizes.kv_slot_products,
+        .memory_rate = slot_rate * (double)kept->slot_bytes,
+        .attention_rate = slot_rate * (double)kept->slot_products,
     };
     return PS_OK;
 }

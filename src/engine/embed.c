@@ -23,8 +23,10 @@ static double stretched_share(const ps_rope_shape *rope, uint32_t pair)
 {
     if (!rope->is_yarn)
         return 1;
-    const double low = fmax(floor(pair_with_turns(rope, rope->beta_fast)), 0);
-    const double high = fmin(ceil(pair_with_turns(rope, rope->beta_slow)), 2.0 * rope->n_turns - 1);
+    const double fast = pair_with_turns(rope, rope->beta_fast);
+    const double slow = pair_with_turns(rope, rope->beta_slow);
+    const double low = fmax(rope->is_exact ? fast : floor(fast), 0);
+    const double high = fmin(rope->is_exact ? slow : ceil(slow), 2.0 * rope->n_turns - 1);
     return fmin(fmax((pair - low) / fmax(high - low, 1e-3), 0), 1);
 }
 

@@ -55,6 +55,8 @@ static void carve(ps_engine *engine, ps_tier tier)
     side->rings = take_pages(&arena, plan->bytes[PS_USE_RINGS][tier]);
     if (tier == PS_RAM)
         engine->bounce = take_pages(&arena, sizing->bounce_bytes);
+    if (tier >= plan->device_tier)
+        side->bench.constants = take_pages(&arena, engine->config.model->constant_bytes);
     if (side->device)
         side->workspace = take_pages(
             &arena, side->device->api->workspace_bytes(side->device, &sizing->op_limits[tier]));
@@ -153,12 +155,16 @@ static void close_queue(ps_side *side)
 static ps_status prepare_passes(ps_engine *engine, ps_error *err)
 {
     const ps_workload *workload = &engine->config.sizing->workload;
+    const ps_shape *shape = &engine->config.model->shape;
     ps_pass_layout *layout = &engine->layout;
     const ps_plan *plan = engine->config.plan;
     const size_t n_tiles = ps_div_up(plan->pass_rows, workload->tile_rows);
     layout->tiles = calloc(n_tiles, sizeof *layout->tiles);
     layout->notes = calloc(workload->n_sequences, sizeof *layout->notes);
-    if (!layout->tiles || !layout->notes)
+    layout->checkpoints = calloc(workload->n_checkpoints + 1, sizeof *layout->checkpoints);
+    const size_t n_waves = shape->delta.n_heads ? ps_most_runs(workload, plan->pass_rows) : 1;
+    layout->waves = calloc(n_waves, sizeof *layout->waves);
+    if (!layout->tiles || !layout->notes || !layout->checkpoints || !layout->waves)
         return ps_fail_memory(err, "the layout of a pass");
 
     const ps_side *gpu = &engine->sides[PS_VRAM];
@@ -166,8 +172,8 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
         .plan = plan,
         .sizes = &engine->config.sizing->sizes,
         .memory = {gpu->kv, engine->sides[PS_RAM].kv},
-        .page_bytes = ps_kv_page_bytes(&engine->config.model->shape, workload->kv_types),
-        .n_pages = workload->kept_pages,
+        .shape = shape,
+        .workload = workload,
         .gpu = gpu->device,
         .carrier = &gpu->bench.carrier,
     };
@@ -175,6 +181,25 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
     if (n_tiles > plan->own_tiles)
         PS_TRY(ps_ferry_create(&engine->tile_ferry, gpu->device, &gpu->bench.carrier, err));
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
+}
+
+/* While the carrier still has its pinned buffer, since their memory is not pinned. */
+static ps_status read_constants(ps_engine *engine, ps_error *err)
+{
+    const ps_model *model = engine->config.model;
+    const ps_workbench *gpu = &engine->sides[PS_VRAM].bench;
+    uint8_t *constants = engine->sides[PS_RAM].bench.constants;
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++) {
+        for (ps_role role = 0; role < PS_ROLES; role++) {
+            const ps_weight *w = &unit->weights[role];
+            if (ps_roles[role].is_constant && w->bytes)
+                PS_TRY(ps_file_read(&engine->files[w->shard], constants + w->at, w->offset,
+                                    w->bytes, err));
+        }
+    }
+    return gpu->api ? ps_carry(&gpu->carrier, PS_VRAM, constants, gpu->constants,
+                               model->constant_bytes, err)
+                    : PS_OK;
 }
 
 /* Before the weights, which take all that is left where pinning is capped. */
@@ -218,6 +243,7 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         supply.rings[tier] = side->rings;
     }
     PS_TRY(prepare_passes(engine, err));
+    PS_TRY(read_constants(engine, err));
     PS_TRY(prepare_experts(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
     if (engine->pinned)
@@ -271,6 +297,8 @@ void ps_engine_destroy(ps_engine *engine)
     ps_embedder_destroy(engine->embedder);
     free(engine->layout.tiles);
     free(engine->layout.notes);
+    free(engine->layout.checkpoints);
+    free(engine->layout.waves);
     for (uint32_t i = 0; i < engine->n_files; i++)
         ps_file_close(&engine->files[i]);
     free(engine->files);
@@ -280,6 +308,19 @@ void ps_engine_destroy(ps_engine *engine)
 const ps_engine_config *ps_engine_setting(const ps_engine *engine)
 {
     return &engine->config;
+}
+
+void ps_engine_lend(const ps_engine *engine, ps_engine *own_draft)
+{
+    own_draft->lender = engine->supply;
+}
+
+const float *ps_engine_hidden(const ps_engine *engine, uint32_t row)
+{
+    const ps_sizes *sizes = &engine->config.sizing->sizes;
+    return (const float *)(engine->sides[PS_RAM].bench.activations.tiles +
+                           row / sizes->tile_rows * sizes->tile_bytes +
+                           row % sizes->tile_rows * sizes->row_bytes);
 }
 
 const ps_cost_model *ps_engine_costs(const ps_engine *engine)

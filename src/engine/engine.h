@@ -27,6 +27,10 @@ void ps_engine_destroy(ps_engine *engine);
 
 const ps_engine_config *ps_engine_setting(const ps_engine *engine);
 
+/* Before a pass of the model's own draft, which is on the same device and borrows its output matrix
+ * for life. The model's workload gives hidden states. */
+void ps_engine_lend(const ps_engine *engine, ps_engine *own_draft);
+
 /* With the rates that were given, and those timed at load. */
 const ps_cost_model *ps_engine_costs(const ps_engine *engine);
 
@@ -38,6 +42,10 @@ const uint64_t *ps_engine_expert_uses(const ps_engine *engine);
  * Rows that are refused change nothing. After any other failure, every later pass fails too. */
 ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
                          ps_tally *tally, ps_error *err);
+
+/* A row of the last pass after the output's norm, [width], if it wanted its logits later or the
+ * workload gives hidden states. It lasts until the next pass. */
+const float *ps_engine_hidden(const ps_engine *engine, uint32_t row);
 
 /* The logits of up to logit_rows of the last pass's rows that wanted them later, by their numbers
  * in it. They replace that pass's other logits. Adds only time to the tally. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "engine/states.h"
+
 static ps_status check_sequence(const ps_pass_bounds *bounds, const ps_sequence *sequence,
                                 ps_error *err)
 {
@@ -16,10 +18,10 @@ static ps_status check_sequence(const ps_pass_bounds *bounds, const ps_sequence 
             (entry & PS_PASSING_PAGE ? n_passing : workload->kept_pages))
             return ps_fail(err, PS_USAGE, "a sequence has a page that does not exist");
     }
-    const uint32_t n_moves = sequence->n_moves;
-    if (n_moves > PS_MIN(workload->tree_slots, PS_MAX_DEPTH) ||
-        (n_moves && sequence->moves[n_moves - 1].from / PS_PAGE_SLOTS >= sequence->n_pages))
-        return ps_fail(err, PS_USAGE, "a sequence has moves beyond its tree");
+    if (sequence->n_path > PS_MIN(PS_MIN(workload->tree_slots, PS_MAX_DEPTH), sequence->n_stored) ||
+        ps_pages_for(ps_slots_alive(sequence)) > sequence->n_pages)
+        return ps_fail(err, PS_USAGE,
+                       "a sequence has a path beyond its tree, or slots beyond its pages");
     return PS_OK;
 }
 
@@ -34,11 +36,11 @@ ps_status ps_inputs_measure(ps_input_counts *counts, const ps_pass_bounds *bound
                        bounds->workload->n_sequences, pass->n_sequences);
     if (pass->n_top > PS_MAX_TOP)
         return ps_fail(err, PS_USAGE, "a score has at most %d likeliest tokens", PS_MAX_TOP);
-    *counts = (ps_input_counts){.n_rows = pass->n_rows};
+    *counts = (ps_input_counts){pass->n_rows, .n_sequences = pass->n_sequences};
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
         PS_TRY(check_sequence(bounds, &pass->sequences[i], err));
         counts->n_entries += pass->sequences[i].n_pages;
-        counts->n_moves += pass->sequences[i].n_moves;
+        counts->n_moves += pass->sequences[i].n_path;
     }
     return PS_OK;
 }
@@ -49,12 +51,15 @@ static void list_sequences(const ps_inputs *inputs, ps_pass_layout *layout, cons
     uint32_t n_moves = 0;
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
         const ps_sequence *sequence = &pass->sequences[i];
-        layout->notes[i] = (ps_sequence_note){sequence->n_stored, n_entries};
-        if (sequence->n_moves)
+        layout->notes[i] = (ps_sequence_note){sequence->n_stored, .pages = n_entries};
+        const uint32_t n_trunk = sequence->n_stored - sequence->n_path, first = n_moves;
+        for (uint32_t depth = 0; depth < sequence->n_path; depth++)
+            if (sequence->path[depth] != depth)
+                inputs->moves[n_moves++] =
+                    (ps_slot_move){n_trunk + sequence->path[depth], n_trunk + depth};
+        if (n_moves > first)
             inputs->move_groups[layout->n_move_groups++] =
-                (ps_move_group){n_entries, n_moves, sequence->n_moves};
-        for (uint32_t move = 0; move < sequence->n_moves; move++)
-            inputs->moves[n_moves++] = sequence->moves[move];
+                (ps_move_group){n_entries, first, n_moves - first};
         for (uint32_t page = 0; page < sequence->n_pages; page++) {
             inputs->page_table[n_entries++] = sequence->pages[page];
             layout->load.has_passing_kv |= (sequence->pages[page] & PS_PASSING_PAGE) != 0;
@@ -80,7 +85,7 @@ static ps_status check_row(const ps_pass_layout *layout, const ps_pass_bounds *b
     if (row->wants == PS_WANTS_LOGITS_LATER && !workload->defers_logits)
         return ps_fail(err, PS_USAGE, "row %u cannot have its logits later", i);
     if (row->wants == PS_WANTS_SCORE &&
-        (!workload->scores || (uint32_t)row->target >= bounds->n_vocab))
+        (!workload->scores || (uint32_t)row->target >= bounds->shape->dims[PS_DIM_VOCAB]))
         return ps_fail(err, PS_USAGE, "row %u cannot have a score for token %d", i, row->target);
     return PS_OK;
 }
@@ -169,6 +174,8 @@ ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
 {
     *layout = (ps_pass_layout){.tiles = layout->tiles,
                                .notes = layout->notes,
+                               .checkpoints = layout->checkpoints,
+                               .waves = layout->waves,
                                .load = {.n_rows = pass->n_rows, .n_sequences = pass->n_sequences}};
     list_sequences(inputs, layout, pass);
     PS_TRY(place_rows(inputs, layout, bounds, pass, err));
@@ -184,5 +191,7 @@ ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
         pick_rows(inputs, tile, pass->rows + first, n_picked);
         n_groups += tile->n_groups;
     }
-    return PS_OK;
+    return ps_shape_has_states(bounds->shape)
+               ? ps_states_describe(inputs, layout, bounds, pass, err)
+               : PS_OK;
 }

@@ -19,18 +19,37 @@ typedef struct {
     uint32_t first_group, n_groups;
     uint32_t max_group_rows, max_slots;
     ps_picks picks[PS_WISHES];
+    uint32_t max_span; /* of a window */
+    uint32_t first_wave, n_waves;
+    uint32_t first_tree, n_trees, max_tree_rows;
 } ps_tile;
 
 typedef struct {
-    uint32_t length; /* with the rows so far */
-    uint32_t pages;  /* where its pages begin in the pass's page table */
+    uint32_t length;               /* with the rows so far */
+    uint32_t pages;                /* where its pages begin in the pass's page table */
+    uint32_t first_row, trunk_end; /* if the model has states */
 } ps_sequence_note;
+
+typedef struct {
+    uint32_t sequence; /* that makes it */
+    uint32_t end;      /* of the slots before it */
+    uint32_t state;
+} ps_checkpoint_note;
+
+/* The runs of one ps_delta_op. */
+typedef struct {
+    uint32_t first_run, n_runs, max_run_rows;
+} ps_wave;
 
 /* The caller provides the arrays. */
 typedef struct {
-    ps_tile *tiles;          /* enough for the largest pass */
-    ps_sequence_note *notes; /* [n_sequences] */
+    ps_tile *tiles;                  /* enough for the largest pass */
+    ps_sequence_note *notes;         /* [n_sequences] */
+    ps_checkpoint_note *checkpoints; /* [n_checkpoints] */
+    ps_wave *waves;                  /* [ps_most_runs] */
     uint32_t n_tiles, n_move_groups, n_mask_words;
+    uint32_t n_checkpoints, n_paths;
+    uint32_t n_copies, n_checkpoint_copies; /* of a window's pages; the latter come first */
     uint32_t n_wanting[PS_WISHES];
     ps_pass_load load; /* but for its kept_slots */
 } ps_pass_layout;
@@ -38,7 +57,8 @@ typedef struct {
 /* What the pass is described within. */
 typedef struct {
     const ps_workload *workload;
-    uint32_t pass_rows, n_vocab;
+    const ps_shape *shape;
+    uint32_t pass_rows;
 } ps_pass_bounds;
 
 /* Refuses sequences that the workload did not provide for; else counts their inputs. */

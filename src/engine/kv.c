@@ -8,16 +8,46 @@ enum { BRIDGED_BYTES = 64 << 10 };
 
 enum { IS_READ = 1, IS_WRITTEN = 2, IS_FRESH = 4 /* it held nothing before this pass */ };
 
+/* What a pass does with the layers that keep one thing. */
+typedef struct {
+    ps_shelf shelves[PS_SHELVES];
+    uint8_t *marks[PS_SHELVES]; /* by item */
+    ps_manifest needed, changed;
+} survey;
+
 struct ps_kv {
     ps_kv_config config;
     ps_ferry *ferry; /* if some layers' KV is far */
-    uint8_t *marks;  /* [n_pages] */
+    survey surveys[PS_KEEPINGS];
+    size_t n_items; /* on all their shelves */
+    uint8_t *marks;
     ps_stretch *stretches;
-    ps_manifest needed, changed;
     bool rides;         /* far KV crosses the link in this pass */
     uint32_t next_unit; /* the first whose KV has not been sent for */
     uint8_t *homes[];   /* by unit */
 };
+
+/* Each of a shelf's two manifests has at most a stretch for every other item. */
+static ps_status prepare_surveys(ps_kv *kv, ps_error *err)
+{
+    enum { N_SHELVES = PS_KEEPINGS * PS_SHELVES };
+    for (size_t i = 0; i < N_SHELVES; i++) {
+        ps_shelf *shelf = &kv->surveys[i / PS_SHELVES].shelves[i % PS_SHELVES];
+        *shelf =
+            ps_kept_shelf(kv->config.shape, kv->config.workload, i / PS_SHELVES, i % PS_SHELVES);
+        kv->n_items += shelf->n_items;
+    }
+    kv->stretches = malloc((kv->n_items + N_SHELVES) * sizeof(ps_stretch) + kv->n_items);
+    if (!kv->stretches)
+        return ps_fail_memory(err, "the table of KV pages");
+    uint8_t *marks = kv->marks = (uint8_t *)(kv->stretches + kv->n_items + N_SHELVES);
+    for (size_t i = 0; i < N_SHELVES; i++) {
+        survey *s = &kv->surveys[i / PS_SHELVES];
+        s->marks[i % PS_SHELVES] = marks;
+        marks += s->shelves[i % PS_SHELVES].n_items;
+    }
+    return PS_OK;
+}
 
 static ps_status set_up(ps_kv *kv, ps_error *err)
 {
@@ -25,19 +55,14 @@ static ps_status set_up(ps_kv *kv, ps_error *err)
     const ps_plan *plan = config->plan;
     ps_arena arenas[PS_DISK] = {{.base = config->memory[PS_VRAM]},
                                 {.base = config->memory[PS_RAM]}};
-    ps_arena_take(&arenas[PS_VRAM], plan->n_kv_berths * plan->layer_kv_bytes);
-    for (uint32_t unit = 0; config->n_pages && unit < config->sizes->n_units; unit++) {
+    ps_arena_take(&arenas[PS_VRAM], plan->n_kv_berths * plan->kv_berth_bytes);
+    for (uint32_t unit = 0; unit < config->sizes->n_units; unit++) {
         const ps_tier home = plan->places[unit].has_far_kv ? PS_RAM : plan->device_tier;
-        if (config->sizes->units[unit].attends)
-            kv->homes[unit] = ps_arena_take(&arenas[home], plan->layer_kv_bytes);
+        kv->homes[unit] = ps_arena_take(&arenas[home], ps_unit_kept(config->sizes, unit)->bytes);
     }
     if (!plan->n_far_kv)
         return PS_OK;
-    /* Each of the two manifests has at most a stretch for every other page. */
-    kv->stretches = malloc((config->n_pages + (size_t)1) * sizeof(ps_stretch) + config->n_pages);
-    if (!kv->stretches)
-        return ps_fail_memory(err, "the table of KV pages");
-    kv->marks = (uint8_t *)(kv->stretches + config->n_pages + 1);
+    PS_TRY(prepare_surveys(kv, err));
     return ps_ferry_create(&kv->ferry, config->gpu, config->carrier, err);
 }
 
@@ -65,35 +90,73 @@ void ps_kv_destroy(ps_kv *kv)
     free(kv);
 }
 
-static void mark_pages(ps_kv *kv, const ps_sequence *sequence, uint32_t length)
+static void mark_pages(uint8_t *marks, const ps_sequence *sequence, uint32_t length)
 {
-    const uint32_t n_moves = sequence->n_moves;
-    const uint32_t first_written = n_moves ? sequence->moves[0].to : sequence->n_stored;
-    const uint32_t n_alive =
-        PS_MAX(sequence->n_stored, n_moves ? sequence->moves[n_moves - 1].from + 1 : 0);
+    const uint32_t first_written = sequence->n_stored - sequence->n_path;
+    const uint32_t n_alive = ps_slots_alive(sequence);
     for (uint32_t i = 0; i < ps_pages_for(PS_MAX(length, n_alive)); i++) {
         const bool is_written = length > first_written && i >= first_written / PS_PAGE_SLOTS &&
                                 i < ps_pages_for(length);
         const bool is_fresh = i >= ps_pages_for(n_alive);
         if (!(sequence->pages[i] & PS_PASSING_PAGE))
-            kv->marks[sequence->pages[i]] |=
+            marks[sequence->pages[i]] |=
                 IS_READ | (is_written ? IS_WRITTEN : 0) | (is_fresh ? IS_FRESH : 0);
     }
 }
 
-/* The pages whose marks, among `mask`, are `wanted`, with gaps of up to `bridged` bytes. */
-static ps_manifest list_pages(const ps_kv *kv, ps_stretch *out, unsigned mask, unsigned wanted,
+static void mark_states(uint8_t *marks, const ps_pass *pass, const ps_pass_layout *layout)
+{
+    for (uint32_t i = 0; i < layout->n_checkpoints; i++)
+        marks[layout->checkpoints[i].state] |= IS_WRITTEN | IS_FRESH;
+    for (uint32_t i = 0; i < pass->n_sequences; i++) {
+        const ps_sequence *sequence = &pass->sequences[i];
+        if (sequence->n_stored)
+            marks[sequence->origin] |= IS_READ;
+        if (sequence->seat != PS_NO_STATE)
+            marks[sequence->seat] |= IS_WRITTEN;
+    }
+}
+
+static void mark_notes(uint8_t *marks, const ps_sequence *sequence, const ps_sequence_note *note)
+{
+    const uint32_t n_stored = sequence->n_stored - PS_MIN(sequence->n_stored, note->trunk_end);
+    for (uint32_t branch = 0; branch < PS_MAX(n_stored, ps_path_branches(sequence)); branch++)
+        marks[branch] |= IS_READ;
+    for (uint32_t branch = n_stored; branch < note->length - note->trunk_end; branch++)
+        marks[branch] |= IS_WRITTEN;
+}
+
+static void mark(ps_kv *kv, const ps_pass *pass, const ps_pass_layout *layout)
+{
+    const ps_shape *shape = kv->config.shape;
+    const size_t n_notes = ps_seat_branches(kv->config.workload);
+    memset(kv->marks, 0, kv->n_items);
+    if (ps_shape_has_states(shape))
+        mark_states(kv->surveys[shape->arch->local].marks[PS_SHELF_MAIN], pass, layout);
+    for (uint32_t i = 0; i < pass->n_sequences; i++) {
+        const ps_sequence *sequence = &pass->sequences[i];
+        mark_pages(kv->surveys[PS_KEEPS_ALL].marks[PS_SHELF_MAIN], sequence,
+                   layout->notes[i].length);
+        if (shape->delta.n_heads && sequence->seat != PS_NO_STATE)
+            mark_notes(kv->surveys[PS_KEEPS_STATE].marks[PS_SHELF_NOTES] + sequence->seat * n_notes,
+                       sequence, &layout->notes[i]);
+    }
+}
+
+/* The items whose marks, among `mask`, are `wanted`, with gaps of up to `bridged` bytes. */
+static ps_manifest list_items(const survey *s, ps_stretch *out, unsigned mask, unsigned wanted,
                               size_t bridged)
 {
-    const size_t page_bytes = kv->config.page_bytes;
-    size_t count = 0;
-    for (uint32_t page = 0; page < kv->config.n_pages; page++) {
-        if ((kv->marks[page] & mask) != wanted)
-            continue;
-        const size_t at = page * page_bytes;
-        if (!count || at - out[count - 1].at - out[count - 1].bytes > bridged)
-            out[count++].at = at;
-        out[count - 1].bytes = at + page_bytes - out[count - 1].at;
+    size_t count = 0, at = 0;
+    for (size_t shelf = 0; shelf < PS_SHELVES; shelf++) {
+        const size_t item_bytes = s->shelves[shelf].item_bytes;
+        for (uint64_t item = 0; item < s->shelves[shelf].n_items; item++, at += item_bytes) {
+            if ((s->marks[shelf][item] & mask) != wanted)
+                continue;
+            if (!count || at - out[count - 1].at - out[count - 1].bytes > bridged)
+                out[count++].at = at;
+            out[count - 1].bytes = at + item_bytes - out[count - 1].at;
+        }
     }
     return (ps_manifest){out, count};
 }
@@ -102,15 +165,28 @@ void ps_kv_survey(ps_kv *kv, const ps_pass *pass, ps_pass_layout *layout)
 {
     if (!kv->ferry)
         return;
-    memset(kv->marks, 0, kv->config.n_pages);
-    for (uint32_t i = 0; i < pass->n_sequences; i++)
-        mark_pages(kv, &pass->sequences[i], layout->notes[i].length);
-    kv->needed = list_pages(kv, kv->stretches, IS_READ | IS_FRESH, IS_READ, BRIDGED_BYTES);
-    kv->changed = list_pages(kv, kv->stretches + kv->needed.count, IS_WRITTEN, IS_WRITTEN, 0);
+    mark(kv, pass, layout);
+    ps_stretch *next = kv->stretches;
+    for (survey *s = kv->surveys; s < kv->surveys + PS_KEEPINGS; s++) {
+        s->needed = list_items(s, next, IS_READ | IS_FRESH, IS_READ, BRIDGED_BYTES);
+        s->changed = list_items(s, next + s->needed.count, IS_WRITTEN, IS_WRITTEN, 0);
+        next += s->needed.count + s->changed.count;
+    }
+    const survey *all = &kv->surveys[PS_KEEPS_ALL];
     size_t bytes = 0;
-    for (size_t i = 0; i < kv->needed.count; i++)
-        bytes += kv->needed.stretches[i].bytes;
-    layout->load.kept_slots = (double)bytes / (double)kv->config.page_bytes * PS_PAGE_SLOTS;
+    for (size_t i = 0; i < all->needed.count; i++)
+        bytes += all->needed.stretches[i].bytes;
+    layout->load.kept_slots = (double)bytes / (double)all->shelves->item_bytes * PS_PAGE_SLOTS;
+}
+
+uint8_t *ps_kv_home(const ps_kv *kv, uint32_t unit)
+{
+    return kv->homes[unit];
+}
+
+static const survey *survey_of(const ps_kv *kv, uint32_t unit)
+{
+    return &kv->surveys[kv->config.sizes->units[unit].keeps];
 }
 
 static bool rides(const ps_kv *kv, uint32_t unit)
@@ -124,7 +200,8 @@ static ps_status fetch_ahead(ps_kv *kv, ps_error *err)
     for (; kv->next_unit < kv->config.sizes->n_units && ps_ferry_has_room(kv->ferry);
          kv->next_unit++)
         if (rides(kv, kv->next_unit))
-            PS_TRY(ps_ferry_fetch(kv->ferry, kv->homes[kv->next_unit], kv->needed, err));
+            PS_TRY(ps_ferry_fetch(kv->ferry, kv->homes[kv->next_unit],
+                                  survey_of(kv, kv->next_unit)->needed, err));
     return PS_OK;
 }
 
@@ -135,23 +212,23 @@ ps_status ps_kv_begin_pass(ps_kv *kv, bool cpu_attends, ps_error *err)
     kv->next_unit = 0;
     if (!kv->rides)
         return PS_OK;
-    ps_ferry_moor(kv->ferry, kv->config.memory[PS_VRAM], plan->layer_kv_bytes, plan->n_kv_berths);
+    ps_ferry_moor(kv->ferry, kv->config.memory[PS_VRAM], plan->kv_berth_bytes, plan->n_kv_berths);
     return fetch_ahead(kv, err);
 }
 
-ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_tier *side, uint8_t **pages, ps_error *err)
+ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_tier *side, uint8_t **kept, ps_error *err)
 {
     const ps_plan *plan = kv->config.plan;
     *side = plan->places[unit].has_far_kv && !kv->rides ? PS_RAM : plan->device_tier;
-    *pages = kv->homes[unit];
-    return rides(kv, unit) ? ps_ferry_begin_use(kv->ferry, pages, err) : PS_OK;
+    *kept = kv->homes[unit];
+    return rides(kv, unit) ? ps_ferry_begin_use(kv->ferry, kept, err) : PS_OK;
 }
 
 ps_status ps_kv_release(ps_kv *kv, uint32_t unit, ps_error *err)
 {
     if (!rides(kv, unit))
         return PS_OK;
-    PS_TRY(ps_ferry_end_use(kv->ferry, kv->changed, err));
+    PS_TRY(ps_ferry_end_use(kv->ferry, survey_of(kv, unit)->changed, err));
     return fetch_ahead(kv, err);
 }
 

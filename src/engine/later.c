@@ -11,9 +11,7 @@ static ps_status gather_rows(const ps_engine *engine, const uint32_t *rows, uint
     const ps_sizes *sizes = &engine->config.sizing->sizes;
     const ps_workbench *bench = &engine->near->bench;
     for (uint32_t i = 0; i < n_rows; i++) {
-        uint8_t *from = engine->sides[PS_RAM].bench.activations.tiles +
-                        rows[i] / sizes->tile_rows * sizes->tile_bytes +
-                        rows[i] % sizes->tile_rows * sizes->row_bytes;
+        float *from = (float *)ps_engine_hidden(engine, rows[i]);
         uint8_t *to = (uint8_t *)bench->activations.normed + i * sizes->row_bytes;
         if (bench->is_host)
             memcpy(to, from, sizes->row_bytes);

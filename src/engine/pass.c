@@ -1,5 +1,7 @@
 /* The forward pass. It is layer-major: every row goes through a unit, tile by tile, before the
  * next unit is needed, so each weight moves at most once however many rows there are. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "engine/state.h"
 
@@ -29,7 +31,8 @@ static ps_manifest tile_parts(const pass *p, uint32_t index, ps_block block, ps_
     parts[0] = (ps_stretch){0, bytes};
     parts[1] = (ps_stretch){sizes->tile_rows * sizes->row_bytes, bytes};
     const bool has_both =
-        block == PS_BLOCK_FFN && ps_has_parallel_ffn(&p->engine->config.model->shape);
+        block == PS_BLOCK_JOIN ||
+        (block == PS_BLOCK_FFN && ps_has_parallel_ffn(&p->engine->config.model->shape));
     return (ps_manifest){parts, has_both ? 2 : 1};
 }
 
@@ -94,10 +97,23 @@ static ps_status run_far_tile(const pass *p, const ps_station *station, uint32_t
     PS_TRY(ps_ferry_begin_use(ferry, &berth, p->err));
     PS_TRY(ps_block_run(station, &p->engine->layout.tiles[index], (float *)berth, p->err));
 
-    const ps_block next = unit->block == PS_BLOCK_ATTENTION ? PS_BLOCK_FFN : PS_BLOCK_ATTENTION;
+    const ps_block next = unit->block == PS_BLOCK_OUTPUT ? unit->block : unit[1].block;
     const bool is_unchanged = unit->first_out > 0;
     return ps_ferry_end_use(
         ferry, is_unchanged ? (ps_manifest){parts, 0} : tile_parts(p, index, next, parts), p->err);
+}
+
+static bool gives_hidden(const pass *p)
+{
+    return p->engine->config.sizing->workload.gives_hidden;
+}
+
+static bool has_work(const pass *p, const ps_unit *unit, const ps_tile *tile)
+{
+    if (unit->block != PS_BLOCK_OUTPUT || tile->picks[PS_WANTS_LOGITS].count ||
+        tile->picks[PS_WANTS_SCORE].count)
+        return true;
+    return !unit->first_out && (tile->picks[PS_WANTS_LOGITS_LATER].count || gives_hidden(p));
 }
 
 static ps_status run_tiles(pass *p, const ps_station *station)
@@ -105,9 +121,7 @@ static ps_status run_tiles(pass *p, const ps_station *station)
     const ps_pass_layout *layout = &p->engine->layout;
     for (uint32_t i = 0; i < layout->n_tiles; i++, p->progress.done++) {
         const ps_tile *tile = &layout->tiles[i];
-        if (station->unit->block == PS_BLOCK_OUTPUT && !tile->picks[PS_WANTS_LOGITS].count &&
-            !tile->picks[PS_WANTS_SCORE].count &&
-            (station->unit->first_out || !tile->picks[PS_WANTS_LOGITS_LATER].count))
+        if (!has_work(p, station->unit, tile))
             continue;
         PS_TRY(ps_monitor_progress(p->engine->config.monitor, p->progress, p->err));
         if (p->side == PS_VRAM && i >= p->n_settled)
@@ -127,17 +141,21 @@ static ps_status run_unit(pass *p, uint32_t index)
     if (tier != p->side)
         PS_TRY(hand_over(p, unit, tier));
 
-    ps_station station = {&side->bench, unit, .n_top = p->given->n_top};
+    ps_station station = {&side->bench, unit, .layout = &engine->layout, .n_top = p->given->n_top};
     PS_TRY(ps_supply_acquire(engine->supply, index, &station.image, &p->tally.traffic, p->err));
-    if (unit->block == PS_BLOCK_ATTENTION) {
+    if (unit->borrowed)
+        station.image = ps_supply_home(engine->lender, unit->borrowed);
+    if (unit->keeps) {
         ps_tier attender;
-        PS_TRY(ps_kv_acquire(engine->kv, index, &attender, &station.kv, p->err));
+        PS_TRY(ps_kv_acquire(engine->kv, index, &attender, &station.kept, p->err));
         station.attender = &engine->sides[attender].bench;
-        PS_TRY(ps_block_move(&station, engine->layout.n_move_groups, p->err));
+        PS_TRY(ps_block_begin(&station, p->err));
     }
     PS_TRY(ps_stopwatch_start(side->watch, p->err));
     const double began = ps_clock_seconds();
     PS_TRY(run_tiles(p, &station));
+    if (unit->keeps)
+        PS_TRY(ps_block_end(&station, p->err));
     if (tier == PS_RAM) {
         p->tally.cpu_bytes += unit->image.bytes;
         p->tally.cpu_seconds += ps_clock_seconds() - began;
@@ -177,7 +195,7 @@ static ps_status send_inputs(pass *p, ps_split split, size_t input_bytes)
                     gpu->activations.inputs, input_bytes, p->err));
     /* A first unit on the CPU finds the tiles where they are. */
     p->side = ps_supply_side(engine->supply, 0);
-    return p->side == PS_VRAM ? carry_tiles(p, PS_BLOCK_ATTENTION, PS_VRAM) : PS_OK;
+    return p->side == PS_VRAM ? carry_tiles(p, engine->config.model->units->block, PS_VRAM) : PS_OK;
 }
 
 static ps_status run_pass(pass *p, size_t input_bytes)
@@ -185,7 +203,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
     ps_engine *engine = p->engine;
     const ps_model *model = engine->config.model;
     const ps_pass_load load = engine->layout.load;
-    const bool has_output = engine->layout.n_wanting[PS_WANTS_NOTHING] < load.n_rows;
+    const bool has_output =
+        gives_hidden(p) || engine->layout.n_wanting[PS_WANTS_NOTHING] < load.n_rows;
     const uint32_t n_units = has_output ? model->n_units : model->n_layer_units;
     const ps_split split = ps_cost_best_split(&engine->costs, load);
     p->tally.predicted = ps_cost_of_split(&engine->costs, load, split);
@@ -205,20 +224,20 @@ static ps_status run_pass(pass *p, size_t input_bytes)
 
     if (p->side == PS_VRAM)
         PS_TRY(fetch_results(p, model->shape.dims[PS_DIM_VOCAB]));
-    if (p->side == PS_VRAM && engine->layout.n_wanting[PS_WANTS_LOGITS_LATER])
+    if (p->side == PS_VRAM && (gives_hidden(p) || engine->layout.n_wanting[PS_WANTS_LOGITS_LATER]))
         PS_TRY(carry_tiles(p, PS_BLOCK_OUTPUT, PS_RAM));
     PS_TRY(ps_kv_end_pass(engine->kv, &p->tally.kv_bytes, p->err));
     PS_TRY(ps_side_finish_timing(engine->near, &p->tally.device_seconds, p->err));
     return ps_monitor_progress(engine->config.monitor, p->progress, p->err);
 }
 
-ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *input_bytes,
-                             ps_error *err)
+/* Fills the layout and the host's inputs but for the turns, and gives their size. */
+static ps_status describe(ps_engine *engine, const ps_pass *given, size_t *input_bytes,
+                          ps_error *err)
 {
     const ps_engine_config *config = &engine->config;
     const ps_shape *shape = &config->model->shape;
-    const ps_pass_bounds bounds = {&config->sizing->workload, config->plan->pass_rows,
-                                   shape->dims[PS_DIM_VOCAB]};
+    const ps_pass_bounds bounds = {&config->sizing->workload, shape, config->plan->pass_rows};
     ps_input_counts counts;
     PS_TRY(ps_inputs_measure(&counts, &bounds, given, err));
     for (ps_tier tier = config->plan->device_tier; tier < PS_DISK; tier++) {
@@ -233,16 +252,30 @@ ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *in
     return PS_OK;
 }
 
+static void copy_hidden(float *to, const ps_row *rows, uint32_t n_rows, size_t width)
+{
+    for (const ps_row *row = rows; row < rows + n_rows; row++, to += width)
+        if (row->hidden)
+            memcpy(to, row->hidden, width * sizeof *to);
+        else
+            memset(to, 0, width * sizeof *to);
+}
+
 static ps_status embed(const pass *p)
 {
     const ps_engine *engine = p->engine;
-    const size_t n_turns = engine->config.model->shape.rope.n_turns;
+    const ps_shape *shape = &engine->config.model->shape;
+    const size_t n_turns = shape->rope.n_turns;
     PS_TRY(ps_embedder_expect(engine->embedder, p->given->rows, p->given->n_rows, p->err));
     for (uint32_t i = 0; i < engine->layout.n_tiles; i++) {
         const ps_tile *tile = &engine->layout.tiles[i];
         float *turns = engine->sides[PS_RAM].bench.inputs.turns + 2 * n_turns * tile->first_row;
-        PS_TRY(ps_embedder_fill(engine->embedder, (float *)tile_at(p, PS_RAM, i), turns,
-                                p->given->rows + tile->first_row, tile->n_rows, p->err));
+        float *x = (float *)tile_at(p, PS_RAM, i);
+        const ps_row *rows = p->given->rows + tile->first_row;
+        PS_TRY(ps_embedder_fill(engine->embedder, x, turns, rows, tile->n_rows, p->err));
+        if (ps_shape_reads_hidden(shape))
+            copy_hidden(ps_tile_second_plane(x, shape, engine->config.sizing->sizes.tile_rows),
+                        rows, tile->n_rows, shape->dims[PS_DIM_WIDTH]);
     }
     return PS_OK;
 }
@@ -259,7 +292,7 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_result
               .side = engine->config.plan->device_tier,
               .err = err};
     size_t input_bytes = 0;
-    PS_TRY(ps_engine_describe(engine, given, &input_bytes, err));
+    PS_TRY(describe(engine, given, &input_bytes, err));
     PS_TRY(embed(&p));
     ps_kv_survey(engine->kv, given, &engine->layout);
 

@@ -15,15 +15,15 @@ static ps_tier tier_of(ps_way way)
     return way < PS_WAY_AT_HOME ? PS_VRAM : PS_RAM;
 }
 
-static ps_status run(const ps_workbench *bench, ps_op op, ps_error *err)
-{
-    return bench->api->run(bench->queue, &op, err);
-}
-
 static ps_product product(const group *g, uint32_t part, size_t which, float *y)
 {
     const ps_weight *weight = &g->experts[part]->weights[which];
-    return (ps_product){g->images[part] + weight->at, weight->type, weight->n_out, .y = y,
+    const ps_weight *bias = &g->experts[part]->biases[which];
+    return (ps_product){g->images[part] + weight->at,
+                        weight->type,
+                        weight->n_out,
+                        bias->bytes ? (const float *)(g->images[part] + bias->at) : NULL,
+                        y,
                         .y_stride = weight->n_out};
 }
 
@@ -46,9 +46,9 @@ static ps_status compute(const ps_workbench *bench, const group *g, ps_error *er
     const size_t at = (size_t)g->first_row * hidden;
     const ps_activate_op activate = {a->gate + at, a->up + at, row * hidden - at,
                                      bench->shape->arch->activation};
-    PS_TRY(run(bench, (ps_op){PS_OP_GROUPED, .grouped = {ups, g->n_parts}}, err));
-    PS_TRY(run(bench, (ps_op){PS_OP_ACTIVATE, .activate = activate}, err));
-    return run(bench, (ps_op){PS_OP_GROUPED, .grouped = {downs, g->n_parts}}, err);
+    PS_TRY(ps_bench_run(bench, (ps_op){PS_OP_GROUPED, .grouped = {ups, g->n_parts}}, err));
+    PS_TRY(ps_bench_run(bench, (ps_op){PS_OP_ACTIVATE, .activate = activate}, err));
+    return ps_bench_run(bench, (ps_op){PS_OP_GROUPED, .grouped = {downs, g->n_parts}}, err);
 }
 
 ps_status ps_round_rehearse(const ps_workbench *bench, const ps_expert *expert,
@@ -154,7 +154,7 @@ static ps_status gather(const ps_round *round, ps_tier tier, const uint32_t ends
     const ps_gather_op op = {(const float *)bench->activations.tiles, sources + first,
                              bench->activations.normed + (size_t)first * width, ends[tier] - first,
                              width};
-    return run(bench, (ps_op){PS_OP_GATHER, .gather = op}, err);
+    return ps_bench_run(bench, (ps_op){PS_OP_GATHER, .gather = op}, err);
 }
 
 /* Before any arithmetic, so that the link starts at once. */
@@ -197,5 +197,5 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
                         ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
     const ps_combine_op combine = {bench->activations.normed, terms_of(round, round->side),
                                    (float *)bench->activations.tiles, n_rows, width};
-    return run(bench, (ps_op){PS_OP_COMBINE, .combine = combine}, err);
+    return ps_bench_run(bench, (ps_op){PS_OP_COMBINE, .combine = combine}, err);
 }

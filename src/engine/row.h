@@ -2,10 +2,11 @@
 #pragma once
 
 #include "base/op.h"
+#include "base/size.h"
 
 enum { PS_NO_PARENT = -1 };
 
-/* The deepest that a tree may be, and so the most moves that a sequence has. */
+/* The deepest that a tree may be, and so the longest path that a sequence has. */
 enum { PS_MAX_DEPTH = 64 };
 
 typedef enum {
@@ -22,15 +23,18 @@ typedef struct {
     uint32_t position;
     ps_wish wants;
     int32_t target; /* of a score */
+    /* For a model's own draft: [width], the hidden state of the position before; NULL for zeros. */
+    const float *hidden;
 } ps_row;
 
-/* Its rows take the slots after those stored, in order. A page's number holds for every layer. */
+/* Its rows take the slots after those stored, in order. A page's number, and a state's, holds for
+ * every layer. */
 typedef struct {
     /* Entries of a page table. Stored pages may be shared, even with a sequence whose earlier rows
      * fill them in this pass. */
     const uint32_t *pages;
     uint32_t n_pages;
-    uint32_t n_stored; /* slots, once the moves are made */
+    uint32_t n_stored; /* slots, with those of its path */
 
     /* A row attends to every slot up to its own. But with `parents`, the slots from n_trunk on are
      * the branches of a tree, stored or new, and a row there attends to the trunk, its ancestors
@@ -38,11 +42,34 @@ typedef struct {
     const int32_t *parents;
     uint32_t n_trunk;
 
-    /* Made in each layer before its rows, so that keeping a tree's path needs no pass of its own.
-     */
-    const ps_slot_move *moves;
-    uint32_t n_moves;
+    /* The branches of its last tree that are now its last stored slots, from the trunk down. Each
+     * layer keeps them before its rows, so that this needs no pass of its own. */
+    const uint32_t *path;
+    uint32_t n_path;
+
+    /* If the model has states. The one after its stored slots, if there are any, is `origin`: its
+     * seat, or a checkpoint, even one that earlier rows make in this pass. The one after its trunk
+     * goes to `seat`, or with PS_NO_STATE nowhere. Sequences have their rows in order. */
+    uint32_t origin, seat;
 } ps_sequence;
+
+/* The branches of that tree, as far as the path's last. */
+static inline uint32_t ps_path_branches(const ps_sequence *sequence)
+{
+    return sequence->n_path ? sequence->path[sequence->n_path - 1] + 1 : 0;
+}
+
+/* The slots that hold anything that it still needs. */
+static inline uint32_t ps_slots_alive(const ps_sequence *sequence)
+{
+    return sequence->n_stored - sequence->n_path + ps_path_branches(sequence);
+}
+
+/* A copy of a sequence's state at the end of a page, whose last slot a row of the pass fills. */
+typedef struct {
+    uint32_t page; /* its entry */
+    uint32_t state;
+} ps_checkpoint;
 
 typedef struct {
     const ps_row *rows;
@@ -51,6 +78,8 @@ typedef struct {
     uint32_t n_sequences;
     uint32_t n_top;       /* in each score */
     uint32_t n_next_rows; /* a guess, so that the right weights are fetched ahead; 0: as many */
+    const ps_checkpoint *checkpoints; /* to make */
+    uint32_t n_checkpoints;
 } ps_pass;
 
 /* One for each row that wants it, in order. They last until the next pass. */
@@ -71,7 +100,12 @@ typedef struct {
     uint32_t kept_pages;  /* of KV, for all sequences together */
     /* The longest sequence that goes through in one pass, on passing pages; 0 if none does. */
     uint32_t passing_rows;
+    /* If the model has states: one for each sequence that lasts from pass to pass, and after those
+     * the checkpoints. */
+    uint32_t n_seats, n_checkpoints;
+    bool expects_turns; /* a later prompt may go on from where a prompt or its output ends */
     bool scores;
+    bool gives_hidden;  /* every row's hidden state is left on the host */
     bool defers_logits; /* some rows want them later */
     ps_kv_types kv_types;
 } ps_workload;
@@ -87,7 +121,24 @@ static inline uint32_t ps_most_slots(const ps_workload *workload)
 }
 
 /* Enough for every row of a pass, however they fall into sequences. */
+static inline uint32_t ps_pages_for_pass(const ps_workload *workload, uint32_t pass_rows)
+{
+    return pass_rows / PS_PAGE_SLOTS + workload->n_sequences;
+}
+
 static inline uint32_t ps_passing_pages(const ps_workload *workload, uint32_t pass_rows)
 {
-    return workload->passing_rows ? pass_rows / PS_PAGE_SLOTS + workload->n_sequences : 0;
+    return workload->passing_rows ? ps_pages_for_pass(workload, pass_rows) : 0;
+}
+
+static inline uint32_t ps_kept_states(const ps_workload *workload)
+{
+    return workload->n_seats + workload->n_checkpoints;
+}
+
+/* The most in the tree of a sequence with a seat: twice its share, and enough for a long chain. */
+static inline uint32_t ps_seat_branches(const ps_workload *workload)
+{
+    const uint32_t n_slots = workload->tree_slots;
+    return PS_MIN(n_slots, PS_MAX(2 * n_slots / PS_MAX(workload->n_seats, 1), 16));
 }

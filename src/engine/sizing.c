@@ -6,20 +6,19 @@
 
 /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
 static const uint32_t lanes[PS_BLOCKS] = {
-    [PS_BLOCK_FFN] = 0,
-    [PS_BLOCK_OUTPUT] = 0,
-    [PS_BLOCK_ATTENTION] = 1,
+    [PS_BLOCK_FFN] = 0,   [PS_BLOCK_OUTPUT] = 0, [PS_BLOCK_ATTENTION] = 1,
+    [PS_BLOCK_DELTA] = 1, [PS_BLOCK_JOIN] = 1,
 };
 
 ps_unit_size ps_unit_size_of(const ps_unit *unit, const ps_shape *shape)
 {
     ps_unit_size size = {
-        .bytes = unit->image.bytes,
+        .bytes = unit->borrowed ? unit->weights[PS_OUTPUT].bytes : unit->image.bytes,
         .span = unit->image.span,
         .n_products = unit->n_products,
         .layer = unit->layer,
         .lane = lanes[unit->block],
-        .attends = unit->block == PS_BLOCK_ATTENTION,
+        .keeps = unit->keeps,
     };
     if (unit->experts)
         size.experts =
@@ -35,6 +34,8 @@ static void size_units(ps_sizing *sizing, ps_op_limits *limits, const ps_model *
         const ps_unit *unit = &model->units[i];
         sizing->units[i] = ps_unit_size_of(unit, &model->shape);
         for (ps_role role = 0; role < PS_ROLES; role++) {
+            if (ps_roles[role].is_constant)
+                continue;
             limits->n_in = PS_MAX(limits->n_in, unit->weights[role].n_in);
             limits->n_out = PS_MAX(limits->n_out, unit->weights[role].n_out);
         }
@@ -81,24 +82,24 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
     sizing->workload = workload;
     sizing->device_tier = request->device->is_host ? PS_RAM : PS_VRAM;
 
-    const uint64_t page_bytes = shape->n_layers * ps_kv_page_bytes(shape, workload.kv_types);
     sizing->sizes = (ps_sizes){
         .units = sizing->units,
         .n_units = model->n_units,
         .n_layers = shape->n_layers,
         .table_bytes = model->token_table.bytes + model->position_table.bytes,
-        .kv_bytes = workload.kept_pages * page_bytes,
-        .kv_slot_bytes = page_bytes / PS_PAGE_SLOTS,
-        .kv_slot_products = (uint64_t)2 * shape->n_layers * shape->dims[PS_DIM_QUERIES],
         .row_bytes = shape->dims[PS_DIM_WIDTH] * sizeof(float),
         .workspace_bytes = {[PS_RAM] = request->held_bytes +
                                        ps_mixture_table_bytes(ps_model_count_experts(model))},
         .tile_bytes = ps_tile_bytes(shape, workload.tile_rows),
         .tile_rows = workload.tile_rows,
         .min_rows = PS_MAX(workload.passing_rows, workload.tree_rows + 1),
-        .keeps_output = workload.defers_logits,
+        .keeps_output = workload.defers_logits || workload.gives_hidden,
         .max_rows = workload.rows,
     };
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++)
+        sizing->sizes.kept[keeps] = ps_kept_size_of(shape, &workload, keeps);
+    for (ps_tier tier = sizing->device_tier; tier < PS_DISK; tier++)
+        sizing->sizes.workspace_bytes[tier] += ps_round_up(model->constant_bytes, PS_PAGE_BYTES);
     if (!request->device->is_host)
         sizing->bounce_bytes = ps_carry_bounce_bytes(shape->dims[PS_DIM_VOCAB]);
     sizing->sizes.workspace_bytes[PS_RAM] += sizing->bounce_bytes;
@@ -108,6 +109,7 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .n_kv_heads = shape->n_kv_heads,
         .head_size = shape->dims[PS_DIM_HEAD],
         .n_slots = ps_most_slots(&workload),
+        .delta = shape->delta,
     };
     size_units(sizing, &limits, model);
     size_side(sizing, shape, request->device, limits);

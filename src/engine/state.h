@@ -35,7 +35,8 @@ struct ps_engine {
     uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
 
     ps_supply *supply;
-    ps_mixture *mixture; /* NULL for a dense model */
+    const ps_supply *lender; /* of the units that are borrowed */
+    ps_mixture *mixture;     /* NULL for a dense model */
     ps_embedder *embedder;
     ps_kv *kv;
     ps_ferry *tile_ferry; /* if a pass can have more tiles than the GPU holds */
@@ -50,10 +51,6 @@ ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
 /* Two of its steps, for the rates that only experts, or KV in RAM, have a use for. */
 ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err);
 ps_status ps_engine_calibrate_far_kv(ps_engine *engine, ps_error *err);
-
-/* Fills the layout and the host's inputs but for the turns, and gives their size. */
-ps_status ps_engine_describe(ps_engine *engine, const ps_pass *given, size_t *input_bytes,
-                             ps_error *err);
 
 ps_status ps_side_start_timing(ps_side *side, ps_error *err);
 /* Waits for the side's queue, and gives its time since the start. */

@@ -108,6 +108,13 @@ static void set_shape(ps_outline *outline, const ps_draft *draft, ps_outline_kv 
     };
 }
 
+static ps_keeping keeping_of(const ps_draft_layer *layer)
+{
+    if (layer->kv.n_products)
+        return layer->is_local ? PS_KEEPS_WINDOW : PS_KEEPS_ALL;
+    return layer->is_recurrent ? PS_KEEPS_STATE : PS_KEEPS_NOTHING;
+}
+
 ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *err)
 {
     const size_t most_units = (size_t)outline->n_layers * 2 + MOST_SLICES;
@@ -119,14 +126,17 @@ ps_status ps_draft_finish(const ps_draft *draft, ps_outline *outline, ps_error *
     ps_outline_kv widest = {0};
     for (uint32_t i = 0; i < outline->n_layers; i++) {
         const ps_draft_layer *layer = &draft->layers[i];
-        const ps_unit_size attention = {.layer = i, .lane = 1, .attends = layer->kv.n_products > 0};
+        const ps_unit_size attention = {.layer = i, .lane = 1, .keeps = keeping_of(layer)};
         ps_part ffn = layer->parts[PS_PART_FFN];
         ffn.bytes += layer->parts[PS_PART_EXPERTS].bytes && !ffn.bytes; /* a router at least */
         add_units(outline, attention, layer->parts[PS_PART_ATTENTION], 1);
         add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, layer)}, ffn,
                   1);
         largest = PS_MAX(largest, PS_MAX(layer->parts[PS_PART_ATTENTION].bytes, ffn.bytes));
-        ps_outline_kv *sum = layer->is_local ? &outline->local : &outline->full;
+        outline->kept[attention.keeps].n_layers++;
+        outline->kept[attention.keeps].state_bytes +=
+            layer->is_recurrent ? draft->state_values * sizeof(float) : 0;
+        ps_outline_kv *sum = &outline->kept[attention.keeps].kv;
         sum->n_values += layer->kv.n_values;
         sum->n_products += layer->kv.n_products;
         widest.n_values = PS_MAX(widest.n_values, layer->kv.n_values);
@@ -176,6 +186,7 @@ static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *
                             .logit_rows = job->n_sequences,
                             .tile_rows = job->tile_rows,
                             .kept_pages = job->n_sequences * ps_pages_for(job->context),
+                            .n_seats = job->n_sequences,
                             .kv_types = job->kv_types};
     if (job->n_nodes)
         workload = ps_drafting_workload(workload, job->n_nodes, job->defers_logits);
@@ -186,37 +197,35 @@ static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *
 }
 
 static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,
-                      ps_tier tier, uint32_t tile_rows)
+                      ps_tier tier, uint32_t tile_rows, bool is_device)
 {
     ps_activations_size(sizes, tier, shape, workload,
-                        (ps_side_duty){tile_rows, .is_host = tier == PS_RAM});
+                        (ps_side_duty){tile_rows, is_device, tier == PS_RAM});
     const uint32_t n_rows = ps_round_rows(shape, tile_rows);
     sizes->workspace_bytes[tier] += tier == PS_VRAM
                                         ? gpu_workspace(shape, n_rows, ps_most_slots(workload))
                                         : cpu_workspace(shape, n_rows);
 }
 
-static void size_kv(ps_sizes *sizes, const ps_outline *outline, const ps_workload *workload)
+/* Of the mean layer, reckoned as the engine's are. */
+static ps_kept_size estimate_kept(const ps_outline *outline, const ps_workload *workload,
+                                  ps_keeping keeps)
 {
-    /* A window's layers keep it and the tile that is being worked on. */
-    const uint32_t n_kept = PS_MIN(workload->context, (uint64_t)outline->window + sizes->tile_rows);
-    const double n_pages = workload->kept_pages;
-    const double n_dropped =
-        (double)workload->n_sequences * (ps_pages_for(workload->context) - ps_pages_for(n_kept));
-    const double n_values = n_pages * (double)outline->full.n_values +
-                            (n_pages - n_dropped) * (double)outline->local.n_values;
-    const double bytes_each = (double)PS_KV_PAGE_BYTES(workload->kv_types, 1, 1) / 2;
-    const double bytes =
-        n_values * bytes_each + workload->n_sequences * (double)outline->state_bytes;
-    sizes->kv_bytes = (uint64_t)PS_MIN(bytes, 0x1p60);
-
-    const double seen =
-        workload->context > outline->window ? (double)outline->window / workload->context : 1;
-    const double n_seen =
-        (double)outline->full.n_values + floor(seen * (double)outline->local.n_values);
-    sizes->kv_slot_bytes = (uint64_t)(n_seen * bytes_each / PS_PAGE_SLOTS);
-    sizes->kv_slot_products =
-        outline->full.n_products + (uint64_t)(seen * (double)outline->local.n_products);
+    const uint32_t n_layers = PS_MAX(outline->kept[keeps].n_layers, 1);
+    const ps_outline_kv kv = outline->kept[keeps].kv;
+    const uint64_t state_bytes = outline->kept[keeps].state_bytes / n_layers;
+    const double page_bytes =
+        (double)kv.n_values / n_layers * (double)PS_KV_PAGE_BYTES(workload->kv_types, 1, 1) / 2;
+    const uint32_t window = keeps == PS_KEEPS_WINDOW ? outline->window : 0;
+    const double n_pages = window ? (double)workload->n_seats *
+                                        ps_window_pages(&(ps_shape){.window = window}, workload)
+                                  : workload->kept_pages;
+    const double bytes = n_pages * page_bytes + workload->n_seats * (double)state_bytes;
+    const uint64_t all = (uint64_t)PS_MIN(bytes, 0x1p48);
+    if (keeps == PS_KEEPS_STATE)
+        return (ps_kept_size){all, 2 * state_bytes, 3 * state_bytes / sizeof(float), 1};
+    return (ps_kept_size){all, (uint64_t)page_bytes / PS_PAGE_SLOTS, kv.n_products / n_layers,
+                          window};
 }
 
 ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
@@ -233,7 +242,7 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .table_bytes = outline->table_bytes,
         .row_bytes = outline->width * sizeof(float),
         .workspace_bytes = {[PS_RAM] =
-                                outline->header_bytes +
+                                outline->header_bytes + outline->constant_bytes +
                                 ps_mixture_table_bytes((uint64_t)outline->n_layers *
                                                        outline->n_experts) +
                                 (job->has_gpu ? ps_carry_bounce_bytes(outline->n_vocab) : 0)},
@@ -243,14 +252,18 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .keeps_output = workload.defers_logits,
     };
     sizes.tile_bytes = ps_tile_bytes(&outline->shape, sizes.tile_rows);
-    size_kv(&sizes, outline, &workload);
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++)
+        sizes.kept[keeps] = outline->shape.arch->name
+                                ? ps_kept_size_of(&outline->shape, &workload, keeps)
+                                : estimate_kept(outline, &workload, keeps);
 
     uint32_t cpu_rows = sizes.tile_rows;
     if (job->has_gpu) {
-        size_side(&sizes, &outline->shape, &workload, PS_VRAM, sizes.tile_rows);
+        size_side(&sizes, &outline->shape, &workload, PS_VRAM, sizes.tile_rows, true);
+        sizes.workspace_bytes[PS_VRAM] += outline->constant_bytes;
         if (!offloads)
             cpu_rows = job->mode == PS_MODE_STREAM ? 0 : PS_MIN(cpu_rows, PS_CPU_TILE_ROWS);
     }
-    size_side(&sizes, &outline->shape, &workload, PS_RAM, cpu_rows);
+    size_side(&sizes, &outline->shape, &workload, PS_RAM, cpu_rows, !job->has_gpu);
     return sizes;
 }

@@ -45,10 +45,15 @@ typedef struct {
     uint32_t n_assumptions;
 
     /* outline*.c's own follow. */
-    ps_shape shape;            /* as far as it sizes the activations */
-    ps_outline_kv full, local; /* of the layers that see all the context, and only a window */
+    ps_shape shape; /* as far as it sizes the activations */
+    /* Unless the shape is the engine's own: sums over the layers that keep each thing. */
+    struct {
+        uint32_t n_layers;
+        ps_outline_kv kv;
+        uint64_t state_bytes; /* for one sequence */
+    } kept[PS_KEEPINGS];
     uint32_t window;
-    uint64_t state_bytes;  /* of a sequence's recurrent layers */
+    uint64_t constant_bytes;
     uint64_t header_bytes; /* in RAM during a run */
 } ps_outline;
 

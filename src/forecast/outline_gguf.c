@@ -10,7 +10,6 @@
 static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error *err)
 {
     const ps_shape *shape = &model->shape;
-    const uint64_t n_arrays = (uint64_t)2 * shape->n_layers;
     const uint64_t n_idle =
         (uint64_t)shape->n_layers * (shape->dims[PS_DIM_EXPERTS] - shape->n_used);
     *outline = (ps_outline){
@@ -27,7 +26,7 @@ static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error
         .table_bytes = model->token_table.bytes + model->position_table.bytes,
         .units = calloc(model->n_units, sizeof *outline->units),
         .shape = *shape,
-        .full = {n_arrays * shape->dims[PS_DIM_KEYS], n_arrays * shape->dims[PS_DIM_QUERIES]},
+        .constant_bytes = ps_round_up(model->constant_bytes, PS_PAGE_BYTES),
     };
     if (!outline->units)
         return ps_fail_memory(err, "the model's outline");

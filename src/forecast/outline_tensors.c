@@ -228,8 +228,6 @@ ps_status ps_draft_conclude(ps_draft *draft, ps_outline *outline, const char *na
         layer->is_local &= outline->window > 0;
         if (i + (uint64_t)draft->n_cacheless >= outline->n_layers)
             layer->kv.n_values = 0;
-        if (layer->is_recurrent)
-            outline->state_bytes += draft->state_values * sizeof(float);
         if (counts_experts)
             outline->n_experts = PS_MAX(outline->n_experts, layer->n_stacked);
         n_routed += (double)layer->parts[PS_PART_EXPERTS].n_values;

@@ -51,8 +51,7 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
         plan->bytes[PS_USE_WEIGHTS][home] += unit->bytes;
         const bool is_whole = has_experts_on_gpu(p, unit);
         plan->bytes[PS_USE_EXPERTS][is_whole ? PS_VRAM : PS_RAM] += expert_bytes(unit);
-        if (unit->attends)
-            plan->bytes[PS_USE_KV][home] += sizes->kv_bytes / sizes->n_layers;
+        plan->bytes[PS_USE_KV][home] += sizes->kept[unit->keeps].bytes;
         if (is_whole || unit->layer == sizes->n_layers)
             continue;
         largest_upload =
@@ -173,12 +172,11 @@ static void take_unit(walk *w, const ps_unit_size *unit, ps_pass_load load, uint
         bring(w, is_on_gpu(p, unit), n_rows, (double)unit->bytes, missed * (double)unit->bytes);
     const ps_processor *processor = &p->profile.processors[w->side];
     *stage += ps_cost_unit_seconds(processor, unit, n_rows, n_rows);
-    if (!unit->attends)
-        return;
-    *stage += ps_cost_attention_seconds(processor, sizes, load) / sizes->n_layers;
+    const ps_kept_size *kept = &sizes->kept[unit->keeps];
+    *stage += ps_cost_attention_seconds(processor, kept, load);
     if (w->side == PS_VRAM && !is_on_gpu(p, unit)) /* a layer's KV lives where its weights do */
         w->carried_bytes +=
-            load.mean_slots * load.n_sequences * (double)sizes->kv_slot_bytes / sizes->n_layers;
+            ps_cost_kept_bytes(kept, load.mean_slots * load.n_sequences, load.n_sequences);
 }
 
 /* The page cache keeps the routers' favourites. */

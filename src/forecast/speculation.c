@@ -28,10 +28,11 @@ static double draft_seconds(const ps_sizes *sizes, const ps_processor *processor
                             double n_rows, ps_pass_load load)
 {
     load.n_rows = (uint32_t)ceil(n_rows / n_passes);
-    double seconds = ps_cost_attention_seconds(processor, sizes, load);
+    double seconds = 0;
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         if (load.n_logit_rows || unit->layer < sizes->n_layers)
             seconds += ps_cost_unit_seconds(processor, unit, load.n_rows, sizes->tile_rows);
+        seconds += ps_cost_attention_seconds(processor, &sizes->kept[unit->keeps], load);
         if (!unit->experts.count)
             continue;
         const ps_expert_demand demand =

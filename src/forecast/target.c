@@ -132,8 +132,8 @@ static void search_vram(quest *q)
     const ps_outline_job job = {
         .n_sequences = given->work.n_sequences, .context = given->work.context, .max_rows = 1};
     const uint64_t draft_bytes = given->draft.outline ? 2 * given->draft.outline->file_bytes : 0;
-    const uint64_t all =
-        given->outline->file_bytes + draft_bytes + ps_outline_sizes(given->outline, &job).kv_bytes;
+    const ps_sizes sizes = ps_outline_sizes(given->outline, &job);
+    const uint64_t all = given->outline->file_bytes + draft_bytes + ps_sizes_kv_bytes(&sizes);
     const uint32_t most_gib = (uint32_t)PS_MIN(all / PS_GIB * 5 / 4 + 4, 1 << 20);
     if (ps_search_least(try_vram, q, most_gib) || !q->remedy->amount)
         return;

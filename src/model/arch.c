@@ -8,28 +8,45 @@
 const ps_role_info ps_roles[PS_ROLES] = {
     [PS_ATTN_NORM] = {"attn_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_WIDTH},
     [PS_ATTN_NORM_2] = {"attn_norm_2", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_WIDTH},
-    [PS_ATTN_Q] = {"attn_q", PS_BLOCK_ATTENTION, PS_DIM_WIDTH, PS_DIM_QUERIES},
+    [PS_ATTN_Q] = {"attn_q", PS_BLOCK_ATTENTION, PS_DIM_WIDTH, PS_DIM_Q_OUT},
     [PS_ATTN_K] = {"attn_k", PS_BLOCK_ATTENTION, PS_DIM_WIDTH, PS_DIM_KEYS},
     [PS_ATTN_V] = {"attn_v", PS_BLOCK_ATTENTION, PS_DIM_WIDTH, PS_DIM_KEYS},
     [PS_ATTN_Q_NORM] = {"attn_q_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEAD},
     [PS_ATTN_K_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEAD},
+    [PS_ATTN_SINKS] = {"attn_sinks.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEADS, true},
     [PS_ATTN_OUT] = {"attn_output", PS_BLOCK_ATTENTION, PS_DIM_QUERIES, PS_DIM_WIDTH},
+    [PS_DELTA_NORM] = {"attn_norm", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_WIDTH},
+    [PS_DELTA_IN] = {"attn_qkv", PS_BLOCK_DELTA, PS_DIM_WIDTH, PS_DIM_CHANNELS},
+    [PS_DELTA_GATE] = {"attn_gate", PS_BLOCK_DELTA, PS_DIM_WIDTH, PS_DIM_DELTA_VALUES},
+    [PS_DELTA_ALPHA] = {"ssm_alpha", PS_BLOCK_DELTA, PS_DIM_WIDTH, PS_DIM_DELTA_HEADS},
+    [PS_DELTA_BETA] = {"ssm_beta", PS_BLOCK_DELTA, PS_DIM_WIDTH, PS_DIM_DELTA_HEADS},
+    [PS_DELTA_TAPS] = {"ssm_conv1d.weight", PS_BLOCK_DELTA, PS_DIM_TAPS, PS_DIM_CHANNELS, true},
+    [PS_DELTA_RATES] = {"ssm_a", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS, true},
+    [PS_DELTA_ALPHA_BIASES] = {"ssm_dt.bias", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS, true},
+    [PS_DELTA_HEAD_NORM] = {"ssm_norm", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEAD},
+    [PS_DELTA_OUT] = {"ssm_out", PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES, PS_DIM_WIDTH},
     [PS_FFN_NORM] = {"ffn_norm", PS_BLOCK_FFN, PS_DIM_ONE, PS_DIM_WIDTH},
     [PS_FFN_GATE] = {"ffn_gate", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_HIDDEN},
     [PS_FFN_UP] = {"ffn_up", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_HIDDEN},
     [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_HIDDEN, PS_DIM_WIDTH},
     [PS_FFN_ROUTER] = {"ffn_gate_inp", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_EXPERTS},
+    [PS_SHARED_GATE] = {"ffn_gate_shexp", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_SHARED},
+    [PS_SHARED_UP] = {"ffn_up_shexp", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_SHARED},
+    [PS_SHARED_DOWN] = {"ffn_down_shexp", PS_BLOCK_FFN, PS_DIM_SHARED, PS_DIM_WIDTH},
+    [PS_SHARED_WEIGHT] = {"ffn_gate_inp_shexp", PS_BLOCK_FFN, PS_DIM_WIDTH, PS_DIM_ONE},
     [PS_OUTPUT_NORM] = {"output_norm", PS_BLOCK_OUTPUT, PS_DIM_ONE, PS_DIM_WIDTH},
     [PS_OUTPUT] = {"output", PS_BLOCK_OUTPUT, PS_DIM_WIDTH, PS_DIM_VOCAB},
+    [PS_JOIN_TOKEN_NORM] = {"nextn.enorm", PS_BLOCK_JOIN, PS_DIM_ONE, PS_DIM_WIDTH},
+    [PS_JOIN_HIDDEN_NORM] = {"nextn.hnorm", PS_BLOCK_JOIN, PS_DIM_ONE, PS_DIM_WIDTH},
+    [PS_JOIN] = {"nextn.eh_proj", PS_BLOCK_JOIN, PS_DIM_JOINED, PS_DIM_WIDTH},
 };
 
-enum {
-    COMMON = PS_ROLE(PS_ATTN_NORM) | PS_ROLE(PS_ATTN_Q) | PS_ROLE(PS_ATTN_K) | PS_ROLE(PS_ATTN_V) |
-             PS_ROLE(PS_ATTN_OUT) | PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) |
-             PS_ROLE(PS_OUTPUT_NORM) | PS_ROLE(PS_OUTPUT),
-    GATED = COMMON | PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE),
-    QWEN3 = GATED | PS_ROLE(PS_ATTN_Q_NORM) | PS_ROLE(PS_ATTN_K_NORM),
-};
+#define COMMON                                                                                     \
+    (PS_ROLE(PS_ATTN_NORM) | PS_ROLE_RANGE(PS_ATTN_Q, PS_ATTN_V) | PS_ROLE(PS_ATTN_OUT) |          \
+     PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) | PS_ROLE(PS_OUTPUT_NORM) | PS_ROLE(PS_OUTPUT))
+#define GATED (COMMON | PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE))
+#define QWEN3 (GATED | PS_ROLE(PS_ATTN_Q_NORM) | PS_ROLE(PS_ATTN_K_NORM))
+#define HYBRID (QWEN3 | PS_ROLE_RANGE(PS_DELTA_NORM, PS_DELTA_OUT))
 
 static const ps_arch archs[] = {
     {
@@ -55,6 +72,43 @@ static const ps_arch archs[] = {
         .experts = PS_EXPERTS_ALWAYS,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_SILU,
+    },
+    {
+        .name = "qwen35",
+        .required = HYBRID,
+        .optional = PS_JOIN_ROLES,
+        .names[PS_FFN_NORM] = "post_attention_norm",
+        .local = PS_KEEPS_STATE,
+        .usual_period = 4,
+        .period_key = "full_attention_interval",
+        .gates_attention = true,
+        .rope_style = PS_ROPE_HALVES, /* its sections differ only for images */
+        .activation = PS_SILU,
+    },
+    {
+        .name = "qwen35moe",
+        .required = HYBRID | PS_SHARED_ROLES,
+        .optional = PS_JOIN_ROLES,
+        .names[PS_FFN_NORM] = "post_attention_norm",
+        .local = PS_KEEPS_STATE,
+        .usual_period = 4,
+        .period_key = "full_attention_interval",
+        .experts = PS_EXPERTS_ALWAYS,
+        .gates_attention = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+    },
+    {
+        .name = "gpt-oss",
+        .required = GATED | PS_ROLE(PS_ATTN_SINKS),
+        .names[PS_FFN_NORM] = "post_attention_norm",
+        .local = PS_KEEPS_WINDOW,
+        .usual_period = 2,
+        .period_key = "attention.sliding_window_pattern",
+        .experts = PS_EXPERTS_ALWAYS,
+        .has_exact_yarn = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_CLAMPED_GLU,
     },
     {
         .name = "gpt2",

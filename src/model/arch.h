@@ -2,21 +2,38 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/keeping.h"
 #include "base/op.h"
 
 /* A block is the arithmetic done on one unit of weights. */
-typedef enum { PS_BLOCK_ATTENTION, PS_BLOCK_FFN, PS_BLOCK_OUTPUT, PS_BLOCKS } ps_block;
+typedef enum {
+    PS_BLOCK_ATTENTION,
+    PS_BLOCK_DELTA, /* a gated delta net, in attention's place */
+    PS_BLOCK_FFN,
+    PS_BLOCK_OUTPUT,
+    PS_BLOCK_JOIN, /* begins a model's own draft: a token, with the hidden state before it */
+    PS_BLOCKS
+} ps_block;
 
 /* The sizes in which tensors' shapes are stated. */
 typedef enum {
     PS_DIM_ONE,
     PS_DIM_WIDTH,
+    PS_DIM_JOINED, /* twice that */
     PS_DIM_HEAD,
+    PS_DIM_HEADS,
     PS_DIM_QUERIES, /* heads x head size */
+    PS_DIM_Q_OUT,   /* those, each followed by its gate if there are gates */
     PS_DIM_KEYS,    /* KV heads x head size */
     PS_DIM_HIDDEN,  /* inside the FFN, or one expert */
+    PS_DIM_SHARED,  /* inside the expert that every row uses; 0 if there is none */
     PS_DIM_EXPERTS, /* in a layer; 0 in a dense model */
     PS_DIM_VOCAB,
+    PS_DIM_DELTA_HEAD,
+    PS_DIM_DELTA_HEADS,
+    PS_DIM_DELTA_VALUES, /* their product */
+    PS_DIM_CHANNELS,     /* of its convolution */
+    PS_DIM_TAPS,
     PS_DIMS,
 } ps_dim;
 
@@ -28,14 +45,32 @@ typedef enum {
     PS_ATTN_V,
     PS_ATTN_Q_NORM,
     PS_ATTN_K_NORM,
+    PS_ATTN_SINKS,
     PS_ATTN_OUT,
+    PS_DELTA_NORM,
+    PS_DELTA_IN,
+    PS_DELTA_GATE,
+    PS_DELTA_ALPHA,
+    PS_DELTA_BETA,
+    PS_DELTA_TAPS,
+    PS_DELTA_RATES,
+    PS_DELTA_ALPHA_BIASES,
+    PS_DELTA_HEAD_NORM,
+    PS_DELTA_OUT,
     PS_FFN_NORM,
     PS_FFN_GATE,
     PS_FFN_UP,
     PS_FFN_DOWN,
     PS_FFN_ROUTER,
+    PS_SHARED_GATE,
+    PS_SHARED_UP,
+    PS_SHARED_DOWN,
+    PS_SHARED_WEIGHT, /* gives each row the logit of the shared expert's weight */
     PS_OUTPUT_NORM,
     PS_OUTPUT,
+    PS_JOIN_TOKEN_NORM,
+    PS_JOIN_HIDDEN_NORM,
+    PS_JOIN,
     PS_ROLES,
 } ps_role;
 
@@ -44,28 +79,51 @@ typedef struct {
     const char *name;
     ps_block block;
     ps_dim n_in, n_out;
+    /* A constant is small, and is needed where the layer's KV or state is, which may be away from
+     * its other weights. So every side holds it. It is F32, and `name` is its whole name. */
+    bool is_constant;
 } ps_role_info;
 
 extern const ps_role_info ps_roles[PS_ROLES];
 
-#define PS_ROLE(role) (1U << (role))
+typedef uint64_t ps_role_set;
+
+#define PS_ROLE(role) ((ps_role_set)1 << (role))
+/* From the first to the last. */
+#define PS_ROLE_RANGE(first, last) (2 * PS_ROLE(last) - PS_ROLE(first))
 
 /* The matrices that each expert has for itself. */
-enum { PS_EXPERT_ROLES = PS_ROLE(PS_FFN_GATE) | PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) };
+#define PS_EXPERT_ROLES PS_ROLE_RANGE(PS_FFN_GATE, PS_FFN_DOWN)
+#define PS_SHARED_ROLES PS_ROLE_RANGE(PS_SHARED_GATE, PS_SHARED_WEIGHT)
+#define PS_JOIN_ROLES PS_ROLE_RANGE(PS_JOIN_TOKEN_NORM, PS_JOIN)
 
 typedef enum { PS_EXPERTS_NEVER, PS_EXPERTS_PERHAPS, PS_EXPERTS_ALWAYS } ps_expert_use;
 
 typedef struct {
     const char *name; /* general.architecture */
-    /* Sets of PS_ROLE. Without PS_FFN_NORM the FFN runs parallel to attention, on its input;
-     * without PS_FFN_GATE it is not gated. */
-    uint32_t required, optional;
+    /* Without PS_FFN_NORM the FFN runs parallel to attention, on its input; without PS_FFN_GATE it
+     * is not gated. With PS_JOIN_ROLES among the optional, a file may have its own draft. */
+    ps_role_set required, optional;
+    const char *names[PS_ROLES]; /* where they are not the usual ones */
+
+    /* The last layer of each period attends to all. The others keep `local`. */
+    ps_keeping local;
+    uint32_t usual_period; /* 0 if all layers attend to all */
+    const char *period_key;
+
     ps_expert_use experts;  /* with a router, they take the place of the FFN's three matrices */
     bool layer_norm;        /* else RMSNorm */
     bool learned_positions; /* else rope */
+    bool gates_attention;
+    bool has_exact_yarn; /* the ends of YaRN's blend are not rounded to whole pairs */
     ps_rope_style rope_style;
     ps_activation activation;
 } ps_arch;
 
 /* An unknown name is refused with a list of the known ones. `path` is for that message. */
 ps_status ps_arch_find(const ps_arch **out, const char *name, const char *path, ps_error *err);
+
+static inline const char *ps_arch_role_name(const ps_arch *arch, ps_role role)
+{
+    return arch->names[role] ? arch->names[role] : ps_roles[role].name;
+}

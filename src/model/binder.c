@@ -8,7 +8,7 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
 {
     const ps_gguf *gguf = b->model->gguf;
     char full[96];
-    snprintf(full, sizeof full, "%s%s.%s", prefix, name, suffix);
+    snprintf(full, sizeof full, "%s%s%s", prefix, name, suffix);
     const ps_gguf_tensor *tensor = ps_gguf_find_tensor(gguf, full);
     if (!tensor)
         return PS_OK;
@@ -23,10 +23,11 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
                        gguf->path, full, dims[0], dims[1], dims[2] * dims[3], wanted[0], wanted[1],
                        shape.n_stacked);
     const ps_quant *quant = ps_quant_find(tensor->type);
-    if (is_vector && tensor->type != PS_F32)
-        return ps_fail(b->err, PS_UNSUPPORTED,
-                       "%s: tensor %s has the type %s, but norms and biases must be F32",
-                       gguf->path, full, quant->name);
+    if ((is_vector || shape.is_f32) && tensor->type != PS_F32)
+        return ps_fail(
+            b->err, PS_UNSUPPORTED,
+            "%s: tensor %s has the type %s, but norms, biases and convolutions must be F32",
+            gguf->path, full, quant->name);
     if (!quant->decode_block)
         return ps_fail(b->err, PS_UNSUPPORTED,
                        "%s: tensor %s has the type %s, which penstock does not support; choose "
@@ -39,10 +40,11 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
     return PS_OK;
 }
 
-ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name)
+ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name,
+                                 const char *suffix)
 {
     const ps_shape *shape = &b->model->shape;
-    return ps_fail(b->err, PS_BAD_INPUT, "%s lacks the tensor %s%s.weight, which a %s model%s has",
-                   b->model->gguf->path, prefix, name, shape->arch->name,
+    return ps_fail(b->err, PS_BAD_INPUT, "%s lacks the tensor %s%s%s, which a %s model%s has",
+                   b->model->gguf->path, prefix, name, suffix, shape->arch->name,
                    shape->n_used ? " with experts" : "");
 }

@@ -1,4 +1,4 @@
-/* Finds a model's tensors, for model.c and experts.c. */
+/* Finds a model's tensors, and checks them. */
 #pragma once
 
 #include "model/model.h"
@@ -12,12 +12,14 @@ typedef struct {
 /* Matrices of [n_out][n_in], one after another. With n_in of 1, a vector of floats. */
 typedef struct {
     uint32_t n_in, n_out, n_stacked;
+    bool is_f32; /* even if it is a matrix */
 } ps_tensor_shape;
 
 /* Leaves *out alone if there is no such tensor. A stack comes as all its rows. */
 ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const char *name,
                          const char *suffix, ps_tensor_shape shape);
-ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name);
+ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name,
+                                 const char *suffix);
 
 /* Gives a layer's FFN its experts. */
 ps_status ps_binder_find_experts(ps_binder *b, ps_unit *unit, const char *prefix);

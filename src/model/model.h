@@ -12,14 +12,14 @@ typedef struct {
     uint32_t shard;
     uint64_t offset;
     size_t bytes;
-    size_t at; /* in its unit's image */
+    size_t at; /* in its unit's image, or among the model's constants */
 } ps_weight;
 
 enum { PS_EXPERT_UP, PS_EXPERT_GATE, PS_EXPERT_DOWN, PS_EXPERT_WEIGHTS };
 
 /* A unit that moves only when a router picks it. */
 typedef struct {
-    ps_weight weights[PS_EXPERT_WEIGHTS];
+    ps_weight weights[PS_EXPERT_WEIGHTS], biases[PS_EXPERT_WEIGHTS];
     size_t bytes;
 } ps_expert;
 
@@ -35,8 +35,11 @@ static inline uint64_t ps_expert_products(const ps_shape *shape)
 /* The tensors that move together, and stay while every row goes through them. */
 typedef struct {
     ps_block block;
+    ps_keeping keeps;
     uint32_t layer;     /* n_layers for a slice of the output matrix */
     uint32_t first_out; /* of such a slice; the first also has the output norm */
+    /* If not 0, it is this unit of the model whose own draft it is in, and has no image. */
+    uint32_t borrowed;
     char label[24];
     ps_weight weights[PS_ROLES], biases[PS_ROLES];
     uint64_t n_products; /* multiply-adds for one row */
@@ -47,7 +50,7 @@ typedef struct {
     char experts_label[24];
 } ps_unit;
 
-typedef struct {
+typedef struct ps_model {
     const ps_gguf *gguf; /* borrowed */
     ps_shape shape;
     /* These three are read from the file as needed, and never streamed. */
@@ -59,6 +62,8 @@ typedef struct {
     uint64_t n_params, bytes; /* of all tensors */
     ps_type_mix mix;          /* of the units' and experts' matrices */
     ps_type main_type;        /* the one with the most bytes */
+    size_t constant_bytes;
+    struct ps_model *own_draft; /* or NULL */
 } ps_model;
 
 ps_status ps_model_create(ps_model **out, const ps_gguf *gguf, ps_error *err);

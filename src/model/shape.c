@@ -13,6 +13,7 @@ enum {
     MAX_WIDTH = 1 << 20,
     MAX_VOCAB = 1 << 24,
     MAX_CONTEXT = 1 << 30,
+    MAX_WINDOW = 1 << 20,
     MAX_EXPERTS = 1 << 11,
     MAX_ALL_EXPERTS = 1 << 18, /* in all layers together */
 };
@@ -86,6 +87,7 @@ static ps_status read_rope(ps_shape *shape, keys *in)
         is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
     rope->amplitude = real(in, "rope.scaling.attn_factor", 1);
     if (rope->is_yarn) {
+        rope->is_exact = shape->arch->has_exact_yarn;
         rope->amplitude *= 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
         rope->original_context =
             count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
@@ -107,21 +109,69 @@ static ps_status read_experts(ps_shape *shape, keys *in)
         return ps_fail(in->err, PS_UNSUPPORTED,
                        "%s is a mixture of %u experts; penstock runs only dense %s models",
                        in->gguf->path, n_experts, shape->arch->name);
-    shape->roles &= ~(uint32_t)PS_EXPERT_ROLES;
+    shape->roles &= ~PS_EXPERT_ROLES;
     shape->roles |= PS_ROLE(PS_FFN_ROUTER);
     shape->dims[PS_DIM_EXPERTS] =
         count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
     shape->n_used = count(in, "expert_used_count", 0, shape->dims[PS_DIM_EXPERTS]);
+    if (shape->roles & PS_SHARED_ROLES)
+        shape->dims[PS_DIM_SHARED] = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
     PS_TRY(in->status);
     shape->renormalises = true;
     return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
                             in->err);
 }
 
+static ps_status read_delta(ps_shape *shape, keys *in)
+{
+    uint32_t *dims = shape->dims;
+    ps_delta_shape *delta = &shape->delta;
+    dims[PS_DIM_DELTA_HEADS] = delta->n_heads = count(in, "ssm.time_step_rank", 0, MAX_HEADS);
+    dims[PS_DIM_DELTA_HEAD] = delta->head_size = count(in, "ssm.state_size", 0, MAX_WIDTH);
+    dims[PS_DIM_DELTA_VALUES] = count(in, "ssm.inner_size", 0, MAX_WIDTH);
+    dims[PS_DIM_TAPS] = delta->n_taps = count(in, "ssm.conv_kernel", 0, MAX_WIDTH);
+    delta->n_key_heads = count(in, "ssm.group_count", 0, delta->n_heads);
+    dims[PS_DIM_CHANNELS] = (uint32_t)PS_DELTA_CHANNELS(*delta);
+    PS_TRY(in->status);
+    if (delta->n_heads % delta->n_key_heads)
+        return ps_fail(in->err, PS_BAD_INPUT,
+                       "%s has %u delta-net heads, which its %u key heads do not divide",
+                       in->gguf->path, delta->n_heads, delta->n_key_heads);
+    if (dims[PS_DIM_DELTA_VALUES] != delta->n_heads * delta->head_size ||
+        delta->head_size % PS_DELTA_HEAD_STEP || delta->head_size > PS_MAX_DELTA_HEAD ||
+        delta->n_taps < 2 || delta->n_taps > PS_MAX_TAPS)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has delta-net heads of %u keys and %g values, after %u taps; penstock "
+                       "needs them equal, a multiple of %d and at most %d, after 2 to %d taps",
+                       in->gguf->path, delta->head_size,
+                       (double)dims[PS_DIM_DELTA_VALUES] / delta->n_heads, delta->n_taps,
+                       PS_DELTA_HEAD_STEP, PS_MAX_DELTA_HEAD, PS_MAX_TAPS);
+    return PS_OK;
+}
+
+static ps_status read_layers(ps_shape *shape, keys *in)
+{
+    const ps_arch *arch = shape->arch;
+    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
+    shape->period =
+        arch->usual_period ? count(in, arch->period_key, arch->usual_period, MAX_LAYERS) : 1;
+    PS_TRY(in->status);
+    if (arch->optional & PS_JOIN_ROLES)
+        PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "nextn_predict_layers"), &shape->n_draft_layers,
+                               in->err));
+    if (shape->n_draft_layers >= shape->n_layers)
+        return ps_fail(in->err, PS_BAD_INPUT, "%s gives %u of its %u layers as draft layers",
+                       in->gguf->path, shape->n_draft_layers, shape->n_layers);
+    shape->n_layers -= shape->n_draft_layers;
+    const ps_keeping first = ps_shape_keeps(shape, 0);
+    if (first == PS_KEEPS_WINDOW)
+        shape->window = count(in, "attention.sliding_window", 0, MAX_WINDOW);
+    return first == PS_KEEPS_STATE ? read_delta(shape, in) : in->status;
+}
+
 static ps_status read_sizes(ps_shape *shape, keys *in)
 {
     uint32_t *dims = shape->dims;
-    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
     shape->trained_context = count(in, "context_length", 0, MAX_CONTEXT);
     shape->n_heads = count(in, "attention.head_count", 0, MAX_HEADS);
     shape->n_kv_heads = count(in, "attention.head_count_kv", shape->n_heads, shape->n_heads);
@@ -137,6 +187,9 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
     dims[PS_DIM_HEAD] =
         count(in, "attention.key_length", dims[PS_DIM_WIDTH] / shape->n_heads, MAX_WIDTH);
     dims[PS_DIM_QUERIES] = shape->n_heads * dims[PS_DIM_HEAD];
+    dims[PS_DIM_Q_OUT] = (1 + shape->arch->gates_attention) * dims[PS_DIM_QUERIES];
+    dims[PS_DIM_HEADS] = shape->n_heads;
+    dims[PS_DIM_JOINED] = 2 * dims[PS_DIM_WIDTH];
     dims[PS_DIM_KEYS] = shape->n_kv_heads * dims[PS_DIM_HEAD];
     const uint32_t value_size = count(in, "attention.value_length", dims[PS_DIM_HEAD], MAX_WIDTH);
     PS_TRY(in->status);
@@ -157,6 +210,10 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
                        "of %d",
                        path, dims[PS_DIM_WIDTH], dims[PS_DIM_HIDDEN], dims[PS_DIM_HEAD],
                        PS_WIDTH_STEP);
+    if (dims[PS_DIM_SHARED] % PS_WIDTH_STEP)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has a shared expert of width %u; penstock needs a multiple of %d", path,
+                       dims[PS_DIM_SHARED], PS_WIDTH_STEP);
     return PS_OK;
 }
 
@@ -185,6 +242,7 @@ ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
                        "%s lacks the key general.architecture, so it is no model", gguf->path);
     PS_TRY(ps_arch_find(&shape->arch, in.arch, gguf->path, err));
     PS_TRY(read_vocab_size(shape, gguf, err));
+    PS_TRY(read_layers(shape, &in));
     PS_TRY(read_sizes(shape, &in));
     return shape->arch->learned_positions ? PS_OK : read_rope(shape, &in);
 }

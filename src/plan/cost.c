@@ -64,15 +64,21 @@ double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_siz
 }
 
 /* Rows of one sequence share their reads of its KV. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_sizes *sizes,
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kept_size *kept,
                                  ps_pass_load load)
 {
     const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
     const double rate =
         processor->attention_rate > 0 ? processor->attention_rate : processor->product_rate;
-    return load.mean_slots *
-           hypot(ps_seconds_at(n_reads * (double)sizes->kv_slot_bytes, processor->memory_rate),
-                 ps_seconds_at(load.n_rows * (double)sizes->kv_slot_products, rate));
+    return (kept->most_slots ? fmin(load.mean_slots, kept->most_slots) : load.mean_slots) *
+           hypot(ps_seconds_at(n_reads * (double)kept->slot_bytes, processor->memory_rate),
+                 ps_seconds_at(load.n_rows * (double)kept->slot_products, rate));
+}
+
+double ps_cost_kept_bytes(const ps_kept_size *kept, double n_slots, uint32_t n_sequences)
+{
+    return (kept->most_slots ? fmin(n_slots, (double)n_sequences * kept->most_slots) : n_slots) *
+           (double)kept->slot_bytes;
 }
 
 /* A ring, and the link or disk that feeds it, as time goes by. */
@@ -140,12 +146,11 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
     const ps_sizes *sizes = model->sizes;
     const ps_processor *processors = model->profile->processors;
     const ps_tier near = model->plan->device_tier;
-    const double attending[PS_DISK] = {
-        ps_cost_attention_seconds(&processors[PS_VRAM], sizes, load) / sizes->n_layers,
-        ps_cost_attention_seconds(&processors[PS_RAM], sizes, load) / sizes->n_layers};
-    const double kv_seconds =
-        ps_seconds_at(load.kept_slots * (double)sizes->kv_slot_bytes / sizes->n_layers,
-                      model->profile->link_rate);
+    double attending[PS_KEEPINGS][PS_DISK] = {0};
+    for (ps_keeping keeps = PS_KEEPS_NOTHING + 1; keeps < PS_KEEPINGS; keeps++)
+        for (ps_tier tier = 0; tier < PS_DISK; tier++)
+            attending[keeps][tier] =
+                ps_cost_attention_seconds(&processors[tier], &sizes->kept[keeps], load);
     const double ferrying = tile_ferry_seconds(model, load, split);
     const bool ferry_overlaps = ps_split_near_tiles(model->plan, split) > 1;
     const double began = clock->now;
@@ -167,10 +172,10 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         const ps_tier attender = place->has_far_kv && split.cpu_attends ? PS_RAM : near;
         double computing =
             ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->tile_rows) +
-            handover_seconds(model, side != clock->side, unit->attends && attender != side, n_rows);
+            handover_seconds(model, side != clock->side, unit->keeps && attender != side, n_rows);
         cost.stage_seconds[stages[side]] += computing;
-        cost.stage_seconds[stages[attender]] += unit->attends ? attending[attender] : 0;
-        computing += unit->attends ? attending[attender] : 0;
+        cost.stage_seconds[stages[attender]] += attending[unit->keeps][attender];
+        computing += attending[unit->keeps][attender];
         if (side == PS_VRAM && unit->layer < sizes->n_layers) {
             cost.stage_seconds[PS_STAGE_LINK] += ferrying;
             computing = ferry_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
@@ -184,6 +189,9 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
 
         double *kv_freed = NULL;
         if (place->has_far_kv && !split.cpu_attends) {
+            const double kv_seconds = ps_seconds_at(
+                ps_cost_kept_bytes(ps_unit_kept(sizes, i), load.kept_slots, load.n_sequences),
+                model->profile->link_rate);
             kv_freed = &clock->kv_freed[clock->kv_turn++ % model->plan->n_kv_berths];
             fetch_kv(clock, split, kv_freed, kv_seconds);
             cost.stage_seconds[PS_STAGE_LINK] += kv_seconds;

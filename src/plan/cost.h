@@ -101,6 +101,8 @@ double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *u
 /* The product_rate at which a unit takes `seconds` for one tile of 2 or more rows. */
 double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
                                 uint32_t n_rows, double seconds);
-/* In all layers. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_sizes *sizes,
+/* In one layer. */
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kept_size *kept,
                                  ps_pass_load load);
+/* Of that layer's memory, if the rows attend to `n_slots` from earlier passes in a full layer. */
+double ps_cost_kept_bytes(const ps_kept_size *kept, double n_slots, uint32_t n_sequences);

@@ -1,36 +1,72 @@
 /* Where each layer's KV lives. */
+#include <string.h>
+
 #include "base/arena.h"
 #include "plan/planner.h"
 
-static uint32_t count_attending(const ps_sizes *sizes)
+static uint64_t layer_bytes(const ps_sizes *sizes, ps_keeping keeps)
 {
-    uint32_t count = 0;
-    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        count += sizes->units[unit].attends;
-    return count;
+    return ps_round_up(sizes->kept[keeps].bytes, PS_ARENA_ALIGNMENT);
 }
 
-/* With room for that many layers' worth in the device's tier. If it is not all, some is berths. */
-static void set_kv(ps_planner *p, uint32_t n_near)
+uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes)
+{
+    uint64_t bytes = 0;
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
+        bytes += ps_unit_kept(sizes, unit)->bytes;
+    return bytes;
+}
+
+/* Those that have any memory, by what they keep. Returns their sum. */
+static uint32_t count_layers(const ps_sizes *sizes, uint32_t counts[PS_KEEPINGS])
+{
+    uint32_t sum = 0;
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
+        counts[sizes->units[unit].keeps] += ps_unit_kept(sizes, unit)->bytes > 0;
+        sum += ps_unit_kept(sizes, unit)->bytes > 0;
+    }
+    return sum;
+}
+
+typedef struct {
+    uint32_t n_far[PS_KEEPINGS], n_all_far, n_berths;
+    uint64_t berth_bytes, near_bytes, far_bytes;
+} division;
+
+/* With places for that many layers in the device's tier. If it is not all, some are berths. Windows
+ * and states come near first, since a pass reads them whole and KV only as far as it is filled. */
+static division divide(const ps_sizes *sizes, uint32_t n_near)
+{
+    uint32_t counts[PS_KEEPINGS] = {0};
+    const uint32_t n_layers = count_layers(sizes, counts);
+    division d = {.n_berths = n_near < n_layers ? PS_MIN(n_near, PS_KV_BERTHS) : 0};
+    uint32_t n_left = n_near - d.n_berths;
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++) {
+        const uint32_t n_staying = PS_MIN(n_left, counts[keeps]);
+        n_left -= n_staying;
+        d.n_all_far += d.n_far[keeps] = counts[keeps] - n_staying;
+        d.near_bytes += n_staying * layer_bytes(sizes, keeps);
+        d.far_bytes += d.n_far[keeps] * layer_bytes(sizes, keeps);
+        d.berth_bytes = PS_MAX(d.berth_bytes, d.n_far[keeps] ? layer_bytes(sizes, keeps) : 0);
+    }
+    d.near_bytes = ps_round_up(d.near_bytes + d.n_berths * d.berth_bytes, PS_PAGE_BYTES);
+    return d;
+}
+
+static void set_kv(ps_planner *p, division d)
 {
     ps_plan *plan = p->plan;
-    const uint32_t n_layers = count_attending(p->sizes);
-    plan->n_kv_berths = n_near < n_layers ? PS_MIN(n_near, PS_KV_BERTHS) : 0;
-    plan->n_far_kv = n_layers - n_near + plan->n_kv_berths;
-    plan->bytes[PS_USE_KV][PS_RAM] =
-        ps_round_up(plan->n_far_kv * plan->layer_kv_bytes, PS_PAGE_BYTES);
-    plan->bytes[PS_USE_KV][plan->device_tier] =
-        ps_round_up(n_near * plan->layer_kv_bytes, PS_PAGE_BYTES);
+    memcpy(p->n_far, d.n_far, sizeof d.n_far);
+    plan->n_far_kv = d.n_all_far;
+    plan->n_kv_berths = d.n_berths;
+    plan->kv_berth_bytes = d.berth_bytes;
+    plan->bytes[PS_USE_KV][PS_RAM] = ps_round_up(d.far_bytes, PS_PAGE_BYTES);
+    plan->bytes[PS_USE_KV][plan->device_tier] = d.near_bytes;
 }
 
 void ps_planner_least_kv(ps_planner *p)
 {
-    const uint32_t n_layers = count_attending(p->sizes);
-    if (!n_layers || !p->sizes->kv_bytes)
-        return;
-    p->plan->layer_kv_bytes =
-        ps_round_up(ps_div_up(p->sizes->kv_bytes, n_layers), PS_ARENA_ALIGNMENT);
-    set_kv(p, p->plan->device_tier == PS_VRAM ? 1 : n_layers);
+    set_kv(p, divide(p->sizes, p->plan->device_tier == PS_VRAM ? 1 : UINT32_MAX));
 }
 
 /* Weights that are not resident cross the link whole in every pass, but KV only as far as it is
@@ -48,27 +84,26 @@ void ps_planner_grow_kv(ps_planner *p)
     const uint64_t share = PS_MIN((room + ring) / 2, wanted);
     const uint64_t for_others = PS_MAX(share - PS_MIN(share, ring), ps_planner_pass_claim(p));
     const uint64_t least = plan->bytes[PS_USE_KV][PS_VRAM];
-    const uint32_t n_layers = count_attending(p->sizes);
+    const uint32_t n_layers = plan->n_far_kv;
     for (uint32_t n_near = 2; n_near <= n_layers; n_near++) {
-        const uint64_t more = ps_round_up(n_near * plan->layer_kv_bytes, PS_PAGE_BYTES) - least;
+        const division d = divide(p->sizes, n_near);
         const bool ram_is_short = ps_plan_total(plan, PS_RAM) > p->limits->budgets[PS_RAM].bytes;
-        if (more > room - (ram_is_short ? 0 : for_others))
-            return;
-        set_kv(p, n_near);
+        if (d.near_bytes - least <= room - (ram_is_short ? 0 : for_others))
+            set_kv(p, d);
     }
 }
 
 /* Evenly spread among the layers that are resident, or among the others. Returns how many. */
-static uint32_t send_far(ps_planner *p, uint32_t n_wanted, bool are_resident)
+static uint32_t send_far(ps_planner *p, ps_keeping keeps, uint32_t n_wanted, bool are_resident)
 {
     ps_place *places = p->plan->places;
     uint32_t n_candidates = 0;
     for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
         n_candidates +=
-            p->sizes->units[unit].attends && (places[unit].home == PS_VRAM) == are_resident;
+            p->sizes->units[unit].keeps == keeps && (places[unit].home == PS_VRAM) == are_resident;
     const uint32_t n_chosen = PS_MIN(n_wanted, n_candidates);
     for (uint32_t unit = 0, share = 0; unit < p->sizes->n_units; unit++) {
-        if (!p->sizes->units[unit].attends || (places[unit].home == PS_VRAM) != are_resident)
+        if (p->sizes->units[unit].keeps != keeps || (places[unit].home == PS_VRAM) != are_resident)
             continue;
         share += n_chosen;
         places[unit].has_far_kv = share >= n_candidates;
@@ -80,5 +115,6 @@ static uint32_t send_far(ps_planner *p, uint32_t n_wanted, bool are_resident)
 /* First the layers whose weights are in RAM too, so that the CPU can take a layer whole. */
 void ps_planner_choose_far_kv(ps_planner *p)
 {
-    send_far(p, p->plan->n_far_kv - send_far(p, p->plan->n_far_kv, false), true);
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++)
+        send_far(p, keeps, p->n_far[keeps] - send_far(p, keeps, p->n_far[keeps], false), true);
 }

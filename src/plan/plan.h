@@ -1,6 +1,7 @@
 /* Where everything lives: a pure function of sizes and budgets. */
 #pragma once
 
+#include "base/keeping.h"
 #include "prefetch/depot.h"
 
 typedef enum {
@@ -38,9 +39,16 @@ typedef struct {
     uint64_t n_products; /* multiply-adds for a row */
     uint32_t layer;      /* n_layers for the output's units */
     uint32_t lane;
-    bool attends;
+    ps_keeping keeps;
     ps_experts_size experts; /* if it has a router; they are no part of the sizes above */
 } ps_unit_size;
+
+/* What one layer keeps. "KV" in a plan stands for recurrent states too, each as a single slot. */
+typedef struct {
+    uint64_t bytes;                     /* from pass to pass, for all sequences */
+    uint64_t slot_bytes, slot_products; /* for one row to attend to one slot */
+    uint32_t most_slots;                /* that a row attends to; 0 for all there are */
+} ps_kept_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
 typedef struct {
@@ -48,8 +56,7 @@ typedef struct {
     uint32_t n_units, n_layers;
     uint64_t table_bytes; /* embeddings, which stay in the file */
 
-    uint64_t kv_bytes; /* kept from pass to pass, in equal parts by the units that attend */
-    uint64_t kv_slot_bytes, kv_slot_products; /* for one row to attend to one slot in all layers */
+    ps_kept_size kept[PS_KEEPINGS];
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
     uint64_t draft_bytes[PS_DISK];              /* all that a draft model's own plan takes */
@@ -59,11 +66,20 @@ typedef struct {
     uint64_t tile_bytes;
     uint32_t tile_rows;
     uint32_t min_rows, max_rows; /* the workload needs a pass this large; has no use for a larger */
-    bool keeps_output; /* its units must be resident: a tree's logits are made as its nodes are
-                          visited */
+    /* Its units must be resident: a tree's logits are made as its nodes are visited, or the model's
+     * own draft borrows them. */
+    bool keeps_output;
 } ps_sizes;
 
 bool ps_sizes_have_experts(const ps_sizes *sizes);
+
+static inline const ps_kept_size *ps_unit_kept(const ps_sizes *sizes, uint32_t unit)
+{
+    return &sizes->kept[sizes->units[unit].keeps];
+}
+
+/* In all layers. */
+uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes);
 
 enum {
     PS_FILL_BUDGET = -1,
@@ -111,7 +127,7 @@ typedef struct {
     bool is_guest;
     /* It is in VRAM as well as at home, except in passes that borrow that room for their tiles. */
     bool is_lender;
-    bool has_far_kv;                /* it attends, and beside a GPU its layer's KV lives in RAM */
+    bool has_far_kv;                /* beside a GPU, what it keeps lives in RAM */
     bool has_all_experts;           /* in VRAM for good */
     uint32_t expert_slots[PS_DISK]; /* that it brings to each cache */
     uint32_t rank;                  /* among its lane's units with the same home */
@@ -127,10 +143,10 @@ typedef struct {
     /* The tiles that the device's tier holds by itself, and with the lenders' room. A pass's other
      * tiles live in RAM. */
     uint32_t own_tiles, borrowed_tiles;
-    uint64_t layer_kv_bytes;
-    uint32_t n_far_kv, n_kv_berths; /* layers' worth, in RAM and for them in VRAM */
-    uint32_t layers[PS_TIERS];      /* by where their farthest unit is while decoding */
-    bool can_rest_link;             /* the CPU can reach every unit that is not in VRAM */
+    uint32_t n_far_kv, n_kv_berths; /* layers in RAM, and places for one of them in VRAM */
+    uint64_t kv_berth_bytes;
+    uint32_t layers[PS_TIERS]; /* by where their farthest unit is while decoding */
+    bool can_rest_link;        /* the CPU can reach every unit that is not in VRAM */
     ps_depot_room expert_rooms[PS_DISK];
     bool fixes_experts; /* a layer has all in VRAM or none, as the user asked */
 } ps_plan;

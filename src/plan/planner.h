@@ -9,8 +9,9 @@ typedef struct {
     ps_plan *plan;
     const ps_sizes *sizes;
     const ps_limits *limits;
-    bool streams; /* some weights are outside the device's tier */
-    bool fills;   /* and weights will take whatever room is left there */
+    bool streams;                /* some weights are outside the device's tier */
+    bool fills;                  /* and weights will take whatever room is left there */
+    uint32_t n_far[PS_KEEPINGS]; /* layers whose KV is in RAM, by what they keep */
 } ps_planner;
 
 static inline uint64_t ps_planner_room(const ps_planner *p, ps_tier tier)

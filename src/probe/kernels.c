@@ -87,16 +87,16 @@ static ps_type_rates fit_type(ps_kernel_timings *timings, const ps_rig *rig, ps_
 static double fit_attention(const ps_rig *rig, double seconds, double memory_rate)
 {
     const ps_probe_layer *s = &rig->scale->layer;
-    const ps_sizes sizes = {
-        .kv_slot_bytes = sizeof(ps_f16) * 2 * s->n_kv_heads * s->head_size,
-        .kv_slot_products = (uint64_t)2 * s->width,
+    const ps_kept_size kept = {
+        .slot_bytes = sizeof(ps_f16) * 2 * s->n_kv_heads * s->head_size,
+        .slot_products = (uint64_t)2 * s->width,
     };
     const ps_pass_load load = {rig->n_rows, 0, 1,
                                .mean_slots = s->n_slots - (rig->n_rows - 1) / 2.0};
     const double reading =
-        fmin(ps_cost_attention_seconds(&(ps_processor){.memory_rate = memory_rate}, &sizes, load),
+        fmin(ps_cost_attention_seconds(&(ps_processor){.memory_rate = memory_rate}, &kept, load),
              0.95 * seconds);
-    return load.n_rows * load.mean_slots * (double)sizes.kv_slot_products /
+    return load.n_rows * load.mean_slots * (double)kept.slot_products /
            sqrt(seconds * seconds - reading * reading);
 }
 

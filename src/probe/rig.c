@@ -28,8 +28,9 @@ bool ps_rig_can_time(uint32_t type)
 static ps_op_limits op_limits(const ps_rig *rig)
 {
     const ps_probe_layer *s = &rig->scale->layer;
-    return (ps_op_limits){rig->n_rows,   s->hidden,    s->hidden, s->n_heads,
-                          s->n_kv_heads, s->head_size, s->n_slots};
+    return (ps_op_limits){rig->n_rows,          s->hidden,     s->hidden,
+                          s->n_heads,           s->n_kv_heads, s->head_size,
+                          .n_slots = s->n_slots};
 }
 
 static uint32_t count_groups(const ps_rig *rig)

@@ -6,6 +6,9 @@
  * a larger one would only hold results back. */
 enum { MOST_TILES = 32, MOST_PAGES = 1 << 26 };
 
+/* Prompts that share a prefix come in groups, seldom smaller than the choices of one question. */
+enum { SEQUENCES_A_CHECKPOINT = 4 };
+
 uint32_t ps_common_prefix(const int32_t *a, size_t n_a, const int32_t *b, size_t n_b)
 {
     uint32_t n = 0;
@@ -59,6 +62,8 @@ ps_workload ps_demand_workload(const ps_demand *demand, uint32_t n_sequences, ui
         .logit_rows = demand->n_generated ? n_sequences : 1,
         .kept_pages = (uint32_t)PS_MIN(count_kept_pages(demand, n_sequences), MOST_PAGES),
         .passing_rows = demand->longest_passing,
+        .n_seats = (uint32_t)PS_MIN(n_sequences, demand->n_keeping),
+        .n_checkpoints = demand->longest_shared ? 2 + n_sequences / SEQUENCES_A_CHECKPOINT : 0,
         .scores = demand->scores,
     };
 }

@@ -15,20 +15,33 @@ static const double far_behind = 0.25, safe_tokens = 2;
  */
 static const double likely_saving = 0.5;
 
-static ps_status run(ps_drafter *d, ps_pass_results *results, ps_tally *tally, ps_error *err)
+static ps_status run(ps_drafter *d, bool is_guessing, ps_pass_results *results, ps_tally *tally,
+                     ps_error *err)
 {
     ps_tally own = {0};
     d->draft.pass.n_top = PS_MAX_TOP;
-    PS_TRY(ps_engine_pass(d->draft.engine, &d->draft.pass, results, &own, err));
-    if (own.n_rows <= d->draft.workload->tree_rows)
+    PS_TRY(ps_muster_run(&d->draft, results, &own, err));
+    if (is_guessing && own.n_rows <= d->draft.workload->tree_rows)
         ps_prices_learn(&d->prices[PS_DRAFT], (uint32_t)own.n_rows, own.device_seconds);
     tally->device_seconds += own.device_seconds;
     tally->predicted.seconds += own.predicted.seconds;
     return PS_OK;
 }
 
-/* Adds the node's children that could reach the bar. */
-static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score *score, double bar)
+static size_t width_of(const ps_drafter *d)
+{
+    return ps_engine_setting(d->draft.engine)->model->shape.dims[PS_DIM_WIDTH];
+}
+
+/* The draft's own, of a node that it has been through. */
+static float *hidden_of(const ps_drafter *d, const ps_node *node)
+{
+    return d->hidden ? d->hidden + (size_t)(node->guesses - d->guesses) * width_of(d) : NULL;
+}
+
+/* Adds the node's children that could reach the bar. It had that row in the draft's last pass. */
+static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score *score,
+                         uint32_t row, double bar)
 {
     const int32_t index = (int32_t)(expanded - d->forest.nodes);
     ps_node *node = &d->forest.nodes[index];
@@ -37,6 +50,9 @@ static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score 
     ps_guesses *guesses = &d->guesses[d->n_guesses++];
     *guesses = ps_sampler_foresee(d->flights[node->root]->sampler, score, path, node->depth);
     node->guesses = guesses;
+    if (d->hidden)
+        memcpy(hidden_of(d, node), ps_engine_hidden(d->draft.engine, row),
+               width_of(d) * sizeof(float));
     ps_acceptance_grow(&d->acceptance, &d->forest, index, bar);
 }
 
@@ -57,49 +73,91 @@ static double reading_seconds(const ps_drafter *d)
     return ps_cost_of_pass(ps_engine_costs(d->draft.engine), load).seconds / load.n_rows;
 }
 
-/* Adds as many of the flight's unseen tokens as fit. It goes without if it has no pages for them,
- * or too little left to generate to pay for them at `row_tokens` each. */
-static void add_unseen(ps_drafter *d, ps_flight *flight, double row_tokens)
+/* The target's, if the last pass left it. Without it, as after a reused prefix, guesses are only a
+ * little worse. */
+static const float *hidden_before(const ps_drafter *d, const ps_flight *flight, uint32_t position)
 {
-    ps_trail *trail = &flight->trails[PS_DRAFT];
-    if (!can_guess(d, flight, 0) || trail->n_stored == flight->length ||
-        d->draft.pass.n_rows == d->draft.pass_rows)
-        return;
-    if (!trail->n_pages)
-        ps_trail_find(trail, flight->length, 0);
-    if (ps_trail_lack(trail, flight->length) > ps_pages_room(trail->pool) ||
-        row_tokens * (flight->length - trail->n_stored) >
-            likely_saving * (flight->max_length - flight->length)) {
-        ps_trail_drop(trail);
-        return;
-    }
-    ps_trail_extend(
-        trail, PS_MIN(flight->length - trail->n_stored, d->draft.pass_rows - d->draft.pass.n_rows));
-    ps_muster_enlist(&d->draft, trail, 0);
-    for (; trail->n_rows; trail->n_rows--, trail->n_stored++)
-        ps_muster_add(&d->draft, flight->tokens[trail->n_stored], trail->n_stored,
-                      trail->n_stored + 1 == flight->length ? PS_WANTS_SCORE : PS_WANTS_NOTHING, 0);
+    const uint32_t n_fed = flight->fed.count, first = flight->fed.first_position;
+    if (!d->hidden || position <= first)
+        return NULL;
+    const uint32_t at = position - 1 - first;
+    const uint32_t row = at < n_fed ? at : n_fed + flight->trails[PS_TARGET].path[at - n_fed];
+    return ps_engine_hidden(d->target->engine, flight->fed.first_row + row);
 }
 
-static ps_status reach_roots(ps_drafter *d, ps_tally *tally, ps_error *err)
+/* How far the draft is to read. One that reads hidden states follows the target through prompts. */
+static uint32_t reading_end(const ps_drafter *d, const ps_flight *flight)
 {
+    if (!can_guess(d, flight, 0))
+        return 0;
+    if (d->hidden)
+        return flight->fed.count ? flight->trails[PS_TARGET].n_stored + 1 : 0;
+    return flight->node == PS_NO_NODE ? 0 : flight->length;
+}
+
+/* It goes without if it has no room, or too little left to generate to pay for its unseen tokens at
+ * `row_tokens` each. */
+static bool is_worth_reading(ps_flight *flight, uint32_t end, double row_tokens)
+{
+    ps_trail *trail = &flight->trails[PS_DRAFT];
+    if (!trail->n_pages)
+        ps_trail_find(trail, end, 0);
+    if (ps_trail_can_sit(trail) && ps_trail_lack(trail, end) <= ps_pages_room(trail->pool) &&
+        row_tokens * (flight->length - trail->n_stored) <=
+            likely_saving * (flight->max_length - flight->length))
+        return true;
+    ps_trail_drop(trail);
+    return false;
+}
+
+/* Adds as many of the flight's tokens before `end` as fit. */
+static void add_unseen(ps_drafter *d, ps_flight *flight, uint32_t end, ps_wish last_wish)
+{
+    ps_trail *trail = &flight->trails[PS_DRAFT];
+    ps_trail_extend(trail,
+                    PS_MIN(end - trail->n_stored, d->draft.pass_rows - d->draft.pass.n_rows));
+    ps_muster_enlist(&d->draft, trail, 0);
+    for (; trail->n_rows; trail->n_rows--) {
+        const uint32_t at = trail->n_stored++;
+        ps_muster_add(&d->draft, (ps_row){flight->tokens[at], .position = at,
+                                          .wants = at + 1 == end ? last_wish : PS_WANTS_NOTHING,
+                                          .hidden = hidden_before(d, flight, at)});
+    }
+}
+
+ps_status ps_drafter_read(ps_drafter *drafter, ps_flight *const *flights, uint32_t n_flights,
+                          bool guesses, ps_tally *tally, ps_error *err)
+{
+    ps_drafter *d = drafter;
+    const ps_pass_load none = {.n_sequences = d->forest.n_roots,
+                               .mean_slots = d->prices[PS_TARGET].base.mean_slots};
+    if (guesses)
+        ps_prices_update(&d->prices[PS_DRAFT], ps_engine_costs(d->draft.engine), none,
+                         d->draft.pass_rows, UINT32_MAX);
     const double row_tokens = d->drafting.is_fixed ? 0 : d->rate * reading_seconds(d);
-    for (uint32_t first = 0; first < d->forest.n_roots;) {
+    for (uint32_t next = 0; next < n_flights;) {
         uint32_t n_reached = 0;
         ps_muster_begin(&d->draft);
-        for (; first < d->forest.n_roots && d->draft.pass.n_rows < d->draft.pass_rows; first++) {
-            ps_flight *flight = d->flights[first];
-            add_unseen(d, flight, row_tokens);
-            if (flight->trails[PS_DRAFT].n_stored == flight->length)
-                d->step[n_reached++] = &d->forest.nodes[first];
-            else if (d->draft.pass.n_rows == d->draft.pass_rows)
-                break;
+        for (; next < n_flights && d->draft.pass.n_rows < d->draft.pass_rows; next++) {
+            ps_flight *flight = flights[next];
+            const uint32_t end = reading_end(d, flight);
+            const bool is_root = guesses && flight->node != PS_NO_NODE;
+            if (flight->trails[PS_DRAFT].n_stored < end &&
+                is_worth_reading(flight, end, row_tokens)) {
+                add_unseen(d, flight, end, is_root ? PS_WANTS_SCORE : PS_WANTS_NOTHING);
+                if (flight->trails[PS_DRAFT].n_stored < end)
+                    break;
+                d->step[n_reached] = is_root ? &d->forest.nodes[flight->node] : NULL;
+                d->step_rows[n_reached] = d->draft.pass.n_rows - 1;
+                n_reached += is_root;
+            }
+            flight->fed.count = 0;
         }
         ps_pass_results results = {0};
         if (d->draft.pass.n_rows)
-            PS_TRY(run(d, &results, tally, err));
+            PS_TRY(run(d, n_reached > 0, &results, tally, err));
         for (uint32_t i = 0; i < n_reached; i++)
-            take_guesses(d, d->step[i], &results.scores[i], 0);
+            take_guesses(d, d->step[i], &results.scores[i], d->step_rows[i], 0);
     }
     return PS_OK;
 }
@@ -159,7 +217,9 @@ static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint3
     int32_t *parents = ps_muster_enlist(&d->draft, trail, n_stored);
     for (uint32_t i = first; i < end; i++) {
         const ps_node *node = d->step[i];
-        ps_muster_add(&d->draft, node->token, flight->length - 1 + node->depth, PS_WANTS_SCORE, 0);
+        ps_muster_add(&d->draft, (ps_row){node->token, .position = flight->length - 1 + node->depth,
+                                          .wants = PS_WANTS_SCORE,
+                                          .hidden = hidden_of(d, &nodes[node->parent])});
         for (; node->depth; node = &nodes[node->parent])
             parents[node->branches[PS_DRAFT]] = nodes[node->parent].branches[PS_DRAFT];
     }
@@ -169,15 +229,9 @@ static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint3
 ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *tally, ps_error *err)
 {
     ps_drafter *d = drafter;
-    ps_prices *prices = &d->prices[PS_DRAFT];
-    const ps_pass_load none = {.n_sequences = d->forest.n_roots,
-                               .mean_slots = d->prices[PS_TARGET].base.mean_slots};
-    ps_prices_update(prices, ps_engine_costs(d->draft.engine), none, d->draft.pass_rows,
-                     UINT32_MAX);
-
+    const ps_prices *prices = &d->prices[PS_DRAFT];
     /* The tokens before the roots are weighed against the rest of their flights, not this pass. */
     *seconds = ps_prices_at(prices, d->forest.n_roots);
-    PS_TRY(reach_roots(d, tally, err));
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const ps_cull cull = ps_drafter_cull(d);
         const uint32_t n_wanted = choose_step(d, cull);
@@ -190,9 +244,9 @@ ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *t
         d->n_stepped += count;
         *seconds += ps_prices_at(prices, count);
         ps_pass_results results;
-        PS_TRY(run(d, &results, tally, err));
+        PS_TRY(run(d, true, &results, tally, err));
         for (uint32_t i = 0; i < count; i++)
-            take_guesses(d, d->step[i], &results.scores[i], cull.bar);
+            take_guesses(d, d->step[i], &results.scores[i], i, cull.bar);
     }
     return PS_OK;
 }

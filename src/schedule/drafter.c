@@ -37,7 +37,11 @@ ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft, 
         .tree_slots = n_slots,
         .tile_rows = n_rows,
         .kept_pages = target->kept_pages + ps_pages_for(n_slots - target->tree_rows),
+        .n_seats = target->n_seats,
+        .n_checkpoints = target->n_checkpoints,
+        .expects_turns = target->expects_turns,
         .scores = true,
+        .gives_hidden = ps_shape_reads_hidden(draft),
         .kv_types = draft->dims[PS_DIM_HEAD] % PS_KV_BLOCK ? (ps_kv_types){PS_F16, PS_F16}
                                                            : target->kv_types,
     };
@@ -49,11 +53,17 @@ static uint32_t forest_capacity(const ps_workload *workload)
     return 16 * workload->tree_rows + 2 * PS_MAX_TOP * workload->n_sequences;
 }
 
-size_t ps_drafter_bytes(const ps_workload *workload)
+static size_t hidden_bytes(const ps_workload *workload, const ps_shape *shape)
+{
+    return workload->gives_hidden ? shape->dims[PS_DIM_WIDTH] * sizeof(float) : 0;
+}
+
+size_t ps_drafter_bytes(const ps_workload *workload, const ps_shape *shape)
 {
     const size_t n_steps = workload->n_sequences + ps_draft_slots(workload->tree_rows);
     return workload->tree_rows ? forest_capacity(workload) * (sizeof(ps_node) + sizeof(ps_node *)) +
-                                     n_steps * (sizeof(ps_guesses) + sizeof(ps_node *))
+                                     n_steps * (sizeof(ps_guesses) + sizeof(ps_node *) +
+                                                sizeof(uint32_t) + hidden_bytes(workload, shape))
                                : 0;
 }
 
@@ -64,7 +74,11 @@ static ps_status set_up(ps_drafter *d, ps_error *err)
     d->flights = calloc(workload->n_sequences, sizeof(ps_flight *));
     d->guesses = calloc(n_steps, sizeof *d->guesses);
     d->step = calloc(n_steps, sizeof(ps_node *));
-    if (!d->flights || !d->guesses || !d->step)
+    d->step_rows = calloc(n_steps, sizeof *d->step_rows);
+    const size_t bytes =
+        hidden_bytes(workload, &ps_engine_setting(d->target->engine)->model->shape);
+    d->hidden = bytes ? calloc(n_steps, bytes) : NULL;
+    if (!d->flights || !d->guesses || !d->step || !d->step_rows || (bytes && !d->hidden))
         return ps_fail_memory(err, "a tree of guesses");
     PS_TRY(ps_forest_create(&d->forest, forest_capacity(workload), err));
     return d->drafting.model ? ps_muster_create(&d->draft, d->drafting.model, err) : PS_OK;
@@ -100,12 +114,14 @@ void ps_drafter_destroy(ps_drafter *drafter)
     free(drafter->flights);
     free(drafter->guesses);
     free(drafter->step);
+    free(drafter->step_rows);
+    free(drafter->hidden);
     free(drafter);
 }
 
-ps_pages *ps_drafter_pool(const ps_drafter *drafter)
+ps_lodging ps_drafter_lodging(const ps_drafter *drafter)
 {
-    return drafter ? drafter->draft.pool : NULL;
+    return drafter ? drafter->draft.lodging : (ps_lodging){0};
 }
 
 static uint32_t most_with_logits(const ps_drafter *d)
@@ -191,14 +207,19 @@ static void give_branches(ps_drafter *d, uint32_t count)
     }
 }
 
-static ps_status grow(ps_drafter *d, ps_tally *tally, ps_error *err)
+static ps_cull look_up(ps_drafter *d)
 {
     for (uint32_t root = 0; d->drafting.looks_up && root < d->forest.n_roots; root++) {
         const ps_flight *flight = d->flights[root];
         ps_lookup_grow(&d->lookup, &d->forest, (int32_t)root, flight->tokens, flight->length,
                        PS_MIN(ps_drafter_depth(flight), 4 + 2 * d->most_nodes / d->forest.n_roots));
     }
-    ps_cull cull = ps_drafter_cull(d);
+    return ps_drafter_cull(d);
+}
+
+/* `cull` is what repeats alone give. */
+static ps_status grow(ps_drafter *d, ps_cull cull, ps_tally *tally, ps_error *err)
+{
     double seconds = 0;
     if (d->n_resting) {
         d->n_resting--;
@@ -225,11 +246,18 @@ ps_status ps_drafter_propose(ps_drafter *drafter, ps_flight *const *flights, uin
     drafter->most_nodes = PS_MIN(n_free_rows, drafter->target->workload->tree_rows);
     drafter->n_chosen = drafter->n_guesses = drafter->n_stepped = 0;
     survey(drafter, flights, n_flights);
-    if (drafter->forest.n_roots && drafter->most_nodes)
-        PS_TRY(grow(drafter, tally, err));
+    const bool grows = drafter->forest.n_roots && drafter->most_nodes;
+    const bool guesses = grows && drafter->drafting.model && !drafter->n_resting;
+    const ps_cull cull = grows ? look_up(drafter) : (ps_cull){0};
+    /* Hidden states last only until the next pass, so a draft that reads them never falls behind.
+     */
+    if (guesses || drafter->hidden)
+        PS_TRY(ps_drafter_read(drafter, flights, n_flights, guesses, tally, err));
+    if (grows)
+        PS_TRY(grow(drafter, cull, tally, err));
     tally->n_drafted = drafter->n_chosen;
     tally->seconds += tally->draft_seconds =
-        drafter->forest.n_roots ? ps_clock_seconds() - began : 0;
+        drafter->forest.n_roots || drafter->hidden ? ps_clock_seconds() - began : 0;
     return PS_OK;
 }
 
@@ -242,7 +270,9 @@ void ps_drafter_muster(ps_drafter *drafter, const ps_flight *flight, int32_t *pa
         if (node->root != (uint32_t)flight->node || node->branches[PS_TARGET] == PS_NO_NODE)
             continue;
         parents[branch++] = drafter->forest.nodes[node->parent].branches[PS_TARGET];
-        ps_muster_add(drafter->target, node->token, flight->length - 1 + node->depth, wish, 0);
+        ps_muster_add(
+            drafter->target,
+            (ps_row){node->token, .position = flight->length - 1 + node->depth, .wants = wish});
     }
 }
 
@@ -260,8 +290,9 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
     flight->node = ps_forest_child(&drafter->forest, flight->node, token);
     const bool goes_on = !flight->has_ended && flight->node != PS_NO_NODE &&
                          nodes[flight->node].branches[PS_TARGET] != PS_NO_NODE;
+    /* A draft that reads hidden states reads these tokens again, with the target's. */
     for (ps_model_part part = 0; part < PS_MODELS; part++) {
-        if (!goes_on)
+        if (!goes_on || (part == PS_DRAFT && drafter->hidden))
             ps_trail_prune(&flight->trails[part]);
         else if (nodes[flight->node].branches[part] != PS_NO_NODE)
             ps_trail_accept(&flight->trails[part], nodes[flight->node].branches[part]);

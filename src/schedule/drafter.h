@@ -6,7 +6,7 @@
 #include "schedule/muster.h"
 
 typedef struct {
-    ps_engine *model; /* the draft's, with ps_draft_workload; or NULL */
+    ps_engine *model; /* the draft's, with ps_draft_workload, perhaps the target's own; or NULL */
     bool looks_up;
     bool is_fixed; /* every pass takes the workload's tree_rows, whatever they cost */
 } ps_drafting;
@@ -30,15 +30,15 @@ enum { PS_USUAL_MOST_NODES = 512 };
 typedef struct ps_drafter ps_drafter;
 
 /* The RAM that it will take, apart from the draft model's. */
-size_t ps_drafter_bytes(const ps_workload *workload);
+size_t ps_drafter_bytes(const ps_workload *workload, const ps_shape *shape);
 
 /* Borrows the target's muster. */
 ps_status ps_drafter_create(ps_drafter **out, ps_drafting drafting, ps_muster *target,
                             ps_error *err);
 void ps_drafter_destroy(ps_drafter *drafter);
 
-/* The draft's pages, or NULL. */
-ps_pages *ps_drafter_pool(const ps_drafter *drafter);
+/* The draft's, or zeros. */
+ps_lodging ps_drafter_lodging(const ps_drafter *drafter);
 
 /* Once the flights have their rows: gives those that are generating their trees, of `n_free_rows`
  * branches at most. Adds the guesses, and the time that they took, to the tally. */

@@ -31,8 +31,10 @@ struct ps_drafter {
     ps_flight **flights; /* by root */
     ps_guesses *guesses;
     uint32_t n_guesses;
+    float *hidden; /* by guesses, the state that they came from, if the draft reads such; or NULL */
     uint32_t n_stepped;   /* branches that the draft has been through */
     const ps_node **step; /* the nodes in a pass of the draft */
+    uint32_t *step_rows;  /* and their rows there, if they are roots */
     uint32_t most_nodes, n_chosen;
     double rate;          /* tokens a second, which is what time is worth */
     double later_seconds; /* for each token whose logits are deferred */
@@ -46,6 +48,11 @@ static inline uint32_t ps_drafter_depth(const ps_flight *flight)
     return PS_MIN(flight->max_length - flight->length - 1, PS_MAX_DEPTH);
 }
 
-/* Grows the forest with the draft model. *seconds is the price of its steps. */
+/* Takes the draft model through the flights' tokens that it has not seen. If it `guesses`, the
+ * roots get their children. */
+ps_status ps_drafter_read(ps_drafter *drafter, ps_flight *const *flights, uint32_t n_flights,
+                          bool guesses, ps_tally *tally, ps_error *err);
+
+/* After that, grows the forest with it. *seconds is the price of all its steps. */
 ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *tally,
                                ps_error *err);

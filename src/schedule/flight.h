@@ -11,10 +11,10 @@ typedef struct {
     const ps_tokenizer *tokenizer; /* or NULL, for no text and no end token */
     ps_client client;
     ps_sampler_room *room;
-    ps_pages *pools[PS_MODELS]; /* NULL for a model that there is not */
-    uint32_t tree_slots;        /* the most branches in either */
-    uint32_t n_logits;          /* in a row */
-    uint32_t n_vocab;           /* of those, the ones that are tokens: a table may be padded */
+    ps_lodging lodgings[PS_MODELS]; /* zeros for a model that there is not */
+    uint32_t tree_slots;            /* the most branches in either */
+    uint32_t n_logits;              /* in a row */
+    uint32_t n_vocab;               /* of those, the ones that are tokens: a table may be padded */
     ps_tokens ends;
 } ps_commons;
 
@@ -28,6 +28,11 @@ typedef struct {
     uint32_t n_checked;     /* of those, for NaN */
     ps_trail trails[PS_MODELS];
     int32_t node; /* of its tree, where it has one: its last token */
+    /* Its rows in the last pass, until a draft has had its chance to read their hidden states.
+     * Those of its branches come after them. */
+    struct {
+        uint32_t first_row, first_position, count;
+    } fed;
     uint32_t n_cached;
     bool has_begun;
 

@@ -16,8 +16,8 @@ static bool shares_scores(const ps_workload *workload)
 size_t ps_muster_bytes(const ps_workload *workload)
 {
     const uint32_t n_pages = workload->kept_pages + ps_passing_pages(workload, workload->rows);
-    return ps_pages_bytes(n_pages, shares_scores(workload)) + workload->rows * sizeof(ps_row) +
-           workload->n_sequences * sizeof(ps_sequence) +
+    return ps_pages_bytes(n_pages, shares_scores(workload)) + ps_checkpoints_bytes(workload) +
+           workload->rows * sizeof(ps_row) + workload->n_sequences * sizeof(ps_sequence) +
            (count_entries(workload) + workload->tree_slots) * sizeof(uint32_t);
 }
 
@@ -37,14 +37,19 @@ ps_status ps_muster_create(ps_muster *muster, ps_engine *engine, ps_error *err)
     };
     if (!muster->rows || !muster->sequences || !muster->entries || !muster->parents)
         return ps_fail_memory(err, "the rows of a pass");
-    return ps_pages_create(&muster->pool, workload->kept_pages,
+    ps_lodging *lodging = &muster->lodging;
+    PS_TRY(ps_pages_create(&lodging->pool, workload->kept_pages,
                            ps_passing_pages(workload, muster->pass_rows), shares_scores(workload),
-                           err);
+                           err));
+    return ps_shape_has_states(&setting->model->shape)
+               ? ps_checkpoints_create(&lodging->checkpoints, workload, lodging->pool, err)
+               : PS_OK;
 }
 
 void ps_muster_free(ps_muster *muster)
 {
-    ps_pages_destroy(muster->pool);
+    ps_checkpoints_destroy(muster->lodging.checkpoints);
+    ps_pages_destroy(muster->lodging.pool);
     free(muster->rows);
     free(muster->sequences);
     free(muster->entries);
@@ -60,26 +65,28 @@ void ps_muster_begin(ps_muster *muster)
 int32_t *ps_muster_enlist(ps_muster *muster, ps_trail *trail, uint32_t n_stored_branches)
 {
     int32_t *parents = muster->parents + muster->n_parents;
-    muster->sequences[muster->pass.n_sequences++] = (ps_sequence){
-        .pages = muster->entries + muster->n_entries,
-        .n_pages = trail->n_pages,
-        .n_stored = trail->n_stored + n_stored_branches,
-        .parents = trail->n_branches ? parents : NULL,
-        .n_trunk = trail->n_trunk,
-        .moves = trail->moves,
-        .n_moves = trail->n_moves,
-    };
-    trail->n_moves = 0;
+    ps_sequence *sequence = &muster->sequences[muster->pass.n_sequences++];
+    *sequence = ps_trail_enter(trail);
+    sequence->pages = muster->entries + muster->n_entries;
+    sequence->n_stored += n_stored_branches;
+    sequence->parents = trail->n_branches ? parents : NULL;
     muster->n_parents += trail->n_branches;
     for (uint32_t i = 0; i < trail->n_pages; i++)
-        muster->entries[muster->n_entries++] = ps_pages_entry(muster->pool, trail->pages[i]);
+        muster->entries[muster->n_entries++] = ps_pages_entry(trail->pool, trail->pages[i]);
     return parents;
 }
 
-void ps_muster_add(ps_muster *muster, int32_t token, uint32_t position, ps_wish wish,
-                   int32_t target)
+void ps_muster_add(ps_muster *muster, ps_row row)
 {
-    muster->rows[muster->pass.n_rows++] =
-        (ps_row){(uint32_t)token < muster->n_logits ? token : 0, muster->pass.n_sequences - 1,
-                 position, wish, target};
+    row.token = (uint32_t)row.token < muster->n_logits ? row.token : 0;
+    row.sequence = muster->pass.n_sequences - 1;
+    muster->rows[muster->pass.n_rows++] = row;
+}
+
+ps_status ps_muster_run(ps_muster *muster, ps_pass_results *results, ps_tally *tally, ps_error *err)
+{
+    if (muster->lodging.checkpoints)
+        ps_checkpoints_give(muster->lodging.checkpoints, &muster->pass);
+    ps_pages_end_pass(muster->lodging.pool);
+    return ps_engine_pass(muster->engine, &muster->pass, results, tally, err);
 }

@@ -8,7 +8,7 @@ typedef struct {
     ps_engine *engine;
     const ps_workload *workload;
     uint32_t pass_rows, n_logits;
-    ps_pages *pool; /* the engine's pages */
+    ps_lodging lodging;
 
     ps_pass pass;
     ps_row *rows;
@@ -27,10 +27,13 @@ void ps_muster_free(ps_muster *muster);
 
 void ps_muster_begin(ps_muster *muster);
 
-/* Begins a sequence, with the trail's moves and the first `n_stored_branches` of its tree. Returns
+/* Begins a sequence, with the trail's path and the first `n_stored_branches` of its tree. Returns
  * the parents of all its branches, for the caller to fill. */
 int32_t *ps_muster_enlist(ps_muster *muster, ps_trail *trail, uint32_t n_stored_branches);
 
 /* To the last sequence. A token that the model lacks goes in as token 0. */
-void ps_muster_add(ps_muster *muster, int32_t token, uint32_t position, ps_wish wish,
-                   int32_t target);
+void ps_muster_add(ps_muster *muster, ps_row row);
+
+/* Runs the pass, as ps_engine_pass does. */
+ps_status ps_muster_run(ps_muster *muster, ps_pass_results *results, ps_tally *tally,
+                        ps_error *err);

@@ -10,9 +10,11 @@
 typedef struct {
     uint32_t entry;
     uint32_t n_holders;
-    /* A listing's number is never used again, so a page cannot be taken for the child of whatever
-     * its parent's memory holds later. 0 if it is not listed, or has no parent. */
+    /* Pages that begin a sequence alike have the same number, and so the same children. It is never
+     * used for anything else, so a page cannot be taken for the child of whatever its parent's
+     * memory holds later. 0 if it is not listed, or has no parent. */
     uint64_t serial, parent_serial;
+    uint64_t filling_pass;
     int32_t tokens[PS_PAGE_SLOTS + 1];
     bool has_scores;
     uint32_t n_top;
@@ -32,7 +34,7 @@ struct ps_pages {
     uint32_t *buckets;
     stack handles, entries[2]; /* the free ones; kept entries, then passing */
     uint32_t n_idle;
-    uint64_t n_listings;
+    uint64_t n_listings, n_passes;
 };
 
 enum { WORDS_EACH = 3 }; /* a bucket, a handle and an entry */
@@ -177,7 +179,7 @@ uint32_t ps_pages_entry(const ps_pages *pages, uint32_t page)
     return pages->records[page].entry;
 }
 
-static uint64_t serial_of(const ps_pages *pages, uint32_t page)
+uint64_t ps_pages_serial(const ps_pages *pages, uint32_t page)
 {
     return page == PS_NO_PAGE ? 0 : pages->records[page].serial;
 }
@@ -191,8 +193,10 @@ void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *conten
 {
     record *r = &pages->records[page];
     assert(!r->serial);
-    r->serial = ++pages->n_listings;
-    r->parent_serial = serial_of(pages, content->parent);
+    const uint32_t twin =
+        ps_pages_find(pages, &(ps_page_content){content->parent, .tokens = content->tokens});
+    r->serial = twin == PS_NO_PAGE ? ++pages->n_listings : ps_pages_serial(pages, twin);
+    r->parent_serial = ps_pages_serial(pages, content->parent);
     memcpy(r->tokens, content->tokens, token_bytes(content));
     r->has_scores = content->has_scores;
     r->n_top = content->n_top;
@@ -201,10 +205,10 @@ void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *conten
     *bucket = page;
 }
 
-/* Of several, the oldest: sequences then stay on one chain, where their other pages are. */
+/* Of several, the oldest, so that sequences share it and the others fall idle. */
 uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content)
 {
-    const uint64_t parent_serial = serial_of(pages, content->parent);
+    const uint64_t parent_serial = ps_pages_serial(pages, content->parent);
     uint32_t found = PS_NO_PAGE;
     for (uint32_t page = *bucket_of(pages, parent_serial, content->tokens); page != PS_NO_PAGE;
          page = pages->records[page].next_listed) {
@@ -215,6 +219,21 @@ uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content)
             found = page;
     }
     return found;
+}
+
+void ps_pages_set_filling(ps_pages *pages, uint32_t page)
+{
+    pages->records[page].filling_pass = pages->n_passes + 1;
+}
+
+bool ps_pages_is_filling(const ps_pages *pages, uint32_t page)
+{
+    return pages->records[page].filling_pass > pages->n_passes;
+}
+
+void ps_pages_end_pass(ps_pages *pages)
+{
+    pages->n_passes++;
 }
 
 ps_token_score *ps_pages_scores(ps_pages *pages, uint32_t page)

@@ -42,8 +42,15 @@ uint32_t ps_pages_entry(const ps_pages *pages, uint32_t page);
 
 /* From now on it can be found. It and its parent are held. */
 void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *content);
+/* Of a listed page: a number above 0, which stands for its tokens and all before them. */
+uint64_t ps_pages_serial(const ps_pages *pages, uint32_t page);
 /* A page with at least that content, or PS_NO_PAGE. The parent is held. */
 uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content);
+
+/* Says that a row of the coming pass is in its last slot. */
+void ps_pages_set_filling(ps_pages *pages, uint32_t page);
+bool ps_pages_is_filling(const ps_pages *pages, uint32_t page);
+void ps_pages_end_pass(ps_pages *pages);
 
 /* [PS_PAGE_SLOTS], for whoever listed it with scores to fill. */
 ps_token_score *ps_pages_scores(ps_pages *pages, uint32_t page);

@@ -33,11 +33,12 @@ struct ps_scheduler {
     uint32_t *visited; /* their rows */
 };
 
-size_t ps_scheduler_bytes(const ps_workload *workload, uint32_t n_vocab)
+size_t ps_scheduler_bytes(const ps_workload *workload, const ps_shape *shape)
 {
     const uint32_t n_pages = workload->kept_pages + ps_passing_pages(workload, workload->rows);
     const uint64_t mean_length = PS_PAGE_SLOTS * ps_div_up(n_pages, workload->n_sequences);
-    return ps_muster_bytes(workload) + ps_drafter_bytes(workload) + ps_sampler_room_bytes(n_vocab) +
+    return ps_muster_bytes(workload) + ps_drafter_bytes(workload, shape) +
+           ps_sampler_room_bytes(shape->dims[PS_DIM_VOCAB]) +
            workload->n_sequences * ps_flight_bytes((uint32_t)mean_length, workload->scores);
 }
 
@@ -59,7 +60,7 @@ static ps_status set_up(ps_scheduler *s, const ps_scheduler_config *config, ps_e
     *commons = (ps_commons){
         .tokenizer = tokenizer,
         .client = config->client,
-        .pools = {s->muster.pool, ps_drafter_pool(s->drafter)},
+        .lodgings = {s->muster.lodging, ps_drafter_lodging(s->drafter)},
         .tree_slots = ps_draft_slots(workload->tree_rows),
         .n_logits = n_logits,
         .n_vocab = tokenizer ? PS_MIN(n_logits, ps_tokenizer_size(tokenizer)) : n_logits,
@@ -148,10 +149,11 @@ static ps_status check_fit(const ps_scheduler *s, ps_flight *flight, ps_error *e
     const ps_workload *workload = s->muster.workload;
     const ps_task *task = flight->task;
     const uint32_t n_slots = ps_task_slots(task, s->context);
-    flight->trails[PS_TARGET].is_passing =
-        !ps_task_keeps_kv(task, s->context) && n_slots <= workload->passing_rows;
+    ps_trail *trail = &flight->trails[PS_TARGET];
+    trail->is_passing = !ps_task_keeps_kv(task, s->context) && n_slots <= workload->passing_rows;
     if (n_slots <= workload->context && (!task->n_scored || workload->scores) &&
-        (flight->trails[PS_TARGET].is_passing || ps_pages_for(n_slots) <= workload->kept_pages))
+        (trail->is_passing || (ps_pages_for(n_slots) <= workload->kept_pages &&
+                               (workload->n_seats || !trail->checkpoints))))
         return PS_OK;
     ps_error cause;
     ps_error_set(&cause, "no memory was set aside for a sequence of %u tokens%s", n_slots,
@@ -205,6 +207,7 @@ static void set_back(ps_flight *flight)
 {
     for (ps_model_part part = 0; part < PS_MODELS; part++)
         ps_trail_drop(&flight->trails[part]);
+    flight->fed.count = 0;
 }
 
 /* The oldest always goes on, since any one task fits. */
@@ -225,6 +228,8 @@ static void continue_running(ps_scheduler *s)
 static bool try_to_start(ps_scheduler *s, ps_flight *flight)
 {
     ps_trail *trail = &flight->trails[PS_TARGET];
+    if (!ps_trail_can_sit(trail))
+        return false;
     ps_trail_find(trail, flight->length, s->reserved);
     const bool fits = trail->is_passing
                           ? flight->length - trail->n_stored <= s->n_free_rows
@@ -268,11 +273,14 @@ static void muster_flight(ps_scheduler *s, ps_flight *flight, walker *w)
     ps_trail *trail = &flight->trails[PS_TARGET];
     const uint32_t end = trail->n_stored + trail->n_rows;
     int32_t *parents = ps_muster_enlist(&s->muster, trail, 0);
+    flight->fed.first_row = pass->n_rows;
+    flight->fed.first_position = trail->n_stored;
+    flight->fed.count = trail->n_rows;
     for (uint32_t at = trail->n_stored; at < end; at++) {
         const ps_wish wish = ps_flight_wish(flight, &s->commons, at);
         const bool scores = wish == PS_WANTS_SCORE;
-        ps_muster_add(&s->muster, flight->tokens[at], at, wish,
-                      scores ? flight->tokens[at + 1] : 0);
+        ps_muster_add(&s->muster, (ps_row){flight->tokens[at], .position = at, .wants = wish,
+                                           .target = scores ? flight->tokens[at + 1] : 0});
         pass->n_top = PS_MAX(pass->n_top, scores ? flight->task->n_top : 0);
     }
     *w = (walker){flight, .first_row = pass->n_rows};
@@ -382,7 +390,7 @@ ps_status ps_scheduler_step(ps_scheduler *scheduler, ps_phases *phases, bool *is
 
     const double guessing = tally.device_seconds;
     ps_pass_results results;
-    PS_TRY(ps_engine_pass(s->muster.engine, &s->muster.pass, &results, &tally, err));
+    PS_TRY(ps_muster_run(&s->muster, &results, &tally, err));
     if (s->drafter && !n_prompt_rows)
         ps_drafter_learn(s->drafter, tally.device_seconds - guessing);
     uint32_t n_accepted = 0;

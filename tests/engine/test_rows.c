@@ -46,9 +46,9 @@ static void draw_rows(rig *r, ps_row *rows, path *paths, uint32_t n_rows, const 
         while (branch && parent != PS_NO_PARENT && ps_random_below(random, 3) == 0)
             parent = parents[sequence][parent];
         paths[i] = parent == PS_NO_PARENT ? stored[sequence] : paths[row_of[sequence][parent]];
-        rows[i] =
-            (ps_row){(int32_t)ps_random_below(random, N_VOCAB), sequence, paths[i].length,
-                     ps_random_below(random, PS_WISHES), (int32_t)ps_random_below(random, N_VOCAB)};
+        rows[i] = (ps_row){(int32_t)ps_random_below(random, N_VOCAB), sequence, paths[i].length,
+                           ps_random_below(random, PS_WISHES),
+                           .target = (int32_t)ps_random_below(random, N_VOCAB)};
         paths[i].tokens[paths[i].length++] = rows[i].token;
         parents[sequence][counts[sequence]] = parent;
         row_of[sequence][counts[sequence]++] = i;

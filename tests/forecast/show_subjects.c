@@ -21,9 +21,10 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
     json_t *units = json_array();
     for (const ps_unit_size *u = o->units; u < o->units + o->n_units; u++)
         json_array_append_new(
-            units, json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer,
-                             "lane", u->lane, "attends", u->attends, "expert_bytes",
-                             (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
+            units,
+            json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer, "lane",
+                      u->lane, "attends", u->keeps == PS_KEEPS_ALL || u->keeps == PS_KEEPS_WINDOW,
+                      "expert_bytes", (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
     const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
     const ps_sizes sizes = ps_outline_sizes(o, &job);
     return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", subject->name,
@@ -31,7 +32,8 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
                      o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
                      "active", o->n_active_params, "layers", o->n_layers, "width", o->width,
                      "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
-                     (json_int_t)o->table_bytes, "kv", (json_int_t)sizes.kv_bytes, "units", units);
+                     (json_int_t)o->table_bytes, "kv", (json_int_t)ps_sizes_kv_bytes(&sizes),
+                     "units", units);
 }
 
 int main(int argc, char **argv)

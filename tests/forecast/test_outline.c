@@ -73,8 +73,8 @@ static void test_rules_fit_published_models(void **state)
         assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9,
                       is_mixture ? 1.5 : 1.05, name);
         /* No size tells of compressed KV, as DeepSeek has. */
-        assert_within((double)outline.full.n_values / outline.n_layers, published[i].kv,
-                      published[i].kv == 576 ? 4 : 2, name);
+        assert_within((double)outline.kept[PS_KEEPS_ALL].kv.n_values / outline.n_layers,
+                      published[i].kv, published[i].kv == 576 ? 4 : 2, name);
         ps_outline_free(&outline);
 
         facts.n_layers = 0;
@@ -237,9 +237,10 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
 {
     assert_int_equal(ours->tile_rows, engines->tile_rows);
     assert_int_equal(ours->table_bytes, engines->table_bytes);
-    assert_int_equal(ours->kv_bytes, engines->kv_bytes);
-    assert_int_equal(ours->kv_slot_bytes, engines->kv_slot_bytes);
-    assert_int_equal(ours->kv_slot_products, engines->kv_slot_products);
+    assert_int_equal(ps_sizes_kv_bytes(ours), ps_sizes_kv_bytes(engines));
+    assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_bytes, engines->kept[PS_KEEPS_ALL].slot_bytes);
+    assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_products,
+                     engines->kept[PS_KEEPS_ALL].slot_products);
     assert_int_equal(ours->tile_bytes, engines->tile_bytes);
     assert_int_equal(ours->row_bytes, engines->row_bytes);
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
@@ -256,7 +257,7 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
     assert_int_equal(ours->n_units, engines->n_units);
     for (uint32_t i = 0; i < ours->n_units; i++) {
         const ps_unit_size *a = &ours->units[i], *b = &engines->units[i];
-        assert_true(a->layer == b->layer && a->lane == b->lane && a->attends == b->attends);
+        assert_true(a->layer == b->layer && a->lane == b->lane && a->keeps == b->keeps);
         assert_within(a->bytes, b->bytes, 1.03, "a unit's bytes");
         assert_within(a->span, b->span, 1.03, "a unit's span");
         assert_within(a->n_products, b->n_products, 1.03, "a unit's products");

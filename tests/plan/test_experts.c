@@ -37,7 +37,7 @@ static void draw_problem(problem *p, ps_random *random)
         .sizes = {.units = p->units,
                   .n_units = 2 * n_layers + 1,
                   .n_layers = n_layers,
-                  .kv_bytes = (uint64_t)between(random, 1e6, 1e9),
+                  .kept[PS_KEEPS_ALL].bytes = (uint64_t)between(random, 1e6, 1e9) / n_layers,
                   .activation_bytes = {has_gpu ? PS_MIB : 0, PS_MIB},
                   .activation_bytes_per_row = {has_gpu ? 512 : 0, 512},
                   .tile_bytes = 2 * PS_MIB,
@@ -49,11 +49,13 @@ static void draw_problem(problem *p, ps_random *random)
                    .ring_depth = 1 + ps_random_below(random, 3)},
     };
     const ps_experts_size experts = draw_experts(random);
-    uint64_t span = p->sizes.kv_bytes;
+    uint64_t span = n_layers * p->sizes.kept[PS_KEEPS_ALL].bytes;
     for (uint32_t i = 0; i < p->sizes.n_units; i++) {
         const bool routes = i % 2, attends = !routes && i < 2 * n_layers;
         const uint64_t bytes = (routes ? 1 : 20 + ps_random_below(random, 60)) * PS_MIB;
-        p->units[i] = (ps_unit_size){bytes, bytes, 2 * bytes, i / 2, attends, .attends = attends};
+        p->units[i] =
+            (ps_unit_size){bytes, bytes,   2 * bytes,
+                           i / 2, attends, .keeps = attends ? PS_KEEPS_ALL : PS_KEEPS_NOTHING};
         if (routes) {
             p->units[i].experts = experts;
             p->units[i].experts.span += ps_random_below(random, 2) * PS_MIB;

@@ -24,8 +24,9 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
         .sizes = {.units = p->units,
                   .n_units = 2 * n_layers + N_OUTPUTS,
                   .n_layers = n_layers,
-                  .kv_bytes = (uint64_t)ps_random_below(random, 64 << 20)
-                              << ps_random_below(random, 6),
+                  .kept[PS_KEEPS_ALL].bytes =
+                      ((uint64_t)ps_random_below(random, 64 << 20) << ps_random_below(random, 6)) /
+                      n_layers,
                   .activation_bytes = {has_gpu ? PS_MIB : 0, PS_MIB},
                   .activation_bytes_per_row = {has_gpu ? 512 : 0, 512},
                   .tile_bytes = 2 * PS_MIB,
@@ -46,7 +47,7 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
                                      .n_products = 2 * bytes,
                                      .layer = PS_MIN(i / 2, n_layers),
                                      .lane = lane,
-                                     .attends = lane};
+                                     .keeps = lane ? PS_KEEPS_ALL : PS_KEEPS_NOTHING};
         p->span += span;
         p->largest = PS_MAX(p->largest, span);
     }
@@ -58,19 +59,20 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
 
 static void check_kv(const ps_plan *plan, const problem *p)
 {
-    const uint32_t n_layers = p->sizes.n_layers;
     uint32_t n_far = 0;
+    uint64_t bytes[2] = {plan->n_kv_berths * plan->kv_berth_bytes, 0}; /* near, and far */
     for (uint32_t i = 0; i < p->sizes.n_units; i++) {
-        assert_true(p->units[i].attends || !plan->places[i].has_far_kv);
-        n_far += plan->places[i].has_far_kv;
+        const bool is_far = plan->places[i].has_far_kv;
+        const uint64_t kept = ps_unit_kept(&p->sizes, i)->bytes;
+        assert_true(!is_far || (kept && kept <= plan->kv_berth_bytes));
+        n_far += is_far;
+        bytes[is_far] += kept;
     }
     assert_int_equal(n_far, plan->n_far_kv);
     assert_int_equal(n_far > 0, plan->n_kv_berths > 0);
     assert_true(!n_far || (plan->device_tier == PS_VRAM && n_far > plan->n_kv_berths));
-    assert_true(n_layers * plan->layer_kv_bytes >= p->sizes.kv_bytes);
-    assert_true(plan->bytes[PS_USE_KV][PS_RAM] >= n_far * plan->layer_kv_bytes);
-    assert_true(plan->bytes[PS_USE_KV][plan->device_tier] >=
-                (n_layers - n_far + plan->n_kv_berths) * plan->layer_kv_bytes);
+    assert_true(plan->bytes[PS_USE_KV][PS_RAM] >= bytes[true]);
+    assert_true(plan->bytes[PS_USE_KV][plan->device_tier] >= bytes[false]);
 }
 
 static void check_tiles(const ps_plan *plan, const problem *p)
@@ -267,9 +269,7 @@ static void far_kv_goes_the_cheaper_way(void **state)
     do
         draw_problem(&p, &random, true);
     while (p.sizes.n_layers < 30);
-    p.sizes.kv_slot_bytes = 128 * PS_KIB;
-    p.sizes.kv_slot_products = 256 * PS_KIB;
-    p.sizes.kv_bytes = 65536 * p.sizes.kv_slot_bytes;
+    p.sizes.kept[PS_KEEPS_ALL] = (ps_kept_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0};
     p.limits = (ps_limits){PS_VRAM,
                            PS_MODE_AUTO,
                            {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},
@@ -286,7 +286,7 @@ static void far_kv_goes_the_cheaper_way(void **state)
     assert_false(ps_cost_best_split(&model, prompt).cpu_attends);
 
     const double riding = ps_cost_of_pass(&model, prompt).stage_seconds[PS_STAGE_LINK];
-    const double far_bytes = 60000.0 * 128 * PS_KIB * plan.n_far_kv / p.sizes.n_layers;
+    const double far_bytes = 60000.0 * 4 * PS_KIB * plan.n_far_kv;
     assert_true(fabs(riding / (far_bytes / profile.link_rate) - 1) < 1e-9);
     profile.link_rate = 6e10;
     assert_false(ps_cost_best_split(&model, token).cpu_attends);

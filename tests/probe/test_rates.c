@@ -48,11 +48,11 @@ static double op_seconds(const ps_op *op)
         ps_pass_load load = {kv->n_rows, .n_sequences = 1};
         for (uint32_t row = 0; row < kv->n_rows; row++)
             load.mean_slots += (double)kv->rows[row].n_trunk / kv->n_rows;
-        const ps_sizes sizes = {.kv_slot_bytes = 4UL * kv->n_kv_heads * kv->head_size,
-                                .kv_slot_products = 2UL * kv->n_heads * kv->head_size};
+        const ps_kept_size kept = {.slot_bytes = 4UL * kv->n_kv_heads * kv->head_size,
+                                   .slot_products = 2UL * kv->n_heads * kv->head_size};
         const ps_processor processor = {model.rates.types[PS_BANDWIDTH_TYPE].memory_rate,
                                         .attention_rate = model.rates.attention_rate};
-        return ps_cost_attention_seconds(&processor, &sizes, load);
+        return ps_cost_attention_seconds(&processor, &kept, load);
     }
     double seconds = op->kind == PS_OP_NORM ? model.rates.unit_seconds : 0;
     for (uint32_t i = 0; op->kind == PS_OP_MATMUL && i < op->matmul.n_products; i++) {

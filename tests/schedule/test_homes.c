@@ -56,7 +56,7 @@ static void run(ps_device *gpu, const char *arch, ps_workload workload, rig *jud
     rig subject;
     rig_open(&subject, arch, gpu, mode, workload);
     ps_limits limits = rig_draw_limits(&subject, mode, random, (uint32_t[]){28, 40});
-    limits.budgets[PS_RAM].bytes += subject.sizing->sizes.kv_bytes;
+    limits.budgets[PS_RAM].bytes += ps_sizes_kv_bytes(&subject.sizing->sizes);
     rig_load(&subject, gpu, &limits, profile);
     seen.has_borrowed = false;
     rig draft;

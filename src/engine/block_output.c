@@ -1,0 +1,67 @@
+/* The output's norm, and a slice of its matrix for the rows that want logits or a score. */
+#include "engine/step.h"
+
+/* Readies the product of some picked rows, side by side, with this slice of the output matrix. */
+static ps_status gather(const ps_step *s, const ps_picks *picks, float *y, ps_matmul_op *op)
+{
+    const uint32_t width = s->bench->shape->dims[PS_DIM_WIDTH];
+    float *gathered = s->bench->activations.normed;
+    *op = (ps_matmul_op){picks->is_scattered ? gathered : s->x + (size_t)picks->first_row * width,
+                         picks->count, width, 1, .products = {ps_step_product(s, PS_OUTPUT, y)}};
+    const ps_gather_op pick = {s->x, s->bench->inputs.picks + picks->at, gathered, picks->count,
+                               width};
+    return picks->is_scattered
+               ? ps_bench_run(s->bench, (ps_op){PS_OP_GATHER, .gather = pick}, s->err)
+               : PS_OK;
+}
+
+static ps_status find_logits(const ps_step *s, const ps_picks *picks)
+{
+    const size_t at = (size_t)picks->first * s->bench->shape->dims[PS_DIM_VOCAB];
+    ps_matmul_op op;
+    PS_TRY(gather(s, picks, s->bench->activations.logits + at + s->unit->first_out, &op));
+    return ps_bench_run(s->bench, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
+}
+
+/* The logits never exist together: each stretch goes through the FFN's scratch, and is as long as
+ * that allows for so many rows. */
+static ps_status find_scores(const ps_step *s, const ps_picks *picks)
+{
+    const ps_activations *a = &s->bench->activations;
+    const size_t stretch =
+        (size_t)s->bench->shape->dims[PS_DIM_HIDDEN] * (a->round_rows / picks->count);
+    ps_matmul_op op;
+    PS_TRY(gather(s, picks, a->up, &op));
+    const ps_product whole = op.products[0];
+    const size_t row_bytes = ps_quant_bytes(whole.type, op.n_in);
+    for (size_t first = 0; first < whole.n_out; first += stretch) {
+        ps_product *part = &op.products[0];
+        part->weights = (const uint8_t *)whole.weights + first * row_bytes;
+        part->bias = whole.bias ? whole.bias + first : NULL;
+        part->y_stride = part->n_out = (uint32_t)PS_MIN(stretch, whole.n_out - first);
+        PS_TRY(ps_bench_run(s->bench, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err));
+        const ps_score_op score = {
+            .logits = a->up,
+            .targets = s->bench->inputs.targets + picks->first,
+            .scores = a->scores + picks->first,
+            .n_rows = picks->count,
+            .first_token = s->unit->first_out + (uint32_t)first,
+            .n_tokens = part->n_out,
+            .n_top = s->station->n_top,
+        };
+        PS_TRY(ps_bench_run(s->bench, (ps_op){PS_OP_SCORE, .score = score}, s->err));
+    }
+    return PS_OK;
+}
+
+ps_status ps_output_block(const ps_step *s)
+{
+    const ps_picks *picks = s->tile->picks;
+    if (ps_step_has(s, PS_OUTPUT_NORM) && !s->station->is_normed)
+        PS_TRY(ps_step_norm(s, PS_OUTPUT_NORM, (ps_norm_op){s->x, .y = s->x}));
+    if (!ps_step_has(s, PS_OUTPUT))
+        return PS_OK;
+    if (picks[PS_WANTS_LOGITS].count)
+        PS_TRY(find_logits(s, &picks[PS_WANTS_LOGITS]));
+    return picks[PS_WANTS_SCORE].count ? find_scores(s, &picks[PS_WANTS_SCORE]) : PS_OK;
+}

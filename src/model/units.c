@@ -1,0 +1,169 @@
+#include "model/units.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/arena.h"
+
+/* Slices of the output matrix begin at multiples of this, which suits every kernel's tiles. */
+enum { SLICE_STEP = 64 };
+
+static ps_status bind(ps_binder *b, ps_weight *out, const char *prefix, const char *name,
+                      const char *suffix, uint32_t n_in, uint32_t n_out)
+{
+    return ps_binder_find(b, out, prefix, name, suffix,
+                          (ps_tensor_shape){n_in, n_out, .n_stacked = 1});
+}
+
+/* One tensor may hold all of Q's rows, then K's, then V's. */
+static ps_status bind_fused(ps_binder *b, ps_weight *roles, const char *prefix, const char *suffix,
+                            uint32_t n_in)
+{
+    const uint32_t n_queries = b->model->shape.dims[PS_DIM_Q_OUT];
+    const uint32_t n_keys = b->model->shape.dims[PS_DIM_KEYS];
+    ps_weight fused = {0};
+    PS_TRY(bind(b, &fused, prefix, "attn_qkv", suffix, n_in, n_queries + 2 * n_keys));
+    roles[PS_ATTN_Q] = ps_weight_rows(fused, 0, n_queries);
+    roles[PS_ATTN_K] = ps_weight_rows(fused, n_queries, n_keys);
+    roles[PS_ATTN_V] = ps_weight_rows(fused, n_queries + n_keys, n_keys);
+    return PS_OK;
+}
+
+static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_role role)
+{
+    const ps_shape *shape = &b->model->shape;
+    const ps_role_info *info = &ps_roles[role];
+    const char *name = ps_arch_role_name(shape->arch, role);
+    const char *suffix = info->is_constant ? "" : ".weight";
+    const ps_tensor_shape wanted = {shape->dims[info->n_in], shape->dims[info->n_out], 1,
+                                    .is_f32 = info->is_constant};
+    PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, name, suffix, wanted));
+    if (!unit->weights[role].bytes)
+        return shape->roles & PS_ROLE(role) ? ps_binder_fail_missing(b, prefix, name, suffix)
+                                            : PS_OK;
+    /* The shared expert's weight scales its hidden values, so a bias after them would escape it. */
+    return info->is_constant || role == PS_SHARED_DOWN
+               ? PS_OK
+               : bind(b, &unit->biases[role], prefix, name, ".bias", 1, wanted.n_out);
+}
+
+ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)
+{
+    const ps_shape *shape = &b->model->shape;
+    if (unit->block == PS_BLOCK_ATTENTION) {
+        PS_TRY(bind_fused(b, unit->weights, prefix, ".weight", shape->dims[PS_DIM_WIDTH]));
+        PS_TRY(bind_fused(b, unit->biases, prefix, ".bias", 1));
+    }
+    for (ps_role role = 0; role < PS_ROLES; role++)
+        if (ps_roles[role].block == unit->block &&
+            (shape->roles | shape->arch->optional) & PS_ROLE(role))
+            PS_TRY(bind_role(b, unit, prefix, role));
+    return PS_OK;
+}
+
+static void lay_out(ps_model *model, ps_unit *unit)
+{
+    ps_weight *parts[2 * PS_ROLES];
+    size_t n_parts = 0;
+    for (ps_role role = 0; role < PS_ROLES; role++) {
+        ps_weight *weight = &unit->weights[role];
+        if (ps_roles[role].is_constant) {
+            weight->at = model->constant_bytes;
+            model->constant_bytes += ps_round_up(weight->bytes, PS_ARENA_ALIGNMENT);
+            continue;
+        }
+        if (weight->bytes)
+            parts[n_parts++] = weight;
+        if (unit->biases[role].bytes)
+            parts[n_parts++] = &unit->biases[role];
+        unit->n_products += (uint64_t)weight->n_in * weight->n_out;
+    }
+    for (size_t i = 0; i < n_parts; i++)
+        ps_image_add(&unit->image, parts[i]->shard, parts[i]->offset, parts[i]->bytes);
+    for (size_t i = 0; i < n_parts; i++)
+        parts[i]->at = ps_image_locate(&unit->image, parts[i]->shard, parts[i]->offset);
+}
+
+ps_status ps_units_begin(ps_binder *b, size_t n_units)
+{
+    ps_model *model = b->model;
+    model->units = calloc(n_units, sizeof *model->units);
+    if (model->shape.n_used)
+        model->experts = calloc(ps_model_count_experts(model), sizeof *model->experts);
+    return model->units && (model->experts || !model->shape.n_used)
+               ? PS_OK
+               : ps_fail_memory(b->err, "the table of units");
+}
+
+ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char *prefix)
+{
+    static const char *const names[PS_BLOCKS] = {[PS_BLOCK_ATTENTION] = "attention",
+                                                 [PS_BLOCK_DELTA] = "delta net",
+                                                 [PS_BLOCK_FFN] = "FFN",
+                                                 [PS_BLOCK_JOIN] = "join"};
+    ps_model *model = b->model;
+    ps_unit *unit = &model->units[model->n_units++];
+    model->n_layer_units = model->n_units;
+    *unit = (ps_unit){.block = block, .layer = layer};
+    snprintf(unit->label, sizeof unit->label, "%s %u", names[block], layer);
+    PS_TRY(ps_units_bind(b, unit, prefix));
+    lay_out(model, unit);
+    return unit->weights[PS_FFN_ROUTER].bytes ? ps_binder_find_experts(b, unit, prefix) : PS_OK;
+}
+
+ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix)
+{
+    const ps_keeping keeps = ps_shape_keeps(&b->model->shape, layer);
+    PS_TRY(ps_units_add(b, keeps == PS_KEEPS_STATE ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION, layer,
+                        prefix));
+    b->model->units[b->model->n_units - 1].keeps = keeps;
+    return ps_units_add(b, PS_BLOCK_FFN, layer, prefix);
+}
+
+/* Equal slices about the size of the largest layer unit, so that the output matrix, often the
+ * largest tensor by far, does not set the size of the rings. */
+static uint32_t slice_rows(const ps_model *model, const ps_weight *output)
+{
+    size_t largest = 1;
+    for (uint32_t i = 0; i < model->n_layer_units; i++)
+        largest = PS_MAX(largest, model->units[i].image.bytes);
+    const size_t step_bytes = SLICE_STEP * ps_quant_bytes(output->type, output->n_in);
+    const uint64_t n_steps = ps_div_up(output->n_out, SLICE_STEP);
+    const uint64_t n_slices = ps_div_up(n_steps, PS_MAX(largest / step_bytes, 1));
+    return (uint32_t)ps_div_up(n_steps, n_slices) * SLICE_STEP;
+}
+
+ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole)
+{
+    ps_model *model = b->model;
+    const uint32_t n_vocab = model->shape.dims[PS_DIM_VOCAB];
+    const ps_weight *matrix = &whole->weights[PS_OUTPUT];
+    const uint32_t step = matrix->bytes ? slice_rows(model, matrix) : n_vocab;
+    ps_unit *units =
+        reallocarray(model->units, model->n_units + ps_div_up(n_vocab, step), sizeof *whole);
+    if (!units)
+        return ps_fail_memory(b->err, "the table of units");
+    model->units = units;
+    for (uint32_t first = 0; first < n_vocab; first += step) {
+        ps_unit *slice = &units[model->n_units++];
+        *slice = first ? (ps_unit){.block = whole->block, .layer = whole->layer} : *whole;
+        slice->first_out = first;
+        snprintf(slice->label, sizeof slice->label, "output %u", first / step);
+        const uint32_t n_rows = PS_MIN(step, n_vocab - first);
+        slice->weights[PS_OUTPUT] = ps_weight_rows(*matrix, first, n_rows);
+        slice->biases[PS_OUTPUT] = ps_weight_rows(whole->biases[PS_OUTPUT], first, n_rows);
+        lay_out(model, slice);
+    }
+    return PS_OK;
+}
+
+void ps_units_take_stock(ps_model *model)
+{
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
+        for (ps_role role = 0; role < PS_ROLES; role++)
+            if (unit->weights[role].n_in > 1 && !ps_roles[role].is_constant)
+                model->mix.bytes[unit->weights[role].type] += unit->weights[role].bytes;
+    for (ps_type type = 0; type < PS_TYPE_LIMIT; type++)
+        if (model->mix.bytes[type] > model->mix.bytes[model->main_type])
+            model->main_type = type;
+}

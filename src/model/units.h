@@ -1,0 +1,25 @@
+/* Makes units of a model's tensors, for model.c and own_draft.c. */
+#pragma once
+
+#include "model/binder.h"
+
+/* Adds a unit for one of a layer's blocks. There must be room. */
+ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char *prefix);
+
+/* Adds the blocks of a layer, whose tensors' names begin with `prefix`. */
+ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix);
+
+/* Finds the roles of the unit's block. Those that it has already may be missing. */
+ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix);
+
+/* Makes room, and adds the output in slices. */
+ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole);
+
+/* Takes the tables for that many units, and for the model's experts. */
+ps_status ps_units_begin(ps_binder *b, size_t n_units);
+
+/* Adds the units' matrices to the model's mix of types. */
+void ps_units_take_stock(ps_model *model);
+
+/* Gives the model its draft, if the file has one. */
+ps_status ps_units_find_own_draft(ps_binder *b);
