@@ -27,7 +27,7 @@ typedef struct {
     const float *b;
     size_t n_rows; /* even */
     size_t n_terms, width;
-    const float *next; /* the matrix S that is needed after this product, or NULL */
+    const float *next; /* like `to`, to be fetched while the arithmetic goes on; or NULL */
 } delta_product;
 
 void ISA(delta_multiply)(const delta_product *p);
@@ -138,6 +138,13 @@ INLINE float dot_heads(const float *a, const float *b, size_t size)
     for (size_t i = 0; i < size; i += WORDS)
         sums = v_fma(v_load(a + i), v_load(b + i), sums);
     return v_sum(sums);
+}
+
+/* Rows lie too far apart for the hardware to follow. `first` may be past the end. */
+INLINE void prefetch_head(const float *values, size_t first, size_t size)
+{
+    for (size_t i = 0; i < size * sizeof *values; i += CACHE_LINE)
+        prefetch_far(values, first * sizeof *values + i);
 }
 
 INLINE void scale_head(float *to, const float *from, float factor, size_t size)

@@ -102,14 +102,14 @@ static void grow_head(const delta_job *job, const ps_delta_tree *tree, size_t he
         const float *k = find_keys(job, head, row);
         if (i % CHUNK == 0)
             ISA(delta_multiply)
-            (&(delta_product){.to = recalled,
-                              .a = k,
-                              .row_step = job->key_step,
-                              .term_step = 1,
-                              .b = find_matrix(job->view, tree->state, head),
-                              .n_rows = 2 * PS_MIN(CHUNK, tree->n_rows - i),
-                              .n_terms = size,
-                              .width = size});
+        (&(delta_product){.to = recalled,
+                          .a = k,
+                          .row_step = job->key_step,
+                          .term_step = 1,
+                          .b = find_matrix(job->view, tree->state, head),
+                          .n_rows = 2 * PS_MIN(CHUNK, tree->n_rows - i),
+                          .n_terms = size,
+                          .width = size});
         float *own = recalled + i % CHUNK * 2 * size;
         float *note = find_branch_note(job, tree, tree->first_branch + i);
         float *u = note + PS_DELTA_NOTE_UPDATES(shape) + head * size;

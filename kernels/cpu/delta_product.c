@@ -17,6 +17,14 @@ INLINE void multiply_patch(const delta_product *p, size_t row, size_t n_rows, si
         const size_t offset = at + i / n_vectors * width + i % n_vectors * WORDS;
         sums[i] = p->from ? v_load(p->from + offset) * p->factor : (vf){0};
     }
+    if (p->next) {
+        UNROLL
+        for (size_t r = 0; r < n_rows; r++) {
+            UNROLL
+            for (size_t i = 0; i < n_vectors * sizeof(vf); i += CACHE_LINE)
+                prefetch_far(p->next, (at + r * width) * sizeof(float) + i);
+        }
+    }
     const float *a = p->a + row * p->row_step, *b = p->b + column;
     for (size_t k = 0; k < p->n_terms; k++, a += p->term_step, b += width) {
         UNROLL

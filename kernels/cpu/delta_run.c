@@ -2,6 +2,14 @@
  * heads share them. Then a head's matrix stays in one thread's cache for all of a run. */
 #include "kernels/cpu/delta.h"
 
+enum { KEYS_LEAD = 3 }; /* rows: making their keys takes about as long as RAM does to answer */
+
+static void prefetch_input(const delta_job *job, const delta_filter *filter, size_t row)
+{
+    prefetch_head(job->rows->input,
+                  row * PS_DELTA_CHANNELS(job->view->shape) + filter->first_channel, job->size);
+}
+
 static delta_inputs find_run_inputs(const delta_job *job, const ps_delta_run *run, size_t i)
 {
     const ps_delta_shape shape = job->view->shape;
@@ -32,6 +40,8 @@ static void make_run_keys(const void *any, uint32_t first, uint32_t end, uint32_
         for (size_t i = 0; i < PS_MIN(CHUNK, run->n_rows - start); i++) {
             const delta_inputs inputs = find_run_inputs(job, run, start + i);
             float *k = keys + 2 * i * step, *q = k + step;
+            for (size_t f = 0; f < 2; f++)
+                prefetch_input(job, &filters[f], run->first_row + start + i + KEYS_LEAD);
             ISA(delta_make_keys)(k, job, filters, &inputs);
             for (size_t j = 0; j < CHUNK; j++) {
                 k[size + j] = j < i ? dot_heads(k, keys + 2 * j * step, size) : 0;
@@ -46,6 +56,7 @@ typedef struct {
     const delta_job *job;
     const ps_delta_run *run;
     size_t head;
+    const float *next; /* the matrix that the thread reads after this one, or NULL */
     delta_scratch scratch;
     delta_filter filter;
 } head_run;
@@ -76,6 +87,9 @@ static float solve_chunk(const head_run *h, size_t start, size_t n_rows)
             v_store(weights[1] + j, decay * v_load(q_dots + j));
         }
         const delta_inputs inputs = find_run_inputs(job, h->run, start + i);
+        prefetch_input(job, &h->filter, row + CHUNK);
+        prefetch_head(job->rows->out, ((row + CHUNK) * job->view->shape.n_heads + h->head) * size,
+                      size);
         ISA(delta_convolve)(updates + i * size, &h->filter, &inputs);
 
         float *recalled = h->scratch.recalled + 2 * i * size;
@@ -109,18 +123,18 @@ static void run_head(const head_run *h)
         const float *keys = find_keys(job, h->head, run->first_row + start);
         if (matrix)
             ISA(delta_multiply)
-            (&(delta_product){.to = h->scratch.recalled,
-                              .a = keys,
-                              .row_step = step,
-                              .term_step = 1,
-                              .b = matrix,
-                              .n_rows = 2 * n_rows,
-                              .n_terms = size,
-                              .width = size});
-        else
-            memset(h->scratch.recalled, 0, 2 * n_rows * size * sizeof(float));
+        (&(delta_product){.to = h->scratch.recalled,
+                          .a = keys,
+                          .row_step = step,
+                          .term_step = 1,
+                          .b = matrix,
+                          .n_rows = 2 * n_rows,
+                          .n_terms = size,
+                          .width = size});
+        else memset(h->scratch.recalled, 0, 2 * n_rows * size * sizeof(float));
         const float decay = solve_chunk(h, start, n_rows);
-        if (!stored && start + n_rows == run->n_rows)
+        const bool is_last = start + n_rows == run->n_rows;
+        if (!stored && is_last)
             return;
         float *to = stored ? stored : h->scratch.matrix;
         ISA(delta_multiply)
@@ -131,6 +145,7 @@ static void run_head(const head_run *h)
                           .row_step = 1,
                           .term_step = 2 * step,
                           .b = h->scratch.updates,
+                          .next = is_last ? h->next : NULL,
                           .n_rows = size,
                           .n_terms = n_rows,
                           .width = size});
@@ -149,6 +164,9 @@ static void run_heads(const void *any, uint32_t first, uint32_t end, uint32_t th
     for (size_t item = first; item < end; item++) {
         h.run = &op->runs[item % op->n_runs];
         h.head = item / op->n_runs;
+        const uint32_t next_state =
+            item + 1 < end ? op->runs[(item + 1) % op->n_runs].from : PS_NO_STATE;
+        h.next = find_matrix(job->view, next_state, (item + 1) / op->n_runs);
         ISA(delta_load_filter)(&h.filter, job, (size_t)2 * op->view.shape.n_key_heads + h.head);
         run_head(&h);
     }
