@@ -91,6 +91,23 @@ void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter 
     scale_head(k, k, 1 / sqrtf(dot_heads(k, k, size) + job->rows->eps), size);
 }
 
+void ISA(delta_recall)(float *recalled, const delta_job *job, const float *keys, size_t n_rows,
+                       const float *matrix)
+{
+    const delta_product product = {.to = recalled,
+                                   .a = keys,
+                                   .row_step = job->key_step,
+                                   .term_step = 1,
+                                   .b = matrix,
+                                   .n_rows = 2 * n_rows,
+                                   .n_terms = job->size,
+                                   .width = job->size};
+    if (matrix)
+        ISA(delta_multiply)(&product);
+    else
+        memset(recalled, 0, 2 * n_rows * job->size * sizeof *recalled);
+}
+
 void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t head,
                            const float *recalled, float k_dot_q)
 {
@@ -106,13 +123,13 @@ void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t he
 
 /* The first heads see to the channels of q and k too. Going from the oldest, an input is read
  * before its place is taken. */
-void ISA(delta_store_inputs)(float *state, const ps_delta_shape *shape, size_t head,
+void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
                              const delta_inputs *inputs)
 {
     const size_t size = shape->head_size, n_keys = shape->n_key_heads;
     const size_t heads[] = {2 * n_keys + head, n_keys + head, head};
     for (size_t tap = 1; tap < shape->n_taps; tap++) {
-        float *to = state + PS_DELTA_MATRIX_FLOATS(*shape) + (tap - 1) * PS_DELTA_CHANNELS(*shape);
+        float *to = stored + PS_DELTA_MATRIX_FLOATS(*shape) + (tap - 1) * PS_DELTA_CHANNELS(*shape);
         for (size_t i = 0; i < (head < n_keys ? PS_COUNT(heads) : 1); i++) {
             if (inputs->at[tap])
                 memcpy(to + heads[i] * size, inputs->at[tap] + heads[i] * size, size * sizeof *to);

@@ -14,7 +14,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-enum { CHUNK = 16 }; /* rows. The products take as long for any number, and the sums grow with it */
+enum { CHUNK = 16 }; /* rows: enough to be worth a pass over S, while the sums over j stay short */
 _Static_assert(PS_DELTA_HEAD_STEP % WORDS == 0 && CHUNK % WORDS == 0, "whole vectors");
 
 /* to = factor from + a b. All but `a` have rows of `width`. */
@@ -74,12 +74,16 @@ void ISA(delta_convolve)(float *out, const delta_filter *filter, const delta_inp
 /* Fills a row's k and q, given the filters of q and of k. */
 void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter filters[2],
                           const delta_inputs *inputs);
-/* Ends a row, given the two sums before its own term: the first of each line above, as `recalled`.
- * `u` comes with v in it. */
+/* S'k and S'q of some rows, from the first one's keys. `matrix` is NULL for zeros. */
+void ISA(delta_recall)(float *recalled, const delta_job *job, const float *keys, size_t n_rows,
+                       const float *matrix);
+/* Ends a row, given in `recalled` what the state and the rows before it answer to its k and to its
+ * q. `u` comes with v in it. */
 void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t head,
                            const float *recalled, float k_dot_q);
-/* Makes `inputs`, but for the oldest, those of a state, in the channels that go with a head. */
-void ISA(delta_store_inputs)(float *state, const ps_delta_shape *shape, size_t head,
+/* Makes `inputs`, but for the oldest, those of a stored state, in the channels that go with a head.
+ */
+void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
                              const delta_inputs *inputs);
 
 /* NULL for PS_NO_STATE. */

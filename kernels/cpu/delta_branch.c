@@ -95,21 +95,14 @@ static void grow_head(const delta_job *job, const ps_delta_tree *tree, size_t he
 {
     const ps_delta_shape shape = job->view->shape;
     const size_t size = job->size;
+    const float *matrix = find_matrix(job->view, tree->state, head);
     delta_filter filter;
     ISA(delta_load_filter)(&filter, job, (size_t)2 * shape.n_key_heads + head);
     for (size_t i = 0; i < tree->n_rows; i++) {
         const size_t row = tree->first_row + i;
         const float *k = find_keys(job, head, row);
         if (i % CHUNK == 0)
-            ISA(delta_multiply)
-        (&(delta_product){.to = recalled,
-                          .a = k,
-                          .row_step = job->key_step,
-                          .term_step = 1,
-                          .b = find_matrix(job->view, tree->state, head),
-                          .n_rows = 2 * PS_MIN(CHUNK, tree->n_rows - i),
-                          .n_terms = size,
-                          .width = size});
+            ISA(delta_recall)(recalled, job, k, PS_MIN(CHUNK, tree->n_rows - i), matrix);
         float *own = recalled + i % CHUNK * 2 * size;
         float *note = find_branch_note(job, tree, tree->first_branch + i);
         float *u = note + PS_DELTA_NOTE_UPDATES(shape) + head * size;

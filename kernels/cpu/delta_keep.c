@@ -20,17 +20,17 @@ static void keep_head(const delta_job *job, const ps_delta_path *path, size_t he
                        note + PS_DELTA_NOTE_UPDATES(shape) + head * size, decay_of(g), size);
             g += note[PS_DELTA_NOTE_DECAYS(shape) + head];
         }
-        ISA(delta_multiply)
-        (&(delta_product){.to = matrix,
-                          .from = matrix,
-                          .factor = decay_of(g),
-                          .a = keys,
-                          .row_step = 1,
-                          .term_step = size,
-                          .b = scratch.updates,
-                          .n_rows = size,
-                          .n_terms = n_rows,
-                          .width = size});
+        const delta_product update = {.to = matrix,
+                                      .from = matrix,
+                                      .factor = decay_of(g),
+                                      .a = keys,
+                                      .row_step = 1,
+                                      .term_step = size,
+                                      .b = scratch.updates,
+                                      .n_rows = size,
+                                      .n_terms = n_rows,
+                                      .width = size};
+        ISA(delta_multiply)(&update);
     }
     delta_inputs inputs = {0};
     for (size_t age = 0; age + 1 < shape.n_taps; age++)

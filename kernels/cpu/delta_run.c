@@ -93,17 +93,17 @@ static float solve_chunk(const head_run *h, size_t start, size_t n_rows)
         ISA(delta_convolve)(updates + i * size, &h->filter, &inputs);
 
         float *recalled = h->scratch.recalled + 2 * i * size;
-        ISA(delta_multiply)
-        (&(delta_product){.to = recalled,
-                          .from = recalled,
-                          .factor = decay_of(total),
-                          .a = weights[0],
-                          .row_step = CHUNK,
-                          .term_step = 1,
-                          .b = updates,
-                          .n_rows = 2,
-                          .n_terms = i,
-                          .width = size});
+        const delta_product earlier_rows = {.to = recalled,
+                                            .from = recalled,
+                                            .factor = decay_of(total),
+                                            .a = weights[0],
+                                            .row_step = CHUNK,
+                                            .term_step = 1,
+                                            .b = updates,
+                                            .n_rows = 2,
+                                            .n_terms = i,
+                                            .width = size};
+        ISA(delta_multiply)(&earlier_rows);
         ISA(delta_finish_row)(updates + i * size, job, row, h->head, recalled, q_dots[i]);
     }
     for (size_t i = 0; i + 1 < n_rows; i++)
@@ -121,34 +121,24 @@ static void run_head(const head_run *h)
     for (size_t start = 0; start < run->n_rows; start += CHUNK) {
         const size_t n_rows = PS_MIN(CHUNK, run->n_rows - start);
         const float *keys = find_keys(job, h->head, run->first_row + start);
-        if (matrix)
-            ISA(delta_multiply)
-        (&(delta_product){.to = h->scratch.recalled,
-                          .a = keys,
-                          .row_step = step,
-                          .term_step = 1,
-                          .b = matrix,
-                          .n_rows = 2 * n_rows,
-                          .n_terms = size,
-                          .width = size});
-        else memset(h->scratch.recalled, 0, 2 * n_rows * size * sizeof(float));
+        ISA(delta_recall)(h->scratch.recalled, job, keys, n_rows, matrix);
         const float decay = solve_chunk(h, start, n_rows);
         const bool is_last = start + n_rows == run->n_rows;
         if (!stored && is_last)
             return;
         float *to = stored ? stored : h->scratch.matrix;
-        ISA(delta_multiply)
-        (&(delta_product){.to = to,
-                          .from = matrix,
-                          .factor = decay,
-                          .a = keys,
-                          .row_step = 1,
-                          .term_step = 2 * step,
-                          .b = h->scratch.updates,
-                          .next = is_last ? h->next : NULL,
-                          .n_rows = size,
-                          .n_terms = n_rows,
-                          .width = size});
+        const delta_product update = {.to = to,
+                                      .from = matrix,
+                                      .factor = decay,
+                                      .a = keys,
+                                      .row_step = 1,
+                                      .term_step = 2 * step,
+                                      .b = h->scratch.updates,
+                                      .next = is_last ? h->next : NULL,
+                                      .n_rows = size,
+                                      .n_terms = n_rows,
+                                      .width = size};
+        ISA(delta_multiply)(&update);
         matrix = to;
     }
     const delta_inputs inputs = find_run_inputs(job, run, run->n_rows - 1);

@@ -46,7 +46,8 @@ typedef struct {
     (PS_DELTA_NOTE_KEYS(shape) + (size_t)(shape).n_key_heads * (shape).head_size)
 #define PS_DELTA_NOTE_DECAYS(shape)                                                                \
     (PS_DELTA_NOTE_UPDATES(shape) + (size_t)(shape).n_heads * (shape).head_size)
-#define PS_DELTA_NOTE_FLOATS(shape) (PS_DELTA_NOTE_DECAYS(shape) + ((shape).n_heads + 3) / 4 * 4)
+#define PS_DELTA_NOTE_FLOATS(shape)                                                                \
+    (PS_DELTA_NOTE_DECAYS(shape) + ((size_t)(shape).n_heads + 3) / 4 * 4)
 
 /* One layer's memory. What was never written holds anything, NaN too. */
 typedef struct {

@@ -268,7 +268,7 @@ static void fill_note(const layer *l, size_t number)
     for (size_t i = PS_DELTA_NOTE_KEYS(shape); i < PS_DELTA_NOTE_UPDATES(shape); i++)
         note[i] *= sqrtf(3.0F / (float)shape.head_size);
     for (size_t h = 0; h < shape.n_heads; h++)
-        note[PS_DELTA_NOTE_DECAYS(shape) + h] = (float)-log1p(exp(draw_alpha(l, h)));
+        note[PS_DELTA_NOTE_DECAYS(shape) + h] = (float)-log1p(exp((double)draw_alpha(l, h)));
     l->trial->flops += 2.0 * (double)PS_DELTA_MATRIX_FLOATS(shape);
 }
 
