@@ -75,6 +75,11 @@ static ps_status read_family(ps_import_config *config, const source *s)
         json_string_value(json_array_get(json_object_get(s->object, "architectures"), 0));
     if (!type && !class_name)
         return fail_setting(s, "model_type", "one of " PS_FAMILY_NAMES);
+    if (type && ps_family_needs_gguf(type))
+        return ps_fail(s->err, PS_UNSUPPORTED,
+                       "%s has the architecture %s, which penstock runs from a GGUF but cannot "
+                       "import; name a GGUF of this model (such repositories usually end in -GGUF)",
+                       s->path, type);
     config->family = ps_family_find(type, class_name);
     if (!config->family)
         return ps_fail(s->err, PS_UNSUPPORTED,

@@ -152,3 +152,13 @@ const ps_family *ps_family_find(const char *model_type, const char *class_name)
             return &families[i];
     return NULL;
 }
+
+bool ps_family_needs_gguf(const char *model_type)
+{
+    static const char *const types[] = {"qwen3_5", "qwen3_5_text", "qwen3_5_moe",
+                                        "qwen3_5_moe_text", "gpt_oss"};
+    for (size_t i = 0; i < PS_COUNT(types); i++)
+        if (strcmp(model_type, types[i]) == 0)
+            return true;
+    return false;
+}

@@ -91,4 +91,7 @@ typedef struct {
 /* By model_type or, where that is NULL, by class name. NULL if unknown. */
 const ps_family *ps_family_find(const char *model_type, const char *class_name);
 
+/* Whether penstock runs GGUFs of that model_type, though it cannot import its checkpoints. */
+bool ps_family_needs_gguf(const char *model_type);
+
 #define PS_FAMILY_NAMES "llama, mistral, mixtral, falcon, qwen2, qwen3, qwen3_moe and gpt2"
