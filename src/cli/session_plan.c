@@ -4,14 +4,12 @@
 
 #include "cli/rates.h"
 #include "cli/session.h"
+#include "schedule/tree_room.h"
 
 enum { LOOKUP_NODES_EACH = 8 };
 
 /* Room for guesses that nobody asked for may slow a plain pass by this much at most. */
 static const double unasked_slowing = 1.02;
-/* And by this much for a model's own draft, which about doubles what a pass gives; and by this much
- * more for a large tree. */
-static const double own_draft_slowing = 1.4, large_tree_slowing = 1.05;
 
 static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *err)
 {
@@ -65,23 +63,18 @@ static ps_status plan_workload(ps_session *session, ps_workload workload, size_t
     return size_and_plan(session, &request, err);
 }
 
-/* By the last plan: a pass with a row for each sequence, and `n_more`. */
-static double pass_seconds(const ps_session *session, uint32_t n_more)
+/* By the last plan. It borrows `profile`. */
+static ps_cost_model costs_of(const ps_session *session, ps_profile *profile)
 {
-    const ps_profile profile = ps_profile_or_typical(session->rates);
-    const uint32_t n = session->sizing->workload.n_sequences;
-    const ps_pass_load load = {n + n_more, n, n, .mean_slots = 1};
-    return ps_cost_of_pass(&(ps_cost_model){&session->sizing->sizes, &session->plan, &profile},
-                           load)
-        .seconds;
+    *profile = ps_profile_or_typical(session->rates);
+    return (ps_cost_model){&session->sizing->sizes, &session->plan, profile};
 }
 
-/* Whether that many more rows cost, each, less than `share` of what a sequence's row does. */
-static bool are_spare(const ps_session *session, uint32_t n_more, double share)
+static double plain_seconds(const ps_session *session)
 {
-    const double plain = pass_seconds(session, 0);
-    return (pass_seconds(session, n_more) - plain) / n_more <
-           share * plain / session->sizing->workload.n_sequences;
+    ps_profile profile;
+    const ps_cost_model costs = costs_of(session, &profile);
+    return ps_tree_pass_seconds(&costs, session->sizing->workload.n_sequences, 0);
 }
 
 /* A large tree has its logits made as it is walked, if there is room to keep the output resident.
@@ -98,27 +91,37 @@ static ps_status plan_fixed_tree(ps_session *session, ps_workload plain, size_t 
     return plan_workload(session, eager, held_bytes, &(ps_error){0}) == PS_OK ? PS_OK : status;
 }
 
-/* The largest tree that fits, and half of which adds at most half to a pass. In a model with states
- * the room for its nodes is considerable too, and so it must leave the weights nearly as they are.
- */
+typedef struct {
+    ps_session *session;
+    ps_workload plain;
+    size_t held_bytes;
+    ps_profile profile;
+} tree_trial;
+
+static ps_status plan_room(const tree_trial *trial, uint32_t n_nodes, ps_error *err)
+{
+    const ps_workload tree = ps_drafting_workload(trial->plain, n_nodes, n_nodes > PS_FEW_NODES);
+    return plan_workload(trial->session, tree, trial->held_bytes, err);
+}
+
+static bool try_room(void *context, uint32_t n_nodes, ps_cost_model *costs)
+{
+    tree_trial *trial = context;
+    if (plan_room(trial, n_nodes, &(ps_error){0}) != PS_OK)
+        return false;
+    *costs = costs_of(trial->session, &trial->profile);
+    return true;
+}
+
 static ps_status plan_any_tree(ps_session *session, ps_workload plain, size_t held_bytes,
                                ps_error *err)
 {
     const uint32_t wanted =
         has_draft(session, &plain) ? PS_USUAL_MOST_NODES : LOOKUP_NODES_EACH * plain.n_sequences;
-    const ps_workload small = ps_drafting_workload(plain, PS_FEW_NODES, false);
-    double most_seconds = INFINITY;
-    if (ps_shape_has_states(&session->model->shape) &&
-        plan_workload(session, small, held_bytes, err) == PS_OK)
-        most_seconds = large_tree_slowing * pass_seconds(session, 0);
-    for (uint32_t n = PS_USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2)
-        if (n <= wanted &&
-            plan_workload(session, ps_drafting_workload(plain, n, true), held_bytes, err) ==
-                PS_OK &&
-            pass_seconds(session, 0) <= most_seconds && are_spare(session, n / 2, 0.25) &&
-            pass_seconds(session, n / 2) < 1.5 * pass_seconds(session, 0))
-            return PS_OK;
-    return plan_workload(session, small, held_bytes, err);
+    tree_trial trial = {session, plain, .held_bytes = held_bytes};
+    const uint32_t n_nodes = ps_tree_room(
+        try_room, &trial, wanted, ps_shape_has_states(&session->model->shape), plain.n_sequences);
+    return plan_room(&trial, n_nodes, err);
 }
 
 static ps_status plan_tree(ps_session *session, ps_workload plain, size_t held_bytes, ps_error *err)
@@ -135,10 +138,10 @@ static bool plan_own_draft(ps_session *session, ps_workload plain, size_t held_b
         return false;
     const ps_mode mode = session->limits.mode;
     const double most_seconds =
-        session->options->draft_nodes ? INFINITY : own_draft_slowing * pass_seconds(session, 0);
+        session->options->draft_nodes ? INFINITY : PS_OWN_DRAFT_SLOWING * plain_seconds(session);
     plain.gives_hidden = true;
     return plan_tree(session, plain, held_bytes, &unused) == PS_OK &&
-           session->limits.mode == mode && pass_seconds(session, 0) <= most_seconds;
+           session->limits.mode == mode && plain_seconds(session) <= most_seconds;
 }
 
 ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
@@ -162,10 +165,12 @@ ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held
 
     PS_TRY(plan_workload(session, workload, held_bytes, err));
     const ps_mode mode = session->limits.mode;
-    const double plain_seconds = pass_seconds(session, 0);
-    if (are_spare(session, 1 + workload.n_sequences / 4, 0.7) &&
+    const double most_seconds = unasked_slowing * plain_seconds(session);
+    ps_profile profile;
+    const ps_cost_model costs = costs_of(session, &profile);
+    if (ps_tree_rows_are_spare(&costs, workload.n_sequences, 1 + workload.n_sequences / 4, 0.7) &&
         plan_any_tree(session, workload, held_bytes, err) == PS_OK &&
-        session->limits.mode == mode && pass_seconds(session, 0) <= unasked_slowing * plain_seconds)
+        session->limits.mode == mode && plain_seconds(session) <= most_seconds)
         return PS_OK;
     return plan_workload(session, workload, held_bytes, err);
 }
