@@ -199,8 +199,7 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     ps_outline_use_experts(outline, n_used);
     PS_TRY(ps_options_cpu_experts(options, outline->n_layers, &scenario->work.cpu_moe_layers, err));
     PS_TRY(widen_context(&scenario->work, options->context, scenario->outline, err));
-    if (j->drafts.count)
-        PS_TRY(ps_answer_take_draft(answer, j->drafts.items, err));
+    PS_TRY(ps_answer_take_draft(answer, j->drafts.items, err));
     if (answer->is_here)
         recall_rates(answer, j, index ? NULL : &j->console->monitor);
     ps_machine_complete(machine, j->subjects.items[j->subjects.count - 1].outline.file_bytes);

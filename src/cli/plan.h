@@ -12,6 +12,7 @@ typedef struct {
     const ps_options *options;
     const ps_subject *subject;
     const ps_subject *draft; /* or NULL */
+    ps_subject own_draft;    /* a view of the subject's draft layer, for `draft` to point to */
     char gpu_name[128];      /* empty without one */
     bool is_here;            /* the machine is this one, perhaps with parts changed */
     bool needs_probe;        /* and some rate that `probe` measures is a typical one */
@@ -60,6 +61,9 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
 /* Whether this release can carry out the plan in forecast.mode. */
 bool ps_answer_is_runnable(const ps_answer *answer);
 
+/* Whether it can, or could with a GGUF of the same model. */
+bool ps_answer_suits_penstock(const ps_answer *answer);
+
 /* Why to use llama.cpp, such as "llama.cpp would generate 1.3 times as fast"; or empty. */
 ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
 
@@ -68,7 +72,8 @@ ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
 /* Leaves none, or the one that -md or its sizes give. */
 ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
                              const ps_monitor *monitor, ps_error *err);
-/* Adds it to the scenario, unless its vocabulary is known not to be the subject's. */
+/* Adds it to the scenario, unless its vocabulary is known not to be the subject's. With NULL, adds
+ * the subject's own draft layer where `run` would use it. */
 ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err);
 /* Whether penstock would be quicker without it. */
 bool ps_answer_draft_loses(const ps_answer *answer);

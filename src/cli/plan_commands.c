@@ -79,8 +79,8 @@ static void put_cpu_experts(FILE *out, const ps_prediction *p, uint32_t n_layers
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
     fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
-    put_model(out, answer, false);
-    if (answer->draft)
+    put_model(out, answer, answer->subject->outline.needs_gguf);
+    if (answer->draft && !answer->scenario.draft.is_own)
         put_draft(out, answer->draft, false);
     if (answer->options->draft_nodes) /* else it follows the real acceptance */
         fprintf(out, " --draft-nodes %u", answer->options->draft_nodes);
@@ -103,7 +103,8 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
 
 static bool needs_server(const ps_answer *answer)
 {
-    return answer->scenario.work.n_sequences > 1 || answer->draft;
+    return answer->scenario.work.n_sequences > 1 ||
+           answer->forecast.by[PS_BY_LLAMA_CPP].guessing.n_nodes;
 }
 
 static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_prediction *p)
@@ -111,12 +112,14 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
     const ps_work *work = &answer->scenario.work;
     fputs(needs_server(answer) ? "llama-server" : "llama-cli", out);
     put_model(out, answer, true);
-    if (answer->draft) {
+    const bool is_own = answer->scenario.draft.is_own;
+    if (answer->draft && !is_own) {
         put_draft(out, answer->draft, true);
-        fprintf(out, "%s --spec-type draft-simple --spec-draft-n-max %u",
-                answer->scenario.machine.card ? " -ngld 999" : "",
-                p->guessing.n_nodes / work->n_sequences);
+        fputs(answer->scenario.machine.card ? " -ngld 999" : "", out);
     }
+    if (p->guessing.n_nodes)
+        fprintf(out, " --spec-type draft-%s --spec-draft-n-max %u", is_own ? "mtp" : "simple",
+                p->guessing.n_nodes / work->n_sequences);
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)

@@ -1,4 +1,5 @@
-/* The draft that `plan` was given: reading it, and the words for what it does. */
+/* The draft that `plan` was given, or the model's own: reading it, and the words for what it does.
+ */
 #include <math.h>
 
 #include "base/size.h"
@@ -17,12 +18,6 @@ static ps_status check_options(const ps_options *options, bool has_sizes, ps_err
         return ps_fail(err, PS_USAGE,
                        "a named draft has sizes of its own; give either -md, or --draft-size and "
                        "--draft-params");
-    if (!options->draft_model && !has_sizes &&
-        (options->draft_nodes || !isnan(options->draft_yield)))
-        return ps_fail(err, PS_USAGE,
-                       "%s needs a draft, since what repeats give depends on the text; give -md or "
-                       "--draft-params",
-                       options->draft_nodes ? "--draft-nodes" : "--draft-yield");
     if (options->draft_yield <= 1 || options->draft_yield > PS_MAX_DEPTH)
         return ps_fail(
             err, PS_USAGE,
@@ -78,13 +73,32 @@ static ps_status compare_tokens(const ps_answer *answer, ps_error *err)
     return status;
 }
 
+static ps_status check_draftless(const ps_options *options, ps_error *err)
+{
+    if (!options->draft_nodes && isnan(options->draft_yield))
+        return PS_OK;
+    return ps_fail(err, PS_USAGE,
+                   "%s needs a draft, since what repeats give depends on the text; give -md or "
+                   "--draft-params, or generate with a file's own draft layer",
+                   options->draft_nodes ? "--draft-nodes" : "--draft-yield");
+}
+
 ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err)
 {
     const ps_options *options = answer->options;
+    const ps_outline *own = answer->subject->outline.own_draft;
+    const bool is_own =
+        !draft && own && !options->no_draft && answer->scenario.work.n_generated > 1;
+    if (is_own) {
+        answer->own_draft.outline = *own;
+        draft = &answer->own_draft;
+    }
+    if (!draft)
+        return check_draftless(options, err);
     answer->draft = draft;
-    answer->scenario.draft =
-        (ps_assumed_draft){&draft->outline, options->draft_nodes,
-                           isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield};
+    answer->scenario.draft = (ps_assumed_draft){
+        &draft->outline, options->draft_nodes,
+        isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield, is_own};
     if (can_compare_tokens(answer))
         return compare_tokens(answer, err);
     const uint32_t ours = answer->subject->outline.n_vocab;
@@ -100,6 +114,11 @@ ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_er
 
 ps_phrase ps_answer_draft(const ps_answer *answer)
 {
+    if (answer->scenario.draft.is_own)
+        return ps_phrase_format(
+            "the model's own draft layer, %s; resident, as is the output matrix "
+            "(--no-draft for none)",
+            ps_size_format(answer->draft->outline.file_bytes).text);
     return ps_phrase_format(
         "%s; always resident%s", ps_subject_words(answer->draft).text,
         can_compare_tokens(answer) ? "" : ", and taken to have the model's vocabulary");
@@ -129,7 +148,7 @@ void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
         cells[i] = (ps_rate_text){"-"};
     if (without > 0)
         cells[PS_DRAFT_COLUMNS - 1] = ps_rate_format(without);
-    if (!p->can_run)
+    if (!p->can_run || !p->guessing.n_nodes)
         return;
     snprintf(cells[0].text, sizeof cells[0].text, "%u", p->guessing.n_nodes);
     cells[1] = ps_rate_format(p->guessing.n_tokens);

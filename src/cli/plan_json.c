@@ -100,8 +100,9 @@ static json_t *draft_json(const ps_answer *answer)
     for (int n = 1; n <= PS_MAX_DRAFT_NODES; n *= 4)
         points = with_item(points, json_pack("{si sf}", "nodes", n, "tokens_per_pass",
                                              ps_yield_of_tree(curve, n)));
-    return json_pack("{so sf sf so}", "model", model_json(answer->draft), "assumed_yield", yield,
-                     "chain_acceptance", curve.first_right, "curve", points);
+    return json_pack("{so sb sf sf so}", "model", model_json(answer->draft), "own",
+                     answer->scenario.draft.is_own, "assumed_yield", yield, "chain_acceptance",
+                     curve.first_right, "curve", points);
 }
 
 static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
@@ -110,11 +111,11 @@ static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
     const double without = answer->forecast.undrafted_rates[p->strategy];
     if (!answer->draft)
         return json_null();
-    return json_pack("{so so so so so}", "nodes", count_or_null(p->can_run ? g->n_nodes : 0),
-                     "tokens_per_pass", real_if(p->can_run, g->n_tokens), "pass_s",
-                     real_if(p->can_run, p->step.seconds), "guessing_s",
-                     real_if(p->can_run, g->seconds), "tg_tok_s_without",
-                     real_if(without > 0, without));
+    const bool guesses = p->can_run && g->n_nodes;
+    return json_pack("{so so so so so}", "nodes", count_or_null(guesses ? g->n_nodes : 0),
+                     "tokens_per_pass", real_if(guesses, g->n_tokens), "pass_s",
+                     real_if(guesses, p->step.seconds), "guessing_s", real_if(guesses, g->seconds),
+                     "tg_tok_s_without", real_if(without > 0, without));
 }
 
 /* For a layer, in a pass of each phase. */

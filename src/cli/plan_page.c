@@ -242,9 +242,9 @@ static ps_status add_one(ps_page *page, const ps_answer *answer, ps_error *err)
     add_memory(page, answer);
 
     const ps_phrase advantage = ps_answer_peer_advantage(answer);
-    if (ps_answer_is_runnable(answer) || advantage.text[0])
+    if (ps_answer_suits_penstock(answer) || advantage.text[0])
         ps_page_text(page, PS_PAGE_HEADING, "What to run");
-    if (ps_answer_is_runnable(answer))
+    if (ps_answer_suits_penstock(answer))
         PS_TRY(add_command(page, answer, answer->forecast.mode, err));
     if (!advantage.text[0])
         return PS_OK;

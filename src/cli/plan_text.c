@@ -154,12 +154,12 @@ static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
     print_notes(out, answer);
     for (size_t i = 0; i < PS_STRATEGIES; i++)
         print_warning(out, &f->by[ps_shown_strategies[i]]);
-    if (ps_answer_is_runnable(answer))
+    if (ps_answer_suits_penstock(answer))
         PS_TRY(print_command(out, "run", answer, f->mode, err));
     const ps_phrase advantage = ps_answer_peer_advantage(answer);
     if (!advantage.text[0])
         return PS_OK;
-    print_line(out, ps_answer_is_runnable(answer) ? "but" : "run", advantage.text);
+    print_line(out, ps_answer_suits_penstock(answer) ? "but" : "run", advantage.text);
     return print_command(out, "", answer, PS_BY_LLAMA_CPP, err);
 }
 

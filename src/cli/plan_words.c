@@ -199,12 +199,13 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
 }
 
 /* Why this release cannot do that work on that card, whatever the memory; or empty. */
-static ps_phrase obstacle(const ps_answer *answer)
+static ps_phrase obstacle(const ps_answer *answer, bool can_take_gguf)
 {
     const ps_outline *outline = answer->scenario.outline;
     const ps_card *card = answer->scenario.machine.card;
-    if (outline->why_not[0])
-        return ps_phrase_format("this model yet: %s", outline->why_not);
+    if (outline->why_not[0] && !(outline->needs_gguf && can_take_gguf))
+        return ps_phrase_format("this %s: %s", outline->needs_gguf ? "checkpoint" : "model yet",
+                                outline->why_not);
     const ps_outline *draft = answer->scenario.draft.outline;
     if (draft && draft->why_not[0])
         return ps_phrase_format("this draft yet: %s", draft->why_not);
@@ -215,7 +216,12 @@ static ps_phrase obstacle(const ps_answer *answer)
 
 bool ps_answer_is_runnable(const ps_answer *answer)
 {
-    return answer->forecast.mode != PS_STRATEGIES && !obstacle(answer).text[0];
+    return answer->forecast.mode != PS_STRATEGIES && !obstacle(answer, false).text[0];
+}
+
+bool ps_answer_suits_penstock(const ps_answer *answer)
+{
+    return answer->forecast.mode != PS_STRATEGIES && !obstacle(answer, true).text[0];
 }
 
 size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEATS])
@@ -225,7 +231,8 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
     const bool has_moe_flag = s->work.cpu_moe_layers != PS_FILL_BUDGET;
     const bool has_gpu_flag = options->gpus > 1 || options->vram || options->pcie ||
                               options->gpu_layers > 0 || options->vram_budget != PS_UNSET;
-    const ps_phrase why_not = obstacle(answer);
+    const ps_phrase why_not = obstacle(answer, false);
+    const ps_prediction *leader = ps_answer_leader(answer);
     const struct {
         bool holds;
         ps_phrase phrase;
@@ -248,7 +255,11 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
         {has_gpu_flag && !s->machine.card,
          ps_phrase_format("the options for a GPU have no effect without one; --gpu names one")},
         {ps_answer_draft_loses(answer),
-         ps_phrase_format("penstock would generate faster without this draft")},
+         ps_phrase_format("penstock would generate faster without this draft%s",
+                          s->draft.is_own ? "; give --no-draft" : "")},
+        {s->draft.is_own && answer->forecast.mode != PS_STRATEGIES && !leader->guessing.n_nodes,
+         ps_phrase_format("the model's draft layer is left out: it and the output matrix have no "
+                          "room to stay")},
         {answer->needs_probe,
          ps_phrase_format("some of this machine's rates are only typical ones; `penstock probe` "
                           "measures them")},
@@ -267,7 +278,7 @@ ps_phrase ps_answer_peer_advantage(const ps_answer *answer)
     const ps_prediction *peer = &f->by[PS_BY_LLAMA_CPP];
     if (!peer->can_run)
         return (ps_phrase){0};
-    if (!ps_answer_is_runnable(answer))
+    if (!ps_answer_suits_penstock(answer))
         return ps_phrase_format("use llama.cpp");
     const ps_prediction *own = &f->by[f->mode];
     const double prompt_gain = own->pp_rate > 0 ? peer->pp_rate / own->pp_rate : 0;

@@ -87,6 +87,9 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .n_units = model->n_units,
         .n_layers = shape->n_layers,
         .table_bytes = model->token_table.bytes + model->position_table.bytes,
+        .n_seats = workload.n_seats,
+        .n_checkpoints = workload.n_checkpoints,
+        .n_branches = ps_seat_branches(&workload),
         .row_bytes = shape->dims[PS_DIM_WIDTH] * sizeof(float),
         .workspace_bytes = {[PS_RAM] = request->held_bytes +
                                        ps_mixture_table_bytes(ps_model_count_experts(model))},

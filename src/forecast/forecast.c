@@ -7,6 +7,7 @@
 #include "forecast/search.h"
 #include "forecast/speculation.h"
 #include "schedule/drafter.h"
+#include "schedule/tree_room.h"
 
 enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24 };
 
@@ -143,6 +144,7 @@ static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strat
         .kv_types = work->kv_types,
         .n_nodes = n_nodes,
         .defers_logits = defers_logits,
+        .gives_hidden = n_nodes && scenario->draft.is_own,
     };
     ps_prediction p = {
         .strategy = strategy,
@@ -151,7 +153,7 @@ static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strat
                    .resident_layers = PS_FILL_BUDGET,
                    .ring_depth = RING_DEPTH},
         .profile = ps_machine_profile(machine, scenario->outline),
-        .guessing.n_nodes = n_nodes,
+        .guessing = {.n_nodes = n_nodes, .defers_logits = defers_logits},
     };
     for (ps_tier tier = p.limits.device_tier; tier < PS_DISK; tier++) {
         p.limits.budgets[tier].bytes = machine->budgets[tier].bytes;
@@ -165,45 +167,117 @@ static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strat
     return p;
 }
 
-/* `count` is of the nodes in penstock's pass, or of those in each of llama.cpp's chains. As in
- * `run`, a large tree's logits are made later if the output matrix has room to stay. */
-static ps_prediction predict_count(const ps_scenario *scenario, ps_strategy strategy,
-                                   uint32_t count)
-{
-    if (strategy == PS_BY_LLAMA_CPP)
-        return predict_with(scenario, strategy, count * scenario->work.n_sequences, false);
-    ps_prediction p = predict_with(scenario, strategy, count, count > PS_FEW_NODES);
-    if (p.can_run || count <= PS_FEW_NODES || !scenario->draft.n_nodes)
-        return p;
-    ps_prediction_free(&p);
-    return predict_with(scenario, strategy, count, false);
-}
+/* Of guesses: those of a tree in all, or those of each chain. */
+static const uint32_t counts[] = {1,
+                                  2,
+                                  3,
+                                  4,
+                                  5,
+                                  6,
+                                  8,
+                                  12,
+                                  16,
+                                  24,
+                                  PS_FEW_NODES,
+                                  48,
+                                  64,
+                                  96,
+                                  128,
+                                  192,
+                                  256,
+                                  384,
+                                  PS_USUAL_MOST_NODES};
 
-/* llama.cpp gets its best chain even where penstock's tree is fixed: a long one would only lose. */
-static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
+/* It gets its best chain even where penstock's tree is fixed: a long one would only lose. */
+static ps_prediction predict_chains(const ps_scenario *scenario)
 {
-    static const uint32_t counts[] = {2,   3,
-                                      4,   5,
-                                      6,   8,
-                                      12,  16,
-                                      24,  PS_FEW_NODES,
-                                      48,  64,
-                                      96,  128,
-                                      192, 256,
-                                      384, PS_USUAL_MOST_NODES};
-    const ps_assumed_draft *draft = &scenario->draft;
-    const bool is_peer = strategy == PS_BY_LLAMA_CPP;
-    if (!draft->outline || (draft->n_nodes && !is_peer))
-        return predict_count(scenario, strategy, draft->outline ? draft->n_nodes : 0);
-    ps_prediction best = predict_count(scenario, strategy, 1);
-    for (size_t i = 0; i < PS_COUNT(counts) && (!is_peer || counts[i] <= PS_MAX_DEPTH); i++) {
-        ps_prediction tried = predict_count(scenario, strategy, counts[i]);
+    const uint32_t n = scenario->work.n_sequences;
+    ps_prediction best =
+        predict_with(scenario, PS_BY_LLAMA_CPP, scenario->draft.is_own ? 0 : n, false);
+    for (size_t i = 0; counts[i] <= PS_MAX_DEPTH; i++) {
+        ps_prediction tried = predict_with(scenario, PS_BY_LLAMA_CPP, counts[i] * n, false);
         const bool is_better = tried.tg_rate > best.tg_rate;
         ps_prediction_free(is_better ? &best : &tried);
         if (is_better)
             best = tried;
     }
     return best;
+}
+
+/* As in `run`, a large tree's logits are made later if the output matrix has room to stay. */
+static ps_prediction predict_fixed_tree(const ps_scenario *scenario, ps_strategy strategy)
+{
+    const uint32_t n_nodes = scenario->draft.n_nodes;
+    ps_prediction p = predict_with(scenario, strategy, n_nodes, n_nodes > PS_FEW_NODES);
+    if (p.can_run || n_nodes <= PS_FEW_NODES)
+        return p;
+    ps_prediction_free(&p);
+    return predict_with(scenario, strategy, n_nodes, false);
+}
+
+typedef struct {
+    const ps_scenario *scenario;
+    ps_prediction last;
+} tree_trial;
+
+static bool try_room(void *context, uint32_t n_nodes, ps_cost_model *costs)
+{
+    tree_trial *trial = context;
+    ps_prediction *p = &trial->last;
+    ps_prediction_free(p);
+    *p = predict_with(trial->scenario, p->strategy, n_nodes, n_nodes > PS_FEW_NODES);
+    *costs = (ps_cost_model){&p->sizes, &p->plan, &p->profile};
+    return p->can_run;
+}
+
+/* With the room that `run` would make, and the fastest tree within it. */
+static ps_prediction predict_any_tree(const ps_scenario *scenario, ps_strategy strategy)
+{
+    tree_trial trial = {scenario, {.strategy = strategy}};
+    const uint32_t room =
+        ps_tree_room(try_room, &trial, PS_USUAL_MOST_NODES,
+                     ps_shape_has_states(&scenario->outline->shape), scenario->work.n_sequences);
+    try_room(&trial, room, &(ps_cost_model){0});
+    ps_prediction best = trial.last;
+    for (size_t i = 0; best.can_run && counts[i] < room; i++) {
+        ps_prediction tried = trial.last;
+        tried.guessing.n_nodes = counts[i];
+        time_work(&tried, scenario);
+        if (tried.tg_rate > best.tg_rate)
+            best = tried;
+    }
+    return best;
+}
+
+static double plain_seconds(const ps_prediction *p, const ps_scenario *scenario)
+{
+    return ps_tree_pass_seconds(&(ps_cost_model){&p->sizes, &p->plan, &p->profile},
+                                scenario->work.n_sequences, 0);
+}
+
+static ps_prediction predict_drafted(const ps_scenario *scenario, ps_strategy strategy)
+{
+    if (strategy == PS_BY_LLAMA_CPP)
+        return predict_chains(scenario);
+    return (scenario->draft.n_nodes ? predict_fixed_tree : predict_any_tree)(scenario, strategy);
+}
+
+/* As in `run`, the model's own draft may not cost a plain pass much of its speed. */
+static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
+{
+    const ps_assumed_draft *draft = &scenario->draft;
+    if (draft->outline && (!draft->is_own || strategy == PS_BY_LLAMA_CPP))
+        return predict_drafted(scenario, strategy);
+    ps_prediction plain = predict_with(scenario, strategy, 0, false);
+    if (!draft->outline || !plain.can_run)
+        return plain;
+    ps_prediction drafted = predict_drafted(scenario, strategy);
+    const bool pays =
+        drafted.can_run &&
+        (draft->n_nodes || plain_seconds(&drafted, scenario) <=
+                               PS_OWN_DRAFT_SLOWING * plain_seconds(&plain, scenario));
+    ps_prediction_free(pays ? &plain : &drafted);
+    return pays ? drafted : plain;
 }
 
 ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)

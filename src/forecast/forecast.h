@@ -33,6 +33,7 @@ typedef struct {
     const ps_outline *outline; /* NULL for no draft; borrowed, as the model's is */
     uint32_t n_nodes;          /* in each of penstock's passes; 0 for the best count */
     double yield;              /* as yield.h has it */
+    bool is_own; /* the model's draft layer, which a strategy leaves out where it does not pay */
 } ps_assumed_draft;
 
 /* To ask "what if", change a copy (ps_machine_set_link, for one) and predict again. */
@@ -53,7 +54,8 @@ typedef struct {
 /* All 0 without a draft. */
 typedef struct {
     ps_sizes sizes;        /* the draft's */
-    uint32_t n_nodes;      /* in a pass, for all sequences */
+    uint32_t n_nodes;      /* in a pass, for all sequences; the plan may have room for more */
+    bool defers_logits;    /* of a tree of over PS_FEW_NODES */
     double n_tokens;       /* that the pass gives, likewise */
     double seconds;        /* beside each pass: the draft's steps, and logits that are made later */
     double prompt_seconds; /* for the draft to read the prompts */

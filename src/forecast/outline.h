@@ -21,13 +21,14 @@ typedef struct {
     uint64_t n_values, n_products;
 } ps_outline_kv;
 
-typedef struct {
+typedef struct ps_outline {
     char arch[64]; /* empty if unknown */
     /* That penstock cannot run it, such as "it is a mixture of 8 experts; ...". Empty if it can,
      * or if only sizes are known. */
     char why_not[256];
-    uint64_t file_bytes; /* of all tensors */
-    double n_params, n_active_params;
+    bool needs_gguf;                  /* the reason is only that it is a checkpoint */
+    uint64_t file_bytes;              /* of all tensors */
+    double n_params, n_active_params; /* a draft layer's are not active */
     ps_type_mix mix; /* of the units; from facts, the one type nearest in bits a weight */
 
     uint32_t n_layers, width, n_vocab;
@@ -39,6 +40,9 @@ typedef struct {
      * slices. */
     ps_unit_size *units;
     uint32_t n_units;
+    /* The file's draft layer, or NULL. The output's units that it borrows have bytes but no span.
+     */
+    struct ps_outline *own_draft;
 
     /* What was guessed, such as "width 8,192 and 8 KV heads, as is usual at this size". */
     char assumptions[PS_OUTLINE_MAX_NOTES][128];
@@ -78,7 +82,8 @@ typedef struct {
     ps_kv_types kv_types;
     uint32_t n_nodes; /* guesses in a pass */
     bool defers_logits;
-    bool is_draft; /* the outline is of the model that makes them */
+    bool gives_hidden; /* they come from the model's own draft */
+    bool is_draft;     /* the outline is of the model that makes them */
 } ps_outline_job;
 
 /* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */

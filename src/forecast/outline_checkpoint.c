@@ -104,6 +104,7 @@ static ps_status survey(ps_outline *outline, ps_draft *draft, const json_t *top,
 {
     PS_TRY(judge(outline, top, path, checkpoint, err));
     snprintf(outline->arch, sizeof outline->arch, "%s", ps_json_text(top, "model_type", ""));
+    outline->needs_gguf = ps_family_needs_gguf(outline->arch);
     const json_t *inner = json_object_get(top, "text_config");
     const json_t *config = json_is_object(inner) ? inner : top;
     outline->n_layers =

@@ -3,19 +3,20 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/size.h"
 #include "engine/sizing.h"
 
-static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error *err)
+static ps_status from_units(ps_outline *outline, const ps_model *model, ps_part all, ps_error *err)
 {
     const ps_shape *shape = &model->shape;
     const uint64_t n_idle =
         (uint64_t)shape->n_layers * (shape->dims[PS_DIM_EXPERTS] - shape->n_used);
     *outline = (ps_outline){
-        .file_bytes = model->bytes,
-        .n_params = (double)model->n_params,
-        .n_active_params = (double)(model->n_params - n_idle * ps_expert_products(shape)),
+        .file_bytes = all.bytes,
+        .n_params = (double)all.n_values,
+        .n_active_params = (double)(all.n_values - n_idle * ps_expert_products(shape)),
         .mix = model->mix,
         .n_layers = shape->n_layers,
         .width = shape->dims[PS_DIM_WIDTH],
@@ -34,6 +35,32 @@ static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error
     for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
         outline->units[outline->n_units++] = ps_unit_size_of(unit, shape);
     return PS_OK;
+}
+
+static ps_part count_draft_layers(const ps_model *model)
+{
+    static const char prefix[] = "blk.";
+    const ps_gguf *gguf = model->gguf;
+    ps_part sum = {0};
+    for (const ps_gguf_tensor *t = gguf->tensors; t < gguf->tensors + gguf->n_tensors; t++)
+        if (strncmp(t->name, prefix, strlen(prefix)) == 0 &&
+            strtoul(t->name + strlen(prefix), NULL, 10) >= model->shape.n_layers) {
+            sum.bytes += t->bytes;
+            sum.n_values += t->dims[0] * t->dims[1] * t->dims[2];
+        }
+    return sum;
+}
+
+static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error *err)
+{
+    PS_TRY(from_units(outline, model, (ps_part){model->bytes, model->n_params}, err));
+    if (!model->own_draft)
+        return PS_OK;
+    const ps_part draft = count_draft_layers(model);
+    outline->n_active_params -= (double)draft.n_values;
+    outline->own_draft = malloc(sizeof *outline->own_draft);
+    return outline->own_draft ? from_units(outline->own_draft, model->own_draft, draft, err)
+                              : ps_fail_memory(err, "the model's outline");
 }
 
 /* NULL unless it is there, and of numbers. */

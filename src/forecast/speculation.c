@@ -5,6 +5,7 @@
 #include "base/size.h"
 #include "forecast/yield.h"
 #include "plan/expert_cost.h"
+#include "schedule/drafter.h"
 
 bool ps_speculation_size(ps_prediction *p, const ps_scenario *scenario, ps_outline_job job)
 {
@@ -72,7 +73,7 @@ ps_pass_load ps_speculation_time(ps_prediction *p, const ps_scenario *scenario, 
     ps_pass_load load = plain;
     load.n_rows += g->n_nodes;
     load.mean_slots += n_each / 2;
-    if (p->sizes.keeps_output)
+    if (g->defers_logits && g->n_nodes > PS_FEW_NODES)
         g->seconds += (tokens_each - 1) *
                       ps_cost_output_seconds(&(ps_cost_model){&p->sizes, &p->plan, &p->profile}, n);
     else

@@ -179,6 +179,8 @@ static ps_status search_quants(const quest *q, ps_error *err)
             *size = given->units[unit];
             size->bytes = (uint64_t)ceil(scale * (double)size->bytes);
             size->span = ps_round_up(size->bytes, PS_PAGE_BYTES);
+            size->experts.bytes = (uint64_t)ceil(scale * (double)size->experts.bytes);
+            size->experts.span = ps_round_up(size->experts.bytes, PS_PAGE_BYTES);
         }
         ps_remedy outcome = quickest(&scenario, 1, outline.file_bytes);
         outcome.quant = quants[i].name;

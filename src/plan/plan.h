@@ -57,6 +57,8 @@ typedef struct {
     uint64_t table_bytes; /* embeddings, which stay in the file */
 
     ps_kept_size kept[PS_KEEPINGS];
+    /* What windows and states have room for: sequences, checkpoints, and guesses in each tree. */
+    uint32_t n_seats, n_checkpoints, n_branches;
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
     uint64_t draft_bytes[PS_DISK];              /* all that a draft model's own plan takes */

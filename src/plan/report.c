@@ -33,6 +33,11 @@ ps_rate_text ps_seconds_format(double seconds)
     return out;
 }
 
+static const char *plural(uint32_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
 static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS])
 {
     fprintf(out, "  %-12s", name);
@@ -41,12 +46,36 @@ static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS
     fputc('\n', out);
 }
 
+/* The part of the KV row that does not grow with the context. */
+static void print_states(FILE *out, const ps_sizes *sizes)
+{
+    static const char *const names[PS_KEEPINGS] = {
+        [PS_KEEPS_WINDOW] = "windows", [PS_KEEPS_STATE] = "recurrent states"};
+    uint32_t n_layers[PS_KEEPINGS] = {0};
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
+        n_layers[sizes->units[unit].keeps]++;
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++) {
+        const uint64_t bytes = n_layers[keeps] * sizes->kept[keeps].bytes;
+        if (!names[keeps] || !bytes)
+            continue;
+        fprintf(out, "KV: %s of it is the %s of %u layer%s, for %u sequence%s",
+                ps_size_format(bytes).text, names[keeps], n_layers[keeps], plural(n_layers[keeps]),
+                sizes->n_seats, plural(sizes->n_seats));
+        if (sizes->n_branches)
+            fprintf(out, " (%u-node trees)", sizes->n_branches);
+        if (sizes->n_checkpoints)
+            fprintf(out, " and %u checkpoint%s", sizes->n_checkpoints,
+                    plural(sizes->n_checkpoints));
+        fputc('\n', out);
+    }
+}
+
 /* What else a GPU has no lasting room for. */
 static void print_travellers(FILE *out, const ps_plan *plan, const ps_sizes *sizes)
 {
     if (plan->n_far_kv)
         fprintf(out, "KV: that of %u layer%s lives in RAM, and %s\n", plan->n_far_kv,
-                plan->n_far_kv == 1 ? "" : "s",
+                plural(plan->n_far_kv),
                 plan->mode == PS_MODE_STREAM ? "crosses the link with them"
                                              : "crosses the link or is attended on the CPU");
     if (plan->borrowed_tiles > plan->own_tiles)
@@ -95,6 +124,7 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
             plan->layers[PS_DISK]);
 
     print_experts(out, plan, sizes);
+    print_states(out, sizes);
     print_travellers(out, plan, sizes);
     for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
         fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],

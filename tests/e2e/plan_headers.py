@@ -1,8 +1,12 @@
 """GGUF headers of any architecture, for tests that need no weights."""
 
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
+
+from bench.models import list_tensors
+from bench.models.files import write_header
+from bench.models.metadata import list_metadata
 
 # Id, values a block, bytes a block and bytes of scale a row.
 TYPES = {
@@ -86,3 +90,12 @@ class Header:
             file.write(header)
             file.truncate(len(header) + data_bytes)
         return path
+
+
+def write_hollow(spec, path):
+    """A generated model's file with a hole where its weights would be, and few tokens."""
+    tensors = list_tensors(spec)
+    write_header(path, spec, list_metadata(replace(spec, n_vocab=512)), tensors)
+    with path.open("ab") as file:
+        file.truncate(file.tell() + spec.n_bytes + spec.alignment * (len(tensors) + 1))
+    return path

@@ -1,6 +1,6 @@
 
 executable('show-subjects', 'show_subjects.c', dependencies: cli_dep)
-outline_test = executable('test-outline', 'test_outline.c',
+outline_test = executable('test-outline', 'test_outline.c', 'headers.c',
   c_args: nvcc.found() ? '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()) : [],
   dependencies: [support_dep, forecast_dep, cpu_dep, gguf_bytes_dep, cc.find_library('dl')],
   link_depends: nvcc.found() ? emulated_module : [])

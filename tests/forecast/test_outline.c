@@ -1,14 +1,13 @@
 /* Outlines against published models and against the engine's own sizing. */
 #include <math.h>
 
-#ifdef EMULATED_MODULE
-#endif
-
 #include "base/random.h"
 #include "engine/sizing.h"
 #include "forecast/outline.h"
 #include "kernels/cpu/cpu.h"
-#include "tests/model/gguf_bytes.h"
+#include "schedule/drafter.h"
+#include "schedule/scheduler.h"
+#include "tests/forecast/headers.h"
 #include "tests/support/unit.h"
 #ifdef EMULATED_MODULE
 #include "tests/support/emulated.h"
@@ -170,69 +169,6 @@ static void test_any_facts_add_up(void **state)
     assert_true(n_accepted > 350);
 }
 
-typedef struct {
-    uint32_t width, hidden, n_heads, n_kv_heads, n_vocab;
-} widths;
-
-static void put_next(gguf_bytes *b, uint64_t *offset, int layer, const char *role, uint32_t n_in,
-                     uint32_t n_out)
-{
-    char name[64];
-    if (layer < 0)
-        snprintf(name, sizeof name, "%s.weight", role);
-    else
-        snprintf(name, sizeof name, "blk.%d.%s.weight", layer, role);
-    const ps_type type = n_out == 1 ? PS_F32 : PS_Q8_0;
-    put_tensor(b, name, type, n_in, n_out, *offset);
-    *offset += ps_round_up(ps_quant_bytes(type, (size_t)n_in * n_out), 32);
-}
-
-/* The header of a llama of four layers, under any architecture's name. */
-static ps_gguf *llama_header(const char *arch, widths w)
-{
-    static gguf_bytes b;
-    const struct {
-        const char *key;
-        uint32_t value;
-    } keys[] = {
-        {"block_count", 4},
-        {"context_length", 8192},
-        {"embedding_length", w.width},
-        {"feed_forward_length", w.hidden},
-        {"attention.head_count", w.n_heads},
-        {"attention.head_count_kv", w.n_kv_heads},
-        {"attention.layer_norm_rms_epsilon", 1},
-    };
-    put_start(&b);
-    put_string_key(&b, "general.architecture", arch);
-    for (size_t i = 0; i < PS_COUNT(keys); i++) {
-        char key[64];
-        snprintf(key, sizeof key, "%s.%s", arch, keys[i].key);
-        put_u32_key(&b, key, keys[i].value);
-    }
-    uint64_t offset = 0;
-    const uint32_t n_keys = w.width / w.n_heads * w.n_kv_heads;
-    put_next(&b, &offset, -1, "token_embd", w.width, w.n_vocab);
-    put_next(&b, &offset, -1, "output_norm", w.width, 1);
-    for (int layer = 0; layer < 4; layer++) {
-        put_next(&b, &offset, layer, "attn_norm", w.width, 1);
-        put_next(&b, &offset, layer, "attn_q", w.width, w.width);
-        put_next(&b, &offset, layer, "attn_k", w.width, n_keys);
-        put_next(&b, &offset, layer, "attn_v", w.width, n_keys);
-        put_next(&b, &offset, layer, "attn_output", w.width, w.width);
-        put_next(&b, &offset, layer, "ffn_norm", w.width, 1);
-        put_next(&b, &offset, layer, "ffn_gate", w.width, w.hidden);
-        put_next(&b, &offset, layer, "ffn_up", w.width, w.hidden);
-        put_next(&b, &offset, layer, "ffn_down", w.hidden, w.width);
-    }
-    FILE *stream = fmemopen(b.bytes, b.length, "rb");
-    ps_gguf *gguf;
-    ps_error err;
-    assert_ok(ps_gguf_parse(&gguf, stream, offset + sizeof b.bytes, "test.gguf", &err));
-    fclose(stream);
-    return gguf;
-}
-
 static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
 {
     assert_int_equal(ours->tile_rows, engines->tile_rows);
@@ -241,16 +177,20 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
     assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_bytes, engines->kept[PS_KEEPS_ALL].slot_bytes);
     assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_products,
                      engines->kept[PS_KEEPS_ALL].slot_products);
+    assert_int_equal(ours->n_seats, engines->n_seats);
+    assert_int_equal(ours->n_branches, engines->n_branches);
+    assert_int_equal(ours->keeps_output, engines->keeps_output);
+    assert_int_equal(ours->min_rows, engines->min_rows);
     assert_int_equal(ours->tile_bytes, engines->tile_bytes);
     assert_int_equal(ours->row_bytes, engines->row_bytes);
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         assert_int_equal(ours->activation_bytes[tier], engines->activation_bytes[tier]);
         assert_int_equal(ours->activation_bytes_per_row[tier],
                          engines->activation_bytes_per_row[tier]);
-        /* The CPU's attention takes a few hundred KiB that the estimate leaves out. */
+        /* The CPU's threads have scratch that the estimate leaves out. */
         const double error =
             (double)ours->workspace_bytes[tier] - (double)engines->workspace_bytes[tier];
-        if (tier == PS_VRAM || fabs(error) > 480 * PS_KIB)
+        if (tier == PS_VRAM || fabs(error) > 400 * PS_KIB)
             assert_within(ours->workspace_bytes[tier], engines->workspace_bytes[tier], 1.04,
                           "workspace");
     }
@@ -264,62 +204,107 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
     }
 }
 
+static ps_outline_job draw_job(ps_random *random, int trial, bool has_gpu, bool has_own_draft)
+{
+    static const uint32_t rows[] = {1, 8, 16, 17, 32, 33, 512, 4096}, nodes[] = {0, 0, 3, 32, 256};
+    ps_outline_job job = {.has_gpu = has_gpu, .tile_rows = trial % 4 ? 0 : 64};
+    job.mode = ps_random_below(random, PS_MODES);
+    job.n_sequences = 1 + ps_random_below(random, 4);
+    job.context = 1 + ps_random_below(random, 9000);
+    job.max_rows = rows[ps_random_below(random, PS_COUNT(rows))];
+    job.n_nodes = nodes[ps_random_below(random, PS_COUNT(nodes))];
+    job.defers_logits = job.n_nodes > PS_FEW_NODES;
+    job.gives_hidden = job.n_nodes && has_own_draft;
+    job.kv_types = (ps_kv_types){trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0};
+    return job;
+}
+
+static void compare_with_request(const ps_outline *outline, ps_outline_job job,
+                                 const ps_sizing_request *request)
+{
+    ps_sizing *sizing;
+    ps_error err;
+    assert_ok(ps_sizing_create(&sizing, request, &err));
+    const ps_sizes sizes = ps_outline_sizes(outline, &job);
+    compare_sizes(&sizes, &sizing->sizes);
+    free(sizing);
+}
+
+/* The requests are those that a session makes. */
+static void compare_job(const ps_outline *outline, ps_outline_job job, const ps_model *model,
+                        ps_device *gpu, ps_device *cpu)
+{
+    ps_device *device = gpu ? gpu : cpu;
+    ps_workload work = {job.n_sequences,
+                        job.context,
+                        job.max_rows,
+                        job.n_sequences,
+                        .tile_rows = job.tile_rows,
+                        .kept_pages = job.n_sequences * ps_pages_for(job.context),
+                        .n_seats = job.n_sequences,
+                        .gives_hidden = job.gives_hidden,
+                        .kv_types = job.kv_types};
+    if (job.n_nodes)
+        work = ps_drafting_workload(work, job.n_nodes, job.defers_logits);
+    const size_t held_bytes = outline->header_bytes + ps_scheduler_bytes(&work, &model->shape);
+    ps_device *helper = gpu && job.mode != PS_MODE_STREAM ? cpu : NULL;
+    compare_with_request(outline, job,
+                         &(ps_sizing_request){model, device, helper, job.mode, work, held_bytes});
+    if (!job.gives_hidden)
+        return;
+    job.is_draft = true;
+    job.mode = PS_MODE_STREAM;
+    work = ps_draft_workload(&work, &model->own_draft->shape, device->tile_rows);
+    compare_with_request(outline->own_draft, job,
+                         &(ps_sizing_request){model->own_draft, device, NULL, job.mode, work,
+                                              ps_muster_bytes(&work)});
+}
+
 /* Under another name the same tensors take the way of architectures that penstock cannot run. */
+static void compare_model(widths w, const char *name, ps_device *gpu, ps_device *cpu)
+{
+    const bool is_known = strcmp(name, w.arch) == 0;
+    ps_gguf *known = header_of(w);
+    w.arch = name;
+    ps_gguf *gguf = header_of(w);
+    ps_model *model;
+    ps_outline outline;
+    ps_error err;
+    assert_ok(ps_model_create(&model, known, &err));
+    assert_ok(ps_outline_from_gguf(&outline, gguf, &err));
+    assert_true(is_known ? !outline.why_not[0]
+                         : strstr(outline.why_not, "it has the architecture 'alpaca'") != NULL);
+    assert_true(outline.n_params == (double)model->n_params);
+    assert_within(outline.n_active_params, add_up(&outline).n_used, 1.002, "active parameters");
+    assert_memory_equal(&outline.mix, &model->mix, sizeof outline.mix);
+
+    ps_random random = {w.width + is_known};
+    for (int trial = 0; trial < 80; trial++)
+        compare_job(&outline, draw_job(&random, trial, gpu, w.n_delta_heads), model, gpu, cpu);
+    ps_outline_free(&outline);
+    ps_model_destroy(model);
+    ps_gguf_close(gguf);
+    ps_gguf_close(known);
+}
+
 static void compare_with_engine(ps_device *gpu)
 {
     static const widths models[] = {
-        {2048, 8192, 32, 8, 128256},
-        {4096, 14336, 32, 8, 128256},
-        {5120, 27648, 40, 8, 152064},
-        {8192, 28672, 64, 8, 32000},
+        {"llama", 2048, 8192, 32, 8, 64, .n_vocab = 128256},
+        {"llama", 4096, 14336, 32, 8, 128, .n_vocab = 128256},
+        {"llama", 5120, 27648, 40, 8, 128, .n_vocab = 152064},
+        {"llama", 8192, 28672, 64, 8, 128, .n_vocab = 32000},
+        {"qwen35", 5120, 17408, 24, 4, 256, 248320, .n_delta_heads = 48},
+        {"qwen35moe", 2048, 512, 16, 2, 256, 248320, 256, 8, 512, .n_delta_heads = 32},
+        {"gpt-oss", 2880, 2880, 64, 8, 64, 201088, 32, 4, .window = 128},
     };
-    static const uint32_t rows[] = {1, 8, 32, 33, 512, 4096};
     ps_error err;
     ps_device *cpu;
     assert_ok(ps_cpu_open(&cpu, 2, NULL, &err));
-    ps_random random = {2};
-    for (size_t i = 0; i < 2 * PS_COUNT(models); i++) {
-        ps_gguf *known = llama_header("llama", models[i / 2]);
-        ps_gguf *gguf = llama_header(i % 2 ? "alpaca" : "llama", models[i / 2]);
-        ps_model *model;
-        ps_outline outline;
-        assert_ok(ps_model_create(&model, known, &err));
-        assert_ok(ps_outline_from_gguf(&outline, gguf, &err));
-        assert_true(i % 2 ? strstr(outline.why_not, "it has the architecture 'alpaca'") != NULL
-                          : !outline.why_not[0]);
-        assert_true(outline.n_params == (double)model->n_params &&
-                    outline.n_active_params == outline.n_params);
-        assert_memory_equal(&outline.mix, &model->mix, sizeof outline.mix);
-
-        for (int trial = 0; trial < 40; trial++) {
-            const ps_outline_job job = {
-                gpu != NULL,
-                ps_random_below(&random, PS_MODES),
-                1 + ps_random_below(&random, 4),
-                1 + ps_random_below(&random, 9000),
-                rows[ps_random_below(&random, PS_COUNT(rows))],
-                trial % 4 ? 0 : 64,
-                .kv_types = {trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0}};
-            const ps_sizing_request request = {
-                model,
-                gpu ? gpu : cpu,
-                gpu && job.mode != PS_MODE_STREAM ? cpu : NULL,
-                job.mode,
-                {job.n_sequences, job.context, job.max_rows, job.n_sequences,
-                 .tile_rows = job.tile_rows,
-                 .kept_pages = job.n_sequences * ps_pages_for(job.context),
-                 .kv_types = job.kv_types},
-                gguf->memory_bytes};
-            ps_sizing *sizing;
-            assert_ok(ps_sizing_create(&sizing, &request, &err));
-            const ps_sizes sizes = ps_outline_sizes(&outline, &job);
-            compare_sizes(&sizes, &sizing->sizes);
-            free(sizing);
-        }
-        ps_outline_free(&outline);
-        ps_model_destroy(model);
-        ps_gguf_close(gguf);
-        ps_gguf_close(known);
+    for (const widths *w = models; w < models + PS_COUNT(models); w++) {
+        compare_model(*w, w->arch, gpu, cpu);
+        if (strcmp(w->arch, "llama") == 0)
+            compare_model(*w, "alpaca", gpu, cpu);
     }
     cpu->api->close(cpu);
 }

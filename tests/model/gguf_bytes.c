@@ -72,6 +72,18 @@ void put_tensor(gguf_bytes *b, const char *name, uint32_t type, uint64_t row_len
     put_number(b, offset, 8);
 }
 
+void put_stack(gguf_bytes *b, const char *name, uint32_t type, const uint64_t dims[3],
+               uint64_t offset)
+{
+    b->bytes[8]++;
+    put_string(b, name);
+    put_number(b, 3, 4);
+    for (size_t i = 0; i < 3; i++)
+        put_number(b, dims[i], 8);
+    put_number(b, type, 4);
+    put_number(b, offset, 8);
+}
+
 size_t put_data(gguf_bytes *b, size_t length)
 {
     while (b->length % 32)

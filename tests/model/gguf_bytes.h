@@ -21,6 +21,8 @@ void put_string_key(gguf_bytes *b, const char *key, const char *value);
 void put_array_key(gguf_bytes *b, const char *key, uint32_t kind, uint64_t count);
 void put_tensor(gguf_bytes *b, const char *name, uint32_t type, uint64_t row_length,
                 uint64_t n_rows, uint64_t offset);
+void put_stack(gguf_bytes *b, const char *name, uint32_t type, const uint64_t dims[3],
+               uint64_t offset);
 /* Pads to 32 bytes first. Returns where the data start. */
 size_t put_data(gguf_bytes *b, size_t length);
 

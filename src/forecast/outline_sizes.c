@@ -1,0 +1,150 @@
+/* From an outline and a job to the sizes that a plan is made from. */
+#include "forecast/outline.h"
+
+#include "engine/mixture.h"
+#include "schedule/drafter.h"
+#include "schedule/scheduler.h"
+
+/* The devices' own. tests/forecast/test_outline.c holds these, and the workspaces, to them. */
+enum { GPU_TILE_ROWS = 1024, CPU_TILE_ROWS = 128 };
+
+static uint64_t widest_input(const ps_shape *shape)
+{
+    static const ps_dim inputs[] = {PS_DIM_WIDTH, PS_DIM_QUERIES, PS_DIM_HIDDEN, PS_DIM_SHARED,
+                                    PS_DIM_DELTA_VALUES};
+    uint64_t widest = ps_shape_reads_hidden(shape) ? shape->dims[PS_DIM_JOINED] : 0;
+    for (size_t i = 0; i < PS_COUNT(inputs); i++)
+        widest = PS_MAX(widest, shape->dims[inputs[i]]);
+    return widest;
+}
+
+/* Every row's channels and gates, and in a long run what it takes from the rows of its chunk. */
+static uint64_t gpu_delta_workspace(ps_delta_shape delta, uint64_t n_rows)
+{
+    const uint64_t head_floats = 2 + (n_rows > 16 ? 2 * 32 + 2 : 0);
+    return n_rows * (PS_DELTA_CHANNELS(delta) + delta.n_heads * head_floats) * sizeof(float);
+}
+
+/* The most that a product, attention or a delta net needs. The CUDA module may be absent. */
+static uint64_t gpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t context)
+{
+    const uint64_t n_in = widest_input(shape);
+    const uint64_t n_outs = PS_MIN(n_in, 4096);
+    const uint64_t tile = PS_MIN(n_outs * n_in * sizeof(ps_f16), 128 * PS_MIB);
+    const uint64_t operands = n_rows * (n_in * sizeof(ps_f16) + n_outs * sizeof(float));
+    const uint64_t product =
+        n_rows > 32 ? operands + tile + PS_MIN(tile / 2, 32 * PS_MIB) : n_rows * n_in * 3 / 2;
+
+    const uint64_t n_spans = PS_MIN(ps_div_up(context, 128), 64);
+    const uint64_t n_tensor_spans = n_rows >= 8 ? PS_MIN(ps_div_up(context, 256), 64) : 0;
+    const uint64_t n_parts = PS_MAX(n_spans > 1 ? PS_MIN(n_rows * n_spans, 128) : 0,
+                                    n_tensor_spans > 1 ? PS_MIN(n_rows * n_tensor_spans, 512) : 0);
+    const uint64_t attention = n_parts * shape->dims[PS_DIM_QUERIES] * sizeof(float);
+    return PS_MAX(PS_MAX(product, attention), gpu_delta_workspace(shape->delta, n_rows));
+}
+
+/* A tile of inputs in eight bits with their scales, attention's parts, or a delta net's queries and
+ * keys. Each thread's own scratch, about 100 KiB, is left out. */
+static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t context)
+{
+    const uint64_t product = n_rows * widest_input(shape) * 3 / 2;
+    const uint64_t n_parts = PS_MIN(n_rows * shape->n_heads * PS_MIN(context / 256, 8), 512);
+    const uint64_t attention = n_parts * shape->dims[PS_DIM_HEAD] * sizeof(float);
+    const uint64_t n_keys = 2 * n_rows * shape->delta.n_key_heads;
+    const uint64_t delta = n_keys * (shape->delta.head_size + 16) * sizeof(float);
+    return PS_MAX(PS_MAX(product, attention), delta);
+}
+
+static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *job)
+{
+    ps_workload workload = {.n_sequences = job->n_sequences,
+                            .context = job->context,
+                            .rows = job->max_rows,
+                            .logit_rows = job->n_sequences,
+                            .tile_rows = job->tile_rows,
+                            .kept_pages = job->n_sequences * ps_pages_for(job->context),
+                            .n_seats = job->n_sequences,
+                            .gives_hidden = job->gives_hidden,
+                            .kv_types = job->kv_types};
+    if (job->n_nodes)
+        workload = ps_drafting_workload(workload, job->n_nodes, job->defers_logits);
+    if (!job->is_draft)
+        return workload;
+    return ps_draft_workload(&workload, &outline->shape,
+                             job->has_gpu ? GPU_TILE_ROWS : CPU_TILE_ROWS);
+}
+
+static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,
+                      ps_tier tier, uint32_t tile_rows, bool is_device)
+{
+    ps_activations_size(sizes, tier, shape, workload,
+                        (ps_side_duty){tile_rows, is_device, tier == PS_RAM});
+    const uint32_t n_rows = ps_round_rows(shape, tile_rows);
+    sizes->workspace_bytes[tier] +=
+        (tier == PS_VRAM ? gpu_workspace : cpu_workspace)(shape, n_rows, ps_most_slots(workload));
+}
+
+/* Of the mean layer, reckoned as the engine's are. */
+static ps_kept_size estimate_kept(const ps_outline *outline, const ps_workload *workload,
+                                  ps_keeping keeps)
+{
+    const uint32_t n_layers = PS_MAX(outline->kept[keeps].n_layers, 1);
+    const ps_outline_kv kv = outline->kept[keeps].kv;
+    const uint64_t state_bytes = outline->kept[keeps].state_bytes / n_layers;
+    const double page_bytes =
+        (double)kv.n_values / n_layers * (double)PS_KV_PAGE_BYTES(workload->kv_types, 1, 1) / 2;
+    const uint32_t window = keeps == PS_KEEPS_WINDOW ? outline->window : 0;
+    const double n_pages = window ? (double)workload->n_seats *
+                                        ps_window_pages(&(ps_shape){.window = window}, workload)
+                                  : workload->kept_pages;
+    const double bytes = n_pages * page_bytes + workload->n_seats * (double)state_bytes;
+    const uint64_t all = (uint64_t)PS_MIN(bytes, 0x1p48);
+    if (keeps == PS_KEEPS_STATE)
+        return (ps_kept_size){all, 2 * state_bytes, 3 * state_bytes / sizeof(float), 1};
+    return (ps_kept_size){all, (uint64_t)page_bytes / PS_PAGE_SLOTS, kv.n_products / n_layers,
+                          window};
+}
+
+ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
+{
+    const ps_workload workload = workload_of(outline, job);
+    const bool offloads = job->has_gpu && job->mode == PS_MODE_OFFLOAD;
+    const uint32_t usual_rows = offloads       ? PS_CPU_TILE_ROWS
+                                : job->has_gpu ? GPU_TILE_ROWS
+                                               : CPU_TILE_ROWS;
+    const size_t schedule_bytes =
+        job->is_draft ? ps_muster_bytes(&workload) : ps_scheduler_bytes(&workload, &outline->shape);
+    ps_sizes sizes = {
+        .units = outline->units,
+        .n_units = outline->n_units,
+        .n_layers = outline->n_layers,
+        .table_bytes = outline->table_bytes,
+        .n_seats = workload.n_seats,
+        .n_branches = ps_seat_branches(&workload),
+        .row_bytes = outline->width * sizeof(float),
+        .workspace_bytes = {[PS_RAM] =
+                                outline->header_bytes + schedule_bytes + outline->constant_bytes +
+                                ps_mixture_table_bytes((uint64_t)outline->n_layers *
+                                                       outline->n_experts) +
+                                (job->has_gpu ? ps_carry_bounce_bytes(outline->n_vocab) : 0)},
+        .tile_rows = PS_MIN(workload.tile_rows ? workload.tile_rows : usual_rows, workload.rows),
+        .min_rows = workload.tree_rows + 1,
+        .max_rows = workload.rows,
+        .keeps_output = workload.defers_logits || workload.gives_hidden,
+    };
+    sizes.tile_bytes = ps_tile_bytes(&outline->shape, sizes.tile_rows);
+    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++)
+        sizes.kept[keeps] = outline->shape.arch->name
+                                ? ps_kept_size_of(&outline->shape, &workload, keeps)
+                                : estimate_kept(outline, &workload, keeps);
+
+    uint32_t cpu_rows = sizes.tile_rows;
+    if (job->has_gpu) {
+        size_side(&sizes, &outline->shape, &workload, PS_VRAM, sizes.tile_rows, true);
+        sizes.workspace_bytes[PS_VRAM] += outline->constant_bytes;
+        if (!offloads)
+            cpu_rows = job->mode == PS_MODE_STREAM ? 0 : PS_MIN(cpu_rows, PS_CPU_TILE_ROWS);
+    }
+    size_side(&sizes, &outline->shape, &workload, PS_RAM, cpu_rows, !job->has_gpu);
+    return sizes;
+}
