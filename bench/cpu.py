@@ -33,7 +33,7 @@ def main() -> None:
     common.add_model_options(parser)
     parser.add_argument("--peer", type=Path, required=True, help="the peer's llama-bench")
     parser.add_argument("--peer-flags", default="", help="such as '-rtr 1' for ik_llama.cpp")
-    parser.add_argument("--type", choices=("Q4_K_M", *TYPES), default="Q4_K_M")
+    parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the shape's usual")
     parser.add_argument("--threads", type=common.positive, default=common.n_cores())
     parser.add_argument("--prompt", type=common.positive, default=256)
     parser.add_argument("--tokens", type=common.positive, default=32)
@@ -45,7 +45,8 @@ def main() -> None:
         parser.error(f"{peer} has no AVX2 kernels, so it is no baseline: build it natively")
 
     report = common.Report(__doc__, device)
-    spec = replace(common.chosen_spec(args, 8), type=args.type)
+    spec = common.chosen_spec(args, 8)
+    spec = replace(spec, type=args.type or spec.type)
     model = common.get_model(spec)
     workload = ("-m", model, "-t", args.threads, "-p", args.prompt, "-n", args.tokens, "-r", 2)
     commands: dict[str, tuple[object, ...]] = {

@@ -48,7 +48,8 @@ def main() -> None:
     if is_tiny:
         spec = replace(spec, n_layers=args.layers or 1)
     model = common.get_model(spec)
-    draft = common.get_model(Spec(n_layers=1, n_vocab=spec.n_vocab, context=spec.context, seed=1))
+    narrow = Spec(n_layers=1, n_vocab=spec.n_vocab, context=spec.context, seed=1)
+    draft = common.get_model(replace(narrow, vocabulary=spec.vocabulary_name))
     command = (
         *(device.program, "bench", "-m", model, "--device", device.name, "--mode", "stream"),
         *("-ngl", 0, "-p", 0, "-d", 1 if is_tiny else DEPTH, "-r", 1, "-o", "json"),

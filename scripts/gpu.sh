@@ -59,8 +59,11 @@ gpu() {
         gpu_step "$@"
         return
     fi
-    for step in test sanitize "bench "{kernels,link,prefill,tree,experts,overlap,sweep}; do
-        # shellcheck disable=SC2086 # a step may be two words
+    local steps=(test sanitize "bench "{kernels,link,prefill,tree,experts,overlap,sweep})
+    # A rehearsal has only tiny shapes.
+    [[ $simulated ]] || steps+=("bench "{prefill,tree}" --shape 27b")
+    for step in "${steps[@]}"; do
+        # shellcheck disable=SC2086 # a step may be several words
         gpu_step $step || failed+=("'$step'")
     done
     ((${#failed[@]} == 0)) || die "these steps failed:" "${failed[@]}"

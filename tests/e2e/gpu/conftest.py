@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import pytest
+from full_passes import Subject
+from hybrids import SMALL, WIDE
 from mixture_cases import MANY_EXPERTS
 from support import Program
 
@@ -54,3 +56,9 @@ def wide_mixture(device, small_mixture):
     """Its Spec and its file."""
     spec = small_mixture if device.simulated else replace(SHAPES["30b-a3b"], n_layers=3)
     return spec, cached_model(spec, CACHE / "models")
+
+
+@pytest.fixture(params=WIDE)
+def hybrid(request, gpu, penstock, device):
+    spec = (SMALL if device.simulated else WIDE)[request.param]
+    return Subject(gpu, penstock, spec, cached_model(spec, CACHE / "models"), tile=32)

@@ -119,19 +119,24 @@ def batch_with_scores_and_prefixes(subject):
     assert relative_l2(actual - offset, expected - offset) < tolerance(subject.spec)
 
 
+def follows_the_cpu(subject, prompt, tokens):
+    """Each token must be the CPU's pick after those before it, or nearly tied with that. In a
+    mixture one may be further off, since rounding can change an expert."""
+    ids = json.loads(subject.cpu("tokenize", "-m", subject.model, "-p", prompt).stdout)
+    whole, n = {"prompt": ids + tokens, "max_tokens": 0, "echo": True}, len(tokens)
+    logprobs = answer(subject.cpu, subject.model, [whole])[0]["choices"][0]["logprobs"]
+    best = [max(top.values()) for top in logprobs["top_logprobs"][-n:]]
+    is_near = np.subtract(best, logprobs["token_logprobs"][-n:]) < 4 * tolerance(subject.spec)
+    assert is_near.sum() >= n - bool(subject.spec.n_experts)
+
+
 def tree_of_guesses(subject):
     """Too large for logits in the pass, and its paths cross into a new page of KV."""
     prompt, n = subject.spec.prompt(29), 8
     flags = ("-ngl", 0, "-md", subject.model, "--draft-nodes", 33)
     run = subject.gpu.generate(subject.model, prompt, *flags, n=n, timeout=240)
     assert run.stats["decode"]["passes"] < n - 1
-
-    # Each token must be the CPU's pick after those before it, or nearly tied with that.
-    ids = json.loads(subject.cpu("tokenize", "-m", subject.model, "-p", prompt).stdout)
-    whole = {"prompt": ids + run.tokens, "max_tokens": 0, "echo": True}
-    logprobs = answer(subject.cpu, subject.model, [whole])[0]["choices"][0]["logprobs"]
-    best = [max(top.values()) for top in logprobs["top_logprobs"][-n:]]
-    assert (np.subtract(best, logprobs["token_logprobs"][-n:]) < 4 * tolerance(subject.spec)).all()
+    follows_the_cpu(subject, prompt, run.tokens)
 
 
 CHECKS = (

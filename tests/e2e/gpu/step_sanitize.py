@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
+from hybrids import SMALL, speculation_follows_the_cpu
 from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, SANITIZER_STATUS, relative_l2
@@ -64,3 +65,13 @@ def test_a_mixture(gpu, penstock, device, make_model, small_mixture, tool):
     gpu.launcher = launcher(device, tool)
     caches_change_no_bit(gpu, *subject, n=4)
     matches_the_cpu(gpu, penstock, *subject, "-cmoe", "--mode", "auto")
+
+
+@pytest.mark.card_only
+@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("tool", TOOLS)
+def test_states_and_windows(gpu, penstock, device, make_model, tool, name):
+    """The prompt is long enough for a delta net's chunks."""
+    gpu.launcher = launcher(device, tool)
+    subject = Subject(gpu, penstock, SMALL[name], make_model(SMALL[name]), tile=32)
+    speculation_follows_the_cpu(subject, 61, "-ngl", 0)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
+from hybrids import speculation_follows_the_cpu
 from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
@@ -93,3 +94,29 @@ def test_a_mixture_matches_the_cpu(gpu, penstock, wide_mixture, n_rows, flags):
 )
 def test_caches_of_experts_change_no_bit(gpu, wide_mixture, n_rows, n):
     caches_change_no_bit(gpu, *wide_mixture, n_rows, n)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "flags"),
+    [
+        (FEW_ROWS, ("-ngl", 1, "-ub", 4)),
+        pytest.param(300, ("-ngl", 0), marks=pytest.mark.card_only),
+        pytest.param(161, ("-ngl", 1, "-ub", 80), marks=pytest.mark.card_only),
+        pytest.param(40, ("-ngl", 1, "--mode", "auto"), marks=pytest.mark.card_only),
+        pytest.param(40, ("-ngl", 1, "--mode", "offload"), marks=pytest.mark.card_only),
+    ],
+)
+def test_states_and_windows_match_the_cpu(hybrid, n_rows, flags):
+    """On a card, the longer prompts pass gpt-oss's window, and one ends in a tile of one row."""
+    if hybrid.spec.n_experts:
+        matches_the_cpu(hybrid.gpu, hybrid.cpu, hybrid.spec, hybrid.model, n_rows, *flags)
+    else:
+        hybrid.compare(hybrid.spec.prompt(n_rows), ("-c", 512), flags)
+
+
+@pytest.mark.parametrize(
+    "mode", ["stream", *(pytest.param(m, marks=pytest.mark.card_only) for m in ("auto", "offload"))]
+)
+def test_speculation_with_states_and_windows(hybrid, device, mode):
+    n_rows = FEW_ROWS if device.simulated else 157  # paths cross into a new page, past the window
+    speculation_follows_the_cpu(hybrid, n_rows, "-ngl", 1, "--mode", mode)
