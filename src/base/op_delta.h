@@ -49,7 +49,8 @@ typedef struct {
 #define PS_DELTA_NOTE_FLOATS(shape)                                                                \
     (PS_DELTA_NOTE_DECAYS(shape) + ((size_t)(shape).n_heads + 3) / 4 * 4)
 
-/* One layer's memory. What was never written holds anything, NaN too. */
+/* One layer's memory, each part from a 16-byte boundary, or NULL if it has none. What was never
+ * written holds anything, NaN too. */
 typedef struct {
     ps_delta_shape shape;
     float *states;  /* one after another */

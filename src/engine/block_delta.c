@@ -6,8 +6,10 @@ static ps_delta_view view(const ps_station *station)
     const ps_workbench *bench = station->attender;
     const ps_delta_shape shape = bench->shape->delta;
     float *states = (float *)station->kept;
+    const size_t n_floats = ps_kept_states(bench->workload) * PS_DELTA_STATE_FLOATS(shape);
+    const bool has_notes = bench->workload->n_seats && bench->workload->tree_slots;
     return (ps_delta_view){shape, states, bench->activations.passing_state,
-                           states + ps_kept_states(bench->workload) * PS_DELTA_STATE_FLOATS(shape)};
+                           has_notes ? states + n_floats : NULL};
 }
 
 ps_status ps_delta_begin(const ps_station *station, ps_error *err)

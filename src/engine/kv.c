@@ -58,7 +58,8 @@ static ps_status set_up(ps_kv *kv, ps_error *err)
     ps_arena_take(&arenas[PS_VRAM], plan->n_kv_berths * plan->kv_berth_bytes);
     for (uint32_t unit = 0; unit < config->sizes->n_units; unit++) {
         const ps_tier home = plan->places[unit].has_far_kv ? PS_RAM : plan->device_tier;
-        kv->homes[unit] = ps_arena_take(&arenas[home], ps_unit_kept(config->sizes, unit)->bytes);
+        const size_t bytes = ps_unit_kept(config->sizes, unit)->bytes;
+        kv->homes[unit] = bytes ? ps_arena_take(&arenas[home], bytes) : NULL;
     }
     if (!plan->n_far_kv)
         return PS_OK;

@@ -178,7 +178,9 @@ static uint32_t choose_step(ps_drafter *d, ps_cull cull)
                                                       safe_tokens / d->most_nodes)))
             break;
         const ps_flight *flight = d->flights[node->root];
-        if (node->guesses || !d->forest.nodes[node->root].guesses ||
+        /* With hidden states, a node needs its parent's, and so cannot be in the same step. */
+        if (node->guesses ||
+            !d->forest.nodes[d->hidden ? node->parent : (int32_t)node->root].guesses ||
             !can_guess(d, flight, node->depth))
             continue;
         d->step[count++] = node;

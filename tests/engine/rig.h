@@ -1,4 +1,4 @@
-/* An engine on a tiny random model, with a vocabulary of RIG_VOCAB; every other size is RIG_WIDTH.
+/* An engine on a tiny random model, with a vocabulary of RIG_VOCAB; most other sizes are RIG_WIDTH.
  */
 #pragma once
 
@@ -18,8 +18,15 @@ typedef struct {
     ps_plan plan;
     ps_engine *engine;
     uint32_t lengths[RIG_SEQUENCES];  /* as rig_pass has them; lower one to roll back */
-    ps_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and moves of its next pass */
+    ps_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and paths of its next pass */
+    bool is_borrowed;                 /* its file, model, CPU and topology are another rig's */
 } rig;
+
+/* Of the models that are written from now on, if they have one. */
+extern uint32_t rig_window;
+
+/* Where the architecture may have a draft layer, it has. */
+void rig_write_model(int fd, const char *arch);
 
 /* Up to the sizing. `gpu` is borrowed, or NULL. */
 void rig_open(rig *r, const char *arch, ps_device *gpu, ps_mode mode, ps_workload workload);

@@ -57,9 +57,23 @@ void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device
                              PS_FILL_BUDGET,
                              .ring_depth = 1};
     /* Every rig has the same heads. */
-    rig_open(draft, arch, gpu, PS_MODE_STREAM,
-             ps_draft_workload(&subject->sizing->workload, &subject->model->shape, 24));
+    ps_model *model = arch ? subject->model : subject->model->own_draft;
+    const ps_workload workload = ps_draft_workload(&subject->sizing->workload, &model->shape, 24);
+    if (arch) {
+        rig_open(draft, arch, gpu, PS_MODE_STREAM, workload);
+    } else {
+        *draft = (rig){.model = model,
+                       .cpu = subject->cpu,
+                       .topology = subject->topology,
+                       .is_borrowed = true};
+        const ps_sizing_request request = {
+            model, gpu ? gpu : draft->cpu, NULL, PS_MODE_STREAM, workload, 0};
+        ps_error err;
+        assert_ok(ps_sizing_create(&draft->sizing, &request, &err));
+    }
     rig_load(draft, gpu, &ample, (ps_profile){0});
+    if (!arch)
+        ps_engine_lend(subject->engine, draft->engine);
 }
 
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
@@ -105,7 +119,7 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
     assert_int_equal(outcome->n_tokens, PS_MIN(task->max_tokens, RIG_CONTEXT - task->n_prompt));
     assert_true(outcome->n_cached < task->n_prompt);
 
-    int32_t tokens[RIG_CONTEXT];
+    int32_t *tokens = j->last_tokens;
     const uint32_t length = task->n_prompt + outcome->n_tokens;
     memcpy(tokens, task->prompt, task->n_prompt * sizeof *tokens);
     memcpy(tokens + task->n_prompt, outcome->tokens, outcome->n_tokens * sizeof *tokens);

@@ -19,8 +19,9 @@ typedef struct {
     uint32_t n_taken, n_finished, most_in_flight;
     bool has_finished[JOB_TASKS];
     uint32_t n_cached, n_generated;
-    uint64_t token_digest; /* of the tokens alone */
-    uint64_t digest;       /* of every outcome's bits, whatever their order */
+    int32_t last_tokens[RIG_CONTEXT]; /* the prompt and output of the last task to finish */
+    uint64_t token_digest;            /* of the tokens alone */
+    uint64_t digest;                  /* of every outcome's bits, whatever their order */
 } job;
 
 /* Prompts that branch from each other at any point; some score, some generate, some both. */
@@ -30,7 +31,7 @@ void job_sum_up(job *j);
 
 ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, uint32_t tile_rows);
 
-/* For the subject's workload, on the CPU or resident on the GPU. */
+/* For the subject's workload, on the CPU or resident on the GPU. Without an `arch`, its own. */
 void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device *gpu);
 
 /* Calls `see_pass`, if not NULL, with the tally of each. */

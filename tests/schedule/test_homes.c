@@ -15,6 +15,8 @@ static const ps_profile profile = {
     .shared_rate = 2e7,
     .handover_seconds = 1e-9};
 
+static const char *const archs[] = {"falcon", "llama", "qwen35", "gpt-oss"};
+
 static job j;
 
 /* Passes. */
@@ -35,7 +37,7 @@ static void see_pass(const rig *subject, const ps_tally *pass)
     seen.n_ferrying += pass->activation_bytes > 0;
     seen.n_borrowing += borrows;
     seen.n_giving_back += seen.has_borrowed && !borrows;
-    if (plan->mode == PS_MODE_STREAM) {
+    if (plan->mode == PS_MODE_STREAM && !model->experts) {
         /* Each weight crosses once at most, and the layers' that are not in VRAM exactly once. */
         uint64_t least = 0;
         uint64_t most = 0;
@@ -61,7 +63,7 @@ static void run(ps_device *gpu, const char *arch, ps_workload workload, rig *jud
     seen.has_borrowed = false;
     rig draft;
     if (workload.tree_rows)
-        job_start_draft(&draft, arch, &subject, gpu);
+        job_start_draft(&draft, workload.gives_hidden ? NULL : arch, &subject, gpu);
     j.drafting = (ps_drafting){workload.tree_rows ? draft.engine : NULL, true, true};
     const ps_phases phases =
         job_run(&j, &subject, judge, tolerance, workload.tree_rows ? NULL : see_pass);
@@ -80,8 +82,8 @@ static void every_home_gives_the_cpus_answers(void **state)
     (void)state;
     ps_device *gpu = open_emulated_gpu();
     ps_random random = {1};
-    for (int trial = 0; trial < 10; trial++) {
-        const char *arch = trial % 2 ? "llama" : "falcon";
+    for (int trial = 0; trial < 12; trial++) {
+        const char *arch = archs[(size_t)trial % PS_COUNT(archs)];
         rig judge;
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
         job_draw(&j, &random, 4, 8);
@@ -109,17 +111,18 @@ static void a_trees_path_is_kept_in_every_home(void **state)
     ps_device *gpu = open_emulated_gpu();
     ps_random random = {2};
     memset(&seen, 0, sizeof seen);
-    for (int trial = 0; trial < 6; trial++) {
-        const char *arch = trial % 2 ? "llama" : "falcon";
+    for (int trial = 0; trial < 8; trial++) {
+        const char *arch = archs[(size_t)trial % PS_COUNT(archs)];
         rig judge;
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
         job_draw(&j, &random, 2, 2);
         for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++)
             *task = (ps_task){task->prompt, 26, 12, task->sampling, .scores_output = true};
         job_sum_up(&j);
-        const bool is_large = trial < 3;
-        const ps_workload workload =
+        const bool is_large = trial < 4;
+        ps_workload workload =
             ps_drafting_workload(job_workload(&j, 2, 64, 8), is_large ? 40 : 5, is_large);
+        workload.gives_hidden = judge.model->own_draft && trial >= 4;
         run(gpu, arch, workload, &judge, (ps_mode)(trial % PS_MODES), &random);
         rig_close(&judge);
     }

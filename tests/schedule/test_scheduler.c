@@ -15,10 +15,35 @@ static void see_pass(const rig *subject, const ps_tally *pass)
     most_tokens = PS_MAX(most_tokens, pass->n_rows);
 }
 
+/* Each test runs for each of these: one that keeps all, and those that keep states. */
+static const struct {
+    const char *arch;
+    uint32_t window;
+    uint32_t n_sixths; /* of the random trials */
+} subjects[] = {{"llama", 0, 4}, {"qwen35", 0, 2}, {"gpt-oss", 37, 1}, {"gpt-oss", 3, 1}};
+
+static size_t subject_index;
+
+static const char *arch(void)
+{
+    return subjects[subject_index].arch;
+}
+
+static uint32_t share_of(uint32_t count)
+{
+    return count * subjects[subject_index].n_sixths / 6;
+}
+
+static bool has_states(const rig *judge)
+{
+    return ps_shape_has_states(&judge->model->shape);
+}
+
 static int set_up(void **state)
 {
     static rig judge;
-    rig_start_plain(&judge, "llama", rig_workload(RIG_CONTEXT, 0));
+    rig_window = subjects[subject_index].window;
+    rig_start_plain(&judge, arch(), rig_workload(RIG_CONTEXT, 0));
     *state = &judge;
     return 0;
 }
@@ -32,13 +57,14 @@ static int tear_down(void **state)
 static ps_phases run_drafting(rig *judge, ps_workload workload, const char *draft_arch)
 {
     rig subject;
-    rig_start_plain(&subject, "llama", workload);
+    rig_start_plain(&subject, arch(), workload);
     rig draft;
-    if (draft_arch)
+    const bool has_draft = draft_arch || workload.gives_hidden;
+    if (has_draft)
         job_start_draft(&draft, draft_arch, &subject, NULL);
-    j.drafting.model = draft_arch ? draft.engine : NULL;
+    j.drafting.model = has_draft ? draft.engine : NULL;
     const ps_phases phases = job_run(&j, &subject, judge, tolerance, see_pass);
-    if (draft_arch)
+    if (has_draft)
         rig_close(&draft);
     rig_close(&subject);
     return phases;
@@ -54,7 +80,7 @@ static void any_job_gives_each_task_its_own_answers(void **state)
     ps_random random = {1};
     uint32_t n_sharing = 0;
     uint32_t n_restarting = 0;
-    for (int trial = 0; trial < 48; trial++) {
+    for (uint32_t trial = 0; trial < share_of(72); trial++) {
         job_draw(&j, &random, 1 + ps_random_below(&random, JOB_TASKS), 40);
         for (uint32_t i = 0; trial % 6 == 0 && i < j.n_tasks; i++) { /* to outgrow the pages */
             j.tasks[i].n_prompt = PS_MIN(j.tasks[i].n_prompt, 40);
@@ -68,14 +94,18 @@ static void any_job_gives_each_task_its_own_answers(void **state)
         if (trial % 3 == 0) { /* as for prompts too long for a pass */
             workload.passing_rows = 0;
             workload.kept_pages = ps_pages_for(workload.context) + ps_random_below(&random, 9);
+            workload.n_seats = trial % 9 ? workload.n_sequences : 1 + workload.n_sequences / 2;
         }
+        workload.n_checkpoints = trial % 4 ? workload.n_checkpoints : trial / 4 % 4;
+        workload.expects_turns = trial % 5 < 2;
         const ps_phases phases = run(*state, workload);
         const uint64_t n_needed = j.demand.n_prompt_tokens - j.n_cached;
         assert_true(phases.prefill.n_rows >= n_needed);
         n_sharing += j.n_cached > 0;
         n_restarting += phases.prefill.n_rows > n_needed;
     }
-    require(n_sharing > 20 && n_restarting > 3, "%u, %u", n_sharing, n_restarting);
+    require(n_sharing > share_of(24) && n_restarting > share_of(5), "%u, %u", n_sharing,
+            n_restarting);
 }
 
 /* Tasks of 100 tokens, whose first `n_shared` are alike. */
@@ -97,23 +127,52 @@ static void a_shared_prefix_is_computed_once(void **state)
 {
     static const struct {
         uint32_t max_tokens, n_scored, n_sequences, n_rows;
-    } cases[] = {{0, 99, JOB_TASKS, 4000}, {1, 99, 5, 4000}, {1, 0, JOB_TASKS, 150},
-                 {8, 99, JOB_TASKS, 4000}, {8, 0, 3, 20},    {8, 10, 1, 100}};
+        bool is_late;
+    } cases[] = {
+        {0, 99, JOB_TASKS, 4000, false}, {1, 99, 5, 4000, false}, {1, 0, JOB_TASKS, 150, false},
+        {8, 99, JOB_TASKS, 4000, false}, {8, 0, 3, 20, true},     {8, 10, 1, 100, true}};
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         draw_siblings(70, cases[i].max_tokens, cases[i].n_scored);
         const ps_workload workload = job_workload(&j, cases[i].n_sequences, cases[i].n_rows, 16);
         const ps_phases phases = run(*state, workload);
-        assert_int_equal(j.n_cached, (JOB_TASKS - 1) * 64);
-        assert_int_equal(phases.prefill.n_rows, 64 + JOB_TASKS * 36);
+        /* A state is saved only once a second prompt has shown where, which may be too late. */
+        const uint32_t n_computing = has_states(*state) && cases[i].is_late ? 2 : 1;
+        assert_int_equal(j.n_cached, (JOB_TASKS - n_computing) * 64);
+        assert_int_equal(phases.prefill.n_rows, n_computing * 64 + JOB_TASKS * 36);
         assert_int_equal(phases.decode.n_rows, JOB_TASKS * (PS_MAX(cases[i].max_tokens, 1) - 1));
         assert_true(cases[i].max_tokens > 1 || workload.kept_pages == 2);
+    }
+}
+
+/* A turn's prompt is the last one's, cut short by a few tokens or with its output, and then more.
+ */
+static void a_turn_goes_on_from_the_last(void **state)
+{
+    for (int repeats_output = 0; repeats_output < 2; repeats_output++) {
+        draw_siblings(0, 45, 0);
+        j.n_tasks = 1;
+        j.tasks[0].n_prompt = 66;
+        job_sum_up(&j);
+        run(*state, job_workload(&j, 1, 200, 16));
+        const uint32_t n_repeated = repeats_output ? 66 + 45 : 62;
+        memcpy(j.prompts[1], j.last_tokens, n_repeated * sizeof(int32_t));
+        j.prompts[1][n_repeated] = (j.last_tokens[n_repeated] + 1) % RIG_VOCAB;
+        j.tasks[1].n_prompt = 120;
+        j.n_tasks = 2;
+        job_sum_up(&j);
+        ps_workload workload = job_workload(&j, 1, 200, 16);
+        workload.expects_turns = true;
+        workload.n_checkpoints = 2;
+        run(*state, workload);
+        assert_int_equal(j.n_cached, repeats_output ? 96 : 32);
     }
 }
 
 static void scoring_keeps_no_kv_and_fills_one_pass(void **state)
 {
     draw_siblings(0, 1, 99);
-    const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 16);
+    const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 160);
+    assert_int_equal(workload.n_seats + workload.n_checkpoints, 0);
     assert_int_equal(workload.kept_pages, 0);
     assert_int_equal(run(*state, workload).prefill.n_passes, 1);
 }
@@ -131,10 +190,11 @@ static void a_task_starts_as_soon_as_another_ends(void **state)
 /* The same model is a perfect draft, and one of another architecture a useless one. */
 static void guesses_change_no_token(void **state)
 {
-    static const char *const drafts[] = {"llama", "falcon", NULL};
+    const char *const drafts[] = {arch(), has_states(*state) ? "falcon" : "qwen35", NULL};
+    const rig *judge = *state;
     ps_random random = {3};
     uint64_t n_saved[PS_COUNT(drafts)] = {0};
-    for (size_t trial = 0; trial < 36; trial++) {
+    for (size_t trial = 0; trial < share_of(54); trial++) {
         job_draw(&j, &random, 1 + ps_random_below(&random, 8), RIG_CONTEXT);
         for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++) {
             const bool is_plain = ps_random_below(&random, 2);
@@ -152,14 +212,16 @@ static void guesses_change_no_token(void **state)
         const uint32_t n_nodes = 1 + ps_random_below(&random, trial % 2 ? 90 : 8);
         ps_workload roomy = ps_drafting_workload(workload, n_nodes, trial % 4 == 1);
         roomy.kept_pages = trial % 5 ? roomy.kept_pages : workload.kept_pages; /* trees go short */
-        j.drafting = (ps_drafting){.looks_up = trial % 7, .is_fixed = trial < 30};
+        roomy.gives_hidden = judge->model->own_draft && trial % 6 == 2;
+        roomy.expects_turns = trial % 2;
+        j.drafting = (ps_drafting){.looks_up = trial % 7, .is_fixed = trial % 6 != 5};
         const ps_phases drafted = run_drafting(*state, roomy, drafts[trial % 3]);
         assert_int_equal(j.token_digest, token_digest);
         assert_int_equal(drafted.decode.n_rows, plain.decode.n_rows);
         n_saved[trial % 3] += plain.decode.n_passes - drafted.decode.n_passes;
     }
     for (size_t i = 0; i < PS_COUNT(drafts); i++)
-        assert_in_range(n_saved[i], 20, 10000);
+        assert_in_range(n_saved[i], share_of(30), 10000);
 }
 
 static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
@@ -174,7 +236,7 @@ static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
         j.drafting.is_fixed = true;
         const ps_workload workload = ps_drafting_workload(job_workload(&j, 1, 4, 64), 256, true);
         most_tokens = 0;
-        run_drafting(*state, workload, "llama");
+        run_drafting(*state, workload, arch());
         assert_in_range(most_tokens, 33, PS_MAX_DEPTH + 1);
     }
 }
@@ -184,10 +246,14 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_job_gives_each_task_its_own_answers),
         cmocka_unit_test(a_shared_prefix_is_computed_once),
+        cmocka_unit_test(a_turn_goes_on_from_the_last),
         cmocka_unit_test(scoring_keeps_no_kv_and_fills_one_pass),
         cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
         cmocka_unit_test(guesses_change_no_token),
         cmocka_unit_test(a_perfect_draft_is_followed_beyond_a_depth_of_32),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    int n_failed = 0;
+    for (; subject_index < PS_COUNT(subjects); subject_index++)
+        n_failed += cmocka_run_group_tests_name(arch(), tests, set_up, tear_down);
+    return n_failed;
 }

@@ -1,0 +1,142 @@
+/* Writes a rig's model, from its architecture's roles. */
+#include "tests/engine/rig.h"
+
+#include "tests/support/unit.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tests/model/gguf_bytes.h"
+
+/* Every row uses both experts, so that rounding cannot change a choice. */
+enum { N_HEADS = 2, HEAD = RIG_WIDTH / N_HEADS, N_EXPERTS = 2, DELTA_HEAD = 16, N_TAPS = 4 };
+
+uint32_t rig_window = 37;
+
+typedef struct {
+    const ps_arch *arch;
+    gguf_bytes header;
+    float values[1 << 15];
+    size_t n_values;
+    ps_random random;
+} writer;
+
+static void put_keys(writer *w)
+{
+    const ps_arch *arch = w->arch;
+    const bool has_draft = arch->optional & PS_JOIN_ROLES;
+    const struct {
+        const char *name;
+        uint32_t value;
+    } counts[] = {
+        {"block_count", RIG_LAYERS + has_draft},
+        {"nextn_predict_layers", has_draft},
+        {"context_length", RIG_CONTEXT},
+        {"embedding_length", RIG_WIDTH},
+        {"feed_forward_length", RIG_WIDTH},
+        {"attention.head_count", N_HEADS},
+        {"attention.sliding_window", rig_window},
+        {"expert_count", arch->experts == PS_EXPERTS_ALWAYS ? N_EXPERTS : 0},
+        {"expert_used_count", N_EXPERTS},
+        {"full_attention_interval", 2},
+        {"ssm.time_step_rank", N_HEADS},
+        {"ssm.group_count", 1},
+        {"ssm.state_size", DELTA_HEAD},
+        {"ssm.inner_size", N_HEADS * DELTA_HEAD},
+        {"ssm.conv_kernel", N_TAPS},
+    };
+    put_string_key(&w->header, "general.architecture", arch->name);
+    char name[64];
+    for (size_t i = 0; i < PS_COUNT(counts); i++) {
+        snprintf(name, sizeof name, "%s.%s", arch->name, counts[i].name);
+        put_u32_key(&w->header, name, counts[i].value);
+    }
+    snprintf(name, sizeof name, "%s.attention.layer_norm_%sepsilon", arch->name,
+             arch->layer_norm ? "" : "rms_");
+    put_key(&w->header, name, PS_GGUF_F32);
+    put_bytes(&w->header, &(float){1e-5F}, sizeof(float));
+}
+
+/* Returns its values. */
+static float *put_matrix(writer *w, const char *name, size_t n_in, size_t n_out)
+{
+    put_tensor(&w->header, name, PS_F32, n_in > 1 ? n_in : n_out, n_in > 1 ? n_out : 1,
+               w->n_values * sizeof(float));
+    float *values = w->values + w->n_values;
+    w->n_values += ps_round_up(n_in * n_out, 32 / sizeof(float));
+    assert_true(w->n_values <= PS_COUNT(w->values));
+    for (size_t i = 0; i < n_in * n_out; i++)
+        values[i] = (float)(1.5 * ps_random_unit(&w->random) - 0.75);
+    return values;
+}
+
+static void put_role(writer *w, const char *prefix, ps_role role)
+{
+    const uint32_t dims[PS_DIMS] = {
+        [PS_DIM_ONE] = 1,
+        [PS_DIM_WIDTH] = RIG_WIDTH,
+        [PS_DIM_JOINED] = 2 * RIG_WIDTH,
+        [PS_DIM_HEAD] = HEAD,
+        [PS_DIM_HEADS] = N_HEADS,
+        [PS_DIM_QUERIES] = RIG_WIDTH,
+        [PS_DIM_Q_OUT] = (1 + w->arch->gates_attention) * RIG_WIDTH,
+        [PS_DIM_KEYS] = RIG_WIDTH,
+        [PS_DIM_HIDDEN] = RIG_WIDTH,
+        [PS_DIM_EXPERTS] = N_EXPERTS,
+        [PS_DIM_VOCAB] = RIG_VOCAB,
+        [PS_DIM_DELTA_HEAD] = DELTA_HEAD,
+        [PS_DIM_DELTA_HEADS] = N_HEADS,
+        [PS_DIM_DELTA_VALUES] = N_HEADS * DELTA_HEAD,
+        [PS_DIM_CHANNELS] = (2 + N_HEADS) * DELTA_HEAD,
+        [PS_DIM_TAPS] = N_TAPS,
+    };
+    const ps_role_info *info = &ps_roles[role];
+    const bool is_experts =
+        w->arch->experts == PS_EXPERTS_ALWAYS && PS_ROLE(role) & PS_EXPERT_ROLES;
+    for (int i = 0; i < (is_experts ? N_EXPERTS : 1); i++) {
+        char name[96], number[16] = "";
+        if (is_experts)
+            snprintf(number, sizeof number, ".%d", i);
+        snprintf(name, sizeof name, "%s%s%s%s", prefix, ps_arch_role_name(w->arch, role), number,
+                 info->is_constant ? "" : ".weight");
+        float *values = put_matrix(w, name, dims[info->n_in], dims[info->n_out]);
+        if (role == PS_DELTA_RATES) /* one head remembers the whole context */
+            memcpy(values, (float[N_HEADS]){-0.005F, -0.3F}, N_HEADS * sizeof *values);
+    }
+}
+
+static void put_block(writer *w, const char *prefix, ps_block block)
+{
+    const ps_role_set roles = w->arch->required | PS_JOIN_ROLES |
+                              (w->arch->experts == PS_EXPERTS_ALWAYS ? PS_ROLE(PS_FFN_ROUTER) : 0);
+    for (ps_role role = 0; role < PS_ROLES; role++)
+        if (ps_roles[role].block == block && roles & PS_ROLE(role))
+            put_role(w, prefix, role);
+}
+
+void rig_write_model(int fd, const char *arch_name)
+{
+    static writer w;
+    ps_error err;
+    assert_ok(ps_arch_find(&w.arch, arch_name, "", &err));
+    w.n_values = 0;
+    w.random = (ps_random){1};
+    put_start(&w.header);
+    put_keys(&w);
+    put_matrix(&w, "token_embd.weight", RIG_WIDTH, RIG_VOCAB);
+    const bool has_draft = w.arch->optional & PS_JOIN_ROLES;
+    for (int layer = 0; layer < RIG_LAYERS + has_draft; layer++) {
+        char prefix[16];
+        snprintf(prefix, sizeof prefix, "blk.%d.", layer);
+        const bool recurs = w.arch->local == PS_KEEPS_STATE && layer % 2 == 0 && layer < RIG_LAYERS;
+        put_block(&w, prefix, recurs ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION);
+        put_block(&w, prefix, PS_BLOCK_FFN);
+        if (layer == RIG_LAYERS)
+            put_block(&w, prefix, PS_BLOCK_JOIN);
+    }
+    put_block(&w, "", PS_BLOCK_OUTPUT);
+    put_data(&w.header, 0);
+    assert_int_equal(write(fd, w.header.bytes, w.header.length), w.header.length);
+    assert_int_equal(write(fd, w.values, w.n_values * sizeof(float)), w.n_values * sizeof(float));
+}
