@@ -109,7 +109,7 @@ typedef enum {
 
 typedef enum { RANDOM_TREE, CHAIN, BUSH /* three children each */ } tree_form;
 
-enum { MAX_DELTA_SEQUENCES = 6 };
+enum { MAX_DELTA_SEQUENCES = 20 };
 
 /* In each list, no rows is the end. States are numbered as in op_delta.h. */
 typedef struct {

@@ -283,7 +283,7 @@ static void build_attend(trial *t, const case_shape *any)
     /* The pages before a window stay poisoned. */
     for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
         const uint32_t n_rows = shape->sequences[s].n_rows;
-        const uint32_t first_slot = lowest_first(op, first, n_rows) / PS_PAGE_SLOTS * PS_PAGE_SLOTS;
+        const uint32_t first_slot = lowest_first(op, first, n_rows);
         fill_sequence(t, &op->kv, &rows[first + n_rows - 1], first_slot, reach);
         first += n_rows;
     }
@@ -377,6 +377,12 @@ static const kv_case attentions[] = {
     {QUICK, {8, 1, 12, .sequences = {{66, 4, true}, {94, 6, true}}, .window = 2, .sinks = true}},
     {QUICK, {3, 1, 64, .sequences = {{221, 20, true}}, .window = 128, .sinks = true}},
     {WIDE, {24, 4, 256, .sequences = {{600, 1, false}, {50, 3, true}}}},
+    {QUICK, {2, 1, 64, .sequences = {{1500, 9, false}, {20, 8, true}}, .window = 770, .sinks = true}},
+    {QUICK, {2, 1, 256, .sequences = {{900, 9, true}, {3, 1, false}}, .window = 520, .sinks = true}},
+    {QUICK, {1, 1, 64, .sequences = {{60, 130, true}, {95, 70, false}}, .window = 3}},
+    {QUICK, {6, 1, 160, .sequences = {{40, 23, false}}, .window = 33}},
+    {QUICK, {3, 1, 136, .sequences = {{300, 8, false}}, .sinks = true}},
+    {QUICK, {1, 1, 248, .sequences = {{0, 65, false}}}},
     {WIDE, {24, 4, 256, .sequences = {{10, 34, false}}}},
     {WIDE, {64, 8, 64, .sequences = {{900, 1, false}}, .sinks = true}},
     {WIDE, {64, 8, 64, .sequences = {{9000, 1, false}, {180, 20, false}}, .window = 128, .sinks = true}},
