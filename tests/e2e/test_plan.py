@@ -147,6 +147,12 @@ def test_several_sequences_on_an_old_card_are_sent_to_llama_server(text):
     assert "their number is a guess" in unwrapped(screen)
 
 
+def test_a_smaller_quant_shrinks_a_mixtures_experts(plan):
+    """They are about two thirds of a token's bytes, so the rest alone could gain only half."""
+    target = plan("--gpu none --size 32GB --params 30.5 --active-params 3.3 --target 999")["target"]
+    assert target["changes"]["quant"]["tg_tok_s"] > 1.7 * target["tg_tok_s"]
+
+
 def test_a_change_that_gains_nothing_is_not_offered(text):
     screen = text("--params 8 --gpu 4090 --target 5000")
     assert "no: more would not help" in screen and "no: no faster link would help" in screen
