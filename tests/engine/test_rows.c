@@ -156,12 +156,55 @@ static void refused_rows_change_nothing(void **state)
     assert_int_equal(tally.n_passes, 1);
 }
 
+static void states_that_cannot_be_are_refused(void **state)
+{
+    (void)state;
+    static const uint32_t pages[] = {0, 1};
+    static const int32_t chain[] = {PS_NO_PARENT};
+    static const struct {
+        ps_sequence sequence;
+        ps_checkpoint checkpoint;
+        const char *words;
+    } cases[] = {
+        {{.seat = RIG_SEQUENCES}, {0}, "does not exist"},
+        {{.n_stored = 32, .origin = 1}, {0}, "does not exist"},
+        {{.n_stored = 5, .origin = RIG_SEQUENCES}, {0}, "where its checkpoint is"},
+        {{.seat = PS_NO_STATE}, {0}, "no seat"},
+        {{.parents = chain}, {0}, "branches"},
+        {{.n_stored = 30}, {0, RIG_SEQUENCES}, "end of a page"},
+        {{.n_stored = 31}, {0, 1}, "end of a page"},
+    };
+    ps_workload workload = rig_workload(8, 0);
+    workload.n_checkpoints = 1;
+    rig r;
+    rig_start_plain(&r, "qwen35", workload);
+    ps_pass_results results;
+    ps_error err;
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        ps_sequence sequence = cases[i].sequence;
+        sequence.pages = pages;
+        sequence.n_pages = PS_COUNT(pages);
+        const ps_pass pass = {&(ps_row){0},
+                              1,
+                              &sequence,
+                              1,
+                              .checkpoints = &cases[i].checkpoint,
+                              .n_checkpoints = cases[i].checkpoint.state > 0};
+        assert_fails(ps_engine_pass(r.engine, &pass, &results, &(ps_tally){0}, &err), PS_USAGE,
+                     cases[i].words);
+    }
+    const ps_row rows[] = {{.sequence = 1}, {.sequence = 0}};
+    assert_fails(rig_pass(&r, rows, 2, &results, &(ps_tally){0}, &err), PS_USAGE, "order");
+    rig_close(&r);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_row_sees_its_own_path_and_nothing_else, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(refused_rows_change_nothing, set_up, tear_down),
+        cmocka_unit_test(states_that_cannot_be_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
