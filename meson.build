@@ -22,6 +22,8 @@ if get_option('b_sanitize') == 'address,undefined'
   kernel_sanitizer_args += '-fno-sanitize=null,pointer-overflow,object-size,nonnull-attribute,vptr'
 endif
 
+module_folder = get_option('libdir') / 'penstock'
+
 # Each folder declares NAME_dep, and may use only the folders above it.
 subdir('src/base')
 subdir('kernels/ref')

@@ -65,5 +65,7 @@ cuda_module = shared_module('penstock-cuda',
   # Never unloaded: the CUDA runtime leaves threads and exit handlers behind.
   link_args: ['-Wl,--version-script=' + cuda_exports, '-Wl,--no-undefined', '-Wl,-z,nodelete'],
   link_depends: cuda_exports,
+  install: true,
+  install_dir: module_folder,
   build_rpath: ':'.join(cuda_library_dirs),
   install_rpath: ':'.join(cuda_library_dirs))
