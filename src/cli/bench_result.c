@@ -266,8 +266,9 @@ ps_status ps_result_add_drafting(json_t *row, json_t *notes, const ps_session *s
     const ps_options *options = session->options;
     const ps_tally *tally = &timing->tally;
     const bool loops = timing->loops_after != UINT32_MAX;
+    const char *unnamed = session->sizing->workload.gives_hidden ? "own layer" : "repeats";
     const ps_field fields[] = {
-        {"draft", file_name(options->draft_model ? options->draft_model : "repeats")},
+        {"draft", file_name(options->draft_model ? options->draft_model : unnamed)},
         {"draft_nodes", whole(session->sizing->workload.tree_rows)},
         {"guesses_per_pass", real((double)tally->n_drafted / (double)tally->n_passes)},
         {"tokens_per_pass", real((double)tally->n_rows / (double)tally->n_passes)},

@@ -68,6 +68,18 @@ TRANSFORMERS_CASES = {
 }
 CASES = LLAMA_CPP_CASES | TRANSFORMERS_CASES
 
+# These are not recorded: their runs are compared with each other.
+DENSE = replace(
+    QWEN35, type="F32", n_layers=4, width=64, ffn_width=128, n_heads=2, n_kv_heads=1, delta_head=16
+)
+TINY = {
+    "qwen35": DENSE,
+    "qwen35moe": replace(
+        DENSE, arch="qwen35moe", ffn_width=32, n_experts=4, n_used=2, shared_width=32
+    ),
+    "gpt-oss": replace(DENSE, arch="gpt-oss", ffn_width=32, n_experts=4, n_used=2),
+}
+
 
 def prompts(spec, n_tokens):
     """Several for a mixture, whose median error is what counts; otherwise one."""
