@@ -307,7 +307,9 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
 
 bool ps_import_needs_f32(const ps_import_tensor *tensor)
 {
-    return tensor->is_vector || ps_infile_ends_with(tensor->name, ".ffn_gate_inp.weight");
+    return tensor->is_vector || ps_infile_ends_with(tensor->name, ".bias") ||
+           ps_infile_ends_with(tensor->name, ".ssm_conv1d.weight") ||
+           ps_infile_ends_with(tensor->name, ".ffn_gate_inp.weight");
 }
 
 ps_status ps_import_tensors_check_stacks(const ps_import_tensors *tensors, ps_error *err)

@@ -35,7 +35,8 @@ typedef struct {
 ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_config *config,
                                   ps_safetensors *checkpoint, ps_error *err);
 
-/* Vectors do, and so do routers, whose rounding would change which experts run. */
+/* Vectors do, experts' stacks of biases, convolutions, and routers, whose rounding would change
+ * which experts run. */
 bool ps_import_needs_f32(const ps_import_tensor *tensor);
 
 /* Fails if the matrices of a stack would differ in type. */

@@ -101,6 +101,8 @@ static const ps_arch archs[] = {
     {
         .name = "gpt-oss",
         .required = GATED | PS_ROLE(PS_ATTN_SINKS),
+        .biased = PS_ROLE_RANGE(PS_ATTN_Q, PS_ATTN_V) | PS_ROLE(PS_ATTN_OUT) |
+                  PS_ROLE(PS_FFN_ROUTER) | PS_EXPERT_ROLES,
         .names[PS_FFN_NORM] = "post_attention_norm",
         .local = PS_KEEPS_WINDOW,
         .usual_period = 2,

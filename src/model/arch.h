@@ -104,6 +104,7 @@ typedef struct {
     /* Without PS_FFN_NORM the FFN runs parallel to attention, on its input; without PS_FFN_GATE it
      * is not gated. With PS_JOIN_ROLES among the optional, a file may have its own draft. */
     ps_role_set required, optional;
+    ps_role_set biased;          /* those that must have a bias; any other may */
     const char *names[PS_ROLES]; /* where they are not the usual ones */
 
     /* The last layer of each period attends to all. The others keep `local`. */

@@ -21,5 +21,9 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
 ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name,
                                  const char *suffix);
 
+/* Refuses a bias that was not found, if the architecture always has it. */
+ps_status ps_binder_check_bias(const ps_binder *b, const ps_weight *bias, ps_role role,
+                               const char *prefix, const char *name);
+
 /* Gives a layer's FFN its experts. */
 ps_status ps_binder_find_experts(ps_binder *b, ps_unit *unit, const char *prefix);

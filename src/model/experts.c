@@ -48,6 +48,7 @@ static ps_status find_stacked(ps_binder *b, ps_expert *experts, const char *pref
         return PS_OK;
     PS_TRY(ps_binder_find(b, &biases, prefix, stack.name, ".bias",
                           (ps_tensor_shape){n_each, dims[PS_DIM_EXPERTS], 1, .is_f32 = true}));
+    PS_TRY(ps_binder_check_bias(b, &biases, roles[which], prefix, stack.name));
     biases.n_in = 1;
     for (uint32_t i = 0; i < dims[PS_DIM_EXPERTS]; i++) {
         const uint32_t first = i * n_each + stack.index * n_out;

@@ -42,9 +42,10 @@ static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_r
         return shape->roles & PS_ROLE(role) ? ps_binder_fail_missing(b, prefix, name, suffix)
                                             : PS_OK;
     /* The shared expert's weight scales its hidden values, so a bias after them would escape it. */
-    return info->is_constant || role == PS_SHARED_DOWN
-               ? PS_OK
-               : bind(b, &unit->biases[role], prefix, name, ".bias", 1, wanted.n_out);
+    if (info->is_constant || role == PS_SHARED_DOWN)
+        return PS_OK;
+    PS_TRY(bind(b, &unit->biases[role], prefix, name, ".bias", 1, wanted.n_out));
+    return ps_binder_check_bias(b, &unit->biases[role], role, prefix, name);
 }
 
 ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)

@@ -58,14 +58,21 @@ static void put_keys(writer *w)
     put_bytes(&w->header, &(float){1e-5F}, sizeof(float));
 }
 
-/* Returns its values. */
-static float *put_matrix(writer *w, const char *name, size_t n_in, size_t n_out)
+/* Returns the room for them. */
+static float *put_values(writer *w, const char *name, size_t n_in, size_t n_out)
 {
     put_tensor(&w->header, name, PS_F32, n_in > 1 ? n_in : n_out, n_in > 1 ? n_out : 1,
                w->n_values * sizeof(float));
     float *values = w->values + w->n_values;
     w->n_values += ps_round_up(n_in * n_out, 32 / sizeof(float));
     assert_true(w->n_values <= PS_COUNT(w->values));
+    return values;
+}
+
+/* Returns its values. */
+static float *put_matrix(writer *w, const char *name, size_t n_in, size_t n_out)
+{
+    float *values = put_values(w, name, n_in, n_out);
     for (size_t i = 0; i < n_in * n_out; i++)
         values[i] = (float)(1.5 * ps_random_unit(&w->random) - 0.75);
     return values;
@@ -103,6 +110,10 @@ static void put_role(writer *w, const char *prefix, ps_role role)
         float *values = put_matrix(w, name, dims[info->n_in], dims[info->n_out]);
         if (role == PS_DELTA_RATES) /* one head remembers the whole context */
             memcpy(values, (float[N_HEADS]){-0.005F, -0.3F}, N_HEADS * sizeof *values);
+        if (w->arch->biased & PS_ROLE(role) && !is_experts) {
+            snprintf(name, sizeof name, "%s%s.bias", prefix, ps_arch_role_name(w->arch, role));
+            memset(put_values(w, name, 1, dims[info->n_out]), 0, dims[info->n_out] * sizeof(float));
+        }
     }
 }
 
