@@ -99,16 +99,18 @@ static ps_status set_defaults(job *j, ps_error *err)
                : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
-/* Any request may score its prompt, or arrive cold with a whole context. */
+/* Any request may score its prompt, or arrive cold with a whole context. It leaves two checkpoints,
+ * and where a chat's pages can outlast a side request, so must those. */
 static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t kv_tokens)
 {
+    const uint32_t least_checkpoints = kv_tokens > context ? 4 : 2;
     return (ps_workload){.n_sequences = n_sequences,
                          .context = context,
                          .rows = context + n_sequences,
                          .logit_rows = n_sequences,
                          .kept_pages = ps_pages_for((uint32_t)kv_tokens),
                          .n_seats = n_sequences,
-                         .n_checkpoints = n_sequences + 1,
+                         .n_checkpoints = PS_MAX(n_sequences + 1, least_checkpoints),
                          .expects_turns = true,
                          .scores = true};
 }

@@ -120,8 +120,12 @@ void ps_checkpoints_want(ps_checkpoints *checkpoints, uint32_t page, uint32_t n_
 void ps_checkpoints_give(ps_checkpoints *checkpoints, ps_pass *pass)
 {
     ps_checkpoints *c = checkpoints;
-    for (uint32_t i = 0; i < c->n_wanted; i++)
+    /* They must outlast the origins that this pass has used, or a chat would keep its first. A
+     * sequence wants its furthest first. */
+    for (uint32_t i = c->n_wanted; i--;) {
         c->wanted[i].page = ps_pages_entry(c->pool, c->wanted[i].page);
+        c->records[c->wanted[i].state - c->workload->n_seats].last_use = ++c->n_uses;
+    }
     pass->checkpoints = c->wanted;
     pass->n_checkpoints = c->n_wanted;
     c->n_wanted = 0;
