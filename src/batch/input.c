@@ -9,6 +9,7 @@
 
 #include "api/fields.h"
 #include "api/text.h"
+#include "base/bom.h"
 #include "base/size.h"
 #include "batch/digest.h"
 
@@ -42,8 +43,8 @@ static ps_status check_kind(const ps_lines *lines, ps_error *err)
 {
     char start[4];
     ssize_t got = pread(fileno(lines->file), start, sizeof start, 0);
-    if (got >= 3 && memcmp(start, "\xEF\xBB\xBF", 3) == 0)
-        got = pread(fileno(lines->file), start, sizeof start, 3);
+    if (got > 0 && ps_bom_length(start, (size_t)got))
+        got = pread(fileno(lines->file), start, sizeof start, PS_BOM_BYTES);
     for (size_t i = 0; i < PS_COUNT(foreign); i++) {
         size_t n = 0;
         while (n < foreign[i].length && (ssize_t)n < got &&

@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bom.h"
 #include "base/size.h"
-
-static const char bom[3] = "\xEF\xBB\xBF";
 
 static ps_status fail_reading(const ps_lines *lines, ps_error *err)
 {
@@ -30,8 +29,8 @@ static void trim(ps_lines *lines, size_t length)
 {
     const char *text = lines->buffer;
     size_t begin = 0;
-    while (length - begin >= sizeof bom && memcmp(text + begin, bom, sizeof bom) == 0)
-        begin += sizeof bom;
+    while (ps_bom_length(text + begin, length - begin))
+        begin += PS_BOM_BYTES;
     while (begin < length && isspace((unsigned char)text[begin]))
         begin++;
     while (begin < length && isspace((unsigned char)text[length - 1]))
@@ -44,7 +43,7 @@ static void trim(ps_lines *lines, size_t length)
 /* Not getline, which would hold a line of any length. */
 static ps_status read_line(ps_lines *lines, ps_error *err)
 {
-    const size_t most = lines->limit + sizeof bom + 1; /* neither a BOM nor a CR counts */
+    const size_t most = lines->limit + PS_BOM_BYTES + 1; /* neither a BOM nor a CR counts */
     uint64_t length = 0;
     int c;
     if (!lines->buffer)

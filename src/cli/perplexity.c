@@ -5,6 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/bom.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/source.h"
@@ -64,7 +65,7 @@ static ps_status check_encoding(const job *j, const ps_monitor *monitor, ps_erro
     const ps_prompt *text = &j->text;
     if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF"))
         return ps_fail(err, PS_BAD_INPUT, "%s is in UTF-16; save it as UTF-8", j->name);
-    if (starts_with(text, "\xEF\xBB\xBF"))
+    if (ps_bom_length(text->bytes, text->length))
         ps_monitor_notice(monitor, "%s begins with a byte order mark, which is %s", j->name,
                           effect);
     if (memmem(text->bytes, text->length, "\r\n", 2))

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/bom.h"
 #include "base/size.h"
 
 enum { DEFAULT_STALL_SECONDS = 30 };
@@ -60,8 +61,7 @@ static ps_status set_token(ps_hub_network *network, const char *text, size_t len
                            const char *source, ps_error *err)
 {
     const char *end = text + length;
-    if (length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0)
-        text += 3;
+    text += ps_bom_length(text, length);
     while (text < end && isspace((unsigned char)*text))
         text++;
     while (text < end && isspace((unsigned char)end[-1]))

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bom.h"
 #include "base/size.h"
 
 #define MAX_LOADED_BYTES (64 * PS_MIB)
@@ -116,7 +117,7 @@ ps_status ps_infile_load_text(char **out, size_t *length, const char *path, ps_e
     PS_TRY(ps_infile_load(out, length, path, err));
     char *text = *out;
     size_t kept = 0;
-    for (size_t i = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0; i < *length; i++)
+    for (size_t i = ps_bom_length(text, *length); i < *length; i++)
         if (text[i] != '\r' || text[i + 1] != '\n')
             text[kept++] = text[i];
     text[kept] = '\0';

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/bom.h"
 #include "base/size.h"
 
 #define LEGACY(format)                                                                             \
@@ -44,7 +45,7 @@ static bool starts_with(const char *bytes, size_t length, const char *prefix)
 
 static size_t blank_length(const char *bytes, size_t length)
 {
-    size_t n = starts_with(bytes, length, "\xEF\xBB\xBF") ? 3 : 0;
+    size_t n = ps_bom_length(bytes, length);
     while (n < length && bytes[n] && strchr(" \t\r\n", bytes[n]))
         n++;
     return n;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/text.h"
+#include "base/bom.h"
 #include "serve/exchange.h"
 
 /* Parsing, rendering and tokenizing take many times a body's size, so larger ones than this take
@@ -68,7 +69,7 @@ static bool is_too_deep(const char *text, size_t length)
 
 static ps_status parse(ps_exchange *x)
 {
-    const size_t n_mark = x->length >= 3 && memcmp(x->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    const size_t n_mark = ps_bom_length(x->text, x->length);
     if (is_too_deep(x->text, x->length))
         return ps_refuse(&x->why, NULL, "invalid_json",
                          "the body nests deeper than the limit of %d", PS_MAX_NESTING);

@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bom.h"
+
 #define BLANKS " \t\r\n"
 
 enum { MAX_FILE_BYTES = 1 << 20 };
@@ -62,7 +64,7 @@ static ps_status read_keys(ps_keys *keys, FILE *file, char *text, const char *pa
         return ps_fail(err, PS_BAD_INPUT,
                        "%s is not a list of keys: it must be UTF-8, not UTF-16, and under 1 MiB",
                        path);
-    return add_keys(keys, text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0), true, path, err);
+    return add_keys(keys, text + ps_bom_length(text, length), true, path, err);
 }
 
 ps_status ps_keys_add_file(ps_keys *keys, const char *path, ps_error *err)
