@@ -81,6 +81,7 @@ class Subject:
                 *("-i", requests, "-o", results, "--stats", stats_path, "-np", job.n_parallel),
                 *(
                     "--no-draft",
+                    "--preload",
                     "-t",
                     self.threads,
                     *(() if in_ram else ("--ram-budget", self.budget)),

@@ -105,7 +105,7 @@ def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[
         done = execute(
             *(device.program, "run", "-m", model, "--device", device.name, "--stats", stats.name),
             *("-p", "A", "-n", n_passes + 1, "--temp", 0, "--ignore-eos", "--mode", "stream"),
-            *("--no-draft", *flags),
+            *("--no-draft", "--preload", *flags),
         )
         return json.loads(Path(stats.name).read_text()), done
 

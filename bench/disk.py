@@ -20,7 +20,7 @@ FIO_SETTINGS = [
     ("4m", 8),
     ("4m", 32),
 ]  # block size, queue depth
-RATE_TARGET, SPLIT_TARGET, RSS_SLACK = 0.90, 0.95, 48 * MIB
+RATE_TARGET, SPLIT_TARGET, RSS_SLACK = 0.95, 0.95, 48 * MIB
 
 
 def fio_rate(path: Path, block: str, depth: int) -> float:

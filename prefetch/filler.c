@@ -13,6 +13,8 @@ typedef struct {
     uint32_t n_pending; /* reads, and one more while they are being issued */
     const char *label;  /* set in a request's last job, which closes its span in the trace */
     double began;
+    uint8_t *stopover; /* where the slot's first bytes are to be copied, or NULL */
+    size_t stopover_bytes;
 } job;
 
 struct ps_filler {
@@ -28,6 +30,8 @@ static void count_down(ps_filler *filler, job *done)
 {
     if (--done->n_pending)
         return;
+    if (done->stopover)
+        memcpy(done->stopover, done->slot->memory, done->stopover_bytes);
     if (done->label)
         ps_trace_add(filler->trace, PS_TRACK_DISK, done->label, done->began, ps_clock_seconds());
     ps_ring_publish(filler->hop.ring, done->slot);
@@ -123,7 +127,12 @@ static ps_status serve(void *context, ps_error *err)
                 began = ps_clock_seconds();
             const bool closes_span = !request.from && at + step >= span;
             job *current = &filler->jobs[slot->index];
-            *current = (job){slot, 1, closes_span ? request.label : NULL, began};
+            *current = (job){slot,
+                             1,
+                             closes_span ? request.label : NULL,
+                             began,
+                             request.stopover ? request.stopover + at : NULL,
+                             PS_MIN(step, span - at)};
             PS_TRY(fill(filler, current, &request, at, at + step, err));
             count_down(filler, current);
         }

@@ -15,6 +15,7 @@ typedef struct {
     bool is_pinned;      /* `from` can be uploaded as it is */
     uint8_t *to;         /* a home to fill; NULL for a slot of the last ring */
     bool to_host;        /* the journey ends in RAM */
+    uint8_t *stopover;   /* a home in RAM to fill on the way from the disk to a GPU, or NULL */
 } ps_request;
 
 /* Starts zeroed. */

@@ -4,12 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/size.h"
 #include "prefetch/feeder.h"
 #include "prefetch/filler.h"
 
 typedef struct {
     ps_cargo cargo;
+    bool is_empty, is_homebound; /* its home; and it has been requested only as far as that */
     bool is_pinned;
     bool is_back; /* a lender, in its lent memory */
 } unit_state;
@@ -20,6 +22,10 @@ struct ps_streamer {
     ps_feeder *feeder;  /* NULL for the CPU */
     ps_ring *last_ring; /* the one that units are acquired from */
     ps_slot *in_use;
+    unit_state *filling; /* the unit in use, if this is its first journey */
+    ps_loading loading;
+    uint64_t pinned_bytes, refused_bytes;
+    ps_error refusal;
     uint32_t n_pinned_chunks;
     bool is_resting, is_lending;
     unit_state units[];
@@ -56,7 +62,8 @@ static ps_status send_unit(ps_streamer *streamer, uint32_t unit, uint8_t *to, ps
         .image = cargo->image,
         .label = cargo->label,
         .lane = cargo->lane,
-        .from = cargo->memory,
+        .from = streamer->units[unit].is_empty ? NULL : cargo->memory,
+        .stopover = streamer->units[unit].is_empty ? cargo->memory : NULL,
         .is_pinned = streamer->units[unit].is_pinned,
         .to = to,
         .to_host = !streamer->feeder,
@@ -73,17 +80,45 @@ static uint8_t *destination(const ps_streamer *streamer, uint32_t unit)
     return streamer->is_resting ? cargo->guest_memory : NULL;
 }
 
+ps_status ps_streamer_request_home(ps_streamer *streamer, uint32_t unit, ps_error *err)
+{
+    const ps_cargo *cargo = &streamer->units[unit].cargo;
+    const ps_request request = {
+        .image = cargo->image,
+        .label = cargo->label,
+        .lane = cargo->lane,
+        .to = cargo->memory,
+        .to_host = cargo->home == PS_RAM,
+    };
+    streamer->units[unit].is_homebound = true;
+    return push(streamer, &request, err);
+}
+
 ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err)
 {
+    if (streamer->units[unit].is_empty && is_resident(streamer, unit))
+        return ps_streamer_request_home(streamer, unit, err);
     return memory_at_hand(streamer, unit)
                ? PS_OK
                : send_unit(streamer, unit, destination(streamer, unit), err);
 }
 
-static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
+/* The next slot, which has that unit. A home that it has filled counts as loading, not as traffic.
+ */
+static ps_status acquire_next(ps_streamer *streamer, uint32_t unit, ps_traffic *traffic,
+                              ps_error *err)
 {
     assert(!streamer->in_use);
+    unit_state *state = &streamer->units[unit];
+    const double began = ps_clock_seconds();
     PS_TRY(ps_ring_acquire(streamer->last_ring, true, &streamer->in_use, err));
+    ps_traffic moved = streamer->in_use->traffic;
+    if (state->is_empty) {
+        moved = (ps_traffic){.link_bytes = state->is_homebound ? 0 : moved.link_bytes};
+        streamer->loading.seconds += ps_clock_seconds() - began;
+        streamer->filling = state;
+    }
+    ps_traffic_add(traffic, moved);
     if (!streamer->feeder)
         return PS_OK;
     return ps_feeder_begin_use(streamer->feeder, streamer->in_use, streamer->config.queue, err);
@@ -92,15 +127,40 @@ static ps_status acquire_next(ps_streamer *streamer, ps_error *err)
 ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
                               ps_traffic *traffic, ps_error *err)
 {
+    if (streamer->units[unit].is_homebound) {
+        *image = streamer->units[unit].cargo.memory;
+        return acquire_next(streamer, unit, traffic, err);
+    }
     *image = memory_at_hand(streamer, unit);
     if (*image)
         return PS_OK;
-    PS_TRY(acquire_next(streamer, err));
+    PS_TRY(acquire_next(streamer, unit, traffic, err));
     uint8_t *lent_memory = destination(streamer, unit);
     streamer->units[unit].is_back = lent_memory;
     *image = lent_memory ? lent_memory : streamer->in_use->memory;
-    ps_traffic_add(traffic, streamer->in_use->traffic);
     return PS_OK;
+}
+
+/* Each home in RAM is pinned apart, while the next is read: no copy crosses two of them, and a
+ * refusal costs only that one. */
+static void finish_home(ps_streamer *streamer, unit_state *unit)
+{
+    ps_device *device = streamer->config.device;
+    const ps_image *image = unit->cargo.image;
+    const double began = ps_clock_seconds();
+    if (streamer->config.pins_homes && streamer->feeder && unit->cargo.home == PS_RAM) {
+        unit->is_pinned =
+            device->api->pin(device, unit->cargo.memory, image->span, &streamer->refusal) == PS_OK;
+        *(unit->is_pinned ? &streamer->pinned_bytes : &streamer->refused_bytes) += image->bytes;
+    }
+    streamer->loading.seconds += ps_clock_seconds() - began;
+    unit->is_empty = unit->is_homebound = false;
+    if (!--streamer->loading.n_empty && streamer->refused_bytes)
+        ps_monitor_notice(streamer->config.monitor,
+                          "host pinning failed (%s): %s of weights are pinned, and %s pass through "
+                          "a small pinned buffer, which the predicted rate allows for",
+                          streamer->refusal.message, ps_size_format(streamer->pinned_bytes).text,
+                          ps_size_format(streamer->refused_bytes).text);
 }
 
 ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err)
@@ -110,28 +170,33 @@ ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err)
     if (streamer->feeder)
         PS_TRY(ps_feeder_end_use(streamer->feeder, streamer->in_use, streamer->config.queue, err));
     ps_ring_release(streamer->last_ring, streamer->in_use);
+    if (streamer->filling)
+        finish_home(streamer, streamer->filling);
     streamer->in_use = NULL;
+    streamer->filling = NULL;
     return PS_OK;
+}
+
+static bool moves_in(const ps_streamer *streamer, uint32_t unit)
+{
+    return streamer->is_resting && !streamer->units[unit].is_back && destination(streamer, unit);
 }
 
 ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err)
 {
     PS_TRY(ps_feeder_fence(streamer->feeder, streamer->config.queue, err));
     streamer->is_resting = rests;
+    for (uint32_t unit = 0; unit < streamer->config.n_units; unit++)
+        if (moves_in(streamer, unit))
+            PS_TRY(send_unit(streamer, unit, destination(streamer, unit), err));
     uint32_t n_guests = 0;
-    for (uint32_t unit = 0; rests && unit < streamer->config.n_units; unit++) {
-        unit_state *state = &streamer->units[unit];
-        uint8_t *to = state->is_back ? NULL : destination(streamer, unit);
-        if (!to)
+    for (uint32_t unit = 0; unit < streamer->config.n_units; unit++) {
+        if (!moves_in(streamer, unit))
             continue;
-        PS_TRY(send_unit(streamer, unit, to, err));
-        state->is_back = state->cargo.lent_memory;
-        n_guests++;
-    }
-    for (uint32_t i = 0; i < n_guests; i++) {
-        PS_TRY(acquire_next(streamer, err));
-        ps_traffic_add(traffic, streamer->in_use->traffic);
+        PS_TRY(acquire_next(streamer, unit, traffic, err));
         PS_TRY(ps_streamer_release(streamer, err));
+        streamer->units[unit].is_back = streamer->units[unit].cargo.lent_memory;
+        n_guests++;
     }
     /* The link has then finished with the ring in RAM. */
     return n_guests ? ps_feeder_fence(streamer->feeder, streamer->config.queue, err) : PS_OK;
@@ -203,63 +268,41 @@ static ps_status start_hops(ps_streamer *streamer, ps_error *err)
     return PS_OK;
 }
 
-static bool is_loaded(const ps_cargo *cargo)
+static bool is_to_fill(const ps_streamer *streamer, uint32_t unit, ps_tier farthest)
 {
-    return cargo->home != PS_DISK && cargo->image->span;
+    return streamer->units[unit].is_empty && streamer->units[unit].cargo.home <= farthest;
 }
 
-static ps_status request_homes(ps_streamer *streamer, uint64_t *bytes, ps_error *err)
+ps_status ps_streamer_fill(ps_streamer *streamer, ps_tier farthest, ps_error *err)
 {
-    for (uint32_t unit = 0; unit < streamer->config.n_units; unit++) {
-        const ps_cargo *cargo = &streamer->units[unit].cargo;
-        if (!is_loaded(cargo))
-            continue;
-        const ps_request request = {
-            .image = cargo->image,
-            .label = cargo->label,
-            .lane = cargo->lane,
-            .to = cargo->memory,
-            .to_host = cargo->home == PS_RAM,
-        };
-        PS_TRY(push(streamer, &request, err));
-        *bytes += cargo->image->bytes;
-    }
-    return PS_OK;
-}
-
-/* Each home in RAM is pinned apart, while the next is read: no copy crosses two of them, and a
- * refusal costs only that one. */
-static ps_status fill_homes(ps_streamer *streamer, ps_error *err)
-{
-    ps_device *device = streamer->config.device;
+    const uint32_t n_units = streamer->config.n_units;
     ps_progress progress = {.what = "loading", .in_bytes = true};
-    PS_TRY(request_homes(streamer, &progress.total, err));
-
-    uint64_t pinned_bytes = 0;
-    uint64_t refused_bytes = 0;
-    ps_error refusal;
-    for (uint32_t i = 0; i < streamer->config.n_units; i++) {
-        unit_state *unit = &streamer->units[i];
-        const ps_image *image = unit->cargo.image;
-        if (!is_loaded(&unit->cargo))
+    for (uint32_t unit = 0; unit < n_units; unit++) {
+        if (!is_to_fill(streamer, unit, farthest))
             continue;
-        PS_TRY(acquire_next(streamer, err));
+        PS_TRY(ps_streamer_request_home(streamer, unit, err));
+        progress.total += streamer->units[unit].cargo.image->bytes;
+    }
+    for (uint32_t unit = 0; unit < n_units; unit++) {
+        if (!is_to_fill(streamer, unit, farthest))
+            continue;
+        const uint8_t *unused;
+        PS_TRY(ps_streamer_acquire(streamer, unit, &unused, &(ps_traffic){0}, err));
         PS_TRY(ps_streamer_release(streamer, err));
-        if (streamer->config.pins_homes && !is_resident(streamer, i)) {
-            unit->is_pinned =
-                device->api->pin(device, unit->cargo.memory, image->span, &refusal) == PS_OK;
-            *(unit->is_pinned ? &pinned_bytes : &refused_bytes) += image->bytes;
-        }
-        progress.done += image->bytes;
+        progress.done += streamer->units[unit].cargo.image->bytes;
         PS_TRY(ps_monitor_progress(streamer->config.monitor, progress, err));
     }
-    if (refused_bytes)
-        ps_monitor_notice(streamer->config.monitor,
-                          "host pinning failed (%s): %s of weights are pinned, and %s pass through "
-                          "a small pinned buffer, which the predicted rate allows for",
-                          refusal.message, ps_size_format(pinned_bytes).text,
-                          ps_size_format(refused_bytes).text);
     return PS_OK;
+}
+
+bool ps_streamer_is_empty(const ps_streamer *streamer, uint32_t unit)
+{
+    return streamer->units[unit].is_empty;
+}
+
+ps_loading ps_streamer_loading(const ps_streamer *streamer)
+{
+    return streamer->loading;
 }
 
 ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config, ps_error *err)
@@ -271,12 +314,14 @@ ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config
     streamer->config = *config;
     streamer->config.units = NULL;
     streamer->is_lending = true;
-    for (uint32_t unit = 0; unit < config->n_units; unit++)
-        streamer->units[unit].cargo = config->units[unit];
+    for (uint32_t unit = 0; unit < config->n_units; unit++) {
+        const ps_cargo *cargo = &config->units[unit];
+        const bool is_empty = config->fills_homes && cargo->home != PS_DISK && cargo->image->span;
+        streamer->units[unit] = (unit_state){*cargo, .is_empty = is_empty};
+        streamer->loading.n_empty += is_empty;
+    }
 
-    ps_status status = start_hops(streamer, err);
-    if (status == PS_OK && config->fills_homes)
-        status = fill_homes(streamer, err);
+    const ps_status status = start_hops(streamer, err);
     if (status == PS_OK)
         *out = streamer;
     else

@@ -3,7 +3,9 @@
  *     disk --first hop--> ring in RAM --second hop--> ring in VRAM --> compute queue
  *                         pinned home --second hop-->
  *
- * For the CPU the first hop alone is the whole way. One thread makes all these calls. */
+ * For the CPU the first hop alone is the whole way. Homes start empty, and each is filled by its
+ * unit's first journey, so that a first pass need not wait for them all. One thread makes all these
+ * calls. */
 #pragma once
 
 #include "base/device.h"
@@ -52,12 +54,30 @@ void ps_streamer_destroy(ps_streamer *streamer);
 /* The unit's home if that is pinned RAM; else NULL. */
 const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t unit);
 
+/* Fills the homes that are still empty in that tier and the nearer ones, with no request
+ * outstanding. */
+ps_status ps_streamer_fill(ps_streamer *streamer, ps_tier farthest, ps_error *err);
+
+/* Whether its home is still to be filled. Such a unit is requested only once before it is acquired.
+ */
+bool ps_streamer_is_empty(const ps_streamer *streamer, uint32_t unit);
+
+typedef struct {
+    uint32_t n_empty;
+    double seconds; /* that acquires have spent on homes */
+} ps_loading;
+
+ps_loading ps_streamer_loading(const ps_streamer *streamer);
+
+/* Requests an empty unit as far as its home, where it will be acquired. */
+ps_status ps_streamer_request_home(ps_streamer *streamer, uint32_t unit, ps_error *err);
+
 /* Units are acquired in the order requested, one at a time. Requests may come at any moment,
  * also between acquire and release, and those for resident units cost nothing. */
 ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *err);
 
 /* Gives the unit's image in the device's memory, good for work put on the queue before the
- * release, and adds what bringing it took to *traffic. */
+ * release, and adds what bringing it from its home took to *traffic. */
 ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
                               ps_traffic *traffic, ps_error *err);
 ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err);

@@ -219,6 +219,7 @@ static ps_status load(job *j, ps_error *err)
                                   .n_checkpoints = j->editor ? 2 : 0,
                                   .expects_turns = true};
     j->session.may_draft = true;
+    j->session.has_work = !j->editor;
     ps_session_watch(&j->session, show_progress, j);
     PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->speaker.tokenizer),
                            err));

@@ -189,6 +189,8 @@ const ps_option ps_option_table[] = {
      "counts of threads (default: one for each core)"},
     {"-ub, --ubatch-size", "N,...", PS_COUNT_1, LIST(TILE_ROWS), BENCH,
      "counts of rows in one operation (default: the device's)"},
+    {"--preload", NULL, PS_FLAG, AT(preloads), TALKING | JOBS,
+     "load all weights before the first pass, instead of during it"},
     {"--ring-depth", "N", PS_COUNT_1, AT(ring_depth), LOADING,
      "layers in the ring (default: 2; 1: room for one unit, so no overlap)"},
 

@@ -85,7 +85,8 @@ typedef struct {
     const char *trace_path, *stats_path;
 
     uint32_t experts_used;
-    uint64_t n_cpu_moe;     /* or PS_UNSET */
+    uint64_t n_cpu_moe; /* or PS_UNSET */
+    bool preloads;
     uint64_t n_checkpoints; /* likewise */
     bool cpu_moe;
     ps_text_list overrides; /* -ot */

@@ -110,6 +110,7 @@ static ps_status load(job *j, ps_error *err)
                                   .passing_rows = keeps_kv ? 0 : n_prompt,
                                   .n_seats = keeps_kv};
     j->session.may_draft = keeps_kv;
+    j->session.has_work = true;
     PS_TRY(ps_session_load(&j->session, workload,
                            ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
     const ps_client client = {next_task, finish_task, write_text, save_logits, j};

@@ -209,7 +209,7 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
         PS_TRY(ps_trace_open(&session->trace, options->trace_path, session->device->name, err));
     if (session->model->experts && !session->starts_cold)
         ps_heat_read(&session->heat, session->model, &session->console->monitor);
-    const ps_engine_config config = {
+    ps_engine_config config = {
         .model = session->model,
         .device = session->device,
         .cpu = ps_session_helper(session),
@@ -224,6 +224,7 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
     /* The draft first: where pinning is capped, the model's weights take all that is left. */
     if (session->draft.sizing)
         PS_TRY(load_draft(session, config, err));
+    config.loads_in_pass = session->has_work && !options->preloads;
     PS_TRY(ps_engine_create(&session->engine, &config, err));
     if (session->sizing->workload.gives_hidden)
         ps_engine_lend(session->engine, session->draft.engine);

@@ -27,6 +27,7 @@ typedef struct {
     ps_trace *trace;
     ps_monitor monitor; /* the engine's: the console's, unless a command steps between */
     ps_monitor watcher; /* that command's, for progress alone */
+    bool has_work;      /* its first pass follows the load at once, and so may overlap it */
     bool is_quiet;      /* loads do not show their plan */
 
     ps_sizing *sizing;

@@ -48,6 +48,9 @@ static void print_phase(const ps_session *session, const char *phase, const ps_t
     print_traffic("KV", tally->kv_bytes, seconds);
     print_traffic("activations", tally->activation_bytes, seconds);
     print_traffic("disk", tally->traffic.disk_bytes, seconds);
+    if (tally->load_seconds > 0.005)
+        fprintf(stderr, "; and %s s for weights that were still loading",
+                ps_rate_format(tally->load_seconds).text);
     fputc('\n', stderr);
 }
 
@@ -92,15 +95,15 @@ static json_t *mixture_json(const ps_session *session)
 
 static json_t *tally_json(const ps_tally *tally, ps_tier near)
 {
-    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf so}", "tokens",
+    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf sf so}", "tokens",
                      (json_int_t)tally->n_rows, "passes", (json_int_t)tally->n_passes, "seconds",
                      tally->seconds, "device_seconds", tally->device_seconds, "predicted_seconds",
                      tally->predicted.seconds, "link_bytes", (json_int_t)tally->traffic.link_bytes,
                      "disk_bytes", (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
                      (json_int_t)tally->cpu_bytes, "kv_bytes", (json_int_t)tally->kv_bytes,
                      "activation_bytes", (json_int_t)tally->activation_bytes, "drafted",
-                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds, "experts",
-                     experts_json(tally, near));
+                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds,
+                     "load_seconds", tally->load_seconds, "experts", experts_json(tally, near));
 }
 
 json_t *ps_summary_plan(const ps_session *session)

@@ -131,6 +131,7 @@ static ps_status start(work *w, ps_error *err)
     ps_session *session = w->session;
     size_t held_bytes;
     const ps_workload workload = workload_for(w, choose_sequences(w), &held_bytes);
+    session->has_work = true;
     PS_TRY(ps_session_load(session, workload, held_bytes, err));
     w->pace = predict_pace(w, *ps_engine_costs(session->engine)->profile);
     return ps_session_schedule(&w->scheduler, session, w->job->tokenizer, w->demand.context,

@@ -71,8 +71,10 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
 }
 
 /* Times homes that could not be pinned on their whole way, of which staging is the slow part. */
-static ps_status time_staging(ps_engine *engine, ps_error *err)
+ps_status ps_engine_calibrate_staging(ps_engine *engine, ps_error *err)
 {
+    if (ps_supply_loading(engine->supply).n_empty)
+        return PS_OK;
     sample s = {0};
     for (uint32_t unit = 0;
          ps_plan_has_link_ring(engine->config.plan) && unit < engine->config.model->n_units;
@@ -309,9 +311,15 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
     static ps_status (*const steps[])(ps_engine *, ps_error *) = {
-        time_link,    time_staging,  time_disk,
-        time_gpu,     time_cpu,      ps_engine_calibrate_experts,
-        time_sharing, time_handover, ps_engine_calibrate_far_kv,
+        time_link,
+        ps_engine_calibrate_staging,
+        time_disk,
+        time_gpu,
+        time_cpu,
+        ps_engine_calibrate_experts,
+        time_sharing,
+        time_handover,
+        ps_engine_calibrate_far_kv,
     };
     for (size_t i = 0; i < PS_COUNT(steps); i++) {
         PS_TRY(steps[i](engine, err));

@@ -96,8 +96,8 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
-/* After rings and weights, so that a host that caps pinned memory spends it on those. Before
- * experts, which a layer needs less often. */
+/* After rings and any weights that are loaded, so that a host that caps pinned memory spends it on
+ * those. Before experts, which a layer needs less often. */
 static void pin_activations(ps_engine *engine)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
@@ -246,6 +246,8 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     PS_TRY(read_constants(engine, err));
     PS_TRY(prepare_experts(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
+    if (!config->loads_in_pass)
+        PS_TRY(ps_supply_preload(engine->supply, err));
     if (engine->pinned)
         pin_activations(engine);
     if (engine->mixture)

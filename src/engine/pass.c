@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "engine/state.h"
+#include "plan/report.h"
 
 typedef struct {
     ps_engine *engine;
@@ -280,6 +281,18 @@ static ps_status embed(const pass *p)
     return PS_OK;
 }
 
+/* Only once the homes are filled is it known whether they could all be pinned. */
+static ps_status allow_for_staging(ps_engine *engine, ps_error *err)
+{
+    PS_TRY(ps_engine_calibrate_staging(engine, err));
+    const ps_profile *profile = &engine->profile;
+    if (profile->staged_bytes)
+        ps_monitor_notice(
+            engine->config.monitor, "staging-bound rate: %s tok/s",
+            ps_rate_format(profile->staging_rate / (double)profile->staged_bytes).text);
+    return PS_OK;
+}
+
 ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
                          ps_tally *tally, ps_error *err)
 {
@@ -296,13 +309,17 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_result
     PS_TRY(embed(&p));
     ps_kv_survey(engine->kv, given, &engine->layout);
 
-    const ps_status status = run_pass(&p, input_bytes);
+    const ps_loading before = ps_supply_loading(engine->supply);
+    ps_status status = run_pass(&p, input_bytes);
+    p.tally.load_seconds = ps_supply_loading(engine->supply).seconds - before.seconds;
+    p.tally.seconds = ps_clock_seconds() - began - p.tally.load_seconds;
+    if (status == PS_OK && before.n_empty)
+        status = allow_for_staging(engine, err);
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
 
     const ps_activations *host = &engine->sides[PS_RAM].bench.activations;
     *results = (ps_pass_results){host->logits, host->scores};
-    p.tally.seconds = ps_clock_seconds() - began;
     ps_tally_add(tally, &p.tally);
     return PS_OK;
 }

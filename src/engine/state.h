@@ -44,9 +44,11 @@ struct ps_engine {
     bool has_failed;
 };
 
-/* Times the rates that engine->profile lacks. Call it once the homes are filled, before any pass.
- */
+/* Times the rates that engine->profile lacks. Call it before any pass. */
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
+
+/* Its step for homes that could not be pinned, which waits until all are filled. Between passes. */
+ps_status ps_engine_calibrate_staging(ps_engine *engine, ps_error *err);
 
 /* Two of its steps, for the rates that only experts, or KV in RAM, have a use for. */
 ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err);

@@ -25,18 +25,38 @@ ps_tier ps_supply_side(const ps_supply *supply, uint32_t unit)
     return ps_route_of(place_of(supply, unit), supply->split) == PS_ON_CPU ? PS_RAM : PS_VRAM;
 }
 
-/* NULL for a unit that the CPU reads at home. */
+static ps_streamer *loader(const ps_supply *supply)
+{
+    return supply->streamers[supply->config.plan->device_tier];
+}
+
+ps_status ps_supply_preload(ps_supply *supply, ps_error *err)
+{
+    return ps_streamer_fill(loader(supply), PS_RAM, err);
+}
+
+ps_loading ps_supply_loading(const ps_supply *supply)
+{
+    return ps_streamer_loading(loader(supply));
+}
+
+/* NULL for a unit that the CPU reads at home, once that is filled. */
 static ps_streamer *streamer_of(const ps_supply *supply, uint32_t unit, ps_split split)
 {
     const ps_place *place = place_of(supply, unit);
     if (ps_route_of(place, split) != PS_ON_CPU)
         return supply->streamers[PS_VRAM];
+    if (ps_streamer_is_empty(loader(supply), unit))
+        return loader(supply);
     return place->home == PS_DISK ? supply->streamers[PS_RAM] : NULL;
 }
 
 static ps_status request(ps_supply *supply, uint32_t unit, ps_split split, ps_error *err)
 {
     ps_streamer *streamer = streamer_of(supply, unit, split);
+    const ps_place *place = place_of(supply, unit);
+    if (streamer && place->home == PS_RAM && ps_route_of(place, split) == PS_ON_CPU)
+        return ps_streamer_request_home(streamer, unit, err);
     return streamer ? ps_streamer_request(streamer, unit, err) : PS_OK;
 }
 
@@ -98,12 +118,15 @@ ps_status ps_supply_settle(ps_supply *supply, ps_split split, ps_traffic *traffi
     PS_TRY(set_loan(supply, split.borrows, err));
     if (split.uses_link == used_link)
         return PS_OK;
+    /* The way to VRAM leads through the memory that the CPU's ring is about to have. */
+    if (!split.uses_link && supply->streamers[PS_RAM])
+        PS_TRY(ps_streamer_fill(supply->streamers[PS_VRAM], PS_VRAM, err));
     return ps_streamer_rest(supply->streamers[PS_VRAM], !split.uses_link, traffic, err);
 }
 
 /* The rings fill with the next pass's first units while this pass ends and the host picks a token.
  * Where the guess may be wrong, it goes no further than a ring holds. It stops at a lender, whose
- * way depends on that pass's size. */
+ * way depends on that pass's size, and at a unit that this pass is only now loading. */
 static ps_status guess_ahead(ps_supply *supply, ps_split next, ps_error *err)
 {
     const ps_plan *plan = supply->config.plan;
@@ -117,7 +140,7 @@ static ps_status guess_ahead(ps_supply *supply, ps_split next, ps_error *err)
             : UINT32_MAX;
     for (; n_left && supply->n_guessed < supply->config.model->n_layer_units; supply->n_guessed++) {
         const ps_place *place = place_of(supply, supply->n_guessed);
-        if (place->is_lender)
+        if (place->is_lender || ps_streamer_is_empty(loader(supply), supply->n_guessed))
             break;
         PS_TRY(request(supply, supply->n_guessed, next, err));
         n_left -= ps_route_travels(place, ps_route_of(place, next));

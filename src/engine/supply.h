@@ -20,11 +20,15 @@ typedef struct {
 
 typedef struct ps_supply ps_supply;
 
-/* Fills every home. */
 ps_status ps_supply_create(ps_supply **out, const ps_supply_config *config, ps_error *err);
 void ps_supply_destroy(ps_supply *supply);
 
-/* NULL for a unit at home on disk. */
+/* Fills every home now, before any request. Otherwise each is filled when its unit is first used.
+ */
+ps_status ps_supply_preload(ps_supply *supply, ps_error *err);
+ps_loading ps_supply_loading(const ps_supply *supply);
+
+/* Of a unit that has been used. NULL for one at home on disk. */
 const uint8_t *ps_supply_home(const ps_supply *supply, uint32_t unit);
 /* The unit's home if that is pinned RAM; else NULL. */
 const uint8_t *ps_supply_pinned_home(const ps_supply *supply, uint32_t unit);

@@ -8,6 +8,7 @@ void ps_tally_add(ps_tally *sum, const ps_tally *more)
     sum->n_drafted += more->n_drafted;
     sum->draft_seconds += more->draft_seconds;
     sum->seconds += more->seconds;
+    sum->load_seconds += more->load_seconds;
     sum->device_seconds += more->device_seconds;
     sum->cpu_seconds += more->cpu_seconds;
     sum->cpu_bytes += more->cpu_bytes;

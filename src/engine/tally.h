@@ -12,15 +12,16 @@ typedef struct {
 
 /* The sum of some passes. Starts zeroed. */
 typedef struct {
-    uint64_t n_rows, n_passes;           /* in a phase, a tree counts as the tokens that it gave */
-    uint64_t n_visits;                   /* passes with rows of this phase, whichever they are of */
-    uint64_t n_drafted;                  /* rows that were guesses */
-    double draft_seconds;                /* of all the seconds, those spent guessing */
-    double seconds;                      /* by the host's clock */
-    double device_seconds;               /* by the device's, from inputs sent to logits back */
-    double cpu_seconds;                  /* that the CPU spent on units */
-    uint64_t cpu_bytes;                  /* of those units */
-    ps_traffic traffic;                  /* of weights */
+    uint64_t n_rows, n_passes; /* in a phase, a tree counts as the tokens that it gave */
+    uint64_t n_visits;         /* passes with rows of this phase, whichever they are of */
+    uint64_t n_drafted;        /* rows that were guesses */
+    double draft_seconds;      /* of all the seconds, those spent guessing */
+    double seconds;            /* by the host's clock */
+    double load_seconds;       /* apart from those, spent waiting for homes to be filled */
+    double device_seconds;     /* by the device's, from inputs sent to logits back */
+    double cpu_seconds;        /* that the CPU spent on units */
+    uint64_t cpu_bytes;        /* of those units */
+    ps_traffic traffic;        /* of weights */
     uint64_t kv_bytes, activation_bytes; /* that live in RAM, over the link in both directions */
     ps_expert_tally experts;
     ps_cost predicted;

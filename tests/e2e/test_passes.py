@@ -125,7 +125,7 @@ def test_tiles_in_ram_overlap_both_ways(emulated, make_model):
     env = {"PENSTOCK_EMU_KERNEL_SECONDS": 1e-3, "PENSTOCK_EMU_LINK_RATE": tile_bytes / 5e-3}
 
     def run(*flags):
-        return emulated.generate(model, prompt, *flags, env=env)
+        return emulated.generate(model, prompt, "--preload", *flags, env=env)
 
     near = run(*TILE)
     far = run(*tight(emulated, model, prompt, 3 * tile_bytes, *TILE, "-ngl", 99, n=1))

@@ -66,6 +66,46 @@ def test_gpu_homes_and_ring_depth_change_no_bit(emulated, make_model, order):
         assert_moves_the_plan(run)
 
 
+@pytest.mark.parametrize("flags", [(), ("--preload",)])
+def test_the_first_pass_begins_while_homes_are_filling(penstock, make_model, home, flags):
+    run = penstock.generate(make_model(SMALL, n_layers=12), "A", "--trace", home / "trace", *flags)
+    events = json.loads((home / "trace").read_text())["traceEvents"]
+    tracks = {e["args"]["name"]: e["tid"] for e in events if e["name"] == "thread_name"}
+    starts = {
+        track: [e["ts"] for e in events if e["ph"] == "X" and e["tid"] == tracks[track]]
+        for track in ("disk", "compute")
+    }
+    assert (min(starts["compute"]) < max(starts["disk"])) == (not flags)
+    assert run.stats["prefill"]["disk_bytes"] == 0
+    assert (run.stats["prefill"]["load_seconds"] > 0) == (not flags)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("order", POLICIES)
+@pytest.mark.parametrize("mode", ["stream", "offload", "auto"])
+@pytest.mark.parametrize("extra_ram", [280 << 10, 1 << 30])
+def test_loading_in_the_pass_changes_nothing(emulated, make_model, order, mode, extra_ram):
+    """With units at home in every tier, and in `auto` with guests and the link at rest."""
+    emulated.assume_rates(link_rate=1e6, cpu_rate=1e9)
+    model, prompt, flags = make_model(SMALL, n_layers=12), SMALL.prompt(5), ("--mode", mode)
+    for flag, extra in [("--vram-budget", 200 << 10), ("--ram-budget", extra_ram)]:
+        flags += (flag, emulated.least_budget(model, prompt, *flags, flag, n=N_TOKENS) + extra)
+    lazy, eager = (
+        emulated.generate(
+            model, prompt, *flags, *more, n=N_TOKENS, env={"PENSTOCK_EMU_ORDER": order}
+        )
+        for more in ((), ("--preload",))
+    )
+    layers = lazy.stats["plan"]["layers"]
+    assert layers["vram"] and layers["ram"] and (layers["disk"] > 0) == (extra_ram < 1 << 20), (
+        layers
+    )
+    assert_same_bits(lazy, eager)
+    for phase in ("prefill", "decode"):
+        for key in ("link_bytes", "disk_bytes", "cpu_bytes"):
+            assert lazy.stats[phase][key] == eager.stats[phase][key]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_random_placements(emulated, make_model, home, seed):
     """Any budgets that are accepted give the same bits, and are kept to."""
