@@ -40,6 +40,7 @@ subdir('batch')
 subdir('probe')
 subdir('forecast')
 subdir('page')
+subdir('cli')
 
 test_env = {
   'CMOCKA_MESSAGE_OUTPUT': 'TAP',

@@ -138,7 +138,7 @@ static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal 
     return PS_OK;
 }
 
-static ps_status check_kwargs(const json_t *kwargs, ps_refusal *why)
+ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
 {
     static const char *const reserved[] = {"messages", "tools", "bos_token", "eos_token"};
     if (kwargs && !json_is_object(kwargs))
@@ -157,7 +157,7 @@ static ps_status fill_variables(json_t *variables, const ps_request *request, co
 {
     json_t *more = ps_field(body, "chat_template_kwargs"),
            *effort = ps_field(body, "reasoning_effort");
-    PS_TRY(check_kwargs(more, why));
+    PS_TRY(ps_variables_check(more, why));
     if (!variables || (more && json_object_update(variables, more)))
         return ps_fail_memory(&why->error, "a chat");
     if (request->tools)
@@ -195,7 +195,8 @@ ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *
         return ps_refuse(why, "messages", "no_chat_template", "%s",
                          request->model->why_no_chat.message);
     PS_TRY(read_tools(request, body, why));
-    json_t *variables = json_object();
+    json_t *variables =
+        request->model->variables ? json_deep_copy(request->model->variables) : json_object();
     ps_status status = fill_variables(variables, request, body, why);
     if (status == PS_OK)
         status = encode(request, variables, why);

@@ -34,6 +34,7 @@ typedef struct {
     const ps_chat_format *chat; /* or NULL */
     ps_error why_no_chat;
     const json_t *defaults; /* numbers for the fields that a body leaves out; or NULL */
+    json_t *variables;      /* the chat template's, beneath a body's own; or NULL */
     bool can_stream;
 } ps_api_model;
 
@@ -74,6 +75,9 @@ ps_status ps_prompt_check(const ps_tokens *tokens, const ps_api_model *model, co
 
 /* Refuses the model's defaults if a body with those values would be refused. */
 ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why);
+
+/* Refuses chat_template_kwargs that are no object, or that set what is penstock's to set. */
+ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why);
 
 /* Roughly the most RAM that the request and its response take. */
 size_t ps_request_memory_bytes(const ps_request *request);

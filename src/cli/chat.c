@@ -254,6 +254,8 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
         return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
                        j->speaker.model.why_no_chat.message);
     j->variables = json_pack("{s[]}", "messages");
+    if (json_object_update_missing(j->variables, j->speaker.model.variables))
+        return ps_fail_memory(err, "the chat");
     j->messages = json_object_get(j->variables, "messages");
     if (options->system_prompt)
         PS_TRY(

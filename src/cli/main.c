@@ -1,79 +1,60 @@
 /* Picks the command, and turns its result into a message and an exit status. The build sets
  * PS_CUDA_MODULE and PS_IS_SIMULATED: they are all that tells penstock from penstock-emulated. */
+#include <errno.h>
 #include <string.h>
 
 #include "cli/commands.h"
-
-static const struct {
-    const char *name, *arguments, *purpose;
-    ps_command_fn *run;
-} commands[PS_COMMANDS] = {
-    [PS_RUN] = {"run", "-m MODEL (-p TEXT | -f FILE)", "complete a prompt", ps_command_run},
-    [PS_CHAT] = {"chat", "-m MODEL [-p TEXT]", "chat in the terminal, or answer once",
-                 ps_command_chat},
-    [PS_SERVE] = {"serve", "-m MODEL", "serve OpenAI's API over HTTP", ps_command_serve},
-    [PS_BATCH] = {"batch", "-m MODEL -i FILE -o FILE", "answer a file of requests, resumably",
-                  ps_command_batch},
-    [PS_PERPLEXITY] = {"perplexity", "-m MODEL -f FILE", "score a text, as llama-perplexity does",
-                       ps_command_perplexity},
-    [PS_BENCH] = {"bench", "-m MODEL", "measure prompt and generation rates", ps_command_bench},
-    [PS_PLAN] = {"plan", "(-m MODEL | --size SIZE | --params N)",
-                 "predict rates, and say how best to run a model", ps_command_plan},
-    [PS_PROBE] = {"probe", "[-m MODEL]", "measure this machine, for plan and run",
-                  ps_command_probe},
-    [PS_TOKENIZE] = {"tokenize", "-m MODEL (-p TEXT | -f FILE)",
-                     "print a prompt's token ids as JSON", ps_command_tokenize},
-    [PS_PULL] = {"pull", "OWNER/REPO[:QUANT]", "download a model from huggingface.co",
-                 ps_command_pull},
-    [PS_IMPORT] = {"import", "(FOLDER | OWNER/REPO | FILE)",
-                   "turn a safetensors checkpoint into a GGUF, or quantise either",
-                   ps_command_import},
-};
-
-static void print_commands(FILE *out)
-{
-    fputs("penstock runs language models that are larger than VRAM, by streaming their weights.\n\n"
-          "usage: penstock COMMAND [OPTION]...\n\n",
-          out);
-    for (ps_command command = 0; command < PS_COMMANDS; command++)
-        fprintf(out, "  %-12s%s\n", commands[command].name, commands[command].purpose);
-    fputs("\n'penstock COMMAND --help' lists a command's options; --version gives the version.\n",
-          out);
-}
+#include "cli/help.h"
+#include "cli/words.h"
 
 static ps_status run_command(ps_command command, char **args, ps_console *console, ps_error *err)
 {
     ps_options options = ps_options_default(command);
     options.cuda_module = PS_CUDA_MODULE;
     options.is_simulated = PS_IS_SIMULATED;
-    PS_TRY(ps_options_parse(&options, command, args, err));
-    for (size_t i = 0; i < options.ignored.count; i++)
-        ps_monitor_notice(&console->monitor, "%s has no effect in penstock",
-                          options.ignored.items[i]);
+    PS_TRY(ps_options_parse(&options, command, args, &console->monitor, err));
     if (!options.help)
-        return commands[command].run(&options, console, err);
-    printf("usage: penstock %s %s [OPTION]...\n%s\n\n", commands[command].name,
-           commands[command].arguments, commands[command].purpose);
-    ps_options_print(stdout, command);
+        return ps_commands[command].run(&options, console, err);
+    ps_help_print_command(command);
     return PS_OK;
+}
+
+static ps_status refuse_command(const char *name, ps_error *err)
+{
+    if (name[0] == '-')
+        return ps_fail(err, PS_USAGE,
+                       "a command comes before %.*s: chat for llama-cli, run for llama-completion, "
+                       "serve for llama-server; 'penstock --help' lists them all",
+                       (int)strcspn(name, "="), name);
+    ps_nearest nearest = {.to = name};
+    for (ps_command command = 0; command < PS_COMMANDS; command++)
+        ps_nearest_offer(&nearest, ps_commands[command].name);
+    if (nearest.word[0])
+        return ps_fail(err, PS_USAGE, "unknown command '%s'; did you mean %s?", name, nearest.word);
+    return ps_fail(err, PS_USAGE, "unknown command '%s'; 'penstock --help' lists them", name);
 }
 
 static ps_status dispatch(char **args, ps_console *console, ps_error *err)
 {
     if (!*args) {
-        print_commands(stderr);
+        ps_help_print_commands(stderr);
         return ps_fail(err, PS_USAGE, "no command is given");
     }
+    const bool is_help = strcmp(*args, "help") == 0;
+    const char *name = !is_help ? args[0] : args[1] ? args[1] : "--help";
     for (ps_command command = 0; command < PS_COMMANDS; command++)
-        if (strcmp(*args, commands[command].name) == 0)
-            return run_command(command, args + 1, console, err);
-    if (strcmp(*args, "--version") == 0)
-        puts("penstock " PS_VERSION);
-    else if (strcmp(*args, "--help") == 0 || strcmp(*args, "-h") == 0 || strcmp(*args, "help") == 0)
-        print_commands(stdout);
-    else
-        return ps_fail(err, PS_USAGE, "unknown command '%s'; 'penstock --help' lists them", *args);
-    return PS_OK;
+        if (strcmp(name, ps_commands[command].name) == 0)
+            return run_command(command, is_help ? (char *[]){"--help", NULL} : args + 1, console,
+                               err);
+    for (const ps_text *text = ps_texts; text->names; text++)
+        if (ps_words_find(text->names, name) >= 0) {
+            text->print();
+            return fflush(stdout) == 0 && !ferror(stdout)
+                       ? PS_OK
+                       : ps_fail(err, PS_IO, "cannot write to standard output: %s",
+                                 strerror(errno));
+        }
+    return refuse_command(name, err);
 }
 
 int main(int argc, char **argv)

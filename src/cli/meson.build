@@ -2,6 +2,7 @@ cli_libraries = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast
   batch_dep, serve_dep, dependency('libedit'),
   dependency('jansson'), dependency('libpcre2-8'), cc.find_library('dl')]
 cli_sources = files(
+  'arguments.c',
   'batch.c',
   'bench.c',
   'bench_child.c',
@@ -15,11 +16,16 @@ cli_sources = files(
   'bench_write.c',
   'chat.c',
   'choose_device.c',
+  'commands.c',
   'console.c',
   'draft_model.c',
   'editor.c',
   'experts.c',
+  'foreign.c',
   'heat.c',
+  'help.c',
+  'help_completion.c',
+  'help_manual.c',
   'options.c',
   'outputs.c',
   'parse.c',
@@ -44,6 +50,7 @@ cli_sources = files(
   'summary.c',
   'task.c',
   'tools.c',
+  'words.c',
   'work.c',
 )
 cli_dep = declare_dependency(

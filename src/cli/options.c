@@ -1,29 +1,11 @@
 #include "cli/options.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/size.h"
+#include "cli/command_sets.h"
+#include "cli/words.h"
 #include "plan/plan.h"
-
-enum {
-    RUN = 1 << PS_RUN,
-    CHAT = 1 << PS_CHAT,
-    SERVE = 1 << PS_SERVE,
-    BATCH = 1 << PS_BATCH,
-    PERPLEXITY = 1 << PS_PERPLEXITY,
-    BENCH = 1 << PS_BENCH,
-    PLAN = 1 << PS_PLAN,
-    PROBE = 1 << PS_PROBE,
-    IMPORT = 1 << PS_IMPORT,
-    PROMPTED = RUN | 1 << PS_TOKENIZE,
-    JOBS = BATCH | PERPLEXITY,
-    TALKING = RUN | CHAT,
-    RUNNING = TALKING | SERVE | JOBS,
-    LOADING = RUNNING | BENCH,
-    DRAFTING = TALKING | SERVE | BATCH | BENCH | PLAN,
-    ALL = (1 << PS_COMMANDS) - 1,
-};
 
 #define AT(field) offsetof(ps_options, field)
 #define LIST(use) AT(lists[PS_LIST_##use])
@@ -34,7 +16,7 @@ const ps_option ps_option_table[] = {
      "a GGUF file (any shard), a checkpoint folder, or owner/repo[:quant]"},
     {"-m, --model", "PATH", PS_TEXT, AT(model), PROBE,
      "a large file, or a folder, on the disk to time (default: the model cache's)"},
-    {"-hf, --hf-repo", "NAME", PS_TEXT, AT(hub_name), ALL & ~PROBE,
+    {"-hf, -hfr, --hf-repo", "NAME", PS_TEXT, AT(hub_name), ALL & ~PROBE,
      "owner/repo[:quant] on huggingface.co, even if a path has that name"},
     {"-hff, --hf-file", "FILE", PS_TEXT, AT(hub_file), ALL & ~PROBE,
      "one GGUF file in that repository"},
@@ -70,6 +52,10 @@ const ps_option ps_option_table[] = {
      "KV for all sequences and cached prefixes (default: two contexts, if there is room)"},
     {"--chat-template-file", "FILE", PS_TEXT, AT(template_path), CHAT | SERVE | BATCH,
      "a Jinja chat template, in place of the model's own"},
+    {"--chat-template-kwargs", "JSON", PS_TEXT, AT(template_variables), CHAT | SERVE,
+     "variables for the template, such as {\"reasoning_effort\": \"low\"}"},
+    {"--reasoning, -rea", "auto|on|off", PS_WORD, AT(reasoning), CHAT | SERVE,
+     "sets the template's enable_thinking (default: auto, which leaves it unset)"},
     {"-sys, --system-prompt", "TEXT", PS_TEXT, AT(system_prompt), CHAT, "the system message"},
     {"-p, --prompt", "TEXT", PS_TEXT, AT(prompt), CHAT, "answer this, and end"},
     {"-f, --file", "FILE", PS_TEXT, AT(prompt_path), CHAT,
@@ -152,7 +138,8 @@ const ps_option ps_option_table[] = {
      "end before this text; may be repeated"},
     {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), TALKING, "never pick an end token"},
 
-    {"-md, --model-draft, --spec-draft-model, -hfd, --hf-repo-draft", "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
+    {"-md, --model-draft, --spec-draft-model, -hfd, -hfrd, --hf-repo-draft, --spec-draft-hf",
+     "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
     {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
      "guesses in each pass (default: as many as pay)"},
@@ -163,7 +150,7 @@ const ps_option ps_option_table[] = {
     {"--no-draft", NULL, PS_FLAG, AT(no_draft), DRAFTING,
      "do not guess from repeats, or with the model's own draft layer"},
 
-    {"--device", "auto|cuda|cpu", PS_WORD, AT(device), LOADING | PLAN | PROBE,
+    {"--device, -dev", "auto|cuda|cpu", PS_WORD, AT(device), LOADING | PLAN | PROBE,
      "where to compute (default: auto, the GPU if one is usable)"},
     {"--mode", "auto|stream|offload", PS_WORD, AT(mode), RUNNING,
      "weights outside VRAM cross the link, or run on the CPU (default: auto, the quicker)"},
@@ -211,23 +198,20 @@ const ps_option ps_option_table[] = {
      "the type of KV's keys (default: f16)"},
     {"-ctv, --cache-type-v", "f16|q8_0", PS_WORD, AT(value_type), LOADING | PLAN,
      "the type of its values (default: f16)"},
-    {"-b, --batch-size, -lm, -mmp, --fit-target", "X", PS_IGNORED, AT(ignored), LOADING | PLAN,
-     "llama.cpp's; no effect here"},
-    {"-ngld, -cd, --draft, --draft-max, --draft-min, --draft-p-min", "X", PS_IGNORED, AT(ignored),
-     DRAFTING, "likewise"},
-    {"--spec-type, --spec-draft-n-max, --spec-draft-n-min, --spec-draft-p-min", "X", PS_IGNORED,
-     AT(ignored), DRAFTING, "likewise"},
-    {"-fa, --flash-attn", "on|off|auto|1|0", PS_IGNORED_WORD, AT(ignored), LOADING | PLAN,
-     "likewise, with or without the word"},
-    {"--no-mmap, --mmap, --mlock, --direct-io, --no-warmup, -no-cnv, --no-display-prompt", NULL,
-     PS_IGNORED, AT(ignored), LOADING | PLAN, "likewise"},
-    {"--jinja, -cnv, -cb, --metrics, --no-webui", NULL, PS_IGNORED, AT(ignored), CHAT | SERVE,
-     "likewise"},
-    {"-h, --help", NULL, PS_FLAG, AT(help), ALL, "show this help"},
+    {"-h, --help, --usage", NULL, PS_FLAG, AT(help), ALL, "show this help"},
 };
 /* clang-format on */
 
 const size_t ps_option_count = PS_COUNT(ps_option_table);
+
+const ps_option *ps_option_find(ps_command command, const char *name)
+{
+    for (const ps_option *option = ps_option_table; option < ps_option_table + ps_option_count;
+         option++)
+        if (option->commands & 1U << command && ps_words_find(option->names, name) >= 0)
+            return option;
+    return NULL;
+}
 
 ps_options ps_options_default(ps_command command)
 {
@@ -266,20 +250,4 @@ ps_kv_types ps_options_kv_types(const ps_options *options)
 {
     static const ps_type types[] = {[PS_KV_F16] = PS_F16, [PS_KV_Q8_0] = PS_Q8_0};
     return (ps_kv_types){types[options->key_type], types[options->value_type]};
-}
-
-void ps_options_print(FILE *out, ps_command command)
-{
-    enum { COLUMN = 28 };
-    for (const ps_option *option = ps_option_table; option < ps_option_table + ps_option_count;
-         option++) {
-        if (!(option->commands & 1U << command))
-            continue;
-        int width = fprintf(out, "  %s %s", option->names, option->value ? option->value : "");
-        if (width >= COLUMN) {
-            fputc('\n', out);
-            width = 0;
-        }
-        fprintf(out, "%*s%s\n", COLUMN - width, "", option->help);
-    }
 }

@@ -1,7 +1,5 @@
-/* The command line: one table of options drives both parsing and --help. */
+/* The command line: one table of options drives parsing, --help, the manual page and completion. */
 #pragma once
-
-#include <stdio.h>
 
 #include "base/monitor.h"
 #include "base/op.h"
@@ -59,6 +57,7 @@ typedef enum {
 
 /* These follow the words of their options, as ps_mode does. */
 enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
+enum { PS_REASONING_AUTO, PS_REASONING_ON, PS_REASONING_OFF };
 enum { PS_KV_F16, PS_KV_Q8_0 };
 enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
@@ -69,7 +68,7 @@ enum { PS_USUAL_CONTEXT = 8192 }; /* where there is no prompt to go by */
 
 #define PS_UNSET UINT64_MAX
 
-/* Strings are borrowed from argv. A count of 0 leaves the choice to penstock. */
+/* Strings are borrowed from argv or the environment. A count of 0 leaves the choice to penstock. */
 typedef struct {
     bool help;
     const char *model, *hub_name, *hub_file, *out_path;
@@ -81,7 +80,6 @@ typedef struct {
     uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
     uint32_t threads, tile_rows, ring_depth;
     uint32_t key_type, value_type; /* PS_KV_F16 or PS_KV_Q8_0 */
-    ps_text_list ignored;          /* llama.cpp's options that change no result */
     const char *trace_path, *stats_path;
 
     uint32_t experts_used;
@@ -97,7 +95,8 @@ typedef struct {
     ps_text_list stops;
     bool ignore_eos;
 
-    const char *template_path, *system_prompt;
+    const char *template_path, *template_variables, *system_prompt;
+    uint32_t reasoning;
     const char *host, *alias, *api_key_path;
     uint32_t port, max_queue, kv_tokens;
     ps_text_list api_keys, origins;
@@ -131,26 +130,24 @@ typedef struct {
     float target;
 
     /* Set by the program, not by a flag. */
-    const char *cuda_module; /* relative to the program's folder */
+    const char *cuda_module; /* paths to try from the program's folder, with colons between */
     bool is_simulated;       /* that module is the emulator */
 } ps_options;
 
 typedef enum {
-    PS_FLAG,         /* bool */
-    PS_TEXT,         /* const char * */
-    PS_TEXTS,        /* ps_text_list: the option may be repeated */
-    PS_WORD,         /* uint32_t: the place of a word in `value` */
-    PS_COUNT_0,      /* uint32_t, from 0 */
-    PS_COUNT_1,      /* uint32_t, from 1 */
-    PS_LIMIT,        /* int32_t: a count, or -1 for none */
-    PS_LAYERS,       /* int32_t: a count, auto or all */
-    PS_LONG,         /* uint64_t, or -1 for PS_UNSET */
-    PS_SIZE,         /* uint64_t */
-    PS_REAL,         /* float */
-    PS_GIB_SIZE,     /* uint64_t: a bare number that is too small for a model's bytes is GiB */
-    PS_BILLIONS,     /* float: 70, 70B, 1T or 135M */
-    PS_IGNORED,      /* ps_text_list: gets the option's name */
-    PS_IGNORED_WORD, /* likewise, and one of the words in `value` may follow */
+    PS_FLAG,     /* bool */
+    PS_TEXT,     /* const char * */
+    PS_TEXTS,    /* ps_text_list: the option may be repeated */
+    PS_WORD,     /* uint32_t: the place of a word in `value` */
+    PS_COUNT_0,  /* uint32_t, from 0 */
+    PS_COUNT_1,  /* uint32_t, from 1 */
+    PS_LIMIT,    /* int32_t: a count, or -1 for none */
+    PS_LAYERS,   /* int32_t: a count, auto or all */
+    PS_LONG,     /* uint64_t, or -1 for PS_UNSET */
+    PS_SIZE,     /* uint64_t */
+    PS_REAL,     /* float */
+    PS_GIB_SIZE, /* uint64_t: a bare number that is too small for a model's bytes is GiB */
+    PS_BILLIONS, /* float: 70, 70B, 1T or 135M */
     PS_OPTION_KINDS,
 } ps_option_kind;
 
@@ -169,7 +166,14 @@ extern const size_t ps_option_count;
 
 ps_options ps_options_default(ps_command command);
 ps_kv_types ps_options_kv_types(const ps_options *options);
-void ps_options_print(FILE *out, ps_command command);
 
-/* `args` are those after the command's name. One that is not an option names the model. */
-ps_status ps_options_parse(ps_options *options, ps_command command, char **args, ps_error *err);
+/* NULL if the command has no option of that name. */
+const ps_option *ps_option_find(ps_command command, const char *name);
+/* Stores a value in the option's field. `text` is NULL where none was given. */
+ps_status ps_option_set(ps_options *options, const ps_option *option, const char *name,
+                        const char *text, ps_error *err);
+
+/* `args` are those after the command's name. One that is not an option names the model. Also reads
+ * llama.cpp's variables, and tells the monitor of whatever has no effect. */
+ps_status ps_options_parse(ps_options *options, ps_command command, char **args,
+                           const ps_monitor *monitor, ps_error *err);

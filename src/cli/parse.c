@@ -1,28 +1,18 @@
-/* Reads arguments into ps_options, by the option table. */
+/* Reads an option's value into ps_options, by its kind. */
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
 #include "cli/options.h"
+#include "cli/words.h"
 #include "plan/plan.h"
 
 enum { MAX_COUNT = 1 << 30 };
-
-/* The place of the `length` bytes at `word` in a list with those separators, or -1. */
-static int find_word(const char *list, const char *separators, const char *word, size_t length)
-{
-    for (int place = 0; *list; place++) {
-        const size_t size = strcspn(list, separators);
-        if (size == length && memcmp(list, word, length) == 0)
-            return place;
-        list += size + strspn(list + size, separators);
-    }
-    return -1;
-}
 
 /* Digits, up to the end of the text or to one of `stops`. Returns what follows, or NULL. */
 static const char *read_number(uint64_t *number, const char *text, const char *stops, uint64_t most)
@@ -56,7 +46,7 @@ static bool parse_texts(void *field, const char *text, const ps_option *option)
 
 static bool parse_word(void *field, const char *text, const ps_option *option)
 {
-    const int place = find_word(option->value, "|,.", text, strlen(text));
+    const int place = ps_words_find(option->value, text);
     *(uint32_t *)field = (uint32_t)place;
     return place >= 0;
 }
@@ -119,7 +109,7 @@ static bool parse_billions(void *field, const char *text, const ps_option *optio
     char *end;
     const float number = strtof(text, &end);
     const int unit =
-        *end ? find_word("m b t", " ", &(char){(char)tolower((unsigned char)*end)}, 1) : 1;
+        *end ? ps_words_find("m|b|t", (char[2]){(char)tolower((unsigned char)*end)}) : 1;
     *(float *)field = unit < 0 ? NAN : number * scales[unit];
     return end > text && strlen(end) <= 1 && isfinite(*(float *)field);
 }
@@ -141,8 +131,6 @@ static const struct {
     [PS_REAL] = {parse_real, "a number such as 0.7"},
     [PS_GIB_SIZE] = {parse_gib_size, "a size such as 40G or 42.5GB"},
     [PS_BILLIONS] = {parse_billions, "a number of billions, such as 70 or 70B"},
-    [PS_IGNORED] = {parse_texts, "a value"},
-    [PS_IGNORED_WORD] = {parse_texts, NULL},
 };
 
 static bool takes_list(const ps_option *option)
@@ -196,50 +184,17 @@ static bool parse_list(void *field, const char *text, const ps_option *option)
     return true;
 }
 
-static const ps_option *find_option(ps_command command, const char *name, size_t length)
+ps_status ps_option_set(ps_options *options, const ps_option *option, const char *name,
+                        const char *text, ps_error *err)
 {
-    for (size_t i = 0; i < ps_option_count; i++)
-        if (ps_option_table[i].commands & 1U << command &&
-            find_word(ps_option_table[i].names, ", ", name, length) >= 0)
-            return &ps_option_table[i];
-    return NULL;
-}
-
-ps_status ps_options_parse(ps_options *options, ps_command command, char **args, ps_error *err)
-{
-    while (*args) {
-        const char *name = *args++;
-        if (name[0] != '-') {
-            if (options->model)
-                return ps_fail(err, PS_USAGE,
-                               "unexpected argument '%s'; put quotes around text that has spaces",
-                               name);
-            options->model = name;
-            continue;
-        }
-        const int length = (int)strcspn(name, "=");
-        const ps_option *option = find_option(command, name, (size_t)length);
-        if (!option)
-            return ps_fail(err, PS_USAGE, "unknown option %.*s; --help lists this command's",
-                           length, name);
-
-        const char *expected =
-            kinds[option->kind].expected ? kinds[option->kind].expected : option->value;
-        const char *text = name[length] ? name + length + 1 : NULL;
-        const bool lacks_word = option->kind == PS_IGNORED_WORD &&
-                                (!*args || find_word(option->value, "|", *args, strlen(*args)) < 0);
-        if (!text && option->value && !lacks_word) {
-            if (!*args)
-                return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
-            text = *args++;
-        }
-        if (option->kind >= PS_IGNORED)
-            text = name;
-        const bool is_list = takes_list(option);
-        if (!(is_list ? parse_list : kinds[option->kind].parse)((char *)options + option->offset,
-                                                                text, option))
-            return ps_fail(err, PS_USAGE, "%.*s takes %s%s, not '%s'", length, name, expected,
-                           is_list ? " (up to 32 values, with commas between)" : "", text);
-    }
-    return PS_OK;
+    const char *expected =
+        kinds[option->kind].expected ? kinds[option->kind].expected : option->value;
+    if (option->value && !text)
+        return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
+    const bool is_list = takes_list(option);
+    if ((is_list ? parse_list : kinds[option->kind].parse)((char *)options + option->offset, text,
+                                                           option))
+        return PS_OK;
+    return ps_fail(err, PS_USAGE, "%s takes %s%s, not '%s'", name, expected,
+                   is_list ? " (up to 32 values, with commas between)" : "", text);
 }

@@ -1,5 +1,6 @@
 #include "cli/speaker.h"
 
+#include <ctype.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,6 +16,58 @@ static ps_status open_template(ps_speaker *speaker, const ps_session *session, p
                  "%s; give a template with --chat-template-file, or use plain completions",
                  status == PS_OK ? "this model has no chat template" : err->message);
     return PS_OK;
+}
+
+static ps_status read_variables(json_t **variables, const ps_options *options, ps_error *err)
+{
+    const char *text = options->template_variables;
+    json_error_t fault;
+    *variables = json_loads(text ? text : "{}", JSON_DECODE_ANY, &fault);
+    if (!*variables && (!text || json_error_code(&fault) == json_error_out_of_memory))
+        return ps_fail_memory(err, "the template's variables");
+    if (!json_is_object(*variables))
+        return ps_fail(err, PS_USAGE,
+                       "--chat-template-kwargs takes a JSON object, in quotes for the shell: "
+                       "'{\"reasoning_effort\": \"low\"}'%s%s",
+                       *variables ? "" : "; ", *variables ? "" : fault.text);
+    ps_refusal why;
+    if (ps_variables_check(*variables, &why) != PS_OK)
+        return ps_fail(err, PS_USAGE, "%s", why.error.message);
+    if (options->reasoning != PS_REASONING_AUTO &&
+        json_object_set_new(*variables, "enable_thinking",
+                            json_boolean(options->reasoning == PS_REASONING_ON)))
+        return ps_fail_memory(err, "the template's variables");
+    return PS_OK;
+}
+
+static bool is_of_name(char c)
+{
+    return c == '_' || isalnum((unsigned char)c);
+}
+
+static bool mentions(const char *source, const char *name)
+{
+    for (const char *at = source; *name && (at = strstr(at, name)); at++)
+        if ((at == source || !is_of_name(at[-1])) && !is_of_name(at[strlen(name)]))
+            return true;
+    return false;
+}
+
+/* Each family has its own way to set thinking, and passes over the others' in silence. */
+static void note_unused(const ps_speaker *speaker, const ps_monitor *monitor)
+{
+    const char *source = ps_chat_format_source(speaker->chat), *name, *advice = "";
+    if (mentions(source, "reasoning_effort"))
+        advice = "; --chat-template-kwargs sets its reasoning_effort";
+    else if (mentions(source, "enable_thinking"))
+        advice = "; --reasoning turns its thinking on or off";
+    const json_t *value;
+    json_object_foreach(speaker->model.variables, name, value)
+    {
+        if (!mentions(source, name))
+            ps_monitor_notice(monitor, "this model's chat template does not use %s%s", name,
+                              advice);
+    }
 }
 
 /* A file's name without its folder, or a repository's as it was given. */
@@ -38,11 +91,16 @@ ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64
             PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(speaker->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &speaker->model.context, err));
-    return open_template(speaker, session, err);
+    PS_TRY(read_variables(&speaker->model.variables, session->options, err));
+    PS_TRY(open_template(speaker, session, err));
+    if (speaker->chat)
+        note_unused(speaker, &session->console->monitor);
+    return PS_OK;
 }
 
 void ps_speaker_close(ps_speaker *speaker)
 {
+    json_decref(speaker->model.variables);
     ps_chat_format_destroy(speaker->chat);
     ps_tokenizer_destroy(speaker->tokenizer);
 }

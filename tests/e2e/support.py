@@ -66,7 +66,7 @@ class Program:
     def environment(self, env=None):
         """The user's settings are left out. In `env`, None unsets a variable."""
         env = env or {}
-        private = ("HF_", "HUGGING", "XDG_", "PENSTOCK_EMU_")
+        private = ("HF_", "HUGGING", "LLAMA_", "XDG_", "PENSTOCK_EMU_")
         values = {name: value for name, value in os.environ.items() if not name.startswith(private)}
         values |= library_path() | {"HOME": self.home}
         values["HF_HUB_OFFLINE"] = None if "HF_ENDPOINT" in env else "1"

@@ -250,3 +250,44 @@ def test_batch_answers_chats_as_the_server_does_and_resumes(penstock, server, ma
     (tmp_path / "other").write_text("{{ messages[-1].content }}")
     job.run("--chat-template-file", tmp_path / "other", status=1)
     assert job.bodies() == answers
+
+
+@pytest.fixture
+def telling_template(tmp_path):
+    """Objects to "?" with the variables that it was given."""
+    path = tmp_path / "template"
+    path.write_text(
+        "{% if messages[-1].content == '?' %}"
+        "{{ raise_exception('[' ~ enable_thinking ~ '|' ~ reasoning_effort ~ ']') }}{% endif %}"
+        "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}<|hello|>"
+    )
+    return "--chat-template-file", path
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("reasoning", "kwargs", "status", "words"),
+    [
+        ("auto", '{"reasoning_effort": "low"}', 1, "[|low]"),
+        ("off", '{"enable_thinking": true}', 1, "[False|]"),
+        ("on", '{"effort": 1}', 1, "does not use effort; --chat-template-kwargs sets"),
+        ("on", "{effort: low}", 2, "takes a JSON object"),
+        ("on", '{"tools": []}', 2, "cannot set tools"),
+    ],
+)
+def test_flags_set_thinking(chat, telling_template, reasoning, kwargs, status, words):
+    flags = ("--reasoning", reasoning, "--chat-template-kwargs", kwargs)
+    assert words in chat("-p", "?", *telling_template, *flags, status=status).stderr
+
+
+@pytest.mark.sanitized
+def test_a_request_overrules_the_servers_thinking(penstock, scripted, telling_template):
+    flags = ("-rea", "on", "--chat-template-kwargs", '{"reasoning_effort": "low"}')
+    with serving(penstock, scripted, "-t", 1, *telling_template, *flags) as server:
+        for fields, words in [
+            ({"reasoning_effort": "high"}, "[True|high]"),
+            ({"chat_template_kwargs": {"enable_thinking": False}}, "[False|low]"),
+            ({}, "[True|low]"),
+        ]:
+            body = {"messages": [{"role": "user", "content": "?"}]} | fields
+            assert words in server.request(CHATS, body).json["error"]["message"]

@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from support import ROOT
@@ -42,6 +43,9 @@ def test_version_and_help(penstock):
     done = penstock("--version")
     assert done.returncode == 0 and re.fullmatch(r"penstock \d+\.\d+\.\d+\n", done.stdout)
     assert re.findall(r"^  (\w+) ", penstock("--help").stdout, re.MULTILINE) == COMMANDS
+    assert penstock("help", "run").stdout.startswith("usage: penstock run ")
+    with Path("/dev/full").open("w") as full:
+        assert penstock("--man-page", stdout=full).returncode == 1
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -79,10 +83,20 @@ def test_wrong_usage(run, flags, words):
     assert words in done.stderr
 
 
-@pytest.mark.parametrize("words", [(), ("nonsense",), ("run", "-p", "a")])
-def test_no_command_or_model(penstock, words):
-    done = penstock(*words)
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("", "usage:"),
+        ("nonsense", "--help"),
+        ("server", "did you mean serve?"),
+        ("-m a -p b", "chat for llama-cli"),
+        ("run -p a", "give -m"),
+    ],
+)
+def test_no_command_or_model(penstock, words, advice):
+    done = penstock(*words.split())
     assert (done.returncode, done.stdout) == (2, "")
+    assert advice in done.stderr
 
 
 def test_what_a_run_shows(run):

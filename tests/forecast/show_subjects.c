@@ -42,7 +42,7 @@ int main(int argc, char **argv)
     ps_options options = ps_options_default(PS_PLAN);
     ps_subjects subjects = {0};
     ps_error err;
-    ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, &err);
+    ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, NULL, &err);
     if (status == PS_OK)
         status = ps_subjects_read(&subjects, &options, &(ps_monitor){notice, go_on, NULL}, &err);
     for (size_t i = 0; i < subjects.count && status == PS_OK; i++) {
