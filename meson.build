@@ -51,8 +51,14 @@ subdir('src/forecast')
 subdir('src/page')
 subdir('src/cli')
 
-executable('penstock', cli_main, dependencies: cli_dep,
-  c_args: ['-DPS_CUDA_MODULE="kernels/cuda/libpenstock-cuda.so"', '-DPS_IS_SIMULATED=false'])
+# The program finds its module from its own folder, so an installation can be moved.
+installed_module = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
+  '--relative-to', get_option('prefix') / get_option('bindir'),
+  get_option('prefix') / module_folder / 'libpenstock-cuda.so', check: true).stdout().strip()
+penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true,
+  c_args: ['-DPS_CUDA_MODULE="kernels/cuda/libpenstock-cuda.so:@0@"'.format(installed_module),
+    '-DPS_IS_SIMULATED=false'])
+subdir('packaging')
 
 if get_option('tests')
   subdir('tests')

@@ -69,7 +69,7 @@ def lint() -> list[Outcome]:
     c_family = sources("*.c", "*.h", "*.cpp", "*.hpp", "*.cu", "*.cuh")
     commands = {
         "clang-format": ["clang-format-14", "--dry-run", "--Werror", *c_family],
-        "shellcheck": ["shellcheck", "-ax", "dev", ".ci/run"],
+        "shellcheck": ["shellcheck", "-ax", "dev", ".ci/run", "packaging/deb.sh"],
         "ruff check": [sys.executable, "-m", "ruff", "check"],
         "ruff format": [sys.executable, "-m", "ruff", "format", "--diff", *sources("*.py")],
         "mypy": [sys.executable, "-m", "mypy"],

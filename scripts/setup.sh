@@ -11,6 +11,7 @@ BUILD_NEEDS=(
     library:libmicrohttpd:libmicrohttpd-dev library:libedit:libedit-dev
     debian:ca-certificates:ca-certificates
 )
+PACKAGE_NEEDS=(debian:dpkg-dev:dpkg-dev)
 UNIT_TEST_NEEDS=(library:cmocka:libcmocka-dev header:simde/x86/avx512.h:libsimde-dev)
 BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:fio)
 # Other versions of the linters format and warn differently.
@@ -18,6 +19,7 @@ TEST_NEEDS=(
     "${BENCH_NEEDS[@]}" program:git:git program:shellcheck:shellcheck
     program:clang-format-14:clang-format-14 program:clang-tidy-14:clang-tidy-14
     program:chromium:chromium debian:parallel:parallel
+    "${PACKAGE_NEEDS[@]}" debian:man-db:man-db
 )
 # Newer distributions lack the linters, and Ubuntu has Chromium only as a snap, under another name.
 # Their checks are then reported as skipped.

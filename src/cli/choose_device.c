@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,16 +13,30 @@
 #include "kernels/cpu/cpu.h"
 #include "plan/host.h"
 
-static ps_status open_cuda(ps_device **device, const ps_options *options, ps_error *err)
+/* `places` are the build's and the installation's, so neither depends on where the whole is. */
+static ps_status find_module(char *path, size_t capacity, const char *places, ps_error *err)
 {
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
+    const char *folder = dirname(program);
+    for (const char *place = places; *place; place += *place == ':') {
+        const int length = (int)strcspn(place, ":");
+        snprintf(path, capacity, "%s/%.*s", folder, length, place);
+        if (access(path, F_OK) == 0)
+            return PS_OK;
+        place += length;
+    }
+    return ps_fail(err, PS_DEVICE,
+                   "there is no CUDA module for %s/penstock: it is built only where nvcc is, and "
+                   "`meson install` keeps the two together",
+                   folder);
+}
+
+static ps_status open_cuda(ps_device **device, const ps_options *options, ps_error *err)
+{
     char path[2 * PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", dirname(program), options->cuda_module);
-    if (access(path, F_OK) != 0)
-        return ps_fail(err, PS_DEVICE,
-                       "there is no CUDA module at %s: it is built only where nvcc is", path);
+    PS_TRY(find_module(path, sizeof path, options->cuda_module, err));
 
     /* The module brings cuBLAS, whose 200 MiB of RAM would be wasted without a driver. */
     if (!options->is_simulated && !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))

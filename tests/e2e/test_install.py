@@ -1,0 +1,136 @@
+"""What `meson install` and the Debian package hold, made from the build as it is."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT, Program, need
+
+from bench.models import Spec
+
+pytestmark = pytest.mark.xdist_group("install")
+
+SPEC = Spec(type="Q8_0", width=64, ffn_width=128)
+MODULE = "libpenstock-cuda.so"
+
+
+def output(*command, **env):
+    done = subprocess.run(
+        list(map(str, command)), env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A prefix that is not the one that the build was configured for."""
+    folder = tmp_path_factory.mktemp("installed")
+    output("meson", "install", "-C", BUILD, "--no-rebuild", DESTDIR=str(folder / "staged"))
+    (program,) = folder.glob("staged/**/bin/penstock")
+    return program.parents[1].rename(folder / "a prefix")
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    need(shutil.which("dpkg-shlibdeps"), "dpkg-dev is not installed")
+    folder = tmp_path_factory.mktemp("package")
+    path = output(ROOT / "packaging/deb.sh", BUILD, folder, DPKG_DEB_COMPRESSOR_TYPE="none")
+    return Path(path.strip())
+
+
+@pytest.fixture(scope="module")
+def unpacked(package):
+    output("dpkg-deb", "--extract", package, package.parent / "root")
+    return package.parent / "root/usr"
+
+
+@pytest.fixture(params=["installed", "unpacked"])
+def prefix(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_only_the_product_is_installed(prefix):
+    files = (path.relative_to(prefix) for path in prefix.rglob("*") if path.is_file())
+    names = [
+        path.name.removesuffix(".gz") for path in files if not path.is_relative_to("share/doc")
+    ]
+    module = [MODULE] * (BUILD / "kernels/cuda" / MODULE).exists()
+    assert sorted(names) == [*module, "penstock", "penstock", "penstock.1"]
+    assert (prefix / "share/doc/penstock/docs/usage.md").exists()
+
+
+def test_it_runs_a_model(prefix, penstock, make_model):
+    job = (make_model(SPEC), SPEC.prompt(8))
+    run = Program(prefix / "bin/penstock", "cpu", penstock.home).generate(*job, n=4)
+    assert run.tokens == penstock.generate(*job, n=4).tokens
+
+
+def test_it_finds_its_module_through_a_link(prefix, emulated, make_model, tmp_path):
+    """In a copy, the emulator stands in for the module and for the driver."""
+    copy = shutil.copytree(prefix, tmp_path / "copy", copy_function=os.link)
+    (module,) = copy.rglob(MODULE)
+    module.unlink()
+    (tmp_path / "link").symlink_to(copy / "bin/penstock")
+    program = Program(tmp_path / "link", "cuda", emulated.home)
+    done = program("run", "-m", make_model(SPEC), "-p", "a", "--device", "cuda")
+    assert done.returncode == 1 and "no CUDA module" in done.stderr
+
+    for path in (module, tmp_path / "libcuda.so.1"):
+        path.symlink_to(BUILD / "tests/emulator/libpenstock-emulated.so")
+    run = program.generate(make_model(SPEC), "a", env={"LD_LIBRARY_PATH": tmp_path})
+    assert run.stats["plan"]["vram_bytes"] > 0
+
+
+def test_the_package_needs_its_libraries_and_no_cuda(package):
+    depends = output("dpkg-deb", "--field", package, "Depends")
+    for name in ("libc6", "liburing", "libhwloc", "libjansson", "libcurl", "libmicrohttpd"):
+        assert name in depends
+    assert not re.search("cuda|cublas|nvidia", depends)
+
+
+def test_the_manual_page_has_the_help(installed, penstock):
+    need(shutil.which("man"), "man is not installed")
+    done = subprocess.run(
+        ["man", "--warnings=w", "-l", installed / "share/man/man1/penstock.1"],
+        env={"PATH": os.environ["PATH"], "MANWIDTH": "80", "LC_ALL": "C.UTF-8"},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    page = "".join(done.stdout.split())
+    for command in ("serve", "plan"):
+        rows = penstock(command, "--help").stdout.split("\n\n")[1]
+        assert f"penstock{command}{''.join(rows.split())}" in page
+
+
+@pytest.mark.parametrize(
+    ("words", "offered"),
+    [
+        (["p"], "perplexity plan probe pull"),
+        (["--v"], "--version"),
+        (["help", "ch"], "chat"),
+        (["run", "--vram"], "--vram-budget"),
+        (["plan", "--vram"], "--vram --vram-budget"),
+        (["chat", "-rea", "o"], "on off"),
+        (["bench", "--mode", ""], "auto stream offload"),
+        (["run", "--mode", "=", "s"], "stream"),
+        (["run", "-m", ""], ""),  # so bash offers files
+        (["run", "-n", "-"], ""),
+        (["run", "--mode", "$(echo s)"], ""),
+    ],
+)
+def test_completion(installed, words, offered):
+    script = f"""
+        source "$1"
+        COMP_WORDS=(penstock {shlex.join(words)}) COMP_CWORD={len(words)}
+        [[ $(complete -p penstock) =~ -o\\ default\\ -F\\ ([a-z_]+) ]] || exit
+        "${{BASH_REMATCH[1]}}" penstock "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
+        echo "${{COMPREPLY[*]}}"
+    """
+    path = installed / "share/bash-completion/completions/penstock"
+    assert output("bash", "-c", script, "bash", path) == f"{offered}\n"
