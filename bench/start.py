@@ -5,10 +5,16 @@ has been dropped from the page cache. The read is fio's, at the best of a few se
 are all in RAM, and a third in RAM; each after `probe`, and the first also without, when rates are
 timed at load. --preload, which fills the homes before the pass, is the control. Ratios are taken
 within each round.
+
+A virtual machine may hand idle memory back to its host, and take many reads' time to get it again.
+So as much memory as the file is touched and freed just before each run; the first of those times in
+each round is given too.
 """
 
+import mmap
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from . import common
@@ -22,6 +28,14 @@ CONTROL = "in RAM, --preload"
 def forget(model: Path) -> None:
     with model.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def touching_seconds(n_bytes: int) -> float:
+    with mmap.mmap(-1, n_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        began = time.perf_counter()
+        memory[:: mmap.PAGESIZE] = bytes(len(range(0, n_bytes, mmap.PAGESIZE)))
+        return time.perf_counter() - began
 
 
 def main() -> None:
@@ -45,17 +59,20 @@ def main() -> None:
         probe = (device.program, "probe", "--device", device.name, "-m", model)
         common.execute("env", f"PENSTOCK_CACHE={probed}", *probe)
         reads: list[float] = []
+        touches: list[float] = []
         ratios: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(args.rounds):
             reads.append(model.stat().st_size / 1e9 / fio_rate(model, *best))
             for name, (cache, flags) in cases.items():
                 forget(model)
+                touches.append(touching_seconds(model.stat().st_size) / reads[-1])
                 done = common.execute(
                     "env", f"PENSTOCK_CACHE={cache}", *run, "-p", spec.prompt(4), *flags
                 )
                 ratios[name].append(done.seconds / reads[-1])
 
     report.figure("one read", reads, "s")
+    report.figure("touching idle memory", touches[:: len(cases)], "reads")
     medians = {name: report.figure(name, ratios[name], "reads") for name in cases}
     for name in cases:
         if name != CONTROL:

@@ -91,17 +91,20 @@ bool ps_trail_can_sit(const ps_trail *trail)
     return !lacks_seat(trail) || ps_seat_is_free(trail->checkpoints);
 }
 
-/* The next turn goes on from the prompt's end, or from the output's if it repeats that whole. */
+/* The next turn goes on from the prompt's end, or from the output's if it repeats that whole. A
+ * single checkpoint goes to the first, which is always of use. */
 static void want_checkpoints(ps_trail *trail)
 {
-    const bool expects_turns = ps_checkpoints_workload(trail->checkpoints)->expects_turns;
+    const ps_workload *workload = ps_checkpoints_workload(trail->checkpoints);
     const uint32_t n_turn_pages =
         (trail->n_prompt - PS_MIN(trail->n_prompt, TURN_MARGIN)) / PS_PAGE_SLOTS;
     for (uint32_t n = trail->n_listed; n > trail->n_stored / PS_PAGE_SLOTS; n--) {
         const uint32_t page = trail->pages[n - 1];
-        const bool ends_output = n == trail->n_listed && n * PS_PAGE_SLOTS > trail->n_prompt;
+        const bool ends_output = n == trail->n_listed && n * PS_PAGE_SLOTS > trail->n_prompt &&
+                                 workload->n_checkpoints > 1;
         ps_pages_set_filling(trail->pool, page);
-        if (n == trail->n_fork_pages || (expects_turns && (n == n_turn_pages || ends_output)))
+        if (n == trail->n_fork_pages ||
+            (workload->expects_turns && (n == n_turn_pages || ends_output)))
             ps_checkpoints_want(trail->checkpoints, page, n, ends_output ? trail->last_saved : 0);
         if (ends_output)
             trail->last_saved = ps_pages_serial(trail->pool, page);

@@ -165,6 +165,9 @@ static void a_turn_goes_on_from_the_last(void **state)
         workload.n_checkpoints = 2;
         run(*state, workload);
         assert_int_equal(j.n_cached, repeats_output ? 96 : 32);
+        workload.n_checkpoints = 1;
+        run(*state, workload);
+        assert_int_equal(j.n_cached, repeats_output && !has_states(*state) ? 96 : 32);
     }
 }
 
