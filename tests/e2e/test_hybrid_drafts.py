@@ -71,6 +71,14 @@ def test_the_own_layer_is_right_at_every_depth(penstock, guessable, name):
     assert run.stats["decode"]["passes"] == 2 * 40 / 5
 
 
+def test_the_own_layer_follows_a_prompt_through_several_passes(penstock, guessable):
+    """A mixture's pass has at most 16 tiles, so the cuts fall just before these prompts' ends."""
+    prompts = [draw(65), draw(130)]
+    run = answer(penstock, guessable["qwen35moe"], prompts, *NODES, "-np", 1, "-ub", 4, n=11)
+    assert_follows_the_rule("qwen35moe", prompts, run, 11)
+    assert (run.stats["prefill"]["passes"], run.stats["decode"]["passes"]) == (2 + 3, 2 * 10 / 5)
+
+
 @pytest.mark.parametrize("name", SPECS)
 def test_the_own_layer_is_right_for_sequences_that_share_a_prefix(penstock, guessable, name):
     prompts = [draw(64) + draw(3 + i) for i in range(4)]
