@@ -4,6 +4,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/memstream.h"
 #include "base/size.h"
 #include "text/stream.h"
 
@@ -36,7 +37,7 @@ static void mender_open(mender *m)
 {
     ps_error err;
     *m = (mender){0};
-    m->file = open_memstream(&m->text, &m->length);
+    m->file = ps_memstream_open(&m->text, &m->length);
     m->is_good = m->file && ps_stream_create(&m->stream, NULL, 0, &err) == PS_OK;
 }
 

@@ -10,7 +10,8 @@ typedef enum {
     PS_USAGE,       /* the request itself is wrong: exit status 2 */
     PS_BAD_INPUT,   /* a file or reply is damaged, or is not what it should be */
     PS_UNSUPPORTED, /* valid, but not something penstock can do */
-    PS_NO_MEMORY,
+    PS_NO_MEMORY,   /* the system refused it */
+    PS_OVER_BUDGET, /* the plan does not fit */
     PS_IO,
     PS_DEVICE,
     PS_INTERRUPTED,

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/save.h"
 #include "base/size.h"
 
 /* The first variable that is set decides. */
@@ -33,12 +33,9 @@ ps_status ps_store_path(char path[PATH_MAX], const char *name, ps_error *err)
 
 ps_status ps_store_prepare(const char *path, ps_error *err)
 {
-    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        char folder[PATH_MAX];
-        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
-        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
-            return ps_fail(err, PS_IO, "cannot create %s: %s; set PENSTOCK_CACHE to another folder",
-                           folder, strerror(errno));
-    }
-    return PS_OK;
+    if (ps_save_folders(path))
+        return PS_OK;
+    return ps_fail(err, PS_IO,
+                   "cannot create the folder of %s: %s; set PENSTOCK_CACHE to another folder", path,
+                   strerror(errno));
 }

@@ -11,6 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memstream.h"
+
 #define FUNCTION "<function="
 #define FUNCTION_END "</function>"
 #define PARAMETER "<parameter="
@@ -142,7 +144,7 @@ static ps_status parse_function(json_t **call, ps_span body, const json_t *tools
         return PS_OK;
     char *arguments = NULL;
     size_t length;
-    FILE *out = open_memstream(&arguments, &length);
+    FILE *out = ps_memstream_open(&arguments, &length);
     if (!out)
         return ps_fail_memory(err, "a tool call");
     const bool is_written = write_arguments(out, &body, ps_call_find_tool(tools, name));

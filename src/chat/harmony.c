@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memstream.h"
 #include "chat/span.h"
 #include "chat/template.h"
 
@@ -25,12 +26,13 @@ static json_t *join(json_t *texts, const char *between)
 {
     char *bytes = NULL;
     size_t length = 0;
-    FILE *out = texts ? open_memstream(&bytes, &length) : NULL;
-    bool ok = out;
+    FILE *out = texts ? ps_memstream_open(&bytes, &length) : NULL;
+    bool ok = out, has_text = false;
     for (size_t i = 0; ok && i < json_array_size(texts); i++) {
         const ps_span text = ps_span_of(json_array_get(texts, i));
-        ok = !text.length || (fputs(ftell(out) ? between : "", out) >= 0 &&
+        ok = !text.length || (fputs(has_text ? between : "", out) >= 0 &&
                               fwrite(text.bytes, text.length, 1, out) == 1);
+        has_text |= text.length > 0;
     }
     json_t *joined = out && fclose(out) == 0 && ok ? json_stringn(bytes, length) : NULL;
     free(bytes);

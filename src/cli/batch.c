@@ -1,5 +1,4 @@
 /* penstock batch: answers a file of requests, and goes on where an earlier run stopped. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,7 +76,7 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
     const ps_job alone = describe(j, own, bytes, bytes);
     const ps_job smallest = describe(j, least, 0, 0);
     ps_error cause;
-    if (ps_work_try(&j->session, &alone, &cause) != PS_NO_MEMORY ||
+    if (ps_work_try(&j->session, &alone, &cause) != PS_OVER_BUDGET ||
         ps_work_try(&j->session, &smallest, &(ps_error){0}) != PS_OK)
         return PS_OK;
     return ps_refuse(
@@ -155,7 +154,6 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
 
 ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_error *err)
 {
-    signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then one more full disk */
     job j = {0};
     const ps_status status = run(&j, options, console, err);
     ps_tokens_free(&j.last_prompt);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/summary.h"
@@ -112,8 +113,8 @@ static ps_status write_whole(const ps_session *session, writer *write, json_t *v
 {
     char *text = NULL;
     size_t length;
-    FILE *out = open_memstream(&text, &length);
-    const bool is_written = out && write(out, value, is_first, session) && !ferror(out);
+    FILE *out = ps_memstream_open(&text, &length);
+    const bool is_written = out && write(out, value, is_first, session);
     const ps_status status = out && fclose(out) == 0 && is_written
                                  ? ps_console_write(session->console, text, length, err)
                                  : ps_fail_memory(err, "the results");

@@ -67,6 +67,8 @@ static ps_status follow(const char *text, size_t length, claim *claims, uint32_t
     int code;
     PCRE2_SIZE offset;
     r.pattern = pcre2_compile((PCRE2_SPTR)text, (size_t)(equals - text), 0, &code, &offset, NULL);
+    if (!r.pattern && code == PCRE2_ERROR_HEAP_FAILED)
+        return ps_fail_memory(err, "a pattern");
     if (!r.pattern) {
         PCRE2_UCHAR why[128];
         pcre2_get_error_message(code, why, sizeof why);

@@ -8,7 +8,7 @@
 
 #include "base/store.h"
 #include "batch/digest.h"
-#include "import/output.h"
+#include "cli/summary.h"
 
 enum { VERSION = 1 };
 
@@ -63,14 +63,12 @@ void ps_heat_read(ps_heat *heat, const ps_model *model, const ps_monitor *monito
     json_decref(root);
 }
 
-static ps_status write_text(ps_outfile *file, const char *path, const char *text, ps_error *err)
+static ps_status write_text(const char *path, const char *text, ps_error *err)
 {
     if (!text)
         return ps_fail_memory(err, "the counts");
     PS_TRY(ps_store_prepare(path, err));
-    PS_TRY(ps_outfile_open(file, path, NULL, err));
-    ps_outfile_write(file, text, strlen(text));
-    return ps_outfile_commit(file, err);
+    return ps_write_file(path, text, strlen(text), err);
 }
 
 void ps_heat_write(const ps_heat *heat, const float *counts, const ps_monitor *monitor)
@@ -83,12 +81,10 @@ void ps_heat_write(const ps_heat *heat, const float *counts, const ps_monitor *m
     json_t *root = json_pack("{si so}", "version", VERSION, "counts", array);
     const bool is_whole = json_array_size(json_object_get(root, "counts")) == heat->n_experts;
     char *text = is_whole ? json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(4)) : NULL;
-    ps_outfile file = {0};
     ps_error err;
-    if (write_text(&file, heat->path, text, &err) != PS_OK)
+    if (write_text(heat->path, text, &err) != PS_OK)
         ps_monitor_notice(monitor, "the next run's caches will not start from this one's: %s",
                           err.message);
-    ps_outfile_close(&file);
     free(text);
     json_decref(root);
 }

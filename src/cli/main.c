@@ -1,7 +1,11 @@
 /* Picks the command, and turns its result into a message and an exit status. The build sets
  * PS_CUDA_MODULE and PS_IS_SIMULATED: they are all that tells penstock from penstock-emulated. */
 #include <errno.h>
+#include <jansson.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/help.h"
@@ -49,12 +53,30 @@ static ps_status dispatch(char **args, ps_console *console, ps_error *err)
     for (const ps_text *text = ps_texts; text->names; text++)
         if (ps_words_find(text->names, name) >= 0) {
             text->print();
-            return fflush(stdout) == 0 && !ferror(stdout)
-                       ? PS_OK
-                       : ps_fail(err, PS_IO, "cannot write to standard output: %s",
-                                 strerror(errno));
+            return PS_OK;
         }
     return refuse_command(name, err);
+}
+
+/* Given NULL, jansson may drop a character from what it reads or writes, and report success. So
+ * this is the one failure that is not returned. No file is harmed by a sudden end. */
+static void *allocate_json(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (!memory) {
+        fputs("penstock: out of memory for JSON\n", stderr);
+        _exit(1);
+    }
+    return memory;
+}
+
+/* Some file systems report a full disk only now. */
+static ps_status close_output(ps_error *err)
+{
+    const bool has_failed = ferror(stdout);
+    if ((fclose(stdout) == 0 || errno == EBADF) && !has_failed)
+        return PS_OK;
+    return ps_fail(err, PS_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
 int main(int argc, char **argv)
@@ -62,11 +84,15 @@ int main(int argc, char **argv)
     ps_console console;
     ps_error err;
     ps_console_start(&console);
-    const ps_status status = dispatch(argv + (argc > 0), &console, &err);
+    json_set_alloc_funcs(allocate_json, free);
+    signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then one more full disk */
+    ps_status status = dispatch(argv + (argc > 0), &console, &err);
+    if (status == PS_OK)
+        status = close_output(&err);
     if (status == PS_OK)
         return 0;
     ps_console_clear(&console);
-    if (ps_console_signal()) { /* whatever call it broke off */
+    if (ps_console_signal() && status != PS_NO_MEMORY) { /* whatever call it broke off */
         fputs("penstock: interrupted\n", stderr);
         return 128 + ps_console_signal();
     }

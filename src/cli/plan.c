@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/experts.h"
@@ -22,6 +23,7 @@ typedef struct {
     ps_subjects subjects, drafts;
     ps_answer common; /* what the answers share */
     ps_answer *answers;
+    bool lacked_memory;
 } job;
 
 static ps_status check_ranges(const ps_options *options, ps_error *err)
@@ -220,11 +222,11 @@ static ps_status print_text(const job *j, ps_error *err)
 {
     char *text = NULL;
     size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
+    FILE *out = ps_memstream_open(&text, &length);
     if (!out)
         return ps_fail_memory(err, "the plan");
     ps_status status = ps_answers_print(out, j->answers, j->subjects.count, err);
-    if (fclose(out) != 0)
+    if (fclose(out) != 0 || j->lacked_memory)
         status = ps_fail_memory(err, "the plan");
     if (status == PS_OK)
         status = ps_console_write(j->console, text, length, err);
@@ -245,6 +247,8 @@ static ps_status plan(job *j, ps_error *err)
         return ps_fail_memory(err, "the plan");
     for (size_t i = 0; i < j->subjects.count; i++)
         PS_TRY(answer_for(j, i, err));
+    if (j->lacked_memory)
+        return ps_fail_memory(err, "the plan");
     if (j->options->html_path)
         PS_TRY(ps_answers_write_page(j->answers, j->subjects.count, j->options->html_path, err));
     if (!j->options->json)
@@ -256,6 +260,7 @@ static ps_status plan(job *j, ps_error *err)
 ps_status ps_command_plan(const ps_options *options, ps_console *console, ps_error *err)
 {
     job j = {.options = options, .console = console, .common.options = options};
+    j.common.scenario.lacked_memory = &j.lacked_memory;
     const ps_status status = plan(&j, err);
     for (size_t i = 0; j.answers && i < j.subjects.count; i++)
         ps_forecast_free(&j.answers[i].forecast);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "base/size.h"
 #include "cli/plan.h"
 #include "cli/source.h"
@@ -142,7 +143,7 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
     const bool is_peer = strategy == PS_BY_LLAMA_CPP;
     char *text = NULL;
     size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
+    FILE *out = ps_memstream_open(&text, &length);
     if (!out)
         return NULL;
     (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);

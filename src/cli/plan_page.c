@@ -293,6 +293,8 @@ ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const ch
         add_quants(page, answers, count);
     ps_status status = add_one(page, shown, err);
     ps_page_text(page, PS_PAGE_NOTE, "Every rate here is a prediction, not a measurement.");
+    if (*shown->scenario.lacked_memory)
+        status = ps_fail_memory(err, "the report");
     if (status == PS_OK)
         status = ps_page_save(page, path, err);
     ps_page_destroy(page);

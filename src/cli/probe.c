@@ -2,6 +2,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 
+#include "base/memstream.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/source.h"
@@ -95,7 +96,7 @@ static ps_status print_text(const survey *s, ps_console *console, ps_error *err)
     const ps_probe_result *result = &s->result;
     char *text = NULL;
     size_t length = 0;
-    FILE *out = open_memstream(&text, &length);
+    FILE *out = ps_memstream_open(&text, &length);
     if (!out)
         return ps_fail_memory(err, "the results");
     if (result->figures.is_simulated)

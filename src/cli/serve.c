@@ -153,8 +153,8 @@ static ps_status advise(ps_session *session, ps_workload refused, size_t held_by
             context;
     }
     if (!fitting)
-        return PS_NO_MEMORY;
-    return ps_fail(err, PS_NO_MEMORY, "%s: -c %u fits%s", err->message, fitting,
+        return PS_OVER_BUDGET;
+    return ps_fail(err, PS_OVER_BUDGET, "%s: -c %u fits%s", err->message, fitting,
                    session->options->kv_tokens ? ", without --kv-tokens" : "");
 }
 
@@ -198,7 +198,7 @@ static ps_status load(job *j, ps_error *err)
         kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
     const ps_workload workload =
         kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
-    if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_NO_MEMORY)
+    if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_OVER_BUDGET)
         return advise(&j->session, workload, held_bytes, err);
     PS_TRY(ps_session_load(&j->session, workload, held_bytes, err));
     ps_monitor_notice(

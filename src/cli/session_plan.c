@@ -56,7 +56,7 @@ static ps_status plan_workload(ps_session *session, ps_workload workload, size_t
         session->options->mode, workload,        held_bytes};
     const ps_status status = size_and_plan(session, &request, err);
     session->streaming_bytes = ps_plan_total(&session->plan, PS_VRAM);
-    if (status != PS_NO_MEMORY || !request.cpu || request.mode != PS_MODE_AUTO ||
+    if (status != PS_OVER_BUDGET || !request.cpu || request.mode != PS_MODE_AUTO ||
         session->streaming_bytes <= session->limits.budgets[PS_VRAM].bytes)
         return status;
     request.mode = PS_MODE_OFFLOAD;

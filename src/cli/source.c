@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/memstream.h"
 #include "hub/hub.h"
 #include "import/import.h"
 
@@ -96,7 +97,7 @@ ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error 
 {
     if (!options->prompt == !options->prompt_path)
         return ps_fail(err, PS_USAGE, "give the prompt with one of -p TEXT and -f FILE");
-    FILE *text = open_memstream(&prompt->bytes, &prompt->length);
+    FILE *text = ps_memstream_open(&prompt->bytes, &prompt->length);
     if (!text)
         return ps_fail_memory(err, "the prompt");
     ps_status status = PS_OK;
@@ -104,8 +105,7 @@ ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error 
         fputs(options->prompt, text);
     else
         status = copy_file(text, options->prompt_path, err);
-    const bool failed = ferror(text);
-    return fclose(text) || failed || !prompt->bytes ? ps_fail_memory(err, "the prompt") : status;
+    return fclose(text) ? ps_fail_memory(err, "the prompt") : status;
 }
 
 ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/save.h"
 #include "base/size.h"
 #include "plan/report.h"
 
@@ -165,9 +166,7 @@ ps_status ps_write_json(ps_console *console, const char *path, json_t *value, si
 
 ps_status ps_write_file(const char *path, const void *bytes, size_t length, ps_error *err)
 {
-    FILE *file = fopen(path, "wbe");
-    const bool is_written = file && fwrite(bytes, 1, length, file) == length;
-    if ((file && fclose(file)) || !is_written)
+    if (!ps_save_file(path, NULL, bytes, length))
         return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
     return PS_OK;
 }

@@ -14,7 +14,7 @@ typedef struct {
     size_t held_bytes_each; /* and what it holds for each task in flight */
 } ps_job;
 
-/* Plans the job with one task in flight, and loads nothing. PS_NO_MEMORY if it does not fit. */
+/* Plans the job with one task in flight, and loads nothing. PS_OVER_BUDGET if it does not fit. */
 ps_status ps_work_try(ps_session *session, const ps_job *job, ps_error *err);
 
 /* -np caps the tasks in flight. Prints the closing summary, also after a failure. `phases` starts

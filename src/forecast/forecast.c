@@ -24,7 +24,9 @@ static bool make_plan(ps_prediction *p, uint64_t vram_bytes, ps_error *err)
     ps_limits limits = p->limits;
     limits.budgets[PS_VRAM].bytes = vram_bytes;
     ps_plan_free(&p->plan);
-    return ps_plan_make(&p->plan, &p->sizes, &limits, err) == PS_OK;
+    const ps_status status = ps_plan_make(&p->plan, &p->sizes, &limits, err);
+    p->lacked_memory |= status == PS_NO_MEMORY;
+    return status == PS_OK;
 }
 
 static void place(ps_prediction *p, const ps_scenario *scenario)
@@ -164,6 +166,8 @@ static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strat
         (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
     if (p.can_run)
         time_work(&p, scenario);
+    if (p.lacked_memory && scenario->lacked_memory)
+        *scenario->lacked_memory = true;
     return p;
 }
 

@@ -42,6 +42,7 @@ typedef struct {
     ps_machine machine;
     ps_work work;
     ps_assumed_draft draft;
+    bool *lacked_memory; /* if not NULL, set when a prediction is wrong for want of memory */
 } ps_scenario;
 
 /* What llama.cpp's flags would be, and what follows from them. */
@@ -63,7 +64,8 @@ typedef struct {
 
 typedef struct {
     ps_strategy strategy;
-    bool can_run;    /* if not, only `remark` follows */
+    bool can_run; /* if not, only `remark` follows */
+    bool lacked_memory;
     ps_error remark; /* why not; or else a warning, or empty */
 
     ps_sizes sizes;

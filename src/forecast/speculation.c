@@ -18,6 +18,7 @@ bool ps_speculation_size(ps_prediction *p, const ps_scenario *scenario, ps_outli
     ps_plan plan;
     const ps_status status =
         ps_plan_make_resident(&plan, &p->guessing.sizes, p->limits.device_tier, &p->remark);
+    p->lacked_memory |= status == PS_NO_MEMORY;
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         p->sizes.draft_bytes[tier] = ps_plan_total(&plan, tier);
     ps_plan_free(&plan);

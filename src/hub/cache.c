@@ -13,7 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/save.h"
 #include "hub/settings.h"
 
 enum { TREE_FORMAT = 1 };
@@ -179,34 +179,17 @@ ps_status ps_cache_list(const ps_cache *cache, ps_listing *listing, const char *
     return PS_OK;
 }
 
-/* Every folder that ends at a slash. */
 static ps_status make_folders(ps_cache_path path, ps_error *err)
 {
-    for (char *slash = strchr(path.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (access(path.text, F_OK) != 0 && mkdir(path.text, 0777) != 0 && errno != EEXIST)
-            return ps_cache_fail("create", path.text, err);
-        *slash = '/';
-    }
-    return PS_OK;
+    return ps_save_folders(path.text) ? PS_OK : ps_cache_fail("create", path.text, err);
 }
 
-/* Readers see the old text or the new, never a part. */
 static ps_status replace(const ps_cache *cache, ps_cache_path path, const char *text, ps_error *err)
 {
-    PS_TRY(make_folders(path, err));
-    /* The time too, because containers that share a cache also share process ids. */
-    const ps_cache_path draft =
-        path_of("%s/%d-%.9f.tmp", cache->folder, getpid(), ps_clock_seconds());
-    FILE *file = fopen(draft.text, "wxe");
-    if (!file)
-        return ps_cache_fail("write", path.text, err);
-    const bool is_written = fputs(text, file) >= 0 && fflush(file) == 0 && fsync(fileno(file)) == 0;
-    if (fclose(file) == 0 && is_written && rename(draft.text, path.text) == 0)
+    /* Other readers of the cache would take a draft in refs/ for a branch. */
+    if (ps_save_folders(path.text) && ps_save_file(path.text, cache->folder, text, strlen(text)))
         return PS_OK;
-    const ps_status status = ps_cache_fail("write", path.text, err);
-    unlink(draft.text);
-    return status;
+    return ps_cache_fail("write", path.text, err);
 }
 
 static ps_status write_tree(const ps_cache *cache, const ps_listing *listing, ps_error *err)

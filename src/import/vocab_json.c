@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "import/json.h"
 #include "import/vocab.h"
 
@@ -151,12 +152,12 @@ ps_status ps_import_vocab_read_json(ps_import_vocab *vocab, const char *path, ps
         {"vocab", .take = take_token}, {"merges", .take = take_merge}, {0}};
     static const ps_json_sink sinks[] = {{"model", .inner = in_model}, {0}};
 
-    reader r = {vocab, open_memstream(&vocab->merges, &vocab->merges_bytes), path};
+    reader r = {vocab, ps_memstream_open(&vocab->merges, &vocab->merges_bytes), path};
     if (!r.merges)
         return ps_fail_memory(err, "the merges");
     json_t *root;
     ps_status status = ps_json_load(&root, path, sinks, &r, err);
-    if ((fclose(r.merges) != 0 || !vocab->merges) && status == PS_OK)
+    if (fclose(r.merges) != 0 && status == PS_OK)
         status = ps_fail_memory(err, "the merges");
     if (status == PS_OK)
         status = read_rest(vocab, root, path, err);

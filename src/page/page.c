@@ -1,13 +1,12 @@
 #include "page/page.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/memstream.h"
+#include "base/save.h"
 #include "page/markup.h"
 
 struct ps_page {
@@ -62,7 +61,7 @@ ps_status ps_page_create(ps_page **out, const char *title, ps_error *err)
     *out = NULL;
     ps_page *page = calloc(1, sizeof *page);
     if (page)
-        page->out = open_memstream(&page->bytes, &page->length);
+        page->out = ps_memstream_open(&page->bytes, &page->length);
     if (!page || !page->out) {
         free(page);
         return ps_fail_memory(err, "the report");
@@ -150,40 +149,13 @@ void ps_page_cell(ps_page *page, const char *format, ...)
     fputs("</td>", page->out);
 }
 
-static bool write_to(const ps_page *page, const char *path, const char *mode)
-{
-    FILE *file = fopen(path, mode);
-    const bool is_written = file && fwrite(page->bytes, 1, page->length, file) == page->length;
-    return file && fclose(file) == 0 && is_written;
-}
-
-/* Renames onto what a link points to, so that the link stays. */
-static bool replace(const ps_page *page, const char *path)
-{
-    char resolved[PATH_MAX];
-    const char *target = realpath(path, resolved) ? resolved : path;
-    const char *slash = strrchr(target, '/');
-    char draft[PATH_MAX + 32];
-    snprintf(draft, sizeof draft, "%.*s.penstock-%d.html", slash ? (int)(slash + 1 - target) : 0,
-             target, getpid());
-    unlink(draft);
-    if (write_to(page, draft, "wxe") && rename(draft, target) == 0)
-        return true;
-    const int cause = errno;
-    unlink(draft);
-    errno = cause;
-    return false;
-}
-
 ps_status ps_page_save(ps_page *page, const char *path, ps_error *err)
 {
     fputs("<p class=\"note\">Made by penstock " PS_VERSION ".</p>\n</body>\n</html>\n",
           ps_page_stream(page));
     if (fflush(page->out) || ferror(page->out) || page->lacked_memory)
         return ps_fail_memory(err, "the report");
-    struct stat info;
-    const bool is_special = stat(path, &info) == 0 && !S_ISREG(info.st_mode); /* such as a pipe */
-    if (!(is_special ? write_to(page, path, "we") : replace(page, path)))
+    if (!ps_save_file(path, NULL, page->bytes, page->length))
         return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
     return PS_OK;
 }

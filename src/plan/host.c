@@ -1,9 +1,11 @@
 #include "plan/host.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/size.h"
 
@@ -30,23 +32,26 @@ typedef struct {
     char text[PATH_MAX];
 } line;
 
-/* What follows `key` in the first line that has it: at the start, or else anywhere. */
+/* What follows the first `key`: at the start of a line, or else anywhere. It allocates nothing, or
+ * a lack of memory would pass for a lack of limits. */
 static bool find_line(line *rest, const char *folder, const char *name, const char *key,
                       bool at_start)
 {
-    line buffer;
-    if (!name || snprintf(buffer.text, sizeof buffer, "%s/%s", folder, name) >= PATH_MAX)
+    line path;
+    if (!name || snprintf(path.text, sizeof path, "%s/%s", folder, name) >= PATH_MAX)
         return false;
-    FILE *file = fopen(buffer.text, "re");
-    if (!file)
+    const int fd = open(path.text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
         return false;
-    const char *found = NULL;
-    while (!found && fgets(buffer.text, sizeof buffer, file)) {
-        found = strstr(buffer.text, key);
-        if (at_start && found != buffer.text)
-            found = NULL;
-    }
-    fclose(file);
+    char text[16 * PS_KIB];
+    const ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
+    if (length <= 0)
+        return false;
+    text[length] = '\0';
+    const char *found = strstr(text, key);
+    while (at_start && found && found != text && found[-1] != '\n')
+        found = strstr(found + 1, key);
     if (found) {
         found += strlen(key);
         snprintf(rest->text, sizeof *rest, "%.*s", (int)strcspn(found, "\n"), found);

@@ -209,7 +209,7 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
              (tier == PS_VRAM || plan->mode == PS_MODE_OFFLOAD))
         otherwise = "give --ring-depth 1, which is slower";
     return ps_fail(
-        err, PS_NO_MEMORY,
+        err, PS_OVER_BUDGET,
         "the %s budget is too small: the least that works is %s %s (%s of weights and "
         "rings, %s of KV, %s of activations and workspace%s), and there is %s (%s); %s, or %s",
         ps_tier_names[tier], ps_budget_flags[tier], ps_size_format_flag(least).text,

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "serve/exchange.h"
 
 enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
@@ -40,7 +41,7 @@ static bool refill(event_stream *s)
     const ps_order_news news = ps_order_await(s->order, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
     free(s->text);
     *s = (event_stream){s->order, .has_begun = true, .has_ended = news.state != PS_ORDER_OPEN};
-    FILE *out = open_memstream(&s->text, &s->length);
+    FILE *out = ps_memstream_open(&s->text, &s->length);
     const bool is_good = out && put_news(out, &news);
     json_decref(news.results);
     return out && fclose(out) == 0 && is_good;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/memstream.h"
 #include "serve/exchange.h"
 
 static double busy_seconds(uint64_t bytes, double rate)
@@ -70,7 +71,7 @@ enum MHD_Result ps_answer_metrics(ps_exchange *x)
 {
     char *text = NULL;
     size_t length;
-    FILE *out = open_memstream(&text, &length);
+    FILE *out = ps_memstream_open(&text, &length);
     if (out)
         print_metrics(out, x->service);
     if (out && fclose(out) == 0)

@@ -27,10 +27,12 @@ enum MHD_Result ps_send(ps_exchange *x, unsigned status, const char *type,
         {"Retry-After", is_busy ? "1" : NULL},
         {"Connection", is_busy ? "close" : NULL},
     };
-    for (size_t i = 0; i < PS_COUNT(headers); i++)
-        if (headers[i][1])
-            MHD_add_response_header(response, headers[i][0], headers[i][1]);
-    const enum MHD_Result result = MHD_queue_response(x->connection, status, response);
+    enum MHD_Result result = MHD_YES;
+    for (size_t i = 0; i < PS_COUNT(headers) && result == MHD_YES; i++)
+        if (headers[i][1] && *headers[i][1])
+            result = MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    if (result == MHD_YES)
+        result = MHD_queue_response(x->connection, status, response);
     MHD_destroy_response(response);
     return result;
 }

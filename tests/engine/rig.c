@@ -77,7 +77,7 @@ ps_limits rig_draw_limits(const rig *r, ps_mode mode, ps_random *random,
                         .ring_depth = 1 + ps_random_below(random, 2)};
     ps_plan least;
     ps_error err;
-    assert_int_equal(ps_plan_make(&least, &r->sizing->sizes, &limits, &err), PS_NO_MEMORY);
+    assert_int_equal(ps_plan_make(&least, &r->sizing->sizes, &limits, &err), PS_OVER_BUDGET);
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         limits.budgets[tier].bytes = ps_plan_total(&least, tier) +
                                      (size_t)ps_random_below(random, n_pages[tier]) * PS_PAGE_BYTES;

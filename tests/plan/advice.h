@@ -20,7 +20,7 @@ static inline void plan_by_advice(ps_plan *plan, const ps_sizes *sizes, ps_limit
         uint64_t *budget = &limits->budgets[flag[-1] == 'v' ? PS_VRAM : PS_RAM].bytes;
         assert_true(ps_size_parse(size, budget));
         *budget -= PS_MIB;
-        assert_fails(ps_plan_make(plan, sizes, limits, &err), PS_NO_MEMORY, size);
+        assert_fails(ps_plan_make(plan, sizes, limits, &err), PS_OVER_BUDGET, size);
         ps_plan_free(plan);
         *budget += PS_MIB;
     }

@@ -36,6 +36,19 @@ int io_uring_queue_init(unsigned entries, void *ring, unsigned flags)
     return is_set("AWKWARD_URING", "1") ? -EPERM : REAL(io_uring_queue_init)(entries, ring, flags);
 }
 
+static const char *moved(const char *file, char path[PATH_MAX])
+{
+    static const char *const limits[] = {"/proc/meminfo", "/proc/self/cgroup", "/sys/fs/cgroup"};
+    const char *root = getenv("AWKWARD_ROOT");
+    for (size_t i = 0; root && i < sizeof limits / sizeof *limits; i++) {
+        if (strncmp(file, limits[i], strlen(limits[i])) == 0) {
+            snprintf(path, PATH_MAX, "%s%s", root, file);
+            return path;
+        }
+    }
+    return file;
+}
+
 int open64(const char *file, int oflag, ...)
 {
     va_list rest;
@@ -49,7 +62,8 @@ int open64(const char *file, int oflag, ...)
     /* io_uring's reads cannot be intercepted, but the kernel answers EINVAL for this. */
     if (oflag & O_DIRECT && is_set("AWKWARD_DIRECT", "read") && !is_set("AWKWARD_URING", "1"))
         return REAL(open64)("/proc/self/ns/mnt", O_RDONLY);
-    return REAL(open64)(file, oflag, mode);
+    char path[PATH_MAX];
+    return REAL(open64)(moved(file, path), oflag, mode);
 }
 
 static void wait_at_gate(const char *gate)
@@ -71,18 +85,4 @@ ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
         return -1;
     }
     return REAL(pread64)(fd, buf, nbytes, offset);
-}
-
-FILE *fopen64(const char *filename, const char *modes)
-{
-    static const char *const moved[] = {"/proc/meminfo", "/proc/self/cgroup", "/sys/fs/cgroup"};
-    const char *root = getenv("AWKWARD_ROOT");
-    char path[PATH_MAX];
-    for (size_t i = 0; root && i < sizeof moved / sizeof *moved; i++) {
-        if (strncmp(filename, moved[i], strlen(moved[i])) == 0) {
-            snprintf(path, sizeof path, "%s%s", root, filename);
-            return REAL(fopen64)(path, modes);
-        }
-    }
-    return REAL(fopen64)(filename, modes);
 }
