@@ -2,10 +2,13 @@
 
 import contextlib
 import ctypes
+import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from bench.models import Spec
 
 SMALL = Spec(type="Q8_0", n_layers=4, width=64, ffn_width=128, n_vocab=336)  # ends unpadded
 GIB = 1 << 30
+NOBODY = 65534
 
 
 def refusal(done, status=1):
@@ -208,6 +212,28 @@ def test_reads_fall_back(penstock, make_model, direct, uring):
     assert run.logits.tobytes() == expected.logits.tobytes() and run.tokens == expected.tokens
     assert run.stderr.count("refuses direct I/O") == (direct != "works")
     assert run.stderr.count("io_uring is not available") == int(uring)
+
+
+@pytest.mark.parametrize("memlock", [8 << 20, 0])
+@pytest.mark.parametrize("uring", ["0", "1"])
+def test_an_ordinary_user_with_little_locked_memory(penstock, make_model, uring, memlock):
+    """Root is held to no such limit, so it plays nobody, on copies that nobody can reach."""
+    model = make_model(n_layers=12)
+    assert model.stat().st_size > 12 << 20
+    flags = ("abc", "--ram-budget", "11M")
+    expected = penstock.generate(model, *flags, n=2)
+    options = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (memlock,) * 2)}
+    if os.geteuid() == 0:
+        options |= {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+    with tempfile.TemporaryDirectory() as name:
+        home, env = Path(name), awkward(uring=uring)
+        home.chmod(0o777)
+        env["LD_PRELOAD"] = shutil.copy(env["LD_PRELOAD"], home)
+        user = replace(penstock, path=Path(shutil.copy(penstock.path, home)), home=home)
+        run = user.generate(shutil.copy(model, home), *flags, n=2, env=env, cwd=home, **options)
+    assert run.stats["decode"]["disk_bytes"] > 0
+    assert run.logits.tobytes() == expected.logits.tobytes() and run.tokens == expected.tokens
+    assert uring == "0" or "io_uring is not available" in run.stderr
 
 
 def start_endless_run(program, model):
