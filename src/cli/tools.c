@@ -1,12 +1,26 @@
 /* The commands that run no model: tokenize, pull and import. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/text.h"
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/summary.h"
 #include "import/import.h"
+
+/* A JSON list, a piece at a time: as a tree it would take ten times the ids' memory. */
+static ps_status print_ids(ps_console *console, const ps_tokens *tokens, ps_error *err)
+{
+    char text[1 << 14] = "[";
+    size_t length = 1;
+    for (size_t i = 0; i < tokens->count; i++) {
+        length += (size_t)sprintf(text + length, i ? ", %d" : "%d", tokens->ids[i]);
+        if (length + sizeof ", 2147483647]\n" > sizeof text) {
+            PS_TRY(ps_console_write(console, text, length, err));
+            length = 0;
+        }
+    }
+    return ps_console_write(console, text, length + (size_t)sprintf(text + length, "]\n"), err);
+}
 
 ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps_error *err)
 {
@@ -22,7 +36,7 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     if (status == PS_OK)
         status = ps_prompt_encode(&tokens, &text, tokenizer, &console->monitor, err);
     if (status == PS_OK)
-        status = ps_write_json(console, NULL, ps_json_tokens(tokens.ids, tokens.count), 0, err);
+        status = print_ids(console, &tokens, err);
     ps_tokens_free(&tokens);
     ps_tokenizer_destroy(tokenizer);
     ps_gguf_close(gguf);
