@@ -94,9 +94,14 @@ static ps_status encode_marked(encoder *e, const char *text, size_t length)
 static ps_status add_ends(const ps_tokenizer *tokenizer, ps_tokens *out, size_t first, bool is_chat,
                           ps_error *err)
 {
-    while (is_chat && out->count > first + 1 && out->ids[first] == tokenizer->bos &&
-           out->ids[first + 1] == tokenizer->bos)
-        memmove(out->ids + first, out->ids + first + 1, (--out->count - first) * sizeof *out->ids);
+    size_t n_bos = 0;
+    while (is_chat && first + n_bos < out->count && out->ids[first + n_bos] == tokenizer->bos)
+        n_bos++;
+    if (n_bos > 1) {
+        out->count -= n_bos - 1;
+        memmove(out->ids + first, out->ids + first + n_bos - 1,
+                (out->count - first) * sizeof *out->ids);
+    }
     const size_t n = out->count - first;
     const bool has_bos = n > 0 && out->ids[first] == tokenizer->bos;
     const bool has_eos = n > 0 && out->ids[out->count - 1] == tokenizer->eos;
