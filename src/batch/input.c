@@ -12,6 +12,7 @@
 #include "base/bom.h"
 #include "base/size.h"
 #include "batch/digest.h"
+#include "import/json_limits.h"
 
 #define UTF16_ADVICE "UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
 #define INDENTED_ADVICE(filter) "JSON spread over lines; put one request on each with jq -c " filter
@@ -127,6 +128,9 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
     if (lines->is_too_long)
         return ps_refuse(why, NULL, "line_too_long", "the line is over the limit of %d MiB",
                          PS_MAX_LINE_BYTES >> 20);
+    const char *excess = ps_json_excess(lines->text, lines->length, &(size_t){0});
+    if (excess)
+        return ps_refuse(why, NULL, "invalid_json_line", "the line %s", excess);
     json_error_t error;
     *root = ps_json_of_request(lines->text, lines->length, &error);
     if (!*root && json_error_code(&error) == json_error_out_of_memory)

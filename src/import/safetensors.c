@@ -13,6 +13,7 @@
 #include "base/size.h"
 #include "import/input.h"
 #include "import/json.h"
+#include "import/json_limits.h"
 
 #define WHOLE "model.safetensors"
 #define INDEX "model.safetensors.index.json"
@@ -119,7 +120,10 @@ ps_status ps_safetensors_add(ps_safetensors *set, FILE *stream, uint64_t file_by
         return fail_truncated(path, file_bytes, sizeof length, err);
     PS_TRY(read_next(stream, path, &length, sizeof length, err));
     if (length == 0 || length > MAX_HEADER_BYTES)
-        return ps_fail(err, PS_BAD_INPUT, "%s is not a safetensors file: download it again", path);
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s is not a safetensors file, or its header is over the limit of %zu MiB: "
+                       "download it again",
+                       path, MAX_HEADER_BYTES / PS_MIB);
     if (file_bytes < sizeof length + length)
         return fail_truncated(path, file_bytes, sizeof length + length, err);
 
@@ -127,6 +131,9 @@ ps_status ps_safetensors_add(ps_safetensors *set, FILE *stream, uint64_t file_by
     if (!text)
         return ps_fail_memory(err, path);
     ps_status status = read_next(stream, path, text, length, err);
+    const char *excess = status == PS_OK ? ps_json_excess(text, length, &(size_t){0}) : NULL;
+    if (excess)
+        status = ps_fail(err, PS_BAD_INPUT, "the header of %s %s: download it again", path, excess);
     json_t *header = status == PS_OK ? json_loadb(text, length, 0, NULL) : NULL;
     free(text);
     if (json_is_object(header))

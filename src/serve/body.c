@@ -4,6 +4,7 @@
 
 #include "api/text.h"
 #include "base/bom.h"
+#include "import/json_limits.h"
 #include "serve/exchange.h"
 
 /* Parsing, rendering and tokenizing take many times a body's size, so larger ones than this take
@@ -54,25 +55,12 @@ void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length)
         memcpy(x->text + at, bytes, length);
 }
 
-static bool is_too_deep(const char *text, size_t length)
-{
-    ptrdiff_t depth = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < length && depth <= PS_MAX_NESTING; i++) {
-        const char c = text[i];
-        i += is_quoted && c == '\\';
-        is_quoted ^= c == '"';
-        depth += is_quoted ? 0 : (c == '[' || c == '{') - (c == ']' || c == '}');
-    }
-    return depth > PS_MAX_NESTING;
-}
-
 static ps_status parse(ps_exchange *x)
 {
     const size_t n_mark = ps_bom_length(x->text, x->length);
-    if (is_too_deep(x->text, x->length))
-        return ps_refuse(&x->why, NULL, "invalid_json",
-                         "the body nests deeper than the limit of %d", PS_MAX_NESTING);
+    const char *excess = ps_json_excess(x->text, x->length, &(size_t){0});
+    if (excess)
+        return ps_refuse(&x->why, NULL, "invalid_json", "the body %s", excess);
     json_error_t error;
     x->body = ps_json_of_request(x->text ? x->text + n_mark : "", x->length - n_mark, &error);
     if (!x->body)

@@ -10,8 +10,7 @@
 enum {
     PS_MAX_BODY_BYTES = 16 << 20,
     PS_MAX_BODIES_BYTES = 256 << 20, /* of all that are arriving, apart from small ones */
-    PS_MAX_NESTING = 64,
-    PS_IDLE_SECONDS = 60, /* that a client may go without sending, or without reading */
+    PS_IDLE_SECONDS = 60,            /* that a client may go without sending, or without reading */
 };
 
 /* What all of a server's bodies share. */

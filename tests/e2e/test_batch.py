@@ -209,7 +209,7 @@ def test_each_bad_line_costs_one_record_and_no_load(job):
         (b'{"custom_id": "caf\xe9"}', None, "UTF-8"),
         (b"\0\1\xff" * 9, None, "not JSON"),
         ("\r".join(requests(2)).encode(), None, "only a CR"),
-        (b"[" * 100000, None, "depth"),
+        (b"[" * 100000, None, "nests deeper"),
         (b" " + b"x" * (16 << 20) + b"x", None, "16 MiB"),
         (b'{"custom_id": "a", "custom_id": "b"}', None, "duplicate"),
         (request("\ud800").encode(), None, "Unicode"),
