@@ -68,6 +68,7 @@ def shared_libraries(program: Path) -> list[Path]:
 class Finished:
     stdout: str
     seconds: float
+    cpu_seconds: float
     peak_rss_bytes: int  # never less than this script's own, which a child inherits
     device_read_bytes: int  # as the kernel counts them: page cache hits are not among them
 
@@ -96,7 +97,8 @@ def execute(*args: object) -> Finished:
         if child.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{err.read().decode(errors='replace')}")
         stdout = out.read().decode(errors="replace")
-    return Finished(stdout, seconds, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Finished(stdout, seconds, cpu_seconds, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
 
 
 def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[Json, Finished]:
