@@ -14,6 +14,9 @@ BUILD_NEEDS=(
 PACKAGE_NEEDS=(debian:dpkg-dev:dpkg-dev)
 UNIT_TEST_NEEDS=(library:cmocka:libcmocka-dev header:simde/x86/avx512.h:libsimde-dev)
 BENCH_NEEDS=("${UNIT_TEST_NEEDS[@]}" python:ensurepip:python3-venv program:fio:fio)
+FUZZ_NEEDS=(
+    "${BENCH_NEEDS[@]}" program:clang-14:clang-14 debian:libclang-rt-14-dev:libclang-rt-14-dev
+)
 # Other versions of the linters format and warn differently.
 TEST_NEEDS=(
     "${BENCH_NEEDS[@]}" program:git:git program:shellcheck:shellcheck

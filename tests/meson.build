@@ -41,6 +41,7 @@ subdir('probe')
 subdir('forecast')
 subdir('page')
 subdir('cli')
+subdir('fuzz')
 
 test_env = {
   'CMOCKA_MESSAGE_OUTPUT': 'TAP',
