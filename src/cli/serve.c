@@ -94,9 +94,10 @@ static ps_status set_defaults(job *j, ps_error *err)
     ps_refusal why;
     if (!j->defaults)
         return ps_fail_memory(err, "the defaults");
-    return ps_request_check_defaults(&j->speaker.model, &why) == PS_OK
-               ? PS_OK
-               : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
+    const ps_status status = ps_request_check_defaults(&j->speaker.model, &why);
+    if (status == PS_NO_MEMORY)
+        return ps_fail_memory(err, "the defaults");
+    return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
 /* Any request may score its prompt, or arrive cold with a whole context. It leaves two checkpoints,

@@ -40,6 +40,8 @@ ps_status ps_listener_open(ps_listener *listener, const char *host, uint16_t por
     struct addrinfo *all;
     const int code =
         getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
+    if (code == EAI_MEMORY)
+        return ps_fail_memory(err, "an address");
     if (code)
         return ps_fail(err, PS_USAGE, "--host '%s' is no address: %s", host, gai_strerror(code));
     const struct addrinfo *chosen = all; /* the first of IPv4, which more clients try */

@@ -18,6 +18,7 @@ KERNEL = BUILD / "tests/support/failing-kernel"
 IN_LIBRARY, IN_KERNEL = ("memory", "uring"), ("read", "cut", "write", "interrupt", "kill")
 LASTING = ("memory", "write")  # these are tried both as a single failure and as a lasting one
 NO_SECCOMP = 77
+EXTENT = os.environ.get("PENSTOCK_FAULTS")
 
 
 @dataclass(frozen=True)
@@ -45,31 +46,32 @@ class Fault:
         return env
 
 
-def choose(kind, visits, seed, n_usual):
+def choose(kind, visits, seed):
     """`visits` has a point's name for each time that a run came to it."""
-    extent = os.environ.get("PENSTOCK_FAULTS", str(n_usual))
     counts = Counter(visits)
     faults = [
         Fault(kind, point, visit, lasts)
         for point, n in sorted(counts.items())
-        for visit in (sorted({1, n}) if kind == "memory" and extent != "all" else range(1, n + 1))
+        for visit in (sorted({1, n}) if kind == "memory" and EXTENT != "all" else range(1, n + 1))
         for lasts in ((False, True) if kind in LASTING else (False,))
     ]
-    if extent == "all":
-        return faults
-    return random.Random(seed).sample(faults, min(int(extent), len(faults)))
+    return random.Random(seed).sample(faults, len(faults))
 
 
-def sweep(title, faults, judge):
-    """`judge` gives whether the run came to the fault, or raises what is wrong."""
+def sweep(title, faults, judge, n_usual):
+    """`judge` gives whether the run came to the fault, or raises what is wrong. Threads make some
+    visits a matter of chance, so only the faults that were met count."""
+    n_wanted = len(faults) if EXTENT == "all" else int(EXTENT or n_usual)
     problems, n_reached = [], 0
     for fault in faults:
+        if n_reached + len(problems) == n_wanted:
+            break
         try:
             n_reached += judge(fault)
         except (AssertionError, subprocess.TimeoutExpired) as error:
             problems.append(f"{fault}: {error}")
             print(f"\n{problems[-1]}")  # a long sweep can be watched with -s
-    print(f"\n{title}: {len(faults)} faults, {n_reached} met well, {len(problems)} badly")
+    print(f"\n{title}: of {len(faults)} faults, {n_reached} met well, {len(problems)} badly")
     if problems:
         pytest.fail(f"{len(problems)} went wrong, the first being {problems[0]}", pytrace=False)
     assert n_reached

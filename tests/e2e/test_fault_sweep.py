@@ -153,8 +153,8 @@ def test_a_fault_at_any_point(prepare, kind, name, program):
     trial = prepare(name, program)
     visits = trial.visits(kind)
     need(visits, f"this host gives no point of the kind '{kind}'")
-    faults = choose(kind, visits, name, {"penstock": 3, "emulated": 2}[program])
-    sweep(f"{kind} in {name} on {program}", faults, trial.judge)
+    n_usual = {"penstock": 3, "emulated": 2}[program]
+    sweep(f"{kind} in {name} on {program}", choose(kind, visits, name), trial.judge, n_usual)
 
 
 @pytest.mark.parametrize(
@@ -169,4 +169,4 @@ def test_a_fault_at_any_point(prepare, kind, name, program):
 def test_results_that_could_come_out_short_unseen(prepare, name, kind, points):
     trial = prepare(name, "penstock")
     visits = [point for point in trial.visits(kind) if re.fullmatch(points, point)]
-    sweep(f"{points} in {name}", choose(kind, visits, name, 16), trial.judge)
+    sweep(f"{points} in {name}", choose(kind, visits, name), trial.judge, 16)

@@ -16,6 +16,8 @@ REQUESTS = [
     (COMPLETIONS, greedy(echo=True, logprobs=2, stop="xyz")),
     ("/tokenize", {"content": "Hello"}),
 ]
+# libmicrohttpd keeps a descriptor of its own when it fails to start.
+UNSTARTED = "cannot start the server's thread\nleft: 0 blocks, 0 mappings, 0 threads, 1 files\n"
 
 
 def gist(reply):
@@ -54,13 +56,15 @@ def test_memory_runs_out_at_any_point(penstock, tmp_path):
             server.process.terminate()
             status = server.process.wait(30)
             said = f"status {status}\n{server.log[-300:]}{log.read_text() if fault.point else ''}"
+            if server.log.endswith(UNSTARTED):
+                return [], False, said
             assert status in (0, 1), said
             assert not status or re.search(r"penstock: .*(memory|thread).*\n$", server.log), said
             return answers, status == 0, said
 
     expected, _, said = serve(Fault("memory"))
     assert len(expected) == len(REQUESTS) and all(expected), said
-    faults = choose("memory", log.read_text().splitlines(), "serve", 12)
+    faults = choose("memory", log.read_text().splitlines(), "serve")
 
     def judge(fault):
         answers, survived, said = serve(fault)
@@ -69,4 +73,4 @@ def test_memory_runs_out_at_any_point(penstock, tmp_path):
             assert got == right or (got is None and may_fail), f"{got}\n{said}"
         return bool(log.read_text())
 
-    sweep("serve", faults, judge)
+    sweep("serve", faults, judge, 12)
