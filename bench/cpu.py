@@ -1,75 +1,143 @@
 """A model in RAM on the CPU, against a natively built llama.cpp or ik_llama.cpp.
 
-Both programs run their own `bench` on the same file with the same threads, in turn, each round.
-The peer runs at its defaults, and tuned: without mmap, in huge pages, and with --peer-flags. The
-faster of the two is the baseline.
+In each round the programs take turns to load the same file and run their own `bench` on it, with
+the same threads. A sample is the median of three repetitions, so that a cold one does not count.
+The peer runs at its defaults, and tuned: without mmap, in huge pages, and with --peer-flags. After
+the first round its defaults leave out the tests that they lost by a quarter or more. A verdict is
+the median of the ratios within each round, against the faster setting.
+
+The peer takes only a prompt's last row through the last layer's FFN. With 8 layers that spares it
+a tenth of a long prompt's work, four times as much as with 32.
 """
 
+import argparse
 import json
 import platform
-import re
+import statistics
 import subprocess
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from . import common
-from .models import TYPES
+from .models import TYPES, Spec
 
-TARGET, MIXTURE_DECODING_TARGET = 0.80, 0.90
+TARGET = 0.80  # for prompts, and for generation unless generation_target has another
+REPETITIONS = 3
+HOPELESS = 0.75  # of the tuned peer's rate
+
+Rates = dict[str, list[float]]  # by test, for each round
+
+
+def generation_target(shape: str, spec: Spec) -> float:
+    if spec.n_experts:
+        return 0.90
+    if shape == "27b":
+        return 0.85
+    return 1.0 if shape == "8b" and spec.type in ("Q4_K_M", "Q8_0") else TARGET
 
 
 def has_avx(peer: Path) -> bool:
     """Whether its code has integer products on wide vectors. llama-bench does not say."""
-    files = [peer, *(path for path in common.shared_libraries(peer) if "ggml" in path.name)]
-    files += peer.parent.glob("libggml-cpu*.so")  # loaded at run time
-    product = re.compile(rb"\t(?:\{vex\} )?(?:vpmaddubsw|vpdpbusd) .*%[yz]mm")
+    # The likeliest come first, since the search ends at the first that it finds.
+    files = [*peer.parent.glob("libggml-cpu*.so")]  # loaded at run time
+    files += [*(path for path in common.shared_libraries(peer) if "ggml" in path.name), peer]
     command = ["objdump", "--disassemble", "--no-show-raw-insn", *map(str, files)]
+    search = ["grep", "--quiet", "--extended-regexp", "(vpmaddubsw|vpdpbusd) .*%[yz]mm"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as objdump:
-        return any(product.search(line) for line in objdump.stdout or ())
+        return subprocess.run(search, stdin=objdump.stdout).returncode == 0
 
 
-def main() -> None:
+def lengths(text: str) -> list[int]:
+    return sorted({common.positive(item) for item in text.split(",")})
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = common.make_parser("cpu", __doc__, ["cpu"])
     common.add_model_options(parser)
     parser.add_argument("--peer", type=Path, required=True, help="the peer's llama-bench")
     parser.add_argument("--peer-flags", default="", help="such as '-rtr 1' for ik_llama.cpp")
     parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the shape's usual")
     parser.add_argument("--threads", type=common.positive, default=common.n_cores())
-    parser.add_argument("--prompt", type=common.positive, default=256)
-    parser.add_argument("--tokens", type=common.positive, default=32)
+    parser.add_argument(
+        "--prompt", type=lengths, default="2,4,8,16,32,256", help="lengths (default: %(default)s)"
+    )
+    parser.add_argument("--tokens", type=common.positive, default=16)
     args = parser.parse_args()
-    peer, device = args.peer.resolve(), common.DEVICES[args.device]
-    if not peer.is_file():
-        parser.error(f"{peer} is not a file")
-    if platform.machine() == "x86_64" and not has_avx(peer):
-        parser.error(f"{peer} has no AVX2 kernels, so it is no baseline: build it natively")
+    args.peer = args.peer.resolve()
+    if not args.peer.is_file():
+        parser.error(f"{args.peer} is not a file")
+    if platform.machine() == "x86_64" and not has_avx(args.peer):
+        parser.error(f"{args.peer} has no AVX2 kernels, so it is no baseline: build it natively")
+    return args
 
+
+def run_tests(command: Sequence[object], tests: Sequence[str]) -> dict[str, common.Json]:
+    """The row of each test, from one load."""
+    prompts, tokens = (
+        ",".join(test.removeprefix(kind) for test in tests if test.startswith(kind)) or 0
+        for kind in ("pp", "tg")
+    )
+    done = common.execute(*command, "-p", prompts, "-n", tokens, "-r", REPETITIONS, "-o", "json")
+    return {
+        f"tg{row['n_gen']}" if row["n_gen"] else f"pp{row['n_prompt']}": row
+        for row in json.loads(done.stdout)
+    }
+
+
+def measure(
+    report: common.Report, commands: dict[str, Sequence[object]], tests: list[str], n_rounds: int
+) -> dict[str, Rates]:
+    rates: dict[str, Rates] = {who: {test: [] for test in tests} for who in commands}
+    wanted = dict.fromkeys(commands, tests)
+    rows = {}
+    for i in range(n_rounds):
+        # Back and forth, so that a drift in the machine's speed favours nobody.
+        for who in list(commands)[:: -1 if i % 2 else 1]:
+            if not wanted[who]:
+                continue
+            for test, row in run_tests(commands[who], wanted[who]).items():
+                report.invariant("the model fits in RAM", not row.get("disk_bytes"))
+                rates[who][test].append(statistics.median(row["samples_ts"]))
+                rows[who] = row
+        plain, tuned = rates["peer"], rates["tuned peer"]
+        wanted["peer"] = [test for test in tests if plain[test][0] > HOPELESS * tuned[test][0]]
+    print(f"device: {rows['penstock']['device']}; peer's commit: {rows['peer']['build_commit']}")
+    return rates
+
+
+def judge(report: common.Report, test: str, rates: dict[str, Rates], target: float) -> None:
+    for who in rates:
+        report.figure(f"{test} {who}", rates[who][test], "tok/s")
+    ours = rates["penstock"][test]
+    ratios = [
+        [our / their for our, their in zip(ours, rates[who][test], strict=True)]
+        for who in ("peer", "tuned peer")
+        if len(rates[who][test]) == len(ours)
+    ]
+    share = report.figure(f"{test} over the faster peer", min(ratios, key=statistics.median), "")
+    report.target(f"{test} at {share:.1%} of the peer; target {target:.0%}", share >= target)
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = common.DEVICES[args.device]
     report = common.Report(__doc__, device)
     spec = common.chosen_spec(args, 8)
     spec = replace(spec, type=args.type or spec.type)
-    model = common.get_model(spec)
-    workload = ("-m", model, "-t", args.threads, "-p", args.prompt, "-n", args.tokens, "-r", 2)
-    commands: dict[str, tuple[object, ...]] = {
-        "penstock": (device.program, "bench", "--device", "cpu"),
-        "peer": (peer, "-ngl", 0),
-        "tuned peer": (*common.HUGE_PAGES, peer, "-ngl", 0, "-mmp", 0, *args.peer_flags.split()),
+    workload = ("-m", common.get_model(spec), "-t", args.threads)
+    print(f"peer: {args.peer}", flush=True)
+    peer = (args.peer, *workload, "-ngl", 0)
+    commands: dict[str, Sequence[object]] = {
+        "peer": peer,
+        "penstock": (device.program, "bench", "--device", "cpu", *workload),
+        "tuned peer": (*common.HUGE_PAGES, *peer, "-mmp", 0, *args.peer_flags.split()),
     }
-    tests = (f"pp{args.prompt}", f"tg{args.tokens}")
-    rates: dict[tuple[str, str], list[float]] = {(t, who): [] for t in tests for who in commands}
-    rows = {}
-    for _ in range(args.rounds):
-        for who, command in commands.items():
-            for row in json.loads(common.execute(*command, *workload, "-o", "json").stdout):
-                report.invariant("the model fits in RAM", not row.get("disk_bytes"))
-                rates[tests[row["n_gen"] > 0], who].append(row["avg_ts"])
-                rows[who] = row
-
-    print(f"device: {rows['penstock']['device']}; peer: {peer}, {rows['peer']['build_commit']}")
-    medians = {key: report.figure(" ".join(key), rates[key], "tok/s") for key in rates}
-    for test in tests:
-        share = medians[test, "penstock"] / max(medians[test, "peer"], medians[test, "tuned peer"])
-        target = MIXTURE_DECODING_TARGET if spec.n_experts and test == tests[1] else TARGET
-        report.target(f"{test} at {share:.0%} of the peer; target {target:.0%}", share >= target)
+    targets = {f"pp{length}": TARGET for length in args.prompt}
+    targets[f"tg{args.tokens}"] = generation_target(args.shape or "8b", spec)
+    rates = measure(report, commands, list(targets), args.rounds)
+    for test, target in targets.items():
+        judge(report, test, rates, target)
 
 
 if __name__ == "__main__":

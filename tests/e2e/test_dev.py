@@ -1,5 +1,6 @@
 """The scripts around the product: counting tests, the benchmarks, and ./dev gpu."""
 
+import json
 import os
 import re
 import subprocess
@@ -190,3 +191,19 @@ def test_a_peer_without_avx_is_refused(benchmark_script, tmp_path):
     done = benchmark_script("cpu", "--peer", script(tmp_path / "llama-bench", "exit 1"))
     assert done.returncode == 2
     assert "no AVX2" in done.stderr
+
+
+def test_the_cpu_is_judged_against_the_faster_peer(benchmark_script, tmp_path):
+    def answer(*rates):
+        tests = [{"n_prompt": 2, "n_gen": 0}, {"n_prompt": 0, "n_gen": 16}]
+        rows = [
+            test | {"samples_ts": [1e-3, rate, rate], "build_commit": "none"}
+            for test, rate in zip(tests, rates, strict=True)
+        ]
+        return f"echo '{json.dumps(rows)}'"
+
+    body = f'case "$*" in *-mmp*) {answer(1e-3, 1e-3)};; *) {answer(1e-3, 1e12)};; esac'
+    (tmp_path / "libggml-cpu.so").symlink_to(BUILD / "penstock")  # which has AVX2 kernels
+    done = benchmark_script("cpu", "--peer", script(tmp_path / "llama-bench", body), "--prompt", 2)
+    assert done.returncode == 0, done.stderr
+    assert "met: pp2 " in done.stdout and "missed: tg16 at 0.0%" in done.stdout
