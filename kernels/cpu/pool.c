@@ -1,5 +1,8 @@
 /* The caller waits for items, never for threads. A worker that is asleep, or has lost its core,
- * holds nobody up unless it has claimed some: that is what lets threads outnumber cores. */
+ * holds nobody up unless it has claimed some: that is what lets threads outnumber cores.
+ *
+ * A claim is only a number of items. They come from the front of the thread's own share, so that it
+ * goes on where it has been prefetching, and then from the backs of the others'. */
 #include "kernels/cpu/pool.h"
 
 #include <limits.h>
@@ -16,8 +19,8 @@
 
 enum {
     CACHE_LINE = 64,
-    /* A claim is this fraction of one thread's share of what is left: long runs at first, for the
-     * prefetcher's sake, and short ones at the end, so that slow and fast cores finish together. */
+    /* A claim is this fraction of one thread's share of what is left: long runs at first, so that
+     * there are few, and short ones at the end, so that slow and fast cores finish together. */
     CLAIMS_PER_SHARE = 3,
     POLLS_PER_LOOK_AT_CLOCK = 64,
 };
@@ -31,6 +34,9 @@ typedef struct {
     pthread_t thread;
 } worker;
 
+/* Items [first, end), as first << 32 | end. */
+typedef _Atomic uint64_t item_range;
+
 struct ps_pool {
     pthread_mutex_t turn;
     uint32_t n_threads, n_started;
@@ -39,7 +45,7 @@ struct ps_pool {
     /* The job. Only a thread that holds a claim may read it: until then it can be replaced. */
     ps_pool_fn *fn;
     const void *job;
-    uint32_t n_items;
+    item_range *shares; /* what is left of each thread's */
 
     _Alignas(CACHE_LINE) atomic_uint unclaimed;
     atomic_uint grain;
@@ -92,6 +98,24 @@ static bool spin_until(ps_pool *pool, bool (*condition)(ps_pool *), bool is_poli
     return false;
 }
 
+/* Does at most n items of one thread's share, and returns how many. */
+static uint32_t do_from_share(ps_pool *pool, uint32_t owner, uint32_t n, uint32_t thread)
+{
+    uint64_t share = pool->shares[owner];
+    for (;;) {
+        const uint32_t first = share >> 32, end = (uint32_t)share;
+        const uint32_t taken = PS_MIN(n, end - first);
+        if (!taken)
+            return 0;
+        const uint64_t rest = owner == thread ? share + ((uint64_t)taken << 32) : share - taken;
+        if (atomic_compare_exchange_weak(&pool->shares[owner], &share, rest)) {
+            const uint32_t start = owner == thread ? first : end - taken;
+            pool->fn(pool->job, start, start + taken, thread);
+            return taken;
+        }
+    }
+}
+
 static void do_items(ps_pool *pool, uint32_t thread)
 {
     /* `left` may date from an earlier job. If the exchange succeeds, it is true of this one too. */
@@ -100,8 +124,9 @@ static void do_items(ps_pool *pool, uint32_t thread)
         const unsigned n = PS_MIN(left, PS_MAX(share, grain));
         if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - n))
             continue;
-        const uint32_t first = pool->n_items - left;
-        pool->fn(pool->job, first, first + n, thread);
+        /* The shares hold an item for every one claimed and not yet taken: one round will do. */
+        for (uint32_t owner = thread, owed = n; owed; owner = (owner + 1) % pool->n_threads)
+            owed -= do_from_share(pool, owner, owed, thread);
         if (atomic_fetch_sub(&pool->unfinished, n) == n && pool->caller_sleeps)
             futex(&pool->unfinished, FUTEX_WAKE_PRIVATE, 1);
     }
@@ -142,7 +167,12 @@ void ps_pool_run(ps_pool *pool, ps_pool_fn *fn, const void *job, uint32_t n_item
     pthread_mutex_lock(&pool->turn);
     pool->fn = fn;
     pool->job = job;
-    pool->n_items = n_items;
+    for (uint64_t i = 0, first = 0; i < pool->n_threads; i++) {
+        const uint64_t end = (i + 1) * n_items / pool->n_threads;
+        /* The store to `unclaimed` publishes these. */
+        atomic_store_explicit(&pool->shares[i], first << 32 | end, memory_order_relaxed);
+        first = end;
+    }
     pool->grain = grain;
     pool->unfinished = n_items;
     pool->unclaimed = n_items;
@@ -161,7 +191,8 @@ void ps_pool_run(ps_pool *pool, ps_pool_fn *fn, const void *job, uint32_t n_item
 static ps_status start_workers(ps_pool *pool, ps_error *err)
 {
     pool->workers = calloc(pool->n_threads, sizeof *pool->workers);
-    if (!pool->workers)
+    pool->shares = calloc(pool->n_threads, sizeof *pool->shares);
+    if (!pool->workers || !pool->shares)
         return ps_fail_memory(err, "the threads");
     for (; pool->n_started + 1 < pool->n_threads; pool->n_started++) {
         worker *next = &pool->workers[pool->n_started];
@@ -204,6 +235,7 @@ void ps_pool_destroy(ps_pool *pool)
     for (uint32_t i = 0; i < pool->n_started; i++)
         pthread_join(pool->workers[i].thread, NULL);
     pthread_mutex_destroy(&pool->turn);
+    free(pool->shares);
     free(pool->workers);
     free(pool);
 }

@@ -120,11 +120,48 @@ static void idle_workers_sleep_and_are_all_woken(void **state)
     ps_pool_destroy(pool);
 }
 
+enum { STRETCH_ITEMS = 1000 };
+
+typedef struct {
+    atomic_uint n_started;
+    uint32_t n_calls[2], first[2][2], end[2][2];
+} stretches;
+
+/* The two threads keep in step for their first two claims, which are noted. */
+static void note_stretch(const void *job, uint32_t first, uint32_t end, uint32_t thread)
+{
+    stretches *s = *(stretches *const *)job;
+    const uint32_t call = s->n_calls[thread]++;
+    if (call >= 2)
+        return;
+    s->first[thread][call] = first;
+    s->end[thread][call] = end;
+    s->n_started++;
+    for (int ms = 0; s->n_started < 2 * (call + 1) && ms < PATIENCE_MS; ms++)
+        usleep(1000);
+}
+
+static void a_thread_goes_on_where_it_stopped(void **state)
+{
+    (void)state;
+    ps_error err;
+    ps_pool *pool;
+    assert_ok(ps_pool_create(&pool, 2, &err));
+    stretches s = {0}, *job = &s;
+    ps_pool_run(pool, note_stretch, &job, STRETCH_ITEMS, 1);
+    ps_pool_destroy(pool);
+    for (int thread = 0; thread < 2; thread++) {
+        assert_int_equal(s.first[thread][0], thread * STRETCH_ITEMS / 2);
+        assert_int_equal(s.first[thread][1], s.end[thread][0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_item_is_done_once),
         cmocka_unit_test(idle_workers_sleep_and_are_all_woken),
+        cmocka_unit_test(a_thread_goes_on_where_it_stopped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
