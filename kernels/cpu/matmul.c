@@ -29,23 +29,24 @@ INLINE void quantise_group(x_set *set, size_t word, const float *x)
     const float inverse = largest > 1e-36F ? 127 / largest : 0, scale = largest / 127;
 
     int8_t codes[32];
-    vf sums[2] = {{0}, {0}};
     int32_t rounded[32];
     for (size_t i = 0; i < 32; i += WORDS) {
         const vf shifted = v_load(x + i) * inverse + ROUNDER;
         memcpy(rounded + i, &shifted, sizeof shifted);
-        sums[i / 16] += shifted - ROUNDER;
     }
     for (size_t i = 0; i < 32; i++)
         codes[i] = (int8_t)rounded[i];
     for (size_t i = 0; i < 8; i++)
         memcpy(&set->codes[i][4 * word], &codes[4 * i], 4);
 
-    const float first = v_sum(sums[0]), last = v_sum(sums[1]);
     set->scale[word] = scale;
-    set->sum[word] = scale * (first + last);
-    set->half_sum[0][word] = scale * first;
-    set->half_sum[1][word] = scale * last;
+    for (size_t half = 0; half < 2; half++) {
+        int32_t sum = 0;
+        for (size_t i = 0; i < 16; i++)
+            sum -= codes[16 * half + i];
+        set->minus_half_sum[half][word] = (float)sum;
+    }
+    set->sum[word] = -scale * (set->minus_half_sum[0][word] + set->minus_half_sum[1][word]);
 }
 
 /* An item is one span of one row. */

@@ -1,12 +1,15 @@
-/* Quantised weights times int8 activations. A set of weights is unpacked into registers, straight
- * from the file's layout, and stays there while the rows of x go by. */
+/* Quantised weights times int8 activations. Sets of weights are unpacked into registers, straight
+ * from the file's layout, and stay there while the rows of x go by. */
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/unpack.h"
 #include "kernels/cpu/unpack_codebook.h"
 
 enum {
     VECTORS = PANEL / LANES,
-    BLOCK_ROWS = 32, /* of x: one span of them, and their sums, stay in the first-level cache */
+    /* Vectors of weights that share each load of x. Repeating 16 bytes across 64 takes a shuffle,
+     * which competes with the products. */
+    MAX_ABREAST = REGISTERS / 16,
+    BLOCK_ROWS = 32, /* of x: their sums stay in the first-level cache */
     FAR_LEAD = 8192, /* bytes: several times what a core reads while RAM answers */
     MAX_SPAN_BYTES = 8 * sizeof(ps_q8_0),
 };
@@ -16,6 +19,8 @@ typedef struct {
     size_t span_bytes;
     int code_bits;
     int scales_per_group;
+    size_t abreast;
+    bool has_codebook;
 } format;
 
 /* Whole spans of a panel, and of some rows of x. */
@@ -28,19 +33,37 @@ typedef struct {
 
 typedef void block_fn(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b);
 
+INLINE vf find_offset(const weight_set *w, size_t half)
+{
+    return w->bias ? (float)-w->bias * w->scale[half] : w->offset[half];
+}
+
+/* Where vectors go abreast, a bias is cheapest as the first term of their integer sums, which they
+ * share. Elsewhere it is an offset like any other. */
 INLINE vf add_set(vf sum, const weight_set *w, const x_set *x, format f)
 {
-    const int n = 8 / f.scales_per_group;
+    const int bias = f.abreast > 1 ? w->bias : 0;
+    const bool has_offsets = !bias && (f.code_bits < 8 || BYTE_BIAS != 0);
     const vf x_scale = (vf)v_load_repeated(x->scale);
-    UNROLL
-    for (int i = 0; i < f.scales_per_group; i++) {
-        const ptrdiff_t first = (ptrdiff_t)i * n;
-        const vi dot = v_dot(w->codes + first, x->codes + first, n, f.code_bits);
-        if (f.code_bits < 8 || BYTE_BIAS != 0)
-            sum = v_fma(w->offset[i], (vf)v_load_repeated(n == 8 ? x->sum : x->half_sum[i]), sum);
-        sum = v_fma(v_to_float(dot), w->scale[i] * x_scale, sum);
+    const vf minus_sums[2] = {(vf)v_load_repeated(x->minus_half_sum[0]),
+                              (vf)v_load_repeated(x->minus_half_sum[1])};
+    if (f.scales_per_group == 1) {
+        const vi start = v_to_int(minus_sums[0] + minus_sums[1]) * bias;
+        const vi dot = v_dot(start, w->codes, x->codes, 8, f.code_bits);
+        if (has_offsets)
+            sum = v_fma(find_offset(w, 0), (vf)v_load_repeated(x->sum), sum);
+        return v_fma(v_to_float(dot), w->scale[0] * x_scale, sum);
     }
-    return sum;
+    vf both = {0};
+    if (has_offsets)
+        both = v_fma(-find_offset(w, 0), minus_sums[0], -find_offset(w, 1) * minus_sums[1]);
+    UNROLL
+    for (size_t i = 0; i < 2; i++) {
+        const vi start = v_to_int(minus_sums[i]) * bias;
+        const vf dot = v_to_float(v_dot(start, w->codes + 4 * i, x->codes + 4 * i, 4, f.code_bits));
+        both = i || has_offsets ? v_fma(dot, w->scale[i], both) : dot * w->scale[i];
+    }
+    return v_fma(both, x_scale, sum);
 }
 
 /* Lanes beyond the last row of weights repeat it. */
@@ -56,50 +79,63 @@ INLINE lane_rows find_span(const block *b, size_t vector, size_t span, format f)
 }
 
 /* Several rows are read side by side, which hardware prefetchers follow poorly. So each step asks
- * for as many bytes as it uses, in order, from further on. The first-level cache can wait for too
- * few lines at once to keep RAM busy, so the second-level one is asked earlier. */
+ * for as many bytes as it uses, in order, from further on. They go only to the second-level cache:
+ * the first can wait for too few lines at once to keep RAM busy, and is smaller than a panel. */
 INLINE void prefetch_step(const block *b, size_t *ahead, format f)
 {
     UNROLL
     for (size_t i = 0; i < LANES * f.span_bytes; i += CACHE_LINE)
         prefetch_far(b->weights, *ahead + FAR_LEAD + i);
-    UNROLL
-    for (size_t i = 0; i < LANES * f.span_bytes; i += CACHE_LINE)
-        prefetch(b->weights, *ahead + i);
     *ahead += LANES * f.span_bytes;
 }
 
+INLINE void unpack_set(weight_set *w, const block *b, size_t vector, size_t span, size_t set,
+                       format f)
+{
+    w->bias = 0;
+    f.unpack(w, find_span(b, vector, span, f), set);
+}
+
+/* Each vector is unpacked and used before the next, so nothing leaves the registers. */
 INLINE void multiply_one_row(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
 {
-    for (size_t v = 0; v * LANES < b->n_out; v++) {
-        size_t ahead = (v + 1) * LANES * b->row_bytes;
-        vf sum = sums[v][0];
+    for (size_t v = 0; v * LANES < b->n_out; v += f.abreast) {
+        size_t ahead = (v + f.abreast) * LANES * b->row_bytes;
         for (size_t span = 0; span < b->n_spans; span++) {
-            prefetch_step(b, &ahead, f);
             UNROLL
-            for (size_t set = 0; set < 2; set++) {
-                weight_set w;
-                f.unpack(&w, find_span(b, v, span, f), set);
-                sum = add_set(sum, &w, &b->sets[2 * span + set], f);
+            for (size_t k = 0; k < f.abreast; k++) {
+                prefetch_step(b, &ahead, f);
+                UNROLL
+                for (size_t set = 0; set < 2; set++) {
+                    weight_set w;
+                    unpack_set(&w, b, v + k, span, set, f);
+                    sums[v + k][0] = add_set(sums[v + k][0], &w, &b->sets[2 * span + set], f);
+                }
             }
         }
-        sums[v][0] = sum;
     }
 }
 
 INLINE void multiply_rows(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
 {
-    size_t ahead = PANEL * b->row_bytes;
-    for (size_t span = 0; span < b->n_spans; span++) {
-        for (size_t v = 0; v * LANES < b->n_out; v++) {
-            prefetch_step(b, &ahead, f);
+    for (size_t v = 0; v * LANES < b->n_out; v += f.abreast) {
+        size_t ahead = (v + f.abreast) * LANES * b->row_bytes;
+        for (size_t span = 0; span < b->n_spans; span++) {
             UNROLL
             for (size_t set = 0; set < 2; set++) {
+                if (set < f.abreast) /* once for each vector, spread over the span's work */
+                    prefetch_step(b, &ahead, f);
+                weight_set w[MAX_ABREAST];
+                UNROLL
+                for (size_t k = 0; k < f.abreast; k++)
+                    unpack_set(&w[k], b, v + k, span, set, f);
                 const x_set *x = &b->sets[(2 * span + set) * b->set_stride];
-                weight_set w;
-                f.unpack(&w, find_span(b, v, span, f), set);
-                for (size_t r = 0; r < b->n_rows; r++)
-                    sums[v][r] = add_set(sums[v][r], &w, &x[r], f);
+                size_t r = 0;
+                do {
+                    UNROLL
+                    for (size_t k = 0; k < f.abreast; k++)
+                        sums[v + k][r] = add_set(sums[v + k][r], &w[k], &x[r], f);
+                } while (++r < b->n_rows);
             }
         }
     }
@@ -107,7 +143,8 @@ INLINE void multiply_rows(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f
 
 INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
 {
-    if (b.set_stride == 1)
+    /* Portable code looks up a byte at a time, and a loop for one row gains nothing beside that. */
+    if (b.set_stride == 1 && (LANES > 1 || !f.has_codebook))
         multiply_one_row(sums, &b, f);
     else
         multiply_rows(sums, &b, f);
@@ -115,36 +152,38 @@ INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
 
 /* clang-format off */
 
-/*    type     name  blocks in a span, bits in a code, scales in a group of 32 */
+/*    type     name  blocks in a span, bits in a code, scales in a group of 32, vectors abreast,
+ * codebook. Two abreast double the time to compile: rare types and those with grids have one. */
 #define FORMATS(X)                                                                                 \
-    X(PS_Q4_0, q4_0, 8, 4, 1)                                                                      \
-    X(PS_Q4_1, q4_1, 8, 4, 1)                                                                      \
-    X(PS_Q5_0, q5_0, 8, 5, 1)                                                                      \
-    X(PS_Q5_1, q5_1, 8, 5, 1)                                                                      \
-    X(PS_Q8_0, q8_0, 8, 8, 1)                                                                      \
-    X(PS_Q2_K, q2_k, 1, 2, 2)                                                                      \
-    X(PS_Q3_K, q3_k, 1, 3, 2)                                                                      \
-    X(PS_Q4_K, q4_k, 1, 4, 1)                                                                      \
-    X(PS_Q5_K, q5_k, 1, 5, 1)                                                                      \
-    X(PS_Q6_K, q6_k, 1, 6, 2)                                                                      \
-    X(PS_IQ4_NL, iq4_nl, 8, 8, 1)                                                                  \
-    X(PS_MXFP4, mxfp4, 8, 5, 1)                                                                    \
-    X(PS_IQ4_XS, iq4_xs, 1, 8, 1)                                                                  \
-    X(PS_IQ3_XXS, iq3_xxs, 1, 7, 1)                                                                \
-    X(PS_IQ3_S, iq3_s, 1, 5, 1)                                                                    \
-    X(PS_IQ2_XXS, iq2_xxs, 1, 7, 1)                                                                \
-    X(PS_IQ2_XS, iq2_xs, 1, 7, 2)                                                                  \
-    X(PS_IQ2_S, iq2_s, 1, 7, 2)                                                                    \
-    X(PS_IQ1_S, iq1_s, 1, 2, 1)                                                                    \
-    X(PS_IQ1_M, iq1_m, 1, 5, 2)
+    X(PS_Q4_0, q4_0, 8, 4, 1, 2, false)                                                            \
+    X(PS_Q4_1, q4_1, 8, 4, 1, 1, false)                                                            \
+    X(PS_Q5_0, q5_0, 8, 5, 1, 1, false)                                                            \
+    X(PS_Q5_1, q5_1, 8, 5, 1, 1, false)                                                            \
+    X(PS_Q8_0, q8_0, 8, 8, 1, 2, false)                                                            \
+    X(PS_Q2_K, q2_k, 1, 2, 2, 2, false)                                                            \
+    X(PS_Q3_K, q3_k, 1, 3, 2, 2, false)                                                            \
+    X(PS_Q4_K, q4_k, 1, 4, 1, 2, false)                                                            \
+    X(PS_Q5_K, q5_k, 1, 5, 1, 2, false)                                                            \
+    X(PS_Q6_K, q6_k, 1, 6, 2, 2, false)                                                            \
+    X(PS_IQ4_NL, iq4_nl, 8, 8, 1, 2, true)                                                         \
+    X(PS_MXFP4, mxfp4, 8, 5, 1, 2, true)                                                           \
+    X(PS_IQ4_XS, iq4_xs, 1, 8, 1, 2, true)                                                         \
+    X(PS_IQ3_XXS, iq3_xxs, 1, 7, 1, 1, true)                                                       \
+    X(PS_IQ3_S, iq3_s, 1, 5, 1, 1, true)                                                           \
+    X(PS_IQ2_XXS, iq2_xxs, 1, 7, 1, 1, true)                                                       \
+    X(PS_IQ2_XS, iq2_xs, 1, 7, 2, 1, true)                                                         \
+    X(PS_IQ2_S, iq2_s, 1, 7, 2, 1, true)                                                           \
+    X(PS_IQ1_S, iq1_s, 1, 2, 1, 1, true)                                                           \
+    X(PS_IQ1_M, iq1_m, 1, 5, 2, 1, true)
 
-#define DEFINE(type, name, blocks, bits, scales)                                                   \
+#define DEFINE(type, name, blocks, bits, scales, abreast, has_book)                                \
     static void multiply_##name(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b)             \
     {                                                                                              \
-        const format f = {unpack_##name, (blocks) * sizeof(ps_##name), bits, scales};              \
+        const format f = {unpack_##name, (blocks) * sizeof(ps_##name), bits, scales,               \
+                          PS_MIN(abreast, MAX_ABREAST), has_book};                                 \
         multiply_block(sums, *b, f);                                                               \
     }
-#define ENTRY(type, name, blocks, bits, scales) [type] = multiply_##name,
+#define ENTRY(type, name, blocks, bits, scales, abreast, has_book) [type] = multiply_##name,
 
 FORMATS(DEFINE)
 static block_fn *const block_kernels[PS_TYPE_LIMIT] = {FORMATS(ENTRY)};

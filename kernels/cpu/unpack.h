@@ -5,11 +5,12 @@
 #include "base/blocks.h"
 #include "kernels/cpu/vector/vector.h"
 
-/* A weight is code x scale + offset. Types that scale every 16 values have a second scale and
- * offset, for codes[4] to codes[7]. */
+/* A weight is code x scale + offset; or, if the type sets a bias, (code - bias) x scale. Types that
+ * scale every 16 values have a second scale and offset, for codes[4] to codes[7]. */
 typedef struct {
     vu codes[8];
     vf scale[2], offset[2];
+    int bias;
 } weight_set;
 
 typedef void unpack_fn(weight_set *w, lane_rows span, size_t set);
@@ -38,7 +39,7 @@ INLINE vu load_fields(lane_rows span, size_t set, size_t block_bytes, size_t fie
 /* These blocks start with d, and with m if they have no bias. They end with 16 bytes of nibbles,
  * after four of fifth bits if there are any. */
 INLINE void unpack_nibbles(weight_set *w, lane_rows span, size_t set, size_t block_bytes,
-                           bool has_fifth_bits, float bias)
+                           bool has_fifth_bits, int bias)
 {
     const size_t qs = block_bytes - 16;
     vu packed[4];
@@ -55,7 +56,8 @@ INLINE void unpack_nibbles(weight_set *w, lane_rows span, size_t set, size_t blo
     }
     const vu head = load_fields(span, set, block_bytes, 0);
     w->scale[0] = v_from_f16(head);
-    w->offset[0] = bias ? -bias * w->scale[0] : v_from_f16(head >> 16);
+    w->offset[0] = v_from_f16(head >> 16);
+    w->bias = bias;
 }
 
 INLINE void unpack_q4_0(weight_set *w, lane_rows span, size_t set)
@@ -81,13 +83,12 @@ INLINE void unpack_q5_1(weight_set *w, lane_rows span, size_t set)
 INLINE void unpack_q8_0(weight_set *w, lane_rows span, size_t set)
 {
     const size_t qs = set * sizeof(ps_q8_0) + offsetof(ps_q8_0, qs);
-    v_load_transposed(w->codes, span, qs, 2 * sizeof(ps_q8_0));
-    v_load_transposed(w->codes + 4, span, qs + 16, 2 * sizeof(ps_q8_0));
+    v_load_transposed_twice(w->codes, span, qs, 2 * sizeof(ps_q8_0));
     UNROLL
     for (size_t i = 0; i < 8; i++)
         w->codes[i] ^= BYTE_BIAS * 0x01010101U;
     w->scale[0] = v_from_f16(load_fields(span, set, sizeof(ps_q8_0), 0));
-    w->offset[0] = (float)-BYTE_BIAS * w->scale[0];
+    w->bias = BYTE_BIAS;
 }
 
 /* `piece` gives the codes of one half of one group, in order. */
@@ -103,10 +104,18 @@ INLINE void unpack_pieces(weight_set *w, lane_rows span, size_t set,
     }
 }
 
+/* One half of the 32 bytes at `offset`. The other's load shares the work. */
+INLINE vu load_half(lane_rows span, size_t offset, size_t half)
+{
+    vu halves[2];
+    v_load_lanes_twice(halves, span, offset);
+    return halves[half];
+}
+
 /* From 64 bytes that hold two bits of every value. */
 INLINE vu load_bit_pairs(lane_rows span, size_t field, size_t group, size_t half, size_t to)
 {
-    return move_bits(v_load_lanes(span, field + group / 4 * 32 + half * 16), 2, group % 4 * 2, to);
+    return move_bits(load_half(span, field + group / 4 * 32, half), 2, group % 4 * 2, to);
 }
 
 /* From 16 bytes, one for every 16 values, as signed numbers. */
@@ -136,7 +145,7 @@ INLINE void unpack_q2_k(weight_set *w, lane_rows span, size_t set)
 INLINE vu piece_q3_k(lane_rows span, size_t group, size_t half)
 {
     return load_bit_pairs(span, offsetof(ps_q3_k, qs), group, half, 0) |
-           move_bits(v_load_lanes(span, offsetof(ps_q3_k, hmask) + half * 16), 1, group, 2);
+           move_bits(load_half(span, offsetof(ps_q3_k, hmask), half), 1, group, 2);
 }
 
 INLINE void unpack_q3_k(weight_set *w, lane_rows span, size_t set)
@@ -149,8 +158,8 @@ INLINE void unpack_q3_k(weight_set *w, lane_rows span, size_t set)
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         w->scale[half] = d * v_to_float(pick_half_scales(scales, set, half) - 32);
-        w->offset[half] = -4 * w->scale[half];
     }
+    w->bias = 4;
 }
 
 /* Q4_K and Q5_K start with d, dmin and 12 bytes of scales and minimums. */
@@ -171,22 +180,24 @@ INLINE void unpack_6_bit_scales(weight_set *w, lane_rows span, int set)
                    v_to_float((vi)v_pick_bytes(bytes, 8 + set, 10 + set, 12 + set, 14 + set));
 }
 
-/* Transposing before the nibbles part lets both sets share the work. */
+/* Transposing before the nibbles part lets both sets share the work. Where products take whole
+ * unsigned bytes, the high nibbles stay in place, and the scale makes up for it. */
 INLINE void unpack_q4_k(weight_set *w, lane_rows span, size_t set)
 {
-    v_load_transposed(w->codes, span, offsetof(ps_q4_k, qs), 32);
-    v_load_transposed(w->codes + 4, span, offsetof(ps_q4_k, qs) + 16, 32);
+    const size_t place = BYTE_BIAS ? 4 * set : 0;
+    v_load_transposed_twice(w->codes, span, offsetof(ps_q4_k, qs), 32);
     UNROLL
     for (size_t i = 0; i < 8; i++)
-        w->codes[i] = move_bits(w->codes[i], 4, 4 * set, 0);
+        w->codes[i] = move_bits(w->codes[i], 4, 4 * set, place);
     unpack_6_bit_scales(w, span, (int)set);
+    w->scale[0] *= 1.0F / (1 << place);
 }
 
 INLINE vu piece_q5_k(lane_rows span, size_t group, size_t half)
 {
-    const size_t qs = offsetof(ps_q5_k, qs) + group / 2 * 32 + half * 16;
-    return move_bits(v_load_lanes(span, qs), 4, group % 2 * 4, 0) |
-           move_bits(v_load_lanes(span, offsetof(ps_q5_k, qh) + half * 16), 1, group, 4);
+    const size_t qs = offsetof(ps_q5_k, qs) + group / 2 * 32;
+    return move_bits(load_half(span, qs, half), 4, group % 2 * 4, 0) |
+           move_bits(load_half(span, offsetof(ps_q5_k, qh), half), 1, group, 4);
 }
 
 INLINE void unpack_q5_k(weight_set *w, lane_rows span, size_t set)
@@ -197,8 +208,8 @@ INLINE void unpack_q5_k(weight_set *w, lane_rows span, size_t set)
 
 INLINE vu piece_q6_k(lane_rows span, size_t group, size_t half)
 {
-    const size_t ql = offsetof(ps_q6_k, ql) + group / 4 * 64 + group % 2 * 32 + half * 16;
-    return move_bits(v_load_lanes(span, ql), 4, group % 4 / 2 * 4, 0) |
+    const size_t ql = offsetof(ps_q6_k, ql) + group / 4 * 64 + group % 2 * 32;
+    return move_bits(load_half(span, ql, half), 4, group % 4 / 2 * 4, 0) |
            load_bit_pairs(span, offsetof(ps_q6_k, qh), group, half, 4);
 }
 
@@ -210,6 +221,6 @@ INLINE void unpack_q6_k(weight_set *w, lane_rows span, size_t set)
     UNROLL
     for (size_t half = 0; half < 2; half++) {
         w->scale[half] = d * v_to_float(pick_half_scales(scales, set, half));
-        w->offset[half] = -32 * w->scale[half];
     }
+    w->bias = 32;
 }

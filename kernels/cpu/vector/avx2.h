@@ -17,6 +17,12 @@ INLINE vu v_load_repeated(const void *sixteen_bytes)
     return (vu)_mm256_broadcastsi128_si256(_mm_loadu_si128(sixteen_bytes));
 }
 
+INLINE void v_load_lanes_twice(vu out[2], lane_rows rows, size_t offset)
+{
+    out[0] = v_load_lanes(rows, offset);
+    out[1] = v_load_lanes(rows, offset + 16);
+}
+
 INLINE vi v_load_i8(const void *from)
 {
     return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
@@ -95,9 +101,9 @@ INLINE __m256i multiply_pairs(__m256i codes, __m256i x, bool is_signed)
                      : _mm256_maddubs_epi16(codes, x);
 }
 
-INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits)
+INLINE vi v_dot(vi start, const vu *codes, const int8_t (*x)[16], int n, int code_bits)
 {
-    vi sum = {0};
+    vi sum = start;
     __m256i pairs = _mm256_setzero_si256();
     UNROLL
     for (int i = 0; i < n; i++) {

@@ -14,6 +14,21 @@ INLINE vu v_load_lanes(lane_rows rows, size_t offset)
     return (vu)_mm512_inserti32x4(v, _mm_loadu_si128((const void *)(rows.at[3] + offset)), 3);
 }
 
+INLINE __m512i load_halves(const void *low, const void *high)
+{
+    return _mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256(low)),
+                              _mm256_loadu_si256(high), 1);
+}
+
+/* Four shuffles, where two of v_load_lanes take six. */
+INLINE void v_load_lanes_twice(vu out[2], lane_rows rows, size_t offset)
+{
+    const __m512i early = load_halves(rows.at[0] + offset, rows.at[1] + offset);
+    const __m512i late = load_halves(rows.at[2] + offset, rows.at[3] + offset);
+    out[0] = (vu)_mm512_shuffle_i32x4(early, late, 0x88);
+    out[1] = (vu)_mm512_shuffle_i32x4(early, late, 0xDD);
+}
+
 INLINE vu v_load_repeated(const void *sixteen_bytes)
 {
     return (vu)_mm512_broadcast_i32x4(_mm_loadu_si128(sixteen_bytes));
@@ -121,10 +136,10 @@ INLINE void v_transpose(vu v[4])
     v[3] = (vu)_mm512_unpackhi_epi64(high01, high23);
 }
 
-INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits)
+INLINE vi v_dot(vi start, const vu *codes, const int8_t (*x)[16], int n, int code_bits)
 {
     (void)code_bits;
-    __m512i sum = _mm512_setzero_si512();
+    __m512i sum = (__m512i)start;
     UNROLL
     for (int i = 0; i < n; i++)
         sum = _mm512_dpbusd_epi32(sum, (__m512i)codes[i], (__m512i)v_load_repeated(x[i]));

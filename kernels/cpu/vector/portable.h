@@ -19,6 +19,12 @@ INLINE vu v_load_lanes(lane_rows rows, size_t offset)
     return v_load_repeated(rows.at[0] + offset);
 }
 
+INLINE void v_load_lanes_twice(vu out[2], lane_rows rows, size_t offset)
+{
+    out[0] = v_load_lanes(rows, offset);
+    out[1] = v_load_lanes(rows, offset + 16);
+}
+
 INLINE vi v_load_i8(const void *from)
 {
     uint32_t word;
@@ -112,9 +118,9 @@ INLINE vs even_bytes(vu v)
     return (vs)((vus)v << 8) >> 8;
 }
 
-INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits)
+INLINE vi v_dot(vi start, const vu *codes, const int8_t (*x)[16], int n, int code_bits)
 {
-    vi sum = {0};
+    vi sum = start;
     vs pairs = {0};
     UNROLL
     for (int i = 0; i < n; i++) {

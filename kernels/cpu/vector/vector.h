@@ -58,6 +58,8 @@ typedef struct {
 } lane_rows;
 
 INLINE vu v_load_lanes(lane_rows rows, size_t offset);
+/* 32 bytes from each lane's row: the first 16 in out[0], and the others in out[1]. */
+INLINE void v_load_lanes_twice(vu out[2], lane_rows rows, size_t offset);
 INLINE vu v_load_repeated(const void *sixteen_bytes);
 INLINE vi v_load_i8(const void *from);
 INLINE vu v_load_u16(const void *from);
@@ -78,10 +80,11 @@ INLINE vu v_look_up(vu table, vu indices);
 /* In each lane: word j of v[i] trades places with word i of v[j]. */
 INLINE void v_transpose(vu v[4]);
 
-/* For each word: the products of its four bytes in codes[i] and in x[i], summed over i < n. Bytes
+/* For each word: `start` plus the products of its four bytes in codes[i] and x[i], for i < n. Bytes
  * of x lie in [-127, 127]. Codes of fewer than 8 bits are unsigned; codes of 8 are signed values
- * plus BYTE_BIAS, a constant of the instruction set. */
-INLINE vi v_dot(const vu *codes, const int8_t (*x)[16], int n, int code_bits);
+ * plus BYTE_BIAS, a constant of the instruction set. Unless that is 0, any unsigned byte will do.
+ */
+INLINE vi v_dot(vi start, const vu *codes, const int8_t (*x)[16], int n, int code_bits);
 
 /* The same four words in every lane. */
 INLINE vu v_words(uint32_t a, uint32_t b, uint32_t c, uint32_t d)
@@ -138,6 +141,12 @@ INLINE void v_store_some(float *to, vf v, size_t n)
 INLINE vf v_to_float(vi v)
 {
     return __builtin_convertvector(v, vf);
+}
+
+/* Rounds towards zero. */
+INLINE vi v_to_int(vf v)
+{
+    return __builtin_convertvector(v, vi);
 }
 
 /* `mask` is the result of a comparison. */
@@ -213,6 +222,20 @@ INLINE void v_load_transposed(vu out[4], lane_rows rows, size_t offset, size_t s
     for (size_t i = 0; i < 4; i++)
         out[i] = v_load_lanes(rows, offset + i * stride);
     v_transpose(out);
+}
+
+/* Likewise for pieces of 32 bytes. */
+INLINE void v_load_transposed_twice(vu out[8], lane_rows rows, size_t offset, size_t stride)
+{
+    UNROLL
+    for (size_t i = 0; i < 4; i++) {
+        vu halves[2];
+        v_load_lanes_twice(halves, rows, offset + i * stride);
+        out[i] = halves[0];
+        out[4 + i] = halves[1];
+    }
+    v_transpose(out);
+    v_transpose(out + 4);
 }
 
 /* The address may lie past the end of anything: it is never read. */
