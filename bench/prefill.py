@@ -55,10 +55,11 @@ class Subject:
 class Peer:
     command: tuple[object, ...]
     n_prompt: int
+    n_gen: int = 0
 
     def ask(self, n_prompt: int, *flags: object) -> subprocess.CompletedProcess[str]:
         """In the user's own environment: it is no part of a pack."""
-        command = (*self.command, "-p", n_prompt, "-n", 0, "-r", 1, "-o", "json", *flags)
+        command = (*self.command, "-p", n_prompt, "-n", self.n_gen, "-r", 1, "-o", "json", *flags)
         try:
             return subprocess.run(
                 list(map(str, command)), capture_output=True, text=True, errors="replace"

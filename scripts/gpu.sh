@@ -2,7 +2,7 @@
 # Part of ./dev: the checks and benchmarks that need a real GPU.
 
 CUDA_MODULE=kernels/cuda/libpenstock-cuda.so
-GPU_BENCHMARKS='link|prefill|tree|experts|overlap|kernels|predict|sweep'
+GPU_BENCHMARKS='link|resident|prefill|tree|experts|overlap|kernels|predict|sweep'
 PACK=${PENSTOCK_PACK:-build-pack/penstock-gpu.tar.gz}
 
 has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }
@@ -59,7 +59,7 @@ gpu() {
         gpu_step "$@"
         return
     fi
-    local steps=(test sanitize "bench "{kernels,link,prefill,tree,experts,overlap,sweep})
+    local steps=(test sanitize "bench "{kernels,resident,link,prefill,tree,experts,overlap,sweep})
     # A rehearsal has only tiny shapes.
     [[ $simulated ]] || steps+=("bench "{prefill,tree}" --shape 27b")
     for step in "${steps[@]}"; do

@@ -1,5 +1,5 @@
-/* Activations and gates: everything that multiplies values by a sigmoid. */
-#include "kernels/cuda/common.cuh"
+/* Value by value: activations, gates, and quantising alone. */
+#include "kernels/cuda/quantise.cuh"
 
 namespace
 {
@@ -21,20 +21,23 @@ PS_INLINE float activated(float x, float up, ps_activation function)
 }
 
 /* Four values for each thread: every width is a multiple of that. */
-__global__ void __launch_bounds__(ACTIVATE_THREADS) activate(ps_activate_op op)
+__global__ void __launch_bounds__(ACTIVATE_THREADS) activate(ps_activate_op op, ps_cuda_coded coded)
 {
     const size_t i = grid_thread();
     if (i >= op.n / 4)
         return;
     const float4 x = ((const float4 *)op.x)[i];
     const float4 up = op.up ? ((const float4 *)op.up)[i] : splat(1);
-    ((float4 *)op.x)[i] =
+    const float4 y =
         make_float4(activated(x.x, up.x, op.function), activated(x.y, up.y, op.function),
                     activated(x.z, up.z, op.function), activated(x.w, up.w, op.function));
+    ((float4 *)op.x)[i] = y;
+    if (coded.codes)
+        store_codes(coded, i, y);
 }
 
 /* Likewise. The grid is rows, by stretches of a row. */
-__global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op)
+__global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op, ps_cuda_coded coded)
 {
     const size_t row = blockIdx.x;
     const uint32_t i = blockIdx.y * ACTIVATE_THREADS + threadIdx.x;
@@ -43,18 +46,38 @@ __global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op)
     float4 *x = (float4 *)(op.x + row * op.width) + i;
     const float4 gates = op.is_by_row ? splat(op.gates[row])
                                       : ((const float4 *)(op.gates + row * op.gate_stride))[i];
-    *x = times_sigmoid(*x, gates);
+    const float4 y = times_sigmoid(*x, gates);
+    *x = y;
+    if (coded.codes)
+        store_codes(coded, row * (op.width / 4) + i, y);
+}
+
+__global__ void __launch_bounds__(ACTIVATE_THREADS)
+    quantise(ps_cuda_coded to, const float4 *x, size_t n_fours)
+{
+    const size_t i = grid_thread();
+    if (i < n_fours)
+        store_codes(to, i, __ldg(x + i));
 }
 
 } // namespace
 
-cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op)
+cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op,
+                                    ps_cuda_coded coded)
 {
-    return launch(stream, activate, blocks_for(op->n / 4, ACTIVATE_THREADS), ACTIVATE_THREADS, *op);
+    return launch(stream, activate, blocks_for(op->n / 4, ACTIVATE_THREADS), ACTIVATE_THREADS, *op,
+                  coded);
 }
 
-cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op)
+cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cuda_coded coded)
 {
     return launch(stream, gate_rows, dim3(op->n_rows, blocks_for(op->width / 4, ACTIVATE_THREADS)),
-                  ACTIVATE_THREADS, *op);
+                  ACTIVATE_THREADS, *op, coded);
+}
+
+cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
+                                    size_t n_values)
+{
+    return launch(stream, quantise, blocks_for(n_values / 4, ACTIVATE_THREADS), ACTIVATE_THREADS,
+                  to, (const float4 *)x, n_values / 4);
 }

@@ -50,9 +50,12 @@ size_t ps_cuda_attend_bytes(const ps_op_limits *limits)
     return lay_out_parts(row_spans * limits->n_heads, limits->head_size).bytes;
 }
 
-static const attend_kernel *choose_kernel(const ps_attend_op *op)
+static const attend_kernel *choose_kernel(const ps_queue *queue, const ps_attend_op *op)
 {
     const uint32_t head_size = op->kv.head_size;
+    const int arch = ((const ps_cuda_device *)queue->device)->code_arch;
+    if (head_size > (uint32_t)PS_CUDA_TENSOR_HEAD(arch))
+        return &vector_kernel;
     const bool head_suits =
         head_size >= TENSOR_LEAST_HEAD && head_size % PS_CUDA_TENSOR_HEAD_STEP == 0;
     return head_suits && op->max_group_rows >= TENSOR_GROUP_ROWS ? &tensor_kernel : &vector_kernel;
@@ -82,7 +85,7 @@ ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err)
     const ps_attend_op *attend = &op->attend;
     if (attend->kv.n_rows == 0)
         return PS_OK;
-    const attend_kernel *kernel = choose_kernel(attend);
+    const attend_kernel *kernel = choose_kernel(queue, attend);
     ps_cuda_spans spans = cut_context(kernel, attend);
     const char *doing = "starting attention";
     if (spans.n_spans == 1)

@@ -8,14 +8,16 @@
  *
  * Registers hold the sums of 128 values a query. So two blocks share a larger head: both find its
  * scores, and each weighs half of its values. */
+#include "kernels/cuda/arch.cuh"
 #include "kernels/cuda/page_share.cuh"
 
+#if PS_HAS_WMMA
 #include <mma.h>
+namespace wmma = nvcuda::wmma;
+#endif
 
 namespace
 {
-
-namespace wmma = nvcuda::wmma;
 
 constexpr uint32_t TILE = 16;
 constexpr uint32_t TENSOR_WARPS = 4;
@@ -25,6 +27,8 @@ static_assert(BLOCK_QUERIES == 2 * PS_PAGE_SLOTS, "q is staged in the room of K 
 
 /* Of a query's values, those that one block sums. */
 template <int DEPTH> constexpr int WIDTH = PS_MIN(DEPTH, 128);
+
+#if PS_HAS_WMMA
 
 /* Rescaling the sums is a round trip through shared memory, so a query's peak may lag this far
  * behind its best score. Weights then reach 2^8, well within f16. */
@@ -235,6 +239,8 @@ template <int DEPTH, bool HAS_CODES>
 __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     attend_tensor(ps_attend_op op, ps_cuda_spans spans, uint32_t group_blocks)
 {
+    if (DEPTH > PS_CUDA_TENSOR_HEAD(PS_CODE_ARCH))
+        __trap(); /* the host never launches it, and this leaves nothing to compile */
     __shared__ __align__(32) ps_f16 staged[2 * PS_PAGE_SLOTS][DEPTH + 8]; /* keys, then values */
     __shared__ __align__(32) Desk desks[TENSOR_WARPS];
     const ps_kv_view kv = with_known_types<HAS_CODES>(op.kv);
@@ -311,6 +317,17 @@ __global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
     }
     write_tiles(sums, desk, query, op, spans, first_column);
 }
+
+#else
+
+/* Every kernel must exist for every card. The host never launches this one. */
+template <int DEPTH, bool HAS_CODES>
+__global__ void attend_tensor(ps_attend_op, ps_cuda_spans, uint32_t)
+{
+    __trap();
+}
+
+#endif
 
 struct Variant {
     uint32_t depth, n_shares;

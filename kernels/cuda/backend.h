@@ -6,11 +6,22 @@
 
 #include "base/device.h"
 #include "base/size.h"
+#include "kernels/cuda/launch.h"
 
 typedef struct {
     ps_device base;
     int ordinal;
+    int code_arch; /* see ps_cuda_probe_code */
 } ps_cuda_device;
+
+/* Codes that an operation left in the workspace. They stand for x during the queue's next call
+ * only: any other might overwrite either of them, or let another queue do so. */
+typedef struct {
+    const float *x;
+    size_t n_values;
+    ps_cuda_coded coded;
+    uint64_t call;
+} ps_cuda_handover;
 
 struct ps_queue {
     const ps_device *device;
@@ -19,6 +30,9 @@ struct ps_queue {
     /* Every operation has all of it in turn, and lays it out by its own shapes alone. */
     uint8_t *workspace;
     size_t workspace_bytes;
+    uint32_t most_in; /* the limit on a product's n_in */
+    uint64_t n_calls; /* of run, copy, record and wait */
+    ps_cuda_handover handover;
 };
 
 ps_cuda_open_fn ps_cuda_open;
@@ -59,6 +73,9 @@ ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, p
 /* matmul.c */
 bool ps_cuda_matmul_uses_blas(uint32_t n_rows);
 size_t ps_cuda_matmul_bytes(const ps_op_limits *limits);
+/* Where the operation now running should also leave its result x as codes, so that a product that
+ * comes next need not launch a kernel for them. NULL pointers if no product of few rows could. */
+ps_cuda_coded ps_cuda_hand_over(ps_queue *queue, const float *x, size_t n_rows, size_t width);
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
 

@@ -39,8 +39,10 @@ cudaError_t ps_cuda_launch_copy(cudaStream_t stream, void *to, const void *from,
 }
 
 /* Every file is compiled for the same cards, so the smallest kernel answers for all. */
-cudaError_t ps_cuda_probe_code(void)
+cudaError_t ps_cuda_probe_code(int *arch)
 {
-    cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, (const void *)copy_words);
+    cudaFuncAttributes attributes = {};
+    const cudaError_t code = cudaFuncGetAttributes(&attributes, (const void *)copy_words);
+    *arch = attributes.ptxVersion;
+    return code;
 }

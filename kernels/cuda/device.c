@@ -11,6 +11,8 @@ enum {
     RESERVE_MIB = 320,
     /* From about here a product takes much longer than dequantising its weights. */
     TILE_ROWS = 1024,
+    OLDEST_ARCH = 60,
+    OLDEST_CUDA_13_ARCH = 75,
 };
 
 ps_status ps_cuda_check(cudaError_t code, const char *doing, ps_error *err)
@@ -57,7 +59,8 @@ static ps_status memory_alloc(ps_device *device, void **out, size_t bytes, ps_er
     *out = NULL;
     PS_TRY(ps_cuda_select(device, err));
     void *memory = NULL;
-    const cudaError_t code = cudaMalloc(&memory, bytes);
+    /* Kernels read weights in aligned words, to the end of the last. */
+    const cudaError_t code = cudaMalloc(&memory, ps_round_up(bytes, sizeof(uint2)));
     if (code == cudaErrorMemoryAllocation) {
         (void)cudaGetLastError();
         return ps_fail(err, PS_NO_MEMORY,
@@ -132,7 +135,7 @@ static ps_status explain_no_gpu(cudaError_t code, ps_error *err)
             return ps_fail(err, PS_DEVICE, "no NVIDIA driver was found (CUDA: %s)", reason);
         return ps_fail(err, PS_DEVICE,
                        "the NVIDIA driver is too old: it supports CUDA %d.%d, and this build "
-                       "needs one for CUDA %d (CUDA: %s)",
+                       "needs one for CUDA %d; update it, or build with an older nvcc (CUDA: %s)",
                        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, reason);
     }
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -146,20 +149,29 @@ static ps_status explain_no_gpu(cudaError_t code, ps_error *err)
 }
 
 /* Finds out now, not at the first launch, whether the kernels run on this card. */
-static ps_status check_code(const struct cudaDeviceProp *card, ps_error *err)
+static ps_status check_code(const struct cudaDeviceProp *card, int *code_arch, ps_error *err)
 {
-    const cudaError_t code = ps_cuda_probe_code();
-    if (code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction)
+    const cudaError_t code = ps_cuda_probe_code(code_arch);
+    const int arch = 10 * card->major + card->minor;
+    const bool is_missing =
+        code == cudaErrorNoKernelImageForDevice || code == cudaErrorInvalidDeviceFunction;
+    if (is_missing && arch < OLDEST_ARCH)
         return ps_fail(err, PS_DEVICE,
-                       "the %s (compute capability %d.%d) is older than any card that this build "
-                       "has code for (CUDA: %s); the build option gpu_archs lists them, and CUDA "
-                       "13 starts at 7.5",
-                       card->name, card->major, card->minor, cudaGetErrorString(code));
+                       "the %s (compute capability %d.%d) is too old: penstock needs 6.0 or later, "
+                       "as in the GeForce 10 series; use --device cpu",
+                       card->name, card->major, card->minor);
+    if (is_missing)
+        return ps_fail(err, PS_DEVICE,
+                       "this build has no code for the %s (compute capability %d.%d); build with "
+                       "-Dgpu_archs=%d%s (CUDA: %s)",
+                       card->name, card->major, card->minor, arch,
+                       arch < OLDEST_CUDA_13_ARCH ? " and the nvcc of CUDA 12" : "",
+                       cudaGetErrorString(code));
     if (code == cudaErrorUnsupportedPtxVersion)
         return ps_fail(err, PS_DEVICE,
                        "the NVIDIA driver is too old to compile the kernels for the %s (CUDA: "
-                       "%s); update it, or build with -Dgpu_archs=%d%d",
-                       card->name, cudaGetErrorString(code), card->major, card->minor);
+                       "%s); update it, or build with -Dgpu_archs=%d",
+                       card->name, cudaGetErrorString(code), arch);
     return ps_cuda_check(code, "loading the kernels", err);
 }
 
@@ -175,7 +187,7 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     struct cudaDeviceProp card;
     PS_TRY(ps_cuda_select(&found.base, err));
     PS_TRY(ps_cuda_check(cudaGetDeviceProperties(&card, found.ordinal), "describing itself", err));
-    PS_TRY(check_code(&card, err));
+    PS_TRY(check_code(&card, &found.code_arch, err));
     PS_TRY(ps_cuda_check(
         cudaDeviceGetPCIBusId(found.base.bus_id, sizeof found.base.bus_id, found.ordinal),
         "giving its PCI address", err));

@@ -9,15 +9,14 @@
 extern "C" {
 #endif
 
-/* Fails if the module holds no code that the current card can run. Launches nothing. */
-cudaError_t ps_cuda_probe_code(void);
+/* Gives the compute capability, such as 61, that the current card's code was compiled for. It may
+ * be below the card's own. Fails if the module holds none that the card can run. Launches nothing.
+ */
+cudaError_t ps_cuda_probe_code(int *arch);
 
 /* Both addresses and the length are multiples of 16. */
 cudaError_t ps_cuda_launch_copy(cudaStream_t stream, void *to, const void *from, size_t bytes);
 
-cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op);
-cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op);
-cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op);
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
 cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
@@ -36,6 +35,13 @@ typedef struct {
 
 cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
                                     size_t n_values);
+
+/* Unless its pointers are NULL, these also leave their results in `coded`. Rows are then whole
+ * runs, with no gaps between them. */
+cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op, ps_cuda_coded coded);
+cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op,
+                                    ps_cuda_coded coded);
+cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cuda_coded coded);
 
 /* A product, and the rows of the input that it takes. */
 typedef struct {
@@ -79,6 +85,10 @@ cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_product *product
 /* Attention. */
 
 enum { PS_CUDA_TENSOR_HEAD_STEP = 8 }; /* the tensor-core kernel takes multiples of this */
+
+/* The largest head that it takes in code for a compute capability. Pascal has no tensor cores, and
+ * Volta's tiles take twice the registers. */
+#define PS_CUDA_TENSOR_HEAD(arch) ((arch) >= 75 ? PS_MAX_HEAD_SIZE : (arch) >= 70 ? 128 : 0)
 
 /* The context, cut into spans that separate blocks take. With one span, blocks write the result
  * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. Under a window, a block

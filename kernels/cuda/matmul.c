@@ -34,7 +34,7 @@ bool ps_cuda_matmul_uses_blas(uint32_t n_rows)
     return n_rows > MATVEC_ROWS;
 }
 
-static matvec_layout lay_out_matvec(uint32_t n_rows, uint32_t n_in)
+static matvec_layout lay_out_matvec(size_t n_rows, size_t n_in)
 {
     const size_t n_runs = n_rows * ps_div_up(n_in, PS_CUDA_RUN);
     matvec_layout layout = {0};
@@ -103,6 +103,29 @@ static bool is_for_blas(const ps_matmul_op *op, const ps_product *product)
     return ps_cuda_matmul_uses_blas(op->n_rows) && product->type != PS_F32;
 }
 
+static ps_cuda_coded place_codes(const ps_queue *queue, matvec_layout layout)
+{
+    return (ps_cuda_coded){(int4 *)(queue->workspace + layout.codes),
+                           (float2 *)(queue->workspace + layout.code_scales)};
+}
+
+ps_cuda_coded ps_cuda_hand_over(ps_queue *queue, const float *x, size_t n_rows, size_t width)
+{
+    const matvec_layout layout = lay_out_matvec(n_rows, width);
+    if (width % PS_CUDA_RUN || n_rows * width > (size_t)MATVEC_ROWS * queue->most_in ||
+        layout.bytes > queue->workspace_bytes)
+        return (ps_cuda_coded){0};
+    queue->handover =
+        (ps_cuda_handover){x, n_rows * width, place_codes(queue, layout), queue->n_calls};
+    return queue->handover.coded;
+}
+
+static bool is_handed_over(const ps_queue *queue, const float *x, size_t n_values)
+{
+    const ps_cuda_handover *last = &queue->handover;
+    return last->call + 1 == queue->n_calls && last->x == x && last->n_values >= n_values;
+}
+
 /* One launch, from the first row that needs codes to the last. Any rows of larger parts between
  * them are coded in vain, which is little beside their products. */
 static ps_status quantise_input(ps_queue *queue, ps_cuda_matvec *all, ps_error *err)
@@ -116,11 +139,14 @@ static ps_status quantise_input(ps_queue *queue, ps_cuda_matvec *all, ps_error *
     }
     if (end == 0)
         return PS_OK;
+    if (is_handed_over(queue, all->x, (size_t)end * all->n_in)) {
+        all->coded = queue->handover.coded;
+        return PS_OK;
+    }
 
     const matvec_layout layout = lay_out_matvec(end, all->n_in);
     PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-    all->coded.codes = (int4 *)(queue->workspace + layout.codes);
-    all->coded.scales = (float2 *)(queue->workspace + layout.code_scales);
+    all->coded = place_codes(queue, layout);
     const size_t skipped = (size_t)first * all->n_in;
     const ps_cuda_coded to = {all->coded.codes + skipped / PS_CUDA_RUN,
                               all->coded.scales + skipped / PS_CUDA_RUN};
@@ -174,7 +200,9 @@ static ps_status multiply_tile(ps_queue *queue, const gemm_layout *layout, ps_cu
     PS_TRY(
         launched(ps_cuda_launch_to_halves(queue->stream, weights, tile->weights, tile->type), err));
 
-    /* cuBLAS is column-major: it sees sums' = weights x', with the weights stored transposed. */
+    /* cuBLAS is column-major: it sees sums' = weights x', with the weights stored transposed.
+     * Computing in float32 suits every card: without tensor cores cuBLAS widens the halves as it
+     * reads them, and so avoids f16 arithmetic, which has 1/64 of the rate on most of Pascal. */
     float *sums = (float *)(queue->workspace + layout->sums);
     const uint32_t sums_stride = (uint32_t)ps_round_up(tile->n_out, OPERAND_STEP);
     const int depth = (int)x.stride;

@@ -2,6 +2,7 @@
  *
  * A warp walks along OUTS rows of weights, unpacks each slice once, and multiplies it with ROWS
  * rows of activations. Every output is summed in the same order whatever ROWS and OUTS are. */
+#include "kernels/cuda/dot_bytes.cuh"
 #include "kernels/cuda/unpack.cuh"
 
 namespace
@@ -9,47 +10,11 @@ namespace
 
 constexpr uint32_t MATVEC_WARPS = 4;
 constexpr uint32_t MATVEC_THREADS = MATVEC_WARPS * WARP;
-constexpr uint32_t QUANTISE_THREADS = 64;
-
-/* One thread for each run. */
-__global__ void __launch_bounds__(QUANTISE_THREADS)
-    quantise(ps_cuda_coded to, const float4 *x, size_t n_runs)
-{
-    const size_t run = grid_thread();
-    if (run >= n_runs)
-        return;
-    float4 values[4];
-    float peak = 0;
-    float poison = 0; /* NaN if a value is not finite, which codes alone would hide */
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        values[i] = __ldg(x + run * 4 + i);
-        peak = largest_magnitude(peak, values[i]);
-        poison = add_dot(poison, values[i], zero4());
-    }
-
-    const float to_code = peak > 0x1p-120F ? 127 / peak : 0;
-    int codes[4];
-    int sum = 0;
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        const float4 v = times(values[i], to_code);
-        codes[i] =
-            (int)__byte_perm(__byte_perm(__float2int_rn(v.x), __float2int_rn(v.y), 0x40),
-                             __byte_perm(__float2int_rn(v.z), __float2int_rn(v.w), 0x40), 0x5410);
-        sum = __dp4a(codes[i], (int)EACH_BYTE, sum);
-    }
-    const float scale = peak * (1.0F / 127) + poison;
-    to.codes[run] = make_int4(codes[0], codes[1], codes[2], codes[3]);
-    to.scales[run] = make_float2(scale, scale * sum);
-}
 
 PS_INLINE float add_run(float sum, const Run &run, int4 codes, float2 scales)
 {
-    int dot = __dp4a((int)run.codes[0], codes.x, 0);
-    dot = __dp4a((int)run.codes[1], codes.y, dot);
-    dot = __dp4a((int)run.codes[2], codes.z, dot);
-    dot = __dp4a((int)run.codes[3], codes.w, dot);
+    const uint32_t *words = run.codes;
+    const int dot = dot_bytes({(int)words[0], (int)words[1], (int)words[2], (int)words[3]}, codes);
     return fmaf(run.offset, scales.y, fmaf(run.scale * scales.x, (float)dot, sum));
 }
 
@@ -152,7 +117,7 @@ static_assert(sizeof(ps_cuda_matvec) + sizeof(Starts) <= 4096, "a kernel's param
  * are indexed where they lie, instead of in a copy for each thread. */
 template <class Type, int ROWS, int OUTS>
 __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS : LEAST_BLOCKS)
-    matvec(const __grid_constant__ Starts starts, const __grid_constant__ ps_cuda_matvec op)
+    matvec(const PS_GRID_CONSTANT Starts starts, const PS_GRID_CONSTANT ps_cuda_matvec op)
 {
     const uint32_t index = starts.find_job(op.n_jobs);
     const ps_cuda_job &job = op.jobs[index];
@@ -199,14 +164,6 @@ cudaError_t launch_matvec(cudaStream_t stream, const ps_cuda_matvec &op)
 }
 
 } // namespace
-
-cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
-                                    size_t n_values)
-{
-    const size_t n_runs = n_values / PS_CUDA_RUN;
-    return launch(stream, quantise, blocks_for(n_runs, QUANTISE_THREADS), QUANTISE_THREADS, to,
-                  (const float4 *)x, n_runs);
-}
 
 /* More rows get more outputs for each warp, which share the loads of the activations. The jobs'
  * mean decides, since a batch costs the same however few of its rows are real. */

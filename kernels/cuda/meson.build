@@ -24,7 +24,7 @@ endforeach
 cuda_includes_dep = declare_dependency(compile_args: cuda_include_args)
 
 nvcc_args = ['-std=c++17', '-O3', '-I' + meson.project_source_root(),
-  '-I' + meson.project_source_root() / 'src', '-Xcompiler=-fPIC',
+  '-I' + meson.project_source_root() / 'src', '-Xcompiler=-fPIC', '-Wno-deprecated-gpu-targets',
   '-Xptxas=-warn-spills,-warn-lmem-usage,-warn-double-usage']
 
 # The launch bounds were set with this release. Another may spill a register, and that should not
@@ -33,16 +33,37 @@ if get_option('werror') or run_command(nvcc, '--version', check: true).stdout().
   nvcc_args += ['--Werror=all-warnings', '-Xptxas=-Werror']
 endif
 
-# No kernel depends on the architecture, so all are assembled from the lowest one's PTX, in half the
-# time. The driver compiles that same PTX for any other card.
-lowest_arch = 9999
-codes = []
-foreach arch : get_option('gpu_archs')
-  lowest_arch = arch.to_int() < lowest_arch ? arch.to_int() : lowest_arch
-  codes += 'sm_' + arch
+# Code for 8.6 runs on 8.9 too, and is the same.
+usual_archs = ['60', '61', '70', '75', '80', '86', '90', '100', '120']
+known_codes = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
+is_default = get_option('gpu_archs') == ['auto']
+gpu_archs = []
+foreach arch : is_default ? usual_archs : get_option('gpu_archs')
+  if 'sm_' + arch in known_codes and arch.to_int() >= 60
+    gpu_archs += arch
+  elif not is_default
+    error(('gpu_archs: this nvcc cannot build penstock for "@0@". Name compute capabilities from ' +
+      '60 on, such as 86. Those below 75 need CUDA 12, and 100 and later need 12.8').format(arch))
+  endif
 endforeach
-assert(codes.length() > 0, 'gpu_archs needs at least one compute capability, such as 86')
-nvcc_args += '-gencode=arch=compute_@0@,code=[@1@,compute_@0@]'.format(lowest_arch, ','.join(codes))
+assert(gpu_archs.length() > 0, 'gpu_archs needs at least one compute capability, such as 86')
+summary('GPU code', ', '.join(gpu_archs))
+
+# The families of arch.cuh, as [first, end]. A family's cards are all assembled from its lowest one's
+# PTX, in half the time. The driver compiles that same PTX for a card that has no code of its own.
+foreach family : [[60, 61], [61, 70], [70, 75], [75, 9999]]
+  lowest = family[1]
+  codes = []
+  foreach arch : gpu_archs
+    if arch.to_int() >= family[0] and arch.to_int() < family[1]
+      lowest = arch.to_int() < lowest ? arch.to_int() : lowest
+      codes += 'sm_' + arch
+    endif
+  endforeach
+  if codes.length() > 0
+    nvcc_args += '-gencode=arch=compute_@0@,code=[@1@,compute_@0@]'.format(lowest, ','.join(codes))
+  endif
+endforeach
 
 # Meson's own CUDA support does not rebuild a .cu file when its headers change.
 nvcc_compile = generator(nvcc,

@@ -1,5 +1,5 @@
 /* RMSNorm and LayerNorm. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/quantise.cuh"
 
 namespace
 {
@@ -15,8 +15,24 @@ PS_INLINE float4 load_four(const float *from)
     return make_float4(__ldg(from), __ldg(from + 1), __ldg(from + 2), __ldg(from + 3));
 }
 
+/* A thread reads back only what it wrote, with four loads in flight. */
+PS_INLINE void quantise_row(ps_cuda_coded to, const float4 *y, uint32_t n_fours)
+{
+    constexpr uint32_t batch = 4;
+    for (uint32_t first = 0; first < n_fours; first += batch * blockDim.x) {
+        const auto index = [&](uint32_t k) { return first + k * blockDim.x + threadIdx.x; };
+        float4 values[batch];
+#pragma unroll
+        for (uint32_t k = 0; k < batch; k++)
+            values[k] = index(k) < n_fours ? y[index(k)] : zero4();
+#pragma unroll
+        for (uint32_t k = 0; k < batch; k++)
+            store_codes(to, (size_t)blockIdx.x * n_fours + index(k), values[k], index(k) < n_fours);
+    }
+}
+
 /* One block for each row. A thread writes only what it alone reads, so y may be x. */
-__global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op)
+__global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op, ps_cuda_coded coded)
 {
     const uint32_t n_fours = op.width / 4;
     const float4 *x = (const float4 *)(op.x + (size_t)blockIdx.x * (op.width + op.x_gap));
@@ -49,11 +65,13 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op)
         y[i] = make_float4(fmaf(v.x, gain.x, bias.x), fmaf(v.y, gain.y, bias.y),
                            fmaf(v.z, gain.z, bias.z), fmaf(v.w, gain.w, bias.w));
     }
+    if (coded.codes)
+        quantise_row(coded, y, n_fours);
 }
 
 } // namespace
 
-cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op)
+cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op, ps_cuda_coded coded)
 {
-    return launch(stream, norm_rows, op->n_rows, row_threads(op->width), *op);
+    return launch(stream, norm_rows, op->n_rows, row_threads(op->width), *op, coded);
 }

@@ -56,6 +56,7 @@ ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_li
     queue->device = device;
     queue->workspace = workspace;
     queue->workspace_bytes = limits ? ps_cuda_workspace_bytes(device, limits) : 0;
+    queue->most_in = limits ? limits->n_in : 0;
 
     const ps_status status =
         start_queue(queue, limits && ps_cuda_matmul_uses_blas(limits->n_rows), err);
@@ -84,18 +85,25 @@ void ps_cuda_queue_destroy(ps_queue *queue)
 
 static ps_status run_norm(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    return ps_cuda_check(ps_cuda_launch_norm(queue->stream, &op->norm), "starting a norm", err);
+    const ps_norm_op *norm = &op->norm;
+    const ps_cuda_coded coded = norm->y_gap
+                                    ? (ps_cuda_coded){0}
+                                    : ps_cuda_hand_over(queue, norm->y, norm->n_rows, norm->width);
+    return ps_cuda_check(ps_cuda_launch_norm(queue->stream, norm, coded), "starting a norm", err);
 }
 
 static ps_status run_activate(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    return ps_cuda_check(ps_cuda_launch_activate(queue->stream, &op->activate),
+    const ps_cuda_coded coded = ps_cuda_hand_over(queue, op->activate.x, 1, op->activate.n);
+    return ps_cuda_check(ps_cuda_launch_activate(queue->stream, &op->activate, coded),
                          "starting an activation", err);
 }
 
 static ps_status run_gate(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    return ps_cuda_check(ps_cuda_launch_gate(queue->stream, &op->gate), "starting a gate", err);
+    const ps_gate_op *gate = &op->gate;
+    const ps_cuda_coded coded = ps_cuda_hand_over(queue, gate->x, gate->n_rows, gate->width);
+    return ps_cuda_check(ps_cuda_launch_gate(queue->stream, gate, coded), "starting a gate", err);
 }
 
 static ps_status run_rope_store(ps_queue *queue, const ps_op *op, ps_error *err)
@@ -143,9 +151,15 @@ static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_err
     [PS_OP_DELTA_KEEP] = ps_cuda_delta_keep,
 };
 
+static ps_status begin_call(ps_queue *queue, ps_error *err)
+{
+    queue->n_calls++;
+    return ps_cuda_select(queue->device, err);
+}
+
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    PS_TRY(ps_cuda_select(queue->device, err));
+    PS_TRY(begin_call(queue, err));
     return runners[op->kind](queue, op, err);
 }
 
@@ -166,7 +180,7 @@ ps_status ps_cuda_copy(ps_queue *queue, ps_copy_kind kind, void *to, const void 
 {
     if (bytes == 0)
         return PS_OK;
-    PS_TRY(ps_cuda_select(queue->device, err));
+    PS_TRY(begin_call(queue, err));
     if (kind == PS_UPLOAD_URGENT)
         return upload_by_kernel(queue, to, from, bytes, err);
     const bool up = kind == PS_UPLOAD;
@@ -209,13 +223,13 @@ void ps_cuda_event_destroy(ps_event *event)
 
 ps_status ps_cuda_record(ps_queue *queue, ps_event *event, ps_error *err)
 {
-    PS_TRY(ps_cuda_select(queue->device, err));
+    PS_TRY(begin_call(queue, err));
     return ps_cuda_check(cudaEventRecord(event->event, queue->stream), "recording an event", err);
 }
 
 ps_status ps_cuda_wait(ps_queue *queue, ps_event *event, ps_error *err)
 {
-    PS_TRY(ps_cuda_select(queue->device, err));
+    PS_TRY(begin_call(queue, err));
     return ps_cuda_check(cudaStreamWaitEvent(queue->stream, event->event, 0), "ordering its work",
                          err);
 }

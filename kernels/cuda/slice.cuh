@@ -22,6 +22,12 @@ template <int N> struct Words {
     uint32_t at[N];
 };
 
+/* Words, and the bytes just before them, which are the lowest of `lead`. */
+template <int N> struct LedWords {
+    uint32_t lead;
+    Words<N> words;
+};
+
 constexpr uint32_t EACH_BYTE = 0x01010101;
 
 /* What the unpackers of quantised types have in common. */
@@ -59,16 +65,12 @@ template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
             for (int i = 0; i < N; i++)
                 words.at[i] = __ldg((const uint32_t *)from + i);
         } else {
-            /* Whole words from up to three bytes before, shifted into place: N + 1 or N + 2 loads
-             * instead of 2N or 4N. The last are short, so nothing after the tensor is touched. */
-            const uint32_t skew = (uintptr_t)from & (4 - alignment);
+            /* Whole words from up to two bytes before, shifted into place: N + 1 loads instead of
+             * 2N. The last is short, so nothing after them is touched. */
+            static_assert(alignment == 2, "load_skewed takes blocks of an odd size");
+            const uint32_t skew = (uintptr_t)from & 2;
             const uint32_t *aligned = (const uint32_t *)((const uint8_t *)from - skew);
-            const uint8_t *end = (const uint8_t *)from + 4 * N;
-            uint32_t next = __ldg((const uint16_t *)(end - skew % 2) - 1);
-            if constexpr (alignment == 1) {
-                const uint32_t last = __ldg(end - 1);
-                next = skew == 1 ? last : next | last << 16;
-            }
+            uint32_t next = __ldg((const uint16_t *)from + 2 * N - 1);
 #pragma unroll
             for (int i = N - 1; i >= 0; i--) {
                 const uint32_t word = __ldg(aligned + i);
@@ -77,5 +79,35 @@ template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
             }
         }
         return words;
+    }
+
+    /* LEAD bytes and then N words of a poorly aligned block, in N / 2 + 1 aligned loads of 8 bytes.
+     * A warp's load touches the same cache lines however narrow it is, so this halves their cost.
+     * It reads to the end of the word that holds the last byte, or with no LEAD, the byte after. */
+    template <int LEAD, int N> static PS_INLINE LedWords<N> load_skewed(const void *from)
+    {
+        static_assert(alignment < 4 && LEAD <= alignment && N % 2 == 0, "the loads must cover it");
+        const uint32_t skew = (uintptr_t)from & (8 - alignment);
+        const uint2 *pairs = (const uint2 *)((const uint8_t *)from - skew);
+        uint32_t loaded[N + 2];
+#pragma unroll
+        for (int i = 0; i <= N / 2; i++) {
+            const uint2 pair = __ldg(pairs + i);
+            loaded[2 * i] = pair.x;
+            loaded[2 * i + 1] = pair.y;
+        }
+        const auto word = [&](int i) { return skew & 4 ? loaded[i + 1] : loaded[i]; };
+        const uint32_t shift = skew % 4 * 8;
+        LedWords<N> led = {word(0) >> shift, {}};
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            led.words.at[i] = __funnelshift_rc(word(i), word(i + 1), shift + 8 * LEAD);
+        return led;
+    }
+
+    /* Sixteen bytes that are not the block's last. */
+    static PS_INLINE Words<4> load_inner(const void *from)
+    {
+        return load_skewed<0, 4>(from).words;
     }
 };

@@ -42,8 +42,8 @@ PS_INLINE Slice unpack_nibbles(const uint32_t *qs, uint32_t fifth_bits, float sc
 struct Q4_0 : Quantised<PS_Q4_0, ps_q4_0, 32> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
-        const float d = low_half(__ldg(&block->d));
-        return unpack_nibbles(load<4>(block->qs).at, 0, d, -8 * d);
+        const auto [d, qs] = load_skewed<2, 4>(block);
+        return unpack_nibbles(qs.at, 0, low_half(d), -8 * low_half(d));
     }
 };
 
@@ -75,9 +75,8 @@ struct Q5_1 : Quantised<PS_Q5_1, ps_q5_1, 32> {
 struct Q8_0 : Quantised<PS_Q8_0, ps_q8_0, 32> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
-        const float d = low_half(__ldg(&block->d));
-        const Words<8> qs = load<8>(block->qs);
-        return {{make_run<8>(qs.at, 0, d, 0), make_run<8>(qs.at + 4, 0, d, 0)}};
+        const auto [d, qs] = load_skewed<2, 8>(block);
+        return {{make_run<8>(qs.at, 0, low_half(d), 0), make_run<8>(qs.at + 4, 0, low_half(d), 0)}};
     }
 };
 
@@ -103,8 +102,8 @@ struct Q3_K : Quantised<PS_Q3_K, ps_q3_k, 256> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const float d = low_half(__ldg(&block->d));
-        const Words<4> qs = load<4>(block->qs + s / 4 * 32 + s % 2 * 16);
-        const Words<4> hmask = load<4>(block->hmask + s % 2 * 16);
+        const Words<4> qs = load_inner(block->qs + s / 4 * 32 + s % 2 * 16);
+        const Words<4> hmask = load_inner(block->hmask + s % 2 * 16);
         Slice slice;
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
@@ -163,8 +162,8 @@ struct Q6_K : Quantised<PS_Q6_K, ps_q6_k, 256> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const float d = low_half(__ldg(&block->d));
-        const Words<4> ql = load<4>(block->ql + s * 16);
-        const Words<4> qh = load<4>(block->qh + s / 4 * 32 + s % 2 * 16);
+        const Words<4> ql = load_inner(block->ql + s * 16);
+        const Words<4> qh = load_inner(block->qh + s / 4 * 32 + s % 2 * 16);
         Slice slice;
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {

@@ -94,7 +94,8 @@ PS_INLINE uint32_t spread_seven_signs(uint32_t signs)
 struct IQ4_NL : Coded<PS_IQ4_NL, ps_iq4_nl, 32, ps_iq4_levels> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
-        return from_nibbles(load<4>(block->qs), low_half(__ldg(&block->d)));
+        const auto [d, qs] = load_skewed<2, 4>(block);
+        return from_nibbles(qs, low_half(d));
     }
 };
 
@@ -102,7 +103,8 @@ struct IQ4_NL : Coded<PS_IQ4_NL, ps_iq4_nl, 32, ps_iq4_levels> {
 struct MXFP4 : Coded<PS_MXFP4, ps_mxfp4, 32, ps_mxfp4_levels> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
-        return from_nibbles(load<4>(block->qs), __uint_as_float(__ldg(&block->e) << 23) * 0.5F);
+        const auto [e, qs] = load_skewed<1, 4>(block);
+        return from_nibbles(qs, __uint_as_float((e & 255) << 23) * 0.5F);
     }
 };
 

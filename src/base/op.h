@@ -28,7 +28,8 @@ enum {
 /* y = x W' + bias, or y += that. */
 typedef struct {
     /* [n_out][n_in] in the file's layout: whole rows of a tensor that starts on a boundary of
-     * ps_device.weight_alignment. Nothing past the last row may be read. */
+     * ps_device.weight_alignment. Nothing past the last row may be read, but by a GPU the rest of
+     * an aligned word of 8 bytes: its allocations are whole words. */
     const void *weights;
     ps_type type;
     uint32_t n_out;    /* any number from 1 */

@@ -96,7 +96,8 @@ def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
     verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 10
+    assert verdicts == ["not judged"] * 11
+    assert "skipped: both resident targets" in done.stdout
     assert "skipped: both targets against llama.cpp" in done.stdout
     for line in done.stdout.splitlines():
         assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
@@ -164,6 +165,25 @@ def test_the_prefill_benchmark_takes_the_peer_at_its_best(emulated, benchmark_sc
     ours = float(re.search(r"^prompt +(\S+) tok/s", done.stdout, re.MULTILINE)[1])
     ratios = re.findall(r"([\d.]+) times the (?:tuned )?peer", done.stdout)
     assert list(map(float, ratios)) == pytest.approx([ours / 100, ours / 300], rel=0.01)
+
+
+def test_the_resident_benchmark_takes_the_peer_at_its_best(emulated, benchmark_script, tmp_path):
+    peer = script(
+        tmp_path / "peer",
+        """case "$*" in
+        *"-p 0 -n 1 "*"-fa 1") rate=20 ;;
+        *"-p 0 -n 1 "*) rate=30 ;;
+        *"-fa 1") rate=200 ;;
+        *) rate=100 ;;
+        esac
+        echo "[{\\"backends\\": \\"CUDA\\", \\"avg_ts\\": $rate}]"
+        """,
+    )
+    done = benchmark_script("resident", "--device", "simulated-cuda", "--peer", peer)
+    assert done.returncode == 0, done.stderr
+    prompt, generation = map(float, re.findall(r" penstock +(\S+) tok/s", done.stdout))
+    shares = [int(share) / 100 for share in re.findall(r"(\d+)% of the peer", done.stdout)]
+    assert shares == pytest.approx([prompt / 200, generation / 30], rel=0.01, abs=0.01)
 
 
 @pytest.mark.parametrize(

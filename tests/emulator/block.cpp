@@ -20,6 +20,7 @@ namespace ps_emu
 {
 
 unsigned lane_id;
+unsigned code_arch;
 
 namespace
 {
@@ -148,6 +149,7 @@ bool picks_reverse()
 
 void run_kernel(const Kernel &kernel)
 {
+    code_arch = static_cast<unsigned>(settings().code_arch);
     running = &kernel;
     reversed = picks_reverse();
     gridDim = kernel.grid;

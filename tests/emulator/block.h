@@ -30,6 +30,7 @@ void run_kernel(const Kernel &kernel);
 /* The rest is for the kernel's threads. */
 
 extern unsigned lane_id;
+extern unsigned code_arch; /* the compute capability that kernels count as compiled for */
 
 /* Where a lane waits for its warp: what it brings, and what it takes away. */
 struct Seat {

@@ -151,6 +151,8 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warp
     return ps_emu::shuffle(mask, value, (own & (width - 1)) < delta ? own : own - delta);
 }
 
+#define __trap() ps_emu::kernel_fault("the kernel trapped")
+
 /* Memory */
 
 #define __ldg ps_emu::load
@@ -158,9 +160,19 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warp
 
 /* Integers */
 
+#define PS_CODE_ARCH ps_emu::code_arch
+
+/* PTX's vmad.s32.s32.s32, with the same byte of both. */
+template <int BYTE> inline int vmad(int a, int b, int c)
+{
+    return c + static_cast<int8_t>(a >> 8 * BYTE) * static_cast<int8_t>(b >> 8 * BYTE);
+}
+
 inline int __dp4a(int a, int b, int c)
 {
     using namespace ps_emu;
+    if (code_arch < 61)
+        kernel_fault("dp4a needs compute capability 6.1");
     return static_cast<int>(
         dot_add(_mm_cvtepi8_epi16(bytes_of(a)), _mm_cvtepi8_epi16(bytes_of(b)), c));
 }
@@ -193,6 +205,11 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift)
 {
     return static_cast<unsigned>((uint64_t{high} << 32 | low) >> (shift & 31));
+}
+
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift)
+{
+    return static_cast<unsigned>((uint64_t{high} << 32 | low) >> (shift < 32 ? shift : 32));
 }
 
 inline int __popc(unsigned bits)

@@ -25,6 +25,8 @@ constexpr ErrorText error_texts[] = {
     {cudaErrorNoDevice, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
     {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
     {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
+    {cudaErrorNoKernelImageForDevice, "cudaErrorNoKernelImageForDevice",
+     "no kernel image is available for execution on the device"},
     {cudaErrorUnknown, "cudaErrorUnknown", "unknown error"},
 };
 
@@ -161,8 +163,12 @@ cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device)
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void * /* any kernel will run */)
 {
-    const cudaError_t error = check_device(0, __func__);
-    if (error == cudaSuccess)
-        *attr = {};
-    return error;
+    if (const cudaError_t error = check_device(0, __func__))
+        return error;
+    if (settings().code_arch > settings().arch)
+        return raise(cudaErrorNoKernelImageForDevice);
+    *attr = {};
+    attr->ptxVersion = static_cast<int>(settings().code_arch);
+    attr->binaryVersion = static_cast<int>(settings().arch);
+    return cudaSuccess;
 }

@@ -91,6 +91,8 @@ constexpr Variable variables[] = {
     {"PENSTOCK_EMU_ORDER", "copy-first, compute-first or seed:N", parse_order},
     {"PENSTOCK_EMU_RACES", "on or off", parse_races},
     {"PENSTOCK_EMU_ARCH", "a number such as 86", [](Text t, auto &s) { return parse(t, s.arch); }},
+    {"PENSTOCK_EMU_CODE", "a number such as 75",
+     [](Text t, auto &s) { return parse(t, s.code_arch); }},
     {"PENSTOCK_EMU_VRAM", "a size such as 512M",
      [](Text t, auto &s) { return ps_size_parse(t.data(), &s.vram_bytes); }},
     {"PENSTOCK_EMU_PIN_LIMIT", "a size such as 64M",
@@ -112,6 +114,7 @@ Settings read_settings()
         if (text && *text && !variable.parse(text, read))
             fault("%s is \"%s\"; it takes %s", variable.name, text, variable.form);
     }
+    read.code_arch = read.code_arch ? read.code_arch : read.arch;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     read.has_device = !visible || (*visible && *visible != '-');
     return read;

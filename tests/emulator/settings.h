@@ -17,6 +17,7 @@ struct Settings {
 
     bool has_device = true;
     uint64_t arch = 86;
+    uint64_t code_arch = 0; /* `arch`, unless it is set */
     uint64_t vram_bytes = uint64_t{2} << 30;
     uint64_t pin_limit_bytes = UINT64_MAX;
 

@@ -37,6 +37,8 @@ Place sums_place(unsigned lane)
 
 void require_whole_warp(unsigned present)
 {
+    if (code_arch < 70)
+        kernel_fault("wmma needs compute capability 7.0");
     if (present != all_lanes)
         kernel_fault("only lanes %#x take part in a wmma operation", present);
 }

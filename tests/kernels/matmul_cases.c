@@ -231,6 +231,8 @@ static const struct {
     {BENCH, {1, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
     {BENCH,
      {128, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
+    /* The least that a product costs. */
+    {BENCH, {1, 256, X_PLAIN, {{PS_Q4_K, 2}}}},
     /* The router of Qwen3-30B-A3B. */
     {BENCH, {1, 2048, X_PLAIN, {{PS_F32, 128}}}},
     {BENCH, {512, 2048, X_PLAIN, {{PS_F32, 128}}}},

@@ -118,6 +118,15 @@ static void build_gather(trial *t, const case_shape *any)
     t->bytes_moved = 2.0 * (double)y->bytes;
 }
 
+/* Every row once, so that no cache helps: the bandwidth that other kernels are compared with. */
+static void build_copy(trial *t, const case_shape *any)
+{
+    build_gather(t, any);
+    uint32_t *picks = t->buffers[t->n_buffers - 1].data;
+    for (uint32_t r = 0; r < any->gather.n_rows; r++)
+        picks[r] = r;
+}
+
 /* Chains visit their terms in any order. Some rows of y have none, and no tolerance is set. */
 static void build_combine(trial *t, const case_shape *any)
 {
@@ -252,6 +261,10 @@ void list_row_cases(case_list *list)
             add_case(list, build_gather, (case_shape){.gather = *shape}, "gather/width=%u/rows=%u",
                      shape->width, shape->n_rows);
     }
+    static const gather_shape copies[] = {{1, 256}, {8192, 8192}};
+    for (size_t i = 0; list->set == BENCH && i < PS_COUNT(copies); i++)
+        add_case(list, build_copy, (case_shape){.gather = copies[i]}, "copy/width=%u/rows=%u",
+                 copies[i].width, copies[i].n_rows);
     for (size_t i = 0; i < PS_COUNT(combines); i++) {
         const combine_shape *shape = &combines[i].shape;
         if (combines[i].set == list->set)

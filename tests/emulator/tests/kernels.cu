@@ -150,6 +150,8 @@ __global__ void check_intrinsics()
     EXPECT(__all_sync(own_half, lane != 20) == (lane < 16));
 
     EXPECT(__dp4a(int(0x80FF027F), int(0x8003FE7F), 5) == 128 * 128 - 3 - 4 + 127 * 127 + 5);
+    EXPECT(vmad<3>(int(0x80FF027F), int(0x7F03FE7F), 5) == -128 * 127 + 5);
+    EXPECT(__funnelshift_rc(1, 2, 32) == 2 && __funnelshift_rc(0x100, 2, 8) == 0x02000001);
     EXPECT(__dp4a(0xFF000002U, 0xFF000003U, 1U) == 255 * 255 + 6 + 1);
     EXPECT(__byte_perm(0x33221100, 0x77665544, 0x7150) == 0x77115500);
     EXPECT(__vsub4(0x80000510, 0x01010220) == 0x7FFF03F0);
@@ -227,9 +229,10 @@ void launch_assign(cudaStream_t stream, int *to, const int *from)
 
 std::vector<Scenario> kernel_scenarios()
 {
+    const auto intrinsics = [](int) { run(1, warpSize, check_intrinsics); };
     return {
         {"every thread runs once", every_thread_runs_once},
-        {"intrinsics", [](int) { run(1, warpSize, check_intrinsics); }},
+        {"intrinsics", intrinsics},
         {"no __syncthreads", sums, no_barrier, wrong, by_copy_first},
         {"no __syncwarp", [](int bug) { run(1, warpSize, rotate_lanes, bug); }, 1, wrong},
         {"different __syncthreads", sums, split_barrier, "different __syncthreads"},
@@ -250,5 +253,7 @@ std::vector<Scenario> kernel_scenarios()
         {"a tile's stride", tiles, tile_stride, "not a multiple of 16"},
         {"an assumed fragment layout", tiles, tile_layout_assumed, wrong},
         {"half a warp in wmma", tiles, tile_half_warp, "only lanes 0xffff"},
+        {"wmma on Pascal", tiles, 0, "wmma needs", by_both, {}, {"PENSTOCK_EMU_ARCH=61"}},
+        {"dp4a on a P100", intrinsics, 0, "dp4a needs", by_both, {}, {"PENSTOCK_EMU_ARCH=60"}},
     };
 }

@@ -2,7 +2,8 @@
 emulated_runs = [
   ['copy-first', {'PENSTOCK_EMU_ORDER': 'copy-first'}, []],
   ['compute-first', {'PENSTOCK_EMU_ORDER': 'compute-first'}, []],
-  ['turing', {'PENSTOCK_EMU_ORDER': 'seed:1', 'PENSTOCK_EMU_ARCH': '75'}, ['--seed', '2']],
+  ['pascal', {'PENSTOCK_EMU_ORDER': 'seed:1', 'PENSTOCK_EMU_ARCH': '60'}, ['--seed', '2']],
+  ['volta', {'PENSTOCK_EMU_ARCH': '70'}, ['size=256/20+17']],
 ]
 # The reference would take a minute over these under a sanitizer.
 if get_option('b_sanitize') == 'none'
@@ -13,3 +14,9 @@ foreach row : emulated_runs
   test('kernels-emulated-' + row[0], check_kernels, args: ['--module', emulated_module, row[2]],
     env: kernel_env + row[1] + {'CUDA_VISIBLE_DEVICES': '0'}, timeout: 300)
 endforeach
+
+test('handover',
+  executable('test-handover', 'test_handover.c', '../weights.c',
+    c_args: '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
+    dependencies: [support_dep, ref_dep, cc.find_library('dl')], link_depends: emulated_module),
+  env: kernel_env)

@@ -1,0 +1,215 @@
+"""What can be known of the CUDA module's speed without a GPU: its machine code and its launches."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT, need
+
+from bench.common import DEVICES
+from bench.models import Spec
+
+MODULE = DEVICES["cuda"].module
+PIP_TOOLS = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
+
+# One worker disassembles, once.
+pytestmark = pytest.mark.xdist_group("cuda-code")
+
+# By kernel: a pattern for its symbol, the instruction that marks its hot loops, and the only
+# accesses to global memory in them. Disassembling every kernel would take ten times as long.
+HOT_LOOPS = {
+    "Q4_K": ("matvecI4Q4_KLi1E", "IDP.4A", {"LDG.128", "LDG.64"}),
+    "Q6_K": ("matvecI4Q6_KLi1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG.U16", "LDG.S8"}),
+    "Q8_0": ("matvecI4Q8_0Li1E", "IDP.4A", {"LDG.128", "LDG.64"}),
+    "MXFP4": ("matvecI5MXFP4Li1E", "IDP.4A", {"LDG.128", "LDG.64"}),
+    "tensor attention": ("attend_tensorILi128ELb0E", "HMMA", {"LDG.128", "LDG"}),
+    "delta step": ("step_runs", "LDG.128", {"LDG.128", "LDG.64", "STG.128"}),
+    "gather": ("gather_rows", "STG.128", {"LDG.128", "STG.128"}),
+}
+# Of each width, for a slice of 32 weights, which takes eight IDP.4A. Two slices share the four
+# loads of their activations; Q6_K's narrow loads are of scales.
+LOADS_A_SLICE = {
+    "Q4_K": {"LDG.128": 3, "LDG.64": 1},
+    "Q6_K": {"LDG.128": 1, "LDG.64": 7, "LDG.U16": 1, "LDG.S8": 2},
+    "Q8_0": {"LDG.128": 1, "LDG.64": 6},
+    "MXFP4": {"LDG.128": 1, "LDG.64": 4},
+}
+# Local memory, doubles, and the reciprocal with which every division of integers starts.
+SLOW = re.compile(r"LDL|STL|D(ADD|MUL|FMA|SETP)|.*\.F64|I2F.*\.RP|MUFU\.RCP")
+
+
+def cuobjdump(*args):
+    need(MODULE.exists(), "the CUDA module was not built: it needs the CUDA toolkit")
+    path = f"{PIP_TOOLS}:{os.environ['PATH']}"
+    for tool in ("cuobjdump", "nvdisasm"):
+        need(shutil.which(tool, path=path), f"{tool} is not installed")
+    command, env = ["cuobjdump", *args, MODULE], os.environ | {"PATH": path}
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+
+
+@cache
+def resources():
+    """Each kernel, for each card: its symbol, and its bytes of stack and of local memory."""
+    pattern = r"Function (\S+):\s+REG:\d+ STACK:(\d+) SHARED:\d+ LOCAL:(\d+)"
+    return re.findall(pattern, cuobjdump("-res-usage"))
+
+
+@cache
+def listings():
+    """The code of the kernels named here, by symbol, as (address, opcode, operands)."""
+    archs = set(map(int, re.findall(r"sm_(\d+)", cuobjdump("-lelf")))) & {75, 80, 86, 89}
+    need(archs, "the build has no code for Turing, Ampere or Ada")
+    wanted = "|".join(["copy_words", *(row[0] for row in HOT_LOOPS.values())])
+    symbols = {symbol for symbol, _, _ in resources() if re.search(wanted, symbol)}
+    text = cuobjdump("-sass", "-arch", f"sm_{max(archs)}", "-fun", ",".join(symbols))
+    line = re.compile(r"/\*(\w{4,})\*/\s+(?:@\S+ )?([A-Z][\w.]*)([^;]*);")
+    return {
+        part.split()[0]: [
+            (int(address, 16), re.sub(r"\.(E|CONSTANT|SYS)\b", "", opcode), operands)
+            for address, opcode, operands in line.findall(part)
+        ]
+        for part in text.split("Function : ")[1:]
+    }
+
+
+def listing(pattern):
+    (code,) = (code for symbol, code in listings().items() if pattern in symbol)
+    return code
+
+
+def hot_loops(kernel):
+    """The opcodes of each innermost loop, among those that hold the kernel's mark."""
+    pattern, mark, _ = HOT_LOOPS[kernel]
+    code, loops = listing(pattern), {}
+    for end, opcode, operands in code:
+        if opcode.startswith("BRA") and (start := int(operands.split()[-1], 16)) < end:
+            body = Counter(name for address, name, _ in code if start <= address <= end)
+            if any(name.startswith(mark) for name in body):
+                loops[start, end] = body
+    inner = [
+        body
+        for (start, end), body in loops.items()
+        if sum(start <= first and last <= end for first, last in loops) == 1
+    ]
+    assert inner, f"no loop has {mark}"
+    return inner
+
+
+def accesses(opcodes):
+    return {name for name in opcodes if name.startswith(("LDG", "STG"))}
+
+
+def test_no_kernel_uses_local_memory():
+    assert len(resources()) > 100
+    assert [row for row in resources() if row[1:] != ("0", "0")] == []
+
+
+@pytest.mark.parametrize("kernel", HOT_LOOPS)
+def test_hot_loops_have_wide_accesses_and_nothing_slow(kernel):
+    for loop in hot_loops(kernel):
+        assert accesses(loop) <= HOT_LOOPS[kernel][2]
+        assert not list(filter(SLOW.match, loop))
+
+
+@pytest.mark.parametrize("kernel", LOADS_A_SLICE)
+def test_loads_for_a_slice_of_weights(kernel):
+    for loop in hot_loops(kernel):
+        n_slices = sum(n for name, n in loop.items() if name.startswith("IDP.4A")) / 8
+        assert {name: loop[name] / n_slices for name in accesses(loop)} == LOADS_A_SLICE[kernel]
+
+
+def test_the_urgent_upload_moves_sixteen_bytes_at_a_time():
+    assert accesses(name for _, name, _ in listing("copy_words")) == {"LDG.128", "STG.128"}
+
+
+def test_a_division_counts_as_slow():
+    """The delta kernel divides before its loop, to find its head."""
+    assert any(SLOW.match(name) for _, name, _ in listing("step_runs"))
+
+
+IN_LOCAL_MEMORY = """
+extern "C" __global__ void __launch_bounds__(1024, 1) spills(volatile float *x) {
+    float kept[80];
+    _Pragma("unroll") for (int i = 0; i < 80; i++) kept[i] = x[i];
+    _Pragma("unroll") for (int i = 0; i < 80; i++) x[i] = kept[79 - i];
+}
+extern "C" __global__ void indexes(int *x) {
+    int local[64];
+    for (int i = 0; i < 64; i++) local[x[i] & 63] = i;
+    *x = local[x[64] & 63];
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "errors"),
+    [
+        (IN_LOCAL_MEMORY, ["are spilled .*'spills'", "Local memory .*'indexes'"]),
+        ("__global__ void widens(float *x) { *x *= 0.1; }", ["double precision"]),
+    ],
+    ids=["a spill and a local array", "a double"],
+)
+def test_the_build_refuses(tmp_path, source, errors):
+    need(MODULE.exists(), "the CUDA module was not built: it needs the CUDA toolkit")
+    target = f"{MODULE.relative_to(BUILD)}.p/copy.cu.o"
+    commands = subprocess.check_output(["ninja", "-C", BUILD, "-t", "commands", target], text=True)
+    command = shlex.split(commands.splitlines()[-1].split(" -MD ")[0])
+    need("-Xptxas=-Werror" in command, "with this nvcc, only -Dwerror=true makes them errors")
+    (tmp_path / "planted.cu").write_text(source)
+    command = [word for word in command if not word.startswith("-gencode")]
+    done = subprocess.run(
+        [*command, "-cubin", "planted.cu"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode != 0
+    for words in errors:
+        assert re.search(f"error.*{words}", done.stderr), done.stderr
+
+
+ONE_TOKEN = Spec(type="Q4_K", vocabulary="bpe", ffn_width=256, n_layers=2)
+MIXTURE = replace(ONE_TOKEN, n_experts=4, n_used=2)
+# By docs/cuda.md's name: a model, of which one more layer is the one to count.
+LAYERS = {
+    "Llama": replace(ONE_TOKEN, n_layers=1),
+    "Qwen3 mixture": replace(MIXTURE, arch="qwen3moe", n_layers=1),
+    "Qwen3.5, delta net": replace(ONE_TOKEN, arch="qwen35"),
+    "Qwen3.5, attention": replace(ONE_TOKEN, arch="qwen35", n_layers=3),
+    "gpt-oss": replace(MIXTURE, arch="gpt-oss", n_layers=1),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_launches_for_a_decoded_token_are_as_documented(emulated, make_model, layer):
+    def count(spec):
+        """Each takes a virtual second. Loading has launches too, which this leaves out."""
+        env = {"PENSTOCK_EMU_KERNEL_SECONDS": 1}
+        stats = emulated.generate(make_model(spec), spec.prompt(1), n=2, env=env).stats
+        return round(stats["decode"]["device_seconds"])
+
+    spec = LAYERS[layer]
+    n_launches = count(replace(spec, n_layers=spec.n_layers + 1)) - count(spec)
+    documented = re.search(rf"\| {layer} \| (\d+) \|", (ROOT / "docs/cuda.md").read_text())
+    assert n_launches == int(documented[1])
+
+
+@pytest.mark.parametrize(
+    ("card", "advice"),
+    [(52, "too old"), (61, "-Dgpu_archs=61 and the nvcc of CUDA 12"), (75, "-Dgpu_archs=75 (")],
+)
+def test_a_card_without_code_is_told_how_to_build(emulated, make_model, card, advice):
+    env = {"PENSTOCK_EMU_ARCH": card, "PENSTOCK_EMU_CODE": 86}
+    done = emulated("run", "-m", make_model(ONE_TOKEN), "-p", "a", "--device", "cuda", env=env)
+    assert done.returncode == 1 and advice in done.stderr
+
+
+def test_kernels_are_chosen_by_the_code_and_not_by_the_card(emulated, make_model):
+    """A new card may run Pascal's PTX, whose tensor-core kernel only traps."""
+    env = {"PENSTOCK_EMU_ARCH": 86, "PENSTOCK_EMU_CODE": 61}
+    emulated.generate(make_model(ONE_TOKEN), ONE_TOKEN.prompt(8), env=env)
