@@ -55,7 +55,7 @@ def lengths(text: str) -> list[int]:
 def parse_arguments() -> argparse.Namespace:
     parser = common.make_parser("cpu", __doc__, ["cpu"])
     common.add_model_options(parser)
-    parser.add_argument("--peer", type=Path, required=True, help="the peer's llama-bench")
+    common.add_peer_option(parser)
     parser.add_argument("--peer-flags", default="", help="such as '-rtr 1' for ik_llama.cpp")
     parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the shape's usual")
     parser.add_argument("--threads", type=common.positive, default=common.n_cores())
@@ -64,7 +64,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--tokens", type=common.positive, default=16)
     args = parser.parse_args()
-    args.peer = args.peer.resolve()
+    if not args.peer:
+        parser.error("give --peer, or set $PENSTOCK_PEER")
+    args.peer = Path(args.peer).resolve()
     if not args.peer.is_file():
         parser.error(f"{args.peer} is not a file")
     if platform.machine() == "x86_64" and not has_avx(args.peer):

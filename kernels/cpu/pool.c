@@ -160,7 +160,7 @@ static void wake_workers(ps_pool *pool, uint32_t n)
 
 void ps_pool_run(ps_pool *pool, ps_pool_fn *fn, const void *job, uint32_t n_items, uint32_t grain)
 {
-    if (pool->n_threads == 1 || n_items <= grain) {
+    if (pool->n_threads < 2 || n_items <= grain) {
         fn(job, 0, n_items, 0);
         return;
     }

@@ -190,7 +190,7 @@ INLINE void unpack_q4_k(weight_set *w, lane_rows span, size_t set)
     for (size_t i = 0; i < 8; i++)
         w->codes[i] = move_bits(w->codes[i], 4, 4 * set, place);
     unpack_6_bit_scales(w, span, (int)set);
-    w->scale[0] *= 1.0F / (1 << place);
+    w->scale[0] *= 1 / (float)(1 << place);
 }
 
 INLINE vu piece_q5_k(lane_rows span, size_t group, size_t half)

@@ -2,14 +2,19 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+#include <utf8proc.h>
 
 void ps_text_defuse(char *text)
 {
-    for (unsigned char *c = (unsigned char *)text; *c; c++) {
-        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) /* U+0080 to U+009F */
-            c[0] = c[1] = '?';
-        if (*c < ' ' || *c == 0x7F)
-            *c = '?';
+    while (*text) {
+        int32_t code;
+        const utf8proc_ssize_t n_read = utf8proc_iterate((const uint8_t *)text, -1, &code);
+        const size_t length = n_read > 0 ? (size_t)n_read : 1;
+        if (n_read <= 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC ||
+            utf8proc_category(code) == UTF8PROC_CATEGORY_CF)
+            memset(text, '?', length);
+        text += length;
     }
 }
 

@@ -21,7 +21,8 @@ typedef struct {
     char message[1024]; /* the cause and the way out; no full stop, no newline */
 } ps_error;
 
-/* Turns control characters into question marks: messages quote files, and go to terminals. */
+/* Turns control characters, invisible ones and broken UTF-8 into question marks: messages quote
+ * files, and go to terminals and JSON. */
 void ps_text_defuse(char *text);
 
 void ps_error_set(ps_error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));

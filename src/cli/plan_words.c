@@ -1,7 +1,5 @@
 /* An answer's sentences. */
 #include <stdarg.h>
-#include <string.h>
-#include <utf8proc.h>
 
 #include "base/size.h"
 #include "cli/plan.h"
@@ -19,15 +17,7 @@ ps_phrase ps_phrase_format(const char *format, ...)
     va_start(args, format);
     vsnprintf(phrase.text, sizeof phrase.text, format, args);
     va_end(args);
-    for (char *at = phrase.text; *at;) {
-        int32_t code;
-        const utf8proc_ssize_t n_read = utf8proc_iterate((const uint8_t *)at, -1, &code);
-        const size_t length = n_read > 0 ? (size_t)n_read : 1;
-        if (n_read <= 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC ||
-            utf8proc_category(code) == UTF8PROC_CATEGORY_CF)
-            memset(at, '?', length);
-        at += length;
-    }
+    ps_text_defuse(phrase.text);
     return phrase;
 }
 
@@ -198,19 +188,16 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
                             outcome_of(r).text, r->reaches ? words[lever].caveat : shortfall.text);
 }
 
-/* Why this release cannot do that work on that card, whatever the memory; or empty. */
+/* Why this release cannot do that work, whatever the memory; or empty. */
 static ps_phrase obstacle(const ps_answer *answer, bool can_take_gguf)
 {
     const ps_outline *outline = answer->scenario.outline;
-    const ps_card *card = answer->scenario.machine.card;
     if (outline->why_not[0] && !(outline->needs_gguf && can_take_gguf))
         return ps_phrase_format("this %s: %s", outline->needs_gguf ? "checkpoint" : "model yet",
                                 outline->why_not);
     const ps_outline *draft = answer->scenario.draft.outline;
     if (draft && draft->why_not[0])
         return ps_phrase_format("this draft yet: %s", draft->why_not);
-    if (card && !card->family->is_supported)
-        return ps_phrase_format("on a %s card: it needs Turing or later", card->family->name);
     return (ps_phrase){0};
 }
 
@@ -243,6 +230,9 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
         {s->machine.n_gpus > 1, ps_phrase_format("penstock uses one GPU; llama.cpp divides the "
                                                  "layers among all %u",
                                                  s->machine.n_gpus)},
+        {s->machine.card && s->machine.card->family->needs_cuda_12,
+         ps_phrase_format("this card needs penstock built with CUDA 12, and its prompts may be "
+                          "slower than this")},
         {!answer->subject->name && !options->layers && ps_answer_peer_advantage(answer).text[0] &&
              answer->forecast.by[PS_BY_LLAMA_CPP].plan.layers[PS_RAM] && s->machine.card,
          ps_phrase_format("llama.cpp's command counts layers, and their number is a guess; give "

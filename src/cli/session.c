@@ -172,8 +172,8 @@ static void print_plan(const ps_session *session)
     if (session->draft.sizing && session->draft.gguf)
         print_model("draft", session->draft.model);
     const ps_workload *workload = &session->sizing->workload;
-    fprintf(stderr, "device: %s; context %u; up to %u rows a pass", session->device->name,
-            workload->context, session->plan.pass_rows);
+    fprintf(stderr, "device: %s; context %u; up to %u row%s a pass", session->device->name,
+            workload->context, session->plan.pass_rows, session->plan.pass_rows == 1 ? "" : "s");
     if (workload->n_sequences > 1)
         fprintf(stderr, ", of %u sequences", workload->n_sequences);
     fputc('\n', stderr);

@@ -24,6 +24,7 @@ static uint32_t first_page(const describer *d, uint32_t slot)
 
 static uint32_t in_ring(const describer *d, uint32_t state, uint32_t page)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a window has at least one page */
     return state * d->ring + page % d->ring;
 }
 

@@ -4,18 +4,18 @@
 
 /* clang-format off */
 static const ps_card_family
-    /*           name        supported recent matrix arithmetic memory launch */
-    pascal    = {"Pascal",    false,   false,  4,    0.27,      0.65,  2},
-    gp100     = {"Pascal",    false,   false,  2,    0.50,      0.35,  2}, /* no 8-bit products */
-    volta     = {"Volta",     false,   false,  8,    0.35,      0.70,  1},
-    gtx16     = {"Turing",    true,    false,  4,    0.27,      0.75,  1}, /* no tensor cores */
-    turing    = {"Turing",    true,    false,  8,    0.35,      0.75,  1},
-    ampere    = {"Ampere",    true,    false,  4,    0.44,      0.85,  1},
-    ga100     = {"Ampere",    true,    false, 16,    0.30,      0.60,  1},
-    ada       = {"Ada",       true,    true,   4,    0.41,      0.90,  1},
-    hopper    = {"Hopper",    true,    true,  15,    0.18,      0.60,  1},
-    blackwell = {"Blackwell", true,    true,   4,    0.45,      0.90,  1},
-    gb100     = {"Blackwell", true,    true,  30,    0.12,      0.45,  1};
+    /*           name        CUDA 12   recent matrix arithmetic memory launch */
+    pascal    = {"Pascal",    true,    false,  4,    0.27,      0.65,  2},
+    gp100     = {"Pascal",    true,    false,  2,    0.50,      0.35,  2}, /* no 8-bit products */
+    volta     = {"Volta",     true,    false,  8,    0.35,      0.70,  1},
+    gtx16     = {"Turing",    false,   false,  4,    0.27,      0.75,  1}, /* no tensor cores */
+    turing    = {"Turing",    false,   false,  8,    0.35,      0.75,  1},
+    ampere    = {"Ampere",    false,   false,  4,    0.44,      0.85,  1},
+    ga100     = {"Ampere",    false,   false, 16,    0.30,      0.60,  1},
+    ada       = {"Ada",       false,   true,   4,    0.41,      0.90,  1},
+    hopper    = {"Hopper",    false,   true,  15,    0.18,      0.60,  1},
+    blackwell = {"Blackwell", false,   true,   4,    0.45,      0.90,  1},
+    gb100     = {"Blackwell", false,   true,  30,    0.12,      0.45,  1};
 
 const ps_card ps_card_table[] = {
     /* name                   family      GiB  GB/s  TFLOP/s PCIe */

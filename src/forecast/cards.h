@@ -12,7 +12,7 @@ typedef struct {
 /* Cards of one design. docs/model.md explains the last three figures. */
 typedef struct {
     const char *name;
-    bool is_supported;       /* by penstock's kernels, which begin at Turing */
+    bool needs_cuda_12;      /* 13 begins at Turing */
     bool is_recent;          /* usually found beside DDR5 */
     double matrix_multiple;  /* of the FP32 peak: FP16 on tensor cores, or the best without them */
     double arithmetic_share; /* of that, which products with quantised weights reach */

@@ -206,18 +206,10 @@ static void settle_experts(ps_outline *outline, double n_routed)
     outline->n_active_params -= n_routed * (1 - (double)outline->n_used / outline->n_experts);
 }
 
-/* These quote the model's files, and go on to terminals and JSON. */
-static void make_plain(char *text)
-{
-    for (; *text; text++)
-        if (*text < ' ' || *text > '~')
-            *text = '?';
-}
-
 ps_status ps_draft_conclude(ps_draft *draft, ps_outline *outline, const char *name, ps_error *err)
 {
-    make_plain(outline->arch);
-    make_plain(outline->why_not);
+    ps_text_defuse(outline->arch);
+    ps_text_defuse(outline->why_not);
     outline->n_layers -= draft->n_spare_layers;
     outline->n_active_params = (double)(draft->token_table.n_values + draft->output.n_values);
     const bool counts_experts = outline->n_experts == 0;

@@ -1,4 +1,4 @@
-jinja_deps = [base_dep, dependency('jansson'), dependency('libutf8proc')]
+jinja_deps = [base_dep, dependency('jansson')]
 jinja_sources = files(
   'access.c', 'builtin.c', 'case.c', 'collections.c', 'context.c', 'evaluate.c', 'execute.c',
   'expressions.c', 'filters.c', 'format.c', 'globals.c', 'jinja.c', 'lexer.c', 'loop.c',

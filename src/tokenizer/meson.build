@@ -1,4 +1,4 @@
-tokenizer_needs = [model_dep, dependency('libpcre2-8'), dependency('libutf8proc')]
+tokenizer_needs = [model_dep, dependency('libpcre2-8')]
 tokenizer_sources = files('alphabet.c', 'draft.c', 'encode.c', 'merge.c', 'pre_table.c',
   'special.c', 'splitter.c', 'string_index.c', 'tokenizer.c')
 tokenizer_dep = declare_dependency(

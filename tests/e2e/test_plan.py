@@ -123,7 +123,13 @@ def test_qwen3_235b_on_two_p100s(plan):
     assert 39 / 1.5 < peer["pp_tok_s"] < 51 and 7.2 < peer["tg_tok_s"] < 9.2 * 1.5
     assert "--n-cpu-moe" in peer["command"]
     assert rates(plan(case, 15))["llama.cpp"] > peer["tg_tok_s"]
-    assert "Turing or later" in plan(machine, "--params", 7)["notes"][0]
+
+
+@pytest.mark.parametrize(("card", "is_old"), [("1080", True), ("V100", True), ("1660", False)])
+def test_cards_before_turing_run_with_cuda_12(plan, card, is_old):
+    answer = plan("--params 7 --gpu", card)
+    assert answer["runnable"]
+    assert any("CUDA 12" in note for note in answer["notes"]) == is_old
 
 
 def test_sizes_as_people_type_them(plan):

@@ -140,7 +140,7 @@ KV_CASES = {  # values stored for a context of 1,024
         128 * (2 * 1024 + 128),
     ),
     "a window that no layer uses": ("phi3", [DENSE], WINDOW, 128 * 1024),
-    "shared": ("x", [DENSE] * 3, {".attention.shared_kv_layers": 2}, 128 * 1024),
+    "shared": ("x", [DENSE] * 4, {".attention.shared_kv_layers": 3}, 128 * 1024),
     "further tokens": ("x", [DENSE] * 3, {".nextn_predict_layers": 1}, 2 * 128 * 1024),
 }
 
@@ -149,7 +149,7 @@ KV_CASES = {  # values stored for a context of 1,024
 def test_kv_follows_each_layer(outline, case):
     arch, layers, keys, n_values = KV_CASES[case]
     model = outline(Header(arch, layers, keys), "-d", 1024)
-    assert model["kv"] == pytest.approx(2 * n_values, abs=len(layers))  # of the mean layer
+    assert model["kv"] == 2 * n_values
     assert model["layers"] == len(layers) - keys.get(".nextn_predict_layers", 0)
 
 
@@ -160,9 +160,9 @@ def test_a_tied_table_is_also_the_output(outline):
 
 
 def test_an_architectures_name_stays_plain_text(outline):
-    model = outline(Header("é\x7f", [DENSE]))
-    assert model["arch"] == "???"
-    assert "'???'" in model["why_not"]
+    model = outline(Header("é\x7f\u202e", [DENSE]))
+    assert model["arch"] == "é????"
+    assert "'é????'" in model["why_not"]
 
 
 def test_odd_metadata_gives_an_outline_or_a_message(show, tmp_path):
