@@ -24,16 +24,17 @@ PS_INLINE float activated(float x, float up, ps_activation function)
 __global__ void __launch_bounds__(ACTIVATE_THREADS) activate(ps_activate_op op, ps_cuda_coded coded)
 {
     const size_t i = grid_thread();
-    if (i >= op.n / 4)
-        return;
-    const float4 x = ((const float4 *)op.x)[i];
-    const float4 up = op.up ? ((const float4 *)op.up)[i] : splat(1);
-    const float4 y =
-        make_float4(activated(x.x, up.x, op.function), activated(x.y, up.y, op.function),
-                    activated(x.z, up.z, op.function), activated(x.w, up.w, op.function));
-    ((float4 *)op.x)[i] = y;
+    const bool is_real = i < op.n / 4;
+    float4 y = zero4();
+    if (is_real) {
+        const float4 x = ((const float4 *)op.x)[i];
+        const float4 up = op.up ? ((const float4 *)op.up)[i] : splat(1);
+        y = make_float4(activated(x.x, up.x, op.function), activated(x.y, up.y, op.function),
+                        activated(x.z, up.z, op.function), activated(x.w, up.w, op.function));
+        ((float4 *)op.x)[i] = y;
+    }
     if (coded.codes)
-        store_codes(coded, i, y);
+        store_codes(coded, i, y, is_real);
 }
 
 /* Likewise. The grid is rows, by stretches of a row. */
@@ -41,23 +42,23 @@ __global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op, ps_
 {
     const size_t row = blockIdx.x;
     const uint32_t i = blockIdx.y * ACTIVATE_THREADS + threadIdx.x;
-    if (i >= op.width / 4)
-        return;
-    float4 *x = (float4 *)(op.x + row * op.width) + i;
-    const float4 gates = op.is_by_row ? splat(op.gates[row])
-                                      : ((const float4 *)(op.gates + row * op.gate_stride))[i];
-    const float4 y = times_sigmoid(*x, gates);
-    *x = y;
+    const bool is_real = i < op.width / 4;
+    float4 y = zero4();
+    if (is_real) {
+        float4 *x = (float4 *)(op.x + row * op.width) + i;
+        const float4 gates = op.is_by_row ? splat(op.gates[row])
+                                          : ((const float4 *)(op.gates + row * op.gate_stride))[i];
+        *x = y = times_sigmoid(*x, gates);
+    }
     if (coded.codes)
-        store_codes(coded, row * (op.width / 4) + i, y);
+        store_codes(coded, row * (op.width / 4) + i, y, is_real);
 }
 
 __global__ void __launch_bounds__(ACTIVATE_THREADS)
     quantise(ps_cuda_coded to, const float4 *x, size_t n_fours)
 {
     const size_t i = grid_thread();
-    if (i < n_fours)
-        store_codes(to, i, __ldg(x + i));
+    store_codes(to, i, i < n_fours ? __ldg(x + i) : zero4(), i < n_fours);
 }
 
 } // namespace

@@ -5,7 +5,7 @@
 
 /* Stores the codes of values 4 * four and on, if `is_real`. The whole warp calls, and each four
  * neighbouring lanes hold one run. */
-PS_INLINE void store_codes(ps_cuda_coded to, size_t four, float4 v, bool is_real = true)
+PS_INLINE void store_codes(ps_cuda_coded to, size_t four, float4 v, bool is_real)
 {
     static_assert(PS_CUDA_RUN == 4 * 4, "a run is four lanes of four values");
     /* As integers, magnitudes keep their order, and NaN is the largest. */

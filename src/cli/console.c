@@ -114,9 +114,11 @@ ps_status ps_console_write(void *context, const char *text, size_t length, ps_er
         return PS_OK;
     erase_progress(console);
     console->is_mid_line = text[length - 1] != '\n';
-    if (fwrite(text, 1, length, stdout) != length || fflush(stdout))
-        return ps_fail(err, PS_IO, "cannot write to standard output: %s", strerror(errno));
-    return PS_OK;
+    if (fwrite(text, 1, length, stdout) == length && fflush(stdout) == 0)
+        return PS_OK;
+    if (errno == EINTR)
+        clearerr(stdout); /* a chat goes on after Ctrl-C, and must not fail for it at the end */
+    return ps_fail(err, PS_IO, "cannot write to standard output: %s", strerror(errno));
 }
 
 void ps_console_write_aside(ps_console *console, const char *text, size_t length)

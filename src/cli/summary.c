@@ -50,7 +50,8 @@ static void print_phase(const ps_session *session, const char *phase, const ps_t
     print_traffic("activations", tally->activation_bytes, seconds);
     print_traffic("disk", tally->traffic.disk_bytes, seconds);
     if (tally->load_seconds > 0.005)
-        fprintf(stderr, "; and %s s for weights that were still loading",
+        fprintf(stderr, "; %s %s s for weights that were still loading",
+                session->device->is_host ? "and" : "including up to",
                 ps_rate_format(tally->load_seconds).text);
     fputc('\n', stderr);
 }

@@ -246,7 +246,8 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     PS_TRY(read_constants(engine, err));
     PS_TRY(prepare_experts(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
-    if (!config->loads_in_pass)
+    /* Where pinning is capped, the weights that every token needs come before a cache's. */
+    if (!config->loads_in_pass || engine->mixture)
         PS_TRY(ps_supply_preload(engine->supply, err));
     if (engine->pinned)
         pin_activations(engine);

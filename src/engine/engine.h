@@ -18,7 +18,7 @@ typedef struct {
     const float *expert_heat; /* as an earlier engine left it, or NULL; only read at the start */
     ps_trace *trace;          /* or NULL */
     const ps_monitor *monitor;
-    bool loads_in_pass; /* the units' homes are filled as the first pass comes to them */
+    bool loads_in_pass; /* a dense model's homes are filled as the first pass comes to them */
 } ps_engine_config;
 
 typedef struct ps_engine ps_engine;

@@ -312,7 +312,9 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_result
     const ps_loading before = ps_supply_loading(engine->supply);
     ps_status status = run_pass(&p, input_bytes);
     p.tally.load_seconds = ps_supply_loading(engine->supply).seconds - before.seconds;
-    p.tally.seconds = ps_clock_seconds() - began - p.tally.load_seconds;
+    p.tally.seconds = ps_clock_seconds() - began;
+    if (engine->config.plan->device_tier == PS_RAM) /* a GPU computes while the host waits */
+        p.tally.seconds -= p.tally.load_seconds;
     if (status == PS_OK && before.n_empty)
         status = allow_for_staging(engine, err);
     engine->has_failed = status != PS_OK;

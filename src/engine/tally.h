@@ -17,7 +17,7 @@ typedef struct {
     uint64_t n_drafted;        /* rows that were guesses */
     double draft_seconds;      /* of all the seconds, those spent guessing */
     double seconds;            /* by the host's clock */
-    double load_seconds;       /* apart from those, spent waiting for homes to be filled */
+    double load_seconds;       /* waiting for homes to be filled; with a GPU, part of `seconds` */
     double device_seconds;     /* by the device's, from inputs sent to logits back */
     double cpu_seconds;        /* that the CPU spent on units */
     uint64_t cpu_bytes;        /* of those units */

@@ -211,6 +211,12 @@ def test_experts_that_cannot_be_pinned_are_staged(emulated, make_model, limit, f
     assert "pass through a small pinned buffer" in part.stderr and same_results(part, whole)
 
 
+def test_capped_pinning_goes_to_the_dense_weights_first(emulated, make_model):
+    flags = ("-ngl", 0, "--mode", "stream", "-cmoe")
+    run = emulated.generate(make_model(SMALL), "ab", *flags, env={"PENSTOCK_EMU_PIN_LIMIT": "1M"})
+    assert "of experts are pinned" in run.stderr and "of weights are pinned" not in run.stderr
+
+
 def test_any_cuda_call_may_fail(emulated, make_model):
     """While experts come from every tier. The stride keeps it short."""
     model, prompt, flags = make_model(TINY), TINY.prompt(3), ("--mode", "auto")

@@ -122,7 +122,7 @@ def test_tiles_in_ram_overlap_both_ways(emulated, make_model):
     """On the virtual clock, a tile's way up, and its way down, each take most of a unit's time."""
     model, prompt = make_model(SMALL, ffn_width=64, n_layers=3), SMALL.prompt(320)
     tile_bytes = 16 * SMALL.width * 4
-    env = {"PENSTOCK_EMU_KERNEL_SECONDS": 1e-3, "PENSTOCK_EMU_LINK_RATE": tile_bytes / 5e-3}
+    env = {"PENSTOCK_EMU_KERNEL_SECONDS": 1e-3, "PENSTOCK_EMU_LINK_RATE": tile_bytes / 3.5e-3}
 
     def run(*flags):
         return emulated.generate(model, prompt, "--preload", *flags, env=env)

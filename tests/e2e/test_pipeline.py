@@ -80,6 +80,13 @@ def test_the_first_pass_begins_while_homes_are_filling(penstock, make_model, hom
     assert (run.stats["prefill"]["load_seconds"] > 0) == (not flags)
 
 
+def test_a_gpus_work_during_the_load_counts_as_time(emulated, make_model):
+    """The host's waits are then mostly for kernels, so leaving them out would inflate the rate."""
+    model, flags = make_model(SMALL, n_layers=12), ("-ngl", 0, "--mode", "stream")
+    prefill = emulated.generate(model, SMALL.prompt(20), *flags).stats["prefill"]
+    assert prefill["seconds"] > prefill["load_seconds"] > 0
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("order", POLICIES)
 @pytest.mark.parametrize("mode", ["stream", "offload", "auto"])

@@ -62,7 +62,7 @@ def test_the_link_is_timed_by_its_copies(emulated, make_model, policy, link_rate
     gpu = found["gpu"]
     assert found["simulated"] and found["warnings"] == {}
     assert [gpu["link_rate"], gpu["staging_rate"]] == pytest.approx([link_rate] * 2, rel=1e-4)
-    assert gpu["unit_seconds"] == pytest.approx(6e-5, rel=1e-4)  # an FFN is six kernels
+    assert gpu["unit_seconds"] == pytest.approx(5e-5, rel=1e-4)  # its sample is five kernels
     assert gpu["handover_seconds"] == pytest.approx(1e-5, rel=1e-2)  # and this, one
     assert gpu["shared_rate"] > 0 and set(gpu["types"]) == TIMED_TYPES
     run = emulated.generate(make_model(SMALL), "abc", "-ngl", 0)

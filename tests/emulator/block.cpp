@@ -72,6 +72,9 @@ __attribute__((noinline)) void hold_meetings()
         });
         left &= ~present;
         if (present == (mask & warp.live)) {
+            if (present != mask && code_arch < 70)
+                kernel_fault("on Pascal, a warp operation may not name exited lanes %#x",
+                             mask & ~present);
             exchange(warp.seats, present);
             warp.ready |= present;
         }

@@ -253,6 +253,13 @@ std::vector<Scenario> kernel_scenarios()
         {"a tile's stride", tiles, tile_stride, "not a multiple of 16"},
         {"an assumed fragment layout", tiles, tile_layout_assumed, wrong},
         {"half a warp in wmma", tiles, tile_half_warp, "only lanes 0xffff"},
+        {"an exited lane on Pascal",
+         sums,
+         lane_exits,
+         "may not name exited",
+         by_both,
+         {},
+         {"PENSTOCK_EMU_ARCH=61"}},
         {"wmma on Pascal", tiles, 0, "wmma needs", by_both, {}, {"PENSTOCK_EMU_ARCH=61"}},
         {"dp4a on a P100", intrinsics, 0, "dp4a needs", by_both, {}, {"PENSTOCK_EMU_ARCH=60"}},
     };
