@@ -10,6 +10,7 @@
 #include "cli/speaker.h"
 #include "cli/summary.h"
 #include "cli/work.h"
+#include "cli/write.h"
 
 typedef struct {
     ps_session session;

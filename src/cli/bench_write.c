@@ -6,7 +6,7 @@
 #include "base/memstream.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/summary.h"
+#include "cli/write.h"
 #include "page/markup.h"
 
 /* An underscore within a word, as in Q4_K, means nothing to Markdown. */

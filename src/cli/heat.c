@@ -8,7 +8,7 @@
 
 #include "base/store.h"
 #include "batch/digest.h"
-#include "cli/summary.h"
+#include "cli/write.h"
 
 enum { VERSION = 1 };
 

@@ -11,7 +11,7 @@
 #include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
-#include "cli/summary.h"
+#include "cli/write.h"
 #include "plan/host.h"
 
 enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128 };

@@ -4,9 +4,10 @@
 
 #include "base/memstream.h"
 #include "base/size.h"
+#include "cli/choose_device.h"
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/summary.h"
+#include "cli/write.h"
 #include "hub/settings.h"
 #include "plan/report.h"
 #include "probe/cache.h"

@@ -8,6 +8,7 @@
 #include "cli/source.h"
 #include "cli/summary.h"
 #include "cli/task.h"
+#include "cli/write.h"
 #include "schedule/scheduler.h"
 
 /* With no -n and no -c, there is room for this much after the prompt. */

@@ -1,13 +1,10 @@
 #include "cli/summary.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "base/save.h"
 #include "base/size.h"
+#include "cli/write.h"
 #include "plan/report.h"
 
 double ps_summary_seconds(const ps_session *session, const ps_tally *tally)
@@ -148,26 +145,4 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
         stats = NULL;
     }
     return ps_write_json(session->console, path, stats, 0, err);
-}
-
-ps_status ps_write_json(ps_console *console, const char *path, json_t *value, size_t flags,
-                        ps_error *err)
-{
-    char *text = json_dumps(value, flags | JSON_REAL_PRECISION(9));
-    json_decref(value);
-    if (!text)
-        return ps_fail_memory(err, "the results");
-    const size_t length = strlen(text) + 1;
-    text[length - 1] = '\n';
-    const ps_status status = path ? ps_write_file(path, text, length, err)
-                                  : ps_console_write(console, text, length, err);
-    free(text);
-    return status;
-}
-
-ps_status ps_write_file(const char *path, const void *bytes, size_t length, ps_error *err)
-{
-    if (!ps_save_file(path, NULL, bytes, length))
-        return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
-    return PS_OK;
 }

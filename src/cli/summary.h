@@ -17,10 +17,3 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
 
 /* Where everything is, as --stats has it. NULL when out of memory. */
 json_t *ps_summary_plan(const ps_session *session);
-
-/* As a line of text to `path`, or to standard output if that is NULL. Consumes `value`, which may
- * be the NULL of a failed allocation. */
-ps_status ps_write_json(ps_console *console, const char *path, json_t *value, size_t flags,
-                        ps_error *err);
-
-ps_status ps_write_file(const char *path, const void *bytes, size_t length, ps_error *err);
