@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "api/fields.h"
+#include "base/json_limits.h"
 #include "base/size.h"
-#include "import/json_limits.h"
 
 #define FUNCTIONS "a list of {\"type\": \"function\", \"function\": {\"name\": ...}}"
 

@@ -10,9 +10,9 @@
 #include "api/fields.h"
 #include "api/text.h"
 #include "base/bom.h"
+#include "base/json_limits.h"
 #include "base/size.h"
 #include "batch/digest.h"
-#include "import/json_limits.h"
 
 #define UTF16_ADVICE "UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
 #define INDENTED_ADVICE(filter) "JSON spread over lines; put one request on each with jq -c " filter

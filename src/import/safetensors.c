@@ -10,10 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json_limits.h"
 #include "base/size.h"
 #include "import/input.h"
 #include "import/json.h"
-#include "import/json_limits.h"
 
 #define WHOLE "model.safetensors"
 #define INDEX "model.safetensors.index.json"

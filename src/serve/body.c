@@ -4,7 +4,7 @@
 
 #include "api/text.h"
 #include "base/bom.h"
-#include "import/json_limits.h"
+#include "base/json_limits.h"
 #include "serve/exchange.h"
 
 /* Parsing, rendering and tokenizing take many times a body's size, so larger ones than this take

@@ -4,7 +4,7 @@
 
 #include "api/response.h"
 #include "api/text.h"
-#include "import/json_limits.h"
+#include "base/json_limits.h"
 
 enum { CONTEXT = 4096, MAX_ANSWERED = 4 };
 

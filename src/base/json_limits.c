@@ -1,4 +1,4 @@
-#include "import/json_limits.h"
+#include "base/json_limits.h"
 
 #include <stdbool.h>
 
