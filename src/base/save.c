@@ -1,15 +1,16 @@
 #include "base/save.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/size.h"
 
 bool ps_save_folders(const char *path)
 {
@@ -20,6 +21,39 @@ bool ps_save_folders(const char *path)
             return false;
     }
     return true;
+}
+
+int ps_save_descriptor(const char *path)
+{
+    static const struct {
+        const char *name;
+        int fd;
+    } standard[] = {{"-", 1}, {"/dev/stdin", 0}, {"/dev/stdout", 1}, {"/dev/stderr", 2}};
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    for (size_t i = 0; i < PS_COUNT(standard); i++)
+        if (strcmp(path, standard[i].name) == 0)
+            return standard[i].fd;
+    for (size_t i = 0; i < PS_COUNT(folders); i++) {
+        if (strncmp(path, folders[i], strlen(folders[i])) != 0)
+            continue;
+        const char *number = path + strlen(folders[i]);
+        if (*number && !number[strspn(number, "0123456789")])
+            return (int)PS_MIN(strtol(number, NULL, 10), INT_MAX);
+    }
+    return -1;
+}
+
+FILE *ps_save_open(const char *path)
+{
+    const int fd = ps_save_descriptor(path);
+    if (fd < 0)
+        return fopen(path, "we");
+    fflush(stdout);
+    const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
+    if (copy >= 0 && !file)
+        close(copy);
+    return file;
 }
 
 static bool write_and_close(FILE *file, const void *bytes, size_t length, bool syncs)
@@ -35,18 +69,13 @@ static bool write_and_close(FILE *file, const void *bytes, size_t length, bool s
     return is_written && is_closed;
 }
 
-static bool names_a_descriptor(const char *path)
-{
-    return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
-           strncmp(path, "/proc/", 6) == 0;
-}
-
 bool ps_save_file(const char *path, const char *draft_folder, const void *bytes, size_t length)
 {
     struct stat old;
     const bool exists = stat(path, &old) == 0;
-    if (exists && (!S_ISREG(old.st_mode) || names_a_descriptor(path)))
-        return write_and_close(fopen(path, "we"), bytes, length, false);
+    if (ps_save_descriptor(path) >= 0 || strncmp(path, "/proc/", 6) == 0 ||
+        (exists && !S_ISREG(old.st_mode)))
+        return write_and_close(ps_save_open(path), bytes, length, false);
 
     char resolved[PATH_MAX], beside[PATH_MAX], draft[PATH_MAX + 64];
     const char *target = exists ? realpath(path, resolved) : path;
@@ -65,7 +94,7 @@ bool ps_save_file(const char *path, const char *draft_folder, const void *bytes,
     unlink(draft);
     /* A file of the user's in someone else's folder, or one that is mounted by itself. */
     if (exists && (cause == EACCES || cause == EPERM || cause == EBUSY || cause == EROFS))
-        return write_and_close(fopen(path, "we"), bytes, length, false);
+        return write_and_close(ps_save_open(path), bytes, length, false);
     errno = cause;
     return false;
 }

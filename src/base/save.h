@@ -2,10 +2,17 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdio.h>
 
 /* Creates each folder in `path` that ends at a slash. */
 bool ps_save_folders(const char *path);
+
+/* The descriptor that an output's name stands for, as "-", /dev/stderr and /dev/fd/3 do; or -1. */
+int ps_save_descriptor(const char *path);
+
+/* For writing in place. A file is emptied, but a descriptor goes on from where it is: opening it
+ * anew would empty what the shell redirected it to. NULL on failure. */
+FILE *ps_save_open(const char *path);
 
 /* Readers see the old contents or the new, never a part: a hidden draft is written, and renamed
  * onto the file or what it links to. The draft lies in `draft_folder`, or if that is NULL beside

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/save.h"
 
 static const char *const track_names[PS_TRACKS] = {"disk", "link", "compute", "offloaded"};
 
@@ -32,7 +33,7 @@ ps_status ps_trace_open(ps_trace **out, const char *path, const char *device_nam
     if (!trace)
         return ps_fail_memory(err, "the trace");
     *trace =
-        (ps_trace){fopen(path, "we"), path, PTHREAD_MUTEX_INITIALIZER, ps_clock_seconds(), {0}};
+        (ps_trace){ps_save_open(path), path, PTHREAD_MUTEX_INITIALIZER, ps_clock_seconds(), {0}};
     if (!trace->file) {
         const ps_status status = fail_write(path, err);
         free(trace);

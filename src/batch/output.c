@@ -1,7 +1,6 @@
 #include "batch/output.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 #include <unistd.h>
 
 #include "api/response.h"
+#include "base/save.h"
 #include "base/size.h"
 
 static ps_status fail_writing(const ps_output *output, int number, ps_error *err)
@@ -44,12 +44,12 @@ static ps_status lock(ps_output *output, const ps_monitor *monitor, ps_error *er
 ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
                          ps_error *err)
 {
-    const bool is_standard = strcmp(path, "-") == 0;
+    const int fd = ps_save_descriptor(path);
     struct stat info;
-    output->is_file = !is_standard && (stat(path, &info) != 0 || S_ISREG(info.st_mode));
-    output->lines = (ps_lines){.name = is_standard ? "standard output" : path, .limit = 2 * PS_GIB};
-    output->lines.file = is_standard ? fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "wb")
-                                     : fopen(path, output->is_file ? "a+be" : "abe");
+    output->is_file = fd < 0 && (stat(path, &info) != 0 || S_ISREG(info.st_mode));
+    output->lines =
+        (ps_lines){.name = fd == STDOUT_FILENO ? "standard output" : path, .limit = 2 * PS_GIB};
+    output->lines.file = output->is_file ? fopen(path, "a+be") : ps_save_open(path);
     if (!output->lines.file)
         return fail_writing(output, errno, err);
     return output->is_file ? lock(output, monitor, err) : PS_OK;

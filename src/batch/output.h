@@ -13,7 +13,7 @@ typedef struct {
     uint64_t bytes;
 } ps_output;
 
-/* Creates it if need be, and changes nothing in it. "-" is standard output. */
+/* Creates it if need be, and changes nothing in it. It may name a descriptor, as "-" does. */
 ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *monitor,
                          ps_error *err);
 void ps_output_close(ps_output *output);

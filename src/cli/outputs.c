@@ -1,12 +1,14 @@
 #include "cli/outputs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/save.h"
 #include "cli/source.h"
 
 static bool is_same_file(const char *path, const char *other)
@@ -29,12 +31,23 @@ static bool is_model(const char *path)
     return is_gguf;
 }
 
+static ps_status check_descriptor(int fd, const char *path, ps_error *err)
+{
+    const int flags = fcntl(fd, F_GETFL);
+    if (flags < 0 || (flags & O_ACCMODE) == O_RDONLY)
+        return ps_fail(err, PS_IO, "cannot write %s: descriptor %d is not open for writing", path,
+                       fd);
+    return PS_OK;
+}
+
 static ps_status check_output(const ps_options *options, const char *path, ps_error *err)
 {
     if (!path)
         return PS_OK;
     if (!*path)
         return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
+    if (ps_save_descriptor(path) >= 0)
+        return check_descriptor(ps_save_descriptor(path), path, err);
     if (is_same_file(path, options->prompt_path) || is_same_file(path, options->peer_path) ||
         is_same_file(path, options->in_path) || is_same_file(path, options->template_path) ||
         is_same_file(path, options->api_key_path) || is_model(path))
@@ -56,8 +69,7 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
 
 ps_status ps_outputs_check(const ps_options *options, ps_error *err)
 {
-    if (options->out_path && strcmp(options->out_path, "-") != 0)
-        PS_TRY(check_output(options, options->out_path, err));
+    PS_TRY(check_output(options, options->out_path, err));
     PS_TRY(check_output(options, options->stats_path, err));
     PS_TRY(check_output(options, options->logits_path, err));
     PS_TRY(check_output(options, options->html_path, err));

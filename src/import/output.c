@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/save.h"
 #include "base/size.h"
 
 enum { LOCK_POLL_US = 50000 };
@@ -64,7 +65,8 @@ ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor
 {
     *output = (ps_outfile){.path = path};
     struct stat info;
-    if (!*path || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
+    if (!*path || ps_save_descriptor(path) >= 0 ||
+        (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
         return ps_fail(err, PS_USAGE, "'%s' is not a regular file: name one, such as model.gguf",
                        path);
     if (asprintf(&output->partial_path, PARTIAL, path) < 0) {

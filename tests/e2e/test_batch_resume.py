@@ -117,6 +117,14 @@ def test_a_full_disk(job):
     assert "No space left" in job.run("-o", "/dev/full", status=1).stderr
 
 
+def test_a_descriptor_is_only_added_to(job):
+    job.output.write_text("before\n")
+    with job.output.open("a") as log:
+        job.write(requests(1)).run("-o", "/dev/stdout", stdout=log)
+    before, record = job.output.read_text().splitlines()
+    assert before == "before" and json.loads(record)["custom_id"] == "0"
+
+
 @pytest.mark.sanitized
 def test_mending_and_adding_lines(job, tmp_path):
     kept = tmp_path / "elsewhere.jsonl"

@@ -163,6 +163,45 @@ def test_outputs_are_checked_first_and_spare_the_inputs(run, make_model, tmp_pat
     assert done.returncode == 1 and "No space left" in done.stderr
 
 
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("flag", "name", "stream"),
+    [
+        ("--stats", "-", "stdout"),
+        ("--stats", "/dev/stdout", "stdout"),
+        ("--trace", "/dev/stderr", "stderr"),
+        ("--trace", "/dev/fd/{}", None),
+        ("--stats", "/proc/self/fd/{}", None),
+    ],
+)
+def test_a_descriptor_is_written_from_where_it_stands(run, tmp_path, flag, name, stream):
+    with (tmp_path / "log").open("wb", buffering=0) as log:
+        log.write(b"before\n")
+        options = {stream: log} if stream else {"pass_fds": [log.fileno()]}
+        done = run("-p", "a", "-n", 0, flag, name.format(log.fileno()), cwd=tmp_path, **options)
+        log.write(b"after\n")
+    assert done.returncode == 0 and [path.name for path in tmp_path.iterdir()] == ["log"]
+    whole = re.fullmatch(
+        r"before\n[^{]*(\{.*\})\nafter\n", (tmp_path / "log").read_text(), re.DOTALL
+    )
+    assert {"--stats": "prefill", "--trace": "traceEvents"}[flag] in json.loads(whole[1])
+
+
+def test_a_descriptor_that_will_not_do_is_refused_first(penstock, run, make_model, tmp_path):
+    done = run("-p", "a", "--stats", "/dev/fd/99")
+    assert (done.returncode, done.stdout) == (1, "") and "99 is not open" in done.stderr
+    done = penstock("import", make_model(), "--quant", "q8_0", "-o", "-", cwd=tmp_path)
+    assert done.returncode == 2 and "'-' is not a regular file" in done.stderr
+
+
+def test_a_report_and_its_text_do_not_overlap(penstock, tmp_path):
+    plan = ("plan", "--params", 7, "--gpu", 4070, "--ram", 64, "--html")
+    text = penstock(*plan, tmp_path / "page").stdout
+    with (tmp_path / "both").open("w") as both:
+        assert penstock(*plan, "/dev/stdout", stdout=both).returncode == 0
+    assert (tmp_path / "both").read_text() == (tmp_path / "page").read_text() + text
+
+
 def test_a_slow_pass_shows_progress_on_a_terminal(emulated, make_model):
     """However quick the machine, the pass is made slow by stopping the program now and then."""
     spec = Spec(type="Q8_0", n_layers=24)
