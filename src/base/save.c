@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -56,6 +55,12 @@ FILE *ps_save_open(const char *path)
     return file;
 }
 
+void ps_save_inherit(int fd, const struct stat *old)
+{
+    fchmod(fd, old->st_mode & 0777);
+    (void)!fchown(fd, old->st_uid, old->st_gid);
+}
+
 static bool write_and_close(FILE *file, const void *bytes, size_t length, bool syncs)
 {
     if (!file)
@@ -73,8 +78,9 @@ bool ps_save_file(const char *path, const char *draft_folder, const void *bytes,
 {
     struct stat old;
     const bool exists = stat(path, &old) == 0;
-    if (ps_save_descriptor(path) >= 0 || strncmp(path, "/proc/", 6) == 0 ||
-        (exists && !S_ISREG(old.st_mode)))
+    const bool is_dangling = !exists && lstat(path, &old) == 0;
+    if (ps_save_descriptor(path) >= 0 || strncmp(path, "/proc/", 6) == 0 || is_dangling ||
+        (exists && (!S_ISREG(old.st_mode) || old.st_nlink > 1)))
         return write_and_close(ps_save_open(path), bytes, length, false);
 
     char resolved[PATH_MAX], beside[PATH_MAX], draft[PATH_MAX + 64];
@@ -87,7 +93,7 @@ bool ps_save_file(const char *path, const char *draft_folder, const void *bytes,
              draft_folder ? draft_folder : dirname(beside), getpid(), ps_clock_seconds());
     FILE *file = fopen(draft, "wxe");
     if (file && exists)
-        fchmod(fileno(file), old.st_mode & 0777);
+        ps_save_inherit(fileno(file), &old);
     if (write_and_close(file, bytes, length, true) && rename(draft, target) == 0)
         return true;
     const int cause = errno;

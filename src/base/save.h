@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 /* Creates each folder in `path` that ends at a slash. */
 bool ps_save_folders(const char *path);
@@ -14,7 +15,11 @@ int ps_save_descriptor(const char *path);
  * anew would empty what the shell redirected it to. NULL on failure. */
 FILE *ps_save_open(const char *path);
 
+/* Gives a draft the mode and owner of the file that it will replace, as far as that is allowed. */
+void ps_save_inherit(int fd, const struct stat *old);
+
 /* Readers see the old contents or the new, never a part: a hidden draft is written, and renamed
  * onto the file or what it links to. The draft lies in `draft_folder`, or if that is NULL beside
- * the file. What cannot be renamed onto, such as a pipe or /dev/stdout, is written in place. */
+ * the file. Written in place instead are a descriptor, a pipe, a file with hard links, and a link
+ * to no file yet. */
 bool ps_save_file(const char *path, const char *draft_folder, const void *bytes, size_t length);

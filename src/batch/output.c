@@ -120,7 +120,7 @@ static ps_status copy_lines(ps_output *output, FILE *to, ps_output_filter *filte
     if (fflush(to) || fsync(fileno(to)) || fstat(fileno(lines->file), &info))
         return fail_writing(output, errno, err);
     /* Not every filesystem has modes or locks, and opening has said so where it matters. */
-    fchmod(fileno(to), info.st_mode & 0777);
+    ps_save_inherit(fileno(to), &info);
     flock(fileno(to), LOCK_EX | LOCK_NB);
     return PS_OK;
 }

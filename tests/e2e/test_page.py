@@ -1,5 +1,6 @@
 """src/page, through a sample that has every element."""
 
+import os
 import re
 from xml.etree import ElementTree
 
@@ -59,3 +60,23 @@ def test_a_page_replaces_a_file_whole_and_keeps_links_and_pipes(sample, tmp_path
     for path, cause in ((tmp_path, "Is a directory"), (tmp_path / "no" / "x", "No such file")):
         done = sample(path, "new")
         assert done.returncode == 1 and f"cannot write {path}: {cause}" in done.stderr
+
+
+def test_a_page_keeps_dangling_and_hard_links(sample, tmp_path):
+    target, link, twin = (tmp_path / name for name in ("target", "link", "twin"))
+    link.symlink_to(target)
+    assert sample(link, "first").returncode == 0
+    assert link.is_symlink() and "first" in target.read_text()
+    twin.hardlink_to(target)
+    assert sample(twin, "second").returncode == 0
+    assert twin.samefile(target) and "second" in target.read_text()
+
+
+def test_a_page_keeps_the_mode_and_owner(sample, tmp_path):
+    path = tmp_path / "page.html"
+    owner = (os.getuid(), os.getgid()) if os.getuid() else (1234, 5678)
+    path.touch(0o600)
+    os.chown(path, *owner)
+    assert sample(path, "new").returncode == 0
+    found = path.stat()
+    assert (found.st_uid, found.st_gid, found.st_mode & 0o777) == (*owner, 0o600)
