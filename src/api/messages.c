@@ -77,13 +77,13 @@ static void drop_empty_members(json_t *message)
 }
 
 /* Arguments that are not an object's JSON stay a string. All of a chat's share one limit. */
-static ps_status parse_arguments(json_t *function, size_t *n_containers, ps_refusal *why)
+static ps_status parse_arguments(json_t *function, ps_json_counts *counts, ps_refusal *why)
 {
     const json_t *given = ps_field(function, "arguments");
     if (!json_is_string(given))
         return PS_OK;
     const size_t length = json_string_length(given);
-    const char *excess = ps_json_excess(json_string_value(given), length, n_containers);
+    const char *excess = ps_json_excess(json_string_value(given), length, counts);
     if (excess)
         return ps_refuse(why, "messages", "invalid_value", "the JSON of the calls' arguments %s",
                          excess);
@@ -95,7 +95,7 @@ static ps_status parse_arguments(json_t *function, size_t *n_containers, ps_refu
     return PS_OK;
 }
 
-static ps_status reshape(json_t *message, size_t index, size_t *n_containers, ps_refusal *why)
+static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, ps_refusal *why)
 {
     if (!json_is_object(message))
         return refuse_member(why, index, "", "an object with a role and content", message);
@@ -112,7 +112,7 @@ static ps_status reshape(json_t *message, size_t index, size_t *n_containers, ps
     if (calls && !is_list_of_functions(calls))
         return refuse_member(why, index, ".tool_calls", FUNCTIONS, calls);
     for (size_t i = 0; i < json_array_size(calls); i++)
-        PS_TRY(parse_arguments(ps_field(json_array_get(calls, i), "function"), n_containers, why));
+        PS_TRY(parse_arguments(ps_field(json_array_get(calls, i), "function"), counts, why));
     if (json_is_array(content) || (!content && strcmp(roles[role].sent, "assistant") == 0))
         return join_parts(message, content, index, why);
     return json_is_string(content)
@@ -175,9 +175,9 @@ static ps_status fill_variables(json_t *variables, const ps_request *request, co
         return ps_refuse_value(why, "messages", "a list of one message or more", sent);
     json_t *messages = json_deep_copy(sent);
     PS_TRY(put(variables, "messages", messages, why));
-    size_t n_containers = 0;
+    ps_json_counts counts = {0};
     for (size_t i = 0; i < json_array_size(messages); i++)
-        PS_TRY(reshape(json_array_get(messages, i), i, &n_containers, why));
+        PS_TRY(reshape(json_array_get(messages, i), i, &counts, why));
     return PS_OK;
 }
 

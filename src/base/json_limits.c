@@ -2,24 +2,57 @@
 
 #include <stdbool.h>
 
-_Static_assert(PS_JSON_MAX_NESTING == 64 && PS_JSON_MAX_CONTAINERS == 524288,
-               "the messages spell them out");
+enum { MAX_NESTING = 64 };
 
-const char *ps_json_excess(const char *text, size_t length, size_t *n_containers)
+#define LIMIT(most, what)                                                                          \
+    {                                                                                              \
+        most, "has more " what " than the limit of " #most                                         \
+    }
+
+/* A tensor in a safetensors header has three containers, five strings and a few numbers. Token ids
+ * of three digits or more reach 16 MiB before they reach their limit. */
+static const struct {
+    size_t most;
+    const char *excess;
+} limits[PS_JSON_KINDS] = {
+    [PS_JSON_CONTAINERS] = LIMIT(524288, "lists and objects"),
+    [PS_JSON_STRINGS] = LIMIT(1048576, "strings and keys"),
+    [PS_JSON_NUMBERS] = LIMIT(4194304, "numbers"),
+};
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static bool is_in_number(char c)
+{
+    return is_digit(c) || c == '.' || c == 'e' || c == 'E' || c == '+' || c == '-';
+}
+
+const char *ps_json_excess(const char *text, size_t length, ps_json_counts *counts)
 {
     ptrdiff_t depth = 0;
-    bool is_quoted = false;
     for (size_t i = 0; i < length; i++) {
-        const char c = text[i];
-        i += is_quoted && c == '\\';
-        is_quoted ^= c == '"';
-        depth -= !is_quoted && (c == ']' || c == '}');
-        if (is_quoted || (c != '[' && c != '{'))
+        ps_json_kind kind;
+        if (text[i] == '[' || text[i] == '{') {
+            kind = PS_JSON_CONTAINERS;
+            if (++depth > MAX_NESTING)
+                return "nests deeper than the limit of 64";
+        } else if (text[i] == '"') {
+            kind = PS_JSON_STRINGS;
+            for (i++; i < length && text[i] != '"'; i++)
+                i += text[i] == '\\';
+        } else if (is_digit(text[i])) {
+            kind = PS_JSON_NUMBERS;
+            while (i + 1 < length && is_in_number(text[i + 1]))
+                i++;
+        } else {
+            depth -= text[i] == ']' || text[i] == '}';
             continue;
-        if (++depth > PS_JSON_MAX_NESTING)
-            return "nests deeper than the limit of 64";
-        if (++*n_containers > PS_JSON_MAX_CONTAINERS)
-            return "has more lists and objects than the limit of 524288";
+        }
+        if (++counts->n[kind] > limits[kind].most)
+            return limits[kind].excess;
     }
     return NULL;
 }

@@ -128,7 +128,7 @@ static ps_status parse(json_t **root, const ps_lines *lines, ps_refusal *why)
     if (lines->is_too_long)
         return ps_refuse(why, NULL, "line_too_long", "the line is over the limit of %d MiB",
                          PS_MAX_LINE_BYTES >> 20);
-    const char *excess = ps_json_excess(lines->text, lines->length, &(size_t){0});
+    const char *excess = ps_json_excess(lines->text, lines->length, &(ps_json_counts){0});
     if (excess)
         return ps_refuse(why, NULL, "invalid_json_line", "the line %s", excess);
     json_error_t error;

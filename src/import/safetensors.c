@@ -131,7 +131,8 @@ ps_status ps_safetensors_add(ps_safetensors *set, FILE *stream, uint64_t file_by
     if (!text)
         return ps_fail_memory(err, path);
     ps_status status = read_next(stream, path, text, length, err);
-    const char *excess = status == PS_OK ? ps_json_excess(text, length, &(size_t){0}) : NULL;
+    const char *excess =
+        status == PS_OK ? ps_json_excess(text, length, &(ps_json_counts){0}) : NULL;
     if (excess)
         status = ps_fail(err, PS_BAD_INPUT, "the header of %s %s: download it again", path, excess);
     json_t *header = status == PS_OK ? json_loadb(text, length, 0, NULL) : NULL;

@@ -58,7 +58,7 @@ void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length)
 static ps_status parse(ps_exchange *x)
 {
     const size_t n_mark = ps_bom_length(x->text, x->length);
-    const char *excess = ps_json_excess(x->text, x->length, &(size_t){0});
+    const char *excess = ps_json_excess(x->text, x->length, &(ps_json_counts){0});
     if (excess)
         return ps_refuse(&x->why, NULL, "invalid_json", "the body %s", excess);
     json_error_t error;

@@ -18,6 +18,7 @@ from bench.common import MIB
 from bench.limits import KINDS, repeated, vocabularies, write_batch
 
 MAX_NESTING, MAX_CONTAINERS, MAX_LINE = 64, 1 << 19, 16 * MIB
+MAX_STRINGS, MAX_NUMBERS = 1 << 20, 1 << 22
 STRING, ARRAY, U64 = 8, 9, 10
 
 
@@ -141,6 +142,20 @@ def test_lines_of_a_batch(job):
     assert job.bodies().keys() == {"deep"}
     limits = {line: e["message"].partition("limit of ")[2] for line, e in job.errors().items()}
     assert limits == {2: "64", 3: "", 4: "524288", 5: "524288", 6: "16 MiB"}
+
+
+@pytest.mark.parametrize(
+    ("odd", "plain", "limit"), [(r'"[1\"\\"', '""', MAX_STRINGS), ("-1.5e+3", "0", MAX_NUMBERS)]
+)
+def test_strings_and_numbers_in_a_line(job, odd, plain, limit):
+    def values(n):
+        return f"[{odd}{f',{plain}' * (n - 1)}]"
+
+    halves = ["?" + values(limit // 2 + 1)] * 2
+    job.write(["?" + values(limit), values(limit + 1), chat("in strings", *halves)])
+    job.run(*template_flags(job, "{{ messages[0].content }}."), status=1, **capped(seconds=4))
+    limits = {line: e["message"].partition("limit of ")[2] for line, e in job.errors().items()}
+    assert limits == {1: "", 2: str(limit), 3: str(limit)}
 
 
 @pytest.mark.parametrize("name", vocabularies())

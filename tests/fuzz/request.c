@@ -68,7 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!all.count)
         open_models();
     const char *text = (const char *)data + 1;
-    if (!size || ps_json_excess(text, size - 1, &(size_t){0}))
+    if (!size || ps_json_excess(text, size - 1, &(ps_json_counts){0}))
         return 0;
     json_error_t error;
     json_t *body = ps_json_of_request(text, size - 1, &error);
