@@ -12,13 +12,13 @@
 
 /* clang-format off */
 const ps_option ps_option_table[] = {
-    {"-m, --model", "MODEL", PS_TEXT, AT(model), ALL & ~PROBE,
+    {"-m, --model", "MODEL", PS_MODEL, AT(model), ALL & ~PROBE,
      "a GGUF file (any shard), a checkpoint folder, or owner/repo[:quant]"},
     {"-m, --model", "PATH", PS_TEXT, AT(model), PROBE,
      "a large file, or a folder, on the disk to time (default: the model cache's)"},
-    {"-hf, -hfr, --hf-repo", "NAME", PS_TEXT, AT(hub_name), ALL & ~PROBE,
+    {"-hf, -hfr, --hf-repo", "NAME", PS_MODEL, AT(hub_name), ALL & ~PROBE,
      "owner/repo[:quant] on huggingface.co, even if a path has that name"},
-    {"-hff, --hf-file", "FILE", PS_TEXT, AT(hub_file), ALL & ~PROBE,
+    {"-hff, --hf-file", "FILE", PS_MODEL, AT(hub_file), ALL & ~PROBE,
      "one GGUF file in that repository"},
     {"--offline", NULL, PS_FLAG, AT(offline), ALL & ~PROBE, "use only what is already downloaded"},
     {"-o, --output", "FILE", PS_TEXT, AT(out_path), IMPORT,
@@ -139,7 +139,7 @@ const ps_option ps_option_table[] = {
     {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), TALKING, "never pick an end token"},
 
     {"-md, --model-draft, --spec-draft-model, -hfd, -hfrd, --hf-repo-draft, --spec-draft-hf",
-     "MODEL", PS_TEXT, AT(draft_model), DRAFTING,
+     "MODEL", PS_MODEL, AT(draft_model), DRAFTING,
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
     {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
      "guesses in each pass (default: as many as pay)"},

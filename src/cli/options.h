@@ -68,6 +68,8 @@ enum { PS_USUAL_CONTEXT = 8192 }; /* where there is no prompt to go by */
 
 #define PS_UNSET UINT64_MAX
 
+#define PS_ONE_MODEL "give one, and run the command again for another"
+
 /* Strings are borrowed from argv or the environment. A count of 0 leaves the choice to penstock. */
 typedef struct {
     bool help;
@@ -137,6 +139,7 @@ typedef struct {
 typedef enum {
     PS_FLAG,     /* bool */
     PS_TEXT,     /* const char * */
+    PS_MODEL,    /* const char *: a second one does not overrule the first, but is refused */
     PS_TEXTS,    /* ps_text_list: the option may be repeated */
     PS_WORD,     /* uint32_t: the place of a word in `value` */
     PS_COUNT_0,  /* uint32_t, from 0 */

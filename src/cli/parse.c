@@ -120,6 +120,7 @@ static const struct {
 } kinds[PS_OPTION_KINDS] = {
     [PS_FLAG] = {parse_flag, "no value"},
     [PS_TEXT] = {parse_text, "a value"},
+    [PS_MODEL] = {parse_text, "a value"},
     [PS_TEXTS] = {parse_texts, "a value, at most 32 times"},
     [PS_WORD] = {parse_word, NULL},
     [PS_COUNT_0] = {parse_count, "a whole number"},
@@ -191,9 +192,13 @@ ps_status ps_option_set(ps_options *options, const ps_option *option, const char
         kinds[option->kind].expected ? kinds[option->kind].expected : option->value;
     if (option->value && !text)
         return ps_fail(err, PS_USAGE, "%s needs %s", name, expected);
+    void *field = (char *)options + option->offset;
+    const char *first = option->kind == PS_MODEL ? *(const char **)field : NULL;
+    if (first && text && strcmp(first, text) != 0)
+        return ps_fail(err, PS_USAGE, "two models are named, %s and %s; " PS_ONE_MODEL, first,
+                       text);
     const bool is_list = takes_list(option);
-    if ((is_list ? parse_list : kinds[option->kind].parse)((char *)options + option->offset, text,
-                                                           option))
+    if ((is_list ? parse_list : kinds[option->kind].parse)(field, text, option))
         return PS_OK;
     return ps_fail(err, PS_USAGE, "%s takes %s%s, not '%s'", name, expected,
                    is_list ? " (up to 32 values, with commas between)" : "", text);

@@ -19,8 +19,12 @@ bool ps_path_is_folder(const char *path)
 static ps_status find_name(const char **name, const ps_options *options, ps_error *err)
 {
     if (options->model && options->hub_name)
-        return ps_fail(err, PS_USAGE, "two models are named, %s and %s; give one", options->model,
-                       options->hub_name);
+        return ps_fail(err, PS_USAGE, "two models are named, %s and %s; " PS_ONE_MODEL,
+                       options->model, options->hub_name);
+    if (options->model && strchr(options->model, ',') && access(options->model, F_OK) != 0)
+        return ps_fail(err, PS_USAGE,
+                       "there is no file %s; if that is a list of models, " PS_ONE_MODEL,
+                       options->model);
     *name = options->model ? options->model : options->hub_name;
     return *name
                ? PS_OK

@@ -117,6 +117,11 @@ static void refusals_say_what_to_use(void **state)
         {"run --port 1", "(it is for serve); --help"},
         {"run --zzzzzz", "unknown option --zzzzzz; --help"},
         {"run -", "unknown option -; --help"},
+        {"bench -m a -m b", "two models are named, a and b; give one"},
+        {"run a -m b", "a and b"},
+        {"run -hf o/a -hf o/b", "o/a and o/b"},
+        {"run -hff a -hff b", "a and b"},
+        {"run -md a -md b", "a and b"},
         {"LLAMA_ARG_CTX_SIZE=big serve", "LLAMA_ARG_CTX_SIZE takes a whole number"},
         {"LLAMA_ARG_CPU_MOE=maybe serve", "takes 1 or 0"},
         {"LLAMA_ARG_ROPE_SCALE=2 serve", "LLAMA_ARG_ROPE_SCALE is not supported"},
@@ -148,6 +153,8 @@ static void variables_lie_beneath_the_command_line(void **state)
     assert_true(options.port == 2 && options.tile_rows == 8 && options.cpu_moe);
     assert_true(!options.offline && !options.alias);
     assert_non_null(strstr(notices, "LLAMA_ARG_UBATCH sets --ubatch-size\n"));
+    assert_ok(parse("LLAMA_ARG_MODEL=other run m -m m"));
+    assert_string_equal(options.model, "m");
 }
 
 int main(int argc, char **argv)

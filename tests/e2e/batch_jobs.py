@@ -48,7 +48,8 @@ class Job:
 
     def arguments(self, *flags):
         """Later flags override these."""
-        files = ("-m", self.model, "-i", self.input, "-o", self.output)
+        model = () if "-m" in flags else ("-m", self.model)
+        files = (*model, "-i", self.input, "-o", self.output)
         return ("batch", *files, "--device", self.program.device, "-t", 1, *flags)
 
     def run(self, *flags, status=0, **options):

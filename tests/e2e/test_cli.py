@@ -91,6 +91,8 @@ def test_wrong_usage(run, flags, words):
         ("server", "did you mean serve?"),
         ("-m a -p b", "chat for llama-cli"),
         ("run -p a", "give -m"),
+        ("bench --device cpu -m a.gguf,b.gguf", "a list of models, give one"),
+        ("plan --gpu 4070 -m x/a.gguf,b.gguf", "a list of models, give one"),
     ],
 )
 def test_no_command_or_model(penstock, words, advice):
