@@ -60,8 +60,8 @@ static ps_status take(reader *r, const char *label, const char *name, const char
     const ps_option *option = ps_option_find(r->command, own_name);
     if (option) {
         r->is_given[option->offset] = true;
-        return value && !own_value ? PS_OK
-                                   : ps_option_set(r->options, option, label, own_value, err);
+        const bool is_default = option->value && value && !own_value;
+        return is_default ? PS_OK : ps_option_set(r->options, option, label, own_value, err);
     }
     const ps_foreign *foreign = ps_foreign_find(r->command, name);
     return foreign ? take_foreign(r, foreign, label, value, err)
@@ -104,7 +104,7 @@ static ps_status read_variable(reader *r, const char *variable, const char *name
                           variable, name);
         return PS_OK;
     }
-    if (option && !option->value) {
+    if (option && !option->value && own_value) {
         if (!ps_foreign_switch(value))
             return ps_fail(err, PS_USAGE, "%s takes 1 or 0, not '%s'", variable, value);
         if (strcmp(ps_foreign_switch(value), "on") != 0)

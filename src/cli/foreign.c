@@ -62,7 +62,7 @@ const ps_foreign ps_foreign_table[] = {
     {"-v, --verbose, --log-verbose, --log-disable, --log-colors, --log-prefix, --no-log-prefix, "
      "--log-timestamps, --no-log-timestamps, --perf, --no-perf, --show-timings, --no-show-timings, "
      "--progress, --verbose-prompt, --display-prompt, --no-display-prompt, -co, --color, "
-     "--simple-io, --no-escape, -no-cnv, --no-conversation", PS_SWITCH, ANY, NULL, PASTED},
+     "--simple-io, --no-escape", PS_SWITCH, ANY, NULL, PASTED},
     {"-lv, --verbosity, --log-verbosity, --log-file, -ptc, --print-token-count, -oe, --output-err",
      PS_VALUED, ANY, "logs go to standard error, and --stats writes figures", PASTED},
     {"-sp, --special", PS_SWITCH, "off", "--stats lists the ids that `run` generates", PASTED},
@@ -122,8 +122,10 @@ const ps_foreign ps_foreign_table[] = {
      "-mli, --multiline-input", PS_SWITCH, "off", TEMPLATED, RUN},
     {"-sys, --system-prompt, -sysf, --system-prompt-file, --chat-template*, -rea, --reasoning*",
      PS_VALUED, NONE, TEMPLATED, RUN},
-    {"--jinja, -cnv, --conversation, --no-skip-chat-parsing, --no-prefill-assistant",
-     PS_SWITCH, ANY, NULL, PASTED},
+    {"-no-cnv, --no-conversation", PS_SWITCH, "off",
+     "use `penstock run`, which completes raw text", CHAT},
+    {"--jinja, -cnv, --conversation, -no-cnv, --no-conversation, --no-skip-chat-parsing, "
+     "--no-prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
     {"-i, --interactive, -if, --interactive-first, -st, --single-turn, -mli, --multiline-input",
      PS_SWITCH, ANY, "with -p it answers once, and otherwise converses; \\ continues a line", CHAT},
     {"--no-jinja, --skip-chat-parsing", PS_SWITCH, ANY, NULL, RUN | SILENT},
@@ -166,13 +168,15 @@ const ps_foreign ps_foreign_table[] = {
      "compare perplexities, or the logits of `penstock run --save-logits`", PERPLEXITY},
 };
 
-/* Values that llama.cpp spells otherwise. NULL is penstock's default. */
+/* Values that llama.cpp spells otherwise. NULL is penstock's default, or sets a flag. */
 static const struct {
     const char *names, *values, *name, *value;
 } translations[] = {
     {"-dev, --device", "none", "--device", "cpu"},
     {"-dev, --device", "CUDA0", "--device", "cuda"},
-    {"-t, --threads", "-1", "-t", NULL},
+    {"-t, --threads", "-1|0", "-t", NULL},
+    {"--top-k", "-1", "--top-k", "0"},
+    {"--spec-type", "none", "--no-draft", NULL},
     {"-np, --parallel", "-1", "-np", NULL},
     {"-n, --predict, --n-predict", "-2", "-n", "-1"},
     {"-rea, --reasoning", "1|true|enabled", "--reasoning", "on"},

@@ -26,7 +26,7 @@ bool ps_foreign_is_harmless(const ps_foreign *foreign, const char *value);
 const char *ps_foreign_switch(const char *text);
 
 /* Where llama.cpp has another way to say what penstock can, changes both to penstock's. *value
- * becomes NULL if that is the default. */
+ * becomes NULL if that is the default, or the option is a flag. */
 void ps_foreign_translate(const char **name, const char **value);
 
 /* The option that a variable of the environment sets, or false if it is not llama.cpp's. */

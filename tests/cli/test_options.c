@@ -101,6 +101,7 @@ static void refusals_say_what_to_use(void **state)
         {"run --mirostat 2", "--mirostat is not supported: sample with --temp"},
         {"run --typical 0.9", "--typical is not"},
         {"run --jinja", "`penstock chat`"},
+        {"chat -no-cnv", "use `penstock run`"},
         {"run --reasoning-budget 0", "`penstock chat`"},
         {"serve --reasoning-budget 100", "--reasoning off"},
         {"serve --chat-template chatml", "--chat-template-file"},
@@ -141,6 +142,12 @@ static void other_spellings_work(void **state)
     assert_string_equal(options.prompt, "--a_b");
     assert_ok(parse("serve --device CUDA0 -np -1"));
     assert_true(options.device == PS_DEVICE_CUDA && !options.n_parallel);
+    assert_ok(parse("run --top-k -1 -t 0 --spec-type none"));
+    assert_true(!options.sampling.top_k && !options.threads && options.no_draft && !notices[0]);
+    assert_ok(parse("LLAMA_ARG_SPEC_TYPE=none serve"));
+    assert_true(options.no_draft);
+    assert_ok(parse("serve --spec-type ngram-mod"));
+    assert_false(options.no_draft);
 }
 
 static void variables_lie_beneath_the_command_line(void **state)

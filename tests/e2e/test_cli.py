@@ -67,7 +67,7 @@ def test_the_manual_has_every_option(penstock, command):
         ("-p a --nonsense", "unknown option --nonsense"),
         ("-p a -n", "-n needs"),
         ("-p a -n 3x", "'3x'"),
-        ("-p a -t 0", "from 1"),
+        ("-p a -ub 0", "from 1"),
         ("-p a -c 99999999999", "-c"),
         ("-p a --temp nan", "--temp"),
         ("-p a --top-p 2", "top-p"),
