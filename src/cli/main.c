@@ -1,6 +1,7 @@
 /* Picks the command, and turns its result into a message and an exit status. The build sets
  * PS_CUDA_MODULE and PS_IS_SIMULATED: they are all that tells penstock from penstock-emulated. */
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -70,11 +71,20 @@ static void *allocate_json(size_t bytes)
     return memory;
 }
 
+/* Or the next file opened would take a closed one's place. Each is opened the wrong way round, so
+ * that using it still fails. */
+static void hold_standard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 /* Some file systems report a full disk only now. */
 static ps_status close_output(ps_error *err)
 {
     const bool has_failed = ferror(stdout);
-    if ((fclose(stdout) == 0 || errno == EBADF) && !has_failed)
+    if (fclose(stdout) == 0 && !has_failed)
         return PS_OK;
     return ps_fail(err, PS_IO, "cannot write to standard output: %s", strerror(errno));
 }
@@ -83,6 +93,7 @@ int main(int argc, char **argv)
 {
     ps_console console;
     ps_error err;
+    hold_standard_descriptors();
     ps_console_start(&console);
     json_set_alloc_funcs(allocate_json, free);
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then one more full disk */

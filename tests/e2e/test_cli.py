@@ -204,6 +204,15 @@ def test_a_report_and_its_text_do_not_overlap(penstock, tmp_path):
     assert (tmp_path / "both").read_text() == (tmp_path / "page").read_text() + text
 
 
+@pytest.mark.parametrize(("closed", "status"), [((1,), 1), ((2,), 0), ((0, 1, 2), 1)])
+def test_no_file_takes_a_closed_descriptors_place(run, tmp_path, closed, status):
+    flags = ("-p", "abc", "-n", 8, "--ignore-eos", "-s", 1, "--trace", tmp_path / "trace")
+    done = run(*flags, preexec_fn=lambda: [os.close(fd) for fd in closed])
+    assert done.returncode == status
+    assert 2 in closed or "cannot write to standard output" in done.stderr
+    assert json.loads((tmp_path / "trace").read_text())["traceEvents"]
+
+
 def test_a_slow_pass_shows_progress_on_a_terminal(emulated, make_model):
     """However quick the machine, the pass is made slow by stopping the program now and then."""
     spec = Spec(type="Q8_0", n_layers=24)
