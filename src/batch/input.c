@@ -14,10 +14,9 @@
 #include "base/size.h"
 #include "batch/digest.h"
 
-#define UTF16_ADVICE "UTF-16; save it as UTF-8, or convert it with iconv -f UTF-16 -t UTF-8"
 #define INDENTED_ADVICE(filter) "JSON spread over lines; put one request on each with jq -c " filter
 
-/* Files that would otherwise cost an error record for every stray newline. '?' is any byte. */
+/* Files that would otherwise cost an error record for every stray newline. */
 static const struct {
     const char *start;
     size_t length;
@@ -25,10 +24,6 @@ static const struct {
 } foreign[] = {
     {"\xFF\xFE\0\0", 4, "UTF-32; save it as UTF-8"},
     {"\0\0\xFE\xFF", 4, "UTF-32; save it as UTF-8"},
-    {"\xFF\xFE", 2, UTF16_ADVICE},
-    {"\xFE\xFF", 2, UTF16_ADVICE},
-    {"?\0?\0", 4, UTF16_ADVICE},
-    {"\0?\0?", 4, UTF16_ADVICE},
     {"\x1F\x8B", 2, "compressed; pipe it through zcat into -i -"},
     {"\x28\xB5\x2F\xFD", 4, "compressed; pipe it through zstdcat into -i -"},
     {"[\n", 2, INDENTED_ADVICE("'.[]'")},
@@ -46,14 +41,12 @@ static ps_status check_kind(const ps_lines *lines, ps_error *err)
     ssize_t got = pread(fileno(lines->file), start, sizeof start, 0);
     if (got > 0 && ps_bom_length(start, (size_t)got))
         got = pread(fileno(lines->file), start, sizeof start, PS_BOM_BYTES);
-    for (size_t i = 0; i < PS_COUNT(foreign); i++) {
-        size_t n = 0;
-        while (n < foreign[i].length && (ssize_t)n < got &&
-               (foreign[i].start[n] == '?' || foreign[i].start[n] == start[n]))
-            n++;
-        if (n == foreign[i].length)
+    const size_t length = (size_t)PS_MAX(got, 0);
+    for (size_t i = 0; i < PS_COUNT(foreign); i++)
+        if (length >= foreign[i].length && memcmp(start, foreign[i].start, foreign[i].length) == 0)
             return ps_fail(err, PS_BAD_INPUT, "%s is %s", lines->name, foreign[i].what);
-    }
+    if (ps_is_utf16(start, length))
+        return ps_fail(err, PS_BAD_INPUT, "%s is " PS_UTF16_ADVICE, lines->name);
     return PS_OK;
 }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "api/text.h"
+#include "base/bom.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
 #include "cli/speaker.h"
@@ -167,6 +168,12 @@ static ps_status speak(job *j, ps_error *err)
     return add_message(j, "assistant", j->said[false], j->said[true], err);
 }
 
+static ps_prompt without_bom(ps_prompt text)
+{
+    const size_t n_mark = ps_bom_length(text.bytes, text.length);
+    return n_mark ? (ps_prompt){text.bytes + n_mark, text.length - n_mark} : text;
+}
+
 static bool is_word(ps_prompt text, const char *word)
 {
     return text.bytes && text.length == strlen(word) && memcmp(text.bytes, word, text.length) == 0;
@@ -196,7 +203,9 @@ static ps_status converse(job *j, ps_error *err)
         ps_prompt text;
         ps_status status = ps_editor_read(j->editor, &text, err);
         if (status == PS_OK)
-            status = take_turn(j, text, &is_over, err);
+            status = ps_prompt_refuse_utf16(&text, "-", err);
+        if (status == PS_OK)
+            status = take_turn(j, without_bom(text), &is_over, err);
         free(text.bytes);
         if (j->is_attended && ps_console_signal() != SIGTERM &&
             (status == PS_OK || status == PS_INTERRUPTED))
@@ -232,7 +241,7 @@ static ps_status load(job *j, ps_error *err)
 static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
 {
     const int32_t n_predict = j->session.options->n_predict;
-    PS_TRY(hear(j, question, err));
+    PS_TRY(hear(j, without_bom(question), err));
     if (j->session.options->context == PS_UNSET)
         j->speaker.model.context = (uint32_t)PS_MIN(
             j->speaker.model.context,

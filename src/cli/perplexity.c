@@ -38,11 +38,6 @@ typedef struct {
     losses total; /* of the first n_added */
 } job;
 
-static bool starts_with(const ps_prompt *text, const char *mark)
-{
-    return text->length >= strlen(mark) && memcmp(text->bytes, mark, strlen(mark)) == 0;
-}
-
 static size_t valid_utf8_length(const ps_prompt *text)
 {
     size_t at = 0;
@@ -59,12 +54,10 @@ static size_t valid_utf8_length(const ps_prompt *text)
 
 /* What an editor adds changes the figure. Taking it out would part the figure from
  * llama-perplexity's for the same file, so it stays, and the user is told. */
-static ps_status check_encoding(const job *j, const ps_monitor *monitor, ps_error *err)
+static void remark_on_encoding(const job *j, const ps_monitor *monitor)
 {
     static const char effect[] = "scored as text, as in llama-perplexity";
     const ps_prompt *text = &j->text;
-    if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF"))
-        return ps_fail(err, PS_BAD_INPUT, "%s is in UTF-16; save it as UTF-8", j->name);
     if (ps_bom_length(text->bytes, text->length))
         ps_monitor_notice(monitor, "%s begins with a byte order mark, which is %s", j->name,
                           effect);
@@ -76,7 +69,6 @@ static ps_status check_encoding(const job *j, const ps_monitor *monitor, ps_erro
     if (n_valid < text->length)
         ps_monitor_notice(monitor, "%s is not UTF-8 at byte %zu, so the figure may mean little",
                           j->name, n_valid + 1);
-    return PS_OK;
 }
 
 static ps_status read_text(job *j, const ps_options *options, const ps_monitor *monitor,
@@ -86,7 +78,7 @@ static ps_status read_text(job *j, const ps_options *options, const ps_monitor *
         return ps_fail(err, PS_USAGE, "give the text to score with -f FILE");
     j->name = strcmp(options->prompt_path, "-") == 0 ? "standard input" : options->prompt_path;
     PS_TRY(ps_prompt_read(&j->text, options, err));
-    PS_TRY(check_encoding(j, monitor, err));
+    remark_on_encoding(j, monitor);
     if (j->text.length && j->text.bytes[j->text.length - 1] == '\n')
         j->text.length--;
     return PS_OK;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bom.h"
 #include "base/memstream.h"
 #include "hub/hub.h"
 #include "import/import.h"
@@ -97,6 +98,14 @@ static ps_status copy_file(FILE *to, const char *path, ps_error *err)
     return status;
 }
 
+ps_status ps_prompt_refuse_utf16(const ps_prompt *prompt, const char *path, ps_error *err)
+{
+    if (!ps_is_utf16(prompt->bytes, prompt->length))
+        return PS_OK;
+    return ps_fail(err, PS_BAD_INPUT, "%s is " PS_UTF16_ADVICE,
+                   strcmp(path, "-") == 0 ? "standard input" : path);
+}
+
 ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error *err)
 {
     if (!options->prompt == !options->prompt_path)
@@ -109,7 +118,11 @@ ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error 
         fputs(options->prompt, text);
     else
         status = copy_file(text, options->prompt_path, err);
-    return fclose(text) ? ps_fail_memory(err, "the prompt") : status;
+    if (fclose(text))
+        return ps_fail_memory(err, "the prompt");
+    return status == PS_OK && options->prompt_path
+               ? ps_prompt_refuse_utf16(prompt, options->prompt_path, err)
+               : status;
 }
 
 ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
@@ -117,6 +130,9 @@ ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
 {
     PS_TRY(ps_tokenizer_encode(tokenizer, prompt->bytes, prompt->length,
                                PS_ADD_SPECIAL | PS_PARSE_SPECIAL, tokens, err));
+    if (ps_bom_length(prompt->bytes, prompt->length))
+        ps_monitor_notice(monitor, "the prompt begins with a byte order mark, which is taken as "
+                                   "text; save it without one");
     if (tokens->n_lost_bytes)
         ps_monitor_notice(monitor, "the model's vocabulary cannot spell %zu of the prompt's bytes",
                           tokens->n_lost_bytes);

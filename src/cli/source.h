@@ -21,7 +21,10 @@ typedef struct {
     size_t length;
 } ps_prompt;
 
+/* Byte for byte, but a file in UTF-16 is refused. */
 ps_status ps_prompt_read(ps_prompt *prompt, const ps_options *options, ps_error *err);
+/* `path` is where it came from, or "-". */
+ps_status ps_prompt_refuse_utf16(const ps_prompt *prompt, const char *path, ps_error *err);
 /* With BOS if the model wants it, and special tokens parsed. */
 ps_status ps_prompt_encode(ps_tokens *tokens, const ps_prompt *prompt,
                            const ps_tokenizer *tokenizer, const ps_monitor *monitor, ps_error *err);

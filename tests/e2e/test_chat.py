@@ -56,6 +56,17 @@ def test_one_answer_has_its_reasoning_on_standard_error(chat, tmp_path):
     assert "\nWater\n" in chat("-p", "think", "-n", 2).stderr
 
 
+@pytest.mark.parametrize("flags", [("-f", "-"), ()], ids=["file", "turns"])
+def test_text_as_editors_save_it(chat, tmp_path, flags):
+    def n_tokens(text):
+        chat(*flags, "--stats", tmp_path / "stats", input=text)
+        return json.loads((tmp_path / "stats").read_text())["prefill"]["tokens"]
+
+    assert n_tokens("\ufeffthink") == n_tokens("think")
+    done = chat(*flags, input="think".encode("utf-16"), text=False, status=1)
+    assert not done.stdout and b"standard input is UTF-16" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "text"),
     [

@@ -154,6 +154,17 @@ def test_a_prompt_file_is_read_byte_for_byte(penstock, make_model, tmp_path):
     assert ids("-p", text) != ids("-p", text[:-1])
 
 
+def test_a_prompt_file_as_editors_save_it(run, tmp_path):
+    path = tmp_path / "prompt"
+    for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
+        path.write_text("abc", encoding)
+        done = run("-f", path)
+        assert (done.returncode, done.stdout) == (1, "") and f"{path} is UTF-16" in done.stderr
+    path.write_text("abc", "utf-8-sig")
+    done = run("-f", path, "-n", 1)
+    assert done.returncode == 0 and "byte order mark, which is taken as text" in done.stderr
+
+
 @pytest.mark.parametrize("flag", ["--stats", "--trace", "--save-logits"])
 def test_outputs_are_checked_first_and_spare_the_inputs(run, make_model, tmp_path, flag):
     before = make_model(SPEC).read_bytes()
