@@ -20,11 +20,14 @@ static const char description[] =
 static const entry environment[] = {
     {"HF_HOME, HF_HUB_CACHE", "where downloads go (default: ~/.cache/huggingface)"},
     {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "the token for gated models; a mirror; --offline"},
-    {"XDG_CACHE_HOME",
-     "holds penstock/, with imported models and probe's measurements (default: ~/.cache)"},
-    {"PENSTOCK_API_KEY", "the keys that clients of serve must send"},
+    {"PENSTOCK_CACHE",
+     "the folder for imported models, probe's measurements and the use of experts"},
+    {"XDG_CACHE_HOME", "without that, the folder is penstock/ in this one (default: ~/.cache)"},
+    {"PENSTOCK_API_KEY, LLAMA_API_KEY", "the keys that clients of serve must send"},
+    {"TMPDIR", "where batch copies requests that come from a pipe"},
     {"CUDA_VISIBLE_DEVICES", "its first GPU is the one used"},
-    {"LLAMA_ARG_*", "llama.cpp's options; read if the command line names no model"},
+    {"LLAMA_ARG_*, LLAMA_CHAT_TEMPLATE_KWARGS, LLAMA_OFFLINE",
+     "llama.cpp's options; read if the command line names no model"},
 };
 
 static const entry statuses[] = {

@@ -58,6 +58,13 @@ def test_the_manual_has_every_option(penstock, command):
     assert [name for name in options if not re.search(rf"`{name}[ `]", manual)] == []
 
 
+def test_the_man_page_has_every_variable(penstock):
+    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.c"))
+    names = set(re.findall(r'"((?:PENSTOCK|LLAMA(?!_ARG_))_[A-Z_]+)"', sources))
+    section = penstock("--man-page").stdout.partition(".SH ENVIRONMENT")[2]
+    assert "PENSTOCK_CACHE" in names and [name for name in names if name not in section] == []
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("flags", "words"),
