@@ -76,9 +76,25 @@ static void drop_empty_members(json_t *message)
     }
 }
 
+/* Puts a shallow copy in the value's place, to be changed without changing the body. A deep copy of
+ * the messages would double what a large one takes. NULL when out of memory. */
+static json_t *own_member(json_t *object, const char *key)
+{
+    json_t *copy = json_copy(json_object_get(object, key));
+    return json_object_set_new(object, key, copy) ? NULL : copy;
+}
+
+static json_t *own_item(json_t *list, size_t index)
+{
+    json_t *copy = json_copy(json_array_get(list, index));
+    return json_array_set_new(list, index, copy) ? NULL : copy;
+}
+
 /* Arguments that are not an object's JSON stay a string. All of a chat's share one limit. */
 static ps_status parse_arguments(json_t *function, ps_json_counts *counts, ps_refusal *why)
 {
+    if (!function)
+        return ps_fail_memory(&why->error, "a chat");
     const json_t *given = ps_field(function, "arguments");
     if (!json_is_string(given))
         return PS_OK;
@@ -97,6 +113,8 @@ static ps_status parse_arguments(json_t *function, ps_json_counts *counts, ps_re
 
 static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, ps_refusal *why)
 {
+    if (!message)
+        return ps_fail_memory(&why->error, "a chat");
     if (!json_is_object(message))
         return refuse_member(why, index, "", "an object with a role and content", message);
     drop_empty_members(message);
@@ -111,8 +129,9 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     json_t *content = ps_field(message, "content"), *calls = ps_field(message, "tool_calls");
     if (calls && !is_list_of_functions(calls))
         return refuse_member(why, index, ".tool_calls", FUNCTIONS, calls);
+    json_t *own_calls = calls ? own_member(message, "tool_calls") : NULL;
     for (size_t i = 0; i < json_array_size(calls); i++)
-        PS_TRY(parse_arguments(ps_field(json_array_get(calls, i), "function"), counts, why));
+        PS_TRY(parse_arguments(own_member(own_item(own_calls, i), "function"), counts, why));
     if (json_is_array(content) || (!content && strcmp(roles[role].sent, "assistant") == 0))
         return join_parts(message, content, index, why);
     return json_is_string(content)
@@ -170,14 +189,14 @@ static ps_status fill_variables(json_t *variables, const ps_request *request, co
     if (effort)
         PS_TRY(put(variables, "reasoning_effort", json_incref(effort), why));
 
-    const json_t *sent = ps_field(body, "messages");
+    json_t *sent = ps_field(body, "messages");
     if (!json_array_size(sent))
         return ps_refuse_value(why, "messages", "a list of one message or more", sent);
-    json_t *messages = json_deep_copy(sent);
+    json_t *messages = json_copy(sent);
     PS_TRY(put(variables, "messages", messages, why));
     ps_json_counts counts = {0};
     for (size_t i = 0; i < json_array_size(messages); i++)
-        PS_TRY(reshape(json_array_get(messages, i), i, &counts, why));
+        PS_TRY(reshape(own_item(messages, i), i, &counts, why));
     return PS_OK;
 }
 
