@@ -1,5 +1,6 @@
 /* The command line's reader, on every option that llama.cpp's programs list. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/size.h"
 #include "cli/commands.h"
@@ -26,18 +27,19 @@ static ps_status parse(const char *line)
     snprintf(text, sizeof text, "%s", line);
     for (char *rest = text; rest;)
         *word++ = strsep(&rest, " ");
-    clearenv();
+    char *variables[PS_COUNT(words)] = {0}, **outer = environ;
     for (word = words; *word && strchr(*word, '='); word++)
-        putenv(*word);
+        variables[word - words] = *word;
     require(*word, "no command in %s", line);
     ps_command command = 0;
     while (strcmp(ps_commands[command].name, *word) != 0)
         command++;
     options = ps_options_default(command);
     notices[0] = err.message[0] = '\0';
+    environ = variables;
     const ps_status status =
         ps_options_parse(&options, command, word + 1, &(ps_monitor){.notice = note}, &err);
-    clearenv();
+    environ = outer; /* which tells cmocka how to report */
     return status;
 }
 

@@ -73,6 +73,8 @@ class Program:
         for name in ("ASAN_OPTIONS", "UBSAN_OPTIONS"):
             values[name] = f"{values.get(name, '')}:halt_on_error=1:exitcode={SANITIZER_STATUS}"
         values["ASAN_OPTIONS"] += ":verify_asan_link_order=0"  # for `awkward`
+        # It guesses the bounds of a module's thread-local block, and at some addresses crashes.
+        values["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
         return {name: str(value) for name, value in (values | env).items() if value is not None}
 
     def command(self, *args):
