@@ -11,8 +11,11 @@ enum {
     MAX_ABREAST = REGISTERS / 16,
     BLOCK_ROWS = 32, /* of x: their sums stay in the first-level cache */
     FAR_LEAD = 8192, /* bytes: several times what a core reads while RAM answers */
+    MOST_WHOLE_BYTES = 256 << 10,
+    STRETCH_BYTES = 16 << 10,
     MAX_SPAN_BYTES = 8 * sizeof(ps_q8_0),
 };
+_Static_assert(STRETCH_BYTES >= 2 * sizeof(x_set) * BLOCK_ROWS, "a stretch has at least one span");
 
 typedef struct {
     unpack_fn *unpack;
@@ -116,29 +119,40 @@ INLINE void multiply_one_row(vf sums[VECTORS][BLOCK_ROWS], const block *b, forma
     }
 }
 
+INLINE void multiply_span(vf sums[VECTORS][BLOCK_ROWS], const block *b, size_t v, size_t span,
+                          size_t *ahead, format f)
+{
+    UNROLL
+    for (size_t set = 0; set < 2; set++) {
+        if (set < f.abreast) /* once for each vector, spread over the span's work */
+            prefetch_step(b, ahead, f);
+        weight_set w[MAX_ABREAST];
+        UNROLL
+        for (size_t k = 0; k < f.abreast; k++)
+            unpack_set(&w[k], b, v + k, span, set, f);
+        const x_set *x = &b->sets[(2 * span + set) * b->set_stride];
+        size_t r = 0;
+        do {
+            UNROLL
+            for (size_t k = 0; k < f.abreast; k++)
+                sums[v + k][r] = add_set(sums[v + k][r], &w[k], &x[r], f);
+        } while (++r < b->n_rows);
+    }
+}
+
+/* Each vector of weights reads all of the block's x. Where those are many, and x is too large for
+ * the second-level cache, they take turns over stretches of it that fit in the first. */
 INLINE void multiply_rows(vf sums[VECTORS][BLOCK_ROWS], const block *b, format f)
 {
-    for (size_t v = 0; v * LANES < b->n_out; v += f.abreast) {
-        size_t ahead = (v + f.abreast) * LANES * b->row_bytes;
-        for (size_t span = 0; span < b->n_spans; span++) {
-            UNROLL
-            for (size_t set = 0; set < 2; set++) {
-                if (set < f.abreast) /* once for each vector, spread over the span's work */
-                    prefetch_step(b, &ahead, f);
-                weight_set w[MAX_ABREAST];
-                UNROLL
-                for (size_t k = 0; k < f.abreast; k++)
-                    unpack_set(&w[k], b, v + k, span, set, f);
-                const x_set *x = &b->sets[(2 * span + set) * b->set_stride];
-                size_t r = 0;
-                do {
-                    UNROLL
-                    for (size_t k = 0; k < f.abreast; k++)
-                        sums[v + k][r] = add_set(sums[v + k][r], &w[k], &x[r], f);
-                } while (++r < b->n_rows);
-            }
-        }
-    }
+    const size_t row_span_bytes = 2 * sizeof(x_set);
+    const bool is_whole =
+        f.abreast > 1 || b->set_stride * b->n_spans * row_span_bytes <= MOST_WHOLE_BYTES;
+    const size_t stretch = is_whole ? b->n_spans : STRETCH_BYTES / (b->n_rows * row_span_bytes);
+    size_t ahead = (is_whole ? f.abreast * LANES : PANEL) * b->row_bytes;
+    for (size_t first = 0; first < b->n_spans; first += stretch)
+        for (size_t v = 0; v * LANES < b->n_out; v += f.abreast)
+            for (size_t span = first; span < PS_MIN(first + stretch, b->n_spans); span++)
+                multiply_span(sums, b, v, span, &ahead, f);
 }
 
 INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
