@@ -160,15 +160,16 @@ static void wake_workers(ps_pool *pool, uint32_t n)
 
 void ps_pool_run(ps_pool *pool, ps_pool_fn *fn, const void *job, uint32_t n_items, uint32_t grain)
 {
-    if (pool->n_threads < 2 || n_items <= grain) {
+    const uint32_t n_threads = pool->n_threads;
+    if (n_threads == 1 || n_items <= grain) {
         fn(job, 0, n_items, 0);
         return;
     }
     pthread_mutex_lock(&pool->turn);
     pool->fn = fn;
     pool->job = job;
-    for (uint64_t i = 0, first = 0; i < pool->n_threads; i++) {
-        const uint64_t end = (i + 1) * n_items / pool->n_threads;
+    for (uint64_t i = 0, first = 0; i < n_threads; i++) {
+        const uint64_t end = (i + 1) * n_items / n_threads;
         /* The store to `unclaimed` publishes these. */
         atomic_store_explicit(&pool->shares[i], first << 32 | end, memory_order_relaxed);
         first = end;

@@ -24,8 +24,7 @@ void ps_refusal_describe(ps_refusal *why, const char *field, const char *wanted,
 
 json_t *ps_refusal_json(const ps_refusal *why)
 {
-    const char *message = why->error.message; /* it may quote any bytes, or be cut anywhere */
-    return json_pack("{so ss ss? ss?}", "message", ps_json_of_string(message), "type",
+    return json_pack("{so ss ss? ss?}", "message", ps_json_of_string(why->error.message), "type",
                      why->is_ours ? "server_error" : "invalid_request_error", "param", why->param,
                      "code", why->code);
 }

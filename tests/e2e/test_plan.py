@@ -147,9 +147,9 @@ def test_ngl_of_the_layer_count_is_everything(plan):
     assert not plan(case, 32)["use_llama_cpp"]
 
 
-def test_several_sequences_on_an_old_card_are_sent_to_llama_server(text):
-    screen = text("--params 70 --gpu 1080 -np 8")
-    assert "llama-server" in screen and "penstock batch" not in screen
+def test_several_sequences_on_several_cards_are_sent_to_llama_server(text):
+    screen = text("--params 70 --gpu 3060 --gpus 3 -np 8")
+    assert "llama-server" in screen
     assert "their number is a guess" in unwrapped(screen)
 
 

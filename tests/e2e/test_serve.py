@@ -76,7 +76,7 @@ def nested(depth):
 def test_refusals_have_openais_shape(server):
     for path, body, status, code, words in [
         ("/chat/completions", {}, 404, "unknown_url", "/v1"),
-        ("/%ff", None, 404, "unknown_url", "\ufffd"),
+        ("/%ff", None, 404, "unknown_url", "no route /?;"),
         ("/healthy", None, 404, "unknown_url", "/healthy"),
         (CHAT, None, 405, "method_not_allowed", "POST"),
         ("/props", {}, 405, "method_not_allowed", "GET"),

@@ -22,7 +22,11 @@ static const struct {
     uint32_t n_sixths; /* of the random trials */
 } subjects[] = {{"llama", 0, 4}, {"qwen35", 0, 2}, {"gpt-oss", 37, 1}, {"gpt-oss", 3, 1}};
 
+#ifdef __SANITIZE_ADDRESS__ /* which is slow; the others have layers that keep all too */
+static size_t subject_index = 1;
+#else
 static size_t subject_index;
+#endif
 
 static const char *arch(void)
 {

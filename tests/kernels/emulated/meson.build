@@ -1,10 +1,11 @@
 # The shipped CUDA kernels, on the emulator. Each row is [name, settings, arguments].
 emulated_runs = [
-  ['copy-first', {'PENSTOCK_EMU_ORDER': 'copy-first'}, []],
-  ['compute-first', {'PENSTOCK_EMU_ORDER': 'compute-first'}, []],
   ['pascal', {'PENSTOCK_EMU_ORDER': 'seed:1', 'PENSTOCK_EMU_ARCH': '60'}, ['--seed', '2']],
   ['volta', {'PENSTOCK_EMU_ARCH': '70'}, ['size=256/20+17']],
 ]
+foreach order : emulator_orders
+  emulated_runs += [[order, {'PENSTOCK_EMU_ORDER': order}, []]]
+endforeach
 # The reference would take a minute over these under a sanitizer.
 if get_option('b_sanitize') == 'none'
   emulated_runs += [['wide', {'PENSTOCK_EMU_ORDER': 'seed:2'}, ['--wide']]]
