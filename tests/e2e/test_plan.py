@@ -132,6 +132,10 @@ def test_cards_before_turing_run_with_cuda_12(plan, card, is_old):
     assert any("CUDA 12" in note for note in answer["notes"]) == is_old
 
 
+def test_a_card_before_turing_gets_penstocks_command(text):
+    assert "penstock batch" in text("--params 70 --gpu 1080 -np 8")
+
+
 def test_sizes_as_people_type_them(plan):
     expected = plan("--size 39.5G --params 70 --active-params 0.5 --gpu none")
     typed = plan("--size 39.5 --params 70B --active-params 500m --gpu none --vram 0")
@@ -149,7 +153,7 @@ def test_ngl_of_the_layer_count_is_everything(plan):
 
 def test_several_sequences_on_several_cards_are_sent_to_llama_server(text):
     screen = text("--params 70 --gpu 3060 --gpus 3 -np 8")
-    assert "llama-server" in screen
+    assert "llama-server" in screen and "penstock batch" in screen
     assert "their number is a guess" in unwrapped(screen)
 
 
