@@ -28,6 +28,7 @@ module_folder = get_option('libdir') / 'penstock'
 subdir('src/base')
 subdir('kernels/ref')
 subdir('kernels/cpu')
+subdir('kernels/check')
 if nvcc.found()
   subdir('kernels/cuda')
 endif

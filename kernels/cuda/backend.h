@@ -12,6 +12,7 @@ typedef struct {
     ps_device base;
     int ordinal;
     int code_arch; /* see ps_cuda_probe_code */
+    uint32_t n_multiprocessors;
 } ps_cuda_device;
 
 /* Codes that an operation left in the workspace. They stand for x during the queue's next call
@@ -35,6 +36,11 @@ struct ps_queue {
     ps_cuda_handover handover;
 };
 
+struct ps_event {
+    const ps_device *device;
+    cudaEvent_t event;
+};
+
 ps_cuda_open_fn ps_cuda_open;
 
 /* `doing` completes "the GPU failed while ...". */
@@ -55,7 +61,7 @@ static inline size_t ps_cuda_carve(size_t *total, size_t bytes)
 /* Refuses an operation that would overrun the workspace. */
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err);
 
-/* queue.c: entries of ps_device_api. */
+/* queue.c and event.c: entries of ps_device_api. */
 size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits);
 ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_limits *limits,
                                void *workspace, ps_error *err);

@@ -175,6 +175,24 @@ static ps_status check_code(const struct cudaDeviceProp *card, int *code_arch, p
     return ps_cuda_check(code, "loading the kernels", err);
 }
 
+static ps_paths offer_paths(const struct cudaDeviceProp *card, int code_arch)
+{
+    const bool has_tensor_cores = code_arch >= 70;
+    const bool has[PS_PATHS] = {
+        [PS_PATH_MMA] = has_tensor_cores && code_arch >= 75,
+        [PS_PATH_DP4A] = card->major < 8,
+        [PS_PATH_ROUTING] = true,
+        [PS_PATH_ATTEND_TENSOR] = has_tensor_cores,
+        [PS_PATH_ATTEND_WIDE] = has_tensor_cores && code_arch >= 75,
+        [PS_PATH_ATTEND_ROWS] = true,
+        [PS_PATH_DELTA_CHUNKS] = true,
+    };
+    ps_paths paths;
+    for (ps_path path = 0; path < PS_PATHS; path++)
+        paths.steps[path] = has[path] ? ps_path_info_of(path)->steps : 0;
+    return paths;
+}
+
 ps_status ps_cuda_open(ps_device **out, ps_error *err)
 {
     *out = NULL;
@@ -191,6 +209,8 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     PS_TRY(ps_cuda_check(
         cudaDeviceGetPCIBusId(found.base.bus_id, sizeof found.base.bus_id, found.ordinal),
         "giving its PCI address", err));
+    found.n_multiprocessors = (uint32_t)card.multiProcessorCount;
+    found.base.offered = found.base.paths = offer_paths(&card, found.code_arch);
     snprintf(found.base.name, sizeof found.base.name, "%.*s", (int)sizeof found.base.name - 1,
              card.name);
 

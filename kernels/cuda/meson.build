@@ -1,5 +1,5 @@
 # The emulator builds the same two lists.
-cuda_host_sources = files('attend.c', 'delta.c', 'device.c', 'matmul.c', 'queue.c')
+cuda_host_sources = files('attend.c', 'delta.c', 'device.c', 'event.c', 'matmul.c', 'queue.c')
 cuda_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
   'attend_vector.cu', 'combine.cu', 'copy.cu', 'delta_branch.cu', 'delta_chunk.cu',
   'delta_convolve.cu', 'delta_step.cu', 'gemm.cu', 'matvec.cu', 'move.cu', 'norm.cu', 'rope.cu',

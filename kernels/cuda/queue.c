@@ -1,13 +1,8 @@
-/* Queues and events, as CUDA streams and events. */
+/* Queues, as CUDA streams. */
 #include <stdlib.h>
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
-
-struct ps_event {
-    const ps_device *device;
-    cudaEvent_t event;
-};
 
 size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits)
 {
@@ -190,37 +185,6 @@ ps_status ps_cuda_copy(ps_queue *queue, ps_copy_kind kind, void *to, const void 
                          up ? "starting an upload" : "starting a download", err);
 }
 
-ps_status ps_cuda_event_create(ps_device *device, ps_event **out, bool timed, ps_error *err)
-{
-    *out = NULL;
-    PS_TRY(ps_cuda_select(device, err));
-    ps_event *event = calloc(1, sizeof *event);
-    if (!event)
-        return ps_fail_memory(err, "a GPU event");
-    event->device = device;
-
-    /* Without cudaEventBlockingSync a waiting thread spins on a core that the CPU's work needs. */
-    const unsigned flags = cudaEventBlockingSync | (timed ? 0 : cudaEventDisableTiming);
-    const ps_status status =
-        ps_cuda_check(cudaEventCreateWithFlags(&event->event, flags), "creating an event", err);
-    if (status != PS_OK) {
-        free(event);
-        return status;
-    }
-    *out = event;
-    return PS_OK;
-}
-
-void ps_cuda_event_destroy(ps_event *event)
-{
-    ps_error ignored;
-    if (!event)
-        return;
-    (void)ps_cuda_select(event->device, &ignored);
-    (void)ps_cuda_check(cudaEventDestroy(event->event), "destroying an event", &ignored);
-    free(event);
-}
-
 ps_status ps_cuda_record(ps_queue *queue, ps_event *event, ps_error *err)
 {
     PS_TRY(begin_call(queue, err));
@@ -232,20 +196,4 @@ ps_status ps_cuda_wait(ps_queue *queue, ps_event *event, ps_error *err)
     PS_TRY(begin_call(queue, err));
     return ps_cuda_check(cudaStreamWaitEvent(queue->stream, event->event, 0), "ordering its work",
                          err);
-}
-
-ps_status ps_cuda_event_sync(ps_event *event, ps_error *err)
-{
-    PS_TRY(ps_cuda_select(event->device, err));
-    return ps_cuda_check(cudaEventSynchronize(event->event), "running its work", err);
-}
-
-ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, ps_error *err)
-{
-    float milliseconds = 0;
-    PS_TRY(ps_cuda_select(from->device, err));
-    PS_TRY(ps_cuda_check(cudaEventElapsedTime(&milliseconds, from->event, to->event),
-                         "timing its work", err));
-    *seconds = milliseconds / 1e3;
-    return PS_OK;
 }

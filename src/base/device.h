@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/op.h"
+#include "base/paths.h"
 
 typedef struct ps_device ps_device;
 typedef struct ps_queue ps_queue;
@@ -63,6 +64,9 @@ struct ps_device {
     bool is_host;       /* its memory is RAM, and its queues do their work before they return */
     uint32_t tile_rows; /* rows an operation should have to run at full speed */
     uint32_t weight_alignment; /* of a tensor's first byte */
+    /* The fast paths that it has, and those that operations take. It opens with all of them taken,
+     * and its owner may change that while no call is under way. */
+    ps_paths offered, paths;
 };
 
 /* The one symbol that the CUDA module exports. Opens the first visible GPU. */

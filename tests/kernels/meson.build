@@ -1,6 +1,4 @@
-check_kernels = executable('check-kernels',
-  'bench.c', 'delta_cases.c', 'kv_cases.c', 'main.c', 'matmul_cases.c', 'move_cases.c',
-  'placement.c', 'row_cases.c', 'score_cases.c', 'trial.c', 'weights.c',
+check_kernels = executable('check-kernels', check_sources, check_case_sources,
   # Its tables leave out the fields that are false or zero.
   c_args: '-Wno-missing-field-initializers',
   dependencies: [support_dep, ref_dep, cpu_dep, cc.find_library('dl')])

@@ -17,7 +17,7 @@ foreach row : emulated_runs
 endforeach
 
 test('handover',
-  executable('test-handover', 'test_handover.c', '../weights.c',
+  executable('test-handover', 'test_handover.c', check_weights_source,
     c_args: '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
     dependencies: [support_dep, ref_dep, cc.find_library('dl')], link_depends: emulated_module),
   env: kernel_env)

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/size.h"
-#include "tests/kernels/weights.h"
+#include "kernels/check/weights.h"
 #include "tests/support/emulated.h"
 
 /* The width leaves a warp part full. */

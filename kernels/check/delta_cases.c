@@ -6,7 +6,7 @@
 
 #include "base/size.h"
 #include "kernels/ref/ref.h"
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
 #define NONE PS_NO_STATE
 #define PASSING(number) ((number) | PS_PASSING_STATE)

@@ -1,4 +1,4 @@
-#include "tests/kernels/placement.h"
+#include "kernels/check/placement.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

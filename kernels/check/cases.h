@@ -1,7 +1,7 @@
 /* The shapes that kernels are checked and timed on, and how each becomes a trial. */
 #pragma once
 
-#include "tests/kernels/trial.h"
+#include "kernels/check/trial.h"
 
 typedef enum {
     QUICK, /* small enough for an emulated GPU */

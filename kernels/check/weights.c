@@ -1,4 +1,4 @@
-#include "tests/kernels/weights.h"
+#include "kernels/check/weights.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
-#include "tests/kernels/bench.h"
+#include "kernels/check/bench.h"
 
 #include <math.h>
 #include <stdio.h>
 
 #include "base/size.h"
-#include "tests/kernels/placement.h"
+#include "kernels/check/placement.h"
 #include "tests/support/unit.h"
 
 enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };

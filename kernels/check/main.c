@@ -5,9 +5,9 @@
 #include <stdio.h>
 
 #include "kernels/cpu/cpu.h"
-#include "tests/kernels/bench.h"
-#include "tests/kernels/cases.h"
-#include "tests/kernels/placement.h"
+#include "kernels/check/bench.h"
+#include "kernels/check/cases.h"
+#include "kernels/check/placement.h"
 #include "tests/support/unit.h"
 
 enum { EXIT_USAGE = 2 };

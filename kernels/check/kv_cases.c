@@ -4,7 +4,7 @@
 
 #include "base/size.h"
 #include "kernels/ref/ref.h"
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
 enum { SPARE_PAGES = 2 };
 

@@ -1,6 +1,6 @@
 /* Moves of slots, in pages of random bits. Every bit of the pools is compared, moved or not. */
 #include "base/size.h"
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
 /* The first group has the most moves, and the second none. */
 static uint32_t count_moves(trial *t, const move_shape *shape, uint32_t group)

@@ -5,7 +5,7 @@
 
 #include "base/size.h"
 #include "kernels/ref/ref.h"
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
 /* Rows take these in turn. */
 typedef enum {

@@ -6,7 +6,7 @@
  * The workspace is laid out as an output. */
 #pragma once
 
-#include "tests/kernels/trial.h"
+#include "kernels/check/trial.h"
 
 typedef struct {
     uint8_t *memory;

@@ -1,4 +1,4 @@
-#include "tests/kernels/trial.h"
+#include "kernels/check/trial.h"
 
 #include <math.h>
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "tests/kernels/cases.h"
-#include "tests/kernels/weights.h"
+#include "kernels/check/cases.h"
+#include "kernels/check/weights.h"
 
 static bool is_quantised(ps_type type)
 {

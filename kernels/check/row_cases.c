@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "tests/kernels/cases.h"
+#include "kernels/check/cases.h"
 
 /* The last row has no gap after it. */
 static size_t count_spanned(size_t n_rows, size_t width, size_t gap)
