@@ -36,8 +36,9 @@ emulator_threads = static_library('emulator-threads',
   cpp_args: ['-fno-sanitize=all', '-O3'], dependencies: emulator_base_dep,
   gnu_symbol_visibility: 'hidden', pic: true)
 emulator_runtime = static_library('emulator-runtime',
-  'blas.cpp', 'fault.cpp', 'gpu.cpp', 'launch.cpp', 'memory.cpp', 'runtime_device.cpp',
-  'runtime_memory.cpp', 'runtime_stream.cpp', 'schedule.cpp', 'settings.cpp', 'tensor_core.cpp',
+  'blas.cpp', 'fault.cpp', 'gpu.cpp', 'integer_mma.cpp', 'launch.cpp', 'memory.cpp',
+  'runtime_device.cpp', 'runtime_memory.cpp', 'runtime_stream.cpp', 'schedule.cpp', 'settings.cpp',
+  'tensor_core.cpp',
   dependencies: emulator_base_dep, gnu_symbol_visibility: 'hidden', pic: true)
 
 # For a target with .cu files, each wrapped by unit.cpp.in.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <string_view>
+#include <utility>
 
 #include "fault.h"
 
@@ -64,6 +65,18 @@ bool parse_drop_sync(Text text, Settings &s)
     return text == "main" || text == "other";
 }
 
+bool parse_break(Text text, Settings &s)
+{
+    constexpr std::pair<Text, Break> names[] = {{"mma", Break::mma},
+                                                {"mma-hang", Break::mma_hang},
+                                                {"mma-fault", Break::mma_fault},
+                                                {"wmma", Break::wmma}};
+    for (const auto &[name, part] : names)
+        if (text == name)
+            s.broken = part;
+    return s.broken != Break::none;
+}
+
 bool parse_races(Text text, Settings &s)
 {
     s.check_races = text == "on";
@@ -100,6 +113,7 @@ constexpr Variable variables[] = {
     {"PENSTOCK_EMU_FAIL", "a count", [](Text t, auto &s) { return parse(t, s.failing_call); }},
     {"PENSTOCK_EMU_DROP_WAIT", "copy, compute, copy:N or compute:N", parse_drop_wait},
     {"PENSTOCK_EMU_DROP_SYNC", "main or other", parse_drop_sync},
+    {"PENSTOCK_EMU_BREAK", "mma, mma-hang, mma-fault or wmma", parse_break},
     {"PENSTOCK_EMU_LINK_RATE", "bytes a second, such as 25e9", parse_link_rate},
     {"PENSTOCK_EMU_KERNEL_SECONDS", "seconds, such as 5e-6",
      [](Text t, auto &s) { return parse_amount(t, s.kernel_seconds); }},

@@ -10,6 +10,15 @@ enum class Order { copy_first, compute_first, seeded };
 enum class Role { none, copy, compute }; /* of a stream */
 enum class Caller { none, main, other }; /* a host thread */
 
+/* A part of the card that misbehaves. */
+enum class Break {
+    none,
+    mma,       /* integer tensor-core instructions give wrong sums */
+    mma_hang,  /* they never return */
+    mma_fault, /* they end the process */
+    wmma,      /* the tensor cores give wrong sums of halves */
+};
+
 struct Settings {
     Order order = Order::copy_first;
     uint64_t seed = 0;
@@ -25,6 +34,7 @@ struct Settings {
     Role drop_wait = Role::none;
     uint64_t dropped_wait = 0; /* counted from 1; 0 for all */
     Caller drop_sync = Caller::none;
+    Break broken = Break::none;
 
     double link_bytes_per_second = 25e9;
     double kernel_seconds = 5e-6;
