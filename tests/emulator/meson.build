@@ -5,6 +5,7 @@ if (host_machine.cpu_family() != 'x86_64' or cpp.get_id() != 'gcc'
     or cpp.get_define('__AVX2__', args: '-march=native') == '')
   summary('CUDA emulator', 'left out: it needs GCC and an x86-64 processor with AVX2')
   emulated_module = disabler()
+  emulated_host_dep = disabler()
   subdir_done()
 endif
 
@@ -63,5 +64,8 @@ emulated_module = shared_module('penstock-emulated',
               '-Wl,--version-script=' + meson.current_source_dir() / 'module.map'],
   link_depends: ['module.map', 'shared_memory.ld'],
   dependencies: emulator_dep, gnu_symbol_visibility: 'hidden')
+
+# For the program that loads the module.
+emulated_host_dep = declare_dependency()
 
 subdir('tests')

@@ -1,0 +1,1 @@
+/* The memory of the GPU, and the RAM that is pinned for it. */

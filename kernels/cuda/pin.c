@@ -1,0 +1,1 @@
+/* Pinned RAM, and the copies to and from it. */

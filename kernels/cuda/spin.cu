@@ -1,0 +1,1 @@
+/* A kernel that only keeps the card busy. */
