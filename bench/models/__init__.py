@@ -3,21 +3,25 @@
 A Spec fixes every byte of its file, on any processor and under any numpy.
 """
 
-from .files import cached_model, write_model
+from .files import cached_model, cached_path, write_model
 from .guessable import GUESSABLE, continuation, write_guessable
 from .real import REAL_SHAPES
 from .spec import Spec
 from .tensors import Tensor, list_tensors
+from .tiny import TINY_SHAPES, WHOLE_RAMP
 from .values import MIXES, TYPES
 
 __all__ = [
     "GUESSABLE",
     "MIXES",
     "REAL_SHAPES",
+    "TINY_SHAPES",
     "TYPES",
+    "WHOLE_RAMP",
     "Spec",
     "Tensor",
     "cached_model",
+    "cached_path",
     "continuation",
     "list_tensors",
     "write_guessable",

@@ -1,25 +1,33 @@
-"""Writes a random model of a real shape."""
+"""Writes a random model: of a published shape, or a tiny one of an architecture."""
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from . import REAL_SHAPES, TYPES, write_model
+from . import REAL_SHAPES, TINY_SHAPES, TYPES, write_model
+
+SHAPES = REAL_SHAPES | TINY_SHAPES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("shape", choices=REAL_SHAPES)
+    parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("output", type=Path)
     parser.add_argument("--layers", type=int, help="default: the real model's")
     parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the usual one")
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--mtp", action="store_true", help="add an MTP layer to a Qwen3.5")
+    parser.add_argument(
+        "--sparse", action="store_true", help="leave the matrices as holes, which take no disk"
+    )
     args = parser.parse_args()
-    spec = REAL_SHAPES[args.shape]
+    spec = SHAPES[args.shape]
     spec = replace(spec, n_layers=args.layers or spec.n_layers, type=args.type or spec.type)
-    for path in write_model(replace(spec, mtp=args.mtp, n_shards=args.shards), args.output):
-        print(path)
+    spec = replace(spec, mtp=args.mtp, n_shards=args.shards, sparse_file=args.sparse)
+    try:
+        print(*write_model(spec, args.output), sep="\n")
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")
 
 
 if __name__ == "__main__":

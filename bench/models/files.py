@@ -49,12 +49,16 @@ def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[T
         file.seek(0, os.SEEK_END)
         for tensor in tensors:
             file.write(bytes(-file.tell() % spec.alignment))
+            if spec.sparse_file and len(tensor.shape) > 1:
+                file.seek(tensor.n_bytes, os.SEEK_CUR)
+                continue
             parts = tensor.parts or ((tensor.name, 1),)
             n = math.prod(tensor.shape) // len(parts)
             for name, gain in parts:
                 key, mean, std = f"{spec.seed} {name}", gain * tensor.mean, gain * tensor.std
                 file.writelines(random_values(key, tensor.type, n, mean, std))
         file.write(bytes(-file.tell() % spec.alignment))
+        file.truncate()  # which extends it over a last hole
 
 
 def shard_paths(spec: Spec, path: Path) -> list[Path]:
@@ -78,25 +82,30 @@ def write_model(spec: Spec, path: Path) -> list[Path]:
     return paths
 
 
-def cached_model(spec: Spec, cache: Path) -> Path:
-    """The model's file, or its first shard, written unless `cache` holds it already."""
+def cached_path(spec: Spec, cache: Path) -> Path:
+    """Where `cached_model` keeps it, in a folder of its own. Shards are named after this path."""
     digest = hashlib.sha256(repr(spec).encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     name = f"{spec.arch}-{spec.width}x{spec.n_layers}-{spec.type}"
-    folder = cache / f"{name}-{digest.hexdigest()[:12]}"
-    if not folder.exists():
+    return cache / f"{name}-{digest.hexdigest()[:12]}" / f"{name}.gguf"
+
+
+def cached_model(spec: Spec, cache: Path) -> Path:
+    """The model's file, or its first shard, written unless `cache` holds it already."""
+    path = cached_path(spec, cache)
+    if not path.parent.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        if shutil.disk_usage(cache).free < spec.n_bytes:
+        if not spec.sparse_file and shutil.disk_usage(cache).free < spec.n_bytes:
             raise OSError(f"{cache} has no room for a model of {spec.n_bytes / 1e9:.1f} GB")
         # The folder appears whole or not at all, whoever else is writing the same model.
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir()
-            write_model(spec, draft / f"{name}.gguf")
+            write_model(spec, draft / path.name)
             try:
-                draft.rename(folder)
+                draft.rename(path.parent)
             except OSError:
-                if not folder.exists():
+                if not path.parent.exists():
                     raise
-    return shard_paths(spec, folder / f"{name}.gguf")[0]
+    return shard_paths(spec, path)[0]

@@ -111,6 +111,7 @@ class Spec:
     version: int = 3
     alignment: int = 32
     n_shards: int = 1
+    sparse_file: bool = False  # only vectors are written: matrices are holes, which read as zeros
 
     @property
     def kv_heads(self) -> int:

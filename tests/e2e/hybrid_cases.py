@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import mixture_cases
 
-from bench.models import Spec
+from bench.models import WHOLE_RAMP, Spec
 
 # The second is past the window and a page of KV; the others are past one and two chunks of 64.
 LENGTHS = (5, 33, 70, 150)
@@ -17,9 +17,6 @@ FAR_CASE, FAR = "gpt-oss-f32", 1000
 QWEN35 = Spec(arch="qwen35", ffn_width=256)
 QWEN35_MOE = replace(QWEN35, arch="qwen35moe", ffn_width=64, n_experts=8, n_used=3, shared_width=96)
 GPT_OSS = Spec(arch="gpt-oss", ffn_width=96, n_experts=6, n_used=2, head_size=64)
-# llama.cpp rounds the ends of YaRN's ramp outwards, and gpt-oss as published does not. With these
-# they are 8.0002 and 17.9993 for heads of 64, so that it makes no difference.
-WHOLE_RAMP = {".rope.freq_base": 65600.0, ".rope.scaling.original_context_length": 3218}
 
 LLAMA_CPP_CASES = {
     "qwen35": QWEN35,

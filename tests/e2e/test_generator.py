@@ -1,11 +1,14 @@
 """The model generator, read back by the gguf package."""
 
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import pairwise
 
 import gguf
 import numpy as np
 import pytest
+from support import ROOT
 
 from bench.models import (
     GUESSABLE,
@@ -18,6 +21,7 @@ from bench.models import (
     write_guessable,
     write_model,
 )
+from bench.models.spec import ARCHITECTURES
 
 
 @pytest.mark.parametrize("type_name", TYPES)
@@ -119,3 +123,39 @@ def test_a_guessable_text_is_varied(tmp_path, name):
     assert all(np.isfinite(tensor).all() for tensor in values.values())
     text = continuation(spec, [70, 80, 90], 300)
     assert len(set(text)) > 200 and len(set(pairwise(text))) > 280
+
+
+def generate(*args):
+    command = [sys.executable, "-m", "bench.models", *args]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_tiny_model_of_each_architecture_runs(penstock, tmp_path, arch):
+    path = tmp_path / "m.gguf"
+    assert generate(f"tiny-{arch}", path).returncode == 0
+    reader = gguf.GGUFReader(path)
+    assert reader.fields["general.architecture"].contents() == arch
+    assert {tensor.tensor_type.name for tensor in reader.tensors} == {"F16", "F32"}
+    assert path.stat().st_size < 100e6
+    assert penstock.generate(path, "HELLO").logits.std() > 1
+
+
+def test_a_sparse_file_lacks_only_the_matrices(make_model):
+    spec = Spec(arch="qwen35moe", type="Q4_K_M", ffn_width=256, n_experts=4, n_used=2)
+    whole, sparse = make_model(spec), make_model(spec, sparse_file=True)
+    assert sparse.stat().st_size == whole.stat().st_size
+    expected = {name: x * (x.ndim == 1) + 0 for name, x in read_values(whole).items()}
+    np.testing.assert_equal({name: x + 0 for name, x in read_values(sparse).items()}, expected)
+
+
+def test_a_sparse_file_of_full_depth_takes_little_disk(tmp_path):
+    path = tmp_path / "m.gguf"
+    assert generate("35b-a3b", path, "--sparse").returncode == 0
+    assert path.stat().st_size > 20e9 and path.stat().st_blocks * 512 < 16e6
+    path.unlink()
+
+
+def test_a_model_that_cannot_be_made_is_explained(tmp_path):
+    done = generate("tiny-llama", tmp_path / "m.gguf", "--mtp")
+    assert (done.returncode, done.stderr) == (1, "python -m bench.models: llama has no MTP layer\n")
