@@ -18,7 +18,7 @@ root=debian/penstock
 mkdir -p $root/DEBIAN
 mv "${program%/bin/penstock}" $root/usr
 program=$root/usr/bin/penstock
-mapfile -t modules < <(find $root -name '*.so')
+mapfile -t modules < <(find $root -name '*.so' -o -name penstock-check)
 strip --strip-unneeded --remove-section=.comment $program "${modules[@]}"
 
 version=$($program --version)

@@ -3,7 +3,7 @@ doc_folder = get_option('datadir') / 'doc' / 'penstock'
 install_data('..' / 'README.md', '..' / 'LICENSE', install_dir: doc_folder)
 install_subdir('..' / 'docs', install_dir: doc_folder)
 
-installed = nvcc.found() ? [penstock, cuda_module] : [penstock]
+installed = nvcc.found() ? [penstock, cuda_module, penstock_check] : [penstock]
 if meson.can_run_host_binaries()
   foreach row : [
     ['penstock.1', '--man-page', get_option('mandir') / 'man1'],

@@ -2,10 +2,11 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/size.h"
 #include "kernels/check/placement.h"
-#include "tests/support/unit.h"
+#include "kernels/check/require.h"
 
 enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };
 
@@ -26,18 +27,18 @@ void bench_trial(ps_device *device, const trial *t, const char *name)
         placement_create(&copies[i], device, t, false);
     ps_queue *queue = copies[0].queue;
     ps_event *start, *end;
-    assert_ok(api->event_create(device, &start, true, &err));
-    assert_ok(api->event_create(device, &end, true, &err));
+    require_ok(api->event_create(device, &start, true, &err));
+    require_ok(api->event_create(device, &end, true, &err));
 
     double best = INFINITY, total = 0;
     for (int i = 0; i < MIN_ROUNDS || (i < MAX_ROUNDS && total < enough_seconds); i++) {
         double seconds;
-        assert_ok(api->record(queue, start, &err));
+        require_ok(api->record(queue, start, &err));
         for (size_t c = 0; c < n_copies; c++)
-            assert_ok(api->run(queue, &copies[c].op, &err));
-        assert_ok(api->record(queue, end, &err));
-        assert_ok(api->event_sync(end, &err));
-        assert_ok(api->event_seconds(start, end, &seconds, &err));
+            require_ok(api->run(queue, &copies[c].op, &err));
+        require_ok(api->record(queue, end, &err));
+        require_ok(api->event_sync(end, &err));
+        require_ok(api->event_seconds(start, end, &seconds, &err));
         best = fmin(best, seconds / (double)n_copies);
         total += seconds;
     }

@@ -1,10 +1,11 @@
 #include "kernels/check/placement.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/size.h"
-#include "tests/support/unit.h"
+#include "kernels/check/require.h"
 
 enum { ALIGNMENT = 256, GUARD_BYTES = ALIGNMENT };
 
@@ -19,7 +20,7 @@ static void add_allocation(placement *p, size_t skew, size_t data_bytes, bool is
     a->lead = GUARD_BYTES + skew;
     a->data_bytes = data_bytes;
     a->bytes = a->lead + data_bytes + (is_written ? GUARD_BYTES : 0);
-    assert_ok(p->device->api->memory_alloc(p->device, (void **)&a->memory, a->bytes, &err));
+    require_ok(p->device->api->memory_alloc(p->device, (void **)&a->memory, a->bytes, &err));
     require((uintptr_t)a->memory % ALIGNMENT == 0, "an allocation is misaligned");
     p->staging_bytes += ps_round_up(a->bytes, ALIGNMENT);
 }
@@ -30,9 +31,10 @@ static void create_staging(placement *p)
     p->staging_bytes = ps_round_up(p->staging_bytes, (size_t)sysconf(_SC_PAGESIZE));
     uint8_t *next =
         mmap(NULL, p->staging_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    require(next != MAP_FAILED, "out of memory for %zu bytes", p->staging_bytes);
+    if (next == MAP_FAILED)
+        give_up(PS_NO_MEMORY, "out of memory for %zu bytes", p->staging_bytes);
     p->staging = memset(next, p->poison, p->staging_bytes);
-    assert_ok(p->device->api->pin(p->device, p->staging, p->staging_bytes, &err));
+    require_ok(p->device->api->pin(p->device, p->staging, p->staging_bytes, &err));
     p->is_pinned = true;
     for (size_t i = 0; i < p->n_allocations; i++) {
         p->allocations[i].mirror = next;
@@ -46,12 +48,12 @@ static void copy_all(placement *p, ps_copy_kind kind)
     ps_error err;
     for (size_t i = 0; i < p->n_allocations; i++) {
         const allocation *a = &p->allocations[i];
-        assert_ok(kind == PS_UPLOAD
-                      ? api->copy(p->queue, kind, a->memory, a->mirror, a->bytes, &err)
-                      : api->copy(p->queue, kind, a->mirror, a->memory, a->bytes, &err));
+        require_ok(kind == PS_UPLOAD
+                       ? api->copy(p->queue, kind, a->memory, a->mirror, a->bytes, &err)
+                       : api->copy(p->queue, kind, a->mirror, a->memory, a->bytes, &err));
     }
-    assert_ok(api->record(p->queue, p->done, &err));
-    assert_ok(api->event_sync(p->done, &err));
+    require_ok(api->record(p->queue, p->done, &err));
+    require_ok(api->event_sync(p->done, &err));
 }
 
 static ps_op_limits widen(ps_op_limits limits)
@@ -92,9 +94,9 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
         link_parts(&p->op.grouped, p->parts);
 
     const allocation *workspace = &p->allocations[t->n_buffers];
-    assert_ok(
+    require_ok(
         api->queue_create(device, &p->queue, &limits, workspace->memory + workspace->lead, &err));
-    assert_ok(api->event_create(device, &p->done, false, &err));
+    require_ok(api->event_create(device, &p->done, false, &err));
     copy_all(p, PS_UPLOAD);
 }
 
@@ -108,7 +110,9 @@ static bool is_poison(const placement *p, const uint8_t *from, const uint8_t *to
 static void run(placement *p, const ps_op *op, const char *label)
 {
     ps_error err;
-    require(p->device->api->run(p->queue, op, &err) == PS_OK, "%s: %s", label, err.message);
+    const ps_status status = p->device->api->run(p->queue, op, &err);
+    if (status != PS_OK)
+        give_up(status, "%s: %s", label, err.message);
 }
 
 static void collect(placement *p, const void **results, const char *label)

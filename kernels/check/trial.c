@@ -1,14 +1,17 @@
 #include "kernels/check/trial.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "kernels/check/require.h"
 #include "kernels/ref/ref.h"
-#include "tests/support/unit.h"
 
 void *allocate(size_t bytes)
 {
     void *memory = calloc(1, bytes ? bytes : 1);
-    require(memory, "out of memory for %zu bytes", bytes);
+    if (!memory)
+        give_up(PS_NO_MEMORY, "out of memory for %zu bytes", bytes);
     return memory;
 }
 
@@ -66,24 +69,53 @@ static bool codes_are_close(const int8_t *got, const int8_t *wanted)
     return abs(got[0] - wanted[0]) <= 1 && abs(got[1] - wanted[1]) <= 1;
 }
 
-static bool is_close(const buffer *b, const void *result, size_t i)
+static bool is_close(const buffer *b, const void *result, const void *right, size_t i)
 {
     if (b->within[i] == WITHIN_ONE_CODE)
-        return codes_are_close((const int8_t *)result + 2 * i, (const int8_t *)b->data + 2 * i);
-    const float got = value_at(b, result, i), wanted = value_at(b, b->data, i);
+        return codes_are_close((const int8_t *)result + 2 * i, (const int8_t *)right + 2 * i);
+    const float got = value_at(b, result, i), wanted = value_at(b, right, i);
     if (b->within[i] == WITHIN_NOT_FINITE)
         return !isfinite(got) && !isfinite(wanted);
     return b->within[i] > 0 ? fabsf(got - wanted) <= b->within[i]
                             : ps_float_bits(got) == ps_float_bits(wanted);
 }
 
+/* The first value of an output that is not close to the right one, or the count of its values. */
+static size_t find_mismatch(const buffer *b, const void *result, const void *right)
+{
+    size_t i = 0;
+    while (i < count_values(b) && is_close(b, result, right, i))
+        i++;
+    return i;
+}
+
+bool trial_results_agree(const trial *t, const void *const *these, const void *const *those,
+                         bool in_every_bit)
+{
+    for (size_t i = 0; i < t->n_buffers; i++) {
+        const buffer *b = &t->buffers[i];
+        if (in_every_bit || b->role == INPUT
+                ? memcmp(these[i], those[i], b->bytes) != 0
+                : find_mismatch(b, these[i], those[i]) < count_values(b))
+            return false;
+    }
+    return true;
+}
+
+void trial_require_same_bits(const trial *t, const void *const *these, const void *const *those,
+                             const char *label, const char *cause)
+{
+    for (size_t i = 0; i < t->n_buffers; i++)
+        require(!memcmp(these[i], those[i], t->buffers[i].bytes),
+                "%s: the bits of %s (buffer %zu) depend on %s", label, t->buffers[i].name, i + 1,
+                cause);
+}
+
 static void judge_output(const buffer *b, const void *result, const char *label)
 {
-    for (size_t i = 0; i < count_values(b); i++) {
-        const float got = value_at(b, result, i), wanted = value_at(b, b->data, i);
-        require(is_close(b, result, i), "%s: %s[%zu] is %.9g, not %.9g within %.3g", label, b->name,
-                i, got, wanted, b->within[i]);
-    }
+    const size_t i = find_mismatch(b, result, b->data);
+    require(i == count_values(b), "%s: %s[%zu] is %.9g, not %.9g within %.3g", label, b->name, i,
+            value_at(b, result, i), value_at(b, b->data, i), b->within[i]);
 }
 
 void trial_judge(trial *t, const void *const *results, const char *label)

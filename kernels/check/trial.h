@@ -41,7 +41,7 @@ typedef struct {
     double flops, bytes_moved; /* the least that the operation needs */
 } trial;
 
-/* These fail the running test rather than return an error. */
+/* These fail the running case rather than return an error. */
 void *allocate(size_t bytes);
 
 /* `field` is the address of a pointer in t->op or t->parts, which is set to the new buffer's data.
@@ -59,5 +59,12 @@ void link_parts(ps_grouped_op *op, ps_matmul_op *parts);
 /* Replaces the outputs' data with the reference's results, and compares. results[i] is what the
  * device left in buffer i. */
 void trial_judge(trial *t, const void *const *results, const char *label);
+
+/* Whether two runs of the operation left results that are within its tolerances of each other. */
+bool trial_results_agree(const trial *t, const void *const *these, const void *const *those,
+                         bool in_every_bit);
+/* `cause` is what differed between the two runs. */
+void trial_require_same_bits(const trial *t, const void *const *these, const void *const *those,
+                             const char *label, const char *cause);
 
 void trial_destroy(trial *t);

@@ -1,8 +1,8 @@
 #include "kernels/check/weights.h"
 
+#include <assert.h>
 #include <math.h>
-
-#include "tests/support/unit.h"
+#include <string.h>
 
 enum { STOCK_BLOCKS = 61, MAX_BLOCK_VALUES = 256 };
 
@@ -51,7 +51,7 @@ void weights_fill(ps_random *random, ps_type type, void *weights, float *lengths
                   size_t n_in, bool extreme)
 {
     const ps_quant *quant = ps_quant_find(type);
-    require(quant->block_bytes <= MAX_BLOCK_VALUES, "a block of %s is too long", quant->name);
+    assert(quant->block_bytes <= MAX_BLOCK_VALUES);
     stock_block stock[STOCK_BLOCKS];
     static const uint8_t fills[] = {0xFF, 0x80, 0x7F, 0x00};
     const uint32_t n_stock = extreme ? 2 * sizeof fills : STOCK_BLOCKS;

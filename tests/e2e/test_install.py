@@ -59,8 +59,8 @@ def test_only_the_product_is_installed(prefix):
     names = [
         path.name.removesuffix(".gz") for path in files if not path.is_relative_to("share/doc")
     ]
-    module = [MODULE] * (BUILD / "kernels/cuda" / MODULE).exists()
-    assert sorted(names) == [*module, "penstock", "penstock", "penstock.1"]
+    for_cuda = [MODULE, "penstock-check"] * (BUILD / "kernels/cuda" / MODULE).exists()
+    assert sorted(names) == sorted([*for_cuda, "penstock", "penstock", "penstock.1"])
     assert (prefix / "share/doc/penstock/docs/usage.md").exists()
 
 

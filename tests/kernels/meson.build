@@ -1,7 +1,4 @@
-check_kernels = executable('check-kernels', check_sources, check_case_sources,
-  # Its tables leave out the fields that are false or zero.
-  c_args: '-Wno-missing-field-initializers',
-  dependencies: [support_dep, ref_dep, cpu_dep, cc.find_library('dl')])
+check_kernels = executable('check-kernels', dependencies: check_dep)
 
 kernel_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}
 foreach isa : ['portable', 'avx2', 'avx512']
@@ -25,4 +22,10 @@ unit_tests += [
 
 if nvcc.found()
   subdir('emulated')
+  # The plain twins, and the path that a card falls back on without int8 tensor cores.
+  foreach row : [['plain', '86', ['none']], ['dp4a', '75', ['dp4a', '/in=']]]
+    test('kernels-emulated-' + row[0], check_kernels,
+      args: ['--module', emulated_module, '--paths', row[2]],
+      env: {'PENSTOCK_EMU_ARCH': row[1], 'CUDA_VISIBLE_DEVICES': '0'}, timeout: 300)
+  endforeach
 endif
