@@ -3,7 +3,8 @@ cmocka = dependency('cmocka')
 subdir('support')
 if nvcc.found()
   subdir('emulator')
-  executable('penstock-emulated', cli_main, dependencies: cli_dep, link_depends: emulated_module,
+  executable('penstock-emulated', cli_main, dependencies: [cli_dep, emulated_host_dep],
+    link_depends: emulated_module,
     c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"', '-DPS_IS_SIMULATED=true'])
 endif
 
