@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,6 +18,8 @@ N_JOBS = len(os.sched_getaffinity(0))
 PLAIN, SANITIZED = Path("build"), Path("build-sanitized")
 # Without this UBSan reports a fault and carries on to a clean exit.
 SANITIZER_ENV = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
+# `./dev quick` leaves these out. Each takes over five seconds, or repeats another in a second order.
+SLOW_UNIT_TESTS = re.compile(r"scheduler|.*-wide|.*-copy-first")
 
 Outcome = tuple[str, str]  # "passed", "failed" or "skipped", and the name of what did
 
@@ -39,33 +42,39 @@ def succeeds(*command: object) -> bool:
     return done.returncode == 0
 
 
+def git_files(command: str, *arguments: str) -> list[str]:
+    names = subprocess.check_output(["git", command, "-z", *arguments], text=True).split("\0")
+    return [name for name in names if Path(name).is_file()]
+
+
 def sources(*patterns: str) -> list[str]:
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *patterns]
-    return [
-        name
-        for name in subprocess.check_output(command, text=True).split("\0")
-        if Path(name).is_file()
-    ]
+    return git_files("ls-files", "--cached", "--others", "--exclude-standard", *patterns)
 
 
-def clang_tidy() -> list[Outcome]:
+def changed_sources(*patterns: str) -> list[str]:
+    """Since the last commit, whether or not they are staged."""
+    new = git_files("ls-files", "--others", "--exclude-standard", *patterns)
+    return new + git_files("diff", "--name-only", "HEAD", "--", *patterns)
+
+
+def clang_tidy(wanted: list[str]) -> list[Outcome]:
     if not shutil.which("clang-tidy-14"):
         return [unavailable("clang-tidy-14 is not installed")]
     commands = json.loads((PLAIN / "compile_commands.json").read_text())
     # It would check a file once for each time that it is compiled.
     commands = [command for command in commands if "-fsanitize=thread" not in command["command"]]
     built = {(PLAIN / command["file"]).resolve() for command in commands}
-    names = [name for name in sources("*.c") if Path(name).resolve() in built]
+    names = [name for name in wanted if Path(name).resolve() in built]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(N_JOBS) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps(commands))
         clean = list(pool.map(lambda name: succeeds("clang-tidy-14", "-p", folder, name), names))
-    left_out = [name for name in sources("*.c") if name not in names]
+    left_out = [name for name in wanted if name not in names]
     return [verdict(bool(clean) and all(clean), "clang-tidy")] + [
         unavailable(f"clang-tidy: {name} is not in this build") for name in left_out
     ]
 
 
-def lint() -> list[Outcome]:
+def lint(to_tidy: list[str]) -> list[Outcome]:
     c_family = sources("*.c", "*.h", "*.cpp", "*.hpp", "*.cu", "*.cuh")
     commands = {
         "clang-format": ["clang-format-14", "--dry-run", "--Werror", *c_family],
@@ -79,7 +88,7 @@ def lint() -> list[Outcome]:
         if shutil.which(command[0])
         else unavailable(f"{command[0]} is not installed")
         for name, command in commands.items()
-    ] + clang_tidy()
+    ] + (clang_tidy(to_tidy) if to_tidy else [])
 
 
 def tap_outcomes(program: str, output: str, result: str) -> list[Outcome]:
@@ -102,16 +111,23 @@ def tap_outcomes(program: str, output: str, result: str) -> list[Outcome]:
     return outcomes
 
 
-def unit_tests(build: Path) -> list[Outcome]:
+def unit_tests(build: Path, *names: str) -> list[Outcome]:
     log = build / "meson-logs" / "testlog.json"
     log.unlink(missing_ok=True)
-    command = ["meson", "test", "-C", str(build), "--no-rebuild", "--print-errorlogs"]
+    command = ["meson", "test", "-C", str(build), "--no-rebuild", "--print-errorlogs", *names]
     status = subprocess.call(command, env=os.environ | SANITIZER_ENV)
     outcomes = []
     for line in log.read_text().splitlines() if log.exists() else []:
         test = json.loads(line)
         outcomes += tap_outcomes(test["name"], test["stdout"] or "", test["result"])
     return with_status(outcomes, status, "meson test")
+
+
+def quick_unit_tests() -> list[Outcome]:
+    tests = json.loads((PLAIN / "meson-info" / "intro-tests.json").read_text())
+    return unit_tests(
+        PLAIN, *(t["name"] for t in tests if not SLOW_UNIT_TESTS.fullmatch(t["name"]))
+    )
 
 
 def end_to_end_tests(build: Path, *selection: str) -> list[Outcome]:
@@ -153,18 +169,32 @@ def summary(outcomes: list[Outcome]) -> str:
     return ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "failed", "skipped"))
 
 
-def main(command: str) -> int:
-    stages = {
-        "lint": lint,
+def whole_lint() -> list[Outcome]:
+    return lint(sources("*.c"))
+
+
+STAGES: dict[str, dict[str, Callable[[], list[Outcome]]]] = {
+    "lint": {"lint": whole_lint},
+    "quick": {
+        "lint": lambda: lint(changed_sources("*.c")),
+        "unit tests": quick_unit_tests,
+        "end-to-end tests": lambda: end_to_end_tests(PLAIN, "-m", "quick"),
+    },
+    "test": {
+        "lint": whole_lint,
         "unit tests": lambda: unit_tests(PLAIN),
         "end-to-end tests": lambda: end_to_end_tests(PLAIN),
         "ASan and UBSan": sanitized_tests,
-    }
+    },
+}
+
+
+def main(command: str) -> int:
     outcomes, lines = [], []
-    for title in ["lint"] if command == "lint" else stages:
+    for title, stage in STAGES[command].items():
         print(f"\n=== {title}", flush=True)
         start = time.monotonic()
-        found = stages[title]()
+        found = stage()
         lines.append(f"{title} ({summary(found)}) took {time.monotonic() - start:.0f} s")
         lines += [f"  {kind.upper()} {name}" for kind, name in found if kind != "passed"]
         outcomes += found

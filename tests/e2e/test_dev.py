@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import quick
 from browser import render
 from support import BUILD, ROOT, need, relative_l2
 
-from scripts.check import tap_outcomes, with_status
+from scripts.check import changed_sources, tap_outcomes, with_status
 
 
 def call(*command, cwd=ROOT, **env):
@@ -52,6 +53,24 @@ def test_cases_are_counted_and_no_failure_is_lost(output, result, expected):
 @pytest.mark.parametrize(("outcomes", "status"), [([("passed", "a")], 3), ([], 0)])
 def test_a_broken_runner_is_a_failure(outcomes, status):
     assert with_status(outcomes, status, "runner")[-1][0] == "failed"
+
+
+def test_every_row_of_the_quick_list_selects_a_test():
+    done = call(sys.executable, "-m", "pytest", "--collect-only", "-q", "-m", "quick")
+    selected = re.findall(r"^tests/e2e/test_(\w+)\.py::(.*)", done.stdout, re.MULTILINE)
+    for file, patterns in quick.QUICK.items():
+        for pattern in patterns:
+            assert any(f == file and quick.matches(name, [pattern]) for f, name in selected), file
+    assert not {"fault_sweep", "trained"} & {file for file, _ in selected}
+
+
+def test_quick_tidies_what_changed_since_the_last_commit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    steps = """git init -q; touch same.c edited.c deleted.c; echo ignored.c >.gitignore; git add .
+        git -c user.name=a -c user.email=a@b commit -qm first; rm deleted.c; echo >edited.c
+        touch staged.c new.c ignored.c new.h; git add staged.c"""
+    assert call("sh", "-ec", steps, cwd=tmp_path).returncode == 0
+    assert sorted(changed_sources("*.c")) == ["edited.c", "new.c", "staged.c"]
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
