@@ -44,8 +44,6 @@ static bool pin(const ps_depot *depot, ps_depot_slot *slots, uint32_t n_slots, c
 {
     ps_device *gpu = depot->config.gpu;
     const size_t bytes = (size_t)(end - slots->memory);
-    for (size_t at = 0; at < bytes; at += PS_PAGE_BYTES)
-        slots->memory[at] = 0;
     slots->begins_pin = gpu->api->pin(gpu, slots->memory, bytes, refusal) == PS_OK;
     for (uint32_t i = 0; i < n_slots; i++)
         slots[i].is_pinned = slots->begins_pin;

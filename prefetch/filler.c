@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/size.h"
 #include "prefetch/reader.h"
+#include "prefetch/staging.h"
 
 /* The filling of one slot. */
 typedef struct {
@@ -22,6 +23,7 @@ struct ps_filler {
     ps_file *files;
     ps_trace *trace;
     ps_reader *reader;
+    ps_staging staging;
     size_t chunk_bytes;
     job jobs[]; /* by slot */
 };
@@ -31,7 +33,7 @@ static void count_down(ps_filler *filler, job *done)
     if (--done->n_pending)
         return;
     if (done->stopover)
-        memcpy(done->stopover, done->slot->memory, done->stopover_bytes);
+        ps_staging_copy(&filler->staging, done->stopover, done->slot->memory, done->stopover_bytes);
     if (done->label)
         ps_trace_add(filler->trace, PS_TRACK_DISK, done->label, done->began, ps_clock_seconds());
     ps_ring_publish(filler->hop.ring, done->slot);
@@ -104,7 +106,8 @@ static ps_status fill(ps_filler *filler, job *current, const ps_request *request
         if (!ps_extent_clip(&request->image->extents[i], begin, end, &part))
             continue;
         if (request->from)
-            memcpy(memory + (part.at - begin), request->from + part.at, part.bytes);
+            ps_staging_copy(&filler->staging, memory + (part.at - begin), request->from + part.at,
+                            part.bytes);
         else
             PS_TRY(read_part(filler, current, &part, memory + (part.at - begin), err));
     }
@@ -172,6 +175,7 @@ void ps_filler_destroy(ps_filler *filler)
         return;
     ps_hop_finish(&filler->hop);
     ps_reader_destroy(filler->reader);
+    ps_staging_close(&filler->staging);
     free(filler);
 }
 

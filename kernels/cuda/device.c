@@ -1,6 +1,7 @@
 /* Opening the GPU, and its memory. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
@@ -86,6 +87,8 @@ static void memory_free(ps_device *device, void *memory)
 static ps_status pin(ps_device *device, void *host, size_t bytes, ps_error *err)
 {
     PS_TRY(ps_cuda_select(device, err));
+    /* Only advice: the driver would fault the pages in itself, but with its locks held. */
+    madvise(host, bytes, MADV_POPULATE_WRITE);
     /* Mapped, because PS_UPLOAD_URGENT reads it from a kernel. */
     const cudaError_t code = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
     if (code == cudaSuccess)
@@ -175,6 +178,20 @@ static ps_status check_code(const struct cudaDeviceProp *card, int *code_arch, p
     return ps_cuda_check(code, "loading the kernels", err);
 }
 
+/* CUDA does not give the driver's release. Linux does, except under WSL2. */
+static void name_driver(char *name, size_t capacity)
+{
+    int cuda = 0;
+    (void)cudaDriverGetVersion(&cuda); /* it fails only for a null pointer */
+    char release[32] = "";
+    FILE *file = fopen("/sys/module/nvidia/version", "re");
+    const bool has_release = file && fscanf(file, "%31s", release) == 1;
+    if (file)
+        fclose(file);
+    snprintf(name, capacity, "%s%sCUDA %d.%d%s", release, has_release ? " (" : "", cuda / 1000,
+             cuda % 1000 / 10, has_release ? ")" : "");
+}
+
 static ps_paths offer_paths(const struct cudaDeviceProp *card, int code_arch)
 {
     const bool has_tensor_cores = code_arch >= 70;
@@ -209,6 +226,7 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     PS_TRY(ps_cuda_check(
         cudaDeviceGetPCIBusId(found.base.bus_id, sizeof found.base.bus_id, found.ordinal),
         "giving its PCI address", err));
+    name_driver(found.base.driver, sizeof found.base.driver);
     found.n_multiprocessors = (uint32_t)card.multiProcessorCount;
     found.base.offered = found.base.paths = offer_paths(&card, found.code_arch);
     snprintf(found.base.name, sizeof found.base.name, "%.*s", (int)sizeof found.base.name - 1,

@@ -29,7 +29,7 @@ typedef struct {
     /* Aligned to 256 bytes, with any contents. */
     ps_status (*memory_alloc)(ps_device *device, void **out, size_t bytes, ps_error *err);
     void (*memory_free)(ps_device *device, void *memory);
-    /* Whole pages of touched, anonymous host memory. A copy stays within one pinned range.
+    /* Whole pages of anonymous host memory, touched or not. A copy stays within one pinned range.
      * A failure leaves the device usable. */
     ps_status (*pin)(ps_device *device, void *host, size_t bytes, ps_error *err);
     void (*unpin)(ps_device *device, void *host);
@@ -60,6 +60,7 @@ typedef struct {
 struct ps_device {
     const ps_device_api *api;
     char name[128];     /* "NVIDIA GeForce RTX 4070", "CPU (AVX2, 8 threads)" */
+    char driver[128];   /* "580.65.06 (CUDA 13.0)"; empty for the CPU */
     char bus_id[16];    /* PCI address; empty for the CPU */
     bool is_host;       /* its memory is RAM, and its queues do their work before they return */
     uint32_t tile_rows; /* rows an operation should have to run at full speed */

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/state.h"
 
@@ -87,7 +86,6 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     carve(engine, PS_VRAM);
 
     const size_t bytes = config->sizing->bounce_bytes;
-    memset(engine->bounce, 0, bytes);
     if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
                        "%s; raise the limit on locked memory, or use --device cpu", err->message);
@@ -105,7 +103,6 @@ static void pin_activations(ps_engine *engine)
     uint8_t *activations = host->kv;
     const size_t bytes = (size_t)(host->homes - host->kv);
     ps_error refusal;
-    memset(activations, 0, bytes);
     if (gpu->device->api->pin(gpu->device, activations, bytes, &refusal) != PS_OK) {
         ps_monitor_notice(engine->config.monitor,
                           "%s, so activations%s pass through a small pinned buffer",

@@ -115,6 +115,17 @@ void multiply(float alpha, const Matrix &a, const Matrix &b, float beta, float *
     }
 }
 
+/* A holds the weights, of which cuBLAS's largest tiles take 256 rows of activations at a time. */
+Work work_of(const Matrix &a, const Matrix &b)
+{
+    Work work;
+    work.dequantised_bytes = a.count * a.length * a.format->bytes * ((b.count + 255) / 256);
+    work.activation_bytes = b.count * (b.length * b.format->bytes + a.count * sizeof(float));
+    work.multiply_adds = a.count * b.count * a.length;
+    work.unit = a.format->type == CUDA_R_32F || settings().arch < 70 ? Unit::f32 : Unit::f16;
+    return work;
+}
+
 cublasContext &live(const LockedGpu &gpu, cublasHandle_t handle, const char *call)
 {
     if (!gpu->blas_handles.count(handle))
@@ -216,7 +227,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
         return CUBLAS_STATUS_EXECUTION_FAILED;
 
     gpu->launch(
-        stream, __func__, std::move(accesses),
+        stream, "cublas", __func__, work_of(a, b), std::move(accesses),
         [=, alpha = *static_cast<const float *>(alpha), beta = *static_cast<const float *>(beta)] {
             multiply(alpha, a, b, beta, static_cast<float *>(C), c.leading);
         });

@@ -2,9 +2,10 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <jansson.h>
+#include <unistd.h>
 
 #include "fault.h"
+#include "loads.h"
 
 namespace ps_emu
 {
@@ -18,23 +19,41 @@ Gpu &the_gpu()
     return *gpu;
 }
 
+thread_local bool has_launched = false;
+
 void write_report(const LockedGpu &gpu, const char *path)
 {
-    const std::pair<const char *, uint64_t> counts[] = {
-        {"launches", gpu->n_launches},
-        {"uploaded_bytes", gpu->uploaded_bytes},
-        {"downloaded_bytes", gpu->downloaded_bytes},
-        {"peak_device_bytes", gpu->memory.device.peak_bytes},
-        {"peak_pinned_bytes", gpu->memory.pinned.peak_bytes},
-        {"device_allocations", gpu->memory.device.n_added},
-        {"fallible_calls", gpu->n_fallible_calls},
+    gpu->report.write(path, gpu->schedule.latest_seconds,
+                      {
+                          {"uploaded_bytes", gpu->uploaded_bytes},
+                          {"downloaded_bytes", gpu->downloaded_bytes},
+                          {"peak_device_bytes", gpu->memory.device.peak_bytes},
+                          {"peak_pinned_bytes", gpu->memory.pinned.peak_bytes},
+                          {"device_allocations", gpu->memory.device.n_added},
+                          {"fallible_calls", gpu->n_fallible_calls},
+                      });
+}
+
+/* What becomes of a launch when its turn comes. */
+std::function<void()> task_for(Report &report, const char *launcher, Work work,
+                               std::function<void()> run)
+{
+    if (work.spin_seconds > 0)
+        return [] {};
+    if (settings().is_dry)
+        return [work = std::move(work), run = std::move(run)] {
+            if (work.stand_in)
+                work.stand_in();
+            if (work.runs_dry)
+                run();
+        };
+    if (!settings().counts_loads)
+        return run;
+    return [&report, launcher, work = std::move(work), run = std::move(run)] {
+        begin_counting_loads(work);
+        run();
+        report.add(launcher, {{"loaded_weight_bytes", end_counting_loads()}});
     };
-    json_t *report = json_pack("{s:f}", "virtual_seconds", gpu->schedule.latest_seconds);
-    for (const auto &[key, count] : counts)
-        json_object_set_new(report, key, json_integer(static_cast<json_int_t>(count)));
-    if (json_dump_file(report, path, JSON_INDENT(2)) != 0)
-        fault("cannot write the report to %s", path);
-    json_decref(report);
 }
 
 } // namespace
@@ -62,13 +81,22 @@ Stream &Gpu::stream(cudaStream_t handle, const char *call)
     fault("%s on a stream that does not exist", call);
 }
 
-void Gpu::launch(Stream &on, const char *name, std::vector<Access> accesses,
-                 std::function<void()> run)
+void Gpu::launch(Stream &on, const char *launcher, const char *name, Work work,
+                 std::vector<Access> accesses, std::function<void()> run)
 {
     on.role = Role::compute;
-    n_launches++;
-    schedule.issue(on, {name, Engine::compute, settings().kernel_seconds, std::move(accesses),
-                        std::move(run)});
+    has_launched = true;
+    report.add_launch(launcher, work);
+    schedule.spend(settings().rates.launch_seconds);
+    const double seconds = gpu_seconds(work);
+    schedule.issue(on, {name, Engine::compute, seconds, std::move(accesses),
+                        task_for(report, launcher, std::move(work), std::move(run))});
+}
+
+void Gpu::count_for_issuer(const char *key)
+{
+    if (has_launched || gettid() == getpid())
+        report.add({{key, 1}});
 }
 
 void audit()

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "report.h"
 #include "schedule.h"
 
 namespace ps_emu
@@ -18,10 +19,10 @@ struct Gpu {
     std::set<const void *> events;
     std::set<const void *> blas_handles;
     std::map<const void *, std::string> kernel_names;
+    Report report;
 
     uint64_t n_fallible_calls = 0;
     uint64_t n_droppable_waits = 0;
-    uint64_t n_launches = 0;
     uint64_t uploaded_bytes = 0;
     uint64_t downloaded_bytes = 0;
 
@@ -29,8 +30,11 @@ struct Gpu {
     bool fails(const char *call);
     /* Faults on a default or destroyed stream. */
     Stream &stream(cudaStream_t handle, const char *call);
-    void launch(Stream &stream, const char *name, std::vector<Access> accesses,
-                std::function<void()> run);
+    /* Counts the work and queues it. `launcher` is its name in the report, and `name` in faults. */
+    void launch(Stream &stream, const char *launcher, const char *name, Work work,
+                std::vector<Access> accesses, std::function<void()> run);
+    /* Counts a wait or a sleep, if the calling thread is one that issues kernels. */
+    void count_for_issuer(const char *key);
 };
 
 /* Holds the device's lock for as long as it lives. */

@@ -80,7 +80,9 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
         return raise(cudaErrorUnknown);
 
     Kernel bound = {name, config.gridDim, config.blockDim, std::move(thread)};
-    gpu->launch(stream, name, std::move(accesses),
+    Launcher *launcher = Launcher::current();
+    gpu->launch(stream, launcher ? launcher->name : "unknown", name,
+                launcher ? launcher->take_work() : Work{}, std::move(accesses),
                 [bound = std::move(bound)] { run_kernel(bound); });
     return cudaSuccess;
 }

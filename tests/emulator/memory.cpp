@@ -79,13 +79,14 @@ void *Memory::allocate(size_t bytes)
     if (bytes > settings().vram_bytes - device.bytes)
         return nullptr;
     const size_t span = round_up(bytes, page_bytes);
-    void *mapping =
-        mmap(nullptr, span + 2 * guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (settings().is_dry ? MAP_NORESERVE : 0);
+    void *mapping = mmap(nullptr, span + 2 * guard_bytes, PROT_NONE, flags, -1, 0);
     char *pages = static_cast<char *>(mapping) + guard_bytes;
     if (mapping == MAP_FAILED || mprotect(pages, span, read_write) != 0)
         fault("the host has no room for %zu bytes of device memory", bytes);
-    madvise(pages, span, MADV_HUGEPAGE);
-    memset(pages, 0xFF, span);
+    madvise(pages, span, settings().is_dry ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    if (!settings().is_dry)
+        memset(pages, 0xFF, span);
 
     char *start = pages + span - round_up(bytes, alignment);
     ASAN_POISON_MEMORY_REGION(pages, start - pages);

@@ -47,7 +47,8 @@ class Memory
   public:
     Memory();
 
-    /* Filled with 0xFF, a NaN in every float format. Null past the device's size. */
+    /* Filled with 0xFF, a NaN in every float format; in dry mode, untouched zeros. Null past the
+     * device's size. */
     void *allocate(size_t bytes);
     void release(Range allocation);
 

@@ -37,9 +37,9 @@ emulator_threads = static_library('emulator-threads',
   cpp_args: ['-fno-sanitize=all', '-O3'], dependencies: emulator_base_dep,
   gnu_symbol_visibility: 'hidden', pic: true)
 emulator_runtime = static_library('emulator-runtime',
-  'blas.cpp', 'fault.cpp', 'gpu.cpp', 'integer_mma.cpp', 'launch.cpp', 'memory.cpp',
-  'runtime_device.cpp', 'runtime_memory.cpp', 'runtime_stream.cpp', 'schedule.cpp', 'settings.cpp',
-  'tensor_core.cpp',
+  'blas.cpp', 'dry.cpp', 'fault.cpp', 'gpu.cpp', 'integer_mma.cpp', 'launch.cpp', 'loads.cpp',
+  'memory.cpp', 'report.cpp', 'runtime_device.cpp', 'runtime_memory.cpp', 'runtime_stream.cpp',
+  'schedule.cpp', 'settings.cpp', 'tensor_core.cpp', 'work.cpp',
   dependencies: emulator_base_dep, gnu_symbol_visibility: 'hidden', pic: true)
 
 # For a target with .cu files, each wrapped by unit.cpp.in.
@@ -56,16 +56,32 @@ foreach source : cuda_kernel_sources
     configuration: {'SOURCE': 'kernels/cuda' / fs.name(source)})
 endforeach
 
+# The linker sends each launcher that has a row in the table of costs through that row.
+cost_sources = ['cost_attention.cpp', 'cost_delta.cpp', 'cost_matmul.cpp', 'cost_rows.cpp']
+module_wraps = ['-Wl,--wrap=madvise', '-Wl,--wrap=ps_clock_seconds']
+foreach source : cost_sources
+  foreach row : fs.read(source).split('\n')
+    if row.startswith('COST(')
+      module_wraps += '-Wl,--wrap=ps_cuda_launch_' + row.split('(')[1].split(',')[0]
+    endif
+  endforeach
+endforeach
+
 # It stays loaded, as its counters and fibers last for the life of the process.
 emulated_module = shared_module('penstock-emulated',
-  'module.cpp', emulated_kernels, cuda_host_sources,
+  'module.cpp', 'cpu.cpp', 'system.cpp', cost_sources, emulated_kernels, cuda_host_sources,
   c_args: '-Dps_cuda_open=ps_shipped_cuda_open',
-  link_args: ['-Wl,--no-undefined', '-Wl,-z,nodelete',
+  link_args: [module_wraps, '-Wl,--no-undefined', '-Wl,-z,nodelete',
               '-Wl,--version-script=' + meson.current_source_dir() / 'module.map'],
   link_depends: ['module.map', 'shared_memory.ld'],
   dependencies: emulator_dep, gnu_symbol_visibility: 'hidden')
 
 # For the program that loads the module.
-emulated_host_dep = declare_dependency()
+host_link_args = ['-Wl,--export-dynamic-symbol=ps_emu_module']
+foreach name : ['ps_cpu_open', 'ps_engine_pass', 'ps_host_memory_alloc', 'ps_reader_submit',
+                'ps_staging_copy']
+  host_link_args += '-Wl,--wrap=' + name
+endforeach
+emulated_host_dep = declare_dependency(sources: files('host.c'), link_args: host_link_args)
 
 subdir('tests')

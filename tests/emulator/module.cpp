@@ -1,10 +1,13 @@
 /* The module's entry point: the shipped one, with an audit when the last device closes. */
 #include <atomic>
+#include <cstdio>
+#include <dlfcn.h>
 
+#include "cpu.h"
 #include "gpu.h"
 
 extern "C" {
-#include "base/device.h"
+#include "host.h"
 
 ps_cuda_open_fn ps_shipped_cuda_open; /* the build renames it */
 __attribute__((visibility("default"))) ps_cuda_open_fn ps_cuda_open;
@@ -37,6 +40,19 @@ ps_device_api audited(ps_device_api api)
     return api;
 }
 
+const ps_emu_calls calls = {
+    [] { return ps_emu::settings().is_dry; },
+    ps_emu::adopt_cpu,
+    [](uint32_t n_rows) {
+        const ps_emu::LockedGpu gpu;
+        gpu->report.begin_pass(n_rows, gpu->schedule.host_seconds());
+    },
+    [] {
+        const ps_emu::LockedGpu gpu;
+        gpu->report.end_pass(gpu->schedule.host_seconds());
+    },
+};
+
 } // namespace
 
 ps_status ps_cuda_open(ps_device **out, ps_error *err)
@@ -49,5 +65,10 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     }
     static const ps_device_api api = audited(*(*out)->api);
     (*out)->api = &api;
+    /* What is cached about one emulated card must not be taken for another's. */
+    snprintf((*out)->driver, sizeof(*out)->driver, "emulator %zx",
+             std::hash<std::string>()(ps_emu::settings().card));
+    if (void *of_program = dlsym(RTLD_DEFAULT, PS_EMU_CALLS))
+        *static_cast<const ps_emu_calls **>(of_program) = &calls;
     return PS_OK;
 }

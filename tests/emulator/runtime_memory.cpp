@@ -1,6 +1,7 @@
 /* The CUDA runtime's allocation, pinning and copies. */
 #include <cstring>
 
+#include "dry.h"
 #include "fault.h"
 #include "gpu.h"
 
@@ -114,9 +115,14 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     (uploads ? gpu->uploaded_bytes : gpu->downloaded_bytes) += count;
     gpu->schedule.issue(on, {uploads ? "an upload" : "a download",
                              uploads ? Engine::upload : Engine::download,
-                             static_cast<double>(count) / settings().link_bytes_per_second,
+                             static_cast<double>(count) / settings().rates.link,
                              {{to, true}, {from, false}},
-                             [=] { memcpy(dst, src, count); }});
+                             [=] {
+                                 if (!settings().is_dry)
+                                     memcpy(dst, src, count);
+                                 else if (!uploads)
+                                     copy_if_small(dst, src, count);
+                             }});
     return cudaSuccess;
 }
 
@@ -127,6 +133,10 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
     require_device(gpu->memory, {devPtr, count}, __func__);
     if (gpu->fails(__func__))
         return raise(cudaErrorUnknown);
-    gpu->launch(on, __func__, {{{devPtr, count}, true}}, [=] { memset(devPtr, value, count); });
+    Work work;
+    work.activation_bytes = count;
+    work.runs_dry = true;
+    gpu->launch(on, "memset", __func__, work, {{{devPtr, count}, true}},
+                [=] { memset(devPtr, value, count); });
     return cudaSuccess;
 }

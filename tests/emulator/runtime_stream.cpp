@@ -1,8 +1,8 @@
 /* The CUDA runtime's streams and events, and the mutations that drop waits. */
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <unistd.h>
-#include <utility>
 
 #include "fault.h"
 #include "gpu.h"
@@ -12,8 +12,9 @@ using namespace ps_emu;
 struct CUevent_st {
     bool timed = false;
     bool recorded = false;
-    bool polled = false; /* since the latest record */
-    Moment moment;       /* of the latest record; before any, one that has always come */
+    bool blocks = false;
+    std::optional<double> polled_since; /* by a run of polls that is under way */
+    Moment moment; /* of the latest record; before any, one that has always come */
 };
 
 namespace
@@ -45,6 +46,21 @@ bool drops_sync()
            settings().drop_sync == (gettid() == getpid() ? Caller::main : Caller::other);
 }
 
+void begin_wait(const LockedGpu &gpu, const Moment &moment)
+{
+    if (!gpu->schedule.is_known(moment))
+        gpu->count_for_issuer("host_waits");
+}
+
+/* A real wait reports a failure of the work, which has then stopped using its memory. */
+cudaError_t end_wait(const LockedGpu &gpu, CUevent_st &event, const char *call)
+{
+    event.polled_since.reset();
+    if (!drops_sync())
+        gpu->schedule.synchronize(event.moment);
+    return gpu->fails(call) ? raise(cudaErrorUnknown) : cudaSuccess;
+}
+
 } // namespace
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned /* no default stream */)
@@ -67,7 +83,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     const LockedGpu gpu;
-    gpu->schedule.synchronize(gpu->stream(stream, __func__).end);
+    const Moment &end = gpu->stream(stream, __func__).end;
+    begin_wait(gpu, end);
+    gpu->schedule.synchronize(end);
     return cudaSuccess;
 }
 
@@ -90,6 +108,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
         return raise(cudaErrorMemoryAllocation);
     *event = new CUevent_st;
     (*event)->timed = !(flags & cudaEventDisableTiming);
+    (*event)->blocks = flags & cudaEventBlockingSync;
     gpu->events.insert(*event);
     return cudaSuccess;
 }
@@ -112,31 +131,45 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
         return raise(cudaErrorUnknown);
     mark.moment = gpu->schedule.record(on);
     mark.recorded = true;
-    mark.polled = false;
+    mark.polled_since.reset();
     return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
     const LockedGpu gpu;
-    const Moment &moment = live(gpu, event, __func__).moment;
-    if (!drops_sync())
-        gpu->schedule.synchronize(moment);
-    /* A real one reports a failure of the work, which has then stopped using its memory. */
-    return gpu->fails(__func__) ? raise(cudaErrorUnknown) : cudaSuccess;
+    CUevent_st &mark = live(gpu, event, __func__);
+    if (!mark.polled_since)
+        begin_wait(gpu, mark.moment);
+    const bool sleeps = mark.blocks && gpu->schedule.host_seconds() < mark.moment.seconds;
+    const cudaError_t error = end_wait(gpu, mark, __func__);
+    if (sleeps) {
+        gpu->count_for_issuer("host_sleeps");
+        gpu->schedule.spend(settings().rates.wake_seconds);
+    }
+    return error;
 }
 
-/* Says "not ready" once, so that both answers get exercised and a polling loop ends. */
+/* Says "not ready" at least once, so that both answers get exercised, and then until the thread's
+ * virtual time reaches the event's. Each poll stands for more real ones than the last, so that a
+ * long wait takes few calls. */
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     const LockedGpu gpu;
     CUevent_st &mark = live(gpu, event, __func__);
-    if (gpu->fails(__func__))
-        return raise(cudaErrorUnknown);
-    if (!gpu->schedule.was_awaited(mark.moment) && !std::exchange(mark.polled, true))
+    const double now = gpu->schedule.host_seconds();
+    if (gpu->schedule.is_known(mark.moment))
+        return end_wait(gpu, mark, __func__);
+    if (!mark.polled_since) {
+        begin_wait(gpu, mark.moment);
+        mark.polled_since = now;
         return cudaErrorNotReady;
-    gpu->schedule.synchronize(mark.moment);
-    return cudaSuccess;
+    }
+    const double step = std::max(1e-6, (now - *mark.polled_since) / 8);
+    if (now + step >= mark.moment.seconds || now + step == now)
+        return end_wait(gpu, mark, __func__);
+    gpu->schedule.spend(step);
+    return cudaErrorNotReady;
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)

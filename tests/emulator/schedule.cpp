@@ -103,6 +103,24 @@ void Schedule::synchronize(const Moment &moment)
     advance(awaited, moment);
 }
 
+bool Schedule::is_known(const Moment &moment)
+{
+    const Moment &own = host_moment();
+    return std::all_of(streams.begin(), streams.end(), [&](const auto &entry) {
+        return own.count(entry.first) >= moment.count(entry.first);
+    });
+}
+
+double Schedule::host_seconds()
+{
+    return host_moment().seconds;
+}
+
+void Schedule::spend(double seconds)
+{
+    latest_seconds = std::max(latest_seconds, host_moment().seconds += seconds);
+}
+
 bool Schedule::was_awaited(const Moment &moment) const
 {
     return std::all_of(streams.begin(), streams.end(), [&](const auto &entry) {

@@ -75,6 +75,11 @@ class Schedule
     void wait(Stream &stream, const Moment &moment);
     /* Runs work until the moment has come; the calling thread's later work follows it. */
     void synchronize(const Moment &moment);
+    /* Whether the calling thread has already waited for it. */
+    bool is_known(const Moment &moment);
+    /* The calling thread's own virtual time, and some work of its own that takes time. */
+    double host_seconds();
+    void spend(double seconds);
     /* Whether any host thread has waited for it. Work that merely happened to run does not count:
      * on a GPU it might not have. */
     bool was_awaited(const Moment &moment) const;

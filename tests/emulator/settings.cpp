@@ -77,15 +77,20 @@ bool parse_break(Text text, Settings &s)
     return s.broken != Break::none;
 }
 
-bool parse_races(Text text, Settings &s)
+template <bool Settings::*field> bool parse_switch(Text text, Settings &s)
 {
-    s.check_races = text == "on";
-    return text == "on" || text == "off";
+    s.*field = text == "on" || text == "1";
+    return s.*field || text == "off" || text == "0";
 }
 
-bool parse_link_rate(Text text, Settings &s)
+template <double Rates::*field> bool parse_rate(Text text, Settings &s)
 {
-    return parse_amount(text, s.link_bytes_per_second) && s.link_bytes_per_second > 0;
+    return parse_amount(text, s.rates.*field) && s.rates.*field > 0;
+}
+
+template <double Rates::*field> bool parse_seconds(Text text, Settings &s)
+{
+    return parse_amount(text, s.rates.*field);
 }
 
 bool parse_report(Text text, Settings &s)
@@ -100,12 +105,33 @@ struct Variable {
     bool (*parse)(Text, Settings &);
 };
 
-constexpr Variable variables[] = {
-    {"PENSTOCK_EMU_ORDER", "copy-first, compute-first or seed:N", parse_order},
-    {"PENSTOCK_EMU_RACES", "on or off", parse_races},
+constexpr const char *on_or_off = "on, off, 1 or 0";
+constexpr const char *byte_rate = "bytes a second, such as 25e9";
+constexpr const char *sum_rate = "multiply-adds a second, such as 1e12";
+constexpr const char *seconds = "seconds, such as 5e-6";
+
+/* What the card is like. */
+constexpr Variable card_variables[] = {
     {"PENSTOCK_EMU_ARCH", "a number such as 86", [](Text t, auto &s) { return parse(t, s.arch); }},
     {"PENSTOCK_EMU_CODE", "a number such as 75",
      [](Text t, auto &s) { return parse(t, s.code_arch); }},
+    {"PENSTOCK_EMU_BREAK", "mma, mma-hang, mma-fault or wmma", parse_break},
+    {"PENSTOCK_EMU_VRAM_RATE", byte_rate, parse_rate<&Rates::vram>},
+    {"PENSTOCK_EMU_MMA_RATE", sum_rate, parse_rate<&Rates::mma>},
+    {"PENSTOCK_EMU_DP4A_RATE", sum_rate, parse_rate<&Rates::dp4a>},
+    {"PENSTOCK_EMU_F16_RATE", sum_rate, parse_rate<&Rates::f16>},
+    {"PENSTOCK_EMU_F32_RATE", sum_rate, parse_rate<&Rates::f32>},
+    {"PENSTOCK_EMU_LAUNCH_SECONDS", seconds, parse_seconds<&Rates::launch_seconds>},
+    {"PENSTOCK_EMU_START_SECONDS", seconds, parse_seconds<&Rates::start_seconds>},
+    {"PENSTOCK_EMU_WAKE_SECONDS", seconds, parse_seconds<&Rates::wake_seconds>},
+};
+
+/* The rest of the machine, and what a test does to one run. */
+constexpr Variable run_variables[] = {
+    {"PENSTOCK_EMU_ORDER", "copy-first, compute-first or seed:N", parse_order},
+    {"PENSTOCK_EMU_RACES", on_or_off, parse_switch<&Settings::check_races>},
+    {"PENSTOCK_EMU_RAM_RATE", byte_rate, parse_rate<&Rates::ram>},
+    {"PENSTOCK_EMU_CPU_RATE", sum_rate, parse_rate<&Rates::cpu>},
     {"PENSTOCK_EMU_VRAM", "a size such as 512M",
      [](Text t, auto &s) { return ps_size_parse(t.data(), &s.vram_bytes); }},
     {"PENSTOCK_EMU_PIN_LIMIT", "a size such as 64M",
@@ -113,21 +139,33 @@ constexpr Variable variables[] = {
     {"PENSTOCK_EMU_FAIL", "a count", [](Text t, auto &s) { return parse(t, s.failing_call); }},
     {"PENSTOCK_EMU_DROP_WAIT", "copy, compute, copy:N or compute:N", parse_drop_wait},
     {"PENSTOCK_EMU_DROP_SYNC", "main or other", parse_drop_sync},
-    {"PENSTOCK_EMU_BREAK", "mma, mma-hang, mma-fault or wmma", parse_break},
-    {"PENSTOCK_EMU_LINK_RATE", "bytes a second, such as 25e9", parse_link_rate},
-    {"PENSTOCK_EMU_KERNEL_SECONDS", "seconds, such as 5e-6",
-     [](Text t, auto &s) { return parse_amount(t, s.kernel_seconds); }},
+    {"PENSTOCK_EMU_LINK_RATE", byte_rate, parse_rate<&Rates::link>},
+    {"PENSTOCK_EMU_KERNEL_SECONDS", seconds,
+     [](Text t, auto &s) { return parse_amount(t, s.flat_seconds.emplace()); }},
+    {"PENSTOCK_EMU_DRY", on_or_off, parse_switch<&Settings::is_dry>},
+    {"PENSTOCK_EMU_LOADS", on_or_off, parse_switch<&Settings::counts_loads>},
     {"PENSTOCK_EMU_REPORT", "a path", parse_report},
 };
 
-Settings read_settings()
+template <size_t N> void read_variables(const Variable (&variables)[N], Settings &read)
 {
-    Settings read;
     for (const Variable &variable : variables) {
         const char *text = getenv(variable.name);
         if (text && *text && !variable.parse(text, read))
             fault("%s is \"%s\"; it takes %s", variable.name, text, variable.form);
     }
+}
+
+Settings read_settings()
+{
+    Settings read;
+    read_variables(card_variables, read);
+    read_variables(run_variables, read);
+    for (const Variable &variable : card_variables)
+        if (const char *text = getenv(variable.name); text && *text)
+            read.card += std::string(variable.name) + "=" + text + " ";
+    if (read.flat_seconds)
+        read.rates.launch_seconds = read.rates.wake_seconds = 0;
     read.code_arch = read.code_arch ? read.code_arch : read.arch;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     read.has_device = !visible || (*visible && *visible != '-');

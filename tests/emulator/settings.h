@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace ps_emu
 {
@@ -19,11 +21,31 @@ enum class Break {
     wmma,      /* the tensor cores give wrong sums of halves */
 };
 
+/* The GPU's are the peaks on a GeForce RTX 3060's data sheet. The rest are round figures. */
+struct Rates {
+    /* Bytes a second. */
+    double link = 25e9;
+    double vram = 360e9;
+    double ram = 50e9;
+    /* Multiply-adds a second. */
+    double mma = 51e12;
+    double dp4a = 12.7e12;
+    double f16 = 12.7e12; /* on tensor cores, with float32 sums */
+    double f32 = 6.4e12;
+    double cpu = 0.5e12;
+
+    double launch_seconds = 4e-6; /* of the thread that submits a kernel */
+    double start_seconds = 2e-6;  /* of the GPU, before the kernel's own work */
+    double wake_seconds = 50e-6;  /* of a thread that has slept on an event */
+};
+
 struct Settings {
     Order order = Order::copy_first;
     uint64_t seed = 0;
     bool check_races = true;
 
+    std::string
+        card; /* the settings that decide what is right or quick on it, as they were given */
     bool has_device = true;
     uint64_t arch = 86;
     uint64_t code_arch = 0; /* `arch`, unless it is set */
@@ -36,8 +58,10 @@ struct Settings {
     Caller drop_sync = Caller::none;
     Break broken = Break::none;
 
-    double link_bytes_per_second = 25e9;
-    double kernel_seconds = 5e-6;
+    Rates rates;
+    std::optional<double> flat_seconds; /* for each kernel; then only copies take other time */
+    bool is_dry = false;
+    bool counts_loads = false;
     const char *report_path = nullptr;
 };
 

@@ -6,6 +6,7 @@
 #include <immintrin.h>
 
 #include "block.h"
+#include "settings.h"
 
 namespace ps_emu
 {
@@ -102,6 +103,7 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(Seat *seats, 
     if (product_of(seats[0]).b_by_column)
         transpose(b);
 
+    const bool is_broken = settings().broken == Break::wmma;
     for (unsigned lane = 0; lane < n_lanes; lane++) {
         const Place place = sums_place(lane);
         __m256 sums = _mm256_loadu_ps(product_of(seats[lane]).c);
@@ -109,6 +111,8 @@ __attribute__((no_sanitize("address", "undefined"))) void multiply(Seat *seats, 
         for (int k = 0; k < tile_side; k++)
             sums = _mm256_fmadd_ps(_mm256_set1_ps(a[place.row][k]),
                                    _mm256_load_ps(&b[k][place.column]), sums);
+        if (is_broken)
+            sums = _mm256_permute_ps(sums, _MM_SHUFFLE(2, 3, 0, 1));
         _mm256_storeu_ps(product_of(seats[lane]).d, sums);
     }
 }

@@ -194,7 +194,9 @@ void polling(int /* no bug */)
     float ms = 0;
     EXPECT(cudaEventElapsedTime(&ms, done, done) == cudaErrorNotReady);
     EXPECT(cudaEventQuery(done) == cudaErrorNotReady && host[1] == 0);
-    EXPECT(cudaEventQuery(done) == cudaSuccess && host[1] == 7);
+    while (cudaEventQuery(done) == cudaErrorNotReady)
+        EXPECT(host[1] == 0);
+    EXPECT(host[1] == 7);
 }
 
 } // namespace

@@ -1,0 +1,61 @@
+/* What a launch, or an operation of the CPU, has to do, and how long the virtual clock gives it. */
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "memory.h"
+
+namespace ps_emu
+{
+
+/* What does the multiply-adds. */
+enum class Unit { f32, dp4a, f16, mma };
+
+struct WeightRead {
+    Range range;
+    uint64_t n_times; /* that each byte is loaded by one block or another */
+};
+
+struct Work {
+    std::vector<WeightRead> weights;
+    uint64_t dequantised_bytes = 0; /* copies of weights in f16, written or read */
+    uint64_t activation_bytes = 0;  /* each value once for reading and once for writing */
+    uint64_t kv_bytes = 0;          /* KV cache and recurrent states */
+    uint64_t link_bytes = 0;        /* read from pinned memory */
+    uint64_t multiply_adds = 0;
+    Unit unit = Unit::f32;
+    double spin_seconds = 0; /* for a kernel that only passes the time, and so is never run */
+
+    /* In dry mode, this leaves whatever the host will read. The kernel then runs only if asked. */
+    std::function<void()> stand_in;
+    bool runs_dry = false;
+
+    uint64_t weight_bytes() const;
+    uint64_t stored_weight_bytes() const; /* each byte once */
+    uint64_t vram_bytes() const;
+};
+
+double gpu_seconds(const Work &work);
+double cpu_seconds(const Work &work);
+
+/* While it lives, the calling thread's launches are the launcher's. The first is charged with all
+ * the work. */
+class Launcher
+{
+  public:
+    Launcher(const char *launcher_name, Work all);
+    ~Launcher();
+    Launcher(const Launcher &) = delete;
+    Launcher &operator=(const Launcher &) = delete;
+
+    static Launcher *current();
+    Work take_work();
+
+    const char *const name;
+
+  private:
+    Work work;
+};
+
+} // namespace ps_emu
