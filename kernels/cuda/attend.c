@@ -1,21 +1,44 @@
-/* Attention: which kernel runs, and how a long context is shared out when rows are few. */
+/* Attention: which kernel runs, how a long context is shared out when rows are few, and how a long
+ * operation is cut into launches. */
+#include "kernels/cuda/attend.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/launch.h"
 
 enum {
-    TENSOR_GROUP_ROWS = 8,  /* with fewer, most of a tensor-core tile is padding */
-    TENSOR_LEAST_HEAD = 33, /* likewise: that kernel pads heads to 64 values */
+    TENSOR_LEAST_HEAD = 33, /* that kernel pads heads to 64 values */
     MAX_SPANS = 64,         /* one thread merges them in turn */
+    /* Work is counted in multiply-adds. On a GTX 1060, reading a value of KV takes as long as about
+     * this many. */
+    READ_WORK = 10,
+    VECTOR_QUERIES = 4, /* a block of the one-row kernel takes at least so many, if there are */
 };
 
+/* A card that drives a display ends any kernel after 2 s. A multiprocessor of a GTX 1060 has 128
+ * lanes at 1.5 GHz, and at 40% of their rate this takes it 0.22 s. */
+#define LAUNCH_WORK ((uint64_t)1 << 34)
+
 typedef struct {
-    cudaError_t (*launch)(cudaStream_t stream, const ps_attend_op *op, ps_cuda_spans spans);
     uint32_t least_pages; /* in a span that is worth a block */
     uint32_t row_spans;   /* rows times spans that fill a card: this bounds the workspace */
+    uint64_t launch_work; /* the most in one launch, for each multiprocessor */
+} attend_tuning;
+
+static const attend_tuning vector_tuning = {4, 128, LAUNCH_WORK};
+/* Up to eight rows get the spans that each would get alone, and so the same bits. */
+static const attend_tuning rows_tuning = {4, 8 * MAX_SPANS, LAUNCH_WORK};
+/* Tensor cores have at least twice the rate, and their blocks wait less for memory. */
+static const attend_tuning tensor_tuning = {8, 512, 4 * LAUNCH_WORK};
+
+typedef struct {
+    ps_cuda_attention_fn *launch;
+    const attend_tuning *tuning;
 } attend_kernel;
 
-static const attend_kernel vector_kernel = {ps_cuda_launch_attend_vector, 4, 128};
-static const attend_kernel tensor_kernel = {ps_cuda_launch_attend_tensor, 8, 512};
+static const attend_kernel vector_kernel = {ps_cuda_launch_attention_vector, &vector_tuning};
+static const attend_kernel path_kernels[PS_PATHS] = {
+    [PS_PATH_ATTEND_WIDE] = {ps_cuda_launch_attention_wide, &tensor_tuning},
+    [PS_PATH_ATTEND_TENSOR] = {ps_cuda_launch_attention_tensor, &tensor_tuning},
+    [PS_PATH_ATTEND_ROWS] = {ps_cuda_launch_attention_rows, &rows_tuning},
+};
 
 /* Offsets into the workspace. */
 typedef struct {
@@ -31,34 +54,35 @@ static parts_layout lay_out_parts(size_t n_parts, uint32_t head_size)
     return layout;
 }
 
-static size_t most_spans(const attend_kernel *kernel, uint32_t n_slots)
+static size_t most_spans(const attend_tuning *tuning, uint32_t n_slots)
 {
-    return PS_MIN(ps_div_up(ps_div_up(n_slots, PS_PAGE_SLOTS), kernel->least_pages), MAX_SPANS);
+    return PS_MIN(ps_div_up(ps_div_up(n_slots, PS_PAGE_SLOTS), tuning->least_pages), MAX_SPANS);
 }
 
-static size_t most_row_spans(const attend_kernel *kernel, const ps_op_limits *limits)
-{
-    const size_t n_spans = most_spans(kernel, limits->n_slots);
-    return n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, kernel->row_spans) : 0;
-}
-
+/* No kernel has shorter spans than rows_tuning gives, or more of them. So this suits any paths. */
 size_t ps_cuda_attend_bytes(const ps_op_limits *limits)
 {
-    size_t row_spans = most_row_spans(&vector_kernel, limits);
-    if (limits->n_rows >= TENSOR_GROUP_ROWS && limits->head_size >= TENSOR_LEAST_HEAD)
-        row_spans = PS_MAX(row_spans, most_row_spans(&tensor_kernel, limits));
+    const size_t n_spans = most_spans(&rows_tuning, limits->n_slots);
+    const size_t row_spans =
+        n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, rows_tuning.row_spans) : 0;
     return lay_out_parts(row_spans * limits->n_heads, limits->head_size).bytes;
 }
 
-static const attend_kernel *choose_kernel(const ps_queue *queue, const ps_attend_op *op)
+static const attend_kernel *choose_kernel(const ps_cuda_device *device, const ps_attend_op *op)
 {
     const uint32_t head_size = op->kv.head_size;
-    const int arch = ((const ps_cuda_device *)queue->device)->code_arch;
-    if (head_size > (uint32_t)PS_CUDA_TENSOR_HEAD(arch))
-        return &vector_kernel;
-    const bool head_suits =
-        head_size >= TENSOR_LEAST_HEAD && head_size % PS_CUDA_TENSOR_HEAD_STEP == 0;
-    return head_suits && op->max_group_rows >= TENSOR_GROUP_ROWS ? &tensor_kernel : &vector_kernel;
+    const bool suits_tensor = head_size >= TENSOR_LEAST_HEAD &&
+                              head_size <= (uint32_t)PS_CUDA_TENSOR_HEAD(device->code_arch) &&
+                              head_size % PS_CUDA_TENSOR_HEAD_STEP == 0;
+    const bool suits[PS_PATHS] = {
+        [PS_PATH_ATTEND_WIDE] = suits_tensor && head_size > PS_CUDA_NARROW_HEAD,
+        [PS_PATH_ATTEND_TENSOR] = suits_tensor,
+        [PS_PATH_ATTEND_ROWS] = true,
+    };
+    for (ps_path path = 0; path < PS_PATHS; path++)
+        if (suits[path] && ps_path_is_taken(&device->base.paths, path, op->max_group_rows))
+            return &path_kernels[path];
+    return &vector_kernel;
 }
 
 /* From the start of a block's first page to its last slot. A window may begin on a page's last. */
@@ -69,33 +93,62 @@ static uint32_t most_slots_walked(const ps_attend_op *op)
 }
 
 /* By the shapes alone, not by the card: the cuts decide the order of sums. */
-static ps_cuda_spans cut_context(const attend_kernel *kernel, const ps_attend_op *op)
+static ps_cuda_spans cut_context(const attend_tuning *tuning, const ps_attend_op *op)
 {
     const uint32_t n_slots = most_slots_walked(op);
     const size_t n_pages = ps_div_up(n_slots, PS_PAGE_SLOTS);
-    const size_t useful = PS_MAX(kernel->row_spans / op->kv.n_rows, 1);
-    const size_t wanted = PS_MIN(useful, most_spans(kernel, n_slots));
-    const size_t span_pages = ps_round_up(ps_div_up(n_pages, wanted), kernel->least_pages);
+    const size_t useful = PS_MAX(tuning->row_spans / op->kv.n_rows, 1);
+    const size_t wanted = PS_MIN(useful, most_spans(tuning, n_slots));
+    const size_t span_pages = ps_round_up(ps_div_up(n_pages, wanted), tuning->least_pages);
     return (ps_cuda_spans){.n_spans = (uint32_t)ps_div_up(n_pages, span_pages),
                            .span_pages = (uint32_t)span_pages};
 }
 
+/* Blocks need nothing of each other, so the bits do not depend on this. It takes every block to be
+ * as long as the longest, with its head padded. */
+static uint32_t count_launches(const ps_cuda_device *device, const attend_kernel *kernel,
+                               const ps_attend_op *op)
+{
+    const ps_kv_view *kv = &op->kv;
+    const size_t ratio = kv->n_heads / kv->n_kv_heads;
+    const bool is_by_row = kernel == &vector_kernel;
+    const size_t block_queries = is_by_row ? VECTOR_QUERIES : PS_CUDA_BLOCK_QUERIES;
+    const uint64_t n_values = (uint64_t)2 * most_slots_walked(op) * kv->n_kv_heads *
+                              ps_round_up(kv->head_size, PS_CUDA_NARROW_HEAD);
+    const uint64_t most_work = kernel->tuning->launch_work * device->n_multiprocessors;
+    const uint64_t most_blocks = PS_MAX(most_work / (n_values * (block_queries + READ_WORK)), 1);
+    if (is_by_row)
+        return (uint32_t)ps_div_up(kv->n_rows * ps_div_up(ratio, block_queries), most_blocks);
+
+    /* Beside a prompt, the groups of one row leave most of their blocks empty. */
+    if (kv->n_rows * ratio / block_queries + op->n_groups <= most_blocks)
+        return 1;
+    return (uint32_t)ps_div_up(op->n_groups * ps_div_up(op->max_group_rows * ratio, block_queries),
+                               most_blocks);
+}
+
 ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err)
 {
+    const ps_cuda_device *device = (const ps_cuda_device *)queue->device;
     const ps_attend_op *attend = &op->attend;
     if (attend->kv.n_rows == 0)
         return PS_OK;
-    const attend_kernel *kernel = choose_kernel(queue, attend);
-    ps_cuda_spans spans = cut_context(kernel, attend);
-    const char *doing = "starting attention";
-    if (spans.n_spans == 1)
-        return ps_cuda_check(kernel->launch(queue->stream, attend, spans), doing, err);
+    const attend_kernel *kernel = choose_kernel(device, attend);
+    ps_cuda_spans spans = cut_context(kernel->tuning, attend);
+    if (spans.n_spans > 1) {
+        const parts_layout layout = lay_out_parts(
+            (size_t)attend->kv.n_rows * attend->kv.n_heads * spans.n_spans, attend->kv.head_size);
+        PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
+        spans.sums = (float *)(queue->workspace + layout.sums);
+        spans.weights = (float2 *)(queue->workspace + layout.weights);
+    }
 
-    const parts_layout layout = lay_out_parts(
-        (size_t)attend->kv.n_rows * attend->kv.n_heads * spans.n_spans, attend->kv.head_size);
-    PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-    spans.sums = (float *)(queue->workspace + layout.sums);
-    spans.weights = (float2 *)(queue->workspace + layout.weights);
-    PS_TRY(ps_cuda_check(kernel->launch(queue->stream, attend, spans), doing, err));
+    const char *doing = "starting attention";
+    const uint32_t n_launches = count_launches(device, kernel, attend);
+    for (uint32_t i = 0; i < n_launches; i++)
+        PS_TRY(
+            ps_cuda_check(kernel->launch(queue->stream, attend, spans, i, n_launches), doing, err));
+    if (spans.n_spans == 1)
+        return PS_OK;
     return ps_cuda_check(ps_cuda_launch_attend_merge(queue->stream, attend, spans), doing, err);
 }

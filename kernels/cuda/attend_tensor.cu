@@ -1,14 +1,17 @@
 /* Attention on tensor cores, for groups of many rows. Scores never leave the block.
  *
- * A block takes 64 queries of one group and one KV head, counting through that head's query heads
- * and then through rows, and walks their pages. Each warp has 16 of the queries. For the softmax,
- * lanes i and i + 16 share query i, and take half of the page's slots each. Which lane holds which
- * element of a fragment is not specified, so scores and weights pass through shared memory.
- * DEPTH is the head size, padded with zeros.
+ * A block walks the pages of its 64 queries. Each team, of TEAM warps, has 16 of the queries. For
+ * the softmax, 2 * TEAM lanes of one warp share a query, and divide the page's slots. Which lane
+ * holds which element of a fragment is not specified, so scores and weights pass through shared
+ * memory. DEPTH is the head size, padded with zeros.
  *
- * Registers hold the sums of 128 values a query. So two blocks share a larger head: both find its
- * scores, and each weighs half of its values. */
+ * A warp's registers hold the sums of 128 values a query, so a larger head takes two warps:
+ *
+ * - In a team of two, each finds the scores of half of the slots, and weighs half of the values.
+ * - With teams of one, two blocks share the head. Both find all of the scores, but their warps wait
+ *   for each other less. */
 #include "kernels/cuda/arch.cuh"
+#include "kernels/cuda/attend_grid.cuh"
 #include "kernels/cuda/page_share.cuh"
 
 #if PS_HAS_WMMA
@@ -20,13 +23,12 @@ namespace
 {
 
 constexpr uint32_t TILE = 16;
-constexpr uint32_t TENSOR_WARPS = 4;
-constexpr uint32_t TENSOR_THREADS = TENSOR_WARPS * WARP;
-constexpr uint32_t BLOCK_QUERIES = TENSOR_WARPS * TILE;
+constexpr uint32_t TEAMS = BLOCK_QUERIES / TILE;
 static_assert(BLOCK_QUERIES == 2 * PS_PAGE_SLOTS, "q is staged in the room of K and V");
 
 /* Of a query's values, those that one block sums. */
-template <int DEPTH> constexpr int WIDTH = PS_MIN(DEPTH, 128);
+template <int DEPTH, int TEAM> constexpr int WIDTH = PS_MIN(DEPTH, TEAM *PS_CUDA_NARROW_HEAD);
+template <int TEAM> constexpr int THREADS = TEAMS *TEAM *WARP;
 
 #if PS_HAS_WMMA
 
@@ -43,7 +45,7 @@ using SumTile = wmma::fragment<wmma::accumulator, TILE, TILE, TILE, float>;
 constexpr uint32_t FLOAT_STRIDE = PS_PAGE_SLOTS + 4;
 constexpr uint32_t WEIGHT_STRIDE = PS_PAGE_SLOTS + 8;
 
-/* One warp's own shared memory. */
+/* One team's own shared memory. */
 struct Desk {
     float floats[TILE][FLOAT_STRIDE]; /* scores, factors or results */
     ps_f16 weights[TILE][WEIGHT_STRIDE];
@@ -62,51 +64,84 @@ struct Query {
     float total; /* over this lane's slots only */
 };
 
-PS_INLINE uint32_t lane_query()
-{
-    return threadIdx.x % TILE;
-}
+/* A lane's place in its team. */
+template <int TEAM> struct Lane {
+    static constexpr uint32_t warp_queries = TILE / TEAM;
+    static constexpr uint32_t n_parts = 2 * TEAM; /* lanes that share a query */
+    static constexpr uint32_t n_slots = PS_PAGE_SLOTS / n_parts;
 
-PS_INLINE uint32_t lane_half()
-{
-    return threadIdx.x % WARP / TILE;
-}
+    static PS_INLINE uint32_t team()
+    {
+        return threadIdx.x / WARP / TEAM;
+    }
 
-PS_INLINE float from_partner(float value)
-{
-    return __shfl_xor_sync(ALL_LANES, value, TILE);
-}
+    /* Which of the team's warps it is in. */
+    static PS_INLINE uint32_t member()
+    {
+        return threadIdx.x / WARP % TEAM;
+    }
 
-/* This lane's 16 floats of the desk. */
-PS_INLINE float4 *lane_floats(Desk &desk)
-{
-    return (float4 *)&desk.floats[lane_query()][lane_half() * TILE];
-}
+    static PS_INLINE uint32_t query()
+    {
+        return member() * warp_queries + threadIdx.x % warp_queries;
+    }
+
+    static PS_INLINE uint32_t part()
+    {
+        return threadIdx.x % WARP / warp_queries;
+    }
+
+    /* Its n_slots floats of the desk. */
+    static PS_INLINE float4 *floats(Desk &desk)
+    {
+        return (float4 *)&desk.floats[query()][part() * n_slots];
+    }
+
+    /* Over the lanes that share its query. */
+    template <class Op> static PS_INLINE float reduce(float value)
+    {
+#pragma unroll
+        for (uint32_t step = warp_queries; step < WARP; step *= 2)
+            value = Op::of(value, __shfl_xor_sync(ALL_LANES, value, step));
+        return value;
+    }
+
+    /* Waits for its team. With teams of two, the whole block must call this. */
+    static PS_INLINE void sync_team()
+    {
+        if (TEAM == 1)
+            __syncwarp();
+        else
+            __syncthreads();
+    }
+};
 
 /* Writes the query as f16, scaled so that it cannot overflow. Returns the factor that undoes it. */
-template <int DEPTH>
+template <int DEPTH, int TEAM>
 PS_INLINE float stage_query(ps_f16 *to, const ps_attend_op &op, const Query &query)
 {
+    using L = Lane<TEAM>;
     const uint32_t n_fours = op.kv.head_size / 4;
     const float4 *q = (const float4 *)op.q + query.index * n_fours;
     float peak = 0;
 #pragma unroll 4
-    for (uint32_t i = lane_half(); i < n_fours; i += 2)
+    for (uint32_t i = L::part(); i < n_fours; i += L::n_parts)
         peak = largest_magnitude(peak, __ldg(q + i));
-    const HalfRange range(fmaxf(peak, from_partner(peak)));
+    const HalfRange range(L::template reduce<Max>(peak));
 #pragma unroll 4
-    for (uint32_t i = lane_half(); i < DEPTH / 4; i += 2)
+    for (uint32_t i = L::part(); i < DEPTH / 4; i += L::n_parts)
         ((uint2 *)to)[i] = pack_halves(i < n_fours ? times(__ldg(q + i), range.into) : zero4());
     return range.back;
 }
 
-/* Leaves the warp's 16 x 32 products of q and the keys on its desk. */
-template <int DEPTH>
+/* Leaves the team's 16 x 32 products of q and the keys on its desk. */
+template <int DEPTH, int TEAM>
 PS_INLINE void multiply_keys(Desk &desk, const LeftTile (&q)[DEPTH / TILE],
                              const ps_f16 (*keys)[DEPTH + 8])
 {
 #pragma unroll
-    for (uint32_t slot = 0; slot < PS_PAGE_SLOTS; slot += TILE) {
+    for (uint32_t first = 0; first < PS_PAGE_SLOTS; first += TEAM * TILE) {
+        const uint32_t slot = first + Lane<TEAM>::member() * TILE;
         SumTile products;
         wmma::fill_fragment(products, 0.0F);
 #pragma unroll
@@ -117,18 +152,18 @@ PS_INLINE void multiply_keys(Desk &desk, const LeftTile (&q)[DEPTH / TILE],
         }
         wmma::store_matrix_sync(&desk.floats[0][slot], products, FLOAT_STRIDE, wmma::mem_row_major);
     }
-    __syncwarp();
 }
 
 /* Turns the desk's products into its weights. Bit i of `visible` is for this lane's slot i.
  * Returns the factor by which the query's sums so far must shrink. */
-PS_INLINE float weigh_products(Desk &desk, Query &query, uint32_t visible)
+template <int TEAM> PS_INLINE float weigh_products(Desk &desk, Query &query, uint32_t visible)
 {
-    float scores[TILE];
+    using L = Lane<TEAM>;
+    float scores[L::n_slots];
     float best = -INFINITY;
 #pragma unroll
-    for (uint32_t i = 0; i < TILE; i += 4) {
-        const float4 v = times(lane_floats(desk)[i / 4], query.to_score);
+    for (uint32_t i = 0; i < L::n_slots; i += 4) {
+        const float4 v = times(L::floats(desk)[i / 4], query.to_score);
         const float four[4] = {v.x, v.y, v.z, v.w};
 #pragma unroll
         for (uint32_t j = 0; j < 4; j++) {
@@ -136,7 +171,7 @@ PS_INLINE float weigh_products(Desk &desk, Query &query, uint32_t visible)
             best = fmaxf(best, scores[i + j]);
         }
     }
-    best = fmaxf(best, from_partner(best));
+    best = L::template reduce<Max>(best);
     float factor = 1;
     if (best - query.peak > PEAK_SLACK) {
         factor = exp2f(query.peak - best);
@@ -144,30 +179,39 @@ PS_INLINE float weigh_products(Desk &desk, Query &query, uint32_t visible)
         query.total *= factor;
     }
 
-    uint32_t pairs[TILE / 2];
+    uint32_t pairs[L::n_slots / 2];
 #pragma unroll
-    for (uint32_t i = 0; i < TILE / 2; i++) {
+    for (uint32_t i = 0; i < L::n_slots / 2; i++) {
         pairs[i] =
             pack_halves(exp2f(scores[2 * i] - query.peak), exp2f(scores[2 * i + 1] - query.peak));
         /* As rounded, so that the weights that are used add up to one. */
         query.total += low_half(pairs[i]) + high_half(pairs[i]);
     }
-    uint4 *weights = (uint4 *)&desk.weights[lane_query()][lane_half() * TILE];
-    weights[0] = make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
-    weights[1] = make_uint4(pairs[4], pairs[5], pairs[6], pairs[7]);
-    __syncwarp();
+    uint4 *weights = (uint4 *)&desk.weights[L::query()][L::part() * L::n_slots];
+#pragma unroll
+    for (uint32_t i = 0; i < L::n_slots / 2; i += 4)
+        weights[i / 4] = make_uint4(pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]);
     return factor;
 }
 
-/* Fragments of one type hold the same elements, so a tile of factors lines up with the sums. */
-template <int N> PS_INLINE void rescale(SumTile (&sums)[N], Desk &desk, float factor)
+template <int TEAM> PS_INLINE void store_factor(Desk &desk, float factor)
 {
 #pragma unroll
-    for (uint32_t i = 0; i < TILE / 4; i++)
-        lane_floats(desk)[i] = splat(factor);
-    __syncwarp();
+    for (uint32_t i = 0; i < Lane<TEAM>::n_slots / 4; i++)
+        Lane<TEAM>::floats(desk)[i] = splat(factor);
+}
+
+/* Fragments of one type hold the same elements, so a tile of factors lines up with the sums. */
+template <int N> PS_INLINE void rescale(SumTile (&sums)[N], const Desk &desk)
+{
     SumTile factors;
     wmma::load_matrix_sync(factors, &desk.floats[0][0], FLOAT_STRIDE, wmma::mem_row_major);
+    bool shrinks = false;
+#pragma unroll
+    for (int i = 0; i < SumTile::num_elements; i++)
+        shrinks |= factors.x[i] != 1;
+    if (!shrinks)
+        return;
 #pragma unroll
     for (int t = 0; t < N; t++)
 #pragma unroll
@@ -175,189 +219,190 @@ template <int N> PS_INLINE void rescale(SumTile (&sums)[N], Desk &desk, float fa
             sums[t].x[i] *= factors.x[i];
 }
 
-template <int DEPTH>
-PS_INLINE void add_value_tiles(SumTile (&sums)[WIDTH<DEPTH> / TILE], const Desk &desk,
+/* A team's warps take the tiles of the block's columns in turn. */
+template <int DEPTH, int TEAM, int N>
+PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Desk &desk,
                                const ps_f16 (*values)[DEPTH + 8])
 {
     /* Unrolled, this loads all of its tiles first, and a large head leaves no registers for that.
      */
-#pragma unroll(DEPTH > WIDTH <DEPTH> ? 1 : 2)
+#pragma unroll(DEPTH > PS_CUDA_NARROW_HEAD ? 1 : 2)
     for (uint32_t slot = 0; slot < PS_PAGE_SLOTS; slot += TILE) {
         LeftTile weights;
         wmma::load_matrix_sync(weights, (const __half *)&desk.weights[0][slot], WEIGHT_STRIDE);
 #pragma unroll
-        for (uint32_t t = 0; t < WIDTH<DEPTH> / TILE; t++) {
+        for (uint32_t t = 0; t < N; t++) {
+            const uint32_t column = (t * TEAM + Lane<TEAM>::member()) * TILE;
             ValueTile value;
-            wmma::load_matrix_sync(value, (const __half *)&values[slot][t * TILE], DEPTH + 8);
+            wmma::load_matrix_sync(value, (const __half *)&values[slot][column], DEPTH + 8);
             wmma::mma_sync(sums[t], weights, value, sums[t]);
         }
     }
 }
 
-template <int N>
+/* Adds the staged page. A team that sees none of it only keeps step with the others. */
+template <int DEPTH, int TEAM, int N>
+PS_INLINE void add_page(SumTile (&sums)[N], Desk &desk, Query &query,
+                        const LeftTile (&q)[DEPTH / TILE], const ps_f16 (*staged)[DEPTH + 8],
+                        uint32_t visible, bool is_seen)
+{
+    using L = Lane<TEAM>;
+    if (is_seen)
+        multiply_keys<DEPTH, TEAM>(desk, q, staged);
+    L::sync_team();
+    bool may_shrink = false;
+    if (is_seen) {
+        const float factor = weigh_products<TEAM>(desk, query, visible >> (L::part() * L::n_slots));
+        may_shrink = TEAM > 1 || __any_sync(ALL_LANES, factor != 1);
+        if (may_shrink)
+            store_factor<TEAM>(desk, factor);
+    }
+    L::sync_team();
+    if (may_shrink)
+        rescale(sums, desk);
+    if (is_seen)
+        add_value_tiles<DEPTH, TEAM>(sums, desk, staged + PS_PAGE_SLOTS);
+}
+
+/* Two tiles at a time pass over the desk. */
+template <int TEAM, int N>
 PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &query,
                            const ps_attend_op &op, const ps_cuda_spans &spans,
                            uint32_t first_column)
 {
+    using L = Lane<TEAM>;
     const SpanResult result(op, spans, query.index, blockIdx.z, query.peak,
-                            query.total + from_partner(query.total),
-                            query.exists && lane_half() == 0 && first_column == 0);
+                            L::template reduce<Sum>(query.total),
+                            query.exists && L::part() == 0 && first_column == 0);
 #pragma unroll
-    for (int t = 0; t < N; t += 2) {
-        __syncwarp();
-        wmma::store_matrix_sync(&desk.floats[0][0], sums[t], FLOAT_STRIDE, wmma::mem_row_major);
-        wmma::store_matrix_sync(&desk.floats[0][TILE], sums[t + 1], FLOAT_STRIDE,
-                                wmma::mem_row_major);
-        __syncwarp();
+    for (int t = 0; t < N; t += 2 / TEAM) {
+        L::sync_team();
 #pragma unroll
-        for (uint32_t i = 0; i < TILE / 4; i++) {
-            const uint32_t four = first_column / 4 + (t + lane_half()) * (TILE / 4) + i;
+        for (int i = 0; i < 2 / TEAM; i++)
+            wmma::store_matrix_sync(&desk.floats[0][(i + L::member()) * TILE], sums[t + i],
+                                    FLOAT_STRIDE, wmma::mem_row_major);
+        L::sync_team();
+#pragma unroll
+        for (uint32_t i = 0; i < L::n_slots / 4; i++) {
+            const uint32_t four = (first_column + t * TEAM * TILE + L::part() * L::n_slots) / 4 + i;
             if (query.exists && four < op.kv.head_size / 4)
-                result.sums[four] = times(lane_floats(desk)[i], result.factor);
+                result.write(four, L::floats(desk)[i]);
         }
     }
 }
 
-/* The lowest start of a window among some rows, for every lane. */
-PS_INLINE uint32_t lowest_start(const ps_attend_op &op, uint32_t first_row, uint32_t last_row)
-{
-    static_assert(BLOCK_QUERIES <= 2 * WARP, "a lane looks at two rows");
-    if (!op.firsts)
-        return 0;
-    const uint32_t row = first_row + threadIdx.x % WARP;
-    uint32_t lowest =
-        min(window_start(op, min(row, last_row)), window_start(op, min(row + WARP, last_row)));
-#pragma unroll
-    for (int step = WARP / 2; step > 0; step /= 2)
-        lowest = min(lowest, __shfl_xor_sync(ALL_LANES, lowest, step));
-    return lowest;
-}
-
-/* The grid is group_blocks for each group, by KV heads, by spans. The two blocks of a large head
- * are neighbours, so that the second finds the keys in L2. */
-template <int DEPTH, bool HAS_CODES>
-__global__ void __launch_bounds__(TENSOR_THREADS, LEAST_BLOCKS)
-    attend_tensor(ps_attend_op op, ps_cuda_spans spans, uint32_t group_blocks)
+/* The grid is group_blocks for each group, by KV heads, by spans. Two blocks that share a head are
+ * neighbours, so that the second finds the keys in L2. */
+template <int DEPTH, bool HAS_CODES, int TEAM>
+__global__ void __launch_bounds__(THREADS<TEAM>, LEAST_BLOCKS / TEAM)
+    attend_tensor(ps_attend_op op, ps_cuda_spans spans, GridPart part, uint32_t group_blocks)
 {
     if (DEPTH > PS_CUDA_TENSOR_HEAD(PS_CODE_ARCH))
         __trap(); /* the host never launches it, and this leaves nothing to compile */
     __shared__ __align__(32) ps_f16 staged[2 * PS_PAGE_SLOTS][DEPTH + 8]; /* keys, then values */
-    __shared__ __align__(32) Desk desks[TENSOR_WARPS];
+    __shared__ __align__(32) Desk desks[TEAMS];
+    using L = Lane<TEAM>;
+    constexpr int width = WIDTH<DEPTH, TEAM>;
+    constexpr uint32_t n_shares = DEPTH / width;
     const ps_kv_view kv = with_known_types<HAS_CODES>(op.kv);
-    const uint32_t warp = threadIdx.x / WARP;
-    const uint32_t kv_head = blockIdx.y;
-    const uint32_t ratio = kv.n_heads / kv.n_kv_heads;
-    Desk &desk = desks[warp];
+    Desk &desk = desks[L::team()];
 
-    /* Later rows see more, so they start first. */
-    constexpr uint32_t n_shares = DEPTH / WIDTH<DEPTH>;
-    const uint32_t block = (gridDim.x - 1 - blockIdx.x) / n_shares;
-    const uint32_t first_column = blockIdx.x % n_shares * WIDTH<DEPTH>;
-    const ps_row_group group = op.groups[block / group_blocks];
-    const uint32_t first = block % group_blocks * BLOCK_QUERIES;
-    if (first >= group.n_rows * ratio)
+    const uint32_t first_column = part.block() % n_shares * width;
+    const BlockQueries queries(op, part.block() / n_shares, group_blocks);
+    if (queries.count == 0)
         return;
-    const uint32_t last = min(first + BLOCK_QUERIES, group.n_rows * ratio) - 1;
-    const ps_kv_row last_row = kv.rows[group.first_row + last / ratio];
+    const ps_kv_row last_row = kv.rows[queries.row(BLOCK_QUERIES)];
 
-    const uint32_t mine = first + warp * TILE + lane_query();
-    const uint32_t row = group.first_row + min(mine, last) / ratio;
+    const uint32_t mine = L::team() * TILE + L::query();
     Query query = {};
-    query.index = (size_t)row * kv.n_heads + kv_head * ratio + min(mine, last) % ratio;
-    query.row = kv.rows[row];
-    query.start = window_start(op, row);
-    query.exists = mine <= last;
+    query.index = queries.index(op, mine);
+    query.row = kv.rows[queries.row(mine)];
+    query.start = window_start(op, queries.row(mine));
+    query.exists = mine < queries.count;
     query.peak = NO_PEAK;
-    query.to_score = op.scale * LOG2_E * stage_query<DEPTH>(staged[mine - first], op, query);
-    __syncwarp();
+    query.to_score = op.scale * LOG2_E * stage_query<DEPTH, TEAM>(staged[mine], op, query);
+    L::sync_team();
 
     LeftTile q[DEPTH / TILE];
 #pragma unroll
     for (uint32_t t = 0; t < DEPTH / TILE; t++)
-        wmma::load_matrix_sync(q[t], (const __half *)&staged[warp * TILE][t * TILE], DEPTH + 8);
-    SumTile sums[WIDTH<DEPTH> / TILE];
+        wmma::load_matrix_sync(q[t], (const __half *)&staged[L::team() * TILE][t * TILE],
+                               DEPTH + 8);
+    SumTile sums[width / TEAM / TILE];
 #pragma unroll
-    for (uint32_t t = 0; t < WIDTH<DEPTH> / TILE; t++)
-        wmma::fill_fragment(sums[t], 0.0F);
+    for (SumTile &tile : sums)
+        wmma::fill_fragment(tile, 0.0F);
 
     /* The next page travels to registers while this one is multiplied. */
-    const uint32_t start =
-        lowest_start(op, group.first_row + first / ratio, group.first_row + last / ratio);
-    const uint32_t first_page = start / PS_PAGE_SLOTS + blockIdx.z * spans.span_pages;
-    const uint32_t end_page = min(first_page + spans.span_pages, last_row.slot / PS_PAGE_SLOTS + 1);
-    PageShare<DEPTH, TENSOR_THREADS> keys = {};
-    PageShare<WIDTH<DEPTH>, TENSOR_THREADS> values = {};
+    const uint32_t start = queries.lowest_start(op);
+    const SpanPages pages(spans, start, last_row.slot);
+    PageShare<DEPTH, THREADS<TEAM>> keys = {};
+    PageShare<width, THREADS<TEAM>> values = {};
     const auto fetch = [&](uint32_t page) {
-        const PageHead head = find_head(kv, last_row, page, kv_head);
+        const PageHead head = find_head(kv, last_row, page, blockIdx.y);
         keys.fetch(head.keys, kv.types.keys, kv.head_size, 0);
         values.fetch(head.values, kv.types.values, kv.head_size, first_column);
     };
-    if (first_page < end_page)
-        fetch(first_page);
+    if (pages.first < pages.end)
+        fetch(pages.first);
 
-    for (uint32_t page = first_page; page < end_page; page++) {
+    for (uint32_t page = pages.first; page < pages.end; page++) {
         __syncthreads(); /* every warp has finished with what was staged */
         keys.stage(staged, kv.types.keys, false);
         values.stage(staged + PS_PAGE_SLOTS, kv.types.values,
                      page * PS_PAGE_SLOTS < start || (page + 1) * PS_PAGE_SLOTS > last_row.n_trunk);
         __syncthreads();
-        if (page + 1 < end_page)
+        if (page + 1 < pages.end)
             fetch(page + 1);
 
         const uint32_t visible =
             query.exists ? visible_slots(query.row, op.masks, page) & slots_from(query.start, page)
                          : 0;
-        if (!__any_sync(ALL_LANES, visible != 0))
-            continue;
-        multiply_keys<DEPTH>(desk, q, staged);
-        const float factor = weigh_products(desk, query, visible >> (lane_half() * TILE));
-        if (__any_sync(ALL_LANES, factor != 1))
-            rescale(sums, desk, factor);
-        add_value_tiles<DEPTH>(sums, desk, staged + PS_PAGE_SLOTS);
+        const bool is_seen =
+            TEAM > 1 ? L::team() * TILE < queries.count : __any_sync(ALL_LANES, visible != 0);
+        add_page<DEPTH, TEAM>(sums, desk, query, q, staged, visible, is_seen);
     }
-    write_tiles(sums, desk, query, op, spans, first_column);
+    write_tiles<TEAM>(sums, desk, query, op, spans, first_column);
 }
 
 #else
 
 /* Every kernel must exist for every card. The host never launches this one. */
-template <int DEPTH, bool HAS_CODES>
-__global__ void attend_tensor(ps_attend_op, ps_cuda_spans, uint32_t)
+template <int DEPTH, bool HAS_CODES, int TEAM>
+__global__ void attend_tensor(ps_attend_op, ps_cuda_spans, GridPart, uint32_t)
 {
     __trap();
 }
 
 #endif
 
-struct Variant {
-    uint32_t depth, n_shares;
-    void (*kernels[2])(ps_attend_op, ps_cuda_spans, uint32_t); /* without codes, and with */
-};
-
-template <int DEPTH> Variant variant()
+template <int DEPTH, int TEAM>
+cudaError_t launch_tensor(cudaStream_t stream, const ps_attend_op *op, ps_cuda_spans spans,
+                          uint32_t part, uint32_t n_parts)
 {
-    return {DEPTH, DEPTH / WIDTH<DEPTH>, {attend_tensor<DEPTH, false>, attend_tensor<DEPTH, true>}};
-}
-
-Variant choose_variant(uint32_t head_size)
-{
-    const Variant variants[] = {variant<64>(), variant<128>(), variant<PS_MAX_HEAD_SIZE>()};
-    const Variant *chosen = variants;
-    while (chosen->depth < head_size)
-        chosen++;
-    return *chosen;
+    const uint32_t group_blocks = count_group_blocks(*op);
+    const GridPart blocks(op->n_groups * group_blocks * (DEPTH / WIDTH<DEPTH, TEAM>), part,
+                          n_parts);
+    return launch(stream,
+                  has_codes(op->kv) ? attend_tensor<DEPTH, true, TEAM>
+                                    : attend_tensor<DEPTH, false, TEAM>,
+                  dim3(blocks.count, op->kv.n_kv_heads, spans.n_spans), THREADS<TEAM>, *op, spans,
+                  blocks, group_blocks);
 }
 
 } // namespace
 
-cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op *op,
-                                         ps_cuda_spans spans)
+cudaError_t ps_cuda_launch_attention_tensor(cudaStream_t stream, const ps_attend_op *op,
+                                            ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
 {
-    const ps_kv_view &kv = op->kv;
-    const uint32_t group_blocks =
-        blocks_for(op->max_group_rows * (kv.n_heads / kv.n_kv_heads), BLOCK_QUERIES);
-    const Variant chosen = choose_variant(kv.head_size);
-    const dim3 grid(op->n_groups * group_blocks * chosen.n_shares, kv.n_kv_heads, spans.n_spans);
-    return launch(stream, chosen.kernels[has_codes(kv)], grid, TENSOR_THREADS, *op, spans,
-                  group_blocks);
+    ps_cuda_attention_fn *const by_size[] = {launch_tensor<64, 1>, launch_tensor<128, 1>,
+                                             launch_tensor<PS_MAX_HEAD_SIZE, 1>};
+    const uint32_t size = op->kv.head_size;
+    return by_size[(size > 64) + (size > 128)](stream, op, spans, part, n_parts);
+}
+
+cudaError_t ps_cuda_launch_attention_wide(cudaStream_t stream, const ps_attend_op *op,
+                                          ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
+{
+    return launch_tensor<PS_MAX_HEAD_SIZE, 2>(stream, op, spans, part, n_parts);
 }

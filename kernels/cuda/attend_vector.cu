@@ -1,14 +1,13 @@
-/* Attention in float32, for decoding and for any head size.
+/* Attention in float32, for any head size: the one-row kernel, and the launcher of attend_rows.cuh.
  *
  * A block takes one row, one span of its context, and up to HEADS query heads of one KV head, so
- * that they share each read of K and V. Its warps take pages in turn, each with a running softmax
- * of its own, and meet only at the end. A lane holds COLUMNS fours of each head's result. */
-#include "kernels/cuda/page_dots.cuh"
+ * that they share each read of K and V. Each of its warps takes one strand. */
+#include "kernels/cuda/attend_rows.cuh"
 
 namespace
 {
 
-constexpr uint32_t VECTOR_WARPS = 4;
+constexpr uint32_t VECTOR_WARPS = STRANDS;
 constexpr uint32_t VECTOR_THREADS = VECTOR_WARPS * WARP;
 
 /* Left to itself, ptxas gives the commonest kernels a few registers too many for this many blocks.
@@ -17,44 +16,6 @@ template <int HEADS, int COLUMNS, bool HAS_CODES>
 constexpr uint32_t least_blocks = HAS_CODES || COLUMNS > 1 || HEADS > 4 ? LEAST_BLOCKS
                                   : HEADS == 1                          ? 5
                                                                         : 4;
-
-/* One warp's softmax so far. */
-template <int HEADS, int COLUMNS> struct Running {
-    float peaks[HEADS];
-    float totals[HEADS]; /* over this lane's slots only */
-    float4 sums[HEADS][COLUMNS];
-};
-
-/* Turns this lane's scores into weights, and brings the sums so far to the same peak. */
-template <int HEADS, int COLUMNS>
-PS_INLINE void weigh_page(float (&weights)[HEADS], Running<HEADS, COLUMNS> &running,
-                          const float (&scores)[HEADS], bool is_visible)
-{
-#pragma unroll
-    for (int h = 0; h < HEADS; h++) {
-        const float score = is_visible ? scores[h] : -INFINITY;
-        const float peak = fmaxf(running.peaks[h], warp_reduce<Max>(score));
-        const float factor = exp2f(running.peaks[h] - peak);
-        const float weight = exp2f(score - peak);
-        weights[h] = weight;
-        running.peaks[h] = peak;
-        running.totals[h] = fmaf(running.totals[h], factor, weight);
-#pragma unroll
-        for (int c = 0; c < COLUMNS; c++)
-            running.sums[h][c] = times(running.sums[h][c], factor);
-    }
-}
-
-/* Four values as they are stored: halves, or codes and then their scale. */
-template <ps_type TYPE>
-PS_INLINE uint2 load_four(const uint8_t *values, uint32_t n_fours, uint32_t index)
-{
-    if constexpr (TYPE == PS_Q8_0)
-        return make_uint2(__ldg((const uint32_t *)values + index),
-                          load_scale(values, 4 * n_fours, 4 * index));
-    else
-        return __ldg((const uint2 *)values + index);
-}
 
 /* Hidden slots are not read: they may hold NaN, which a weight of zero would not cancel. */
 template <ps_type TYPE, int HEADS, int COLUMNS>
@@ -75,15 +36,8 @@ PS_INLINE void add_values(Running<HEADS, COLUMNS> &running,
                 wanted ? load_four<TYPE>(values, n_fours, slot * n_fours + four) : make_uint2(0, 0);
         }
 #pragma unroll
-        for (uint32_t i = 0; i < batch * COLUMNS; i++) {
-            const float4 value =
-                TYPE == PS_Q8_0 ? unpack_codes(packed[i].x, packed[i].y) : unpack_halves(packed[i]);
-#pragma unroll
-            for (int h = 0; h < HEADS; h++) {
-                float4 &sum = running.sums[h][i % COLUMNS];
-                sum = add_scaled(sum, value, weights[first + i / COLUMNS][h]);
-            }
-        }
+        for (uint32_t i = 0; i < batch * COLUMNS; i++)
+            running.add(i % COLUMNS, unpack_four<TYPE>(packed[i]), weights[first + i / COLUMNS]);
     }
 }
 
@@ -114,25 +68,18 @@ PS_INLINE void write_result(const Running<HEADS, COLUMNS> &running, const ps_att
     for (uint32_t i = threadIdx.x; i < n_heads * n_fours; i += VECTOR_THREADS) {
         const uint32_t h = i / n_fours;
         const uint32_t four = i % n_fours;
-        float peak = NO_PEAK;
+        float2 weights = make_float2(NO_PEAK, 0);
+        float4 sum[1] = {};
         for (uint32_t w = 0; w < VECTOR_WARPS; w++)
-            peak = fmaxf(peak, peaks[w][h]);
-        float4 sum = zero4();
-        float total = 0;
-        for (uint32_t w = 0; w < VECTOR_WARPS; w++) {
-            const float factor = exp2f(peaks[w][h] - peak);
-            total = fmaf(totals[w][h], factor, total);
-            sum = add_scaled(sum, sums[w][h][four], factor);
-        }
-        const SpanResult result(op, spans, first_query + h, blockIdx.z, peak, total, four == 0);
-        result.sums[four] = times(sum, result.factor);
+            join_strand(weights, sum, make_float2(peaks[w][h], totals[w][h]), &sums[w][h][four]);
+        write_joined(op, spans, first_query + h, weights, sum, four);
     }
 }
 
 /* The grid is rows, by sets of heads, by spans. */
 template <int HEADS, int COLUMNS, bool HAS_CODES>
 __global__ void __launch_bounds__(VECTOR_THREADS, least_blocks<HEADS, COLUMNS, HAS_CODES>)
-    attend_vector(ps_attend_op op, ps_cuda_spans spans)
+    attend_vector(ps_attend_op op, ps_cuda_spans spans, GridPart part)
 {
     __shared__ float4 q[HEADS][COLUMNS * WARP];
     __shared__ __align__(16) float weights[VECTOR_WARPS][PS_PAGE_SLOTS][HEADS];
@@ -145,31 +92,27 @@ __global__ void __launch_bounds__(VECTOR_THREADS, least_blocks<HEADS, COLUMNS, H
     const uint32_t kv_head = blockIdx.y / n_sets;
     const uint32_t first_head = blockIdx.y % n_sets * HEADS;
     const uint32_t n_heads = min(ratio - first_head, (uint32_t)HEADS);
-    const size_t first_query = (size_t)blockIdx.x * kv.n_heads + kv_head * ratio + first_head;
-    const ps_kv_row row = kv.rows[blockIdx.x];
+    const size_t first_query = (size_t)part.block() * kv.n_heads + kv_head * ratio + first_head;
+    const ps_kv_row row = kv.rows[part.block()];
 
     const float4 *queries = (const float4 *)op.q + first_query * n_fours;
     for (uint32_t i = threadIdx.x; i < HEADS * n_fours; i += VECTOR_THREADS)
-        q[i / n_fours][i % n_fours] =
-            i < n_heads * n_fours ? times(__ldg(queries + i), op.scale * LOG2_E) : zero4();
+        q[i / n_fours][i % n_fours] = i < n_heads * n_fours ? __ldg(queries + i) : zero4();
     __syncthreads();
 
-    Running<HEADS, COLUMNS> running = {};
-#pragma unroll
-    for (int h = 0; h < HEADS; h++)
-        running.peaks[h] = NO_PEAK;
-
-    const uint32_t start = window_start(op, blockIdx.x);
-    const uint32_t first_page = start / PS_PAGE_SLOTS + blockIdx.z * spans.span_pages;
-    const uint32_t end_page = min(first_page + spans.span_pages, row.slot / PS_PAGE_SLOTS + 1);
-    for (uint32_t page = first_page + warp; page < end_page; page += VECTOR_WARPS) {
+    Running<HEADS, COLUMNS> running;
+    const uint32_t start = window_start(op, part.block());
+    const SpanPages pages(spans, start, row.slot);
+    for (uint32_t page = pages.first + warp; page < pages.end; page += STRANDS) {
         const uint32_t visible = visible_slots(row, op.masks, page) & slots_from(start, page);
         if (!visible)
             continue;
         const PageHead head = find_head(kv, row, page, kv_head);
-        float scores[HEADS];
-        score_page(scores, q, head.keys, kv.types.keys, n_fours);
-        weigh_page(weights[warp][lane], running, scores, (visible >> lane) & 1);
+        float products[HEADS];
+        multiply_page(products, q, head.keys, kv.types.keys, n_fours);
+#pragma unroll
+        for (int h = 0; h < HEADS; h++)
+            weights[warp][lane][h] = running.weigh(h, products[h], op.scale * LOG2_E, visible);
         __syncwarp();
         if (kv.types.values == PS_Q8_0)
             add_values<PS_Q8_0>(running, weights[warp], head.values, n_fours, visible);
@@ -183,7 +126,7 @@ __global__ void __launch_bounds__(VECTOR_THREADS, least_blocks<HEADS, COLUMNS, H
 struct Variant {
     uint32_t n_heads, head_size; /* the most that a block takes */
     bool has_codes;
-    void (*kernel)(ps_attend_op, ps_cuda_spans);
+    void (*kernel)(ps_attend_op, ps_cuda_spans, GridPart);
 };
 
 template <int HEADS, int COLUMNS, bool HAS_CODES> Variant variant()
@@ -211,14 +154,55 @@ Variant choose_variant(const ps_kv_view &kv)
     return chosen;
 }
 
+struct RowsVariant {
+    uint32_t n_queries, head_size; /* the most that a block takes */
+    uint32_t n_threads;
+    void (*kernel)(ps_attend_op, ps_cuda_spans, GridPart, uint32_t);
+};
+
+template <int QUERIES, int COLUMNS, int WARPS> RowsVariant rows_variant()
+{
+    return {QUERIES * WARPS, COLUMNS * 4 * WARP, WARPS * WARP,
+            attend_rows<QUERIES, COLUMNS, WARPS>};
+}
+
+/* The narrowest that takes the queries of a block. Every warp pays for staging, so few is better.
+ */
+RowsVariant choose_rows_variant(const ps_attend_op &op)
+{
+    static_assert(BLOCK_QUERIES == 8 * 8, "the widest must fill a block");
+    const RowsVariant variants[] = {
+        rows_variant<2, 1, 4>(), rows_variant<4, 1, 4>(), rows_variant<8, 1, 4>(),
+        rows_variant<8, 1, 8>(), rows_variant<2, 2, 8>(), rows_variant<4, 2, 8>(),
+        rows_variant<8, 2, 8>(),
+    };
+    const uint32_t n_queries =
+        PS_MIN(op.max_group_rows * (op.kv.n_heads / op.kv.n_kv_heads), BLOCK_QUERIES);
+    const RowsVariant *chosen = variants;
+    while (chosen->n_queries < n_queries || chosen->head_size < op.kv.head_size)
+        chosen++;
+    return *chosen;
+}
+
 } // namespace
 
-cudaError_t ps_cuda_launch_attend_vector(cudaStream_t stream, const ps_attend_op *op,
-                                         ps_cuda_spans spans)
+cudaError_t ps_cuda_launch_attention_vector(cudaStream_t stream, const ps_attend_op *op,
+                                            ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
 {
     const ps_kv_view &kv = op->kv;
     const Variant chosen = choose_variant(kv);
     const uint32_t n_sets = blocks_for(kv.n_heads / kv.n_kv_heads, chosen.n_heads);
-    return launch(stream, chosen.kernel, dim3(kv.n_rows, kv.n_kv_heads * n_sets, spans.n_spans),
-                  VECTOR_THREADS, *op, spans);
+    const GridPart rows(kv.n_rows, part, n_parts);
+    return launch(stream, chosen.kernel, dim3(rows.count, kv.n_kv_heads * n_sets, spans.n_spans),
+                  VECTOR_THREADS, *op, spans, rows);
+}
+
+cudaError_t ps_cuda_launch_attention_rows(cudaStream_t stream, const ps_attend_op *op,
+                                          ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
+{
+    const RowsVariant chosen = choose_rows_variant(*op);
+    const uint32_t group_blocks = count_group_blocks(*op);
+    const GridPart blocks(op->n_groups * group_blocks, part, n_parts);
+    return launch(stream, chosen.kernel, dim3(blocks.count, op->kv.n_kv_heads, spans.n_spans),
+                  chosen.n_threads, *op, spans, blocks, group_blocks);
 }

@@ -1,6 +1,10 @@
 /* Delta-net layers: which kernels run, and what they hand on in the workspace. */
+#include "kernels/cuda/delta.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/cuda/launch.h"
+
+/* Rows times heads that one launch takes row by row, for each multiprocessor. A card that drives a
+ * display ends any kernel after 2 s. At 2 microseconds for a row of a head, this takes 0.26 s. */
+enum { LAUNCH_HEAD_ROWS = 1 << 17 };
 
 /* Offsets into the workspace. */
 typedef struct {
@@ -8,9 +12,10 @@ typedef struct {
     size_t bytes;
 } delta_layout;
 
-static bool is_long(uint32_t n_rows)
+/* Whether any run of up to n_rows goes in chunks. */
+static bool may_have_chunks(uint32_t chunk_steps, uint32_t n_rows)
 {
-    return n_rows > PS_CUDA_SHORT_RUN;
+    return chunk_steps & ((2U << ps_row_step(n_rows)) - 1);
 }
 
 static delta_layout lay_out_delta(ps_delta_shape shape, size_t n_rows, bool has_chunks)
@@ -27,7 +32,9 @@ static delta_layout lay_out_delta(ps_delta_shape shape, size_t n_rows, bool has_
 
 size_t ps_cuda_delta_bytes(const ps_op_limits *limits)
 {
-    return lay_out_delta(limits->delta, limits->n_rows, is_long(limits->n_rows)).bytes;
+    const uint32_t any_steps = ps_path_info_of(PS_PATH_DELTA_CHUNKS)->steps;
+    return lay_out_delta(limits->delta, limits->n_rows, may_have_chunks(any_steps, limits->n_rows))
+        .bytes;
 }
 
 static ps_status find_work(const ps_queue *queue, ps_delta_shape shape, uint32_t n_rows,
@@ -49,21 +56,37 @@ static ps_status launched(cudaError_t code, ps_error *err)
     return ps_cuda_check(code, "starting a delta-net layer", err);
 }
 
-/* The runs are in the device's memory, so each kernel picks out its own. */
+/* Heads need nothing of each other, so the bits do not depend on how launches divide them. */
+static ps_status step_runs(const ps_queue *queue, const ps_delta_op *op, ps_cuda_delta_work work,
+                           uint32_t chunk_steps, ps_error *err)
+{
+    const size_t n_multiprocessors = ((const ps_cuda_device *)queue->device)->n_multiprocessors;
+    const uint32_t n_heads = op->view.shape.n_heads;
+    const size_t step =
+        PS_MAX(LAUNCH_HEAD_ROWS * n_multiprocessors / PS_MAX(op->rows.n_rows, 1), 1);
+    for (size_t first = 0; first < n_heads; first += step)
+        PS_TRY(
+            launched(ps_cuda_launch_step_runs(queue->stream, op, work, chunk_steps, (uint32_t)first,
+                                              (uint32_t)PS_MIN(step, n_heads - first)),
+                     err));
+    return PS_OK;
+}
+
 ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err)
 {
     const ps_delta_op *delta = &op->delta;
     if (delta->n_runs == 0)
         return PS_OK;
-    const bool has_long = is_long(delta->max_run_rows);
+    const uint32_t chunk_steps = queue->device->paths.steps[PS_PATH_DELTA_CHUNKS];
+    const bool has_chunks = may_have_chunks(chunk_steps, delta->max_run_rows);
     ps_cuda_delta_work work;
-    PS_TRY(find_work(queue, delta->view.shape, delta->rows.n_rows, has_long, &work, err));
+    PS_TRY(find_work(queue, delta->view.shape, delta->rows.n_rows, has_chunks, &work, err));
     PS_TRY(launched(ps_cuda_launch_convolve_runs(queue->stream, delta, work), err));
-    PS_TRY(launched(ps_cuda_launch_delta_step(queue->stream, delta, work), err));
-    if (!has_long)
+    PS_TRY(step_runs(queue, delta, work, chunk_steps, err));
+    if (!has_chunks)
         return PS_OK;
-    PS_TRY(launched(ps_cuda_launch_delta_solve(queue->stream, delta, work), err));
-    return launched(ps_cuda_launch_delta_scan(queue->stream, delta, work), err);
+    PS_TRY(launched(ps_cuda_launch_solve_chunks(queue->stream, delta, work, chunk_steps), err));
+    return launched(ps_cuda_launch_scan_runs(queue->stream, delta, work, chunk_steps), err);
 }
 
 ps_status ps_cuda_delta_branch(ps_queue *queue, const ps_op *op, ps_error *err)

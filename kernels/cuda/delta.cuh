@@ -2,8 +2,15 @@
 #pragma once
 
 #include "kernels/cuda/common.cuh"
+#include "kernels/cuda/delta.h"
 
 static_assert(PS_MAX_DELTA_HEAD == 4 * WARP, "a warp holds a head, four values to a lane");
+
+/* The shift is ps_row_step, without its loop. */
+PS_INLINE bool goes_in_chunks(const ps_delta_run &run, uint32_t chunk_steps)
+{
+    return chunk_steps >> min(32 - __clz(max(run.n_rows, 1U) - 1), PS_ROW_STEPS - 1) & 1;
+}
 
 /* NULL for PS_NO_STATE. */
 PS_INLINE float *find_state(const ps_delta_view &view, uint32_t number)

@@ -94,12 +94,12 @@ PS_INLINE void solve_head(const Dots &dots, const ps_cuda_delta_work &work, size
 
 /* One block for each chunk and key head. Its warps take that one's heads in turn. */
 __global__ void __launch_bounds__(SOLVE_THREADS, LEAST_BLOCKS)
-    solve_chunks(ps_delta_op op, ps_cuda_delta_work work)
+    solve_chunks(ps_delta_op op, ps_cuda_delta_work work, uint32_t chunk_steps)
 {
     __shared__ __align__(16) Dots dots;
     const ps_delta_shape &shape = op.view.shape;
     const Piece<CHUNK> chunk(op, blockIdx.x);
-    if (chunk.n_rows == 0 || chunk.run.n_rows <= PS_CUDA_SHORT_RUN)
+    if (chunk.n_rows == 0 || !goes_in_chunks(chunk.run, chunk_steps))
         return;
     find_dots(dots, HeadRows(shape, work, blockIdx.y), chunk, shape.head_size);
 #pragma unroll 1
@@ -256,14 +256,14 @@ PS_INLINE void scan_chunk(StateSlice &state, const ps_delta_op &op, const ps_cud
 
 /* One block for each head and slice of a few runs. */
 __global__ void __launch_bounds__(SLICE_THREADS, 3)
-    scan_runs(ps_delta_op op, ps_cuda_delta_work work)
+    scan_runs(ps_delta_op op, ps_cuda_delta_work work, uint32_t chunk_steps)
 {
 #pragma unroll 1
     for (uint32_t r = blockIdx.x; r < op.n_runs; r += gridDim.x) {
         const ps_delta_run run = op.runs[r];
-        if (run.n_rows <= PS_CUDA_SHORT_RUN)
+        if (!goes_in_chunks(run, chunk_steps))
             continue;
-        StateSlice state(op.view, run.from);
+        StateSlice state(op.view, run.from, blockIdx.y);
 #pragma unroll 1
         for (uint32_t done = 0; done < run.n_rows; done += CHUNK)
             scan_chunk(state, op, work, run.first_row + done, min(run.n_rows - done, CHUNK));
@@ -273,16 +273,16 @@ __global__ void __launch_bounds__(SLICE_THREADS, 3)
 
 } // namespace
 
-cudaError_t ps_cuda_launch_delta_solve(cudaStream_t stream, const ps_delta_op *op,
-                                       ps_cuda_delta_work work)
+cudaError_t ps_cuda_launch_solve_chunks(cudaStream_t stream, const ps_delta_op *op,
+                                        ps_cuda_delta_work work, uint32_t chunk_steps)
 {
     const dim3 grid(Piece<CHUNK>::count(*op), op->view.shape.n_key_heads);
-    return launch(stream, solve_chunks, grid, SOLVE_THREADS, *op, work);
+    return launch(stream, solve_chunks, grid, SOLVE_THREADS, *op, work, chunk_steps);
 }
 
-cudaError_t ps_cuda_launch_delta_scan(cudaStream_t stream, const ps_delta_op *op,
-                                      ps_cuda_delta_work work)
+cudaError_t ps_cuda_launch_scan_runs(cudaStream_t stream, const ps_delta_op *op,
+                                     ps_cuda_delta_work work, uint32_t chunk_steps)
 {
     return launch(stream, scan_runs, slice_grid(PS_MIN(op->n_runs, SCAN_RUNS), op->view.shape),
-                  SLICE_THREADS, *op, work);
+                  SLICE_THREADS, *op, work, chunk_steps);
 }

@@ -53,19 +53,20 @@ struct Band {
 /* A thread's share. Past a small head's edges it holds zeros. */
 struct StateSlice {
     float4 rows[BAND_ROWS];
+    uint32_t head;
 
     static PS_INLINE bool is_inside(const ps_delta_shape &shape)
     {
         return slice_band() * BAND_ROWS < shape.head_size && slice_column() < shape.head_size;
     }
 
-    static PS_INLINE float4 *place(const ps_delta_shape &shape, float *state, uint32_t i)
+    PS_INLINE float4 *place(const ps_delta_shape &shape, float *state, uint32_t i) const
     {
-        const uint32_t row = blockIdx.y * shape.head_size + slice_band() * BAND_ROWS + i;
+        const uint32_t row = head * shape.head_size + slice_band() * BAND_ROWS + i;
         return (float4 *)(state + (row * shape.head_size + slice_column()));
     }
 
-    PS_INLINE StateSlice(const ps_delta_view &view, uint32_t number)
+    PS_INLINE StateSlice(const ps_delta_view &view, uint32_t number, uint32_t head) : head(head)
     {
         float *state = find_state(view, number);
         const bool reads = number != PS_NO_STATE && is_inside(view.shape);

@@ -31,21 +31,21 @@ PS_INLINE float4 sum_bands(float4 v, Meeting &meeting)
 
 /* One block for each run, head and slice. */
 __global__ void __launch_bounds__(SLICE_THREADS, 2 * LEAST_BLOCKS)
-    step_runs(ps_delta_op op, ps_cuda_delta_work work)
+    step_runs(ps_delta_op op, ps_cuda_delta_work work, uint32_t chunk_steps, uint32_t first_head)
 {
     /* Used in turn, so that the barrier of each keeps the other's readers from its next writers. */
     __shared__ Meeting of_keys, of_queries;
     const ps_delta_run run = op.runs[blockIdx.x];
-    if (run.n_rows > PS_CUDA_SHORT_RUN)
+    if (goes_in_chunks(run, chunk_steps))
         return;
     const ps_delta_shape &shape = op.view.shape;
-    const HeadRows head(shape, work, blockIdx.y);
     const bool has_columns = slice_column() < shape.head_size;
-    StateSlice state(op.view, run.from);
+    StateSlice state(op.view, run.from, first_head + blockIdx.y);
+    const HeadRows head(shape, work, state.head);
 
 #pragma unroll 1
     for (size_t row = run.first_row; row < run.first_row + run.n_rows; row++) {
-        const size_t at = row * shape.n_heads + blockIdx.y;
+        const size_t at = row * shape.n_heads + state.head;
         const float2 gates = __ldg(work.gates + at);
         const Band k = Band::of(head.k + row * head.stride, shape.head_size);
         const Band q = Band::of(head.q + row * head.stride, shape.head_size);
@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(SLICE_THREADS, 2 * LEAST_BLOCKS) keep_paths(ps
     const uint32_t head = blockIdx.y;
     const size_t key = PS_DELTA_NOTE_KEYS(shape) + head % shape.n_key_heads * shape.head_size;
     const size_t update = PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size + slice_column();
-    StateSlice state(op.view, path.state);
+    StateSlice state(op.view, path.state, head);
 
 #pragma unroll 1
     for (uint32_t i = 0; i < path.count; i++) {
@@ -102,11 +102,13 @@ __global__ void __launch_bounds__(SLICE_THREADS, 2 * LEAST_BLOCKS) keep_paths(ps
 
 } // namespace
 
-cudaError_t ps_cuda_launch_delta_step(cudaStream_t stream, const ps_delta_op *op,
-                                      ps_cuda_delta_work work)
+cudaError_t ps_cuda_launch_step_runs(cudaStream_t stream, const ps_delta_op *op,
+                                     ps_cuda_delta_work work, uint32_t chunk_steps,
+                                     uint32_t first_head, uint32_t n_heads)
 {
-    return launch(stream, step_runs, slice_grid(op->n_runs, op->view.shape), SLICE_THREADS, *op,
-                  work);
+    dim3 grid = slice_grid(op->n_runs, op->view.shape);
+    grid.y = n_heads;
+    return launch(stream, step_runs, grid, SLICE_THREADS, *op, work, chunk_steps, first_head);
 }
 
 cudaError_t ps_cuda_launch_delta_keep(cudaStream_t stream, const ps_delta_keep_op *op)

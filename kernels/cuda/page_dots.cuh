@@ -1,20 +1,24 @@
-/* How a warp of the float32 kernel multiplies a few queries by a page's keys. */
+/* How a warp of the one-row kernel multiplies a few queries by a page's keys. */
 #pragma once
 
 #include "kernels/cuda/pages.cuh"
 
-/* Adds the products of four `i` of each query and of four keys. */
+/* Adds the products of four values of a query and of four keys. */
+PS_INLINE void add_dots(float (&dots)[4], float4 query, const float4 (&key)[4])
+{
+#pragma unroll
+    for (int k = 0; k < 4; k++)
+        dots[k] = add_dot(dots[k], query, key[k]);
+}
+
+/* Likewise for four `i` of each query. */
 template <int HEADS, int FOURS>
 PS_INLINE void add_dots(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS], uint32_t i,
                         const float4 (&key)[4])
 {
 #pragma unroll
-    for (int h = 0; h < HEADS; h++) {
-        const float4 query = q[h][i];
-#pragma unroll
-        for (int k = 0; k < 4; k++)
-            dots[h][k] = add_dot(dots[h][k], query, key[k]);
-    }
+    for (int h = 0; h < HEADS; h++)
+        add_dots(dots[h], q[h][i], key);
 }
 
 /* Four lanes read 32 adjacent bytes of four keys each: whole sectors from memory, and a quarter of
@@ -57,10 +61,10 @@ PS_INLINE void dot_codes(float (&dots)[HEADS][4], const float4 (&q)[HEADS][FOURS
     }
 }
 
-/* Gives each lane the scores of its slot. */
+/* Gives each lane the products of its slot's key. */
 template <int HEADS, int FOURS>
-PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS],
-                          const uint8_t *keys, ps_type type, uint32_t n_fours)
+PS_INLINE void multiply_page(float (&products)[HEADS], const float4 (&q)[HEADS][FOURS],
+                             const uint8_t *keys, ps_type type, uint32_t n_fours)
 {
     float dots[HEADS][4] = {};
     if (type == PS_Q8_0)
@@ -69,5 +73,5 @@ PS_INLINE void score_page(float (&scores)[HEADS], const float4 (&q)[HEADS][FOURS
         dot_halves(dots, q, keys, n_fours);
 #pragma unroll
     for (int h = 0; h < HEADS; h++)
-        scores[h] = scatter_sums<4, 4>(dots[h]);
+        products[h] = scatter_sums<4, 4>(dots[h]);
 }

@@ -52,6 +52,17 @@ PS_INLINE uint32_t load_scale(const uint8_t *head, uint32_t head_size, uint32_t 
     return __ldg((const ps_f16 *)(head + PS_PAGE_SLOTS * head_size) + at / PS_KV_BLOCK);
 }
 
+/* Four values as they are stored: halves, or codes and then their scale. */
+template <ps_type TYPE>
+PS_INLINE uint2 load_four(const uint8_t *values, uint32_t n_fours, uint32_t index)
+{
+    if constexpr (TYPE == PS_Q8_0)
+        return make_uint2(__ldg((const uint32_t *)values + index),
+                          load_scale(values, 4 * n_fours, 4 * index));
+    else
+        return __ldg((const uint2 *)values + index);
+}
+
 /* Four codes times their scale, exactly. Converting integers is slow, so each code, plus 128, is
  * set into the float 2^15. The offset times the scale has only 20 bits. */
 PS_INLINE float4 unpack_codes(uint32_t codes, uint32_t scale_bits)
@@ -63,6 +74,12 @@ PS_INLINE float4 unpack_codes(uint32_t codes, uint32_t scale_bits)
         return fmaf(__uint_as_float(bits), scale, offset);
     };
     return make_float4(unpack(0), unpack(1), unpack(2), unpack(3));
+}
+
+/* What load_four gave. */
+template <ps_type TYPE> PS_INLINE float4 unpack_four(uint2 packed)
+{
+    return TYPE == PS_Q8_0 ? unpack_codes(packed.x, packed.y) : unpack_halves(packed);
 }
 
 /* Bit i is set if the row attends to slot i of the page. */
@@ -105,14 +122,15 @@ PS_INLINE uint32_t slots_from(uint32_t start, uint32_t page)
 /* Where a block leaves one query's share of the result. A query is row * n_heads + head. */
 struct SpanResult {
     float4 *sums;
-    float factor; /* to apply to them first */
+    float shrink;  /* for the sink */
+    float inverse; /* of the total; 1 if there is a merge to apply that */
 
     /* Notes the peak and the total for the merge, if there is one and `notes` is set. The sink
      * counts as a slot of the first span. */
     PS_INLINE SpanResult(const ps_attend_op &op, const ps_cuda_spans &spans, size_t query,
                          uint32_t span, float peak, float total, bool notes)
     {
-        float shrink = 1;
+        shrink = 1;
         if (op.sinks && span == 0) {
             const float sink = __ldg(op.sinks + (uint32_t)query % op.kv.n_heads) * LOG2_E;
             const float higher = fmaxf(peak, sink);
@@ -123,8 +141,14 @@ struct SpanResult {
         const size_t part = query * spans.n_spans + span;
         const bool is_whole = spans.n_spans == 1;
         sums = (float4 *)((is_whole ? op.out : spans.sums) + part * op.kv.head_size);
-        factor = is_whole ? shrink / total : shrink;
+        inverse = is_whole ? 1 / total : 1;
         if (notes && !is_whole)
             spans.weights[part] = make_float2(peak, total);
+    }
+
+    /* Two roundings, as when a merge adds only empty spans to this one. */
+    PS_INLINE void write(uint32_t four, float4 sum) const
+    {
+        sums[four] = times(times(sum, shrink), inverse);
     }
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cost.h"
+#include "kernels/cuda/attend.h"
 
 namespace ps_emu
 {
@@ -21,6 +22,23 @@ uint64_t n_query_values(const ps_kv_view &kv)
 uint64_t parts_bytes(const ps_attend_op &op, ps_cuda_spans spans)
 {
     return spans.n_spans > 1 ? float_bytes * n_query_values(op.kv) * spans.n_spans : 0;
+}
+
+/* How often a KV head is read by blocks that each take some queries of one group. */
+uint64_t group_walks(const ps_attend_op &op)
+{
+    const uint64_t n_queries = uint64_t{op.max_group_rows} * (op.kv.n_heads / op.kv.n_kv_heads);
+    return op.n_groups * ps_div_up(n_queries, PS_CUDA_BLOCK_QUERIES);
+}
+
+/* One of `n_parts` launches, which count as equal. */
+void add_attention_part(Work &work, const ps_attend_op &op, ps_cuda_spans spans, uint64_t n_walks,
+                        uint32_t n_parts)
+{
+    add_attention(work, op, n_walks);
+    work.activation_bytes = (work.activation_bytes + parts_bytes(op, spans)) / n_parts;
+    work.kv_bytes /= n_parts;
+    work.multiply_adds /= n_parts;
 }
 
 } // namespace
@@ -61,23 +79,37 @@ COST(move, (const ps_move_op *op), (op))
 }
 
 /* A block takes up to 8 query heads of one row. */
-COST(attend_vector, (const ps_attend_op *op, ps_cuda_spans spans), (op, spans))
+COST(attention_vector,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
 {
-    add_attention(work, *op, op->kv.n_rows * ps_div_up(op->kv.n_heads / op->kv.n_kv_heads, 8));
-    work.activation_bytes += parts_bytes(*op, spans);
+    const uint64_t n_sets = ps_div_up(op->kv.n_heads / op->kv.n_kv_heads, 8);
+    add_attention_part(work, *op, spans, op->kv.n_rows * n_sets, n_parts);
 }
 
-/* A block takes 64 queries of one group. Two blocks share a head of over 128: both read its keys
- * and find its scores. */
-COST(attend_tensor, (const ps_attend_op *op, ps_cuda_spans spans), (op, spans))
+COST(attention_rows, (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
 {
-    const uint64_t n_queries = uint64_t{op->max_group_rows} * (op->kv.n_heads / op->kv.n_kv_heads);
-    add_attention(work, *op, op->n_groups * ps_div_up(n_queries, 64));
-    if (op->kv.head_size > 128) {
+    add_attention_part(work, *op, spans, group_walks(*op), n_parts);
+}
+
+/* Two blocks share a wide head: both read its keys and find its scores. */
+COST(attention_tensor,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, group_walks(*op), n_parts);
+    if (op->kv.head_size > PS_CUDA_NARROW_HEAD) {
         work.kv_bytes += work.kv_bytes / 2;
         work.multiply_adds += work.multiply_adds / 2;
     }
-    work.activation_bytes += parts_bytes(*op, spans);
+    work.unit = Unit::f16;
+}
+
+COST(attention_wide, (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, group_walks(*op), n_parts);
     work.unit = Unit::f16;
 }
 

@@ -1,5 +1,6 @@
 /* The costs of delta-net layers. */
 #include "cost.h"
+#include "kernels/cuda/delta.h"
 
 namespace ps_emu
 {
@@ -29,15 +30,21 @@ COST(convolve_runs, (const ps_delta_op *op, ps_cuda_delta_work memory), (op, mem
 }
 
 /* If there is a long run, all the others may be short. */
-COST(delta_step, (const ps_delta_op *op, ps_cuda_delta_work memory), (op, memory))
+COST(step_runs,
+     (const ps_delta_op *op, ps_cuda_delta_work memory, uint32_t steps, uint32_t first_head,
+      uint32_t n_heads),
+     (op, memory, steps, first_head, n_heads))
 {
     const uint64_t n_runs = op->n_runs - (memory.mixes ? 1 : 0);
     const uint64_t n_rows = op->rows.n_rows - (memory.mixes ? op->max_run_rows : 0);
-    add_delta_rule(work, op->view.shape, n_runs ? n_rows : 0, n_runs);
+    ps_delta_shape shape = op->view.shape;
+    shape.n_heads = n_heads;
+    add_delta_rule(work, shape, n_runs ? n_rows : 0, n_runs);
 }
 
 /* A row's k and q meet every k of its chunk. */
-COST(delta_solve, (const ps_delta_op *op, ps_cuda_delta_work memory), (op, memory))
+COST(solve_chunks, (const ps_delta_op *op, ps_cuda_delta_work memory, uint32_t steps),
+     (op, memory, steps))
 {
     const ps_delta_shape shape = op->view.shape;
     const uint64_t n_mixes = uint64_t{op->rows.n_rows} * shape.n_heads;
@@ -45,7 +52,8 @@ COST(delta_solve, (const ps_delta_op *op, ps_cuda_delta_work memory), (op, memor
     work.multiply_adds = n_mixes * PS_CUDA_CHUNK * (2 * shape.head_size + PS_CUDA_CHUNK);
 }
 
-COST(delta_scan, (const ps_delta_op *op, ps_cuda_delta_work memory), (op, memory))
+COST(scan_runs, (const ps_delta_op *op, ps_cuda_delta_work memory, uint32_t steps),
+     (op, memory, steps))
 {
     const ps_delta_shape shape = op->view.shape;
     const uint64_t n_mixes = uint64_t{op->rows.n_rows} * shape.n_heads;
