@@ -11,6 +11,25 @@ static bool is_before(const ps_extent *extent, uint32_t file, uint64_t offset)
            (extent->file == file && extent->offset + extent->bytes <= offset);
 }
 
+static uint32_t find_extent(const ps_image *image, uint32_t file, uint64_t offset)
+{
+    uint32_t i = 0;
+    while (i < image->n_extents && is_before(&image->extents[i], file, offset))
+        i++;
+    return i;
+}
+
+/* In file order, but for extent `last`. */
+static void lay_out(ps_image *image, uint32_t last)
+{
+    image->span = 0;
+    for (uint32_t i = 0; i < image->n_extents; i++) {
+        ps_extent *extent = &image->extents[i + 1 == image->n_extents ? last : i + (i >= last)];
+        extent->at = image->span + extent->offset % PS_PAGE_BYTES;
+        image->span = ps_round_up(extent->at + extent->bytes, PS_PAGE_BYTES);
+    }
+}
+
 static void join_and_lay_out(ps_image *image)
 {
     uint32_t n_kept = 0;
@@ -23,21 +42,13 @@ static void join_and_lay_out(ps_image *image)
             image->extents[n_kept++] = next;
     }
     image->n_extents = n_kept;
-
-    image->span = 0;
-    for (uint32_t i = 0; i < n_kept; i++) {
-        ps_extent *extent = &image->extents[i];
-        extent->at = image->span + extent->offset % PS_PAGE_BYTES;
-        image->span = ps_round_up(extent->at + extent->bytes, PS_PAGE_BYTES);
-    }
+    lay_out(image, n_kept - 1);
 }
 
 void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes)
 {
     assert(image->n_extents < PS_MAX_EXTENTS);
-    uint32_t i = 0;
-    while (i < image->n_extents && is_before(&image->extents[i], file, offset))
-        i++;
+    const uint32_t i = find_extent(image, file, offset);
     ps_extent *place = &image->extents[i];
     memmove(place + 1, place, (image->n_extents++ - i) * sizeof *place);
     *place = (ps_extent){.file = file, .offset = offset, .bytes = bytes};
@@ -45,11 +56,14 @@ void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes)
     join_and_lay_out(image);
 }
 
+void ps_image_put_last(ps_image *image, uint32_t file, uint64_t offset)
+{
+    lay_out(image, find_extent(image, file, offset));
+}
+
 size_t ps_image_locate(const ps_image *image, uint32_t file, uint64_t offset)
 {
-    const ps_extent *extent = image->extents;
-    while (is_before(extent, file, offset))
-        extent++;
+    const ps_extent *extent = &image->extents[find_extent(image, file, offset)];
     return extent->at + (offset - extent->offset);
 }
 

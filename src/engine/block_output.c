@@ -1,4 +1,4 @@
-/* The output's norm, and a slice of its matrix for the rows that want logits or a score. */
+/* The output's norm, and slices of its matrix for the rows that want logits or a score. */
 #include "engine/step.h"
 
 /* Readies the product of some picked rows, side by side, with this slice of the output matrix. */
@@ -24,7 +24,8 @@ static ps_status find_logits(const ps_step *s, const ps_picks *picks)
 }
 
 /* The logits never exist together: each stretch goes through the FFN's scratch, and is as long as
- * that allows for so many rows. */
+ * that allows for so many rows. Stretches decide the order of sums, so they also end wherever a
+ * slice does, whether or not it is joined to the next. */
 static ps_status find_scores(const ps_step *s, const ps_picks *picks)
 {
     const ps_activations *a = &s->bench->activations;
@@ -34,11 +35,12 @@ static ps_status find_scores(const ps_step *s, const ps_picks *picks)
     PS_TRY(gather(s, picks, a->up, &op));
     const ps_product whole = op.products[0];
     const size_t row_bytes = ps_quant_bytes(whole.type, op.n_in);
-    for (size_t first = 0; first < whole.n_out; first += stretch) {
-        ps_product *part = &op.products[0];
+    ps_product *part = &op.products[0];
+    for (size_t first = 0; first < whole.n_out; first += part->n_out) {
+        const size_t slice_end = PS_MIN(ps_round_up(first + 1, s->unit->slice_outs), whole.n_out);
         part->weights = (const uint8_t *)whole.weights + first * row_bytes;
         part->bias = whole.bias ? whole.bias + first : NULL;
-        part->y_stride = part->n_out = (uint32_t)PS_MIN(stretch, whole.n_out - first);
+        part->y_stride = part->n_out = (uint32_t)PS_MIN(stretch, slice_end - first);
         PS_TRY(ps_bench_run(s->bench, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err));
         const ps_score_op score = {
             .logits = a->up,

@@ -26,8 +26,10 @@ static ps_status multiply_rows(ps_engine *engine, uint32_t first, uint32_t n_row
     const ps_model *model = engine->config.model;
     const ps_workbench *bench = &engine->near->bench;
     const ps_tile tile = {.n_rows = n_rows, .picks[PS_WANTS_LOGITS] = {n_rows, .first = first}};
-    for (uint32_t unit = model->n_layer_units; unit < model->n_units; unit++) {
-        const ps_station station = {bench, &model->units[unit],
+    for (uint32_t unit = model->n_layer_units, n; unit < model->n_units; unit += n) {
+        ps_unit joined;
+        n = ps_supply_join(engine->supply, engine->lender, unit, &tile, 1, &joined);
+        const ps_station station = {bench, n > 1 ? &joined : &model->units[unit],
                                     ps_supply_home(engine->supply, unit), .is_normed = true};
         PS_TRY(ps_block_run(&station, &tile, bench->activations.normed, err));
     }

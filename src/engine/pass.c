@@ -133,17 +133,31 @@ static ps_status run_tiles(pass *p, const ps_station *station)
     return PS_OK;
 }
 
-static ps_status run_unit(pass *p, uint32_t index)
+/* Joined slices stay where they arrive, so each can be released to let the next in. */
+static ps_status acquire(pass *p, uint32_t first, uint32_t end, const uint8_t **image)
+{
+    ps_supply *supply = p->engine->supply;
+    PS_TRY(ps_supply_acquire(supply, first, image, &p->tally.traffic, p->err));
+    for (uint32_t next = first + 1; next < end; next++) {
+        const uint8_t *unused;
+        PS_TRY(ps_supply_release(supply, next - 1, p->err));
+        PS_TRY(ps_supply_acquire(supply, next, &unused, &p->tally.traffic, p->err));
+        p->progress.done += p->engine->layout.n_tiles;
+    }
+    return PS_OK;
+}
+
+/* `unit` stands for the model's from `index` to `end`: one, or some slices that are joined. */
+static ps_status run_unit(pass *p, const ps_unit *unit, uint32_t index, uint32_t end)
 {
     ps_engine *engine = p->engine;
-    const ps_unit *unit = &engine->config.model->units[index];
     const ps_tier tier = ps_supply_side(engine->supply, index);
     const ps_side *side = &engine->sides[tier];
     if (tier != p->side)
         PS_TRY(hand_over(p, unit, tier));
 
     ps_station station = {&side->bench, unit, .layout = &engine->layout, .n_top = p->given->n_top};
-    PS_TRY(ps_supply_acquire(engine->supply, index, &station.image, &p->tally.traffic, p->err));
+    PS_TRY(acquire(p, index, end, &station.image));
     if (unit->borrowed)
         station.image = ps_supply_home(engine->lender, unit->borrowed);
     if (unit->keeps) {
@@ -158,12 +172,13 @@ static ps_status run_unit(pass *p, uint32_t index)
     if (unit->keeps)
         PS_TRY(ps_block_end(&station, p->err));
     if (tier == PS_RAM) {
-        p->tally.cpu_bytes += unit->image.bytes;
+        for (uint32_t i = index; i < end; i++)
+            p->tally.cpu_bytes += engine->config.model->units[i].image.bytes;
         p->tally.cpu_seconds += ps_clock_seconds() - began;
     }
     PS_TRY(ps_stopwatch_stop(side->watch, unit->label, p->err));
     PS_TRY(ps_kv_release(engine->kv, index, p->err));
-    PS_TRY(ps_supply_release(engine->supply, index, p->err));
+    PS_TRY(ps_supply_release(engine->supply, end - 1, p->err));
     if (!unit->experts)
         return PS_OK;
     PS_TRY(ps_stopwatch_start(side->watch, p->err));
@@ -220,8 +235,12 @@ static ps_status run_pass(pass *p, size_t input_bytes)
         PS_TRY(send_inputs(p, split, input_bytes));
 
     p->progress = (ps_progress){"pass", .total = (uint64_t)n_units * engine->layout.n_tiles};
-    for (uint32_t unit = 0; unit < n_units; unit++)
-        PS_TRY(run_unit(p, unit));
+    for (uint32_t unit = 0, n; unit < n_units; unit += n) {
+        ps_unit joined;
+        n = ps_supply_join(engine->supply, engine->lender, unit, engine->layout.tiles,
+                           engine->layout.n_tiles, &joined);
+        PS_TRY(run_unit(p, n > 1 ? &joined : &model->units[unit], unit, unit + n));
+    }
 
     if (p->side == PS_VRAM)
         PS_TRY(fetch_results(p, model->shape.dims[PS_DIM_VOCAB]));

@@ -171,15 +171,93 @@ const uint8_t *ps_supply_pinned_home(const ps_supply *supply, uint32_t unit)
     return ps_streamer_pinned_home(supply->streamers[PS_VRAM], unit);
 }
 
+/* Where a slice's rows of the output matrix are, or will be once it is acquired. NULL if it has
+ * none, or they only pass through a ring. */
+static const uint8_t *find_slice(const ps_supply *supply, const ps_supply *lender, uint32_t index)
+{
+    const ps_unit *unit = &supply->config.model->units[index];
+    const ps_place *place = place_of(supply, index);
+    const ps_route route = ps_route_of(place, supply->split);
+    if (!unit->weights[PS_OUTPUT].bytes || ps_route_travels(place, route))
+        return NULL;
+    const ps_cargo *cargo = unit->borrowed ? &lender->cargo[unit->borrowed] : &supply->cargo[index];
+    const uint8_t *image = route == PS_ON_CPU || cargo->home == PS_VRAM ? cargo->memory
+                           : cargo->lent_memory                         ? cargo->lent_memory
+                                                                        : cargo->guest_memory;
+    return image + unit->weights[PS_OUTPUT].at;
+}
+
+/* The bits of cuBLAS depend on the shape of the whole matmul, and bits must not depend on homes. */
+static bool needs_blas(const ps_device *device, ps_type type, const ps_tile *tiles,
+                       uint32_t n_tiles)
+{
+    for (uint32_t i = 0; i < n_tiles && !device->is_host; i++)
+        if (ps_paths_use_blas(&device->paths, type, tiles[i].picks[PS_WANTS_LOGITS].count))
+            return true;
+    return false;
+}
+
+uint32_t ps_supply_join(const ps_supply *supply, const ps_supply *lender, uint32_t first,
+                        const ps_tile *tiles, uint32_t n_tiles, ps_unit *joined)
+{
+    const ps_model *model = supply->config.model;
+    const ps_unit *unit = &model->units[first];
+    const ps_tier side = ps_supply_side(supply, first);
+    const uint8_t *start = find_slice(supply, lender, first);
+    /* Each slice has its own part of a bias, in its own image. */
+    if (!start || unit->biases[PS_OUTPUT].bytes ||
+        needs_blas(supply->config.devices[side], unit->weights[PS_OUTPUT].type, tiles, n_tiles))
+        return 1;
+    *joined = *unit;
+    ps_weight *matrix = &joined->weights[PS_OUTPUT];
+    uint32_t end = first + 1;
+    for (; end < model->n_units && ps_supply_side(supply, end) == side &&
+           find_slice(supply, lender, end) == start + matrix->bytes;
+         end++) {
+        matrix->n_out += model->units[end].weights[PS_OUTPUT].n_out;
+        matrix->bytes += model->units[end].weights[PS_OUTPUT].bytes;
+    }
+    return end - first;
+}
+
+/* Memory that is dealt to units in their order. */
+typedef struct {
+    ps_arena arena;
+    bool shares_pages;
+    const ps_unit *latest;
+} unit_arena;
+
+/* A slice of the output matrix often begins in the page of the file in which the one before it
+ * ends. Sharing that page puts them end to end. Both write the same bytes to it, or only their own.
+ */
+static uint8_t *take_room(unit_arena *room, const ps_unit *unit)
+{
+    const ps_weight *slice = &unit->weights[PS_OUTPUT];
+    const bool follows = unit->first_out && room->latest == unit - 1;
+    if (room->shares_pages && follows && unit->image.n_extents == 1 && slice->at)
+        room->arena.used -= PS_PAGE_BYTES;
+    room->latest = unit;
+    return ps_arena_take(&room->arena, unit->image.span);
+}
+
+static bool pins_homes(const ps_plan *plan)
+{
+    return plan->device_tier == PS_VRAM && plan->mode != PS_MODE_OFFLOAD;
+}
+
 static void lay_out_homes(ps_supply *supply)
 {
     const ps_supply_config *config = &supply->config;
-    ps_arena homes[PS_TIERS] = {{.base = config->homes[PS_VRAM]}, {.base = config->homes[PS_RAM]}};
-    ps_arena guests = {.base = config->rings[PS_VRAM]};
-    ps_arena lenders = homes[PS_VRAM];
+    /* Each home in RAM is pinned by itself, and no page may be pinned twice. */
+    unit_arena homes[PS_TIERS] = {
+        {{.base = config->homes[PS_VRAM]}, .shares_pages = true},
+        {{.base = config->homes[PS_RAM]}, .shares_pages = !pins_homes(config->plan)},
+    };
+    unit_arena guests = {{.base = config->rings[PS_VRAM]}, .shares_pages = true};
+    unit_arena lenders = homes[PS_VRAM];
     for (uint32_t i = 0; i < config->model->n_units; i++)
         if (place_of(supply, i)->is_lender)
-            ps_arena_take(&homes[PS_VRAM], config->model->units[i].image.span);
+            ps_arena_take(&homes[PS_VRAM].arena, config->model->units[i].image.span);
     for (uint32_t i = 0; i < config->model->n_units; i++) {
         const ps_unit *unit = &config->model->units[i];
         const ps_place *place = place_of(supply, i);
@@ -188,9 +266,9 @@ static void lay_out_homes(ps_supply *supply)
             .label = unit->label,
             .lane = config->sizes->units[i].lane,
             .home = place->home,
-            .memory = ps_arena_take(&homes[place->home], unit->image.span),
-            .guest_memory = place->is_guest ? ps_arena_take(&guests, unit->image.span) : NULL,
-            .lent_memory = place->is_lender ? ps_arena_take(&lenders, unit->image.span) : NULL,
+            .memory = take_room(&homes[place->home], unit),
+            .guest_memory = place->is_guest ? take_room(&guests, unit) : NULL,
+            .lent_memory = place->is_lender ? take_room(&lenders, unit) : NULL,
         };
     }
 }
@@ -211,7 +289,7 @@ static ps_status start_streamer(ps_supply *supply, ps_tier side, ps_error *err)
                   plan->rings[side == PS_VRAM ? PS_RING_STAGING : PS_RING_CPU]},
         .ring_memory = {config->rings[PS_VRAM], config->rings[PS_RAM]},
         .fills_homes = is_first,
-        .pins_homes = plan->mode != PS_MODE_OFFLOAD,
+        .pins_homes = pins_homes(plan),
         .trace = config->trace,
         .monitor = is_first ? config->monitor : NULL, /* the second has nothing new to say */
     };

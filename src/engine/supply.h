@@ -2,6 +2,7 @@
  * for the GPU and one for the CPU, whose rings share memory and so take turns. */
 #pragma once
 
+#include "engine/inputs.h"
 #include "model/model.h"
 #include "plan/route.h"
 
@@ -44,6 +45,14 @@ ps_status ps_supply_request(ps_supply *supply, uint32_t unit, ps_error *err);
 
 /* Where the unit runs, by the current split. */
 ps_tier ps_supply_side(const ps_supply *supply, uint32_t unit);
+
+/* Slices of the output matrix that lie end to end, and stay there, can be used as one unit. This
+ * gives how many can from `first` on, for these tiles and by the current split: at least 1. If
+ * there are more, it describes them in *joined, whose image is the first one's. `lender` has the
+ * units that are borrowed. Each of the slices must still be acquired and released, before any is
+ * used. */
+uint32_t ps_supply_join(const ps_supply *supply, const ps_supply *lender, uint32_t first,
+                        const ps_tile *tiles, uint32_t n_tiles, ps_unit *joined);
 
 /* In the order requested, one at a time. The image is in that side's memory. */
 ps_status ps_supply_acquire(ps_supply *supply, uint32_t unit, const uint8_t **image,

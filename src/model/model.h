@@ -36,8 +36,9 @@ static inline uint64_t ps_expert_products(const ps_shape *shape)
 typedef struct {
     ps_block block;
     ps_keeping keeps;
-    uint32_t layer;     /* n_layers for a slice of the output matrix */
-    uint32_t first_out; /* of such a slice; the first also has the output norm */
+    uint32_t layer;      /* n_layers for a slice of the output matrix */
+    uint32_t first_out;  /* of such a slice; the first also has the output norm */
+    uint32_t slice_outs; /* in each slice but the last */
     /* If not 0, it is this unit of the model whose own draft it is in, and has no image. */
     uint32_t borrowed;
     char label[24];

@@ -81,6 +81,10 @@ static void lay_out(ps_model *model, ps_unit *unit)
     }
     for (size_t i = 0; i < n_parts; i++)
         ps_image_add(&unit->image, parts[i]->shard, parts[i]->offset, parts[i]->bytes);
+    /* So that the next slice of the output matrix can follow this one in memory. */
+    const ps_weight *slice = &unit->weights[PS_OUTPUT];
+    if (slice->bytes)
+        ps_image_put_last(&unit->image, slice->shard, slice->offset);
     for (size_t i = 0; i < n_parts; i++)
         parts[i]->at = ps_image_locate(&unit->image, parts[i]->shard, parts[i]->offset);
 }
@@ -149,6 +153,7 @@ ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole)
         ps_unit *slice = &units[model->n_units++];
         *slice = first ? (ps_unit){.block = whole->block, .layer = whole->layer} : *whole;
         slice->first_out = first;
+        slice->slice_outs = step;
         snprintf(slice->label, sizeof slice->label, "output %u", first / step);
         const uint32_t n_rows = PS_MIN(step, n_vocab - first);
         slice->weights[PS_OUTPUT] = ps_weight_rows(*matrix, first, n_rows);
