@@ -151,6 +151,7 @@ static ps_status acquire(pass *p, uint32_t first, uint32_t end, const uint8_t **
 static ps_status run_unit(pass *p, const ps_unit *unit, uint32_t index, uint32_t end)
 {
     ps_engine *engine = p->engine;
+    const ps_unit *units = engine->config.model->units; /* a trace keeps their labels */
     const ps_tier tier = ps_supply_side(engine->supply, index);
     const ps_side *side = &engine->sides[tier];
     if (tier != p->side)
@@ -173,10 +174,10 @@ static ps_status run_unit(pass *p, const ps_unit *unit, uint32_t index, uint32_t
         PS_TRY(ps_block_end(&station, p->err));
     if (tier == PS_RAM) {
         for (uint32_t i = index; i < end; i++)
-            p->tally.cpu_bytes += engine->config.model->units[i].image.bytes;
+            p->tally.cpu_bytes += units[i].image.bytes;
         p->tally.cpu_seconds += ps_clock_seconds() - began;
     }
-    PS_TRY(ps_stopwatch_stop(side->watch, unit->label, p->err));
+    PS_TRY(ps_stopwatch_stop(side->watch, units[index].label, p->err));
     PS_TRY(ps_kv_release(engine->kv, index, p->err));
     PS_TRY(ps_supply_release(engine->supply, end - 1, p->err));
     if (!unit->experts)
