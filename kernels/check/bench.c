@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "kernels/check/placement.h"
 #include "kernels/check/require.h"
 
 enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };
@@ -14,31 +13,41 @@ enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };
 static const double cold_bytes = 256e6;
 static const double enough_seconds = 0.3;
 
+double time_ops(const placement *p, const ps_op *ops, size_t n_ops)
+{
+    const ps_device_api *api = p->device->api;
+    ps_error err;
+    ps_event *start, *end;
+    double seconds;
+    require_ok(api->event_create(p->device, &start, true, &err));
+    require_ok(api->event_create(p->device, &end, true, &err));
+    require_ok(api->record(p->queue, start, &err));
+    for (size_t i = 0; i < n_ops; i++)
+        require_ok(api->run(p->queue, &ops[i], &err));
+    require_ok(api->record(p->queue, end, &err));
+    require_ok(api->event_sync(end, &err));
+    require_ok(api->event_seconds(start, end, &seconds, &err));
+    api->event_destroy(start);
+    api->event_destroy(end);
+    return seconds;
+}
+
 void bench_trial(ps_device *device, const trial *t, const char *name)
 {
-    const ps_device_api *api = device->api;
-    ps_error err;
     /* With so much arithmetic, where the operands come from does not matter. */
     const bool is_heavy = t->flops > 100 * t->bytes_moved;
     const size_t n_copies =
         is_heavy ? 1 : (size_t)fmin(ceil(cold_bytes / t->bytes_moved), MAX_COPIES);
     placement *copies = allocate(n_copies * sizeof *copies);
-    for (size_t i = 0; i < n_copies; i++)
+    ps_op ops[MAX_COPIES];
+    for (size_t i = 0; i < n_copies; i++) {
         placement_create(&copies[i], device, t, false);
-    ps_queue *queue = copies[0].queue;
-    ps_event *start, *end;
-    require_ok(api->event_create(device, &start, true, &err));
-    require_ok(api->event_create(device, &end, true, &err));
+        ops[i] = copies[i].op;
+    }
 
     double best = INFINITY, total = 0;
     for (int i = 0; i < MIN_ROUNDS || (i < MAX_ROUNDS && total < enough_seconds); i++) {
-        double seconds;
-        require_ok(api->record(queue, start, &err));
-        for (size_t c = 0; c < n_copies; c++)
-            require_ok(api->run(queue, &copies[c].op, &err));
-        require_ok(api->record(queue, end, &err));
-        require_ok(api->event_sync(end, &err));
-        require_ok(api->event_seconds(start, end, &seconds, &err));
+        const double seconds = time_ops(copies, ops, n_copies);
         best = fmin(best, seconds / (double)n_copies);
         total += seconds;
     }
@@ -46,8 +55,6 @@ void bench_trial(ps_device *device, const trial *t, const char *name)
            t->bytes_moved / best / 1e9, t->flops / best / 1e9);
     fflush(stdout);
 
-    api->event_destroy(start);
-    api->event_destroy(end);
     for (size_t i = 0; i < n_copies; i++)
         placement_destroy(&copies[i]);
     free(copies);

@@ -7,6 +7,7 @@
 
 void list_cases(case_list *list)
 {
+    list->n_cases = 0;
     list_matmul_cases(list);
     list_row_cases(list);
     list_kv_cases(list);

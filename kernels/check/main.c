@@ -2,14 +2,18 @@
  * kernels/ref, or times them. */
 #include <dlfcn.h>
 #include <getopt.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/path_list.h"
 #include "kernels/check/bench.h"
+#include "kernels/check/first_start.h"
 #include "kernels/check/require.h"
-#include "kernels/check/suite.h"
 #include "kernels/cpu/cpu.h"
 
 enum { EXIT_USAGE = 2 };
@@ -24,10 +28,17 @@ static const char usage[] =
     "  --wide         check the widths of real models\n"
     "  --bench        time real shapes\n"
     "  --list         print the cases' names, with no device\n"
-    "  FILTER         only cases whose name contains this, such as Q4_K or attend/q8_0\n";
+    "  FILTER         only cases whose name contains this, such as Q4_K or attend/q8_0\n"
+    "penstock itself gives these when it first meets a card:\n"
+    "  --judge        check each of --paths against its plain twin; with --list, name those cases\n"
+    "  --trusted LIST paths that --judge may rely on\n"
+    "  --time         time each of --paths and the twins, by rows\n"
+    "  --parent PID   end when that process does\n";
 
 typedef struct {
-    const char *isa, *module, *paths;
+    const char *isa, *module, *paths, *trusted;
+    void (*errand)(void *start); /* of a first start, or NULL */
+    pid_t parent;
     uint32_t n_threads;
     uint64_t seed;
     bool only_lists;
@@ -89,14 +100,24 @@ static void close_devices(checker *c)
 static bool parse_arguments(checker *c, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"cpu", required_argument, NULL, 'c'},   {"module", required_argument, NULL, 'm'},
-        {"paths", required_argument, NULL, 'p'}, {"threads", required_argument, NULL, 't'},
-        {"seed", required_argument, NULL, 's'},  {"wide", no_argument, NULL, 'w'},
-        {"bench", no_argument, NULL, 'b'},       {0},
+        {"cpu", required_argument, NULL, 'c'},
+        {"module", required_argument, NULL, 'm'},
+        {"paths", required_argument, NULL, 'p'},
+        {"threads", required_argument, NULL, 't'},
+        {"seed", required_argument, NULL, 's'},
+        {"wide", no_argument, NULL, 'w'},
+        {"bench", no_argument, NULL, 'b'},
+        {"list", no_argument, NULL, 'l'},
+        {"judge", no_argument, NULL, 'j'},
+        {"time", no_argument, NULL, 'T'},
+        {"trusted", required_argument, NULL, 'r'},
+        {"parent", required_argument, NULL, 'P'},
+        {0},
     };
     c->n_threads = 3;
     c->seed = 1;
     c->paths = "all";
+    c->trusted = "none";
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         char *end = "";
         if (option == 'c')
@@ -109,13 +130,56 @@ static bool parse_arguments(checker *c, int argc, char **argv)
             c->n_threads = strtoul(optarg, &end, 10);
         else if (option == 's')
             c->seed = strtoull(optarg, &end, 10);
+        else if (option == 'l')
+            c->only_lists = true;
+        else if (option == 'j' || option == 'T')
+            c->errand = option == 'j' ? judge_paths : time_paths;
+        else if (option == 'r')
+            c->trusted = optarg;
+        else if (option == 'P')
+            c->parent = (pid_t)strtol(optarg, &end, 10);
         else
             c->list.set = option == 'w' ? WIDE : BENCH;
         if (option == '?' || *end)
             return false;
     }
     c->list.filter = optind < argc ? argv[optind++] : "";
-    return optind == argc && !c->isa != !c->module;
+    return optind == argc && (c->only_lists || !c->isa != !c->module);
+}
+
+static int list_names(checker *c)
+{
+    ps_paths paths;
+    ps_error err;
+    require_ok(ps_path_list_parse(&paths, c->paths, "--paths", &err));
+    for (uint32_t subject = 0; subject < PS_SUBJECTS; subject++) {
+        if (subject == PS_PLAIN ? c->errand != NULL : !c->errand || !paths.steps[subject])
+            continue;
+        list_cases(&c->list);
+        if (c->errand)
+            pick_cases(&c->list, subject);
+        for (size_t i = 0; i < c->list.n_cases; i++)
+            puts(c->list.cases[i].name);
+    }
+    return EXIT_SUCCESS;
+}
+
+/* Gives false if it has ended already. A crash is a finding here, so it leaves no core file. */
+static bool follow_parent(pid_t parent)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0});
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    return getppid() == parent;
+}
+
+static int run_errand(const checker *c)
+{
+    ps_error err;
+    first_start start = {c->devices[0], c->devices[0]->paths};
+    require_ok(ps_path_list_parse(&start.trusted, c->trusted, "--trusted", &err));
+    if (!first_start_run(&start, c->errand))
+        _exit(EXIT_FAILURE);
+    return EXIT_SUCCESS;
 }
 
 static int run(checker *c)
@@ -125,6 +189,10 @@ static int run(checker *c)
         fprintf(stderr, "penstock-check: no case's name contains \"%s\"\n", c->list.filter);
         return EXIT_USAGE;
     }
+    if (c->only_lists)
+        return list_names(c);
+    if (c->parent && !follow_parent(c->parent))
+        return EXIT_FAILURE;
     ps_error err;
     const ps_status status = open_devices(c, &err);
     if (status == PS_UNSUPPORTED && c->isa && c->list.set != BENCH) {
@@ -135,6 +203,8 @@ static int run(checker *c)
         fprintf(stderr, "penstock-check: %s\n", err.message);
         return status == PS_USAGE ? EXIT_USAGE : EXIT_FAILURE;
     }
+    if (c->errand)
+        return run_errand(c);
     if (c->list.set == BENCH)
         return bench_all(c);
     return check_cases(&c->list, c->devices, c->seed) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -42,6 +42,13 @@ static void create_staging(placement *p)
     }
 }
 
+static void finish(placement *p)
+{
+    ps_error err;
+    require_ok(p->device->api->record(p->queue, p->done, &err));
+    require_ok(p->device->api->event_sync(p->done, &err));
+}
+
 static void copy_all(placement *p, ps_copy_kind kind)
 {
     const ps_device_api *api = p->device->api;
@@ -52,8 +59,7 @@ static void copy_all(placement *p, ps_copy_kind kind)
                        ? api->copy(p->queue, kind, a->memory, a->mirror, a->bytes, &err)
                        : api->copy(p->queue, kind, a->mirror, a->memory, a->bytes, &err));
     }
-    require_ok(api->record(p->queue, p->done, &err));
-    require_ok(api->event_sync(p->done, &err));
+    finish(p);
 }
 
 static ps_op_limits widen(ps_op_limits limits)
@@ -146,6 +152,28 @@ void placement_run_apart(placement *p, const void **results, const char *label)
     for (uint32_t i = 0; i < p->op.grouped.n_parts; i++)
         run(p, &(ps_op){PS_OP_MATMUL, .matmul = p->parts[i]}, label);
     collect(p, results, label);
+}
+
+static void upload(placement *p, const allocation *a, uint8_t *to)
+{
+    ps_error err;
+    require_ok(p->device->api->copy(p->queue, PS_UPLOAD, to, a->mirror, a->bytes, &err));
+    finish(p);
+}
+
+void placement_rewrite(placement *p, size_t i, const void *data)
+{
+    const allocation *a = &p->allocations[i];
+    memcpy(a->mirror + a->lead, data, a->data_bytes);
+    upload(p, a, a->memory);
+}
+
+void placement_copy(placement *p, size_t i, uint8_t **out)
+{
+    ps_error err;
+    const allocation *a = &p->allocations[i];
+    require_ok(p->device->api->memory_alloc(p->device, (void **)out, a->bytes, &err));
+    upload(p, a, *out);
 }
 
 void placement_destroy(placement *p)

@@ -37,4 +37,9 @@ void placement_run(placement *p, const trial *t, const void **results, const cha
 /* Likewise, with each part of a grouped product as an operation of its own. */
 void placement_run_apart(placement *p, const void **results, const char *label);
 
+/* Replaces all of buffer i. */
+void placement_rewrite(placement *p, size_t i, const void *data);
+/* Makes another allocation like that of buffer i, for the caller to free. */
+void placement_copy(placement *p, size_t i, uint8_t **out);
+
 void placement_destroy(placement *p);

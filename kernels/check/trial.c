@@ -129,6 +129,11 @@ void trial_judge(trial *t, const void *const *results, const char *label)
     }
     if (!is_known)
         ps_ref_run(&t->op);
+    trial_compare(t, results, label);
+}
+
+void trial_compare(const trial *t, const void *const *results, const char *label)
+{
     for (size_t i = 0; i < t->n_buffers; i++) {
         const buffer *b = &t->buffers[i];
         if (b->role == INPUT)

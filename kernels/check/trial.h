@@ -59,6 +59,8 @@ void link_parts(ps_grouped_op *op, ps_matmul_op *parts);
 /* Replaces the outputs' data with the reference's results, and compares. results[i] is what the
  * device left in buffer i. */
 void trial_judge(trial *t, const void *const *results, const char *label);
+/* After that, compares another run's results likewise. */
+void trial_compare(const trial *t, const void *const *results, const char *label);
 
 /* Whether two runs of the operation left results that are within its tolerances of each other. */
 bool trial_results_agree(const trial *t, const void *const *these, const void *const *those,

@@ -1,0 +1,188 @@
+/* Times each path and the twins at both ends of every step of rows. An operation is built once, for
+ * the most rows, and then cut short. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/median.h"
+#include "base/size.h"
+#include "kernels/check/bench.h"
+#include "kernels/check/first_start.h"
+#include "kernels/check/require.h"
+
+enum {
+    CONTEXT = 2048,
+    N_ROUNDS = 5,
+    /* Up to so many rows an operation is brief, and a sample has several. */
+    BRIEF_ROWS = 64,
+    BRIEF_OPS = 4,
+    /* Copies of the weights, or of the KV, take turns until they are twice the largest L2 cache. */
+    COLD_MIB = 192,
+    MAX_COPIES = 24,
+};
+
+typedef struct {
+    first_start *start;
+    case_list list;
+    trial trial;
+    placement placement;
+    uint8_t *copies[MAX_COPIES][MAX_BUFFERS]; /* of the allocations that must be cold */
+    size_t n_copies, turn;
+} timer;
+
+static size_t find_buffer(const trial *t, const char *name)
+{
+    size_t i = 0;
+    while (i < t->n_buffers && strcmp(t->buffers[i].name, name) != 0)
+        i++;
+    require(i < t->n_buffers, "a timed case has no buffer named %s", name);
+    return i;
+}
+
+static void cut_matmul(timer *w, uint32_t n_rows)
+{
+    w->placement.op.matmul.n_rows = n_rows;
+}
+
+static void cut_attention(timer *w, uint32_t n_rows)
+{
+    ps_attend_op *op = &w->placement.op.attend;
+    op->kv.n_rows = op->max_group_rows = n_rows;
+    op->max_slots = CONTEXT + n_rows;
+    placement_rewrite(&w->placement, find_buffer(&w->trial, "groups"), &(ps_row_group){0, n_rows});
+}
+
+static void cut_delta(timer *w, uint32_t n_rows)
+{
+    ps_delta_op *op = &w->placement.op.delta;
+    op->rows.n_rows = op->max_run_rows = n_rows;
+    placement_rewrite(&w->placement, find_buffer(&w->trial, "runs"),
+                      &(ps_delta_run){.n_rows = n_rows});
+}
+
+#define F16_KV .types = {PS_F16, PS_F16}
+
+/* Their rows are the most_rows of ps_timed_info_of. */
+static const struct {
+    const char *family; /* of the cases whose builder takes the shape */
+    case_shape shape;
+    void (*cut)(timer *w, uint32_t n_rows);
+    const char *cold; /* the buffers that a model reads once a pass */
+} subjects[PS_TIMED_OPS] = {
+    [PS_TIMED_MATMUL] = {"matmul/",
+                         {.matmul = {1024, 4096, .products = {{PS_Q4_K, 10240}, {PS_Q6_K, 4096}}}},
+                         cut_matmul,
+                         "weights"},
+    [PS_TIMED_FLOAT_MATMUL] = {"matmul/",
+                               {.matmul = {1024, 4096, .products = {{PS_F16, 4096}}}},
+                               cut_matmul,
+                               "weights"},
+    [PS_TIMED_ATTENTION] = {"attend/",
+                            {.kv = {32, 8, 128, .sequences = {{CONTEXT, 64}}, F16_KV}},
+                            cut_attention,
+                            "kept"},
+    [PS_TIMED_WIDE_ATTENTION] = {"attend/",
+                                 {.kv = {24, 4, 256, .sequences = {{CONTEXT, 64}}, F16_KV}},
+                                 cut_attention,
+                                 "kept"},
+    [PS_TIMED_DELTA] = {"delta/run/",
+                        {.delta = {{16, 48, 128, 4}, .runs = {{256, 0, 0}}}},
+                        cut_delta,
+                        "states"},
+};
+
+static void build(timer *w, ps_timed_op op)
+{
+    w->list.filter = subjects[op].family;
+    list_cases(&w->list);
+    check_case *item = w->list.cases;
+    require(w->list.n_cases, "no case is named %s", w->list.filter);
+    item->shape = subjects[op].shape;
+    build_trial(&w->trial, w->start->device, item, 1);
+    placement_create(&w->placement, w->start->device, &w->trial, false);
+}
+
+static void make_copies(timer *w, const char *name)
+{
+    const trial *t = &w->trial;
+    size_t bytes = 0;
+    for (size_t i = 0; i < t->n_buffers; i++)
+        bytes += strcmp(t->buffers[i].name, name) == 0 ? t->buffers[i].bytes : 0;
+    w->n_copies = PS_MIN(ps_div_up(COLD_MIB * PS_MIB, PS_MAX(bytes, 1)), MAX_COPIES);
+    for (size_t c = 0; c < w->n_copies; c++)
+        for (size_t i = 0; i < t->n_buffers; i++)
+            if (strcmp(t->buffers[i].name, name) == 0)
+                placement_copy(&w->placement, i, &w->copies[c][i]);
+}
+
+static void release(timer *w)
+{
+    ps_device *device = w->start->device;
+    for (size_t c = 0; c < w->n_copies; c++)
+        for (size_t i = 0; i < MAX_BUFFERS; i++)
+            device->api->memory_free(device, w->copies[c][i]);
+    memset(w->copies, 0, sizeof w->copies);
+    placement_destroy(&w->placement);
+    trial_destroy(&w->trial);
+}
+
+/* Seconds for one operation. */
+static double sample(timer *w, uint32_t subject, size_t n_ops)
+{
+    ps_op ops[BRIEF_OPS];
+    for (size_t k = 0; k < n_ops; k++) {
+        uint8_t *const *copies = w->copies[w->turn++ % w->n_copies];
+        ops[k] = w->placement.op;
+        for (size_t i = 0; i < w->trial.n_buffers; i++) {
+            if (!copies[i])
+                continue;
+            const uint8_t *address = copies[i] + w->placement.allocations[i].lead;
+            memcpy((char *)&ops[k] + w->trial.buffers[i].field, &address, sizeof address);
+        }
+    }
+    first_start_take(w->start->device, subject);
+    return time_ops(&w->placement, ops, n_ops) / (double)n_ops;
+}
+
+static bool competes(const timer *w, ps_timed_op op, uint32_t subject, uint32_t n_rows)
+{
+    return subject == PS_PLAIN || (ps_timed_info_of(op)->paths >> subject & 1 &&
+                                   ps_path_is_taken(&w->start->subjects, subject, n_rows));
+}
+
+/* The subjects take turns, so that a change of the card's clock falls on all alike. The first round
+ * only loads their kernels. */
+static void time_point(timer *w, ps_timed_op op, uint32_t point)
+{
+    const uint32_t n_rows = ps_point_rows(point);
+    double seconds[PS_SUBJECTS][1 + N_ROUNDS];
+    first_start_take(w->start->device, PS_PLAIN);
+    subjects[op].cut(w, n_rows);
+    for (int round = 0; round <= N_ROUNDS; round++)
+        for (uint32_t subject = 0; subject < PS_SUBJECTS; subject++)
+            if (competes(w, op, subject, n_rows))
+                seconds[subject][round] = sample(w, subject, n_rows <= BRIEF_ROWS ? BRIEF_OPS : 1);
+    for (uint32_t subject = 0; subject < PS_SUBJECTS; subject++)
+        if (competes(w, op, subject, n_rows))
+            printf("time %s %s %u %.6g\n", ps_timed_info_of(op)->name, ps_subject_name(subject),
+                   point, ps_median(seconds[subject] + 1, N_ROUNDS));
+}
+
+void time_paths(void *start)
+{
+    timer *w = allocate(sizeof *w);
+    w->start = start;
+    for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++) {
+        const ps_timed_info *info = ps_timed_info_of(op);
+        build(w, op);
+        make_copies(w, subjects[op].cold);
+        if (w->trial.op.kind == PS_OP_MATMUL)
+            printf("size %s %.0f %.0f\n", info->name, w->trial.bytes_moved,
+                   w->trial.flops / 2 / info->most_rows);
+        for (uint32_t point = 0; point < PS_ROW_POINTS; point++)
+            if (ps_point_rows(point) <= info->most_rows)
+                time_point(w, op, point);
+        release(w);
+    }
+    free(w);
+}
