@@ -9,6 +9,8 @@ add_project_arguments('-D_GNU_SOURCE', '-DPS_VERSION="@0@"'.format(meson.project
   language: ['c', 'cpp'])
 add_project_arguments('-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
   language: 'c')
+# A card's cached verdict is for one build of the CUDA module, which this names.
+add_project_link_arguments('-Wl,--build-id', language: ['c', 'cpp'])
 
 includes = include_directories('.', 'src')
 libm = cc.find_library('m')
@@ -48,16 +50,19 @@ subdir('src/api')
 subdir('src/batch')
 subdir('src/serve')
 subdir('src/probe')
+subdir('src/selftest')
 subdir('src/forecast')
 subdir('src/page')
 subdir('src/cli')
 
-# The program finds its module from its own folder, so an installation can be moved.
-installed_module = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
+# The program finds its module and its checker from its own folder, so an installation can be moved.
+installed_parts = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
   '--relative-to', get_option('prefix') / get_option('bindir'),
-  get_option('prefix') / module_folder / 'libpenstock-cuda.so', check: true).stdout().strip()
+  get_option('prefix') / module_folder, check: true).stdout().strip()
 penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true,
-  c_args: ['-DPS_CUDA_MODULE="kernels/cuda/libpenstock-cuda.so:@0@"'.format(installed_module),
+  c_args: [
+    '-DPS_CUDA_MODULE="kernels/cuda/@0@:@1@/@0@"'.format('libpenstock-cuda.so', installed_parts),
+    '-DPS_CHECKER="kernels/check/@0@:@1@/@0@"'.format('penstock-check', installed_parts),
     '-DPS_IS_SIMULATED=false'])
 subdir('packaging')
 

@@ -4,8 +4,9 @@ subdir('support')
 if nvcc.found()
   subdir('emulator')
   executable('penstock-emulated', cli_main, dependencies: [cli_dep, emulated_host_dep],
-    link_depends: emulated_module,
-    c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"', '-DPS_IS_SIMULATED=true'])
+    link_depends: [emulated_module, penstock_check],
+    c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"',
+      '-DPS_CHECKER="kernels/check-emulated"', '-DPS_IS_SIMULATED=true'])
 endif
 
 # Only what the server's threads share is built again, and takes the place of the libraries' own.
@@ -15,7 +16,8 @@ if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=threa
     serve_sources, api_sources, chat_sources, jinja_sources, tokenizer_sources,
     dependencies: cli_dep, link_args: '-fsanitize=thread',
     override_options: ['optimization=0', 'debug=true'],
-    c_args: ['-fsanitize=thread', '-DPS_CUDA_MODULE=""', '-DPS_IS_SIMULATED=false'])
+    c_args: ['-fsanitize=thread', '-DPS_CUDA_MODULE=""', '-DPS_CHECKER=""',
+      '-DPS_IS_SIMULATED=false'])
 endif
 
 # Orders expose missing waits, which the plain build finds as well as a sanitized one.
@@ -40,6 +42,7 @@ subdir('chat')
 subdir('api')
 subdir('batch')
 subdir('probe')
+subdir('selftest')
 subdir('forecast')
 subdir('page')
 subdir('cli')

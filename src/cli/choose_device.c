@@ -13,41 +13,50 @@
 #include "kernels/cpu/cpu.h"
 #include "plan/host.h"
 
-/* `places` are the build's and the installation's, so neither depends on where the whole is. */
-static ps_status find_module(char *path, size_t capacity, const char *places, ps_error *err)
+/* `places` are the build's and the installation's, so neither depends on where the whole is. Leaves
+ * `path` empty if none has the file. */
+static void find_part(char *path, size_t capacity, const char *folder, const char *places)
+{
+    for (const char *place = places; *place; place += *place == ':') {
+        const int length = (int)strcspn(place, ":");
+        snprintf(path, capacity, "%s/%.*s", folder, length, place);
+        if (access(path, F_OK) == 0)
+            return;
+        place += length;
+    }
+    *path = '\0';
+}
+
+static ps_status find_parts(ps_checker *parts, const ps_options *options, ps_error *err)
 {
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
     const char *folder = dirname(program);
-    for (const char *place = places; *place; place += *place == ':') {
-        const int length = (int)strcspn(place, ":");
-        snprintf(path, capacity, "%s/%.*s", folder, length, place);
-        if (access(path, F_OK) == 0)
-            return PS_OK;
-        place += length;
-    }
+    find_part(parts->module, sizeof parts->module, folder, options->cuda_module);
+    find_part(parts->program, sizeof parts->program, folder, options->checker);
+    if (*parts->module)
+        return PS_OK;
     return ps_fail(err, PS_DEVICE,
                    "there is no CUDA module for %s/penstock: it is built only where nvcc is, and "
                    "`meson install` keeps the two together",
                    folder);
 }
 
-static ps_status open_cuda(ps_device **device, const ps_options *options, ps_error *err)
+static ps_status open_cuda(ps_devices *devices, const ps_options *options, ps_error *err)
 {
-    char path[2 * PATH_MAX];
-    PS_TRY(find_module(path, sizeof path, options->cuda_module, err));
+    PS_TRY(find_parts(&devices->trust.checker, options, err));
 
     /* The module brings cuBLAS, whose 200 MiB of RAM would be wasted without a driver. */
     if (!options->is_simulated && !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))
         return ps_fail(err, PS_DEVICE, "no NVIDIA driver was found (CUDA: %s)", dlerror());
 
     /* Never closed: the CUDA runtime leaves threads behind. */
-    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *module = dlopen(devices->trust.checker.module, RTLD_NOW | RTLD_LOCAL);
     ps_cuda_open_fn *open = module ? (ps_cuda_open_fn *)dlsym(module, PS_CUDA_ENTRY) : NULL;
     if (!open)
         return ps_fail(err, PS_DEVICE, "the CUDA module does not load: %s", dlerror());
-    return open(device, err);
+    return open(&devices->gpu, err);
 }
 
 /* The flag by which the user asked for a GPU, or NULL. */
@@ -58,20 +67,25 @@ static const char *gpu_request(const ps_options *options)
     return options->gpu_layers > 0 ? "-ngl" : NULL;
 }
 
-/* Leaves *device NULL where the CPU is to run. */
-static ps_status try_gpu(ps_device **device, const ps_options *options, const ps_monitor *monitor,
+/* Leaves devices->gpu NULL where the CPU is to run. */
+static ps_status try_gpu(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
                          ps_error *err)
 {
     if (options->device == PS_DEVICE_CPU)
         return PS_OK;
-    const ps_status status = open_cuda(device, options, err);
+    const ps_status status = open_cuda(devices, options, err);
+    if (status != PS_OK && options->is_selftest)
+        return ps_fail(err, status, "selftest needs a GPU, but %s", err->message);
     if (status != PS_OK && gpu_request(options))
         return ps_fail(err, status,
                        "%s asks for a GPU, but %s; give --device cpu to run on the CPU",
                        gpu_request(options), err->message);
-    if (status != PS_OK)
+    if (status != PS_OK) {
         ps_monitor_notice(monitor, "using the CPU, because %s", err->message);
-    return PS_OK;
+        return PS_OK;
+    }
+    devices->trust.checker.monitor = monitor;
+    return ps_trust_settle(&devices->trust, devices->gpu, options->is_selftest, err);
 }
 
 ps_status ps_devices_set_threads(ps_devices *devices, uint32_t n_threads, const ps_monitor *monitor,
@@ -115,7 +129,7 @@ ps_status ps_devices_open(ps_devices *devices, const ps_options *options, const 
 {
     if (options->threads > PS_CPU_MAX_THREADS)
         return ps_fail(err, PS_USAGE, "-t takes at most %d", PS_CPU_MAX_THREADS);
-    PS_TRY(try_gpu(&devices->gpu, options, monitor, err));
+    PS_TRY(try_gpu(devices, options, monitor, err));
     PS_TRY(ps_topology_open(&devices->topology, devices->gpu ? devices->gpu->bus_id : "", monitor,
                             err));
     if (!devices->gpu && (options->gpu_layers > 0 || options->vram_budget != PS_UNSET))

@@ -4,6 +4,7 @@
 #include "base/device.h"
 #include "cli/options.h"
 #include "prefetch/topology.h"
+#include "selftest/trust.h"
 
 /* Starts zeroed. */
 typedef struct {
@@ -12,6 +13,7 @@ typedef struct {
     uint32_t n_threads;
     bool is_spread;
     ps_topology *topology;
+    ps_trust trust; /* of the GPU */
 } ps_devices;
 
 /* Close them after a failure too. */

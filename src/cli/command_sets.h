@@ -12,6 +12,7 @@ enum {
     BENCH = 1 << PS_BENCH,
     PLAN = 1 << PS_PLAN,
     PROBE = 1 << PS_PROBE,
+    SELFTEST = 1 << PS_SELFTEST,
     IMPORT = 1 << PS_IMPORT,
     PROMPTED = RUN | 1 << PS_TOKENIZE,
     JOBS = BATCH | PERPLEXITY,

@@ -14,6 +14,8 @@ const ps_command_row ps_commands[PS_COMMANDS] = {
                  "predict rates, and say how best to run a model", ps_command_plan},
     [PS_PROBE] = {"probe", "[-m MODEL]", "measure this machine, for plan and run",
                   ps_command_probe},
+    [PS_SELFTEST] = {"selftest", "[-m MODEL]", "check that this GPU gives right results",
+                     ps_command_selftest},
     [PS_TOKENIZE] = {"tokenize", "-m MODEL (-p TEXT | -f FILE)",
                      "print a prompt's token ids as JSON", ps_command_tokenize},
     [PS_PULL] = {"pull", "OWNER/REPO[:QUANT]", "download a model from huggingface.co",

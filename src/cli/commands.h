@@ -7,8 +7,8 @@
 typedef ps_status ps_command_fn(const ps_options *options, ps_console *console, ps_error *err);
 
 ps_command_fn ps_command_run, ps_command_chat, ps_command_serve, ps_command_batch,
-    ps_command_perplexity, ps_command_bench, ps_command_plan, ps_command_probe, ps_command_tokenize,
-    ps_command_pull, ps_command_import;
+    ps_command_perplexity, ps_command_bench, ps_command_plan, ps_command_probe, ps_command_selftest,
+    ps_command_tokenize, ps_command_pull, ps_command_import;
 
 typedef struct {
     const char *name, *arguments, *purpose;

@@ -1,5 +1,5 @@
 /* Picks the command, and turns its result into a message and an exit status. The build sets
- * PS_CUDA_MODULE and PS_IS_SIMULATED: they are all that tells penstock from penstock-emulated. */
+ * PS_CUDA_MODULE, PS_CHECKER and PS_IS_SIMULATED, which tell penstock from penstock-emulated. */
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -16,6 +16,7 @@ static ps_status run_command(ps_command command, char **args, ps_console *consol
 {
     ps_options options = ps_options_default(command);
     options.cuda_module = PS_CUDA_MODULE;
+    options.checker = PS_CHECKER;
     options.is_simulated = PS_IS_SIMULATED;
     PS_TRY(ps_options_parse(&options, command, args, &console->monitor, err));
     if (!options.help)

@@ -1,5 +1,5 @@
 cli_libraries = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, forecast_dep, page_dep,
-  batch_dep, serve_dep, dependency('libedit'),
+  batch_dep, serve_dep, selftest_dep, dependency('libedit'),
   dependency('jansson'), dependency('libpcre2-8'), cc.find_library('dl')]
 cli_sources = files(
   'arguments.c',
@@ -40,6 +40,9 @@ cli_sources = files(
   'probe.c',
   'rates.c',
   'run.c',
+  'selftest.c',
+  'selftest_model.c',
+  'selftest_report.c',
   'serve.c',
   'session.c',
   'session_plan.c',

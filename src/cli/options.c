@@ -12,10 +12,12 @@
 
 /* clang-format off */
 const ps_option ps_option_table[] = {
-    {"-m, --model", "MODEL", PS_MODEL, AT(model), ALL & ~PROBE,
+    {"-m, --model", "MODEL", PS_MODEL, AT(model), ALL & ~(PROBE | SELFTEST),
      "a GGUF file (any shard), a checkpoint folder, or owner/repo[:quant]"},
     {"-m, --model", "PATH", PS_TEXT, AT(model), PROBE,
      "a large file, or a folder, on the disk to time (default: the model cache's)"},
+    {"-m, --model", "MODEL", PS_MODEL, AT(model), SELFTEST,
+     "the model to run on the GPU and on the CPU (default: a small random one)"},
     {"-hf, -hfr, --hf-repo", "NAME", PS_MODEL, AT(hub_name), ALL & ~PROBE,
      "owner/repo[:quant] on huggingface.co, even if a path has that name"},
     {"-hff, --hf-file", "FILE", PS_MODEL, AT(hub_file), ALL & ~PROBE,
@@ -110,7 +112,7 @@ const ps_option ps_option_table[] = {
     {"-d, --n-depth", "N", PS_COUNT_0, AT(depth), PLAN, "tokens already in the context (default: 0)"},
     {"-np, --parallel", "N", PS_COUNT_1, AT(n_parallel), PLAN, "sequences at once (default: 1)"},
     {"--target", "X", PS_REAL, AT(target), PLAN, "say what it would take to generate X tok/s"},
-    {"--json", NULL, PS_FLAG, AT(json), PLAN | PROBE, "print JSON instead of text"},
+    {"--json", NULL, PS_FLAG, AT(json), PLAN | PROBE | SELFTEST, "print JSON instead of text"},
     {"--html", "FILE", PS_TEXT, AT(html_path), PLAN | BENCH, "also write a report with charts"},
 
     {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), TALKING,
@@ -160,7 +162,7 @@ const ps_option ps_option_table[] = {
      "most RAM to take; the rest streams from disk (default: what is free)"},
     {"-ngl, --n-gpu-layers, --gpu-layers", "N", PS_LAYERS, AT(gpu_layers), RUNNING | PLAN,
      "layers resident in VRAM, or all (default: auto, as many as fit)"},
-    {"-t, --threads", "N", PS_COUNT_1, AT(threads), RUNNING | PLAN | PROBE,
+    {"-t, --threads", "N", PS_COUNT_1, AT(threads), RUNNING | PLAN | PROBE | SELFTEST,
      "threads on the CPU (default: one for each core)"},
     {"-ub, --ubatch-size", "N", PS_COUNT_1, AT(tile_rows), RUNNING | PLAN,
      "rows in one operation; fewer take less memory (default: the device's)"},

@@ -14,6 +14,7 @@ typedef enum {
     PS_BENCH,
     PS_PLAN,
     PS_PROBE,
+    PS_SELFTEST,
     PS_TOKENIZE,
     PS_PULL,
     PS_IMPORT,
@@ -133,7 +134,9 @@ typedef struct {
 
     /* Set by the program, not by a flag. */
     const char *cuda_module; /* paths to try from the program's folder, with colons between */
+    const char *checker;     /* likewise, of penstock-check */
     bool is_simulated;       /* that module is the emulator */
+    bool is_selftest;        /* the GPU is required, and is checked whatever is cached */
 } ps_options;
 
 typedef enum {

@@ -3,8 +3,8 @@
 #include "probe/cache.h"
 #include "probe/disk.h"
 
-ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, const char *path,
-                         const ps_monitor *monitor)
+static ps_profile find_probed(const ps_devices *devices, const ps_type_mix *mix, const char *path,
+                              const ps_monitor *monitor)
 {
     char cache[PATH_MAX];
     ps_error ignored;
@@ -21,4 +21,14 @@ ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, cons
     if (path && !has_disk)
         figures.disk_rate = 0;
     return ps_figures_blend(&figures, mix);
+}
+
+ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, const char *path,
+                         const ps_monitor *monitor)
+{
+    ps_profile profile = find_probed(devices, mix, path, monitor);
+    if (devices->gpu)
+        profile.processors[PS_VRAM].curve =
+            ps_verdict_curve(&devices->trust.verdict, &devices->gpu->paths, mix);
+    return profile;
 }

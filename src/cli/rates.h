@@ -1,4 +1,4 @@
-/* This machine's rates, as `penstock probe` last measured them. */
+/* This machine's rates, as `penstock probe` last measured them, and the GPU's curve by rows. */
 #pragma once
 
 #include "cli/choose_device.h"

@@ -1,5 +1,5 @@
 /* What a pass costs with more rows in it: the cost model's figures at some counts, each corrected
- * by the passes measured there, since real kernels have steps that the model lacks. */
+ * by the passes measured there, since real kernels have steps that the model may lack. */
 #pragma once
 
 #include "plan/cost.h"
@@ -13,6 +13,13 @@ typedef struct {
     double predicted[PS_PRICE_POINTS];
     double excess[PS_PRICE_POINTS]; /* the logarithm of measured over predicted */
     bool is_measured[PS_PRICE_POINTS];
+    /* Where the GPU has a curve, its steps fall between the points. These are the model's figures
+     * on both sides of each step, by rising rows. */
+    struct {
+        uint32_t n_more;
+        double predicted;
+    } edges[PS_ROW_POINTS];
+    uint32_t n_edges;
 } ps_prices;
 
 /* For passes like `base` with up to `most` more rows, which give logits if there are at most

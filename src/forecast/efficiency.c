@@ -99,9 +99,13 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
 {
     const double routed = share_in_experts(outline);
     const uint32_t n_steps = outline->n_units + (routed > 0 ? outline->n_layers : 0);
+    const ps_row_curve *curve = &measured->curve;
     ps_processor p = {
-        .memory_rate = measured_or(measured->memory_rate, typical.memory_rate),
-        .product_rate = measured_or(measured->product_rate, typical.product_rate),
+        .memory_rate = measured_or(measured->memory_rate,
+                                   measured_or(curve->memory_rate, typical.memory_rate)),
+        .product_rate = measured_or(measured->product_rate,
+                                    measured_or(curve->product_rate, typical.product_rate)),
+        .curve = *curve,
         .unit_seconds = measured->memory_rate > 0
                             ? measured->unit_seconds
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
@@ -109,8 +113,9 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
     };
     p.attention_rate =
         measured_or(measured->attention_rate, attention_share[tier] * p.product_rate);
-    /* A GPU's tiles are wide, so it suffers as each expert's rows get fewer. */
-    const double sparseness = tier == PS_VRAM && routed > 0
+    /* A GPU's tiles are wide, so it suffers as each expert's rows get fewer. A curve has that in
+     * it already. */
+    const double sparseness = tier == PS_VRAM && routed > 0 && !ps_row_curve_is_known(curve)
                                   ? fmin(1, sqrt(8.0 * outline->n_used / outline->n_experts))
                                   : 1;
     p.product_rate /= 1 - routed + routed / (sparseness * expert_product_share[tier]);

@@ -22,8 +22,11 @@ static void or_typical(double *rate, double typical)
 
 ps_profile ps_profile_or_typical(ps_profile profile)
 {
-    or_typical(&profile.processors[PS_VRAM].memory_rate, 4e11);
-    or_typical(&profile.processors[PS_VRAM].product_rate, 2e13);
+    ps_processor *gpu = &profile.processors[PS_VRAM];
+    or_typical(&gpu->memory_rate, gpu->curve.memory_rate);
+    or_typical(&gpu->product_rate, gpu->curve.product_rate);
+    or_typical(&gpu->memory_rate, 4e11);
+    or_typical(&gpu->product_rate, 2e13);
     or_typical(&profile.processors[PS_RAM].memory_rate, 3e10);
     or_typical(&profile.processors[PS_RAM].product_rate, 4e11);
     or_typical(&profile.link_rate, 1.6e10);
@@ -32,13 +35,14 @@ ps_profile ps_profile_or_typical(ps_profile profile)
 }
 
 /* Reading and arithmetic overlap, though not fully where they are about equal: measured kernels
- * follow the hypotenuse of the two. The first row's arithmetic is part of the memory rate. */
+ * follow the hypotenuse of the two. */
 double ps_cost_product_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_products,
                                double n_rows)
 {
     const double reading = ps_seconds_at((double)bytes, processor->memory_rate);
     const double each_row = ps_seconds_at((double)n_products, processor->product_rate);
-    return sqrt(reading * reading + fmax(n_rows * n_rows - 1, 0) * each_row * each_row);
+    const double arithmetic = ps_row_curve_at(&processor->curve, n_rows) * each_row;
+    return sqrt(reading * reading + arithmetic * arithmetic);
 }
 
 double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
@@ -59,8 +63,8 @@ double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_siz
     /* Noise can make a few rows seem quicker than one. */
     const double reading =
         fmin(ps_seconds_at((double)unit->bytes, processor->memory_rate), 0.95 * whole);
-    return (double)unit->n_products *
-           sqrt(((double)n_rows * n_rows - 1) / (whole * whole - reading * reading));
+    return (double)unit->n_products * ps_row_curve_at(&processor->curve, n_rows) /
+           sqrt(whole * whole - reading * reading);
 }
 
 /* Rows of one sequence share their reads of its KV. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/route.h"
+#include "plan/row_curve.h"
 
 /* The GPU or the CPU, on one model's types of weights. */
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
     double product_rate;   /* multiply-adds a second, on many rows */
     double attention_rate; /* the same, in attention; 0 to take product_rate */
     double unit_seconds;   /* for each unit whatever its size: launches, barriers, norms */
+    ps_row_curve curve;    /* of a GPU that has been timed */
 } ps_processor;
 
 /* The machine. Rates are in bytes a second. What is 0 is unknown, and costs nothing. */
@@ -22,7 +24,8 @@ typedef struct {
     uint64_t staged_bytes;   /* of the weights at home in RAM, those that could not be pinned */
 } ps_profile;
 
-/* With a middling machine's rates for those that are unknown: to choose by, never to report. */
+/* With the curve's rates, or else a middling machine's, for those that are unknown: to choose by,
+ * never to report. */
 ps_profile ps_profile_or_typical(ps_profile profile);
 
 typedef enum {

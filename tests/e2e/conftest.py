@@ -17,9 +17,11 @@
         assert relative_l2(gpu.logits, cpu.logits) < 0.05  # also .stats, .tokens, .stderr
 
 Each test has its own HOME (`penstock.home`), and is offline unless its `env` names an HF_ENDPOINT.
+The GPU's verdict is shared by all tests, unless `env` unsets PENSTOCK_VERDICTS.
 For Popen there are `penstock.command(...)` and `penstock.environment(env)`.
 """
 
+import os
 from dataclasses import replace
 
 import pytest
@@ -42,12 +44,30 @@ def penstock(home):
     return Program(path, "cpu", home)
 
 
-@pytest.fixture
-def emulated(home):
-    """The same command line on the emulated GPU."""
+@pytest.fixture(scope="session", autouse=True)
+def verdicts(tmp_path_factory):
+    """Each kind of card is checked once a session, not once for each HOME or each worker."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PENSTOCK_VERDICTS", str(shared / "verdicts"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def emulated_path(verdicts, tmp_path_factory):
+    """Its first start is over, so that no test's faults or limits fall on that."""
     path = BUILD / "tests" / "penstock-emulated"
     need(path.exists(), "the emulated GPU was not built: it needs the CUDA toolkit")
-    return Program(path, "cuda", home)
+    done = Program(path, "cuda", tmp_path_factory.mktemp("first"))("plan", "--params", 1)
+    assert done.returncode == 0 and "could not be checked" not in done.stderr, done.stderr
+    return path
+
+
+@pytest.fixture
+def emulated(emulated_path, home):
+    """The same command line on the emulated GPU."""
+    return Program(emulated_path, "cuda", home)
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,7 @@ COMMANDS = [
     "bench",
     "plan",
     "probe",
+    "selftest",
     "tokenize",
     "pull",
     "import",

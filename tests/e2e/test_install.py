@@ -82,8 +82,11 @@ def test_it_finds_its_module_through_a_link(prefix, emulated, make_model, tmp_pa
 
     for path in (module, tmp_path / "libcuda.so.1"):
         path.symlink_to(BUILD / "tests/emulator/libpenstock-emulated.so")
-    run = program.generate(make_model(SPEC), "a", env={"LD_LIBRARY_PATH": tmp_path})
+    # With no room for the timings' real sizes, the installed checker gets that far and no further.
+    env = {"LD_LIBRARY_PATH": tmp_path, "PENSTOCK_VERDICTS": None, "PENSTOCK_EMU_VRAM": "32M"}
+    run = program.generate(make_model(SPEC), "a", env=env)
     assert run.stats["plan"]["vram_bytes"] > 0
+    assert "could not be checked: the GPU has no room" in run.stderr
 
 
 def test_the_package_needs_its_libraries_and_no_cuda(package):

@@ -60,9 +60,9 @@ static double op_seconds(const ps_op *op)
         const ps_type_rates rates = model.rates.types[product->type];
         const uint64_t n = (uint64_t)product->n_out * op->matmul.n_in;
         const ps_unit_size unit = {ps_quant_bytes(product->type, n), .n_products = n};
-        seconds +=
-            ps_cost_unit_seconds(&(ps_processor){rates.memory_rate, rates.product_rate, 0, 0},
-                                 &unit, op->matmul.n_rows, op->matmul.n_rows);
+        seconds += ps_cost_unit_seconds(
+            &(ps_processor){rates.memory_rate, .product_rate = rates.product_rate}, &unit,
+            op->matmul.n_rows, op->matmul.n_rows);
     }
     return seconds;
 }

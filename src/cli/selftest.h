@@ -1,0 +1,44 @@
+/* The parts of `penstock selftest`. */
+#pragma once
+
+#include "cli/session.h"
+#include "probe/warnings.h"
+
+enum { PS_SELFTEST_PASSES = 5 };
+
+/* The rows of each pass of the one prompt. */
+extern const uint32_t ps_selftest_rows[PS_SELFTEST_PASSES];
+
+/* Relative L2 distance of the logits. The GPU and the CPU round activations apart, and a quantised
+ * model makes a few percent of that. */
+#define PS_SELFTEST_TOLERANCE 0.05
+
+/* What running the model showed. Starts zeroed. */
+typedef struct {
+    struct {
+        uint32_t layers[PS_TIERS];
+        bool has_same_bits; /* as the first */
+    } homes[PS_TIERS];      /* by the tier that was to have the weights */
+    double distance;        /* from the CPU's logits; NaN if any is not finite */
+    double measured[PS_SELFTEST_PASSES], predicted[PS_SELFTEST_PASSES]; /* seconds, in the first */
+    double link_rate;
+    ps_pcie_slot slot;
+    ps_error failure; /* of the GPU, and then the rest is unknown; or empty */
+} ps_model_findings;
+
+/* selftest_model.c. Both sessions are open on the same model, and the GPU's has `options`, which
+ * this changes. */
+ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu, ps_options *options,
+                                ps_session *cpu, ps_error *err);
+
+typedef struct {
+    const ps_session *session;
+    bool has_own_model;
+    ps_case_count cases;
+    ps_model_findings model;
+    const char *complaint; /* the first reason not to trust the card, or NULL */
+} ps_selftest;
+
+/* selftest_report.c. Neither has a path, or anything else of the user's. */
+ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err);
+ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err);

@@ -1,0 +1,1 @@
+unit_tests += [['verdict', files('test_verdict.c'), [selftest_dep, draft_dep]]]
