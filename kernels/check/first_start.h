@@ -7,8 +7,9 @@
 
 typedef struct {
     ps_device *device;
-    ps_paths subjects; /* to judge or to time */
-    ps_paths trusted;  /* found right earlier */
+    ps_paths subjects;  /* to judge or to time */
+    ps_paths trusted;   /* found right earlier */
+    const char *filter; /* an operation is timed if its name contains this */
 } first_start;
 
 /* judge.c: each subject against its twin, on a few of the quick cases. */

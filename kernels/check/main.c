@@ -32,7 +32,7 @@ static const char usage[] =
     "penstock itself gives these when it first meets a card:\n"
     "  --judge        check each of --paths against its plain twin; with --list, name those cases\n"
     "  --trusted LIST paths that --judge may rely on\n"
-    "  --time         time each of --paths and the twins, by rows\n"
+    "  --time         time each of --paths and the twins by rows, on real shapes\n"
     "  --parent PID   end when that process does\n";
 
 typedef struct {
@@ -175,7 +175,7 @@ static bool follow_parent(pid_t parent)
 static int run_errand(const checker *c)
 {
     ps_error err;
-    first_start start = {c->devices[0], c->devices[0]->paths};
+    first_start start = {c->devices[0], c->devices[0]->paths, .filter = c->list.filter};
     require_ok(ps_path_list_parse(&start.trusted, c->trusted, "--trusted", &err));
     if (!first_start_run(&start, c->errand))
         _exit(EXIT_FAILURE);
@@ -185,7 +185,7 @@ static int run_errand(const checker *c)
 static int run(checker *c)
 {
     list_cases(&c->list);
-    if (!c->list.n_cases) {
+    if (!c->list.n_cases && !c->errand) {
         fprintf(stderr, "penstock-check: no case's name contains \"%s\"\n", c->list.filter);
         return EXIT_USAGE;
     }

@@ -154,6 +154,15 @@ void placement_run_apart(placement *p, const void **results, const char *label)
     collect(p, results, label);
 }
 
+const void *placement_read(placement *p, size_t i)
+{
+    ps_error err;
+    const allocation *a = &p->allocations[i];
+    require_ok(p->device->api->copy(p->queue, PS_DOWNLOAD, a->mirror, a->memory, a->bytes, &err));
+    finish(p);
+    return a->mirror + a->lead;
+}
+
 static void upload(placement *p, const allocation *a, uint8_t *to)
 {
     ps_error err;

@@ -37,6 +37,8 @@ void placement_run(placement *p, const trial *t, const void **results, const cha
 /* Likewise, with each part of a grouped product as an operation of its own. */
 void placement_run_apart(placement *p, const void **results, const char *label);
 
+/* Buffer i in host memory, until the next call that takes it. */
+const void *placement_read(placement *p, size_t i);
 /* Replaces all of buffer i. */
 void placement_rewrite(placement *p, size_t i, const void *data);
 /* Makes another allocation like that of buffer i, for the caller to free. */

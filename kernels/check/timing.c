@@ -1,5 +1,6 @@
 /* Times each path and the twins at both ends of every step of rows. An operation is built once, for
- * the most rows, and then cut short. */
+ * the most rows, and then cut short. Its results are compared first, since some faults show only on
+ * a full card. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,10 @@ enum {
     /* Copies of the weights, or of the KV, take turns until they are twice the largest L2 cache. */
     COLD_MIB = 192,
     MAX_COPIES = 24,
+    MOST_WARMING = 200,
 };
+
+static const double warming_seconds = 0.1;
 
 typedef struct {
     first_start *start;
@@ -28,6 +32,7 @@ typedef struct {
     placement placement;
     uint8_t *copies[MAX_COPIES][MAX_BUFFERS]; /* of the allocations that must be cold */
     size_t n_copies, turn;
+    trial view; /* the part of the outputs that is compared */
 } timer;
 
 static size_t find_buffer(const trial *t, const char *name)
@@ -150,6 +155,63 @@ static bool competes(const timer *w, ps_timed_op op, uint32_t subject, uint32_t 
                                    ps_path_is_taken(&w->start->subjects, subject, n_rows));
 }
 
+/* From the outputs' first contents. */
+static void run_afresh(timer *w, ps_timed_op op, uint32_t subject, uint32_t n_rows,
+                       const void **results)
+{
+    first_start_take(w->start->device, PS_PLAIN);
+    subjects[op].cut(w, n_rows);
+    for (size_t i = 0; i < w->trial.n_buffers; i++)
+        if (w->trial.buffers[i].role != INPUT)
+            placement_rewrite(&w->placement, i, w->trial.buffers[i].data);
+    first_start_take(w->start->device, subject);
+    time_ops(&w->placement, &w->placement.op, 1);
+    for (size_t i = 0; i < w->trial.n_buffers; i++) {
+        const buffer *b = &w->trial.buffers[i];
+        results[i] = b->role == INPUT ? b->data : placement_read(&w->placement, i);
+    }
+}
+
+/* At the most rows that the path takes. A fused matmul must give its first rows the bits of the
+ * matvec kernel; the reference would take minutes over it. */
+static void compare_with_twin(timer *w, ps_timed_op op, ps_path path)
+{
+    const ps_timed_info *info = ps_timed_info_of(op);
+    const bool is_exact = w->trial.op.kind == PS_OP_MATMUL;
+    uint32_t n_rows = info->most_rows;
+    while (n_rows && !competes(w, op, path, n_rows))
+        n_rows /= 2;
+    if (!n_rows)
+        return;
+    const uint32_t n_compared = is_exact ? PS_MIN(n_rows, PS_MATVEC_ROWS) : n_rows;
+    const void *results[MAX_BUFFERS], *twins[MAX_BUFFERS];
+    run_afresh(w, op, PS_PLAIN, n_compared, results);
+    w->view = w->trial;
+    for (size_t i = 0; i < w->view.n_buffers; i++) {
+        buffer *b = &w->view.buffers[i];
+        b->bytes = b->role == INPUT ? 0 : b->bytes * n_compared / info->most_rows;
+        twins[i] = memcpy(allocate(b->bytes), results[i], b->bytes);
+    }
+    run_afresh(w, op, path, n_rows, results);
+    const bool agrees = trial_results_agree(&w->view, results, twins, true) ||
+                        (!is_exact && trial_results_agree(&w->view, results, twins, false));
+    for (size_t i = 0; i < w->view.n_buffers; i++)
+        free((void *)twins[i]);
+    require(agrees || !is_exact, "%s: its bits differ from the plain kernel's", info->purpose);
+    if (!agrees)
+        trial_judge(&w->view, results, info->purpose);
+}
+
+/* An idle card has slowed its clocks. */
+static void warm_up(timer *w, ps_timed_op op)
+{
+    first_start_take(w->start->device, PS_PLAIN);
+    subjects[op].cut(w, ps_timed_info_of(op)->most_rows);
+    double seconds = 0;
+    for (int i = 0; i < MOST_WARMING && seconds < warming_seconds; i++)
+        seconds += BRIEF_OPS * sample(w, PS_PLAIN, BRIEF_OPS);
+}
+
 /* The subjects take turns, so that a change of the card's clock falls on all alike. The first round
  * only loads their kernels. */
 static void time_point(timer *w, ps_timed_op op, uint32_t point)
@@ -174,14 +236,21 @@ void time_paths(void *start)
     w->start = start;
     for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++) {
         const ps_timed_info *info = ps_timed_info_of(op);
+        if (!strstr(info->name, w->start->filter))
+            continue;
         build(w, op);
+        for (ps_path path = 0; path < PS_PATHS; path++)
+            compare_with_twin(w, op, path);
+        first_start_take(w->start->device, PS_PLAIN);
         make_copies(w, subjects[op].cold);
+        warm_up(w, op);
         if (w->trial.op.kind == PS_OP_MATMUL)
             printf("size %s %.0f %.0f\n", info->name, w->trial.bytes_moved,
                    w->trial.flops / 2 / info->most_rows);
         for (uint32_t point = 0; point < PS_ROW_POINTS; point++)
             if (ps_point_rows(point) <= info->most_rows)
                 time_point(w, op, point);
+        first_start_take(w->start->device, PS_PLAIN);
         release(w);
     }
     free(w);

@@ -95,7 +95,7 @@ static double measured_or(double measured, double typical)
 
 /* `typical` has its fixed time for a whole layer. */
 static ps_processor settle(ps_processor typical, const ps_processor *measured, ps_tier tier,
-                           const ps_outline *outline)
+                           const ps_outline *outline, bool is_penstock)
 {
     const double routed = share_in_experts(outline);
     const uint32_t n_steps = outline->n_units + (routed > 0 ? outline->n_layers : 0);
@@ -105,7 +105,7 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
                                    measured_or(curve->memory_rate, typical.memory_rate)),
         .product_rate = measured_or(measured->product_rate,
                                     measured_or(curve->product_rate, typical.product_rate)),
-        .curve = *curve,
+        .curve = is_penstock ? *curve : (ps_row_curve){.product_rate = 0},
         .unit_seconds = measured->memory_rate > 0
                             ? measured->unit_seconds
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
@@ -115,7 +115,7 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
         measured_or(measured->attention_rate, attention_share[tier] * p.product_rate);
     /* A GPU's tiles are wide, so it suffers as each expert's rows get fewer. A curve has that in
      * it already. */
-    const double sparseness = tier == PS_VRAM && routed > 0 && !ps_row_curve_is_known(curve)
+    const double sparseness = tier == PS_VRAM && routed > 0 && !ps_row_curve_is_known(&p.curve)
                                   ? fmin(1, sqrt(8.0 * outline->n_used / outline->n_experts))
                                   : 1;
     p.product_rate /= 1 - routed + routed / (sparseness * expert_product_share[tier]);
@@ -123,20 +123,20 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
     return p;
 }
 
-ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline)
+static ps_profile profile_of(const ps_machine *machine, const ps_outline *outline, bool is_penstock)
 {
     const ps_profile *measured = &machine->measured;
     ps_profile profile = {
-        .processors[PS_RAM] =
-            settle(typical_cpu(machine, outline), &measured->processors[PS_RAM], PS_RAM, outline),
+        .processors[PS_RAM] = settle(typical_cpu(machine, outline), &measured->processors[PS_RAM],
+                                     PS_RAM, outline, is_penstock),
         .disk_rate = machine->disk_rate,
     };
     if (!machine->card)
         return profile;
 
     const double ram = fmax(ram_rate(machine), measured->processors[PS_RAM].memory_rate);
-    profile.processors[PS_VRAM] =
-        settle(typical_gpu(machine->card), &measured->processors[PS_VRAM], PS_VRAM, outline);
+    profile.processors[PS_VRAM] = settle(typical_gpu(machine->card), &measured->processors[PS_VRAM],
+                                         PS_VRAM, outline, is_penstock);
     profile.link_rate =
         measured_or(measured->link_rate, fmin(link_share * ps_link_peak(machine->link), ram));
     const double pageable = fmin(pageable_share * ram, machine->ram_kind->copy_rate);
@@ -145,4 +145,14 @@ ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outli
         measured->shared_rate, fmax(mixed_share * ram, profile.processors[PS_RAM].memory_rate));
     profile.handover_seconds = measured_or(measured->handover_seconds, handover_seconds);
     return profile;
+}
+
+ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline)
+{
+    return profile_of(machine, outline, true);
+}
+
+ps_profile ps_machine_peer_profile(const ps_machine *machine, const ps_outline *outline)
+{
+    return profile_of(machine, outline, false);
 }

@@ -154,7 +154,8 @@ static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strat
                    .mode = job.mode,
                    .resident_layers = PS_FILL_BUDGET,
                    .ring_depth = RING_DEPTH},
-        .profile = ps_machine_profile(machine, scenario->outline),
+        .profile = (strategy == PS_BY_LLAMA_CPP ? ps_machine_peer_profile
+                                                : ps_machine_profile)(machine, scenario->outline),
         .guessing = {.n_nodes = n_nodes, .defers_logits = defers_logits},
     };
     for (ps_tier tier = p.limits.device_tier; tier < PS_DISK; tier++) {

@@ -70,3 +70,5 @@ double ps_machine_ram_peak(const ps_machine *machine);
 
 /* Of a complete machine. */
 ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline);
+/* For llama.cpp: the same rates, without the steps by rows that penstock's kernels have. */
+ps_profile ps_machine_peer_profile(const ps_machine *machine, const ps_outline *outline);

@@ -1,7 +1,6 @@
 #include "probe/link.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "base/median.h"
 #include "base/size.h"
@@ -20,6 +19,7 @@ void ps_link_pin(ps_link_timings *link, ps_device *gpu)
 
 void ps_link_close(ps_link_timings *link, ps_device *gpu)
 {
+    ps_staging_close(&link->staging);
     for (size_t i = 0; i < PS_LINK_CHUNKS; i++)
         gpu->api->event_destroy(link->landed[i]);
     for (size_t at = 0; at < link->pinned_bytes; at += link->cpu->scale->piece_bytes)
@@ -56,7 +56,7 @@ static ps_status time_pinned(ps_link_timings *link, double *rate, ps_error *err)
     return PS_OK;
 }
 
-/* As the streamer sends a home that is not pinned: one thread copies each chunk to pinned memory
+/* As the streamer sends a home that is not pinned: each chunk is copied to pinned memory
  * while the chunks before it go up. */
 static ps_status time_staged(ps_link_timings *link, double *rate, ps_error *err)
 {
@@ -75,8 +75,9 @@ static ps_status time_staged(ps_link_timings *link, double *rate, ps_error *err)
         ps_event *landed = link->landed[i % PS_LINK_CHUNKS];
         if (i >= PS_LINK_CHUNKS)
             PS_TRY(api->event_sync(landed, err));
-        memcpy(chunk, link->cpu->pool + piece_bytes + (link->next / step + i) % n_sources * step,
-               step);
+        ps_staging_copy(&link->staging, chunk,
+                        link->cpu->pool + piece_bytes + (link->next / step + i) % n_sources * step,
+                        step);
         PS_TRY(api->copy(gpu->queue, PS_UPLOAD, gpu->pool, chunk, step, err));
         PS_TRY(api->record(gpu->queue, landed, err));
     }

@@ -1,6 +1,7 @@
 /* The link, timed by copies from the CPU's pool to the GPU's. */
 #pragma once
 
+#include "prefetch/staging.h"
 #include "probe/figures.h"
 #include "probe/rig.h"
 #include "probe/warnings.h"
@@ -14,6 +15,7 @@ typedef struct {
 
     size_t pinned_bytes; /* from the start of the CPU's pool, a piece at a time */
     size_t next;
+    ps_staging staging;
     ps_event *landed[PS_LINK_CHUNKS];
     ps_pcie_slot slot; /* at its best, of all the times that it was seen busy */
     double pinned[PS_PROBE_MAX_ROUNDS], staged[PS_PROBE_MAX_ROUNDS], shared[PS_PROBE_MAX_ROUNDS];

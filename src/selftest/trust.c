@@ -32,6 +32,7 @@ static ps_status read_settings(ps_trust *trust, const ps_device *gpu, ps_error *
     PS_TRY(read_paths(&off, "PENSTOCK_PATHS_OFF", "none", err));
     for (ps_path path = 0; path < PS_PATHS; path++)
         trust->allowed.steps[path] = gpu->offered.steps[path] & on.steps[path] & ~off.steps[path];
+    trust->allowed = ps_paths_usable(trust->allowed);
 
     const char *seconds = setting("PENSTOCK_CHECK_SECONDS");
     char *end = "";

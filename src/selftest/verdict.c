@@ -59,6 +59,13 @@ static bool has_fused_matmul(const ps_paths *paths)
     return paths->steps[PS_PATH_MMA] || paths->steps[PS_PATH_DP4A];
 }
 
+ps_paths ps_paths_usable(ps_paths paths)
+{
+    if (!has_fused_matmul(&paths))
+        paths.steps[PS_PATH_ROUTING] = 0;
+    return paths;
+}
+
 /* From the last path to the first, since a path's fallback comes after it. */
 ps_paths ps_verdict_choose(const ps_verdict *verdict, const ps_paths *allowed)
 {
@@ -71,9 +78,7 @@ ps_paths ps_verdict_choose(const ps_verdict *verdict, const ps_paths *allowed)
         if (verdict->findings[path].finding == PS_FOUND_RIGHT)
             taken.steps[path] = steps & allowed->steps[path];
     }
-    if (!has_fused_matmul(&taken))
-        taken.steps[PS_PATH_ROUTING] = 0;
-    return taken;
+    return ps_paths_usable(taken);
 }
 
 /* PS_TIMED_OPS for F32, which has kernels of its own. */

@@ -32,6 +32,9 @@ typedef struct {
     ps_op_times times[PS_TIMED_OPS];
 } ps_verdict;
 
+/* Less any that relies on one that is not among them. */
+ps_paths ps_paths_usable(ps_paths paths);
+
 /* Of the `allowed` paths, those found right, at the steps where they are not slower than what would
  * run in their place. */
 ps_paths ps_verdict_choose(const ps_verdict *verdict, const ps_paths *allowed);

@@ -120,7 +120,7 @@ static void a_file_gives_back_its_verdict_and_only_for_its_key(void **state)
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/verdict.json", (const char *)*state);
     const ps_verdict verdict = draw_verdict(&(ps_random){2});
-    ps_verdict loaded;
+    ps_verdict loaded = {0};
     assert_true(ps_verdict_store(&verdict, path, &key) && ps_verdict_load(&loaded, path, &key));
     assert_string_equal(ps_verdict_left_out(&loaded, &all, true).text,
                         ps_verdict_left_out(&verdict, &all, true).text);
@@ -153,7 +153,7 @@ static void the_cost_model_gives_the_times_back(void **state)
     (void)state;
     ps_processor gpu = plain_profile(NULL).processors[PS_VRAM];
     const ps_unit_size unit = {(uint64_t)weight_bytes, .n_products = (uint64_t)n_weights};
-    static const double times[][2] = {{1, 0.013},    {32, 0.052},  {33, 0.10145}, {50, 0.1125},
+    static const double times[][2] = {{1, 0.013},     {32, 0.052},    {33, 0.10145}, {50, 0.1125},
                                       {513, 0.41345}, {1024, 0.7456}, {2048, 1.491}};
     for (size_t i = 0; i < PS_COUNT(times); i++)
         assert_near(ps_cost_unit_seconds(&gpu, &unit, (uint32_t)times[i][0], 4096), times[i][1],
