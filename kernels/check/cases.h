@@ -38,6 +38,14 @@ typedef struct {
 } grouped_shape;
 
 typedef struct {
+    uint32_t n_experts, n_rows, n_in;
+    uint32_t n_before, n_after; /* picks that the operation leaves out */
+    uint32_t mean_rows;
+    bool has_sources, has_absent;
+    product_shape products[2];
+} experts_shape;
+
+typedef struct {
     uint32_t n_terms, n_targets, width;
 } combine_shape;
 
@@ -131,6 +139,7 @@ typedef struct {
 typedef union {
     matmul_shape matmul;
     grouped_shape grouped;
+    experts_shape experts;
     combine_shape combine;
     norm_shape norm;
     gate_shape gate;
@@ -150,10 +159,11 @@ typedef struct {
     case_shape shape;
 } check_case;
 
-enum { MAX_CASES = 1024 };
+enum { MAX_CASES = 1536 };
 
 typedef struct {
     case_set set;
+    bool is_for_gpu;    /* which has more operations */
     const char *filter; /* a case is kept if its name contains this */
     check_case cases[MAX_CASES];
     size_t n_cases;

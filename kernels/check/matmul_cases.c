@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/size.h"
 #include "kernels/check/cases.h"
@@ -140,6 +141,93 @@ static void build_grouped(trial *t, const case_shape *any)
     link_parts(&t->op.grouped, t->parts);
 }
 
+/* Most experts get few picks or none, and one in four gets many. */
+static void deal_picks(trial *t, uint32_t *ends, uint32_t n_experts, uint32_t n_picks)
+{
+    memset(ends, 0, n_experts * sizeof *ends);
+    for (uint32_t i = 0; i < n_picks; i++) {
+        const uint32_t expert = ps_random_below(&t->random, n_experts);
+        ends[ps_random_below(&t->random, 8) ? expert / 4 * 4 : expert]++;
+    }
+    for (uint32_t expert = 1; expert < n_experts; expert++)
+        ends[expert] += ends[expert - 1];
+}
+
+/* The matrices start at `at` in the base, last first, each followed by its bias. */
+static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, size_t at,
+                         size_t expert_bytes, const float *largest)
+{
+    ps_experts_op *op = &t->op.experts;
+    const product_shape *s = &shape->products[op->n_products];
+    ps_experts_product *product = &op->products[op->n_products++];
+    *product = (ps_experts_product){.type = s->type, .n_out = s->n_out};
+    ps_expert_matrix *matrices =
+        trial_add(t, "matrices", &product->matrices, INPUT, op->n_experts * sizeof *matrices, 16)
+            ->data;
+    const buffer *y =
+        trial_add(t, "y", &product->y, OUTPUT_F32, sizeof(float) * op->n_rows * s->n_out, 4);
+    float *lengths = allocate(s->n_out * sizeof *lengths);
+    const size_t weight_bytes = s->n_out * ps_quant_bytes(s->type, op->n_in);
+    for (uint32_t expert = 0, row = 0; expert < op->n_experts; expert++) {
+        const size_t weights = at + (op->n_experts - 1 - expert) * expert_bytes;
+        const size_t bias = weights + ps_round_up(weight_bytes, sizeof(float));
+        const bool is_absent = shape->has_absent && expert % 3 == 1;
+        matrices[expert] =
+            (ps_expert_matrix){is_absent ? PS_ABSENT : weights, s->bias ? bias : PS_ABSENT};
+        weights_fill(&t->random, s->type, base + weights, lengths, s->n_out, op->n_in, false);
+        for (size_t o = 0; o < s->n_out; o++)
+            ((float *)(base + bias))[o] = trial_uniform(t, 2);
+        const size_t first_row = row;
+        while (row < op->n_rows && op->first_pick + row < op->ends[expert])
+            row++;
+        for (size_t i = first_row * s->n_out; !is_absent && i < (size_t)row * s->n_out; i++)
+            y->within[i] = tolerance(t, s->type, X_EXACT) * lengths[i % s->n_out] *
+                               largest[op->sources ? op->sources[i / s->n_out] : i / s->n_out] +
+                           4 * FLT_EPSILON;
+        t->bytes_moved += row > first_row ? (double)weight_bytes : 0;
+    }
+    free(lengths);
+    t->flops += 2.0 * op->n_rows * op->n_in * s->n_out;
+}
+
+static void build_experts(trial *t, const case_shape *any)
+{
+    const experts_shape *shape = &any->experts;
+    const uint32_t n_rows = t->limits.n_expert_rows = shape->n_rows;
+    const uint32_t n_in = t->limits.n_expert_in = shape->n_in;
+    ps_experts_op *op = &t->op.experts;
+    t->op.kind = PS_OP_EXPERTS;
+    *op = (ps_experts_op){.n_experts = shape->n_experts,
+                          .first_pick = shape->n_before,
+                          .n_rows = n_rows,
+                          .n_in = n_in,
+                          .mean_rows = shape->mean_rows};
+    deal_picks(t, trial_add(t, "ends", &op->ends, INPUT, op->n_experts * sizeof *op->ends, 4)->data,
+               op->n_experts, shape->n_before + n_rows + shape->n_after);
+
+    const uint32_t n_x = shape->has_sources ? n_rows / 3 + 1 : n_rows;
+    float *x = trial_add(t, "x", &op->x, INPUT, sizeof(float) * n_x * n_in, 16)->data;
+    float *largest = allocate(n_x * sizeof *largest);
+    for (size_t r = 0; r < n_x; r++)
+        largest[r] = fill_row(t, x + r * n_in, n_in, X_EXACT, r);
+    if (shape->has_sources) {
+        uint32_t *sources =
+            trial_add(t, "sources", &op->sources, INPUT, n_rows * sizeof *sources, 4)->data;
+        for (size_t r = 0; r < n_rows; r++)
+            sources[r] = ps_random_below(&t->random, n_x);
+    }
+
+    size_t starts[3] = {0};
+    for (size_t i = 0; i < PS_COUNT(shape->products); i++) {
+        const product_shape *s = &shape->products[i];
+        starts[i + 1] = starts[i] + ps_round_up(s->n_out * (ps_quant_bytes(s->type, n_in) + 8), 16);
+    }
+    uint8_t *base = trial_add(t, "base", &op->base, INPUT, op->n_experts * starts[2], 16)->data;
+    for (size_t i = 0; i < PS_COUNT(shape->products) && shape->products[i].n_out; i++)
+        add_matrices(t, shape, base, starts[i], starts[2], largest);
+    free(largest);
+}
+
 static const char *const input_names[] = {"plain", "exact", "wild", "extreme"};
 
 enum { PRODUCTS_TEXT = 64 };
@@ -171,6 +259,15 @@ static void add_grouped(case_list *list, grouped_shape shape)
              input_names[shape.input]);
 }
 
+static void add_experts(case_list *list, experts_shape shape)
+{
+    char products[PRODUCTS_TEXT] = "";
+    name_products(products, (product_shape[PS_MAX_PRODUCTS]){shape.products[0], shape.products[1]});
+    add_case(list, build_experts, (case_shape){.experts = shape},
+             "experts/%sin=%u/experts=%u/rows=%u/mean=%u", products, shape.n_in, shape.n_experts,
+             shape.n_rows, shape.mean_rows);
+}
+
 /* Run for every type. n_in is given for blocks of 1, 32 and 256 values. */
 static const struct {
     case_set set;
@@ -192,14 +289,21 @@ static const struct {
     {QUICK, 70, 7, {100, 96, 256}, X_EXACT},
     {QUICK, 130, 1, {580, 18 * 32, 3 * 256}, X_PLAIN},
     {QUICK, 130, 17, {64, 64, 256}, X_EXACT},
+    {QUICK, 64, 70, {32, 11 * 32, 2 * 256}, X_EXACT},
+    /* Enough for the wide tiles of the emulated GPU. */
+    {QUICK, 35, 1027, {4, 3 * 32, 256}, X_EXACT},
+    {QUICK, 131, 259, {4, 9 * 32, 2 * 256}, X_EXACT},
     {QUICK, 1, 17, {256, 256, 256}, X_EXTREME},
     {QUICK, 2, 17, {256, 256, 256}, X_EXTREME},
+    {QUICK, 18, 17, {256, 256, 256}, X_EXTREME},
 
     {WIDE, 1, 1031, {8192, 8192, 8192}, X_EXACT},
     {WIDE, 2, 7, {142 * 256, 142 * 256, 142 * 256}, X_EXACT},
     {WIDE, 7, 131, {28672, 28672, 28672}, X_PLAIN},
     {WIDE, 70, 257, {4544, 4544, 4096}, X_EXACT},
     {WIDE, 600, 40, {1028, 33 * 32, 1024}, X_WILD},
+    /* Enough for the wide tiles of a GPU with 170 multiprocessors. */
+    {WIDE, 131, 11003, {4, 9 * 32, 256}, X_EXACT},
 
     {BENCH, 1, 4096, {14336, 14336, 14336}, X_PLAIN},
     {BENCH, 4, 4096, {4096, 4096, 4096}, X_PLAIN},
@@ -221,7 +325,7 @@ static const struct {
     {QUICK, {6, 256, X_EXACT, {{PS_Q6_K, 67}, {PS_Q4_0, 48}, {PS_BF16, 3}, {PS_Q8_0, 3, true}}}},
     {QUICK, {35, 96, X_EXACT, {{PS_Q8_0, 131}, {PS_F16, 1}, {PS_Q4_0, 3}, {PS_F32, 48}}}},
     /* Several of the tiles that a GPU gives to cuBLAS, the last one short. */
-    {QUICK, {33, 96, X_EXACT, {{PS_Q8_0, 301, true, true, 3}, {PS_BF16, 129, .bias = true}}}},
+    {QUICK, {33, 32, X_EXACT, {{PS_Q8_0, 8301, true, true, 3}, {PS_BF16, 4129, .bias = true}}}},
     /* More rows of weights than a CUDA grid has in y or z. */
     {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
     {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
@@ -277,6 +381,27 @@ static const struct {
     {BENCH, {{16, 40, 7, 65}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}}},
 };
 
+static const struct {
+    case_set set;
+    experts_shape shape;
+} tables[] = {
+    {QUICK, {1, 1, 256, .mean_rows = 1, .products = {{PS_Q4_K, 1}}}},
+    {QUICK, {9, 150, 512, 0, 0, 17, true, false, {{PS_Q4_K, 33}, {PS_Q4_K, 33}}}},
+    {QUICK, {9, 301, 256, 77, 50, 40, true, true, {{PS_Q6_K, 20, true}, {PS_IQ4_XS, 35}}}},
+    {QUICK, {5, 400, 96, 1, 0, 80, false, false, {{PS_MXFP4, 70, true}}}},
+    /* More experts than one look at their ends takes in, and most with no rows. */
+    {QUICK, {300, 90, 32, 3, 3, 9, true, true, {{PS_Q8_0, 9}}}},
+    /* For the matvec kernel. */
+    {QUICK, {12, 8, 256, 0, 0, 1, true, false, {{PS_Q5_K, 9, true}, {PS_Q4_0, 17}}}},
+    {QUICK, {6, 25, 100, 5, 2, 4, false, true, {{PS_F16, 9, true}, {PS_F32, 5}}}},
+
+    {WIDE, {64, 2001, 512, 31, 7, 64, true, true, {{PS_Q4_K, 700}, {PS_Q4_K, 700}}}},
+
+    /* A prompt of 1,024 tokens in Qwen3-30B-A3B. */
+    {BENCH, {128, 8192, 2048, 0, 0, 64, true, false, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
+    {BENCH, {128, 8192, 768, 0, 0, 64, false, false, {{PS_Q6_K, 2048}}}},
+};
+
 /* The layers of 8B and 70B models in Q4_K_M. */
 static void add_real_layers(case_list *list, uint32_t n_rows)
 {
@@ -312,6 +437,7 @@ static void add_type(case_list *list, ps_type type)
     if (list->set == QUICK) {
         add_grouped(list, (grouped_shape){{1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
         add_grouped(list, (grouped_shape){{11, 1, 3}, n_in, X_EXACT, {{type, 5}}});
+        add_grouped(list, (grouped_shape){{1, 32, 2, 25}, n_in, X_PLAIN, {{type, 5}}});
     }
 }
 
@@ -326,8 +452,11 @@ void list_matmul_cases(case_list *list)
     for (size_t i = 0; i < PS_COUNT(groups); i++)
         if (groups[i].set == list->set)
             add_grouped(list, groups[i].shape);
+    for (size_t i = 0; list->is_for_gpu && i < PS_COUNT(tables); i++)
+        if (tables[i].set == list->set)
+            add_experts(list, tables[i].shape);
 
-    static const uint32_t timed_rows[] = {1, 2, 8, 32, 512};
+    static const uint32_t timed_rows[] = {1, 2, 8, 32, 64, 512};
     for (size_t i = 0; list->set == BENCH && i < PS_COUNT(timed_rows); i++)
         add_real_layers(list, timed_rows[i]);
 }

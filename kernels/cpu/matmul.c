@@ -26,12 +26,13 @@ INLINE void quantise_group(x_set *set, size_t word, const float *x)
         largest_bits = PS_MAX(largest_bits, bits);
     }
     const float largest = ps_float_from_bits(largest_bits);
-    const float inverse = largest > 1e-36F ? 127 / largest : 0, scale = largest / 127;
+    const float inverse = largest > PS_LEAST_PEAK ? 127 / largest : 0, scale = largest / 127;
 
     int8_t codes[32];
     int32_t rounded[32];
     for (size_t i = 0; i < 32; i += WORDS) {
-        const vf shifted = v_load(x + i) * inverse + ROUNDER;
+        const vf scaled = v_load(x + i) * inverse; /* apart, so that it is rounded by itself */
+        const vf shifted = scaled + ROUNDER;
         memcpy(rounded + i, &shifted, sizeof shifted);
     }
     for (size_t i = 0; i < 32; i++)
@@ -46,7 +47,7 @@ INLINE void quantise_group(x_set *set, size_t word, const float *x)
             sum -= codes[16 * half + i];
         set->minus_half_sum[half][word] = (float)sum;
     }
-    set->sum[word] = -scale * (set->minus_half_sum[0][word] + set->minus_half_sum[1][word]);
+    set->minus_sum[word] = set->minus_half_sum[0][word] + set->minus_half_sum[1][word];
 }
 
 /* An item is one span of one row. */

@@ -21,8 +21,8 @@ enum {
 typedef struct {
     int8_t codes[8][16];
     float scale[4];
-    float sum[4];               /* of each group's values */
-    float minus_half_sum[2][4]; /* of the codes of its first 16, and its last */
+    float minus_sum[4];         /* of each group's codes */
+    float minus_half_sum[2][4]; /* of its first 16, and its last */
 } x_set;
 
 typedef struct {

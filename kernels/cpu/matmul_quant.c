@@ -36,37 +36,31 @@ typedef struct {
 
 typedef void block_fn(vf sums[restrict VECTORS][BLOCK_ROWS], const block *b);
 
-INLINE vf find_offset(const weight_set *w, size_t half)
+/* The exact dot product of n words of signed codes. Where vectors go abreast, a bias is cheapest as
+ * the first term of their integer sums, which they share. */
+INLINE vf find_dot(const weight_set *w, const x_set *x, size_t first, int n, vf minus_sum, format f)
 {
-    return w->bias ? (float)-w->bias * w->scale[half] : w->offset[half];
+    const int early_bias = f.abreast > 1 ? w->bias : 0;
+    const vi start = v_to_int(minus_sum) * early_bias;
+    const vf dot = v_to_float(v_dot(start, w->codes + first, x->codes + first, n, f.code_bits));
+    return w->bias == early_bias ? dot : v_fma(v_splat((float)w->bias), minus_sum, dot);
 }
 
-/* Where vectors go abreast, a bias is cheapest as the first term of their integer sums, which they
- * share. Elsewhere it is an offset like any other. */
+/* op.h fixes every rounding here. */
 INLINE vf add_set(vf sum, const weight_set *w, const x_set *x, format f)
 {
-    const int bias = f.abreast > 1 ? w->bias : 0;
-    const bool has_offsets = !bias && (f.code_bits < 8 || BYTE_BIAS != 0);
-    const vf x_scale = (vf)v_load_repeated(x->scale);
-    const vf minus_sums[2] = {(vf)v_load_repeated(x->minus_half_sum[0]),
+    const bool has_offsets = !w->bias && f.code_bits < 8;
+    const bool is_whole = f.scales_per_group == 1;
+    const vf minus_sums[2] = {(vf)v_load_repeated(is_whole ? x->minus_sum : x->minus_half_sum[0]),
                               (vf)v_load_repeated(x->minus_half_sum[1])};
-    if (f.scales_per_group == 1) {
-        const vi start = v_to_int(minus_sums[0] + minus_sums[1]) * bias;
-        const vi dot = v_dot(start, w->codes, x->codes, 8, f.code_bits);
-        if (has_offsets)
-            sum = v_fma(find_offset(w, 0), (vf)v_load_repeated(x->sum), sum);
-        return v_fma(v_to_float(dot), w->scale[0] * x_scale, sum);
-    }
-    vf both = {0};
+    vf term = find_dot(w, x, 0, is_whole ? 8 : 4, minus_sums[0], f) * w->scale[0];
+    if (!is_whole)
+        term = v_fma(find_dot(w, x, 4, 4, minus_sums[1], f), w->scale[1], term);
     if (has_offsets)
-        both = v_fma(-find_offset(w, 0), minus_sums[0], -find_offset(w, 1) * minus_sums[1]);
-    UNROLL
-    for (size_t i = 0; i < 2; i++) {
-        const vi start = v_to_int(minus_sums[i]) * bias;
-        const vf dot = v_to_float(v_dot(start, w->codes + 4 * i, x->codes + 4 * i, 4, f.code_bits));
-        both = i || has_offsets ? v_fma(dot, w->scale[i], both) : dot * w->scale[i];
-    }
-    return v_fma(both, x_scale, sum);
+        term = v_fma(-w->offset[0], minus_sums[0], term);
+    if (has_offsets && !is_whole)
+        term = v_fma(-w->offset[1], minus_sums[1], term);
+    return v_fma(term, (vf)v_load_repeated(x->scale), sum);
 }
 
 /* Lanes beyond the last row of weights repeat it. */

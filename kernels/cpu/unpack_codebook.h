@@ -57,7 +57,7 @@ INLINE vu look_up(codebook book, vu nibbles, size_t which)
 INLINE void put_scale(weight_set *w, size_t half, codebook book, vf scale)
 {
     w->scale[half] = scale;
-    w->offset[half] = (float)-book.bias * scale;
+    w->bias = book.bias;
 }
 
 INLINE vf load_first_f16(lane_rows span)

@@ -54,11 +54,14 @@ __global__ void __launch_bounds__(ACTIVATE_THREADS) gate_rows(ps_gate_op op, ps_
         store_codes(coded, row * (op.width / 4) + i, y, is_real);
 }
 
-__global__ void __launch_bounds__(ACTIVATE_THREADS)
-    quantise(ps_cuda_coded to, const float4 *x, size_t n_fours)
+__global__ void __launch_bounds__(ACTIVATE_THREADS) quantise(ps_cuda_coded to, ps_cuda_input input)
 {
-    const size_t i = grid_thread();
-    store_codes(to, i, i < n_fours ? __ldg(x + i) : zero4(), i < n_fours);
+    const uint32_t i = (uint32_t)grid_thread(), n_fours = input.n_in / 4;
+    const bool is_real = i < input.n_rows * n_fours;
+    size_t from = i;
+    if (is_real && input.sources)
+        from = (size_t)__ldg(input.sources + i / n_fours) * n_fours + i % n_fours;
+    store_codes(to, i, is_real ? __ldg((const float4 *)input.x + from) : zero4(), is_real);
 }
 
 } // namespace
@@ -76,9 +79,10 @@ cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cu
                   ACTIVATE_THREADS, *op, coded);
 }
 
-cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
-                                    size_t n_values)
+cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to,
+                                    const ps_cuda_input *input)
 {
-    return launch(stream, quantise, blocks_for(n_values / 4, ACTIVATE_THREADS), ACTIVATE_THREADS,
-                  to, (const float4 *)x, n_values / 4);
+    return launch(stream, quantise,
+                  blocks_for((size_t)input->n_rows * input->n_in / 4, ACTIVATE_THREADS),
+                  ACTIVATE_THREADS, to, *input);
 }

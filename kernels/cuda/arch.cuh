@@ -4,7 +4,8 @@
  *     6.0  the P100
  *     6.1  adds dp4a
  *     7.0  adds tensor cores and grid constants
- *     7.5  halves the registers of a tensor-core tile */
+ *     7.5  halves the registers of a tensor-core tile, and adds int8 to them
+ *     8.0  has larger int8 tiles, which only the fused matmul tells apart */
 #pragma once
 
 /* The emulator has its own PS_CODE_ARCH, which is a variable. */

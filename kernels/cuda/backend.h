@@ -13,16 +13,9 @@ typedef struct {
     int ordinal;
     int code_arch; /* see ps_cuda_probe_code */
     uint32_t n_multiprocessors;
+    bool has_display;
+    struct ps_cuda_pins *pins;
 } ps_cuda_device;
-
-/* Codes that an operation left in the workspace. They stand for x during the queue's next call
- * only: any other might overwrite either of them, or let another queue do so. */
-typedef struct {
-    const float *x;
-    size_t n_values;
-    ps_cuda_coded coded;
-    uint64_t call;
-} ps_cuda_handover;
 
 struct ps_queue {
     const ps_device *device;
@@ -31,14 +24,14 @@ struct ps_queue {
     /* Every operation has all of it in turn, and lays it out by its own shapes alone. */
     uint8_t *workspace;
     size_t workspace_bytes;
-    uint32_t most_in; /* the limit on a product's n_in */
-    uint64_t n_calls; /* of run, copy, record and wait */
-    ps_cuda_handover handover;
+    ps_op held; /* not launched yet: see coded.c */
+    bool is_holding;
 };
 
 struct ps_event {
     const ps_device *device;
     cudaEvent_t event;
+    bool is_polled; /* its latest record follows kernels, not only copies */
 };
 
 ps_cuda_open_fn ps_cuda_open;
@@ -61,7 +54,7 @@ static inline size_t ps_cuda_carve(size_t *total, size_t bytes)
 /* Refuses an operation that would overrun the workspace. */
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err);
 
-/* queue.c and event.c: entries of ps_device_api. */
+/* queue.c, ops.c and event.c: entries of ps_device_api. */
 size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits);
 ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_limits *limits,
                                void *workspace, ps_error *err);
@@ -77,13 +70,26 @@ ps_status ps_cuda_event_sync(ps_event *event, ps_error *err);
 ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, ps_error *err);
 
 /* matmul.c */
-bool ps_cuda_matmul_uses_blas(uint32_t n_rows);
-size_t ps_cuda_matmul_bytes(const ps_op_limits *limits);
-/* Where the operation now running should also leave its result x as codes, so that a product that
- * comes next need not launch a kernel for them. NULL pointers if no product of few rows could. */
-ps_cuda_coded ps_cuda_hand_over(ps_queue *queue, const float *x, size_t n_rows, size_t width);
+bool ps_cuda_may_use_blas(const ps_device *device, const ps_op_limits *limits);
+size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits);
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* blas.c */
+size_t ps_cuda_blas_bytes(const ps_op_limits *limits);
+/* Only the products that ps_paths_use_blas gives it, if there are any. */
+ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error *err);
+
+/* coded.c */
+size_t ps_cuda_coded_bytes(uint32_t n_rows, uint32_t n_in);
+/* Takes a norm, an activation or a gate, when none is held. */
+ps_status ps_cuda_hold(ps_queue *queue, const ps_op *op, ps_error *err);
+/* Launches the operation that is held, if there is one. */
+ps_status ps_cuda_release(ps_queue *queue, ps_error *err);
+/* Does that too, and leaves the input's codes in the workspace. */
+ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_planes,
+                       ps_cuda_coded *coded, ps_error *err);
 
 /* attend.c */
 size_t ps_cuda_attend_bytes(const ps_op_limits *limits);

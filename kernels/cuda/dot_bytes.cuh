@@ -19,18 +19,20 @@ PS_INLINE int add_four_products(int a, int b, int sum)
 }
 
 /* Not forced inline, which keeps the emulator to one copy. */
-static __device__ int dot_without_dp4a(int4 a, int4 b)
+static __device__ int add_without_dp4a(int sum, uint4 a, uint4 b)
 {
-    const int half = add_four_products(a.y, b.y, add_four_products(a.x, b.x, 0));
-    return add_four_products(a.w, b.w, add_four_products(a.z, b.z, half));
+    sum = add_four_products(a.y, b.y, add_four_products(a.x, b.x, sum));
+    return add_four_products(a.w, b.w, add_four_products(a.z, b.z, sum));
 }
 
 /* Of sixteen signed bytes. */
-PS_INLINE int dot_bytes(int4 a, int4 b)
+PS_INLINE int add_byte_products(int sum, const uint32_t *a, uint4 b)
 {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 610
-    if (PS_CODE_ARCH >= 61)
-        return __dp4a(a.w, b.w, __dp4a(a.z, b.z, __dp4a(a.y, b.y, __dp4a(a.x, b.x, 0))));
+    if (PS_CODE_ARCH >= 61) {
+        sum = __dp4a((int)a[1], (int)b.y, __dp4a((int)a[0], (int)b.x, sum));
+        return __dp4a((int)a[3], (int)b.w, __dp4a((int)a[2], (int)b.z, sum));
+    }
 #endif
-    return dot_without_dp4a(a, b);
+    return add_without_dp4a(sum, make_uint4(a[0], a[1], a[2], a[3]), b);
 }

@@ -94,7 +94,7 @@ cudaError_t launch_to_halves(cudaStream_t stream, ps_cuda_halves to, const void 
 {
     const auto *blocks = (const typename Type::Block *)from;
     if constexpr (Type::is_quantised) {
-        const size_t n_blocks = (size_t)to.n_rows * to.width / (Type::block_runs * PS_CUDA_RUN);
+        const size_t n_blocks = (size_t)to.n_rows * to.width / (Type::block_runs * RUN_VALUES);
         return launch(stream, dequantise<Type>,
                       blocks_for(n_blocks * Type::block_slices, DEQUANTISE_THREADS),
                       DEQUANTISE_THREADS, (uint4 *)to.values, blocks, n_blocks);

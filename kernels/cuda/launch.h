@@ -17,50 +17,82 @@ cudaError_t ps_cuda_probe_code(int *arch);
 /* Both addresses and the length are multiples of 16. */
 cudaError_t ps_cuda_launch_copy(cudaStream_t stream, void *to, const void *from, size_t bytes);
 
+/* Keeps one thread busy for that long. */
+cudaError_t ps_cuda_launch_spin(cudaStream_t stream, uint32_t nanoseconds);
+
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
 cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
 cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op);
 cudaError_t ps_cuda_launch_combine(cudaStream_t stream, const ps_combine_op *op);
 
-/* Products of few rows. */
+/* Matmuls straight from the file's blocks. */
 
-enum { PS_CUDA_RUN = 16 }; /* consecutive values that share a scale */
-
-/* Activations as 8-bit codes. */
+/* Activations as 8-bit codes, in groups of PS_GROUP_VALUES. All three arrays list the groups in one
+ * order. For the matvec kernel that is row by row.
+ *
+ * For the fused kernels it is in planes: the first group of every row, then the second, and so on.
+ * There the codes of two rows are interleaved, so that a lane loads its part of a tensor-core tile
+ * at once. In words of four codes, for t from 0 to 3:
+ *
+ *     word t of the even row, of the odd row; word t + 4 of the even row, of the odd row */
 typedef struct {
-    int4 *codes;    /* [n_rows][n_in / PS_CUDA_RUN] */
-    float2 *scales; /* likewise: a code's worth, and the sum of the run's values as coded */
+    uint32_t *codes;
+    float2 *scales;    /* a code's worth, and the sum of the group's codes */
+    float *first_sums; /* of its first 16 codes */
+    uint32_t row_groups;
+    uint32_t plane_rows; /* an even number; 0 if there are no planes */
 } ps_cuda_coded;
 
-cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to, const float *x,
-                                    size_t n_values);
+typedef struct {
+    const float *x;
+    const uint32_t *sources; /* the row of x for each, or NULL */
+    uint32_t n_rows, n_in;
+} ps_cuda_input;
+
+cudaError_t ps_cuda_launch_quantise(cudaStream_t stream, ps_cuda_coded to,
+                                    const ps_cuda_input *input);
 
 /* Unless its pointers are NULL, these also leave their results in `coded`. Rows are then whole
- * runs, with no gaps between them. */
+ * groups, with no gaps between them. */
 cudaError_t ps_cuda_launch_norm(cudaStream_t stream, const ps_norm_op *op, ps_cuda_coded coded);
 cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *op,
                                     ps_cuda_coded coded);
 cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cuda_coded coded);
 
-/* A product, and the rows of the input that it takes. */
+/* A product, and the rows of the input that it takes. If it has matrices, it is a ps_experts_op's:
+ * it takes all the rows, and its weights are their base. */
 typedef struct {
     ps_product product;
+    const ps_expert_matrix *matrices;
     uint32_t first_row, n_rows;
 } ps_cuda_job;
+
+enum { PS_CUDA_TILE_ROWS = 128, PS_CUDA_WIDE_TILE = 64 };
 
 /* Products of one type, each with some rows of one input. Quantised types read it from `coded`,
  * and float types from x. */
 typedef struct {
     const float *x;
     ps_cuda_coded coded;
+    const uint32_t *ends; /* these three are a ps_experts_op's */
+    uint32_t n_experts, first_pick;
+    /* The rows that share a reading of the weights: 1, 4 or 8 in the matvec kernel, and 32, 64 or
+     * PS_CUDA_TILE_ROWS in the fused ones. */
+    uint32_t tile_rows;
+    /* In a fused kernel, the outputs that share a reading of x: half of PS_CUDA_WIDE_TILE, or on
+     * tensor cores with 64 rows or more, all of it. */
+    uint32_t tile_outs;
     uint32_t n_in, n_jobs;
     ps_cuda_job jobs[PS_MAX_GROUPED_PRODUCTS];
-} ps_cuda_matvec;
+} ps_cuda_jobs;
 
-cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_matvec *op);
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op);
+/* For quantised types only. */
+cudaError_t ps_cuda_launch_fused_mma(cudaStream_t stream, const ps_cuda_jobs *op);
+cudaError_t ps_cuda_launch_fused_dp4a(cudaStream_t stream, const ps_cuda_jobs *op);
 
-/* Products of many rows: the steps around cuBLAS. */
+/* The steps around cuBLAS. */
 
 /* An operand. Row i stands for values[i] times scales[i]. */
 typedef struct {
@@ -99,20 +131,12 @@ typedef struct {
     float2 *weights; /* [n_rows][n_heads][n_spans]: the peak, and the sum of those weights */
 } ps_cuda_spans;
 
-cudaError_t ps_cuda_launch_attend_vector(cudaStream_t stream, const ps_attend_op *op,
-                                         ps_cuda_spans spans);
-cudaError_t ps_cuda_launch_attend_tensor(cudaStream_t stream, const ps_attend_op *op,
-                                         ps_cuda_spans spans);
 cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op *op,
                                         ps_cuda_spans spans);
 
 /* Delta-net layers. */
 
-enum {
-    /* Runs of up to this many rows go row by row, and longer ones in chunks. */
-    PS_CUDA_SHORT_RUN = 16,
-    PS_CUDA_CHUNK = 32,
-};
+enum { PS_CUDA_CHUNK = 32 }; /* rows */
 
 /* What one row of a chunk takes from the chunk's rows, for one head. Zero past its own place. */
 typedef struct {
@@ -132,15 +156,6 @@ typedef struct {
 /* Fills `heads` and `gates`, and stores the inputs of each run's new state. */
 cudaError_t ps_cuda_launch_convolve_runs(cudaStream_t stream, const ps_delta_op *op,
                                          ps_cuda_delta_work work);
-/* Finishes the short runs. */
-cudaError_t ps_cuda_launch_delta_step(cudaStream_t stream, const ps_delta_op *op,
-                                      ps_cuda_delta_work work);
-/* Fills `mixes` and `decays`. */
-cudaError_t ps_cuda_launch_delta_solve(cudaStream_t stream, const ps_delta_op *op,
-                                       ps_cuda_delta_work work);
-/* Finishes the long runs. */
-cudaError_t ps_cuda_launch_delta_scan(cudaStream_t stream, const ps_delta_op *op,
-                                      ps_cuda_delta_work work);
 
 /* Fills `heads` and `gates`, and all of the branches' notes but u. */
 cudaError_t ps_cuda_launch_convolve_branches(cudaStream_t stream, const ps_delta_branch_op *op,

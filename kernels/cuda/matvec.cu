@@ -1,8 +1,10 @@
-/* Products of few rows, straight from the file's blocks.
+/* Matmuls of few rows, straight from the file's blocks.
  *
  * A warp walks along OUTS rows of weights, unpacks each slice once, and multiplies it with ROWS
  * rows of activations. Every output is summed in the same order whatever ROWS and OUTS are. */
 #include "kernels/cuda/dot_bytes.cuh"
+#include "kernels/cuda/jobs.cuh"
+#include "kernels/cuda/term.cuh"
 #include "kernels/cuda/unpack.cuh"
 
 namespace
@@ -11,173 +13,272 @@ namespace
 constexpr uint32_t MATVEC_WARPS = 4;
 constexpr uint32_t MATVEC_THREADS = MATVEC_WARPS * WARP;
 
-PS_INLINE float add_run(float sum, const Run &run, int4 codes, float2 scales)
-{
-    const uint32_t *words = run.codes;
-    const int dot = dot_bytes({(int)words[0], (int)words[1], (int)words[2], (int)words[3]}, codes);
-    return fmaf(run.offset, scales.y, fmaf(run.scale * scales.x, (float)dot, sum));
-}
-
-/* A warp's share of a product. Past the last row or output it repeats the last, so that its loop
- * has no branches, and stores nothing for those. */
+/* A warp's share of a job. Past the last row or output it repeats the last, so that its loop has no
+ * branches, and stores nothing for those. */
 struct Share {
-    uint32_t first_row, n_rows;
-    uint32_t first_out, n_outs;
-    uint32_t n_in;
+    const ps_cuda_job &job;
+    Rows rows;
+    uint32_t first_out, n_in;
 
-    template <class Block>
-    PS_INLINE const Block *weights(const void *all, uint32_t out, uint32_t n_blocks) const
+    template <class Block> PS_INLINE const Block *weights(uint32_t out, uint32_t n_blocks) const
     {
-        return (const Block *)all + (size_t)(first_out + min(out, n_outs - 1)) * n_blocks;
+        return (const Block *)rows.weights +
+               (size_t)min(first_out + out, job.product.n_out - 1) * n_blocks;
     }
 
-    /* Counted from first_row. */
     PS_INLINE uint32_t row(uint32_t r) const
     {
-        return min(r, n_rows - 1);
+        return min(rows.first + r, rows.end - 1);
+    }
+
+    PS_INLINE void store(uint32_t r, uint32_t o, float sum) const
+    {
+        const ps_product &product = job.product;
+        if (rows.first + r >= rows.end || first_out + o >= product.n_out)
+            return;
+        if (rows.bias)
+            sum += __ldg(rows.bias + first_out + o);
+        float *y = product.y + (size_t)(rows.first + r - job.first_row) * product.y_stride;
+        y[first_out + o] = product.accumulate ? y[first_out + o] + sum : sum;
+    }
+};
+
+template <class Type> struct Group {
+    uint32_t halves[2][4];
+    Factors<Type> factors;
+};
+
+/* Where a slice has halves of two groups, the next lane has the other halves, and the two trade. */
+template <class Type> PS_INLINE Group<Type> make_whole(Slice slice)
+{
+    Run &first = slice.runs[0], &last = slice.runs[1];
+    if constexpr (Type::place(0, 1) != 1) {
+        const bool is_odd = threadIdx.x % 2;
+        const auto trade = [&](auto &of_first, auto &of_last) {
+            const auto got = __shfl_xor_sync(ALL_LANES, is_odd ? of_first : of_last, 1);
+            of_first = is_odd ? got : of_first;
+            of_last = is_odd ? of_last : got;
+        };
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            trade(first.codes[i], last.codes[i]);
+        if constexpr (Type::group_scales == 1) {
+            first.scale = is_odd ? last.scale : first.scale;
+            first.offset = is_odd ? last.offset : first.offset;
+        } else {
+            trade(first.scale, last.scale);
+            if constexpr (Type::has_offsets)
+                trade(first.offset, last.offset);
+        }
+    }
+    Group<Type> group;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        group.halves[i / 4][i % 4] = slice.runs[i / 4].codes[i % 4];
+#pragma unroll
+    for (int h = 0; h < Type::group_scales; h++)
+        group.factors.put(h, slice.runs[h]);
+    return group;
+}
+
+/* The lanes find the terms of 32 groups at once, but each partial sum must take its eight in order.
+ * So the terms go through shared memory, to a lane for each partial sum of each result. */
+template <class Type, int ROWS, int OUTS> struct QuantisedWalk {
+    /* With one row there is little arithmetic to hide a load behind, so more must be in flight.
+     * Large blocks that are poorly aligned take so many loads that one step fills the registers. */
+    static constexpr int MOST_STEPS =
+        ROWS == 1 && (Type::alignment > 2 || Type::block_slices == 1) ? 2 : 1;
+    static constexpr int RESULTS = ROWS * OUTS, AT_ONCE = WARP / PARTIAL_SUMS;
+    static constexpr int LANE_SUMS = (RESULTS + AT_ONCE - 1) / AT_ONCE;
+
+    /* By partial sum, and then in its order. The padding spares its readers bank conflicts. */
+    struct alignas(16) Line {
+        float at[WARP + 4];
+    };
+    struct Lines {
+        Line terms[RESULTS], x_scales[ROWS];
+    };
+
+    const Share &share;
+    const ps_cuda_coded &x;
+    Lines *lines; /* [MOST_STEPS] */
+    float sums[LANE_SUMS];
+
+    static PS_INLINE uint32_t result(int k)
+    {
+        return (threadIdx.x % WARP / PARTIAL_SUMS + k * AT_ONCE) % RESULTS;
+    }
+
+    PS_INLINE void find_terms(Lines &to, const Slice *slices, uint32_t first_group) const
+    {
+        const uint32_t lane = threadIdx.x % WARP, s = lane % Type::block_slices;
+        const uint32_t own = lane - s + Type::place(s, s % 2) / 2;
+        const uint32_t place = own % SPAN_GROUPS / 2 * 8 + own / SPAN_GROUPS * 2 + own % 2;
+        const uint32_t n_groups = share.n_in / PS_GROUP_VALUES;
+        Group<Type> groups[OUTS];
+#pragma unroll
+        for (int o = 0; o < OUTS; o++)
+            groups[o] = make_whole<Type>(slices[o]);
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            const uint32_t at = share.row(r) * n_groups + min(first_group + own, n_groups - 1);
+            const uint4 low = __ldg((const uint4 *)x.codes + 2 * at);
+            const uint4 high = __ldg((const uint4 *)x.codes + 2 * at + 1);
+            const float2 scale = __ldg(x.scales + at);
+            const float first_sum = NEEDS_FIRST_SUMS<Type> ? __ldg(x.first_sums + at) : 0;
+            to.x_scales[r].at[place] = first_group + own < n_groups ? scale.x : 0;
+#pragma unroll
+            for (int o = 0; o < OUTS; o++) {
+                const int first = add_byte_products(DOT_ORIGIN_BITS, groups[o].halves[0], low);
+                const int last = add_byte_products(
+                    Type::group_scales == 1 ? first : DOT_ORIGIN_BITS, groups[o].halves[1], high);
+                to.terms[o * ROWS + r].at[place] =
+                    find_term(groups[o].factors, Type::group_scales == 1 ? last : first, last,
+                              scale.y, first_sum);
+            }
+        }
+    }
+
+    PS_INLINE void add_terms(const Lines &from)
+    {
+#pragma unroll
+        for (uint32_t i = 0; i < 2; i++) {
+            const uint32_t at = threadIdx.x % PARTIAL_SUMS * 2 + i;
+            const float4 scales = ((const float4 *)from.x_scales[result(0) % ROWS].at)[at];
+#pragma unroll
+            for (int k = 0; k < LANE_SUMS; k++)
+                sums[k] = add_dot(sums[k], ((const float4 *)from.terms[result(k)].at)[at], scales);
+        }
+    }
+
+    /* Lanes past the end of the row repeat its last block, and give x a scale of zero. */
+    template <int STEPS> PS_INLINE void advance(uint32_t first_group)
+    {
+        const uint32_t n_blocks = share.n_in / PS_GROUP_VALUES / Type::block_slices;
+        const uint32_t lane = threadIdx.x % WARP;
+        Slice slices[STEPS][OUTS];
+#pragma unroll
+        for (int i = 0; i < STEPS * OUTS; i++) {
+            const uint32_t b = (first_group + i / OUTS * WARP + lane) / Type::block_slices;
+            slices[i / OUTS][i % OUTS] = Type::unpack(
+                share.weights<typename Type::Block>(i % OUTS, n_blocks) + min(b, n_blocks - 1),
+                lane % Type::block_slices);
+        }
+#pragma unroll
+        for (int step = 0; step < STEPS; step++)
+            find_terms(lines[step], slices[step], first_group + step * WARP);
+        __syncwarp();
+#pragma unroll
+        for (int step = 0; step < STEPS; step++)
+            add_terms(lines[step]);
+        __syncwarp();
+    }
+
+    PS_INLINE void run()
+    {
+        const uint32_t n_groups = share.n_in / PS_GROUP_VALUES;
+        uint32_t group = 0;
+#pragma unroll 1
+        for (; group + (MOST_STEPS - 1) * WARP < n_groups; group += MOST_STEPS * WARP)
+            advance<MOST_STEPS>(group);
+        if (MOST_STEPS > 1 && group < n_groups)
+            advance<1>(group);
+
+#pragma unroll
+        for (int k = 0; k < LANE_SUMS; k++) {
+            sums[k] += __shfl_xor_sync(ALL_LANES, sums[k], 2);
+            sums[k] += __shfl_xor_sync(ALL_LANES, sums[k], 1);
+        }
+        /* The four lanes of a result all have it, so each stores another. */
+        const uint32_t lane = threadIdx.x % WARP, own = lane % PARTIAL_SUMS;
+        float sum = sums[0];
+#pragma unroll
+        for (uint32_t k = 1; k < LANE_SUMS; k++)
+            sum = own == k ? sums[k] : sum;
+        if (own < LANE_SUMS && lane / PARTIAL_SUMS < RESULTS)
+            share.store(result(own) % ROWS, result(own) / ROWS, sum);
     }
 };
 
 template <class Type, int ROWS, int OUTS>
-PS_INLINE void sum_quantised(float *sums, Share share, const void *weights, ps_cuda_coded x)
+PS_INLINE void multiply_floats(const Share &share, const float *x)
 {
     using Block = typename Type::Block;
-    const uint32_t n_runs = share.n_in / PS_CUDA_RUN;
-    const uint32_t n_blocks = n_runs / Type::block_runs;
-    const int4 *codes = x.codes + share.first_row * n_runs;
-    const float2 *scales = x.scales + share.first_row * n_runs;
-    const uint32_t lane = threadIdx.x % WARP;
-    const uint32_t s = lane % Type::block_slices;
-
-    /* With one row there is little arithmetic to hide a load behind, so more must be in flight.
-     * Large blocks that are poorly aligned take so many loads that one step fills the registers. */
-#pragma unroll(ROWS == 1 && (Type::alignment > 2 || Type::block_slices == 1) ? 2 : 1)
-    for (uint32_t b = lane / Type::block_slices; b < n_blocks; b += WARP / Type::block_slices) {
-        Slice slices[OUTS];
-#pragma unroll
-        for (int o = 0; o < OUTS; o++)
-            slices[o] = Type::unpack(share.weights<Block>(weights, o, n_blocks) + b, s);
-#pragma unroll
-        for (int i = 0; i < ROWS * 2; i++) {
-            const int row = i / 2;
-            const uint32_t at =
-                share.row(row) * n_runs + b * Type::block_runs + Type::place(s, i % 2);
-            const int4 run_codes = __ldg(codes + at);
-            const float2 run_scales = __ldg(scales + at);
-#pragma unroll
-            for (int o = 0; o < OUTS; o++)
-                sums[row * OUTS + o] =
-                    add_run(sums[row * OUTS + o], slices[o].runs[i % 2], run_codes, run_scales);
-        }
-    }
-}
-
-template <class Type, int ROWS, int OUTS>
-PS_INLINE void sum_floats(float *sums, Share share, const void *weights, const float *x)
-{
-    using Block = typename Type::Block;
-    const uint32_t n_blocks = share.n_in / 4;
-    const float4 *rows = (const float4 *)x + (size_t)share.first_row * n_blocks;
-
+    const uint32_t n_blocks = share.n_in / 4, lane = threadIdx.x % WARP;
+    float sums[ROWS * OUTS] = {};
 #pragma unroll(ROWS == 1 ? 4 : 2)
-    for (uint32_t b = threadIdx.x % WARP; b < n_blocks; b += WARP) {
+    for (uint32_t b = lane; b < n_blocks; b += WARP) {
         float4 values[OUTS];
 #pragma unroll
         for (int o = 0; o < OUTS; o++)
-            values[o] = Type::unpack(share.weights<Block>(weights, o, n_blocks) + b);
+            values[o] = Type::unpack(share.weights<Block>(o, n_blocks) + b);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            const float4 input = __ldg(rows + (share.row(row) * n_blocks + b));
+            const float4 input = __ldg((const float4 *)x + (share.row(row) * n_blocks + b));
 #pragma unroll
             for (int o = 0; o < OUTS; o++)
                 sums[row * OUTS + o] = add_dot(sums[row * OUTS + o], values[o], input);
         }
     }
+    const float sum = scatter_sums<ROWS * OUTS, WARP>(sums);
+    constexpr uint32_t copies = WARP / (ROWS * OUTS);
+    if (lane % copies == 0)
+        share.store(lane / copies / OUTS, lane / copies % OUTS, sum);
 }
 
-/* Where in the grid each job's blocks begin. */
-struct Starts {
-    uint32_t of_job[PS_MAX_GROUPED_PRODUCTS];
-
-    PS_INLINE uint32_t find_job(uint32_t n_jobs) const
-    {
-        uint32_t job = 0;
-#pragma unroll 1
-        for (uint32_t n = n_jobs; n > 1; n -= n / 2)
-            if (of_job[job + n / 2] <= blockIdx.x)
-                job += n / 2;
-        return job;
-    }
-};
-
-static_assert(sizeof(ps_cuda_matvec) + sizeof(Starts) <= 4096, "a kernel's parameters must fit");
-
-/* The grid counts through jobs, then outputs, then batches of ROWS rows. So blocks that read the
+/* The grid counts through jobs, then outputs, then tiles of ROWS rows. So blocks that read the
  * same weights run together, and all but one find them in L2. As grid constants, the parameters
  * are indexed where they lie, instead of in a copy for each thread. */
 template <class Type, int ROWS, int OUTS>
 __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS : LEAST_BLOCKS)
-    matvec(const PS_GRID_CONSTANT Starts starts, const PS_GRID_CONSTANT ps_cuda_matvec op)
+    matvec(const PS_GRID_CONSTANT Starts starts, const PS_GRID_CONSTANT ps_cuda_jobs op)
 {
     const uint32_t index = starts.find_job(op.n_jobs);
     const ps_cuda_job &job = op.jobs[index];
-    const ps_product &product = job.product;
-    const uint32_t block = blockIdx.x - starts.of_job[index];
-    const uint32_t n_batches = ROWS == 1 ? 1 : (job.n_rows + ROWS - 1) / ROWS;
-    const uint32_t first_out = (block / n_batches * MATVEC_WARPS + threadIdx.x / WARP) * OUTS;
-    if (first_out >= product.n_out)
+    constexpr RowTiles<1> tiles = {LOG2<ROWS>};
+    const uint32_t n_tiles = tiles.count(op, job);
+    uint32_t block = blockIdx.x - starts.of_job[index], tile = 0;
+    if (n_tiles > 1) {
+        tile = block % n_tiles;
+        block /= n_tiles;
+    }
+    const Share share = {job, tiles.find(op, job, tile),
+                         (block * MATVEC_WARPS + threadIdx.x / WARP) * OUTS, op.n_in};
+    if (share.first_out >= job.product.n_out || share.rows.is_empty())
         return;
 
-    const uint32_t first_row = block % n_batches * ROWS;
-    const Share share = {job.first_row + first_row, job.n_rows - first_row, first_out,
-                         product.n_out - first_out, op.n_in};
-    float sums[ROWS * OUTS] = {};
-    if constexpr (Type::is_quantised)
-        sum_quantised<Type, ROWS, OUTS>(sums, share, product.weights, op.coded);
-    else
-        sum_floats<Type, ROWS, OUTS>(sums, share, product.weights, op.x);
-
-    float sum = scatter_sums<ROWS * OUTS, WARP>(sums);
-    constexpr uint32_t copies = WARP / (ROWS * OUTS);
-    const uint32_t lane = threadIdx.x % WARP;
-    const uint32_t row = lane / copies / OUTS;
-    const uint32_t out = lane / copies % OUTS;
-    if (lane % copies != 0 || row >= share.n_rows || out >= share.n_outs)
-        return;
-    if (product.bias)
-        sum += __ldg(product.bias + first_out + out);
-    float *y = product.y + (size_t)(first_row + row) * product.y_stride + first_out + out;
-    *y = product.accumulate ? *y + sum : sum;
+    if constexpr (Type::is_quantised) {
+        using Walk = QuantisedWalk<Type, ROWS, OUTS>;
+        __shared__ typename Walk::Lines lines[MATVEC_WARPS][Walk::MOST_STEPS];
+        Walk{share, op.coded, lines[threadIdx.x / WARP], {}}.run();
+    } else {
+        multiply_floats<Type, ROWS, OUTS>(share, op.x);
+    }
 }
 
 template <class Type, int ROWS, int OUTS>
-cudaError_t launch_matvec(cudaStream_t stream, const ps_cuda_matvec &op)
+cudaError_t launch_matvec(cudaStream_t stream, const ps_cuda_jobs &op)
 {
     Starts starts = {};
     uint32_t n_blocks = 0;
     for (uint32_t i = 0; i < op.n_jobs; i++) {
         starts.of_job[i] = n_blocks;
         n_blocks += blocks_for(op.jobs[i].product.n_out, MATVEC_WARPS * OUTS) *
-                    blocks_for(op.jobs[i].n_rows, ROWS);
+                    RowTiles<1>{LOG2<ROWS>}.count(op, op.jobs[i]);
     }
     return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, starts, op);
 }
 
 } // namespace
 
-/* More rows get more outputs for each warp, which share the loads of the activations. The jobs'
- * mean decides, since a batch costs the same however few of its rows are real. */
-cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_matvec *op)
+/* More rows get more outputs for each warp, which share the loads of the activations. */
+cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op)
 {
-    size_t n_rows = 0;
-    for (uint32_t i = 0; i < op->n_jobs; i++)
-        n_rows += op->jobs[i].n_rows;
-    const size_t mean_rows = ps_div_up(n_rows, op->n_jobs);
     return WeightTypes::dispatch(op->jobs[0].product.type, [&](auto type) {
         using Type = decltype(type);
-        if (mean_rows == 1)
+        if (op->tile_rows == 1)
             return launch_matvec<Type, 1, 2>(stream, *op);
-        if (mean_rows <= 4)
+        if (op->tile_rows == 4)
             return launch_matvec<Type, 4, 2>(stream, *op);
         return launch_matvec<Type, 8, 4>(stream, *op);
     });

@@ -1,9 +1,11 @@
 # The emulator builds the same two lists.
-cuda_host_sources = files('attend.c', 'delta.c', 'device.c', 'event.c', 'matmul.c', 'queue.c')
-cuda_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
+cuda_host_sources = files('attend.c', 'blas.c', 'coded.c', 'delta.c', 'device.c', 'event.c',
+  'matmul.c', 'memory.c', 'ops.c', 'pin.c', 'queue.c')
+common_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
   'attend_vector.cu', 'combine.cu', 'copy.cu', 'delta_branch.cu', 'delta_chunk.cu',
   'delta_convolve.cu', 'delta_step.cu', 'gemm.cu', 'matvec.cu', 'move.cu', 'norm.cu', 'rope.cu',
-  'score.cu')
+  'route.cu', 'score.cu', 'spin.cu')
+cuda_kernel_sources = common_kernel_sources + files('fused_dp4a.cu', 'fused_mma.cu')
 
 # nvcc may be a link or a wrapper, as in Debian's package, so ask it where its toolkit is.
 nvcc_plan = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true).stderr()
@@ -49,31 +51,44 @@ endforeach
 assert(gpu_archs.length() > 0, 'gpu_archs needs at least one compute capability, such as 86')
 summary('GPU code', ', '.join(gpu_archs))
 
-# The families of arch.cuh, as [first, end]. A family's cards are all assembled from its lowest one's
-# PTX, in half the time. The driver compiles that same PTX for a card that has no code of its own.
-foreach family : [[60, 61], [61, 70], [70, 75], [75, 9999]]
-  lowest = family[1]
-  codes = []
-  foreach arch : gpu_archs
-    if arch.to_int() >= family[0] and arch.to_int() < family[1]
-      lowest = arch.to_int() < lowest ? arch.to_int() : lowest
-      codes += 'sm_' + arch
+# Each row has sources, and the bounds of the families of arch.cuh that their code differs by. A
+# family's cards are all assembled from its lowest one's PTX, in half the time. The driver compiles
+# that same PTX for a card that has no code of its own.
+kernel_objects = []
+foreach row : [
+  [common_kernel_sources, [60, 61, 70, 75, 9999]],
+  [files('fused_dp4a.cu'), [60, 61, 70, 75, 80]],
+  [files('fused_mma.cu'), [75, 80, 9999]],
+]
+  targets = []
+  foreach i : range(row[1].length() - 1)
+    lowest = row[1][i + 1]
+    codes = []
+    foreach arch : gpu_archs
+      if arch.to_int() >= row[1][i] and arch.to_int() < row[1][i + 1]
+        lowest = arch.to_int() < lowest ? arch.to_int() : lowest
+        codes += 'sm_' + arch
+      endif
+    endforeach
+    if codes.length() > 0
+      targets += '-gencode=arch=compute_@0@,code=[@1@,compute_@0@]'.format(lowest, ','.join(codes))
     endif
   endforeach
-  if codes.length() > 0
-    nvcc_args += '-gencode=arch=compute_@0@,code=[@1@,compute_@0@]'.format(lowest, ','.join(codes))
+  if targets.length() == 0 # no card of this build needs them, but the module must link
+    targets += '-gencode=arch=compute_75,code=compute_75'
   endif
-endforeach
 
-# Meson's own CUDA support does not rebuild a .cu file when its headers change.
-nvcc_compile = generator(nvcc,
-  output: '@BASENAME@.cu.o',
-  depfile: '@BASENAME@.cu.d',
-  arguments: nvcc_args + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+  # Meson's own CUDA support does not rebuild a .cu file when its headers change.
+  kernel_objects += generator(nvcc,
+    output: '@BASENAME@.cu.o',
+    depfile: '@BASENAME@.cu.d',
+    arguments: nvcc_args + targets + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  ).process(row[0])
+endforeach
 
 cuda_exports = meson.current_source_dir() / 'exports.map'
 cuda_module = shared_module('penstock-cuda',
-  cuda_host_sources, nvcc_compile.process(cuda_kernel_sources),
+  cuda_host_sources, kernel_objects,
   dependencies: [
     base_dep,
     cuda_includes_dep,

@@ -27,7 +27,7 @@ PS_INLINE void quantise_row(ps_cuda_coded to, const float4 *y, uint32_t n_fours)
             values[k] = index(k) < n_fours ? y[index(k)] : zero4();
 #pragma unroll
         for (uint32_t k = 0; k < batch; k++)
-            store_codes(to, (size_t)blockIdx.x * n_fours + index(k), values[k], index(k) < n_fours);
+            store_codes(to, blockIdx.x * n_fours + index(k), values[k], index(k) < n_fours);
     }
 }
 

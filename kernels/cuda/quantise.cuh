@@ -3,31 +3,38 @@
 
 #include "kernels/cuda/common.cuh"
 
-/* Stores the codes of values 4 * four and on, if `is_real`. The whole warp calls, and each four
- * neighbouring lanes hold one run. */
-PS_INLINE void store_codes(ps_cuda_coded to, size_t four, float4 v, bool is_real)
+/* Stores the codes of values 4 * four and on, if `is_real`. The whole warp calls, and each eight
+ * neighbouring lanes hold one group. */
+PS_INLINE void store_codes(const ps_cuda_coded &to, uint32_t four, float4 v, bool is_real)
 {
-    static_assert(PS_CUDA_RUN == 4 * 4, "a run is four lanes of four values");
+    constexpr uint32_t lanes = PS_GROUP_VALUES / 4;
     /* As integers, magnitudes keep their order, and NaN is the largest. */
     const auto bits = [](float value) { return __float_as_uint(fabsf(value)); };
     uint32_t largest = max(max(bits(v.x), bits(v.y)), max(bits(v.z), bits(v.w)));
-    largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, 1));
-    largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, 2));
+#pragma unroll
+    for (uint32_t step = 1; step < lanes; step *= 2)
+        largest = max(largest, __shfl_xor_sync(ALL_LANES, largest, step));
     const float peak = __uint_as_float(largest);
 
-    v = times(v, peak > 0x1p-120F ? 127 / peak : 0);
+    v = times(v, peak > PS_LEAST_PEAK ? 127 / peak : 0);
     const int4 codes = {__float2int_rn(v.x), __float2int_rn(v.y), __float2int_rn(v.z),
                         __float2int_rn(v.w)};
-    int sum = codes.x + codes.y + codes.z + codes.w;
-    sum += __shfl_xor_sync(ALL_LANES, sum, 1);
-    sum += __shfl_xor_sync(ALL_LANES, sum, 2);
+    int half_sum = codes.x + codes.y + codes.z + codes.w;
+    half_sum += __shfl_xor_sync(ALL_LANES, half_sum, 1);
+    half_sum += __shfl_xor_sync(ALL_LANES, half_sum, 2);
+    const int sum = half_sum + __shfl_xor_sync(ALL_LANES, half_sum, 4);
     if (!is_real)
         return;
 
-    ((uint32_t *)to.codes)[four] = __byte_perm(__byte_perm(codes.x, codes.y, 0x40),
-                                               __byte_perm(codes.z, codes.w, 0x40), 0x5410);
-    /* NaN if a value is not finite, which codes alone would hide. */
-    const float scale = fmaf(peak, 0, peak * (1.0F / 127));
-    if (four % 4 == 0)
-        to.scales[four / 4] = make_float2(scale, scale * sum);
+    uint32_t group = four / lanes, word = four;
+    if (to.plane_rows) {
+        group = group % to.row_groups * to.plane_rows + group / to.row_groups;
+        word = group / 2 * 2 * lanes + four % 4 * 4 + four % lanes / 4 * 2 + group % 2;
+    }
+    to.codes[word] = __byte_perm(__byte_perm(codes.x, codes.y, 0x40),
+                                 __byte_perm(codes.z, codes.w, 0x40), 0x5410);
+    if (four % lanes == 0) {
+        to.scales[group] = make_float2(peak / 127, (float)sum);
+        to.first_sums[group] = (float)half_sum;
+    }
 }

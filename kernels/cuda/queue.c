@@ -6,8 +6,7 @@
 
 size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits)
 {
-    (void)device;
-    const size_t matmul_bytes = ps_cuda_matmul_bytes(limits);
+    const size_t matmul_bytes = ps_cuda_matmul_bytes(device, limits);
     const size_t attend_bytes = ps_cuda_attend_bytes(limits);
     const size_t delta_bytes = ps_cuda_delta_bytes(limits);
     const size_t mixing_bytes = PS_MAX(attend_bytes, delta_bytes);
@@ -51,10 +50,9 @@ ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_li
     queue->device = device;
     queue->workspace = workspace;
     queue->workspace_bytes = limits ? ps_cuda_workspace_bytes(device, limits) : 0;
-    queue->most_in = limits ? limits->n_in : 0;
 
     const ps_status status =
-        start_queue(queue, limits && ps_cuda_matmul_uses_blas(limits->n_rows), err);
+        start_queue(queue, limits && ps_cuda_may_use_blas(device, limits), err);
     if (status != PS_OK) {
         ps_cuda_queue_destroy(queue);
         return status;
@@ -70,6 +68,7 @@ void ps_cuda_queue_destroy(ps_queue *queue)
         return;
     (void)ps_cuda_select(queue->device, &ignored);
     if (queue->stream) {
+        (void)ps_cuda_release(queue, &ignored);
         (void)ps_cuda_check(cudaStreamSynchronize(queue->stream), "finishing its work", &ignored);
         if (queue->blas)
             (void)cublasDestroy(queue->blas);
@@ -78,84 +77,10 @@ void ps_cuda_queue_destroy(ps_queue *queue)
     free(queue);
 }
 
-static ps_status run_norm(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    const ps_norm_op *norm = &op->norm;
-    const ps_cuda_coded coded = norm->y_gap
-                                    ? (ps_cuda_coded){0}
-                                    : ps_cuda_hand_over(queue, norm->y, norm->n_rows, norm->width);
-    return ps_cuda_check(ps_cuda_launch_norm(queue->stream, norm, coded), "starting a norm", err);
-}
-
-static ps_status run_activate(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    const ps_cuda_coded coded = ps_cuda_hand_over(queue, op->activate.x, 1, op->activate.n);
-    return ps_cuda_check(ps_cuda_launch_activate(queue->stream, &op->activate, coded),
-                         "starting an activation", err);
-}
-
-static ps_status run_gate(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    const ps_gate_op *gate = &op->gate;
-    const ps_cuda_coded coded = ps_cuda_hand_over(queue, gate->x, gate->n_rows, gate->width);
-    return ps_cuda_check(ps_cuda_launch_gate(queue->stream, gate, coded), "starting a gate", err);
-}
-
-static ps_status run_rope_store(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    return ps_cuda_check(ps_cuda_launch_rope_store(queue->stream, &op->rope_store),
-                         "storing keys and values", err);
-}
-
-static ps_status run_gather(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    return ps_cuda_check(ps_cuda_launch_gather(queue->stream, &op->gather), "gathering rows", err);
-}
-
-static ps_status run_score(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    return ps_cuda_check(ps_cuda_launch_score(queue->stream, &op->score), "scoring logits", err);
-}
-
-static ps_status run_move(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    return ps_cuda_check(ps_cuda_launch_move(queue->stream, &op->move), "moving keys and values",
-                         err);
-}
-
-static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    return ps_cuda_check(ps_cuda_launch_combine(queue->stream, &op->combine),
-                         "adding up experts' results", err);
-}
-
-static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_error *) = {
-    [PS_OP_MATMUL] = ps_cuda_matmul,
-    [PS_OP_NORM] = run_norm,
-    [PS_OP_ACTIVATE] = run_activate,
-    [PS_OP_ROPE_STORE] = run_rope_store,
-    [PS_OP_ATTEND] = ps_cuda_attend,
-    [PS_OP_GATHER] = run_gather,
-    [PS_OP_SCORE] = run_score,
-    [PS_OP_MOVE] = run_move,
-    [PS_OP_GROUPED] = ps_cuda_grouped,
-    [PS_OP_COMBINE] = run_combine,
-    [PS_OP_GATE] = run_gate,
-    [PS_OP_DELTA] = ps_cuda_delta,
-    [PS_OP_DELTA_BRANCH] = ps_cuda_delta_branch,
-    [PS_OP_DELTA_KEEP] = ps_cuda_delta_keep,
-};
-
 static ps_status begin_call(ps_queue *queue, ps_error *err)
 {
-    queue->n_calls++;
-    return ps_cuda_select(queue->device, err);
-}
-
-ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
-{
-    PS_TRY(begin_call(queue, err));
-    return runners[op->kind](queue, op, err);
+    PS_TRY(ps_cuda_select(queue->device, err));
+    return ps_cuda_release(queue, err);
 }
 
 /* Uploads from all streams share one copy engine, in order. A kernel reads over the link beside
@@ -188,6 +113,7 @@ ps_status ps_cuda_copy(ps_queue *queue, ps_copy_kind kind, void *to, const void 
 ps_status ps_cuda_record(ps_queue *queue, ps_event *event, ps_error *err)
 {
     PS_TRY(begin_call(queue, err));
+    event->is_polled = queue->workspace_bytes > 0;
     return ps_cuda_check(cudaEventRecord(event->event, queue->stream), "recording an event", err);
 }
 

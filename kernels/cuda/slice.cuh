@@ -8,6 +8,8 @@
 #include "base/blocks.h"
 #include "kernels/cuda/common.cuh"
 
+constexpr uint32_t RUN_VALUES = 16;
+
 /* Value 4i + j is byte j of codes[i], times scale, plus offset. */
 struct Run {
     uint32_t codes[4];
@@ -35,13 +37,16 @@ template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
     using Block = B;
     static constexpr ps_type id = ID;
     static constexpr bool is_quantised = true;
-    static constexpr uint32_t block_runs = VALUES / PS_CUDA_RUN;
+    static constexpr uint32_t block_runs = VALUES / RUN_VALUES;
     static constexpr uint32_t block_slices = block_runs / 2;
+    /* A type may have a scale for each half of a group of 32, and offsets that are not zero. */
+    static constexpr int group_scales = 1;
+    static constexpr bool has_offsets = false;
     /* Tensors start on 16 bytes, so a block's size decides how its start is aligned. */
     static constexpr size_t alignment = PS_MIN(sizeof(B) & (~sizeof(B) + 1), 16);
 
     /* Which of the block's runs is run r of a slice. */
-    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
+    static PS_INLINE constexpr uint32_t place(uint32_t slice, uint32_t r)
     {
         return VALUES == 32 ? r : slice / 2 * 4 + r * 2 + slice % 2;
     }

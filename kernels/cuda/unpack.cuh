@@ -16,14 +16,25 @@ PS_INLINE Run make_run(const uint32_t *words, uint32_t shift, float scale, float
     return run;
 }
 
-/* Puts another such field on top of codes of LOW_BITS bits. */
+/* Puts another such field on top of codes of LOW_BITS bits. A rotation moves it either way. */
 template <int BITS, int LOW_BITS>
 PS_INLINE void top_run(Run &run, const uint32_t *words, uint32_t shift)
 {
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        run.codes[i] |=
-            ((words[i] >> shift) << LOW_BITS) & ((((1U << BITS) - 1) << LOW_BITS) * EACH_BYTE);
+        run.codes[i] |= __funnelshift_r(words[i], words[i], shift - LOW_BITS) &
+                        ((((1U << BITS) - 1) << LOW_BITS) * EACH_BYTE);
+}
+
+/* Takes BIAS from codes of under eight bits. With its top bit set, a byte never borrows. */
+template <uint32_t BIAS> PS_INLINE Slice make_signed(Slice slice)
+{
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        uint32_t &codes = slice.runs[i / 4].codes[i % 4];
+        codes = (codes + (128 - BIAS) * EACH_BYTE) ^ (128 * EACH_BYTE);
+    }
+    return slice;
 }
 
 /* A 32-value block. Bit i of fifth_bits tops value i. */
@@ -43,11 +54,13 @@ struct Q4_0 : Quantised<PS_Q4_0, ps_q4_0, 32> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
         const auto [d, qs] = load_skewed<2, 4>(block);
-        return unpack_nibbles(qs.at, 0, low_half(d), -8 * low_half(d));
+        return make_signed<8>(unpack_nibbles(qs.at, 0, low_half(d), 0));
     }
 };
 
 struct Q4_1 : Quantised<PS_Q4_1, ps_q4_1, 32> {
+    static constexpr bool has_offsets = true;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
         const Words<5> all = load<5>(block);
@@ -60,11 +73,13 @@ struct Q5_0 : Quantised<PS_Q5_0, ps_q5_0, 32> {
     {
         const float d = low_half(__ldg(&block->d));
         const Words<5> codes = load<5>((const uint8_t *)block + sizeof block->d);
-        return unpack_nibbles(codes.at + 1, codes.at[0], d, -16 * d);
+        return make_signed<16>(unpack_nibbles(codes.at + 1, codes.at[0], d, 0));
     }
 };
 
 struct Q5_1 : Quantised<PS_Q5_1, ps_q5_1, 32> {
+    static constexpr bool has_offsets = true;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
         const Words<6> all = load<6>(block);
@@ -81,6 +96,9 @@ struct Q8_0 : Quantised<PS_Q8_0, ps_q8_0, 32> {
 };
 
 struct Q2_K : Quantised<PS_Q2_K, ps_q2_k, 256> {
+    static constexpr bool has_offsets = true;
+    static constexpr int group_scales = 2;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const uint32_t d_dmin = load<1>(&block->d).at[0];
@@ -99,6 +117,8 @@ struct Q2_K : Quantised<PS_Q2_K, ps_q2_k, 256> {
 };
 
 struct Q3_K : Quantised<PS_Q3_K, ps_q3_k, 256> {
+    static constexpr int group_scales = 2;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const float d = low_half(__ldg(&block->d));
@@ -111,10 +131,10 @@ struct Q3_K : Quantised<PS_Q3_K, ps_q3_k, 256> {
             const int low = (__ldg(block->scales + run % 8) >> (run / 8 * 4)) & 15;
             const int high = (__ldg(block->scales + 8 + run % 4) >> (run / 4 * 2)) & 3;
             const float scale = d * ((low | high << 4) - 32);
-            slice.runs[r] = make_run<2>(qs.at, run % 8 / 2 * 2, scale, -4 * scale);
+            slice.runs[r] = make_run<2>(qs.at, run % 8 / 2 * 2, scale, 0);
             top_run<1, 2>(slice.runs[r], hmask.at, run / 2);
         }
-        return slice;
+        return make_signed<4>(slice);
     }
 };
 
@@ -135,6 +155,8 @@ PS_INLINE Slice unpack_groups_of_32(const uint32_t *head, const uint32_t *qs, ui
 }
 
 struct Q4_K : Quantised<PS_Q4_K, ps_q4_k, 256> {
+    static constexpr bool has_offsets = true;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         return unpack_groups_of_32(load<4>(block).at, load<4>(block->qs + s * 16).at, s);
@@ -142,6 +164,8 @@ struct Q4_K : Quantised<PS_Q4_K, ps_q4_k, 256> {
 };
 
 struct Q5_K : Quantised<PS_Q5_K, ps_q5_k, 256> {
+    static constexpr bool has_offsets = true;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const Words<4> qh = load<4>(block->qh + s % 2 * 16);
@@ -154,7 +178,9 @@ struct Q5_K : Quantised<PS_Q5_K, ps_q5_k, 256> {
 };
 
 struct Q6_K : Quantised<PS_Q6_K, ps_q6_k, 256> {
-    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
+    static constexpr int group_scales = 2;
+
+    static PS_INLINE constexpr uint32_t place(uint32_t slice, uint32_t r)
     {
         return slice / 4 * 8 + r * 4 + slice % 4;
     }
@@ -169,10 +195,10 @@ struct Q6_K : Quantised<PS_Q6_K, ps_q6_k, 256> {
         for (uint32_t r = 0; r < 2; r++) {
             const uint32_t run = place(s, r);
             const float scale = d * __ldg(block->scales + run);
-            slice.runs[r] = make_run<4>(ql.at, 4 * r, scale, -32 * scale);
+            slice.runs[r] = make_run<4>(ql.at, 4 * r, scale, 0);
             top_run<2, 4>(slice.runs[r], qh.at, run % 8 / 2 * 2);
         }
-        return slice;
+        return make_signed<32>(slice);
     }
 };
 
@@ -207,6 +233,8 @@ struct BF16 : Floating<PS_BF16, uint2> {
 };
 
 template <class... Types> struct TypeTable {
+    template <class... More> using With = TypeTable<Types..., More...>;
+
     /* Calls launcher(Type()) for the type with this id. */
     template <class Launcher> static cudaError_t dispatch(ps_type id, Launcher launcher)
     {
@@ -216,6 +244,7 @@ template <class... Types> struct TypeTable {
     }
 };
 
-using WeightTypes =
-    TypeTable<F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
-              MXFP4, IQ4_XS, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
+using QuantisedTypes =
+    TypeTable<Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, MXFP4, IQ4_XS,
+              IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
+using WeightTypes = QuantisedTypes::With<F32, F16, BF16>;

@@ -40,7 +40,7 @@ template <Levels &LEVELS> PS_INLINE uint2 look_up(uint32_t nibbles)
 
 template <ps_type ID, class B, uint32_t VALUES, Levels &LEVELS>
 struct Coded : Quantised<ID, B, VALUES> {
-    static PS_INLINE uint32_t place(uint32_t slice, uint32_t r)
+    static PS_INLINE constexpr uint32_t place(uint32_t slice, uint32_t r)
     {
         return 2 * slice + r;
     }
@@ -161,6 +161,8 @@ struct IQ2_XXS : Coded<PS_IQ2_XXS, ps_iq2_xxs, 256, ps_iq2_levels> {
 };
 
 struct IQ2_XS : Coded<PS_IQ2_XS, ps_iq2_xs, 256, ps_iq2_levels> {
+    static constexpr int group_scales = 2;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const Words<2> qs = load<2>(block->qs + 4 * s);
@@ -174,6 +176,8 @@ struct IQ2_XS : Coded<PS_IQ2_XS, ps_iq2_xs, 256, ps_iq2_levels> {
 };
 
 struct IQ2_S : Coded<PS_IQ2_S, ps_iq2_s, 256, ps_iq2_levels> {
+    static constexpr int group_scales = 2;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const uint32_t qs = load<1>(block->qs + 4 * s).at[0];
@@ -190,6 +194,8 @@ struct IQ2_S : Coded<PS_IQ2_S, ps_iq2_s, 256, ps_iq2_levels> {
 
 /* A group has one sign, so that goes into its offset, and the grid's nibbles are the codes. */
 struct IQ1_S : Coded<PS_IQ1_S, ps_iq1_s, 256, ps_iq1_levels> {
+    static constexpr bool has_offsets = true;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const uint32_t qs = load<1>(block->qs + 4 * s).at[0];
@@ -208,6 +214,8 @@ struct IQ1_S : Coded<PS_IQ1_S, ps_iq1_s, 256, ps_iq1_levels> {
 };
 
 struct IQ1_M : Coded<PS_IQ1_M, ps_iq1_m, 256, ps_iq1_levels> {
+    static constexpr int group_scales = 2;
+
     static PS_INLINE Slice unpack(const Block *block, uint32_t s)
     {
         const uint32_t qs = load<1>(block->qs + 4 * s).at[0];

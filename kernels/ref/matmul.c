@@ -49,3 +49,21 @@ void ps_ref_grouped(const ps_grouped_op *op)
     for (uint32_t i = 0; i < op->n_parts; i++)
         ps_ref_matmul(&op->parts[i]);
 }
+
+void ps_ref_experts(const ps_experts_op *op)
+{
+    for (uint32_t row = 0, expert = 0; row < op->n_rows; row++) {
+        while (op->ends[expert] <= op->first_pick + row)
+            expert++;
+        const float *x = op->x + (size_t)(op->sources ? op->sources[row] : row) * op->n_in;
+        for (const ps_experts_product *p = op->products; p < op->products + op->n_products; p++) {
+            const ps_expert_matrix at = p->matrices[expert];
+            if (at.weights == PS_ABSENT)
+                continue;
+            const float *bias = at.bias == PS_ABSENT ? NULL : (const float *)(op->base + at.bias);
+            multiply(&(ps_matmul_op){x, .n_rows = 1, .n_in = op->n_in},
+                     &(ps_product){op->base + at.weights, p->type, p->n_out, bias,
+                                   .y = p->y + (size_t)row * p->n_out});
+        }
+    }
+}

@@ -30,6 +30,9 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_GROUPED:
         ps_ref_grouped(&op->grouped);
         break;
+    case PS_OP_EXPERTS:
+        ps_ref_experts(&op->experts);
+        break;
     case PS_OP_COMBINE:
         ps_ref_combine(&op->combine);
         break;

@@ -11,6 +11,7 @@
 
 #include "base/half.h"
 #include "base/op_delta.h"
+#include "base/op_experts.h"
 #include "base/quant.h"
 
 enum {
@@ -24,6 +25,19 @@ enum {
     PS_KV_BLOCK = 32,       /* values of a PS_Q8_0 head that share a scale */
     PS_MAX_TOP = 20,        /* likeliest tokens in a ps_score */
 };
+
+/* Quantised weights are multiplied in a fixed order, so that a result has the same bits for any
+ * number of rows, on a GPU and on a CPU that has FMA. Only cuBLAS departs from it.
+ *
+ * 1. x is cut into groups of PS_GROUP_VALUES. A group's codes are its values times 127 / peak,
+ *    rounded, where the peak is their largest magnitude; its scale is peak / 127.
+ * 2. Weights are signed codes, with a scale for each group or each half of one, and in some types
+ *    offsets likewise. A group's term is the integer dot product times the first scale. Onto that,
+ *    by fmaf: any second dot product times its scale, then each offset times its sum of x's codes.
+ * 3. Group g goes to partial sum g / 2 % 4, in order: sum = fmaf(term, x's scale, sum).
+ * 4. The result is (sum 0 + sum 2) + (sum 1 + sum 3), plus the bias, plus the old value. */
+enum { PS_GROUP_VALUES = 32 };
+#define PS_LEAST_PEAK 1e-36F /* up to here, the codes are zero */
 
 /* y = x W' + bias, or y += that. */
 typedef struct {
@@ -263,6 +277,7 @@ typedef enum {
     PS_OP_SCORE,
     PS_OP_MOVE,
     PS_OP_GROUPED,
+    PS_OP_EXPERTS,
     PS_OP_COMBINE,
     PS_OP_GATE,
     PS_OP_DELTA,
@@ -283,6 +298,7 @@ typedef struct {
         ps_score_op score;
         ps_move_op move;
         ps_grouped_op grouped;
+        ps_experts_op experts;
         ps_combine_op combine;
         ps_gate_op gate;
         ps_delta_op delta;
@@ -291,11 +307,16 @@ typedef struct {
     };
 } ps_op;
 
-/* Bounds on every operation that a queue will be given: they size its workspace. */
+/* Bounds on every operation that a queue will be given: they size its workspace. A matmul that
+ * cuBLAS does not take may have any n_out. */
 typedef struct {
     uint32_t n_rows;
     uint32_t n_in, n_out;
     uint32_t n_heads, n_kv_heads, head_size;
     uint32_t n_slots;
-    ps_delta_shape delta; /* zeros if there are no such operations */
+    ps_delta_shape delta;                /* zeros if there are no such operations */
+    uint32_t n_expert_rows, n_expert_in; /* of a ps_experts_op; likewise */
+    /* No matrix is F16 or BF16, and the device's paths will not change. A GPU may then do without
+     * cuBLAS, and its room in the workspace. */
+    bool lacks_halves;
 } ps_op_limits;

@@ -9,9 +9,9 @@ static const ps_path_info infos[PS_PATHS] = {
     [PS_PATH_MMA] = {"mma", "matmul on int8 tensor cores", STEPS(3, LAST)},
     [PS_PATH_DP4A] = {"dp4a", "tiled matmul by dp4a", STEPS(4, LAST)},
     [PS_PATH_ROUTING] = {"routing", "routing to experts on the GPU", STEPS(7, LAST)},
-    [PS_PATH_ATTEND_WIDE] = {"attend-wide", "attention with wide heads", STEPS(3, LAST)},
-    [PS_PATH_ATTEND_TENSOR] = {"attend-tensor", "attention on tensor cores", STEPS(3, LAST)},
-    [PS_PATH_ATTEND_ROWS] = {"attend-rows", "attention of a few rows at once", STEPS(1, 3)},
+    [PS_PATH_ATTEND_WIDE] = {"attend-wide", "attention with wide heads", STEPS(2, LAST)},
+    [PS_PATH_ATTEND_TENSOR] = {"attend-tensor", "attention on tensor cores", STEPS(2, LAST)},
+    [PS_PATH_ATTEND_ROWS] = {"attend-rows", "attention of a few rows at once", STEPS(1, LAST)},
     [PS_PATH_DELTA_CHUNKS] = {"delta-chunks", "the delta rule in chunks", STEPS(5, LAST)},
 };
 

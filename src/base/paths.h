@@ -17,7 +17,7 @@ typedef enum {
     /* Attention, by the rows of its largest group. The twin takes one row at a time, in float32. */
     PS_PATH_ATTEND_WIDE,   /* on tensor cores, with the scores of a head of over 128 found once */
     PS_PATH_ATTEND_TENSOR, /* on tensor cores */
-    PS_PATH_ATTEND_ROWS,   /* in float32, with a few rows sharing each read of the KV */
+    PS_PATH_ATTEND_ROWS,   /* in float32, with a group's rows sharing each read of the KV */
     PS_PATH_DELTA_CHUNKS,  /* the delta rule in chunks, by the rows of a run; else row by row */
     PS_PATHS,
 } ps_path;

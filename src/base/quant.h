@@ -1,6 +1,7 @@
 /* The table of tensor types. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -49,6 +50,11 @@ typedef struct {
 typedef struct {
     uint64_t bytes[PS_TYPE_LIMIT];
 } ps_type_mix;
+
+static inline bool ps_mix_has_halves(const ps_type_mix *mix)
+{
+    return mix->bytes[PS_F16] || mix->bytes[PS_BF16];
+}
 
 /* NULL if unknown. The id comes from a file, and the table has gaps. */
 const ps_quant *ps_quant_find(uint32_t id);

@@ -113,6 +113,7 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
         .head_size = shape->dims[PS_DIM_HEAD],
         .n_slots = ps_most_slots(&workload),
         .delta = shape->delta,
+        .lacks_halves = !ps_mix_has_halves(&model->mix),
     };
     size_units(sizing, &limits, model);
     size_side(sizing, shape, request->device, limits);

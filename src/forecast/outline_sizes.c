@@ -25,28 +25,42 @@ static uint64_t gpu_delta_workspace(ps_delta_shape delta, uint64_t n_rows)
     return n_rows * (PS_DELTA_CHANNELS(delta) + delta.n_heads * head_floats) * sizeof(float);
 }
 
-/* The most that a product, attention or a delta net needs. The CUDA module may be absent. */
-static uint64_t gpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t context)
+/* Both operands in f16, the weights a tile at a time; their sums; and cuBLAS's own scratch. */
+static uint64_t blas_workspace(const ps_outline *outline, uint64_t n_rows, uint64_t n_in)
 {
-    const uint64_t n_in = widest_input(shape);
-    const uint64_t n_outs = PS_MIN(n_in, 4096);
+    const ps_shape *shape = &outline->shape;
+    uint64_t widest = PS_MAX(n_in, PS_DELTA_CHANNELS(shape->delta));
+    widest = PS_MAX(widest, shape->arch->gates_attention ? 2 * shape->dims[PS_DIM_QUERIES] : 0);
+    for (const ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units;
+         unit++)
+        if (unit->layer == outline->n_layers)
+            widest = PS_MAX(widest, unit->n_products / outline->width);
+    const uint64_t n_outs = PS_MIN(widest, 4096);
     const uint64_t tile = PS_MIN(n_outs * n_in * sizeof(ps_f16), 128 * PS_MIB);
-    const uint64_t operands = n_rows * (n_in * sizeof(ps_f16) + n_outs * sizeof(float));
-    const uint64_t product =
-        n_rows > 32 ? operands + tile + PS_MIN(tile / 2, 32 * PS_MIB) : n_rows * n_in * 3 / 2;
+    return n_rows * (n_in * sizeof(ps_f16) + n_outs * sizeof(float)) + tile +
+           PS_MIN(tile / 2, 32 * PS_MIB);
+}
+
+/* The most that a product, attention or a delta net needs. The CUDA module may be absent. */
+static uint64_t gpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32_t context)
+{
+    const ps_shape *shape = &outline->shape;
+    const uint64_t n_in = widest_input(shape);
+    const uint64_t product = n_rows > PS_MATVEC_ROWS && ps_mix_has_halves(&outline->mix)
+                                 ? blas_workspace(outline, n_rows, n_in)
+                                 : (ps_round_up(n_rows, 2) * n_in / PS_GROUP_VALUES + 128) * 44;
 
     const uint64_t n_spans = PS_MIN(ps_div_up(context, 128), 64);
-    const uint64_t n_tensor_spans = n_rows >= 8 ? PS_MIN(ps_div_up(context, 256), 64) : 0;
-    const uint64_t n_parts = PS_MAX(n_spans > 1 ? PS_MIN(n_rows * n_spans, 128) : 0,
-                                    n_tensor_spans > 1 ? PS_MIN(n_rows * n_tensor_spans, 512) : 0);
+    const uint64_t n_parts = n_spans > 1 ? PS_MIN(n_rows * n_spans, 512) : 0;
     const uint64_t attention = n_parts * shape->dims[PS_DIM_QUERIES] * sizeof(float);
     return PS_MAX(PS_MAX(product, attention), gpu_delta_workspace(shape->delta, n_rows));
 }
 
 /* A tile of inputs in eight bits with their scales, attention's parts, or a delta net's queries and
  * keys. Each thread's own scratch, about 100 KiB, is left out. */
-static uint64_t cpu_workspace(const ps_shape *shape, uint64_t n_rows, uint32_t context)
+static uint64_t cpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32_t context)
 {
+    const ps_shape *shape = &outline->shape;
     const uint64_t product = n_rows * widest_input(shape) * 3 / 2;
     const uint64_t n_parts = PS_MIN(n_rows * shape->n_heads * PS_MIN(context / 256, 8), 512);
     const uint64_t attention = n_parts * shape->dims[PS_DIM_HEAD] * sizeof(float);
@@ -74,14 +88,15 @@ static ps_workload workload_of(const ps_outline *outline, const ps_outline_job *
                              job->has_gpu ? GPU_TILE_ROWS : CPU_TILE_ROWS);
 }
 
-static void size_side(ps_sizes *sizes, const ps_shape *shape, const ps_workload *workload,
+static void size_side(ps_sizes *sizes, const ps_outline *outline, const ps_workload *workload,
                       ps_tier tier, uint32_t tile_rows, bool is_device)
 {
+    const ps_shape *shape = &outline->shape;
     ps_activations_size(sizes, tier, shape, workload,
                         (ps_side_duty){tile_rows, is_device, tier == PS_RAM});
     const uint32_t n_rows = ps_round_rows(shape, tile_rows);
     sizes->workspace_bytes[tier] +=
-        (tier == PS_VRAM ? gpu_workspace : cpu_workspace)(shape, n_rows, ps_most_slots(workload));
+        (tier == PS_VRAM ? gpu_workspace : cpu_workspace)(outline, n_rows, ps_most_slots(workload));
 }
 
 /* Of the mean layer, reckoned as the engine's are. */
@@ -140,11 +155,11 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
 
     uint32_t cpu_rows = sizes.tile_rows;
     if (job->has_gpu) {
-        size_side(&sizes, &outline->shape, &workload, PS_VRAM, sizes.tile_rows, true);
+        size_side(&sizes, outline, &workload, PS_VRAM, sizes.tile_rows, true);
         sizes.workspace_bytes[PS_VRAM] += outline->constant_bytes;
         if (!offloads)
             cpu_rows = job->mode == PS_MODE_STREAM ? 0 : PS_MIN(cpu_rows, PS_CPU_TILE_ROWS);
     }
-    size_side(&sizes, &outline->shape, &workload, PS_RAM, cpu_rows, !job->has_gpu);
+    size_side(&sizes, outline, &workload, PS_RAM, cpu_rows, !job->has_gpu);
     return sizes;
 }

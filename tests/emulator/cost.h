@@ -41,7 +41,7 @@ constexpr uint64_t float_bytes = sizeof(float);
 /* Of activations as 8-bit codes, with their scales. */
 inline uint64_t coded_bytes(uint64_t n_values)
 {
-    return n_values + n_values / PS_CUDA_RUN * sizeof(float2);
+    return n_values + n_values / PS_GROUP_VALUES * (sizeof(float2) + sizeof(float));
 }
 
 /* These parts are the same on the CPU and the GPU. */

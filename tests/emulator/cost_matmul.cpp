@@ -15,25 +15,47 @@ void ps_emu::add_product(Work &work, const ps_product &product, uint32_t n_in, u
     add_stand_in(work, product, n_rows);
 }
 
-COST(quantise, (ps_cuda_coded to, const float *x, size_t n_values), (to, x, n_values))
+COST(quantise, (ps_cuda_coded to, const ps_cuda_input *input), (to, input))
 {
+    const uint64_t n_values = uint64_t{input->n_rows} * input->n_in;
     work.activation_bytes = n_values * float_bytes + coded_bytes(n_values);
 }
 
-/* A block takes 1, 4 or 8 rows, by the mean of the jobs' rows. */
-COST(matvec, (const ps_cuda_matvec *op), (op))
+/* Each tile of rows reads the weights. Tiles start on multiples of `step` rows, and the last is
+ * filled up to a multiple of `least_rows`. Experts' rows are unknown here, so each that could have
+ * some is charged a tile besides the full ones. */
+static void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_rows)
 {
-    uint64_t n_rows = 0;
-    for (const ps_cuda_job *job = op->jobs; job < op->jobs + op->n_jobs; job++)
-        n_rows += job->n_rows;
-    const uint64_t block_rows = ps_div_up(n_rows, op->n_jobs) <= 4 ? 4 : 8;
-    for (const ps_cuda_job *job = op->jobs; job < op->jobs + op->n_jobs; job++)
-        add_product(work, job->product, op->n_in, job->n_rows, ps_div_up(job->n_rows, block_rows));
+    for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++) {
+        const uint64_t n_rows = job->n_rows + job->first_row % step;
+        const uint64_t n_matrices = job->matrices ? PS_MIN(op.n_experts, job->n_rows) : 1;
+        add_product(work, job->product, op.n_in, job->n_rows,
+                    (n_rows - 1) / op.tile_rows + n_matrices);
+        const uint64_t n_filled = job->matrices ? n_matrices * (least_rows / 2)
+                                                : ps_round_up(n_rows, least_rows) - job->n_rows;
+        work.multiply_adds += n_filled * job->product.n_out * op.n_in;
+        const uint64_t n_inputs = uint64_t{job->n_rows} * op.n_in;
+        work.activation_bytes += op.coded.codes ? coded_bytes(n_inputs) : n_inputs * float_bytes;
+    }
+}
 
-    const bool is_quantised = ps_quant_find(op->jobs->product.type)->block_values > 1;
-    const uint64_t n_inputs = n_rows * op->n_in;
-    work.activation_bytes += is_quantised ? coded_bytes(n_inputs) : n_inputs * float_bytes;
-    work.unit = is_quantised ? Unit::dp4a : Unit::f32;
+COST(matvec, (const ps_cuda_jobs *op), (op))
+{
+    add_jobs(work, *op, 1, op->tile_rows);
+    work.unit = ps_quant_find(op->jobs->product.type)->block_values > 1 ? Unit::dp4a : Unit::f32;
+}
+
+/* A warp takes as many rows as the tile has outputs. */
+COST(fused_mma, (const ps_cuda_jobs *op), (op))
+{
+    add_jobs(work, *op, 2, op->tile_outs);
+    work.unit = Unit::mma;
+}
+
+COST(fused_dp4a, (const ps_cuda_jobs *op), (op))
+{
+    add_jobs(work, *op, 2, op->tile_outs);
+    work.unit = Unit::dp4a;
 }
 
 /* cuBLAS is never given F32 weights, so those are activations. */

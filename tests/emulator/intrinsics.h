@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "block.h"
+#include "loads.h"
 
 constexpr int warpSize = ps_emu::n_lanes;
 
@@ -37,7 +38,7 @@ template <typename T> inline T load(const T *address)
     if (reinterpret_cast<uintptr_t>(address) % alignof(T))
         kernel_fault("misaligned load of %zu bytes at %p", sizeof(T),
                      static_cast<const void *>(address));
-    return *address;
+    return *counted(address);
 }
 
 inline __m128i bytes_of(unsigned word)
@@ -157,6 +158,10 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warp
 
 #define __ldg ps_emu::load
 #define __ldcs ps_emu::load
+
+inline void prefetch_to_l2(const void *)
+{
+}
 
 /* Integers */
 

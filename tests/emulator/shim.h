@@ -11,6 +11,7 @@
 #include <cuda_runtime.h>
 
 #include "block.h"
+#include "integer_mma.h"
 #include "intrinsics.h"
 #include "launch.h"
 

@@ -41,9 +41,10 @@ static void the_workspace_follows_the_limits(void **state)
     ps_error err;
     ps_device *device;
     assert_ok(ps_cpu_open(&device, 4, NULL, &err));
-    const ps_op_limits tiny = {1, 64, 256, 4, 2, 16, 64, {1, 2, 16, 4}};
+    const ps_op_limits tiny = {1, 64, 256, 4, 2, 16, 64, .delta = {1, 2, 16, 4}};
     const ps_delta_shape delta = {16, 48, 128, 4};
-    const ps_op_limits large = {device->tile_rows, 28672, 128256, 64, 8, 128, 1 << 20, delta};
+    const ps_op_limits large = {device->tile_rows, 28672,         128256, 64, 8, 128,
+                                1 << 20,           .delta = delta};
     assert_in_range(device->api->workspace_bytes(device, &tiny), 1, 32 * PS_KIB);
     assert_in_range(device->api->workspace_bytes(device, &large), 1, 6 * PS_MIB);
     device->api->close(device);
@@ -56,7 +57,7 @@ static float sum_as_int8(const char *isa, const float x[32])
     ps_device *device;
     ps_queue *queue;
     void *workspace;
-    const ps_op_limits limits = {1, 32, 1, 1, 1, 4, 1, {0}};
+    const ps_op_limits limits = {1, 32, 1, 1, 1, 4, .n_slots = 1};
     assert_ok(ps_cpu_open(&device, 1, isa, &err));
     const ps_device_api *api = device->api;
     assert_ok(api->memory_alloc(device, &workspace, api->workspace_bytes(device, &limits), &err));

@@ -17,7 +17,7 @@ typedef struct {
 
 _Static_assert(offsetof(operands, weights) % 16 == 0 && sizeof(operands) <= PINNED_BYTES, "layout");
 
-static const ps_op_limits limits = {ROWS, WIDTH, OUTS, 1, 1, 4, 1, {0}};
+static const ps_op_limits limits = {ROWS, WIDTH, OUTS, 1, 1, 4, .n_slots = 1};
 static ps_device *gpu;
 static ps_queue *queue, *other_queue;
 static ps_event *event;
@@ -114,15 +114,16 @@ static void multiply(float *y)
 }
 
 /* The second product quantises for itself. */
-static void a_product_has_the_same_bits_whatever_came_before(void **state)
+static void compare_with_a_product_alone(void)
 {
-    (void)state;
     const ps_op firsts[] = {
         {PS_OP_NORM, .norm = {dev->other, dev->x, dev->other, .n_rows = ROWS, .width = WIDTH}},
         {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 48, .width = 48}},
         {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = ROWS - 1, .width = WIDTH}},
         {PS_OP_NORM,
          .norm = {dev->other, dev->x, dev->other, .n_rows = VALUES / 16 - 1, .width = 16}},
+        {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 96, .width = 96}},
+        {PS_OP_GATE, .gate = {dev->x, dev->other, VALUES / 32, 32, .gate_stride = 32}},
         {PS_OP_ACTIVATE, .activate = {dev->x, dev->other, VALUES, PS_SILU}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, ROWS, WIDTH, .is_by_row = true}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, VALUES / 24, 24, .gate_stride = 24}},
@@ -142,6 +143,16 @@ static void a_product_has_the_same_bits_whatever_came_before(void **state)
                         f, b, next[i], alone[i]);
         }
     }
+}
+
+/* The fused matmul wants its codes in another order. */
+static void a_product_has_the_same_bits_whatever_came_before(void **state)
+{
+    (void)state;
+    gpu->paths = (ps_paths){0};
+    compare_with_a_product_alone();
+    gpu->paths.steps[PS_PATH_MMA] = UINT16_MAX;
+    compare_with_a_product_alone();
 }
 
 int main(void)

@@ -1,0 +1,82 @@
+/* How the blocks of a matmul's grid find their job, and their rows of it. */
+#pragma once
+
+#include "kernels/cuda/arch.cuh"
+#include "kernels/cuda/common.cuh"
+
+/* Where along the grid's x each job's blocks begin. */
+struct Starts {
+    uint32_t of_job[PS_MAX_GROUPED_PRODUCTS];
+
+    PS_INLINE uint32_t find_job(uint32_t n_jobs) const
+    {
+        uint32_t job = 0;
+#pragma unroll 1
+        for (uint32_t n = n_jobs; n > 1; n -= n / 2)
+            if (of_job[job + n / 2] <= blockIdx.x)
+                job += n / 2;
+        return job;
+    }
+};
+
+static_assert(sizeof(ps_cuda_jobs) + sizeof(Starts) <= 4096, "a kernel's parameters must fit");
+
+/* Rows of the input that one matrix multiplies. A block takes them from `first` on, and stores the
+ * results of those from `least`, which may be the next, to `end`. */
+struct Rows {
+    uint32_t first, least, end;
+    const uint8_t *weights;
+    const float *bias;
+
+    PS_INLINE bool is_empty() const
+    {
+        return max(first, least) >= end;
+    }
+};
+
+/* Cuts a job's rows into tiles of 2^shift, each of which starts on a multiple of STEP. */
+template <uint32_t STEP> struct RowTiles {
+    uint32_t shift;
+
+    /* Experts' rows are unknown here. Expert e's tiles are numbered from e plus the whole tiles in
+     * all the rows before it, which leaves each enough numbers, and some to spare. */
+    __host__ __device__ uint32_t count(const ps_cuda_jobs &op, const ps_cuda_job &job) const
+    {
+        return job.matrices ? (job.n_rows >> shift) + op.n_experts
+                            : ((job.first_row % STEP + job.n_rows - 1) >> shift) + 1;
+    }
+
+    /* The whole warp calls. */
+    PS_INLINE Rows find(const ps_cuda_jobs &op, const ps_cuda_job &job, uint32_t tile) const
+    {
+        const uint8_t *weights = (const uint8_t *)job.product.weights;
+        if (!job.matrices)
+            return {job.first_row / STEP * STEP + (tile << shift), job.first_row,
+                    job.first_row + job.n_rows, weights, job.product.bias};
+
+        const auto end_of = [&](uint32_t expert) {
+            return min(max(__ldg(op.ends + expert), op.first_pick) - op.first_pick, job.n_rows);
+        };
+        uint32_t expert = 0; /* as many as come wholly before the tile */
+#pragma unroll 1
+        for (uint32_t first = 0; first < op.n_experts; first += 8 * WARP) {
+#pragma unroll
+            for (uint32_t i = 0; i < 8; i++) { /* with no branch between the loads */
+                const uint32_t e = first + i * WARP + threadIdx.x % WARP, last = op.n_experts - 1;
+                expert += ((end_of(min(e, last)) >> shift) + e < tile) & (e < last);
+            }
+        }
+#pragma unroll
+        for (int step = WARP / 2; step > 0; step /= 2)
+            expert += __shfl_xor_sync(ALL_LANES, expert, step);
+
+        const uint32_t least = expert ? end_of(expert - 1) : 0;
+        const ulonglong2 at = __ldg((const ulonglong2 *)job.matrices + expert);
+        return {least / STEP * STEP + ((tile - expert - (least >> shift)) << shift), least,
+                at.x == PS_ABSENT ? 0 : end_of(expert), weights + (at.x == PS_ABSENT ? 0 : at.x),
+                at.y == PS_ABSENT ? nullptr : (const float *)(weights + at.y)};
+    }
+};
+
+template <uint32_t N> constexpr uint32_t LOG2 = 1 + LOG2<N / 2>;
+template <> inline constexpr uint32_t LOG2<1> = 0;

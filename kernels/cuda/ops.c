@@ -1,0 +1,59 @@
+/* The table of operations, and those that are one launch. */
+#include "kernels/cuda/backend.h"
+
+static ps_status run_rope_store(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_rope_store(queue->stream, &op->rope_store),
+                         "storing keys and values", err);
+}
+
+static ps_status run_gather(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_gather(queue->stream, &op->gather), "gathering rows", err);
+}
+
+static ps_status run_score(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_score(queue->stream, &op->score), "scoring logits", err);
+}
+
+static ps_status run_move(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_move(queue->stream, &op->move), "moving keys and values",
+                         err);
+}
+
+static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    return ps_cuda_check(ps_cuda_launch_combine(queue->stream, &op->combine),
+                         "adding up experts' results", err);
+}
+
+static const struct {
+    ps_status (*run)(ps_queue *queue, const ps_op *op, ps_error *err);
+    bool is_matmul; /* which itself releases any operation that is held */
+} runners[PS_OP_KINDS] = {
+    [PS_OP_MATMUL] = {ps_cuda_matmul, true},
+    [PS_OP_NORM] = {ps_cuda_hold},
+    [PS_OP_ACTIVATE] = {ps_cuda_hold},
+    [PS_OP_ROPE_STORE] = {run_rope_store},
+    [PS_OP_ATTEND] = {ps_cuda_attend},
+    [PS_OP_GATHER] = {run_gather},
+    [PS_OP_SCORE] = {run_score},
+    [PS_OP_MOVE] = {run_move},
+    [PS_OP_GROUPED] = {ps_cuda_grouped, true},
+    [PS_OP_EXPERTS] = {ps_cuda_experts, true},
+    [PS_OP_COMBINE] = {run_combine},
+    [PS_OP_GATE] = {ps_cuda_hold},
+    [PS_OP_DELTA] = {ps_cuda_delta},
+    [PS_OP_DELTA_BRANCH] = {ps_cuda_delta_branch},
+    [PS_OP_DELTA_KEEP] = {ps_cuda_delta_keep},
+};
+
+ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    PS_TRY(ps_cuda_select(queue->device, err));
+    if (!runners[op->kind].is_matmul)
+        PS_TRY(ps_cuda_release(queue, err));
+    return runners[op->kind].run(queue, op, err);
+}
