@@ -146,9 +146,9 @@ struct SpanResult {
             spans.weights[part] = make_float2(peak, total);
     }
 
-    /* Two roundings, as when a merge adds only empty spans to this one. */
+    /* With the roundings, and the sign of zero, that a merge with empty spans would give. */
     PS_INLINE void write(uint32_t four, float4 sum) const
     {
-        sums[four] = times(times(sum, shrink), inverse);
+        sums[four] = times(add_scaled(zero4(), sum, shrink), inverse);
     }
 };

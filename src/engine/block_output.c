@@ -24,8 +24,8 @@ static ps_status find_logits(const ps_step *s, const ps_picks *picks)
 }
 
 /* The logits never exist together: each stretch goes through the FFN's scratch, and is as long as
- * that allows for so many rows. Stretches decide the order of sums, so they also end wherever a
- * slice does, whether or not it is joined to the next. */
+ * that allows for so many rows. Stretches decide the order of sums. So where budgets decide which
+ * slices are joined, stretches also end wherever a slice does. */
 static ps_status find_scores(const ps_step *s, const ps_picks *picks)
 {
     const ps_activations *a = &s->bench->activations;
@@ -35,9 +35,10 @@ static ps_status find_scores(const ps_step *s, const ps_picks *picks)
     PS_TRY(gather(s, picks, a->up, &op));
     const ps_product whole = op.products[0];
     const size_t row_bytes = ps_quant_bytes(whole.type, op.n_in);
+    const size_t slice = s->bench->workload->is_resident ? whole.n_out : s->unit->slice_outs;
     ps_product *part = &op.products[0];
     for (size_t first = 0; first < whole.n_out; first += part->n_out) {
-        const size_t slice_end = PS_MIN(ps_round_up(first + 1, s->unit->slice_outs), whole.n_out);
+        const size_t slice_end = PS_MIN(ps_round_up(first + 1, slice), whole.n_out);
         part->weights = (const uint8_t *)whole.weights + first * row_bytes;
         part->bias = whole.bias ? whole.bias + first : NULL;
         part->y_stride = part->n_out = (uint32_t)PS_MIN(stretch, slice_end - first);

@@ -107,6 +107,7 @@ typedef struct {
     bool scores;
     bool gives_hidden;  /* every row's hidden state is left on the host */
     bool defers_logits; /* some rows want them later */
+    bool is_resident;   /* all of its weights, under any budget: it is a draft */
     ps_kv_types kv_types;
 } ps_workload;
 

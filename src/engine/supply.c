@@ -192,7 +192,8 @@ static bool needs_blas(const ps_device *device, ps_type type, const ps_tile *til
                        uint32_t n_tiles)
 {
     for (uint32_t i = 0; i < n_tiles && !device->is_host; i++)
-        if (ps_paths_use_blas(&device->paths, type, tiles[i].picks[PS_WANTS_LOGITS].count))
+        if (ps_paths_use_blas(&device->paths, type, tiles[i].picks[PS_WANTS_LOGITS].count) ||
+            ps_paths_use_blas(&device->paths, type, tiles[i].picks[PS_WANTS_SCORE].count))
             return true;
     return false;
 }

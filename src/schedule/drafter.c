@@ -42,6 +42,7 @@ ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft, 
         .expects_turns = target->expects_turns,
         .scores = true,
         .gives_hidden = ps_shape_reads_hidden(draft),
+        .is_resident = true,
         .kv_types = draft->dims[PS_DIM_HEAD] % PS_KV_BLOCK ? (ps_kv_types){PS_F16, PS_F16}
                                                            : target->kv_types,
     };
