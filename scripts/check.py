@@ -18,7 +18,7 @@ N_JOBS = len(os.sched_getaffinity(0))
 PLAIN, SANITIZED = Path("build"), Path("build-sanitized")
 # Without this UBSan reports a fault and carries on to a clean exit.
 SANITIZER_ENV = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
-# `./dev quick` leaves these out. Each takes over five seconds, or repeats another in a second order.
+# `./dev quick` leaves these out. Each takes over five seconds, or repeats one in another order.
 SLOW_UNIT_TESTS = re.compile(r"scheduler|.*-wide|.*-copy-first")
 
 Outcome = tuple[str, str]  # "passed", "failed" or "skipped", and the name of what did
