@@ -68,6 +68,7 @@ subdir('packaging')
 
 if get_option('tests')
   subdir('tests')
+  subdir('bench')
 endif
 
 summary('CUDA', nvcc.found() ? 'built' : 'left out: nvcc was not found or -Dcuda=disabled')

@@ -5,12 +5,13 @@ import json
 import os
 import platform
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,11 @@ BUILD = Path(os.environ.get("PENSTOCK_BUILD", ROOT / "build")).resolve()
 CACHE = Path(os.environ.get("PENSTOCK_DEV_CACHE", Path.home() / ".cache" / "penstock-dev"))
 MIB = 1 << 20
 
-# "tiny" only shows that a script works: start-up costs swamp whatever it measures.
-SHAPES = REAL_SHAPES | {"tiny": Spec(type="Q4_K_M", n_layers=8)}
+# The tiny ones only show that a script works: start-up costs swamp whatever it measures.
+SHAPES = REAL_SHAPES | {
+    "tiny": Spec(type="Q4_K_M", n_layers=8),
+    "tiny-moe": Spec(type="Q4_K_M", n_layers=3, ffn_width=256, n_experts=16, n_used=2, skew=9),
+}
 
 Json = dict[str, Any]
 
@@ -34,6 +38,12 @@ class Device:
     name: str  # as --device spells it
     module: Path | None = None
     simulated: bool = False
+    vram_budget: str | None = None
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        budget = ("--vram-budget", self.vram_budget) if self.vram_budget else ()
+        return "--device", self.name, *budget
 
 
 DEVICES = {
@@ -47,16 +57,29 @@ DEVICES = {
     ),
 }
 CHECK_KERNELS = BUILD / "tests/kernels/check-kernels"
+MEASURE_COSTS = BUILD / "bench/measure-costs"
 PACKED_LIBRARIES = "packed-libraries"
+TOOLKIT = Path("/usr/local/cuda")
 
 
-def library_path() -> dict[str, str]:
-    """For a build out of `./dev gpu pack`. Only our programs get these libraries: the machine's
-    own, such as its Python, may need other versions."""
-    if not (BUILD / PACKED_LIBRARIES).is_dir():
+def library_path(with_packed: bool = True) -> dict[str, str]:
+    """For a build out of `./dev gpu pack`, which takes cuBLAS from the toolkit or from a wheel.
+    Only our programs get the packed libraries: others, such as Python, may need other versions."""
+    packed = BUILD / PACKED_LIBRARIES
+    if not packed.is_dir():
         return {}
-    folders = [BUILD / PACKED_LIBRARIES, os.environ.get("LD_LIBRARY_PATH"), "/usr/local/cuda/lib64"]
+    wheels = [folder for site in sys.path for folder in sorted(Path(site).glob("nvidia/*/lib"))]
+    folders = [
+        with_packed and packed,
+        os.environ.get("LD_LIBRARY_PATH"),
+        TOOLKIT / "lib64",
+        *wheels,
+    ]
     return {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
+
+
+def find_sanitizer() -> str | None:
+    return shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:{TOOLKIT / 'bin'}")
 
 
 def shared_libraries(program: Path) -> list[Path]:
@@ -101,11 +124,20 @@ def execute(*args: object) -> Finished:
     return Finished(stdout, seconds, cpu_seconds, usage.ru_maxrss * 1024, usage.ru_inblock * 512)
 
 
+def follow(*args: object) -> Iterator[str]:
+    """Runs a program and yields its lines as they come. Ends the benchmark if it fails."""
+    command, env = list(map(str, args)), os.environ | library_path()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as child:
+        yield from (line.rstrip() for line in child.stdout or ())
+    if child.returncode:
+        sys.exit(f"{' '.join(command)} failed with status {child.returncode}")
+
+
 def decode(device: Device, model: Path, n_passes: int, *flags: object) -> tuple[Json, Finished]:
     """The --stats of a short prompt followed by n_passes of one row each."""
     with tempfile.NamedTemporaryFile() as stats:
         done = execute(
-            *(device.program, "run", "-m", model, "--device", device.name, "--stats", stats.name),
+            *(device.program, "run", "-m", model, *device.flags, "--stats", stats.name),
             *("-p", "A", "-n", n_passes + 1, "--temp", 0, "--ignore-eos", "--mode", "stream"),
             *("--no-draft", "--preload", *flags),
         )
@@ -150,6 +182,11 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=positive, default=3, help="medians are taken over these")
 
 
+def add_gpu_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--vocab", type=positive, help="cut the vocabulary to this many tokens")
+    parser.add_argument("--vram-budget", metavar="SIZE", help="for penstock; default: what is free")
+
+
 def add_peer_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peer",
@@ -167,7 +204,16 @@ def positive(text: str) -> int:
 def chosen_spec(args: argparse.Namespace, default_layers: int) -> Spec:
     shape = args.shape or {"cpu": "8b", "cuda": "70b", "simulated-cuda": "tiny"}[args.device]
     spec = SHAPES[shape]
-    return replace(spec, n_layers=args.layers or min(default_layers, spec.n_layers))
+    return replace(
+        spec,
+        n_layers=args.layers or min(default_layers, spec.n_layers),
+        n_vocab=min(spec.n_vocab, vars(args).get("vocab") or spec.n_vocab),
+    )
+
+
+def chosen_device(args: argparse.Namespace) -> Device:
+    """For a benchmark that has the GPU options."""
+    return replace(DEVICES[args.device], vram_budget=args.vram_budget)
 
 
 class Report:
@@ -197,6 +243,10 @@ class Report:
     def invariant(self, claim: str, holds: bool) -> None:
         if not holds:
             sys.exit(f"it is not true that {claim}")
+
+
+def joined(values: Iterable[object]) -> str:
+    return ",".join(map(str, values))
 
 
 def n_cores() -> int:

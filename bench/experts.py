@@ -25,11 +25,9 @@ from statistics import median
 
 from . import common
 from .disk import best_fio_setting, fio_rate
-from .models import Spec
-from .prefill import Peer
+from .peer import Peer
 
 N_LAYERS, GPU_VOCAB = 12, 36864
-TINY = replace(common.SHAPES["tiny"], n_layers=3, ffn_width=256, n_experts=16, n_used=2, skew=9)
 RANDOM_TEXT = ("--temp", 1e9, "--top-k", 0, "--top-p", 1, "--min-p", 0)
 TIME_TARGET, HINDSIGHT_TARGET, PROMPT_TARGET, GENERATION_TARGET = 1.15, 0.10, 2, 1.5
 
@@ -164,8 +162,8 @@ def main() -> None:
         parser.add_argument(flag, type=common.positive)
     args = parser.parse_args()
     device = common.DEVICES[args.device]
-    is_tiny = args.shape == "tiny" or device.simulated
-    spec: Spec = TINY if is_tiny else common.SHAPES[args.shape or "30b-a3b"]
+    is_tiny = args.shape in ("tiny", "tiny-moe") or device.simulated
+    spec = common.SHAPES["tiny-moe" if is_tiny else args.shape or "30b-a3b"]
     if not spec.n_experts:
         parser.error(f"{args.shape} is no mixture")
     args.layers = args.layers or min(N_LAYERS, spec.n_layers)

@@ -6,10 +6,7 @@ time includes the launch that quantises its input.
 """
 
 import argparse
-import os
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 
 from . import common
@@ -37,18 +34,10 @@ def time_cases(args: argparse.Namespace, report: common.Report, wanted: str) -> 
     where = ("--module", module) if module else ("--cpu", args.isa)
     command = [common.CHECK_KERNELS, *where, "--threads", args.threads, "--bench", "--", wanted]
     rates = {}
-    with subprocess.Popen(
-        list(map(str, command)),
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | common.library_path(),
-    ) as checker:
-        for line in checker.stdout or ():
-            print(line.rstrip() + report.label, flush=True)
-            if case := re.match(r"(\S+) .* (\S+) GB/s", line):
-                rates[case[1]] = float(case[2])
-    if checker.returncode:
-        sys.exit(1)
+    for line in common.follow(*command):
+        print(line + report.label, flush=True)
+        if case := re.match(r"(\S+) .* (\S+) GB/s", line):
+            rates[case[1]] = float(case[2])
     return rates
 
 

@@ -5,14 +5,16 @@ copy is the faster of two: large copies made by this script through the CUDA dri
 penstock's runs, and the one that penstock times at load.
 """
 
+import argparse
 import ctypes
 import sys
 import time
+from collections.abc import Sequence
 
 from . import common
 
 COPY_BYTES, N_COPIES = 256 * common.MIB, 16
-TARGET = 0.95
+TARGET = 0.99
 
 
 class Driver:
@@ -42,14 +44,21 @@ class Driver:
         return n_copies * COPY_BYTES / (time.perf_counter() - start)
 
 
-def main() -> None:
+def parse_arguments(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser = common.make_parser("link", __doc__, ["cuda", "simulated-cuda"])
     common.add_model_options(parser)
+    common.add_gpu_options(parser)
     parser.add_argument("--tokens", type=common.positive, default=16)
-    args = parser.parse_args()
-    device = common.DEVICES[args.device]
+    args = parser.parse_args(words)
+    args.spec = common.chosen_spec(args, 8)
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = common.chosen_device(args)
     report = common.Report(__doc__, device)
-    model = common.get_model(common.chosen_spec(args, 8))
+    model = common.get_model(args.spec)
     driver = None if device.simulated else Driver()
 
     plain, at_load, streamed, speeds = [], [], [], []
@@ -75,7 +84,7 @@ def main() -> None:
         ceiling = max(ceiling, report.figure("pinned copy, by the driver", plain, "GB/s"))
     share = report.figure("streamed decoding", streamed, "GB/s") / ceiling
     report.figure("streamed decoding", speeds, "tok/s")
-    report.target(f"decodes at {share:.0%} of a pinned copy; target {TARGET:.0%}", share >= TARGET)
+    report.target(f"decodes at {share:.1%} of a pinned copy; target {TARGET:.0%}", share >= TARGET)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ The vocabulary is small, because the output matrix sees one row and has no compu
 core is left free, because a virtual disk's transfers run on the same cores as the arithmetic.
 """
 
+import argparse
 import json
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -45,7 +47,7 @@ class Subject:
 
     def command(self, n_rows: int, *flags: object) -> tuple[object, ...]:
         workload = ("-p", n_rows, "-n", 0, "-c", n_rows + 8, "-r", 5, "-o", "json")
-        program = (self.device.program, "bench", "-m", self.model, "--device", self.device.name)
+        program = (self.device.program, "bench", "-m", self.model, *self.device.flags)
         return (*program, "--mode", "stream", "-t", self.threads, *workload, *flags)
 
     def time(self, n_rows: int, *flags: object) -> Pass:
@@ -77,16 +79,23 @@ def find_balance(subject: Subject, transfer: float, max_rows: int) -> int:
     return n_rows
 
 
-def main() -> None:
+def parse_arguments(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser = common.make_parser("overlap", __doc__, list(common.DEVICES))
     common.add_model_options(parser)
+    common.add_gpu_options(parser)
+    parser.set_defaults(vocab=N_VOCAB)
     parser.add_argument("--threads", type=common.positive, default=max(common.n_cores() - 1, 1))
-    args = parser.parse_args()
-    device, spec = common.DEVICES[args.device], common.chosen_spec(args, 16)
+    args = parser.parse_args(words)
+    args.spec = replace(common.chosen_spec(args, 16), context=2 * MAX_ROWS)
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    device = common.chosen_device(args)
     max_rows = 8 if args.shape == "tiny" or device.simulated else MAX_ROWS
     report = common.Report(__doc__, device)
-    spec = replace(spec, n_vocab=N_VOCAB, context=2 * MAX_ROWS)
-    subject = Subject(device, common.get_model(spec), args.threads)
+    subject = Subject(device, common.get_model(args.spec), args.threads)
 
     one_row_flags = subject.streaming_flags(1, 2)
     with tempfile.NamedTemporaryFile() as file:

@@ -12,19 +12,17 @@ all of them fit in the card, and a small vocabulary, so that the output matrix h
 
 import argparse
 import json
-import re
-import subprocess
-import sys
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
 from . import common
+from .peer import Peer
 
 N_LAYERS, MAX_VOCAB = 12, 16384
-PEER_TILES = (512, 1024, 2048, 4096, 8192)
-RESIDENT_TARGET, PEER_TARGET, SEQUENCES_TARGET = 0.90, 2, 40
+RESIDENT_TARGET, PEER_TARGET, SEQUENCES_TARGET = 0.95, 2, 40
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,19 @@ class Subject:
     report: common.Report
 
     def time(self, n_resident: object, *flags: object) -> common.Json:
-        program = (self.device.program, "bench", "-m", self.model, "--device", self.device.name)
-        done = common.execute(*program, "-r", 1, "-o", "json", "-ngl", n_resident, *flags)
-        row: common.Json = json.loads(done.stdout)[0]
+        return self.rows(n_resident, "-r", 1, *flags)[0]
+
+    def rows(
+        self, n_resident: object, *flags: object, env: Sequence[str] = ()
+    ) -> list[common.Json]:
+        program = ("env", *env, self.device.program, "bench", "-m", self.model, *self.device.flags)
+        done = common.execute(*program, "-o", "json", "-ngl", n_resident, *flags)
+        rows: list[common.Json] = json.loads(done.stdout)
+        for row in rows:
+            self.check_placement(row, n_resident)
+        return rows
+
+    def check_placement(self, row: common.Json, n_resident: object) -> None:
         self.report.invariant("the model fits in RAM: try fewer --layers", not row["disk_bytes"])
         self.report.invariant(
             "the layers that were asked for fit in VRAM: try fewer --layers",
@@ -48,55 +56,6 @@ class Subject:
             "no weight crosses the link twice in a pass",
             row["link_bytes"] <= row["passes"] * self.model.stat().st_size,
         )
-        return row
-
-
-@dataclass(frozen=True)
-class Peer:
-    command: tuple[object, ...]
-    n_prompt: int
-    n_gen: int = 0
-
-    def ask(self, n_prompt: int, *flags: object) -> subprocess.CompletedProcess[str]:
-        """In the user's own environment: it is no part of a pack."""
-        command = (*self.command, "-p", n_prompt, "-n", self.n_gen, "-r", 1, "-o", "json", *flags)
-        try:
-            return subprocess.run(
-                list(map(str, command)), capture_output=True, text=True, errors="replace"
-            )
-        except OSError as error:
-            sys.exit(f"cannot run the peer, {command[0]}: {error.strerror}")
-
-    def check(self) -> None:
-        """A build for the CPU would take hours, and then lose."""
-        done = self.ask(1)
-        if done.returncode:
-            sys.exit(f"the peer failed with status {done.returncode}:\n{done.stderr}")
-        if not re.search(r'"backends": *"[^"]*CUDA|"cuda": *true', done.stdout):
-            sys.exit("the peer does not use CUDA, so it is no baseline: build it with CUDA")
-
-    def try_rate(self, *flags: object) -> float | None:
-        done = self.ask(self.n_prompt, "-sm", "none", *flags)  # one GPU, as penstock has
-        rate = re.search(r'"avg_ts": *([\d.]+)', done.stdout)
-        if rate and not done.returncode:
-            return float(rate[1])
-        last_line = (done.stderr.strip() or "no message").splitlines()[-1]
-        print(f"the peer failed with '{' '.join(map(str, flags))}': {last_line}", flush=True)
-        return None
-
-    def rate(self, *flags: object) -> float:
-        return self.try_rate(*flags) or sys.exit("the comparison is incomplete")
-
-    def tune(self, report: common.Report, flags: list[str]) -> tuple[object, ...]:
-        """A large -ub may not fit, so a trial may fail."""
-        trials = {}
-        for tile in sorted({min(tile, self.n_prompt) for tile in PEER_TILES}):
-            setting = ("-ub", tile, "-b", self.n_prompt, *flags)
-            if rate := self.try_rate(*setting):
-                trials[setting] = report.figure(f"peer trial, -ub {tile}", [rate], "tok/s")
-        if not trials:
-            sys.exit("the peer failed at every -ub")
-        return max(trials, key=lambda setting: trials[setting])
 
 
 def judge(report: common.Report, rates: dict[str, list[float]], many: str) -> None:
@@ -111,6 +70,8 @@ def judge(report: common.Report, rates: dict[str, list[float]], many: str) -> No
         f"the prompt runs at {share:.0%} of the all-resident rate; target {RESIDENT_TARGET:.0%}",
         share >= RESIDENT_TARGET,
     )
+    if many not in rates:
+        return
     if "peer" in rates:
         usual, tuned = ratio("prompt", "peer"), ratio("prompt", "tuned peer")
         report.target(
@@ -127,14 +88,17 @@ def judge(report: common.Report, rates: dict[str, list[float]], many: str) -> No
     )
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: Sequence[str] | None = None) -> argparse.Namespace:
     parser = common.make_parser("prefill", __doc__, ["cuda", "simulated-cuda"])
     common.add_model_options(parser)
+    common.add_gpu_options(parser)
     common.add_peer_option(parser)
+    parser.set_defaults(vocab=MAX_VOCAB)
+    parser.add_argument("--short", action="store_true", help="only the first comparison")
     parser.add_argument("--peer-flags", default="", help="such as '-fa 1 -mmp 0'")
     for flag in ("--prompt", "--sequences", "--tokens"):
         parser.add_argument(flag, type=common.positive)
-    args = parser.parse_args()
+    args = parser.parse_args(words)
     is_tiny = args.shape == "tiny" or common.DEVICES[args.device].simulated
     args.prompt = args.prompt or (16 if is_tiny else 8192)
     args.sequences = args.sequences or (4 if is_tiny else 64)
@@ -142,16 +106,16 @@ def parse_arguments() -> argparse.Namespace:
     args.layers = args.layers or (4 if is_tiny else N_LAYERS)
     if args.layers % 4:
         parser.error("--layers must be a multiple of 4, so that a quarter can be resident")
+    args.peer = None if args.short else args.peer
+    spec = common.chosen_spec(args, N_LAYERS)
+    args.spec = replace(spec, context=max(spec.context, args.prompt))
     return args
 
 
 def main() -> None:
     args = parse_arguments()
-    device, spec = common.DEVICES[args.device], common.chosen_spec(args, N_LAYERS)
+    device, spec = common.chosen_device(args), args.spec
     report = common.Report(__doc__, device)
-    spec = replace(
-        spec, n_vocab=min(spec.n_vocab, MAX_VOCAB), context=max(spec.context, args.prompt)
-    )
     subject, quarter = Subject(device, common.get_model(spec), report), spec.n_layers // 4
     peer_settings: dict[str, tuple[object, ...]] = {}
     peer = Peer((args.peer, "-m", subject.model, "-ngl", quarter + 1), args.prompt)
@@ -166,6 +130,8 @@ def main() -> None:
         rates["prompt, all resident"].append(subject.time("all", *prompt)["avg_ts"])
         row = subject.time(quarter, *prompt)
         rates["prompt"].append(row["avg_ts"])
+        if args.short:
+            continue
         for name, flags in peer_settings.items():
             rates[name].append(peer.rate(*flags))
         rates["one sequence"].append(subject.time(quarter, *generation, 1)["avg_ts"])

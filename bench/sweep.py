@@ -12,12 +12,12 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from . import common
+from .common import joined
 from .models import Spec
 
 N_STEPS = 4
@@ -25,10 +25,6 @@ N_STEPS = 4
 MAX_VOCAB = 32000
 ERROR_TARGET, AUTO_TARGET = 0.15, 0.95
 FIXED_MODES = ("stream", "offload")
-
-
-def joined(values: Iterable[object]) -> str:
-    return ",".join(map(str, values))
 
 
 def gpu_placements(spec: Spec) -> tuple[str, ...]:

@@ -39,19 +39,20 @@ def time_pass(command: tuple[object, ...], draft: Path, n_rows: int, n_passes: i
 def main() -> None:
     parser = common.make_parser("tree", __doc__, ["cuda", "simulated-cuda"])
     common.add_model_options(parser)
+    common.add_gpu_options(parser)
+    parser.set_defaults(vocab=MAX_VOCAB)
     args = parser.parse_args()
-    device, spec = common.DEVICES[args.device], common.chosen_spec(args, N_LAYERS)
+    device, spec = common.chosen_device(args), common.chosen_spec(args, N_LAYERS)
     is_tiny = args.shape == "tiny" or device.simulated
     sizes, n_passes = ((1, 4, 8), 2) if is_tiny else ((1, 64, JUDGED_ROWS, 1024), 12)
     report = common.Report(__doc__, device)
-    spec = replace(spec, n_vocab=min(spec.n_vocab, MAX_VOCAB))
     if is_tiny:
         spec = replace(spec, n_layers=args.layers or 1)
     model = common.get_model(spec)
     narrow = Spec(n_layers=1, n_vocab=spec.n_vocab, context=spec.context, seed=1)
     draft = common.get_model(replace(narrow, vocabulary=spec.vocabulary_name))
     command = (
-        *(device.program, "bench", "-m", model, "--device", device.name, "--mode", "stream"),
+        *(device.program, "bench", "-m", model, *device.flags, "--mode", "stream"),
         *("-ngl", 0, "-p", 0, "-d", 1 if is_tiny else DEPTH, "-r", 1, "-o", "json"),
     )
 

@@ -1,37 +1,18 @@
-"""The scripts around the product: counting tests, the benchmarks, and ./dev gpu."""
+"""The scripts around the product: counting tests, and the benchmarks."""
 
 import json
 import os
 import re
-import subprocess
 import sys
-import venv
-from pathlib import Path
 
 import numpy as np
 import pytest
 import quick
 from browser import render
+from commands import call, script
 from support import BUILD, ROOT, need, relative_l2
 
 from scripts.check import changed_sources, tap_outcomes, with_status
-
-
-def call(*command, cwd=ROOT, **env):
-    return subprocess.run(
-        list(map(str, command)),
-        cwd=cwd,
-        env=os.environ | {name: str(value) for name, value in env.items()},
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-
-
-def script(path, body):
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
-    return path
 
 
 @pytest.mark.parametrize(
@@ -84,44 +65,6 @@ def test_wrong_usage(tmp_path, words):
     done = call(ROOT / "dev", *words.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert "usage:" in done.stderr
-
-
-def test_gpu_steps_fail_without_a_gpu(tmp_path):
-    script(tmp_path / "nvidia-smi", "echo No devices were found; exit 6")
-    done = call(ROOT / "dev", "gpu", "test", PATH=f"{tmp_path}:{os.environ['PATH']}")
-    assert done.returncode == 1
-    assert "no NVIDIA GPU" in done.stderr
-
-
-def test_gpu_steps_run_from_the_pack_on_a_bare_python(emulated, tmp_path):
-    pack, bare = tmp_path / "pack.tar.gz", tmp_path / "bare"
-    done = call(sys.executable, "-m", "scripts.pack", pack)
-    assert done.returncode == 0, done.stderr
-    assert pack.stat().st_size < 48 << 20
-
-    venv.create(bare, symlinks=True)
-    (packages,) = bare.glob("lib/python*/site-packages")
-    (packages / "numpy").symlink_to(Path(np.__file__).parent)
-    (packages / "numpy.libs").symlink_to(Path(np.__file__).parent.with_name("numpy.libs"))
-    done = call(
-        *(ROOT / "dev", "gpu", "--simulated"),
-        cwd=tmp_path,
-        PATH=f"{bare / 'bin'}:{os.environ['PATH']}",
-        PENSTOCK_PACK=pack,
-        PENSTOCK_PEER="",
-        PENSTOCK_BUILD=tmp_path / "no build here",
-        PENSTOCK_DEV_CACHE=tmp_path / "cache",
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert len(re.findall(r"=+ \d+ passed", done.stdout)) == 2
-    verdicts = re.findall(r"^(met|missed|not judged):", done.stdout, re.MULTILINE)
-    assert verdicts == ["not judged"] * 11
-    assert "skipped: both resident targets" in done.stdout
-    assert "skipped: both targets against llama.cpp" in done.stdout
-    for line in done.stdout.splitlines():
-        assert "(simulated)" in line or not re.search(r"(GB|tok)/s", line)
-    report = (tmp_path / "sweep.html").read_text()
-    assert "points simulated" in report and "measured" not in report
 
 
 @pytest.fixture
@@ -187,22 +130,28 @@ def test_the_prefill_benchmark_takes_the_peer_at_its_best(emulated, benchmark_sc
 
 
 def test_the_resident_benchmark_takes_the_peer_at_its_best(emulated, benchmark_script, tmp_path):
-    peer = script(
-        tmp_path / "peer",
-        """case "$*" in
-        *"-p 0 -n 1 "*"-fa 1") rate=20 ;;
-        *"-p 0 -n 1 "*) rate=30 ;;
-        *"-fa 1") rate=200 ;;
-        *) rate=100 ;;
-        esac
-        echo "[{\\"backends\\": \\"CUDA\\", \\"avg_ts\\": $rate}]"
-        """,
-    )
+    def answer(*rates):
+        tests = zip((2, 9, 0), (0, 0, 1), rates, strict=True)
+        rows = [{"n_prompt": p, "n_gen": n, "avg_ts": x, "backends": "CUDA"} for p, n, x in tests]
+        return f"echo '{json.dumps(rows)}'"
+
+    body = f'case "$*" in *"-fa 1"*) {answer(0.2, 100, 20)};; *) {answer(0.1, 200, 30)};; esac'
+    peer = script(tmp_path / "peer", body)
     done = benchmark_script("resident", "--device", "simulated-cuda", "--peer", peer)
     assert done.returncode == 0, done.stderr
-    prompt, generation = map(float, re.findall(r" penstock +(\S+) tok/s", done.stdout))
-    shares = [int(share) / 100 for share in re.findall(r"(\d+)% of the peer", done.stdout)]
-    assert shares == pytest.approx([prompt / 200, generation / 30], rel=0.01, abs=0.01)
+    ours = map(float, re.findall(r" penstock +(\S+) tok/s", done.stdout))
+    expected = [100 * rate / best for rate, best in zip(ours, (0.2, 200, 30), strict=True)]
+    shares = map(int, re.findall(r"times plain, (\d+)% of the peer", done.stdout))
+    assert list(shares) == pytest.approx(expected, rel=0.01, abs=1)
+    worst = re.search(r"prompts at worst (\S+)% of the peer, at pp9; target 100%", done.stdout)
+    assert float(worst[1]) == pytest.approx(expected[1], rel=0.01, abs=0.1)
+
+
+def test_a_poor_peer_loses_none_of_penstocks_rates(emulated, benchmark_script, tmp_path):
+    peer = script(tmp_path / "peer", "exit 3")
+    done = benchmark_script("resident", "--device", "simulated-cuda", "--peer", peer)
+    assert done.returncode == 1 and "status 3" in done.stderr
+    assert re.findall(r"^(\w+), in tok/s: pp2 ", done.stdout, re.MULTILINE) == ["penstock", "plain"]
 
 
 @pytest.mark.parametrize(
