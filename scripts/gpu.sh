@@ -1,11 +1,21 @@
 # shellcheck shell=bash
-# Part of ./dev: the checks and benchmarks that need a real GPU.
+# Part of ./dev: finds the programs for the checks and benchmarks that need a real GPU.
 
 CUDA_MODULE=kernels/cuda/libpenstock-cuda.so
-GPU_BENCHMARKS='link|resident|prefill|tree|experts|overlap|kernels|predict|sweep'
+GPU_BENCHMARKS='link|resident|prefill|tree|experts|overlap|costs|kernels|predict|sweep'
 PACK=${PENSTOCK_PACK:-build-pack/penstock-gpu.tar.gz}
 
-has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU '; }
+has_gpu() { timeout -s KILL 30 nvidia-smi -L 2>/dev/null | grep '^GPU ' >/dev/null; }
+
+# A llama-bench beside the pack, or in an archive there named peer.tar.*, is the peer.
+find_peer() {
+    local folder archive
+    folder=$(dirname "$(realpath "$PACK")")
+    for archive in "$folder"/peer.tar*; do
+        [[ ! -f $archive ]] || python3 -m tarfile -e "$archive" "$unpacked/peer" >&2
+    done
+    find "$folder" "$unpacked" -maxdepth 4 -name llama-bench -xtype f -print -quit
+}
 
 # Sets $python, and the environment in which it finds the programs.
 gpu_prepare() {
@@ -14,6 +24,7 @@ gpu_prepare() {
             "elsewhere by './dev gpu pack'"
         prepare_benchmarks >&2
         python=$PWD/.venv/bin/python
+        began=$(date +%s) # a build is no part of the nine minutes
         return
     fi
     unpacked=$(mktemp -d)
@@ -24,25 +35,18 @@ gpu_prepare() {
     export PENSTOCK_BUILD=$unpacked/build PYTHONPATH=$unpacked/python
     export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
     python3 -c 'import numpy' || die "the archive needs this machine's python3 to have numpy"
-}
-
-gpu_step() {
-    say "gpu $* ${simulated:+(simulated: no time or rate below belongs to a GPU)}"
-    case $1 in
-    test | sanitize)
-        "$python" -m pytest -v "tests/e2e/gpu/step_$1.py" ${simulated:+"$simulated"}
-        ;;
-    bench) run_benchmark "$python" "${@:2}" --device "${simulated:+simulated-}cuda" ;;
-    esac
+    PENSTOCK_PEER=${PENSTOCK_PEER-$(find_peer)}
+    export PENSTOCK_PEER
 }
 
 gpu() {
-    local simulated="" python step failed=()
-    if [[ ${1-} == --simulated ]]; then
-        simulated=$1
-        shift
-    fi
-    [[ $* =~ ^(|pack|test|sanitize|bench\ ($GPU_BENCHMARKS)(\ .*)?)$ ]] || misused
+    local simulated="" python began word words=()
+    began=$(date +%s)
+    for word in "$@"; do
+        if [[ $word == --simulated ]]; then simulated=$word; else words+=("$word"); fi
+    done
+    set -- "${words[@]}"
+    [[ $* =~ ^(|-.*|pack|test|sanitize|bench\ ($GPU_BENCHMARKS)(\ .*)?)$ ]] || misused
 
     if [[ $* == pack ]]; then
         has_nvcc || die "nvcc was not found, so there is no CUDA module to pack"
@@ -50,21 +54,18 @@ gpu() {
         .venv/bin/python -m scripts.pack "$PACK"
         return
     fi
-    [[ $simulated ]] || has_gpu || die "no NVIDIA GPU was found: 'nvidia-smi -L' lists none." \
-        "'./dev gpu --simulated' rehearses these steps on the emulator"
+    [[ $simulated || $* =~ (^| )(-h|--help)$ ]] || has_gpu ||
+        die "no NVIDIA GPU was found: 'nvidia-smi -L' lists none." \
+            "'./dev gpu --simulated' rehearses these steps on the emulator"
     gpu_prepare
-    [[ $simulated ]] || nvidia-smi --format=csv \
-        --query-gpu=name,driver_version,memory.total,pcie.link.gen.max,pcie.link.width.current
-    if (($#)); then
-        gpu_step "$@"
-        return
-    fi
-    local steps=(test sanitize "bench "{kernels,resident,link,prefill,tree,experts,overlap,sweep})
-    # A rehearsal has only tiny shapes.
-    [[ $simulated ]] || steps+=("bench "{prefill,tree}" --shape 27b")
-    for step in "${steps[@]}"; do
-        # shellcheck disable=SC2086 # a step may be several words
-        gpu_step $step || failed+=("'$step'")
-    done
-    ((${#failed[@]} == 0)) || die "these steps failed:" "${failed[@]}"
+    [[ ! $simulated ]] || say "simulated: no time or rate below belongs to a GPU"
+    local device=(--device "${simulated:+simulated-}cuda")
+    case ${1-} in
+    test | sanitize)
+        PENSTOCK_PATHS_ON=all "$python" -m pytest -v "tests/e2e/gpu/step_$1.py" \
+            ${simulated:+"$simulated"}
+        ;;
+    bench) run_benchmark "$python" "${@:2}" "${device[@]}" ;;
+    *) run_benchmark "$python" gpu "$@" "${device[@]}" --began "$began" ;;
+    esac
 }

@@ -12,10 +12,13 @@ import tarfile
 import time
 from pathlib import Path
 
-from bench.common import BUILD, CHECK_KERNELS, DEVICES, PACKED_LIBRARIES, ROOT, shared_libraries
+from bench import common
+from bench.common import BUILD, DEVICES, PACKED_LIBRARIES, ROOT, shared_libraries
 
 # These must match the other machine's loader or driver, and cuBLAS alone is hundreds of megabytes.
 THEIRS = re.compile(r"lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|cuda|cublas|cublasLt)\.so")
+# What penstock and penstock-emulated run to check a card.
+HELPERS = ("kernels/check/penstock-check", "tests/kernels/check-emulated")
 # pytest, gguf and what they import; the last three only under Python 3.10.
 PACKAGES = {
     *("pytest", "pluggy", "iniconfig", "packaging", "pygments", "gguf", "pyyaml"),
@@ -24,7 +27,7 @@ PACKAGES = {
 
 
 def contents() -> dict[str, Path]:
-    programs = {CHECK_KERNELS}
+    programs = {common.CHECK_KERNELS, common.MEASURE_COSTS, *(BUILD / name for name in HELPERS)}
     for device in DEVICES.values():
         programs |= {path for path in (device.program, device.module) if path}
     files = {f"build/{path.relative_to(BUILD)}": path for path in programs}
@@ -45,7 +48,7 @@ def main(archive: Path) -> None:
     origin = f"{commit or 'no commit'} on {time.strftime('%F %R %Z')}".encode()
     archive.parent.mkdir(parents=True, exist_ok=True)
     draft = archive.with_suffix(".part")
-    with tarfile.open(draft, "w:gz", compresslevel=2, dereference=True) as tar:
+    with tarfile.open(draft, "w:gz", compresslevel=6, dereference=True) as tar:
         for name, path in sorted(contents().items()):
             tar.add(path, name)
         note = tarfile.TarInfo("origin")

@@ -1,14 +1,11 @@
 """The steps of `./dev gpu`. Their files are not named test_*, so plain pytest leaves them out."""
 
-from dataclasses import replace
-
 import pytest
 from full_passes import Subject
-from hybrids import SMALL, WIDE
-from mixture_cases import MANY_EXPERTS
 from support import Program
 
-from bench.common import CACHE, CHECK_KERNELS, DEVICES, SHAPES
+from bench.common import CACHE, CHECK_KERNELS, DEVICES
+from bench.gpu.shapes import HYBRIDS, checked_shapes
 from bench.models import cached_model
 
 
@@ -38,7 +35,7 @@ def check_kernels(home):
 
 @pytest.fixture(scope="session")
 def wide_spec(device):
-    return replace(SHAPES["tiny" if device.simulated else "70b"], n_layers=4)
+    return checked_shapes(device.simulated)["dense"]
 
 
 @pytest.fixture(scope="session")
@@ -47,18 +44,13 @@ def wide_model(wide_spec):
 
 
 @pytest.fixture(scope="session")
-def small_mixture():
-    return replace(MANY_EXPERTS, width=64, head_size=32, n_experts=16, n_used=3, skew=0)
-
-
-@pytest.fixture(scope="session")
-def wide_mixture(device, small_mixture):
+def wide_mixture(device):
     """Its Spec and its file."""
-    spec = small_mixture if device.simulated else replace(SHAPES["30b-a3b"], n_layers=3)
+    spec = checked_shapes(device.simulated)["moe"]
     return spec, cached_model(spec, CACHE / "models")
 
 
-@pytest.fixture(params=WIDE)
+@pytest.fixture(params=HYBRIDS)
 def hybrid(request, gpu, penstock, device):
-    spec = (SMALL if device.simulated else WIDE)[request.param]
+    spec = checked_shapes(device.simulated)[request.param]
     return Subject(gpu, penstock, spec, cached_model(spec, CACHE / "models"), tile=32)

@@ -3,17 +3,18 @@
 initcheck is left out, since attention may read and then mask slots that were never written.
 """
 
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
-from hybrids import SMALL, speculation_follows_the_cpu
+from hybrids import speculation_follows_the_cpu
 from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, SANITIZER_STATUS, relative_l2
+
+from bench.common import find_sanitizer
+from bench.gpu.shapes import HYBRIDS, SMALL
 
 TOOLS = [
     "memcheck",
@@ -24,7 +25,7 @@ TOOLS = [
 def launcher(device, tool):
     if device.simulated:
         return ()  # it needs a driver, so a rehearsal runs the same commands bare
-    path = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
+    path = find_sanitizer()
     assert path, "compute-sanitizer, part of the CUDA toolkit, was not found"
     return path, "--tool", tool, "--error-exitcode", SANITIZER_STATUS
 
@@ -60,15 +61,15 @@ def test_full_passes(gpu, penstock, device, make_model, tool, check):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_a_mixture(gpu, penstock, device, make_model, small_mixture, tool):
-    subject = (small_mixture, make_model(small_mixture), FEW_ROWS if device.simulated else 40)
+def test_a_mixture(gpu, penstock, device, make_model, tool):
+    subject = (SMALL["moe"], make_model(SMALL["moe"]), FEW_ROWS if device.simulated else 40)
     gpu.launcher = launcher(device, tool)
     caches_change_no_bit(gpu, *subject, n=4)
     matches_the_cpu(gpu, penstock, *subject, "-cmoe", "--mode", "auto")
 
 
 @pytest.mark.card_only
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", HYBRIDS)
 @pytest.mark.parametrize("tool", TOOLS)
 def test_states_and_windows(gpu, penstock, device, make_model, tool, name):
     """The prompt is long enough for a delta net's chunks."""

@@ -4,21 +4,26 @@ import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
 from hybrids import speculation_follows_the_cpu
+from kernel_families import failing_families
 from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
 
 
-@pytest.mark.parametrize("cases", ["awkward", pytest.param("wide", marks=pytest.mark.card_only)])
-def test_kernels_match_the_reference(check_kernels, device, cases):
-    selection = ["norm"] if device.simulated else ["--wide"] if cases == "wide" else []
-    done = check_kernels("--module", device.module, *selection)
-    assert done.returncode == 0, done.stdout + done.stderr
+def on_a_card(*values, id=None):
+    return pytest.param(*values, marks=pytest.mark.card_only, id=id)
+
+
+@pytest.mark.parametrize("paths", ["all", "none"])
+@pytest.mark.parametrize("cases", ["awkward", "wide"])
+def test_kernels_match_the_reference(check_kernels, device, cases, paths):
+    options = ("--module", device.module, "--paths", paths, *["--wide"] * (cases == "wide"))
+    assert not failing_families(check_kernels, options, "norm/" if device.simulated else "")
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name == "mixed" else pytest.mark.card_only) for name in CASES],
+    [name if name == "mixed" else on_a_card(name) for name in CASES],
 )
 def test_small_models_match_llama_cpp(gpu, make_model, name):
     spec, recorded = CASES[name], np.load(FIXTURES / "llama_cpp.npz")
@@ -29,7 +34,7 @@ def test_small_models_match_llama_cpp(gpu, make_model, name):
 
 @pytest.mark.parametrize(
     ("n_rows", "tile"),
-    [(3, 1), (FEW_ROWS, 512), pytest.param(300, 128, marks=pytest.mark.card_only)],
+    [(3, 1), (FEW_ROWS, 512), on_a_card(300, 128)],
 )
 def test_real_widths_match_the_cpu(gpu, penstock, device, wide_spec, wide_model, n_rows, tile):
     prompt = wide_spec.prompt(n_rows)
@@ -39,7 +44,7 @@ def test_real_widths_match_the_cpu(gpu, penstock, device, wide_spec, wide_model,
     assert relative_l2(run.logits, expected.logits) < tolerance(wide_spec)
 
 
-@pytest.mark.parametrize("n_rows", [FEW_ROWS, pytest.param(300, marks=pytest.mark.card_only)])
+@pytest.mark.parametrize("n_rows", [FEW_ROWS, on_a_card(300)])
 def test_homes_and_ring_depth_change_no_bit(gpu, wide_spec, wide_model, n_rows):
     prompt, context = wide_spec.prompt(n_rows), ("-c", 512)
 
@@ -79,19 +84,18 @@ def test_full_passes_match_the_cpu(gpu, penstock, device, wide_spec, wide_model,
 @pytest.mark.parametrize(
     ("n_rows", "flags"),
     [
-        (FEW_ROWS, ()),
-        pytest.param(300, ("-cmoe",), marks=pytest.mark.card_only),
-        pytest.param(40, ("-cmoe", "--mode", "auto"), marks=pytest.mark.card_only),
-        pytest.param(40, ("-ncmoe", 2, "--mode", "offload"), marks=pytest.mark.card_only),
+        pytest.param(FEW_ROWS, (), id="resident-few"),
+        on_a_card(300, (), id="resident"),
+        on_a_card(300, ("-cmoe",), id="streamed"),
+        on_a_card(40, ("-cmoe", "--mode", "auto")),
+        on_a_card(40, ("-ncmoe", 2, "--mode", "offload")),
     ],
 )
 def test_a_mixture_matches_the_cpu(gpu, penstock, wide_mixture, n_rows, flags):
     matches_the_cpu(gpu, penstock, *wide_mixture, n_rows, *flags)
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "n"), [(FEW_ROWS, 4), pytest.param(300, 64, marks=pytest.mark.card_only)]
-)
+@pytest.mark.parametrize(("n_rows", "n"), [(FEW_ROWS, 4), on_a_card(300, 64)])
 def test_caches_of_experts_change_no_bit(gpu, wide_mixture, n_rows, n):
     caches_change_no_bit(gpu, *wide_mixture, n_rows, n)
 
@@ -99,11 +103,11 @@ def test_caches_of_experts_change_no_bit(gpu, wide_mixture, n_rows, n):
 @pytest.mark.parametrize(
     ("n_rows", "flags"),
     [
-        (FEW_ROWS, ("-ngl", 1, "-ub", 4)),
-        pytest.param(300, ("-ngl", 0), marks=pytest.mark.card_only),
-        pytest.param(161, ("-ngl", 1, "-ub", 80), marks=pytest.mark.card_only),
-        pytest.param(40, ("-ngl", 1, "--mode", "auto"), marks=pytest.mark.card_only),
-        pytest.param(40, ("-ngl", 1, "--mode", "offload"), marks=pytest.mark.card_only),
+        pytest.param(FEW_ROWS, ("-ngl", 1, "-ub", 4), id="few"),
+        on_a_card(300, ("-ngl", 0), id="streamed"),
+        on_a_card(161, ("-ngl", 1, "-ub", 80)),
+        on_a_card(40, ("-ngl", 1, "--mode", "auto")),
+        on_a_card(40, ("-ngl", 1, "--mode", "offload")),
     ],
 )
 def test_states_and_windows_match_the_cpu(hybrid, n_rows, flags):
@@ -114,9 +118,7 @@ def test_states_and_windows_match_the_cpu(hybrid, n_rows, flags):
         hybrid.compare(hybrid.spec.prompt(n_rows), ("-c", 512), flags)
 
 
-@pytest.mark.parametrize(
-    "mode", ["stream", *(pytest.param(m, marks=pytest.mark.card_only) for m in ("auto", "offload"))]
-)
+@pytest.mark.parametrize("mode", ["stream", *(on_a_card(m) for m in ("auto", "offload"))])
 def test_speculation_with_states_and_windows(hybrid, device, mode):
     n_rows = FEW_ROWS if device.simulated else 157  # paths cross into a new page, past the window
     speculation_follows_the_cpu(hybrid, n_rows, "-ngl", 1, "--mode", mode)

@@ -1,0 +1,1 @@
+"""`./dev gpu`: the checks and measurements on a card, within limits of time and disk."""
