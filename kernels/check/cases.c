@@ -1,5 +1,6 @@
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/check/require.h"
@@ -35,4 +36,16 @@ void build_trial(trial *t, const ps_device *device, const check_case *item, uint
     for (const char *letter = item->name; *letter; letter++)
         t->random.state = ps_random_next(&t->random) + (uint8_t)*letter;
     item->build(t, &item->shape);
+}
+
+void build_shape(trial *t, const ps_device *device, const char *family, case_shape shape)
+{
+    case_list *list = allocate(sizeof *list);
+    list->filter = family;
+    list_cases(list);
+    check_case item = list->cases[0];
+    free(list);
+    require(item.build, "no case's name contains %s", family);
+    item.shape = shape;
+    build_trial(t, device, &item, 1);
 }

@@ -80,6 +80,7 @@ static void judge_case(hearing *h)
 static void judge_path(hearing *h)
 {
     h->list.filter = "";
+    h->list.is_for_gpu = true;
     list_cases(&h->list);
     pick_cases(&h->list, h->path);
     for (h->item = h->list.cases; h->item < h->list.cases + h->list.n_cases; h->item++) {

@@ -184,6 +184,7 @@ static int run_errand(const checker *c)
 
 static int run(checker *c)
 {
+    c->list.is_for_gpu = !c->isa;
     list_cases(&c->list);
     if (!c->list.n_cases && !c->errand) {
         fprintf(stderr, "penstock-check: no case's name contains \"%s\"\n", c->list.filter);
@@ -205,6 +206,8 @@ static int run(checker *c)
     }
     if (c->errand)
         return run_errand(c);
+    c->list.is_for_gpu = !c->devices[0]->is_host; /* a module may hold the CPU's kernels */
+    list_cases(&c->list);
     if (c->list.set == BENCH)
         return bench_all(c);
     return check_cases(&c->list, c->devices, c->seed) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -27,22 +27,12 @@ static const double warming_seconds = 0.1;
 
 typedef struct {
     first_start *start;
-    case_list list;
     trial trial;
     placement placement;
     uint8_t *copies[MAX_COPIES][MAX_BUFFERS]; /* of the allocations that must be cold */
     size_t n_copies, turn;
     trial view; /* the part of the outputs that is compared */
 } timer;
-
-static size_t find_buffer(const trial *t, const char *name)
-{
-    size_t i = 0;
-    while (i < t->n_buffers && strcmp(t->buffers[i].name, name) != 0)
-        i++;
-    require(i < t->n_buffers, "a timed case has no buffer named %s", name);
-    return i;
-}
 
 static void cut_matmul(timer *w, uint32_t n_rows)
 {
@@ -54,14 +44,14 @@ static void cut_attention(timer *w, uint32_t n_rows)
     ps_attend_op *op = &w->placement.op.attend;
     op->kv.n_rows = op->max_group_rows = n_rows;
     op->max_slots = CONTEXT + n_rows;
-    placement_rewrite(&w->placement, find_buffer(&w->trial, "groups"), &(ps_row_group){0, n_rows});
+    placement_rewrite(&w->placement, trial_find(&w->trial, "groups"), &(ps_row_group){0, n_rows});
 }
 
 static void cut_delta(timer *w, uint32_t n_rows)
 {
     ps_delta_op *op = &w->placement.op.delta;
     op->rows.n_rows = op->max_run_rows = n_rows;
-    placement_rewrite(&w->placement, find_buffer(&w->trial, "runs"),
+    placement_rewrite(&w->placement, trial_find(&w->trial, "runs"),
                       &(ps_delta_run){.n_rows = n_rows});
 }
 
@@ -95,17 +85,6 @@ static const struct {
                         cut_delta,
                         "states"},
 };
-
-static void build(timer *w, ps_timed_op op)
-{
-    w->list.filter = subjects[op].family;
-    list_cases(&w->list);
-    check_case *item = w->list.cases;
-    require(w->list.n_cases, "no case is named %s", w->list.filter);
-    item->shape = subjects[op].shape;
-    build_trial(&w->trial, w->start->device, item, 1);
-    placement_create(&w->placement, w->start->device, &w->trial, false);
-}
 
 static void make_copies(timer *w, const char *name)
 {
@@ -234,11 +213,14 @@ void time_paths(void *start)
 {
     timer *w = allocate(sizeof *w);
     w->start = start;
+    if (strstr("large", w->start->filter))
+        check_large_matmuls(start);
     for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++) {
         const ps_timed_info *info = ps_timed_info_of(op);
         if (!strstr(info->name, w->start->filter))
             continue;
-        build(w, op);
+        build_shape(&w->trial, w->start->device, subjects[op].family, subjects[op].shape);
+        placement_create(&w->placement, w->start->device, &w->trial, false);
         for (ps_path path = 0; path < PS_PATHS; path++)
             compare_with_twin(w, op, path);
         first_start_take(w->start->device, PS_PLAIN);

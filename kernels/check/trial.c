@@ -37,6 +37,15 @@ buffer *trial_add(trial *t, const char *name, const void *field, buffer_role rol
     return b;
 }
 
+size_t trial_find(const trial *t, const char *name)
+{
+    size_t i = 0;
+    while (i < t->n_buffers && strcmp(t->buffers[i].name, name) != 0)
+        i++;
+    require(i < t->n_buffers, "the case has no buffer named %s", name);
+    return i;
+}
+
 float trial_uniform(trial *t, float reach)
 {
     return (float)(2 * ps_random_unit(&t->random) - 1) * reach;

@@ -51,6 +51,8 @@ buffer *trial_add(trial *t, const char *name, const void *field, buffer_role rol
 /* Floats spread evenly over (-reach, reach). */
 buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
                          size_t skew, float reach);
+/* The index of the first buffer of that name. */
+size_t trial_find(const trial *t, const char *name);
 float trial_uniform(trial *t, float reach);
 
 /* Points a grouped product at its parts, and each part's x at the end of the one before. */

@@ -9,8 +9,9 @@
 
 const char *const ps_finding_names[PS_FINDINGS] = {"unjudged", "right", "wrong", "hung", "crashed"};
 
-/* Medians of one kernel differ by about this much from run to run. */
-static const double noise = 1.03;
+/* A path must be this much slower to be left out. Medians differ a little from run to run, and
+ * cuBLAS, the twin of the fused matmuls, takes VRAM from the weights. */
+static const double margin = 1.05;
 
 static bool is_at_fault(const ps_verdict *verdict, uint32_t subject)
 {
@@ -49,7 +50,7 @@ static bool is_slower(const ps_verdict *verdict, const ps_paths *others, ps_path
             with += verdict->times[op].seconds[path][point];
             without += ps_verdict_seconds(verdict, others, op, point);
         }
-        return with > noise * without;
+        return with > margin * without;
     }
     return false;
 }

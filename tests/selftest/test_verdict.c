@@ -109,7 +109,7 @@ static void no_choice_is_faulty_or_slower_than_the_twin(void **state)
         for (uint32_t p = 0; p < PS_ROW_POINTS; p += 2)
             assert_true(ps_verdict_seconds(&verdict, &taken, PS_TIMED_MATMUL, p) +
                             ps_verdict_seconds(&verdict, &taken, PS_TIMED_MATMUL, p + 1) <=
-                        1.03 * 1.03 * (plain[p] + plain[p + 1]));
+                        1.05 * 1.05 * (plain[p] + plain[p + 1]));
     }
 }
 
