@@ -69,12 +69,18 @@ install_missing() {
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-install_python_tools() {
-    cmp -s scripts/requirements.txt .venv/requirements.txt && return
-    say "installing the Python tools into .venv"
+# pip_install LIST [OPTION...], unless .venv has a copy of that list already.
+pip_install() {
+    cmp -s "scripts/$1" ".venv/$1" && return
+    say "installing scripts/$1 into .venv"
     python3 -m venv .venv
-    .venv/bin/python -m pip install --quiet -r scripts/requirements.txt
-    cp scripts/requirements.txt .venv/
+    .venv/bin/python -m pip install --quiet -r "scripts/$1" "${@:2}"
+    cp "scripts/$1" .venv/
+}
+
+install_python_tools() {
+    pip_install requirements.txt
+    pip_install headers.txt --no-deps
 }
 
 # configure FOLDER [OPTION...]. Setting it up again notices a toolkit installed since.
