@@ -73,7 +73,7 @@ install_missing() {
 pip_install() {
     cmp -s "scripts/$1" ".venv/$1" && return
     say "installing scripts/$1 into .venv"
-    python3 -m venv .venv
+    .venv/bin/python -m pip --version &>/dev/null || python3 -m venv .venv
     .venv/bin/python -m pip install --quiet -r "scripts/$1" "${@:2}"
     cp "scripts/$1" .venv/
 }
