@@ -23,7 +23,8 @@ enum { GTX_1060_SMS = 10, RTX_3060_SMS = 28, RTX_4090_SMS = 128 };
 ps_cuda_open_fn ps_shipped_cuda_open; /* the emulator's build renames it */
 
 static ps_device *gpu;
-static case_list attentions = {QUICK, "attend/"}, deltas = {QUICK, "delta/run/"};
+static case_list attentions = {.set = QUICK, .filter = "attend/"},
+                 deltas = {.set = QUICK, .filter = "delta/run/"};
 static trial t;
 static placement placements[2];
 static const void *results[2][MAX_BUFFERS];
