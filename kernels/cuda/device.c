@@ -1,15 +1,17 @@
-/* Opening the GPU, and its memory. */
+/* Opening the GPU, and finding out what it is. */
+#include <ctype.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
+#include <string.h>
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/memory.h"
 
 enum {
-    /* The driver loads each kernel at its first launch, and cuBLAS allocates for its handle:
-     * both after the plan has been made. Never more than an eighth of the card. */
-    RESERVE_MIB = 320,
+    /* An idle card lowers its clocks and its link's speed, and is slow to raise them. */
+    WARM_UP_NS = 100 * 1000 * 1000,
     /* From about here a product takes much longer than dequantising its weights. */
     TILE_ROWS = 1024,
     OLDEST_ARCH = 60,
@@ -44,81 +46,29 @@ static void close_device(ps_device *device)
     free(device);
 }
 
-static ps_status free_bytes(ps_device *device, size_t *bytes, ps_error *err)
+static ps_status warm_up(ps_device *device, ps_error *err)
 {
-    size_t unused = 0;
-    size_t total = 0;
-    PS_TRY(ps_cuda_select(device, err));
-    PS_TRY(ps_cuda_check(cudaMemGetInfo(&unused, &total), "counting its free memory", err));
-    const size_t reserve = PS_MIN(RESERVE_MIB * PS_MIB, total / 8);
-    *bytes = unused > reserve ? unused - reserve : 0;
-    return PS_OK;
-}
-
-static ps_status memory_alloc(ps_device *device, void **out, size_t bytes, ps_error *err)
-{
-    *out = NULL;
-    PS_TRY(ps_cuda_select(device, err));
-    void *memory = NULL;
-    /* Kernels read weights in aligned words, to the end of the last. */
-    const cudaError_t code = cudaMalloc(&memory, ps_round_up(bytes, sizeof(uint2)));
-    if (code == cudaErrorMemoryAllocation) {
-        (void)cudaGetLastError();
-        return ps_fail(err, PS_NO_MEMORY,
-                       "the GPU has no room for %s (CUDA: %s); lower --vram-budget, or close "
-                       "other programs that use it",
-                       ps_size_format(bytes).text, cudaGetErrorString(code));
-    }
-    PS_TRY(ps_cuda_check(code, "allocating memory", err));
-    *out = memory;
-    return PS_OK;
-}
-
-/* Releases have nobody to report to. A broken device fails the next call that does. */
-static void memory_free(ps_device *device, void *memory)
-{
-    ps_error ignored;
-    if (!memory)
-        return;
-    (void)ps_cuda_select(device, &ignored);
-    (void)ps_cuda_check(cudaFree(memory), "freeing memory", &ignored);
-}
-
-static ps_status pin(ps_device *device, void *host, size_t bytes, ps_error *err)
-{
-    PS_TRY(ps_cuda_select(device, err));
-    /* Only advice: the driver would fault the pages in itself, but with its locks held. */
-    madvise(host, bytes, MADV_POPULATE_WRITE);
-    /* Mapped, because PS_UPLOAD_URGENT reads it from a kernel. */
-    const cudaError_t code = cudaHostRegister(host, bytes, cudaHostRegisterMapped);
-    if (code == cudaSuccess)
-        return PS_OK;
-    (void)cudaGetLastError();
-    return ps_fail(err, PS_NO_MEMORY, "host pinning of %s of RAM failed (CUDA: %s)",
-                   ps_size_format(bytes).text, cudaGetErrorString(code));
-}
-
-static void unpin(ps_device *device, void *host)
-{
-    ps_error ignored;
-    if (!host)
-        return;
-    (void)ps_cuda_select(device, &ignored);
-    (void)ps_cuda_check(cudaHostUnregister(host), "unpinning memory", &ignored);
+    ps_queue *queue = NULL;
+    PS_TRY(ps_cuda_queue_create(device, &queue, NULL, NULL, err));
+    const cudaError_t code = ps_cuda_launch_spin(queue->stream, WARM_UP_NS);
+    ps_cuda_queue_destroy(queue); /* which waits for it */
+    return ps_cuda_check(code, "warming up", err);
 }
 
 static const ps_device_api api = {
     .close = close_device,
-    .free_bytes = free_bytes,
-    .memory_alloc = memory_alloc,
-    .memory_free = memory_free,
-    .pin = pin,
-    .unpin = unpin,
+    .warm_up = warm_up,
+    .load_libraries = ps_cuda_load_libraries,
+    .free_bytes = ps_cuda_free_bytes,
+    .memory_alloc = ps_cuda_memory_alloc,
+    .memory_free = ps_cuda_memory_free,
+    .pin = ps_cuda_pin,
+    .unpin = ps_cuda_unpin,
     .workspace_bytes = ps_cuda_workspace_bytes,
     .queue_create = ps_cuda_queue_create,
     .queue_destroy = ps_cuda_queue_destroy,
     .run = ps_cuda_run,
-    .copy = ps_cuda_copy,
+    .copy = ps_cuda_copy_pinned,
     .event_create = ps_cuda_event_create,
     .event_destroy = ps_cuda_event_destroy,
     .record = ps_cuda_record,
@@ -178,23 +128,71 @@ static ps_status check_code(const struct cudaDeviceProp *card, int *code_arch, p
     return ps_cuda_check(code, "loading the kernels", err);
 }
 
+static bool read_word(const char *path, char word[32])
+{
+    FILE *file = fopen(path, "re");
+    const bool has_word = file && fscanf(file, "%31s", word) == 1;
+    if (file)
+        fclose(file);
+    return has_word;
+}
+
 /* CUDA does not give the driver's release. Linux does, except under WSL2. */
 static void name_driver(char *name, size_t capacity)
 {
     int cuda = 0;
     (void)cudaDriverGetVersion(&cuda); /* it fails only for a null pointer */
     char release[32] = "";
-    FILE *file = fopen("/sys/module/nvidia/version", "re");
-    const bool has_release = file && fscanf(file, "%31s", release) == 1;
-    if (file)
-        fclose(file);
+    const bool has_release = read_word("/sys/module/nvidia/version", release);
     snprintf(name, capacity, "%s%sCUDA %d.%d%s", release, has_release ? " (" : "", cuda / 1000,
              cuda % 1000 / 10, has_release ? ")" : "");
 }
 
+/* CUDA spells a PCI address in capitals, and Linux does not. */
+static bool has_enabled_output(const char *bus_id)
+{
+    char pattern[96];
+    snprintf(pattern, sizeof pattern, "/sys/bus/pci/devices/%s/drm/card*/card*-*/enabled", bus_id);
+    for (char *c = pattern; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    glob_t outputs = {0};
+    bool has_any = false;
+    const size_t n_outputs = glob(pattern, 0, NULL, &outputs) == 0 ? outputs.gl_pathc : 0;
+    for (size_t i = 0; i < n_outputs; i++) {
+        char state[32];
+        has_any |= read_word(outputs.gl_pathv[i], state) && strcmp(state, "enabled") == 0;
+    }
+    globfree(&outputs);
+    return has_any;
+}
+
+/* X11 and Windows put a time limit on the kernels of a card that drives a screen. Wayland may not.
+ */
+static ps_status find_display(ps_cuda_device *gpu, ps_error *err)
+{
+    int has_time_limit = 0;
+    PS_TRY(ps_cuda_check(
+        cudaDeviceGetAttribute(&has_time_limit, cudaDevAttrKernelExecTimeout, gpu->ordinal),
+        "describing itself", err));
+    gpu->has_display = has_time_limit || has_enabled_output(gpu->base.bus_id);
+    return PS_OK;
+}
+
+/* The TU116 and TU117 chips have none, and run those instructions slowly on other units. They
+ * report 7.5 as the RTX 20 series does, so only the name tells. */
+static bool lacks_tensor_cores(const struct cudaDeviceProp *card)
+{
+    static const char *const names[] = {"GTX 16", "MX450", "MX550", "T400",  "T500",    "T550",
+                                        "T600",   "T1000", "T1200", "T2000", "CMP 30HX"};
+    for (size_t i = 0; card->major == 7 && card->minor == 5 && i < PS_COUNT(names); i++)
+        if (strstr(card->name, names[i]))
+            return true;
+    return false;
+}
+
 static ps_paths offer_paths(const struct cudaDeviceProp *card, int code_arch)
 {
-    const bool has_tensor_cores = code_arch >= 70;
+    const bool has_tensor_cores = code_arch >= 70 && !lacks_tensor_cores(card);
     const bool has[PS_PATHS] = {
         [PS_PATH_MMA] = has_tensor_cores && code_arch >= 75,
         [PS_PATH_DP4A] = card->major < 8,
@@ -226,6 +224,7 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     PS_TRY(ps_cuda_check(
         cudaDeviceGetPCIBusId(found.base.bus_id, sizeof found.base.bus_id, found.ordinal),
         "giving its PCI address", err));
+    PS_TRY(find_display(&found, err));
     name_driver(found.base.driver, sizeof found.base.driver);
     found.n_multiprocessors = (uint32_t)card.multiProcessorCount;
     found.base.offered = found.base.paths = offer_paths(&card, found.code_arch);

@@ -1,7 +1,12 @@
 /* Events, and waiting for them on the host. */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "kernels/cuda/backend.h"
+
+/* A thread that sleeps wakes some tens of microseconds late, and a mixture waits once in every
+ * layer. After this long, that delay is under 1% of the wait. */
+static const double polling_seconds = 5e-3;
 
 ps_status ps_cuda_event_create(ps_device *device, ps_event **out, bool timed, ps_error *err)
 {
@@ -37,7 +42,15 @@ void ps_cuda_event_destroy(ps_event *event)
 ps_status ps_cuda_event_sync(ps_event *event, ps_error *err)
 {
     PS_TRY(ps_cuda_select(event->device, err));
-    return ps_cuda_check(cudaEventSynchronize(event->event), "running its work", err);
+    /* A thread that only feeds the link has more copies queued, and loses nothing by waking late.
+     */
+    cudaError_t code = cudaErrorNotReady;
+    const double deadline = ps_clock_seconds() + polling_seconds;
+    while (event->is_polled && code == cudaErrorNotReady && ps_clock_seconds() < deadline)
+        code = cudaEventQuery(event->event);
+    if (code == cudaErrorNotReady)
+        code = cudaEventSynchronize(event->event);
+    return ps_cuda_check(code, "running its work", err);
 }
 
 ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, ps_error *err)

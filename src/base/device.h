@@ -23,14 +23,22 @@ typedef enum {
 
 typedef struct {
     void (*close)(ps_device *device);
+    /* Keeps a GPU busy for 100 ms, so that what is timed next runs at full speed. Not for the CPU.
+     */
+    ps_status (*warm_up)(ps_device *device, ps_error *err);
 
-    /* What can be taken now, less what the driver will still want. Not for the host's memory. */
+    /* If a queue with these limits would need cuBLAS, has that take its memory now, so that
+     * free_bytes leaves it out. Sets has_libraries then. Not for the CPU. */
+    ps_status (*load_libraries)(ps_device *device, const ps_op_limits *limits, ps_error *err);
+    /* What can be taken now, less what the driver and any desktop will still want. The page tables
+     * for RAM that is pinned later come out of it: see ps_page_table_bytes. Not for the host's
+     * memory. */
     ps_status (*free_bytes)(ps_device *device, size_t *bytes, ps_error *err);
     /* Aligned to 256 bytes, with any contents. */
     ps_status (*memory_alloc)(ps_device *device, void **out, size_t bytes, ps_error *err);
     void (*memory_free)(ps_device *device, void *memory);
     /* Whole pages of anonymous host memory, touched or not. A copy stays within one pinned range.
-     * A failure leaves the device usable. */
+     * A failure leaves the device usable; see has_refused_pin. */
     ps_status (*pin)(ps_device *device, void *host, size_t bytes, ps_error *err);
     void (*unpin)(ps_device *device, void *host);
 
@@ -50,7 +58,8 @@ typedef struct {
     ps_status (*record)(ps_queue *queue, ps_event *event, ps_error *err);
     /* The queue's later work waits for the event's latest record so far; for nothing if none. */
     ps_status (*wait)(ps_queue *queue, ps_event *event, ps_error *err);
-    /* The calling thread sleeps until then. Reports failures of the work before the record. */
+    /* The calling thread waits until then, asleep if that is long. Reports failures of the work
+     * before the record. */
     ps_status (*event_sync)(ps_event *event, ps_error *err);
     /* Both events have completed. */
     ps_status (*event_seconds)(ps_event *from, ps_event *to, double *seconds, ps_error *err);
@@ -68,7 +77,17 @@ struct ps_device {
     /* The fast paths that it has, and those that operations take. It opens with all of them taken,
      * and its owner may change that while no call is under way. */
     ps_paths offered, paths;
+    /* Once the driver has refused to pin memory it is not asked again, since under WSL2 one refusal
+     * can spoil later pins. The owner may clear this for buffers that it cannot do without. */
+    bool has_refused_pin;
+    bool has_libraries;
 };
+
+/* The VRAM that a GPU may take to map so much pinned RAM: 8 bytes for each page of 4 KiB. */
+static inline uint64_t ps_page_table_bytes(uint64_t pinned_bytes)
+{
+    return pinned_bytes / 512;
+}
 
 /* The one symbol that the CUDA module exports. Opens the first visible GPU. */
 #define PS_CUDA_ENTRY "ps_cuda_open"

@@ -26,15 +26,44 @@ static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *
     return PS_OK;
 }
 
+/* What the GPU's libraries take is known only once they are loaded, and few plans need them. */
+static ps_status allow_for_libraries(ps_session *session, ps_error *err)
+{
+    ps_device *gpu = session->devices.gpu;
+    if (!gpu || gpu->has_libraries)
+        return PS_OK;
+    PS_TRY(gpu->api->load_libraries(gpu, &session->sizing->op_limits[PS_VRAM], err));
+    if (session->draft.sizing)
+        PS_TRY(gpu->api->load_libraries(gpu, &session->draft.sizing->op_limits[PS_VRAM], err));
+    return gpu->has_libraries ? ps_session_limits(session, &session->limits, err) : PS_OK;
+}
+
+/* A budget that the user chose is left alone. Otherwise it is all that is free, and the page tables
+ * for the plan's RAM must fit in it too. */
+static ps_status plan_beside_page_tables(ps_session *session, ps_error *err)
+{
+    ps_limits limits = session->limits;
+    PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &limits, err));
+    const uint64_t tables = ps_page_table_bytes(ps_plan_total(&session->plan, PS_RAM));
+    uint64_t *budget = &limits.budgets[PS_VRAM].bytes;
+    if (limits.device_tier != PS_VRAM || limits.budgets[PS_VRAM].is_chosen ||
+        ps_plan_total(&session->plan, PS_VRAM) + tables <= *budget)
+        return PS_OK;
+    *budget -= PS_MIN(tables, *budget);
+    ps_plan_free(&session->plan);
+    return ps_plan_make(&session->plan, &session->sizing->sizes, &limits, err);
+}
+
 static ps_status size_and_plan(ps_session *session, const ps_sizing_request *request, ps_error *err)
 {
     ps_plan_free(&session->plan);
     free(session->sizing);
-    session->limits.mode = request->mode;
     PS_TRY(ps_sizing_create(&session->sizing, request, err));
+    PS_TRY(allow_for_libraries(session, err));
+    session->limits.mode = request->mode;
     for (ps_tier tier = 0; tier < PS_DISK; tier++)
         session->sizing->sizes.draft_bytes[tier] = ps_plan_total(&session->draft.plan, tier);
-    return ps_plan_make(&session->plan, &session->sizing->sizes, &session->limits, err);
+    return plan_beside_page_tables(session, err);
 }
 
 static bool has_draft(const ps_session *session, const ps_workload *workload)

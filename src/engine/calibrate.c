@@ -7,7 +7,7 @@
 #include "engine/state.h"
 
 /* Enough to get past caches and a link's wake-up, and a small part of any pass worth predicting. */
-enum { SAMPLE_BYTES = 256 << 20, MAX_SAMPLE_UNITS = 64, N_ROUNDS = 3 };
+enum { SAMPLE_BYTES = 256 << 20, MAX_SAMPLE_UNITS = 64 };
 
 /* Where arithmetic outweighs reading. */
 static const uint32_t sample_rows[PS_DISK] = {[PS_VRAM] = 256, [PS_RAM] = 32};
@@ -17,6 +17,15 @@ typedef struct {
     uint32_t n_units;
     double bytes;
 } sample;
+
+ps_status ps_engine_warm_up(ps_engine *engine, ps_error *err)
+{
+    ps_device *gpu = engine->sides[PS_VRAM].device;
+    if (!gpu || engine->is_warm)
+        return PS_OK;
+    engine->is_warm = true;
+    return gpu->api->warm_up(gpu, err);
+}
 
 static void add_to_sample(sample *s, const ps_engine *engine, uint32_t unit)
 {
@@ -142,13 +151,16 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
 {
     if (!ps_plan_has_link_ring(engine->config.plan) || engine->profile.link_rate > 0)
         return PS_OK;
-    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
+    PS_TRY(ps_engine_warm_up(engine, err));
+    double rates[PS_TIMING_ROUNDS];
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         double bytes = fmin(SAMPLE_BYTES, (double)engine->config.model->bytes);
         double seconds;
         PS_TRY(start_copies(engine, &bytes, err));
         PS_TRY(finish_copies(engine, &seconds, err));
-        engine->profile.link_rate = bytes / seconds;
+        rates[i] = bytes / seconds;
     }
+    engine->profile.link_rate = ps_median(rates, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 
@@ -211,14 +223,14 @@ static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, u
 }
 
 /* After one untimed unit: a GPU loads each kernel at its first use, and the CPU's buffers are
- * untouched. A GPU's times are steady; the CPU's are worth repeating where that reads no disk. */
+ * untouched. The CPU's times are repeated only where that reads no disk. */
 static ps_status time_steadily(ps_engine *engine, ps_side *side, const sample *s, uint32_t n_units,
                                uint32_t n_rows, double *seconds, ps_error *err)
 {
     const bool repeats =
-        side->device->is_host && engine->config.plan->places[s->units[0]].home == PS_RAM;
-    const size_t n_rounds = repeats ? N_ROUNDS : 1;
-    double rounds[N_ROUNDS];
+        !side->device->is_host || engine->config.plan->places[s->units[0]].home == PS_RAM;
+    const size_t n_rounds = repeats ? PS_TIMING_ROUNDS : 1;
+    double rounds[PS_TIMING_ROUNDS];
     PS_TRY(time_units(engine, side, s, 1, n_rows, seconds, err));
     for (size_t i = 0; i < n_rounds; i++)
         PS_TRY(time_units(engine, side, s, n_units, n_rows, &rounds[i], err));
@@ -235,9 +247,12 @@ static ps_status time_processor(ps_engine *engine, ps_tier tier, ps_error *err)
         PS_TRY(sample_units(engine, tier, &s, err));
     if (!s.n_units)
         return PS_OK;
+    if (tier == PS_VRAM)
+        PS_TRY(ps_engine_warm_up(engine, err));
     double seconds;
     PS_TRY(time_steadily(engine, side, &s, s.n_units, 1, &seconds, err));
-    *processor = (ps_processor){.memory_rate = s.bytes / seconds};
+    processor->memory_rate = s.bytes / seconds;
+    processor->product_rate = processor->attention_rate = processor->unit_seconds = 0;
 
     const ps_workload *workload = &engine->config.sizing->workload;
     uint32_t n_rows = PS_MIN(workload->tile_rows, sample_rows[tier]);
@@ -273,8 +288,8 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
         PS_TRY(sample_units(engine, PS_RAM, &s, err));
     if (!s.n_units || plan->places[s.units[0]].home != PS_RAM)
         return PS_OK;
-    double rates[N_ROUNDS];
-    for (size_t i = 0; i < N_ROUNDS; i++) {
+    double rates[PS_TIMING_ROUNDS];
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         double bytes =
             s.bytes * fmin(profile->link_rate / profile->processors[PS_RAM].memory_rate, 4);
         double computing;
@@ -285,7 +300,7 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
         PS_TRY(finish_copies(engine, &copying, err));
         rates[i] = (bytes + s.bytes) / fmax(computing, copying);
     }
-    profile->shared_rate = ps_median(rates, N_ROUNDS);
+    profile->shared_rate = ps_median(rates, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 
@@ -295,16 +310,17 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     const ps_workbench *cpu = &engine->sides[PS_RAM].bench;
     if (!gpu->api || !cpu->api || engine->profile.handover_seconds > 0)
         return PS_OK;
-    double rounds[N_ROUNDS];
-    for (size_t i = 0; i < N_ROUNDS; i++) {
-        const double began = ps_clock_seconds();
+    double rounds[PS_TIMING_ROUNDS];
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
+        PS_TRY(ps_side_start_timing(&engine->sides[PS_VRAM], err));
         for (int way = 0; way < 2; way++)
             PS_TRY(ps_carry(&gpu->carrier, way ? PS_RAM : PS_VRAM, cpu->activations.tiles,
                             gpu->activations.tiles, PS_WIDTH_STEP * sizeof(float), err));
         PS_TRY(ps_carry_wait(&gpu->carrier, err));
-        rounds[i] = ps_clock_seconds() - began;
+        /* The end is recorded once this thread has woken, so the time includes that. */
+        PS_TRY(ps_side_finish_timing(&engine->sides[PS_VRAM], &rounds[i], err));
     }
-    engine->profile.handover_seconds = ps_median(rounds, N_ROUNDS);
+    engine->profile.handover_seconds = ps_median(rounds, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 
@@ -312,9 +328,9 @@ ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
     static ps_status (*const steps[])(ps_engine *, ps_error *) = {
         time_link,
+        time_gpu, /* while the card is still warm */
         ps_engine_calibrate_staging,
         time_disk,
-        time_gpu,
         time_cpu,
         ps_engine_calibrate_experts,
         time_sharing,

@@ -1,6 +1,7 @@
 /* The rates that only a mixture's experts have a use for, where its other weights are all resident.
  */
 #include "base/clock.h"
+#include "base/median.h"
 #include "engine/state.h"
 
 enum { SAMPLE_BYTES = 128 << 20, SAMPLE_ROWS = 32 };
@@ -41,8 +42,8 @@ static ps_status time_reads(const ps_engine *engine, ps_depot *depot, sample *s,
     return PS_OK;
 }
 
-static ps_status time_expert(const ps_engine *engine, ps_depot *depot, uint32_t item,
-                             uint32_t n_rows, sample *s, ps_error *err)
+static ps_status time_expert(ps_engine *engine, ps_depot *depot, uint32_t item, uint32_t n_rows,
+                             sample *s, ps_error *err)
 {
     const ps_expert *expert = &engine->config.model->experts[item];
     const uint8_t *image;
@@ -50,9 +51,12 @@ static ps_status time_expert(const ps_engine *engine, ps_depot *depot, uint32_t 
     ps_depot_claim(depot, item, 0);
     PS_TRY(ps_depot_expect(depot, item, err));
     PS_TRY(ps_depot_acquire(depot, item, PS_RAM, &image, err));
-    const double began = ps_clock_seconds();
-    PS_TRY(ps_round_rehearse(&engine->sides[PS_RAM].bench, expert, image, n_rows, err));
-    *s = (sample){s->bytes + (double)expert->bytes, s->seconds + ps_clock_seconds() - began, item};
+    ps_side *cpu = &engine->sides[PS_RAM];
+    double seconds;
+    PS_TRY(ps_side_start_timing(cpu, err));
+    PS_TRY(ps_round_rehearse(&cpu->bench, expert, image, n_rows, err));
+    PS_TRY(ps_side_finish_timing(cpu, &seconds, err));
+    *s = (sample){s->bytes + (double)expert->bytes, s->seconds + seconds, item};
     return ps_depot_release(depot, &item, 1, PS_RAM, err);
 }
 
@@ -83,6 +87,17 @@ static ps_status time_cpu(ps_engine *engine, ps_depot *depot, ps_error *err)
     return PS_OK;
 }
 
+static ps_status time_link(ps_engine *engine, ps_depot *depot, ps_error *err)
+{
+    const size_t bytes = PS_MIN(SAMPLE_BYTES, engine->config.model->bytes);
+    double rates[PS_TIMING_ROUNDS] = {0}; /* they stay so if no expert ever crosses the link */
+    PS_TRY(ps_engine_warm_up(engine, err));
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++)
+        PS_TRY(ps_depot_time_link(depot, bytes, &rates[i], err));
+    engine->profile.link_rate = ps_median(rates, PS_TIMING_ROUNDS);
+    return PS_OK;
+}
+
 ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err)
 {
     if (!engine->mixture)
@@ -90,8 +105,7 @@ ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err)
     ps_profile *profile = &engine->profile;
     ps_depot *depot = ps_mixture_depot(engine->mixture);
     if (profile->link_rate == 0)
-        PS_TRY(ps_depot_time_link(depot, PS_MIN(SAMPLE_BYTES, engine->config.model->bytes),
-                                  &profile->link_rate, err));
+        PS_TRY(time_link(engine, depot, err));
     sample reads = {0};
     if (profile->disk_rate == 0)
         PS_TRY(time_reads(engine, depot, &reads, err));

@@ -2,6 +2,7 @@
  * both ways timed on one layer of its own. */
 #include <math.h>
 
+#include "base/median.h"
 #include "engine/state.h"
 
 enum { SAMPLE_PAGES = 256 };
@@ -12,15 +13,16 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
     const ps_carrier *carrier = &gpu->bench.carrier;
     const size_t bytes = PS_MIN(engine->config.plan->kv_berth_bytes, 256 * PS_MIB);
     uint8_t *host = engine->sides[PS_RAM].kv;
-    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
-        double seconds;
+    PS_TRY(ps_engine_warm_up(engine, err));
+    double rounds[PS_TIMING_ROUNDS];
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         PS_TRY(ps_side_start_timing(gpu, err));
         PS_TRY(carrier->bounce
                    ? ps_carry(carrier, PS_VRAM, host, gpu->kv, bytes, err)
                    : carrier->api->copy(carrier->queue, PS_UPLOAD, gpu->kv, host, bytes, err));
-        PS_TRY(ps_side_finish_timing(gpu, &seconds, err));
-        engine->profile.link_rate = (double)bytes / seconds;
+        PS_TRY(ps_side_finish_timing(gpu, &rounds[i], err));
     }
+    engine->profile.link_rate = (double)bytes / ps_median(rounds, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 

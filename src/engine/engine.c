@@ -5,6 +5,8 @@
 
 #include "engine/state.h"
 
+enum { SMALL_ACTIVATIONS_MIB = 128 }; /* a quarter of the lowest cap that WSL2 is known to set */
+
 static ps_status open_files(ps_engine *engine, ps_error *err)
 {
     const ps_gguf *gguf = engine->config.model->gguf;
@@ -86,6 +88,7 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     carve(engine, PS_VRAM);
 
     const size_t bytes = config->sizing->bounce_bytes;
+    gpu->device->has_refused_pin = false; /* an earlier engine may have met a refusal */
     if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
                        "%s; raise the limit on locked memory, or use --device cpu", err->message);
@@ -94,14 +97,16 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
-/* After rings and any weights that are loaded, so that a host that caps pinned memory spends it on
- * those. Before experts, which a layer needs less often. */
+static size_t host_activation_bytes(const ps_engine *engine)
+{
+    return (size_t)(engine->sides[PS_RAM].homes - engine->sides[PS_RAM].kv);
+}
+
 static void pin_activations(ps_engine *engine)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
-    const ps_side *host = &engine->sides[PS_RAM];
-    uint8_t *activations = host->kv;
-    const size_t bytes = (size_t)(host->homes - host->kv);
+    uint8_t *activations = engine->sides[PS_RAM].kv;
+    const size_t bytes = host_activation_bytes(engine);
     ps_error refusal;
     if (gpu->device->api->pin(gpu->device, activations, bytes, &refusal) != PS_OK) {
         ps_monitor_notice(engine->config.monitor,
@@ -243,10 +248,15 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     PS_TRY(read_constants(engine, err));
     PS_TRY(prepare_experts(engine, err));
     PS_TRY(ps_supply_create(&engine->supply, &supply, err));
-    /* Where pinning is capped, the weights that every token needs come before a cache's. */
+    /* Where pinning is capped, nothing is pinned after the first refusal. So the most useful come
+     * first: rings, small activations, the weights that every token needs, large activations and
+     * KV, and last the cache of experts. */
+    const bool are_small = host_activation_bytes(engine) <= SMALL_ACTIVATIONS_MIB * PS_MIB;
+    if (engine->pinned && are_small)
+        pin_activations(engine);
     if (!config->loads_in_pass || engine->mixture)
         PS_TRY(ps_supply_preload(engine->supply, err));
-    if (engine->pinned)
+    if (engine->pinned && !are_small)
         pin_activations(engine);
     if (engine->mixture)
         PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));

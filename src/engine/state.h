@@ -41,8 +41,13 @@ struct ps_engine {
     ps_kv *kv;
     ps_ferry *tile_ferry; /* if a pass can have more tiles than the GPU holds */
     ps_pass_layout layout;
-    bool has_failed;
+    bool is_warm, has_failed;
 };
+
+enum { PS_TIMING_ROUNDS = 3 }; /* of which the median counts */
+
+/* Brings any GPU up to its full clocks, if that has not been done for this engine. */
+ps_status ps_engine_warm_up(ps_engine *engine, ps_error *err);
 
 /* Times the rates that engine->profile lacks. Call it before any pass. */
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);

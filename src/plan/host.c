@@ -87,6 +87,20 @@ static uint64_t less(uint64_t a, uint64_t b)
     return a - PS_MIN(a, b);
 }
 
+/* A little, for the program itself and for page tables. */
+static uint64_t leave_for_program(uint64_t bytes)
+{
+    return less(bytes, 32 * PS_MIB + bytes / 32);
+}
+
+/* Pinned memory cannot be swapped out, so the rest of the machine keeps 2 GiB or 8%, whichever is
+ * more. On a small machine it keeps half. */
+static uint64_t leave_for_others(uint64_t bytes)
+{
+    const uint64_t left = PS_MIN(PS_MAX(2 * PS_GIB, bytes / 25 * 2), bytes / 2);
+    return PS_MIN(bytes - left, leave_for_program(bytes));
+}
+
 static void apply_group(ps_host_limits *limits, const hierarchy *files, const char *folder)
 {
     uint64_t numbers[2] = {0};
@@ -96,8 +110,10 @@ static void apply_group(ps_host_limits *limits, const hierarchy *files, const ch
                                     read_or_zero(folder, "memory.stat", files->cache_keys[1]));
         const uint64_t left =
             less(numbers[0], less(read_or_zero(folder, files->memory_used, ""), cache));
-        if (left < limits->ram_bytes) {
-            limits->ram_bytes = left;
+        limits->ram_bytes = PS_MIN(limits->ram_bytes, left);
+        /* The rest of the machine is outside the group, and needs none of its memory. */
+        if (leave_for_program(left) < limits->ram_budget) {
+            limits->ram_budget = leave_for_program(left);
             limits->ram_origin = "left under the cgroup's memory limit";
         }
     }
@@ -127,7 +143,8 @@ ps_status ps_host_limits_read(ps_host_limits *limits, const char *root, ps_error
     uint64_t kib[2];
     if (!read_numbers(kib, root, "proc/meminfo", "MemAvailable:"))
         return ps_fail(err, PS_IO, "cannot read MemAvailable from /proc/meminfo; mount /proc");
-    *limits = (ps_host_limits){kib[0] * PS_KIB, "available on this machine", UINT32_MAX};
+    *limits = (ps_host_limits){kib[0] * PS_KIB, "available on this machine", UINT32_MAX,
+                               leave_for_others(kib[0] * PS_KIB)};
     for (size_t i = 0; i < PS_COUNT(hierarchies); i++)
         apply_hierarchy(limits, &hierarchies[i], root);
     return PS_OK;
@@ -135,5 +152,5 @@ ps_status ps_host_limits_read(ps_host_limits *limits, const char *root, ps_error
 
 uint64_t ps_host_ram_budget(const ps_host_limits *limits)
 {
-    return less(limits->ram_bytes, 32 * PS_MIB + limits->ram_bytes / 32);
+    return limits->ram_budget;
 }

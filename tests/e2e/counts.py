@@ -6,7 +6,7 @@
         counter = Counter(emulated, make_model)
         prompt, token = counter.passes("35b-a3b", 2048, n=2, vram="8G")
         assert token["host_waits"] <= 41
-        assert prompt.of("attend_tensor")["launches"] <= 20
+        assert prompt.of("attention_wide")["launches"] <= 20
 
 docs/emulator.md lists the report's keys. A run takes a few seconds and little RAM.
 """

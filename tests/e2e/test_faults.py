@@ -159,7 +159,7 @@ def fake_host(root, limit, used, cache):
 
 
 @pytest.mark.parametrize(
-    ("limit", "about", "origin"), [(8 * GIB, 7.5, "cgroup"), ("max", 120, "this machine")]
+    ("limit", "about", "origin"), [(8 * GIB, 7.5, "cgroup"), ("max", 0.92 * 120, "this machine")]
 )
 def test_the_ram_budget_in_a_container(penstock, make_model, tmp_path, limit, about, origin):
     env = fake_host(tmp_path, limit, 15 * GIB // 2, 7 * GIB)

@@ -143,7 +143,7 @@ const char *cublasGetStatusString(cublasStatus_t status)
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
     const LockedGpu gpu;
-    if (gpu->fails(__func__))
+    if (gpu->fails(__func__) || !gpu->machine.open_blas_handle())
         return CUBLAS_STATUS_ALLOC_FAILED;
     *handle = new cublasContext;
     gpu->blas_handles.insert(*handle);
@@ -155,6 +155,7 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle)
     const LockedGpu gpu;
     live(gpu, handle, __func__);
     gpu->blas_handles.erase(handle);
+    gpu->machine.close_blas_handle();
     delete handle;
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -225,6 +226,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
             fault("cublasGemmEx: C or the workspace overlaps another operand");
     if (gpu->fails(__func__))
         return CUBLAS_STATUS_EXECUTION_FAILED;
+    if (!gpu->machine.load_blas())
+        return CUBLAS_STATUS_ALLOC_FAILED;
 
     gpu->launch(
         stream, "cublas", __func__, work_of(a, b), std::move(accesses),

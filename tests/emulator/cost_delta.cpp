@@ -40,6 +40,7 @@ COST(step_runs,
     ps_delta_shape shape = op->view.shape;
     shape.n_heads = n_heads;
     add_delta_rule(work, shape, n_runs ? n_rows : 0, n_runs);
+    work.n_serial_steps = n_runs ? PS_MIN(n_rows, op->max_run_rows) : 0;
 }
 
 /* A row's k and q meet every k of its chunk. */
@@ -60,6 +61,7 @@ COST(scan_runs, (const ps_delta_op *op, ps_cuda_delta_work memory, uint32_t step
     add_delta_rule(work, shape, op->rows.n_rows, op->n_runs);
     work.activation_bytes += n_mixes * sizeof(ps_cuda_mix);
     work.multiply_adds += n_mixes * PS_CUDA_CHUNK * 2 * shape.head_size;
+    work.n_serial_steps = 4 * ps_div_up(op->max_run_rows, PS_CUDA_CHUNK); /* a matmul each */
 }
 
 COST(convolve_branches, (const ps_delta_branch_op *op, ps_cuda_delta_work memory), (op, memory))

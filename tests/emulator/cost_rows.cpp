@@ -79,3 +79,8 @@ COST(copy, (void *to, const void *from, size_t bytes), (to, from, bytes))
     work.link_bytes = work.activation_bytes = bytes;
     work.stand_in = [=] { copy_if_small(to, from, bytes); };
 }
+
+COST(spin, (uint32_t nanoseconds), (nanoseconds))
+{
+    work.spin_seconds = nanoseconds * 1e-9;
+}

@@ -30,6 +30,8 @@ void write_report(const LockedGpu &gpu, const char *path)
                           {"peak_device_bytes", gpu->memory.device.peak_bytes},
                           {"peak_pinned_bytes", gpu->memory.pinned.peak_bytes},
                           {"device_allocations", gpu->memory.device.n_added},
+                          {"spilled_bytes", gpu->memory.spilled_bytes},
+                          {"refused_pins", gpu->machine.n_refused_pins},
                           {"fallible_calls", gpu->n_fallible_calls},
                       });
 }
@@ -88,15 +90,14 @@ void Gpu::launch(Stream &on, const char *launcher, const char *name, Work work,
     has_launched = true;
     report.add_launch(launcher, work);
     schedule.spend(settings().rates.launch_seconds);
-    const double seconds = gpu_seconds(work);
+    const double seconds = machine.kernel_seconds(gpu_seconds(work), work.spin_seconds > 0);
     schedule.issue(on, {name, Engine::compute, seconds, std::move(accesses),
                         task_for(report, launcher, std::move(work), std::move(run))});
 }
 
-void Gpu::count_for_issuer(const char *key)
+bool is_issuer()
 {
-    if (has_launched || gettid() == getpid())
-        report.add({{key, 1}});
+    return has_launched || gettid() == getpid();
 }
 
 void audit()

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "machine.h"
 #include "report.h"
 #include "schedule.h"
 
@@ -15,11 +16,13 @@ namespace ps_emu
 struct Gpu {
     std::mutex mutex;
     Memory memory;
+    Machine machine{memory};
     Schedule schedule{memory};
     std::set<const void *> events;
     std::set<const void *> blas_handles;
     std::map<const void *, std::string> kernel_names;
     Report report;
+    bool requires_costs = false; /* of every kernel. The emulator's own tests plant some without */
 
     uint64_t n_fallible_calls = 0;
     uint64_t n_droppable_waits = 0;
@@ -33,8 +36,6 @@ struct Gpu {
     /* Counts the work and queues it. `launcher` is its name in the report, and `name` in faults. */
     void launch(Stream &stream, const char *launcher, const char *name, Work work,
                 std::vector<Access> accesses, std::function<void()> run);
-    /* Counts a wait or a sleep, if the calling thread is one that issues kernels. */
-    void count_for_issuer(const char *key);
 };
 
 /* Holds the device's lock for as long as it lives. */
@@ -51,6 +52,9 @@ class LockedGpu
     Gpu &gpu;
     std::lock_guard<std::mutex> lock;
 };
+
+/* Whether the calling thread is one that issues kernels, and not one that only feeds the link. */
+bool is_issuer();
 
 /* Keeps the error for this thread's cudaGetLastError, and returns it. */
 cudaError_t raise(cudaError_t error);

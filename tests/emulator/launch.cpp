@@ -78,10 +78,14 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *kernel,
     std::vector<Access> accesses = check_pointers(gpu->memory, pointers, name);
     if (gpu->fails("cudaLaunchKernelEx"))
         return raise(cudaErrorUnknown);
+    if (!gpu->machine.load_kernel(kernel))
+        return raise(cudaErrorMemoryAllocation);
 
     Kernel bound = {name, config.gridDim, config.blockDim, std::move(thread)};
     Launcher *launcher = Launcher::current();
-    gpu->launch(stream, launcher ? launcher->name : "unknown", name,
+    if (!launcher && gpu->requires_costs)
+        fault("%s: its launcher has no row in the table of costs, tests/emulator/cost_*.cpp", name);
+    gpu->launch(stream, launcher ? launcher->name : "planted", name,
                 launcher ? launcher->take_work() : Work{}, std::move(accesses),
                 [bound = std::move(bound)] { run_kernel(bound); });
     return cudaSuccess;

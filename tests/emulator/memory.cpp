@@ -76,8 +76,9 @@ Memory::Memory() : key(pkey_alloc(0, PKEY_DISABLE_ACCESS))
 
 void *Memory::allocate(size_t bytes)
 {
-    if (bytes > settings().vram_bytes - device.bytes)
+    if (bytes > free_bytes() && !settings().is_wsl)
         return nullptr;
+    spilled_bytes += bytes - std::min(bytes, free_bytes());
     const size_t span = round_up(bytes, page_bytes);
     const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (settings().is_dry ? MAP_NORESERVE : 0);
     void *mapping = mmap(nullptr, span + 2 * guard_bytes, PROT_NONE, flags, -1, 0);
@@ -108,6 +109,19 @@ void Memory::release(Range allocation)
     ASAN_UNPOISON_MEMORY_REGION(pages, span);
     munmap(pages - guard_bytes, span + 2 * guard_bytes);
     device.remove(allocation);
+}
+
+size_t Memory::free_bytes() const
+{
+    return settings().vram_bytes - std::min(settings().vram_bytes, device.bytes + driver_bytes);
+}
+
+bool Memory::take_for_driver(size_t bytes)
+{
+    if (bytes > free_bytes())
+        return false;
+    driver_bytes += bytes;
+    return true;
 }
 
 void Memory::set_accessible(bool accessible)

@@ -52,11 +52,16 @@ class Memory
     void *allocate(size_t bytes);
     void release(Range allocation);
 
+    size_t free_bytes() const;
+    bool take_for_driver(size_t bytes); /* false if so much is not free */
+
     /* Device memory faults when touched, except by the thread that is running queued work. */
     void set_accessible(bool accessible);
 
     RangeSet device;
     RangeSet pinned;
+    size_t driver_bytes = 0;  /* of VRAM, taken by the driver or the desktop */
+    size_t spilled_bytes = 0; /* allocated beyond what was free, as WSL2 allows */
 
   private:
     void protect(Range allocation, bool accessible) const;

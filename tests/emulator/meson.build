@@ -38,8 +38,8 @@ emulator_threads = static_library('emulator-threads',
   gnu_symbol_visibility: 'hidden', pic: true)
 emulator_runtime = static_library('emulator-runtime',
   'blas.cpp', 'dry.cpp', 'fault.cpp', 'gpu.cpp', 'integer_mma.cpp', 'launch.cpp', 'loads.cpp',
-  'memory.cpp', 'report.cpp', 'runtime_device.cpp', 'runtime_memory.cpp', 'runtime_stream.cpp',
-  'schedule.cpp', 'settings.cpp', 'tensor_core.cpp', 'work.cpp',
+  'machine.cpp', 'memory.cpp', 'report.cpp', 'runtime_device.cpp', 'runtime_memory.cpp',
+  'runtime_stream.cpp', 'schedule.cpp', 'settings.cpp', 'tensor_core.cpp', 'work.cpp',
   dependencies: emulator_base_dep, gnu_symbol_visibility: 'hidden', pic: true)
 
 # For a target with .cu files, each wrapped by unit.cpp.in.
@@ -58,7 +58,7 @@ endforeach
 
 # The linker sends each launcher that has a row in the table of costs through that row.
 cost_sources = ['cost_attention.cpp', 'cost_delta.cpp', 'cost_matmul.cpp', 'cost_rows.cpp']
-module_wraps = ['-Wl,--wrap=madvise', '-Wl,--wrap=ps_clock_seconds']
+module_wraps = ['-Wl,--wrap=glob64,--wrap=madvise,--wrap=ps_clock_seconds']
 foreach source : cost_sources
   foreach row : fs.read(source).split('\n')
     if row.startswith('COST(')

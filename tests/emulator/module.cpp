@@ -58,6 +58,7 @@ const ps_emu_calls calls = {
 ps_status ps_cuda_open(ps_device **out, ps_error *err)
 {
     n_open++;
+    ps_emu::LockedGpu()->requires_costs = true;
     const ps_status status = ps_shipped_cuda_open(out, err);
     if (status != PS_OK) {
         release();

@@ -38,18 +38,22 @@ const ErrorText &text_of(cudaError_t error)
     return std::end(error_texts)[-1];
 }
 
-/* Few enough that kernels which size their grids by it stay quick, and more than one. */
-constexpr int n_multiprocessors = 4;
+/* Few enough that kernels which size their grids by it stay quick, and more than one. Where none
+ * runs, as many as the card whose rates the clock charges. */
+int n_multiprocessors()
+{
+    return settings().is_dry ? 28 : 4;
+}
 
 cudaDeviceProp properties()
 {
     const auto arch = static_cast<int>(settings().arch);
     cudaDeviceProp prop = {};
-    snprintf(prop.name, sizeof prop.name, "Emulated GPU");
+    snprintf(prop.name, sizeof prop.name, "%s", settings().name);
     prop.major = arch / 10;
     prop.minor = arch % 10;
     prop.totalGlobalMem = settings().vram_bytes;
-    prop.multiProcessorCount = n_multiprocessors;
+    prop.multiProcessorCount = n_multiprocessors();
     prop.warpSize = 32;
     prop.maxThreadsPerBlock = 1024;
     prop.maxThreadsPerMultiProcessor = arch == 75 ? 1024 : 1536;
@@ -145,6 +149,10 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device)
 {
     if (const cudaError_t error = check_device(device, __func__))
         return error;
+    if (attr == cudaDevAttrKernelExecTimeout) {
+        *value = settings().display == Display::x11 || settings().is_wsl;
+        return cudaSuccess;
+    }
     for (const auto &[attribute, field] : attributes)
         if (attribute == attr) {
             *value = properties().*field;

@@ -33,7 +33,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
     if (gpu->fails(__func__))
         return raise(cudaErrorUnknown);
     *total = settings().vram_bytes;
-    *free = *total - gpu->memory.device.bytes;
+    *free = gpu->memory.free_bytes();
     return cudaSuccess;
 }
 
@@ -68,7 +68,7 @@ cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned /* all memory is m
         fault("cudaHostRegister: the %zu bytes at %p are not host memory", size, ptr);
     if (pinned.overlaps(range))
         fault("cudaHostRegister: some of the %zu bytes at %p are already pinned", size, ptr);
-    if (gpu->fails(__func__) || size > settings().pin_limit_bytes - pinned.bytes)
+    if (gpu->fails(__func__) || !gpu->machine.pin(size))
         return raise(cudaErrorMemoryAllocation);
     pinned.add(range);
     return cudaSuccess;
@@ -81,6 +81,7 @@ cudaError_t cudaHostUnregister(void *ptr)
     if (!range)
         fault("cudaHostUnregister: no pinned range starts at %p", ptr);
     gpu->schedule.forget(*range, __func__);
+    gpu->machine.unpin(range->bytes);
     gpu->memory.pinned.remove(*range);
     return cudaSuccess;
 }
@@ -113,16 +114,17 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
         return raise(cudaErrorUnknown);
 
     (uploads ? gpu->uploaded_bytes : gpu->downloaded_bytes) += count;
-    gpu->schedule.issue(on, {uploads ? "an upload" : "a download",
-                             uploads ? Engine::upload : Engine::download,
-                             static_cast<double>(count) / settings().rates.link,
-                             {{to, true}, {from, false}},
-                             [=] {
-                                 if (!settings().is_dry)
-                                     memcpy(dst, src, count);
-                                 else if (!uploads)
-                                     copy_if_small(dst, src, count);
-                             }});
+    gpu->schedule.issue(
+        on, {uploads ? "an upload" : "a download",
+             uploads ? Engine::upload : Engine::download,
+             gpu->machine.copy_seconds(static_cast<double>(count) / settings().rates.link),
+             {{to, true}, {from, false}},
+             [=] {
+                 if (!settings().is_dry)
+                     memcpy(dst, src, count);
+                 else if (!uploads)
+                     copy_if_small(dst, src, count);
+             }});
     return cudaSuccess;
 }
 

@@ -48,8 +48,8 @@ bool drops_sync()
 
 void begin_wait(const LockedGpu &gpu, const Moment &moment)
 {
-    if (!gpu->schedule.is_known(moment))
-        gpu->count_for_issuer("host_waits");
+    if (is_issuer() && !gpu->schedule.is_known(moment))
+        gpu->report.add({{"host_waits", 1}});
 }
 
 /* A real wait reports a failure of the work, which has then stopped using its memory. */
@@ -143,8 +143,9 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event)
         begin_wait(gpu, mark.moment);
     const bool sleeps = mark.blocks && gpu->schedule.host_seconds() < mark.moment.seconds;
     const cudaError_t error = end_wait(gpu, mark, __func__);
-    if (sleeps) {
-        gpu->count_for_issuer("host_sleeps");
+    /* When a feeding thread sleeps depends on the real disk, and times must repeat. */
+    if (sleeps && is_issuer()) {
+        gpu->report.add({{"host_sleeps", 1}});
         gpu->schedule.spend(settings().rates.wake_seconds);
     }
     return error;

@@ -93,10 +93,16 @@ template <double Rates::*field> bool parse_seconds(Text text, Settings &s)
     return parse_amount(text, s.rates.*field);
 }
 
-bool parse_report(Text text, Settings &s)
+template <const char *Settings::*field> bool parse_text(Text text, Settings &s)
 {
-    s.report_path = text.data();
+    s.*field = text.data();
     return true;
+}
+
+bool parse_display(Text text, Settings &s)
+{
+    s.display = text == "x11" ? Display::x11 : Display::wayland;
+    return text == "x11" || text == "wayland";
 }
 
 struct Variable {
@@ -112,6 +118,7 @@ constexpr const char *seconds = "seconds, such as 5e-6";
 
 /* What the card is like. */
 constexpr Variable card_variables[] = {
+    {"PENSTOCK_EMU_NAME", "any text", parse_text<&Settings::name>},
     {"PENSTOCK_EMU_ARCH", "a number such as 86", [](Text t, auto &s) { return parse(t, s.arch); }},
     {"PENSTOCK_EMU_CODE", "a number such as 75",
      [](Text t, auto &s) { return parse(t, s.code_arch); }},
@@ -123,6 +130,7 @@ constexpr Variable card_variables[] = {
     {"PENSTOCK_EMU_F32_RATE", sum_rate, parse_rate<&Rates::f32>},
     {"PENSTOCK_EMU_LAUNCH_SECONDS", seconds, parse_seconds<&Rates::launch_seconds>},
     {"PENSTOCK_EMU_START_SECONDS", seconds, parse_seconds<&Rates::start_seconds>},
+    {"PENSTOCK_EMU_STEP_SECONDS", seconds, parse_seconds<&Rates::step_seconds>},
     {"PENSTOCK_EMU_WAKE_SECONDS", seconds, parse_seconds<&Rates::wake_seconds>},
 };
 
@@ -136,6 +144,12 @@ constexpr Variable run_variables[] = {
      [](Text t, auto &s) { return ps_size_parse(t.data(), &s.vram_bytes); }},
     {"PENSTOCK_EMU_PIN_LIMIT", "a size such as 64M",
      [](Text t, auto &s) { return ps_size_parse(t.data(), &s.pin_limit_bytes); }},
+    {"PENSTOCK_EMU_LAZY", on_or_off, parse_switch<&Settings::is_lazy>},
+    {"PENSTOCK_EMU_WSL", on_or_off, parse_switch<&Settings::is_wsl>},
+    {"PENSTOCK_EMU_DISPLAY", "x11 or wayland", parse_display},
+    {"PENSTOCK_EMU_IDLE_SECONDS", seconds,
+     [](Text t, auto &s) { return parse_amount(t, s.idle_seconds); }},
+    {"PENSTOCK_EMU_STALL", "a count", [](Text t, auto &s) { return parse(t, s.stalled_launch); }},
     {"PENSTOCK_EMU_FAIL", "a count", [](Text t, auto &s) { return parse(t, s.failing_call); }},
     {"PENSTOCK_EMU_DROP_WAIT", "copy, compute, copy:N or compute:N", parse_drop_wait},
     {"PENSTOCK_EMU_DROP_SYNC", "main or other", parse_drop_sync},
@@ -144,7 +158,7 @@ constexpr Variable run_variables[] = {
      [](Text t, auto &s) { return parse_amount(t, s.flat_seconds.emplace()); }},
     {"PENSTOCK_EMU_DRY", on_or_off, parse_switch<&Settings::is_dry>},
     {"PENSTOCK_EMU_LOADS", on_or_off, parse_switch<&Settings::counts_loads>},
-    {"PENSTOCK_EMU_REPORT", "a path", parse_report},
+    {"PENSTOCK_EMU_REPORT", "a path", parse_text<&Settings::report_path>},
 };
 
 template <size_t N> void read_variables(const Variable (&variables)[N], Settings &read)

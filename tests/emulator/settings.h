@@ -12,6 +12,8 @@ enum class Order { copy_first, compute_first, seeded };
 enum class Role { none, copy, compute }; /* of a stream */
 enum class Caller { none, main, other }; /* a host thread */
 
+enum class Display { none, x11, wayland };
+
 /* A part of the card that misbehaves. */
 enum class Break {
     none,
@@ -36,6 +38,7 @@ struct Rates {
 
     double launch_seconds = 4e-6; /* of the thread that submits a kernel */
     double start_seconds = 2e-6;  /* of the GPU, before the kernel's own work */
+    double step_seconds = 1e-6;   /* of a block, for one of a kernel's serial steps */
     double wake_seconds = 50e-6;  /* of a thread that has slept on an event */
 };
 
@@ -47,10 +50,17 @@ struct Settings {
     std::string
         card; /* the settings that decide what is right or quick on it, as they were given */
     bool has_device = true;
+    const char *name = "Emulated GPU";
     uint64_t arch = 86;
     uint64_t code_arch = 0; /* `arch`, unless it is set */
     uint64_t vram_bytes = uint64_t{2} << 30;
     uint64_t pin_limit_bytes = UINT64_MAX;
+
+    bool is_lazy = false;
+    bool is_wsl = false;
+    Display display = Display::none;
+    double idle_seconds = 0;
+    uint64_t stalled_launch = 0; /* counted from 1; 0 for none */
 
     uint64_t failing_call = 0; /* counted from 1; 0 for none */
     Role drop_wait = Role::none;

@@ -1,6 +1,11 @@
 /* What the back end asks of the operating system. The linker sends the module's calls here. */
+#include <cstdio>
+#include <cstring>
+#include <glob.h>
+#include <string>
 #include <sys/mman.h>
 
+#include "fault.h"
 #include "gpu.h"
 
 using namespace ps_emu;
@@ -14,6 +19,23 @@ int __wrap_madvise(void *address, size_t bytes, int advice) noexcept
 {
     const bool is_skipped = advice == MADV_POPULATE_WRITE && settings().is_dry;
     return is_skipped ? 0 : __real_madvise(address, bytes, advice);
+}
+
+decltype(glob64) __real_glob64, __wrap_glob64;
+
+/* The card's outputs, in place of those of whatever card this machine has at its address. */
+int __wrap_glob64(const char *pattern, int flags, int (*on_error)(const char *, int),
+                  glob64_t *found) noexcept
+{
+    if (strcmp(pattern, "/sys/bus/pci/devices/0000:01:00.0/drm/card*/card*-*/enabled") != 0)
+        fault("glob: %s is not emulated", pattern);
+    static const int output = [] {
+        const int file = memfd_create("enabled", MFD_CLOEXEC);
+        dprintf(file, "%s\n", settings().display == Display::none ? "disabled" : "enabled");
+        return file;
+    }();
+    const std::string path = "/proc/self/fd/" + std::to_string(output);
+    return __real_glob64(path.c_str(), flags, on_error, found);
 }
 
 /* How long a wait polls is decided by the virtual clock. */

@@ -53,9 +53,10 @@ double gpu_seconds(const Work &work)
         return *settings().flat_seconds;
     const Rates &rates = settings().rates;
     return rates.start_seconds +
-           std::max({seconds_at(work.vram_bytes(), rates.vram),
-                     seconds_at(work.link_bytes, rates.link),
-                     seconds_at(work.multiply_adds, rate_of(work.unit)), work.spin_seconds});
+           std::max(
+               {seconds_at(work.vram_bytes(), rates.vram), seconds_at(work.link_bytes, rates.link),
+                seconds_at(work.multiply_adds, rate_of(work.unit)),
+                static_cast<double>(work.n_serial_steps) * rates.step_seconds, work.spin_seconds});
 }
 
 double cpu_seconds(const Work &work)

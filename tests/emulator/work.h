@@ -25,7 +25,8 @@ struct Work {
     uint64_t link_bytes = 0;        /* read from pinned memory */
     uint64_t multiply_adds = 0;
     Unit unit = Unit::f32;
-    double spin_seconds = 0; /* for a kernel that only passes the time, and so is never run */
+    uint64_t n_serial_steps = 0; /* that each wait for the last one's result, across a block */
+    double spin_seconds = 0;     /* for a kernel that only passes the time, and so is never run */
 
     /* In dry mode, this leaves whatever the host will read. The kernel then runs only if asked. */
     std::function<void()> stand_in;

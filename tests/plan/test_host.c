@@ -2,6 +2,7 @@
 #include "tests/support/unit.h"
 
 #include <ftw.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -96,8 +97,40 @@ static void the_tightest_limit_applies(void **state)
     }
 }
 
+static void the_machine_keeps_some_of_its_ram(void **state)
+{
+    (void)state;
+    static const struct {
+        uint64_t available_mib, cap_mib, budget_mib;
+        const char *origin;
+    } cases[] = {
+        {128000, 0, 128000 - 10240, "machine"}, /* 8% */
+        {16000, 0, 16000 - 2048, "machine"},      {3000, 0, 1500, "machine"}, {40, 0, 6, "machine"},
+        {128000, 1024, 1024 - 32 - 32, "cgroup"}, /* the rest of the machine has plenty */
+        {16000, 15360, 16000 - 2048, "machine"},  /* a cap that would leave it too little */
+    };
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        char root[] = "/tmp/host-XXXXXX";
+        char text[64];
+        assert_non_null(mkdtemp(root));
+        snprintf(text, sizeof text, "MemAvailable: %" PRIu64 " kB\n",
+                 cases[i].available_mib * 1024);
+        put_file(root, (fake_file){"proc/meminfo", text});
+        snprintf(text, sizeof text, "%" PRIu64 "\n", cases[i].cap_mib * PS_MIB);
+        if (cases[i].cap_mib)
+            put_file(root, (fake_file){GROUP "memory.max", text});
+        ps_host_limits limits;
+        ps_error err;
+        assert_ok(ps_host_limits_read(&limits, root, &err));
+        nftw(root, remove_entry, 8, FTW_DEPTH);
+        assert_int_equal(ps_host_ram_budget(&limits) / PS_MIB, cases[i].budget_mib);
+        assert_non_null(strstr(limits.ram_origin, cases[i].origin));
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_limit_applies)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_limit_applies),
+                                       cmocka_unit_test(the_machine_keeps_some_of_its_ram)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@ fake_kernel_dep = declare_dependency(dependencies: prefetch_dep,
 unit_tests += [
   ['moving', files('test_moving.c'), prefetch_dep],
   ['roster', files('test_roster.c'), prefetch_dep],
+  ['staging', files('test_staging.c'), prefetch_dep],
   ['topology', files('test_topology.c'), fake_kernel_dep],
 ]
 

@@ -1,9 +1,6 @@
 /* The rules of the runtime and of cuBLAS, and the settings that limit the device. */
 #include <cstring>
 #include <cublas_v2.h>
-#include <jansson.h>
-#include <string>
-#include <sys/mman.h>
 
 #include "gpu.h"
 #include "scenario.h"
@@ -62,20 +59,19 @@ void round_trip(int bug)
 
 void report(int /* no bug */)
 {
-    const std::string path = "/proc/self/fd/" + std::to_string(memfd_create("report", 0));
-    setenv("PENSTOCK_EMU_REPORT", path.c_str(), 1);
+    const std::string path = ask_for_report();
     setenv("PENSTOCK_EMU_LINK_RATE", "4096", 1);
     setenv("PENSTOCK_EMU_KERNEL_SECONDS", "0.5", 1);
     round_trip(0);
 
-    const json_t *read = json_load_file(path.c_str(), 0, nullptr);
     const std::pair<const char *, double> expected[] = {
         {"launches", 1},           {"uploaded_bytes", 4096},    {"downloaded_bytes", 4096},
         {"device_allocations", 1}, {"peak_device_bytes", 4096}, {"peak_pinned_bytes", 8192},
-        {"virtual_seconds", 2.5},  {"fallible_calls", 8},
+        {"virtual_seconds", 2.5},  {"fallible_calls", 8},       {"submissions", 1},
+        {"host_waits", 1},
     };
     for (const auto &[key, value] : expected)
-        EXPECT(json_number_value(json_object_get(read, key)) == value);
+        EXPECT(reported(path, key) == value);
 }
 
 void limits(int /* no bug */)

@@ -5,6 +5,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cuda_runtime_api.h>
+#include <jansson.h>
+#include <string>
+#include <sys/mman.h>
 #include <vector>
 
 /* The policies under which a bug must show. */
@@ -21,6 +24,7 @@ struct Scenario {
 };
 
 std::vector<Scenario> api_scenarios();
+std::vector<Scenario> clock_scenarios();
 std::vector<Scenario> kernel_scenarios();
 std::vector<Scenario> stream_scenarios();
 
@@ -73,6 +77,21 @@ template <typename T> void upload(T *to, const T *from, size_t count, cudaStream
 template <typename T> void download(T *to, const T *from, size_t count, cudaStream_t stream)
 {
     OK(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDeviceToHost, stream));
+}
+
+/* Has the emulator write its report to a file in memory, and gives the path. Call it first. */
+inline std::string ask_for_report()
+{
+    std::string path = "/proc/self/fd/" + std::to_string(memfd_create("report", 0));
+    setenv("PENSTOCK_EMU_REPORT", path.c_str(), 1);
+    return path;
+}
+
+inline double reported(const std::string &path, const char *key)
+{
+    const json_t *value = json_object_get(json_load_file(path.c_str(), 0, nullptr), key);
+    EXPECT(json_is_number(value));
+    return json_number_value(value);
 }
 
 /* Queues a kernel that does *to = *from. */
