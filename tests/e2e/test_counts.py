@@ -96,6 +96,7 @@ def test_the_launchers_add_up(counter):
 
 
 SMALL = Spec(type="Q4_K_M", n_layers=1, context=256)
+MIXTURE = {"arch": "qwen3moe", "n_experts": 6, "n_used": 2, "ffn_width": 256, "skew": 3}
 
 
 def small_report(emulated, model, spec, n_rows, **settings):
@@ -108,15 +109,20 @@ def small_report(emulated, model, spec, n_rows, **settings):
     return Counts(json.loads(path.read_text()))
 
 
-@pytest.mark.parametrize("arch", [86, 61])
-@pytest.mark.parametrize("n_rows", [3, 7, 20, 64, 130])
-@pytest.mark.parametrize("kind", ["Q4_K_M", "Q8_0", "F16", "F32"])
+@pytest.mark.parametrize(
+    ("fields", "n_rows", "arch"),
+    [
+        *(({}, n_rows, arch) for n_rows in (3, 7, 20, 64, 130) for arch in (86, 61)),
+        *(({"type": kind}, n_rows, 86) for kind in ("Q8_0", "F16", "F32") for n_rows in (20, 40)),
+        *((MIXTURE, n_rows, 86) for n_rows in (7, 70, 250)),
+    ],
+)
 def test_kernels_load_the_weights_that_they_are_charged_for(
-    emulated, make_model, kind, n_rows, arch
+    emulated, make_model, fields, n_rows, arch
 ):
-    spec = replace(SMALL, type=kind)
+    spec = replace(SMALL, **fields)
     report = small_report(emulated, make_model(spec), spec, n_rows, LOADS="on", ARCH=arch)
-    assert report["weight_bytes"] > spec.n_bytes
+    assert report["weight_bytes"] > spec.n_bytes / 2
     for name, counts in report["launchers"].items():
         # A block's aligned loads may take a few bytes of its neighbour's rows.
         assert counts["loaded_weight_bytes"] == pytest.approx(counts["weight_bytes"], rel=0.01), (

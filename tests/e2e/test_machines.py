@@ -1,14 +1,16 @@
-"""Machines that are worse than their data sheets, with real models in the emulator's dry mode."""
+"""Machines that are worse than their data sheets. Real models run in the emulator's dry mode."""
 
 import re
 from dataclasses import replace
 
 import pytest
 from counts import GIB, Counter
+from support import relative_l2
 
-from bench.models import REAL_SHAPES
+from bench.models import REAL_SHAPES, Spec
 
 MIB = 1 << 20
+SMALL = Spec(type="Q8_0")
 SHORT_8B = replace(REAL_SHAPES["8b"], n_layers=8, n_vocab=32000)
 SHORT_MOE = replace(REAL_SHAPES["30b-a3b"], n_layers=4, n_vocab=32000)
 
@@ -62,6 +64,13 @@ def test_pinning_stops_at_the_first_refusal(counter, model, flags):
     assert report["peak_pinned_bytes"] > 350 * MIB
     assert "pass through a small pinned buffer" in counter.run.stderr
     assert "activations" not in "".join(re.findall(r".*pinned buffer", counter.run.stderr))
+
+
+def test_a_second_load_pins_its_buffers_after_a_refusal(emulated, make_model):
+    flags = ("-p", 0, "-n", 2, "-r", 1, "-ngl", "0,1", "--mode", "stream", "-o", "json")
+    model = make_model(SMALL, n_layers=6)
+    done = emulated("bench", "-m", model, *flags, env=emu(pin_limit="2M"))
+    assert done.returncode == 0 and done.stderr.count("of weights are pinned") == 2, done.stderr
 
 
 def test_a_kv_cache_of_over_2_gb_is_pinned(counter):
@@ -122,3 +131,11 @@ def test_a_long_wait_sleeps(counter):
     token = counter.passes(SHORT_8B, 3, n=2, vram="1G")[1]
     assert token["virtual_seconds"] > 0.01
     assert (token["host_waits"], token["host_sleeps"]) == (1, 1)
+
+
+def test_broken_tensor_cores_are_left_out_of_attention(emulated, make_model):
+    model, prompt = make_model(SMALL), SMALL.prompt(40)
+    sound = emulated.generate(model, prompt)
+    broken = emulated.generate(model, prompt, env={"PENSTOCK_EMU_BREAK": "wmma"})
+    assert "left out" in broken.stderr and "left out" not in sound.stderr
+    assert relative_l2(broken.logits, sound.logits) < 0.05

@@ -1,7 +1,7 @@
 /* The table of costs: a row for each launcher of kernels/cuda/launch.h, in cost_*.cpp.
  *
  * A row works from the launcher's arguments alone. Where those give only a bound, such as the
- * longest context among the rows, it charges the bound. */
+ * longest context among the rows, it charges the bound. Work::add_later can read tables. */
 #pragma once
 
 #include "work.h"

@@ -21,23 +21,62 @@ COST(quantise, (ps_cuda_coded to, const ps_cuda_input *input), (to, input))
     work.activation_bytes = n_values * float_bytes + coded_bytes(n_values);
 }
 
-/* Each tile of rows reads the weights. Tiles start on multiples of `step` rows, and the last is
- * filled up to a multiple of `least_rows`. Experts' rows are unknown here, so each that could have
- * some is charged a tile besides the full ones. */
-static void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_rows)
+namespace
 {
-    for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++) {
-        const uint64_t n_rows = job->n_rows + job->first_row % step;
-        const uint64_t n_matrices = job->matrices ? PS_MIN(op.n_experts, job->n_rows) : 1;
-        add_product(work, job->product, op.n_in, job->n_rows,
-                    (n_rows - 1) / op.tile_rows + n_matrices);
-        const uint64_t n_filled = job->matrices ? n_matrices * (least_rows / 2)
-                                                : ps_round_up(n_rows, least_rows) - job->n_rows;
-        work.multiply_adds += n_filled * job->product.n_out * op.n_in;
-        const uint64_t n_inputs = uint64_t{job->n_rows} * op.n_in;
-        work.activation_bytes += op.coded.codes ? coded_bytes(n_inputs) : n_inputs * float_bytes;
+
+/* Tiles start on multiples of `step` rows, and the last is filled up to a multiple of `least_rows`.
+ */
+struct Tiling {
+    uint32_t step, least_rows;
+};
+
+/* One matrix's rows. Each tile of them reads it. */
+void add_tiles(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_product &product,
+               uint32_t first_row, uint32_t n_rows)
+{
+    const uint64_t n_covered = n_rows + first_row % tiling.step;
+    add_product(work, product, op.n_in, n_rows, ps_div_up(n_covered, op.tile_rows));
+    work.multiply_adds +=
+        (ps_round_up(n_covered, tiling.least_rows) - n_rows) * product.n_out * op.n_in;
+    const uint64_t n_inputs = uint64_t{n_rows} * op.n_in;
+    work.activation_bytes += op.coded.codes ? coded_bytes(n_inputs) : n_inputs * float_bytes;
+}
+
+/* Without the tables, the rows are spread evenly over as many experts as could have some. */
+void add_experts(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_cuda_job &job,
+                 bool has_tables)
+{
+    uint32_t first = 0;
+    for (uint32_t expert = 0; expert < op.n_experts; expert++) {
+        const uint64_t last = has_tables ? PS_MAX(op.ends[expert], op.first_pick) - op.first_pick
+                                         : (expert + uint64_t{1}) * job.n_rows / op.n_experts;
+        const auto end = static_cast<uint32_t>(PS_MIN(last, job.n_rows));
+        const uint64_t offset = has_tables ? job.matrices[expert].weights : 0;
+        if (end > first && offset != PS_ABSENT) {
+            ps_product product = job.product;
+            product.weights = static_cast<const uint8_t *>(product.weights) + offset;
+            product.y += size_t{first} * product.y_stride;
+            add_tiles(work, op, tiling, product, first, end - first);
+        }
+        first = end;
     }
 }
+
+void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_rows)
+{
+    const Tiling tiling = {step, least_rows};
+    if (op.jobs->matrices) {
+        work.add_later = [=](Work &all, bool has_tables) {
+            for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++)
+                add_experts(all, op, tiling, *job, has_tables);
+        };
+        return;
+    }
+    for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++)
+        add_tiles(work, op, tiling, job->product, job->first_row, job->n_rows);
+}
+
+} // namespace
 
 COST(matvec, (const ps_cuda_jobs *op), (op))
 {

@@ -3,6 +3,7 @@
 #include <cinttypes>
 #include <cstdio>
 #include <unistd.h>
+#include <utility>
 
 #include "fault.h"
 #include "loads.h"
@@ -88,6 +89,13 @@ void Gpu::launch(Stream &on, const char *launcher, const char *name, Work work,
 {
     on.role = Role::compute;
     has_launched = true;
+    /* Running earlier work this soon would hide a missing wait, so only runs that count do it. */
+    if (const auto add = std::exchange(work.add_later, nullptr)) {
+        if (settings().is_dry || settings().counts_loads)
+            schedule.peek(on, [&] { add(work, true); });
+        else
+            add(work, false);
+    }
     report.add_launch(launcher, work);
     schedule.spend(settings().rates.launch_seconds);
     const double seconds = machine.kernel_seconds(gpu_seconds(work), work.spin_seconds > 0);

@@ -103,6 +103,14 @@ void Schedule::synchronize(const Moment &moment)
     advance(awaited, moment);
 }
 
+void Schedule::peek(const Stream &stream, const std::function<void()> &read)
+{
+    drain(stream.end);
+    memory.set_accessible(true);
+    read();
+    memory.set_accessible(false);
+}
+
 bool Schedule::is_known(const Moment &moment)
 {
     const Moment &own = host_moment();

@@ -75,6 +75,9 @@ class Schedule
     void wait(Stream &stream, const Moment &moment);
     /* Runs work until the moment has come; the calling thread's later work follows it. */
     void synchronize(const Moment &moment);
+    /* Runs the stream's work so far, and lets `read` see device memory. No host thread learns of
+     * it. */
+    void peek(const Stream &stream, const std::function<void()> &read);
     /* Whether the calling thread has already waited for it. */
     bool is_known(const Moment &moment);
     /* The calling thread's own virtual time, and some work of its own that takes time. */

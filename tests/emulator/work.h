@@ -28,6 +28,9 @@ struct Work {
     uint64_t n_serial_steps = 0; /* that each wait for the last one's result, across a block */
     double spin_seconds = 0;     /* for a kernel that only passes the time, and so is never run */
 
+    /* For work that depends on tables in the device's memory, which it may read if `has_tables`. */
+    std::function<void(Work &work, bool has_tables)> add_later;
+
     /* In dry mode, this leaves whatever the host will read. The kernel then runs only if asked. */
     std::function<void()> stand_in;
     bool runs_dry = false;
