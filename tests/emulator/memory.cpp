@@ -106,7 +106,9 @@ void Memory::release(Range allocation)
 {
     char *pages = page_of(allocation.start);
     const size_t span = round_up(allocation.bytes, page_bytes);
-    ASAN_UNPOISON_MEMORY_REGION(pages, span);
+    /* Only the first and last pages have slack, and a dry run's shadow must stay untouched too. */
+    ASAN_UNPOISON_MEMORY_REGION(pages, page_bytes);
+    ASAN_UNPOISON_MEMORY_REGION(pages + span - page_bytes, page_bytes);
     munmap(pages - guard_bytes, span + 2 * guard_bytes);
     device.remove(allocation);
 }
