@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "kernels/ref/ref.h"
 #include "kernels/check/cases.h"
+#include "kernels/ref/ref.h"
 
 #define NONE PS_NO_STATE
 #define PASSING(number) ((number) | PS_PASSING_STATE)

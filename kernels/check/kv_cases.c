@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/size.h"
-#include "kernels/ref/ref.h"
 #include "kernels/check/cases.h"
+#include "kernels/ref/ref.h"
 
 enum { SPARE_PAGES = 2 };
 
