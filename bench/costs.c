@@ -13,7 +13,7 @@
 #include "base/size.h"
 
 enum {
-    N_SAMPLES = 15,
+    N_SAMPLES = 11,
     N_LAUNCHES = 500, /* fewer than fill the driver's queue, where a launch would block */
     N_PIECES = 8,     /* of the pinned memory, each pinned and copied by one call */
     N_LENGTHS = 5,    /* of the waits, each 16 times the last */
@@ -24,7 +24,7 @@ enum {
 
 typedef struct {
     ps_device *device;
-    ps_queue *queue;
+    ps_queue *queue, *copy_queue;
     ps_event *start, *end;
     void *workspace, *piece_dev;
     size_t piece_bytes;
@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     size_t n_launches, upload_bytes;
     const host_memory *from;
+    bool is_on_copy_queue;
 } work;
 
 /* Medians, in seconds. */
@@ -67,14 +68,15 @@ static void print_figure(const char *subject, const char *name, double value, co
 static ps_status issue(const gpu *g, const work *w, ps_error *err)
 {
     const ps_device_api *api = g->device->api;
+    ps_queue *queue = w->is_on_copy_queue ? g->copy_queue : g->queue;
     const ps_op op = {PS_OP_ACTIVATE, .activate = {.x = g->piece_dev, .n = PS_WIDTH_STEP}};
-    PS_TRY(api->record(g->queue, g->start, err));
+    PS_TRY(api->record(queue, g->start, err));
     for (size_t i = 0; i < w->n_launches; i++)
-        PS_TRY(api->run(g->queue, &op, err));
+        PS_TRY(api->run(queue, &op, err));
     for (size_t done = 0; done < w->upload_bytes; done += g->piece_bytes)
-        PS_TRY(api->copy(g->queue, PS_UPLOAD, g->piece_dev, w->from->pieces + done,
+        PS_TRY(api->copy(queue, PS_UPLOAD, g->piece_dev, w->from->pieces + done,
                          PS_MIN(g->piece_bytes, w->upload_bytes - done), err));
-    return api->record(g->queue, g->end, err);
+    return api->record(queue, g->end, err);
 }
 
 static ps_status time_work(timing *out, const gpu *g, work w, ps_error *err)
@@ -110,14 +112,15 @@ static ps_status time_launching(const gpu *g, ps_error *err)
     return PS_OK;
 }
 
-static ps_status time_waking(const gpu *g, const host_memory *from, ps_error *err)
+static ps_status time_waking(const gpu *g, work w, ps_error *err)
 {
     for (int shorter = N_LENGTHS - 1; shorter >= 0; shorter--) {
-        const size_t bytes = N_PIECES * g->piece_bytes >> 4 * shorter;
+        w.upload_bytes = N_PIECES * g->piece_bytes >> 4 * shorter;
         timing t;
-        PS_TRY(time_work(&t, g, (work){.upload_bytes = bytes, .from = from}, err));
+        PS_TRY(time_work(&t, g, w, err));
         char subject[64];
-        snprintf(subject, sizeof subject, "a wait of %.0f us", t.device * 1e6);
+        snprintf(subject, sizeof subject, "%s wait, %.0f us",
+                 w.is_on_copy_queue ? "copy" : "compute", t.device * 1e6);
         print_figure(subject, "late by", t.late * 1e6, "us");
         print_figure(subject, "polled for", 100 * t.busy, "%");
     }
@@ -164,10 +167,12 @@ static ps_status time_pinning(const gpu *g, host_memory *memory, const char *pag
 
 static ps_status time_everything(const gpu *g, host_memory *huge, host_memory *small, ps_error *err)
 {
+    PS_TRY(g->device->api->warm_up(g->device, err));
     PS_TRY(time_launching(g, err));
     PS_TRY(map_memory(huge, N_PIECES * g->piece_bytes, MADV_HUGEPAGE, err));
     PS_TRY(time_pinning(g, huge, "huge pages", err));
-    PS_TRY(time_waking(g, huge, err));
+    PS_TRY(time_waking(g, (work){.from = huge}, err));
+    PS_TRY(time_waking(g, (work){.from = huge, .is_on_copy_queue = true}, err));
     PS_TRY(map_memory(small, N_PIECES * g->piece_bytes, MADV_NOHUGEPAGE, err));
     return time_pinning(g, small, "small pages", err);
 }
@@ -191,6 +196,7 @@ static ps_status open_gpu(gpu *g, const char *path, ps_error *err)
     PS_TRY(
         api->memory_alloc(g->device, &g->workspace, api->workspace_bytes(g->device, &limits), err));
     PS_TRY(api->queue_create(g->device, &g->queue, &limits, g->workspace, err));
+    PS_TRY(api->queue_create(g->device, &g->copy_queue, NULL, NULL, err));
     PS_TRY(api->event_create(g->device, &g->start, true, err));
     return api->event_create(g->device, &g->end, true, err);
 }
@@ -201,6 +207,7 @@ static void close_gpu(const gpu *g, const host_memory *memories, size_t n_memori
         return;
     const ps_device_api *api = g->device->api;
     api->queue_destroy(g->queue);
+    api->queue_destroy(g->copy_queue);
     for (const host_memory *m = memories; m < memories + n_memories; m++) {
         for (size_t i = 0; i < m->n_pinned; i++)
             api->unpin(g->device, m->pieces + i * g->piece_bytes);

@@ -2,11 +2,12 @@
 
   a launch  500 kernels that do next to nothing: the host's time to queue each, and the device's to
             run it. Then one alone, until the host has seen it end
-  a wait    for uploads of five lengths. It is late by the host's time less the device's. Short
-            waits are polled and long ones are slept: the thread's CPU time shows which
+  a wait    for uploads of five lengths. It is late by the host's time less the device's. A wait
+            for a compute queue is polled at first, and one for a copy queue is slept. The
+            thread's CPU time shows for how much of it
   pages     pinning --pin of touched memory in eight pieces, in huge pages and in small ones; the
             VRAM that the GPU's page tables take; and the rate of uploads from there
-Pinning is timed once. The other times are medians of 15.
+Pinning is timed once. The other times are medians of 11.
 """
 
 from . import common
