@@ -233,7 +233,7 @@ class Report:
         """Prints the samples and returns their median."""
         median = statistics.median(samples)
         each = " ".join(f"{sample:.4g}" for sample in samples)
-        print(f"{name:<34}{median:>10.4g} {unit:<6}[{each}]{self.label}", flush=True)
+        print(f"{name:<34}{median:>10.4g} {unit:<5} [{each}]{self.label}", flush=True)
         return median
 
     def target(self, claim: str, met: bool) -> None:
