@@ -4,11 +4,14 @@
 #include <glob.h>
 #include <string>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "fault.h"
 #include "gpu.h"
 
 using namespace ps_emu;
+
+static thread_local int output = -1; /* the file that glob has found, until globfree */
 
 extern "C" {
 
@@ -22,6 +25,7 @@ int __wrap_madvise(void *address, size_t bytes, int advice) noexcept
 }
 
 decltype(glob64) __real_glob64, __wrap_glob64;
+decltype(globfree64) __real_globfree64, __wrap_globfree64;
 
 /* The card's outputs, in place of those of whatever card this machine has at its address. */
 int __wrap_glob64(const char *pattern, int flags, int (*on_error)(const char *, int),
@@ -29,13 +33,16 @@ int __wrap_glob64(const char *pattern, int flags, int (*on_error)(const char *, 
 {
     if (strcmp(pattern, "/sys/bus/pci/devices/0000:01:00.0/drm/card*/card*-*/enabled") != 0)
         fault("glob: %s is not emulated", pattern);
-    static const int output = [] {
-        const int file = memfd_create("enabled", MFD_CLOEXEC);
-        dprintf(file, "%s\n", settings().display == Display::none ? "disabled" : "enabled");
-        return file;
-    }();
+    output = memfd_create("enabled", MFD_CLOEXEC);
+    dprintf(output, "%s\n", settings().display == Display::none ? "disabled" : "enabled");
     const std::string path = "/proc/self/fd/" + std::to_string(output);
     return __real_glob64(path.c_str(), flags, on_error, found);
+}
+
+void __wrap_globfree64(glob64_t *found) noexcept
+{
+    close(output);
+    __real_globfree64(found);
 }
 
 /* How long a wait polls is decided by the virtual clock. */
