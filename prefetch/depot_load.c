@@ -5,7 +5,7 @@
 #include "prefetch/depot_state.h"
 
 /* The cache in RAM is pinned in runs of slots, each while earlier ones are being read into. A
- * refusal costs only that run. */
+ * cap on pinning costs only the runs beyond it. */
 enum { MOST_RUN_BYTES = 256 << 20, LEAST_RUNS = 8 };
 
 size_t ps_depot_table_bytes(uint64_t n_items)

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/size.h"
@@ -142,7 +141,7 @@ ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_
 }
 
 /* Each home in RAM is pinned apart, while the next is read: no copy crosses two of them, and a
- * refusal costs only that one. */
+ * cap on pinning costs only those beyond it. */
 static void finish_home(ps_streamer *streamer, unit_state *unit)
 {
     ps_device *device = streamer->config.device;
@@ -229,7 +228,6 @@ static ps_status pin_staging(ps_streamer *streamer, ps_error *err)
     const size_t chunk_bytes = shape->lanes[0].slot_bytes;
     for (; streamer->n_pinned_chunks < shape->lanes[0].n_slots; streamer->n_pinned_chunks++) {
         uint8_t *chunk = chunk_memory(streamer, streamer->n_pinned_chunks);
-        memset(chunk, 0, chunk_bytes);
         if (device->api->pin(device, chunk, chunk_bytes, err) != PS_OK)
             break;
     }

@@ -46,8 +46,8 @@ def test_a_matmul_of_up_to_128_rows_moves_its_weights_about_once(counter, model,
         ("8b", "80G", 350, 1),
         ("70b", "80G", 850, 1),
         ("70b", "12G", 850, 1),
-        ("30b-a3b", "80G", 900, 49),
-        ("35b-a3b", "80G", 950, 41),
+        ("30b-a3b", "80G", 850, 49),
+        ("35b-a3b", "80G", 920, 41),
     ],
 )
 def test_a_decoded_token(counter, model, vram, most_submissions, most_waits):
