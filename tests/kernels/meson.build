@@ -23,6 +23,7 @@ unit_tests += [
 if nvcc.found()
   configure_file(input: 'check-emulated.sh', output: 'check-emulated', copy: true)
   subdir('emulated')
+  subdir('attention')
   # The plain twins, and the path that a card falls back on without int8 tensor cores.
   foreach row : [['plain', '86', ['none']], ['dp4a', '75', ['dp4a', '/in=']]]
     test('kernels-emulated-' + row[0], check_kernels,
