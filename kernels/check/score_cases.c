@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "kernels/ref/ref.h"
 #include "kernels/check/cases.h"
+#include "kernels/ref/ref.h"
 
 /* Rows take these in turn. */
 typedef enum {

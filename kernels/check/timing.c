@@ -20,10 +20,7 @@ enum {
     /* Copies of the weights, or of the KV, take turns until they are twice the largest L2 cache. */
     COLD_MIB = 192,
     MAX_COPIES = 24,
-    MOST_WARMING = 200,
 };
-
-static const double warming_seconds = 0.1;
 
 typedef struct {
     first_start *start;
@@ -181,16 +178,6 @@ static void compare_with_twin(timer *w, ps_timed_op op, ps_path path)
         trial_judge(&w->view, results, info->purpose);
 }
 
-/* An idle card has slowed its clocks. */
-static void warm_up(timer *w, ps_timed_op op)
-{
-    first_start_take(w->start->device, PS_PLAIN);
-    subjects[op].cut(w, ps_timed_info_of(op)->most_rows);
-    double seconds = 0;
-    for (int i = 0; i < MOST_WARMING && seconds < warming_seconds; i++)
-        seconds += BRIEF_OPS * sample(w, PS_PLAIN, BRIEF_OPS);
-}
-
 /* The subjects take turns, so that a change of the card's clock falls on all alike. The first round
  * only loads their kernels. */
 static void time_point(timer *w, ps_timed_op op, uint32_t point)
@@ -213,26 +200,29 @@ void time_paths(void *start)
 {
     timer *w = allocate(sizeof *w);
     w->start = start;
+    ps_device *device = w->start->device;
+    ps_error err;
     if (strstr("large", w->start->filter))
         check_large_matmuls(start);
     for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++) {
         const ps_timed_info *info = ps_timed_info_of(op);
         if (!strstr(info->name, w->start->filter))
             continue;
-        build_shape(&w->trial, w->start->device, subjects[op].family, subjects[op].shape);
-        placement_create(&w->placement, w->start->device, &w->trial, false);
+        build_shape(&w->trial, device, subjects[op].family, subjects[op].shape);
+        placement_create(&w->placement, device, &w->trial, false);
         for (ps_path path = 0; path < PS_PATHS; path++)
             compare_with_twin(w, op, path);
-        first_start_take(w->start->device, PS_PLAIN);
+        first_start_take(device, PS_PLAIN);
         make_copies(w, subjects[op].cold);
-        warm_up(w, op);
+        if (device->api->warm_up) /* the card was idle while the case was built */
+            require_ok(device->api->warm_up(device, &err));
         if (w->trial.op.kind == PS_OP_MATMUL)
             printf("size %s %.0f %.0f\n", info->name, w->trial.bytes_moved,
                    w->trial.flops / 2 / info->most_rows);
         for (uint32_t point = 0; point < PS_ROW_POINTS; point++)
             if (ps_point_rows(point) <= info->most_rows)
                 time_point(w, op, point);
-        first_start_take(w->start->device, PS_PLAIN);
+        first_start_take(device, PS_PLAIN);
         release(w);
     }
     free(w);

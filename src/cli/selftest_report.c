@@ -182,6 +182,5 @@ ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err)
         json_decref(all);
         all = NULL;
     }
-    return ps_write_json(test->session->console, NULL, all, JSON_INDENT(2) | JSON_REAL_PRECISION(6),
-                         err);
+    return ps_write_json(test->session->console, NULL, all, JSON_INDENT(2), err);
 }

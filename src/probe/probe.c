@@ -122,8 +122,10 @@ static ps_status time_devices(probe *p, ps_error *err)
     for (ps_tier tier = first; tier < PS_DISK; tier++)
         PS_TRY(ps_kernels_warm_up(&p->timings[tier], &p->rigs[tier], monitor, err));
     const ps_ffn_sample reading = p->timings[PS_RAM].one_row[PS_BANDWIDTH_TYPE].sample;
+    if (first == PS_VRAM)
+        PS_TRY(p->request->gpu->api->warm_up(p->request->gpu, err));
     for (uint32_t round = 0; round < n_rounds; round++) {
-        if (first == PS_VRAM) /* first, which also raises the GPU's clocks for its kernels */
+        if (first == PS_VRAM) /* first, which also keeps the GPU's clocks up for its kernels */
             PS_TRY(ps_link_time(&p->link, reading, round, err));
         for (ps_tier tier = first; tier < PS_DISK; tier++)
             PS_TRY(ps_kernels_time(&p->timings[tier], &p->rigs[tier], round, err));
