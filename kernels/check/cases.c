@@ -11,6 +11,7 @@ void list_cases(case_list *list)
     list->n_cases = 0;
     list_matmul_cases(list);
     list_row_cases(list);
+    list_route_cases(list);
     list_kv_cases(list);
     list_move_cases(list);
     list_score_cases(list);

@@ -47,7 +47,21 @@ typedef struct {
 
 typedef struct {
     uint32_t n_terms, n_targets, width;
+    uint32_t first_term; /* if not 0, some chains begin before the terms and some end after */
 } combine_shape;
+
+typedef enum {
+    LOGITS_PLAIN,
+    LOGITS_TIED,   /* a few distinct values, both zeros among them */
+    LOGITS_ALIKE,  /* every row picks the same experts */
+    LOGITS_SPOILT, /* far apart, with NaN and infinities here and there */
+} route_input;
+
+typedef struct {
+    uint32_t n_rows, n_experts, n_used, tile_rows;
+    bool renormalises;
+    route_input input;
+} route_shape;
 
 typedef struct {
     uint32_t n_rows, width;
@@ -141,6 +155,7 @@ typedef union {
     grouped_shape grouped;
     experts_shape experts;
     combine_shape combine;
+    route_shape route;
     norm_shape norm;
     gate_shape gate;
     delta_shape delta;
@@ -186,6 +201,7 @@ extern const kv_mix kv_mixes[4]; /* F16 alone comes first */
 
 void list_matmul_cases(case_list *list);
 void list_row_cases(case_list *list);
+void list_route_cases(case_list *list);
 void list_kv_cases(case_list *list);
 void list_move_cases(case_list *list);
 void list_score_cases(case_list *list);

@@ -133,7 +133,8 @@ static void build_combine(trial *t, const case_shape *any)
     const combine_shape *shape = &any->combine;
     ps_combine_op *op = &t->op.combine;
     t->op.kind = PS_OP_COMBINE;
-    *op = (ps_combine_op){.n_terms = shape->n_terms, .width = shape->width};
+    *op = (ps_combine_op){
+        .n_terms = shape->n_terms, .width = shape->width, .first_term = shape->first_term};
     t->limits.n_rows = shape->n_terms;
 
     const size_t n = shape->n_terms, width = shape->width;
@@ -149,9 +150,15 @@ static void build_combine(trial *t, const case_shape *any)
     ps_term **last = allocate(shape->n_targets * sizeof(ps_term *));
     for (size_t i = 0; i < n; i++) {
         const uint32_t chain = ps_random_below(&t->random, shape->n_targets);
-        if (last[chain])
-            last[chain]->next = order[i];
-        terms[order[i]] = (ps_term){1 + chain, trial_uniform(t, 1), PS_END_OF_CHAIN, !last[chain]};
+        const uint32_t first = shape->first_term;
+        ps_term term = {1 + chain, trial_uniform(t, 1),
+                        first && chain % 2 ? first + shape->n_terms : PS_END_OF_CHAIN,
+                        first && chain % 3 ? first - 1 : PS_END_OF_CHAIN};
+        if (last[chain]) {
+            last[chain]->next = first + order[i];
+            term.previous = first + (uint32_t)(last[chain] - terms);
+        }
+        terms[order[i]] = term;
         last[chain] = &terms[order[i]];
     }
     free(last);
@@ -164,9 +171,10 @@ static const struct {
     case_set set;
     combine_shape shape;
 } combines[] = {
-    {QUICK, {1, 1, 4}},      {QUICK, {8, 1, 2048}}, {QUICK, {37, 9, 100}},
-    {QUICK, {20, 30, 1028}}, {QUICK, {70, 2, 516}}, {WIDE, {70000, 9000, 4}},
-    {WIDE, {64, 8, 14848}},  {BENCH, {8, 1, 2048}}, {BENCH, {1024, 512, 2048}},
+    {QUICK, {1, 1, 4}},           {QUICK, {8, 1, 2048}},      {QUICK, {37, 9, 100}},
+    {QUICK, {20, 30, 1028}},      {QUICK, {70, 2, 516}},      {QUICK, {30, 12, 36, 1}},
+    {QUICK, {64, 20, 2564, 900}}, {WIDE, {70000, 9000, 4}},   {WIDE, {64, 8, 14848}},
+    {BENCH, {8, 1, 2048}},        {BENCH, {1024, 512, 2048}}, {BENCH, {16384, 2048, 2048}},
 };
 
 static const struct {

@@ -19,10 +19,10 @@ static void combine_stretches(const void *job, uint32_t first, uint32_t end, uin
     const ps_combine_op op = *(const ps_combine_op *)job;
     for (uint32_t item = first; item < end; item++) {
         const size_t head = item % op.n_terms, start = (size_t)(item / op.n_terms) * STRIP;
-        if (!op.terms[head].is_first)
+        if (op.terms[head].previous - op.first_term < op.n_terms)
             continue;
         float *y = op.y + (size_t)op.terms[head].target * op.width + start;
-        for (size_t i = head; i != PS_END_OF_CHAIN; i = op.terms[i].next)
+        for (size_t i = head; i < op.n_terms; i = op.terms[i].next - op.first_term)
             add_scaled(y, op.x + i * op.width + start, op.terms[i].weight,
                        PS_MIN(STRIP, op.width - start));
     }

@@ -91,6 +91,10 @@ ps_status ps_cuda_release(ps_queue *queue, ps_error *err);
 ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_planes,
                        ps_cuda_coded *coded, ps_error *err);
 
+/* route.c */
+size_t ps_cuda_route_bytes(const ps_op_limits *limits);
+ps_status ps_cuda_route(ps_queue *queue, const ps_op *op, ps_error *err);
+
 /* attend.c */
 size_t ps_cuda_attend_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);

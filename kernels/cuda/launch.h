@@ -26,6 +26,21 @@ cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
 cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op);
 cudaError_t ps_cuda_launch_combine(cudaStream_t stream, const ps_combine_op *op);
 
+/* Routing. */
+
+enum { PS_CUDA_ROUTE_ROWS = 128 }; /* in a block */
+
+/* What its first kernel hands to its second. */
+typedef struct {
+    /* [n_used][n_rows]: the expert, with the pick's rank among its block's picks of that expert in
+     * the upper half; and the weight's bits. */
+    uint2 *choices;
+    uint32_t *counts; /* for each block, a byte for each of PS_MAX_ROUTED_EXPERTS */
+} ps_cuda_route_work;
+
+cudaError_t ps_cuda_launch_route(cudaStream_t stream, const ps_route_op *op,
+                                 ps_cuda_route_work work);
+
 /* Matmuls straight from the file's blocks. */
 
 /* Activations as 8-bit codes, in groups of PS_GROUP_VALUES. All three arrays list the groups in one

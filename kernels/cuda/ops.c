@@ -42,6 +42,7 @@ static const struct {
     [PS_OP_SCORE] = {run_score},
     [PS_OP_MOVE] = {run_move},
     [PS_OP_GROUPED] = {ps_cuda_grouped, true},
+    [PS_OP_ROUTE] = {ps_cuda_route},
     [PS_OP_EXPERTS] = {ps_cuda_experts, true},
     [PS_OP_COMBINE] = {run_combine},
     [PS_OP_GATE] = {ps_cuda_hold},

@@ -30,6 +30,9 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_GROUPED:
         ps_ref_grouped(&op->grouped);
         break;
+    case PS_OP_ROUTE:
+        ps_ref_route(&op->route);
+        break;
     case PS_OP_EXPERTS:
         ps_ref_experts(&op->experts);
         break;

@@ -14,6 +14,7 @@ void ps_ref_gather(const ps_gather_op *op);
 void ps_ref_score(const ps_score_op *op);
 void ps_ref_move(const ps_move_op *op);
 void ps_ref_grouped(const ps_grouped_op *op);
+void ps_ref_route(const ps_route_op *op);
 void ps_ref_experts(const ps_experts_op *op);
 void ps_ref_combine(const ps_combine_op *op);
 void ps_ref_gate(const ps_gate_op *op);

@@ -71,24 +71,6 @@ typedef struct {
     uint32_t n_parts; /* 1 to PS_MAX_PARTS */
 } ps_grouped_op;
 
-/* What becomes of one row of an expert's results. Those with the same target form a chain. */
-typedef struct {
-    uint32_t target; /* a row of y */
-    float weight;
-    uint32_t next;     /* in the chain, before or after this one; PS_END_OF_CHAIN if none */
-    uint32_t is_first; /* of its chain */
-} ps_term;
-
-#define PS_END_OF_CHAIN UINT32_MAX
-
-/* y[target] = fmaf(weight, x[i], y[target]) for each term i, in the order of its chain. */
-typedef struct {
-    const float *x;       /* [n_terms][width] */
-    const ps_term *terms; /* [n_terms], aligned to 16 bytes */
-    float *y;             /* [any][width]; never overlaps x */
-    uint32_t n_terms, width;
-} ps_combine_op;
-
 /* RMSNorm, or LayerNorm when `centre` is set. */
 typedef struct {
     const float *x;    /* [n_rows][width] */
@@ -277,6 +259,7 @@ typedef enum {
     PS_OP_SCORE,
     PS_OP_MOVE,
     PS_OP_GROUPED,
+    PS_OP_ROUTE,
     PS_OP_EXPERTS,
     PS_OP_COMBINE,
     PS_OP_GATE,
@@ -298,6 +281,7 @@ typedef struct {
         ps_score_op score;
         ps_move_op move;
         ps_grouped_op grouped;
+        ps_route_op route;
         ps_experts_op experts;
         ps_combine_op combine;
         ps_gate_op gate;
@@ -316,6 +300,7 @@ typedef struct {
     uint32_t n_slots;
     ps_delta_shape delta;                /* zeros if there are no such operations */
     uint32_t n_expert_rows, n_expert_in; /* of a ps_experts_op; likewise */
+    uint32_t n_routed_rows;              /* of a ps_route_op; likewise */
     /* No matrix is F16 or BF16, and the device's paths will not change. A GPU may then do without
      * cuBLAS, and its room in the workspace. */
     bool lacks_halves;

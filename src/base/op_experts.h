@@ -1,10 +1,47 @@
-/* Matmuls of experts whose rows are listed in the device's memory, so that the host need not know
- * them. Only a GPU has this operation. op.h has the conventions. */
+/* The operations of a mixture of experts. op.h has the conventions.
+ *
+ * A pick is one row's choice of one expert. Routing lists the picks in the device's memory and the
+ * other two operations read that list, so the host need not know it. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/quant.h"
+
+/* What becomes of one row of an expert's results. Those with the same target form a chain. */
+typedef struct {
+    uint32_t target; /* a row of y */
+    float weight;
+    uint32_t next, previous; /* in the chain, by their numbers; PS_END_OF_CHAIN if none */
+} ps_term;
+
+#define PS_END_OF_CHAIN UINT32_MAX
+
+/* y[target] = fmaf(weight, x[i], y[target]) for each term i, in the order of its chain. A chain may
+ * begin before the operation's terms and end after them, but it enters them only once. */
+typedef struct {
+    const float *x;       /* [n_terms][width] */
+    const ps_term *terms; /* [n_terms], aligned to 16 bytes */
+    float *y;             /* [any][width]; never overlaps x */
+    uint32_t n_terms, width;
+    uint32_t first_term; /* the number of terms[0] */
+} ps_combine_op;
+
+enum { PS_MAX_ROUTED_EXPERTS = 512, PS_MAX_ROUTED_USED = 16 };
+
+/* Makes each row's picks as ps_choose_experts does, to the bit, and sorts them by expert and then
+ * by row. A row's terms are chained in that order. Only a GPU has this operation. */
+typedef struct {
+    const float *logits; /* [n_rows][n_experts] */
+    ps_term *terms;      /* [n_rows * n_used], aligned to 16 bytes */
+    uint32_t *sources;   /* likewise: the terms' targets again */
+    uint32_t *ends;      /* [n_experts], of each one's picks. Both are aligned to 4 bytes only. */
+    uint32_t n_rows, n_experts, n_used;
+    /* Row r has the target r / tile_rows * tile_stride + r % tile_rows. */
+    uint32_t tile_rows, tile_stride;
+    bool renormalises;
+} ps_route_op;
 
 #define PS_ABSENT UINT64_MAX
 
@@ -21,9 +58,9 @@ typedef struct {
     float *y; /* [n_rows][n_out]; overlaps x only if all types are quantised */
 } ps_experts_product;
 
-/* A pick is one row's choice of one expert. Picks are sorted by expert, and the operation takes
- * n_rows of them, from first_pick. Its row i belongs to the first expert whose end is above
- * first_pick + i; there is one.
+/* Matmuls of a table of experts. Picks are sorted by expert, and the operation takes n_rows of
+ * them, from first_pick. Its row i belongs to the first expert whose end is above first_pick + i;
+ * there is one. Only a GPU has this operation.
  *
  * It never goes to cuBLAS, so it is slow for many rows of float weights. A row of quantised results
  * has the bits that a ps_matmul_op gives it. */

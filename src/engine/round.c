@@ -124,8 +124,7 @@ static void describe(const ps_round *round, ps_term *terms, uint32_t *sources)
         for (uint32_t i = 0, at = job->first_row; i < job->n_rows; i++, at++) {
             const uint32_t row = job->picks[i].index, before = latest[row];
             const uint32_t target = row + row / tile_rows * tile_rows;
-            terms[at] = (ps_term){target, job->picks[i].weight, PS_END_OF_CHAIN,
-                                  .is_first = before == PS_END_OF_CHAIN};
+            terms[at] = (ps_term){target, job->picks[i].weight, PS_END_OF_CHAIN, before};
             sources[at] = target + tile_rows;
             if (before != PS_END_OF_CHAIN)
                 terms[before].next = at;
@@ -196,6 +195,6 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
                         bench->activations.normed + from_cpu,
                         ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
     const ps_combine_op combine = {bench->activations.normed, terms_of(round, round->side),
-                                   (float *)bench->activations.tiles, n_rows, width};
+                                   (float *)bench->activations.tiles, n_rows, width, 0};
     return ps_bench_run(bench, (ps_op){PS_OP_COMBINE, .combine = combine}, err);
 }

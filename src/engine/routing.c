@@ -1,6 +1,5 @@
 #include "engine/routing.h"
 
-#include <math.h>
 #include <string.h>
 
 void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shape, uint32_t n_rows)
@@ -11,28 +10,6 @@ void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shap
     routing->ends = ps_arena_take(arena, shape->dims[PS_DIM_EXPERTS] * sizeof(uint32_t));
 }
 
-static void choose(ps_pick *best, const ps_shape *shape, const float *logits)
-{
-    const uint32_t n_experts = shape->dims[PS_DIM_EXPERTS], n_used = shape->n_used;
-    float total = 0;
-    for (uint32_t expert = 0; expert < n_experts; expert++) {
-        const float logit = logits[expert];
-        total = isnan(logit) ? logit : total;
-        if (expert >= n_used && !(logit > best[n_used - 1].weight))
-            continue;
-        uint32_t at = PS_MIN(expert, n_used - 1);
-        for (; at && logit > best[at - 1].weight; at--)
-            best[at] = best[at - 1];
-        best[at] = (ps_pick){expert, logit};
-    }
-
-    const float peak = best[0].weight;
-    for (uint32_t i = 0; i < (shape->renormalises ? n_used : n_experts); i++)
-        total += expf((shape->renormalises ? best[i].weight : logits[i]) - peak);
-    for (uint32_t i = 0; i < n_used; i++)
-        best[i].weight = expf(best[i].weight - peak) / total;
-}
-
 void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const float *logits,
                      uint32_t n_rows)
 {
@@ -40,7 +17,8 @@ void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const flo
     const size_t n_picks = n_rows * n_used;
     uint32_t *ends = routing->ends;
     for (size_t row = 0; row < n_rows; row++)
-        choose(routing->choices + row * n_used, shape, logits + row * n_experts);
+        ps_choose_experts(routing->choices + row * n_used, shape->n_used, logits + row * n_experts,
+                          (uint32_t)n_experts, shape->renormalises);
 
     /* A counting sort: each end starts at its expert's first pick, and advances. */
     memset(ends, 0, n_experts * sizeof *ends);

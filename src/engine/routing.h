@@ -1,14 +1,9 @@
-/* From a router's logits to the rows that each expert gets. It runs on the host, which has to know
- * before it can send for any. */
+/* From a router's logits to the rows that each expert gets, on the host. */
 #pragma once
 
 #include "base/arena.h"
+#include "base/choose_experts.h"
 #include "model/shape.h"
-
-typedef struct {
-    uint32_t index; /* of an expert among a row's choices; of a row among an expert's picks */
-    float weight;
-} ps_pick;
 
 typedef struct {
     ps_pick *choices; /* [n_rows][n_used], the best first */
@@ -18,8 +13,7 @@ typedef struct {
 
 void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shape, uint32_t n_rows);
 
-/* `logits` are [n_rows][n_experts]. Among equals the lowest expert wins. A row with a NaN gets
- * weights of NaN, so that the fault shows in its results. */
+/* `logits` are [n_rows][n_experts]. */
 void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const float *logits,
                      uint32_t n_rows);
 

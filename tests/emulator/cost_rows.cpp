@@ -69,6 +69,14 @@ COST(score, (const ps_score_op *op), (op))
     add_score(work, *op);
 }
 
+/* The host decides what to send for by its results. */
+COST(route, (const ps_route_op *op, ps_cuda_route_work between), (op, between))
+{
+    const uint64_t pick_bytes = 2 * sizeof *between.choices + sizeof *op->terms + sizeof(uint32_t);
+    work.activation_bytes = op->n_rows * (op->n_experts * float_bytes + op->n_used * pick_bytes);
+    work.runs_dry = true;
+}
+
 COST(combine, (const ps_combine_op *op), (op))
 {
     add_combine(work, *op);

@@ -60,7 +60,8 @@ void add_op(Work &work, const ps_op &op)
     case PS_OP_DELTA_KEEP:
         return add_delta_rule(work, op.delta_keep.view.shape, op.delta_keep.n_paths,
                               op.delta_keep.n_paths);
-    case PS_OP_EXPERTS: /* only a GPU has it */
+    case PS_OP_ROUTE: /* only a GPU has these two */
+    case PS_OP_EXPERTS:
     case PS_OP_KINDS:
         return;
     }

@@ -122,11 +122,25 @@ static void a_logit_that_is_no_number_spoils_its_own_row_alone(void **state)
     }
 }
 
+static void the_exponential_is_within_a_unit_in_the_last_place(void **state)
+{
+    (void)state;
+    ps_random random = {3};
+    for (int trial = 0; trial < 200000; trial++) {
+        const float x = (float)(-ps_random_unit(&random) * (trial % 2 ? 85.9 : 2));
+        const double error = fabs(ps_portable_exp(x) / exp((double)x) - 1);
+        require(error <= FLT_EPSILON, "e^%.9g is off by %g", x, error);
+    }
+    assert_true(ps_portable_exp(0) == 1 && ps_portable_exp(-INFINITY) == 0);
+    assert_true(ps_portable_exp(-200) == 0 && isnan(ps_portable_exp(NAN)));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_get_their_best_experts_and_the_lowest_among_equals),
         cmocka_unit_test(a_logit_that_is_no_number_spoils_its_own_row_alone),
+        cmocka_unit_test(the_exponential_is_within_a_unit_in_the_last_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
