@@ -168,9 +168,17 @@ ps_status ps_depot_send(ps_depot *depot, uint32_t item, bool *is_sent, ps_error 
     if (*is_sent || !ps_depot_seat(depot, item, PS_VRAM))
         return PS_OK;
     *is_sent = true;
+    if (depot->items[item].n_pending)
+        PS_TRY(ps_depot_await_read(depot, item, err));
     PS_TRY(ps_depot_upload(depot, item, err));
     ps_depot_unseat(depot, item, PS_RAM);
     return PS_OK;
+}
+
+uint32_t ps_depot_batch_items(const ps_depot *depot)
+{
+    const uint32_t wanted = (uint32_t)ps_div_up(depot->config.group_items, PS_DEPOT_BATCHES);
+    return PS_MAX(PS_MIN(wanted, depot->config.rooms[PS_VRAM].n_transit / 2), 1);
 }
 
 ps_status ps_depot_acquire(ps_depot *depot, uint32_t item, ps_tier tier, const uint8_t **image,

@@ -28,6 +28,9 @@ static inline size_t ps_depot_staging(size_t largest_span)
     return 2 * PS_MIN(largest_span, 2 * PS_MIB);
 }
 
+/* A group's items cross the link in about so many batches, if there are slots for two. */
+enum { PS_DEPOT_BATCHES = 16 };
+
 /* All borrowed for the depot's life, except the groups and the heat, which are copied. */
 typedef struct {
     ps_device *gpu;  /* or NULL */
@@ -83,9 +86,13 @@ bool ps_depot_is_pinned(const ps_depot *depot, uint32_t item);
 
 /* Has it read, unless RAM has it. Such items are acquired in this order. */
 ps_status ps_depot_expect(ps_depot *depot, uint32_t item, ps_error *err);
-/* For an item that RAM has: starts its copy now if a slot is free. It is then acquired before any
- * that has not been sent. */
+/* For an item that RAM has or expects: if a slot is free, waits for any read and starts its copy.
+ * It is then acquired before any that has not been sent. */
 ps_status ps_depot_send(ps_depot *depot, uint32_t item, bool *is_sent, ps_error *err);
+
+/* How many items to send and then use together. It leaves slots for the next batch to cross
+ * meanwhile, and the last of a group has little work left when the link is done. */
+uint32_t ps_depot_batch_items(const ps_depot *depot);
 
 /* Gives its image in that tier. In VRAM it is good for work put on the queue before the release. */
 ps_status ps_depot_acquire(ps_depot *depot, uint32_t item, ps_tier tier, const uint8_t **image,

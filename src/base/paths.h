@@ -54,6 +54,12 @@ static inline bool ps_path_is_taken(const ps_paths *paths, ps_path path, uint32_
     return paths->steps[path] >> ps_row_step(n_rows) & 1;
 }
 
+/* On a card that has it. */
+static inline bool ps_path_can_run(ps_path path, uint32_t n_rows)
+{
+    return ps_path_info_of(path)->steps >> ps_row_step(n_rows) & 1;
+}
+
 /* Whether a GPU gives such a matmul to cuBLAS. Then a result's bits depend on the shape of the
  * whole operation. Otherwise they depend only on its own row of x and its own row of weights. */
 bool ps_paths_use_blas(const ps_paths *paths, ps_type type, uint32_t n_rows);

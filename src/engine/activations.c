@@ -1,5 +1,12 @@
 #include "engine/activations.h"
 
+#include "base/paths.h"
+#include "model/model.h"
+
+/* A round of picks that a GPU has routed has at most this much scratch for each row of a tile, and
+ * the picks of at most so many tiles. More would only save a few launches. */
+enum { ROUND_BYTES_PER_ROW = 128 << 10, ROUND_TILES = 2 };
+
 static float *take_floats(ps_arena *arena, size_t n_rows, size_t width)
 {
     return ps_arena_take(arena, n_rows * width * sizeof(float));
@@ -109,6 +116,37 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
         arena->used = PS_MAX(arena->used, blocks[block].used);
 }
 
+/* A pick's result takes the place of its two rows of hidden values. */
+static size_t pick_floats(const ps_shape *shape)
+{
+    return PS_MAX(shape->dims[PS_DIM_WIDTH], (size_t)2 * shape->dims[PS_DIM_HIDDEN]);
+}
+
+uint32_t ps_routed_round_picks(const ps_shape *shape, const ps_workload *workload,
+                               uint32_t tile_rows)
+{
+    if (!shape->n_used || shape->n_used > PS_MAX_ROUTED_USED ||
+        shape->dims[PS_DIM_EXPERTS] > PS_MAX_ROUTED_EXPERTS ||
+        !ps_path_can_run(PS_PATH_ROUTING, workload->rows))
+        return 0;
+    const size_t per_row = PS_MAX(ROUND_BYTES_PER_ROW / (pick_floats(shape) * sizeof(float)), 1);
+    const size_t n_rows = PS_MIN((size_t)ROUND_TILES * tile_rows, workload->rows);
+    return (uint32_t)PS_MIN(per_row * tile_rows, n_rows * shape->n_used);
+}
+
+/* All but its results, for either side of a machine with a GPU. */
+static void carve_routed(ps_routed *routed, ps_arena *arena, const ps_shape *shape, bool is_host,
+                         uint32_t pass_rows)
+{
+    const size_t n_experts = shape->dims[PS_DIM_EXPERTS], n_all = shape->n_layers * n_experts;
+    const size_t n_picks = is_host ? 0 : (size_t)pass_rows * shape->n_used;
+    const size_t n_matrices = PS_EXPERT_WEIGHTS * (is_host ? n_all : n_experts);
+    routed->ends = take_words(arena, n_all);
+    routed->matrices = ps_arena_take(arena, n_matrices * sizeof *routed->matrices);
+    routed->terms = ps_arena_take(arena, n_picks * sizeof *routed->terms);
+    routed->sources = take_words(arena, n_picks);
+}
+
 static void carve_mixture(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
                           ps_side_duty duty, uint32_t pass_rows)
 {
@@ -136,6 +174,9 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     activations->scores = ps_arena_take(arena, workload->scores ? pass_rows * sizeof(ps_score) : 0);
     if (shape->n_used)
         carve_mixture(activations, arena, shape, duty, pass_rows);
+    ps_routed *routed = &activations->routed;
+    if (duty.is_host != duty.is_device && ps_routed_round_picks(shape, workload, 1))
+        carve_routed(routed, arena, shape, duty.is_host, pass_rows);
 
     const bool has_passing = duty.is_device && (workload->passing_rows || shape->window);
     const size_t n_passing = has_passing ? ps_pages_for_pass(workload, pass_rows) : 0;
@@ -144,7 +185,12 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     activations->passing_kv = n_passing ? passing_kv : NULL;
     activations->passing_state = take_floats(arena, duty.scratch_rows && workload->passing_rows,
                                              PS_DELTA_STATE_FLOATS(shape->delta));
+    ps_arena round = *arena;
+    routed->round_picks =
+        duty.is_host ? 0 : ps_routed_round_picks(shape, workload, duty.scratch_rows);
+    routed->results = take_floats(&round, routed->round_picks, pick_floats(shape));
     carve_scratch(activations, arena, shape, duty.scratch_rows);
+    arena->used = PS_MAX(arena->used, round.used);
     activations->tiles = ps_arena_take(arena, 0);
 }
 

@@ -68,6 +68,22 @@ size_t ps_buffer_width(const ps_shape *shape, ps_buffer buffer);
 
 enum { PS_TERM_BYTES = 2 * sizeof(ps_term) }; /* with its row's number, and padding */
 
+/* For routing on a GPU. The host has the first two, as twins. */
+typedef struct {
+    uint32_t *ends; /* [n_layers][n_experts], of each one's picks within its layer */
+    /* PS_EXPERT_WEIGHTS for each expert: of one layer on the GPU, and of all on the host, which
+     * runs ahead. */
+    ps_expert_matrix *matrices;
+    ps_term *terms;    /* for each of a layer's picks */
+    uint32_t *sources; /* likewise */
+    float *results;    /* of one round. They share memory with all the other scratch. */
+    uint32_t round_picks;
+} ps_routed;
+
+/* The picks in such a round, or 0 if no pass of the workload can be routed on a GPU. */
+uint32_t ps_routed_round_picks(const ps_shape *shape, const ps_workload *workload,
+                               uint32_t tile_rows);
+
 typedef struct {
     /* The host has these even where it does not compute, as twins of the GPU's. */
     uint8_t *inputs;  /* for ps_inputs_carve */
@@ -80,6 +96,7 @@ typedef struct {
         *terms; /* PS_TERM_BYTES for each pick: of a round on a GPU, and of a layer on the host */
     uint32_t *latest_terms; /* [pass_rows], on the host alone */
     ps_routing routing;     /* likewise */
+    ps_routed routed;
 
     uint8_t *passing_kv;  /* on the device alone */
     float *passing_state; /* of a sequence without a seat, from one tile to the next */

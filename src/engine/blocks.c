@@ -1,15 +1,17 @@
 /* The table of blocks, and the short ones. */
 #include "engine/step.h"
 
-/* `first` is the role of its gate, after which come its other two matrices'. */
-static ps_status feed_forward(const ps_step *s, const float *normed, ps_role first)
+/* `first` is the role of its gate, after which come its other two matrices'. A router's `logits`
+ * come from the same input, so they are made by the same operation. */
+static ps_status feed_forward(const ps_step *s, const float *normed, ps_role first, float *logits)
 {
     const ps_role gate = first, up = first + 1, down = first + 2;
     const ps_activations *a = &s->bench->activations;
     float *weights = ps_step_has(s, PS_SHARED_WEIGHT) ? a->shared_weights : NULL;
-    PS_TRY(ps_step_multiply(s, normed,
-                            (ps_step_target[PS_MAX_PRODUCTS]){
-                                {up, a->up}, {gate, a->gate}, {PS_SHARED_WEIGHT, weights}}));
+    PS_TRY(ps_step_multiply(
+        s, normed,
+        (ps_step_target[PS_MAX_PRODUCTS]){
+            {up, a->up}, {gate, a->gate}, {PS_FFN_ROUTER, logits}, {PS_SHARED_WEIGHT, weights}}));
 
     const uint32_t hidden = s->unit->weights[up].n_out;
     const ps_activate_op activate = {
@@ -33,11 +35,12 @@ static ps_status ffn_block(const ps_step *s)
     if (!ps_has_parallel_ffn(shape))
         PS_TRY(ps_step_norm(s, PS_FFN_NORM, (ps_norm_op){s->x, .y = normed}));
     if (!ps_step_has(s, PS_FFN_ROUTER))
-        return feed_forward(s, normed, PS_FFN_GATE);
+        return feed_forward(s, normed, PS_FFN_GATE, NULL);
     float *gates =
         s->bench->activations.gates + (size_t)s->tile->first_row * shape->dims[PS_DIM_EXPERTS];
-    PS_TRY(ps_step_multiply(s, normed, (ps_step_target[PS_MAX_PRODUCTS]){{PS_FFN_ROUTER, gates}}));
-    return ps_step_has(s, PS_SHARED_UP) ? feed_forward(s, normed, PS_SHARED_GATE) : PS_OK;
+    if (ps_step_has(s, PS_SHARED_UP))
+        return feed_forward(s, normed, PS_SHARED_GATE, gates);
+    return ps_step_multiply(s, normed, (ps_step_target[PS_MAX_PRODUCTS]){{PS_FFN_ROUTER, gates}});
 }
 
 /* The tile comes with embeddings, and in its second plane the hidden states. */

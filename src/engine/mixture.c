@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engine/device_routing.h"
 #include "plan/expert_cost.h"
 
 /* A use counts half as much after this many tokens. A pass counts as a token for each of its
@@ -25,6 +26,8 @@ struct ps_mixture {
     uint32_t n_rows;
     float row_heat;
     double link_backlog; /* seconds of copies that nobody waits for, by the profile */
+    /* The first items of the layers whose picks the host has not seen yet. */
+    uint32_t *uncounted, n_uncounted;
 };
 
 typedef struct {
@@ -101,8 +104,9 @@ ps_status ps_mixture_create(ps_mixture **out, const ps_mixture_config *config, p
     mixture->config = *config;
     mixture->uses = calloc(ps_model_count_experts(config->model), sizeof *mixture->uses);
     mixture->jobs = calloc(shape->dims[PS_DIM_EXPERTS], sizeof *mixture->jobs);
+    mixture->uncounted = calloc(shape->n_layers, sizeof *mixture->uncounted);
     ps_roster_group *groups = calloc((size_t)PS_DISK * shape->n_layers, sizeof *groups);
-    const ps_status status = mixture->uses && mixture->jobs && groups
+    const ps_status status = mixture->uses && mixture->jobs && mixture->uncounted && groups
                                  ? open_depot(mixture, groups, err)
                                  : ps_fail_memory(err, "the table of experts");
     free(groups);
@@ -120,6 +124,7 @@ void ps_mixture_destroy(ps_mixture *mixture)
     ps_depot_destroy(mixture->depot);
     free(mixture->uses);
     free(mixture->jobs);
+    free(mixture->uncounted);
     free(mixture);
 }
 
@@ -160,26 +165,46 @@ static ps_status fetch_routing(const layer *l)
     return ps_carry_wait(&gpu->carrier, l->err);
 }
 
-/* Claims all that are picked before any is read, so that none is put out for another. Counts those
- * that the side lacked. */
-static ps_status send_for_experts(const layer *l, uint32_t *n_missed)
+/* Starts a layer's turn: claims the experts that have picks, and counts them. */
+static void claim_experts(ps_mixture *mixture, uint32_t first_item, const uint32_t *ends,
+                          ps_expert_tally *tally)
 {
-    ps_mixture *mixture = l->mixture;
+    const ps_model *model = mixture->config.model;
     ps_depot_begin_turn(mixture->depot);
-    for (uint32_t i = 0, item = l->first_item; i < l->size->count; i++, item++) {
-        const uint32_t n_rows = ps_routing_count(l->routing, i);
+    for (uint32_t i = 0, item = first_item; i < model->shape.dims[PS_DIM_EXPERTS]; i++, item++) {
+        const uint32_t n_rows = ps_routing_count(ends, i);
         if (!n_rows)
             continue;
         const ps_tier found =
             ps_depot_claim(mixture->depot, item, (float)n_rows * mixture->row_heat);
         mixture->uses[item]++;
-        l->tally->experts.n_found[found]++;
-        l->tally->experts.found_bytes[found] += mixture->config.model->experts[item].bytes;
-        *n_missed += found > l->side;
+        tally->n_found[found]++;
+        tally->found_bytes[found] += model->experts[item].bytes;
     }
     ps_depot_drop_guesses(mixture->depot);
+}
+
+static double count_missed(const layer *l)
+{
+    const double *n_found = l->tally->experts.n_found;
+    return n_found[PS_DISK] + (l->side == PS_VRAM ? n_found[PS_RAM] : 0);
+}
+
+/* Claims all that are picked before any is read, so that none is put out for another. Says whether
+ * so many are missing that the next layer's should be fetched ahead. */
+static ps_status send_for_experts(const layer *l, const uint32_t *ends, bool *fetches_ahead)
+{
+    ps_mixture *mixture = l->mixture;
+    uint32_t n_lacked = 0;
+    for (uint32_t i = 0; mixture->n_rows > PS_CPU_TILE_ROWS && i < l->size->count; i++)
+        n_lacked += !ps_depot_keeps(mixture->depot, l->first_item + i, l->side);
+    const double n_missed_before = count_missed(l);
+    claim_experts(mixture, l->first_item, ends, &l->tally->experts);
+    *fetches_ahead =
+        n_lacked && count_missed(l) - n_missed_before >= share_for_fetching_ahead * n_lacked;
+
     for (uint32_t i = 0, item = l->first_item; i < l->size->count; i++, item++)
-        if (ps_routing_count(l->routing, i) && !ps_depot_has(mixture->depot, item, l->side))
+        if (ps_routing_count(ends, i) && !ps_depot_has(mixture->depot, item, l->side))
             PS_TRY(ps_depot_expect(mixture->depot, item, l->err));
     return PS_OK;
 }
@@ -316,6 +341,34 @@ static ps_status fetch_ahead(const layer *l, uint32_t unit)
     return PS_OK;
 }
 
+static ps_status route_on_host(const layer *l, ps_progress progress, bool *fetches_ahead)
+{
+    const ps_mixture_config *config = &l->mixture->config;
+    if (l->side == PS_VRAM)
+        PS_TRY(fetch_routing(l));
+    ps_routing_make(l->routing, &config->model->shape, config->benches[PS_RAM]->activations.gates,
+                    l->mixture->n_rows);
+    PS_TRY(send_for_experts(l, l->routing->ends, fetches_ahead));
+    return run_rounds(l, progress);
+}
+
+/* The host waits for the counts only if it has experts to send for. */
+static ps_status route_on_gpu(const layer *l, const ps_device_routing *routing, bool has_all,
+                              ps_progress progress, bool *fetches_ahead)
+{
+    ps_mixture *mixture = l->mixture;
+    const uint32_t *ends = has_all ? NULL : routing->host->activations.routed.ends + l->first_item;
+    PS_TRY(ps_device_routing_sort(routing, l->err));
+    if (has_all) {
+        mixture->uncounted[mixture->n_uncounted++] = l->first_item;
+    } else {
+        PS_TRY(ps_device_routing_fetch_ends(routing->gpu, routing->host, l->first_item,
+                                            l->size->count, l->err));
+        PS_TRY(send_for_experts(l, ends, fetches_ahead));
+    }
+    return ps_device_routing_run(routing, ends, mixture->config.monitor, progress, l->err);
+}
+
 ps_status ps_mixture_run(ps_mixture *mixture, uint32_t unit, ps_tier side, ps_progress progress,
                          ps_tally *tally, ps_error *err)
 {
@@ -333,17 +386,36 @@ ps_status ps_mixture_run(ps_mixture *mixture, uint32_t unit, ps_tier side, ps_pr
                tally,
                err};
     l.ways.may_stay &= !place->has_all_experts;
-    if (side == PS_VRAM)
-        PS_TRY(fetch_routing(&l));
-    ps_routing_make(l.routing, &config->model->shape, host->gates, mixture->n_rows);
 
-    uint32_t n_missed = 0, n_lacked = 0;
-    for (uint32_t i = 0; mixture->n_rows > PS_CPU_TILE_ROWS && i < l.size->count; i++)
-        n_lacked += !ps_depot_keeps(mixture->depot, l.first_item + i, side);
-    PS_TRY(send_for_experts(&l, &n_missed));
-    PS_TRY(run_rounds(&l, progress));
-    if (n_lacked && n_missed >= share_for_fetching_ahead * n_lacked)
+    const ps_device_routing routing = {mixture->depot,
+                                       config->benches[PS_VRAM],
+                                       config->benches[PS_RAM],
+                                       config->model->units[unit].experts,
+                                       l.first_item,
+                                       mixture->n_rows};
+    bool fetches_ahead = false;
+    if (side == PS_VRAM && !l.ways.may_stay &&
+        ps_device_routing_suits(&routing, &config->gpu->paths))
+        PS_TRY(route_on_gpu(&l, &routing, place->has_all_experts, progress, &fetches_ahead));
+    else
+        PS_TRY(route_on_host(&l, progress, &fetches_ahead));
+    if (fetches_ahead)
         PS_TRY(fetch_ahead(&l, unit));
     ps_depot_collect(mixture->depot, &tally->traffic, &tally->experts.wasted_bytes);
+    return PS_OK;
+}
+
+ps_status ps_mixture_end_pass(ps_mixture *mixture, ps_tally *tally, ps_error *err)
+{
+    const ps_workbench *const *benches = mixture->config.benches;
+    if (!mixture->n_uncounted)
+        return PS_OK;
+    PS_TRY(ps_device_routing_fetch_ends(benches[PS_VRAM], benches[PS_RAM], 0,
+                                        ps_model_count_experts(mixture->config.model), err));
+    for (uint32_t i = 0; i < mixture->n_uncounted; i++)
+        claim_experts(mixture, mixture->uncounted[i],
+                      benches[PS_RAM]->activations.routed.ends + mixture->uncounted[i],
+                      &tally->experts);
+    mixture->n_uncounted = 0;
     return PS_OK;
 }

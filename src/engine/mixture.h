@@ -1,5 +1,6 @@
 /* Runs a mixture's experts, one layer at a time: learns which are picked, sends for those that are
- * missing, and shares them between the link and the CPU. round.c does the arithmetic. */
+ * missing, and shares them between the link and the CPU. round.c does the arithmetic where the
+ * host routes, and device_routing.c where the GPU does. */
 #pragma once
 
 #include "engine/round.h"
@@ -37,3 +38,5 @@ void ps_mixture_begin_pass(ps_mixture *mixture, ps_pass_load load, ps_split spli
  */
 ps_status ps_mixture_run(ps_mixture *mixture, uint32_t unit, ps_tier side, ps_progress progress,
                          ps_tally *tally, ps_error *err);
+/* Counts the experts of the layers that ran without the host seeing their picks. */
+ps_status ps_mixture_end_pass(ps_mixture *mixture, ps_tally *tally, ps_error *err);

@@ -248,6 +248,8 @@ static ps_status run_pass(pass *p, size_t input_bytes)
     if (p->side == PS_VRAM && (gives_hidden(p) || engine->layout.n_wanting[PS_WANTS_LOGITS_LATER]))
         PS_TRY(carry_tiles(p, PS_BLOCK_OUTPUT, PS_RAM));
     PS_TRY(ps_kv_end_pass(engine->kv, &p->tally.kv_bytes, p->err));
+    if (engine->mixture)
+        PS_TRY(ps_mixture_end_pass(engine->mixture, &p->tally, p->err));
     PS_TRY(ps_side_finish_timing(engine->near, &p->tally.device_seconds, p->err));
     return ps_monitor_progress(engine->config.monitor, p->progress, p->err);
 }

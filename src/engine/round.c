@@ -79,20 +79,40 @@ static ps_status run_jobs(const ps_round *round, const ps_expert_job *const *job
     return ps_depot_release(round->depot, finished, n_finished, tier, err);
 }
 
-/* Those that are there already go together. The others go one by one, each while the next is on its
- * way, and those from the disk in the order in which they were sent for. */
+/* Those that are there already go together, and those from the disk one by one. So do a token's
+ * worth that cross the link, each while the next is on its way; more than that go in batches. */
+static uint32_t most_together(const ps_round *round, ps_way way)
+{
+    if (way != PS_WAY_SENT)
+        return way == PS_WAY_READ ? 1 : PS_MAX_PARTS;
+    uint32_t n_sent = 0;
+    for (const ps_expert_job *job = round->jobs; job < round->jobs + round->n_jobs; job++)
+        n_sent += job->way == way;
+    if (n_sent <= round->benches[round->side]->shape->n_used)
+        return 1;
+    const uint32_t n_batched = ps_depot_batch_items(round->depot);
+    return PS_MIN(PS_MIN(n_batched, PS_MAX_PARTS), n_sent / 2);
+}
+
+/* Those from the disk go in the order in which they were sent for. */
 static ps_status run_way(const ps_round *round, ps_way way, double *cpu_seconds, ps_error *err)
 {
-    const uint32_t most = way == PS_WAY_CACHED || way == PS_WAY_AT_HOME ? PS_MAX_PARTS : 1;
+    const uint32_t most = most_together(round, way);
     const ps_expert_job *jobs[PS_MAX_PARTS];
     uint32_t n_jobs = 0;
     for (const ps_expert_job *job = round->jobs; job < round->jobs + round->n_jobs; job++) {
-        if (job->way == way || (way == PS_WAY_READ && job->way == PS_WAY_RELAYED))
-            jobs[n_jobs++] = job;
-        if (n_jobs == most) {
+        if (job->way != way && (way != PS_WAY_READ || job->way != PS_WAY_RELAYED))
+            continue;
+        bool joins = n_jobs < most;
+        if (joins && way == PS_WAY_SENT)
+            PS_TRY(ps_depot_send(round->depot, job->item, &joins, err));
+        if (!joins) {
             PS_TRY(run_jobs(round, jobs, n_jobs, cpu_seconds, err));
             n_jobs = 0;
         }
+        if (!joins && way == PS_WAY_SENT) /* before any later one can take the slot */
+            PS_TRY(ps_depot_send(round->depot, job->item, &joins, err));
+        jobs[n_jobs++] = job;
     }
     return run_jobs(round, jobs, n_jobs, cpu_seconds, err);
 }
@@ -194,7 +214,11 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
         PS_TRY(ps_carry(&bench->carrier, PS_VRAM, host->activations.normed + from_cpu,
                         bench->activations.normed + from_cpu,
                         ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
-    const ps_combine_op combine = {bench->activations.normed, terms_of(round, round->side),
-                                   (float *)bench->activations.tiles, n_rows, width, 0};
+    const ps_combine_op combine = {bench->activations.normed,
+                                   terms_of(round, round->side),
+                                   (float *)bench->activations.tiles,
+                                   n_rows,
+                                   width,
+                                   0};
     return ps_bench_run(bench, (ps_op){PS_OP_COMBINE, .combine = combine}, err);
 }

@@ -17,12 +17,12 @@ void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shap
 void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const float *logits,
                      uint32_t n_rows);
 
-static inline uint32_t ps_routing_first(const ps_routing *routing, uint32_t expert)
+static inline uint32_t ps_routing_first(const uint32_t *ends, uint32_t expert)
 {
-    return expert ? routing->ends[expert - 1] : 0;
+    return expert ? ends[expert - 1] : 0;
 }
 
-static inline uint32_t ps_routing_count(const ps_routing *routing, uint32_t expert)
+static inline uint32_t ps_routing_count(const uint32_t *ends, uint32_t expert)
 {
-    return routing->ends[expert] - ps_routing_first(routing, expert);
+    return ends[expert] - ps_routing_first(ends, expert);
 }

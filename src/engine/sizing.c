@@ -53,12 +53,22 @@ static ps_status check_kv_types(const ps_shape *shape, ps_kv_types types, ps_err
     return PS_OK;
 }
 
+void ps_sizing_limit_routing(ps_op_limits *limits, const ps_shape *shape,
+                             const ps_workload *workload, const ps_sizes *sizes)
+{
+    limits->n_expert_rows = ps_routed_round_picks(shape, workload, sizes->tile_rows);
+    limits->n_expert_in = PS_MAX(shape->dims[PS_DIM_WIDTH], shape->dims[PS_DIM_HIDDEN]);
+    limits->n_routed_rows = limits->n_expert_rows ? ps_mixture_pass_rows(sizes) : 0;
+}
+
 static void size_side(ps_sizing *sizing, const ps_shape *shape, const ps_device *device,
                       ps_op_limits limits)
 {
     const ps_tier tier = device->is_host ? PS_RAM : PS_VRAM;
     sizing->scratch_rows[tier] = limits.n_rows;
     limits.n_rows = ps_round_rows(shape, limits.n_rows);
+    if (!device->is_host)
+        ps_sizing_limit_routing(&limits, shape, &sizing->workload, &sizing->sizes);
     sizing->op_limits[tier] = limits;
     sizing->sizes.workspace_bytes[tier] += device->api->workspace_bytes(device, &limits);
 }

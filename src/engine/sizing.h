@@ -29,6 +29,10 @@ typedef struct {
 
 ps_unit_size ps_unit_size_of(const ps_unit *unit, const ps_shape *shape);
 
+/* Sets the limits that routing on a GPU needs. */
+void ps_sizing_limit_routing(ps_op_limits *limits, const ps_shape *shape,
+                             const ps_workload *workload, const ps_sizes *sizes);
+
 /* The result is freed with free(). */
 ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps_error *err);
 

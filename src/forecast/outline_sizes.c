@@ -2,6 +2,7 @@
 #include "forecast/outline.h"
 
 #include "engine/mixture.h"
+#include "engine/sizing.h"
 #include "schedule/drafter.h"
 #include "schedule/scheduler.h"
 
@@ -41,6 +42,22 @@ static uint64_t blas_workspace(const ps_outline *outline, uint64_t n_rows, uint6
            PS_MIN(tile / 2, 32 * PS_MIB);
 }
 
+/* A fused matmul's input, in eight bits with scales and sums. */
+static uint64_t coded_workspace(uint64_t n_rows, uint64_t n_in)
+{
+    return (ps_round_up(n_rows, 2) * n_in / PS_GROUP_VALUES + 128) * 44;
+}
+
+/* The input of a round of experts, or every row's picks before they are sorted. */
+static uint64_t routing_workspace(const ps_shape *shape, const ps_workload *workload,
+                                  const ps_sizes *sizes)
+{
+    ps_op_limits limits = {0};
+    ps_sizing_limit_routing(&limits, shape, workload, sizes);
+    const uint64_t picks = (uint64_t)limits.n_routed_rows * (PS_MAX_ROUTED_USED * 8 + 4);
+    return PS_MAX(coded_workspace(limits.n_expert_rows, limits.n_expert_in), picks);
+}
+
 /* The most that a product, attention or a delta net needs. The CUDA module may be absent. */
 static uint64_t gpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32_t context)
 {
@@ -48,7 +65,7 @@ static uint64_t gpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32
     const uint64_t n_in = widest_input(shape);
     const uint64_t product = n_rows > PS_MATVEC_ROWS && ps_mix_has_halves(&outline->mix)
                                  ? blas_workspace(outline, n_rows, n_in)
-                                 : (ps_round_up(n_rows, 2) * n_in / PS_GROUP_VALUES + 128) * 44;
+                                 : coded_workspace(n_rows, n_in);
 
     const uint64_t n_spans = PS_MIN(ps_div_up(context, 128), 64);
     const uint64_t n_parts = n_spans > 1 ? PS_MIN(n_rows * n_spans, 512) : 0;
@@ -95,8 +112,10 @@ static void size_side(ps_sizes *sizes, const ps_outline *outline, const ps_workl
     ps_activations_size(sizes, tier, shape, workload,
                         (ps_side_duty){tile_rows, is_device, tier == PS_RAM});
     const uint32_t n_rows = ps_round_rows(shape, tile_rows);
-    sizes->workspace_bytes[tier] +=
+    const uint64_t bytes =
         (tier == PS_VRAM ? gpu_workspace : cpu_workspace)(outline, n_rows, ps_most_slots(workload));
+    const uint64_t routing_bytes = tier == PS_VRAM ? routing_workspace(shape, workload, sizes) : 0;
+    sizes->workspace_bytes[tier] += PS_MAX(bytes, routing_bytes);
 }
 
 /* Of the mean layer, reckoned as the engine's are. */

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/paths.h"
+
 enum {
     BANDS = 16,      /* of experts that count as equally popular, in each tier */
     FIXED_ROWS = 32, /* below this llama.cpp keeps its experts in RAM on the CPU */
@@ -113,9 +115,10 @@ static const ps_expert_demand *recall(ps_expert_memo *memo, const ps_experts_siz
     return &memo->demand;
 }
 
-/* With the CPU taking `share` of the experts that VRAM lacks. */
+/* With the CPU taking `share` of the experts that VRAM lacks, and a GPU waiting so long. */
 static ps_cost cost_of_share(const ps_profile *profile, const ps_experts_size *experts,
-                             const ps_expert_demand *demand, ps_tier side, double share)
+                             const ps_expert_demand *demand, ps_tier side, double share,
+                             double handover)
 {
     const ps_processor *gpu = &profile->processors[PS_VRAM], *cpu = &profile->processors[PS_RAM];
     const double *n = demand->n_touched, n_missed = n[PS_RAM] + n[PS_DISK];
@@ -142,9 +145,7 @@ static ps_cost cost_of_share(const ps_profile *profile, const ps_experts_size *e
     seconds = piped(ps_seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate), seconds,
                     n_missed + n[PS_VRAM]);
 
-    /* The host picks the experts, so a GPU waits for it in every layer. */
-    const double fixed =
-        profile->processors[side].unit_seconds + (side == PS_VRAM ? profile->handover_seconds : 0);
+    const double fixed = profile->processors[side].unit_seconds + handover;
     *(side == PS_VRAM ? on_gpu : on_cpu) += fixed;
     cost.seconds = seconds + fixed;
     return cost;
@@ -157,11 +158,15 @@ ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, 
     const ps_expert_demand *demand =
         recall(memo, experts, model->plan->places[unit].expert_slots, n_rows);
     const double share = side == PS_RAM ? 1 : cpu_share(model, experts, demand, n_rows);
-    const ps_cost shared = cost_of_share(model->profile, experts, demand, side, share);
+    /* A GPU waits for the host in every layer, unless it routes and no expert has to be sent. */
+    const bool is_alone =
+        model->plan->places[unit].has_all_experts && ps_path_can_run(PS_PATH_ROUTING, n_rows);
+    const double handover = side == PS_VRAM && !is_alone ? model->profile->handover_seconds : 0;
+    const ps_cost shared = cost_of_share(model->profile, experts, demand, side, share, handover);
     if (share == 0 || share == 1)
         return shared;
     /* They may be too few to share, or the GPU busy enough with those that it has. */
-    const ps_cost alone = cost_of_share(model->profile, experts, demand, side, 1);
+    const ps_cost alone = cost_of_share(model->profile, experts, demand, side, 1, handover);
     return alone.seconds < shared.seconds ? alone : shared;
 }
 

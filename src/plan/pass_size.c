@@ -24,16 +24,25 @@ static void set_pass(ps_planner *p, uint32_t n_tiles, uint32_t own_tiles)
                         PS_PAGE_BYTES);
 }
 
+static uint32_t least_tiles(const ps_sizes *sizes)
+{
+    return count_tiles(sizes, PS_MAX(sizes->min_rows, 1));
+}
+
+uint32_t ps_mixture_pass_rows(const ps_sizes *sizes)
+{
+    const uint64_t n_tiles = PS_MAX(least_tiles(sizes), PS_MIXTURE_TILES);
+    return (uint32_t)PS_MIN(n_tiles * sizes->tile_rows, sizes->max_rows);
+}
+
 void ps_planner_least_pass(ps_planner *p)
 {
-    const uint32_t least = count_tiles(p->sizes, PS_MAX(p->sizes->min_rows, 1));
-    const uint32_t most = count_tiles(p->sizes, p->sizes->max_rows);
     /* An expert takes rows from every tile at once, so a mixture's all stay on the device. */
-    const uint32_t fixed = PS_MAX(least, PS_MIN(most, PS_MIXTURE_TILES));
+    const uint32_t fixed = count_tiles(p->sizes, ps_mixture_pass_rows(p->sizes));
     if (ps_sizes_have_experts(p->sizes))
         set_pass(p, fixed, fixed);
     else
-        set_pass(p, least, 1);
+        set_pass(p, least_tiles(p->sizes), 1);
 }
 
 /* Takes from *spare as many pieces as it has, up to n_wanted. */

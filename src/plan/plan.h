@@ -74,6 +74,8 @@ typedef struct {
 } ps_sizes;
 
 bool ps_sizes_have_experts(const ps_sizes *sizes);
+/* The pass_rows of every plan for a mixture. */
+uint32_t ps_mixture_pass_rows(const ps_sizes *sizes);
 
 static inline const ps_kept_size *ps_unit_kept(const ps_sizes *sizes, uint32_t unit)
 {

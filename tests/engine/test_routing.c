@@ -79,8 +79,8 @@ static void check_picks(const subject *s)
             assert_true(at == first || s->routing.picks[at - 1].index < pick.index);
             assert_memory_equal(&s->routing.picks[at++], &pick, sizeof pick);
         }
-        assert_int_equal(ps_routing_first(&s->routing, expert), first);
-        assert_int_equal(ps_routing_count(&s->routing, expert), at - first);
+        assert_int_equal(ps_routing_first(s->routing.ends, expert), first);
+        assert_int_equal(ps_routing_count(s->routing.ends, expert), at - first);
     }
     assert_int_equal(at, s->n_rows * n_used);
 }

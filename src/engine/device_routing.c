@@ -1,0 +1,211 @@
+/* Experts go in batches of neighbours. A batch is in VRAM at once, and has one table. Picks go in
+ * rounds, of as many as the scratch holds, and a round's results are added to the rows at once.
+ * Either may end in the middle of the other.
+ *
+ * The host runs ahead of the GPU, so the next batch crosses the link while this one computes. */
+#include "engine/device_routing.h"
+
+#include "engine/routing.h"
+
+typedef struct {
+    uint32_t first, end;                   /* among the layer's experts */
+    uint32_t items[PS_MAX_ROUTED_EXPERTS]; /* those that are acquired */
+    uint32_t n_items;
+} batch;
+
+typedef struct {
+    const ps_device_routing *routing;
+    uint32_t n_experts, n_picks;
+    uint32_t at, round_began; /* among the picks */
+    ps_error *err;
+} walk;
+
+static uint32_t mean_rows(const ps_device_routing *routing)
+{
+    const ps_shape *shape = routing->gpu->shape;
+    return (uint32_t)ps_div_up((size_t)routing->n_rows * shape->n_used,
+                               shape->dims[PS_DIM_EXPERTS]);
+}
+
+bool ps_device_routing_suits(const ps_device_routing *routing, const ps_paths *paths)
+{
+    if (!routing->gpu->activations.routed.round_picks ||
+        !ps_path_is_taken(paths, PS_PATH_ROUTING, routing->n_rows))
+        return false;
+    /* Some experts get many rows even where the mean is small. */
+    const uint32_t n_rows = PS_MAX(mean_rows(routing), PS_MATVEC_ROWS + 1);
+    bool suits = true;
+    for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++) {
+        const ps_type type = routing->experts->weights[which].type;
+        suits &= ps_quant_find(type)->block_values > 1 && !ps_paths_use_blas(paths, type, n_rows);
+        for (uint32_t i = 1; i < routing->gpu->shape->dims[PS_DIM_EXPERTS]; i++)
+            suits &= routing->experts[i].weights[which].type == type;
+    }
+    return suits;
+}
+
+/* The tiles count as one matrix, in which each has its residual stream and then the FFN's input. */
+ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err)
+{
+    const ps_workbench *gpu = routing->gpu;
+    const ps_routed *routed = &gpu->activations.routed;
+    const ps_route_op op = {
+        .logits = gpu->activations.gates,
+        .terms = routed->terms,
+        .sources = routed->sources,
+        .ends = routed->ends + routing->first_item,
+        .n_rows = routing->n_rows,
+        .n_experts = gpu->shape->dims[PS_DIM_EXPERTS],
+        .n_used = gpu->shape->n_used,
+        .tile_rows = gpu->workload->tile_rows,
+        .tile_stride = 2 * gpu->workload->tile_rows,
+        .renormalises = gpu->shape->renormalises,
+    };
+    return ps_bench_run(gpu, (ps_op){PS_OP_ROUTE, .route = op}, err);
+}
+
+ps_status ps_device_routing_fetch_ends(const ps_workbench *gpu, const ps_workbench *host,
+                                       uint32_t first_item, uint32_t n_items, ps_error *err)
+{
+    PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host->activations.routed.ends + first_item,
+                    gpu->activations.routed.ends + first_item, n_items * sizeof(uint32_t), err));
+    return ps_carry_wait(&gpu->carrier, err);
+}
+
+/* Takes experts until enough are missing from the cache, or no slot is free for the next. */
+static ps_status choose_batch(const walk *w, const uint32_t *ends, batch *b)
+{
+    ps_depot *depot = w->routing->depot;
+    uint32_t n_left = ps_depot_batch_items(depot);
+    b->first = b->end;
+    for (b->n_items = 0; b->end < w->n_experts; b->end++) {
+        const uint32_t item = w->routing->first_item + b->end;
+        if (ends && !ps_routing_count(ends, b->end))
+            continue;
+        if (!ps_depot_keeps(depot, item, PS_VRAM) && !n_left--)
+            break;
+        bool is_sent;
+        PS_TRY(ps_depot_send(depot, item, &is_sent, w->err));
+        if (!is_sent && b->n_items)
+            break;
+        b->items[b->n_items++] = item;
+    }
+    return PS_OK;
+}
+
+/* What the table's offsets count from. Any address in the same allocation would do. */
+static const uint8_t *base_of(const walk *w)
+{
+    return (const uint8_t *)w->routing->gpu->activations.routed.matrices;
+}
+
+/* Acquires the batch's experts, and tells the GPU where they are: [matrix][expert of the batch]. */
+static ps_status send_table(const walk *w, const batch *b)
+{
+    const ps_device_routing *r = w->routing;
+    const size_t n_each = b->end - b->first, n_entries = PS_EXPERT_WEIGHTS * n_each;
+    ps_expert_matrix *table = r->host->activations.routed.matrices +
+                              (size_t)PS_EXPERT_WEIGHTS * (r->first_item + b->first);
+    for (size_t i = 0; i < n_entries; i++)
+        table[i] = (ps_expert_matrix){PS_ABSENT, PS_ABSENT};
+    for (const uint32_t *item = b->items; item < b->items + b->n_items; item++) {
+        const uint8_t *image;
+        PS_TRY(ps_depot_acquire(r->depot, *item, PS_VRAM, &image, w->err));
+        const uint64_t at = (uint64_t)(image - base_of(w));
+        const uint32_t index = *item - r->first_item;
+        const ps_expert *expert = &r->experts[index];
+        for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++)
+            table[which * n_each + index - b->first] = (ps_expert_matrix){
+                at + expert->weights[which].at,
+                expert->biases[which].bytes ? at + expert->biases[which].at : PS_ABSENT};
+    }
+    return ps_carry(&r->gpu->carrier, PS_VRAM, table, r->gpu->activations.routed.matrices,
+                    n_entries * sizeof *table, w->err);
+}
+
+static ps_experts_product product(const walk *w, const batch *b, size_t which, float *y)
+{
+    const ps_weight *weight = &w->routing->experts->weights[which];
+    const ps_expert_matrix *table = w->routing->gpu->activations.routed.matrices;
+    return (ps_experts_product){table + which * (b->end - b->first), weight->type, weight->n_out,
+                                y};
+}
+
+/* The next n_picks. Their hidden values lie where their results will, which then replace them. */
+static ps_status compute(const walk *w, const batch *b, uint32_t n_picks)
+{
+    const ps_workbench *gpu = w->routing->gpu;
+    const ps_routed *routed = &gpu->activations.routed;
+    const uint32_t width = gpu->shape->dims[PS_DIM_WIDTH], hidden = gpu->shape->dims[PS_DIM_HIDDEN];
+    float *results = routed->results + (size_t)(w->at - w->round_began) * width;
+    float *gate = results, *up = gate + (size_t)n_picks * hidden;
+    const ps_experts_op ups = {
+        .x = ps_tile_second_plane((float *)gpu->activations.tiles, gpu->shape,
+                                  gpu->workload->tile_rows),
+        .sources = routed->sources + w->at,
+        .ends = routed->ends + w->routing->first_item + b->first,
+        .base = base_of(w),
+        .n_experts = b->end - b->first,
+        .first_pick = w->at,
+        .n_rows = n_picks,
+        .n_in = width,
+        .mean_rows = mean_rows(w->routing),
+        .n_products = 2,
+        .products = {product(w, b, PS_EXPERT_UP, up), product(w, b, PS_EXPERT_GATE, gate)},
+    };
+    const ps_activate_op activate = {gate, up, (size_t)n_picks * hidden,
+                                     gpu->shape->arch->activation};
+    ps_experts_op down = ups;
+    down.x = gate;
+    down.sources = NULL;
+    down.n_in = hidden;
+    down.n_products = 1;
+    down.products[0] = product(w, b, PS_EXPERT_DOWN, results);
+    PS_TRY(ps_bench_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = ups}, w->err));
+    PS_TRY(ps_bench_run(gpu, (ps_op){PS_OP_ACTIVATE, .activate = activate}, w->err));
+    return ps_bench_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = down}, w->err);
+}
+
+static ps_status end_round(walk *w)
+{
+    const ps_workbench *gpu = w->routing->gpu;
+    const ps_routed *routed = &gpu->activations.routed;
+    const ps_combine_op op = {.x = routed->results,
+                              .terms = routed->terms + w->round_began,
+                              .y = (float *)gpu->activations.tiles,
+                              .n_terms = w->at - w->round_began,
+                              .width = gpu->shape->dims[PS_DIM_WIDTH],
+                              .first_term = w->round_began};
+    w->round_began = w->at;
+    return ps_bench_run(gpu, (ps_op){PS_OP_COMBINE, .combine = op}, w->err);
+}
+
+/* Its picks end at `end`. */
+static ps_status run_batch(walk *w, const batch *b, uint32_t end)
+{
+    const uint32_t round_picks = w->routing->gpu->activations.routed.round_picks;
+    PS_TRY(send_table(w, b));
+    while (w->at < end) {
+        const uint32_t round_end = PS_MIN(w->round_began + round_picks, w->n_picks);
+        const uint32_t n_picks = PS_MIN(end, round_end) - w->at;
+        PS_TRY(compute(w, b, n_picks));
+        w->at += n_picks;
+        if (w->at == round_end)
+            PS_TRY(end_round(w));
+    }
+    return ps_depot_release(w->routing->depot, b->items, b->n_items, PS_VRAM, w->err);
+}
+
+ps_status ps_device_routing_run(const ps_device_routing *routing, const uint32_t *ends,
+                                const ps_monitor *monitor, ps_progress progress, ps_error *err)
+{
+    const ps_shape *shape = routing->gpu->shape;
+    walk w = {routing, shape->dims[PS_DIM_EXPERTS], routing->n_rows * shape->n_used, .err = err};
+    batch b = {0};
+    while (w.at < w.n_picks) {
+        PS_TRY(ps_monitor_progress(monitor, progress, err));
+        PS_TRY(choose_batch(&w, ends, &b));
+        PS_TRY(run_batch(&w, &b, ends ? ends[b.end - 1] : w.n_picks));
+    }
+    return PS_OK;
+}
