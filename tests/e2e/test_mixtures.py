@@ -1,12 +1,12 @@
 """Mixtures of experts: what their caches keep, what moves, and that none of it changes a bit."""
 
 import json
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from batch_jobs import request
+from expert_caches import TIERS, budget_for, forget, same_results, stored
 from mixture_cases import MANY_EXPERTS, MIXTRAL, QWEN3_MOE
 from support import POLICIES, relative_l2
 
@@ -14,37 +14,12 @@ SMALL = replace(QWEN3_MOE, type="Q8_0", width=128, ffn_width=64, n_layers=3, hea
 TINY = replace(SMALL, type="F32", width=32, ffn_width=32, n_heads=2, n_kv_heads=1)
 SKEWED = replace(MANY_EXPERTS, width=128, n_layers=3, head_size=32, n_vocab=2000, context=1024)
 RANDOM_TEXT = ("--temp", 1e6, "--top-k", 0, "--top-p", 1, "--min-p", 0, "-s", 1)
-TIERS = ("vram", "ram", "disk")
-
-
-def budget_for(program, model, prompt, share, tier, *flags, n=1):
-    """The flags with which that tier has room for about `share` of the experts."""
-    flag = f"--{tier}-budget"
-    least = program.least_budget(model, prompt, *flags, flag, n=n)
-    done = program(*program.greedy_run(model, prompt, flags, n), flag, "1G")
-    forget(program)
-    sizes = re.search(r"^  experts +(-|[\d.]+ \w+) +(-|[\d.]+ \w+)", done.stderr, re.M)
-    number, unit = sizes[1 + TIERS.index(tier)].split()
-    return flag, least + int(share * float(number) * {"KiB": 2**10, "MiB": 2**20}[unit])
-
-
-def stored(program):
-    return list(program.home.glob(".cache/penstock/experts/*"))
-
-
-def forget(program):
-    for path in stored(program):
-        path.unlink()
 
 
 def hindsight(stats, tier):
     """The hit rate of the best fixed set of as many experts as the tier had room for."""
     uses = np.sort(stats["experts"]["uses"])[::-1]
     return uses[: stats["experts"]["slots"][tier]].sum() / uses.sum()
-
-
-def same_results(one, other):
-    return one.logits.tobytes() == other.logits.tobytes() and one.tokens == other.tokens
 
 
 @pytest.mark.sanitized
