@@ -207,6 +207,7 @@ void ps_depot_destroy(ps_depot *depot)
     if (!depot)
         return;
     ps_reader_destroy(depot->reader);
+    ps_staging_close(&depot->stager);
     ps_stopwatch_destroy(depot->watch);
     if (depot->config.gpu)
         depot->config.gpu->api->queue_destroy(depot->link);

@@ -1,6 +1,4 @@
 /* A depot's reads and copies. */
-#include <string.h>
-
 #include "base/clock.h"
 #include "prefetch/depot_state.h"
 
@@ -90,7 +88,7 @@ static ps_status stage(ps_depot *depot, uint8_t *to, const uint8_t *from, size_t
         ps_depot_slot *half = &depot->staging[depot->n_staged++ % PS_COUNT(depot->staging)];
         const size_t piece = PS_MIN(step, bytes - at);
         PS_TRY(ps_milestones_sync(&depot->copies, half->copied, err));
-        memcpy(half->memory, from + at, piece);
+        ps_staging_copy(&depot->stager, half->memory, from + at, piece);
         PS_TRY(depot->copies.api->copy(depot->link, PS_UPLOAD, to + at, half->memory, piece, err));
         PS_TRY(ps_milestones_mark(&depot->copies, err));
         half->copied = depot->copies.latest;

@@ -5,6 +5,7 @@
 #include "prefetch/depot.h"
 #include "prefetch/milestones.h"
 #include "prefetch/reader.h"
+#include "prefetch/staging.h"
 
 typedef struct {
     uint8_t *memory;
@@ -56,6 +57,7 @@ struct ps_depot {
     ps_stopwatch *watch;
     ps_depot_slot staging[2];
     uint32_t n_staged;
+    ps_staging stager;
 };
 
 /* depot.c. The item's slot in the tier, or NULL. */

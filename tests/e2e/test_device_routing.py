@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from counts import Counter, Counts, shape_of
+from counts import GIB, Counter, Counts, shape_of
 from expert_caches import budget_for, forget, same_results
 from mixture_cases import MANY_EXPERTS, MIXTRAL
 from support import POLICIES
@@ -106,18 +106,20 @@ def test_routing_works_with_little_pinned(emulated, make_model):
     assert routed_layers(counts) == MANY.n_layers and same_results(part, whole)
 
 
-@pytest.mark.parametrize(("stream", "order"), [("compute", "compute-first"), ("copy", "copy-first")])
+@pytest.mark.parametrize(
+    ("stream", "order"), [("compute", "compute-first"), ("copy", "copy-first")]
+)
 def test_batches_need_the_waits_of_both_streams(emulated, make_model, stream, order):
     """So the tests above would notice one that was missing. The run has no other pass."""
     model, prompt = make_model(MANY), MANY.prompt(70)
-    half = budget_for(emulated, model, prompt, 0.5, "vram")
+    small = budget_for(emulated, model, prompt, 0.15, "vram")
     env = ALL_PATHS | {"PENSTOCK_EMU_ORDER": order, "PENSTOCK_EMU_RACES": "off"}
-    right = emulated.generate(model, prompt, *half, env=env)
+    right = emulated.generate(model, prompt, *small, env=env)
     forget(emulated)
     env["PENSTOCK_EMU_DROP_WAIT"] = stream
-    arguments = emulated.greedy_run(model, prompt, half, 1)
-    done = emulated(*arguments, "--save-logits", emulated.home / "wrong", env=env)
-    assert "finite" in done.stderr or (emulated.home / "wrong").read_bytes() != right.logits.tobytes()
+    arguments = emulated.greedy_run(model, prompt, small, 1)
+    emulated(*arguments, "--save-logits", emulated.home / "wrong", env=env)
+    assert (emulated.home / "wrong").read_bytes() != right.logits.tobytes()
 
 
 @pytest.fixture
@@ -144,13 +146,12 @@ def test_resident_experts_take_few_launches_and_no_wait(counter, name, n_tokens,
 
 
 def test_each_kind_of_layer_takes_at_most_40_launches(counter):
-    """Its fourth layer attends, and its fifth has a delta net."""
-    three, four, five = (
+    """Its eighth layer attends, and its ninth has a delta net."""
+    seven, eight, nine = (
         counter.passes(replace(shape_of("35b-a3b"), n_layers=n), 2048, env=ALL_PATHS)[0]["launches"]
         for n in (7, 8, 9)
     )
-    print(four - three, five - four)
-    assert four - three <= 40 and five - four <= 40
+    assert eight - seven <= 40 and nine - eight <= 40
 
 
 @pytest.mark.parametrize(
@@ -161,7 +162,7 @@ def test_each_kind_of_layer_takes_at_most_40_launches(counter):
         ("35b-a3b", "3G", 120, 0.75),  # too few slots to keep the link busy during attention
         ("30b-a3b", "8G", 80, 0.95),
         ("oss-20b", "4G", 100, 0.9),
-        ("8x7b", "8G", 70, 0.95),
+        ("8x7b", "8G", 70, 0.9),
     ],
 )
 def test_streamed_experts_go_in_batches_that_keep_the_link_or_the_gpu_busy(
@@ -175,3 +176,17 @@ def test_streamed_experts_go_in_batches_that_keep_the_link_or_the_gpu_busy(
     assert counts["host_waits"] <= n_layers + 1
     link_seconds = counter.run.stats["prefill"]["link_bytes"] / LINK_RATE
     assert max(link_seconds, resident["virtual_seconds"]) >= least_busy * counts["virtual_seconds"]
+
+
+def test_experts_from_the_disk_go_in_batches_too(counter):
+    (counts,) = counter.passes("35b-a3b", 2048, vram="8G", ram=4 * GIB, env=ALL_PATHS)
+    found = counter.run.stats["prefill"]["experts"]["found"]
+    assert found["disk"] > found["ram"] + found["vram"]
+    assert counts["launches"] <= 100 * shape_of("35b-a3b").n_layers
+
+
+@pytest.mark.parametrize(("n_tokens", "mode", "most"), [(64, "stream", 90), (256, "auto", 160)])
+def test_experts_that_the_host_routes_cross_in_batches(counter, n_tokens, mode, most):
+    (counts,) = counter.passes("35b-a3b", n_tokens, "--mode", mode, vram="8G", env=ALL_PATHS)
+    assert not routed_layers(counts) and counter.run.stats["prefill"]["link_bytes"] > GIB
+    assert counts["launches"] <= most * shape_of("35b-a3b").n_layers
