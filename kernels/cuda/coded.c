@@ -7,7 +7,7 @@
 
 /* Offsets into the workspace. */
 typedef struct {
-    size_t codes, scales, first_sums;
+    size_t codes, scales, sums, first_sums;
     size_t bytes;
 } coded_layout;
 
@@ -18,7 +18,8 @@ static coded_layout lay_out(size_t n_rows, size_t n_in)
         ps_round_up(n_rows, 2) * ps_div_up(n_in, PS_GROUP_VALUES) + PS_CUDA_TILE_ROWS;
     coded_layout layout = {0};
     layout.codes = ps_cuda_carve(&layout.bytes, n_groups * PS_GROUP_VALUES);
-    layout.scales = ps_cuda_carve(&layout.bytes, n_groups * sizeof(float2));
+    layout.scales = ps_cuda_carve(&layout.bytes, n_groups * sizeof(float));
+    layout.sums = ps_cuda_carve(&layout.bytes, n_groups * sizeof(float));
     layout.first_sums = ps_cuda_carve(&layout.bytes, n_groups * sizeof(float));
     return layout;
 }
@@ -76,7 +77,8 @@ ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_plan
     PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
     *coded = (ps_cuda_coded){
         .codes = (uint32_t *)(queue->workspace + layout.codes),
-        .scales = (float2 *)(queue->workspace + layout.scales),
+        .scales = (float *)(queue->workspace + layout.scales),
+        .sums = (float *)(queue->workspace + layout.sums),
         .first_sums = (float *)(queue->workspace + layout.first_sums),
         .row_groups = input->n_in / PS_GROUP_VALUES,
         .plane_rows = in_planes ? (uint32_t)ps_round_up(input->n_rows, 2) : 0,

@@ -22,8 +22,9 @@
 constexpr uint32_t TEAM = PARTIAL_SUMS * WARP; /* threads that share some rows */
 
 /* A span of one output's weights, run by run. The padding puts the next output in other banks. */
+constexpr uint32_t SPAN_STRIDE = 2 * SPAN_GROUPS + 1;
 struct SpanCodes {
-    uint4 runs[2 * SPAN_GROUPS + 1];
+    uint4 runs[SPAN_STRIDE];
 };
 
 #ifdef __CUDACC__ /* the emulator has its own */
@@ -38,8 +39,9 @@ struct FusedTask {
     int4 origin; /* DOT_ORIGIN_BITS: for a constant, ptxas sets four registers at every product */
     Rows rows;   /* with the weights and bias of the tile's first output */
     float *y;    /* of that output, and the first row */
-    uint32_t y_stride, n_outs; /* from that output to the matrix's last */
+    uint32_t y_stride;
     bool accumulates;
+    uint2 lane_places[TEAM]; /* in bytes: where a thread reads a span's codes, and its factors */
 };
 
 /* A warp takes M times 16 rows, and N times 8 outputs. */
@@ -66,13 +68,13 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
     /* A group of the warp's rows. */
     struct Inputs {
         typename Cores::Rows codes[M];
-        float4 scales[M]; /* and sums, of the lane's two rows */
-        float2 first_sums[M];
+        float2 scales[M], sums[M], first_sums[M]; /* of the lane's two rows */
     };
 
     Shared &shared;
-    const FusedTask &task;
+    FusedTask &task;
     const ps_cuda_coded &x;
+    uint32_t n_outs; /* from the tile's first output to the matrix's last */
     float sums[M][N][4];
 
     static PS_INLINE constexpr uint32_t run_of(uint32_t slice, uint32_t r)
@@ -104,7 +106,7 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
 
     PS_INLINE const uint8_t *weights_of(uint32_t out) const
     {
-        return task.rows.weights + (size_t)min(out, task.n_outs - 1) * row_bytes();
+        return task.rows.weights + (size_t)min(out, n_outs - 1) * row_bytes();
     }
 
     /* The threads of an output's eight slices ask for an eighth of a span each. */
@@ -117,23 +119,24 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
     PS_INLINE void store_slice(uint32_t out, const Slice &slice) const
     {
         const uint32_t s = threadIdx.x % SPAN_GROUPS;
-        const auto factors_of = [&](uint32_t run) -> Factors<Type> & {
-            return ((Factors<Type> *)shared.span.factors[run / 2])[out];
-        };
+        Factors<Type> *factors = (Factors<Type> *)shared.span.factors[run_of(s, 0) / 2] + out;
+        /* The slice is one group, or the same half of two that are this far apart. */
+        constexpr uint32_t step =
+            Type::place(0, 1) / 2 * sizeof *shared.span.factors / sizeof *factors;
 #pragma unroll
         for (uint32_t r = 0; r < 2; r++) {
-            const uint32_t *codes = slice.runs[r].codes, run = run_of(s, r);
+            const uint32_t *codes = slice.runs[r].codes;
             shared.span.codes[out].runs[r * SPAN_GROUPS + s] =
                 make_uint4(codes[0], codes[1], codes[2], codes[3]);
             if constexpr (Type::group_scales == 2)
-                factors_of(run).put(run % 2, slice.runs[r]);
+                factors[r * step].put(step ? s % 2 : r, slice.runs[r]);
         }
         /* Where two slices share two groups, each stores one's. */
         if constexpr (Type::group_scales == 1) {
             Run own = slice.runs[0];
-            if (Type::place(0, 1) != 1 && s % 2)
+            if (step && s % 2)
                 own = slice.runs[1];
-            factors_of(run_of(s, s % 2)).put(0, own);
+            factors[s % 2 * step].put(0, own);
         }
     }
 
@@ -172,18 +175,21 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
     }
 
     /* Rows past the job's last are read too, whatever they hold. */
-    PS_INLINE Inputs load_inputs(uint32_t first_pair, uint32_t group) const
+    PS_INLINE Inputs load_inputs(uint32_t first_row, uint32_t group) const
     {
         group = min(group, x.row_groups - 1);
-        const uint32_t pair = group * (x.plane_rows / 2) + first_pair;
+        const uint32_t row = group * x.plane_rows + first_row;
+        const auto load_pair = [&](bool is_needed, const float *all, int m) {
+            return is_needed ? __ldg((const float2 *)(all + row) + 8 * m) : make_float2(0, 0);
+        };
+        const uint4 *codes = (const uint4 *)x.codes + Cores::lane_quad();
         Inputs inputs;
 #pragma unroll
         for (int m = 0; m < M; m++) {
-            inputs.codes[m] = Cores::load_rows((const uint4 *)x.codes + 4 * (size_t)pair + 32 * m);
-            inputs.scales[m] = __ldg((const float4 *)x.scales + pair + 8 * m);
-            inputs.first_sums[m] = NEEDS_FIRST_SUMS<Type>
-                                       ? __ldg((const float2 *)x.first_sums + pair + 8 * m)
-                                       : make_float2(0, 0);
+            inputs.codes[m] = Cores::load_rows(codes + 2 * (size_t)row + 32 * m);
+            inputs.scales[m] = load_pair(true, x.scales, m);
+            inputs.sums[m] = load_pair(Type::has_offsets, x.sums, m);
+            inputs.first_sums[m] = load_pair(NEEDS_FIRST_SUMS<Type>, x.first_sums, m);
         }
         return inputs;
     }
@@ -199,40 +205,60 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
             Cores::multiply_half(first, inputs.codes[m], codes, 0, origin);
             Cores::multiply_half(last, inputs.codes[m], codes, 1, origin);
         }
-        const float4 scales = inputs.scales[m];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const float term =
-                find_term(factors.of_out[i % 2], first[i], last[i], i < 2 ? scales.y : scales.w,
-                          i < 2 ? inputs.first_sums[m].x : inputs.first_sums[m].y);
-            to[i] = fmaf(term, i < 2 ? scales.x : scales.z, to[i]);
+            const auto of_row = [&](float2 pair) { return i < 2 ? pair.x : pair.y; };
+            const float term = find_term(factors.of_out[i % 2], first[i], last[i],
+                                         of_row(inputs.sums[m]), of_row(inputs.first_sums[m]));
+            to[i] = fmaf(term, of_row(inputs.scales[m]), to[i]);
         }
     }
 
-    /* Group `own + i` of the span. In every type, an odd group lies a fixed way after the last. */
-    PS_INLINE void multiply(const Inputs &inputs, uint32_t own, uint32_t i)
+    /* In every type, each pair of groups has its four runs the same way apart. */
+    static PS_INLINE constexpr uint32_t run_distance(uint32_t run)
     {
-        constexpr uint64_t places = list_places(), EVEN_BYTES = 0x00FF00FF00FF00FF;
-        constexpr uint32_t step = (places >> 8 & 15) - (places & 15);
-        static_assert((places >> 8 & EVEN_BYTES) ==
-                      (places & EVEN_BYTES) + step * 0x11 * (EVEN_BYTES / 255));
-        const uint32_t both = (uint32_t)(places >> 8 * own), group = own + i;
+        return (list_places() >> 4 * run & 15) - (list_places() & 15);
+    }
+
+    static PS_INLINE uint32_t first_group()
+    {
+        return threadIdx.x % TEAM / WARP * 2;
+    }
+
+    PS_INLINE void note_lane_places() const
+    {
+        constexpr uint64_t places = list_places(), EACH_PAIR = 0x0001000100010001;
+        constexpr uint32_t half_step = run_distance(1), group_step = run_distance(2);
+        static_assert(places == (places & 15 * EACH_PAIR) * 0x1111 +
+                                    (half_step * 0x1010 + group_step * 0x1100) * EACH_PAIR);
+        const uint32_t run = (uint32_t)(places >> 8 * first_group()) & 15;
+        task.lane_places[threadIdx.x] = make_uint2(
+            Cores::lane_out() * sizeof(SpanCodes) + (run + Cores::lane_half() * half_step) * 16,
+            first_group() * sizeof *shared.span.factors + threadIdx.x % 4 * sizeof(FactorPair));
+    }
+
+    /* The warp's first group of the span, or its second. */
+    PS_INLINE void multiply(const Inputs &inputs, uint32_t i)
+    {
+        constexpr uint32_t half_step = run_distance(1), group_step = run_distance(2);
+        const uint2 places = task.lane_places[threadIdx.x % TEAM];
+        const uint4 *runs =
+            (const uint4 *)((uint8_t *)shared.span.codes + places.x) + i * group_step;
+        const FactorPair *pairs =
+            (const FactorPair *)((uint8_t *)shared.span.factors[i] + places.y);
         const int4 origin = task.origin;
         /* The branches also keep ptxas from starting more products than it has registers for. */
-        const uint32_t n_outs = task.n_outs;
 #pragma unroll
         for (uint32_t n = 0; n < N; n += Cores::TILES) {
             if (n && 8 * n >= n_outs)
                 return;
             typename Cores::Weights codes[Cores::TILES];
-            Cores::load_weights(codes, shared.span.codes + 8 * n, (both & 15) + i * step,
-                                (both >> 4 & 15) + i * step);
+            Cores::load_weights(codes, runs + 8 * n * SPAN_STRIDE, half_step);
 #pragma unroll
             for (uint32_t k = 0; k < Cores::TILES; k++) {
-                if (k && NEEDS_FIRST_SUMS<Type> && 8 * (n + k) >= n_outs)
+                if (k && Type::group_scales == 2 && 8 * (n + k) >= n_outs)
                     return;
-                const FactorPair factors =
-                    shared.span.factors[group][4 * (n + k) + threadIdx.x % 4];
+                const FactorPair factors = pairs[4 * (n + k)];
 #pragma unroll
                 for (int m = 0; m < M; m++)
                     add_terms(sums[m][n + k], inputs, m, codes[k], factors, origin);
@@ -247,26 +273,25 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
              i += blockDim.x / SPAN_GROUPS)
             prefetch(weights_of(i % OUTS) + (1 + i / OUTS) * SPAN_BYTES, 1 + i / OUTS);
 
-        const uint32_t own = threadIdx.x % TEAM / WARP * 2;
+        const uint32_t own = first_group();
         const uint32_t first_row = task.rows.first + team_row();
-        const uint32_t first_pair = first_row / 2 + threadIdx.x % WARP / 4;
+        const uint32_t lane_row = first_row + threadIdx.x % WARP / 4 * 2;
         const bool has_rows = first_row < task.rows.end;
         /* A span's first inputs are on their way while it is unpacked, if there are registers. */
-        constexpr bool loads_ahead = !NEEDS_FIRST_SUMS<Type>;
-        Inputs inputs = load_inputs(first_pair, own);
+        constexpr bool loads_ahead = Cores::IS_TENSOR && !NEEDS_FIRST_SUMS<Type>;
+        Inputs inputs = load_inputs(lane_row, own);
 #pragma unroll 1
         for (uint32_t span = 0; span * SPAN_GROUPS < x.row_groups; span++) {
             unpack_span(span);
             if (!has_rows)
                 continue;
-                /* Unrolled, the loads would move up, and take more registers than there are. */
-#pragma unroll 1
+#pragma unroll(loads_ahead &&M == 2 ? 2 : 1)
             for (uint32_t i = 0; i < 2; i++) {
                 if constexpr (!loads_ahead)
-                    inputs = load_inputs(first_pair, span * SPAN_GROUPS + own + i);
-                multiply(inputs, own, i);
+                    inputs = load_inputs(lane_row, span * SPAN_GROUPS + own + i);
+                multiply(inputs, i);
                 if constexpr (loads_ahead)
-                    inputs = load_inputs(first_pair, (span + i) * SPAN_GROUPS + own + 1 - i);
+                    inputs = load_inputs(lane_row, (span + i) * SPAN_GROUPS + own + 1 - i);
             }
         }
     }
@@ -305,7 +330,7 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
         gather_results(results);
         const Rows rows = task.rows;
         const uint32_t out = threadIdx.x % OUTS, top = team_row() + threadIdx.x % TEAM / OUTS * 2;
-        if (out >= task.n_outs)
+        if (out >= n_outs)
             return;
         const uint32_t stride = task.y_stride;
         float *y = task.y + out + (size_t)top * stride;
@@ -347,19 +372,20 @@ __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 
 
     __shared__ FusedTask task;
     __shared__ typename Tile::Shared shared;
-    Tile tile = {shared, task, op.coded, {}};
+    const uint32_t out = (blockIdx.x - starts.of_job[index]) * Tile::OUTS;
+    Tile tile = {shared, task, op.coded, job.product.n_out - out, {}};
     if (threadIdx.x == 0) {
         const ps_product &product = job.product;
-        const uint32_t out = (blockIdx.x - starts.of_job[index]) * Tile::OUTS;
-        task = {{DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS},
-                rows,
-                product.y + out + (int64_t)(int)(rows.first - job.first_row) * product.y_stride,
-                product.y_stride,
-                product.n_out - out,
-                product.accumulate};
+        task.origin = {DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS};
+        task.y = product.y + out + (int64_t)(int)(rows.first - job.first_row) * product.y_stride;
+        task.y_stride = product.y_stride;
+        task.accumulates = product.accumulate;
+        task.rows = rows;
         task.rows.weights += (size_t)out * tile.row_bytes();
         task.rows.bias = rows.bias ? rows.bias + out : nullptr;
     }
+    if (threadIdx.x < TEAM)
+        tile.note_lane_places();
     __syncthreads();
     tile.multiply_spans();
     tile.store_results();

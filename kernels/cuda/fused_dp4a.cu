@@ -13,7 +13,23 @@ struct Dp4a {
     struct Weights {
         uint4 runs[2][2]; /* by output and half */
     };
+    static constexpr bool IS_TENSOR = false;
     static constexpr int TILES = 1;
+
+    static PS_INLINE uint32_t lane_quad()
+    {
+        return 0;
+    }
+
+    static PS_INLINE uint32_t lane_out()
+    {
+        return threadIdx.x % 4 * 2;
+    }
+
+    static PS_INLINE uint32_t lane_half()
+    {
+        return 0;
+    }
 
     static PS_INLINE Rows load_rows(const uint4 *pair)
     {
@@ -29,13 +45,11 @@ struct Dp4a {
         return rows;
     }
 
-    static PS_INLINE void load_weights(Weights *to, const SpanCodes *outs, uint32_t first_run,
-                                       uint32_t last_run)
+    static PS_INLINE void load_weights(Weights *to, const uint4 *run, uint32_t half_step)
     {
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            to->runs[i / 2][i % 2] =
-                outs[threadIdx.x % 4 * 2 + i / 2].runs[i % 2 ? last_run : first_run];
+        for (uint32_t i = 0; i < 4; i++)
+            to->runs[i / 2][i % 2] = run[i / 2 * SPAN_STRIDE + i % 2 * half_step];
     }
 
     static PS_INLINE void multiply_half(int *dots, const Rows &x, const Weights &w, int half,

@@ -8,19 +8,33 @@ namespace
 struct TensorCores {
     using Rows = uint4;
     using Weights = uint2;
+    static constexpr bool IS_TENSOR = true;
     static constexpr int TILES = 2; /* of eight outputs, in each load */
 
-    static PS_INLINE Rows load_rows(const uint4 *pair)
+    /* Where a lane's loads begin: in its pair of rows, and in the weights. */
+    static PS_INLINE uint32_t lane_quad()
     {
-        return __ldg(pair + threadIdx.x % 4);
+        return threadIdx.x % 4;
     }
 
-    static PS_INLINE void load_weights(Weights *to, const SpanCodes *outs, uint32_t first_run,
-                                       uint32_t last_run)
+    static PS_INLINE uint32_t lane_out()
     {
-        const uint32_t lane = threadIdx.x % WARP;
-        const uint4 words =
-            load_matrices(&outs[lane / 16 * 8 + lane % 8].runs[lane & 8 ? last_run : first_run]);
+        return threadIdx.x % WARP / 16 * 8 + threadIdx.x % 8;
+    }
+
+    static PS_INLINE uint32_t lane_half()
+    {
+        return threadIdx.x / 8 % 2;
+    }
+
+    static PS_INLINE Rows load_rows(const uint4 *quad)
+    {
+        return __ldg(quad);
+    }
+
+    static PS_INLINE void load_weights(Weights *to, const uint4 *run, uint32_t)
+    {
+        const uint4 words = load_matrices(run);
         to[0] = make_uint2(words.x, words.y);
         to[1] = make_uint2(words.z, words.w);
     }

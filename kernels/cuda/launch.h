@@ -43,7 +43,7 @@ cudaError_t ps_cuda_launch_route(cudaStream_t stream, const ps_route_op *op,
 
 /* Matmuls straight from the file's blocks. */
 
-/* Activations as 8-bit codes, in groups of PS_GROUP_VALUES. All three arrays list the groups in one
+/* Activations as 8-bit codes, in groups of PS_GROUP_VALUES. All four arrays list the groups in one
  * order. For the matvec kernel that is row by row.
  *
  * For the fused kernels it is in planes: the first group of every row, then the second, and so on.
@@ -53,8 +53,8 @@ cudaError_t ps_cuda_launch_route(cudaStream_t stream, const ps_route_op *op,
  *     word t of the even row, of the odd row; word t + 4 of the even row, of the odd row */
 typedef struct {
     uint32_t *codes;
-    float2 *scales;    /* a code's worth, and the sum of the group's codes */
-    float *first_sums; /* of its first 16 codes */
+    float *scales;            /* a code's worth */
+    float *sums, *first_sums; /* of the group's codes, and of its first 16 */
     uint32_t row_groups;
     uint32_t plane_rows; /* an even number; 0 if there are no planes */
 } ps_cuda_coded;

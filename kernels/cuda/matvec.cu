@@ -124,17 +124,18 @@ template <class Type, int ROWS, int OUTS> struct QuantisedWalk {
             const uint32_t at = share.row(r) * n_groups + min(first_group + own, n_groups - 1);
             const uint4 low = __ldg((const uint4 *)x.codes + 2 * at);
             const uint4 high = __ldg((const uint4 *)x.codes + 2 * at + 1);
-            const float2 scale = __ldg(x.scales + at);
+            const float scale = __ldg(x.scales + at);
+            const float sum = Type::has_offsets ? __ldg(x.sums + at) : 0;
             const float first_sum = NEEDS_FIRST_SUMS<Type> ? __ldg(x.first_sums + at) : 0;
-            to.x_scales[r].at[place] = first_group + own < n_groups ? scale.x : 0;
+            to.x_scales[r].at[place] = first_group + own < n_groups ? scale : 0;
 #pragma unroll
             for (int o = 0; o < OUTS; o++) {
                 const int first = add_byte_products(DOT_ORIGIN_BITS, groups[o].halves[0], low);
                 const int last = add_byte_products(
                     Type::group_scales == 1 ? first : DOT_ORIGIN_BITS, groups[o].halves[1], high);
                 to.terms[o * ROWS + r].at[place] =
-                    find_term(groups[o].factors, Type::group_scales == 1 ? last : first, last,
-                              scale.y, first_sum);
+                    find_term(groups[o].factors, Type::group_scales == 1 ? last : first, last, sum,
+                              first_sum);
             }
         }
     }

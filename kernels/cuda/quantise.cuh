@@ -34,7 +34,8 @@ PS_INLINE void store_codes(const ps_cuda_coded &to, uint32_t four, float4 v, boo
     to.codes[word] = __byte_perm(__byte_perm(codes.x, codes.y, 0x40),
                                  __byte_perm(codes.z, codes.w, 0x40), 0x5410);
     if (four % lanes == 0) {
-        to.scales[group] = make_float2(peak / 127, (float)sum);
+        to.scales[group] = peak / 127;
+        to.sums[group] = (float)sum;
         to.first_sums[group] = (float)half_sum;
     }
 }

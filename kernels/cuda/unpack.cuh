@@ -26,6 +26,25 @@ PS_INLINE void top_run(Run &run, const uint32_t *words, uint32_t shift)
                         ((((1U << BITS) - 1) << LOW_BITS) * EACH_BYTE);
 }
 
+/* Codes of two such fields, less half their range. At the top of its byte, a code needs only its
+ * highest bit turned over for that, and the scale makes up for its place. */
+template <int LOW_BITS, int HIGH_BITS>
+PS_INLINE Run make_centred_run(const uint32_t *lows, uint32_t low_shift, const uint32_t *highs,
+                               uint32_t high_shift, float scale)
+{
+    constexpr uint32_t high_place = 8 - HIGH_BITS, low_place = high_place - LOW_BITS;
+    constexpr uint32_t high_mask = (256 - (1 << high_place)) * EACH_BYTE;
+    constexpr uint32_t low_mask = ((1 << high_place) - (1 << low_place)) * EACH_BYTE;
+    Run run = {{}, scale / (1 << low_place), 0};
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const uint32_t low = __funnelshift_r(lows[i], lows[i], low_shift - low_place);
+        const uint32_t high = __funnelshift_r(highs[i], highs[i], high_shift - high_place);
+        run.codes[i] = (low & low_mask) | ((high & high_mask) ^ 128 * EACH_BYTE);
+    }
+    return run;
+}
+
 /* Takes BIAS from codes of under eight bits. With its top bit set, a byte never borrows. */
 template <uint32_t BIAS> PS_INLINE Slice make_signed(Slice slice)
 {
@@ -131,10 +150,10 @@ struct Q3_K : Quantised<PS_Q3_K, ps_q3_k, 256> {
             const int low = (__ldg(block->scales + run % 8) >> (run / 8 * 4)) & 15;
             const int high = (__ldg(block->scales + 8 + run % 4) >> (run / 4 * 2)) & 3;
             const float scale = d * ((low | high << 4) - 32);
-            slice.runs[r] = make_run<2>(qs.at, run % 8 / 2 * 2, scale, 0);
-            top_run<1, 2>(slice.runs[r], hmask.at, run / 2);
+            slice.runs[r] =
+                make_centred_run<2, 1>(qs.at, run % 8 / 2 * 2, hmask.at, run / 2, scale);
         }
-        return make_signed<4>(slice);
+        return slice;
     }
 };
 
@@ -195,10 +214,9 @@ struct Q6_K : Quantised<PS_Q6_K, ps_q6_k, 256> {
         for (uint32_t r = 0; r < 2; r++) {
             const uint32_t run = place(s, r);
             const float scale = d * __ldg(block->scales + run);
-            slice.runs[r] = make_run<4>(ql.at, 4 * r, scale, 0);
-            top_run<2, 4>(slice.runs[r], qh.at, run % 8 / 2 * 2);
+            slice.runs[r] = make_centred_run<4, 2>(ql.at, 4 * r, qh.at, run % 8 / 2 * 2, scale);
         }
-        return make_signed<32>(slice);
+        return slice;
     }
 };
 

@@ -26,21 +26,31 @@ pytestmark = pytest.mark.xdist_group("cuda-code")
 # By kernel: a pattern for its symbol, the instruction that marks its hot loops, and the only
 # accesses to global memory in them. Disassembling every kernel would take ten times as long.
 HOT_LOOPS = {
-    "Q4_K": ("matvecI4Q4_KLi1E", "IDP.4A", {"LDG.128", "LDG.64"}),
-    "Q6_K": ("matvecI4Q6_KLi1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG.U16", "LDG.S8"}),
-    "Q8_0": ("matvecI4Q8_0Li1E", "IDP.4A", {"LDG.128", "LDG.64"}),
-    "MXFP4": ("matvecI5MXFP4Li1E", "IDP.4A", {"LDG.128", "LDG.64"}),
+    "Q4_K": ("matvecI4Q4_KLi1E", "IDP.4A", {"LDG.128", "LDG"}),
+    "Q6_K": ("matvecI4Q6_KLi1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG", "LDG.U16", "LDG.S8"}),
+    "Q8_0": ("matvecI4Q8_0Li1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG"}),
+    "MXFP4": ("matvecI5MXFP4Li1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG"}),
     "tensor attention": ("attend_tensorILi128ELb0E", "HMMA", {"LDG.128", "LDG"}),
     "delta step": ("step_runs", "LDG.128", {"LDG.128", "LDG.64", "STG.128"}),
     "gather": ("gather_rows", "STG.128", {"LDG.128", "STG.128"}),
 }
-# Of each width, for a slice of 32 weights, which takes eight IDP.4A. Two slices share the four
-# loads of their activations; Q6_K's narrow loads are of scales.
+# Of each width, for a slice of 32 weights, which takes eight IDP.4A. Two slices share the
+# loads of their activations. The narrow loads are of scales.
 LOADS_A_SLICE = {
-    "Q4_K": {"LDG.128": 3, "LDG.64": 1},
-    "Q6_K": {"LDG.128": 1, "LDG.64": 7, "LDG.U16": 1, "LDG.S8": 2},
-    "Q8_0": {"LDG.128": 1, "LDG.64": 6},
-    "MXFP4": {"LDG.128": 1, "LDG.64": 4},
+    "Q4_K": {"LDG.128": 3, "LDG": 1},
+    "Q6_K": {"LDG.128": 1, "LDG.64": 6, "LDG": 0.5, "LDG.U16": 1, "LDG.S8": 2},
+    "Q8_0": {"LDG.128": 1, "LDG.64": 5, "LDG": 0.5},
+    "MXFP4": {"LDG.128": 1, "LDG.64": 3, "LDG": 0.5},
+}
+# The fused matmul's tiles, as (rows, outputs): the kernel's M and N, and how often the mean warp
+# runs the code that unpacks, for each span.
+FUSED_TYPES = ("Q4_K", "Q6_K", "Q8_0", "IQ4_XS")
+FUSED_TILES = {
+    (32, 32): (2, 4, 1),
+    (64, 32): (2, 4, 1 / 2),
+    (128, 32): (2, 4, 1 / 4),
+    (64, 64): (4, 8, 2),
+    (128, 64): (4, 8, 1),
 }
 # Local memory, doubles, and the reciprocal with which every division of integers starts.
 SLOW = re.compile(r"LDL|STL|D(ADD|MUL|FMA|SETP)|.*\.F64|I2F.*\.RP|MUFU\.RCP")
@@ -67,7 +77,8 @@ def listings():
     """The code of the kernels named here, by symbol, as (address, opcode, operands)."""
     archs = set(map(int, re.findall(r"sm_(\d+)", cuobjdump("-lelf")))) & {75, 80, 86, 89}
     need(archs, "the build has no code for Turing, Ampere or Ada")
-    wanted = "|".join(["copy_words", *(row[0] for row in HOT_LOOPS.values())])
+    fused = rf"fused_matmulI\d({'|'.join(FUSED_TYPES)}).*TensorCores"
+    wanted = "|".join(["copy_words", fused, *(row[0] for row in HOT_LOOPS.values())])
     symbols = {symbol for symbol, _, _ in resources() if re.search(wanted, symbol)}
     text = cuobjdump("-sass", "-arch", f"sm_{max(archs)}", "-fun", ",".join(symbols))
     line = re.compile(r"/\*(\w{4,})\*/\s+(?:@\S+ )?([A-Z][\w.]*)([^;]*);")
@@ -81,7 +92,7 @@ def listings():
 
 
 def listing(pattern):
-    (code,) = (code for symbol, code in listings().items() if pattern in symbol)
+    (code,) = (code for symbol, code in listings().items() if re.search(pattern, symbol))
     return code
 
 
@@ -124,6 +135,41 @@ def test_loads_for_a_slice_of_weights(kernel):
     for loop in hot_loops(kernel):
         n_slices = sum(n for name, n in loop.items() if name.startswith("IDP.4A")) / 8
         assert {name: loop[name] / n_slices for name in accesses(loop)} == LOADS_A_SLICE[kernel]
+
+
+def fused_instructions(weight_type, tile):
+    """For 1,024 multiply-adds, in the loop over spans: all of it, unpacking and barriers too."""
+    m, n, n_unpackings = FUSED_TILES[tile]
+    code = listing(rf"fused_matmulI\d{weight_type}.*TensorCoresELi{m}ELi{n}E")
+    products = [address for address, name, _ in code if name.startswith("IMMA")]
+    jumps = [(int(to.split()[-1], 16), at) for at, name, to in code if name.startswith("BRA")]
+    loops = sorted(jump for jump in jumps if jump[0] < products[0] < jump[1])
+    (start, end), *inner = loops  # an inner loop takes a span's two groups
+    body = [(at, name) for at, name, _ in code if start <= at <= end]
+    assert not [name for _, name in body if SLOW.match(name)]
+    barrier = max(at for at, name in body if name.startswith("BAR"))
+    n_unpacking = sum(at <= barrier for at, _ in body)
+    twice = [(at, name) for at, name in body for first, last in inner if first <= at <= last]
+    sizes = {"IMMA.16832.S8.S8": 4, "IMMA.16816.S8.S8": 2}
+    n_thousands = sum(sizes.get(name, 0) for _, name in body + twice)
+    assert n_thousands == 2 * m * n * 4
+    # A warp with nothing to unpack jumps over all but the barriers and their surroundings.
+    skips = [(at, to) for to, at in jumps if start <= at < to <= barrier]
+    n_idling = sum(not any(a < at < b for a, b in skips) for at, _ in body if at <= barrier)
+    n_idling *= max(1 - n_unpackings, 0)
+    return (len(body + twice) + (n_unpackings - 1) * n_unpacking + n_idling) / n_thousands
+
+
+@pytest.mark.parametrize("weight_type", FUSED_TYPES)
+@pytest.mark.parametrize("tile", FUSED_TILES, ids=str)
+def test_the_fused_matmul_spends_no_more_instructions_than_its_peer(weight_type, tile):
+    """docs/cuda.md has both figures, the peer's in brackets."""
+    need("sm_86" in cuobjdump("-lelf"), "the build has no code for sm_86")
+    row = re.search(rf"\| {tile[0]} \| {tile[1]} \|(.*)", (ROOT / "docs/cuda.md").read_text())
+    ours, peers = re.findall(r"([\d.]+) \(([\d.]+)\)", row[1])[FUSED_TYPES.index(weight_type)]
+    counted = fused_instructions(weight_type, tile)
+    assert counted <= float(peers)
+    assert counted == pytest.approx(float(ours), rel=0.02)
 
 
 def test_the_urgent_upload_moves_sixteen_bytes_at_a_time():

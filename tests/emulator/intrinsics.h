@@ -8,7 +8,6 @@
 #include <type_traits>
 
 #include "block.h"
-#include "loads.h"
 
 constexpr int warpSize = ps_emu::n_lanes;
 
@@ -38,7 +37,7 @@ template <typename T> inline T load(const T *address)
     if (reinterpret_cast<uintptr_t>(address) % alignof(T))
         kernel_fault("misaligned load of %zu bytes at %p", sizeof(T),
                      static_cast<const void *>(address));
-    return *counted(address);
+    return *address;
 }
 
 inline __m128i bytes_of(unsigned word)
