@@ -123,6 +123,7 @@ def test_kernels_load_the_weights_that_they_are_charged_for(
     spec = replace(SMALL, **fields)
     report = small_report(emulated, make_model(spec), spec, n_rows, LOADS="on", ARCH=arch)
     assert report["weight_bytes"] > spec.n_bytes / 2
+    assert bool(report.of("route")) == (fields is MIXTURE and n_rows > 7)
     for name, counts in report["launchers"].items():
         # A block's aligned loads may take a few bytes of its neighbour's rows.
         assert counts["loaded_weight_bytes"] == pytest.approx(counts["weight_bytes"], rel=0.01), (
