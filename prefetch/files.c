@@ -3,26 +3,35 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+void ps_file_borrow(ps_file *file, int fd, const char *path)
+{
+    /* O_DIRECT is shared by all copies of a descriptor, so the file has to be opened again. */
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    *file = (ps_file){.path = path, .buffered_fd = fd, .is_borrowed = true};
+    file->direct_fd = open(link, O_RDONLY | O_CLOEXEC | O_DIRECT);
+    atomic_init(&file->is_direct, file->direct_fd >= 0);
+}
+
 ps_status ps_file_open(ps_file *file, const char *path, ps_error *err)
 {
-    file->path = path;
-    file->direct_fd = open(path, O_RDONLY | O_CLOEXEC | O_DIRECT);
-    atomic_init(&file->is_direct, file->direct_fd >= 0);
-    file->buffered_fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (file->buffered_fd < 0)
-        return ps_fail(err, PS_IO, "cannot open %s: %s", path, strerror(errno));
-    return PS_OK;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const int cause = errno;
+    ps_file_borrow(file, fd, path);
+    file->is_borrowed = false;
+    return fd < 0 ? ps_fail(err, PS_IO, "cannot open %s: %s", path, strerror(cause)) : PS_OK;
 }
 
 void ps_file_close(ps_file *file)
 {
     if (file->direct_fd >= 0)
         close(file->direct_fd);
-    if (file->buffered_fd >= 0)
+    if (file->buffered_fd >= 0 && !file->is_borrowed)
         close(file->buffered_fd);
 }
 

@@ -12,11 +12,14 @@ typedef struct {
     const char *path; /* borrowed */
     int buffered_fd;
     int direct_fd;
+    bool is_borrowed;      /* buffered_fd is someone else's to close */
     atomic_bool is_direct; /* until the file system refuses, at open or at a read */
 } ps_file;
 
 /* Sets every field, also on failure. */
 ps_status ps_file_open(ps_file *file, const char *path, ps_error *err);
+/* Reads the file that is open as `fd`, whatever `path` leads to by now. Borrows `fd`. */
+void ps_file_borrow(ps_file *file, int fd, const char *path);
 void ps_file_close(ps_file *file);
 
 /* Says that a small read is coming, so that many of them can be under way at once. */

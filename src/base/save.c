@@ -55,6 +55,18 @@ FILE *ps_save_open(const char *path)
     return file;
 }
 
+bool ps_path_leads_to(const char *path, const struct stat *file)
+{
+    struct stat named;
+    return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
+}
+
+bool ps_path_leads_to_fd(const char *path, int fd)
+{
+    struct stat held;
+    return fstat(fd, &held) == 0 && ps_path_leads_to(path, &held);
+}
+
 void ps_save_inherit(int fd, const struct stat *old)
 {
     fchmod(fd, old->st_mode & 0777);
