@@ -11,7 +11,7 @@ static void choose(const ps_route_op *op, size_t row, ps_pick *best)
 /* `next` has each expert's next free place. */
 static void place_row(const ps_route_op *op, uint32_t row, uint32_t *next)
 {
-    ps_pick best[PS_MAX_ROUTED_USED];
+    ps_pick best[PS_MAX_ROUTED_USED] = {0};
     choose(op, row, best);
     const uint32_t target = row / op->tile_rows * op->tile_stride + row % op->tile_rows;
     uint32_t previous = PS_END_OF_CHAIN;
@@ -33,7 +33,7 @@ void ps_ref_route(const ps_route_op *op)
 {
     uint32_t counts[PS_MAX_ROUTED_EXPERTS] = {0};
     for (uint32_t row = 0; row < op->n_rows; row++) {
-        ps_pick best[PS_MAX_ROUTED_USED];
+        ps_pick best[PS_MAX_ROUTED_USED] = {0};
         choose(op, row, best);
         for (uint32_t i = 0; i < op->n_used; i++)
             counts[best[i].index]++;

@@ -7,6 +7,8 @@
 
 #include "engine/routing.h"
 
+enum { FEW_ROWS = 64 };
+
 typedef struct {
     uint32_t first, end;                   /* among the layer's experts */
     uint32_t items[PS_MAX_ROUTED_EXPERTS]; /* those that are acquired */
@@ -20,11 +22,14 @@ typedef struct {
     ps_error *err;
 } walk;
 
-static uint32_t mean_rows(const ps_device_routing *routing)
+/* Of an expert, for the choice of kernel. With few rows the time goes to reading weights, and a
+ * tile of twice the mean lets most experts be read once. */
+static uint32_t typical_rows(const ps_device_routing *routing)
 {
     const ps_shape *shape = routing->gpu->shape;
-    return (uint32_t)ps_div_up((size_t)routing->n_rows * shape->n_used,
-                               shape->dims[PS_DIM_EXPERTS]);
+    const uint32_t mean =
+        (uint32_t)ps_div_up((size_t)routing->n_rows * shape->n_used, shape->dims[PS_DIM_EXPERTS]);
+    return PS_MAX(mean, PS_MIN(2 * mean, FEW_ROWS));
 }
 
 bool ps_device_routing_suits(const ps_device_routing *routing, const ps_paths *paths)
@@ -33,7 +38,7 @@ bool ps_device_routing_suits(const ps_device_routing *routing, const ps_paths *p
         !ps_path_is_taken(paths, PS_PATH_ROUTING, routing->n_rows))
         return false;
     /* Some experts get many rows even where the mean is small. */
-    const uint32_t n_rows = PS_MAX(mean_rows(routing), PS_MATVEC_ROWS + 1);
+    const uint32_t n_rows = PS_MAX(typical_rows(routing), PS_MATVEC_ROWS + 1);
     bool suits = true;
     for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++) {
         const ps_type type = routing->experts->weights[which].type;
@@ -149,7 +154,7 @@ static ps_status compute(const walk *w, const batch *b, uint32_t n_picks)
         .first_pick = w->at,
         .n_rows = n_picks,
         .n_in = width,
-        .mean_rows = mean_rows(w->routing),
+        .mean_rows = typical_rows(w->routing),
         .n_products = 2,
         .products = {product(w, b, PS_EXPERT_UP, up), product(w, b, PS_EXPERT_GATE, gate)},
     };
