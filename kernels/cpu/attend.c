@@ -1,21 +1,28 @@
 /* Attention with a running softmax, a page at a time. A query is one head of one row. A batch of
  * queries that share a sequence and a KV head converts each page to float32 once.
  *
- * A few queries over a long context would leave threads idle, so the context is then cut into
- * parts, which are merged at the end. The cut depends on the shapes alone. With a window, the
- * context starts at the first page that some query of the batch sees. */
+ * A query's bits depend only on the keys and values that it sees, and on their positions in its
+ * text. They do not depend on the slots that hold them, on other rows, or on threads:
+ *
+ * - Weights are found for TILE positions at a time. A branch's ancestors are first put side by
+ * side, as plain decoding would have stored them.
+ * - Stripes of positions are dealt in turn to PARTS sums, which are merged in order. One thread
+ * finds them all, unless a few queries over a long context would leave threads idle. */
 #include <float.h>
 #include <math.h>
 
 #include "kernels/cpu/pages.h"
+#include "kernels/cpu/visible.h"
 
 enum {
     TILE_VECTORS = TILE / WORDS,
     TILE_QUERIES = 6,
     BATCH = 48,
-    MAX_PARTS = 8,
-    MIN_PART_SLOTS = 256,
-    MAX_PART_STATES = 512, /* bounds the workspace */
+    PARTS = 8,
+    STRIPE = 4 * TILE,
+    MIN_SHARED_SLOTS = 512, /* a shorter context is not worth sharing among threads */
+    MAX_PART_STATES = 2048, /* bounds the workspace */
+    BATCHES_A_THREAD = 4,   /* enough to keep them all busy */
 };
 
 /* What a query has gathered so far, with weights of exp(score - highest). */
@@ -28,18 +35,28 @@ typedef struct {
 typedef struct {
     const ps_attend_op *op;
     uint32_t ratio, batches_per_group;
-    uint32_t n_parts, part_slots;
+    uint32_t n_shares; /* items for each batch: 1, or one for each part */
     size_t padded_size, state_bytes, thread_bytes;
-    uint8_t *threads; /* for each: a page as floats, and a batch's scores and states */
-    uint8_t *parts;   /* states, [query][part] */
+    uint8_t *threads; /* for each: a page as floats, and two scores and two states for each query */
+    uint8_t *parts;   /* states, [query][share] */
 } attend_job;
 
+/* The queries that take part in a page's products. */
 typedef struct {
     uint32_t n;
-    const ps_kv_row *rows[BATCH], *last_row;
     const float *q[BATCH];
+    float *scores[BATCH], *sums[BATCH]; /* the scores are by slot */
+} operands;
+
+typedef struct {
+    operands all;
+    const ps_kv_row *rows[BATCH], *last_row;
     state *states[BATCH];
-    float *scores[BATCH], *sums[BATCH];
+    uint32_t kv_head, first; /* the first query, among those of its KV head */
+    uint32_t start, end;     /* positions: all that some query sees */
+    uint32_t n_in_place; /* so many positions are in the slots of their numbers, for every query */
+    float *page;
+    float *by_position; /* [n][TILE], for scores that are not in place */
 } batch;
 
 /* Memory to ask for during a product, `step` bytes further with each of its terms. */
@@ -86,26 +103,6 @@ __attribute__((noinline)) static void multiply_columns(float *const *to, size_t 
     }
 }
 
-static uint32_t window_start(const ps_attend_op *op, const ps_kv_row *row)
-{
-    return op->firsts ? op->firsts[row - op->kv.rows] : 0;
-}
-
-/* A bit for each slot of the page that starts at `first`. */
-static uint32_t find_visible(const ps_attend_op *op, const ps_kv_row *row, uint32_t first)
-{
-    const uint32_t n_before = PS_MAX(window_start(op, row), first) - first;
-    const uint32_t in_window = n_before < TILE ? UINT32_MAX << n_before : 0;
-    if (row->n_trunk >= first + TILE)
-        return in_window;
-    uint32_t visible = row->n_trunk > first ? (1U << (row->n_trunk - first)) - 1 : 0;
-    for (uint32_t s = PS_MAX(first, row->n_trunk); s <= row->slot && s < first + TILE; s++) {
-        const uint32_t i = s - row->n_trunk;
-        visible |= ((op->masks[row->mask + i / 32] >> (i % 32)) & 1) << (s - first);
-    }
-    return visible & in_window;
-}
-
 INLINE void raise_highest(state *s, float score, size_t padded_size)
 {
     if (!(score > s->highest))
@@ -143,35 +140,35 @@ static void weigh(const attend_job *job, state *s, float *scores, uint32_t visib
     }
 }
 
-static void attend_page(const attend_job *job, const batch *b, float *page, uint32_t kv_head,
-                        uint32_t first_slot)
+static page_head head_at(const attend_job *job, const batch *b, uint32_t slot)
+{
+    return find_head(&job->op->kv, b->last_row, PS_MIN(slot, b->last_row->slot), b->kv_head);
+}
+
+static void find_scores(const attend_job *job, const operands *o, float *page, page_head head)
 {
     const ps_kv_view *kv = &job->op->kv;
-    const ps_kv_row *last = b->last_row;
-    const size_t size = kv->head_size;
-    const page_head head = find_head(kv, last, first_slot, kv_head);
-    const page_head next = find_head(kv, last, PS_MIN(first_slot + TILE, last->slot), kv_head);
-    const size_t key_step = PS_KV_HEAD_BYTES(kv->types.keys, 1);
-    const size_t value_step = PS_KV_HEAD_BYTES(kv->types.values, 1);
-    float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
-
     if (kv->types.keys == PS_Q8_0) {
-        load_scales(scales, head.keys, size);
-        load_q8_keys(page, head.keys, size, scales);
+        float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
+        load_scales(scales, head.keys, kv->head_size);
+        load_q8_keys(page, head.keys, kv->head_size, scales);
     } else {
-        load_f16_keys(page, (const ps_f16 *)head.keys, size);
+        load_f16_keys(page, (const ps_f16 *)head.keys, kv->head_size);
     }
-    for (uint32_t i = 0; i < b->n; i++)
-        memset(b->scores[i], 0, TILE * sizeof(float));
-    multiply_columns(b->scores, 0, b->q, b->n, page, size, (lookahead){head.values, value_step});
+    for (uint32_t i = 0; i < o->n; i++)
+        memset(o->scores[i], 0, TILE * sizeof(float));
+    multiply_columns(o->scores, 0, o->q, o->n, page, kv->head_size,
+                     (lookahead){head.values, PS_KV_HEAD_BYTES(kv->types.values, 1)});
+}
 
-    uint32_t seen = 0;
-    for (uint32_t i = 0; i < b->n; i++) {
-        const uint32_t visible = find_visible(job->op, b->rows[i], first_slot);
-        weigh(job, b->states[i], b->scores[i], visible);
-        seen |= visible;
-    }
+/* The scores have become weights. `seen` has a bit for each slot that some query sees. */
+static void add_values(const attend_job *job, const operands *o, float *page, page_head head,
+                       uint32_t seen, page_head next)
+{
+    const ps_kv_view *kv = &job->op->kv;
+    const size_t size = kv->head_size, key_step = PS_KV_HEAD_BYTES(kv->types.keys, 1);
     const bool has_scales = kv->types.values == PS_Q8_0;
+    float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
     if (has_scales)
         load_scales(scales, head.values, size);
     for (size_t column = 0; column < size; column += TILE) {
@@ -179,9 +176,88 @@ static void attend_page(const attend_job *job, const batch *b, float *page, uint
             load_q8_values(page, head.values, size, column, seen, scales);
         else
             load_f16_values(page, (const ps_f16 *)head.values, size, column, seen);
-        multiply_columns(b->sums, column, (const float *const *)b->scores, b->n, page, TILE,
+        multiply_columns(o->sums, column, (const float *const *)o->scores, o->n, page, TILE,
                          (lookahead){next.keys + column * key_step, key_step});
     }
+}
+
+/* TILE positions from `first`, which are in one page. */
+static void attend_in_place(const attend_job *job, const batch *b, uint32_t first, page_head next)
+{
+    const page_head head = head_at(job, b, first);
+    find_scores(job, &b->all, b->page, head);
+    uint32_t seen = 0;
+    for (uint32_t i = 0; i < b->all.n; i++) {
+        const uint32_t visible = find_visible(job->op, b->rows[i], first);
+        weigh(job, b->states[i], b->all.scores[i], visible);
+        seen |= visible;
+    }
+    add_values(job, &b->all, b->page, head, seen, next);
+}
+
+/* The queries whose ranges have slots that they see in the page from slot `first`. Gives every
+ * query's bits for those slots, and returns their union. */
+static uint32_t choose_operands(operands *o, uint32_t *bits, const attend_job *job, const batch *b,
+                                const slot_range *ranges, uint32_t first)
+{
+    uint32_t seen = o->n = 0;
+    for (uint32_t i = 0; i < b->all.n; i++) {
+        bits[i] = find_visible(job->op, b->rows[i], first) &
+                  bits_between(first, ranges[i].first_slot, ranges[i].end_slot);
+        seen |= bits[i];
+        o->q[o->n] = b->all.q[i];
+        o->scores[o->n] = b->all.scores[i];
+        o->sums[o->n] = b->all.sums[i];
+        o->n += bits[i] != 0;
+    }
+    return seen;
+}
+
+/* TILE positions from `first`, which may lie in any later slots. A score is the same in any slot,
+ * and slots rise with positions, so only the weighing needs them side by side. */
+static void attend_scattered(const attend_job *job, const batch *b, uint32_t first, page_head next)
+{
+    slot_range ranges[BATCH];
+    uint32_t bits[BATCH], at[BATCH], end_slot = 0;
+    operands o;
+    for (uint32_t i = 0; i < b->all.n; i++) {
+        const bool is_new = i == 0 || b->rows[i] != b->rows[i - 1];
+        ranges[i] = is_new ? find_range(job->op, b->rows[i], first) : ranges[i - 1];
+        at[i] = ranges[i].offset;
+        end_slot = PS_MAX(end_slot, ranges[i].end_slot);
+    }
+    for (uint32_t slot = first; slot < end_slot; slot += TILE) {
+        if (!choose_operands(&o, bits, job, b, ranges, slot))
+            continue;
+        find_scores(job, &o, b->page, head_at(job, b, slot));
+        for (size_t i = 0; i < b->all.n; i++)
+            for (uint32_t left = bits[i]; left; left &= left - 1)
+                b->by_position[i * TILE + at[i]++] = b->all.scores[i][__builtin_ctz(left)];
+    }
+    for (size_t i = 0; i < b->all.n; i++) {
+        if (at[i] > ranges[i].offset)
+            weigh(job, b->states[i], b->by_position + i * TILE,
+                  bits_between(0, ranges[i].offset, at[i]));
+        at[i] = ranges[i].offset;
+    }
+    for (uint32_t slot = first; slot < end_slot; slot += TILE) {
+        const uint32_t seen = choose_operands(&o, bits, job, b, ranges, slot);
+        if (!seen)
+            continue;
+        for (size_t i = 0; i < b->all.n; i++) {
+            memset(b->all.scores[i], 0, TILE * sizeof(float));
+            for (uint32_t left = bits[i]; left; left &= left - 1)
+                b->all.scores[i][__builtin_ctz(left)] = b->by_position[i * TILE + at[i]++];
+        }
+        add_values(job, &o, b->page, head_at(job, b, slot), seen, next);
+    }
+}
+
+/* The first position from `position` on that belongs to the part. */
+static uint32_t next_in_part(uint32_t position, uint32_t part)
+{
+    const uint32_t n_stripes = (part - position / STRIPE) % PARTS;
+    return n_stripes ? (position / STRIPE + n_stripes) * STRIPE : position;
 }
 
 /* `sink` may be NULL. */
@@ -199,48 +275,108 @@ static void finish(const state *s, float *out, size_t size)
         v_store_some(out + i, v_load(s->sums + i) * inverse, size - i);
 }
 
-static state *part_state(const attend_job *job, size_t query, size_t part)
+/* Each query's part goes to a state: the first at `states`, and the others `step` bytes apart. */
+static void attend_part(const attend_job *job, batch *b, uint32_t part, uint8_t *states,
+                        size_t step)
 {
-    return (state *)(job->parts + (query * job->n_parts + part) * job->state_bytes);
+    const ps_attend_op *op = job->op;
+    for (size_t i = 0; i < b->all.n; i++) {
+        b->states[i] = (state *)(states + i * step);
+        b->all.sums[i] = b->states[i]->sums;
+        begin(job, b->states[i],
+              op->sinks && part == 0
+                  ? &op->sinks[b->kv_head * job->ratio + (b->first + i) % job->ratio]
+                  : NULL);
+    }
+    for (uint32_t first = next_in_part(b->start, part), next; first < b->end; first = next) {
+        next = next_in_part(first + TILE, part);
+        const page_head ahead =
+            head_at(job, b, next < b->end ? next : next_in_part(b->start, (part + 1) % PARTS));
+        if (first + TILE <= b->n_in_place)
+            attend_in_place(job, b, first, ahead);
+        else
+            attend_scattered(job, b, first, ahead);
+    }
 }
 
-/* An item is [group][KV head][batch][part]. Groups of fewer rows than the most have empty ones. */
+/* A part with nothing in it changes nothing, so it may be left out. */
+static void merge(const attend_job *job, state *whole, const state *part)
+{
+    raise_highest(whole, part->highest, job->padded_size);
+    const vf factor = v_exp(v_splat(part->highest - whole->highest));
+    whole->total += factor * part->total;
+    for (size_t i = 0; i < job->padded_size; i += WORDS)
+        v_store(whole->sums + i, v_fma(factor, v_load(part->sums + i), v_load(whole->sums + i)));
+}
+
+static void attend_parts(const attend_job *job, batch *b, uint8_t *wholes)
+{
+    const size_t step = job->state_bytes;
+    attend_part(job, b, 0, wholes, step);
+    for (uint32_t part = 1; part < PARTS; part++) {
+        if (next_in_part(b->start, part) >= b->end)
+            continue;
+        attend_part(job, b, part, wholes + b->all.n * step, step);
+        for (size_t i = 0; i < b->all.n; i++)
+            merge(job, (state *)(wholes + i * step), b->states[i]);
+    }
+    for (size_t i = 0; i < b->all.n; i++)
+        finish((state *)(wholes + i * step), job->op->out + (b->all.q[i] - job->op->q),
+               job->op->kv.head_size);
+}
+
+/* Queries are counted by KV head here, so that a batch's follow one another. */
+static uint8_t *part_state(const attend_job *job, size_t kv_head, size_t query, size_t part)
+{
+    const size_t n_queries = (size_t)job->op->kv.n_rows * job->ratio;
+    return job->parts + ((kv_head * n_queries + query) * job->n_shares + part) * job->state_bytes;
+}
+
+static size_t query_offset(const attend_job *job, size_t kv_head, size_t query)
+{
+    const ps_kv_view *kv = &job->op->kv;
+    return (query / job->ratio * kv->n_heads + kv_head * job->ratio + query % job->ratio) *
+           kv->head_size;
+}
+
+/* An item is [group][KV head][batch][share]. Groups of fewer rows than the most have empty ones. */
 static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
 {
     const ps_attend_op *op = job->op;
-    const uint32_t part = item % job->n_parts, batches = item / job->n_parts;
-    const uint32_t first = batches % job->batches_per_group * BATCH;
-    const uint32_t heads = batches / job->batches_per_group, kv_head = heads % op->kv.n_kv_heads;
+    const uint32_t share = item % job->n_shares, batches = item / job->n_shares;
+    const uint32_t n_before = batches % job->batches_per_group * BATCH;
+    const uint32_t heads = batches / job->batches_per_group;
     const ps_row_group group = op->groups[heads / op->kv.n_kv_heads];
-    if (first >= group.n_rows * job->ratio)
+    if (n_before >= group.n_rows * job->ratio)
         return;
 
-    batch b = {.n = PS_MIN(BATCH, group.n_rows * job->ratio - first)};
-    b.last_row = &op->kv.rows[group.first_row + (first + b.n - 1) / job->ratio];
-    float *page = (float *)(job->threads + thread * job->thread_bytes);
-    float *scores = page + TILE * job->padded_size;
-    uint8_t *states = (uint8_t *)(scores + (size_t)b.n * TILE);
-    uint32_t lowest = UINT32_MAX;
-    for (size_t i = 0; i < b.n; i++) {
-        const size_t row = group.first_row + (first + i) / job->ratio;
-        const size_t head = (size_t)kv_head * job->ratio + (first + i) % job->ratio;
-        const size_t query = row * op->kv.n_heads + head;
-        b.rows[i] = &op->kv.rows[row];
-        b.q[i] = op->q + query * op->kv.head_size;
-        b.scores[i] = scores + i * TILE;
-        b.states[i] = job->n_parts > 1 ? part_state(job, query, part)
-                                       : (state *)(states + i * job->state_bytes);
-        b.sums[i] = b.states[i]->sums;
-        begin(job, b.states[i], op->sinks && part == 0 ? &op->sinks[head] : NULL);
-        lowest = PS_MIN(lowest, window_start(op, b.rows[i]));
+    const uint32_t first = group.first_row * job->ratio + n_before;
+    const uint32_t n = PS_MIN(BATCH, group.n_rows * job->ratio - n_before);
+    batch b = {.all.n = n,
+               .last_row = &op->kv.rows[(first + n - 1) / job->ratio],
+               .kv_head = heads % op->kv.n_kv_heads,
+               .first = first,
+               .start = UINT32_MAX,
+               .n_in_place = UINT32_MAX,
+               .page = (float *)(job->threads + thread * job->thread_bytes)};
+    float *scores = b.page + TILE * job->padded_size;
+    b.by_position = scores + (size_t)n * TILE;
+    for (uint32_t i = 0; i < n; i++) {
+        const ps_kv_row *row = b.rows[i] = &op->kv.rows[(first + i) / job->ratio];
+        b.all.q[i] = op->q + query_offset(job, b.kv_head, first + i);
+        b.all.scores[i] = scores + (size_t)i * TILE;
+        if (i && row == b.rows[i - 1])
+            continue;
+        const uint32_t position = position_of(op, row, row->slot);
+        b.start = PS_MIN(b.start, position_of(op, row, window_start(op, row)) / TILE * TILE);
+        b.end = PS_MAX(b.end, position + 1);
+        b.n_in_place = PS_MIN(b.n_in_place, position == row->slot ? UINT32_MAX : row->n_trunk);
     }
-
-    const uint32_t start = lowest / TILE * TILE + part * job->part_slots;
-    const uint32_t end = PS_MIN(start + job->part_slots, b.last_row->slot + 1);
-    for (uint32_t slot = start; slot < end; slot += TILE)
-        attend_page(job, &b, page, kv_head, slot);
-    for (size_t i = 0; i < b.n && job->n_parts == 1; i++)
-        finish(b.states[i], op->out + (b.q[i] - op->q), op->kv.head_size);
+    if (job->n_shares == 1)
+        attend_parts(job, &b, (uint8_t *)(b.by_position + (size_t)n * TILE));
+    else
+        attend_part(job, &b, share, part_state(job, b.kv_head, first, share),
+                    job->n_shares * job->state_bytes);
 }
 
 static void attend_items(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -249,22 +385,18 @@ static void attend_items(const void *job, uint32_t first, uint32_t end, uint32_t
         attend_item(job, item, thread);
 }
 
+/* An item is [KV head][query]. */
 static void merge_queries(const void *any, uint32_t first, uint32_t end, uint32_t thread)
 {
     (void)thread;
     const attend_job *job = any;
-    for (size_t query = first; query < end; query++) {
-        state *whole = part_state(job, query, 0);
-        for (size_t part = 1; part < job->n_parts; part++) {
-            const state *s = part_state(job, query, part);
-            raise_highest(whole, s->highest, job->padded_size);
-            const vf factor = v_exp(v_splat(s->highest - whole->highest));
-            whole->total += factor * s->total;
-            for (size_t i = 0; i < job->padded_size; i += WORDS)
-                v_store(whole->sums + i,
-                        v_fma(factor, v_load(s->sums + i), v_load(whole->sums + i)));
-        }
-        finish(whole, job->op->out + query * job->op->kv.head_size, job->op->kv.head_size);
+    const size_t n_queries = (size_t)job->op->kv.n_rows * job->ratio;
+    for (size_t item = first; item < end; item++) {
+        const size_t kv_head = item / n_queries, query = item % n_queries;
+        state *whole = (state *)part_state(job, kv_head, query, 0);
+        for (size_t part = 1; part < job->n_shares; part++)
+            merge(job, whole, (state *)part_state(job, kv_head, query, part));
+        finish(whole, job->op->out + query_offset(job, kv_head, query), job->op->kv.head_size);
     }
 }
 
@@ -273,13 +405,13 @@ static attend_job lay_out(size_t n_queries, size_t head_size)
     attend_job job = {.padded_size = ps_round_up(head_size, TILE)};
     job.state_bytes = sizeof(state) + job.padded_size * sizeof(float);
     job.thread_bytes = job.padded_size * TILE * sizeof(float) +
-                       PS_MIN(n_queries, BATCH) * (TILE * sizeof(float) + job.state_bytes);
+                       2 * PS_MIN(n_queries, BATCH) * (TILE * sizeof(float) + job.state_bytes);
     return job;
 }
 
-static size_t most_parts(size_t n_slots)
+static size_t count_parts(size_t n_slots)
 {
-    return PS_MIN(MAX_PARTS, n_slots / MIN_PART_SLOTS);
+    return PS_MIN(PARTS, ps_div_up(n_slots, STRIPE));
 }
 
 void ISA(attend)(const ps_cpu_context *context, const ps_op *any)
@@ -290,24 +422,26 @@ void ISA(attend)(const ps_cpu_context *context, const ps_op *any)
     job.op = op;
     job.ratio = op->kv.n_heads / op->kv.n_kv_heads;
     job.batches_per_group = ps_div_up((size_t)op->max_group_rows * job.ratio, BATCH);
-    const uint32_t n_slots =
-        op->firsts ? PS_MIN(op->max_span + TILE, op->max_slots) : op->max_slots;
-    job.n_parts = PS_MAX(1, PS_MIN(most_parts(n_slots), MAX_PART_STATES / n_queries));
-    job.part_slots = ps_round_up(ps_div_up(n_slots, job.n_parts), TILE);
     job.threads = context->workspace;
     job.parts = job.threads + context->n_threads * job.thread_bytes;
 
     const uint32_t n_batches = op->n_groups * op->kv.n_kv_heads * job.batches_per_group;
-    ps_pool_run(context->pool, attend_items, &job, n_batches * job.n_parts, 1);
-    if (job.n_parts > 1)
+    const uint32_t n_slots = op->firsts ? PS_MIN(op->max_span, op->max_slots) : op->max_slots;
+    const bool is_shared = n_slots >= MIN_SHARED_SLOTS &&
+                           n_batches < BATCHES_A_THREAD * context->n_threads &&
+                           n_queries * count_parts(op->max_slots) <= MAX_PART_STATES;
+    job.n_shares = is_shared ? count_parts(op->max_slots) : 1;
+    ps_pool_run(context->pool, attend_items, &job, n_batches * job.n_shares, 1);
+    if (is_shared)
         ps_pool_run(context->pool, merge_queries, &job, n_queries,
-                    grain_for(job.n_parts * job.padded_size));
+                    grain_for(job.n_shares * job.padded_size));
 }
 
 size_t ISA(attend_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads)
 {
     const size_t n_queries = (size_t)limits->n_rows * limits->n_heads;
-    const size_t n_states = PS_MIN(MAX_PART_STATES, n_queries * most_parts(limits->n_slots));
+    const size_t n_parts = limits->n_slots < MIN_SHARED_SLOTS ? 0 : count_parts(limits->n_slots);
     const attend_job job = lay_out(n_queries, limits->head_size);
-    return n_threads * job.thread_bytes + n_states * job.state_bytes;
+    return n_threads * job.thread_bytes +
+           PS_MIN(MAX_PART_STATES, n_queries * n_parts) * job.state_bytes;
 }

@@ -3,14 +3,14 @@
 
 static size_t scratch_floats(size_t size)
 {
-    return ((size_t)3 * CHUNK + size) * size;
+    return (2 + CHUNK + MATRICES * size) * size;
 }
 
 size_t ISA(delta_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads)
 {
     const size_t size = limits->delta.head_size;
     const size_t n_keys = (size_t)2 * limits->n_rows * limits->delta.n_key_heads;
-    return (n_threads * scratch_floats(size) + n_keys * (size + CHUNK)) * sizeof(float);
+    return (n_threads * scratch_floats(size) + n_keys * size) * sizeof(float);
 }
 
 delta_job ISA(delta_plan)(const ps_cpu_context *context, const ps_op *op, const ps_delta_view *view,
@@ -22,7 +22,6 @@ delta_job ISA(delta_plan)(const ps_cpu_context *context, const ps_op *op, const 
                        .view = view,
                        .rows = rows,
                        .size = size,
-                       .key_step = size + CHUNK,
                        .max_chunks = (uint32_t)ps_div_up(max_rows, CHUNK),
                        .threads = threads,
                        .keys = threads + context->n_threads * scratch_floats(size)};
@@ -31,7 +30,7 @@ delta_job ISA(delta_plan)(const ps_cpu_context *context, const ps_op *op, const 
 delta_scratch ISA(delta_scratch)(const delta_job *job, uint32_t thread)
 {
     float *own = job->threads + thread * scratch_floats(job->size);
-    return (delta_scratch){own, own + job->size * 2 * CHUNK, own + job->size * 3 * CHUNK};
+    return (delta_scratch){own, own + job->size * 2, own + job->size * (2 + CHUNK)};
 }
 
 void ISA(delta_load_filter)(delta_filter *filter, const delta_job *job, size_t head)
@@ -84,41 +83,36 @@ void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter 
                           const delta_inputs *inputs)
 {
     const size_t size = job->size;
-    float *k = keys, *q = keys + job->key_step;
+    float *k = keys, *q = keys + size;
     ISA(delta_convolve)(q, &filters[0], inputs);
     ISA(delta_convolve)(k, &filters[1], inputs);
     scale_head(q, q, 1 / sqrtf((dot_heads(q, q, size) + job->rows->eps) * (float)size), size);
     scale_head(k, k, 1 / sqrtf(dot_heads(k, k, size) + job->rows->eps), size);
 }
 
-void ISA(delta_recall)(float *recalled, const delta_job *job, const float *keys, size_t n_rows,
-                       const float *matrix)
+delta_row ISA(delta_start_row)(const delta_job *job, size_t row, size_t head, float *u)
 {
-    const delta_product product = {.to = recalled,
-                                   .a = keys,
-                                   .row_step = job->key_step,
-                                   .term_step = 1,
-                                   .b = matrix,
-                                   .n_rows = 2 * n_rows,
-                                   .n_terms = job->size,
-                                   .width = job->size};
-    if (matrix)
-        ISA(delta_multiply)(&product);
-    else
-        memset(recalled, 0, 2 * n_rows * job->size * sizeof *recalled);
+    const ps_delta_rows *rows = job->rows;
+    const size_t size = job->size, at = row * job->view->shape.n_heads + head;
+    const float *keys = find_keys(job, head, row);
+    const float alpha = rows->alpha[at] + rows->alpha_biases[head];
+    const float g = rows->decay_rates[head] * (PS_MAX(alpha, 0) + log1pf(expf(-fabsf(alpha))));
+    return (delta_row){.keys = keys,
+                       .u = u,
+                       .out = rows->out + at * size,
+                       .g = g,
+                       .decay = decay_of(g),
+                       .beta = v_sigmoid(v_splat(rows->beta[at]))[0],
+                       .k_dot_q = dot_heads(keys + size, keys, size)};
 }
 
-void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t head,
-                           const float *recalled, float k_dot_q)
+delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t head)
 {
-    const size_t size = job->size, at = row * job->view->shape.n_heads + head;
-    const vf beta = v_sigmoid(v_splat(job->rows->beta[at]));
-    float *out = job->rows->out + at * size;
-    for (size_t i = 0; i < size; i += WORDS) {
-        const vf update = beta * (v_load(u + i) - v_load(recalled + i));
-        v_store(u + i, update);
-        v_store(out + i, v_fma(v_splat(k_dot_q), update, v_load(recalled + size + i)));
-    }
+    const ps_delta_shape shape = view->shape;
+    const float *at = find_note(view, note);
+    return (delta_term){at + PS_DELTA_NOTE_KEYS(shape) + head % shape.n_key_heads * shape.head_size,
+                        at + PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size,
+                        decay_of(at[PS_DELTA_NOTE_DECAYS(shape) + head])};
 }
 
 /* The first heads see to the channels of q and k too. Going from the oldest, an input is read

@@ -1,54 +1,65 @@
 /* What the operations of a delta-net layer share.
  *
- * None of them updates S row by row. With G the sum of g from the state to a row, and j the rows
- * between the two,
+ * A row takes the same steps in a run, as a branch and when it is kept, so its bits are those of
+ * plain decoding. With d = e^g,
  *
- *     u_i   = beta_i (v_i - e^G_i S'k_i - sum of e^(G_i - G_j) (k_j . k_i) u_j)
- *     out_i =               e^G_i S'q_i + sum of e^(G_i - G_j) (k_j . q_i) u_j + (k_i . q_i) u_i
+ *     u = beta (v - d S'k);   out = d S'q + (k . q) u;   S = d S + k u'
  *
- * so one product gives S'k and S'q for a chunk of rows, and another adds them all to S. Each
- * exponent is a sum of g and never a difference of two, so strong decays cost no digits. */
+ * Each value of S'k and S'q is one chain of fused multiply-adds, from S's first row to its last.
+ * Each value of S is multiplied by d and rounded, and then takes one fused multiply-add. */
 #pragma once
 
 #include <math.h>
 
 #include "kernels/cpu/kernels.h"
 
-enum { CHUNK = 16 }; /* rows: enough to be worth a pass over S, while the sums over j stay short */
-_Static_assert(PS_DELTA_HEAD_STEP % WORDS == 0 && CHUNK % WORDS == 0, "whole vectors");
+enum {
+    CHUNK = 16,   /* rows that go through a strip of S, or notes that are added to it, at once */
+    STRIP = 32,   /* columns of S: they stay in the first-level cache from row to row */
+    MATRICES = 3, /* that a thread has of its own */
+};
+_Static_assert(PS_DELTA_HEAD_STEP % WORDS == 0 && STRIP == 2 * PS_DELTA_HEAD_STEP, "whole vectors");
 
-/* to = factor from + a b. All but `a` have rows of `width`. */
+/* What a row does to one head's S. */
 typedef struct {
-    float *to;
-    const float *from; /* may be `to`; NULL for zeros */
-    float factor;
-    const float *a; /* term k of row i is a[i * row_step + k * term_step] */
-    size_t row_step, term_step;
-    const float *b;
-    size_t n_rows; /* even */
-    size_t n_terms, width;
-    const float *next; /* like `to`, to be fetched while the arithmetic goes on; or NULL */
-} delta_product;
+    const float *k, *u;
+    float decay;
+} delta_term;
 
-void ISA(delta_multiply)(const delta_product *p);
+/* to = from, after each of the terms in turn. `from` may be `to`, or NULL for zeros. `next` is a
+ * matrix to fetch while the arithmetic goes on, or NULL. */
+void ISA(delta_add)(float *to, const float *from, const delta_term *terms, size_t n_terms,
+                    size_t size, const float *next);
+/* recalled = S'k and then S'q, where `keys` has k and then q. `matrix` is NULL for zeros. */
+void ISA(delta_recall)(float *recalled, const float *keys, const float *matrix, size_t size);
+
+/* Some columns of S. */
+typedef struct {
+    float *first; /* NULL for zeros */
+    size_t stride;
+} delta_strip;
+
+/* Both of those in one pass, for one term and for the strip from `column`. */
+void ISA(delta_add_and_recall)(delta_strip to, delta_strip from, delta_term term, float *recalled,
+                               const float *keys, size_t column, size_t size);
 
 /* An operation on rows. In the workspace, the rows' keys come after each thread's own memory:
  *
- *     [key head][row]     | k | k . each k of its chunk | q | q . each k of its chunk |
+ *     [key head][row]     | k | q |
  */
 typedef struct {
     const ps_op *op;
     const ps_delta_view *view;
     const ps_delta_rows *rows;
-    size_t size, key_step; /* of a head; from k to q, and from that to the next k */
-    uint32_t max_chunks;   /* of a run or a tree */
+    size_t size;         /* of a head */
+    uint32_t max_chunks; /* of a run or a tree */
     float *threads, *keys;
 } delta_job;
 
 typedef struct {
-    float *recalled; /* [CHUNK][S'k, S'q][size] */
+    float *recalled; /* [S'k, S'q][size] */
     float *updates;  /* [CHUNK][size] */
-    float *matrix;   /* an S that is not to be stored */
+    float *matrices; /* [MATRICES][size][size] */
 } delta_scratch;
 
 /* `rows` may be NULL, and then there are no keys. */
@@ -74,13 +85,18 @@ void ISA(delta_convolve)(float *out, const delta_filter *filter, const delta_inp
 /* Fills a row's k and q, given the filters of q and of k. */
 void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter filters[2],
                           const delta_inputs *inputs);
-/* S'k and S'q of some rows, from the first one's keys. `matrix` is NULL for zeros. */
-void ISA(delta_recall)(float *recalled, const delta_job *job, const float *keys, size_t n_rows,
-                       const float *matrix);
-/* Ends a row, given in `recalled` what the state and the rows before it answer to its k and to its
- * q. `u` comes with v in it. */
-void ISA(delta_finish_row)(float *u, const delta_job *job, size_t row, size_t head,
-                           const float *recalled, float k_dot_q);
+
+/* One head of one row. */
+typedef struct {
+    const float *keys;
+    float *u; /* holds v until the row is finished */
+    float *out;
+    float g, decay, beta, k_dot_q;
+} delta_row;
+
+delta_row ISA(delta_start_row)(const delta_job *job, size_t row, size_t head, float *u);
+/* The term of a branch, from its note. */
+delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t head);
 /* Makes `inputs`, but for the oldest, those of a stored state, in the channels that go with a head.
  */
 void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
@@ -119,15 +135,26 @@ static inline float *find_note(const ps_delta_view *view, size_t number)
 static inline float *find_keys(const delta_job *job, size_t head, size_t row)
 {
     const size_t key_head = head % job->view->shape.n_key_heads;
-    return job->keys + (key_head * job->rows->n_rows + row) * 2 * job->key_step;
+    return job->keys + (key_head * job->rows->n_rows + row) * 2 * job->size;
 }
 
-static inline float find_g(const delta_job *job, size_t row, size_t head)
+static inline delta_term term_of(const delta_row *row)
 {
-    const ps_delta_rows *rows = job->rows;
-    const float alpha =
-        rows->alpha[row * job->view->shape.n_heads + head] + rows->alpha_biases[head];
-    return rows->decay_rates[head] * (PS_MAX(alpha, 0) + log1pf(expf(-fabsf(alpha))));
+    return (delta_term){row->keys, row->u, row->decay};
+}
+
+/* Finds u and `out` from S'k and S'q, in the columns [first, end). */
+INLINE void finish_row(const delta_row *row, const float *recalled, size_t size, size_t first,
+                       size_t end)
+{
+    for (size_t i = first; i < end; i += WORDS) {
+        const vf known =
+            row->decay * v_load(recalled + i); /* apart, so that it is rounded by itself */
+        const vf u = row->beta * (v_load(row->u + i) - known);
+        v_store(row->u + i, u);
+        v_store(row->out + i,
+                v_fma(v_splat(row->k_dot_q), u, row->decay * v_load(recalled + size + i)));
+    }
 }
 
 /* Zero where a weight would only breed subnormals. */

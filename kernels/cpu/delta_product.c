@@ -1,60 +1,116 @@
-/* Products of the size of one head's state, in patches whose sums fill the registers. */
+/* Passes over one head's S, in patches whose sums fill the registers. */
 #include "kernels/cpu/delta.h"
 
 enum {
     PATCH_ROWS = 4,
-    PATCH_VECTORS = REGISTERS == 32 ? 4 : 3,
-    PAIR_VECTORS = REGISTERS / 4, /* in a patch of two rows */
+    PATCH_VECTORS = REGISTERS == 32 ? 4 : 2,
+    RECALL_VECTORS = REGISTERS / 4,
 };
 
-INLINE void multiply_patch(const delta_product *p, size_t row, size_t n_rows, size_t column,
-                           size_t n_vectors)
+static const float zeros[PS_MAX_DELTA_HEAD];
+
+typedef struct {
+    float *to;
+    const float *from, *next;
+    const delta_term *terms;
+    size_t n_terms, size;
+} addition;
+
+INLINE void add_to_patch(const addition *a, size_t row, size_t column, size_t n_vectors)
 {
-    const size_t width = p->width, at = row * width + column;
-    vf sums[2 * PATCH_ROWS * PATCH_VECTORS];
+    const size_t size = a->size, at = row * size + column;
+    vf sums[PATCH_ROWS * PATCH_VECTORS];
     UNROLL
-    for (size_t i = 0; i < n_rows * n_vectors; i++) {
-        const size_t offset = at + i / n_vectors * width + i % n_vectors * WORDS;
-        sums[i] = p->from ? v_load(p->from + offset) * p->factor : (vf){0};
-    }
-    if (p->next) {
+    for (size_t i = 0; i < PATCH_ROWS * n_vectors; i++)
+        sums[i] =
+            a->from ? v_load(a->from + at + i / n_vectors * size + i % n_vectors * WORDS) : (vf){0};
+    if (a->next) {
         UNROLL
-        for (size_t r = 0; r < n_rows; r++) {
+        for (size_t r = 0; r < PATCH_ROWS; r++) {
             UNROLL
             for (size_t i = 0; i < n_vectors * sizeof(vf); i += CACHE_LINE)
-                prefetch_far(p->next, (at + r * width) * sizeof(float) + i);
+                prefetch_far(a->next, (at + r * size) * sizeof(float) + i);
         }
     }
-    const float *a = p->a + row * p->row_step, *b = p->b + column;
-    for (size_t k = 0; k < p->n_terms; k++, a += p->term_step, b += width) {
+    for (const delta_term *t = a->terms; t < a->terms + a->n_terms; t++) {
         UNROLL
-        for (size_t i = 0; i < n_rows * n_vectors; i++)
-            sums[i] = v_fma(v_splat(a[i / n_vectors * p->row_step]),
-                            v_load(b + i % n_vectors * WORDS), sums[i]);
+        for (size_t i = 0; i < PATCH_ROWS * n_vectors; i++)
+            sums[i] = v_fma(v_splat(t->k[row + i / n_vectors]),
+                            v_load(t->u + column + i % n_vectors * WORDS), sums[i] * t->decay);
     }
     UNROLL
-    for (size_t i = 0; i < n_rows * n_vectors; i++)
-        v_store(p->to + at + i / n_vectors * width + i % n_vectors * WORDS, sums[i]);
+    for (size_t i = 0; i < PATCH_ROWS * n_vectors; i++)
+        v_store(a->to + at + i / n_vectors * size + i % n_vectors * WORDS, sums[i]);
 }
 
-INLINE void multiply_band(const delta_product *p, size_t row, size_t n_rows, uint32_t most_vectors)
+void ISA(delta_add)(float *to, const float *from, const delta_term *terms, size_t n_terms,
+                    size_t size, const float *next)
 {
-    const uint32_t n_vectors = (uint32_t)(p->width / WORDS);
-    for (uint32_t first = 0, piece; first < n_vectors; first += piece) {
-        piece = even_piece(n_vectors - first, most_vectors);
-        UNROLL
-        for (size_t n = 1; n <= most_vectors; n++)
-            if (n == piece)
-                multiply_patch(p, row, n_rows, (size_t)first * WORDS, n);
+    const addition a = {to, from, next, terms, n_terms, size};
+    for (size_t row = 0; row < size; row += PATCH_ROWS) {
+        size_t column = 0;
+        for (; column + (size_t)PATCH_VECTORS * WORDS <= size;
+             column += (size_t)PATCH_VECTORS * WORDS)
+            add_to_patch(&a, row, column, PATCH_VECTORS);
+        for (; column < size; column += WORDS)
+            add_to_patch(&a, row, column, 1);
     }
 }
 
-void ISA(delta_multiply)(const delta_product *product)
+/* Adds the term, if there is one, to `n_vectors` columns from `column`, and recalls from them. */
+INLINE void sweep(delta_strip to, const float *from, size_t from_stride, const delta_term *term,
+                  float *recalled, const float *keys, size_t column, size_t size, size_t n_vectors)
 {
-    const delta_product p = *product;
-    size_t row = 0;
-    for (; row + PATCH_ROWS <= p.n_rows; row += PATCH_ROWS)
-        multiply_band(&p, row, PATCH_ROWS, PATCH_VECTORS);
-    if (row < p.n_rows)
-        multiply_band(&p, row, 2, PAIR_VECTORS);
+    vf by_k[8], by_q[8], u[8];
+    UNROLL
+    for (size_t v = 0; v < n_vectors; v++) {
+        by_k[v] = by_q[v] = (vf){0};
+        u[v] = term ? v_load(term->u + column + v * WORDS) : (vf){0};
+    }
+    for (size_t i = 0; i < size; i++) {
+        const vf k = v_splat(keys[i]), q = v_splat(keys[size + i]);
+        const vf added = v_splat(term ? term->k[i] : 0);
+        UNROLL
+        for (size_t v = 0; v < n_vectors; v++) {
+            vf s = v_load(from + i * from_stride + v * WORDS);
+            if (term) {
+                s = v_fma(added, u[v], s * term->decay);
+                v_store(to.first + i * to.stride + v * WORDS, s);
+            }
+            by_k[v] = v_fma(k, s, by_k[v]);
+            by_q[v] = v_fma(q, s, by_q[v]);
+        }
+    }
+    UNROLL
+    for (size_t v = 0; v < n_vectors; v++) {
+        v_store(recalled + column + v * WORDS, by_k[v]);
+        v_store(recalled + size + column + v * WORDS, by_q[v]);
+    }
+}
+
+void ISA(delta_recall)(float *recalled, const float *keys, const float *matrix, size_t size)
+{
+    if (!matrix) {
+        memset(recalled, 0, 2 * size * sizeof *recalled);
+        return;
+    }
+    for (size_t column = 0, piece; column < size; column += piece * WORDS) {
+        piece = even_piece((uint32_t)((size - column) / WORDS), RECALL_VECTORS);
+        UNROLL
+        for (size_t n = 1; n <= RECALL_VECTORS; n++)
+            if (n == piece)
+                sweep((delta_strip){0}, matrix + column, size, NULL, recalled, keys, column, size,
+                      n);
+    }
+}
+
+void ISA(delta_add_and_recall)(delta_strip to, delta_strip from, delta_term term, float *recalled,
+                               const float *keys, size_t column, size_t size)
+{
+    const float *first = from.first ? from.first : zeros;
+    const size_t stride = from.first ? from.stride : 0;
+    if (column + STRIP <= size)
+        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP / WORDS);
+    else
+        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP / 2 / WORDS);
 }

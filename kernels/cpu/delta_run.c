@@ -27,7 +27,7 @@ static void make_run_keys(const void *any, uint32_t first, uint32_t end, uint32_
     (void)thread;
     const delta_job *job = any;
     const ps_delta_op *op = &job->op->delta;
-    const size_t size = job->size, step = job->key_step, n_keys = op->view.shape.n_key_heads;
+    const size_t size = job->size, n_keys = op->view.shape.n_key_heads;
     for (size_t item = first; item < end; item++) {
         const ps_delta_run *run = &op->runs[item % op->n_runs];
         const size_t head = item / op->n_runs % n_keys, start = item / op->n_runs / n_keys * CHUNK;
@@ -39,14 +39,9 @@ static void make_run_keys(const void *any, uint32_t first, uint32_t end, uint32_
         float *keys = find_keys(job, head, run->first_row + start);
         for (size_t i = 0; i < PS_MIN(CHUNK, run->n_rows - start); i++) {
             const delta_inputs inputs = find_run_inputs(job, run, start + i);
-            float *k = keys + 2 * i * step, *q = k + step;
             for (size_t f = 0; f < 2; f++)
                 prefetch_input(job, &filters[f], run->first_row + start + i + KEYS_LEAD);
-            ISA(delta_make_keys)(k, job, filters, &inputs);
-            for (size_t j = 0; j < CHUNK; j++) {
-                k[size + j] = j < i ? dot_heads(k, keys + 2 * j * step, size) : 0;
-                q[size + j] = j <= i ? dot_heads(q, keys + 2 * j * step, size) : 0;
-            }
+            ISA(delta_make_keys)(keys + 2 * i * size, job, filters, &inputs);
         }
     }
 }
@@ -61,85 +56,60 @@ typedef struct {
     delta_filter filter;
 } head_run;
 
-/* Finds each row's u and `out` in turn, from S'k and S'q: a triangular solve. Leaves each u decayed
- * to the end of the chunk, and returns the chunk's own decay. */
-static float solve_chunk(const head_run *h, size_t start, size_t n_rows)
+static void start_rows(delta_row *rows, const head_run *h, size_t start, size_t n_rows)
 {
     const delta_job *job = h->job;
     const size_t size = job->size;
-    float *updates = h->scratch.updates;
-    float total = 0, exponents[CHUNK] = {0}, decays[CHUNK], weights[2][CHUNK];
     for (size_t i = 0; i < n_rows; i++) {
         const size_t row = h->run->first_row + start + i;
-        const float *k_dots = find_keys(job, h->head, row) + size, *q_dots = k_dots + job->key_step;
-        const float g = find_g(job, row, h->head);
-        total += g;
-        vf positions = {0};
-        UNROLL
-        for (int j = 0; j < WORDS; j++)
-            positions[j] = (float)j;
-        for (size_t j = 0; j < CHUNK; j += WORDS, positions += (float)WORDS) {
-            const vf exponent = v_select(positions < (float)i, v_load(exponents + j) + g, (vf){0});
-            const vf decay = v_exp(exponent);
-            v_store(exponents + j, exponent);
-            v_store(decays + j, decay);
-            v_store(weights[0] + j, decay * v_load(k_dots + j));
-            v_store(weights[1] + j, decay * v_load(q_dots + j));
-        }
         const delta_inputs inputs = find_run_inputs(job, h->run, start + i);
         prefetch_input(job, &h->filter, row + CHUNK);
         prefetch_head(job->rows->out, ((row + CHUNK) * job->view->shape.n_heads + h->head) * size,
                       size);
-        ISA(delta_convolve)(updates + i * size, &h->filter, &inputs);
-
-        float *recalled = h->scratch.recalled + 2 * i * size;
-        const delta_product earlier_rows = {.to = recalled,
-                                            .from = recalled,
-                                            .factor = decay_of(total),
-                                            .a = weights[0],
-                                            .row_step = CHUNK,
-                                            .term_step = 1,
-                                            .b = updates,
-                                            .n_rows = 2,
-                                            .n_terms = i,
-                                            .width = size};
-        ISA(delta_multiply)(&earlier_rows);
-        ISA(delta_finish_row)(updates + i * size, job, row, h->head, recalled, q_dots[i]);
+        rows[i] = ISA(delta_start_row)(job, row, h->head, h->scratch.updates + i * size);
+        ISA(delta_convolve)(rows[i].u, &h->filter, &inputs);
     }
-    for (size_t i = 0; i + 1 < n_rows; i++)
-        scale_head(updates + i * size, updates + i * size, decays[i], size);
-    return decay_of(total);
+}
+
+/* Finishes all the rows, and leaves in `to` the matrix before the last, if there are several.
+ * Between rows a strip is packed, since the matrix's own stride would use few sets of the cache. */
+static void finish_rows(const head_run *h, const delta_row *rows, size_t n_rows, float *to,
+                        float *from)
+{
+    const size_t size = h->job->size;
+    float *recalled = h->scratch.recalled;
+    const delta_strip packed = {h->scratch.matrices + size * size, PS_MIN(STRIP, size)};
+    ISA(delta_recall)(recalled, rows[0].keys, from, size);
+    for (size_t column = 0; column < size; column += STRIP) {
+        delta_strip before = {from ? from + column : NULL, size};
+        for (size_t i = 0; i + 1 < n_rows; i++) {
+            const delta_strip after = i + 2 < n_rows ? packed : (delta_strip){to + column, size};
+            finish_row(&rows[i], recalled, size, column, PS_MIN(column + STRIP, size));
+            ISA(delta_add_and_recall)
+            (after, before, term_of(&rows[i]), recalled, rows[i + 1].keys, column, size);
+            before = after;
+        }
+    }
+    finish_row(&rows[n_rows - 1], recalled, size, 0, size);
 }
 
 static void run_head(const head_run *h)
 {
     const delta_job *job = h->job;
     const ps_delta_run *run = h->run;
-    const size_t size = job->size, step = job->key_step;
-    const float *matrix = find_matrix(job->view, run->from, h->head);
+    float *matrix = find_matrix(job->view, run->from, h->head);
     float *stored = find_matrix(job->view, run->to, h->head);
-    for (size_t start = 0; start < run->n_rows; start += CHUNK) {
+    float *to = stored ? stored : h->scratch.matrices;
+    for (size_t start = 0; start < run->n_rows; start += CHUNK, matrix = to) {
         const size_t n_rows = PS_MIN(CHUNK, run->n_rows - start);
-        const float *keys = find_keys(job, h->head, run->first_row + start);
-        ISA(delta_recall)(h->scratch.recalled, job, keys, n_rows, matrix);
-        const float decay = solve_chunk(h, start, n_rows);
         const bool is_last = start + n_rows == run->n_rows;
+        delta_row rows[CHUNK];
+        start_rows(rows, h, start, n_rows);
+        finish_rows(h, rows, n_rows, to, matrix);
         if (!stored && is_last)
             return;
-        float *to = stored ? stored : h->scratch.matrix;
-        const delta_product update = {.to = to,
-                                      .from = matrix,
-                                      .factor = decay,
-                                      .a = keys,
-                                      .row_step = 1,
-                                      .term_step = 2 * step,
-                                      .b = h->scratch.updates,
-                                      .next = is_last ? h->next : NULL,
-                                      .n_rows = size,
-                                      .n_terms = n_rows,
-                                      .width = size};
-        ISA(delta_multiply)(&update);
-        matrix = to;
+        const delta_term last = term_of(&rows[n_rows - 1]);
+        ISA(delta_add)(to, n_rows > 1 ? to : matrix, &last, 1, job->size, is_last ? h->next : NULL);
     }
     const delta_inputs inputs = find_run_inputs(job, run, run->n_rows - 1);
     ISA(delta_store_inputs)(find_state(job->view, run->to), &job->view->shape, h->head, &inputs);
