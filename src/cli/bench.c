@@ -199,6 +199,7 @@ static ps_status prepare(bench *b, ps_console *console, ps_error *err)
         return ps_fail_memory(err, "the results");
     if (options->peer_path)
         PS_TRY(ps_peer_start(&b->peer, options, b->notes, err));
+    session->need = PS_NEEDS_MODEL;
     PS_TRY(ps_session_open(session, options, console, err));
     PS_TRY(settle_context(b, err));
 

@@ -64,6 +64,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     j->cpu_options.device = PS_DEVICE_CPU;
     j->gpu_options.is_selftest = true;
     j->gpu.is_quiet = j->gpu.starts_cold = j->cpu.is_quiet = j->cpu.starts_cold = true;
+    j->gpu.need = j->cpu.need = PS_NEEDS_MODEL;
     PS_TRY(ps_session_open(&j->gpu, &j->gpu_options, console, err));
     PS_TRY(ps_session_open(&j->cpu, &j->cpu_options, console, err));
 

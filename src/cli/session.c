@@ -6,7 +6,6 @@
 #include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
-#include "cli/source.h"
 #include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
@@ -54,7 +53,7 @@ ps_status ps_session_open(ps_session *session, const ps_options *options, ps_con
 
     /* The device first: a missing GPU should be known before a long download. */
     PS_TRY(ps_devices_open(&session->devices, options, &console->monitor, err));
-    PS_TRY(ps_source_open(&session->gguf, options, &console->monitor, err));
+    PS_TRY(ps_source_open_for(&session->gguf, options, session->need, &console->monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
     if (session->model->experts)
         PS_TRY(ps_devices_spread(&session->devices, options, &console->monitor, err));

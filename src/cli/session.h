@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/draft_model.h"
 #include "cli/heat.h"
+#include "cli/source.h"
 #include "schedule/scheduler.h"
 
 /* Starts zeroed. */
@@ -14,6 +15,7 @@ typedef struct {
     ps_console *console;
     ps_devices devices;
     ps_device *device; /* the GPU, or else the CPU */
+    ps_source_need need;
     ps_gguf *gguf;
     ps_model *model;
     uint32_t trained_experts;  /* for each token, whatever --experts-used has made of the shape's */

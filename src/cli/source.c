@@ -10,6 +10,7 @@
 #include "base/memstream.h"
 #include "hub/hub.h"
 #include "import/import.h"
+#include "model/model.h"
 
 bool ps_path_is_folder(const char *path)
 {
@@ -33,12 +34,37 @@ static ps_status find_name(const char **name, const ps_options *options, ps_erro
                          "no model is named; give -m with a file, a folder or owner/repo[:quant]");
 }
 
-static ps_status pull(char **path, const char *name, const ps_options *options, bool prefer_cached,
-                      const ps_monitor *monitor, ps_error *err)
+static ps_status check_model(const ps_gguf *gguf, ps_error *err)
 {
-    const ps_hub_request request = {name, options->hub_file, options->offline, prefer_cached,
-                                    ps_import_check_config};
-    return ps_hub_pull(path, &request, monitor, err);
+    ps_model *model = NULL;
+    const ps_status status = ps_model_create(&model, gguf, err);
+    ps_model_destroy(model);
+    return status;
+}
+
+static ps_status check_tokenizer(const ps_gguf *gguf, ps_error *err)
+{
+    ps_tokenizer *tokenizer = NULL;
+    const ps_status status = ps_tokenizer_create(&tokenizer, gguf, NULL, err);
+    ps_tokenizer_destroy(tokenizer);
+    return status;
+}
+
+static ps_status check_both(const ps_gguf *gguf, ps_error *err)
+{
+    PS_TRY(check_model(gguf, err));
+    return check_tokenizer(gguf, err);
+}
+
+static ps_hub_request request_for(const char *name, const ps_options *options, ps_source_need need)
+{
+    static ps_hub_check_fn *const checks[] = {
+        [PS_NEEDS_BOTH] = check_both,
+        [PS_NEEDS_MODEL] = check_model,
+        [PS_NEEDS_TOKENIZER] = check_tokenizer,
+    };
+    return (ps_hub_request){name, options->hub_file, options->offline,
+                            .check_config = ps_import_check_config, .check_gguf = checks[need]};
 }
 
 ps_status ps_source_pull(char **path, const ps_options *options, const ps_monitor *monitor,
@@ -46,16 +72,21 @@ ps_status ps_source_pull(char **path, const ps_options *options, const ps_monito
 {
     const char *name;
     PS_TRY(find_name(&name, options, err));
-    return pull(path, name, options, false, monitor, err);
+    ps_hub_request request = request_for(name, options, PS_NEEDS_BOTH);
+    request.insists_on_file = true;
+    return ps_hub_pull(path, &request, monitor, err);
 }
 
-ps_status ps_source_locate(char **path, const ps_options *options, const ps_monitor *monitor,
-                           ps_error *err)
+ps_status ps_source_locate(char **path, const ps_options *options, ps_source_need need,
+                           const ps_monitor *monitor, ps_error *err)
 {
     const char *name;
     PS_TRY(find_name(&name, options, err));
-    if (options->hub_name || (access(name, F_OK) != 0 && ps_hub_is_name(name)))
-        return pull(path, name, options, true, monitor, err);
+    if (options->hub_name || (access(name, F_OK) != 0 && ps_hub_is_name(name))) {
+        ps_hub_request request = request_for(name, options, need);
+        request.prefer_cached = true;
+        return ps_hub_pull(path, &request, monitor, err);
+    }
     if (options->hub_file)
         return ps_fail(err, PS_USAGE, "-hff picks a file in a repository, but %s is a local path",
                        name);
@@ -63,12 +94,12 @@ ps_status ps_source_locate(char **path, const ps_options *options, const ps_moni
     return *path ? PS_OK : ps_fail_memory(err, "a path");
 }
 
-ps_status ps_source_open(ps_gguf **out, const ps_options *options, const ps_monitor *monitor,
-                         ps_error *err)
+ps_status ps_source_open_for(ps_gguf **out, const ps_options *options, ps_source_need need,
+                             const ps_monitor *monitor, ps_error *err)
 {
     char *path = NULL;
     char *imported = NULL;
-    ps_status status = ps_source_locate(&path, options, monitor, err);
+    ps_status status = ps_source_locate(&path, options, need, monitor, err);
     if (status == PS_OK && ps_path_is_folder(path))
         status = ps_import_cached(&imported, path, monitor, err);
     if (status == PS_OK)

@@ -59,7 +59,7 @@ static ps_status outline_folder(ps_outline *outline, const char *folder, ps_erro
 static ps_status read_local(ps_subjects *subjects, const char *path, ps_error *err)
 {
     const bool is_folder = ps_path_is_folder(path);
-    const ps_hub_quant quant = ps_choose_quant_of(is_folder ? "" : basename(path));
+    const ps_hub_quant quant = ps_hub_quant_of(is_folder ? "" : basename(path));
     ps_outline outline = {0};
     ps_status status = (is_folder ? outline_folder : outline_file)(&outline, path, err);
     if (status == PS_OK)
@@ -101,14 +101,15 @@ ps_status ps_subjects_read(ps_subjects *subjects, const ps_options *options,
                        "or sizes such as --size 40G --params 70");
 
     const char *name = options->model ? options->model : options->hub_name;
-    const ps_hub_request request = {name, options->hub_file, options->offline, true, NULL};
+    const ps_hub_request request = {name, options->hub_file, options->offline,
+                                    .prefer_cached = true};
     if (options->model ? !options->hub_name && access(name, F_OK) != 0 && ps_hub_is_name(name)
                        : name != NULL)
         return ps_subjects_read_hub(subjects, &request, monitor, err);
 
     /* What is left is local, or wrong in the ways that every command refuses. */
     char *path = NULL;
-    ps_status status = ps_source_locate(&path, options, monitor, err);
+    ps_status status = ps_source_locate(&path, options, PS_NEEDS_MODEL, monitor, err);
     if (status == PS_OK)
         status = read_local(subjects, path, err);
     free(path);

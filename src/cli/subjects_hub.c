@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "hub/header.h"
 #include "hub/peek.h"
 #include "hub/stream.h"
 
@@ -14,39 +15,13 @@ typedef struct {
     ps_subjects *subjects;
     const ps_hub_source *source;
     ps_gguf_shortcut shortcut;
-    ps_gguf *parsed;
 } survey;
-
-static ps_status parse_gguf(void *context, FILE *stream, uint64_t file_bytes, const char *path,
-                            ps_error *err)
-{
-    survey *s = context;
-    const ps_status status = ps_gguf_skim(&s->parsed, stream, file_bytes, path, &s->shortcut, err);
-    if (status == PS_OK || !s->shortcut.n_keys || ferror(stream) || fseeko(stream, 0, SEEK_SET))
-        return status;
-    /* The vocabulary may only have had the same count. */
-    s->shortcut = (ps_gguf_shortcut){0};
-    return ps_gguf_skim(&s->parsed, stream, file_bytes, path, &s->shortcut, err);
-}
-
-static ps_status read_shard(void *context, ps_gguf **out, const char *path, ps_error *err)
-{
-    survey *s = context;
-    const ps_hub_file *file = NULL;
-    PS_TRY(ps_choose_add(&(ps_choice){.files = &file}, s->source->listing, s->source->repo,
-                         path + strlen(s->source->repo) + 1, err));
-    PS_TRY(ps_hub_stream(s->source, file, parse_gguf, s, err));
-    *out = s->parsed;
-    return PS_OK;
-}
 
 static ps_status outline_gguf(ps_outline *outline, survey *s, const ps_hub_file *first,
                               ps_error *err)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", s->source->repo, first->path);
     ps_gguf *gguf;
-    PS_TRY(ps_gguf_open_with(&gguf, path, &(ps_gguf_reader){read_shard, s}, err));
+    PS_TRY(ps_hub_open_gguf(&gguf, s->source, first, &s->shortcut, err));
     const ps_status status = ps_outline_from_gguf(outline, gguf, err);
     ps_gguf_close(gguf);
     return status;

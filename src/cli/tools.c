@@ -30,7 +30,7 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     ps_tokens tokens = {0};
     ps_status status = ps_prompt_read(&text, options, err);
     if (status == PS_OK)
-        status = ps_source_open(&gguf, options, &console->monitor, err);
+        status = ps_source_open_for(&gguf, options, PS_NEEDS_TOKENIZER, &console->monitor, err);
     if (status == PS_OK)
         status = ps_tokenizer_create(&tokenizer, gguf, &console->monitor, err);
     if (status == PS_OK)
@@ -65,7 +65,7 @@ ps_status ps_command_import(const ps_options *options, ps_console *console, ps_e
     static const ps_type quants[] = {PS_IMPORT_PLAIN, PS_Q4_0, PS_Q8_0}; /* as --quant lists them */
     char *source = NULL;
     char *cached = NULL;
-    ps_status status = ps_source_locate(&source, options, &console->monitor, err);
+    ps_status status = ps_source_locate(&source, options, PS_NEEDS_MODEL, &console->monitor, err);
     if (status == PS_OK)
         status = ps_import(&cached, source, quants[options->quant], options->out_path,
                            &console->monitor, err);

@@ -269,12 +269,17 @@ ps_status ps_cache_link(const ps_cache *cache, const ps_listing *listing, const 
     for (const char *slash = strchr(file->path, '/'); slash; slash = strchr(slash + 1, '/'))
         target = path_of("../%s", target.text);
     unlink(entry.text);
-    if (symlink(target.text, entry.text) == 0)
+    const bool may_symlink = ps_hub_settings_symlinks();
+    if (may_symlink && symlink(target.text, entry.text) == 0)
         return PS_OK;
-    /* On exFAT and the like there are no links, and the snapshot holds the file itself. */
-    const bool has_no_links = errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS;
+    /* Without symbolic links, as on exFAT, the snapshot holds the file itself. A hard link is
+     * better than moving the blob, since other snapshots may point to that. */
+    const bool has_no_symlinks =
+        !may_symlink || errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS;
     const ps_cache_path blob = ps_cache_blob(cache, file, false);
-    if (has_no_links && rename(blob.text, entry.text) == 0)
+    if (has_no_symlinks &&
+        (linkat(AT_FDCWD, blob.text, AT_FDCWD, entry.text, AT_SYMLINK_FOLLOW) == 0 ||
+         rename(blob.text, entry.text) == 0))
         return PS_OK;
     return ps_cache_fail("create", entry.text, err);
 }

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "hub/listing.h"
+#include "hub/file_name.h"
 #include "hub/name.h"
 
 #define PS_HUB_DEFAULT_QUANT "Q4_K_M"
@@ -17,12 +17,7 @@ typedef struct {
     bool is_substitute; /* no quant was named, and the default was not there */
 } ps_choice;
 
-typedef struct {
-    char text[32];
-} ps_hub_quant;
-
-/* Such as "UD-Q4_K_XL", in capitals; empty if the path names none. */
-ps_hub_quant ps_choose_quant_of(const char *path);
+bool ps_choose_has_checkpoint(const ps_listing *listing);
 
 /* Otherwise the repository must be a safetensors checkpoint. */
 bool ps_choose_wants_gguf(const ps_listing *listing, const ps_hub_name *name);

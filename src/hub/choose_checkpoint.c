@@ -7,11 +7,16 @@
 
 #define WEIGHTS "model.safetensors"
 
+bool ps_choose_has_checkpoint(const ps_listing *listing)
+{
+    return ps_listing_find(listing, PS_HUB_INDEX) || ps_listing_find(listing, WEIGHTS);
+}
+
 ps_status ps_choose_config(ps_choice *choice, const ps_listing *listing, const char *repo,
                            ps_error *err)
 {
     *choice = (ps_choice){.files = choice->files};
-    if (!ps_listing_find(listing, PS_HUB_INDEX) && !ps_listing_find(listing, WEIGHTS))
+    if (!ps_choose_has_checkpoint(listing))
         return ps_fail(err, PS_UNSUPPORTED,
                        "%s has neither a GGUF model nor " WEIGHTS
                        "; look for a GGUF version among the quantizations on its page",

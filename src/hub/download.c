@@ -168,7 +168,7 @@ static ps_status fetch_file(const ps_hub_source *source, const ps_hub_file *file
     return status;
 }
 
-static ps_status check_room(const ps_hub_source *source, const ps_choice *choice, ps_error *err)
+uint64_t ps_download_missing_bytes(const ps_hub_source *source, const ps_choice *choice)
 {
     uint64_t needed = 0;
     for (size_t i = 0; i < choice->n_files; i++) {
@@ -176,9 +176,21 @@ static ps_status check_room(const ps_hub_source *source, const ps_choice *choice
         if (!has_entry(source, file) && !has_blob(source, file))
             needed += file->size - kept_bytes(source->cache, file);
     }
-    struct statvfs disk;
+    return needed;
+}
+
+ps_status ps_download_check_room(const ps_hub_source *source, const ps_choice *choice,
+                                 ps_error *err)
+{
+    const uint64_t needed = ps_download_missing_bytes(source, choice);
+    struct statvfs disk = {0};
+    char folder[sizeof source->cache->folder];
+    memcpy(folder, source->cache->folder, sizeof folder);
+    /* The folder may be yet to make. */
+    while (statvfs(folder, &disk) != 0 && strrchr(folder, '/'))
+        *strrchr(folder, '/') = '\0';
     /* Some network file systems do not know their size. */
-    if (statvfs(source->cache->folder, &disk) != 0 || disk.f_blocks == 0)
+    if (disk.f_blocks == 0)
         return PS_OK;
     const uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
     if (needed <= available)
@@ -193,7 +205,7 @@ static ps_status check_room(const ps_hub_source *source, const ps_choice *choice
 ps_status ps_download_files(const ps_hub_source *source, const ps_choice *choice, ps_error *err)
 {
     PS_TRY(ps_cache_prepare(source->cache, source->listing, err));
-    PS_TRY(check_room(source, choice, err));
+    PS_TRY(ps_download_check_room(source, choice, err));
     for (size_t i = 0; i < choice->n_files; i++)
         if (!has_entry(source, choice->files[i]))
             PS_TRY(fetch_file(source, choice->files[i], err));

@@ -13,5 +13,10 @@ typedef struct {
     const ps_monitor *monitor;
 } ps_hub_source;
 
+uint64_t ps_download_missing_bytes(const ps_hub_source *source, const ps_choice *choice);
+/* Fails if the disk cannot hold those. */
+ps_status ps_download_check_room(const ps_hub_source *source, const ps_choice *choice,
+                                 ps_error *err);
+
 /* Fetches what the snapshot lacks of the choice, if the disk has room for all of that. */
 ps_status ps_download_files(const ps_hub_source *source, const ps_choice *choice, ps_error *err);

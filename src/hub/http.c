@@ -13,6 +13,11 @@
 #include "hub/settings.h"
 
 enum { MAX_REDIRECTS = 10, MAX_RETRIES = 4 };
+/* Waits that a busy server asks for, with no byte gained between. The hub limits requests over five
+ * minutes. */
+enum { MAX_WAITS = 10, MAX_WAIT_SECONDS = 600 };
+/* The hub's storage refuses to send a very large file in one reply. */
+enum { RANGE_MIB = 256 };
 static const double first_pause_seconds = 0.25; /* doubles with each retry that gains nothing */
 
 typedef struct {
@@ -20,6 +25,7 @@ typedef struct {
     uint64_t offset; /* in the whole, of the body's next byte */
     uint64_t size;   /* of the whole, or 0 if not stated */
     bool is_gated;
+    uint64_t limit_seconds; /* until the hub's limit on requests starts again; or 0 */
     char next_page[PS_HTTP_MAX_TARGET / 2];
 } reply;
 
@@ -28,7 +34,7 @@ struct ps_http {
     ps_hub_network network;
     const char *repo;
     const ps_monitor *monitor;
-    bool has_answered, is_down;
+    bool has_answered, has_failed, is_down;
 
     /* The request in flight. */
     const ps_http_request *request;
@@ -102,6 +108,8 @@ static size_t on_header(char *bytes, size_t one, size_t n_bytes, void *context)
         out->size = strtoull(strchr(range, '/') + 1, NULL, 10);
     } else if (after(line, "x-error-code:")) {
         out->is_gated = strstr(line, "GatedRepo") != NULL;
+    } else if (after(line, "ratelimit:") && out->code == 429 && strstr(line, "t=")) {
+        out->limit_seconds = strtoull(strstr(line, "t=") + 2, NULL, 10); /* "api";r=0;t=55 */
     } else if (after(line, "link:")) {
         parse_links(out, line);
     }
@@ -155,7 +163,9 @@ static int on_tick(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl
     ps_http *http = context;
     if (http->status == PS_OK)
         http->status = report(http, false);
-    if (http->status == PS_OK && ps_clock_seconds() - http->heard_at > http->network.stall_seconds)
+    const double patience =
+        http->request->size ? http->network.file_stall_seconds : http->network.api_stall_seconds;
+    if (http->status == PS_OK && ps_clock_seconds() - http->heard_at > patience)
         http->status = fail_down(http, "the connection stalled");
     return http->status != PS_OK;
 }
@@ -171,6 +181,7 @@ ps_status ps_http_create(ps_http **out, const char *repo, const ps_monitor *moni
     CURL *curl = curl_easy_init();
     *http = (ps_http){.curl = curl, .network = network, .repo = repo, .monitor = monitor};
     if (!curl || curl_easy_setopt(curl, CURLOPT_USERAGENT, "penstock/" PS_VERSION) ||
+        (network.ca_folder && curl_easy_setopt(curl, CURLOPT_CAPATH, network.ca_folder)) ||
         (network.ca_bundle && curl_easy_setopt(curl, CURLOPT_CAINFO, network.ca_bundle))) {
         ps_http_destroy(http);
         return ps_fail_memory(err, "a connection");
@@ -197,10 +208,11 @@ void ps_http_destroy(ps_http *http)
 
 ps_status ps_http_fail_gated(const ps_http *http, ps_error *err)
 {
-    return ps_fail(err, PS_IO, "%s is gated: accept its terms at https://huggingface.co/%s, %s",
+    return ps_fail(err, PS_IO, "%s is gated: accept its terms at https://huggingface.co/%s, %s%s",
                    http->repo, http->repo,
                    http->network.token[0] ? "with the account that owns your token (HF_TOKEN)"
-                                          : "then set HF_TOKEN to an access token of yours");
+                                          : "then set HF_TOKEN to an access token of yours",
+                   http->network.token_caveat);
 }
 
 static ps_status explain_reply(ps_http *http)
@@ -215,13 +227,11 @@ static ps_status explain_reply(ps_http *http)
          "access is forbidden; check that your token (HF_TOKEN) may read it"},
         {404, "it was not found; check the spelling, and set HF_TOKEN if it is private",
          "it was not found; check the spelling, and that your token (HF_TOKEN) may read it"},
-        {429, "too many requests; wait a few minutes, or set HF_TOKEN for a higher limit",
-         "too many requests; wait a few minutes"},
     };
     const long code = http->reply.code;
     if (http->reply.is_gated)
         return ps_http_fail_gated(http, http->err);
-    if (code >= 500 || code == 408) {
+    if (code >= 500 || code == 408 || code == 429) {
         http->is_down = true;
         return ps_fail(http->err, PS_IO, "the server answered HTTP %ld", code);
     }
@@ -229,8 +239,8 @@ static ps_status explain_reply(ps_http *http)
     for (size_t i = 0; i < PS_COUNT(refusals); i++)
         if (refusals[i].code == code)
             cause = http->network.token[0] ? refusals[i].with_token : refusals[i].without_token;
-    return ps_fail(http->err, PS_IO, "cannot get %s (HTTP %ld): %s", http->request->what, code,
-                   cause);
+    return ps_fail(http->err, PS_IO, "cannot get %s (HTTP %ld): %s%s", http->request->what, code,
+                   cause, http->network.token_caveat);
 }
 
 /* The same scheme, host and port, spelt as the endpoint spells them. */
@@ -245,14 +255,13 @@ static bool is_at_endpoint(const ps_http *http, const char *url)
 
 static ps_status exchange(ps_http *http, const char *url)
 {
-    const uint64_t end = http->request->end;
+    const uint64_t end = PS_MIN(wanted_end(http), http->position + RANGE_MIB * PS_MIB);
     char range[48];
-    snprintf(range, sizeof range, end ? "%" PRIu64 "-%" PRIu64 : "%" PRIu64 "-", http->position,
-             end - 1);
+    snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, http->position, end - 1);
     const bool has_token = http->network.token[0] && is_at_endpoint(http, url);
     CURL *curl = http->curl;
     if (curl_easy_setopt(curl, CURLOPT_URL, url) ||
-        curl_easy_setopt(curl, CURLOPT_RANGE, http->position || end ? range : NULL) ||
+        curl_easy_setopt(curl, CURLOPT_RANGE, end ? range : NULL) ||
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, has_token ? CURLAUTH_BEARER : CURLAUTH_BASIC) ||
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, has_token ? http->network.token : NULL))
         return ps_fail_memory(http->err, "a request");
@@ -268,7 +277,7 @@ static ps_status exchange(ps_http *http, const char *url)
 }
 
 /* Redirects are followed here, so that one rule decides where the token goes. */
-static ps_status attempt(ps_http *http)
+static ps_status ask(ps_http *http)
 {
     char url[2 * PS_HTTP_MAX_TARGET];
     snprintf(url, sizeof url, "%s%s", http->network.endpoint, http->request->target);
@@ -286,9 +295,47 @@ static ps_status attempt(ps_http *http)
                            http->request->what, is_safe ? "without end" : "away from HTTPS");
         snprintf(url, sizeof url, "%s", next);
     }
+    return is_success(http->reply.code) ? PS_OK : explain_reply(http);
+}
+
+/* One range after another. A server may send less of each than was asked for. */
+static ps_status attempt(ps_http *http)
+{
+    for (;;) {
+        const uint64_t before = http->position;
+        PS_TRY(ask(http));
+        if (http->position >= wanted_end(http))
+            return PS_OK;
+        if (http->reply.code != 206 || http->position == before)
+            return fail_down(http, "the reply ended early");
+    }
+}
+
+/* The seconds that the last reply said to wait, as a number or as a date; or 0. */
+static uint64_t asked_wait(const ps_http *http)
+{
+    curl_off_t seconds = 0;
     if (!is_success(http->reply.code))
-        return explain_reply(http);
-    return http->position < wanted_end(http) ? fail_down(http, "the reply ended early") : PS_OK;
+        curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &seconds);
+    return seconds > 0 ? (uint64_t)seconds : http->reply.limit_seconds;
+}
+
+static ps_status give_up(const ps_http *http, uint64_t wait_seconds)
+{
+    const bool is_limited = http->reply.code == 429;
+    char wait[64] = "";
+    if (wait_seconds > 60)
+        snprintf(wait, sizeof wait, "wait %" PRIu64 " minutes, and ", (wait_seconds - 1) / 60 + 1);
+    else if (wait_seconds || is_limited)
+        snprintf(wait, sizeof wait, "wait a few minutes, and ");
+    return ps_fail(http->err, PS_IO, "cannot get %s: %s; %s%s%s", http->request->what,
+                   http->err->message, wait,
+                   http->position && !http->request->end ? "run the same command again to resume"
+                   : wait[0]                             ? "try again"
+                             : "check the network and HF_ENDPOINT, and try again",
+                   is_limited && !http->network.token[0]
+                       ? "; with HF_TOKEN the hub allows more requests"
+                       : "");
 }
 
 static ps_status pause_for(const ps_http *http, double seconds)
@@ -303,32 +350,46 @@ ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *e
     http->request = request;
     http->position = request->first;
     http->err = err;
-    for (unsigned n_retries = 0;; n_retries++) {
+    uint64_t n_retries = 0, n_waits = 0, waited_seconds = 0;
+    for (;;) {
         const uint64_t before = http->position;
         http->is_down = false;
         const ps_status status = attempt(http);
-        if (status == PS_OK ||
-            (http->is_down && request->size && http->position == wanted_end(http)))
+        http->has_failed = status != PS_OK &&
+                           !(http->is_down && request->size && http->position == wanted_end(http));
+        if (!http->has_failed)
             return report(http, true);
         if (!http->is_down)
             return status;
         if (http->position > before)
-            n_retries = 0;
+            n_retries = n_waits = waited_seconds = 0;
+        const uint64_t wait = asked_wait(http);
         /* A machine with no network at all should hear so at once. */
-        if (n_retries == MAX_RETRIES || !http->has_answered)
-            return ps_fail(err, PS_IO, "cannot get %s: %s; %s", request->what, err->message,
-                           http->position && !request->end
-                               ? "run the same command again to resume"
-                               : "check the network and HF_ENDPOINT, and try again");
+        if (wait ? n_waits == MAX_WAITS || wait > MAX_WAIT_SECONDS - waited_seconds
+                 : n_retries == MAX_RETRIES || !http->has_answered)
+            return give_up(http, wait);
         http->is_down = false;
-        ps_monitor_notice(http->monitor, "%s: %s; trying again", request->what, err->message);
-        PS_TRY(pause_for(http, first_pause_seconds * (1U << n_retries)));
+        if (wait) {
+            ps_monitor_notice(http->monitor, "%s: %s; trying again in %" PRIu64 " s, as it asks",
+                              request->what, err->message, wait);
+            PS_TRY(pause_for(http, (double)wait));
+            n_waits++;
+            waited_seconds += wait;
+        } else {
+            ps_monitor_notice(http->monitor, "%s: %s; trying again", request->what, err->message);
+            PS_TRY(pause_for(http, first_pause_seconds * (1U << n_retries++)));
+        }
     }
 }
 
 const char *ps_http_next_page(const ps_http *http)
 {
     return http->reply.next_page;
+}
+
+bool ps_http_has_failed(const ps_http *http)
+{
+    return http->has_failed;
 }
 
 bool ps_http_is_down(const ps_http *http)

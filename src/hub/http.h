@@ -33,7 +33,10 @@ ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *e
 /* The query of the page after the last reply, from its "?" on; empty if that was the last page. */
 const char *ps_http_next_page(const ps_http *http);
 
-/* Whether the last request failed for the network or the server, and not by a refusal. */
+/* Of the last request. */
+bool ps_http_has_failed(const ps_http *http);
+
+/* Whether the last request failed for the network or a busy server, and not by a refusal. */
 bool ps_http_is_down(const ps_http *http);
 
 /* Describes the repository as gated, with the way in. */

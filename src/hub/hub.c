@@ -5,9 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/size.h"
 #include "hub/api.h"
-#include "hub/download.h"
+#include "hub/header.h"
 #include "hub/settings.h"
+#include "hub/stream.h"
 
 typedef struct {
     const ps_hub_request *request;
@@ -33,14 +35,35 @@ static ps_status provide(const ps_hub_source *source, const ps_choice *choice, p
     return PS_OK;
 }
 
+static ps_status check_header(const pull *job, const ps_hub_source *source, const ps_choice *choice,
+                              ps_error *err)
+{
+    /* Reading the header of a smaller model would be all of its download. */
+    if (!job->request->check_gguf ||
+        ps_download_missing_bytes(source, choice) <= PS_HUB_FIRST_RANGE_KIB * PS_KIB)
+        return PS_OK;
+    PS_TRY(ps_download_check_room(source, choice, err));
+    ps_gguf *gguf;
+    ps_status status = ps_hub_open_gguf(&gguf, source, choice->files[0], NULL, err);
+    if (status == PS_OK)
+        status = job->request->check_gguf(gguf, err);
+    ps_gguf_close(gguf);
+    if ((status != PS_BAD_INPUT && status != PS_UNSUPPORTED) || ps_http_has_failed(source->http))
+        return status;
+    if (!job->request->insists_on_file || !job->name.file[0])
+        return ps_fail(err, status, "%s (`penstock pull %s -hff '%s'` downloads it all the same)",
+                       err->message, source->repo, choice->files[0]->path);
+    ps_monitor_notice(job->monitor, "fetching a file that penstock cannot run: %s", err->message);
+    return PS_OK;
+}
+
 static ps_status get_gguf(pull *job, const ps_hub_source *source, ps_choice *choice, ps_error *err)
 {
     PS_TRY(ps_choose_gguf(choice, source->listing, &job->name, err));
     const char *first = choice->files[0]->path;
     job->result = ps_cache_entry(&job->cache, source->listing, first);
     /* The notice comes before a long download, but not for a snapshot that will be passed over. */
-    if (!source->http)
-        PS_TRY(provide(source, choice, err));
+    PS_TRY(source->http ? check_header(job, source, choice, err) : provide(source, choice, err));
     if (choice->is_substitute)
         ps_monitor_notice(
             job->monitor,
@@ -141,7 +164,8 @@ static ps_status run(pull *job, ps_error *err)
     if (!is_offline)
         return from_hub(job, err);
     return ps_fail(err, PS_IO, "%.200s is not in the cache (%.700s); run this once without %s",
-                   request->name, err->message, request->offline ? "--offline" : "HF_HUB_OFFLINE");
+                   request->name, err->message,
+                   request->offline ? "--offline" : ps_hub_settings_offline());
 }
 
 ps_status ps_hub_pull(char **path, const ps_hub_request *request, const ps_monitor *monitor,

@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 #include "base/monitor.h"
+#include "model/gguf.h"
+
+typedef ps_status ps_hub_check_fn(const ps_gguf *gguf, ps_error *err);
 
 typedef struct {
     const char *name;   /* owner/repo[:quant], or an address on huggingface.co or hf.co */
@@ -13,6 +16,11 @@ typedef struct {
     bool prefer_cached; /* make no request if the cache has the whole model: for -m and -hf */
     /* Sees a checkpoint's config.json before any weights are fetched, and may refuse. Or NULL. */
     ps_status (*check_config)(const char *path, ps_error *err);
+    /* Sees a GGUF's header before the weights are fetched, and may refuse. Or NULL. */
+    ps_hub_check_fn *check_gguf;
+    /* If the request names one file, that is fetched whatever it holds, and a refusal is a notice.
+     */
+    bool insists_on_file;
 } ps_hub_request;
 
 /* By spelling alone, so look for a local file or folder of that name first. A mistyped path such

@@ -50,7 +50,7 @@ static ps_status visit_gguf(peek *job, const ps_hub_source *source, const ps_hub
 
     char text[PS_HTTP_MAX_TARGET];
     const ps_cache_path path = ps_cache_entry(source->cache, source->listing, first->path);
-    const ps_peeked model = {text, first, ps_choose_quant_of(first->path),
+    const ps_peeked model = {text, first, ps_hub_quant_of(first->path),
                              is_whole ? path.text : NULL};
     name_model(text, source, &model, scratch);
     PS_TRY(job->visit(job->context, source, &model, err));
@@ -165,5 +165,5 @@ ps_status ps_hub_peek(const ps_hub_request *request, ps_peek_fn *visit, void *co
         "%.200s is not whole in the cache%s%.600s%s; leave out %s to read its headers from the "
         "hub, or give --size and --params",
         request->name, *cause ? " (" : "", cause, *cause ? ")" : "",
-        request->offline ? "--offline" : "HF_HUB_OFFLINE");
+        request->offline ? "--offline" : ps_hub_settings_offline());
 }

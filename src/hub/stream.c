@@ -9,7 +9,7 @@
 
 /* The first range holds a list of 2,000 tensors, and five hold the largest vocabularies. The last
  * bounds what is fetched beyond a header. */
-enum { FIRST_KIB = 128, GROWTH = 4, MOST_KIB = 4096 };
+enum { GROWTH = 4, MOST_KIB = 4096 };
 
 typedef struct {
     const ps_hub_source *source;
@@ -33,7 +33,8 @@ static ps_status take(void *context, uint64_t offset, const char *bytes, size_t 
 static ps_status fetch(window *w)
 {
     const uint64_t grown = w->position == w->end ? (w->end - w->first) * GROWTH : 0;
-    const uint64_t length = PS_MIN(PS_MAX(grown, FIRST_KIB * PS_KIB), MOST_KIB * PS_KIB);
+    const uint64_t length =
+        PS_MIN(PS_MAX(grown, PS_HUB_FIRST_RANGE_KIB * PS_KIB), MOST_KIB * PS_KIB);
     w->first = w->position;
     w->end = PS_MIN(w->first + length, w->file->size);
 

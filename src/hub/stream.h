@@ -6,6 +6,8 @@
 
 #include "hub/download.h"
 
+enum { PS_HUB_FIRST_RANGE_KIB = 128 };
+
 /* Reads what it needs of `stream`, which can seek. `path` is OWNER/REPO/FILE, for messages. */
 typedef ps_status ps_hub_stream_fn(void *context, FILE *stream, uint64_t file_bytes,
                                    const char *path, ps_error *err);

@@ -351,7 +351,7 @@ def test_the_cache_answers_first(peek, show, penstock, hub, env):
     show(REPO + ":Q8_0", fails="leave out HF_HUB_OFFLINE")
     assert not hub.tokens
     (remote,) = peek(REPO + ":Q8_0")
-    path = penstock("pull", REPO + ":Q8_0", env=env).stdout.strip()
+    path = penstock("pull", REPO, "-hff", "m-Q8_0.gguf", env=env).stdout.strip()
     hub.tokens.clear()
     hub.downloads.clear()
     cached = [remote | {"path": path}]

@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import time
+from email.utils import formatdate
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,11 @@ def pull(penstock, env):
     return run
 
 
+def rest(first=0, data=DATA):
+    """The Range header that asks for a small file from there on."""
+    return f"bytes={first}-{len(data) - 1}"
+
+
 def drop(handler):
     handler.send_file(cut=30_000)
 
@@ -99,7 +105,7 @@ def test_the_cache_has_the_standard_layout(pull, hub, folder):
     assert tree["files"].keys() == hub.files.keys()
     assert tree["files"][NAME]["lfs_sha256"] == BLOB
     assert pull(f"https://huggingface.co/{REPO}/blob/main/{NAME}") == path
-    assert hub.downloads == [(NAME, None)]
+    assert hub.downloads == [(NAME, rest())]
 
 
 def test_shards_with_awkward_names_arrive_and_all_are_needed(pull, hub, folder):
@@ -135,7 +141,7 @@ def test_an_unsupported_checkpoint_is_refused_before_its_weights(pull, hub):
     config = {"architectures": ["BertModel"], "model_type": "bert"}
     hub.files = CHECKPOINT | {"config.json": json.dumps(config).encode()}
     pull(fails="bert")
-    assert hub.downloads == [("config.json", None)]
+    assert hub.downloads == [("config.json", rest(0, hub.files["config.json"]))]
 
 
 def test_a_snapshot_without_a_stored_listing_is_found(pull, hub, folder):
@@ -188,7 +194,7 @@ def test_a_broken_transfer_is_resumed(pull, hub, faults, firsts):
     hub.faults = list(faults)
     timeout = "1" if stall in faults else None
     assert pull(says="trying again", HF_HUB_DOWNLOAD_TIMEOUT=timeout).read_bytes() == DATA
-    assert [span for _, span in hub.downloads[1:]] == [f"bytes={n}-" if n else None for n in firsts]
+    assert [span for _, span in hub.downloads[1:]] == [rest(n) for n in firsts]
 
 
 def test_retries_end_and_keep_the_partial_file(pull, hub, folder):
@@ -201,11 +207,11 @@ def test_retries_end_and_keep_the_partial_file(pull, hub, folder):
 @pytest.mark.parametrize(
     ("kept", "spans"),
     [
-        (DATA[:10], ["bytes=10-"]),
+        (DATA[:10], [rest(10)]),
         (DATA, []),
         (DATA + b"more", []),
-        (b"wrong", ["bytes=5-", None]),
-        (bytes(200_000), [None]),
+        (b"wrong", [rest(5), rest()]),
+        (bytes(200_000), [rest()]),
     ],
     ids=["part", "whole", "too long", "corrupt", "too long and corrupt"],
 )
@@ -235,7 +241,7 @@ def test_a_failed_write_is_reported_and_resumed(penstock, pull, hub, env):
     done = penstock("pull", REPO, env=env, preexec_fn=limit)
     assert done.returncode == 1 and "cannot write" in done.stderr
     assert pull().read_bytes() == DATA
-    assert hub.downloads[-1] == (NAME, "bytes=50000-")
+    assert hub.downloads[-1] == (NAME, rest(50_000))
 
 
 def test_a_second_pull_waits_and_takes_over_after_ctrl_c(penstock, hub, env, folder):
@@ -255,7 +261,7 @@ def test_a_second_pull_waits_and_takes_over_after_ctrl_c(penstock, hub, env, fol
             first.send_signal(signal.SIGINT)
             assert first.wait(60) == 130
             assert Path(second.communicate(timeout=60)[0].strip()).read_bytes() == DATA
-    assert hub.downloads == [(NAME, None), (NAME, "bytes=30000-")]
+    assert hub.downloads == [(NAME, rest()), (NAME, rest(30_000))]
 
 
 def test_the_token_stays_with_the_hub(pull, hub):
@@ -280,6 +286,7 @@ def test_the_cache_folder_follows_the_environment(pull, penstock):
     for name, below in [
         ("XDG_CACHE_HOME", "huggingface/hub"),
         ("HF_HOME", "hub"),
+        ("HUGGINGFACE_HUB_CACHE", ""),
         ("HF_HUB_CACHE", ""),
     ]:
         variables[name] = f"~/{name}"
@@ -327,3 +334,183 @@ def test_a_bad_commit_writes_nothing(pull, hub, folder):
     hub.commit = "../" + "a" * 37
     pull(fails="no valid commit")
     assert not folder.exists()
+
+
+@pytest.mark.parametrize("prefix", ["eagle3-", "mtp-", "dflash-", "dspark-"])
+def test_a_draft_is_not_taken_for_the_model(pull, hub, prefix):
+    draft = prefix + "X-Q8_0.gguf"
+    hub.files = {"X-MXFP4.gguf": DATA, "X-BF16.gguf": DATA[::-1], draft: DATA[1:]}
+    assert pull().name == "X-MXFP4.gguf"
+    hub.files["X-Q8_0.gguf"], hub.commit = DATA[2:], "b" * 40
+    assert pull(REPO + ":Q8_0").name == "X-Q8_0.gguf"
+    assert pull(REPO, "-hff", draft).read_bytes() == DATA[1:]
+
+
+def bytes_asked(hub):
+    spans = (span.removeprefix("bytes=").split("-") for _, span in hub.downloads)
+    return sum(int(last) + 1 - int(first) for first, last in spans)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"metadata": {"general.architecture": "bert"}},
+        {"metadata": {".rope.scaling.type": "longrope"}},
+        {"metadata": {"tokenizer.ggml.model": "t5"}},
+        {"without": ("blk.1.ffn_up.weight",), "n_shards": 2},
+    ],
+    ids=["architecture", "key", "tokenizer", "tensor of a shard"],
+)
+def test_a_gguf_that_cannot_run_is_refused_from_its_header(
+    penstock, pull, hub, env, folder, make_model, fields
+):
+    local = make_model(**fields)
+    shards = sorted(local.parent.iterdir()) if "n_shards" in fields else [local]
+    hub.files = {shard.name: shard.read_bytes() for shard in shards}
+    run = ("run", "--device", "cpu", "-p", "hi", "-m")
+    cause = penstock(*run, local).stderr.split(str(local))[1].rstrip()
+    for command in [("pull", REPO), (*run, REPO), (*run, REPO, "-hff", local.name)]:
+        hub.downloads.clear()
+        done = penstock(*command, env=env)
+        assert done.returncode == 1 and f"{REPO}/{local.name}{cause}" in done.stderr, done.stderr
+        assert f"pull {REPO} -hff '{local.name}'" in done.stderr
+        assert bytes_asked(hub) == len(shards) * 128 * 1024 < local.stat().st_size / 2
+        assert not folder.exists()
+    assert pull(REPO, "-hff", local.name, says=cause).read_bytes() == local.read_bytes()
+
+
+def test_a_header_is_judged_by_what_the_command_needs(penstock, hub, env, make_model):
+    hub.files = {NAME: make_model(without=("blk.1.ffn_up.weight",)).read_bytes()}
+    assert penstock("tokenize", "-m", REPO, "-p", "hi", env=env).returncode == 0
+    hub.files = {"m-F16.gguf": make_model(metadata={"tokenizer.ggml.model": "t5"}).read_bytes()}
+    hub.commit = "b" * 40
+    assert penstock("tokenize", "-m", REPO + ":F16", "-p", "hi", env=env).returncode == 1
+    done = penstock("bench", "-m", REPO + ":F16", "--device", "cpu", "-p", 4, "-n", 0, env=env)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_bad_reply_is_not_blamed_on_the_model(penstock, pull, hub, env, make_model):
+    hub.files = {NAME: make_model().read_bytes()}
+    hub.faults = [lambda handler: handler.reply(200, b"<!DOCTYPE html>")]
+    done = penstock("pull", REPO, env=env)
+    assert "login page" in done.stderr and "-hff" not in done.stderr
+    assert pull().read_bytes() == hub.files[NAME]
+    hub.downloads.clear()
+    pull()
+    assert hub.downloads == []
+
+
+def busy(code, headers):
+    return lambda handler: handler.reply(code, b"busy", headers)
+
+
+@pytest.mark.parametrize(
+    ("code", "headers", "says"),
+    [
+        (429, {"Retry-After": 1}, "trying again in 1 s"),
+        (503, {"Retry-After": 1}, "trying again in 1 s"),
+        (429, {"RateLimit": '"resolvers";r=0;t=1'}, "trying again in 1 s"),
+        (429, {"Retry-After": formatdate(0, usegmt=True)}, "trying again\n"),
+        (429, {"Retry-After": "soon"}, "trying again\n"),
+    ],
+)
+def test_a_busy_hub_is_waited_for(pull, hub, code, headers, says):
+    hub.faults = [drop, busy(code, headers)]
+    assert pull(says=f"HTTP {code}; {says}").read_bytes() == DATA
+    assert [span for _, span in hub.downloads] == [rest(), rest(30_000), rest(30_000)]
+
+
+def test_a_listing_is_waited_for_too(pull, hub):
+    def once(handler):
+        hub.answer = None
+        busy(429, {"Retry-After": 1})(handler)
+
+    hub.answer = once
+    path = pull(says="in 1 s")
+    hub.answer = busy(429, {"Retry-After": 3600})
+    assert pull(says="may be out of date") == path
+
+
+def test_a_long_wait_is_refused_or_can_be_interrupted(penstock, pull, hub, env):
+    for later in (7200, formatdate(time.time() + 7200, usegmt=True)):
+        hub.faults = [busy(429, {"Retry-After": later})]
+        pull(fails="wait 120 minutes")
+    assert len(hub.downloads) == 2
+    hub.faults = [busy(503, {"Retry-After": formatdate(time.time() + 500, usegmt=True)})]
+    options = {"env": penstock.environment(env), "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(penstock.command("pull", REPO), **options) as waiting:
+        assert "as it asks" in waiting.stderr.readline()
+        waiting.send_signal(signal.SIGINT)
+        assert waiting.wait(60) == 130
+    assert len(hub.downloads) == 3
+
+
+def test_a_file_comes_in_ranges(penstock, pull, hub, env):
+    def send_a_third(handler):
+        first = int(handler.headers["Range"].removeprefix("bytes=").split("-")[0])
+        handler.headers.replace_header("Range", f"bytes={first}-{first + 39_999}")
+        handler.send_file()
+
+    hub.faults = [send_a_third] * 3
+    done = penstock("pull", REPO, env=env)
+    assert Path(done.stdout.strip()).read_bytes() == DATA and "trying again" not in done.stderr
+    assert [span for _, span in hub.downloads] == [rest(), rest(40_000), rest(80_000)]
+
+    size, peeked = 300 << 20, 128 << 10
+    header = {"Content-Range": f"bytes 0-{peeked - 1}/{size}"}
+    hub.files, hub.lies, hub.commit = {NAME: b"other"}, {"size": size}, "b" * 40
+    hub.faults = [lambda handler: handler.reply(206, bytes(peeked), header), busy(404, {})]
+    pull(REPO, "-hff", NAME, fails="404")
+    assert hub.downloads[-1] == (NAME, f"bytes=0-{(256 << 20) - 1}")
+
+
+@pytest.mark.parametrize("endings", [("-split-a", "-split-b"), (".part1of2", ".part2of2")])
+def test_the_advice_joins_a_file_that_was_cut_up(penstock, hub, env, endings):
+    pieces = zip(endings, (DATA[:60_000], DATA[60_000:]), strict=True)
+    hub.files = {"config.json": b"{}"} | {NAME + ending: data for ending, data in pieces}
+    done = penstock("pull", REPO, env=env)
+    assert done.returncode == 1 and hub.downloads == []
+    for name, data in hub.files.items():
+        (penstock.home / name).write_bytes(data)
+    assert penstock.shell(done.stderr.split("`")[3]).returncode == 0
+    assert (penstock.home / "model.gguf").read_bytes() == DATA
+
+
+def test_variables_in_a_path_are_expanded(pull, penstock):
+    path = pull(HF_HUB_CACHE="$HOME/${PART}b/$NOT_SET/${", PART="a", NOT_SET=None)
+    assert path.parents[3] == penstock.home / "ab/$NOT_SET/${"
+
+
+def test_the_token_follows_the_environment(pull, hub, tmp_path):
+    (tmp_path / "token").write_text("hf_file")
+    logins = (f"[oauth-{name}]\nhf_token = hf_{name}\nexpires_at = 1\n" for name in ("ab", "a"))
+    (tmp_path / "stored_tokens").write_text("\n".join(logins))
+    variables = {}
+    for name, value, sent in [
+        ("HF_HOME", tmp_path, "Bearer hf_file"),
+        ("HUGGING_FACE_HUB_TOKEN", "hf_old", "Bearer hf_old"),
+        ("HF_TOKEN", "hf_new", "Bearer hf_new"),
+        ("HF_PROFILE", "b", None),
+        ("HF_PROFILE", "a", "Bearer hf_a"),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", None),
+    ]:
+        hub.tokens.clear()
+        variables[name] = value
+        pull(**variables)
+        assert set(hub.tokens) == {sent}
+    hub.answer = busy(401, {})
+    pull(fails="while HF_HUB_DISABLE_IMPLICIT_TOKEN is set", **variables)
+
+
+def test_transformers_offline_yields_to_the_hub_variable(pull, hub):
+    pull(fails="without TRANSFORMERS_OFFLINE", TRANSFORMERS_OFFLINE="1")
+    assert hub.tokens == []
+    pull(TRANSFORMERS_OFFLINE="1", HF_HUB_OFFLINE="0")
+
+
+def test_a_cache_without_symbolic_links(pull, hub):
+    linked = pull()
+    hub.commit = "b" * 40
+    plain = pull(HF_HUB_DISABLE_SYMLINKS="1")
+    assert not plain.is_symlink() and plain.read_bytes() == linked.read_bytes() == DATA
+    assert len(hub.downloads) == 1

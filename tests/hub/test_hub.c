@@ -95,12 +95,13 @@ static void quants_are_found_in_file_names(void **state)
         {"QwQ-32B-seq2seq.gguf", ""},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
-        const ps_hub_quant quant = ps_choose_quant_of(cases[i][0]);
+        const ps_hub_quant quant = ps_hub_quant_of(cases[i][0]);
         assert_string_equal(quant.text, cases[i][1]);
     }
 }
 
-/* `paths` and the result are separated by spaces; a refusal gives its message. */
+/* `paths` and the result are separated by spaces; a refusal gives its message. A path may end in
+ * =SIZE. */
 static ps_error choose(const char *paths, const char *text, const char *file)
 {
     ps_error err, chosen = {""};
@@ -108,7 +109,10 @@ static ps_error choose(const char *paths, const char *text, const char *file)
     for (const char *at = paths; *at; at += strspn(at, " ")) {
         char path[100];
         at += snprintf(path, sizeof path, "%.*s", (int)strcspn(at, " "), at);
-        assert_ok(ps_listing_add(&listing, path, 1, NULL, NULL, &err));
+        char *size = path;
+        strsep(&size, "=");
+        assert_ok(
+            ps_listing_add(&listing, path, size ? strtol(size, NULL, 10) : 1, NULL, NULL, &err));
     }
     ps_listing_sort(&listing);
     ps_hub_name name;
@@ -149,6 +153,21 @@ static void the_right_files_are_chosen(void **state)
         {SHARD_1 " " SHARD_2 " Q8_0/m.gguf", "o/r:Q8_0", NULL, "Q8_0/m.gguf"},
         {CHECKPOINT " model.safetensors a.bin onnx/config.json", "o/r", NULL, CHECKPOINT},
         {CHECKPOINT " model.safetensors", "o/r", "model.safetensors", CHECKPOINT},
+        /* Companions. */
+        {"X-MXFP4.gguf eagle3-X-Q8_0.gguf", "o/r", NULL, "X-MXFP4.gguf instead"},
+        {"X-MXFP4.gguf eagle3-X-Q8_0.gguf", "o/r", "eagle3-X-Q8_0.gguf", "eagle3-X-Q8_0.gguf"},
+        {"X-Q8_0.gguf mtp-X-Q8_0.gguf dflash-X-Q8_0.gguf a/DSpark-X-Q8_0.gguf", "o/r:Q8_0", NULL,
+         "X-Q8_0.gguf"},
+        {"X-IQ2_M.gguf=8000 X-MTP-Q4_K_M.gguf=900 X.DFlash2.Q8_0.gguf=2000 MTP/X-Q4_0.gguf=900 "
+         "X-LoRA-Q8_0.gguf=90 X-Q4_K_M.imatrix.gguf=5",
+         "o/r", NULL, "X-IQ2_M.gguf instead"},
+        {CHECKPOINT " model.safetensors mtp-X.gguf X.gguf-split-a", "o/r", NULL, CHECKPOINT},
+        /* Whole models with such words in their names. */
+        {"X-MTP-Q4_K_M.gguf=17000 mmproj-F32.gguf=2000", "o/r", NULL, "X-MTP-Q4_K_M.gguf"},
+        {"X-BF16.gguf=54000 X-MTP-IQ1_S.gguf=6000", "o/r:IQ1_S", NULL, "X-MTP-IQ1_S.gguf"},
+        {"X-F16.gguf=54000 MTP/" SHARD_1 " MTP/" SHARD_2, "o/r:Q8_0", NULL,
+         "MTP/" SHARD_1 " MTP/" SHARD_2},
+        {"smtp-helper-Q4_K_M.gguf X-Q8_0.gguf=29000", "o/r", NULL, "smtp-helper-Q4_K_M.gguf"},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         const ps_error got = choose(cases[i].paths, cases[i].name, cases[i].file);
@@ -173,6 +192,14 @@ static void a_refusal_says_what_there_is(void **state)
         {CHECKPOINT " pytorch_model.bin", "o/r", NULL, "neither a GGUF"},
         {"config.json model.safetensors vocab.json", "o/r", NULL, "no tokenizer.json"},
         {"", "o/r", NULL, "neither a GGUF"},
+        {"X-MXFP4.gguf eagle3-X-Q8_0.gguf", "o/r:Q8_0", NULL, "no Q8_0; it has MXFP4, so"},
+        {"dflash-X-Q8_0.gguf", "o/r", NULL, "only files that go with one, such as dflash-X"},
+        {"config.json m.Q6_K.gguf-split-a m.Q6_K.gguf-split-b m.Q2_K.gguf-split-a", "o/r", NULL,
+         "cat 'm.Q6_K.gguf'?* > model.gguf"},
+        {"m.Q2_K.gguf m.Q6_K.gguf.part1of2 m.Q8_0.gguf.part1of2", "o/r:q8_0", NULL,
+         "cat 'm.Q8_0.gguf'?*"},
+        {"config.json a.gguf.part1of2 b.gguf.part2of2", "o/r", "b.gguf.part2of2", "cat 'b.gguf'?*"},
+        {"m.Q2_K.gguf m.Q6_K.gguf.part1of2", "o/r:Q8_0", NULL, "no Q8_0; it has Q2_K,"},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         const ps_error got = choose(cases[i].paths, cases[i].name, cases[i].file);
@@ -203,6 +230,23 @@ static void no_quant_is_taken_for_another(void **state)
     }
 }
 
+static void four_bits_come_first_and_floats_last(void **state)
+{
+    (void)state;
+    static const char *const order[] = {
+        "Q4_K_M",  "UD-Q4_K_XL", "Q4_0",       "MXFP4",      "MXFP4_MOE", "IQ4_XS", "IQ4_NL",
+        "Q5_K_M",  "UD-Q6_K_XL", "Q8_0",       "UD-Q8_K_XL", "Q3_K_M",    "IQ3_M",  "UD-IQ3_XXS",
+        "UD-Q2_K", "UD-Q2_K_XL", "UD-IQ2_XXS", "F16",        "BF16",      "F32"};
+    for (size_t better = 0; better < PS_COUNT(order); better++) {
+        for (size_t worse = better + 1; worse < PS_COUNT(order); worse++) {
+            char paths[100];
+            snprintf(paths, sizeof paths, "z-%s.gguf a-%s.gguf", order[better], order[worse]);
+            const ps_error got = choose(paths, "o/r", NULL);
+            require(got.message[0] == 'z', "%s: %s", paths, got.message);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -212,6 +256,7 @@ int main(void)
         cmocka_unit_test(the_right_files_are_chosen),
         cmocka_unit_test(a_refusal_says_what_there_is),
         cmocka_unit_test(no_quant_is_taken_for_another),
+        cmocka_unit_test(four_bits_come_first_and_floats_last),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
