@@ -1,6 +1,6 @@
 /* The fused matmul takes its widest tiles only where they fill the card, which no quick case does
- * on a real one. So each type is run once at such a size. The reference would take minutes; instead
- * the results must have the bits of the matvec kernel. */
+ * on a real one. So each type is run at such sizes. The reference would take minutes; instead the
+ * results must have the bits of the matvec kernel. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,88 +10,108 @@
 #include "kernels/check/require.h"
 #include "kernels/check/weights.h"
 
-/* Results enough for 256 multiprocessors. */
-enum { N_ROWS = 128, N_IN = 512, N_OUT = 32768 };
-enum { HALF_ROWS = N_ROWS / 2, HALF_RESULTS = HALF_ROWS * N_OUT };
+enum { N_IN = 512 };
+
+/* A tile of 64 rows, and two of 128. Both are ragged, and fill 192 multiprocessors. */
+static const struct {
+    uint32_t n_rows, n_out;
+} sizes[] = {{61, 49163}, {147, 12299}};
 
 typedef struct {
     ps_device *device;
     trial trial;
     placement placement;
-    float lengths[N_OUT];
-    float twins[N_ROWS * N_OUT];
+    float *lengths;
+    uint8_t *twins;
 } workbench;
 
-static const float *run(workbench *w, uint32_t subject, const ps_op *ops, size_t n_ops)
+/* As in a model, x comes from an operation that may write its codes too. Types take these in turn.
+ * The bias serves as gains and gates. */
+static ps_op make_input(const ps_matmul_op *op)
+{
+    float *x = (float *)op->x;
+    const float *factors = op->products->bias;
+    const ps_op makers[] = {
+        {PS_OP_NORM, .norm = {x, x, factors, .n_rows = op->n_rows, .width = N_IN}},
+        {PS_OP_ACTIVATE, .activate = {x, .n = (size_t)op->n_rows * N_IN, .function = PS_SILU}},
+        {PS_OP_GATE, .gate = {x, factors, op->n_rows, N_IN, .is_by_row = true}},
+    };
+    return makers[op->products->type % PS_COUNT(makers)];
+}
+
+static void restore(workbench *w, const char *name)
+{
+    const size_t index = trial_find(&w->trial, name);
+    placement_rewrite(&w->placement, index, w->trial.buffers[index].data);
+}
+
+/* The twin takes a few rows at a time, and so also quantises them itself. */
+static const void *run(workbench *w, uint32_t subject)
 {
     ps_error err;
+    const ps_matmul_op *whole = &w->placement.op.matmul;
+    const ps_op maker = make_input(whole);
+    const uint32_t step = subject == PS_PLAIN ? PS_MATVEC_ROWS : whole->n_rows;
+    first_start_take(w->device, PS_PLAIN);
+    restore(w, "x");
+    restore(w, "y0");
     first_start_take(w->device, subject);
-    for (size_t i = 0; i < n_ops; i++)
-        require_ok(w->device->api->run(w->placement.queue, &ops[i], &err));
+    require_ok(w->device->api->run(w->placement.queue, &maker, &err));
+    for (size_t row = 0; row < whole->n_rows; row += step) {
+        ps_op op = w->placement.op;
+        op.matmul.n_rows = PS_MIN(step, whole->n_rows - row);
+        op.matmul.x += row * N_IN;
+        op.matmul.products[0].y += row * whole->products->y_stride;
+        require_ok(w->device->api->run(w->placement.queue, &op, &err));
+    }
     return placement_read(&w->placement, trial_find(&w->trial, "y0"));
 }
 
-static void take_type(workbench *w, ps_type type)
-{
-    const size_t weights = trial_find(&w->trial, "weights");
-    void *data = w->trial.buffers[weights].data;
-    first_start_take(w->device, PS_PLAIN);
-    weights_fill(&w->trial.random, type, data, w->lengths, N_OUT, N_IN, false);
-    placement_rewrite(&w->placement, weights, data);
-    w->placement.op.matmul.products[0].type = type;
-
-    ps_op ops[N_ROWS / PS_MATVEC_ROWS];
-    for (size_t i = 0; i < N_ROWS / PS_MATVEC_ROWS; i++) {
-        ops[i] = w->placement.op;
-        ops[i].matmul.n_rows = PS_MATVEC_ROWS;
-        ops[i].matmul.x += i * PS_MATVEC_ROWS * N_IN;
-        ops[i].matmul.products[0].y += i * PS_MATVEC_ROWS * N_OUT;
-    }
-    memcpy(w->twins, run(w, PS_PLAIN, ops, N_ROWS / PS_MATVEC_ROWS), sizeof w->twins);
-}
-
-static bool have_same_bits(const void *these, const void *those, size_t n_floats)
-{
-    return memcmp(these, those, n_floats * sizeof(float)) == 0;
-}
-
-/* Half of the rows take a lower tile, and fill the card with two copies of the product. Each run
- * must change the second half of y. */
-static bool matches_twin(workbench *w, ps_path path)
-{
-    ps_op half = w->placement.op;
-    half.matmul.n_rows = HALF_ROWS;
-    half.matmul.n_products = 2;
-    half.matmul.products[1] = half.matmul.products[0];
-    half.matmul.products[1].y += HALF_RESULTS;
-    const float *y = run(w, path, &half, 1);
-    return have_same_bits(y, w->twins, HALF_RESULTS) &&
-           have_same_bits(y + HALF_RESULTS, w->twins, HALF_RESULTS) &&
-           have_same_bits(run(w, path, &w->placement.op, 1), w->twins, (size_t)N_ROWS * N_OUT);
-}
-
-void check_large_matmuls(const first_start *start)
+static void check_type(workbench *w, const ps_paths *subjects, ps_type type)
 {
     static const ps_path paths[] = {PS_PATH_MMA, PS_PATH_DP4A};
-    if (!start->subjects.steps[PS_PATH_MMA] && !start->subjects.steps[PS_PATH_DP4A])
-        return;
+    ps_product *product = w->placement.op.matmul.products;
+    const size_t bytes = w->trial.buffers[trial_find(&w->trial, "y0")].bytes;
+    first_start_take(w->device, PS_PLAIN);
+    product->type = type;
+    weights_fill(&w->trial.random, type, w->trial.buffers[trial_find(&w->trial, "weights")].data,
+                 w->lengths, product->n_out, N_IN, false);
+    restore(w, "weights");
+    memcpy(w->twins, run(w, PS_PLAIN), bytes);
+    for (size_t i = 0; i < PS_COUNT(paths); i++)
+        require(!subjects->steps[paths[i]] || memcmp(run(w, paths[i]), w->twins, bytes) == 0,
+                "a large matmul of %s: its bits differ from the plain kernel's",
+                ps_quant_find(type)->name);
+}
+
+static void check_size(const first_start *start, uint32_t n_rows, uint32_t n_out)
+{
     workbench *w = allocate(sizeof *w);
     w->device = start->device;
+    w->lengths = allocate(n_out * sizeof(float));
+    w->twins = allocate(sizeof(float) * n_rows * n_out);
     /* No quantised type takes more bytes than Q8_0. */
+    const product_shape product = {PS_Q8_0, n_out, .bias = true, .accumulate = true};
     build_shape(&w->trial, w->device, "matmul/",
-                (case_shape){.matmul = {N_ROWS, N_IN, .products = {{PS_Q8_0, N_OUT}}}});
+                (case_shape){.matmul = {n_rows, N_IN, .products = {product}}});
     placement_create(&w->placement, w->device, &w->trial, false);
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
         const ps_quant *quant = ps_quant_find(type);
-        if (!quant || !quant->decode_block || quant->block_values == 1)
-            continue;
-        take_type(w, type);
-        for (size_t i = 0; i < PS_COUNT(paths); i++)
-            require(!start->subjects.steps[paths[i]] || matches_twin(w, paths[i]),
-                    "a large matmul of %s: its bits differ from the plain kernel's", quant->name);
+        if (quant && quant->decode_block && quant->block_values > 1)
+            check_type(w, &start->subjects, type);
     }
     first_start_take(w->device, PS_PLAIN);
     placement_destroy(&w->placement);
     trial_destroy(&w->trial);
+    free(w->lengths);
+    free(w->twins);
     free(w);
+}
+
+void check_large_matmuls(const first_start *start)
+{
+    const bool has_fused =
+        start->subjects.steps[PS_PATH_MMA] || start->subjects.steps[PS_PATH_DP4A];
+    for (size_t i = 0; has_fused && i < PS_COUNT(sizes); i++)
+        check_size(start, sizes[i].n_rows, sizes[i].n_out);
 }

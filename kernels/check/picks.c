@@ -105,6 +105,7 @@ static const struct {
     {"matmul/", MATMULS, survey_matmul},
     {"grouped/", MATMULS, survey_grouped},
     {"route/", 1 << PS_PATH_ROUTING, take_all},
+    {"combine/", 1 << PS_PATH_ROUTING, take_all},
     {"experts/", MATMULS | 1 << PS_PATH_ROUTING, take_all},
     {"attend/", ATTENTIONS, survey_attention},
     {"delta/run/", 1 << PS_PATH_DELTA_CHUNKS, survey_delta},

@@ -224,7 +224,10 @@ ps_status ps_checker_judge(const ps_checker *checker, const ps_paths *offered, p
     ps_progress progress = {"checking the GPU", .total = STAGES};
     ps_status status = PS_OK;
     *verdict = (ps_verdict){0};
-    for (; status == PS_OK && progress.done < STAGES; progress.done++) {
+    /* Timing compares each path with its twin again, where no reference could settle a dispute. */
+    for (; status == PS_OK && progress.done < STAGES &&
+           verdict->findings[PS_PLAIN].finding != PS_FOUND_WRONG;
+         progress.done++) {
         for (bool is_done = false; status == PS_OK && !is_done;) {
             const ps_paths subjects =
                 with_finding(verdict, *offered, stages[progress.done].of_subjects);

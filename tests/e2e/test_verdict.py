@@ -184,9 +184,11 @@ def test_a_crash_while_timing_blames_that_path_and_the_rest_are_timed(card):
 
 
 def test_a_wrong_twin_is_warned_of_at_every_start(card):
-    card.replay("doubt mma y0 is 1, not 2\nright mma")
-    for _ in range(2):
+    """Nor may it condemn the path that was right, when the two meet again at real sizes."""
+    card.replay("doubt mma y0 is 1, not 2\nright mma", "wrong mma its bits differ")
+    for errands in (["--judge"], []):
         assert notices(card.run(), "a plain kernel was wrong")
+        assert card.errands == errands and card.findings["mma"] == "right"
 
 
 @pytest.mark.parametrize(
@@ -360,3 +362,28 @@ def test_results_are_compared_at_real_sizes_too(emulated, fault, path, operation
     words = ("--module", module, "--time", "--paths", path, operation)
     done = checker(*words, env={"PENSTOCK_EMU_BREAK": fault})
     assert done.stdout.splitlines()[-1].startswith(line)
+
+
+@pytest.mark.parametrize(
+    ("path", "operation"),
+    [
+        ("mma=8", "matmul"),
+        ("attend-tensor,attend-rows", "attention"),
+        ("attend-wide", "attention-wide"),
+        ("delta-chunks", "delta"),
+    ],
+)
+def test_right_results_are_accepted_at_real_sizes(emulated, path, operation):
+    """The comparison comes before the timing, which would take long here."""
+    checker = replace(emulated, path=BUILD / "kernels/check/penstock-check")
+    module = BUILD / "tests/emulator/libpenstock-emulated.so"
+    words = checker.command("--module", module, "--time", "--paths", path, operation)
+    with subprocess.Popen(
+        words, env=checker.environment(), stdout=subprocess.PIPE, text=True
+    ) as child:
+        lines = []
+        while (line := child.stdout.readline()) and not line.startswith("time "):
+            lines.append(line)
+        child.kill()
+    assert line, lines[-1:]
+    assert {f"wait {name.split('=')[0]}\n" for name in path.split(",")} <= set(lines)
