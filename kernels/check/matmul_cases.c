@@ -324,6 +324,8 @@ static const struct {
     {QUICK, {1, 256, X_PLAIN, {{PS_Q4_K, 70}, {PS_Q4_K, 48}, {PS_Q4_K, 1}, {PS_Q4_K, 3}}}},
     {QUICK, {6, 256, X_EXACT, {{PS_Q6_K, 67}, {PS_Q4_0, 48}, {PS_BF16, 3}, {PS_Q8_0, 3, true}}}},
     {QUICK, {35, 96, X_EXACT, {{PS_Q8_0, 131}, {PS_F16, 1}, {PS_Q4_0, 3}, {PS_F32, 48}}}},
+    /* A long prompt's router. */
+    {QUICK, {515, 132, X_EXACT, {{PS_F32, 37, true, true, 1}, {PS_F32, 1}}}},
     /* Several of the tiles that a GPU gives to cuBLAS, the last one short. */
     {QUICK, {33, 32, X_EXACT, {{PS_Q8_0, 8301, true, true, 3}, {PS_BF16, 4129, .bias = true}}}},
     /* More rows of weights than a CUDA grid has in y or z. */
@@ -361,6 +363,7 @@ static const struct {
     /* Parts that differ in their types, and in the number and size of their products. */
     {QUICK, {{2, 1, 35, 4, 1}, 256, X_EXACT, {{PS_F16, 9}}, {{PS_Q6_K, 33}, {PS_Q4_0, 5, true}}}},
     {QUICK, {{40, 3, 1, 36}, 96, X_EXACT, {{PS_F32, 7}, {PS_Q5_0, 20}}, {{PS_BF16, 17}}}},
+    {QUICK, {{3, 1030}, 260, X_PLAIN, {{PS_F32, 9}}}},
     {QUICK, {{1, 7, 37}, 100, X_WILD, {{PS_F32, 18, .gap = 2}, {PS_F16, 3}}}},
 
     {WIDE, {{ONE_EACH}, 2048, X_EXACT, {{PS_Q4_K, 96}, {PS_Q4_K, 96}}}},

@@ -131,13 +131,8 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
             if constexpr (Type::group_scales == 2)
                 factors[r * step].put(step ? s % 2 : r, slice.runs[r]);
         }
-        /* Where two slices share two groups, each stores one's. */
-        if constexpr (Type::group_scales == 1) {
-            Run own = slice.runs[0];
-            if (step && s % 2)
-                own = slice.runs[1];
-            factors[s % 2 * step].put(0, own);
-        }
+        if constexpr (Type::group_scales == 1)
+            factors[s % 2 * step].put_own(slice, s);
     }
 
     /* A thread takes the same slice of two outputs at a time, and loads them before it waits for
@@ -360,19 +355,17 @@ using FusedRows = RowTiles<2>;
 /* The grid's x counts through jobs and their outputs, and its y through tiles of rows. */
 template <class Type, class Cores, int M, int N>
 __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 1)
-    fused_matmul(const PS_GRID_CONSTANT Starts starts, const PS_GRID_CONSTANT ps_cuda_jobs op,
-                 FusedRows tiles)
+    fused_matmul(const PS_GRID_CONSTANT ps_cuda_jobs op, FusedRows tiles)
 {
     using Tile = FusedTile<Type, Cores, M, N>;
-    const uint32_t index = starts.find_job(op.n_jobs);
-    const ps_cuda_job &job = op.jobs[index];
+    const ps_cuda_job &job = find_job(op);
     const Rows rows = tiles.find(op, job, blockIdx.y);
     if (rows.is_empty())
         return;
 
     __shared__ FusedTask task;
     __shared__ typename Tile::Shared shared;
-    const uint32_t out = (blockIdx.x - starts.of_job[index]) * Tile::OUTS;
+    const uint32_t out = (blockIdx.x - job.first_block) * Tile::OUTS;
     Tile tile = {shared, task, op.coded, job.product.n_out - out, {}};
     if (threadIdx.x == 0) {
         const ps_product &product = job.product;
@@ -392,16 +385,15 @@ __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 
 }
 
 template <class Type, class Cores, int M, int N>
-cudaError_t launch_fused(cudaStream_t stream, const ps_cuda_jobs &op)
+cudaError_t launch_fused(cudaStream_t stream, ps_cuda_jobs op)
 {
     const FusedRows tiles = {(uint32_t)__builtin_ctz(op.tile_rows)};
-    Starts starts = {};
     dim3 grid(0, 0);
     for (uint32_t i = 0; i < op.n_jobs; i++) {
-        starts.of_job[i] = grid.x;
+        op.jobs[i].first_block = grid.x;
         grid.x += blocks_for(op.jobs[i].product.n_out, 8 * N);
         grid.y = PS_MAX(grid.y, tiles.count(op, op.jobs[i]));
     }
-    return launch(stream, fused_matmul<Type, Cores, M, N>, grid, op.tile_rows / (16 * M) * TEAM,
-                  starts, op, tiles);
+    return launch(stream, fused_matmul<Type, Cores, M, N>, grid, op.tile_rows / (16 * M) * TEAM, op,
+                  tiles);
 }

@@ -4,22 +4,17 @@
 #include "kernels/cuda/arch.cuh"
 #include "kernels/cuda/common.cuh"
 
-/* Where along the grid's x each job's blocks begin. */
-struct Starts {
-    uint32_t of_job[PS_MAX_GROUPED_PRODUCTS];
+static_assert(sizeof(ps_cuda_jobs) <= 4000, "a kernel's parameters must fit");
 
-    PS_INLINE uint32_t find_job(uint32_t n_jobs) const
-    {
-        uint32_t job = 0;
+PS_INLINE const ps_cuda_job &find_job(const ps_cuda_jobs &op)
+{
+    uint32_t job = 0;
 #pragma unroll 1
-        for (uint32_t n = n_jobs; n > 1; n -= n / 2)
-            if (of_job[job + n / 2] <= blockIdx.x)
-                job += n / 2;
-        return job;
-    }
-};
-
-static_assert(sizeof(ps_cuda_jobs) + sizeof(Starts) <= 4096, "a kernel's parameters must fit");
+    for (uint32_t n = op.n_jobs; n > 1; n -= n / 2)
+        if (op.jobs[job + n / 2].first_block <= blockIdx.x)
+            job += n / 2;
+    return op.jobs[job];
+}
 
 /* Rows of the input that one matrix multiplies. A block takes them from `first` on, and stores the
  * results of those from `least`, which may be the next, to `end`. */

@@ -81,6 +81,7 @@ typedef struct {
     ps_product product;
     const ps_expert_matrix *matrices;
     uint32_t first_row, n_rows;
+    uint32_t first_block; /* along the grid's x; the launcher sets it */
 } ps_cuda_job;
 
 enum { PS_CUDA_TILE_ROWS = 128, PS_CUDA_WIDE_TILE = 64 };
@@ -92,8 +93,8 @@ typedef struct {
     ps_cuda_coded coded;
     const uint32_t *ends; /* these three are a ps_experts_op's */
     uint32_t n_experts, first_pick;
-    /* The rows that share a reading of the weights: 1, 4 or 8 in the matvec kernel, and 32, 64 or
-     * PS_CUDA_TILE_ROWS in the fused ones. */
+    /* The rows that share a reading of the weights: 1, 4, 8 or for F32 16 in the matvec kernel, and
+     * 32, 64 or PS_CUDA_TILE_ROWS in the fused ones. */
     uint32_t tile_rows;
     /* In a fused kernel, the outputs that share a reading of x: half of PS_CUDA_WIDE_TILE, or on
      * tensor cores with 64 rows or more, all of it. */

@@ -69,6 +69,15 @@ static void shape_fused_tile(ps_cuda_jobs *op, const ps_cuda_device *device,
     op->tile_outs = is_wide ? PS_CUDA_WIDE_TILE : PS_CUDA_WIDE_TILE / 2;
 }
 
+/* No other kernel takes F32, and a mixture's router is that. With 512 rows even its few outputs
+ * fill a card in larger tiles, which read half as much from L2. */
+static uint32_t matvec_tile_rows(ps_type type, uint32_t mean_rows)
+{
+    if (type == PS_F32 && mean_rows >= 512)
+        return 16;
+    return mean_rows <= 1 ? 1 : mean_rows <= 4 ? 4 : 8;
+}
+
 /* Moves the jobs of one type out of `rest`, into an operation of their own. */
 static ps_cuda_jobs take_type(ps_cuda_jobs *rest, ps_type type)
 {
@@ -101,7 +110,7 @@ static ps_status run_jobs(ps_queue *queue, ps_cuda_jobs *rest, const ps_cuda_inp
             shape_fused_tile(&alike, (const ps_cuda_device *)queue->device, fused, rows.mean);
             code = fused->launch(queue->stream, &alike);
         } else {
-            alike.tile_rows = rows.mean <= 1 ? 1 : rows.mean <= 4 ? 4 : 8;
+            alike.tile_rows = matvec_tile_rows(alike.jobs->product.type, rows.mean);
             code = ps_cuda_launch_matvec(queue->stream, &alike);
         }
         PS_TRY(ps_cuda_check(code, "starting a matrix product", err));

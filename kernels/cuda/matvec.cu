@@ -43,42 +43,31 @@ struct Share {
     }
 };
 
-template <class Type> struct Group {
-    uint32_t halves[2][4];
-    Factors<Type> factors;
-};
-
-/* Where a slice has halves of two groups, the next lane has the other halves, and the two trade. */
-template <class Type> PS_INLINE Group<Type> make_whole(Slice slice)
+/* Takes what a lane has of its slice's two runs to what it has of its group's two halves. Where a
+ * slice has halves of two groups, the next lane has the other halves, and the two trade. */
+template <class Type, class T> PS_INLINE void trade(T &first, T &last)
 {
-    Run &first = slice.runs[0], &last = slice.runs[1];
     if constexpr (Type::place(0, 1) != 1) {
         const bool is_odd = threadIdx.x % 2;
-        const auto trade = [&](auto &of_first, auto &of_last) {
-            const auto got = __shfl_xor_sync(ALL_LANES, is_odd ? of_first : of_last, 1);
-            of_first = is_odd ? got : of_first;
-            of_last = is_odd ? of_last : got;
-        };
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            trade(first.codes[i], last.codes[i]);
-        if constexpr (Type::group_scales == 1) {
-            first.scale = is_odd ? last.scale : first.scale;
-            first.offset = is_odd ? last.offset : first.offset;
-        } else {
-            trade(first.scale, last.scale);
-            if constexpr (Type::has_offsets)
-                trade(first.offset, last.offset);
-        }
+        const T got = __shfl_xor_sync(ALL_LANES, is_odd ? first : last, 1);
+        first = is_odd ? got : first;
+        last = is_odd ? last : got;
     }
-    Group<Type> group;
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        group.halves[i / 4][i % 4] = slice.runs[i / 4].codes[i % 4];
-#pragma unroll
-    for (int h = 0; h < Type::group_scales; h++)
-        group.factors.put(h, slice.runs[h]);
-    return group;
+}
+
+template <class Type> PS_INLINE Factors<Type> find_factors(Slice slice)
+{
+    Factors<Type> factors;
+    if constexpr (Type::group_scales == 1) {
+        factors.put_own(slice, threadIdx.x);
+    } else {
+        trade<Type>(slice.runs[0].scale, slice.runs[1].scale);
+        if constexpr (Type::has_offsets)
+            trade<Type>(slice.runs[0].offset, slice.runs[1].offset);
+        factors.put(0, slice.runs[0]);
+        factors.put(1, slice.runs[1]);
+    }
+    return factors;
 }
 
 /* The lanes find the terms of 32 groups at once, but each partial sum must take its eight in order.
@@ -115,26 +104,30 @@ template <class Type, int ROWS, int OUTS> struct QuantisedWalk {
         const uint32_t own = lane - s + Type::place(s, s % 2) / 2;
         const uint32_t place = own % SPAN_GROUPS / 2 * 8 + own / SPAN_GROUPS * 2 + own % 2;
         const uint32_t n_groups = share.n_in / PS_GROUP_VALUES;
-        Group<Type> groups[OUTS];
+        /* Lanes past the end of the row repeat its last block, and give x a scale of zero. */
+        const uint32_t block_group = min(first_group + lane - s, n_groups - Type::block_slices);
+        Factors<Type> factors[OUTS];
 #pragma unroll
         for (int o = 0; o < OUTS; o++)
-            groups[o] = make_whole<Type>(slices[o]);
+            factors[o] = find_factors<Type>(slices[o]);
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            const uint32_t at = share.row(r) * n_groups + min(first_group + own, n_groups - 1);
-            const uint4 low = __ldg((const uint4 *)x.codes + 2 * at);
-            const uint4 high = __ldg((const uint4 *)x.codes + 2 * at + 1);
+            const uint32_t start = share.row(r) * n_groups + block_group,
+                           at = start + own - (lane - s);
+            const uint4 *runs = (const uint4 *)x.codes + 2 * start + Type::place(s, 0);
+            const uint4 codes[2] = {__ldg(runs), __ldg(runs + Type::place(0, 1))};
             const float scale = __ldg(x.scales + at);
             const float sum = Type::has_offsets ? __ldg(x.sums + at) : 0;
             const float first_sum = NEEDS_FIRST_SUMS<Type> ? __ldg(x.first_sums + at) : 0;
-            to.x_scales[r].at[place] = first_group + own < n_groups ? scale : 0;
+            to.x_scales[r].at[place] = first_group + lane < n_groups ? scale : 0;
 #pragma unroll
             for (int o = 0; o < OUTS; o++) {
-                const int first = add_byte_products(DOT_ORIGIN_BITS, groups[o].halves[0], low);
-                const int last = add_byte_products(
-                    Type::group_scales == 1 ? first : DOT_ORIGIN_BITS, groups[o].halves[1], high);
+                constexpr int origin = DOT_ORIGIN_BITS / (Type::group_scales == 1 ? 2 : 1);
+                int first = add_byte_products(origin, slices[o].runs[0].codes, codes[0]);
+                int last = add_byte_products(origin, slices[o].runs[1].codes, codes[1]);
+                trade<Type>(first, last);
                 to.terms[o * ROWS + r].at[place] =
-                    find_term(groups[o].factors, Type::group_scales == 1 ? last : first, last, sum,
+                    find_term(factors[o], Type::group_scales == 1 ? first + last : first, last, sum,
                               first_sum);
             }
         }
@@ -152,7 +145,6 @@ template <class Type, int ROWS, int OUTS> struct QuantisedWalk {
         }
     }
 
-    /* Lanes past the end of the row repeat its last block, and give x a scale of zero. */
     template <int STEPS> PS_INLINE void advance(uint32_t first_group)
     {
         const uint32_t n_blocks = share.n_in / PS_GROUP_VALUES / Type::block_slices;
@@ -207,7 +199,7 @@ PS_INLINE void multiply_floats(const Share &share, const float *x)
     using Block = typename Type::Block;
     const uint32_t n_blocks = share.n_in / 4, lane = threadIdx.x % WARP;
     float sums[ROWS * OUTS] = {};
-#pragma unroll(ROWS == 1 ? 4 : 2)
+#pragma unroll(ROWS == 1 ? 4 : ROWS <= 8 ? 2 : 1)
     for (uint32_t b = lane; b < n_blocks; b += WARP) {
         float4 values[OUTS];
 #pragma unroll
@@ -221,10 +213,13 @@ PS_INLINE void multiply_floats(const Share &share, const float *x)
                 sums[row * OUTS + o] = add_dot(sums[row * OUTS + o], values[o], input);
         }
     }
-    const float sum = scatter_sums<ROWS * OUTS, WARP>(sums);
-    constexpr uint32_t copies = WARP / (ROWS * OUTS);
-    if (lane % copies == 0)
-        share.store(lane / copies / OUTS, lane / copies % OUTS, sum);
+    constexpr uint32_t at_once = PS_MIN(ROWS * OUTS, (int)WARP), copies = WARP / at_once;
+#pragma unroll
+    for (uint32_t first = 0; first < ROWS * OUTS; first += at_once) {
+        const float sum = scatter_sums<at_once, WARP>(sums + first);
+        if (lane % copies == 0)
+            share.store((first + lane / copies) / OUTS, (first + lane / copies) % OUTS, sum);
+    }
 }
 
 /* The grid counts through jobs, then outputs, then tiles of ROWS rows. So blocks that read the
@@ -232,13 +227,12 @@ PS_INLINE void multiply_floats(const Share &share, const float *x)
  * are indexed where they lie, instead of in a copy for each thread. */
 template <class Type, int ROWS, int OUTS>
 __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS : LEAST_BLOCKS)
-    matvec(const PS_GRID_CONSTANT Starts starts, const PS_GRID_CONSTANT ps_cuda_jobs op)
+    matvec(const PS_GRID_CONSTANT ps_cuda_jobs op)
 {
-    const uint32_t index = starts.find_job(op.n_jobs);
-    const ps_cuda_job &job = op.jobs[index];
+    const ps_cuda_job &job = find_job(op);
     constexpr RowTiles<1> tiles = {LOG2<ROWS>};
     const uint32_t n_tiles = tiles.count(op, job);
-    uint32_t block = blockIdx.x - starts.of_job[index], tile = 0;
+    uint32_t block = blockIdx.x - job.first_block, tile = 0;
     if (n_tiles > 1) {
         tile = block % n_tiles;
         block /= n_tiles;
@@ -258,16 +252,15 @@ __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS :
 }
 
 template <class Type, int ROWS, int OUTS>
-cudaError_t launch_matvec(cudaStream_t stream, const ps_cuda_jobs &op)
+cudaError_t launch_matvec(cudaStream_t stream, ps_cuda_jobs op)
 {
-    Starts starts = {};
     uint32_t n_blocks = 0;
     for (uint32_t i = 0; i < op.n_jobs; i++) {
-        starts.of_job[i] = n_blocks;
+        op.jobs[i].first_block = n_blocks;
         n_blocks += blocks_for(op.jobs[i].product.n_out, MATVEC_WARPS * OUTS) *
                     RowTiles<1>{LOG2<ROWS>}.count(op, op.jobs[i]);
     }
-    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, starts, op);
+    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, op);
 }
 
 } // namespace
@@ -281,6 +274,9 @@ cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op)
             return launch_matvec<Type, 1, 2>(stream, *op);
         if (op->tile_rows == 4)
             return launch_matvec<Type, 4, 2>(stream, *op);
+        if constexpr (Type::id == PS_F32)
+            if (op->tile_rows == 16)
+                return launch_matvec<Type, 16, 8>(stream, *op);
         return launch_matvec<Type, 8, 4>(stream, *op);
     });
 }

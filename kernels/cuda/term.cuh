@@ -15,6 +15,15 @@ template <class Type> struct Factors {
         if constexpr (Type::has_offsets)
             at[Type::group_scales + half] = run.offset;
     }
+
+    /* With one scale a group. Where two slices share two groups, the odd one takes the second. */
+    PS_INLINE void put_own(const Slice &slice, uint32_t s)
+    {
+        Run own = slice.runs[0];
+        if (Type::place(0, 1) != 1 && s % 2)
+            own = slice.runs[1];
+        put(0, own);
+    }
 };
 
 /* Sums of bytes' products start from the bits of this float. It has no fraction, and room for any

@@ -181,6 +181,28 @@ def test_a_division_counts_as_slow():
     assert any(SLOW.match(name) for _, name, _ in listing("step_runs"))
 
 
+def compile_as_the_build_does(folder, source):
+    need(MODULE.exists(), "the CUDA module was not built: it needs the CUDA toolkit")
+    target = f"{MODULE.relative_to(BUILD)}.p/copy.cu.o"
+    commands = subprocess.check_output(["ninja", "-C", BUILD, "-t", "commands", target], text=True)
+    command = shlex.split(commands.splitlines()[-1].split(" -MD ")[0])
+    need("-Xptxas=-Werror" in command, "with this nvcc, only -Dwerror=true makes them errors")
+    (folder / "planted.cu").write_text(source)
+    command = [word for word in command if not word.startswith("-gencode")]
+    return subprocess.run(
+        [*command, "-cubin", "planted.cu"], cwd=folder, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("name", ["matvec.cu", "fused_dp4a.cu"])
+def test_parameters_are_not_copied_without_grid_constants(tmp_path, name):
+    """Pascal has none, and CUDA 13 cannot build for it. A copy would be in local memory."""
+    lines = ('include "kernels/cuda/arch.cuh"', "undef PS_GRID_CONSTANT", "define PS_GRID_CONSTANT")
+    source = "".join(f"#{line}\n" for line in (*lines, f'include "kernels/cuda/{name}"'))
+    done = compile_as_the_build_does(tmp_path, source)
+    assert done.returncode == 0, done.stderr
+
+
 IN_LOCAL_MEMORY = """
 extern "C" __global__ void __launch_bounds__(1024, 1) spills(volatile float *x) {
     float kept[80];
@@ -204,16 +226,7 @@ extern "C" __global__ void indexes(int *x) {
     ids=["a spill and a local array", "a double"],
 )
 def test_the_build_refuses(tmp_path, source, errors):
-    need(MODULE.exists(), "the CUDA module was not built: it needs the CUDA toolkit")
-    target = f"{MODULE.relative_to(BUILD)}.p/copy.cu.o"
-    commands = subprocess.check_output(["ninja", "-C", BUILD, "-t", "commands", target], text=True)
-    command = shlex.split(commands.splitlines()[-1].split(" -MD ")[0])
-    need("-Xptxas=-Werror" in command, "with this nvcc, only -Dwerror=true makes them errors")
-    (tmp_path / "planted.cu").write_text(source)
-    command = [word for word in command if not word.startswith("-gencode")]
-    done = subprocess.run(
-        [*command, "-cubin", "planted.cu"], cwd=tmp_path, capture_output=True, text=True
-    )
+    done = compile_as_the_build_does(tmp_path, source)
     assert done.returncode != 0
     for words in errors:
         assert re.search(f"error.*{words}", done.stderr), done.stderr
