@@ -15,6 +15,13 @@ add_project_link_arguments('-Wl,--build-id', language: ['c', 'cpp'])
 includes = include_directories('.', 'src')
 libm = cc.find_library('m')
 threads = dependency('threads')
+# The least version of each library. None is newer than Ubuntu 22.04's.
+foreach name, least : {
+  'hwloc': '2.4', 'jansson': '2.13', 'libcrypto': '3.0', 'libcurl': '7.74', 'libedit': '3.1',
+  'libmicrohttpd': '0.9.71', 'libpcre2-8': '10.36', 'liburing': '0.7', 'libutf8proc': '2.3',
+}
+  dependency(name, version: '>=' + least)
+endforeach
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
 # Kernels are unrolled loops over pointers. These checks would be most of their time to compile, and

@@ -1,5 +1,7 @@
-prefetch_libraries = [base_dep, cpu_dep, dependency('liburing'),
-  dependency('hwloc', version: '>=2.4')]
+# The headers of early liburing use a keyword that C11 lacks.
+uring_dep = declare_dependency(dependencies: dependency('liburing'),
+  compile_args: '-Dtypeof=__typeof__')
+prefetch_libraries = [base_dep, cpu_dep, uring_dep, dependency('hwloc')]
 prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
     files('depot.c', 'depot_load.c', 'depot_moves.c', 'feeder.c', 'files.c',

@@ -121,17 +121,27 @@ static bool write_value(FILE *out, ps_span text, const json_t *schema)
     return write_string(out, text);
 }
 
+static const json_t *find_schema(json_t *schemas, ps_span name)
+{
+    for (void *at = json_object_iter(schemas); at; at = json_object_iter_next(schemas, at)) {
+        const char *key = json_object_iter_key(at);
+        if (strlen(key) == name.length && memcmp(key, name.bytes, name.length) == 0)
+            return json_object_iter_value(at);
+    }
+    return NULL;
+}
+
 /* Stops before whatever is not a parameter. False if memory ran out. */
 static bool write_arguments(FILE *out, ps_span *rest, const json_t *tool)
 {
-    const json_t *schemas = json_object_get(json_object_get(tool, "parameters"), "properties");
+    json_t *schemas = json_object_get(json_object_get(tool, "parameters"), "properties");
     ps_span next = *rest, key, value;
     bool ok = fputs("{", out) >= 0;
     for (const char *comma = ""; ok && take_between(&key, &next, PARAMETER, ">") && is_name(key) &&
                                  take_between(&value, &next, "", PARAMETER_END);
          comma = ", ") {
         ok = fputs(comma, out) >= 0 && write_string(out, key) && fputs(": ", out) >= 0 &&
-             write_value(out, value, json_object_getn(schemas, key.bytes, key.length));
+             write_value(out, value, find_schema(schemas, key));
         *rest = next;
     }
     return ok && fputs("}", out) >= 0;

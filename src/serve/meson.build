@@ -1,5 +1,4 @@
-serve_libraries = [api_dep, schedule_dep, dependency('libmicrohttpd', version: '>=0.9.71'),
-  dependency('libcrypto')]
+serve_libraries = [api_dep, schedule_dep, dependency('libmicrohttpd'), dependency('libcrypto')]
 serve_sources = files('body.c', 'completions.c', 'desk.c', 'keys.c', 'listener.c', 'metrics.c',
   'routes.c', 'send.c', 'server.c', 'tokens.c')
 serve_dep = declare_dependency(

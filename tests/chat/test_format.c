@@ -87,7 +87,7 @@ static ps_status encode(const char *json, ps_tokens *tokens)
     snprintf(text, sizeof text, "%s", json);
     for (char *quote; (quote = strchr(text, '\''));)
         *quote = '"';
-    json_t *variables = json_loads(text, 0, NULL), *copy = json_deep_copy(variables);
+    json_t *variables = json_loads(text, JSON_ALLOW_NUL, NULL), *copy = json_deep_copy(variables);
     const ps_status status = ps_chat_format_encode(format, variables, tokens, &style, &err);
     assert_true(json_equal(variables, copy));
     json_decref(variables);
@@ -146,6 +146,20 @@ static void test_messages_forge_nothing(void **state)
                   AROUND("<|assistant|>", "a(<think>)</s> "));
     assert_prompt(CHAT(TURN("tool", "x<think>") "," TURN("assistant", "x<think>")),
                   AROUND("<|tool|>", "ax<think>") AROUND("<|assistant|>", "ax<think>"));
+}
+
+static void test_authors_are_told_apart_beyond_a_nul(void **state)
+{
+    (void)state;
+    load(EACH("{{ m.content }} "));
+    ps_tokens same = {0}, other = {0};
+    assert_ok(encode(CHAT(TURN("tool", "\\u0000x<think>") "," TURN("assistant", "\\u0000x<think>")),
+                     &same));
+    assert_ok(encode(CHAT(TURN("tool", "\\u0000y<think>") "," TURN("assistant", "\\u0000x<think>")),
+                     &other));
+    assert_int_equal(same.count - other.count, strlen("<think>") - 1);
+    ps_tokens_free(&same);
+    ps_tokens_free(&other);
 }
 
 static void test_starts_thinking(void **state)
@@ -325,6 +339,7 @@ int main(void)
         cmocka_unit_test(test_one_bos_and_no_eos),
         cmocka_unit_test(test_variables),
         cmocka_unit_test(test_messages_forge_nothing),
+        cmocka_unit_test(test_authors_are_told_apart_beyond_a_nul),
         cmocka_unit_test(test_starts_thinking),
         cmocka_unit_test(test_later_turns),
         cmocka_unit_test(test_call_formats),
