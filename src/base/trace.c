@@ -58,7 +58,12 @@ ps_status ps_trace_close(ps_trace *trace, ps_error *err)
         return PS_OK;
     fputs("\n]}\n", trace->file);
     const bool failed = ferror(trace->file);
-    const ps_status status = fclose(trace->file) || failed ? fail_write(trace->path, err) : PS_OK;
+    const bool is_lost = ps_save_descriptor(trace->path) < 0 &&
+                         !ps_path_leads_to_fd(trace->path, fileno(trace->file));
+    ps_status status = fclose(trace->file) || failed ? fail_write(trace->path, err) : PS_OK;
+    if (status == PS_OK && is_lost)
+        status = ps_fail(err, PS_IO, "the trace %s was replaced, moved or deleted during the run",
+                         trace->path);
     free(trace);
     return status;
 }

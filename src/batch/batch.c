@@ -12,7 +12,7 @@ ps_status ps_batch_open(ps_batch **out, const ps_batch_config *config, ps_error 
     if (!batch)
         return ps_fail_memory(err, "the job");
     batch->config = *config;
-    batch->stamp = (ps_stamp){config->model_digest, config->shard};
+    batch->stamp = (ps_stamp){config->digests, config->shard};
     ps_status status = ps_input_open(&batch->input, config->in_path, config->monitor, err);
     if (status == PS_OK)
         status = ps_output_open(&batch->output, config->out_path, config->monitor, err);

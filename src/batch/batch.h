@@ -5,6 +5,7 @@
 #pragma once
 
 #include "api/request.h"
+#include "batch/model_digest.h"
 #include "batch/shard.h"
 
 typedef struct ps_batch ps_batch;
@@ -14,7 +15,7 @@ typedef struct {
     const char *in_path, *out_path;
     ps_shard shard;
     const ps_api_model *model;
-    uint64_t model_digest;
+    ps_model_digests digests;
     const ps_monitor *monitor;
 } ps_batch_config;
 

@@ -1,15 +1,10 @@
 #include "batch/digest.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/random.h"
 #include "base/size.h"
-
-enum { SAMPLE_BYTES = 4096 };
 
 uint64_t ps_digest_number(uint64_t digest, uint64_t number)
 {
@@ -63,36 +58,4 @@ uint64_t ps_digest_json(uint64_t digest, const json_t *value)
             sum += ps_digest_json(ps_digest_bytes(0, key, strlen(key)), member);
     }
     return ps_digest_number(ps_digest_number(digest, '{'), sum);
-}
-
-static ps_status add_tensor(uint64_t *sum, const ps_gguf_tensor *tensor, int fd, const char *path,
-                            ps_error *err)
-{
-    char sample[SAMPLE_BYTES];
-    const size_t length = PS_MIN(sizeof sample, tensor->bytes);
-    const ssize_t got =
-        pread(fd, sample, length, (off_t)(tensor->offset + (tensor->bytes - length) / 2));
-    if (got != (ssize_t)length)
-        return ps_fail(err, PS_IO, "cannot read %s: %s", path,
-                       got < 0 ? strerror(errno) : "it has become shorter");
-    uint64_t digest = ps_digest_bytes(tensor->type, tensor->name, strlen(tensor->name));
-    digest = ps_digest_bytes(digest, tensor->dims, sizeof tensor->dims);
-    *sum += ps_digest_bytes(digest, sample, length);
-    return PS_OK;
-}
-
-ps_status ps_digest_model(uint64_t *digest, const ps_gguf *gguf, ps_error *err)
-{
-    *digest = 0;
-    ps_status status = PS_OK;
-    for (size_t shard = 0, i = 0; status == PS_OK && shard < gguf->n_shards; shard++) {
-        const char *path = gguf->shards[shard].path;
-        const int fd = open(path, O_RDONLY | O_CLOEXEC);
-        if (fd < 0)
-            return ps_fail(err, PS_IO, "cannot read %s: %s", path, strerror(errno));
-        for (; status == PS_OK && i < gguf->n_tensors && gguf->tensors[i].shard == shard; i++)
-            status = add_tensor(digest, &gguf->tensors[i], fd, path, err);
-        close(fd);
-    }
-    return status;
 }

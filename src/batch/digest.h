@@ -3,8 +3,7 @@
 #pragma once
 
 #include <jansson.h>
-
-#include "model/gguf.h"
+#include <stdint.h>
 
 uint64_t ps_digest_number(uint64_t digest, uint64_t number);
 uint64_t ps_digest_bytes(uint64_t digest, const void *bytes, size_t length);
@@ -12,7 +11,3 @@ uint64_t ps_digest_bytes(uint64_t digest, const void *bytes, size_t length);
 /* Of the value and not its spelling: spaces, escapes, the order of keys, members that are null and
  * 1.0 for 1 make no difference. NULL is null. */
 uint64_t ps_digest_json(uint64_t digest, const json_t *value);
-
-/* Of each tensor's name, type, shape and a sample of its bytes, which tells a fine-tune from its
- * base. The files' names, dates and splitting make no difference. */
-ps_status ps_digest_model(uint64_t *digest, const ps_gguf *gguf, ps_error *err);

@@ -11,6 +11,7 @@
 #include "api/response.h"
 #include "base/save.h"
 #include "base/size.h"
+#include "import/input.h"
 
 static ps_status fail_writing(const ps_output *output, int number, ps_error *err)
 {
@@ -20,16 +21,50 @@ static ps_status fail_writing(const ps_output *output, int number, ps_error *err
                                               : "");
 }
 
+static ps_status fail_changed(const ps_output *output, const char *how, ps_error *err)
+{
+    return ps_fail(err, PS_IO, "%s was %s while results were being written to it%s",
+                   output->lines.name, how,
+                   output->is_file ? "; run the same command, which does the requests that it lacks"
+                                   : ", so they are lost");
+}
+
+static ps_status check_untouched(const ps_output *output, ps_error *err)
+{
+    struct stat info;
+    if (fstat(fileno(output->lines.file), &info) != 0)
+        return fail_writing(output, errno, err);
+    if (output->is_file ? !ps_path_leads_to(output->lines.name, &info)
+                        : output->had_name && !info.st_nlink)
+        return fail_changed(output, "replaced, moved or deleted", err);
+    if (output->is_file && (uint64_t)info.st_size != output->bytes)
+        return fail_changed(output, "changed by another program", err);
+    return PS_OK;
+}
+
+static ps_status hash_file(const ps_output *output, ps_sha *sha, ps_error *err)
+{
+    char buffer[1 << 16];
+    ps_sha_free(sha);
+    for (uint64_t at = 0; at < output->bytes; at += sizeof buffer) {
+        const size_t length = PS_MIN(sizeof buffer, output->bytes - at);
+        PS_TRY(ps_infile_read(fileno(output->lines.file), output->lines.name, buffer, length, at,
+                              err));
+        ps_sha_add(sha, buffer, length);
+    }
+    return PS_OK;
+}
+
 static ps_status lock(ps_output *output, const ps_monitor *monitor, ps_error *err)
 {
     const char *path = output->lines.name;
     const int fd = fileno(output->lines.file);
     const int failure = flock(fd, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    struct stat held, named;
-    if (fstat(fd, &held) != 0 || stat(path, &named) != 0)
+    struct stat held;
+    if (fstat(fd, &held) != 0)
         return fail_writing(output, errno, err);
     /* Between our open and our lock, the holder may have put a rewritten file in its place. */
-    if (failure == EWOULDBLOCK || held.st_ino != named.st_ino)
+    if (failure == EWOULDBLOCK || !ps_path_leads_to(path, &held))
         return ps_fail(err, PS_IO,
                        "another process is writing %s; wait for it, or name another output (each "
                        "shard needs its own)",
@@ -52,17 +87,21 @@ ps_status ps_output_open(ps_output *output, const char *path, const ps_monitor *
     output->lines.file = output->is_file ? fopen(path, "a+be") : ps_save_open(path);
     if (!output->lines.file)
         return fail_writing(output, errno, err);
+    output->had_name =
+        fstat(fileno(output->lines.file), &info) == 0 && S_ISREG(info.st_mode) && info.st_nlink;
     return output->is_file ? lock(output, monitor, err) : PS_OK;
 }
 
 void ps_output_close(ps_output *output)
 {
     ps_lines_close(&output->lines);
+    ps_sha_free(&output->sha);
 }
 
 static ps_status write_whole(ps_output *output, const char *text, size_t length, ps_error *err)
 {
     const int fd = fileno(output->lines.file);
+    PS_TRY(check_untouched(output, err));
     for (size_t done = 0; done < length;) {
         const ssize_t n = write(fd, text + done, length - done);
         if (n < 0) {
@@ -74,6 +113,8 @@ static ps_status write_whole(ps_output *output, const char *text, size_t length,
         done += (size_t)n;
     }
     output->bytes += length;
+    if (output->is_file)
+        ps_sha_add(&output->sha, text, length);
     return PS_OK;
 }
 
@@ -81,10 +122,12 @@ ps_status ps_output_cut(ps_output *output, uint64_t bytes, ps_error *err)
 {
     const int fd = fileno(output->lines.file);
     char last = '\n';
+    PS_TRY(check_untouched(output, err));
     if ((bytes < output->bytes && ftruncate(fd, (off_t)bytes) != 0) ||
         (bytes && pread(fd, &last, 1, (off_t)bytes - 1) < 0))
         return fail_writing(output, errno, err);
     output->bytes = bytes;
+    PS_TRY(hash_file(output, &output->sha, err));
     return last == '\n' ? PS_OK : write_whole(output, "\n", 1, err);
 }
 
@@ -140,6 +183,8 @@ ps_status ps_output_rewrite(ps_output *output, ps_output_filter *filter, void *c
         return ps_fail(err, PS_IO, "cannot create %s, to take old errors out of %s: %s", draft,
                        output->lines.name, strerror(errno));
     ps_status status = copy_lines(output, to, filter, context, err);
+    if (status == PS_OK)
+        status = check_untouched(output, err);
     if (status == PS_OK && rename(draft, path) != 0)
         status = fail_writing(output, errno, err);
     if (status != PS_OK) {
@@ -150,12 +195,31 @@ ps_status ps_output_rewrite(ps_output *output, ps_output_filter *filter, void *c
     fclose(output->lines.file);
     output->lines.file = to;
     output->bytes = (uint64_t)ftello(to);
+    return hash_file(output, &output->sha, err);
+}
+
+/* An edit in place that keeps the size shows in no other way: this process moves the mtime too. */
+static ps_status check_contents(ps_output *output, ps_error *err)
+{
+    uint64_t expected, found;
+    PS_TRY(ps_sha_finish(&output->sha, &expected, err));
+    PS_TRY(hash_file(output, &output->sha, err));
+    PS_TRY(ps_sha_finish(&output->sha, &found, err));
+    if (found != expected)
+        return ps_fail(err, PS_IO,
+                       "%s was edited in place while results were being written to it; delete the "
+                       "lines that were edited, and run the same command",
+                       output->lines.name);
     return PS_OK;
 }
 
 ps_status ps_output_sync(ps_output *output, ps_error *err)
 {
-    if (output->is_file && fdatasync(fileno(output->lines.file)) != 0 && errno != EINVAL)
+    if (!output->is_file)
+        return check_untouched(output, err);
+    if (fdatasync(fileno(output->lines.file)) != 0 && errno != EINVAL)
         return fail_writing(output, errno, err);
-    return PS_OK;
+    PS_TRY(check_untouched(output, err));
+    PS_TRY(check_contents(output, err));
+    return check_untouched(output, err); /* reading a large file takes a while */
 }

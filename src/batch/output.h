@@ -1,16 +1,21 @@
-/* The file of results: locked, and added to a whole line at a time. */
+/* The file of results: locked, and added to a whole line at a time. Editors heed no lock, so each
+ * function that changes it first checks that it is still the file of that name, and as it was left.
+ */
 #pragma once
 
 #include <jansson.h>
 
 #include "base/monitor.h"
 #include "batch/lines.h"
+#include "batch/sha.h"
 
 /* Starts zeroed. */
 typedef struct {
     ps_lines lines; /* for reading it back; writes go straight to the descriptor */
     bool is_file;   /* or else a pipe or a device, which cannot be read back */
+    bool had_name;  /* when it was opened: a descriptor may stand for a file too */
     uint64_t bytes;
+    ps_sha sha; /* of what a file should hold, from its cut on */
 } ps_output;
 
 /* Creates it if need be, and changes nothing in it. It may name a descriptor, as "-" does. */
@@ -31,5 +36,6 @@ typedef ps_status ps_output_filter(void *context, bool *keeps, ps_error *err);
 ps_status ps_output_rewrite(ps_output *output, ps_output_filter *filter, void *context,
                             ps_error *err);
 
-/* Waits for the disk. Some filesystems only now report that they are full. */
+/* The last call. Waits for the disk, since some filesystems only now report that they are full, and
+ * checks every byte of a file. */
 ps_status ps_output_sync(ps_output *output, ps_error *err);

@@ -12,24 +12,35 @@
 #define FAMILY "batch_req_v"
 #define OPENING "{\"id\":\""
 
-enum { VERSION = 1, MARK_DIGITS = 16 };
+enum { VERSION = 2, MARK_DIGITS = 16 };
 
 typedef struct {
     char text[96];
 } id_text;
 
-static id_text id_of(const ps_stamp *stamp, uint64_t mark)
+static uint64_t model_in(uint64_t version, const ps_stamp *stamp)
+{
+    return version == 1 ? stamp->model.of_weights : stamp->model.of_answers;
+}
+
+static id_text id_in(uint64_t version, const ps_stamp *stamp, uint64_t mark)
 {
     id_text id;
-    snprintf(id.text, sizeof id.text, FAMILY "%d_%016" PRIx64 "_%uof%u_%016" PRIx64, VERSION,
-             stamp->model, stamp->shard.index, stamp->shard.count, mark);
+    snprintf(id.text, sizeof id.text, FAMILY "%d_%016" PRIx64 "_%uof%u_%016" PRIx64, (int)version,
+             model_in(version, stamp), stamp->shard.index, stamp->shard.count, mark);
     return id;
+}
+
+static id_text id_of(const ps_stamp *stamp, uint64_t mark)
+{
+    return id_in(VERSION, stamp, mark);
 }
 
 json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
                          ps_response *response)
 {
-    json_t *body = ps_response_json(response, ps_digest_number(stamp->model, content), time(NULL));
+    json_t *body =
+        ps_response_json(response, ps_digest_number(stamp->model.of_answers, content), time(NULL));
     return json_pack("{ss sO s{si sO so} sn}", "id", id_of(stamp, content).text, "custom_id",
                      custom_id, "response", "status_code", 200, "request_id",
                      json_object_get(body, "id"), "body", body, "error");
@@ -56,12 +67,13 @@ json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
                      custom_id, "response", "error", error);
 }
 
-/* Whether a line that is not JSON begins as this job's records do. */
-static bool is_torn(const ps_lines *lines, const ps_stamp *stamp)
+/* Whether a line that is not JSON begins as this job's records of that version do. */
+static bool is_torn(const ps_lines *lines, uint64_t version, const ps_stamp *stamp)
 {
     char start[sizeof OPENING + sizeof(id_text)];
     const size_t n_known =
-        (size_t)snprintf(start, sizeof start, OPENING "%s", id_of(stamp, 0).text) - MARK_DIGITS;
+        (size_t)snprintf(start, sizeof start, OPENING "%s", id_in(version, stamp, 0).text) -
+        MARK_DIGITS;
     size_t length = lines->length;
     while (length && !lines->text[length - 1]) /* a power cut leaves zeros for unwritten data */
         length--;
@@ -88,17 +100,20 @@ static uint64_t read_part(const char **at, const char *before, int base)
 static ps_status read_id(uint64_t *mark, const char *id, const ps_stamp *stamp, ps_error *err)
 {
     const char *at = id;
-    if (read_part(&at, FAMILY, 10) > VERSION)
+    const uint64_t version = read_part(&at, FAMILY, 10);
+    if (version > VERSION)
         return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
     ps_stamp found;
-    found.model = read_part(&at, "_", 16);
+    found.model.of_weights = found.model.of_answers = read_part(&at, "_", 16);
     found.shard.index = (uint32_t)read_part(&at, "_", 10);
     found.shard.count = (uint32_t)read_part(&at, "of", 10);
     *mark = read_part(&at, "_", 16);
-    if (!at || strcmp(id, id_of(&found, *mark).text) != 0)
+    if (!at || !version || strcmp(id, id_in(version, &found, *mark).text) != 0)
         return fail_foreign(err);
-    if (found.model != stamp->model)
-        return ps_fail(err, PS_BAD_INPUT, "is from another model");
+    if (model_in(version, &found) != model_in(version, stamp))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "is from another model, or from this one with other metadata, another "
+                       "template or another count of experts");
     if (found.shard.index != stamp->shard.index || found.shard.count != stamp->shard.count)
         return ps_fail(err, PS_BAD_INPUT, "is from --shard %u/%u, and this is %u/%u",
                        found.shard.index, found.shard.count, stamp->shard.index,
@@ -133,7 +148,8 @@ ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stam
     if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
         return ps_fail_memory(err, "a result");
     if (!root)
-        return is_torn(lines, stamp) ? PS_OK : fail_foreign(err);
+        return is_torn(lines, 1, stamp) || is_torn(lines, VERSION, stamp) ? PS_OK
+                                                                          : fail_foreign(err);
     const ps_status status = read_parsed(record, root, stamp, err);
     json_decref(root);
     return status;

@@ -1,18 +1,20 @@
 /* The lines of an output, in OpenAI's Batch format. Each says whose it is in its `id`:
  *
- *     batch_req_v1_MODEL_IofN_MARK
+ *     batch_req_v2_MODEL_IofN_MARK
  *
  * with the format's version, the model's digest, the shard, and a digest that for an answer is the
- * request's content, and for an error is that of the error. */
+ * request's content, and for an error is that of the error. Version 1 differs only in the model's
+ * digest, which left out the metadata. Its records stay as they are, beside newer ones. */
 #pragma once
 
 #include "api/response.h"
 #include "batch/lines.h"
+#include "batch/model_digest.h"
 #include "batch/shard.h"
 
 /* What all the records of one output have in common. */
 typedef struct {
-    uint64_t model;
+    ps_model_digests model;
     ps_shard shard;
 } ps_stamp;
 

@@ -1,10 +1,8 @@
 /* penstock batch: answers a file of requests, and goes on where an earlier run stopped. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/size.h"
 #include "batch/batch.h"
-#include "batch/digest.h"
 #include "cli/commands.h"
 #include "cli/outputs.h"
 #include "cli/speaker.h"
@@ -33,17 +31,12 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
                               .monitor = &console->monitor};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
-    const ps_gguf *gguf = j->session.gguf;
     PS_TRY(ps_speaker_open(&j->speaker, &j->session, PS_MAX_CONTEXT, err));
     j->demand.context = j->speaker.model.context;
-    PS_TRY(ps_digest_model(&config.model_digest, gguf, err));
-    if (options->experts_used &&
-        options->experts_used != j->session.trained_experts) /* in effect another model */
-        config.model_digest = ps_digest_number(config.model_digest, options->experts_used);
-    if (options->template_path) {
-        const char *source = ps_chat_format_source(j->speaker.chat);
-        config.model_digest = ps_digest_bytes(config.model_digest, source, strlen(source));
-    }
+    const ps_model_overrides overrides = {
+        options->experts_used == j->session.trained_experts ? 0 : options->experts_used,
+        options->template_path ? ps_chat_format_source(j->speaker.chat) : NULL};
+    PS_TRY(ps_digest_model(&config.digests, j->session.gguf, &overrides, err));
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
 }

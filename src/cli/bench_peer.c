@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/save.h"
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/source.h"
@@ -265,6 +266,16 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
     return PS_OK;
 }
 
+/* The peer opens the model by its name, which may have come to mean another. */
+static ps_status check_same_model(const ps_gguf *gguf, ps_error *err)
+{
+    for (size_t i = 0; i < gguf->n_shards; i++)
+        if (!ps_path_leads_to_fd(gguf->shards[i].path, ps_held_fd(gguf->held, i)))
+            return ps_fail(err, PS_IO, "%s was replaced, so the peer did not run the same model",
+                           gguf->shards[i].path);
+    return ps_held_check(gguf->held, err);
+}
+
 ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session, ps_bench_test test,
                           ps_error *err)
 {
@@ -299,6 +310,8 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
     ps_child child = {0};
     ps_status status =
         ps_child_run(&child, c.args, session->device->is_host, &session->console->monitor, err);
+    if (status == PS_OK)
+        status = check_same_model(session->gguf, err);
     if (status == PS_OK) {
         test.n_prompt += uses_gp ? options->depth : 0; /* as it reports -gp */
         json_t *result = child.status ? NULL : find_result(child.output, test);

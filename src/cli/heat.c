@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/store.h"
-#include "batch/digest.h"
+#include "batch/model_digest.h"
 #include "cli/write.h"
 
 enum { VERSION = 1 };
@@ -34,10 +34,10 @@ static bool take_counts(ps_heat *heat, const json_t *counts)
 
 static ps_status locate(ps_heat *heat, const ps_model *model, ps_error *err)
 {
-    uint64_t digest;
+    ps_model_digests digests;
     char name[48];
-    PS_TRY(ps_digest_model(&digest, model->gguf, err));
-    snprintf(name, sizeof name, "experts/%016" PRIx64 ".json", digest);
+    PS_TRY(ps_digest_model(&digests, model->gguf, NULL, err));
+    snprintf(name, sizeof name, "experts/%016" PRIx64 ".json", digests.of_weights);
     return ps_store_path(heat->path, name, err);
 }
 
@@ -45,6 +45,7 @@ void ps_heat_read(ps_heat *heat, const ps_model *model, const ps_monitor *monito
 {
     ps_error err;
     heat->n_experts = ps_model_count_experts(model);
+    heat->files = model->gguf->held;
     if (locate(heat, model, &err) != PS_OK) {
         ps_monitor_notice(monitor, "the experts' caches start cold: %s", err.message);
         heat->path[0] = '\0';
@@ -73,7 +74,8 @@ static ps_status write_text(const char *path, const char *text, ps_error *err)
 
 void ps_heat_write(const ps_heat *heat, const float *counts, const ps_monitor *monitor)
 {
-    if (!heat->path[0])
+    ps_error err;
+    if (!heat->path[0] || ps_held_check(heat->files, &err) != PS_OK)
         return;
     json_t *array = json_array();
     for (uint32_t i = 0; i < heat->n_experts; i++)
@@ -81,7 +83,6 @@ void ps_heat_write(const ps_heat *heat, const float *counts, const ps_monitor *m
     json_t *root = json_pack("{si so}", "version", VERSION, "counts", array);
     const bool is_whole = json_array_size(json_object_get(root, "counts")) == heat->n_experts;
     char *text = is_whole ? json_dumps(root, JSON_COMPACT | JSON_REAL_PRECISION(4)) : NULL;
-    ps_error err;
     if (write_text(heat->path, text, &err) != PS_OK)
         ps_monitor_notice(monitor, "the next run's caches will not start from this one's: %s",
                           err.message);

@@ -11,6 +11,7 @@
 typedef struct {
     float *counts; /* by expert; NULL for a cold start */
     uint32_t n_experts;
+    ps_held *files;      /* the model's: counts made from changed ones are not kept */
     char path[PATH_MAX]; /* empty if nothing is to be written */
 } ps_heat;
 

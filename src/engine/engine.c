@@ -22,10 +22,9 @@ static ps_status open_files(ps_engine *engine, ps_error *err)
     engine->files = calloc(gguf->n_shards, sizeof *engine->files);
     if (!engine->files)
         return ps_fail_memory(err, "the table of files");
-    while (engine->n_files < gguf->n_shards) {
-        const uint32_t shard = engine->n_files++;
-        PS_TRY(ps_file_open(&engine->files[shard], gguf->shards[shard].path, err));
-    }
+    for (; engine->n_files < gguf->n_shards; engine->n_files++)
+        ps_file_borrow(&engine->files[engine->n_files], ps_held_fd(gguf->held, engine->n_files),
+                       gguf->shards[engine->n_files].path);
     return PS_OK;
 }
 

@@ -339,6 +339,9 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_result
         p.tally.seconds -= p.tally.load_seconds;
     if (status == PS_OK && before.n_empty)
         status = allow_for_staging(engine, err);
+    /* Last, since it vouches only for what has been read. A change also explains other failures. */
+    if (status != PS_INTERRUPTED && ps_held_check(engine->config.model->gguf->held, err) != PS_OK)
+        status = PS_IO;
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
 

@@ -110,7 +110,7 @@ ps_status ps_import_folder_survey_gguf(ps_import_folder *out, const ps_gguf *ggu
     for (size_t i = 0; i < gguf->n_shards; i++) {
         const char *path = gguf->shards[i].path;
         struct stat info;
-        if (stat(path, &info) != 0)
+        if (fstat(ps_held_fd(gguf->held, i), &info) != 0)
             return ps_fail(err, PS_IO, "cannot open %s: %s", path, strerror(errno));
         if (out_path && ps_outfile_would_replace(out_path, &info))
             return ps_fail(err, PS_USAGE, "writing %s would replace %s: name another output file",

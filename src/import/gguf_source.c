@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "import/input.h"
 #include "model/gguf_header.h"
@@ -18,21 +17,11 @@ ps_status ps_import_gguf_open(ps_import_gguf *source, const char *path, ps_error
     ps_model_destroy(model);
     source->values = ((const ps_gguf_header *)gguf)->values;
     source->n_values = ((const ps_gguf_header *)gguf)->n_values;
-
-    source->fds = calloc(gguf->n_shards, sizeof *source->fds);
-    if (!source->fds)
-        return ps_fail_memory(err, "the list of shards");
-    for (uint64_t bytes; source->n_fds < gguf->n_shards; source->n_fds++)
-        PS_TRY(ps_infile_open(&source->fds[source->n_fds], &bytes, gguf->shards[source->n_fds].path,
-                              err));
     return PS_OK;
 }
 
 void ps_import_gguf_close(ps_import_gguf *source)
 {
-    for (size_t i = 0; i < source->n_fds; i++)
-        close(source->fds[i]);
-    free(source->fds);
     ps_gguf_close(source->gguf);
 }
 
@@ -49,8 +38,8 @@ static ps_import_tensor describe(const ps_import_gguf *source, const ps_gguf_ten
         .n_columns = is_vector ? 1 : from->dims[0],
         .expert = nth,
         .n_experts = from->dims[2] > 1 ? (uint32_t)from->dims[2] : 0,
-        .place = {source->gguf->shards[from->shard].path, source->fds[from->shard],
-                  from->offset + nth * matrix_bytes},
+        .place = {source->gguf->shards[from->shard].path,
+                  ps_held_fd(source->gguf->held, from->shard), from->offset + nth * matrix_bytes},
         .source_type = from->type,
         .stored = PS_STORED_PLAIN,
     };

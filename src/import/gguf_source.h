@@ -8,8 +8,6 @@ typedef struct {
     ps_gguf *gguf;
     const ps_gguf_value *values; /* all of its metadata */
     size_t n_values;
-    int *fds; /* one for each shard */
-    size_t n_fds;
 } ps_import_gguf;
 
 /* Fills a zeroed structure, which must be closed even after a failure. Refuses a model that

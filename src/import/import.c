@@ -18,8 +18,24 @@ typedef struct {
     char *cached_path;
     ps_import_model model;
     ps_safetensors checkpoint;
+    ps_held *shards; /* the checkpoint's */
     ps_outfile output;
 } job;
+
+/* Only the weights are still to be read. The rest must be what the cache's name stands for. */
+static ps_status hold_checkpoint(job *j, const char *folder, ps_error *err)
+{
+    PS_TRY(ps_held_create(&j->shards, err));
+    for (size_t i = 0; i < j->checkpoint.n_shards; i++)
+        PS_TRY(
+            ps_held_add(j->shards, j->checkpoint.shards[i].fd, j->checkpoint.shards[i].path, err));
+    ps_import_folder now;
+    PS_TRY(ps_import_folder_survey(&now, folder, NULL, err));
+    if (now.identity != j->survey.identity)
+        return ps_fail(err, PS_IO, "a file in %s changed while it was being read; try again",
+                       folder);
+    return PS_OK;
+}
 
 static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *monitor,
                                  ps_error *err)
@@ -50,7 +66,7 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
     if (model->config.n_experts && !(model->config.traits & PS_TRAIT_RENORMALISED))
         ps_monitor_notice(monitor, "norm_topk_prob is false, which penstock honours; llama.cpp "
                                    "ignores it, and will give other results with this GGUF");
-    return PS_OK;
+    return hold_checkpoint(j, folder, err);
 }
 
 static ps_status write_gguf(job *j, const ps_monitor *monitor, ps_error *err)
@@ -62,6 +78,7 @@ static ps_status write_gguf(job *j, const ps_monitor *monitor, ps_error *err)
                                   header.bytes + ps_import_weights_bytes(&model->tensors), err));
     ps_import_header_write(&j->output, model);
     PS_TRY(ps_import_weights_write(&j->output, &model->tensors, &model->config, monitor, err));
+    PS_TRY(ps_held_check(model->parent.gguf ? model->parent.gguf->held : j->shards, err));
     return ps_outfile_commit(&j->output, err);
 }
 
@@ -134,6 +151,7 @@ ps_status ps_import(char **cached_path, const char *source, ps_type quant, const
     ps_import_vocab_free(&j.model.vocab);
     free(j.model.tensors.items);
     ps_import_gguf_close(&j.model.parent);
+    ps_held_destroy(j.shards);
     ps_safetensors_close(&j.checkpoint);
     *cached_path = status == PS_OK ? j.cached_path : NULL;
     if (status != PS_OK)

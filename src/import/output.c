@@ -41,23 +41,11 @@ static ps_status lock(const ps_outfile *output, int fd, const ps_monitor *monito
     return PS_OK;
 }
 
-static bool leads_to(const char *path, const struct stat *file)
-{
-    struct stat named;
-    return stat(path, &named) == 0 && named.st_dev == file->st_dev && named.st_ino == file->st_ino;
-}
-
-static bool is_named(int fd, const char *path)
-{
-    struct stat held;
-    return fstat(fd, &held) == 0 && leads_to(path, &held);
-}
-
 bool ps_outfile_would_replace(const char *path, const struct stat *file)
 {
     char partial_path[PATH_MAX + sizeof PARTIAL];
     snprintf(partial_path, sizeof partial_path, PARTIAL, path);
-    return leads_to(path, file) || leads_to(partial_path, file);
+    return ps_path_leads_to(path, file) || ps_path_leads_to(partial_path, file);
 }
 
 ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor *monitor,
@@ -75,12 +63,14 @@ ps_status ps_outfile_open(ps_outfile *output, const char *path, const ps_monitor
     }
     ps_status status = PS_OK;
     while (status == PS_OK && !output->file) {
-        const int fd = open(output->partial_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        /* With O_APPEND, another program's truncation leaves a wrong size, and not a hole. */
+        const int fd =
+            open(output->partial_path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
         if (fd < 0)
             return fail_write(output, errno, err);
         status = lock(output, fd, monitor, err);
         /* The lock's last holder renames or removes the file; then we start again. */
-        if (status == PS_OK && is_named(fd, output->partial_path) &&
+        if (status == PS_OK && ps_path_leads_to_fd(output->partial_path, fd) &&
             (ftruncate(fd, 0) != 0 || !(output->file = fdopen(fd, "w"))))
             status = fail_write(output, errno, err);
         if (!output->file)
@@ -116,8 +106,15 @@ ps_status ps_outfile_check(const ps_outfile *output, ps_error *err)
 ps_status ps_outfile_commit(ps_outfile *output, ps_error *err)
 {
     PS_TRY(ps_outfile_check(output, err));
+    struct stat info;
     if (fflush(output->file) != 0 || fsync(fileno(output->file)) != 0 ||
-        rename(output->partial_path, output->path) != 0)
+        fstat(fileno(output->file), &info) != 0)
+        return fail_write(output, errno, err);
+    if (!ps_path_leads_to(output->partial_path, &info) || (uint64_t)info.st_size != output->bytes)
+        return ps_fail(err, PS_IO,
+                       "%s was changed or deleted while it was being written; try again",
+                       output->partial_path);
+    if (rename(output->partial_path, output->path) != 0)
         return fail_write(output, errno, err);
     fclose(output->file);
     output->file = NULL;
@@ -127,7 +124,8 @@ ps_status ps_outfile_commit(ps_outfile *output, ps_error *err)
 void ps_outfile_close(ps_outfile *output)
 {
     if (output->file) {
-        unlink(output->partial_path); /* while the lock still makes it ours */
+        if (ps_path_leads_to_fd(output->partial_path, fileno(output->file)))
+            unlink(output->partial_path); /* while the lock still makes it ours */
         fclose(output->file);
     }
     free(output->partial_path);

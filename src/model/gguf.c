@@ -97,6 +97,7 @@ void ps_gguf_close(ps_gguf *gguf)
         next = chunk->next;
         free(chunk);
     }
+    ps_held_destroy(gguf->held);
     free(header->tensors);
     free(header);
 }

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/held.h"
 #include "base/quant.h"
 
 /* A header beyond any of these is refused. */
@@ -75,6 +76,7 @@ typedef struct {
     const ps_gguf_tensor *tensors; /* of all shards, by shard and then by offset */
     size_t n_tensors;
     size_t memory_bytes; /* the RAM that this header takes */
+    ps_held *held; /* the shards' open files, in their order; NULL unless ps_gguf_open made it */
 } ps_gguf;
 
 /* `path` may name any shard. */

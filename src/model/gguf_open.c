@@ -109,24 +109,33 @@ static ps_status refuse_open(const char *path, int cause, ps_error *err)
                    strerror(cause));
 }
 
+/* Where headers come from: a reader, or else this machine's files, which are then kept open. */
+typedef struct {
+    const ps_gguf_reader *reader;
+    ps_held *held;
+} origin;
+
 /* The caller closes *out, also after a failure. */
-static ps_status read_file(ps_gguf **out, split *place, const char *path,
-                           const ps_gguf_reader *reader, ps_error *err)
+static ps_status read_file(ps_gguf **out, split *place, const char *path, const origin *from,
+                           ps_error *err)
 {
-    if (reader) {
-        PS_TRY(reader->read(reader->context, out, path, err));
+    if (from->reader) {
+        PS_TRY(from->reader->read(from->reader->context, out, path, err));
         return read_split(*out, place, err);
     }
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
     const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return refuse_open(path, errno, err);
+    fcntl(fd, F_SETFL, 0); /* or io_uring would not wait for the disk */
     FILE *stream = fdopen(fd, "rb");
     if (!stream) {
         close(fd);
         return ps_fail_memory(err, "reading a GGUF header");
     }
-    const ps_status status = read_stream(out, place, stream, path, err);
+    ps_status status = ps_held_add(from->held, fd, path, err);
+    if (status == PS_OK)
+        status = read_stream(out, place, stream, path, err);
     fclose(stream);
     return status;
 }
@@ -137,7 +146,7 @@ typedef struct {
     char *path;   /* of one shard after another */
     char *suffix; /* within path */
     split given;
-    const ps_gguf_reader *reader;
+    origin *from;
 } shard_set;
 
 static ps_status read_shard(ps_gguf **out, shard_set *set, uint32_t index, ps_error *err)
@@ -145,13 +154,13 @@ static ps_status read_shard(ps_gguf **out, shard_set *set, uint32_t index, ps_er
     const split *given = &set->given;
     snprintf(set->suffix, SUFFIX_BYTES, SHARD_SUFFIX, (uint16_t)(index + 1),
              (uint16_t)given->count);
-    if (!set->reader && access(set->path, F_OK) != 0 && errno == ENOENT)
+    if (!set->from->reader && access(set->path, F_OK) != 0 && errno == ENOENT)
         return ps_fail(err, PS_IO,
                        "%s: shard %u of %u is missing; download it into the same folder as the "
                        "others",
                        set->path, index + 1, given->count);
     split place = {0};
-    PS_TRY(read_file(out, &place, set->path, set->reader, err));
+    PS_TRY(read_file(out, &place, set->path, set->from, err));
     if (place.index != index || place.count != given->count)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s: it holds shard %u of %u, not %u of %u; give the shards their original "
@@ -186,6 +195,10 @@ static ps_status join_shards(ps_gguf **gguf, shard_set *set, ps_error *err)
     if (set->given.index != 0) {
         ps_gguf_close(*gguf);
         *gguf = NULL;
+        if (set->from->held) { /* files are held in the order of the shards */
+            ps_held_destroy(set->from->held);
+            PS_TRY(ps_held_create(&set->from->held, err));
+        }
         PS_TRY(read_shard(gguf, set, 0, err));
     }
     ps_gguf_header *header = (ps_gguf_header *)*gguf;
@@ -211,8 +224,8 @@ static ps_status join_shards(ps_gguf **gguf, shard_set *set, ps_error *err)
     return ps_gguf_header_index_tensors(header, err);
 }
 
-static ps_status read_others(ps_gguf **gguf, split given, const char *path,
-                             const ps_gguf_reader *reader, ps_error *err)
+static ps_status read_others(ps_gguf **gguf, split given, const char *path, origin *from,
+                             ps_error *err)
 {
     char suffix[SUFFIX_BYTES];
     snprintf(suffix, sizeof suffix, SHARD_SUFFIX, (uint16_t)(given.index + 1),
@@ -224,7 +237,7 @@ static ps_status read_others(ps_gguf **gguf, split given, const char *path,
                        "found; give it back its name, which ends in %s, beside the other shards",
                        path, given.index + 1, given.count, suffix);
 
-    shard_set set = {.path = strdup(path), .given = given, .reader = reader};
+    shard_set set = {.path = strdup(path), .given = given, .from = from};
     if (!set.path)
         return ps_fail_memory(err, "a shard's path");
     set.suffix = set.path + length - strlen(suffix);
@@ -239,14 +252,22 @@ ps_status ps_gguf_open_with(ps_gguf **out, const char *path, const ps_gguf_reade
     *out = NULL;
     ps_gguf *gguf = NULL;
     split given = {0};
-    ps_status status = read_file(&gguf, &given, path, reader, err);
-    if (status == PS_OK && given.count > 1)
-        status = read_others(&gguf, given, path, reader, err);
+    origin from = {.reader = reader};
+    ps_status status = reader ? PS_OK : ps_held_create(&from.held, err);
     if (status == PS_OK)
-        *out = gguf;
-    else
+        status = read_file(&gguf, &given, path, &from, err);
+    if (status == PS_OK && given.count > 1)
+        status = read_others(&gguf, given, path, &from, err);
+    if (status == PS_OK)
+        status = ps_held_check(from.held, err);
+    if (status != PS_OK) {
+        ps_held_destroy(from.held);
         ps_gguf_close(gguf);
-    return status;
+        return status;
+    }
+    gguf->held = from.held;
+    *out = gguf;
+    return PS_OK;
 }
 
 ps_status ps_gguf_open(ps_gguf **out, const char *path, ps_error *err)

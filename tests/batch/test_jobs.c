@@ -97,7 +97,8 @@ static ps_status run_with(ps_shard shard, uint32_t n_tasks, void (*meanwhile)(vo
 {
     ps_batch *batch;
     n_seen = 0;
-    PS_TRY(ps_batch_open(&batch, &(ps_batch_config){"in", "out", shard, &model, 7, NULL}, &err));
+    PS_TRY(
+        ps_batch_open(&batch, &(ps_batch_config){"in", "out", shard, &model, {7, 9}, NULL}, &err));
     ps_status status = ps_batch_check(batch, see, NULL, &err);
     if (meanwhile)
         meanwhile();
@@ -238,7 +239,7 @@ static void test_foreign_outputs(void **state)
     for (size_t i = 0; i < PS_COUNT(foreign); i++)
         assert_left_alone(foreign[i], strlen(foreign[i]), "line 1 is not a result");
     assert_left_alone("\0\0\0", 3, "line 1 is not a result");
-    const char *later = "{\"id\":\"batch_req_v2_anything\"}\n";
+    const char *later = "{\"id\":\"batch_req_v3_anything\"}\n";
     assert_left_alone(later, strlen(later), "later version");
 
     static char text[1 << 15];

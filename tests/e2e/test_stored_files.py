@@ -1,4 +1,4 @@
-"""What release 0.1.0 left on a user's disk still opens, whole. record_stored.py made the samples."""
+"""What release 0.1.0 left on disk still opens, whole. record_stored.py made the samples."""
 
 import json
 import shutil
@@ -45,16 +45,17 @@ def test_an_imported_model_runs(penstock):
     assert_as_before(penstock.generate(MODEL, PROMPT, n=8))
 
 
-def test_a_cached_import_is_found_unless_the_importer_now_writes_another(penstock, cache, tmp_path):
+def test_a_cached_import_is_found_and_kept_unless_it_is_outdated(penstock, cache, tmp_path):
     folder = write_checkpoint(tmp_path)
     old = cache / cache_name_1(folder)
-    shutil.copy(MODEL, old)
+    inode = shutil.copy(MODEL, old).stat().st_ino
     assert_as_before(penstock.generate(folder, PROMPT, n=8))
-    assert old.read_bytes() == MODEL.read_bytes()
+    assert list(cache.glob("*.gguf")) == [old]
 
     assert penstock("import", folder, "-o", tmp_path / "new.gguf").returncode == 0
     version = GGUFReader(tmp_path / "new.gguf").fields["penstock.import.version"].contents()
-    assert len(list(cache.glob("*.gguf"))) == (1 if version == 1 else 2)
+    assert old.read_bytes() == (tmp_path / "new.gguf").read_bytes()
+    assert (old.stat().st_ino == inode) == (version == 1)
 
 
 def test_expert_counts_are_taken_up(penstock, cache):
