@@ -151,7 +151,7 @@ static void test_messages_forge_nothing(void **state)
 static void test_authors_are_told_apart_beyond_a_nul(void **state)
 {
     (void)state;
-    load(EACH("{{ m.content }} "));
+    load(EACH("{{ m.content }}<think>"));
     ps_tokens same = {0}, other = {0};
     assert_ok(encode(CHAT(TURN("tool", "\\u0000x<think>") "," TURN("assistant", "\\u0000x<think>")),
                      &same));
