@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -39,12 +40,16 @@ struct ps_held {
     double next_refresh;
 };
 
+/* Closing an inotify descriptor blocks for some 15 ms, so the last one is kept for the next use. */
+static atomic_int spare_inotify = -1;
+
 ps_status ps_held_create(ps_held **out, ps_error *err)
 {
     *out = calloc(1, sizeof **out);
     if (!*out)
         return ps_fail_memory(err, "the list of open files");
-    (*out)->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    const int spare = atomic_exchange(&spare_inotify, -1);
+    (*out)->inotify = spare >= 0 ? spare : inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     return PS_OK;
 }
 
@@ -52,13 +57,17 @@ void ps_held_destroy(ps_held *held)
 {
     if (!held)
         return;
-    if (held->inotify >= 0)
-        close(held->inotify);
     for (size_t i = 0; i < held->count; i++) {
+        inotify_rm_watch(held->inotify, held->files[i].watch);
         if (held->files[i].fd >= 0)
             close(held->files[i].fd);
         free(held->files[i].path);
     }
+    while (read(held->inotify, &(struct inotify_event){0}, sizeof(struct inotify_event)) > 0)
+        continue;
+    const int older = atomic_exchange(&spare_inotify, held->inotify);
+    if (older >= 0)
+        close(older);
     free(held->files);
     free(held);
 }
@@ -70,7 +79,7 @@ ps_status ps_held_add(ps_held *held, int fd, const char *path, ps_error *err)
         return ps_fail_memory(err, "the list of open files");
     held->files = files;
     file *f = &files[held->count++];
-    *f = (file){.path = strdup(path), .fd = -1};
+    *f = (file){.path = strdup(path), .fd = -1, .watch = -1};
     if (!f->path)
         return ps_fail_memory(err, "the list of open files");
     char link[32];

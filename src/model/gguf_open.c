@@ -3,12 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/pieces.h"
 #include "base/size.h"
 
 #define SHARD_SUFFIX "-%05u-of-%05u.gguf"
@@ -54,18 +54,6 @@ static bool is_followed_by_another(const ps_gguf *gguf, int fd)
            has_magic_at(fd, ps_round_up(header->end, header->alignment));
 }
 
-/* Before GGUF had shards, large files were published cut at arbitrary bytes. */
-static bool is_named_as_piece(const char *path)
-{
-    static const char *const patterns[] = {"*.gguf[-._]split[-._][a-z]*", "*.part[0-9]*of[0-9]*",
-                                           "*.gguf[-._]part[-._][a-z0-9]*",
-                                           "*.gguf.part[a-z][a-z]"};
-    for (size_t i = 0; i < PS_COUNT(patterns); i++)
-        if (fnmatch(patterns[i], basename(path), 0) == 0)
-            return true;
-    return false;
-}
-
 static ps_status read_stream(ps_gguf **out, split *place, FILE *stream, const char *path,
                              ps_error *err)
 {
@@ -81,7 +69,7 @@ static ps_status read_stream(ps_gguf **out, split *place, FILE *stream, const ch
                        path);
 
     const ps_status status = ps_gguf_parse(out, stream, (uint64_t)info.st_size, path, err);
-    if (status == PS_BAD_INPUT && is_named_as_piece(path))
+    if (status == PS_BAD_INPUT && ps_is_named_as_piece(path))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s: it is one piece of a file that was cut up for upload; download every "
                        "piece and join them in order, as in `cat PIECES > model.gguf`",
