@@ -14,11 +14,12 @@
 #include "kernels/cpu/kernels.h"
 
 enum {
-    CHUNK = 16,   /* rows that go through a strip of S, or notes that are added to it, at once */
-    STRIP = 32,   /* columns of S: they stay in the first-level cache from row to row */
-    MATRICES = 3, /* that a thread has of its own */
+    CHUNK = 16, /* rows that go through a strip of S, or notes that are added to it, at once */
+    STRIP_COLUMNS = 32, /* columns of S: they stay in the first-level cache from row to row */
+    MATRICES = 3,       /* that a thread has of its own */
 };
-_Static_assert(PS_DELTA_HEAD_STEP % WORDS == 0 && STRIP == 2 * PS_DELTA_HEAD_STEP, "whole vectors");
+_Static_assert(PS_DELTA_HEAD_STEP % WORDS == 0 && STRIP_COLUMNS == 2 * PS_DELTA_HEAD_STEP,
+               "whole vectors");
 
 /* What a row does to one head's S. */
 typedef struct {

@@ -138,10 +138,10 @@ static void recall_after(head_tree *h, int32_t parent, const float *keys)
         ISA(delta_add)(to, from, terms, n_terms, size, NULL);
     }
     const delta_term last = find_term(h, parent);
-    for (size_t column = 0; column < size; column += STRIP)
+    for (size_t column = 0; column < size; column += STRIP_COLUMNS)
         ISA(delta_add_and_recall)
-        ((delta_strip){to + column, size}, (delta_strip){from + column, size}, last,
-         h->scratch.recalled, keys, column, size);
+    ((delta_strip){to + column, size}, (delta_strip){from + column, size}, last,
+     h->scratch.recalled, keys, column, size);
 }
 
 static void grow_branch(head_tree *h, int32_t branch)

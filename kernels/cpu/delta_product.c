@@ -7,8 +7,6 @@ enum {
     RECALL_VECTORS = REGISTERS / 4,
 };
 
-static const float zeros[PS_MAX_DELTA_HEAD];
-
 typedef struct {
     float *to;
     const float *from, *next;
@@ -107,10 +105,11 @@ void ISA(delta_recall)(float *recalled, const float *keys, const float *matrix, 
 void ISA(delta_add_and_recall)(delta_strip to, delta_strip from, delta_term term, float *recalled,
                                const float *keys, size_t column, size_t size)
 {
+    static const float zeros[STRIP_COLUMNS];
     const float *first = from.first ? from.first : zeros;
     const size_t stride = from.first ? from.stride : 0;
-    if (column + STRIP <= size)
-        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP / WORDS);
+    if (column + STRIP_COLUMNS <= size)
+        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP_COLUMNS / WORDS);
     else
-        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP / 2 / WORDS);
+        sweep(to, first, stride, &term, recalled, keys, column, size, STRIP_COLUMNS / 2 / WORDS);
 }

@@ -78,13 +78,13 @@ static void finish_rows(const head_run *h, const delta_row *rows, size_t n_rows,
 {
     const size_t size = h->job->size;
     float *recalled = h->scratch.recalled;
-    const delta_strip packed = {h->scratch.matrices + size * size, PS_MIN(STRIP, size)};
+    const delta_strip packed = {h->scratch.matrices + size * size, PS_MIN(STRIP_COLUMNS, size)};
     ISA(delta_recall)(recalled, rows[0].keys, from, size);
-    for (size_t column = 0; column < size; column += STRIP) {
+    for (size_t column = 0; column < size; column += STRIP_COLUMNS) {
         delta_strip before = {from ? from + column : NULL, size};
         for (size_t i = 0; i + 1 < n_rows; i++) {
             const delta_strip after = i + 2 < n_rows ? packed : (delta_strip){to + column, size};
-            finish_row(&rows[i], recalled, size, column, PS_MIN(column + STRIP, size));
+            finish_row(&rows[i], recalled, size, column, PS_MIN(column + STRIP_COLUMNS, size));
             ISA(delta_add_and_recall)
             (after, before, term_of(&rows[i]), recalled, rows[i + 1].keys, column, size);
             before = after;
