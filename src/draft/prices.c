@@ -4,11 +4,6 @@
 
 #include "base/size.h"
 
-/* A measurement moves its point this far, by a factor of 2 at most. A point that looks dearer than
- * the one just measured drifts towards it, so that a passing hitch does not rule it out for good.
- */
-static const double learning_rate = 0.3, drift = 0.02;
-
 static uint32_t rows_at(uint32_t point)
 {
     return point < 2 ? point : (2 + point % 2) << (point / 2 - 1);
@@ -46,19 +41,12 @@ void ps_prices_update(ps_prices *prices, const ps_cost_model *costs, ps_pass_loa
     }
 }
 
-/* The point at or after `n_more`, from 1, and how near that is to it rather than the one before. */
-static uint32_t locate(const ps_prices *prices, uint32_t n_more, double *share)
+/* Between the nearest points or edges. */
+double ps_prices_at(const ps_prices *prices, uint32_t n_more)
 {
     uint32_t i = 1;
     while (i + 1 < prices->n_points && rows_at(i) < n_more)
         i++;
-    *share = ((double)n_more - rows_at(i - 1)) / (rows_at(i) - rows_at(i - 1));
-    return i;
-}
-
-/* The model's figure, between the nearest points or edges. `i` is as `locate` gave it. */
-static double predicted_at(const ps_prices *prices, uint32_t i, uint32_t n_more)
-{
     double rows[2] = {rows_at(i - 1), rows_at(i)};
     double seconds[2] = {prices->predicted[i - 1], prices->predicted[i]};
     for (uint32_t e = 0; e < prices->n_edges; e++) {
@@ -69,37 +57,4 @@ static double predicted_at(const ps_prices *prices, uint32_t i, uint32_t n_more)
         }
     }
     return seconds[0] + (seconds[1] - seconds[0]) * (n_more - rows[0]) / (rows[1] - rows[0]);
-}
-
-double ps_prices_at(const ps_prices *prices, uint32_t n_more)
-{
-    double share;
-    const uint32_t i = locate(prices, n_more, &share);
-    const double before = (1 - share) * prices->predicted[i - 1];
-    const double after = share * prices->predicted[i];
-    const double corrected = before * exp(prices->excess[i - 1]) + after * exp(prices->excess[i]);
-    if (!prices->n_edges || corrected == 0)
-        return corrected;
-    return predicted_at(prices, i, n_more) * corrected / (before + after);
-}
-
-/* A point not yet measured is taken to be like the last if it is larger, and no worse if smaller.
- * So smaller passes get their turn wherever the model was too hopeful. */
-void ps_prices_learn(ps_prices *prices, uint32_t n_more, double seconds)
-{
-    const double error = log(seconds / ps_prices_at(prices, n_more));
-    if (!isfinite(error))
-        return;
-    double share;
-    uint32_t point = locate(prices, n_more, &share);
-    point -= share < 0.5;
-    const double excess = prices->excess[point] += learning_rate * fmin(fmax(error, -M_LN2), M_LN2);
-    prices->is_measured[point] = true;
-    for (uint32_t i = 0; i < PS_PRICE_POINTS; i++) {
-        double *other = &prices->excess[i];
-        if (!prices->is_measured[i])
-            *other = i > point ? excess : fmin(*other, excess);
-        else if (*other > excess)
-            *other += drift * (excess - *other);
-    }
 }

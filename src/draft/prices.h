@@ -1,5 +1,6 @@
-/* What a pass costs with more rows in it: the cost model's figures at some counts, each corrected
- * by the passes measured there, since real kernels have steps that the model may lack. */
+/* What a pass costs with more rows in it: the cost model's figures at some counts. No pass is timed
+ * for them, since on a GPU the number of rows changes the rounding, and so could change the text.
+ */
 #pragma once
 
 #include "plan/cost.h"
@@ -11,8 +12,6 @@ typedef struct {
     ps_pass_load base;
     uint32_t n_points;
     double predicted[PS_PRICE_POINTS];
-    double excess[PS_PRICE_POINTS]; /* the logarithm of measured over predicted */
-    bool is_measured[PS_PRICE_POINTS];
     /* Where the GPU has a curve, its steps fall between the points. These are the model's figures
      * on both sides of each step, by rising rows. */
     struct {
@@ -28,5 +27,3 @@ void ps_prices_update(ps_prices *prices, const ps_cost_model *costs, ps_pass_loa
                       uint32_t most, uint32_t most_with_logits);
 
 double ps_prices_at(const ps_prices *prices, uint32_t n_more);
-
-void ps_prices_learn(ps_prices *prices, uint32_t n_more, double seconds);

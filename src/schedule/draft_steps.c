@@ -15,14 +15,11 @@ static const double far_behind = 0.25, safe_tokens = 2;
  */
 static const double likely_saving = 0.5;
 
-static ps_status run(ps_drafter *d, bool is_guessing, ps_pass_results *results, ps_tally *tally,
-                     ps_error *err)
+static ps_status run(ps_drafter *d, ps_pass_results *results, ps_tally *tally, ps_error *err)
 {
     ps_tally own = {0};
     d->draft.pass.n_top = PS_MAX_TOP;
     PS_TRY(ps_muster_run(&d->draft, results, &own, err));
-    if (is_guessing && own.n_rows <= d->draft.workload->tree_rows)
-        ps_prices_learn(&d->prices[PS_DRAFT], (uint32_t)own.n_rows, own.device_seconds);
     tally->device_seconds += own.device_seconds;
     tally->predicted.seconds += own.predicted.seconds;
     return PS_OK;
@@ -155,7 +152,7 @@ ps_status ps_drafter_read(ps_drafter *drafter, ps_flight *const *flights, uint32
         }
         ps_pass_results results = {0};
         if (d->draft.pass.n_rows)
-            PS_TRY(run(d, n_reached > 0, &results, tally, err));
+            PS_TRY(run(d, &results, tally, err));
         for (uint32_t i = 0; i < n_reached; i++)
             take_guesses(d, d->step[i], &results.scores[i], d->step_rows[i], 0);
     }
@@ -246,7 +243,7 @@ ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *t
         d->n_stepped += count;
         *seconds += ps_prices_at(prices, count);
         ps_pass_results results;
-        PS_TRY(run(d, true, &results, tally, err));
+        PS_TRY(run(d, &results, tally, err));
         for (uint32_t i = 0; i < count; i++)
             take_guesses(d, d->step[i], &results.scores[i], i, cull.bar);
     }

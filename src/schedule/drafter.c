@@ -149,7 +149,7 @@ ps_cull ps_drafter_cull(ps_drafter *drafter)
     ps_cull best = {0};
     for (ps_cull tried = {0}; tried.count < PS_MIN(n_ranked, drafter->most_nodes);) {
         tried.tokens += ranking[tried.count++]->reach;
-        /* Noise in the prices must not make rows seem better than free. */
+        /* A step in the prices must not make rows seem better than free. */
         tried.worth = tried.tokens -
                       drafter->rate * fmax(extra_seconds(drafter, tried.count, tried.tokens), 0);
         if (drafter->drafting.is_fixed || tried.worth > best.worth)
@@ -303,6 +303,6 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
 
 void ps_drafter_learn(ps_drafter *drafter, double seconds)
 {
-    if (drafter->forest.n_roots)
-        ps_prices_learn(&drafter->prices[PS_TARGET], drafter->n_chosen, seconds);
+    (void)drafter;
+    (void)seconds;
 }

@@ -19,7 +19,7 @@ struct ps_drafter {
     ps_muster *target;
     ps_muster draft;
 
-    /* What has been learned. */
+    /* What has been learned, all by counting. */
     ps_acceptance acceptance;
     ps_lookup lookup;
     ps_prices prices[PS_MODELS];

@@ -147,24 +147,17 @@ static void chances_converge_on_how_the_target_picks(void **state)
     }
 }
 
-static void prices_follow_a_step_that_the_model_lacks(void **state)
+static void prices_lie_between_the_nearest_points_and_edges(void **state)
 {
     (void)state;
-    ps_prices prices = {.n_points = 9}; /* up to 16 rows */
-    for (uint32_t i = 0; i < prices.n_points; i++)
-        prices.predicted[i] = 1;
-    for (int n = 0; n < 20; n++)
-        ps_prices_learn(&prices, 2, 1.5);
-    assert_true(fabs(ps_prices_at(&prices, 16) - 1.5) < 0.01);
-    for (int n = 0; n < 20; n++)
-        ps_prices_learn(&prices, 8, 4);
-    assert_true(fabs(ps_prices_at(&prices, 2) - 1.5) < 0.01);
-    assert_true(fabs(ps_prices_at(&prices, 8) - 4) < 0.01);
-
-    /* Neither a stall nor a clock that did not move leaves much of a mark. */
-    ps_prices_learn(&prices, 8, 4000);
-    ps_prices_learn(&prices, 8, 0);
-    assert_true(ps_prices_at(&prices, 8) > 4 && ps_prices_at(&prices, 8) < 5);
+    /* At 0, 1, 2, 3, 4, 6, 8, 12 and 16 rows, with a step from 9 rows to 10. */
+    const ps_prices prices = {.n_points = 9,
+                              .predicted = {1, 1, 1, 1, 2, 3, 3, 9, 13},
+                              .edges = {{9, 3}, {10, 8}},
+                              .n_edges = 2};
+    static const double wanted[] = {1, 1, 1, 1, 2, 2.5, 3, 3, 3, 3, 8, 8.5, 9, 10, 11, 12, 13};
+    for (uint32_t n_more = 0; n_more < PS_COUNT(wanted); n_more++)
+        assert_true(ps_prices_at(&prices, n_more) == wanted[n_more]);
 }
 
 int main(void)
@@ -174,7 +167,7 @@ int main(void)
         cmocka_unit_test(the_first_guess_follows_the_longest_repeat),
         cmocka_unit_test(repeats_are_trusted_as_far_as_they_have_been_right),
         cmocka_unit_test(chances_converge_on_how_the_target_picks),
-        cmocka_unit_test(prices_follow_a_step_that_the_model_lacks),
+        cmocka_unit_test(prices_lie_between_the_nearest_points_and_edges),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
