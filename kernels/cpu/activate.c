@@ -1,24 +1,22 @@
+/* Activations. Every step is that of kernels/cuda/activate.cu, so that an expert gives the same
+ * bits on a GPU and on a CPU that has FMA. */
 #include "kernels/cpu/kernels.h"
 
 enum { ITEM_VALUES = 1024 };
 
-/* By comparisons, which let NaN through. */
-INLINE vf clamped_glu(vf x, vf up)
-{
-    const vf limit = v_splat(PS_GLU_LIMIT);
-    x = v_select(x > limit, limit, x);
-    up = v_select(up > limit, limit, v_select(up < -limit, -limit, up));
-    return x * v_sigmoid(PS_GLU_SLOPE * x) * (up + 1);
-}
-
-/* The others are x times the logistic function of something: (1 + tanh u) / 2 is that of 2u. */
+/* Each is x times the logistic function of something: (1 + tanh u) / 2 is that of 2u. */
 INLINE vf activate(vf x, vf up, ps_activation function)
 {
-    if (function == PS_CLAMPED_GLU)
-        return clamped_glu(x, up);
-    const float twice_root_2_over_pi = 1.59576912F;
-    const vf z = function == PS_SILU ? x : twice_root_2_over_pi * x * (1 + 0.044715F * x * x);
-    const vf e = v_exp((vf)((vu)z | 0x80000000));
+    const float twice_root_2_over_pi = 1.5957691216F;
+    vf z = function == PS_GELU ? twice_root_2_over_pi * x * v_fma(0.044715F * x, x, v_splat(1)) : x;
+    if (function == PS_CLAMPED_GLU) {
+        /* By comparisons, which let NaN through. */
+        const vf limit = v_splat(PS_GLU_LIMIT);
+        x = v_select(x > limit, limit, x);
+        z = PS_GLU_SLOPE * x;
+        up = v_select(up > limit, limit, v_select(up < -limit, -limit, up)) + 1;
+    }
+    const vf e = v_exp_of_degree((vf)((vu)z | 0x80000000), 7);
     return x * v_select(z < 0, e, v_splat(1)) / (1 + e) * up;
 }
 

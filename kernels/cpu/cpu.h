@@ -14,3 +14,6 @@ ps_status ps_cpu_open(ps_device **out, uint32_t n_threads, const char *isa, ps_e
 
 /* Gives its threads other than the caller, n_threads - 1 of them. They last until it is closed. */
 void ps_cpu_list_workers(const ps_device *cpu, pthread_t *workers);
+
+/* Whether its kernels fuse multiply-adds. Then quantised weights give the bits that a GPU gives. */
+bool ps_cpu_has_fma(const ps_device *cpu);

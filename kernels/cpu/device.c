@@ -195,3 +195,8 @@ void ps_cpu_list_workers(const ps_device *cpu, pthread_t *workers)
 {
     ps_pool_list_workers(((const cpu_device *)cpu)->pool, workers);
 }
+
+bool ps_cpu_has_fma(const ps_device *cpu)
+{
+    return ((const cpu_device *)cpu)->kernels->has_fma;
+}

@@ -14,6 +14,7 @@ typedef void ps_cpu_op_fn(const ps_cpu_context *context, const ps_op *op);
 
 typedef struct {
     const char *name;
+    bool has_fma;
     size_t (*workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
     ps_cpu_op_fn *run[PS_OP_KINDS];
 } ps_cpu_kernels;

@@ -10,6 +10,7 @@ static size_t workspace_bytes(const ps_op_limits *limits, uint32_t n_threads)
 
 const ps_cpu_kernels ISA(kernels) = {
     .name = ISA_NAME,
+    .has_fma = LANES > 1, /* all but the portable ones */
     .workspace_bytes = workspace_bytes,
     .run[PS_OP_MATMUL] = ISA(matmul),
     .run[PS_OP_NORM] = ISA(norm),

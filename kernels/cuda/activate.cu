@@ -1,4 +1,5 @@
 /* Value by value: activations, gates, and quantising alone. */
+#include "base/choose_experts.h"
 #include "kernels/cuda/quantise.cuh"
 
 namespace
@@ -6,7 +7,8 @@ namespace
 
 constexpr uint32_t ACTIVATE_THREADS = 128;
 
-/* GELU too is x times a sigmoid, since (1 + tanh u) / 2 is the sigmoid of 2u. */
+/* GELU too is x times a sigmoid, since (1 + tanh u) / 2 is the sigmoid of 2u. Every step is that
+ * of kernels/cpu/activate.c, so that an expert gives the same bits on either. */
 PS_INLINE float activated(float x, float up, ps_activation function)
 {
     constexpr float twice_root_2_over_pi = 1.5957691216F;
@@ -17,7 +19,8 @@ PS_INLINE float activated(float x, float up, ps_activation function)
         u = PS_GLU_SLOPE * x;
         up = (fabsf(up) > PS_GLU_LIMIT ? copysignf(PS_GLU_LIMIT, up) : up) + 1;
     }
-    return times_sigmoid(x, u) * up;
+    const float e = fabsf(u) > 60 ? 0 : ps_portable_exp(-fabsf(u));
+    return x * (u < 0 ? e : 1) / (1 + e) * up;
 }
 
 /* Four values for each thread: every width is a multiple of that. */

@@ -39,6 +39,7 @@ cli_sources = files(
   'plan_words.c',
   'probe.c',
   'rates.c',
+  'repeating.c',
   'run.c',
   'selftest.c',
   'selftest_model.c',

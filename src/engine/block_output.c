@@ -25,12 +25,14 @@ static ps_status find_logits(const ps_step *s, const ps_picks *picks)
 
 /* The logits never exist together: each stretch goes through the FFN's scratch, and is as long as
  * that allows for so many rows. Stretches decide the order of sums. So where budgets decide which
- * slices are joined, stretches also end wherever a slice does. */
+ * slices are joined, stretches also end wherever a slice does. On the CPU only a draft's stretches
+ * follow the rows, so that no other request changes a score. */
 static ps_status find_scores(const ps_step *s, const ps_picks *picks)
 {
     const ps_activations *a = &s->bench->activations;
-    const size_t stretch =
-        (size_t)s->bench->shape->dims[PS_DIM_HIDDEN] * (a->round_rows / picks->count);
+    const bool follows_rows = !s->bench->is_host || s->bench->workload->is_resident;
+    const size_t stretch = (size_t)s->bench->shape->dims[PS_DIM_HIDDEN] *
+                           (follows_rows ? a->round_rows / picks->count : 1);
     ps_matmul_op op;
     PS_TRY(gather(s, picks, a->up, &op));
     const ps_product whole = op.products[0];

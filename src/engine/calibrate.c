@@ -80,7 +80,7 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
 }
 
 /* Times homes that could not be pinned on their whole way, of which staging is the slow part. */
-ps_status ps_engine_calibrate_staging(ps_engine *engine, ps_error *err)
+static ps_status time_staging(ps_engine *engine, ps_error *err)
 {
     if (ps_supply_loading(engine->supply).n_empty)
         return PS_OK;
@@ -324,12 +324,26 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
+static void steady_rates(ps_engine *engine)
+{
+    if (engine->config.steady_rates)
+        engine->config.steady_rates(&engine->config, &engine->profile);
+}
+
+ps_status ps_engine_calibrate_staging(ps_engine *engine, ps_error *err)
+{
+    PS_TRY(time_staging(engine, err));
+    if (engine->profile.staged_bytes)
+        steady_rates(engine);
+    return PS_OK;
+}
+
 ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
 {
     static ps_status (*const steps[])(ps_engine *, ps_error *) = {
         time_link,
         time_gpu, /* while the card is still warm */
-        ps_engine_calibrate_staging,
+        time_staging,
         time_disk,
         time_cpu,
         ps_engine_calibrate_experts,
@@ -342,5 +356,6 @@ ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err)
         PS_TRY(ps_monitor_progress(engine->config.monitor,
                                    (ps_progress){"timing", i + 1, PS_COUNT(steps), false}, err));
     }
+    steady_rates(engine);
     return PS_OK;
 }

@@ -7,7 +7,7 @@
 #include "prefetch/topology.h"
 
 /* All borrowed for the engine's life. */
-typedef struct {
+typedef struct ps_engine_config {
     const ps_model *model;
     ps_device *device;
     ps_device *cpu; /* as the sizing had it */
@@ -19,6 +19,8 @@ typedef struct {
     ps_trace *trace;          /* or NULL */
     const ps_monitor *monitor;
     bool loads_in_pass; /* a dense model's homes are filled as the first pass comes to them */
+    /* Called whenever the engine has timed some rates, which it may replace; or NULL. */
+    void (*steady_rates)(const struct ps_engine_config *config, ps_profile *timed);
 } ps_engine_config;
 
 typedef struct ps_engine ps_engine;

@@ -294,15 +294,23 @@ static void fill_round(const layer *l, ps_round *round, uint32_t *expert, uint32
     }
 }
 
+/* As a ps_round has it. cuBLAS rounds in its own way. */
+static uint32_t most_alike(const layer *l)
+{
+    const ps_device *gpu = l->mixture->config.gpu;
+    for (uint32_t step = 1; gpu && l->ways.may_stay && step < PS_ROW_STEPS; step++)
+        if (ps_paths_use_blas(&gpu->paths, PS_Q8_0, 1U << step))
+            return 1U << (step - 1);
+    return 0;
+}
+
 static ps_status run_rounds(const layer *l, ps_progress progress)
 {
     ps_mixture *mixture = l->mixture;
     const ps_mixture_config *config = &mixture->config;
-    ps_round round = {mixture->depot,
-                      config->model->experts,
-                      {config->benches[PS_VRAM], config->benches[PS_RAM]},
-                      l->side,
-                      .jobs = mixture->jobs};
+    ps_round round = {
+        mixture->depot, config->model->experts, {config->benches[PS_VRAM], config->benches[PS_RAM]},
+        l->side,        most_alike(l),          .jobs = mixture->jobs};
     bool is_uploading = false;
     for (uint32_t expert = 0, at = 0; at < l->routing->ends[l->size->count - 1];) {
         PS_TRY(ps_monitor_progress(config->monitor, progress, l->err));

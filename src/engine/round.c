@@ -15,6 +15,14 @@ static ps_tier tier_of(ps_way way)
     return way < PS_WAY_AT_HOME ? PS_VRAM : PS_RAM;
 }
 
+bool ps_expert_is_quantised(const ps_expert *expert)
+{
+    bool is = true;
+    for (size_t i = 0; i < PS_EXPERT_WEIGHTS; i++)
+        is &= ps_quant_find(expert->weights[i].type)->block_values > 1;
+    return is;
+}
+
 static ps_product product(const group *g, uint32_t part, size_t which, float *y)
 {
     const ps_weight *weight = &g->experts[part]->weights[which];
@@ -57,6 +65,27 @@ ps_status ps_round_rehearse(const ps_workbench *bench, const ps_expert *expert,
     return compute(bench, &(group){{expert}, {image}, {n_rows}, .n_parts = 1}, err);
 }
 
+/* In pieces where the whole of an expert's rows would round differently on the two sides. */
+static ps_status compute_alike(const ps_round *round, ps_tier tier, const group *whole,
+                               ps_error *err)
+{
+    group g = {.first_row = whole->first_row};
+    for (uint32_t i = 0, row = whole->first_row; i < whole->n_parts; i++) {
+        const bool is_cut =
+            tier == PS_VRAM && round->most_alike && ps_expert_is_quantised(whole->experts[i]);
+        for (uint32_t n_left = whole->n_rows[i], n; n_left > 0; n_left -= n, row += n) {
+            if (g.n_parts == PS_MAX_PARTS) {
+                PS_TRY(compute(round->benches[tier], &g, err));
+                g = (group){.first_row = row};
+            }
+            g.experts[g.n_parts] = whole->experts[i];
+            g.images[g.n_parts] = whole->images[i];
+            g.n_rows[g.n_parts++] = n = is_cut ? PS_MIN(n_left, round->most_alike) : n_left;
+        }
+    }
+    return compute(round->benches[tier], &g, err);
+}
+
 /* Acquires up to PS_MAX_PARTS jobs of one way, computes them, and lets them go. */
 static ps_status run_jobs(const ps_round *round, const ps_expert_job *const *jobs, uint32_t n_jobs,
                           double *cpu_seconds, ps_error *err)
@@ -74,7 +103,7 @@ static ps_status run_jobs(const ps_round *round, const ps_expert_job *const *job
             finished[n_finished++] = jobs[i]->item;
     }
     const double began = ps_clock_seconds();
-    PS_TRY(compute(round->benches[tier], &g, err));
+    PS_TRY(compute_alike(round, tier, &g, err));
     *cpu_seconds += tier == PS_RAM ? ps_clock_seconds() - began : 0;
     return ps_depot_release(round->depot, finished, n_finished, tier, err);
 }

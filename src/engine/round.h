@@ -31,10 +31,16 @@ typedef struct {
     const ps_expert *experts;             /* by item */
     const ps_workbench *benches[PS_DISK]; /* by tier */
     ps_tier side;                         /* that has the tiles */
+    /* If the CPU may compute them too, the most rows of quantised weights that a GPU multiplies as
+     * the CPU does. Otherwise 0. */
+    uint32_t most_alike;
     ps_expert_job *jobs; /* by rising item, with no more rows than any side's scratch */
     uint32_t n_jobs;
     size_t n_rows_before; /* in the layer's earlier rounds */
 } ps_round;
+
+/* Then it gives the same bits on a GPU and on a CPU that has FMA. */
+bool ps_expert_is_quantised(const ps_expert *expert);
 
 /* The experts are claimed, and those that RAM lacks are expected. If the CPU helps a GPU, the
  * host's tiles have the FFN's input, and no upload from its scratch is under way. Adds the CPU's

@@ -1,5 +1,5 @@
 /* Passes of many sequences and of trees, on a tiny random model: each row's logits must be those
- * of its own path, fed alone. */
+ * of its own path, fed alone, bit for bit. */
 #include "tests/support/unit.h"
 
 #include <math.h>
@@ -78,19 +78,18 @@ static void check_pass(rig *r, const ps_row *rows, const path *paths, uint32_t n
         assert_ok(ps_engine_logits(r->engine, &i, 1, &results.logits, &(ps_tally){0}, &err));
         memcpy(together[i], results.logits, sizeof *together);
     }
-    /* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
     for (uint32_t i = 0; i < n_rows; i++) {
         const float *alone = rig_logits(r, paths[i].tokens, paths[i].length) +
                              (size_t)(paths[i].length - 1) * N_VOCAB;
         const bool has_logits =
             rows[i].wants == PS_WANTS_LOGITS || rows[i].wants == PS_WANTS_LOGITS_LATER;
         for (size_t v = 0; has_logits && v < N_VOCAB; v++)
-            require(fabsf(together[i][v] - alone[v]) < 5e-3F, "row %u: %g, alone %g", i,
-                    together[i][v], alone[v]);
+            require(ps_float_bits(together[i][v]) == ps_float_bits(alone[v]),
+                    "row %u: %a, alone %a", i, together[i][v], alone[v]);
         if (rows[i].wants != PS_WANTS_SCORE)
             continue;
         const double logprob = scores[i].target - scores[i].peak - logf(scores[i].total);
-        require(fabs(logprob - rig_logprob(alone, rows[i].target)) < 5e-3, "row %u", i);
+        require(fabs(logprob - rig_logprob(alone, rows[i].target)) < 1e-5, "row %u", i);
     }
 }
 

@@ -3,8 +3,9 @@
 
 #include "tests/schedule/jobs.h"
 
-/* Logits are about 1. The order of sums may round a key, held as f16, the other way. */
-static const double tolerance = 5e-3;
+/* The logits are the same bits. A log-probability is summed in float, and its reference in double.
+ */
+static const double tolerance = 1e-5;
 
 static job j;
 static uint64_t most_tokens; /* from one pass */
@@ -195,7 +196,7 @@ static void a_task_starts_as_soon_as_another_ends(void **state)
 }
 
 /* The same model is a perfect draft, and one of another architecture a useless one. */
-static void guesses_change_no_token(void **state)
+static void guesses_change_no_bit(void **state)
 {
     const char *const drafts[] = {arch(), has_states(*state) ? "falcon" : "qwen35", NULL};
     const rig *judge = *state;
@@ -214,7 +215,7 @@ static void guesses_change_no_token(void **state)
                                             1 + ps_random_below(&random, 64));
         workload.kept_pages = PS_MAX(workload.kept_pages, 1);
         const ps_phases plain = run(*state, workload);
-        const uint64_t token_digest = j.token_digest;
+        const uint64_t token_digest = j.token_digest, digest = j.digest;
 
         const uint32_t n_nodes = 1 + ps_random_below(&random, trial % 2 ? 90 : 8);
         ps_workload roomy = ps_drafting_workload(workload, n_nodes, trial % 4 == 1);
@@ -224,6 +225,7 @@ static void guesses_change_no_token(void **state)
         j.drafting = (ps_drafting){.looks_up = trial % 7, .is_fixed = trial % 6 != 5};
         const ps_phases drafted = run_drafting(*state, roomy, drafts[trial % 3]);
         assert_int_equal(j.token_digest, token_digest);
+        assert_int_equal(j.digest, digest);
         assert_int_equal(drafted.decode.n_rows, plain.decode.n_rows);
         n_saved[trial % 3] += plain.decode.n_passes - drafted.decode.n_passes;
     }
@@ -256,7 +258,7 @@ int main(void)
         cmocka_unit_test(a_turn_goes_on_from_the_last),
         cmocka_unit_test(scoring_keeps_no_kv_and_fills_one_pass),
         cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
-        cmocka_unit_test(guesses_change_no_token),
+        cmocka_unit_test(guesses_change_no_bit),
         cmocka_unit_test(a_perfect_draft_is_followed_beyond_a_depth_of_32),
     };
     int n_failed = 0;

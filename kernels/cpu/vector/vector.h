@@ -192,21 +192,27 @@ INLINE float v_highest(vf v)
 #define ROUNDER 0x1.8p23F
 
 /* For x <= 0, to within about 2^-22. Zero below -60, which keeps slow subnormals out of the sums
- * that follow. */
-INLINE vf v_exp(vf x)
+ * that follow. With a `degree` of 7 and FMA, it otherwise has the bits of ps_portable_exp. */
+INLINE vf v_exp_of_degree(vf x, int degree)
 {
     const float log2_e = 1.44269504F, ln2_high = 0x1.62e4p-1F, ln2_low = 1.42860677e-6F;
     const vf rounded = v_fma(x, v_splat(log2_e), v_splat(ROUNDER));
     const vf n = rounded - ROUNDER;
     const vf r = v_fma(n, v_splat(-ln2_low), v_fma(n, v_splat(-ln2_high), x));
 
-    static const float taylor[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 1.0F / 2, 1, 1};
-    vf sum = v_splat(1.0F / 720);
+    static const float taylor[] = {1,         1,          1.0F / 2,   1.0F / 6,
+                                   1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040};
+    vf sum = v_splat(taylor[degree]);
     UNROLL
-    for (int i = 0; i < 6; i++)
+    for (int i = degree - 1; i >= 0; i--)
         sum = v_fma(sum, r, v_splat(taylor[i]));
     const vf two_to_n = (vf)(((vu)rounded + 127) << 23);
     return v_select(x < -60, (vf){0}, sum * two_to_n);
+}
+
+INLINE vf v_exp(vf x)
+{
+    return v_exp_of_degree(x, 6);
 }
 
 INLINE vf v_sigmoid(vf x)

@@ -1,5 +1,7 @@
 /* A result of quantised weights has the same bits from every kernel that op.h binds to one order of
- * sums: the GPU's for few rows, its fused ones, and the CPU's with FMA. */
+ * sums: the GPU's for few rows, its fused ones, and the CPU's with FMA. So has an
+ * activation, and therefore a whole expert. */
+#include <math.h>
 #include <stdio.h>
 
 #include "base/size.h"
@@ -47,6 +49,21 @@ static void compare(ps_device *device, trial *t, const void *const *wanted, cons
     placement_destroy(&p);
 }
 
+static void compare_cpus(trial *t, const void *const *wanted, const char *label)
+{
+    static const char *const isas[] = {"avx2", "avx512"};
+    for (size_t i = 0; i < PS_COUNT(isas); i++) {
+        ps_device *cpu;
+        ps_error err;
+        if (ps_cpu_open(&cpu, 1, isas[i], &err) != PS_OK) {
+            require(i > 0, "%s", err.message); /* the emulator needs AVX2 too */
+            continue;
+        }
+        compare(cpu, t, wanted, label, isas[i]);
+        cpu->api->close(cpu);
+    }
+}
+
 static void compare_kernels(const check_case *item, bool with_matvec, bool with_cpu)
 {
     static trial t;
@@ -62,17 +79,8 @@ static void compare_kernels(const check_case *item, bool with_matvec, bool with_
     take_only(PS_PATHS);
     if (with_matvec)
         compare(gpu, &t, wanted, item->name, "the matvec kernel");
-    static const char *const isas[] = {"avx2", "avx512"};
-    for (size_t i = 0; with_cpu && i < PS_COUNT(isas); i++) {
-        ps_device *cpu;
-        ps_error err;
-        if (ps_cpu_open(&cpu, 1, isas[i], &err) != PS_OK) {
-            require(i > 0, "%s", err.message); /* the emulator needs AVX2 too */
-            continue;
-        }
-        compare(cpu, &t, wanted, item->name, isas[i]);
-        cpu->api->close(cpu);
-    }
+    if (with_cpu)
+        compare_cpus(&t, wanted, item->name);
     trial_judge(&t, wanted, item->name);
     placement_destroy(&first);
     trial_destroy(&t);
@@ -117,11 +125,35 @@ static void tables_of_experts(void **state)
     assert_true(n_compared > 0);
 }
 
+/* Within reach of the limits of the clamp, and of where e^x is taken for zero. */
+static void activations(void **state)
+{
+    (void)state;
+    static trial t;
+    static placement first;
+    for (ps_activation function = PS_SILU; function <= PS_CLAMPED_GLU; function++) {
+        for (uint32_t reach = 1; reach <= 100; reach *= 10) {
+            const void *wanted[MAX_BUFFERS];
+            const activate_shape shape = {20000, function, true, (float)reach};
+            build_shape(&t, gpu, "activate/", (case_shape){.activate = shape});
+            for (size_t i = 0; i < shape.n; i++) /* a NaN's bits are each device's own */
+                if (isnan(t.op.activate.x[i] + t.op.activate.up[i]))
+                    t.op.activate.x[i] = ((float *)t.op.activate.up)[i] = -0.0F;
+            placement_create(&first, gpu, &t, false);
+            placement_run(&first, &t, wanted, "activate");
+            compare_cpus(&t, wanted, "activate");
+            placement_destroy(&first);
+            trial_destroy(&t);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_shapes_of_every_type),
         cmocka_unit_test(tables_of_experts),
+        cmocka_unit_test(activations),
     };
     return cmocka_run_group_tests(tests, start, stop);
 }

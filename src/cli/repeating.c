@@ -1,0 +1,121 @@
+#include "cli/repeating.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/store.h"
+#include "batch/digest.h"
+#include "cli/write.h"
+#include "engine/round.h"
+#include "kernels/cpu/cpu.h"
+
+enum { VERSION = 1 };
+
+/* All that an engine may time. */
+static const struct {
+    const char *name;
+    size_t offset;
+} rates[] = {
+    {"gpu_memory_rate", offsetof(ps_profile, processors[PS_VRAM].memory_rate)},
+    {"gpu_product_rate", offsetof(ps_profile, processors[PS_VRAM].product_rate)},
+    {"cpu_memory_rate", offsetof(ps_profile, processors[PS_RAM].memory_rate)},
+    {"cpu_product_rate", offsetof(ps_profile, processors[PS_RAM].product_rate)},
+    {"cpu_attention_rate", offsetof(ps_profile, processors[PS_RAM].attention_rate)},
+    {"disk_rate", offsetof(ps_profile, disk_rate)},
+    {"link_rate", offsetof(ps_profile, link_rate)},
+    {"staging_rate", offsetof(ps_profile, staging_rate)},
+    {"shared_rate", offsetof(ps_profile, shared_rate)},
+    {"handover_seconds", offsetof(ps_profile, handover_seconds)},
+};
+
+static double *rate_in(ps_profile *profile, size_t i)
+{
+    return (double *)((char *)profile + rates[i].offset);
+}
+
+static uint64_t digest_text(uint64_t digest, const char *text)
+{
+    return ps_digest_bytes(digest, text, strlen(text));
+}
+
+/* A timing holds for one model on the same devices, beside the same probed rates. A product is
+ * timed on at most a tile's rows, and few rows say little about many. */
+static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_error *err)
+{
+    uint64_t digest = digest_text(config->model->bytes, config->model->gguf->path);
+    digest = digest_text(digest_text(digest, config->device->name), config->device->bus_id);
+    digest = ps_digest_bytes(digest, &config->device->paths, sizeof config->device->paths);
+    digest = digest_text(digest, config->cpu ? config->cpu->name : "");
+    digest = ps_digest_number(digest, config->plan->mode);
+    digest = ps_digest_number(digest, config->plan->n_far_kv > 0);
+    digest = ps_digest_number(digest, ps_row_step(config->sizing->workload.tile_rows));
+    ps_profile given = config->profile;
+    for (size_t i = 0; i < PS_COUNT(rates); i++)
+        digest = ps_digest_bytes(digest, rate_in(&given, i), sizeof(double));
+    char name[48];
+    snprintf(name, sizeof name, "rates/%016" PRIx64 ".json", digest);
+    return ps_store_path(path, name, err);
+}
+
+/* `kept` is the file's object, which gains the rates that it lacks. */
+static ps_status exchange(json_t *kept, bool *is_changed, ps_profile given, ps_profile *timed,
+                          ps_error *err)
+{
+    for (size_t i = 0; i < PS_COUNT(rates); i++) {
+        double *rate = rate_in(timed, i);
+        const float first = (float)json_number_value(json_object_get(kept, rates[i].name));
+        const bool is_kept = first > 0 && isfinite(first);
+        if (*rate == *rate_in(&given, i) || !(*rate > 0 && isfinite(*rate)))
+            continue;
+        *rate = is_kept ? first : (float)*rate; /* the file's nine digits hold a float exactly */
+        *is_changed |= !is_kept;
+        if (json_object_set_new(kept, rates[i].name, json_real(*rate)) != 0)
+            return ps_fail_memory(err, "the rates");
+    }
+    return PS_OK;
+}
+
+static ps_status keep_rates(const ps_engine_config *config, ps_profile *timed, ps_error *err)
+{
+    char path[PATH_MAX];
+    PS_TRY(locate(path, config, err));
+    json_t *kept = json_load_file(path, 0, NULL);
+    const json_int_t version = json_integer_value(json_object_get(kept, "version"));
+    if (version != VERSION) {
+        json_decref(kept);
+        if (version > VERSION)
+            return ps_fail(err, PS_UNSUPPORTED, "%s is from a newer penstock", path);
+        kept = json_pack("{si}", "version", VERSION);
+    }
+    bool is_changed = false;
+    ps_status status = exchange(kept, &is_changed, config->profile, timed, err);
+    if (status == PS_OK && is_changed)
+        status = ps_store_prepare(path, err);
+    if (status == PS_OK && is_changed)
+        status = ps_write_json(NULL, path, json_incref(kept), JSON_INDENT(2), err);
+    json_decref(kept);
+    return status;
+}
+
+void ps_repeat_first_rates(const ps_engine_config *config, ps_profile *timed)
+{
+    ps_error err;
+    if (!config->device->is_host && keep_rates(config, timed, &err) != PS_OK)
+        ps_monitor_notice(
+            config->monitor,
+            "the rates timed at load are not kept, so the next run may round differently: %s",
+            err.message);
+}
+
+bool ps_heat_could_change_bits(const ps_model *model, const ps_plan *plan, const ps_device *helper)
+{
+    if (plan->device_tier != PS_VRAM || plan->mode == PS_MODE_STREAM || !helper)
+        return false;
+    bool could = !ps_cpu_has_fma(helper);
+    for (uint32_t i = 0; i < ps_model_count_experts(model); i++)
+        could |= !ps_expert_is_quantised(&model->experts[i]);
+    return could;
+}
