@@ -4,7 +4,7 @@ uring_dep = declare_dependency(dependencies: dependency('liburing'),
 prefetch_libraries = [base_dep, cpu_dep, uring_dep, dependency('hwloc')]
 prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
-    files('depot.c', 'depot_load.c', 'depot_moves.c', 'feeder.c', 'files.c',
+    files('commit.c', 'depot.c', 'depot_load.c', 'depot_moves.c', 'feeder.c', 'files.c',
       'filler.c', 'hop.c', 'image.c', 'milestones.c', 'reader.c', 'ring.c', 'roster.c', 'staging.c',
       'streamer.c', 'topology.c'),
     dependencies: prefetch_libraries),

@@ -96,6 +96,17 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     return PS_OK;
 }
 
+/* All of the host's arena but the homes, which loading writes. */
+static ps_status start_commit(ps_engine *engine, ps_error *err)
+{
+    const ps_side *host = &engine->sides[PS_RAM];
+    const ps_commit_span spans[PS_COMMIT_SPANS] = {
+        {host->memory, (size_t)(host->homes - host->memory)},
+        {host->experts, host->memory_bytes - (size_t)(host->experts - host->memory)},
+    };
+    return ps_commit_start(&engine->commit, spans, err);
+}
+
 static size_t host_activation_bytes(const ps_engine *engine)
 {
     return (size_t)(engine->sides[PS_RAM].homes - engine->sides[PS_RAM].kv);
@@ -226,6 +237,10 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     const ps_engine_config *config = &engine->config;
     PS_TRY(open_files(engine, err));
     PS_TRY(take_memory(engine, err));
+    /* RAM is committed while the weights load, but not while rates are timed. */
+    const bool preloads = !config->loads_in_pass || config->model->experts;
+    if (preloads)
+        PS_TRY(start_commit(engine, err));
 
     ps_supply_config supply = {
         .model = config->model,
@@ -253,13 +268,15 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     const bool are_small = host_activation_bytes(engine) <= SMALL_ACTIVATIONS_MIB * PS_MIB;
     if (engine->pinned && are_small)
         pin_activations(engine);
-    if (!config->loads_in_pass || engine->mixture)
+    if (preloads)
         PS_TRY(ps_supply_preload(engine->supply, err));
     if (engine->pinned && !are_small)
         pin_activations(engine);
     if (engine->mixture)
         PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));
-    return ps_engine_calibrate(engine, err);
+    PS_TRY(ps_commit_wait(engine->commit, config->monitor, err));
+    PS_TRY(ps_engine_calibrate(engine, err));
+    return preloads ? PS_OK : start_commit(engine, err);
 }
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err)
@@ -291,6 +308,7 @@ void ps_engine_destroy(ps_engine *engine)
         return;
     ps_side *host = &engine->sides[PS_RAM];
     ps_side *gpu = &engine->sides[PS_VRAM];
+    ps_commit_destroy(engine->commit);
     close_queue(gpu);
     close_queue(host);
     ps_kv_destroy(engine->kv);

@@ -8,6 +8,7 @@
 #include "engine/kv.h"
 #include "engine/mixture.h"
 #include "engine/supply.h"
+#include "prefetch/commit.h"
 
 /* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
  * the twins among its activations. */
@@ -31,6 +32,7 @@ struct ps_engine {
     uint32_t n_files;
     ps_side sides[PS_DISK];
     ps_side *near; /* the GPU's, if there is one */
+    ps_commit *commit;
     uint8_t *bounce;
     uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 typedef struct {
-    uint64_t ram_bytes;     /* that can be taken now; page cache counts as free */
+    uint64_t ram_bytes;     /* that can be taken now; the page cache and ZFS's count as free */
     const char *ram_origin; /* the limit that applied, in a few words */
     uint32_t n_cpus;        /* the control group's quota, rounded up; UINT32_MAX for none */
     uint64_t ram_budget;

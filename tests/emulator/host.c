@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "engine/engine.h"
 #include "kernels/cpu/cpu.h"
+#include "prefetch/commit.h"
 #include "prefetch/image.h"
 #include "prefetch/reader.h"
 #include "prefetch/staging.h"
@@ -58,6 +59,14 @@ ps_status __wrap_ps_host_memory_alloc(const ps_topology *topology, uint8_t **out
         return ps_fail_memory(err, "a dry run's addresses");
     madvise(memory, bytes, MADV_NOHUGEPAGE);
     return PS_OK;
+}
+
+WRAP(ps_commit_start);
+ps_status __wrap_ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
+                                 ps_error *err)
+{
+    *out = NULL;
+    return is_dry() ? PS_OK : __real_ps_commit_start(out, spans, err);
 }
 
 WRAP(ps_reader_submit);

@@ -6,10 +6,13 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/random.h"
 #include "base/size.h"
 #include "plan/host.h"
+#include "plan/host_files.h"
 
 #define GROUP "sys/fs/cgroup/"
+#define COMMITS "MemAvailable: 125829120 kB\nCommitLimit: 8388608 kB\nCommitted_AS: 2097152 kB\n"
 
 typedef struct {
     const char *name, *text;
@@ -79,6 +82,70 @@ static void the_tightest_limit_applies(void **state)
           {GROUP "memory/box/memory.usage_in_bytes", "1073741824\n"},
           {GROUP "cpu/cpu.cfs_quota_us", "200000\n"},
           {GROUP "cpu/cpu.cfs_period_us", "100000\n"}}},
+        {8192, /* systemd's MemoryHigh=8G, on a slice */
+         "memory.high",
+         UINT32_MAX,
+         {{"proc/self/cgroup", "0::/a.slice/b.service\n"},
+          {GROUP "a.slice/memory.high", "8589934592\n"},
+          {GROUP "a.slice/b.service/memory.high", "max\n"},
+          {GROUP "a.slice/b.service/memory.max", "17179869184\n"}}},
+        {1024,
+         "memory limit",
+         UINT32_MAX,
+         {{GROUP "memory.high", "8589934592\n"}, {GROUP "memory.max", "1073741824"}}},
+        {122880,
+         "machine",
+         2,
+         {{"proc/self/cgroup", "6:cpuset:/other\n5:cpuacct,cpu:/box\n"},
+          {GROUP "cpu/box/cpu.cfs_quota_us", "200000\n"},
+          {GROUP "cpu/box/cpu.cfs_period_us", "100000\n"}}},
+        {2048, /* mounted together, with no link for each */
+         "cgroup",
+         3,
+         {{"proc/self/cgroup", "5:cpuacct,memory,cpu:/box\n"},
+          {GROUP "cpuacct,memory,cpu/box/memory.limit_in_bytes", "2147483648\n"},
+          {GROUP "cpuacct,memory,cpu/box/cpu.cfs_quota_us", "300000\n"},
+          {GROUP "cpuacct,memory,cpu/box/cpu.cfs_period_us", "100000\n"}}},
+        {1024, /* mounted elsewhere, from part of the way down, beside another group's mount */
+         "cgroup",
+         UINT32_MAX,
+         {{"proc/self/cgroup", "4:memory:/docker/ab/job\n"},
+          {"proc/self/mountinfo", "1 0 0:9 /docker/a /other rw - cgroup cgroup rw,memory\n"
+                                  "2 0 0:9 /docker/ab /cg rw shared:1 - cgroup cgroup rw,memory\n"},
+          {"other/memory.limit_in_bytes", "4096\n"},
+          {"cg/job/memory.limit_in_bytes", "1073741824\n"}}},
+        {1024, /* version 2 beside version 1 */
+         "memory.high",
+         UINT32_MAX,
+         {{"proc/self/cgroup", "1:name=systemd:/other\n0::/job\n"},
+          {"proc/self/mountinfo", "1 0 0:9 / /" GROUP "unified rw - cgroup2 cgroup2 rw\n"},
+          {GROUP "unified/job/memory.high", "1073741824\n"}}},
+        {1024, /* an ancestor that is out of sight */
+         "cgroup",
+         UINT32_MAX,
+         {{GROUP "memory/memory.limit_in_bytes", "9223372036854771712\n"},
+          {GROUP "memory/memory.stat", "hierarchical_memory_limit 1073741824\n"},
+          {GROUP "cpu/cpu.cfs_quota_us", "-1\n"},
+          {GROUP "cpu/cpu.cfs_period_us", "100000\n"}}},
+        {122880 + 30720, /* ZFS holds 32 GiB, and keeps 2 */
+         "machine",
+         UINT32_MAX,
+         {{"proc/spl/kstat/zfs/arcstats", "name type data\nc_min    4 2147483648\n"
+                                          "data_size 4 7\nsize     4 34359738368\n"}}},
+        {6144,
+         "overcommit",
+         UINT32_MAX,
+         {{"proc/meminfo", COMMITS}, {"proc/sys/vm/overcommit_memory", "2\n"}}},
+        {122880,
+         "machine",
+         UINT32_MAX,
+         {{"proc/meminfo", COMMITS}, {"proc/sys/vm/overcommit_memory", "0\n"}}},
+        {3072,
+         "ulimit -v",
+         UINT32_MAX,
+         {{"proc/self/limits", "Max data size      unlimited   unlimited  bytes\n"
+                               "Max address space  4294967296  unlimited  bytes\n"},
+          {"proc/self/status", "VmSize:\t 1048576 kB\nVmData:\t 4 kB\n"}}},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         char root[] = "/tmp/host-XXXXXX";
@@ -128,9 +195,33 @@ static void the_machine_keeps_some_of_its_ram(void **state)
     }
 }
 
+static void a_key_is_found_after_lines_of_any_length(void **state)
+{
+    (void)state;
+    static char text[64 * PS_KIB];
+    char root[] = "/tmp/host-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    ps_random random = {1};
+    for (uint32_t round = 1; round <= 200; round++) {
+        /* Pieces of the other lines look like the key's line. */
+        char *end = text;
+        for (int line = 0; line < 3; line++) {
+            end += sprintf(end, "%.*s", 1 + (int)ps_random_below(&random, 3), "xxx");
+            for (uint32_t n = ps_random_below(&random, 4000); n; n--)
+                end += sprintf(end, "k 0 ");
+            *end++ = '\n';
+        }
+        sprintf(end, "k %u%s", round, round % 2 ? "\n" : "");
+        put_file(root, (fake_file){"file", text});
+        assert_int_equal(ps_host_file_number(root, "file", "k "), round);
+    }
+    nftw(root, remove_entry, 8, FTW_DEPTH);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_tightest_limit_applies),
-                                       cmocka_unit_test(the_machine_keeps_some_of_its_ram)};
+                                       cmocka_unit_test(the_machine_keeps_some_of_its_ram),
+                                       cmocka_unit_test(a_key_is_found_after_lines_of_any_length)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

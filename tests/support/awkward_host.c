@@ -3,6 +3,8 @@
  *     AWKWARD_DIRECT=open    opening with O_DIRECT fails
  *     AWKWARD_DIRECT=read    it succeeds, and every read of that file fails
  *     AWKWARD_URING=1        io_uring is forbidden
+ *     AWKWARD_POPULATE=old   MADV_POPULATE_WRITE is unknown, as before Linux 5.14
+ *     AWKWARD_POPULATE=full  it finds no RAM
  *     AWKWARD_ROOT=FOLDER    memory and CPU limits are read from under that folder
  *     AWKWARD_GATE=FOLDER    while FOLDER/shut exists, a pread waits until it can remove
  * FOLDER/ticket
@@ -19,6 +21,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
@@ -36,9 +39,19 @@ int io_uring_queue_init(unsigned entries, void *ring, unsigned flags)
     return is_set("AWKWARD_URING", "1") ? -EPERM : REAL(io_uring_queue_init)(entries, ring, flags);
 }
 
+int madvise(void *addr, size_t len, int advice)
+{
+    if (advice != MADV_POPULATE_WRITE || !getenv("AWKWARD_POPULATE"))
+        return REAL(madvise)(addr, len, advice);
+    errno = is_set("AWKWARD_POPULATE", "old") ? EINVAL : ENOMEM;
+    return -1;
+}
+
 static const char *moved(const char *file, char path[PATH_MAX])
 {
-    static const char *const limits[] = {"/proc/meminfo", "/proc/self/cgroup", "/sys/fs/cgroup"};
+    static const char *const limits[] = {"/proc/meminfo",        "/proc/self/cgroup",
+                                         "/proc/self/mountinfo", "/proc/spl/",
+                                         "/proc/sys/vm/",        "/sys/fs/cgroup"};
     const char *root = getenv("AWKWARD_ROOT");
     for (size_t i = 0; root && i < sizeof limits / sizeof *limits; i++) {
         if (strncmp(file, limits[i], strlen(limits[i])) == 0) {
