@@ -54,7 +54,7 @@ static const struct {
      offsetof(ps_draft_layer, n_fused), false},
     {(patterns){"attn_kv_a_mqa.weight", "*.kv_a_proj_with_mqa.weight", NULL},
      offsetof(ps_draft_layer, n_latent), false},
-    {(patterns){"attn_output.weight", "attn_o.weight", "*.o_proj.*weight",
+    {(patterns){"attn_output.weight", "attn_o.weight", "attn_out.weight", "*.o_proj.*weight",
                 "*attention.dense.weight", "self_attn.dense.weight", "self_attn.out_proj.weight",
                 "attn.c_proj.weight", NULL},
      offsetof(ps_draft_layer, n_attended), true},
@@ -65,8 +65,9 @@ static const struct {
     const char *arch;
     uint32_t period;
 } window_periods[] = {
-    {"gemma2", 2},  {"gemma3", 6},  {"gemma3_text", 6}, {"gemma3n", 5}, {"gpt-oss", 2},
-    {"gpt_oss", 2}, {"cohere2", 4}, {"exaone4", 4},     {"olmo2", 4},   {"llama4", 4},
+    {"gemma2", 2},  {"gemma3", 6},  {"gemma3_text", 6}, {"gemma3n", 5},
+    {"gpt-oss", 2}, {"gpt_oss", 2}, {"cohere2", 4},     {"exaone4", 4},
+    {"olmo2", 4},   {"llama4", 4},  {"gptoss", 2},
 };
 
 static bool matches(const char *name, const char *const *list)

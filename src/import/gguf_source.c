@@ -84,6 +84,8 @@ ps_status ps_import_gguf_list(ps_import_tensors *tensors, const ps_import_gguf *
         return ps_fail_memory(err, "the list of tensors");
     for (size_t i = 0; i < gguf->n_tensors; i++) {
         const ps_gguf_tensor *from = &gguf->tensors[i];
+        if (ps_model_skips(from->name))
+            continue;
         if (fnmatch("blk.*.ffn_*.[0-9]*.weight", from->name, 0) != 0) {
             for (uint32_t nth = 0; nth < from->dims[2]; nth++)
                 tensors->items[tensors->count++] = describe(source, from, nth);

@@ -123,6 +123,11 @@ static const ps_arch archs[] = {
 
 ps_status ps_arch_find(const ps_arch **out, const char *name, const char *path, ps_error *err)
 {
+    if (strcmp(name, "gptoss") == 0)
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "%s is gpt-oss in Ollama's own layout ('gptoss'), which penstock does not "
+                       "read; get ggml-org/gpt-oss-20b-GGUF or ggml-org/gpt-oss-120b-GGUF",
+                       path);
     char known[256] = "";
     for (size_t i = 0; i < PS_COUNT(archs); i++) {
         if (strcmp(archs[i].name, name) == 0) {

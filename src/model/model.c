@@ -1,8 +1,10 @@
 #include "model/model.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "model/keys.h"
 #include "model/units.h"
 
 ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows)
@@ -51,6 +53,11 @@ static ps_status bind_tables(ps_binder *b)
                                        : ps_binder_fail_missing(b, "", "position_embd", ".weight");
 }
 
+bool ps_model_skips(const char *tensor_name)
+{
+    return fnmatch("@(v|mm|mtp).*", tensor_name, FNM_EXTMATCH) == 0;
+}
+
 /* A tensor left over would mean arithmetic left out, and wrong text with no warning. */
 static ps_status take_stock(ps_binder *b)
 {
@@ -59,6 +66,8 @@ static ps_status take_stock(ps_binder *b)
     ps_units_take_stock(model);
     for (size_t i = 0; i < model->gguf->n_tensors; i++) {
         const ps_gguf_tensor *tensor = &model->gguf->tensors[i];
+        if (!b->is_used[i] && ps_model_skips(tensor->name))
+            continue;
         if (!b->is_used[i])
             return ps_fail(b->err, PS_UNSUPPORTED,
                            "%s has the tensor %.96s, which a %s model of %u layers has no use for: "
@@ -77,6 +86,7 @@ static ps_status take_stock(ps_binder *b)
 static ps_status bind_all(ps_binder *b)
 {
     PS_TRY(ps_shape_read(&b->model->shape, b->model->gguf, b->err));
+    PS_TRY(ps_keys_check(b->model->gguf, &b->model->shape, b->err));
     PS_TRY(bind_tables(b));
     PS_TRY(bind_layers(b));
     PS_TRY(ps_units_find_own_draft(b));

@@ -60,7 +60,7 @@ typedef struct ps_model {
     uint32_t n_layer_units; /* the rest are the output's */
     uint32_t n_units;
     ps_expert *experts;       /* [n_layers][n_experts], or NULL */
-    uint64_t n_params, bytes; /* of all tensors */
+    uint64_t n_params, bytes; /* of all tensors but those that ps_model_skips */
     ps_type_mix mix;          /* of the units' and experts' matrices */
     ps_type main_type;        /* the one with the most bytes */
     size_t constant_bytes;
@@ -69,6 +69,10 @@ typedef struct ps_model {
 
 ps_status ps_model_create(ps_model **out, const ps_gguf *gguf, ps_error *err);
 void ps_model_destroy(ps_model *model);
+
+/* Whether a tensor belongs to something that Ollama bundles with the language model: a vision
+ * tower, its projector, or a draft layer under transformers' names. */
+bool ps_model_skips(const char *tensor_name);
 
 static inline uint32_t ps_model_count_experts(const ps_model *model)
 {

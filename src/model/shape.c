@@ -1,5 +1,6 @@
 #include "model/shape.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -68,6 +69,26 @@ static float real(keys *in, const char *suffix, float fallback)
     return in->status == PS_OK ? value : 1;
 }
 
+static ps_status read_yarn(ps_shape *shape, keys *in)
+{
+    ps_rope_shape *rope = &shape->rope;
+    /* The converter writes either of two settings to this key. transformers' attention_factor is
+     * the whole amplitude; vLLM's attn_factor multiplies the usual one, and is there to lower it.
+     */
+    const float usual = 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
+    const float given = real(in, "rope.scaling.yarn_attn_factor", usual);
+    rope->amplitude *= given < 1 ? given * usual : given;
+    rope->original_context =
+        count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
+    rope->beta_fast = real(in, "rope.scaling.yarn_beta_fast", 32);
+    rope->beta_slow = real(in, "rope.scaling.yarn_beta_slow", 1);
+    PS_TRY(in->status);
+    bool rounds = !shape->arch->has_exact_yarn;
+    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "rope.scaling.yarn_truncate"), &rounds, in->err));
+    rope->is_exact = !rounds;
+    return PS_OK;
+}
+
 static ps_status read_rope(ps_shape *shape, keys *in)
 {
     const char *scaling = "linear";
@@ -86,15 +107,7 @@ static ps_status read_rope(ps_shape *shape, keys *in)
     rope->stretch =
         is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
     rope->amplitude = real(in, "rope.scaling.attn_factor", 1);
-    if (rope->is_yarn) {
-        rope->is_exact = shape->arch->has_exact_yarn;
-        rope->amplitude *= 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
-        rope->original_context =
-            count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
-        rope->beta_fast = real(in, "rope.scaling.yarn_beta_fast", 32);
-        rope->beta_slow = real(in, "rope.scaling.yarn_beta_slow", 1);
-    }
-    return in->status;
+    return rope->is_yarn ? read_yarn(shape, in) : in->status;
 }
 
 static ps_status read_experts(ps_shape *shape, keys *in)
@@ -118,6 +131,7 @@ static ps_status read_experts(ps_shape *shape, keys *in)
         shape->dims[PS_DIM_SHARED] = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
     PS_TRY(in->status);
     shape->renormalises = true;
+    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &shape->renormalises, in->err));
     return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
                             in->err);
 }
@@ -149,24 +163,108 @@ static ps_status read_delta(ps_shape *shape, keys *in)
     return PS_OK;
 }
 
-static ps_status read_layers(ps_shape *shape, keys *in)
+/* Whether some tensor of the layer has a name that goes on with `start`. */
+static bool layer_has(const ps_gguf *gguf, uint32_t layer, const char *start)
+{
+    char prefix[32];
+    const size_t length = (size_t)snprintf(prefix, sizeof prefix, "blk.%u.%s", layer, start);
+    for (size_t i = 0; i < gguf->n_tensors; i++)
+        if (strncmp(gguf->tensors[i].name, prefix, length) == 0)
+            return true;
+    return false;
+}
+
+/* An array with an element for each layer, which is not 0 where the layer keeps `local`. */
+static const ps_gguf_value *find_pattern(keys *in, const ps_arch *arch)
+{
+    const char *suffix =
+        arch->local == PS_KEEPS_STATE ? "attention.recurrent_layers" : arch->period_key;
+    const ps_gguf_value *value = ps_gguf_find(in->gguf, key(in, suffix));
+    return value && value->is_array && value->kind != PS_GGUF_STRING ? value : NULL;
+}
+
+static ps_status read_period(ps_shape *shape, keys *in)
 {
     const ps_arch *arch = shape->arch;
-    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
-    shape->period =
-        arch->usual_period ? count(in, arch->period_key, arch->usual_period, MAX_LAYERS) : 1;
-    PS_TRY(in->status);
-    if (arch->optional & PS_JOIN_ROLES)
-        PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "nextn_predict_layers"), &shape->n_draft_layers,
-                               in->err));
-    if (shape->n_draft_layers >= shape->n_layers)
+    const ps_gguf_value *pattern = arch->usual_period ? find_pattern(in, arch) : NULL;
+    shape->period = 1;
+    while (pattern && shape->period <= pattern->count &&
+           ps_gguf_number(pattern, shape->period - 1) != 0)
+        shape->period++;
+    if (!pattern && arch->usual_period)
+        shape->period = count(in, arch->period_key, arch->usual_period, MAX_LAYERS);
+    return in->status;
+}
+
+static ps_status check_pattern(const ps_shape *shape, keys *in)
+{
+    const ps_gguf_value *pattern = shape->arch->usual_period ? find_pattern(in, shape->arch) : NULL;
+    for (uint32_t i = 0; pattern && i < shape->n_layers; i++)
+        if (i >= pattern->count ||
+            (ps_gguf_number(pattern, i) == 0) != (ps_shape_keeps(shape, i) == PS_KEEPS_ALL))
+            return ps_fail(in->err, PS_UNSUPPORTED,
+                           "%s has the key %s, whose pattern breaks at layer %u; penstock needs "
+                           "full attention at a fixed interval",
+                           in->gguf->path, pattern->key, i);
+    return PS_OK;
+}
+
+/* Files announce draft layers that were left out. block_count may still count them, or may not. */
+static ps_status read_draft_layers(ps_shape *shape, keys *in)
+{
+    uint32_t n = 0;
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "nextn_predict_layers"), &n, in->err));
+    if (n >= shape->n_layers)
         return ps_fail(in->err, PS_BAD_INPUT, "%s gives %u of its %u layers as draft layers",
-                       in->gguf->path, shape->n_draft_layers, shape->n_layers);
-    shape->n_layers -= shape->n_draft_layers;
+                       in->gguf->path, n, shape->n_layers);
+    const uint32_t first = shape->n_layers - n;
+    const bool is_there = layer_has(in->gguf, first, "");
+    const bool is_ordinary =
+        is_there && !layer_has(in->gguf, first, "nextn.") && shape->n_layers % shape->period == 0;
+    if (is_ordinary)
+        return PS_OK;
+    shape->n_layers = first;
+    shape->n_draft_layers = is_there && (shape->arch->optional & PS_JOIN_ROLES) ? n : 0;
+    return PS_OK;
+}
+
+static ps_status read_layers(ps_shape *shape, keys *in)
+{
+    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
+    PS_TRY(read_period(shape, in));
+    PS_TRY(read_draft_layers(shape, in));
+    PS_TRY(check_pattern(shape, in));
     const ps_keeping first = ps_shape_keeps(shape, 0);
     if (first == PS_KEEPS_WINDOW)
         shape->window = count(in, "attention.sliding_window", 0, MAX_WINDOW);
     return first == PS_KEEPS_STATE ? read_delta(shape, in) : in->status;
+}
+
+/* Ollama gives a number for each layer, with 0 for those that keep a state. */
+static uint32_t count_kv_heads(const ps_shape *shape, keys *in)
+{
+    const char *suffix = "attention.head_count_kv";
+    const ps_gguf_value *each = ps_gguf_find(in->gguf, key(in, suffix));
+    bool is_by_layer = each && each->kind != PS_GGUF_STRING && shape->delta.n_heads &&
+                       each->count >= PS_MAX(shape->n_layers, shape->period);
+    const double n = is_by_layer ? ps_gguf_number(each, shape->period - 1) : 0;
+    for (uint32_t i = 0; is_by_layer && i < shape->n_layers; i++)
+        is_by_layer = ps_gguf_number(each, i) == (ps_shape_keeps(shape, i) == PS_KEEPS_ALL ? n : 0);
+    return is_by_layer && n >= 1 && n <= shape->n_heads
+               ? (uint32_t)n
+               : count(in, suffix, shape->n_heads, shape->n_heads);
+}
+
+static ps_status check_activation(const ps_shape *shape, keys *in)
+{
+    const char *name = NULL;
+    PS_TRY(ps_gguf_get_string(in->gguf, key(in, "hidden_activation"), &name, in->err));
+    const char *own = shape->arch->activation == PS_GELU ? "gelu*" : "@(silu|swish|swiglu)";
+    if (name && fnmatch(own, name, FNM_EXTMATCH) != 0)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has the key %s ('%.32s'), which is not the activation of a %s model",
+                       in->gguf->path, in->key, name, shape->arch->name);
+    return PS_OK;
 }
 
 static ps_status read_sizes(ps_shape *shape, keys *in)
@@ -174,7 +272,7 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
     uint32_t *dims = shape->dims;
     shape->trained_context = count(in, "context_length", 0, MAX_CONTEXT);
     shape->n_heads = count(in, "attention.head_count", 0, MAX_HEADS);
-    shape->n_kv_heads = count(in, "attention.head_count_kv", shape->n_heads, shape->n_heads);
+    shape->n_kv_heads = count_kv_heads(shape, in);
     shape->norm_eps = shape->arch->layer_norm ? real(in, "attention.layer_norm_epsilon", 0)
                                               : real(in, "attention.layer_norm_rms_epsilon", 0);
     dims[PS_DIM_ONE] = 1;
@@ -232,6 +330,18 @@ static ps_status read_vocab_size(ps_shape *shape, const ps_gguf *gguf, ps_error 
     return PS_OK;
 }
 
+/* A window that the architecture does not have is the end of the context, as it is in an import: up
+ * to there, full attention gives the same results. */
+static ps_status read_longest_context(ps_shape *shape, keys *in)
+{
+    uint32_t window = 0;
+    if (shape->arch->local != PS_KEEPS_WINDOW)
+        PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "attention.sliding_window"), &window, in->err));
+    if (window && window < shape->trained_context && !shape->arch->learned_positions)
+        shape->trained_context = window;
+    return PS_OK;
+}
+
 ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
 {
     *shape = (ps_shape){0};
@@ -244,5 +354,8 @@ ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
     PS_TRY(read_vocab_size(shape, gguf, err));
     PS_TRY(read_layers(shape, &in));
     PS_TRY(read_sizes(shape, &in));
-    return shape->arch->learned_positions ? PS_OK : read_rope(shape, &in);
+    PS_TRY(check_activation(shape, &in));
+    if (!shape->arch->learned_positions)
+        PS_TRY(read_rope(shape, &in));
+    return read_longest_context(shape, &in);
 }

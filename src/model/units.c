@@ -15,17 +15,30 @@ static ps_status bind(ps_binder *b, ps_weight *out, const char *prefix, const ch
                           (ps_tensor_shape){n_in, n_out, .n_stacked = 1});
 }
 
-/* One tensor may hold all of Q's rows, then K's, then V's. */
-static ps_status bind_fused(ps_binder *b, ps_weight *roles, const char *prefix, const char *suffix,
-                            uint32_t n_in)
+/* Tensors that hold all the rows of one role, then all of the next. */
+typedef struct {
+    const char *name;
+    size_t n_roles;
+    ps_role roles[3];
+} merger;
+
+static const merger mergers[] = {
+    {"attn_qkv", 3, {PS_ATTN_Q, PS_ATTN_K, PS_ATTN_V}},
+    {"attn_qkv_gate", 2, {PS_DELTA_IN, PS_DELTA_GATE}},
+    {"ssm_beta_alpha", 2, {PS_DELTA_BETA, PS_DELTA_ALPHA}},
+};
+
+static ps_status bind_merged(ps_binder *b, ps_weight *by_role, const merger *m, const char *prefix,
+                             const char *suffix, uint32_t n_in)
 {
-    const uint32_t n_queries = b->model->shape.dims[PS_DIM_Q_OUT];
-    const uint32_t n_keys = b->model->shape.dims[PS_DIM_KEYS];
-    ps_weight fused = {0};
-    PS_TRY(bind(b, &fused, prefix, "attn_qkv", suffix, n_in, n_queries + 2 * n_keys));
-    roles[PS_ATTN_Q] = ps_weight_rows(fused, 0, n_queries);
-    roles[PS_ATTN_K] = ps_weight_rows(fused, n_queries, n_keys);
-    roles[PS_ATTN_V] = ps_weight_rows(fused, n_queries + n_keys, n_keys);
+    const uint32_t *dims = b->model->shape.dims;
+    uint32_t starts[PS_COUNT(m->roles) + 1] = {0};
+    for (size_t i = 0; i < m->n_roles; i++)
+        starts[i + 1] = starts[i] + dims[ps_roles[m->roles[i]].n_out];
+    ps_weight whole = {0};
+    PS_TRY(bind(b, &whole, prefix, m->name, suffix, n_in, starts[m->n_roles]));
+    for (size_t i = 0; i < m->n_roles; i++)
+        by_role[m->roles[i]] = ps_weight_rows(whole, starts[i], starts[i + 1] - starts[i]);
     return PS_OK;
 }
 
@@ -38,6 +51,8 @@ static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_r
     const ps_tensor_shape wanted = {shape->dims[info->n_in], shape->dims[info->n_out], 1,
                                     .is_f32 = info->is_constant};
     PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, name, suffix, wanted));
+    if (!unit->weights[role].bytes && role == PS_DELTA_ALPHA_BIASES) /* Ollama's name */
+        PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, "ssm_dt", "", wanted));
     if (!unit->weights[role].bytes)
         return shape->roles & PS_ROLE(role) ? ps_binder_fail_missing(b, prefix, name, suffix)
                                             : PS_OK;
@@ -51,9 +66,11 @@ static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_r
 ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)
 {
     const ps_shape *shape = &b->model->shape;
-    if (unit->block == PS_BLOCK_ATTENTION) {
-        PS_TRY(bind_fused(b, unit->weights, prefix, ".weight", shape->dims[PS_DIM_WIDTH]));
-        PS_TRY(bind_fused(b, unit->biases, prefix, ".bias", 1));
+    for (const merger *m = mergers; m < mergers + PS_COUNT(mergers); m++) {
+        if (ps_roles[m->roles[0]].block != unit->block)
+            continue;
+        PS_TRY(bind_merged(b, unit->weights, m, prefix, ".weight", shape->dims[PS_DIM_WIDTH]));
+        PS_TRY(bind_merged(b, unit->biases, m, prefix, ".bias", 1));
     }
     for (ps_role role = 0; role < PS_ROLES; role++)
         if (ps_roles[role].block == unit->block &&

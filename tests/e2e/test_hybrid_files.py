@@ -13,7 +13,6 @@ REFUSALS = [
     ("qwen35", {"metadata": {".ssm.group_count": 3}}, "its 3 key heads do not divide"),
     ("qwen35", {"metadata": {".ssm.conv_kernel": 5}}, "after 5 taps"),
     ("qwen35", {"metadata": {".nextn_predict_layers": 4}}, "4 of its 4 layers as draft layers"),
-    ("qwen35", {"metadata": {".nextn_predict_layers": 1}}, "lacks the tensor blk.3.nextn.enorm"),
     ("qwen35", {"metadata": {".block_count": 3}}, "has the tensor blk.3."),
     ("qwen35", {"without": ("blk.2.ssm_a",)}, "lacks the tensor blk.2.ssm_a,"),
     ("qwen35", {"types": {"*conv1d*": "F16"}}, "ssm_conv1d.weight has the type F16"),

@@ -1,0 +1,231 @@
+#include "model/keys.h"
+
+#include <fnmatch.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "model/gguf_header.h"
+
+static double usual_scale(const ps_shape *shape)
+{
+    return 1 / sqrt(shape->dims[PS_DIM_HEAD]);
+}
+
+static double head_size(const ps_shape *shape)
+{
+    return shape->dims[PS_DIM_HEAD];
+}
+
+static double rope_size(const ps_shape *shape)
+{
+    return 2 * shape->rope.n_turns;
+}
+
+static double rope_base(const ps_shape *shape)
+{
+    return shape->rope.base;
+}
+
+static double norm_eps(const ps_shape *shape)
+{
+    return shape->norm_eps;
+}
+
+static double vocab_size(const ps_shape *shape)
+{
+    return shape->dims[PS_DIM_VOCAB];
+}
+
+static double is_parallel(const ps_shape *shape)
+{
+    return !(shape->roles & PS_ROLE(PS_FFN_NORM));
+}
+
+#define OBEYED(name)                                                                               \
+    {                                                                                              \
+        name, .use = PS_KEY_OBEYED                                                                 \
+    }
+#define INERT(name)                                                                                \
+    {                                                                                              \
+        name, .use = PS_KEY_INERT                                                                  \
+    }
+#define ONLY(name, what, a, b)                                                                     \
+    {                                                                                              \
+        name, PS_KEY_NEUTRAL, what, .numbers = { a, b }                                            \
+    }
+/* Converters write 0 for "not set". */
+#define OWN(name, what, function)                                                                  \
+    {                                                                                              \
+        name, PS_KEY_NEUTRAL, what, {0, 0}, .own = (function)                                      \
+    }
+#define TEXTS(name, what, list)                                                                    \
+    {                                                                                              \
+        name, PS_KEY_NEUTRAL, what, {NAN, NAN}, .texts = (list)                                    \
+    }
+#define REFUSED(name, what)                                                                        \
+    {                                                                                              \
+        name, PS_KEY_REFUSED, .effect = (what)                                                     \
+    }
+#define TOKENIZER(name) "tokenizer.ggml." name
+
+/* clang-format off */
+const ps_key_rule ps_key_rules[] = {
+    OBEYED(".block_count"), OBEYED(".context_length"), OBEYED(".embedding_length"),
+    OBEYED(".feed_forward_length"), OBEYED(".nextn_predict_layers"),
+    OBEYED(".full_attention_interval"), OBEYED(".attention.recurrent_layers"),
+    OBEYED(".attention.sliding_window"), OBEYED(".attention.sliding_window_pattern"),
+    OBEYED(".attention.head_count"), OBEYED(".attention.head_count_kv"),
+    OBEYED(".attention.key_length"), OBEYED(".attention.value_length"),
+    OBEYED(".attention.layer_norm_epsilon"), OBEYED(".attention.layer_norm_rms_epsilon"),
+    OBEYED(".expert_count"), OBEYED(".expert_used_count"), OBEYED(".expert_weights_norm"),
+    OBEYED(".norm_top_k_prob"), OBEYED(".expert_feed_forward_length"),
+    OBEYED(".expert_shared_feed_forward_length"),
+    OBEYED(".hidden_activation"),
+    OBEYED(".rope.dimension_count"), OBEYED(".rope.freq_base"), OBEYED(".rope.scale_linear"),
+    OBEYED(".rope.scaling.type"), OBEYED(".rope.scaling.factor"),
+    OBEYED(".rope.scaling.attn_factor"), OBEYED(".rope.scaling.original_context_length"),
+    OBEYED(".rope.scaling.yarn_beta_fast"), OBEYED(".rope.scaling.yarn_beta_slow"),
+    OBEYED(".rope.scaling.yarn_attn_factor"), OBEYED(".rope.scaling.yarn_truncate"),
+    OBEYED(".ssm.conv_kernel"), OBEYED(".ssm.inner_size"), OBEYED(".ssm.state_size"),
+    OBEYED(".ssm.time_step_rank"), OBEYED(".ssm.group_count"),
+
+    /* The tensors settle these, or they describe the training. */
+    INERT(".vocab_size"), INERT(".expert_shared_count"), INERT(".rope.scaling.finetuned"),
+    /* For images and sound. In a text, all of rope's sections have the same position. */
+    INERT(".vision.*"), INERT(".audio.*"), INERT(".mm.*"), INERT(".*_token_id"),
+    INERT(".n_deepstack_layers"), INERT(".deepstack_mapping"), INERT(".*mrope_*"),
+    INERT(".rope.dimension_sections"), INERT(".rope.section_order"),
+    /* For embeddings and classes, which are other outputs than the logits. */
+    INERT(".pooling_type"), INERT(".normalize_embeddings"), INERT(".embedding_length_out"),
+    INERT(".classifier.*"), INERT(".decision.*"),
+
+    ONLY(".attention.causal", "attention to later tokens", 1, 1),
+    ONLY(".attention.max_alibi_bias", "ALiBi", 0, 0),
+    ONLY(".attention.clamp_kqv", "clamped queries, keys and values", 0, 0),
+    ONLY(".attention.output_scale", "scaled attention", 0, 1),
+    ONLY(".attention.value_scale", "scaled attention", 0, 1),
+    ONLY(".attention.temperature_scale", "a temperature in attention", 0, 0),
+    INERT(".attention.temperature_length"), /* without that scale */
+    ONLY(".attention.shared_kv_layers", "layers that share KV", 0, 0),
+    ONLY(".attention.rope_pattern", "layers without rope", 1, 1),
+    OWN(".attention.scale", "scaled attention", usual_scale),
+    OWN(".attention.*_length_swa", "heads that differ by layer", head_size),
+    OWN(".rope.dimension_count_swa", "rope that differs by layer", rope_size),
+    OWN(".rope.freq_base_swa", "rope that differs by layer", rope_base),
+    ONLY(".rope.scaling.alpha", "NTK scaling of rope", 0, 1),
+    ONLY(".rope.scaling.yarn_log_multiplier", "a variant of YaRN", 0, 0),
+    ONLY(".rope.scaling.yarn_ext_factor", "a variant of YaRN", -1, 1),
+    ONLY(".*_logit_softcapping", "capped logits", 0, 0),
+    ONLY(".logit_scale", "scaled logits", 0, 1),
+    ONLY(".embedding_scale", "scaled embeddings", 0, 1),
+    ONLY(".residual_scale", "scaled residuals", 0, 1),
+    OWN(".vocab_size_unpadded", "masked logits", vocab_size),
+    ONLY(".swiglu_clamp*", "a clamp in the FFN", 0, 0),
+    ONLY(".expert_weights_scale", "scaled experts", 0, 1),
+    ONLY(".expert_gating_func", "routing other than by softmax", 0, 1),
+    ONLY(".expert_group_count", "groups of experts", 0, 1),
+    ONLY(".expert_group_used_count", "groups of experts", 0, 1),
+    ONLY(".leading_dense_block_count", "a mixture with dense layers", 0, 0),
+    ONLY(".interleave_moe_layer_step", "a mixture with dense layers", 0, 1),
+    ONLY(".moe_every_n_layers", "a mixture with dense layers", 0, 1),
+    ONLY(".num_loops", "layers that run several times", 0, 1),
+    ONLY(".ssm.dt_b_c_rms", "further norms in the delta net", 0, 0),
+    ONLY(".ssm.v_head_reordered", "another order of delta-net heads", 1, 1),
+    OWN(".ssm.norm_epsilon", "a second epsilon", norm_eps),
+    {".use_parallel_residual", PS_KEY_NEUTRAL, "another order of blocks", {NAN, NAN},
+     .own = is_parallel},
+    TEXTS(".tensor_data_layout", "another layout of weights",
+          "@(jploski|reference|Meta AI original pth)"),
+    REFUSED(".*", "something that penstock does not know"),
+
+    OBEYED(TOKENIZER("model")), OBEYED(TOKENIZER("pre")), OBEYED(TOKENIZER("tokens")),
+    OBEYED(TOKENIZER("token_type")), OBEYED(TOKENIZER("scores")), OBEYED(TOKENIZER("merges")),
+    OBEYED(TOKENIZER("add_[be]os_token")), OBEYED(TOKENIZER("add_space_prefix")),
+    OBEYED(TOKENIZER("*_token_id")), OBEYED(TOKENIZER("eos_token_ids")),
+    OBEYED(TOKENIZER("normalizer.nfc")), OBEYED(TOKENIZER("metaspace.prepend_scheme")),
+    /* For encoders and padded batches. */
+    INERT(TOKENIZER("add_*_token")), INERT(TOKENIZER("*_token_ids")),
+    INERT(TOKENIZER("token_type_count")),
+    INERT(TOKENIZER("added_tokens")), /* they are among the tokens */
+    INERT(TOKENIZER("clean_spaces")), /* transformers does not do this for BPE either */
+    ONLY(TOKENIZER("remove_extra_whitespaces"), "text with its spaces trimmed", 0, 0),
+    ONLY(TOKENIZER("normalizer.lowercase"), "text in lower case", 0, 0),
+    ONLY(TOKENIZER("normalizer.strip_accents"), "text without accents", 0, 0),
+    ONLY(TOKENIZER("dna_auto_tags"), "tags around DNA", 0, 0),
+    REFUSED(TOKENIZER("precompiled_charsmap"), "SentencePiece's normalisation"),
+    REFUSED(TOKENIZER("suppress_tokens"), "tokens that are never sampled"),
+    REFUSED(TOKENIZER("*"), "something that penstock does not know"),
+
+    INERT("general.*"), /* but for general.sampling.*, which is no part of the model */
+    REFUSED("prism.*", "rotated weights"),
+    REFUSED("*hadamard*", "rotated weights"),
+    REFUSED("*.rotation*", "rotated weights"),
+    REFUSED("xielu.*", "the xIELU activation"),
+};
+/* clang-format on */
+
+const size_t ps_key_rule_count = PS_COUNT(ps_key_rules);
+
+static const ps_key_rule *find_rule(const char *key, const char *arch)
+{
+    const size_t n = strlen(arch);
+    const bool is_own = n && strncmp(key, arch, n) == 0 && key[n] == '.';
+    for (const ps_key_rule *rule = ps_key_rules; rule < ps_key_rules + ps_key_rule_count; rule++)
+        if (is_own == (rule->pattern[0] == '.') &&
+            fnmatch(rule->pattern, key + (is_own ? n : 0), 0) == 0)
+            return rule;
+    return NULL;
+}
+
+/* To within an f32's rounding. */
+static bool is_near(double value, double wanted)
+{
+    return fabs(value - wanted) <= 1e-6 * fabs(wanted);
+}
+
+static bool is_neutral(const ps_key_rule *rule, const ps_gguf_value *value, size_t i,
+                       const ps_shape *shape)
+{
+    if (rule->use != PS_KEY_NEUTRAL)
+        return rule->use != PS_KEY_REFUSED;
+    if (value->kind == PS_GGUF_STRING) {
+        const ps_gguf_string *texts = value->elements;
+        return rule->texts && fnmatch(rule->texts, texts[i].bytes, FNM_EXTMATCH) == 0;
+    }
+    const double number = ps_gguf_number(value, i);
+    return is_near(number, rule->numbers[0]) || is_near(number, rule->numbers[1]) ||
+           (rule->own && is_near(number, rule->own(shape)));
+}
+
+static ps_status refuse(const ps_gguf *gguf, const ps_key_rule *rule, const ps_gguf_value *value,
+                        size_t i, ps_error *err)
+{
+    char text[48];
+    if (value->kind == PS_GGUF_STRING)
+        snprintf(text, sizeof text, "'%.32s'", ((const ps_gguf_string *)value->elements)[i].bytes);
+    else if (value->kind == PS_GGUF_BOOL)
+        snprintf(text, sizeof text, "%s", ps_gguf_number(value, i) != 0 ? "true" : "false");
+    else
+        snprintf(text, sizeof text, "%g", ps_gguf_number(value, i));
+    return ps_fail(err, PS_UNSUPPORTED,
+                   "%s has the key %.96s (%s), which asks for %s; ignoring it could give wrong "
+                   "text, so use another GGUF of the model, or update penstock",
+                   gguf->path, value->key, text, rule->effect);
+}
+
+ps_status ps_keys_check(const ps_gguf *gguf, const ps_shape *shape, ps_error *err)
+{
+    const ps_gguf_header *header = (const ps_gguf_header *)gguf;
+    for (size_t k = 0; k < header->n_values; k++) {
+        const ps_gguf_value *value = &header->values[k];
+        if (!shape && fnmatch(TOKENIZER("*"), value->key, 0) != 0)
+            continue;
+        const ps_key_rule *rule = find_rule(value->key, shape ? shape->arch->name : "");
+        for (size_t i = 0; rule && i < value->count; i++)
+            if (!is_neutral(rule, value, i, shape))
+                return refuse(gguf, rule, value, i, err);
+    }
+    return PS_OK;
+}
