@@ -6,6 +6,7 @@
 #include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
+#include "cli/repeating.h"
 #include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
@@ -206,7 +207,8 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
 
     if (options->trace_path && !session->trace)
         PS_TRY(ps_trace_open(&session->trace, options->trace_path, session->device->name, err));
-    if (session->model->experts && !session->starts_cold)
+    if (session->model->experts && !session->starts_cold &&
+        !ps_heat_could_change_bits(session->model, &session->plan, ps_session_helper(session)))
         ps_heat_read(&session->heat, session->model, &session->console->monitor);
     ps_engine_config config = {
         .model = session->model,
@@ -216,6 +218,7 @@ ps_status ps_session_load(ps_session *session, ps_workload workload, size_t held
         .sizing = session->sizing,
         .plan = &session->plan,
         .profile = session->rates,
+        .steady_rates = session->starts_cold ? NULL : ps_repeat_first_rates,
         .expert_heat = session->heat.counts,
         .trace = session->trace,
         .monitor = &session->monitor,
