@@ -37,6 +37,7 @@ ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_m
 typedef struct {
     ps_task task; /* all but what depends on the prompt; repeat_last_n may be UINT32_MAX */
     bool is_seeded;
+    bool uses_cache;
 } ps_settings;
 
 /* Refuses the fields that would change the result, and that penstock does not have. */

@@ -1,4 +1,4 @@
-api_deps = [text_dep, chat_dep, tokenizer_dep, dependency('jansson')]
+api_deps = [text_dep, chat_dep, tokenizer_dep, dependency('jansson'), dependency('libcrypto')]
 api_sources = files(
   'chat_piece.c', 'completion_piece.c', 'logprobs.c', 'messages.c', 'prompts.c', 'refusal.c',
   'request.c', 'response.c', 'settings.c', 'text.c', 'unsupported.c')

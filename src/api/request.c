@@ -44,9 +44,13 @@ static uint64_t most_generated(const ps_request *request, const ps_task *task)
 
 /* A prompt's first choice has the seed itself, so it is what the prompt gets alone, and in `run`.
  * The others' are scattered, so that seeds 1 and 2 have no choice in common. */
-static ps_status add_choices(ps_request *request, ps_task task, bool is_seeded, ps_error *err)
+static ps_status add_choices(ps_request *request, ps_task task, const ps_settings *settings,
+                             ps_error *err)
 {
-    if (!is_seeded && getentropy(&task.sampling.seed, sizeof task.sampling.seed) != 0)
+    /* With a salt that no other prompt has, it finds nothing, and nothing finds it. */
+    if (!settings->uses_cache && getentropy(&task.scope.salt, sizeof task.scope.salt) != 0)
+        return ps_fail(err, PS_IO, "cannot draw a random salt; give the request a cache_salt");
+    if (!settings->is_seeded && getentropy(&task.sampling.seed, sizeof task.sampling.seed) != 0)
         return ps_fail(err, PS_IO, "cannot draw a random seed; give the request a seed");
     ps_random seeds = {~task.sampling.seed};
     for (uint32_t i = 0; i < request->n_each; i++) {
@@ -66,7 +70,7 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
         return ps_fail_memory(&why->error, "a request");
     for (uint32_t i = 0; i < request->n_prompts; i++)
         PS_TRY(add_choices(request, task_for(request, settings->task, &request->prompts[i].tokens),
-                           settings->is_seeded, &why->error));
+                           settings, &why->error));
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         if (task->max_tokens && !most_generated(request, task))
             return ps_refuse(why, request->endpoint == PS_COMPLETIONS ? "prompt" : "messages",

@@ -33,8 +33,8 @@ typedef struct {
     uint32_t context;
     const ps_chat_format *chat; /* or NULL */
     ps_error why_no_chat;
-    const json_t *defaults; /* numbers for the fields that a body leaves out; or NULL */
-    json_t *variables;      /* the chat template's, beneath a body's own; or NULL */
+    json_t *defaults;  /* numbers for the fields that a body leaves out; or NULL */
+    json_t *variables; /* the chat template's, beneath a body's own; or NULL */
     bool can_stream;
 } ps_api_model;
 

@@ -1,5 +1,6 @@
 /* The fields that say how to continue a prompt. */
 #include <float.h>
+#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -85,6 +86,20 @@ static ps_status read_seed(ps_settings *settings, const json_t *value, ps_refusa
         json_is_real(value) ? (json_int_t)json_real_value(value) : json_integer_value(value);
     settings->is_seeded = value && seed != -1; /* llama.cpp's way to ask for a fresh one */
     settings->task.sampling.seed = (uint64_t)seed;
+    return PS_OK;
+}
+
+static ps_status read_cache_use(ps_settings *settings, const json_t *body, ps_refusal *why)
+{
+    settings->uses_cache = true;
+    PS_TRY(ps_field_read_flag(&settings->uses_cache, body, "cache_prompt", why));
+    const json_t *salt = ps_field(body, "cache_salt");
+    if (salt && !json_is_string(salt))
+        return ps_refuse_value(why, "cache_salt", "a string", salt);
+    uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
+    if (salt && !SHA256((const uint8_t *)json_string_value(salt), json_string_length(salt), digest))
+        return ps_fail_memory(&why->error, "cache_salt");
+    memcpy(&settings->task.scope.salt, digest, sizeof settings->task.scope.salt);
     return PS_OK;
 }
 
@@ -219,6 +234,7 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
     };
     PS_TRY(set_penalties(task, values, why));
     PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
+    PS_TRY(read_cache_use(settings, body, why));
     PS_TRY(read_flags(task, request, body, why));
     PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));
     return read_biases(task, request, ps_field(body, "logit_bias"), why);

@@ -1,5 +1,5 @@
 base_sources = files('clock.c', 'codebook_types.c', 'error.c', 'held.c', 'json_limits.c',
-  'memstream.c', 'monitor.c', 'path_list.c', 'paths.c', 'process.c', 'quant.c', 'save.c', 'size.c',
+  'memstream.c', 'meter.c', 'monitor.c', 'path_list.c', 'paths.c', 'process.c', 'quant.c', 'save.c', 'size.c',
   'stopwatch.c', 'store.c', 'trace.c')
 base_needs = [libm, threads, dependency('libutf8proc')]
 base_dep = declare_dependency(

@@ -13,7 +13,6 @@ typedef struct {
     ps_options *options;
     ps_command command;
     const ps_monitor *monitor;
-    bool is_given[sizeof(ps_options)]; /* by the field's offset */
 } reader;
 
 static ps_status refuse_unknown(ps_command command, const char *name, ps_error *err)
@@ -45,6 +44,9 @@ static ps_status take_foreign(const reader *r, const ps_foreign *foreign, const 
         return ps_fail(err, PS_USAGE, "%s needs a value", label);
     if (!value || !ps_foreign_is_harmless(foreign, value))
         return ps_fail(err, PS_USAGE, "%s is not supported: %s", label, foreign->advice);
+    ps_text_list *harmless = &r->options->harmless;
+    if (strcmp(foreign->harmless, "*") != 0 && harmless->count < PS_MAX_LIST)
+        harmless->items[harmless->count++] = foreign->names;
     const bool advises = foreign->advice && strcmp(foreign->harmless, "*") == 0;
     ps_monitor_notice(r->monitor, "%s has no effect in penstock%s%s", label, advises ? ": " : "",
                       advises ? foreign->advice : "");
@@ -59,7 +61,7 @@ static ps_status take(reader *r, const char *label, const char *name, const char
     ps_foreign_translate(&own_name, &own_value);
     const ps_option *option = ps_option_find(r->command, own_name);
     if (option) {
-        r->is_given[option->offset] = true;
+        r->options->given[option->offset / 8] |= 1U << option->offset % 8;
         const bool is_default = option->value && value && !own_value;
         return is_default ? PS_OK : ps_option_set(r->options, option, label, own_value, err);
     }
@@ -96,7 +98,7 @@ static ps_status read_variable(reader *r, const char *variable, const char *name
     const char *own_name = name, *own_value = value;
     ps_foreign_translate(&own_name, &own_value);
     const ps_option *option = ps_option_find(r->command, own_name);
-    if (option ? r->is_given[option->offset] : !ps_foreign_find(r->command, name))
+    if (option ? ps_options_has(r->options, option->offset) : !ps_foreign_find(r->command, name))
         return PS_OK; /* overruled, or meant for another program */
     if (!is_obeyed) {
         ps_monitor_notice(r->monitor,

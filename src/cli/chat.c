@@ -8,6 +8,7 @@
 #include "base/bom.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
+#include "cli/sampling.h"
 #include "cli/speaker.h"
 #include "cli/summary.h"
 #include "cli/task.h"
@@ -259,6 +260,7 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
     PS_TRY(ps_session_open(&j->session, options, console, err));
     PS_TRY(ps_speaker_open(&j->speaker, &j->session,
                            answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
+    PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
     if (!j->speaker.chat)
         return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
                        j->speaker.model.why_no_chat.message);

@@ -45,6 +45,8 @@ const ps_option ps_option_table[] = {
     {"--api-key-file", "FILE", PS_TEXT, AT(api_key_path), SERVE, "such keys, one on each line"},
     {"--cors-origin", "ORIGIN", PS_TEXTS, AT(origins), SERVE,
      "web pages that may use it, such as http://localhost:3000, or * (default: none)"},
+    {"--allow-host", "NAME", PS_TEXTS, AT(host_names), SERVE,
+     "a name that clients may call it by, such as a proxy's, or * (default: localhost, on loopback)"},
     {"-a, --alias", "NAME", PS_TEXT, AT(alias), SERVE, "the model's name (default: its file's)"},
     {"-np, --parallel", "N", PS_COUNT_1, AT(n_parallel), SERVE,
      "most sequences in flight (default: 16, or fewer if their states are large)"},
@@ -116,25 +118,25 @@ const ps_option ps_option_table[] = {
     {"--html", "FILE", PS_TEXT, AT(html_path), PLAN | BENCH, "also write a report with charts"},
 
     {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), TALKING,
-     "temperature (default: 0.8; 0: always the likeliest token)"},
-    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), TALKING, "top-k (default: 40; 0: off)"},
-    {"--top-p", "X", PS_REAL, AT(sampling.top_p), TALKING, "top-p (default: 0.95; 1: off)"},
-    {"--min-p", "X", PS_REAL, AT(sampling.min_p), TALKING, "min-p (default: 0.05; 0: off)"},
+     "temperature (default: the model's, or 0.8; 0: always the likeliest token)"},
+    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), TALKING, "top-k (default: the model's, or 40; 0: off)"},
+    {"--top-p", "X", PS_REAL, AT(sampling.top_p), TALKING, "top-p (default: the model's, or 0.95; 1: off)"},
+    {"--min-p", "X", PS_REAL, AT(sampling.min_p), TALKING, "min-p (default: the model's, or 0.05; 0: off)"},
     {"-n, --n-predict, --predict", "N", PS_LIMIT, AT(n_predict), SERVE,
      "max_tokens, where a request has none (default: 16, and for a chat no limit)"},
     {"--temp, --temperature", "X", PS_REAL, AT(sampling.temperature), SERVE,
-     "temperature, where a request has none (default: 1)"},
-    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), SERVE, "likewise top-k (default: 0, off)"},
-    {"--top-p", "X", PS_REAL, AT(sampling.top_p), SERVE, "top-p (default: 1, off)"},
-    {"--min-p", "X", PS_REAL, AT(sampling.min_p), SERVE, "min-p (default: 0, off)"},
+     "temperature, where a request has none (default: the model's, or 1)"},
+    {"--top-k", "N", PS_COUNT_0, AT(sampling.top_k), SERVE, "likewise top-k (default: the model's, or off)"},
+    {"--top-p", "X", PS_REAL, AT(sampling.top_p), SERVE, "top-p (default: the model's, or off)"},
+    {"--min-p", "X", PS_REAL, AT(sampling.min_p), SERVE, "min-p (default: the model's, or off)"},
     {"--repeat-penalty", "X", PS_REAL, AT(sampling.repeat_penalty), TALKING | SERVE,
-     "divides the logits of recent tokens (default: 1, off)"},
+     "divides the logits of recent tokens (default: the model's, or 1, off)"},
     {"--presence-penalty", "X", PS_REAL, AT(sampling.presence_penalty), TALKING | SERVE,
      "is taken from the logits of recent tokens (default: 0)"},
     {"--frequency-penalty", "X", PS_REAL, AT(sampling.frequency_penalty), TALKING | SERVE,
      "likewise, once for each occurrence (default: 0)"},
-    {"--repeat-last-n", "N", PS_LIMIT, AT(repeat_last_n), TALKING,
-     "how many tokens are recent (default: 64; -1: all)"},
+    {"--repeat-last-n", "N", PS_LIMIT, AT(repeat_last_n), TALKING | SERVE,
+     "how many tokens are recent (default: the model's, or 64; -1: all)"},
     {"-s, --seed", "N", PS_LONG, AT(sampling.seed), TALKING, "the random seed (default: a fresh one)"},
     {"--stop, -r, --reverse-prompt", "TEXT", PS_TEXTS, AT(stops), TALKING,
      "end before this text; may be repeated"},
@@ -218,8 +220,10 @@ const ps_option *ps_option_find(ps_command command, const char *name)
 ps_options ps_options_default(ps_command command)
 {
     ps_options options = {
+        .command = command,
         .vram_budget = PS_UNSET,
         .ram_budget = PS_UNSET,
+        .request_memory = PS_UNSET,
         .gpu_layers = PS_FILL_BUDGET,
         .context = PS_UNSET,
         .size = PS_UNSET,
@@ -240,7 +244,7 @@ ps_options ps_options_default(ps_command command)
         .port = 8080,
         .max_queue = 128,
     };
-    if (command == PS_SERVE) /* OpenAI's */
+    if (command == PS_SERVE || command == PS_BATCH) /* OpenAI's */
         options.sampling = (ps_sampler_params){.temperature = 1, .top_p = 1, .repeat_penalty = 1};
     options.sampling.seed = PS_UNSET;
     return options;

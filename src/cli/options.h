@@ -67,7 +67,12 @@ extern const char *const ps_kv_type_names[];
 enum { PS_MAX_CONTEXT = 1 << 24, PS_MAX_DRAFT_NODES = 4096 };
 enum { PS_USUAL_CONTEXT = 8192 }; /* where there is no prompt to go by */
 
+enum { PS_OPTIONS_MOST_BYTES = 8192 };
+
 #define PS_UNSET UINT64_MAX
+
+/* penstock's order, in the letters of llama.cpp's --sampler-seq. */
+#define PS_SAMPLER_ORDER "edskypmxt"
 
 #define PS_ONE_MODEL "give one, and run the command again for another"
 
@@ -102,7 +107,8 @@ typedef struct {
     uint32_t reasoning;
     const char *host, *alias, *api_key_path;
     uint32_t port, max_queue, kv_tokens;
-    ps_text_list api_keys, origins;
+    ps_text_list api_keys, origins, host_names;
+    uint64_t request_memory; /* or PS_UNSET */
 
     const char *draft_model;
     uint32_t draft_nodes; /* up to PS_MAX_DRAFT_NODES */
@@ -132,12 +138,24 @@ typedef struct {
     uint32_t depth, n_parallel;
     float target;
 
+    /* A bit for each field, by its offset: whether an option or a variable has set it. */
+    uint8_t given[PS_OPTIONS_MOST_BYTES / 8];
+    ps_text_list harmless; /* the `names` of llama.cpp's options that were given, to no effect */
+
     /* Set by the program, not by a flag. */
+    ps_command command;
     const char *cuda_module; /* paths to try from the program's folder, with colons between */
     const char *checker;     /* likewise, of penstock-check */
     bool is_simulated;       /* that module is the emulator */
     bool is_selftest;        /* the GPU is required, and is checked whatever is cached */
 } ps_options;
+
+_Static_assert(sizeof(ps_options) <= PS_OPTIONS_MOST_BYTES, "`given` has a bit for each byte");
+
+static inline bool ps_options_has(const ps_options *options, size_t offset)
+{
+    return options->given[offset / 8] >> offset % 8 & 1;
+}
 
 typedef enum {
     PS_FLAG,     /* bool */

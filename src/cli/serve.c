@@ -21,7 +21,6 @@ typedef struct {
     ps_session session;
     ps_speaker speaker;
     ps_keys keys;
-    json_t *defaults;
     ps_server *server;
     ps_service service;
     ps_scheduler *scheduler;
@@ -65,9 +64,22 @@ static ps_status start_listening(job *j, const ps_options *options, ps_console *
                        options->port > MOST_PORT ? MOST_PORT : MOST_SEQUENCES);
     for (size_t i = 0; i < options->origins.count; i++)
         PS_TRY(check_origin(options->origins.items[i], err));
+    for (size_t i = 0; i < options->host_names.count; i++) {
+        const char *name = options->host_names.items[i];
+        if (strcmp(name, "*") != 0 && (!*name || strpbrk(name, ":/*, ")))
+            return ps_fail(
+                err, PS_USAGE,
+                "--allow-host takes * or one name with no port, such as llm.example.com, not '%s'",
+                name);
+    }
     PS_TRY(read_keys(&j->keys, options, err));
-    const ps_server_config config = {options->host, (uint16_t)options->port, &j->keys,
-                                     options->origins.items, options->origins.count};
+    const ps_server_config config = {options->host,
+                                     (uint16_t)options->port,
+                                     &j->keys,
+                                     options->origins.items,
+                                     options->origins.count,
+                                     options->host_names.items,
+                                     options->host_names.count};
     PS_TRY(ps_server_start(&j->server, &config, err));
     ps_monitor_notice(&console->monitor, "listening on %s", ps_server_url(j->server));
     if (!ps_server_is_local(j->server) && !j->keys.count)
@@ -75,29 +87,6 @@ static ps_status start_listening(job *j, const ps_options *options, ps_console *
             &console->monitor,
             "anyone who can reach this machine can use the server; --api-key limits that");
     return PS_OK;
-}
-
-/* They are checked as a request's own fields are. */
-static ps_status set_defaults(job *j, ps_error *err)
-{
-    const ps_options *options = j->session.options;
-    const ps_sampler_params *s = &options->sampling;
-    j->defaults = json_pack("{sf sI sf sf sf sf so*}", "temperature", (double)s->temperature,
-                            "top_k", (json_int_t)s->top_k, "top_p", (double)s->top_p, "min_p",
-                            (double)s->min_p, "presence_penalty", (double)s->presence_penalty,
-                            "frequency_penalty", (double)s->frequency_penalty, "max_tokens",
-                            options->n_predict < 0 ? NULL : json_integer(options->n_predict));
-    if (s->repeat_penalty != 1)
-        json_object_set_new(j->defaults, "repeat_penalty", json_real(s->repeat_penalty));
-    j->speaker.model.defaults = j->defaults;
-    j->speaker.model.can_stream = true;
-    ps_refusal why;
-    if (!j->defaults)
-        return ps_fail_memory(err, "the defaults");
-    const ps_status status = ps_request_check_defaults(&j->speaker.model, &why);
-    if (status == PS_NO_MEMORY)
-        return ps_fail_memory(err, "the defaults");
-    return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
 /* Any request may score its prompt, or arrive cold with a whole context. It leaves two checkpoints,
@@ -217,16 +206,17 @@ static json_t *describe(const job *j)
     const ps_session *session = &j->session;
     const ps_workload *workload = &session->sizing->workload;
     const ps_chat_format *chat = j->speaker.chat;
-    return json_pack(
-        "{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
-        "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
-        ps_json_of_string(j->speaker.model.name), "model_path",
-        ps_json_of_string(session->gguf->path), "device", session->device->name, "simulated",
-        ps_session_is_simulated(session), "plan", ps_summary_plan(session), "total_slots",
-        (int)workload->n_sequences, "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS,
-        "chat_template", ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL),
-        "supports_tools", chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
-        "default_generation_settings", "n_ctx", (int)workload->context, "params", j->defaults);
+    return json_pack("{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
+                     "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
+                     ps_json_of_string(j->speaker.model.name), "model_path",
+                     ps_json_of_string(session->gguf->path), "device", session->device->name,
+                     "simulated", ps_session_is_simulated(session), "plan",
+                     ps_summary_plan(session), "total_slots", (int)workload->n_sequences,
+                     "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS, "chat_template",
+                     ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
+                     chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
+                     "default_generation_settings", "n_ctx", (int)workload->context, "params",
+                     j->speaker.model.defaults);
 }
 
 /* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
@@ -272,7 +262,7 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
     if (!j->speaker.chat)
         ps_monitor_notice(&console->monitor, "chats will be refused: %s",
                           j->speaker.model.why_no_chat.message);
-    PS_TRY(set_defaults(j, err));
+    j->speaker.model.can_stream = true;
     ps_session_watch(session, show_progress, j);
     PS_TRY(load(j, err));
 
@@ -309,7 +299,6 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
     ps_server_stop(j.server);
     ps_desk_destroy(j.service.desk);
     json_decref(j.service.props);
-    json_decref(j.defaults);
     ps_speaker_close(&j.speaker);
     return ps_session_close(&j.session, status, err);
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/sampling.h"
+
 static ps_status open_template(ps_speaker *speaker, const ps_session *session, ps_error *err)
 {
     const char *path = session->options->template_path;
@@ -79,6 +81,18 @@ static const char *name_of(const ps_session *session)
     return access(options->model, F_OK) == 0 ? basename(session->gguf->path) : options->model;
 }
 
+/* They are checked as a request's own fields are, unless the command takes no requests. */
+static ps_status set_defaults(ps_api_model *model, const ps_session *session, ps_error *err)
+{
+    PS_TRY(ps_sampling_fields(&model->defaults, session->options, session->gguf, err));
+    ps_refusal why;
+    const ps_status status =
+        session->options->command == PS_CHAT ? PS_OK : ps_request_check_defaults(model, &why);
+    if (status == PS_NO_MEMORY)
+        return ps_fail_memory(err, "the defaults");
+    return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
+}
+
 ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64_t usual_context,
                           ps_error *err)
 {
@@ -91,6 +105,7 @@ ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64
             PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(speaker->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &speaker->model.context, err));
+    PS_TRY(set_defaults(&speaker->model, session, err));
     PS_TRY(read_variables(&speaker->model.variables, session->options, err));
     PS_TRY(open_template(speaker, session, err));
     if (speaker->chat)
@@ -100,6 +115,7 @@ ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64
 
 void ps_speaker_close(ps_speaker *speaker)
 {
+    json_decref(speaker->model.defaults);
     json_decref(speaker->model.variables);
     ps_chat_format_destroy(speaker->chat);
     ps_tokenizer_destroy(speaker->tokenizer);

@@ -62,9 +62,11 @@ static ps_status set_up(ps_flight *flight, const ps_commons *commons, uint32_t c
     flight->scores =
         calloc(task->n_scored + (task->scores_output ? room : 0) + 1, sizeof *flight->scores);
     uint32_t *pages = malloc(PS_MODELS * n_pages * sizeof *pages);
-    for (ps_model_part part = 0; pages && part < PS_MODELS; part++)
+    for (ps_model_part part = 0; pages && part < PS_MODELS; part++) {
         flight->trails[part] = ps_trail_begin(commons->lodgings[part], flight->tokens,
                                               task->n_prompt, pages + part * n_pages);
+        flight->trails[part].scope = task->scope;
+    }
     if (!flight->tokens || !flight->scores || !pages)
         return ps_fail_memory(err, "a sequence");
     const uint32_t first = first_scored(flight);

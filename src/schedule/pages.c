@@ -14,6 +14,7 @@ typedef struct {
      * used for anything else, so a page cannot be taken for the child of whatever its parent's
      * memory holds later. 0 if it is not listed, or has no parent. */
     uint64_t serial, parent_serial;
+    ps_cache_scope scope;
     uint64_t filling_pass;
     int32_t tokens[PS_PAGE_SLOTS + 1];
     bool has_scores;
@@ -89,9 +90,10 @@ static void push(stack *s, uint32_t item)
     s->items[s->count++] = item;
 }
 
-static uint32_t *bucket_of(const ps_pages *pages, uint64_t parent_serial, const int32_t *tokens)
+static uint32_t *bucket_of(const ps_pages *pages, uint64_t parent_serial, ps_cache_scope scope,
+                           const int32_t *tokens)
 {
-    ps_random hash = {parent_serial};
+    ps_random hash = {parent_serial ^ scope.salt ^ (uint64_t)scope.tenant << 32};
     for (int i = 0; i < PS_PAGE_SLOTS; i++)
         hash.state = ps_random_next(&hash) + (uint32_t)tokens[i];
     return &pages->buckets[ps_random_next(&hash) % pages->n_pages];
@@ -109,7 +111,7 @@ static void set_free(ps_pages *pages, uint32_t page)
 {
     record *r = &pages->records[page];
     if (r->serial) {
-        uint32_t *link = bucket_of(pages, r->parent_serial, r->tokens);
+        uint32_t *link = bucket_of(pages, r->parent_serial, r->scope, r->tokens);
         while (*link != page)
             link = &pages->records[*link].next_listed;
         *link = r->next_listed;
@@ -194,13 +196,15 @@ void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *conten
     record *r = &pages->records[page];
     assert(!r->serial);
     const uint32_t twin =
-        ps_pages_find(pages, &(ps_page_content){content->parent, .tokens = content->tokens});
+        ps_pages_find(pages, &(ps_page_content){content->parent, .tokens = content->tokens,
+                                                .scope = content->scope});
     r->serial = twin == PS_NO_PAGE ? ++pages->n_listings : ps_pages_serial(pages, twin);
     r->parent_serial = ps_pages_serial(pages, content->parent);
     memcpy(r->tokens, content->tokens, token_bytes(content));
     r->has_scores = content->has_scores;
     r->n_top = content->n_top;
-    uint32_t *bucket = bucket_of(pages, r->parent_serial, r->tokens);
+    r->scope = content->scope;
+    uint32_t *bucket = bucket_of(pages, r->parent_serial, r->scope, r->tokens);
     r->next_listed = *bucket;
     *bucket = page;
 }
@@ -210,10 +214,10 @@ uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content)
 {
     const uint64_t parent_serial = ps_pages_serial(pages, content->parent);
     uint32_t found = PS_NO_PAGE;
-    for (uint32_t page = *bucket_of(pages, parent_serial, content->tokens); page != PS_NO_PAGE;
-         page = pages->records[page].next_listed) {
+    for (uint32_t page = *bucket_of(pages, parent_serial, content->scope, content->tokens);
+         page != PS_NO_PAGE; page = pages->records[page].next_listed) {
         const record *r = &pages->records[page];
-        if (r->parent_serial == parent_serial &&
+        if (r->parent_serial == parent_serial && ps_cache_scope_equals(r->scope, content->scope) &&
             (!content->has_scores || (r->has_scores && r->n_top >= content->n_top)) &&
             memcmp(r->tokens, content->tokens, token_bytes(content)) == 0)
             found = page;

@@ -16,6 +16,7 @@ typedef struct {
     const int32_t *tokens; /* [PS_PAGE_SLOTS]; with scores, one more: the last row's target */
     bool has_scores;       /* one for each of its rows */
     uint32_t n_top;        /* in each of those */
+    ps_cache_scope scope;
 } ps_page_content;
 
 typedef struct ps_pages ps_pages;

@@ -6,6 +6,17 @@
 #include "text/sampler.h"
 #include "text/stream.h"
 
+/* Tasks share cached prefixes only if both of these are equal. */
+typedef struct {
+    uint32_t tenant; /* the place of its API key among the server's; or 0 */
+    uint64_t salt;
+} ps_cache_scope;
+
+static inline bool ps_cache_scope_equals(ps_cache_scope a, ps_cache_scope b)
+{
+    return a.tenant == b.tenant && a.salt == b.salt;
+}
+
 /* All that it points to is borrowed until it has finished. */
 typedef struct {
     const int32_t *prompt; /* ids that the model has */
@@ -26,6 +37,7 @@ typedef struct {
     bool scores_output; /* so does each generated token */
     uint32_t n_top;     /* likeliest tokens in each, up to PS_MAX_TOP */
 
+    ps_cache_scope scope;
     void *context; /* the client's */
 } ps_task;
 

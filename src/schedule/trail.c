@@ -27,7 +27,7 @@ static ps_page_content content_of(const ps_trail *trail, uint32_t index, bool wi
 {
     return (ps_page_content){index ? trail->pages[index - 1] : PS_NO_PAGE,
                              trail->tokens + (size_t)index * PS_PAGE_SLOTS, with_scores,
-                             trail->scoring.n_top};
+                             trail->scoring.n_top, trail->scope};
 }
 
 static void keep_pages(ps_trail *trail, uint32_t n_pages)

@@ -25,6 +25,7 @@ typedef struct {
     uint32_t n_prompt;
     uint32_t *pages;    /* handles */
     ps_scoring scoring; /* zero for none */
+    ps_cache_scope scope;
     bool is_passing;
 
     uint32_t n_pages, n_listed, n_found; /* the first are listed, and the first of those found */

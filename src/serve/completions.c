@@ -101,6 +101,8 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
     ps_exchange_digest(x);
     if (status != PS_OK)
         return ps_send_failure(x, status);
+    for (uint32_t i = 0; i < request->n_tasks; i++)
+        request->tasks[i].scope.tenant = x->tenant;
     const bool streams = request->streams;
     const int socket =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;

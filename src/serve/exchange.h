@@ -33,6 +33,7 @@ struct ps_exchange {
     const ps_service *service;
     const ps_route_entry *route;
     const char *origin; /* that the response allows, or NULL */
+    uint32_t tenant;    /* the place of its key */
 
     bool is_counted; /* among those being answered */
 

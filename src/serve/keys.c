@@ -80,13 +80,16 @@ ps_status ps_keys_add_file(ps_keys *keys, const char *path, ps_error *err)
     return status;
 }
 
-bool ps_keys_admit(const ps_keys *keys, const char *offered)
+bool ps_keys_admit(const ps_keys *keys, const char *offered, uint32_t *place)
 {
     uint8_t digest[PS_KEY_DIGEST_BYTES];
     if (!keys->count || !offered || !SHA256((const uint8_t *)offered, strlen(offered), digest))
         return !keys->count;
     bool is_known = false;
-    for (uint32_t i = 0; i < keys->count; i++)
-        is_known |= CRYPTO_memcmp(digest, keys->digests[i], sizeof digest) == 0;
+    for (uint32_t i = 0; i < keys->count; i++) {
+        const bool is_it = CRYPTO_memcmp(digest, keys->digests[i], sizeof digest) == 0;
+        *place = is_it ? i : *place;
+        is_known |= is_it;
+    }
     return is_known;
 }

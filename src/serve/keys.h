@@ -21,5 +21,6 @@ typedef struct {
 ps_status ps_keys_add_list(ps_keys *keys, const char *list, const char *origin, ps_error *err);
 ps_status ps_keys_add_file(ps_keys *keys, const char *path, ps_error *err);
 
-/* Its time says nothing of the keys. `offered` may be NULL. */
-bool ps_keys_admit(const ps_keys *keys, const char *offered);
+/* Its time says nothing of the keys. `offered` may be NULL. Sets *place to the key's, if it is
+ * one of them. */
+bool ps_keys_admit(const ps_keys *keys, const char *offered, uint32_t *place);

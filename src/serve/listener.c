@@ -19,7 +19,8 @@ static bool describe(ps_listener *listener)
         return false;
     snprintf(listener->url, sizeof listener->url,
              address.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    listener->is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+    listener->is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0 ||
+                         strncmp(host, "::ffff:127.", 11) == 0;
     return true;
 }
 

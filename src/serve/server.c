@@ -1,4 +1,5 @@
 /* Connections, and what a request must pass before its route sees it. */
+#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -54,6 +55,39 @@ static void check_origin(ps_exchange *x, const ps_server_config *config)
             origin);
 }
 
+static bool is_address(const char *name)
+{
+    struct in6_addr address;
+    return inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1;
+}
+
+/* A web page can point its own name at this machine (DNS rebinding). Its browser then takes the
+ * server for the page's own, and only the Host header shows it. An address cannot be pointed
+ * elsewhere, and nor can localhost. */
+static void check_host(ps_exchange *x, const ps_server *server)
+{
+    const ps_server_config *config = &server->config;
+    const char *host = header(x, "Host");
+    if (!host || !(server->listener.is_local || config->n_names))
+        return;
+    const bool is_bracketed = *host == '[';
+    size_t length = strcspn(host + is_bracketed, is_bracketed ? "]" : ":");
+    length -= length && host[length - 1] == '.';
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)length, host + is_bracketed);
+    const char *last_label = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+    bool is_allowed =
+        length < sizeof name && (is_address(name) || strcasecmp(last_label, "localhost") == 0 ||
+                                 strcasecmp(name, config->host) == 0);
+    for (size_t i = 0; i < config->n_names; i++)
+        is_allowed |= strcmp(config->names[i], "*") == 0 || strcasecmp(config->names[i], name) == 0;
+    if (!is_allowed)
+        ps_exchange_refuse(x, MHD_HTTP_FORBIDDEN, "host_not_allowed",
+                           "this server does not answer to the name %.200s; start it with "
+                           "--allow-host and that name",
+                           name);
+}
+
 /* The first refusal is the one that counts. */
 static void check_head(ps_exchange *x, ps_server *server, const char *path, const char *method)
 {
@@ -62,11 +96,13 @@ static void check_head(ps_exchange *x, ps_server *server, const char *path, cons
         ps_exchange_refuse(x, MHD_HTTP_TOO_MANY_REQUESTS, "too_many_connections",
                            "the server has its limit of %d connections; try again later",
                            MAX_CONNECTIONS);
+    check_host(x, server);
     check_origin(x, &server->config);
     if (strcmp(method, "OPTIONS") == 0)
         return;
     x->route = ps_route_find(path);
-    if (!(x->route && x->route->is_public) && !ps_keys_admit(server->config.keys, offered_key(x)))
+    if (!(x->route && x->route->is_public) &&
+        !ps_keys_admit(server->config.keys, offered_key(x), &x->tenant))
         ps_exchange_refuse(x, MHD_HTTP_UNAUTHORIZED, "invalid_api_key",
                            "the API key is %s; send it as 'Authorization: Bearer KEY'",
                            offered_key(x) ? "wrong" : "missing");

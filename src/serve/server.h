@@ -12,6 +12,8 @@ typedef struct {
     const ps_keys *keys;
     const char *const *origins; /* of web pages that may use it; "*" for any */
     size_t n_origins;
+    const char *const *names; /* that a Host header may have, besides this machine's; "*" for any */
+    size_t n_names;
 } ps_server_config;
 
 /* What there is to serve, once it has loaded. Likewise borrowed, and never changed. */

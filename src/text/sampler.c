@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/size.h"
 #include "text/sampler_state.h"
@@ -65,14 +66,36 @@ ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err)
     return PS_OK;
 }
 
+static bool penalises(const ps_sampler_params *params)
+{
+    return params->repeat_penalty != 1 || params->presence_penalty != 0 ||
+           params->frequency_penalty != 0;
+}
+
+bool ps_sampler_follows(const ps_sampler_params *params, const char *chain)
+{
+    const struct {
+        const char *name, *other_name;
+        bool is_on;
+    } steps[] = {
+        {"penalties", "penalties", penalises(params)}, {"top_k", "top-k", params->top_k},
+        {"top_p", "top-p", params->top_p < 1},         {"min_p", "min-p", params->min_p > 0},
+        {"temp", "temp", params->temperature != 1},
+    };
+    for (size_t i = 0; chain && i < PS_COUNT(steps); i++) {
+        const char *at = strstr(chain, steps[i].name);
+        if (steps[i].is_on)
+            chain = at ? at : strstr(chain, steps[i].other_name);
+    }
+    return chain;
+}
+
 ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
                             const ps_sampler_params *params, ps_error *err)
 {
     *out = NULL;
     PS_TRY(ps_sampler_check(params, err));
-    const bool penalises = params->repeat_penalty != 1 || params->presence_penalty != 0 ||
-                           params->frequency_penalty != 0;
-    const uint32_t window = penalises ? params->repeat_last_n : 0;
+    const uint32_t window = penalises(params) ? params->repeat_last_n : 0;
     ps_sampler *sampler = *out = calloc(1, sizeof *sampler + window * sizeof *sampler->recent);
     if (!sampler)
         return ps_fail_memory(err, "the sampler");

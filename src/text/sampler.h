@@ -5,6 +5,7 @@
  * picks, and a small change in the logits rarely changes it. A pick allocates nothing. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -43,6 +44,10 @@ typedef struct ps_sampler ps_sampler;
 
 /* PS_USAGE for a value out of range. Create checks too; this is for before a model is loaded. */
 ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err);
+
+/* Whether llama.cpp's chain of samplers, such as "top_k;temperature", would pick as these steps do:
+ * those that are on are all in it, and in this order. */
+bool ps_sampler_follows(const ps_sampler_params *params, const char *chain);
 
 ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
                             const ps_sampler_params *params, ps_error *err);
