@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,8 @@ struct ps_commit {
     ps_commit_span spans[PS_COMMIT_SPANS];
     size_t total_bytes;
     pthread_t thread;
+    sem_t start;
+    bool has_started;
     atomic_size_t done_bytes;
     atomic_int failure; /* an errno, or 0 */
     atomic_bool must_stop;
@@ -39,9 +42,8 @@ static int commit_pages(uint8_t *memory, size_t bytes)
     return 0;
 }
 
-static void *commit_spans(void *context)
+static void commit_spans(ps_commit *commit)
 {
-    ps_commit *commit = context;
     for (size_t i = 0; i < PS_COMMIT_SPANS; i++) {
         const ps_commit_span span = commit->spans[i];
         for (size_t at = 0; at < span.bytes && !commit->must_stop && !commit->failure;) {
@@ -51,6 +53,14 @@ static void *commit_spans(void *context)
             at += bytes;
         }
     }
+}
+
+static void *work(void *context)
+{
+    ps_commit *commit = context;
+    while (sem_wait(&commit->start) != 0 && errno == EINTR)
+        continue;
+    commit_spans(commit);
     return NULL;
 }
 
@@ -62,8 +72,8 @@ static ps_status outcome(const ps_commit *commit, ps_error *err)
                    ps_size_format(commit->total_bytes).text, strerror(commit->failure));
 }
 
-ps_status ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
-                          ps_error *err)
+ps_status ps_commit_create(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
+                           ps_error *err)
 {
     *out = NULL;
     ps_commit *commit = calloc(1, sizeof *commit);
@@ -78,7 +88,8 @@ ps_status ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_
         commit_spans(commit);
         status = outcome(commit, err);
     } else {
-        const int code = pthread_create(&commit->thread, NULL, commit_spans, commit);
+        sem_init(&commit->start, 0, 0);
+        const int code = pthread_create(&commit->thread, NULL, work, commit);
         if (code == 0) {
             *out = commit;
             return PS_OK;
@@ -88,6 +99,14 @@ ps_status ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_
     }
     free(commit);
     return status;
+}
+
+void ps_commit_start(ps_commit *commit)
+{
+    if (!commit || commit->has_started)
+        return;
+    commit->has_started = true;
+    sem_post(&commit->start);
 }
 
 ps_status ps_commit_wait(ps_commit *commit, const ps_monitor *monitor, ps_error *err)
@@ -108,6 +127,8 @@ void ps_commit_destroy(ps_commit *commit)
     if (!commit)
         return;
     commit->must_stop = true;
+    ps_commit_start(commit);
     pthread_join(commit->thread, NULL);
+    sem_destroy(&commit->start);
     free(commit);
 }

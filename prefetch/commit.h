@@ -17,11 +17,14 @@ typedef struct {
 
 typedef struct ps_commit ps_commit;
 
-/* On a thread of its own. A few megabytes are committed at once instead, and *out is then NULL. */
-ps_status ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
-                          ps_error *err);
+/* A few megabytes are committed at once, and *out is then NULL, which all the calls below take. */
+ps_status ps_commit_create(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
+                           ps_error *err);
 
-/* Until all is committed, or the user asks to stop. Takes NULL. */
+/* The work goes on in a thread of its own. Further calls do nothing. */
+void ps_commit_start(ps_commit *commit);
+
+/* After the start: waits until all is committed, or the user asks to stop. */
 ps_status ps_commit_wait(ps_commit *commit, const ps_monitor *monitor, ps_error *err);
 
 /* Stops it where it is. */

@@ -97,14 +97,14 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
 }
 
 /* All of the host's arena but the homes, which loading writes. */
-static ps_status start_commit(ps_engine *engine, ps_error *err)
+static ps_status prepare_commit(ps_engine *engine, ps_error *err)
 {
     const ps_side *host = &engine->sides[PS_RAM];
     const ps_commit_span spans[PS_COMMIT_SPANS] = {
         {host->memory, (size_t)(host->homes - host->memory)},
         {host->experts, host->memory_bytes - (size_t)(host->experts - host->memory)},
     };
-    return ps_commit_start(&engine->commit, spans, err);
+    return ps_commit_create(&engine->commit, spans, err);
 }
 
 static size_t host_activation_bytes(const ps_engine *engine)
@@ -237,10 +237,11 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     const ps_engine_config *config = &engine->config;
     PS_TRY(open_files(engine, err));
     PS_TRY(take_memory(engine, err));
-    /* RAM is committed while the weights load, but not while rates are timed. */
+    PS_TRY(prepare_commit(engine, err));
+    /* A first pass that loads the weights needs every core, so then the commit follows it. */
     const bool preloads = !config->loads_in_pass || config->model->experts;
     if (preloads)
-        PS_TRY(start_commit(engine, err));
+        ps_commit_start(engine->commit);
 
     ps_supply_config supply = {
         .model = config->model,
@@ -274,9 +275,11 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         pin_activations(engine);
     if (engine->mixture)
         PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));
-    PS_TRY(ps_commit_wait(engine->commit, config->monitor, err));
+    if (preloads)
+        PS_TRY(ps_commit_wait(engine->commit, config->monitor, err));
     PS_TRY(ps_engine_calibrate(engine, err));
-    return preloads ? PS_OK : start_commit(engine, err);
+    ps_commit_start(engine->commit);
+    return PS_OK;
 }
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err)

@@ -61,12 +61,12 @@ ps_status __wrap_ps_host_memory_alloc(const ps_topology *topology, uint8_t **out
     return PS_OK;
 }
 
-WRAP(ps_commit_start);
-ps_status __wrap_ps_commit_start(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
-                                 ps_error *err)
+WRAP(ps_commit_create);
+ps_status __wrap_ps_commit_create(ps_commit **out, const ps_commit_span spans[PS_COMMIT_SPANS],
+                                  ps_error *err)
 {
     *out = NULL;
-    return is_dry() ? PS_OK : __real_ps_commit_start(out, spans, err);
+    return is_dry() ? PS_OK : __real_ps_commit_create(out, spans, err);
 }
 
 WRAP(ps_reader_submit);

@@ -78,7 +78,7 @@ emulated_module = shared_module('penstock-emulated',
 
 # For the program that loads the module.
 host_link_args = ['-Wl,--export-dynamic-symbol=ps_emu_module']
-foreach name : ['ps_commit_start', 'ps_cpu_open', 'ps_engine_pass', 'ps_host_memory_alloc',
+foreach name : ['ps_commit_create', 'ps_cpu_open', 'ps_engine_pass', 'ps_host_memory_alloc',
                 'ps_reader_submit', 'ps_staging_copy']
   host_link_args += '-Wl,--wrap=' + name
 endforeach
