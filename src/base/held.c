@@ -43,6 +43,18 @@ struct ps_held {
 /* Closing an inotify descriptor blocks for some 15 ms, so the last one is kept for the next use. */
 static atomic_int spare_inotify = -1;
 
+static void keep_spare(int inotify)
+{
+    const int older = atomic_exchange(&spare_inotify, inotify);
+    if (older >= 0)
+        close(older);
+}
+
+__attribute__((destructor)) static void close_spare(void)
+{
+    keep_spare(-1);
+}
+
 ps_status ps_held_create(ps_held **out, ps_error *err)
 {
     *out = calloc(1, sizeof **out);
@@ -65,9 +77,7 @@ void ps_held_destroy(ps_held *held)
     }
     while (read(held->inotify, &(struct inotify_event){0}, sizeof(struct inotify_event)) > 0)
         continue;
-    const int older = atomic_exchange(&spare_inotify, held->inotify);
-    if (older >= 0)
-        close(older);
+    keep_spare(held->inotify);
     free(held->files);
     free(held);
 }
@@ -101,7 +111,8 @@ static bool take_events(ps_held *held, int wait_ms)
 {
     struct inotify_event event;
     bool has_any = false;
-    while (poll(&(struct pollfd){held->inotify, POLLIN, 0}, 1, wait_ms) < 0 && errno == EINTR)
+    while (wait_ms && poll(&(struct pollfd){held->inotify, POLLIN, 0}, 1, wait_ms) < 0 &&
+           errno == EINTR)
         continue;
     while (read(held->inotify, &event, sizeof event) == sizeof event) {
         has_any = true;
@@ -137,7 +148,9 @@ static const char *examine(ps_held *held, file *f)
         return "became unreadable";
     if (now.st_size < f->seen.st_size)
         return "was truncated";
-    if (now.st_size != f->seen.st_size || !is_same_time(now.st_mtim, f->seen.st_mtim))
+    /* Where times are coarse, a write just after an earlier one shows only as an event. */
+    if (f->events & IN_MODIFY || now.st_size != f->seen.st_size ||
+        !is_same_time(now.st_mtim, f->seen.st_mtim))
         return "was changed";
     if (is_same_time(now.st_ctim, f->seen.st_ctim))
         return NULL;
@@ -167,6 +180,7 @@ ps_status ps_held_check(ps_held *held, ps_error *err)
     if (!held)
         return PS_OK;
     refresh(held);
+    take_events(held, 0);
     for (size_t i = 0; i < held->count; i++) {
         file *f = &held->files[i];
         f->verdict = f->verdict ? f->verdict : examine(held, f);

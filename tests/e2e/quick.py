@@ -12,10 +12,11 @@ WHOLE_FILES = (
     *("oracle", "mixture_oracle", "hybrid_oracle", "types", "generator", "import"),
     *("pipeline", "passes", "modes", "mixtures", "hybrids", "hybrid_files", "faults"),
     *("speculation", "hybrid_drafts", "plan", "plan_hybrids"),
-    *("cli", "chat", "batch", "bench", "serve", "sdk"),
+    *("cli", "chat", "batch", "bench", "serve", "sdk", "stored_files", "least_versions"),
 )
 QUICK = dict.fromkeys(WHOLE_FILES, ("*",)) | {
     "batch_resume": ("bad_lines_and_a_kill", "an_output_of_version_1*"),
+    "changing_files": ("a_model_under_a_server*", "an_output*"),
     "cuda_code": ("launches_for*",),
     "import_quant": ("the_copy_runs*",),
     "jinja": ("chats*", "corners"),

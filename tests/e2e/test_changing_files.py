@@ -70,6 +70,7 @@ HARMLESS = {
 }
 EVENTS = HARMFUL | HARMLESS
 LINES = requests(8, temperature=0)
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
 @pytest.fixture
@@ -225,6 +226,26 @@ def test_a_model_that_streams_from_disk(request, gate, copy_model, program, even
         assert (done.returncode, done.stdout) == (0, expected), done.stderr
 
 
+def test_a_model_between_the_turns_of_a_chat(penstock, copy_model):
+    model = copy_model(replace(SPEC, metadata={"tokenizer.chat_template": TEMPLATE}))
+    command = penstock.command("chat", "-m", model.path, "--device", "cpu", "-n", 4, "--temp", 0)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=penstock.environment(), bufsize=0, **pipes) as chat:
+        chat.stdin.write(b"one\n")
+        assert chat.stdout.readline()
+        model.suffer("overwritten")
+        _, said = chat.communicate(b"two\n", timeout=PATIENCE)
+    assert chat.returncode == 1 and f"{model.path} was changed" in said.decode()
+
+
+def test_an_import_in_the_cache(penstock, gate, tmp_path):
+    folder = CASES["llama3"].build().write(tmp_path / "checkpoint")
+    cached = Path(penstock("import", folder, check=True).stdout.strip())
+    spoil = partial(overwrite, cached, cached.read_bytes()[:-4000] + bytes(4000))
+    done = interrupt(penstock, gate, penstock.greedy_run(folder, "abc", (), 40), 20, spoil)
+    assert_stopped_by(cached, done)
+
+
 def test_a_draft(penstock, gate, make_model, copy_model):
     draft = copy_model()
     arguments = penstock.greedy_run(
@@ -306,9 +327,6 @@ def test_an_input(job, gate, event):
     assert done.returncode == (event in HARMFUL) and f"{job.input} " in done.stderr
     assert job.texts().items() <= expected.items()
     assert (len(job.texts()) == 8) == (event in HARMLESS)
-
-
-TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
 @pytest.mark.parametrize(
