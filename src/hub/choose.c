@@ -87,11 +87,11 @@ static const char *find_piece(const ps_listing *listing, const ps_hub_name *name
     return best;
 }
 
-static const char *find_gguf(const ps_listing *listing)
+static const ps_hub_file *find_gguf(const ps_listing *listing)
 {
     for (size_t i = 0; i < listing->n_files; i++)
         if (ps_hub_ends_with(listing->files[i].path, ".gguf"))
-            return listing->files[i].path;
+            return &listing->files[i];
     return NULL;
 }
 
@@ -111,11 +111,12 @@ static ps_status offer_quants(const ps_listing *listing, const char *repo, ps_er
     if (list[0])
         return ps_fail(err, PS_BAD_INPUT, "%s; it has%s so write %s:QUANT or add -hff FILE",
                        err->message, list, repo);
-    if (find_gguf(listing) && !ps_choose_has_checkpoint(listing))
+    const ps_hub_file *companion = find_gguf(listing);
+    if (companion && !ps_choose_has_checkpoint(listing))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s has no model, only files that go with one, such as %.300s; name the "
                        "model's repository, or fetch that file with `penstock pull` and -hff",
-                       repo, find_gguf(listing));
+                       repo, companion->path);
     return ps_fail(err, PS_BAD_INPUT,
                    "%s, and no GGUF model at all; name a GGUF repository, or %s alone for its "
                    "safetensors",
@@ -186,7 +187,7 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
     if (best_rank == UNWANTED || (rival && best_rank == LAST_RESORT)) {
         ps_error_set(err, "%s has no %s", name->repo,
                      name->quant[0] ? name->quant : PS_HUB_DEFAULT_QUANT);
-        return best ? offer_quants(listing, name->repo, err) : refuse(listing, name, err);
+        return rival ? offer_quants(listing, name->repo, err) : refuse(listing, name, err);
     }
     if (rival)
         return ps_fail(err, PS_BAD_INPUT,
