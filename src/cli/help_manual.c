@@ -10,18 +10,18 @@ typedef struct {
 static const char description[] =
     "Weights stay in RAM or on disk, and the next layer is copied while this one computes, on one "
     "NVIDIA GPU or on the CPU. GGUF files are read in place. Results go to standard output, and "
-    "all "
-    "else to standard error. Sizes such as 512M, 10G and 10GiB count in powers of 1,024, and 10GB "
-    "in "
-    "powers of 1,000. Of llama.cpp's other options, those that change no result are accepted with "
-    "a "
-    "notice, and the rest are refused with what to use instead.";
+    "all else to standard error. Sizes such as 512M, 10G and 10GiB count in powers of 1,024, and "
+    "10GB in powers of 1,000. Of llama.cpp's other options, those that change no result are "
+    "accepted with a notice, and the rest are refused with what to use instead.";
 
 static const entry environment[] = {
-    {"HF_HOME, HF_HUB_CACHE", "where downloads go (default: ~/.cache/huggingface)"},
-    {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "the token for gated models; a mirror; --offline"},
+    {"HF_HUB_CACHE, HUGGINGFACE_HUB_CACHE, HF_HOME",
+     "where downloads go (default: ~/.cache/huggingface)"},
+    {"HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE",
+     "the token for gated models; a mirror; --offline. The full manual lists huggingface_hub's "
+     "other variables"},
     {"PENSTOCK_CACHE",
-     "the folder for imported models, probe's measurements, GPUs' verdicts and the use of experts"},
+     "the folder for imported models, measured rates, GPUs' verdicts and the use of experts"},
     {"XDG_CACHE_HOME", "without that, the folder is penstock/ in this one (default: ~/.cache)"},
     {"PENSTOCK_API_KEY, LLAMA_API_KEY", "the keys that clients of serve must send"},
     {"TMPDIR", "where batch copies requests that come from a pipe, and selftest writes its model"},
