@@ -74,15 +74,18 @@ static uint64_t gpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32
 }
 
 /* A tile of inputs in eight bits with their scales, attention's parts, or a delta net's queries and
- * keys. Each thread's own scratch, about 100 KiB, is left out. */
+ * keys. Each thread has up to 200 KiB of its own. Only a delta net's matrices are counted, and for
+ * two threads. */
 static uint64_t cpu_workspace(const ps_outline *outline, uint64_t n_rows, uint32_t context)
 {
     const ps_shape *shape = &outline->shape;
     const uint64_t product = n_rows * widest_input(shape) * 3 / 2;
-    const uint64_t n_parts = PS_MIN(n_rows * shape->n_heads * PS_MIN(context / 256, 8), 512);
-    const uint64_t attention = n_parts * shape->dims[PS_DIM_HEAD] * sizeof(float);
+    const uint64_t n_each = context < 512 ? 0 : PS_MIN(ps_div_up(context, 128), 8);
+    const uint64_t n_parts = PS_MIN(n_rows * shape->n_heads * n_each, 2048);
+    const uint64_t attention = n_parts * (shape->dims[PS_DIM_HEAD] + 32) * sizeof(float);
     const uint64_t n_keys = 2 * n_rows * shape->delta.n_key_heads;
-    const uint64_t delta = n_keys * (shape->delta.head_size + 16) * sizeof(float);
+    const uint64_t size = shape->delta.head_size;
+    const uint64_t delta = (n_keys + size * 3 * 2) * size * sizeof(float);
     return PS_MAX(PS_MAX(product, attention), delta);
 }
 
