@@ -5,6 +5,7 @@
 #include "api/text.h"
 #include "base/size.h"
 #include "cli/commands.h"
+#include "cli/sampling.h"
 #include "cli/source.h"
 #include "cli/summary.h"
 #include "cli/task.h"
@@ -138,7 +139,7 @@ static ps_status conclude(const job *j, ps_error *err)
     fprintf(stderr, "finish: %s", end_names[j->end]);
     if (j->end == PS_END_LENGTH && json_array_size(j->generated) < j->task.max_tokens)
         fprintf(stderr, " (the context of %u is full; -c sets it)", j->context);
-    if (session->options->sampling.temperature > 0)
+    if (j->task.sampling.temperature > 0)
         fprintf(stderr, "; seed %" PRIu64, seed);
     fputc('\n', stderr);
 
@@ -153,6 +154,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     PS_TRY(ps_options_task(&j->task, options, err));
     PS_TRY(ps_prompt_read(&j->text, options, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
+    PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
     PS_TRY(prepare_prompt(j, err));
     j->task.prompt = j->prompt.ids;
     j->task.n_prompt = (uint32_t)j->prompt.count;
