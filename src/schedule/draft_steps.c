@@ -50,7 +50,7 @@ static void take_guesses(ps_drafter *d, const ps_node *expanded, const ps_score 
     if (d->hidden)
         memcpy(hidden_of(d, node), ps_engine_hidden(d->draft.engine, row),
                width_of(d) * sizeof(float));
-    ps_acceptance_grow(&d->acceptance, &d->forest, index, bar);
+    ps_acceptance_grow(&d->record_of[node->root]->acceptance, &d->forest, index, bar);
 }
 
 /* Whether the draft can say what follows that many tokens after the flight's last. */
@@ -170,7 +170,8 @@ static uint32_t choose_step(ps_drafter *d, ps_cull cull)
     double tokens = 0;
     for (uint32_t i = 0, count = 0; i < cull.count && count < most; i++) {
         const ps_node *node = d->forest.ranking[i];
-        const double gain = node->reach * d->acceptance.coverage.mean - cull.bar;
+        const double gain =
+            node->reach * d->record_of[node->root]->acceptance.coverage.mean - cull.bar;
         if (gain <= 0 || (count && node->reach < fmin(far_behind * d->step[0]->reach,
                                                       safe_tokens / d->most_nodes)))
             break;

@@ -12,6 +12,9 @@ enum { LONGEST_REST = 64 };
 /* A resident model gains little from larger passes, and their scratch is taken from the target. */
 enum { DRAFT_ROWS = 256 };
 
+/* Scopes whose records are kept, beyond one for each sequence. */
+enum { IDLE_RECORDS = 16 };
+
 /* Of the recent passes' weight, what the next one leaves. */
 static const double memory = 0.9;
 
@@ -59,13 +62,20 @@ static size_t hidden_bytes(const ps_workload *workload, const ps_shape *shape)
     return workload->gives_hidden ? shape->dims[PS_DIM_WIDTH] * sizeof(float) : 0;
 }
 
+static size_t count_records(const ps_workload *workload)
+{
+    return workload->n_sequences + IDLE_RECORDS;
+}
+
 size_t ps_drafter_bytes(const ps_workload *workload, const ps_shape *shape)
 {
     const size_t n_steps = workload->n_sequences + ps_draft_slots(workload->tree_rows);
-    return workload->tree_rows ? forest_capacity(workload) * (sizeof(ps_node) + sizeof(ps_node *)) +
-                                     n_steps * (sizeof(ps_guesses) + sizeof(ps_node *) +
-                                                sizeof(uint32_t) + hidden_bytes(workload, shape))
-                               : 0;
+    return workload->tree_rows
+               ? forest_capacity(workload) * (sizeof(ps_node) + sizeof(ps_node *)) +
+                     n_steps * (sizeof(ps_guesses) + sizeof(ps_node *) + sizeof(uint32_t) +
+                                hidden_bytes(workload, shape)) +
+                     count_records(workload) * (sizeof(ps_draft_record) + sizeof(ps_draft_record *))
+               : 0;
 }
 
 static ps_status set_up(ps_drafter *d, ps_error *err)
@@ -73,13 +83,16 @@ static ps_status set_up(ps_drafter *d, ps_error *err)
     const ps_workload *workload = d->target->workload;
     const size_t n_steps = workload->n_sequences + ps_draft_slots(workload->tree_rows);
     d->flights = calloc(workload->n_sequences, sizeof(ps_flight *));
+    d->records = calloc(count_records(workload), sizeof *d->records);
+    d->record_of = calloc(workload->n_sequences, sizeof(ps_draft_record *));
     d->guesses = calloc(n_steps, sizeof *d->guesses);
     d->step = calloc(n_steps, sizeof(ps_node *));
     d->step_rows = calloc(n_steps, sizeof *d->step_rows);
     const size_t bytes =
         hidden_bytes(workload, &ps_engine_setting(d->target->engine)->model->shape);
     d->hidden = bytes ? calloc(n_steps, bytes) : NULL;
-    if (!d->flights || !d->guesses || !d->step || !d->step_rows || (bytes && !d->hidden))
+    if (!d->flights || !d->records || !d->record_of || !d->guesses || !d->step || !d->step_rows ||
+        (bytes && !d->hidden))
         return ps_fail_memory(err, "a tree of guesses");
     PS_TRY(ps_forest_create(&d->forest, forest_capacity(workload), err));
     return d->drafting.model ? ps_muster_create(&d->draft, d->drafting.model, err) : PS_OK;
@@ -92,12 +105,7 @@ ps_status ps_drafter_create(ps_drafter **out, ps_drafting drafting, ps_muster *t
     ps_drafter *d = malloc(sizeof *d);
     if (!d)
         return ps_fail_memory(err, "a tree of guesses");
-    *d = (ps_drafter){drafting,
-                      target,
-                      .acceptance = ps_acceptance_start(),
-                      .lookup = ps_lookup_start(),
-                      .recent_tokens = 1,
-                      .recent_passes = 1};
+    *d = (ps_drafter){drafting, target, .recent_tokens = 1, .recent_passes = 1};
     const ps_status status = set_up(d, err);
     if (status == PS_OK)
         *out = d;
@@ -113,6 +121,8 @@ void ps_drafter_destroy(ps_drafter *drafter)
     ps_muster_free(&drafter->draft);
     ps_forest_free(&drafter->forest);
     free(drafter->flights);
+    free(drafter->records);
+    free(drafter->record_of);
     free(drafter->guesses);
     free(drafter->step);
     free(drafter->step_rows);
@@ -159,6 +169,22 @@ ps_cull ps_drafter_cull(ps_drafter *drafter)
     return best;
 }
 
+/* A scope that has none takes the one that has been unused for longest. */
+static ps_draft_record *find_record(ps_drafter *d, ps_cache_scope scope)
+{
+    ps_draft_record *record = d->records, *oldest = record;
+    const ps_draft_record *end = record + count_records(d->target->workload);
+    for (; record < end && !(record->last_use && ps_cache_scope_equals(record->scope, scope));
+         record++)
+        oldest = record->last_use < oldest->last_use ? record : oldest;
+    if (record == end) {
+        record = oldest;
+        *record = (ps_draft_record){scope, 0, ps_acceptance_start(), ps_lookup_start()};
+    }
+    record->last_use = ++d->n_uses;
+    return record;
+}
+
 /* Plants a root for each flight that is about to pick its next token, and prices the pass. */
 static void survey(ps_drafter *d, ps_flight *const *flights, uint32_t n_flights)
 {
@@ -176,6 +202,7 @@ static void survey(ps_drafter *d, ps_flight *const *flights, uint32_t n_flights)
         if (!ps_flight_is_generating(flight))
             continue;
         d->flights[flight->node = (int32_t)forest->n_roots] = flight;
+        d->record_of[forest->n_roots] = find_record(d, flight->task->scope);
         ps_forest_plant(forest, flight->tokens[flight->length - 1]);
     }
     if (!forest->n_roots)
@@ -212,7 +239,8 @@ static ps_cull look_up(ps_drafter *d)
 {
     for (uint32_t root = 0; d->drafting.looks_up && root < d->forest.n_roots; root++) {
         const ps_flight *flight = d->flights[root];
-        ps_lookup_grow(&d->lookup, &d->forest, (int32_t)root, flight->tokens, flight->length,
+        ps_lookup_grow(&d->record_of[root]->lookup, &d->forest, (int32_t)root, flight->tokens,
+                       flight->length,
                        PS_MIN(ps_drafter_depth(flight), 4 + 2 * d->most_nodes / d->forest.n_roots));
     }
     return ps_drafter_cull(d);
@@ -282,11 +310,12 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
     if (flight->node == PS_NO_NODE || flight->failure)
         return PS_NO_PARENT;
     const ps_node *nodes = drafter->forest.nodes;
+    ps_draft_record *record = drafter->record_of[nodes[flight->node].root];
     const int32_t token = flight->tokens[flight->length - 1];
     if (drafter->drafting.looks_up)
-        ps_lookup_learn(&drafter->lookup, flight->tokens, flight->length);
+        ps_lookup_learn(&record->lookup, flight->tokens, flight->length);
     if (nodes[flight->node].guesses)
-        ps_acceptance_learn(&drafter->acceptance, &drafter->forest, flight->node, token);
+        ps_acceptance_learn(&record->acceptance, &drafter->forest, flight->node, token);
 
     flight->node = ps_forest_child(&drafter->forest, flight->node, token);
     const bool goes_on = !flight->has_ended && flight->node != PS_NO_NODE &&

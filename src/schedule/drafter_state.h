@@ -14,21 +14,31 @@ typedef struct {
     double bar;    /* the reach that another node would need to be among them */
 } ps_cull;
 
+/* How right the guesses have been within one scope. It shows in the time that an answer takes, so
+ * scopes share none of it. */
+typedef struct {
+    ps_cache_scope scope;
+    uint64_t last_use; /* 0 if it has had none */
+    ps_acceptance acceptance;
+    ps_lookup lookup;
+} ps_draft_record;
+
 struct ps_drafter {
     ps_drafting drafting;
     ps_muster *target;
     ps_muster draft;
 
     /* What has been learned, all by counting. */
-    ps_acceptance acceptance;
-    ps_lookup lookup;
+    ps_draft_record *records;
+    uint64_t n_uses; /* of those */
     ps_prices prices[PS_MODELS];
     double recent_tokens, recent_passes; /* expected, and the plain passes that take as long */
     uint32_t n_resting, last_rest;       /* passes without the draft model */
 
     /* This pass's. */
     ps_forest forest;
-    ps_flight **flights; /* by root */
+    ps_flight **flights;         /* by root */
+    ps_draft_record **record_of; /* likewise */
     ps_guesses *guesses;
     uint32_t n_guesses;
     float *hidden; /* by guesses, the state that they came from, if the draft reads such; or NULL */

@@ -144,18 +144,19 @@ def test_on_a_gpu_the_clock_changes_nothing(emulated, make_model, mode):
 )
 @pytest.mark.parametrize(("mode", "order"), list(zip(["offload", "auto"], POLICIES, strict=True)))
 def test_on_a_gpu_the_last_runs_experts_change_nothing(
-    emulated, make_model, arch, kind, paths_off, mode, order
+    emulated, make_model, monkeypatch, arch, kind, paths_off, mode, order
 ):
     """Without fast paths, cuBLAS would take the experts that have over 32 rows."""
-    spec = Spec(arch, kind, n_layers=1, width=128, ffn_width=256, n_experts=6, n_used=3)
-    model, prompt = make_model(spec), spec.prompt(90)
-    env = {"PENSTOCK_EMU_ORDER": order, "PENSTOCK_PATHS_OFF": paths_off}
+    spec = Spec(arch, kind, n_layers=1, width=128, ffn_width=128, n_experts=12, n_used=4)
+    model, prompt = make_model(spec), spec.prompt(110)
+    monkeypatch.setenv("PENSTOCK_PATHS_OFF", paths_off)
+    env = {"PENSTOCK_EMU_ORDER": order}
     emulated.assume_rates(link_rate=1e6, cpu_rate=1e12)
-    flags = ("--mode", mode, *budget_for(emulated, model, prompt, 0.5, "vram", "--mode", mode, n=3))
+    flags = ("--mode", mode, *budget_for(emulated, model, prompt, 0.6, "vram", "--mode", mode, n=3))
     first = emulated.generate(model, prompt, *flags, n=3, env=env)
     found = first.stats["prefill"]["experts"]["found"]
     assert found["vram"] > 0 and found["ram"] > 0
-    for counts in ([9, 8, 7, 0, 0, 0], [0, 0, 0, 7, 8, 9]):
+    for counts in (list(range(12)), list(range(12))[::-1]):
         for path in stored(emulated):
             path.write_text(json.dumps(json.loads(path.read_text()) | {"counts": counts}))
         again = emulated.generate(model, prompt, *flags, n=3, env=env)
