@@ -9,6 +9,9 @@ add_project_arguments('-D_GNU_SOURCE', '-DPS_VERSION="@0@"'.format(meson.project
   language: ['c', 'cpp'])
 add_project_arguments('-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes',
   language: 'c')
+if not cc.has_header_symbol('sys/mman.h', 'MADV_POPULATE_WRITE', args: '-D_GNU_SOURCE')
+  add_project_arguments('-DMADV_POPULATE_WRITE=23', language: 'c') # glibc names it from 2.35 on
+endif
 # A card's cached verdict is for one build of the CUDA module, which this names.
 add_project_link_arguments('-Wl,--build-id', language: ['c', 'cpp'])
 

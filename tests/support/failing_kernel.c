@@ -25,6 +25,10 @@
 
 #include "fault.h"
 
+#ifndef SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV /* the headers of Linux before 5.19 */
+#define SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV (1UL << 5)
+#endif
+
 enum { MAX_FILES = 256, UNAVAILABLE = 77 };
 
 typedef enum { NO_FILE, READS, READS_AT, WRITES, SYNCS, CLOSES, OPENS, NAMES } file_use;
