@@ -329,9 +329,3 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight)
     }
     return goes_on ? nodes[flight->node].branches[PS_TARGET] : PS_NO_PARENT;
 }
-
-void ps_drafter_learn(ps_drafter *drafter, double seconds)
-{
-    (void)drafter;
-    (void)seconds;
-}

@@ -54,6 +54,3 @@ bool ps_drafter_defers(const ps_drafter *drafter);
 /* After each pick. If the token is a branch, keeps its KV and returns it: its logits give the next
  * pick. Otherwise ends the flight's tree, and returns PS_NO_PARENT. */
 int32_t ps_drafter_follow(ps_drafter *drafter, ps_flight *flight);
-
-/* After a pass of only generating: what it took, apart from guessing and deferred logits. */
-void ps_drafter_learn(ps_drafter *drafter, double seconds);

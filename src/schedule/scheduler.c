@@ -388,11 +388,8 @@ ps_status ps_scheduler_step(ps_scheduler *scheduler, ps_phases *phases, bool *is
     if (*is_idle)
         return PS_OK;
 
-    const double guessing = tally.device_seconds;
     ps_pass_results results;
     PS_TRY(ps_muster_run(&s->muster, &results, &tally, err));
-    if (s->drafter && !n_prompt_rows)
-        ps_drafter_learn(s->drafter, tally.device_seconds - guessing);
     uint32_t n_accepted = 0;
     const ps_status status = collect(s, results, &n_accepted, &tally, err);
     ps_phases_add(phases, &tally, n_prompt_rows, n_accepted);
