@@ -344,6 +344,7 @@ ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_result
         status = PS_IO;
     engine->has_failed = status != PS_OK;
     PS_TRY(status);
+    ps_commit_start(engine->commit); /* beside the first pass, it would delay the first token */
 
     const ps_activations *host = &engine->sides[PS_RAM].bench.activations;
     *results = (ps_pass_results){host->logits, host->scores};
