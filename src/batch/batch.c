@@ -30,7 +30,7 @@ void ps_batch_close(ps_batch *batch)
     ps_flights_destroy(batch);
     ps_index_free(&batch->index);
     ps_output_close(&batch->output);
-    ps_lines_close(&batch->input.lines);
+    ps_input_close(&batch->input);
     free(batch);
 }
 

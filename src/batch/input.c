@@ -11,6 +11,7 @@
 #include "api/text.h"
 #include "base/bom.h"
 #include "base/json_limits.h"
+#include "base/save.h"
 #include "base/size.h"
 #include "batch/digest.h"
 
@@ -86,10 +87,10 @@ ps_status ps_input_open(ps_input *input, const char *path, const ps_monitor *mon
     FILE *file = is_standard ? stdin : fopen(path, "rbe");
     if (!file)
         return ps_fail(err, PS_IO, "cannot read %s: %s", path, strerror(errno));
-    input->is_copy =
-        is_standard || fstat(fileno(file), &input->info) != 0 || !S_ISREG(input->info.st_mode);
-    if (!input->is_copy) {
+    if (!is_standard && fstat(fileno(file), &input->info) == 0 && S_ISREG(input->info.st_mode)) {
         lines->file = file;
+        PS_TRY(ps_held_create(&input->held, err));
+        PS_TRY(ps_held_add(input->held, fileno(file), path, err));
         return check_kind(lines, err);
     }
     const ps_status status = copy(lines, file, monitor, err);
@@ -100,14 +101,16 @@ ps_status ps_input_open(ps_input *input, const char *path, const ps_monitor *mon
     return check_kind(lines, err);
 }
 
+void ps_input_close(ps_input *input)
+{
+    ps_held_destroy(input->held);
+    ps_lines_close(&input->lines);
+}
+
 bool ps_input_has_changed(const ps_input *input)
 {
-    const struct stat *then = &input->info;
-    struct stat now;
-    return !input->is_copy &&
-           (stat(input->lines.name, &now) != 0 || now.st_ino != then->st_ino ||
-            now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
+    return input->held && (!ps_path_leads_to(input->lines.name, &input->info) ||
+                           ps_held_check(input->held, &(ps_error){0}) != PS_OK);
 }
 
 uint64_t ps_custom_id_digest(const json_t *custom_id)

@@ -4,20 +4,22 @@
 #include <sys/stat.h>
 
 #include "api/request.h"
+#include "base/held.h"
 #include "batch/lines.h"
 
 enum { PS_MAX_LINE_BYTES = 16 << 20, PS_MAX_CUSTOM_ID_BYTES = 1024 };
 
-/* Starts zeroed. Closing its lines closes it. */
+/* Starts zeroed. */
 typedef struct {
     ps_lines lines;
     struct stat info; /* when it was opened */
-    bool is_copy;
+    ps_held *held;    /* NULL for a copy */
 } ps_input;
 
 /* "-" is standard input. What cannot be read twice is first copied to a nameless file in TMPDIR. */
 ps_status ps_input_open(ps_input *input, const char *path, const ps_monitor *monitor,
                         ps_error *err);
+void ps_input_close(ps_input *input);
 
 /* Whether its path now leads to anything but what was opened. */
 bool ps_input_has_changed(const ps_input *input);

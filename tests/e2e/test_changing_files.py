@@ -329,6 +329,14 @@ def test_an_input(job, gate, event):
     assert (len(job.texts()) == 8) == (event in HARMLESS)
 
 
+def test_a_request_that_is_edited_once_it_has_its_answer(job, gate):
+    edited = job.write(LINES).input.read_bytes().replace(b"request 0", b"another 0")
+    happen = partial(overwrite_and_keep_the_date, job.input, edited)
+    done = interrupt(job.program, gate, job.arguments("-np", 1), has_records(job, 2), happen)
+    assert f"{job.input} has changed since it was read" in done.stderr
+    assert 'answers another request for "0"' in job.run(status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("metadata", "is_refused"),
     [
