@@ -45,7 +45,7 @@ static uint64_t hash_file(const char *name, const struct stat *info)
 {
     const uint64_t facts[] = {info->st_ino,          info->st_size,        info->st_mtim.tv_sec,
                               info->st_mtim.tv_nsec, info->st_ctim.tv_sec, info->st_ctim.tv_nsec};
-    uint64_t hash = PS_IMPORT_VERSION;
+    uint64_t hash = 1;
     for (; *name; name++)
         hash = mix(hash, (uint8_t)*name);
     for (size_t i = 0; i < PS_COUNT(facts); i++)

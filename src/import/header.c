@@ -138,6 +138,25 @@ static void write_tokens(writer *w, const ps_import_vocab *vocab)
             ps_outfile_write(w->output, &tokens[id].score, sizeof(float));
         key_bool(w, "add_space_prefix", vocab->add_space_prefix);
     }
+    if (vocab->prepend_scheme)
+        key_string(w, "metaspace.prepend_scheme", vocab->prepend_scheme);
+    if (vocab->normalises)
+        key_bool(w, "normalizer.nfc", true);
+}
+
+/* The ids of the tokens that have the flag, if there are at least `fewest`. */
+static void key_ids(writer *w, const char *name, const ps_import_vocab *vocab,
+                    ps_import_token_flag flag, uint32_t fewest)
+{
+    uint32_t count = 0;
+    for (uint32_t id = 0; id < vocab->n_tokens; id++)
+        count += vocab->tokens[id].flags >> flag & 1;
+    if (count < fewest)
+        return;
+    key_array(w, name, PS_GGUF_I32, count);
+    for (uint32_t id = 0; id < vocab->n_tokens; id++)
+        if (vocab->tokens[id].flags >> flag & 1)
+            put_u32(w, id);
 }
 
 static void write_vocab(writer *w, const ps_import_vocab *vocab)
@@ -156,11 +175,28 @@ static void write_vocab(writer *w, const ps_import_vocab *vocab)
             key_u32(w, role_keys[role], (uint32_t)vocab->roles[role]);
     key_bool(w, "add_bos_token", vocab->add_bos);
     key_bool(w, "add_eos_token", vocab->add_eos);
+    key_ids(w, "eos_token_ids", vocab, PS_IMPORT_ENDS, 2);
+    w->prefix = "penstock.tokenizer";
+    key_ids(w, "lstrip_token_ids", vocab, PS_IMPORT_LSTRIP, 1);
+    key_ids(w, "rstrip_token_ids", vocab, PS_IMPORT_RSTRIP, 1);
     w->prefix = "tokenizer";
     if (vocab->chat_template)
         key_string(w, "chat_template", vocab->chat_template);
     if (vocab->tool_use_template)
         key_string(w, "chat_template.tool_use", vocab->tool_use_template);
+}
+
+static void write_sampling(writer *w, const ps_import_sampling *sampling)
+{
+    w->prefix = "general.sampling";
+    for (const ps_import_setting *s = sampling->items; s < sampling->items + sampling->count; s++) {
+        if (s->is_whole) {
+            put_key(w, s->key, PS_GGUF_I32);
+            put_u32(w, (uint32_t)s->value);
+        } else {
+            key_float(w, s->key, s->value);
+        }
+    }
 }
 
 /* What this import did. */
@@ -229,6 +265,7 @@ static uint64_t write_keys(ps_outfile *output, const ps_import_model *model)
         key_string(&w, "architecture", model->config.family->architecture);
         key_string(&w, "name", model->name);
         write_making(&w, &model->tensors);
+        write_sampling(&w, &model->sampling);
         write_config(&w, &model->config);
         write_vocab(&w, &model->vocab);
     }

@@ -3,18 +3,22 @@
 
 #include "import/gguf_source.h"
 #include "import/output.h"
+#include "import/sampling.h"
 #include "import/tensors.h"
 #include "import/vocab.h"
 
-/* Stored as penstock.import.version, and part of every cached file's name. Raise it when the same
- * checkpoint would give a different file. */
-enum { PS_IMPORT_VERSION = 1 };
+/* Stored as penstock.import.version. Raise it when the same checkpoint would give other results:
+ * older imports of checkpoints in the cache are then made again, in place.
+ *   1  has no sampling settings, Metaspace scheme, lstrip or rstrip, and three end tokens at most
+ */
+enum { PS_IMPORT_VERSION = 2 };
 
 typedef struct {
-    ps_import_gguf parent; /* if it is open, its metadata stand for the next three */
+    ps_import_gguf parent; /* if it is open, its metadata stand for the next four */
     const char *name;
     ps_import_config config;
     ps_import_vocab vocab;
+    ps_import_sampling sampling;
     ps_import_tensors tensors;
 } ps_import_model;
 

@@ -58,6 +58,7 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
     PS_TRY(ps_safetensors_open(&j->checkpoint, folder, err));
     PS_TRY(ps_import_tensors_match(&model->tensors, &model->config, &j->checkpoint, err));
     PS_TRY(ps_import_vocab_load(&model->vocab, folder, model->config.n_vocab, monitor, err));
+    PS_TRY(ps_import_sampling_load(&model->sampling, folder, err));
     if (model->config.window)
         ps_monitor_notice(monitor,
                           "the context is set to the model's sliding window of %u tokens; beyond "
@@ -82,21 +83,30 @@ static ps_status write_gguf(job *j, const ps_monitor *monitor, ps_error *err)
     return ps_outfile_commit(&j->output, err);
 }
 
-/* A cached file that has since been damaged is simply made again. */
-static bool is_whole(const char *path)
+static bool is_whole(const char *path, uint32_t least_version)
 {
     ps_gguf *gguf = NULL;
     ps_error ignored;
-    const bool whole = ps_gguf_open(&gguf, path, &ignored) == PS_OK;
+    uint32_t version = 0;
+    const bool whole =
+        ps_gguf_open(&gguf, path, &ignored) == PS_OK &&
+        ps_gguf_get_u32(gguf, "penstock.import.version", &version, &ignored) == PS_OK;
     ps_gguf_close(gguf);
-    return whole;
+    return whole && version >= least_version;
+}
+
+/* A cached file that is damaged or outdated is simply made again. No version has changed what a
+ * GGUF's quantised copy holds. */
+static bool is_cached(const job *j)
+{
+    return is_whole(j->cached_path, j->model.parent.gguf ? 1 : PS_IMPORT_VERSION);
 }
 
 static ps_status survey(job *j, const char *out_path, ps_error *err)
 {
     struct stat info;
     const bool is_file = stat(j->source, &info) == 0 && !S_ISDIR(info.st_mode);
-    if (is_file && j->quant == PS_IMPORT_PLAIN && is_whole(j->source))
+    if (is_file && j->quant == PS_IMPORT_PLAIN && is_whole(j->source, 0))
         return ps_fail(err, PS_USAGE,
                        "%s is a GGUF, which needs no import; --quant makes a quantised copy",
                        j->source);
@@ -124,7 +134,7 @@ static ps_status convert(job *j, const char *out_path, const ps_monitor *monitor
     PS_TRY(survey(j, out_path, err));
     if (!out_path) {
         PS_TRY(ps_import_folder_cache_path(&j->cached_path, &j->survey, j->quant, err));
-        if (is_whole(j->cached_path))
+        if (is_cached(j))
             return PS_OK;
     }
     j->model.name = j->survey.name;
@@ -135,7 +145,7 @@ static ps_status convert(job *j, const char *out_path, const ps_monitor *monitor
     PS_TRY(ps_import_tensors_check_stacks(&j->model.tensors, err));
     PS_TRY(ps_outfile_open(&j->output, out_path ? out_path : j->cached_path, monitor, err));
     /* In the cache, a result that another process finished while this one waited will do. */
-    if (out_path || !is_whole(j->cached_path))
+    if (out_path || !is_cached(j))
         PS_TRY(write_gguf(j, monitor, err));
     if (!out_path)
         ps_monitor_notice(monitor, "imported %s as %s", j->survey.name, j->cached_path);

@@ -1,6 +1,6 @@
 import_sources = files(
   'config.c', 'family.c', 'folder.c', 'gguf_source.c', 'header.c', 'import.c', 'input.c', 'json.c',
-  'output.c', 'quantise.c', 'safetensors.c', 'tensors.c', 'vocab.c', 'vocab_json.c',
+  'output.c', 'quantise.c', 'safetensors.c', 'sampling.c', 'tensors.c', 'vocab.c', 'vocab_json.c',
   'vocab_proto.c', 'vocab_settings.c', 'vocab_steps.c', 'weights.c')
 import_needs = [base_dep, model_dep, dependency('jansson')]
 import_dep = declare_dependency(

@@ -41,7 +41,8 @@ ps_status ps_import_vocab_set(ps_import_vocab *vocab, uint64_t id, const char *t
         return ps_fail_memory(err, "the vocabulary");
     ps_import_token *token = &vocab->tokens[id];
     free(token->text);
-    *token = (ps_import_token){memcpy(copy, text, length), (uint32_t)length, type, token->score};
+    *token = (ps_import_token){memcpy(copy, text, length), (uint32_t)length, type, token->score,
+                               token->flags};
     return PS_OK;
 }
 
@@ -57,8 +58,11 @@ ps_status ps_import_vocab_add(ps_import_vocab *vocab, uint64_t id, const json_t 
         return PS_OK;
     }
     const bool special = json_is_true(json_object_get(added, "special"));
-    return ps_import_vocab_set(vocab, id, json_string_value(content), json_string_length(content),
-                               special ? PS_IMPORT_CONTROL : PS_IMPORT_USER_DEFINED, err);
+    PS_TRY(ps_import_vocab_set(vocab, id, json_string_value(content), json_string_length(content),
+                               special ? PS_IMPORT_CONTROL : PS_IMPORT_USER_DEFINED, err));
+    vocab->tokens[id].flags = json_is_true(json_object_get(added, "lstrip")) << PS_IMPORT_LSTRIP |
+                              json_is_true(json_object_get(added, "rstrip")) << PS_IMPORT_RSTRIP;
+    return PS_OK;
 }
 
 /* tokenizer.json defines the tokens, but only tokenizer.model has their scores. One that was left
@@ -105,7 +109,7 @@ ps_status ps_import_vocab_load(ps_import_vocab *vocab, const char *folder, uint3
     if (vocab->n_dropped)
         ps_monitor_notice(monitor, "added tokens left out, for want of a row in the embedding: %u",
                           vocab->n_dropped);
-    PS_TRY(ps_import_vocab_read_settings(vocab, folder, monitor, err));
+    PS_TRY(ps_import_vocab_read_settings(vocab, folder, err));
 
     /* Embeddings are often padded to a round size. */
     for (uint32_t id = 0; id < n_tokens; id++) {

@@ -15,11 +15,15 @@ typedef enum {
     PS_IMPORT_BYTE,
 } ps_import_token_type;
 
+/* It ends a generation, or drops the white space to its left, or to its right. */
+typedef enum { PS_IMPORT_ENDS, PS_IMPORT_LSTRIP, PS_IMPORT_RSTRIP } ps_import_token_flag;
+
 typedef struct {
     char *text; /* ends in a NUL, though it may hold others; NULL until the id is defined */
     uint32_t length;
     int32_t type;
     float score;
+    uint8_t flags; /* a bit for each ps_import_token_flag */
 } ps_import_token;
 
 typedef enum {
@@ -41,6 +45,8 @@ typedef struct {
     size_t merges_bytes, n_merges;
     int32_t roles[PS_IMPORT_ROLES]; /* ids, or -1 */
     bool add_bos, add_eos, add_space_prefix;
+    bool normalises;                         /* to NFC */
+    const char *prepend_scheme;              /* of a Metaspace step, or NULL */
     char *chat_template, *tool_use_template; /* or NULL */
 } ps_import_vocab;
 
@@ -61,11 +67,10 @@ ps_status ps_import_vocab_add(ps_import_vocab *vocab, uint64_t id, const json_t 
 
 /* tokenizer.json */
 ps_status ps_import_vocab_read_json(ps_import_vocab *vocab, const char *path, ps_error *err);
-/* Sets `pre`, or add_space_prefix, from the steps in which tokenizer.json prepares text. */
+/* Sets `pre`, or where spaces are added, from the steps in which tokenizer.json prepares text. */
 ps_status ps_import_vocab_recognise(ps_import_vocab *vocab, const json_t *tokenizer,
                                     const char *path, ps_error *err);
 /* tokenizer.model */
 ps_status ps_import_vocab_read_proto(ps_import_vocab *vocab, const char *path, ps_error *err);
 /* The smaller files: further added tokens, the tokens' roles and the chat template. */
-ps_status ps_import_vocab_read_settings(ps_import_vocab *vocab, const char *folder,
-                                        const ps_monitor *monitor, ps_error *err);
+ps_status ps_import_vocab_read_settings(ps_import_vocab *vocab, const char *folder, ps_error *err);

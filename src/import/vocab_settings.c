@@ -89,8 +89,8 @@ static void read_role(ps_import_vocab *vocab, json_t *const *files, size_t role)
         vocab->tokens[*id].type = PS_IMPORT_UNKNOWN;
 }
 
-/* A chat model lists several end tokens. GGUF has places for three. */
-static void read_ends(ps_import_vocab *vocab, json_t *const *files, const ps_monitor *monitor)
+/* A chat model lists several end tokens. llama.cpp has keys for three, and Ollama a list. */
+static void read_ends(ps_import_vocab *vocab, json_t *const *files)
 {
     const json_t *ids = ps_json_get(files[GENERATION], "eos_token_id");
     if (!ids)
@@ -98,12 +98,12 @@ static void read_ends(ps_import_vocab *vocab, json_t *const *files, const ps_mon
     int32_t *const eot = &vocab->roles[PS_IMPORT_EOT], *const eom = &vocab->roles[PS_IMPORT_EOM];
     for (size_t n = PS_MAX(json_array_size(ids), 1); n-- > 0;) {
         const int32_t id = nth_id(vocab, ids, n);
+        if (id >= 0)
+            vocab->tokens[id].flags |= 1 << PS_IMPORT_ENDS;
         if (id < 0 || id == vocab->roles[PS_IMPORT_EOS] || id == *eot || id == *eom)
             continue;
         if (*eom < 0)
             *(*eot < 0 ? eot : eom) = id;
-        else
-            ps_monitor_notice(monitor, "a GGUF holds three end tokens, so token %d is not one", id);
     }
 }
 
@@ -139,14 +139,14 @@ static ps_status read_template(ps_import_vocab *vocab, const json_t *settings, c
 }
 
 static ps_status read_files(ps_import_vocab *vocab, json_t **files, const char *folder,
-                            const ps_monitor *monitor, ps_error *err)
+                            ps_error *err)
 {
     for (size_t i = 0; i < N_FILES; i++)
         PS_TRY(ps_json_load_optional(&files[i], folder, file_names[i], err));
     PS_TRY(read_added(vocab, files, err));
     for (size_t role = 0; role < PS_COUNT(roles); role++)
         read_role(vocab, files, role);
-    read_ends(vocab, files, monitor);
+    read_ends(vocab, files);
 
     read_flag(&vocab->add_bos, files[TOKENIZER], "add_bos_token");
     read_flag(&vocab->add_eos, files[TOKENIZER], "add_eos_token");
@@ -156,11 +156,10 @@ static ps_status read_files(ps_import_vocab *vocab, json_t **files, const char *
     return read_template(vocab, files[TOKENIZER], folder, err);
 }
 
-ps_status ps_import_vocab_read_settings(ps_import_vocab *vocab, const char *folder,
-                                        const ps_monitor *monitor, ps_error *err)
+ps_status ps_import_vocab_read_settings(ps_import_vocab *vocab, const char *folder, ps_error *err)
 {
     json_t *files[N_FILES] = {0};
-    const ps_status status = read_files(vocab, files, folder, monitor, err);
+    const ps_status status = read_files(vocab, files, folder, err);
     for (size_t i = 0; i < N_FILES; i++)
         json_decref(files[i]);
     return status;

@@ -8,6 +8,7 @@
 #include "import/vocab.h"
 
 #define SPLIT(regex) " Split(" regex ")(Isolated)"
+#define NFC " NFC"
 #define RAW_BYTES " ByteLevel(not use_regex)"
 #define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
 #define MARKS_AND_SPACES "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
@@ -19,19 +20,20 @@ static const struct {
     const char *steps;
     const char *pre; /* NULL for SentencePiece */
     bool add_space_prefix;
+    const char *prepend_scheme;
 } known[] = {
     {" ByteLevel", .pre = "gpt-2"},
     {" Digits(individual_digits) ByteLevel", .pre = "smollm"},
     {" Punctuation(Contiguous) ByteLevel Digits" SPLIT("[0-9][0-9][0-9]"), .pre = "falcon"},
     {SPLIT(WORDS "\\p{N}{1,3}" MARKS_AND_SPACES) RAW_BYTES, .pre = "llama-bpe"},
-    {" NFC" SPLIT(WORDS "\\p{N}" MARKS_AND_SPACES) RAW_BYTES, .pre = "qwen2"},
+    {NFC SPLIT(WORDS "\\p{N}" MARKS_AND_SPACES) RAW_BYTES, .pre = "qwen2"},
     {SPLIT(LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}"
                       "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+") RAW_BYTES,
      .pre = "tekken"},
     {" Prepend(▁) Replace( )(▁)", .add_space_prefix = true},
     {" Replace( )(▁)", .add_space_prefix = false},
-    {" Metaspace(▁)(always)(not split)", .add_space_prefix = true},
-    {" Metaspace(▁)(first)(not split)", .add_space_prefix = true},
+    {" Metaspace(▁)(always)(not split)", .add_space_prefix = true, .prepend_scheme = "always"},
+    {" Metaspace(▁)(first)(not split)", .add_space_prefix = true, .prepend_scheme = "first"},
     {" Metaspace(▁)(never)(not split)", .add_space_prefix = false},
 };
 
@@ -86,6 +88,8 @@ ps_status ps_import_vocab_recognise(ps_import_vocab *vocab, const json_t *tokeni
         if (strcmp(steps, known[i].steps) == 0) {
             vocab->pre = known[i].pre;
             vocab->add_space_prefix = known[i].add_space_prefix;
+            vocab->prepend_scheme = known[i].prepend_scheme;
+            vocab->normalises = strncmp(steps, NFC, strlen(NFC)) == 0;
             return PS_OK;
         }
     return ps_fail(err, PS_UNSUPPORTED,

@@ -3,9 +3,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "base/size.h"
 #include "tokenizer/alphabet.h"
+#include "tokenizer/nfc.h"
 
 typedef struct {
     const ps_tokenizer *tokenizer;
@@ -49,43 +51,98 @@ static void cut_before_spaces(const ps_tokenizer *tokenizer, const char *text, s
     cuts[length] = 1;
 }
 
-static ps_status encode_plain(encoder *e, const char *text, size_t length)
+static bool needs_prefix(ps_prefix_scheme scheme, bool is_first, const char *text, size_t length)
+{
+    const bool has_one = text[0] == ' ' || (length >= PS_SPACE_MARK_BYTES &&
+                                            memcmp(text, PS_SPACE_MARK, PS_SPACE_MARK_BYTES) == 0);
+    return scheme == PS_PREFIX_LEGACY ||
+           (!has_one && (scheme == PS_PREFIX_ALWAYS || (scheme == PS_PREFIX_FIRST && is_first)));
+}
+
+/* cuts: [length + 1] */
+static ps_status encode_words(encoder *e, bool is_first, const char *text, size_t length,
+                              uint8_t *cuts)
 {
     const ps_tokenizer *tokenizer = e->tokenizer;
     if (tokenizer->pre)
-        PS_TRY(ps_splitter_cut(tokenizer->splitter, text, length, e->cuts, e->err));
+        PS_TRY(ps_splitter_cut(tokenizer->splitter, text, length, cuts, e->err));
     else
-        cut_before_spaces(tokenizer, text, length, e->cuts);
+        cut_before_spaces(tokenizer, text, length, cuts);
+    const bool adds_space = needs_prefix(tokenizer->prefix, is_first, text, length);
     for (size_t at = 0, end; at < length; at = end) {
-        end = ps_next_cut(e->cuts, at);
-        PS_TRY(ps_merger_encode(&e->merger, at == 0 && tokenizer->adds_space, text + at, end - at,
-                                e->out, e->err));
+        end = ps_next_cut(cuts, at);
+        PS_TRY(ps_merger_encode(&e->merger, at == 0 && adds_space, text + at, end - at, e->out,
+                                e->err));
     }
     return PS_OK;
 }
 
-static bool is_ascii_space(char c)
+static ps_status encode_plain(encoder *e, bool is_first, const char *text, size_t length)
 {
-    return c == ' ' || (c >= '\t' && c <= '\r');
+    bool differs = false;
+    const size_t n = e->tokenizer->normalises ? ps_nfc_write(NULL, text, length, &differs) : 0;
+    if (!differs)
+        return encode_words(e, is_first, text, length, e->cuts);
+    char *normal = malloc(2 * n + 1);
+    if (!normal)
+        return ps_fail_memory(e->err, "tokenizing a text");
+    ps_nfc_write(normal, text, length, &differs);
+    const ps_status status = encode_words(e, is_first, normal, n, (uint8_t *)normal + n);
+    free(normal);
+    return status;
 }
 
+/* The bytes of the white space character that the text starts with, or 0. */
+static size_t space_length(const char *text, size_t length)
+{
+    utf8proc_int32_t c;
+    const utf8proc_ssize_t n =
+        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &c);
+    const bool is_space =
+        n > 0 && ((c >= '\t' && c <= '\r') || c == 0x85 || utf8proc_category_string(c)[0] == 'Z');
+    return is_space ? (size_t)n : 0;
+}
+
+static size_t length_without_last_spaces(const char *text, size_t length)
+{
+    size_t kept = 0;
+    for (size_t at = 0; at < length;) {
+        const size_t n = space_length(text + at, length - at);
+        at += PS_MAX(n, 1);
+        kept = n ? kept : at;
+    }
+    return kept;
+}
+
+/* The first offset from `at` on that has another mark. */
+static size_t skip_marks(const encoder *e, size_t at, size_t length, ps_mark mark)
+{
+    while (at < length && e->marks[at] == mark)
+        at++;
+    return at;
+}
+
+/* Each turn takes a stretch of text, which may be empty, and the special token after it. */
 static ps_status encode_marked(encoder *e, const char *text, size_t length)
 {
-    const uint8_t *marks = e->marks;
+    uint8_t traits = 0; /* of the last special token */
     for (size_t at = 0, end; at < length; at = end) {
-        const ps_mark rest = marks[at] == PS_MARK_TEXT ? PS_MARK_TEXT : PS_MARK_SPECIAL_REST;
-        end = at + 1;
-        while (end < length && marks[end] == rest)
-            end++;
-        if (rest == PS_MARK_TEXT) {
-            PS_TRY(encode_plain(e, text + at, end - at));
-            continue;
-        }
-        const int32_t id = ps_token_find(e->tokenizer, text + at, end - at);
-        PS_TRY(ps_tokens_append(e->out, id, e->err));
-        if (e->tokenizer->traits[id] & PS_TOKEN_EATS_SPACES)
-            while (end < length && marks[end] == PS_MARK_TEXT && is_ascii_space(text[end]))
-                end++;
+        const size_t special = skip_marks(e, at, length, PS_MARK_TEXT);
+        end = skip_marks(e, special + 1, length, PS_MARK_SPECIAL_REST);
+        if (traits & PS_TOKEN_EATS_SPACES)
+            for (size_t n; (n = space_length(text + at, special - at));)
+                at += n;
+        const int32_t id = special < length
+                               ? ps_token_find(e->tokenizer, text + special, end - special)
+                               : PS_NO_TOKEN;
+        traits = id == PS_NO_TOKEN ? 0 : e->tokenizer->traits[id];
+        size_t n_plain = special - at;
+        if (traits & PS_TOKEN_EATS_SPACES_BEFORE)
+            n_plain = length_without_last_spaces(text + at, n_plain);
+        if (n_plain)
+            PS_TRY(encode_plain(e, at == 0, text + at, n_plain));
+        if (id != PS_NO_TOKEN)
+            PS_TRY(ps_tokens_append(e->out, id, e->err));
     }
     return PS_OK;
 }

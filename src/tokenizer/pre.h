@@ -14,7 +14,9 @@ typedef struct {
     /* Each cuts before and after its matches, within the words that the one before it left. */
     const char *patterns[PS_MAX_STAGES];
     bool whole_words; /* a word that is a token is taken without merging */
-    bool adds_bos;    /* unless the file says otherwise */
+    /* These two hold unless the file says otherwise. */
+    bool adds_bos;
+    bool normalises; /* to NFC */
 } ps_pre;
 
 extern const ps_pre ps_pre_table[];

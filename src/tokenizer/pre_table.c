@@ -1,5 +1,5 @@
-/* The pre-tokenizers. Each cuts where llama.cpp's of that name does, also where that departs from
- * the model's own tokenizer.json; tests/tokenizer/words.json holds them to it.
+/* The pre-tokenizers, by llama.cpp's names. Each cuts where the model's own tokenizer does, also
+ * where llama.cpp departs from that; tests/tokenizer/words.json holds them to it.
  *
  * Only single characters are ever repeated, so a match needs a fixed amount of stack, and no
  * pattern goes over a long run more than a few times. */
@@ -21,8 +21,7 @@
 #define SPACES SPACE "+(?![^" WHITE "])|" SPACE "+"
 #define LINES_OR_SPACES SPACE "*[\\r\\n]+|" SPACES
 
-/* With (?i), 's would match a long s too. */
-#define CONTRACTION "'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])"
+#define CONTRACTION "'(?i:[stmd]|[rv]e|ll)"
 
 #define GPT2 "'(?:[stmd]|[rv]e|ll)| ?\\p{L}+| ?\\p{N}+| ?" SYMBOL "+|" SPACES
 #define GPT4(number, after_symbols) \
@@ -33,22 +32,20 @@
     CONTRACTION "|" BEFORE_WORD "[\\p{L}\\p{M}]+|\\p{N}| ?[^" WHITE "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" \
     LINES_OR_SPACES
 
-/* Cuts camelCase. As in llama.cpp, only ASCII letters have a case here, and marks are symbols. */
-#define UPPER "[^\\P{L}a-z]"
-#define LOWER "[^\\P{L}A-Z]"
+/* Cuts camelCase. Marks, and letters without a case, count as both upper and lower. */
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define CAMEL(after_word, number) \
-    BEFORE_WORD "(?:" UPPER "*" LOWER "+|" UPPER "+" LOWER "*)" after_word "|" number \
+    "(?:" BEFORE_WORD UPPER "*" LOWER "+|" BEFORE_WORD UPPER "+" LOWER "*)" after_word "|" number \
     "| ?" SYMBOL "+[\\r\\n/]*|" LINES_OR_SPACES
+#define O200K CAMEL("(?:" CONTRACTION ")?", "\\p{N}{1,3}")
 
 #define BLOOM " ?[^" WHITE "()|.,!?\\x{2026}\\x{3002}\\x{FF0C}\\x{3001}\\x{964}\\x{6D4}\\x{60C}]+"
 
-/* U+0800 to U+9FA5 without its white space, and Hangul. */
-#define DEEPSEEK_ASIAN \
-    "[\\x{800}-\\x{167F}\\x{1681}-\\x{1FFF}\\x{200B}-\\x{2027}\\x{202A}-\\x{202E}" \
-    "\\x{2030}-\\x{205E}\\x{2060}-\\x{2FFF}\\x{3001}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+"
+#define DEEPSEEK_ASIAN "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+"
 
 #define DEEPSEEK_PUNCTUATION \
-    "!-/:-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3001}\\x{3002}"
+    "!-/:-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3000}-\\x{3002}"
 
 /* Most of the letters that have a case. */
 #define DEEPSEEK_LETTERS \
@@ -71,10 +68,9 @@
     "\\x{104D8}-\\x{104FB}\\x{10C80}-\\x{10CB2}\\x{10CC0}-\\x{10CF2}\\x{118A0}-\\x{118DF}" \
     "\\x{1E900}-\\x{1E943}"
 
-/* llama.cpp does not count the tilde as a symbol. */
 #define DEEPSEEK_V3 \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|(?:~|[^\\r\\n\\p{L}\\p{P}\\p{S}])?[\\p{L}\\p{M}]+" \
-    "| ?[^~\\p{L}\\p{M}\\p{N}\\p{Z}\\p{C}]+[\\r\\n]*|" LINES_OR_SPACES
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+" \
+    "| ?[\\p{P}\\p{S}]+[\\r\\n]*|" LINES_OR_SPACES
 
 const ps_pre ps_pre_table[] = {
     {.names = "default",
@@ -85,20 +81,26 @@ const ps_pre ps_pre_table[] = {
      .patterns = {"[\\p{P}$+<=>^~|`]+", GPT2, "[0-9]{3}"}},
     {.names = "starcoder smollm refact command-r codeshell exaone minerva-7b",
      .patterns = {"\\p{N}", GPT2}},
-    {.names = "llama3 llama-v3 llama-bpe falcon3 falcon-h1 pixtral midm-2.0 lfm2",
+    {.names = "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2",
      .patterns = {GPT4("\\p{N}{1,3}", "[\\r\\n]*")}, .whole_words = true, .adds_bos = true},
-    {.names = "dbrx smaug-bpe glm4 chatglm-bpe",
+    {.names = "glm4 glm5",
+     .patterns = {GPT4("\\p{N}{1,3}", "[\\r\\n]*")}, .whole_words = true},
+    {.names = "dbrx smaug-bpe chatglm-bpe",
      .patterns = {GPT4("\\p{N}{1,3}", "[\\r\\n]*")}},
-    {.names = "qwen2 deepseek-r1-qwen stablelm2 megrez kormo hunyuan grok-2",
+    {.names = "qwen2 deepseek-r1-qwen",
+     .patterns = {GPT4("\\p{N}", "[\\r\\n]*")}, .normalises = true},
+    {.names = "stablelm2 megrez kormo hunyuan grok-2",
      .patterns = {GPT4("\\p{N}", "[\\r\\n]*")}},
     {.names = "qwen35",
-     .patterns = {QWEN35}},
+     .patterns = {QWEN35}, .normalises = true},
     {.names = "seed-coder",
      .patterns = {GPT4("\\p{N}", "")}},
-    {.names = "tekken",
+    {.names = "tekken pixtral",
      .patterns = {CAMEL("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
-    {.names = "gpt-4o llama4 kanana2 minimax-m2",
-     .patterns = {CAMEL("(?:" CONTRACTION ")?", "\\p{N}{1,3}")}},
+    {.names = "gpt-4o llama4",
+     .patterns = {O200K}, .whole_words = true},
+    {.names = "kanana2 minimax-m2",
+     .patterns = {O200K}},
     {.names = "bloom poro-chat gpt3-finnish",
      .patterns = {BLOOM}},
     {.names = "viking",

@@ -74,6 +74,13 @@ static int32_t find(const ps_tokenizer *tokenizer, const char *spelling)
     return ps_token_find(tokenizer, spelling, strlen(spelling));
 }
 
+/* A byte-level vocabulary may have learnt HTML's </s> as a piece of text, as Qwen's has. */
+static bool is_html(const ps_tokenizer *tokenizer, int32_t id)
+{
+    return tokenizer->pre && id == find(tokenizer, "</s>") && id != PS_NO_TOKEN &&
+           tokenizer->traits[id] == PS_TOKEN_TEXT;
+}
+
 static ps_status assign_roles(const loader *l)
 {
     ps_tokenizer *tokenizer = l->tokenizer;
@@ -91,8 +98,37 @@ static ps_status assign_roles(const loader *l)
         add_traits(tokenizer, id, roles[i].traits);
         const char *const *spellings = roles[i].spellings;
         for (size_t k = 0; id == PS_NO_TOKEN && k < PS_COUNT(roles[i].spellings) && spellings[k];
-             k++)
-            add_traits(tokenizer, find(tokenizer, spellings[k]), CONTROL | roles[i].traits);
+             k++) {
+            const int32_t found = find(tokenizer, spellings[k]);
+            if (!is_html(tokenizer, found))
+                add_traits(tokenizer, found, CONTROL | roles[i].traits);
+        }
+    }
+    return PS_OK;
+}
+
+/* Keys that list the ids of the tokens with a trait. The first is Ollama's, and an import writes
+ * all three. */
+static ps_status read_lists(const loader *l)
+{
+    static const struct {
+        const char *key;
+        uint8_t trait;
+    } lists[] = {
+        {"tokenizer.ggml.eos_token_ids", END},
+        {"penstock.tokenizer.lstrip_token_ids", PS_TOKEN_EATS_SPACES_BEFORE},
+        {"penstock.tokenizer.rstrip_token_ids", PS_TOKEN_EATS_SPACES},
+    };
+    for (size_t i = 0; i < PS_COUNT(lists); i++) {
+        const ps_gguf_value *ids = ps_gguf_find(l->gguf, lists[i].key);
+        if (ids && ids->count && ids->kind == PS_GGUF_STRING)
+            return ps_fail(l->err, PS_BAD_INPUT, "%s: %s holds texts, not ids", l->gguf->path,
+                           ids->key);
+        for (size_t k = 0; ids && k < ids->count; k++) {
+            const double id = ps_gguf_number(ids, k);
+            if (id >= 0 && id < l->tokenizer->size)
+                add_traits(l->tokenizer, (int32_t)id, lists[i].trait);
+        }
     }
     return PS_OK;
 }
@@ -163,6 +199,7 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
 {
     const loader l = {tokenizer, gguf, monitor, err};
     PS_TRY(assign_roles(&l));
+    PS_TRY(read_lists(&l));
     find_markers(tokenizer);
     PS_TRY(find_space_eaters(&l));
     for (uint32_t id = 0; id < tokenizer->size; id++) {

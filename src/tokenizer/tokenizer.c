@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "model/keys.h"
 #include "tokenizer/alphabet.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -87,8 +88,30 @@ static ps_status load_sentencepiece(ps_tokenizer *tokenizer, const ps_gguf *gguf
         snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
         tokenizer->byte_tokens[byte] = ps_token_find(tokenizer, spelling, strlen(spelling));
     }
-    tokenizer->adds_bos = tokenizer->adds_space = true;
-    return ps_gguf_get_bool(gguf, KEY("add_space_prefix"), &tokenizer->adds_space, err);
+    tokenizer->adds_bos = true;
+    return PS_OK;
+}
+
+static ps_status load_prefix(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
+{
+    static const char *const names[PS_PREFIX_LEGACY] = {
+        [PS_PREFIX_NEVER] = "never", [PS_PREFIX_FIRST] = "first", [PS_PREFIX_ALWAYS] = "always"};
+    const char *key = KEY("metaspace.prepend_scheme"), *name = NULL;
+    PS_TRY(ps_gguf_get_string(gguf, key, &name, err));
+    ps_prefix_scheme scheme = PS_PREFIX_NEVER;
+    while (scheme < PS_PREFIX_LEGACY && !(name && strcmp(name, names[scheme]) == 0))
+        scheme++;
+    if (name && (scheme == PS_PREFIX_LEGACY || (tokenizer->pre && scheme != PS_PREFIX_NEVER)))
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "%s has the key %s ('%.32s'), which penstock does not support with this "
+                       "kind of vocabulary",
+                       gguf->path, key, name);
+    /* Byte-level files have this key too, but there it does not describe tokenizer.json. */
+    bool adds_space = !tokenizer->pre;
+    if (adds_space)
+        PS_TRY(ps_gguf_get_bool(gguf, KEY("add_space_prefix"), &adds_space, err));
+    tokenizer->prefix = adds_space ? scheme : PS_PREFIX_NEVER;
+    return PS_OK;
 }
 
 static ps_status load_bpe(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
@@ -99,6 +122,7 @@ static ps_status load_bpe(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error
     PS_TRY(ps_string_index_init(&tokenizer->merges, merges ? merges->elements : NULL,
                                 merges ? merges->count : 0, err));
     tokenizer->adds_bos = tokenizer->pre->adds_bos;
+    tokenizer->normalises = tokenizer->pre->normalises;
     return ps_splitter_create(&tokenizer->splitter, tokenizer->pre, err);
 }
 
@@ -179,9 +203,12 @@ static ps_status load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps_mon
                       ps_error *err)
 {
     PS_TRY(choose_kind(&tokenizer->pre, gguf, monitor, err));
+    PS_TRY(ps_keys_check(gguf, NULL, err));
     PS_TRY(load_tokens(tokenizer, gguf, err));
     PS_TRY(tokenizer->pre ? load_bpe(tokenizer, gguf, err)
                           : load_sentencepiece(tokenizer, gguf, err));
+    PS_TRY(load_prefix(tokenizer, gguf, err));
+    PS_TRY(ps_gguf_get_bool(gguf, KEY("normalizer.nfc"), &tokenizer->normalises, err));
     PS_TRY(ps_special_load(tokenizer, gguf, monitor, err));
     PS_TRY(ps_gguf_get_bool(gguf, KEY("add_bos_token"), &tokenizer->adds_bos, err));
     PS_TRY(ps_gguf_get_bool(gguf, KEY("add_eos_token"), &tokenizer->adds_eos, err));

@@ -14,6 +14,7 @@ enum {
     PS_TOKEN_END = 16,         /* ends a generation */
     PS_TOKEN_EATS_SPACES = 32, /* the white space after it is dropped */
     PS_TOKEN_SHOWN = 64,       /* prints its spelling, though it is a control token */
+    PS_TOKEN_EATS_SPACES_BEFORE = 128,
 };
 
 /* The added and control tokens of one length. */
@@ -21,6 +22,14 @@ typedef struct {
     size_t length;
     uint8_t traits_by_first_byte[256];
 } ps_special_group;
+
+/* Where SentencePiece puts a space before a stretch of text. Special tokens end a stretch. */
+typedef enum {
+    PS_PREFIX_NEVER,
+    PS_PREFIX_FIRST,  /* as the next, but only at the start of the whole text */
+    PS_PREFIX_ALWAYS, /* unless the stretch starts with one */
+    PS_PREFIX_LEGACY, /* even if it does */
+} ps_prefix_scheme;
 
 struct ps_tokenizer {
     uint32_t size;
@@ -33,6 +42,7 @@ struct ps_tokenizer {
     size_t n_groups;
     int32_t bos, eos, unknown;
     bool adds_bos, adds_eos;
+    bool normalises; /* to NFC */
 
     /* Byte-level BPE; pre is NULL for SentencePiece. */
     const ps_pre *pre;
@@ -43,7 +53,7 @@ struct ps_tokenizer {
     float *scores; /* [size] */
     int32_t byte_tokens[256];
     bool joins_space[256]; /* some token has this byte right before a space */
-    bool adds_space;
+    ps_prefix_scheme prefix;
 };
 
 static inline int32_t ps_token_find(const ps_tokenizer *tokenizer, const char *spelling,

@@ -24,9 +24,12 @@ def byte_level(use_regex=True):
 
 
 LEAD, MARKS = r"[^\r\n\p{L}\p{N}]?", r"| ?[^\s\p{L}\p{N}]+"
-WORDS, SPACES = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|" + LEAD + r"\p{L}+|", r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+WORDS, SPACES = CONTRACTION + "|" + LEAD + r"\p{L}+|", r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 CAMEL = f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|"
+O200K = CAMEL.replace("|", f"{CONTRACTION}?|") + r"\p{N}{1,3}" + MARKS + r"[\r\n/]*" + SPACES
+QWEN35 = CONTRACTION + "|" + LEAD + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*" + SPACES
 PRE_TOKENIZERS = {
     "gpt-2": [byte_level()],
     "smollm": [{"type": "Digits", "individual_digits": True}, byte_level()],
@@ -86,10 +89,15 @@ def tokenizer_json(tokens, merges, added, bos, **model):
     }
 
 
-def byte_level_files(pre):
+@cache
+def byte_alphabet():
     plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
     rest = [byte for byte in range(256) if byte not in plain]
-    alphabet = {byte: chr(byte) for byte in plain} | {b: chr(256 + i) for i, b in enumerate(rest)}
+    return {byte: chr(byte) for byte in plain} | {b: chr(256 + i) for i, b in enumerate(rest)}
+
+
+def byte_level_files(pre):
+    alphabet = byte_alphabet()
     merges = learn_merges("".join(alphabet[byte] for byte in "".join(TEXTS[:2]).encode()))
     tokens = list(dict.fromkeys([*alphabet.values(), *map("".join, merges)]))
     newer = pre in ("llama-bpe", "tekken")

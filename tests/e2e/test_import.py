@@ -82,7 +82,7 @@ def test_ids_match_transformers(penstock, tmp_path, kind, case):
 def test_keys_types_and_order(read):
     checkpoint = CASES["llama3"].build()
     keys, tensors = read(checkpoint)
-    assert (keys["penstock.import.version"], keys["general.name"]) == (1, "tiny")
+    assert (keys["penstock.import.version"], keys["general.name"]) == (2, "tiny")
     assert (keys["pre"], keys["tokenizer.chat_template"]) == ("llama-bpe", TEMPLATE)
     assert keys["general.file_type"] == gguf.LlamaFileType.MOSTLY_BF16
     first = keys["tokens"].index("<|begin|>")
@@ -215,11 +215,6 @@ def with_only_the_tied_head(c):
     c.tensors["lm_head.weight"] = c.tensors.pop("model.embed_tokens.weight")
 
 
-def with_metaspace(c):
-    step = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
-    c.files["tokenizer.json"] |= {"normalizer": None, "pre_tokenizer": step}
-
-
 def with_keys_reversed(c):
     tokenizer = c.files["tokenizer.json"]
     tokenizer["model"] = dict(reversed(tokenizer["model"].items()))
@@ -246,7 +241,6 @@ def with_a_stale_tokenizer_model(c):
         ("falcon-40b", as_refined_web_40b),
         ("gpt2", bare_with_masks),
         ("smollm2", with_only_the_tied_head),
-        ("mistral", with_metaspace),
         ("mistral", with_keys_reversed),
         ("mistral", with_a_stale_tokenizer_model),
         ("mixtral", sharded_and_unaligned),
@@ -275,7 +269,45 @@ def test_every_end_token_is_kept(read):
     checkpoint.config["pad_token_id"] = -1
     keys, _ = read(checkpoint)
     assert [keys[f"{role}_token_id"] for role in ("eos", "eot", "eom")] == [end, stop, halt]
+    assert keys["eos_token_ids"] == [end, stop, halt]
     assert "padding_token_id" not in keys
+
+
+def test_a_fourth_end_token_ends_a_generation(penstock, tmp_path):
+    checkpoint = CASES["qwen2"].build()
+    first = penstock.generate(checkpoint.write(tmp_path / "a"), PROMPT).tokens[0]
+    others = [t["id"] for t in checkpoint.files["tokenizer.json"]["added_tokens"][1:4]]
+    counts, stats = [], tmp_path / "stats"
+    for name, ends in (("three", others), ("four", [first, *others])):
+        checkpoint.files["generation_config.json"] = {"eos_token_id": ends}
+        folder = checkpoint.write(tmp_path / name)
+        done = penstock("run", "-m", folder, "-p", PROMPT, "-n", 3, "--temp", 0, "--stats", stats)
+        assert done.returncode == 0, done.stderr
+        counts.append(len(json.loads(stats.read_text())["tokens"]))
+    assert counts[0] == 3 and counts[1] <= 1
+
+
+def test_sampling_settings_are_carried_over(read):
+    def sampling(settings):
+        checkpoint = CASES["qwen2"].build()
+        checkpoint.files["generation_config.json"] = settings
+        keys, prefix = read(checkpoint)[0], "general.sampling."
+        return {key.removeprefix(prefix): keys[key] for key in keys if key.startswith(prefix)}
+
+    given = {"temperature": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0, "repetition_penalty": 1.05}
+    wanted = {"temp": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0, "penalty_repeat": 1.05}
+    assert sampling(given | {"do_sample": True}) == pytest.approx(wanted)
+    assert sampling({"temperature": None, "top_k": -1}) == {"top_k": 0}
+    assert sampling({}) == {}
+
+
+@pytest.mark.parametrize(("key", "value"), [("temperature", "hot"), ("top_k", 0.5), ("top_p", 2)])
+def test_a_senseless_sampling_setting_is_refused(penstock, tmp_path, key, value):
+    checkpoint = CASES["qwen2"].build()
+    checkpoint.files["generation_config.json"] = {key: value}
+    done = penstock("import", checkpoint.write(tmp_path / "tiny"))
+    assert done.returncode == 1
+    assert re.search(f"{key} in .*generation_config.json must be a", done.stderr)
 
 
 @pytest.mark.parametrize(("name", "wanted"), [("llama3", False), ("qwen2", True)])

@@ -66,6 +66,19 @@ def test_imports_again_only_after_a_change(penstock, folder):
     assert imported(penstock, folder).read_bytes() != whole
 
 
+@pytest.mark.parametrize("is_of_a_checkpoint", [True, False])
+def test_an_import_of_version_1(penstock, folder, make_model, is_of_a_checkpoint):
+    """It lacks a checkpoint's sampling settings, but nothing of a GGUF's."""
+    source = (folder,) if is_of_a_checkpoint else (make_model(), "--quant", "q8_0")
+    path = imported(penstock, *source)
+    key, new = b"penstock.import.version\4\0\0\0", path.read_bytes()
+    old = new.replace(key + b"\2", key + b"\1")
+    assert old != new
+    path.write_bytes(old)
+    assert imported(penstock, *source) == path
+    assert path.read_bytes() == (new if is_of_a_checkpoint else old)
+
+
 @pytest.mark.sanitized
 def test_waits_for_another_import_and_uses_its_result(penstock, folder):
     path = imported(penstock, folder)

@@ -69,7 +69,7 @@ def check_copy(copy, quant, *parents):
     stated = {
         "general.file_type": FILE_TYPES[quant],
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
-        "penstock.import.version": 1,
+        "penstock.import.version": 2,
     }
     keys |= {key: ([gguf.GGUFValueType.UINT32], value) for key, value in stated.items()}
     assert keys_of(copy) == keys

@@ -157,7 +157,8 @@ def write_models(folder, all_keys):
 
 def text(folder):
     vocabularies = [whole_vocabulary("spm", add_space_prefix=False)]
-    vocabularies += [whole_vocabulary("bpe", pre=name) for name in pre_tokenizers()]
+    as_given = {"normalizer.nfc": False}
+    vocabularies += [whole_vocabulary("bpe", pre=name, **as_given) for name in pre_tokenizers()]
     for i in write_models(folder / "vocabularies", vocabularies):
         yield bytes([i]) + TEXT + b"\xf0\x9f\xff"
 

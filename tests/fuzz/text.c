@@ -3,6 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "tokenizer/alphabet.h"
+#include "tokenizer/nfc.h"
 
 static void check_spelling(const ps_tokenizer *tokenizer, const ps_tokens *tokens, const char *text,
                            size_t length)
@@ -17,6 +18,16 @@ static void check_spelling(const ps_tokenizer *tokenizer, const ps_tokens *token
         at += n;
     }
     check(at == length && !tokens->n_lost_bytes);
+}
+
+static void check_normal_form(const char *text, size_t length)
+{
+    bool differs;
+    const size_t n = ps_nfc_write(NULL, text, length, &differs);
+    char *normal = malloc(n + 1);
+    check(normal && ps_nfc_write(normal, text, length, &differs) == n);
+    check(differs == (n != length || memcmp(normal, text, n) != 0));
+    free(normal);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -43,6 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ps_tokens_free(&tokens);
     }
     free(expected);
+    check_normal_form(text, length);
     fuzz_accept();
     return 0;
 }

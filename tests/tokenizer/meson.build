@@ -5,5 +5,6 @@ unit_tests += [
   ['tokenizer', files('test_tokenizer.c'), [tokenizer_dep, gguf_bytes_dep]],
   ['draft-vocabularies', files('test_draft.c'), [tokenizer_dep, gguf_bytes_dep]],
   ['pre-tokenizers', files('test_pre.c'), [tokenizer_dep, recorded_words]],
+  ['nfc', files('test_nfc.c'), tokenizer_dep],
   ['vocabularies', files('test_vocabularies.c'), tokenizer_dep],
 ]

@@ -1,24 +1,26 @@
-"""Record where llama.cpp cuts words, for every pre-tokenizer that penstock names.
+"""Records where each pre-tokenizer that penstock names cuts words.
 
-    python tests/tokenizer/record.py LLAMA_TOKENIZE > tests/tokenizer/words.json
+    PYTHONPATH=.:tests/e2e:tests/fixtures python tests/tokenizer/record.py \
+        > tests/tokenizer/words.json
 
-It needs the gguf package. The file was last recorded with llama.cpp b9222. llama.cpp does not show
-its words, so it gets a vocabulary in which any part of a text merges into one token: each token
-that comes back is then one word. A further argument asks for more random texts.
+It needs the packages tokenizers<1, gguf and llama-cpp-python. tokenizers cuts the words, by the
+steps that each model publishes. llama.cpp says which names add a BOS, and take a word that is a
+token without merging. An argument asks for more random texts.
 """
 
 import json
 import random
 import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import gguf
+import llama_oracle
+from import_tokenizers import O200K, PRE_TOKENIZERS, QWEN35, SPACES, WORDS, byte_level, split
+from tokenizer_cases import SCRIPTS, write_vocabulary
+from tokenizers import Tokenizer
 
 TABLE = Path(__file__).parents[2] / "src/tokenizer/pre_table.c"
-BOS, SEPARATOR, UNMERGED = "<|bos|>", "<|next|>", "zqj"
 
 TEXTS = [
     "He's I'LL we'Ve x'\u017f 'd'rE",
@@ -40,63 +42,79 @@ PARTS = [
 ]
 
 
-def spell(text):
-    hidden = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-    return "".join(chr(256 + hidden.index(b) if b in hidden else b) for b in text.encode())
+def splits(*patterns):
+    return [*map(split, patterns), byte_level(False)]
 
 
-def vocabulary(texts):
-    """Bytes merge into characters first, and then any two neighbours can merge."""
-    tokens = {spell(c): None for c in UNMERGED}
-    merges = {}
-    for character in map(spell, sorted(set("".join(texts)))):
-        tokens.update(dict.fromkeys(character))
-        for n in range(1, len(character)):
-            merges[f"{character[:n]} {character[n]}"] = tokens[character[: n + 1]] = None
-    for text in texts:
-        characters = [spell(c) for c in text]
-        for end in range(len(text) + 1):
-            for start in range(end):
-                for middle in range(start + 1, end):
-                    left, right = "".join(characters[start:middle]), "".join(characters[middle:end])
-                    merges[f"{left} {right}"] = tokens[left + right] = None
-    return [BOS, SEPARATOR, UNMERGED, *tokens], list(merges)
+def cased_letters():
+    """deepseek-llm lists them, as pre_table.c does."""
+    lines = re.search(r"define DEEPSEEK_LETTERS(.*?)\n\n", TABLE.read_text(), re.S)[1]
+    return "".join(re.findall('"(.*)"', lines)).replace("\\\\", "\\")
 
 
-def record(program, model, name, texts, tokens, merges):
-    writer = gguf.GGUFWriter(model, "llama")
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(name)
-    writer.add_token_list(tokens)
-    writer.add_token_types([3, 3] + [1] * (len(tokens) - 2))
-    writer.add_token_merges(merges)
-    writer.add_bos_token_id(0)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
+ASIAN = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+# By the first name of each row.
+STEPS = PRE_TOKENIZERS | {
+    "default": splits(r"[\p{P}\$\+<=>\^~\|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]"),
+    # Its Digits step sees bytes, and cuts within characters, where no merge of its own crosses.
+    "falcon": [step for step in PRE_TOKENIZERS["falcon"] if step["type"] != "Digits"],
+    "starcoder": PRE_TOKENIZERS["smollm"],
+    **dict.fromkeys(["llama3", "glm4", "dbrx"], PRE_TOKENIZERS["llama-bpe"]),
+    "stablelm2": PRE_TOKENIZERS["qwen2"],
+    "qwen35": splits(QWEN35),
+    "seed-coder": splits(WORDS + r"\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+" + SPACES),
+    **dict.fromkeys(["gpt-4o", "kanana2"], splits(O200K)),
+    "bloom": splits(BLOOM),
+    "viking": splits(BLOOM, r"\p{N}"),
+    "deepseek-coder": splits("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", ASIAN, r"\p{N}"),
+    "deepseek-llm": splits(
+        "[\r\n]",
+        rf"\s?[{cased_letters()}]+",
+        "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+        r"\s+$",
+        ASIAN,
+        r"\p{N}+",
+    ),
+    "deepseek-v3": splits(
+        r"\p{N}{1,3}",
+        "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+        r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*"
+        + SPACES,
+    ),
+}
+# tiktoken is these models' own tokenizer. It takes whole words, though llama.cpp does not.
+TIKTOKEN = ("gpt-4o", "llama4")
 
-    prompt = SEPARATOR.join([UNMERGED, *texts]).encode()
-    command = [program, "-m", model, "--stdin", "--ids", "--no-escape", "--log-disable"]
-    ids = json.loads(subprocess.run(command, input=prompt, capture_output=True, check=True).stdout)
-    lengths = " ".join(str(len(tokens[i])) if i > 1 else "|" for i in ids if i != 0)
-    words = [part.strip() for part in lengths.split("|")]
-    return {"adds_bos": ids[0] == 0, "whole_words": words[0] == "3", "word_bytes": words[1:]}
+
+def word_bytes(steps, texts):
+    description = {
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "model": {"type": "BPE", "vocab": {}, "merges": []},
+    }
+    cut = Tokenizer.from_str(json.dumps(description)).pre_tokenizer.pre_tokenize_str
+    return [" ".join(str(len(word)) for word, _ in cut(text)) for text in texts]
 
 
-def main(program, n_random="24"):
+def customs(name, path):
+    keys = {"tokens": ["<|bos|>", "ab", "a", "b", "c", "cc"], "merges": ["c c"], "bos_token_id": 0}
+    ids = llama_oracle.tokenize(write_vocabulary(path, model="gpt2", pre=name, **keys), "ab")
+    return {"adds_bos": ids[0] == 0, "whole_words": ids[-1] == 1 or name in TIKTOKEN}
+
+
+def main(n_random="24"):
     rng = random.Random(1)
-    texts = TEXTS + ["".join(rng.choices(PARTS, k=12)) for _ in range(int(n_random))]
-    tokens, merges = vocabulary(texts)
+    texts = TEXTS + list(SCRIPTS.values())
+    texts += ["".join(rng.choices(PARTS, k=12)) for _ in range(int(n_random))]
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder) / "vocabulary.gguf"
-        for names in re.findall(r'\.names = "(.*?)"', TABLE.read_text()):
-            first, *others = (
-                record(program, model, n, texts, tokens, merges) for n in names.split()
-            )
+        for names in map(str.split, re.findall(r'\.names = "(.*?)"', TABLE.read_text())):
+            first, *others = (customs(name, Path(folder, "vocabulary.gguf")) for name in names)
             if any(other != first for other in others):
                 sys.exit(f"llama.cpp does not treat these alike: {names}")
-            rows.append(json.dumps({"names": names.split(), **first}))
+            words = word_bytes(STEPS[names[0]], texts)
+            rows.append(json.dumps({"names": names, **first, "word_bytes": words}))
     print('{"texts": ' + json.dumps(texts) + ',\n"rows": [\n' + ",\n".join(rows) + "\n]}")
 
 

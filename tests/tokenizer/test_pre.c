@@ -1,4 +1,4 @@
-/* The pre-tokenizers, against the words that record.py got from llama.cpp. */
+/* The pre-tokenizers, against the words that record.py got from their published steps. */
 #include "tests/support/unit.h"
 
 #include <jansson.h>
@@ -12,8 +12,8 @@ static ps_error err;
 static void assert_words(const ps_splitter *splitter, const char *name, const char *text,
                          size_t length, const char *expected)
 {
-    uint8_t cuts[256];
-    char found[1024] = " ";
+    uint8_t cuts[512];
+    char found[2048] = " ";
     require(length < sizeof cuts, "the text is too long");
     assert_ok(ps_splitter_cut(splitter, text, length, cuts, &err));
     for (size_t at = 0, n = 0; at < length; at = ps_next_cut(cuts, at))
@@ -68,7 +68,8 @@ static void test_invalid_bytes_stand_alone(void **state)
 static void test_long_runs(void **state)
 {
     (void)state;
-    static const char *const units[] = {"  ", "\n ", "aa", "AA", "11", "!!", "\u00E9", "\u00A0"};
+    static const char *const units[] = {"  ", "\n ",    "aa",     "AA",     "11",
+                                        "!!", "\u00E9", "\u00A0", "\u0301", "\u05D0"};
     static char text[1 << 19];
     static uint8_t cuts[sizeof text + 1];
     for (size_t i = 0; i < ps_pre_count; i++) {

@@ -1,0 +1,9 @@
+/* Unicode's composed normal form, which Qwen's tokenizers give their text first. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Returns the length of the normal form, and writes it unless `out` is NULL. Bytes that are not
+ * UTF-8 stay as they are. *differs says whether it is another text. */
+size_t ps_nfc_write(char *out, const char *text, size_t length, bool *differs);

@@ -1,0 +1,69 @@
+"""Ids against those of the models' own tokenizers: tiktoken, tokenizers and mistral-common."""
+
+import json
+
+import numpy as np
+import pytest
+from support import FIXTURES
+from tokenizer_cases import AROUND_ADDED, CHECKPOINTS, SCRIPTS, VOCABULARIES, write_vocabulary
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return {
+        name: json.loads(text.item()) for name, text in np.load(FIXTURES / "tokenizers.npz").items()
+    }
+
+
+def tokenize(penstock, model, text):
+    (penstock.home / "text").write_bytes(text.encode())
+    done = penstock("tokenize", "-m", model, "-f", penstock.home / "text")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+# gpt-oss has Llama 4's pattern, with another vocabulary.
+@pytest.mark.parametrize(
+    ("name", "keys"), [*((n, {}) for n in VOCABULARIES), ("llama4", {"pre": "gpt-4o"})], ids=str
+)
+def test_real_vocabularies(penstock, home, recorded, name, keys):
+    record = recorded[name]
+    model = write_vocabulary(home / "vocabulary.gguf", **record["keys"] | keys)
+    found = {
+        script: [record["real_ids"][i] for i in tokenize(penstock, model, text)]
+        for script, text in SCRIPTS.items()
+    }
+    assert found == record["ids"]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("name", "normalises"), [("qwen2", False), ("llama-bpe", True), ("mistral", True)]
+)
+def test_the_key_for_nfc_is_obeyed(penstock, home, recorded, name, normalises):
+    keys = recorded[name]["keys"] | {"normalizer.nfc": normalises}
+    model = write_vocabulary(home / "vocabulary.gguf", **keys)
+    apart, composed = (tokenize(penstock, model, text) for text in ("Cafe\u0301", "Caf\u00e9"))
+    assert (apart == composed) == normalises
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("mistral", "metaspace.prepend_scheme", "last"),
+        ("gpt-2", "metaspace.prepend_scheme", "first"),
+        ("mistral", "remove_extra_whitespaces", True),
+        ("gpt-2", "eos_token_ids", ["</s>"]),
+    ],
+)
+def test_refused_keys(penstock, home, recorded, name, key, value):
+    model = write_vocabulary(home / "vocabulary.gguf", **recorded[name]["keys"] | {key: value})
+    done = penstock("tokenize", "-m", model, "-p", "a")
+    assert done.returncode == 1 and f"tokenizer.ggml.{key}" in done.stderr
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_spaces_around_added_tokens(penstock, home, recorded, name):
+    folder = CHECKPOINTS[name]().write(home / "tiny")
+    assert [tokenize(penstock, folder, text) for text in AROUND_ADDED] == recorded[name]
