@@ -277,9 +277,7 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));
     if (preloads)
         PS_TRY(ps_commit_wait(engine->commit, config->monitor, err));
-    PS_TRY(ps_engine_calibrate(engine, err));
-    ps_commit_start(engine->commit);
-    return PS_OK;
+    return ps_engine_calibrate(engine, err);
 }
 
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err)
