@@ -179,6 +179,7 @@ static void write_vocab(writer *w, const ps_import_vocab *vocab)
     w->prefix = "penstock.tokenizer";
     key_ids(w, "lstrip_token_ids", vocab, PS_IMPORT_LSTRIP, 1);
     key_ids(w, "rstrip_token_ids", vocab, PS_IMPORT_RSTRIP, 1);
+    key_ids(w, "single_word_token_ids", vocab, PS_IMPORT_SINGLE_WORD, 1);
     w->prefix = "tokenizer";
     if (vocab->chat_template)
         key_string(w, "chat_template", vocab->chat_template);

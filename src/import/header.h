@@ -9,7 +9,7 @@
 
 /* Stored as penstock.import.version. Raise it when the same checkpoint would give other results:
  * older imports of checkpoints in the cache are then made again, in place.
- *   1  has no sampling settings, Metaspace scheme, lstrip or rstrip, and three end tokens at most
+ *   1  has no sampling settings, Metaspace scheme, added tokens' flags or fourth end token
  */
 enum { PS_IMPORT_VERSION = 2 };
 

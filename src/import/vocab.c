@@ -61,7 +61,9 @@ ps_status ps_import_vocab_add(ps_import_vocab *vocab, uint64_t id, const json_t 
     PS_TRY(ps_import_vocab_set(vocab, id, json_string_value(content), json_string_length(content),
                                special ? PS_IMPORT_CONTROL : PS_IMPORT_USER_DEFINED, err));
     vocab->tokens[id].flags = json_is_true(json_object_get(added, "lstrip")) << PS_IMPORT_LSTRIP |
-                              json_is_true(json_object_get(added, "rstrip")) << PS_IMPORT_RSTRIP;
+                              json_is_true(json_object_get(added, "rstrip")) << PS_IMPORT_RSTRIP |
+                              json_is_true(json_object_get(added, "single_word"))
+                                  << PS_IMPORT_SINGLE_WORD;
     return PS_OK;
 }
 

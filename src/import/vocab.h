@@ -15,8 +15,12 @@ typedef enum {
     PS_IMPORT_BYTE,
 } ps_import_token_type;
 
-/* It ends a generation, or drops the white space to its left, or to its right. */
-typedef enum { PS_IMPORT_ENDS, PS_IMPORT_LSTRIP, PS_IMPORT_RSTRIP } ps_import_token_flag;
+typedef enum {
+    PS_IMPORT_ENDS,   /* a generation */
+    PS_IMPORT_LSTRIP, /* it takes the white space to its left */
+    PS_IMPORT_RSTRIP,
+    PS_IMPORT_SINGLE_WORD, /* it is text where it touches a word */
+} ps_import_token_flag;
 
 typedef struct {
     char *text; /* ends in a NUL, though it may hold others; NULL until the id is defined */

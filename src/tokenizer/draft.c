@@ -23,7 +23,7 @@ static const char *const spare_patterns[] = {"<|*|>", "\\[PAD*]", "<dummy*>", "<
 
 static token_use use_of(const ps_tokenizer *tokenizer, uint32_t id)
 {
-    const uint8_t traits = id < tokenizer->size ? tokenizer->traits[id] : 0;
+    const uint16_t traits = id < tokenizer->size ? tokenizer->traits[id] : 0;
     if (traits & PS_TOKEN_CONTROL || !(traits & (PS_TOKEN_TEXT | PS_TOKEN_BYTE | PS_TOKEN_ADDED)))
         return SPARE;
     for (size_t i = 0; i < PS_COUNT(spare_patterns); i++)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/meter.h"
 #include "base/size.h"
 #include "tokenizer/alphabet.h"
 #include "tokenizer/nfc.h"
@@ -83,12 +84,14 @@ static ps_status encode_plain(encoder *e, bool is_first, const char *text, size_
     const size_t n = e->tokenizer->normalises ? ps_nfc_write(NULL, text, length, &differs) : 0;
     if (!differs)
         return encode_words(e, is_first, text, length, e->cuts);
-    char *normal = malloc(2 * n + 1);
+    const size_t bytes = 2 * n + 1; /* with its cuts */
+    char *normal = ps_meter_take(bytes) ? malloc(bytes) : NULL;
     if (!normal)
         return ps_fail_memory(e->err, "tokenizing a text");
     ps_nfc_write(normal, text, length, &differs);
     const ps_status status = encode_words(e, is_first, normal, n, (uint8_t *)normal + n);
     free(normal);
+    ps_meter_give(bytes);
     return status;
 }
 
@@ -125,7 +128,7 @@ static size_t skip_marks(const encoder *e, size_t at, size_t length, ps_mark mar
 /* Each turn takes a stretch of text, which may be empty, and the special token after it. */
 static ps_status encode_marked(encoder *e, const char *text, size_t length)
 {
-    uint8_t traits = 0; /* of the last special token */
+    uint16_t traits = 0; /* of the last special token */
     for (size_t at = 0, end; at < length; at = end) {
         const size_t special = skip_marks(e, at, length, PS_MARK_TEXT);
         end = skip_marks(e, special + 1, length, PS_MARK_SPECIAL_REST);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/meter.h"
 #include "base/size.h"
 #include "tokenizer/alphabet.h"
 
@@ -173,6 +174,8 @@ static ps_status lay_out(ps_merger *merger, word *w, size_t n_bytes, ps_error *e
     const size_t spelled = n_bytes * PS_SPACE_MARK_BYTES;
     const size_t needed = 2 * n_bytes * sizeof(pair) + spelled * (sizeof(symbol) + 2) + 1;
     if (!merger->memory || needed > merger->capacity) {
+        if (!ps_meter_take(needed - PS_MIN(merger->capacity, needed)))
+            return ps_fail_memory(err, "tokenizing a word");
         free(merger->memory);
         merger->capacity = needed;
         merger->memory = malloc(needed);
@@ -209,4 +212,5 @@ ps_status ps_merger_encode(ps_merger *merger, bool after_space, const char *text
 void ps_merger_free(ps_merger *merger)
 {
     free(merger->memory);
+    ps_meter_give(merger->capacity);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "base/size.h"
 
@@ -63,7 +64,7 @@ static ps_status read_id(const loader *l, const char *role, int32_t usual, int32
     return PS_OK;
 }
 
-static void add_traits(ps_tokenizer *tokenizer, int32_t id, uint8_t traits)
+static void add_traits(ps_tokenizer *tokenizer, int32_t id, uint16_t traits)
 {
     if (id != PS_NO_TOKEN)
         tokenizer->traits[id] |= traits;
@@ -108,16 +109,17 @@ static ps_status assign_roles(const loader *l)
 }
 
 /* Keys that list the ids of the tokens with a trait. The first is Ollama's, and an import writes
- * all three. */
+ * them all. */
 static ps_status read_lists(const loader *l)
 {
     static const struct {
         const char *key;
-        uint8_t trait;
+        uint16_t trait;
     } lists[] = {
         {"tokenizer.ggml.eos_token_ids", END},
         {"penstock.tokenizer.lstrip_token_ids", PS_TOKEN_EATS_SPACES_BEFORE},
         {"penstock.tokenizer.rstrip_token_ids", PS_TOKEN_EATS_SPACES},
+        {"penstock.tokenizer.single_word_token_ids", PS_TOKEN_SINGLE_WORD},
     };
     for (size_t i = 0; i < PS_COUNT(lists); i++) {
         const ps_gguf_value *ids = ps_gguf_find(l->gguf, lists[i].key);
@@ -169,7 +171,7 @@ static ps_status find_space_eaters(const loader *l)
 }
 
 /* PS_TOKEN_CONTROL, PS_TOKEN_ADDED or neither. */
-static uint8_t special_trait(uint8_t traits)
+static uint8_t special_trait(uint16_t traits)
 {
     return traits & CONTROL ? CONTROL : traits & PS_TOKEN_ADDED;
 }
@@ -210,6 +212,25 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
     return PS_OK;
 }
 
+/* Whether the text starts with a character of Unicode's \w. */
+static bool starts_with_word(const char *text, size_t length)
+{
+    utf8proc_int32_t c;
+    if (utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &c) < 1)
+        return false;
+    const char *category = utf8proc_category_string(c);
+    return strchr("LM", category[0]) || strstr("Nd Nl Pc", category) || c == 0x200C || c == 0x200D;
+}
+
+static bool touches_word(const char *text, size_t length, size_t start, size_t end)
+{
+    size_t n_before = PS_MIN(start, 1);
+    while (n_before < PS_MIN(start, 4) && (text[start - n_before] & 0xC0) == 0x80)
+        n_before++;
+    return starts_with_word(text + start - n_before, n_before) ||
+           starts_with_word(text + end, length - end);
+}
+
 /* A longer token wins over one that it overlaps, wherever that starts. So whatever is already
  * marked is at least as long as a candidate, and would cover one of its ends. */
 void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t length,
@@ -226,6 +247,8 @@ void ps_special_mark(const ps_tokenizer *tokenizer, const char *text, size_t len
             const int32_t id = ps_token_find(tokenizer, text + at, n);
             const uint8_t trait = id == PS_NO_TOKEN ? 0 : special_trait(tokenizer->traits[id]);
             if ((trait & wanted) &&
+                !((tokenizer->traits[id] & PS_TOKEN_SINGLE_WORD) &&
+                  touches_word(text, length, at, at + n)) &&
                 (!filter || filter->allows(filter->context, id, trait == CONTROL, at, n))) {
                 marks[at] = PS_MARK_SPECIAL;
                 memset(marks + at + 1, PS_MARK_SPECIAL_REST, n - 1);

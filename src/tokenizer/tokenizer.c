@@ -55,7 +55,7 @@ static ps_status load_tokens(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_er
     PS_TRY(ps_string_index_init(&tokenizer->by_spelling, tokens->elements, tokens->count, err));
 
     PS_TRY(find_numbers(tokenizer, gguf, KEY("token_type"), &types, err));
-    tokenizer->traits = calloc(tokens->count, 1);
+    tokenizer->traits = calloc(tokens->count, sizeof *tokenizer->traits);
     if (!tokenizer->traits)
         return ps_fail_memory(err, "the vocabulary");
     for (uint32_t id = 0; id < tokenizer->size; id++) {
@@ -130,7 +130,7 @@ static ps_status load_bpe(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error
 static size_t write_piece(const ps_tokenizer *tokenizer, uint32_t id, char *out)
 {
     const ps_gguf_string *spelling = &tokenizer->spellings[id];
-    const uint8_t traits = tokenizer->traits[id];
+    const uint16_t traits = tokenizer->traits[id];
     if ((traits & PS_TOKEN_CONTROL) && !(traits & PS_TOKEN_SHOWN))
         return 0;
     if (traits & (PS_TOKEN_ADDED | PS_TOKEN_SHOWN)) {
@@ -290,7 +290,8 @@ size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer)
 {
     const size_t size = tokenizer->size;
     const size_t n_slots = tokenizer->by_spelling.n_slots + tokenizer->merges.n_slots;
-    return sizeof *tokenizer + n_slots * sizeof(uint32_t) + size * (1 + sizeof(uint32_t)) +
-           spelling_bytes(tokenizer) + tokenizer->n_groups * sizeof(ps_special_group) +
+    return sizeof *tokenizer + n_slots * sizeof(uint32_t) +
+           size * (sizeof *tokenizer->traits + sizeof(uint32_t)) + spelling_bytes(tokenizer) +
+           tokenizer->n_groups * sizeof(ps_special_group) +
            (tokenizer->pre ? ps_splitter_memory_bytes(tokenizer->splitter) : size * sizeof(float));
 }

@@ -15,6 +15,7 @@ enum {
     PS_TOKEN_EATS_SPACES = 32, /* the white space after it is dropped */
     PS_TOKEN_SHOWN = 64,       /* prints its spelling, though it is a control token */
     PS_TOKEN_EATS_SPACES_BEFORE = 128,
+    PS_TOKEN_SINGLE_WORD = 256, /* it is not cut out where it touches a word */
 };
 
 /* The added and control tokens of one length. */
@@ -35,7 +36,7 @@ struct ps_tokenizer {
     uint32_t size;
     const ps_gguf_string *spellings; /* [size], in the header */
     ps_string_index by_spelling;
-    uint8_t *traits;        /* [size] */
+    uint16_t *traits;       /* [size] */
     uint32_t *piece_starts; /* [size + 1] */
     char *pieces;
     ps_special_group *groups; /* longest first */

@@ -55,7 +55,7 @@ TRAINED_PROMPTS = {
 
 
 def tolerance(spec):
-    """Relative L2. Both sides round activations as the weights' type suggests, each its own way."""
+    """Relative L2. Activations are rounded as the weights' type suggests, but not in the oracle."""
     return {"F32": 0.005, "F16": 0.005, "BF16": 0.02}.get(spec.type, 0.05)
 
 

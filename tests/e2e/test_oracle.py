@@ -1,4 +1,7 @@
-"""Logits of random models against llama.cpp's, on the CPU and on the emulated GPU."""
+"""Logits of random models against llama.cpp's, on the CPU and on the emulated GPU.
+
+A quantised model's were recorded with its weights decoded to F32.
+"""
 
 import json
 from dataclasses import replace
@@ -39,6 +42,17 @@ def test_cpu(penstock, make_model, recorded, name, rows):
     spec, (n, flags) = CASES[name], PASSES[rows]
     run = penstock.generate(make_model(spec), spec.prompt(n), *flags)
     assert relative_l2(run.logits, recorded[f"{name} {n} logits"]) < tolerance(spec)
+
+
+@pytest.mark.parametrize("n", [FEW_ROWS, MANY_ROWS])
+def test_rounding_costs_no_more_than_in_llama_cpp(penstock, make_model, recorded, n):
+    """In sum, since for types of 32-value blocks both round alike, and chance decides."""
+    ours = theirs = 0
+    for name in (name for name in CASES if recorded[f"{name} {n} error"] > 0):
+        run = penstock.generate(make_model(CASES[name]), CASES[name].prompt(n))
+        ours += relative_l2(run.logits, recorded[f"{name} {n} logits"])
+        theirs += recorded[f"{name} {n} error"]
+    assert 0 < ours <= theirs
 
 
 @pytest.mark.parametrize("rows", PASSES)

@@ -45,6 +45,7 @@ AROUND_ADDED = [
     " the water",
     "the<|end|>water <tool> falls",
     "<|end|> the \u2003\n<tool>\u00a0 water <|end|>\t<tool>  ",
+    "<tool> é<tool> <tool>1 _<tool> (<tool>) 🌊<tool>",
 ]
 
 
@@ -61,7 +62,7 @@ def with_metaspace(scheme):
     return checkpoint
 
 
-def with_stripping(name, **contents):
+def with_flags(name, **contents):
     checkpoint = CASES[name].build()
     for token in checkpoint.files["tokenizer.json"]["added_tokens"]:
         token |= {flag: token["content"] == content for flag, content in contents.items()}
@@ -72,8 +73,9 @@ CHECKPOINTS = {
     "Metaspace first": lambda: with_metaspace("first"),
     "Metaspace always": lambda: with_metaspace("always"),
     "Metaspace never": lambda: with_metaspace("never"),
-    "stripping, byte-level": lambda: with_stripping("llama3", lstrip="<tool>", rstrip="<tool>"),
-    "stripping, SentencePiece": lambda: with_stripping(
+    "single_word": lambda: with_flags("llama3", single_word="<tool>"),
+    "stripping, byte-level": lambda: with_flags("llama3", lstrip="<tool>", rstrip="<tool>"),
+    "stripping, SentencePiece": lambda: with_flags(
         "mistral", lstrip="<tool>", rstrip="<|end|>"
     ),
 }

@@ -1,8 +1,8 @@
 """Records what transformers makes of each tiny checkpoint, and holds llama.cpp to it on the import.
 
-It needs torch, transformers, sentencepiece and protobuf, and llama.cpp's programs:
+It needs torch, transformers, sentencepiece, protobuf, gguf and llama-cpp-python:
 
-    PYTHONPATH=tests/e2e python tests/import/record.py build/penstock LLAMA_CPP_BIN [FOLDER...]
+    PYTHONPATH=.:tests/e2e:tests/fixtures python tests/import/record.py build/penstock [FOLDER...]
 
 Given FOLDERs of real checkpoints, it checks those instead, and records nothing.
 """
@@ -13,11 +13,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import llama_oracle
 import numpy as np
 import torch
 import transformers
 from import_cases import CASES, MIXTURES, PROMPT, TOLERANCES, fuse_experts
 from import_tokenizers import TEXTS
+from llama_oracle import distances as distance
 
 HERE = Path(__file__).parent
 
@@ -26,10 +28,6 @@ def run(*command):
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout
-
-
-def distance(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 def reference(folder):
@@ -47,16 +45,10 @@ def reference(folder):
 
 def check_llama_cpp(args, folder, ids, logits, tolerance):
     with tempfile.TemporaryDirectory() as scratch:
-        gguf, text_file = Path(scratch, "model.gguf"), Path(scratch, "text")
+        gguf = Path(scratch, "model.gguf")
         run(args.penstock, "import", folder, "-o", gguf)
-        for text, expected in zip(TEXTS, ids, strict=True):
-            text_file.write_text(text)
-            found = run(args.bin / "llama-tokenize", "-m", gguf, "-f", text_file, "--ids")
-            assert json.loads(found) == expected, (text, found, expected)
-        flags = ["-t", "1", "-c", "128", "--save-logits", "--logits-output-dir", scratch]
-        flags += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
-        run(args.bin / "llama-debug", "-m", gguf, "-p", PROMPT, *flags)
-        error = distance(np.fromfile(Path(scratch, "llamacpp-model.bin"), "<f4"), logits)
+        assert [llama_oracle.tokenize(gguf, text) for text in TEXTS] == ids
+        error = distance(llama_oracle.ask(gguf, [PROMPT])[1][0], logits)
     print(f"{folder.name}: llama.cpp has the same ids, and logits within {error:.3%}")
     assert error < tolerance
 
@@ -109,7 +101,6 @@ def record(args, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("penstock", type=Path)
-    parser.add_argument("bin", type=Path)
     parser.add_argument("folders", type=Path, nargs="*")
     args = parser.parse_args()
     torch.set_num_threads(1)
