@@ -2,6 +2,7 @@
 
 #include "api/choice.h"
 #include "api/logprobs.h"
+#include "api/tools.h"
 #include "base/random.h"
 
 /* Its id differs from turn to turn, even with one seed. */
@@ -21,8 +22,12 @@ static bool add_calls(json_t *message, ps_choice *c, const json_t *functions)
     bool is_good = calls;
     for (size_t i = 0;
          is_good && i < json_array_size(functions) && !(c->request->has_one_call && c->n_calls);
-         i++, c->n_calls++)
-        is_good = json_array_append_new(calls, call_of(c, json_array_get(functions, i))) == 0;
+         i++, c->n_calls++) {
+        /* A stream must not hand out a call that will fail its response. */
+        const json_t *function = json_array_get(functions, i);
+        if (ps_tools_check_call(c->request, function, &(ps_error){0}) == PS_OK)
+            is_good = json_array_append_new(calls, call_of(c, function)) == 0;
+    }
     is_good =
         is_good && (!json_array_size(calls) || json_object_set(message, "tool_calls", calls) == 0);
     json_decref(calls);
@@ -50,7 +55,8 @@ static json_t *message_of(ps_choice *c, const ps_outcome *so_far, bool is_last)
                                    : json_pack("{ss ss?}", "role", "assistant", "content",
                                                is_only_calls ? NULL : "");
     if (add_text(message, "content", piece.content, piece.content_length) &&
-        add_text(message, "reasoning_content", piece.reasoning, piece.reasoning_length) &&
+        add_text(message, "reasoning_content", piece.reasoning,
+                 request->hides_reasoning ? 0 : piece.reasoning_length) &&
         add_calls(message, c, piece.calls))
         return message;
     json_decref(message);

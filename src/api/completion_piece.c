@@ -24,8 +24,8 @@ static bool list_output(json_t *logprobs, ps_choice *c, const ps_outcome *so_far
     const ps_tokenizer *tokenizer = c->request->model->tokenizer;
     const uint32_t first = c->anchor;
     const size_t before = c->anchor_offset;
-    json_t *decoded =
-        ps_json_decoded(tokenizer, so_far->tokens + first, so_far->n_tokens - first, offsets);
+    json_t *decoded = ps_json_decoded(tokenizer, so_far->tokens ? so_far->tokens + first : NULL,
+                                      so_far->n_tokens - first, offsets);
     bool is_good = decoded;
     json_decref(decoded);
     for (; is_good && c->n_tokens < so_far->n_tokens; c->n_tokens++) {

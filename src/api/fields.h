@@ -40,9 +40,6 @@ typedef struct {
     bool uses_cache;
 } ps_settings;
 
-/* Refuses the fields that would change the result, and that penstock does not have. */
-ps_status ps_unsupported_check(const ps_request *request, const json_t *body, ps_refusal *why);
-
 /* Also fills the request's n_each, flags, biases and stops. */
 ps_status ps_settings_read(ps_settings *settings, ps_request *request, const json_t *body,
                            ps_refusal *why);
@@ -50,3 +47,8 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
 /* Each fills the request's prompts, from its endpoint's fields. Needs its n_each. */
 ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why);
 ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *why);
+
+/* Sets a chat's enable_thinking and reasoning_effort, from whichever field the body spells them in,
+ * and the request's hides_reasoning. */
+ps_status ps_thinking_read(json_t *variables, ps_request *request, const json_t *body,
+                           ps_refusal *why);

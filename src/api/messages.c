@@ -1,12 +1,13 @@
-/* A chat's messages and tools, from the shapes that clients send to those that templates expect. */
+/* A chat's messages, from the shapes that clients send to those that templates expect. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "api/fields.h"
+#include "api/foreign.h"
+#include "api/tools.h"
 #include "base/json_limits.h"
+#include "base/meter.h"
 #include "base/size.h"
-
-#define FUNCTIONS "a list of {\"type\": \"function\", \"function\": {\"name\": ...}}"
 
 static const struct {
     const char *sent, *rendered;
@@ -54,15 +55,6 @@ static ps_status join_parts(json_t *message, const json_t *parts, size_t index, 
     return status;
 }
 
-/* Of tools, and of calls to them. */
-static bool is_list_of_functions(const json_t *list)
-{
-    bool is_good = json_is_array(list);
-    for (size_t i = 0; is_good && i < json_array_size(list); i++)
-        is_good = json_is_string(ps_field(ps_field(json_array_get(list, i), "function"), "name"));
-    return is_good;
-}
-
 /* Templates ask whether a member is there, so those that say nothing must not be. */
 static void drop_empty_members(json_t *message)
 {
@@ -99,10 +91,13 @@ static ps_status parse_arguments(json_t *function, ps_json_counts *counts, ps_re
     if (!json_is_string(given))
         return PS_OK;
     const size_t length = json_string_length(given);
+    const size_t bytes_before = ps_json_tree_bytes(counts);
     const char *excess = ps_json_excess(json_string_value(given), length, counts);
     if (excess)
         return ps_refuse(why, "messages", "invalid_value", "the JSON of the calls' arguments %s",
                          excess);
+    if (!ps_meter_take(ps_json_tree_bytes(counts) - bytes_before))
+        return ps_fail_memory(&why->error, "a call's arguments");
     json_t *arguments =
         length ? json_loadb(json_string_value(given), length, JSON_ALLOW_NUL, NULL) : json_object();
     if (json_is_object(arguments))
@@ -118,6 +113,15 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     if (!json_is_object(message))
         return refuse_member(why, index, "", "an object with a role and content", message);
     drop_empty_members(message);
+    const ps_status status = ps_foreign_fields_apply(message, PS_IN_MESSAGE, why);
+    if (status == PS_BAD_INPUT) {
+        const ps_error cause = why->error;
+        return ps_refuse(why, "messages", why->code, "messages[%zu].%s", index, cause.message);
+    }
+    PS_TRY(status);
+    /* Ollama's spelling, which gpt-oss's template reads as it is. */
+    if (ps_field(message, "thinking") && !ps_field(message, "reasoning_content"))
+        PS_TRY(put(message, "reasoning_content", json_incref(ps_field(message, "thinking")), why));
     size_t role = 0;
     while (role < PS_COUNT(roles) && !ps_field_is(ps_field(message, "role"), roles[role].sent))
         role++;
@@ -127,8 +131,8 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     PS_TRY(put(message, "role", json_string(roles[role].rendered), why));
 
     json_t *content = ps_field(message, "content"), *calls = ps_field(message, "tool_calls");
-    if (calls && !is_list_of_functions(calls))
-        return refuse_member(why, index, ".tool_calls", FUNCTIONS, calls);
+    if (calls && !ps_is_list_of_functions(calls))
+        return refuse_member(why, index, ".tool_calls", PS_FUNCTIONS, calls);
     json_t *own_calls = calls ? own_member(message, "tool_calls") : NULL;
     for (size_t i = 0; i < json_array_size(calls); i++)
         PS_TRY(parse_arguments(own_member(own_item(own_calls, i), "function"), counts, why));
@@ -139,32 +143,10 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
                : refuse_member(why, index, ".content", "a string or a list of parts", content);
 }
 
-static ps_status read_tools(ps_request *request, const json_t *body, ps_refusal *why)
-{
-    json_t *tools = ps_field(body, "tools");
-    const json_t *choice = ps_field(body, "tool_choice");
-    bool is_parallel = true;
-    PS_TRY(ps_field_read_flag(&is_parallel, body, "parallel_tool_calls", why));
-    if (choice && !ps_field_is(choice, "auto") && !ps_field_is(choice, "none"))
-        return ps_refuse(
-            why, "tool_choice", "unsupported_parameter",
-            "tool_choice can be only \"auto\" or \"none\": penstock cannot force a call");
-    if (tools && !is_list_of_functions(tools))
-        return ps_refuse_value(why, "tools", FUNCTIONS, tools);
-    if (!json_array_size(tools) || ps_field_is(choice, "none"))
-        return PS_OK;
-    if (ps_chat_format_calls(request->model->chat) == PS_CALLS_NONE)
-        return ps_refuse(why, "tools", "unsupported_parameter",
-                         "tools is not supported with this chat template: penstock reads calls in "
-                         "the formats of Qwen, Llama 3 and gpt-oss");
-    request->tools = json_incref(tools);
-    request->has_one_call = !is_parallel;
-    return PS_OK;
-}
-
 ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
 {
-    static const char *const reserved[] = {"messages", "tools", "bos_token", "eos_token"};
+    static const char *const reserved[] = {"messages", "tools", "bos_token", "eos_token",
+                                           "continue_final_message"};
     if (kwargs && !json_is_object(kwargs))
         return ps_refuse_value(why, "chat_template_kwargs", "an object", kwargs);
     const char *name =
@@ -176,18 +158,39 @@ ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
                 : PS_OK;
 }
 
-static ps_status fill_variables(json_t *variables, const ps_request *request, const json_t *body,
+/* A last message from the assistant is continued, as in llama-server, unless it has calls or the
+ * body asks for a new turn in vLLM's way. */
+static ps_status read_continuation(json_t *variables, const json_t *body, ps_refusal *why)
+{
+    const json_t *messages = ps_field(variables, "messages");
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const bool is_open =
+        ps_field_is(ps_field(last, "role"), "assistant") && !ps_field(last, "tool_calls");
+    bool continues = is_open && !json_is_true(ps_field(body, "add_generation_prompt"));
+    PS_TRY(ps_field_read_flag(&continues, body, "continue_final_message", why));
+    bool adds_prompt = !continues;
+    PS_TRY(ps_field_read_flag(&adds_prompt, body, "add_generation_prompt", why));
+    if (continues && !is_open)
+        return ps_refuse(
+            why, "continue_final_message", "invalid_value",
+            "continue_final_message needs a last message from the assistant, with no tool_calls");
+    if (adds_prompt == continues)
+        return ps_refuse(why, "add_generation_prompt", "unsupported_parameter",
+                         "add_generation_prompt must be false where the last message is continued, "
+                         "and true elsewhere; leave it out");
+    return put(variables, "continue_final_message", json_boolean(continues), why);
+}
+
+static ps_status fill_variables(json_t *variables, ps_request *request, const json_t *body,
                                 ps_refusal *why)
 {
-    json_t *more = ps_field(body, "chat_template_kwargs"),
-           *effort = ps_field(body, "reasoning_effort");
+    json_t *more = ps_field(body, "chat_template_kwargs");
     PS_TRY(ps_variables_check(more, why));
     if (!variables || (more && json_object_update(variables, more)))
         return ps_fail_memory(&why->error, "a chat");
     if (request->tools)
         PS_TRY(put(variables, "tools", json_incref(request->tools), why));
-    if (effort)
-        PS_TRY(put(variables, "reasoning_effort", json_incref(effort), why));
+    PS_TRY(ps_thinking_read(variables, request, body, why));
 
     json_t *sent = ps_field(body, "messages");
     if (!json_array_size(sent))
@@ -197,7 +200,7 @@ static ps_status fill_variables(json_t *variables, const ps_request *request, co
     ps_json_counts counts = {0};
     for (size_t i = 0; i < json_array_size(messages); i++)
         PS_TRY(reshape(own_item(messages, i), i, &counts, why));
-    return PS_OK;
+    return read_continuation(variables, body, why);
 }
 
 static ps_status encode(ps_request *request, const json_t *variables, ps_refusal *why)
@@ -219,7 +222,7 @@ ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *
     if (!request->model->chat)
         return ps_refuse(why, "messages", "no_chat_template", "%s",
                          request->model->why_no_chat.message);
-    PS_TRY(read_tools(request, body, why));
+    PS_TRY(ps_tools_read(request, body, why));
     json_t *variables =
         request->model->variables ? json_deep_copy(request->model->variables) : json_object();
     ps_status status = fill_variables(variables, request, body, why);

@@ -6,13 +6,15 @@
 #include <sys/random.h>
 
 #include "api/fields.h"
+#include "api/foreign.h"
 #include "base/random.h"
 #include "base/size.h"
 
-/* Generous figures for a token's ids and text, and for a log-probability in jansson and as text. */
-enum { TOKEN_BYTES = 32, LOGPROB_BYTES = 256, CHOICE_BYTES = 1024 };
-/* And for a token's chunk, should a stream's client stop reading. */
-enum { CHUNK_BYTES = 512 };
+/* Generous figures. A token has its id, and in a stream a step; both lie in lists that double. */
+enum { REQUEST_BYTES = 64 << 10, CHOICE_BYTES = 4096, TOKEN_BYTES = 40 };
+/* And for a log-probability in jansson and as text, where a chat's has a list of its bytes. */
+static const size_t logprob_bytes[PS_ENDPOINTS] = {
+    [PS_COMPLETIONS] = 224, [PS_CHAT_COMPLETIONS] = 1280};
 
 const char *const ps_endpoint_paths[PS_ENDPOINTS] = {PS_COMPLETIONS_PATH, PS_CHAT_PATH};
 
@@ -85,12 +87,10 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
     return PS_OK;
 }
 
-static ps_status parse(ps_request *request, const json_t *body, ps_refusal *why)
+static ps_status parse(ps_request *request, json_t *body, ps_refusal *why)
 {
-    if (!json_is_object(body))
-        return ps_refuse_value(why, "body", "a JSON object", body);
     ps_settings settings;
-    PS_TRY(ps_unsupported_check(request, body, why));
+    PS_TRY(ps_foreign_fields_apply(body, 1U << request->endpoint, why));
     PS_TRY(ps_settings_read(&settings, request, body, why));
     PS_TRY(request->endpoint == PS_COMPLETIONS
                ? ps_prompts_read(request, ps_field(body, "prompt"), why)
@@ -102,12 +102,16 @@ ps_status ps_request_parse(ps_request **out, ps_endpoint endpoint, const json_t 
                            const ps_api_model *model, ps_refusal *why)
 {
     *out = NULL;
+    if (!json_is_object(body))
+        return ps_refuse_value(why, "body", "a JSON object", body);
     ps_request *request = calloc(1, sizeof *request);
     if (!request)
         return ps_fail_memory(&why->error, "a request");
     request->model = model;
     request->endpoint = endpoint;
-    const ps_status status = parse(request, body, why);
+    json_t *fields = json_copy((json_t *)body);
+    const ps_status status = parse(request, fields, why);
+    json_decref(fields);
     if (status == PS_OK)
         *out = request;
     else
@@ -140,12 +144,31 @@ ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why)
     return status;
 }
 
+/* Of the JSON that is made from one choice at once. */
+static size_t json_bytes(const ps_request *request, const ps_task *task)
+{
+    const size_t n_echoed = request->echoes ? task->n_prompt : 0;
+    size_t n_listed = task->scores_output ? n_echoed + most_generated(request, task) : 0;
+    if (request->model->can_stream && request->endpoint == PS_CHAT_COMPLETIONS)
+        n_listed = PS_MIN(n_listed, (size_t)2 * PS_API_SLICE);
+    return n_echoed * PS_API_USUAL_TOKEN_BYTES * PS_API_TEXT_COPIES +
+           n_listed * (task->n_top + 3) * logprob_bytes[request->endpoint];
+}
+
 size_t ps_request_memory_bytes(const ps_request *request)
 {
-    size_t bytes = sizeof *request + request->n_logprobs * LOGPROB_BYTES +
-                   request->tasks->n_biases * sizeof(ps_bias);
-    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
-        bytes += CHOICE_BYTES + (task->n_prompt + most_generated(request, task)) * TOKEN_BYTES +
-                 (request->streams ? most_generated(request, task) * CHUNK_BYTES : 0);
-    return bytes;
+    size_t bytes = REQUEST_BYTES, largest = 0, total = 0;
+    for (uint32_t i = 0; i < request->n_prompts; i++)
+        bytes += request->prompts[i].tokens.capacity * sizeof(int32_t);
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
+        const size_t n_generated = most_generated(request, task);
+        const size_t n_scores =
+            task->n_scored + task->scores_output * n_generated * (1 + request->streams);
+        bytes += CHOICE_BYTES + task->n_biases * sizeof(ps_bias) +
+                 n_scores * sizeof(ps_token_score) +
+                 n_generated * (TOKEN_BYTES + PS_API_USUAL_TOKEN_BYTES * PS_API_TEXT_COPIES);
+        largest = PS_MAX(largest, json_bytes(request, task));
+        total += json_bytes(request, task);
+    }
+    return bytes + (request->model->can_stream ? largest : total);
 }

@@ -16,6 +16,13 @@ enum {
     PS_API_MAX_LOGPROBS = 1 << 22, /* in one response, if no choice ends early */
 };
 
+/* What ps_request_memory_bytes allows for. */
+enum {
+    PS_API_USUAL_TOKEN_BYTES = 8, /* of text */
+    PS_API_TEXT_COPIES = 8,       /* as it is kept, parsed as a reply, made JSON and printed */
+    PS_API_SLICE = 8,             /* tokens or chunks that are made JSON at a time */
+};
+
 #define PS_COMPLETIONS_PATH "/v1/completions"
 #define PS_CHAT_PATH "/v1/chat/completions"
 
@@ -57,7 +64,7 @@ typedef struct {
     /* A chat's. */
     ps_reply_style style;
     json_t *tools; /* or NULL */
-    bool has_one_call;
+    bool has_one_call, has_strict_tool, hides_reasoning;
 
     ps_bias *biases;
     char *stops[PS_API_MAX_STOPS];
@@ -79,5 +86,7 @@ ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why);
 /* Refuses chat_template_kwargs that are no object, or that set what is penstock's to set. */
 ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why);
 
-/* Roughly the most RAM that the request and its response take. */
+/* Roughly the most RAM that the request and its response take, apart from parsed JSON that it
+ * keeps. Where the model can stream, a body is taken to be printed in parts, and otherwise whole.
+ */
 size_t ps_request_memory_bytes(const ps_request *request);

@@ -6,7 +6,10 @@
 #include <string.h>
 
 #include "api/choice.h"
+#include "api/logprobs.h"
 #include "api/text.h"
+#include "api/tools.h"
+#include "api/transcript.h"
 #include "base/size.h"
 
 static const char *const finish_reasons[PS_ENDS] = {
@@ -25,15 +28,28 @@ static const struct {
 
 typedef struct {
     ps_choice choice;
-    uint32_t n_cached, n_generated;
+    ps_transcript transcript;
 } entry;
 
+/* How far a choice had come when it was written to. Each gives a stream a chunk, or two. */
+typedef struct {
+    uint32_t index : 31, is_last : 1;
+    uint32_t n_tokens;
+    size_t text_length;
+} step;
+
+/* Only transcripts are kept. JSON is made from them when it is asked for. */
 struct ps_response {
     const ps_request *request;
     uint32_t n_finished;
-    ps_refusal failure; /* if is_ours */
-    json_t *pieces;     /* of a stream, those not yet taken; else one for each choice, in order */
+    ps_refusal failure;               /* if is_ours */
+    size_t text_length, usual_length; /* of all choices */
+
+    step *steps; /* of a stream */
+    size_t n_steps, n_taken, capacity;
     bool has_given_usage;
+
+    uint32_t n_printed; /* choices of a body */
     entry entries[];
 };
 
@@ -43,98 +59,76 @@ ps_status ps_response_create(ps_response **out, const ps_request *request, ps_er
     if (!response)
         return ps_fail_memory(err, "a response");
     response->request = request;
-    response->pieces = json_array();
-    bool is_good = response->pieces;
     for (uint32_t i = 0; i < request->n_tasks; i++) {
         response->entries[i].choice = (ps_choice){.request = request, .index = i};
-        is_good &= request->streams || json_array_append_new(response->pieces, json_null()) == 0;
+        response->usual_length += (size_t)PS_API_USUAL_TOKEN_BYTES *
+                                  ps_task_room(&request->tasks[i], request->model->context);
     }
-    if (is_good)
-        return PS_OK;
-    ps_response_destroy(response);
-    *out = NULL;
-    return ps_fail_memory(err, "a response");
+    return PS_OK;
 }
 
 void ps_response_destroy(ps_response *response)
 {
     if (!response)
         return;
-    for (uint32_t i = 0; i < response->request->n_tasks; i++)
+    for (uint32_t i = 0; i < response->request->n_tasks; i++) {
         ps_reply_destroy(response->entries[i].choice.reply);
-    json_decref(response->pieces);
+        ps_transcript_free(&response->entries[i].transcript);
+    }
+    free(response->steps);
     free(response);
 }
 
-static entry *entry_of(ps_response *response, const ps_task *task)
+static bool add_step(ps_response *response, step added)
 {
-    const size_t index = (size_t)(task - response->request->tasks);
-    assert(index < response->request->n_tasks && !response->entries[index].choice.has_ended);
-    return &response->entries[index];
+    if (response->n_taken == response->n_steps)
+        response->n_taken = response->n_steps = 0;
+    if (response->n_steps == response->capacity) {
+        step *steps = reallocarray(response->steps, 2 * response->capacity + 4, sizeof *steps);
+        if (!steps)
+            return false;
+        response->steps = steps;
+        response->capacity = 2 * response->capacity + 4;
+    }
+    response->steps[response->n_steps++] = added;
+    return true;
 }
 
-static json_t *finish_reason(const ps_choice *choice, ps_end end)
+static ps_status record(ps_response *response, const ps_task *task, const ps_outcome *so_far,
+                        bool is_last, ps_error *err)
 {
-    return json_string(choice->n_calls && end != PS_END_LENGTH ? "tool_calls"
-                                                               : finish_reasons[end]);
+    const uint32_t index = (uint32_t)(task - response->request->tasks);
+    assert(index < response->request->n_tasks);
+    ps_transcript *transcript = &response->entries[index].transcript;
+    response->text_length += so_far->text_length - transcript->outcome.text_length;
+    const bool is_kept =
+        ps_transcript_update(transcript, task, so_far) &&
+        (!response->request->streams ||
+         add_step(response, (step){index, is_last, so_far->n_tokens, so_far->text_length}));
+    return is_kept ? PS_OK : ps_fail_memory(err, "a response");
 }
 
-/* Only the piece that `finishes` is kept when it has nothing new. */
-static ps_status add_piece(ps_response *response, ps_choice *choice, const ps_outcome *so_far,
-                           bool is_last, bool finishes, ps_error *err)
+size_t ps_response_excess_bytes(const ps_response *response)
 {
-    const ps_request *request = response->request;
-    bool is_empty = false;
-    json_t *piece = forms[request->endpoint].piece(choice, so_far, is_last, &is_empty);
-    choice->has_begun = true;
-    choice->has_ended = is_last;
-    choice->text_length = so_far->text_length;
-    int failed = json_object_set_new(piece, "finish_reason",
-                                     finishes ? finish_reason(choice, so_far->end) : json_null());
-    if (!failed && (finishes || !is_empty))
-        failed = request->streams ? json_array_append(response->pieces, piece)
-                                  : json_array_set(response->pieces, choice->index, piece);
-    json_decref(piece);
-    return failed ? ps_fail_memory(err, "a response") : PS_OK;
-}
-
-/* OpenAI's SDK joins a streamed chat rightly only if the choices first appear in order, and with
- * nothing in them. */
-static ps_status open_choices(ps_response *response, ps_error *err)
-{
-    const ps_request *request = response->request;
-    if (!request->streams || request->endpoint != PS_CHAT_COMPLETIONS ||
-        response->entries->choice.has_begun)
-        return PS_OK;
-    for (uint32_t i = 0; i < request->n_tasks; i++)
-        PS_TRY(
-            add_piece(response, &response->entries[i].choice, &(ps_outcome){0}, false, false, err));
-    return PS_OK;
+    return PS_API_TEXT_COPIES *
+           (response->text_length - PS_MIN(response->usual_length, response->text_length));
 }
 
 ps_status ps_response_write(ps_response *response, const ps_task *task, const ps_outcome *so_far,
                             ps_error *err)
 {
-    PS_TRY(open_choices(response, err));
-    return add_piece(response, &entry_of(response, task)->choice, so_far, false, false, err);
+    return record(response, task, so_far, false, err);
 }
 
 ps_status ps_response_add(ps_response *response, const ps_task *task, const ps_outcome *outcome,
                           ps_error *err)
 {
-    entry *e = entry_of(response, task);
     response->n_finished++;
     if (outcome->failure)
         response->failure = (ps_refusal){*outcome->failure, NULL, "generation_failed", true};
-    if (response->failure.is_ours)
-        return PS_OK;
-    e->n_cached = outcome->n_cached;
-    e->n_generated = outcome->n_tokens;
-    PS_TRY(open_choices(response, err));
-    /* Some clients read nothing else in the chunk that gives the reason. */
-    if (response->request->streams)
-        PS_TRY(add_piece(response, &e->choice, outcome, true, false, err));
-    return add_piece(response, &e->choice, outcome, true, true, err);
+    if (!response->failure.is_ours)
+        PS_TRY(ps_tools_check_reply(response->request, outcome, &response->failure, err));
+    return response->failure.is_ours ? PS_OK : record(response, task, outcome, true, err);
 }
 
 bool ps_response_is_whole(const ps_response *response)
@@ -155,8 +149,8 @@ ps_usage ps_response_usage(const ps_response *response)
     for (uint32_t i = 0; i < request->n_prompts; i++) {
         uint32_t least = UINT32_MAX;
         for (const entry *end = next + request->n_each; next < end; next++) {
-            least = PS_MIN(least, next->n_cached);
-            usage.n_generated += next->n_generated;
+            least = PS_MIN(least, next->transcript.outcome.n_cached);
+            usage.n_generated += next->transcript.outcome.n_tokens;
         }
         usage.n_prompt += request->prompts[i].tokens.count;
         usage.n_cached += least;
@@ -190,17 +184,95 @@ static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, j
     return NULL;
 }
 
+static json_t *finish_reason(const ps_choice *choice, ps_end end)
+{
+    return json_string(choice->n_calls && end != PS_END_LENGTH ? "tool_calls"
+                                                               : finish_reasons[end]);
+}
+
+/* Only the piece that `finishes` is appended when it has nothing new. */
+static bool add_piece(json_t *pieces, ps_choice *choice, const ps_outcome *so_far, bool is_last,
+                      bool finishes)
+{
+    bool is_empty = false;
+    json_t *piece = forms[choice->request->endpoint].piece(choice, so_far, is_last, &is_empty);
+    choice->has_begun = true;
+    choice->has_ended = is_last;
+    choice->text_length = so_far->text_length;
+    int failed = json_object_set_new(piece, "finish_reason",
+                                     finishes ? finish_reason(choice, so_far->end) : json_null());
+    if (!failed && (finishes || !is_empty))
+        failed = json_array_append(pieces, piece);
+    json_decref(piece);
+    if (finishes) {
+        ps_reply_destroy(choice->reply);
+        choice->reply = NULL;
+    }
+    return !failed;
+}
+
+/* A chat's log-probabilities take a kilobyte each in jansson, so a few are made at a time. */
+static bool lists_in_slices(const ps_choice *choice)
+{
+    const ps_request *request = choice->request;
+    return request->endpoint == PS_CHAT_COMPLETIONS && request->tasks[choice->index].scores_output;
+}
+
+/* OpenAI's SDK joins a streamed chat rightly only if the choices first appear in order, and with
+ * nothing in them. */
+static bool open_choices(json_t *pieces, ps_response *response)
+{
+    const ps_request *request = response->request;
+    if (request->endpoint != PS_CHAT_COMPLETIONS || response->entries->choice.has_begun)
+        return true;
+    bool is_good = true;
+    for (uint32_t i = 0; is_good && i < request->n_tasks; i++)
+        is_good = add_piece(pieces, &response->entries[i].choice, &(ps_outcome){0}, false, false);
+    return is_good;
+}
+
+/* Adds to *n_listed the tokens whose log-probabilities it gives. */
+static bool take_step(json_t *pieces, ps_response *response, uint32_t *n_listed)
+{
+    const step *next = &response->steps[response->n_taken];
+    ps_choice *choice = &response->entries[next->index].choice;
+    ps_outcome so_far = response->entries[next->index].transcript.outcome;
+    const uint32_t n_before = choice->n_tokens;
+    const bool is_cut = lists_in_slices(choice) && next->n_tokens > n_before + PS_API_SLICE;
+    so_far.n_tokens = is_cut ? n_before + PS_API_SLICE : next->n_tokens;
+    so_far.text_length = is_cut ? choice->text_length : next->text_length;
+    response->n_taken += !is_cut;
+    const bool is_last = next->is_last && !is_cut;
+    /* Some clients read nothing else in the chunk that gives the reason. */
+    const bool is_good = open_choices(pieces, response) &&
+                         add_piece(pieces, choice, &so_far, is_last, false) &&
+                         (!is_last || add_piece(pieces, choice, &so_far, true, true));
+    *n_listed += choice->n_tokens - n_before;
+    return is_good;
+}
+
+bool ps_response_has_chunks(const ps_response *response)
+{
+    return response->n_taken < response->n_steps;
+}
+
 static json_t *take_chunks(ps_response *response, uint64_t id, int64_t created)
 {
-    json_t *chunks = json_array();
-    int failed = !chunks;
-    for (size_t i = 0; !failed && i < json_array_size(response->pieces); i++)
-        failed = json_array_append_new(
-            chunks, wrap(response, id, created,
-                         json_pack("[O]", json_array_get(response->pieces, i)), false));
-    json_array_clear(response->pieces);
+    json_t *chunks = json_array(), *pieces = json_array();
+    int failed = !chunks || !pieces;
+    /* An echoed prompt makes a large piece, and only one of those is allowed for. */
+    const size_t most_pieces = response->request->echoes ? 1 : PS_API_SLICE;
+    for (uint32_t n_listed = 0; !failed && ps_response_has_chunks(response) &&
+                                n_listed < PS_API_SLICE && json_array_size(pieces) < most_pieces;)
+        failed = !take_step(pieces, response, &n_listed);
+    for (size_t i = 0; !failed && i < json_array_size(pieces); i++)
+        failed =
+            json_array_append_new(chunks, wrap(response, id, created,
+                                               json_pack("[O]", json_array_get(pieces, i)), false));
+    json_decref(pieces);
     if (response->request->streams_usage && ps_response_is_whole(response) &&
-        !ps_response_failure(response) && !response->has_given_usage) {
+        !ps_response_has_chunks(response) && !ps_response_failure(response) &&
+        !response->has_given_usage) {
         response->has_given_usage = true;
         failed |= json_array_append_new(chunks, wrap(response, id, created, json_array(), true));
     }
@@ -214,5 +286,66 @@ json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created)
     if (response->request->streams)
         return take_chunks(response, id, created);
     assert(ps_response_is_whole(response) && !ps_response_failure(response));
-    return wrap(response, id, created, json_incref(response->pieces), true);
+    json_t *pieces = json_array();
+    bool is_good = pieces;
+    for (entry *e = response->entries;
+         is_good && e < response->entries + response->request->n_tasks; e++)
+        is_good = add_piece(pieces, &e->choice, &e->transcript.outcome, true, true);
+    json_t *body = is_good ? wrap(response, id, created, json_incref(pieces), true) : NULL;
+    json_decref(pieces);
+    return body;
+}
+
+/* Prints all of an object but one member and its closing brace, and then `rest`. */
+static bool print_open(FILE *out, json_t *object, const char *left_out, const char *rest)
+{
+    json_object_del(object, left_out);
+    return fputc('{', out) != EOF && json_dumpf(object, out, PS_API_JSON | JSON_EMBED) == 0 &&
+           fputs(rest, out) >= 0;
+}
+
+/* If it lists in slices, its list of log-probabilities is left open and empty. */
+static bool print_choice(FILE *out, entry *e)
+{
+    const bool is_sliced = lists_in_slices(&e->choice);
+    ps_outcome outcome = e->transcript.outcome;
+    outcome.n_tokens = is_sliced ? 0 : outcome.n_tokens;
+    json_t *pieces = json_array();
+    const bool is_good = add_piece(pieces, &e->choice, &outcome, true, true) &&
+                         fputs(e->choice.index ? "," : "", out) >= 0 &&
+                         (is_sliced ? print_open(out, json_array_get(pieces, 0), "logprobs",
+                                                 ",\"logprobs\":{\"content\":[")
+                                    : json_dumpf(json_array_get(pieces, 0), out, PS_API_JSON) == 0);
+    json_decref(pieces);
+    return is_good;
+}
+
+static bool print_logprobs(FILE *out, entry *e)
+{
+    const ps_outcome *outcome = &e->transcript.outcome;
+    const uint32_t at = e->choice.n_tokens++;
+    json_t *token = ps_logprobs_chat_entry(e->choice.request->model->tokenizer, outcome->tokens[at],
+                                           &outcome->scores[at]);
+    const bool is_good = fputs(at ? "," : "", out) >= 0 && json_dumpf(token, out, PS_API_JSON) == 0;
+    json_decref(token);
+    return is_good;
+}
+
+bool ps_response_print(ps_response *response, FILE *out, uint64_t id, int64_t created,
+                       bool *is_done)
+{
+    assert(ps_response_is_whole(response) && !ps_response_failure(response));
+    entry *e = &response->entries[response->n_printed];
+    bool is_good = true;
+    if (!response->entries->choice.has_begun) {
+        json_t *body = wrap(response, id, created, json_null(), true);
+        is_good = print_open(out, body, "choices", ",\"choices\":[");
+        json_decref(body);
+    }
+    is_good = is_good && (e->choice.has_begun ? print_logprobs : print_choice)(out, e);
+    const bool is_sliced = lists_in_slices(&e->choice);
+    if (is_sliced && e->choice.n_tokens < e->transcript.outcome.n_tokens)
+        return is_good;
+    *is_done = ++response->n_printed == response->request->n_tasks;
+    return is_good && fprintf(out, "%s%s", is_sliced ? "]}}" : "", *is_done ? "]}" : "") >= 0;
 }

@@ -1,6 +1,8 @@
 /* The body of an OpenAI response, put together as the request's tasks finish. */
 #pragma once
 
+#include <stdio.h>
+
 #include "api/request.h"
 
 typedef struct ps_response ps_response;
@@ -29,9 +31,20 @@ typedef struct {
 ps_usage ps_response_usage(const ps_response *response);
 
 /* For a request that does not stream, once it is whole with no failure: the body. For one that
- * does: a list of the chunks since the last call. `created` is a Unix time. NULL when out of
+ * does: a list of its next few chunks. `created` is a Unix time. NULL when out of
  * memory. Dump them with PS_API_JSON. */
 json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created);
+
+/* Whether a stream has more to give now. */
+bool ps_response_has_chunks(const ps_response *response);
+
+/* In place of ps_response_json, for a body that may be large: prints its next part, in little
+ * memory. Call it until *is_done. False when out of memory. */
+bool ps_response_print(ps_response *response, FILE *out, uint64_t id, int64_t created,
+                       bool *is_done);
+
+/* The memory that it takes beyond ps_request_memory_bytes, where its tokens are long. */
+size_t ps_response_excess_bytes(const ps_response *response);
 
 /* Nine digits give back any float. */
 #define PS_API_JSON (JSON_COMPACT | JSON_REAL_PRECISION(9))

@@ -89,6 +89,22 @@ static ps_status read_seed(ps_settings *settings, const json_t *value, ps_refusa
     return PS_OK;
 }
 
+/* llama.cpp's chain, as a list of names or a string of them. */
+static ps_status check_samplers(const ps_task *task, const json_t *value, ps_refusal *why)
+{
+    if (!json_array_size(value) && !json_string_length(value))
+        return PS_OK;
+    char *chain = json_dumps(value, JSON_ENCODE_ANY);
+    if (!chain)
+        return ps_fail_memory(&why->error, "samplers");
+    const bool follows = ps_sampler_follows(&task->sampling, chain);
+    free(chain);
+    return follows ? PS_OK
+                   : ps_refuse(why, "samplers", "unsupported_parameter",
+                               "samplers must list those that are on in this order: penalties, "
+                               "top_k, top_p, min_p, temperature");
+}
+
 static ps_status read_cache_use(ps_settings *settings, const json_t *body, ps_refusal *why)
 {
     settings->uses_cache = true;
@@ -234,6 +250,7 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
     };
     PS_TRY(set_penalties(task, values, why));
     PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
+    PS_TRY(check_samplers(task, ps_field(body, "samplers"), why));
     PS_TRY(read_cache_use(settings, body, why));
     PS_TRY(read_flags(task, request, body, why));
     PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));

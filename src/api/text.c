@@ -126,6 +126,17 @@ json_t *ps_json_spelt(const ps_tokenizer *tokenizer, const int32_t *ids, size_t 
     return mender_close(&m);
 }
 
+size_t ps_json_spelt_bytes(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count)
+{
+    size_t total = 0;
+    for (size_t i = 0, length; i < count; i++) {
+        const uint8_t *bytes = (const uint8_t *)visible(tokenizer, ids[i], &length, &(bool){false});
+        for (const uint8_t *at = bytes; at < bytes + length; at++)
+            total += *at < ' ' ? strlen("\\u0000") : *at > '~' || *at == '"' || *at == '\\' ? 3 : 1;
+    }
+    return total;
+}
+
 json_t *ps_json_tokens(const int32_t *ids, size_t count)
 {
     json_t *array = json_array();

@@ -17,6 +17,9 @@ json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_
 /* The same with control tokens spelt out. */
 json_t *ps_json_spelt(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count);
 
+/* The most that it prints as, with escapes and U+FFFD. */
+size_t ps_json_spelt_bytes(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count);
+
 json_t *ps_json_tokens(const int32_t *ids, size_t count);
 
 /* One token alone, fit to be a key: its text, a control token's spelling, or `bytes:\xf0\x9f`. */

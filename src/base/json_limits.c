@@ -41,18 +41,30 @@ const char *ps_json_excess(const char *text, size_t length, ps_json_counts *coun
                 return "nests deeper than the limit of 64";
         } else if (text[i] == '"') {
             kind = PS_JSON_STRINGS;
+            const size_t start = i;
             for (i++; i < length && text[i] != '"'; i++)
                 i += text[i] == '\\';
+            counts->string_bytes += i - start;
         } else if (is_digit(text[i])) {
             kind = PS_JSON_NUMBERS;
             while (i + 1 < length && is_in_number(text[i + 1]))
                 i++;
         } else {
             depth -= text[i] == ']' || text[i] == '}';
+            counts->n_commas += text[i] == ',';
             continue;
         }
         if (++counts->n[kind] > limits[kind].most)
             return limits[kind].excess;
     }
     return NULL;
+}
+
+/* A list's table is copied when it doubles, so each item may have three pointers at once. A string
+ * is held by the lexer too. */
+size_t ps_json_tree_bytes(const ps_json_counts *counts)
+{
+    return 240 * counts->n[PS_JSON_CONTAINERS] + 96 * counts->n[PS_JSON_STRINGS] +
+           32 * counts->n[PS_JSON_NUMBERS] + 3 * sizeof(void *) * counts->n_commas +
+           3 * counts->string_bytes;
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "chat/reader.h"
+#include "chat/span.h"
 #include "chat/template.h"
 #include "import/input.h"
 
@@ -97,24 +97,13 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format)
     return format->calls;
 }
 
-static bool ends_in(const ps_jinja_text *text, const char *tag)
-{
-    const ps_span all = ps_span_trim((ps_span){text->text, text->length});
-    const size_t n = strlen(tag);
-    if (all.length < n)
-        return false;
-    const char *last = all.bytes + all.length - n;
-    return memcmp(last, tag, n) == 0 && !text->is_foreign[last - text->text];
-}
-
 ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
                                 ps_tokens *tokens, ps_reply_style *style, ps_error *err)
 {
     const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
     ps_jinja_text text;
-    PS_TRY(ps_template_render(t, variables, &text, err));
-    const ps_call_format calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls;
-    *style = (ps_reply_style){ends_in(&text, ps_reply_formats[calls].thinking), calls};
+    *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls};
+    PS_TRY(ps_template_render_prompt(t, variables, &text, style, err));
     const ps_status status =
         ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
     ps_jinja_text_free(&text);

@@ -19,9 +19,10 @@ const char *ps_chat_format_source(const ps_chat_format *format); /* valid UTF-8 
 ps_call_format ps_chat_format_calls(const ps_chat_format *format);
 
 /* `variables` has "messages", and perhaps "tools" and others (enable_thinking...); all of it is
- * the client's. Renders with add_generation_prompt, and appends the tokens; none after a failure.
- * Messages are as templates expect them: content is a string, and a call's arguments an object.
- * PS_BAD_INPUT has the template's own message, if it raised one; PS_UNSUPPORTED names a construct.
+ * the client's. If continue_final_message is true, the last message is continued. Appends the
+ * tokens; none after a failure. Messages are as templates expect them: content is a string, and a
+ * call's arguments an object. PS_BAD_INPUT has the template's own message, if it raised one;
+ * PS_UNSUPPORTED names a construct.
  *
  * In the client's text, control tokens stay text. So do the user-defined tags that the template
  * itself spells, such as <tool_call>, except in the content of an assistant's turn. */

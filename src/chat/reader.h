@@ -10,7 +10,7 @@ typedef struct {
     ps_stage *first;
     const char *thinking; /* a prompt that ends in this has begun the reasoning */
     const ps_call_syntax *syntax;
-    const char *open, *close; /* without tags, a call comes first and names a given tool */
+    const char *open, *close; /* without tags, a call comes first */
     const ps_marker *markers;
 } ps_reply_format;
 
@@ -23,7 +23,7 @@ typedef enum { TEXT, REASONING, CONTENT, N_BUFFERS } ps_buffer;
 struct ps_reply {
     const ps_reply_format *format;
     const json_t *tools;
-    bool starts_thinking, is_last;
+    bool starts_thinking, is_continued, is_last;
     ps_stage *stage;
     size_t held, at;
     size_t body; /* where the call's body starts */

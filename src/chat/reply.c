@@ -31,6 +31,7 @@ ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *to
                             &ps_reply_formats[json_array_size(tools) ? style.calls : PS_CALLS_NONE],
                         .tools = tools,
                         .starts_thinking = style.starts_thinking,
+                        .is_continued = style.is_continued,
                         .stage = ps_reply_formats[style.calls].first,
                         .calls = json_array()};
     if (!reply->calls) {

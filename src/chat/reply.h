@@ -3,7 +3,8 @@
  * Reasoning is what stands in <think>...</think> at the start, closed or not. White space around
  * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
  * With harmony, it is the analysis channel instead, and headers are dropped. A call that is
- * malformed or cut short is content. The pieces join to the same result however the text was cut.
+ * malformed or cut short, or is to no tool that was given, is content. The pieces join to the same
+ * result however the text was cut.
  */
 #pragma once
 
@@ -18,13 +19,14 @@ typedef enum {
     PS_CALLS_NONE,
     PS_CALLS_QWEN,     /* <tool_call>{"name": ..., "arguments": ...}</tool_call> */
     PS_CALLS_QWEN_XML, /* <tool_call><function=...><parameter=...>...</tool_call> */
-    PS_CALLS_LLAMA,    /* {"name": ..., "parameters": ...}, first, and of a given tool */
+    PS_CALLS_LLAMA,    /* {"name": ..., "parameters": ...}, first */
     PS_CALLS_HARMONY,  /* a message to=functions.NAME; its channels are read even without tools */
 } ps_call_format;
 
 typedef struct {
     bool starts_thinking; /* the prompt has opened the reasoning */
     ps_call_format calls;
+    bool is_continued; /* the prompt ends in the middle of the reasoning or the content */
 } ps_reply_style;
 
 /* For the task that generates such a reply; or NULL. */

@@ -63,7 +63,7 @@ static bool read_call(ps_reply *r)
         return false;
     const ps_span name = {r->buffers[TEXT] + r->name, r->name_length};
     const ps_span arguments = ps_span_trim((ps_span){r->buffers[TEXT] + r->held, r->at - r->held});
-    if (json_array_size(r->tools) && ps_call_is_object(arguments)) {
+    if (ps_call_find_tool(r->tools, name) && ps_call_is_object(arguments)) {
         json_t *call;
         r->status = ps_call_pack(&call, name, arguments, r->err);
         if (json_array_append_new(r->calls, call) != 0)
@@ -114,7 +114,7 @@ static bool read_header(ps_reply *r)
 bool ps_channels_start(ps_reply *r)
 {
     r->channel = r->starts_thinking ? REASONING : CONTENT;
-    if (r->starts_thinking)
+    if (r->starts_thinking || r->is_continued)
         return ps_reply_go_to(r, read_text);
     while (r->at < r->lengths[TEXT] && ps_is_space(r->buffers[TEXT][r->at]))
         r->at++;

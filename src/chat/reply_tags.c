@@ -44,6 +44,8 @@ static bool give_until(ps_reply *r, ps_buffer buffer, const char *tag)
 
 bool ps_tags_start(ps_reply *r)
 {
+    if (r->is_continued)
+        return ps_reply_go_to(r, r->starts_thinking ? read_reasoning : read_content);
     r->drops_space = r->starts_thinking;
     const ps_match match = look_for(r, "<think>");
     if (match == PS_MATCH_YES)
@@ -117,8 +119,7 @@ static bool read_closing(ps_reply *r)
     json_t *call = NULL;
     const ps_span body = {r->buffers[TEXT] + r->body, r->scan.length};
     r->status = r->format->syntax->parse(&call, body, r->tools, r->err);
-    if (!call || (is_bare(r->format) &&
-                  !ps_call_find_tool(r->tools, ps_span_of(json_object_get(call, "name"))))) {
+    if (!call || !ps_call_find_tool(r->tools, ps_span_of(json_object_get(call, "name")))) {
         json_decref(call);
         return give_up(r);
     }

@@ -29,17 +29,19 @@ ps_status ps_template_init(ps_template *t, const char *source, size_t length,
     PS_TRY(check_text(source, length, err));
     PS_TRY(ps_jinja_create(&t->jinja, source, length, err));
     json_error_t error;
-    t->own =
+    t->own[true] =
         json_pack_ex(&error, 0, "{sssssb}", "bos_token",
                      ps_tokenizer_spelling(tokenizer, ps_tokenizer_bos(tokenizer)), "eos_token",
                      ps_tokenizer_spelling(tokenizer, ps_tokenizer_eos(tokenizer)),
                      "add_generation_prompt", true);
-    if (!t->own && json_error_code(&error) == json_error_invalid_utf8)
+    if (!t->own[true] && json_error_code(&error) == json_error_invalid_utf8)
         return ps_fail(err, PS_BAD_INPUT, "the model's BOS or EOS token is not UTF-8");
     t->tokenizer = tokenizer;
     t->source = strdup(source);
     t->is_tag = calloc(ps_tokenizer_size(tokenizer), sizeof *t->is_tag);
-    if (!t->own || !t->source || !t->is_tag)
+    t->own[false] = json_copy(t->own[true]);
+    if (json_object_set_new(t->own[false], "add_generation_prompt", json_false()) || !t->source ||
+        !t->is_tag)
         return ps_fail_memory(err, "the chat template");
     for (uint32_t id = 0; id < ps_tokenizer_size(tokenizer); id++) {
         const char *spelling = ps_tokenizer_spelling(tokenizer, (int32_t)id);
@@ -52,7 +54,8 @@ void ps_template_free(ps_template *t)
 {
     free(t->source);
     ps_jinja_destroy(t->jinja);
-    json_decref(t->own);
+    json_decref(t->own[false]);
+    json_decref(t->own[true]);
     free(t->is_tag);
 }
 
@@ -69,8 +72,10 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
         failed |= json_object_set_new(adapted, "tools", json_null());
     if (t->is_harmony)
         failed |= ps_harmony_fit(adapted);
-    const ps_status status = failed ? ps_fail_memory(err, "the messages")
-                                    : ps_jinja_render(t->jinja, t->own, adapted, out, err);
+    const bool adds_prompt = !json_is_true(json_object_get(variables, "continue_final_message"));
+    const ps_status status =
+        failed ? ps_fail_memory(err, "the messages")
+               : ps_jinja_render(t->jinja, t->own[adds_prompt], adapted, out, err);
     json_decref(adapted);
     return status;
 }

@@ -9,7 +9,7 @@ typedef struct {
     const ps_tokenizer *tokenizer;
     char *source;
     ps_jinja *jinja;
-    json_t *own;      /* the variables that are not the client's */
+    json_t *own[2];   /* the variables that are not the client's, by add_generation_prompt */
     bool omits_tools; /* if there are none: it fails on the None that transformers gives */
     bool is_harmony;  /* it frames messages as gpt-oss's does */
     bool *is_tag;     /* [tokens]: bracketed, and spelled in the source */
@@ -23,6 +23,11 @@ void ps_template_free(ps_template *t);
 /* `variables` is as ps_chat_format_encode takes it. */
 ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
                              ps_error *err);
+
+/* Likewise, but the text ends where the reply is to begin: inside the last message if that is
+ * continued, and after an empty reasoning if thinking is off and the template cannot say so. */
+ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
+                                    ps_jinja_text *out, ps_reply_style *style, ps_error *err);
 
 /* Replaces the messages and tools, which it leaves unchanged, with what gpt-oss's template can
  * render. Non-zero when out of memory. */

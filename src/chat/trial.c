@@ -81,8 +81,9 @@ static ps_status read_back(ps_call_format *calls, ps_call_format format, const c
     json_t *tools = json_loads(TOOLS, 0, NULL);
     ps_reply *reply = NULL;
     ps_reply_piece piece = {0};
-    ps_status status = tools ? ps_reply_create(&reply, (ps_reply_style){false, format}, tools, err)
-                             : ps_fail_memory(err, "the chat template");
+    ps_status status = tools
+                           ? ps_reply_create(&reply, (ps_reply_style){.calls = format}, tools, err)
+                           : ps_fail_memory(err, "the chat template");
     if (status == PS_OK)
         status = push_turn(reply, &piece, ps_reply_formats[format].markers, turn, err);
     const json_t *last = json_array_get(piece.calls, json_array_size(piece.calls) - 1);

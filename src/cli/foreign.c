@@ -32,9 +32,9 @@ const ps_foreign ps_foreign_table[] = {
      "-kvu, --kv-unified, -no-kvu, --no-kv-unified, -bs, --backend-sampling",
      PS_SWITCH, ANY, NULL, PASTED},
     {"-b, --batch-size, -lm, --load-mode, --numa, -dt, --defrag-thold, --prio, --prio-batch, --poll, "
-     "--poll-batch, --delay", PS_VALUED, ANY, NULL, PASTED},
+     "--poll-batch, --delay, -lzm, --lazy-mode", PS_VALUED, ANY, NULL, PASTED},
     {"-fit, --fit, -kvo, --kv-offload, -nkvo, --no-kv-offload", PS_SWITCH, ANY, PLACED, PASTED},
-    {"-fitt, --fit-target, -fitc, --fit-ctx, -ncffn, --n-cpu-ffn", PS_VALUED, ANY, PLACED, PASTED},
+    {"-fitt, --fit-target, -fitc, --fit-ctx, -ncffn, --n-cpu-ffn, --moe-cache-*", PS_VALUED, ANY, PLACED, PASTED},
     {"--op-offload, --no-op-offload, -nopo", PS_SWITCH, ANY,
      "--mode says what the GPU does with weights outside VRAM", PASTED},
     {"-sm, --split-mode, -ts, --tensor-split, -mg, --main-gpu", PS_VALUED, ANY,
@@ -46,7 +46,8 @@ const ps_foreign ps_foreign_table[] = {
     {"--rpc", PS_VALUED, NONE, "one machine does the work; " PLACED, PASTED},
 
     /* Drafts, which never change the text. */
-    {"--spec-default, -cmoed, --cpu-moe-draft, --spec-draft-cpu-moe", PS_SWITCH, ANY, DRAFTED, PASTED},
+    {"--spec-default, --spec-draft-backend-sampling, --no-spec-draft-backend-sampling, "
+     "-cmoed, --cpu-moe-draft, --spec-draft-cpu-moe", PS_SWITCH, ANY, DRAFTED, PASTED},
     {"--spec-type, --draft, --draft-n, --draft-max, --draft-min, --draft-n-min, --draft-p-*, "
      "--spec-draft-n-*, --spec-draft-p-*, --spec-ngram-*, -lcs, -lcd, --lookup-cache-*, -cd, "
      "--ctx-size-draft, -ngld, --gpu-layers-draft, --n-gpu-layers-draft, --spec-draft-ngl, -devd, "
@@ -56,15 +57,18 @@ const ps_foreign ps_foreign_table[] = {
      "--threads-batch-draft, --spec-draft-threads*, -Cd, -Crd, -Cbd, --cpu-mask-draft, "
      "--cpu-range-draft, --cpu-strict-draft, --cpu-mask-batch-draft, --cpu-strict-batch-draft, "
      "--spec-draft-cpu-*, --prio-draft, --prio-batch-draft, --spec-draft-prio*, --poll-draft, "
-     "--poll-batch-draft, --spec-draft-poll*", PS_VALUED, ANY, DRAFTED, PASTED},
+     "--poll-batch-draft, --spec-draft-poll*, --spec-draft-sampling", PS_VALUED, ANY, DRAFTED, PASTED},
+
+    {"--spec-synth-*", PS_VALUED, NONE, "only real guesses are accepted; `penstock plan` takes --draft-yield",
+     PASTED},
 
     /* Logs and the terminal. */
     {"-v, --verbose, --log-verbose, --log-disable, --log-colors, --log-prefix, --no-log-prefix, "
      "--log-timestamps, --no-log-timestamps, --perf, --no-perf, --show-timings, --no-show-timings, "
      "--progress, --verbose-prompt, --display-prompt, --no-display-prompt, -co, --color, "
-     "--simple-io, --no-escape", PS_SWITCH, ANY, NULL, PASTED},
-    {"-lv, --verbosity, --log-verbosity, --log-file, -ptc, --print-token-count, -oe, --output-err",
-     PS_VALUED, ANY, "logs go to standard error, and --stats writes figures", PASTED},
+     "--simple-io, --no-escape, --log-jsonl, --no-log-jsonl", PS_SWITCH, ANY, NULL, PASTED},
+    {"-lv, --verbosity, --log-verbosity, --log-file, -ptc, --print-token-count, -oe, --output-err, "
+     "--log-prompts-dir", PS_VALUED, ANY, "logs go to standard error, and --stats writes figures", PASTED},
     {"-sp, --special", PS_SWITCH, "off", "--stats lists the ids that `run` generates", PASTED},
     {"-e, --escape", PS_SWITCH, "off",
      "prompts are taken as they are; leave it out, and in bash write -p $'one\\ntwo'", PASTED},
@@ -80,6 +84,7 @@ const ps_foreign ps_foreign_table[] = {
      "--fim-qwen-*, --vision-gemma-*, --embd-gemma-default", PS_VALUED, NONE, NAMED, ALL},
     {"--lora, --lora-*, --control-vector*", PS_VALUED, NONE,
      "adapters are not applied; merge a LoRA into the model first, as llama-export-lora does", PASTED},
+    {"--ple", PS_VALUED, NONE, "a split model's shards are found by their names; leave it out", PASTED},
     {"--override-kv", PS_VALUED, NONE,
      "the file's metadata is used as it is, but for --experts-used and --chat-template-file", PASTED},
     {"--rope-scale, --rope-freq-base, --rope-freq-scale, --yarn-orig-ctx", PS_VALUED, "0", ROPED, PASTED},
@@ -92,7 +97,8 @@ const ps_foreign ps_foreign_table[] = {
     {"--mmproj-auto, -embd, --embedding, --embeddings, --rerank, --reranking, --spm-infill, "
      "--tts-use-guide-tokens", PS_SWITCH, "off", TEXT_ONLY, PASTED},
     {"-mm, --mmproj, -mmu, --mmproj-url, --image, --audio, --media-path, --pooling, --embd-normalize, "
-     "-mv, --model-vocoder, -hfv, -hfrv, --hf-repo-v, -hffv, --hf-file-v",
+     "-mv, --model-vocoder, -hfv, -hfrv, --hf-repo-v, -hffv, --hf-file-v, --video*, --mtmd-*, "
+     "--media-allow-private-urls, --tts-lang, --tts-voice",
      PS_VALUED, NONE, TEXT_ONLY, PASTED},
 
     /* Sampling. */
@@ -125,12 +131,19 @@ const ps_foreign ps_foreign_table[] = {
      PS_VALUED, NONE, TEMPLATED, RUN},
     {"-no-cnv, --no-conversation", PS_SWITCH, "off",
      "use `penstock run`, which completes raw text", CHAT},
+    {"--prefill-assistant", PS_SWITCH, "on",
+     "send `continue_final_message` as false in each request", SERVE | BATCH},
     {"--jinja, -cnv, --conversation, -no-cnv, --no-conversation, --no-skip-chat-parsing, "
-     "--no-prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
+     "--prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
     {"-i, --interactive, -if, --interactive-first, -st, --single-turn, -mli, --multiline-input",
      PS_SWITCH, ANY, "with -p it answers once, and otherwise converses; \\ continues a line", CHAT},
     {"--no-jinja, --skip-chat-parsing", PS_SWITCH, ANY, NULL, RUN | SILENT},
-    {"--no-jinja, --skip-chat-parsing, --prefill-assistant", PS_SWITCH, "off",
+    {"--no-prefill-assistant", PS_SWITCH, "off",
+     "send `continue_final_message` as false in each request", SERVE | BATCH},
+    {"--no-prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
+    {"--reasoning-preserve, --no-reasoning-preserve", PS_SWITCH, NONE,
+     "set the template's own variable, such as preserve_thinking, with --chat-template-kwargs", PASTED},
+    {"--no-jinja, --skip-chat-parsing", PS_SWITCH, "off",
      "the template makes the prompt, and the reply is parsed; for raw text use `run` or /v1/completions",
      PASTED},
     {"-sysf, --system-prompt-file", PS_VALUED, NONE, "give -sys \"$(cat FILE)\"", CHAT},
@@ -144,12 +157,19 @@ const ps_foreign ps_foreign_table[] = {
     {"--prompt-cache-all, --prompt-cache-ro", PS_SWITCH, ANY, NULL, PASTED},
 
     /* The server. */
+    {"--no-cache-prompt", PS_SWITCH, "off", "send `cache_prompt` as false in each request", SERVE},
+    {"--cache-prompt", PS_SWITCH, "on", "send `cache_prompt` as false in each request", SERVE},
+    {"--no-cache-prompt", PS_SWITCH, ANY, NULL, CHAT},
+    {"--cors-*, --no-cors-credentials", PS_VALUED, NONE, "give --cors-origin for each origin", SERVE},
+    {"--kv-unified-per-slot", PS_VALUED, NONE, "give -c, and --kv-tokens for all sequences together", SERVE},
+    {"--server-base, --connect*", PS_VALUED, NONE, "penstock connects to no other server; leave it out", CHATTING},
+    {"-no-ag, --no-agent", PS_SWITCH, ANY, NULL, CHATTING},
     {"-cb, --cont-batching, -nocb, --no-cont-batching, --metrics, --props, --slots, --no-slots, "
-     "--cache-prompt, --no-cache-prompt, --cache-idle-slots, --no-cache-idle-slots, --reuse-port, "
+     "--cache-prompt, --cache-idle-slots, --no-cache-idle-slots, --reuse-port, "
      "--no-ui, --no-webui, --no-ui-mcp-proxy, --no-webui-mcp-proxy", PS_SWITCH, ANY, NULL, CHATTING},
-    {"-to, --timeout, --threads-http, --tags, --sleep-idle-seconds", PS_VALUED, ANY, NULL, SERVE},
+    {"-to, --timeout, --threads-http, --tags, --sleep-idle-seconds, --sse-ping-interval", PS_VALUED, ANY, NULL, SERVE},
     {"-cram, --cache-ram, --cache-reuse, -sps, --slot-prompt-similarity, --slot-save-path, "
-     "--prompt-cache, -cpent, --checkpoint-every-n-tokens", PS_VALUED, ANY,
+     "--prompt-cache, -cpent, --checkpoint-every-n-tokens, -cms, --checkpoint-min-step", PS_VALUED, ANY,
      "`serve` caches prefixes in memory, as far as --kv-tokens and -ctxcp allow", PASTED},
     {"--ui, --webui, --ui-mcp-proxy, --webui-mcp-proxy", PS_SWITCH, ANY,
      "there is no web page, so point an OpenAI client at /v1", SERVE},
@@ -157,7 +177,8 @@ const ps_foreign ps_foreign_table[] = {
      "there is no web page, so point an OpenAI client at /v1", SERVE},
     {"--ssl-key-file, --ssl-cert-file, --api-prefix", PS_VALUED, NONE,
      "it speaks plain HTTP, at fixed paths; put a reverse proxy in front", SERVE},
-    {"--tools", PS_VALUED, NONE, "the server runs no tools; send `tools`, and run them in the client", SERVE},
+    {"--tools*, --mcp-*, -ag, --agent, --allow-unauthenticated-tools, --ui-mcp-proxy-allow-*",
+     PS_VALUED, NONE, "the server runs no tools; send `tools`, and run them in the client", SERVE},
 
     /* Measuring. */
     {"-pg", PS_VALUED, NONE, "give -p and -n, and -d for generation after a prompt", BENCH},

@@ -103,7 +103,7 @@ typedef struct {
     ps_text_list stops;
     bool ignore_eos;
 
-    const char *template_path, *template_variables, *system_prompt;
+    const char *template_path, *template_variables, *system_prompt, *reasoning_effort;
     uint32_t reasoning;
     const char *host, *alias, *api_key_path;
     uint32_t port, max_queue, kv_tokens;

@@ -17,10 +17,16 @@ enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
  * budget, unless the weights have no use for the room. */
 enum { UNASKED_STATE_SHARE = 6, UNASKED_KV_SHARE = 3 };
 
+/* Requests get one part in this many of the RAM budget, but enough for a prompt that fills the
+ * context. */
+enum { REQUEST_SHARE = 32, MOST_REQUEST_BYTES = 1 << 30 };
+enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 768 };
+
 typedef struct {
     ps_session session;
     ps_speaker speaker;
     ps_keys keys;
+    ps_pool pool;
     ps_server *server;
     ps_service service;
     ps_scheduler *scheduler;
@@ -72,6 +78,8 @@ static ps_status start_listening(job *j, const ps_options *options, ps_console *
                 "--allow-host takes * or one name with no port, such as llm.example.com, not '%s'",
                 name);
     }
+    if (options->request_memory < LEAST_REQUEST_BYTES)
+        return ps_fail(err, PS_USAGE, "--request-memory takes at least 1M");
     PS_TRY(read_keys(&j->keys, options, err));
     const ps_server_config config = {options->host,
                                      (uint16_t)options->port,
@@ -131,13 +139,39 @@ static ps_workload kept_responsive(ps_session *session, ps_workload workload, si
     return workload;
 }
 
+static size_t least_request_bytes(const ps_options *options, uint32_t context)
+{
+    return options->request_memory != PS_UNSET
+               ? options->request_memory
+               : LEAST_REQUEST_BYTES + (size_t)REQUEST_BYTES_EACH * context;
+}
+
+/* What the RAM budget suggests, halved for as long as the model would not fit beside it, or would
+ * begin to stream from disk. */
+static size_t request_bytes(ps_session *session, ps_workload workload, size_t own_bytes)
+{
+    const size_t least = least_request_bytes(session->options, workload.context);
+    if (session->options->request_memory != PS_UNSET ||
+        ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
+        return least;
+    size_t bytes =
+        PS_MIN(session->limits.budgets[PS_RAM].bytes / REQUEST_SHARE, MOST_REQUEST_BYTES);
+    const uint32_t n_on_disk = session->plan.layers[PS_DISK];
+    while (bytes > least &&
+           (ps_session_plan(session, workload, own_bytes + bytes, &(ps_error){0}) != PS_OK ||
+            (!n_on_disk && session->plan.layers[PS_DISK])))
+        bytes /= 2;
+    return PS_MAX(bytes, least);
+}
+
 /* Adds to a refusal the largest context that the budgets do have room for, if there is one. */
-static ps_status advise(ps_session *session, ps_workload refused, size_t held_bytes, ps_error *err)
+static ps_status advise(ps_session *session, ps_workload refused, size_t own_bytes, ps_error *err)
 {
     uint32_t fitting = 0;
     for (uint32_t too_long = refused.context + 1; too_long - fitting > 1;) {
         const uint32_t context = (fitting + too_long) / 2;
         const ps_workload tried = workload_for(refused.n_sequences, context, context);
+        const size_t held_bytes = own_bytes + least_request_bytes(session->options, context);
         *(ps_session_plan(session, tried, held_bytes, &(ps_error){0}) == PS_OK ? &fitting
                                                                                : &too_long) =
             context;
@@ -175,7 +209,8 @@ static ps_status load(job *j, ps_error *err)
         return ps_fail(err, PS_USAGE,
                        "--kv-tokens is less than the context of %u; raise it, or lower -c",
                        (uint32_t)context);
-    const size_t held_bytes = ps_tokenizer_memory_bytes(j->speaker.tokenizer);
+    const size_t own_bytes = ps_tokenizer_memory_bytes(j->speaker.tokenizer);
+    const size_t held_bytes = own_bytes + least_request_bytes(options, (uint32_t)context);
     const uint32_t n = options->n_parallel
                            ? options->n_parallel
                            : usual_sequences(&j->session, (uint32_t)context, held_bytes);
@@ -189,8 +224,13 @@ static ps_status load(job *j, ps_error *err)
     const ps_workload workload =
         kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
     if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_OVER_BUDGET)
-        return advise(&j->session, workload, held_bytes, err);
-    PS_TRY(ps_session_load(&j->session, workload, held_bytes, err));
+        return advise(&j->session, workload, own_bytes, err);
+    j->pool = PS_POOL_OF(request_bytes(&j->session, workload, own_bytes));
+    PS_TRY(ps_session_load(&j->session, workload, own_bytes + j->pool.limit, err));
+    ps_monitor_notice(
+        &j->session.console->monitor,
+        "requests: %s of the plan's RAM is for them and their responses (--request-memory)",
+        ps_size_format(j->pool.limit).text);
     ps_monitor_notice(
         &j->session.console->monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
@@ -206,17 +246,17 @@ static json_t *describe(const job *j)
     const ps_session *session = &j->session;
     const ps_workload *workload = &session->sizing->workload;
     const ps_chat_format *chat = j->speaker.chat;
-    return json_pack("{si ss sI so so ss sb so si sI so sb s{si sO}}", "version", 1, "build_info",
-                     "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
-                     ps_json_of_string(j->speaker.model.name), "model_path",
-                     ps_json_of_string(session->gguf->path), "device", session->device->name,
-                     "simulated", ps_session_is_simulated(session), "plan",
-                     ps_summary_plan(session), "total_slots", (int)workload->n_sequences,
-                     "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS, "chat_template",
-                     ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
-                     chat && ps_chat_format_calls(chat) != PS_CALLS_NONE,
-                     "default_generation_settings", "n_ctx", (int)workload->context, "params",
-                     j->speaker.model.defaults);
+    return json_pack(
+        "{si ss sI so so ss sb so si sI sI so sb s{si sO}}", "version", 1, "build_info",
+        "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
+        ps_json_of_string(j->speaker.model.name), "model_path",
+        ps_json_of_string(session->gguf->path), "device", session->device->name, "simulated",
+        ps_session_is_simulated(session), "plan", ps_summary_plan(session), "total_slots",
+        (int)workload->n_sequences, "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS,
+        "request_memory", (json_int_t)j->pool.limit, "chat_template",
+        ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
+        chat && ps_chat_format_calls(chat) != PS_CALLS_NONE, "default_generation_settings", "n_ctx",
+        (int)workload->context, "params", j->speaker.model.defaults);
 }
 
 /* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
@@ -266,9 +306,12 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
     ps_session_watch(session, show_progress, j);
     PS_TRY(load(j, err));
 
-    j->service =
-        (ps_service){j->service.desk, &j->speaker.model, describe(j),
-                     *ps_engine_costs(session->engine)->profile, session->plan.device_tier};
+    j->service = (ps_service){j->service.desk,
+                              &j->speaker.model,
+                              describe(j),
+                              *ps_engine_costs(session->engine)->profile,
+                              session->plan.device_tier,
+                              &j->pool};
     if (!j->service.props)
         return ps_fail_memory(err, "the server's description");
     ps_server_provide(j->server, &j->service);
@@ -285,6 +328,7 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
 {
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads any more must not end it */
     mallopt(M_ARENA_MAX, 1);  /* or each thread's arena would keep its own high-water mark */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10); /* or it would rise, and large buffers stay when freed */
     job j = {0};
     const ps_status status = serve(&j, options, console, err);
     if (j.is_draining && status != PS_INTERRUPTED)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "api/text.h"
 #include "cli/sampling.h"
 
 static ps_status open_template(ps_speaker *speaker, const ps_session *session, ps_error *err)
@@ -35,9 +36,14 @@ static ps_status read_variables(json_t **variables, const ps_options *options, p
     ps_refusal why;
     if (ps_variables_check(*variables, &why) != PS_OK)
         return ps_fail(err, PS_USAGE, "%s", why.error.message);
-    if (options->reasoning != PS_REASONING_AUTO &&
+    const char *effort = options->reasoning_effort;
+    const bool is_none = effort && strcmp(effort, "none") == 0;
+    if (effort && !is_none && strcmp(effort, "default") != 0 &&
+        json_object_set_new(*variables, "reasoning_effort", ps_json_of_string(effort)))
+        return ps_fail_memory(err, "the template's variables");
+    if ((is_none || options->reasoning != PS_REASONING_AUTO) &&
         json_object_set_new(*variables, "enable_thinking",
-                            json_boolean(options->reasoning == PS_REASONING_ON)))
+                            json_boolean(!is_none && options->reasoning == PS_REASONING_ON)))
         return ps_fail_memory(err, "the template's variables");
     return PS_OK;
 }
@@ -66,7 +72,8 @@ static void note_unused(const ps_speaker *speaker, const ps_monitor *monitor)
     const json_t *value;
     json_object_foreach(speaker->model.variables, name, value)
     {
-        if (!mentions(source, name))
+        const bool is_obeyed = strcmp(name, "enable_thinking") == 0 && json_is_false(value);
+        if (!is_obeyed && !mentions(source, name))
             ps_monitor_notice(monitor, "this model's chat template does not use %s%s", name,
                               advice);
     }

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/meter.h"
+
 #ifdef __SANITIZE_ADDRESS__
 /* A chunk for each piece, so that AddressSanitizer sees where pieces end. */
 enum { CHUNK_BYTES = 0 };
@@ -45,7 +47,7 @@ static char *add_chunk(context *c, size_t bytes)
     if (bytes > JINJA_MAX_MEMORY_BYTES - c->total_bytes)
         ps_jinja_fail(c, "the template passes the limit of %d MiB of memory",
                       JINJA_MAX_MEMORY_BYTES >> 20);
-    chunk *added = malloc(sizeof *added + bytes);
+    chunk *added = ps_meter_take(bytes) ? malloc(sizeof *added + bytes) : NULL;
     if (!added)
         ps_jinja_throw(c, PS_NO_MEMORY, "out of memory for a template");
     added->next = c->chunks;

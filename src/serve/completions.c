@@ -7,12 +7,14 @@
 
 enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
 
+/* A response that is printed as the client reads it. */
 typedef struct {
     ps_order *order; /* the exchange's */
+    bool has_events;
     char *text;
     size_t length, n_sent;
     bool has_begun, has_ended;
-} event_stream;
+} feed;
 
 static bool put_event(FILE *out, const json_t *value)
 {
@@ -36,21 +38,37 @@ static bool put_news(FILE *out, const ps_order_news *news)
     return is_good && (json_array_size(news->results) || fputs(": working\n\n", out) >= 0);
 }
 
-static bool refill(event_stream *s)
+static bool print_events(feed *s, FILE *out)
 {
     const ps_order_news news = ps_order_await(s->order, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
-    free(s->text);
-    *s = (event_stream){s->order, .has_begun = true, .has_ended = news.state != PS_ORDER_OPEN};
-    FILE *out = ps_memstream_open(&s->text, &s->length);
-    const bool is_good = out && put_news(out, &news);
+    s->has_ended = news.state != PS_ORDER_OPEN;
+    const bool is_good = put_news(out, &news);
     json_decref(news.results);
+    return is_good;
+}
+
+static bool print_body(feed *s, FILE *out)
+{
+    bool is_good = true;
+    while (is_good && !s->has_ended && s->length < BLOCK_BYTES)
+        is_good = ps_order_print(s->order, out, &s->has_ended) && fflush(out) == 0;
+    return is_good;
+}
+
+static bool refill(feed *s)
+{
+    free(s->text);
+    s->n_sent = 0;
+    FILE *out = ps_memstream_open(&s->text, &s->length);
+    const bool is_good = out && (s->has_events ? print_events : print_body)(s, out);
+    s->has_begun = true;
     return out && fclose(out) == 0 && is_good;
 }
 
-static ssize_t read_events(void *context, uint64_t position, char *buffer, size_t room)
+static ssize_t read_feed(void *context, uint64_t position, char *buffer, size_t room)
 {
     (void)position;
-    event_stream *s = context;
+    feed *s = context;
     if (s->n_sent == s->length && s->has_ended)
         return MHD_CONTENT_READER_END_OF_STREAM;
     if (s->n_sent == s->length && !refill(s))
@@ -61,24 +79,28 @@ static ssize_t read_events(void *context, uint64_t position, char *buffer, size_
     return (ssize_t)length;
 }
 
-static void close_events(void *context)
+static void close_feed(void *context)
 {
-    event_stream *s = context;
+    feed *s = context;
     free(s->text);
     free(s);
 }
 
-static enum MHD_Result send_events(ps_exchange *x)
+/* A body that fits in the first block has its length declared. */
+static enum MHD_Result send_feed(ps_exchange *x, bool has_events)
 {
-    event_stream *s = calloc(1, sizeof *s);
+    feed *s = malloc(sizeof *s);
     if (!s)
         return MHD_NO;
-    s->order = x->order;
-    struct MHD_Response *response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_BYTES,
-                                                                      read_events, s, close_events);
+    *s = (feed){x->order, .has_events = has_events};
+    struct MHD_Response *response =
+        has_events || refill(s)
+            ? MHD_create_response_from_callback(s->has_ended ? s->length : MHD_SIZE_UNKNOWN,
+                                                BLOCK_BYTES, read_feed, s, close_feed)
+            : NULL;
     if (!response)
-        free(s);
-    return ps_send(x, MHD_HTTP_OK, "text/event-stream", response);
+        close_feed(s);
+    return ps_send(x, MHD_HTTP_OK, has_events ? "text/event-stream" : "application/json", response);
 }
 
 static enum MHD_Result send_when_done(ps_exchange *x)
@@ -90,7 +112,7 @@ static enum MHD_Result send_when_done(ps_exchange *x)
     x->why = news.failure;
     if (news.state == PS_ORDER_FAILED)
         return ps_send_refusal(x, MHD_HTTP_INTERNAL_SERVER_ERROR);
-    return news.state == PS_ORDER_ANSWERED ? ps_send_json(x, MHD_HTTP_OK, news.results) : MHD_NO;
+    return news.state == PS_ORDER_ANSWERED ? send_feed(x, false) : MHD_NO;
 }
 
 enum MHD_Result ps_answer_completion(ps_exchange *x)
@@ -98,17 +120,25 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
     ps_request *request;
     ps_status status = ps_request_parse(&request, ps_endpoint_find(x->route->path), x->body,
                                         x->service->model, &x->why);
-    ps_exchange_digest(x);
     if (status != PS_OK)
         return ps_send_failure(x, status);
+    /* Its tools, and its prompts' texts, stay in the form in which they were parsed. */
+    const size_t bytes =
+        ps_request_memory_bytes(request) +
+        (request->tools || request->prompts->text || request->n_prompts > 1 ? x->tree_bytes : 0);
+    if (!ps_exchange_need(x, bytes)) {
+        ps_request_destroy(request);
+        return ps_send_failure(x, PS_NO_MEMORY);
+    }
+    ps_exchange_digest(x, bytes);
     for (uint32_t i = 0; i < request->n_tasks; i++)
         request->tasks[i].scope.tenant = x->tenant;
     const bool streams = request->streams;
     const int socket =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    status = ps_desk_order(x->service->desk, &x->order, request, socket, &x->why.error);
+    status = ps_desk_order(x->service->desk, &x->order, request, &x->share, socket, &x->why.error);
     if (status == PS_OK)
-        return streams ? send_events(x) : send_when_done(x);
+        return streams ? send_feed(x, true) : send_when_done(x);
     if (status == PS_INTERRUPTED)
         return ps_send_farewell(x);
     if (status != PS_BAD_INPUT)

@@ -16,7 +16,8 @@ struct ps_order {
     ps_order *next;
     ps_request *request;
     ps_response *response;
-    size_t bytes;
+    ps_share share;
+    size_t expected_bytes; /* its share, until its text is longer than usual */
     uint64_t id;
     int64_t created;
     double began;
@@ -35,7 +36,6 @@ struct ps_desk {
     pthread_cond_t ordered;
     ps_order *orders; /* the oldest first */
     uint32_t max_orders;
-    size_t bytes; /* with those that have ended, but whose clients are still reading */
     const ps_monitor *monitor;
     ps_desk_figures figures;
     ps_tally windows[2]; /* the last that was filled, and the present one */
@@ -76,6 +76,7 @@ static void destroy_order(ps_order *order)
 {
     ps_response_destroy(order->response);
     ps_request_destroy(order->request);
+    ps_share_resize(&order->share, 0, PS_SHARE_KEPT);
     pthread_cond_destroy(&order->changed);
     free(order);
 }
@@ -128,19 +129,17 @@ static ps_status enlist(ps_desk *desk, ps_order *order, ps_error *err)
     ps_order **end = &desk->orders;
     for (; *end; end = &(*end)->next)
         n_open += (*end)->state == PS_ORDER_OPEN;
-    if (n_open >= desk->max_orders ||
-        (desk->bytes && desk->bytes + order->bytes > PS_DESK_MAX_BYTES))
+    if (n_open >= desk->max_orders)
         return ps_fail(err, PS_BAD_INPUT,
                        "the queue is full, with %u request%s running or waiting; try again later",
                        n_open, n_open == 1 ? "" : "s");
     *end = order;
-    desk->bytes += order->bytes;
     pthread_cond_signal(&desk->ordered);
     return PS_OK;
 }
 
-ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, int socket,
-                        ps_error *err)
+ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, ps_share *share,
+                        int socket, ps_error *err)
 {
     *out = NULL;
     ps_order *order = malloc(sizeof *order);
@@ -150,12 +149,14 @@ ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, int 
     }
     *order = (ps_order){desk,
                         .request = request,
-                        .bytes = ps_request_memory_bytes(request),
+                        .share = *share,
+                        .expected_bytes = share->bytes,
                         .created = time(NULL),
                         .began = ps_clock_seconds(),
                         .socket = socket,
                         .n_owners = 2,
                         .changed = PTHREAD_COND_INITIALIZER};
+    share->bytes = 0;
     ps_status status = getentropy(&order->id, sizeof order->id) == 0
                            ? ps_response_create(&order->response, request, err)
                            : ps_fail(err, PS_IO, "cannot draw a random id");
@@ -178,7 +179,6 @@ void ps_order_release(ps_order *order)
     pthread_mutex_lock(&desk->lock);
     end_order(order, PS_ORDER_ABANDONED, NULL);
     const bool is_last = !--order->n_owners;
-    desk->bytes -= is_last ? order->bytes : 0;
     pthread_mutex_unlock(&desk->lock);
     if (is_last)
         destroy_order(order);
@@ -191,17 +191,26 @@ ps_order_news ps_order_await(ps_order *order, int seconds)
     pthread_mutex_lock(&desk->lock);
     while (!order->has_news && wait_until(&order->changed, desk, &deadline))
         ;
-    order->has_news = order->state != PS_ORDER_OPEN;
     ps_order_news news = {order->state, NULL, order->failure};
-    if (order->request->streams || order->state == PS_ORDER_ANSWERED) {
+    bool has_more = false;
+    if (order->request->streams && order->state != PS_ORDER_ABANDONED) {
         news.results = ps_response_json(order->response, order->id, order->created);
+        has_more = ps_response_has_chunks(order->response);
+        news.state = has_more ? PS_ORDER_OPEN : news.state;
         if (!news.results) {
             news = (ps_order_news){PS_ORDER_FAILED, .failure.is_ours = true};
             (void)ps_fail_memory(&news.failure.error, "a response");
         }
     }
+    order->has_news = has_more || order->state != PS_ORDER_OPEN;
     pthread_mutex_unlock(&desk->lock);
     return news;
+}
+
+/* The scheduler's thread now only reads the response's usage, so this needs no lock. */
+bool ps_order_print(ps_order *order, FILE *out, bool *is_done)
+{
+    return ps_response_print(order->response, out, order->id, order->created, is_done);
 }
 
 /* From the request that has the fewest in flight, so that one with many choices does not hold up
@@ -225,6 +234,16 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     return PS_OK;
 }
 
+static ps_status cover_text(ps_order *order, ps_error *err)
+{
+    const size_t bytes = order->expected_bytes + ps_response_excess_bytes(order->response);
+    if (bytes <= order->share.bytes || ps_share_resize(&order->share, bytes, PS_SHARE_KEPT))
+        return PS_OK;
+    return ps_fail(err, PS_OVER_BUDGET,
+                   "the response has outgrown the server's memory for requests; lower max_tokens, "
+                   "or raise --request-memory");
+}
+
 /* These two fail no more than the one order. */
 static ps_status write_text(void *context, const ps_task *task, const ps_outcome *so_far,
                             size_t n_new_bytes, ps_error *err)
@@ -234,7 +253,8 @@ static ps_status write_text(void *context, const ps_task *task, const ps_outcome
     ps_order *order = task->context;
     pthread_mutex_lock(&desk->lock);
     if (order->request->streams && order->state == PS_ORDER_OPEN) {
-        if (ps_response_write(order->response, task, so_far, err) != PS_OK)
+        if (ps_response_write(order->response, task, so_far, err) != PS_OK ||
+            cover_text(order, err) != PS_OK)
             fail_order(order, err);
         tell(order);
     }
@@ -245,7 +265,8 @@ static ps_status write_text(void *context, const ps_task *task, const ps_outcome
 static void add_outcome(ps_order *order, const ps_task *task, const ps_outcome *outcome,
                         ps_error *err)
 {
-    if (ps_response_add(order->response, task, outcome, err) != PS_OK)
+    if (ps_response_add(order->response, task, outcome, err) != PS_OK ||
+        cover_text(order, err) != PS_OK)
         fail_order(order, err);
     else if (ps_response_failure(order->response))
         end_order(order, PS_ORDER_FAILED, ps_response_failure(order->response));

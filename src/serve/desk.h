@@ -4,10 +4,7 @@
 
 #include "api/response.h"
 #include "schedule/scheduler.h"
-
-/* Of all the requests that it holds together, as ps_request_memory_bytes counts. One alone may have
- * more. */
-enum { PS_DESK_MAX_BYTES = 1 << 30 };
+#include "serve/pool.h"
 
 typedef struct ps_desk ps_desk;
 typedef struct ps_order ps_order;
@@ -44,11 +41,11 @@ enum { PS_RECENT_SECONDS = 5 };
 
 ps_desk_figures ps_desk_read(ps_desk *desk);
 
-/* Takes the request, even after a failure: PS_BAD_INPUT if the desk is full, and PS_INTERRUPTED if
- * it is draining. The order is abandoned when `socket` hangs up, which stays open until the
- * release. */
-ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, int socket,
-                        ps_error *err);
+/* Takes the request and its share, even after a failure: PS_BAD_INPUT if the desk is full, and
+ * PS_INTERRUPTED if it is draining. The order is abandoned when `socket` hangs up, which stays open
+ * until the release. */
+ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, ps_share *share,
+                        int socket, ps_error *err);
 void ps_order_release(ps_order *order);
 
 typedef enum {
@@ -60,10 +57,13 @@ typedef enum {
 
 typedef struct {
     ps_order_state state;
-    json_t *results; /* the caller's: a stream's new chunks, or the body once it is answered; else
-                        NULL */
+    json_t *results; /* the caller's: a stream's next chunks; else NULL */
     ps_refusal failure;
 } ps_order_news;
 
-/* Waits up to that long for the order to end, or for its stream to have chunks. */
+/* Waits up to that long for the order to end, or for its stream to have chunks. A stream stays open
+ * until they have all been taken. */
 ps_order_news ps_order_await(ps_order *order, int seconds);
+
+/* Of an answered order that does not stream: as ps_response_print. */
+bool ps_order_print(ps_order *order, FILE *out, bool *is_done);

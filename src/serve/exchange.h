@@ -2,22 +2,14 @@
 #pragma once
 
 #include <microhttpd.h>
-#include <pthread.h>
-#include <stdatomic.h>
+#include <stdio.h>
 
 #include "serve/server.h"
 
 enum {
     PS_MAX_BODY_BYTES = 16 << 20,
-    PS_MAX_BODIES_BYTES = 256 << 20, /* of all that are arriving, apart from small ones */
-    PS_IDLE_SECONDS = 60,            /* that a client may go without sending, or without reading */
+    PS_IDLE_SECONDS = 60, /* that a client may go without sending, or without reading */
 };
-
-/* What all of a server's bodies share. */
-typedef struct {
-    atomic_size_t bytes;
-    pthread_mutex_t turn;
-} ps_bodies;
 
 typedef struct ps_exchange ps_exchange;
 
@@ -37,9 +29,11 @@ struct ps_exchange {
 
     bool is_counted; /* among those being answered */
 
-    ps_bodies *bodies;
-    bool has_turn;
-    char *text; /* of the body, until it is parsed */
+    ps_share share;
+    size_t tree_bytes;   /* of the share, for the parsed body */
+    size_t sent_bytes;   /* of the response, if it is sent whole */
+    size_t lacked_bytes; /* the share that could not be had, if any */
+    char *text;          /* of the body, until it is parsed */
     size_t length, capacity;
     unsigned status; /* of a refusal that waits for the body to end; else 0 */
     ps_refusal why;
@@ -57,10 +51,15 @@ struct ps_exchange {
 /* body.c. The first two refuse a body that is too large, and then keep none of it. */
 void ps_exchange_check_length(ps_exchange *x, uint64_t length);
 void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length);
-/* Sets x->body, or x->why. Other large bodies wait until it has been digested. */
+/* Sets x->body, or x->why. Until it is digested, the thread's meter draws on x->share. */
 ps_status ps_exchange_parse(ps_exchange *x);
-/* Lets go of the body, in whatever form. */
-void ps_exchange_digest(ps_exchange *x);
+/* Lets go of the body, in whatever form, and of all its share but `kept_bytes`. */
+void ps_exchange_digest(ps_exchange *x, size_t kept_bytes);
+/* Makes its share at least that large, for work. False if it cannot be; ps_send_failure says why.
+ */
+bool ps_exchange_need(ps_exchange *x, size_t bytes);
+/* Notes the refusal of a request that lacked memory. */
+void ps_exchange_refuse_memory(ps_exchange *x);
 
 /* routes.c. NULL for an unknown path. */
 const ps_route_entry *ps_route_find(const char *path);

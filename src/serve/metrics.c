@@ -32,6 +32,8 @@ static void print_metrics(FILE *out, const ps_service *service)
     } metrics[] = {
         {"requests_running", "Requests that have begun.", f.n_running},
         {"requests_waiting", "Requests in the queue.", f.n_waiting},
+        {"request_memory_bytes", "RAM that is set aside for the requests in hand.",
+         (double)ps_pool_taken(service->pool)},
         {"requests_answered_total", "Requests that were answered in full.", (double)f.n_answered},
         {"requests_failed_total", "Requests that were accepted and then failed.",
          (double)f.n_failed},

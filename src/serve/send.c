@@ -39,8 +39,9 @@ enum MHD_Result ps_send(ps_exchange *x, unsigned status, const char *type,
 
 enum MHD_Result ps_send_text(ps_exchange *x, unsigned status, const char *type, char *text)
 {
+    x->sent_bytes = text ? strlen(text) : 0;
     struct MHD_Response *response =
-        text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_FREE) : NULL;
+        text ? MHD_create_response_from_buffer(x->sent_bytes, text, MHD_RESPMEM_MUST_FREE) : NULL;
     if (!response)
         free(text);
     return ps_send(x, status, type, response);
@@ -61,6 +62,10 @@ enum MHD_Result ps_send_refusal(ps_exchange *x, unsigned status)
 
 enum MHD_Result ps_send_failure(ps_exchange *x, ps_status status)
 {
+    if (x->lacked_bytes) {
+        ps_exchange_refuse_memory(x);
+        return ps_send_refusal(x, x->status);
+    }
     return ps_send_refusal(x, status == PS_BAD_INPUT ? MHD_HTTP_BAD_REQUEST
                                                      : MHD_HTTP_INTERNAL_SERVER_ERROR);
 }

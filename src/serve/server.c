@@ -1,5 +1,6 @@
 /* Connections, and what a request must pass before its route sees it. */
 #include <arpa/inet.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -23,7 +24,6 @@ struct ps_server {
     struct MHD_Daemon *daemon;
     const ps_service *_Atomic service;
     atomic_uint n_connections, n_answering;
-    ps_bodies bodies;
 };
 
 static const char *header(const ps_exchange *x, const char *name)
@@ -142,7 +142,7 @@ static enum MHD_Result answer(ps_exchange *x, ps_server *server)
     const ps_status status = strcmp(x->route->method, "POST") == 0 ? ps_exchange_parse(x) : PS_OK;
     const enum MHD_Result result =
         status == PS_OK ? x->route->answer(x) : ps_send_failure(x, status);
-    ps_exchange_digest(x);
+    ps_exchange_digest(x, x->sent_bytes);
     MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
                               (unsigned)PS_IDLE_SECONDS);
     return result;
@@ -160,7 +160,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
         *state = x = malloc(sizeof *x);
         if (!x)
             return MHD_NO;
-        *x = (ps_exchange){connection, server->service, .bodies = &server->bodies};
+        const ps_service *service = server->service;
+        *x = (ps_exchange){connection, service, .share.pool = service ? service->pool : NULL};
         return begin(x, server, path, method);
     }
     if (!*length)
@@ -179,7 +180,7 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
     ps_exchange *x = *state;
     if (!x)
         return;
-    ps_exchange_digest(x);
+    ps_exchange_digest(x, 0);
     ps_order_release(x->order);
     server->n_answering -= x->is_counted;
     free(x);
@@ -206,7 +207,7 @@ ps_status ps_server_start(ps_server **out, const ps_server_config *config, ps_er
     PS_TRY(ps_listener_open(&listener, config->host, config->port, err));
     ps_server *server = malloc(sizeof *server);
     if (server) {
-        *server = (ps_server){*config, listener, .bodies.turn = PTHREAD_MUTEX_INITIALIZER};
+        *server = (ps_server){*config, listener, .daemon = NULL};
         server->daemon = MHD_start_daemon(
             MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL,
             NULL, on_request, server, MHD_OPTION_LISTEN_SOCKET, listener.socket,

@@ -23,6 +23,7 @@ typedef struct {
     json_t *props;
     ps_profile rates;
     ps_tier device_tier;
+    ps_pool *pool;
 } ps_service;
 
 typedef struct ps_server ps_server;

@@ -1,6 +1,7 @@
 /* Bodies, good and bad, and the tasks that they become. */
 #include "tests/api/rig.h"
 
+#include "api/foreign.h"
 #include "base/random.h"
 #include "base/size.h"
 
@@ -178,7 +179,10 @@ static void test_refusals_name_the_field(void **state)
         {"best_of", "2", "not supported"},
         {"suffix", "'x'", "not supported"},
         {"response_format", "{'type': 'json_object'}", "not supported"},
-        {"n_predict", "0", "use max_tokens"},
+        {"n_probs", "1", "use logprobs"},
+        {"samplers", "['top_k']", "in this order"},
+        {"cache_salt", "7", "a string"},
+        {"options", "{'repeat_penalty': 2}", "another value"},
         {"messages", "[{}]", "use prompt"},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
@@ -192,6 +196,56 @@ static void test_refusals_name_the_field(void **state)
     assert_json(error, "{'message': 'body must be a JSON object, not []', 'param': 'body',"
                        " 'type': 'invalid_request_error', 'code': 'invalid_value'}");
     json_decref(error);
+}
+
+static ps_status apply(json_t *object, const ps_foreign_field *row, json_t *value)
+{
+    json_object_clear(object);
+    json_object_set_new(object, row->name, value);
+    return ps_foreign_fields_apply(object, row->places & -row->places, &why);
+}
+
+static void test_every_foreign_field_is_obeyed_or_refused(void **state)
+{
+    (void)state;
+    json_t *object = json_object();
+    for (const ps_foreign_field *row = ps_foreign_fields;
+         row < ps_foreign_fields + ps_foreign_field_count; row++) {
+        assert_int_equal(apply(object, row, json_null()), PS_OK);
+        if (row->fate == PS_FIELD_NEST) {
+            assert_int_equal(apply(object, row, rig_json("{'num_predict': 7}")), PS_OK);
+            assert_json(json_object_get(object, "max_tokens"), "7");
+            assert_int_equal(apply(object, row, rig_json("{'mirostat': 2}")), PS_BAD_INPUT);
+        } else if (row->fate != PS_FIELD_LACKING) {
+            assert_int_equal(apply(object, row, json_integer(7)), PS_OK);
+            assert_json(json_object_get(object, row->other), "7");
+        } else {
+            assert_int_equal(apply(object, row, json_integer(7)), PS_BAD_INPUT);
+            assert_string_equal(why.param, row->name);
+            assert_non_null(strstr(why.error.message, row->name));
+            json_t *off = rig_json(row->off);
+            for (size_t i = 0; i < json_array_size(off); i++)
+                assert_int_equal(apply(object, row, json_incref(json_array_get(off, i))), PS_OK);
+            json_decref(off);
+        }
+    }
+    json_decref(object);
+}
+
+static void test_other_spellings(void **state)
+{
+    (void)state;
+    assert_int_equal(parse("{'prompt': 'a', 'n_predict': -1}")->max_tokens, CONTEXT);
+    assert_int_equal(parse("{'prompt': 'a', 'n_predict': -1, 'max_tokens': 3}")->max_tokens, 3);
+    const ps_task *task = parse(
+        "{'prompt': 'a', 'n_cmpl': 2, 'options': {'temperature': 0.5, 'top_k': 3, 'num_ctx': 9,"
+        " 'num_predict': 5, 'stop': ['x']}, 'samplers': ['dry', 'top_k', 'xtc', 'temperature']}");
+    assert_true(request->n_tasks == 2 && task->max_tokens == 5 && task->n_stops == 1);
+    assert_true(task->sampling.temperature == 0.5 && task->sampling.top_k == 3);
+    assert_refused(
+        rig_json(
+            "{'prompt': 'a', 'temperature': 0.5, 'top_p': 0.5, 'samplers': 'temperature;top_p'}"),
+        "samplers", "order");
 }
 
 static json_t *repeated(json_t *value, size_t count)
@@ -275,6 +329,8 @@ int main(void)
         cmocka_unit_test(test_what_the_penalties_see),
         cmocka_unit_test(test_seeds),
         cmocka_unit_test(test_refusals_name_the_field),
+        cmocka_unit_test(test_every_foreign_field_is_obeyed_or_refused),
+        cmocka_unit_test(test_other_spellings),
         cmocka_unit_test(test_limits),
         cmocka_unit_test(test_any_body),
     };

@@ -199,9 +199,28 @@ static ps_request *draw_request(ps_endpoint endpoint)
     for (uint32_t i = 0; i < N_CHOICES; i++) {
         request->tasks[i].sampling.seed = i;
         request->tasks[i].markers = ps_reply_markers(request->style);
-        request->tasks[i].scores_output = below(2);
+        ps_task *task = &request->tasks[i];
+        task->scores_output = below(2);
+        task->n_scored = request->echoes && task->scores_output ? task->n_prompt - 1 : 0;
     }
     return request;
+}
+
+static void assert_prints_as(ps_response *response, const json_t *body)
+{
+    char *text, *whole = json_dumps(body, PS_API_JSON);
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    for (bool is_done = false; !is_done;)
+        assert_true(ps_response_print(response, out, 1, 1, &is_done));
+    fclose(out);
+    json_t *found = json_loads(text, JSON_ALLOW_NUL, NULL),
+           *wanted = json_loads(whole, JSON_ALLOW_NUL, NULL);
+    require(json_equal(found, wanted), "printed %s\nwhole   %s", text, whole);
+    json_decref(found);
+    json_decref(wanted);
+    free(text);
+    free(whole);
 }
 
 /* Returns the calls that were made. */
@@ -211,7 +230,8 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
     draws = (ps_random){seed};
     ps_request *request = draw_request(endpoint), streamed = *request;
     streamed.streams = true;
-    ps_response *whole, *stream;
+    ps_response *whole, *stream, *printed;
+    assert_ok(ps_response_create(&printed, request, &err));
     assert_ok(ps_response_create(&whole, request, &err));
     assert_ok(ps_response_create(&stream, &streamed, &err));
     json_t *joined = json_array();
@@ -232,9 +252,11 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
             assert_ok(ps_response_write(stream, &request->tasks[i], &s->outcome, &err));
         if (s->has_ended) {
             assert_ok(ps_response_add(stream, &request->tasks[i], &s->outcome, &err));
+            assert_ok(ps_response_add(printed, &request->tasks[i], &s->outcome, &err));
             assert_ok(ps_response_add(whole, &request->tasks[i], &s->outcome, &err));
         }
-        receive(joined, stream, endpoint == PS_CHAT_COMPLETIONS);
+        while (ps_response_has_chunks(stream))
+            receive(joined, stream, endpoint == PS_CHAT_COMPLETIONS);
     }
 
     size_t n_calls = 0;
@@ -244,8 +266,10 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
     const json_t *choices = json_object_get(body, "choices");
     require(json_equal(joined, choices), "seed %d\njoined %s\nwhole  %s", (int)seed,
             json_dumps(joined, JSON_SORT_KEYS), json_dumps(choices, JSON_SORT_KEYS));
+    assert_prints_as(printed, body);
     json_decref(body);
     json_decref(joined);
+    ps_response_destroy(printed);
     ps_response_destroy(whole);
     ps_response_destroy(stream);
     ps_request_destroy(request);

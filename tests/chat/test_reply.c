@@ -30,7 +30,8 @@ static json_t *tools;
 static int load_tools(void **state)
 {
     (void)state;
-    tools = json_loads("[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
+    tools = json_loads("[{\"function\": {\"name\": \"a.b-c\"}},"
+                       "{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
                        "\"s\": {\"type\": \"string\"}, \"n\": {\"type\": \"integer\"},"
                        "\"b\": {\"type\": \"boolean\"}, \"o\": {\"type\": \"object\"},"
                        "\"e\": {\"enum\": [\"1\"]}, \"l\": {\"type\": [\"string\", \"null\"]},"
@@ -124,8 +125,8 @@ static const struct {
     {QWEN, " a\n" CALL_F "\n" CALL_F "\n", " a", .calls = "f{};f{};"},
     {QWEN, "<think>" CALL_F "</think>\n" CALL_F "\nb", "b", "f{};", .reasoning = CALL_F},
     {QWEN,
-     TAGGED("{\"arguments\":{\"x\":0.10,\"y\":123456789012345678901} ,\"id\":1,\"name\":\"g\"}"),
-     "", .calls = "g{\"x\":0.10,\"y\":123456789012345678901};"},
+     TAGGED("{\"arguments\":{\"x\":0.10,\"y\":123456789012345678901} ,\"id\":1,\"name\":\"f\"}"),
+     "", .calls = "f{\"x\":0.10,\"y\":123456789012345678901};"},
     {QWEN, TAGGED("{\"name\": \"f\", \"arguments\": {\"s\": \"\\\"}</tool_call>\\\\\"}}"), "",
      .calls = "f{\"s\": \"\\\"}</tool_call>\\\\\"};"},
     {QWEN, TAGGED("{\"name\": \"f\"}") TAGGED("{\"name\": \"f\", \"arguments\": \"{ }\"}"), "",
@@ -158,6 +159,7 @@ static const struct {
     {LLAMA, "\n" BARE_F "\n", "", .calls = "f{\"n\": 1};"},
     {LLAMA, "<think>a</think> " BARE_F " b", "b", "f{\"n\": 1};", .reasoning = "a"},
     {LLAMA, .text = "So: " BARE_F},
+    {QWEN, .text = TAGGED("{\"name\": \"g\", \"arguments\": {}}")},
     {LLAMA, .text = " {\"name\": \"g\", \"parameters\": {}} " BARE_F},
     {LLAMA, .text = "{\"name\": \"f\", \"parameters\": {"},
 
@@ -193,8 +195,9 @@ static void test_cases(void **state)
         const char *expected[] = {cases[i].reasoning, cases[i].content ? cases[i].content : text,
                                   cases[i].calls};
         for (size_t step = 1; step <= strlen(text) + 1; step++) {
-            joined all = read_reply((ps_reply_style){cases[i].starts_thinking, cases[i].format},
-                                    text, strlen(text), step, NULL);
+            joined all =
+                read_reply((ps_reply_style){cases[i].starts_thinking, cases[i].format, false}, text,
+                           strlen(text), step, NULL);
             for (size_t k = 0; k < N_PARTS; k++)
                 require(strcmp(all.parts[k], expected[k] ? expected[k] : "") == 0,
                         "case %zu, step %zu: part %zu is \"%s\"", i, step, k, all.parts[k]);
@@ -279,7 +282,7 @@ static void test_any_cut_gives_the_same(void **state)
                                                ""};
     size_t n_with_calls[N_FORMATS] = {0};
     for (uint64_t seed = 0; seed < 5000; seed++) {
-        const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS};
+        const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS, seed % 11 == 0};
         const bool has_channels = style.calls == PS_CALLS_HARMONY;
         ps_random random = {seed};
         char text[2048];

@@ -280,11 +280,12 @@ def test_a_template_gets_messages_in_one_shape(openai, connect, scripted, tmp_pa
 
     sent = [calling('{"n": 1}', "", "[1]", "{"), calling() | {"content": None}]
     shaped = [calling({"n": 1}, {}, "[1]", "{"), {"role": "assistant"}]
+    new_turn = {"continue_final_message": False}
     with (
         connect(scripted, "--chat-template-file", tmp_path / "template") as client,
         pytest.raises(openai.BadRequestError) as caught,
     ):
-        chat(client, sent, **kwargs(echo=True))
+        chat(client, sent, extra_body=kwargs(echo=True)["extra_body"] | new_turn)
     assert json.loads(caught.value.body["message"]) == [m | {"content": ""} for m in shaped]
 
 

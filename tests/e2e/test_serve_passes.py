@@ -153,7 +153,7 @@ def test_a_reader_that_stalls_holds_only_its_memory(penstock, make_model, stream
     """The answer is more than a socket takes, and might have been so long that two do not fit."""
     huge = {"prompt": "a", "n": 20, "max_tokens": 8000, "logprobs": 20, "logit_bias": {"2": 100}}
     body = json.dumps(huge | {"prompt": SPEC.prompt(600), "echo": True, "stream": stream})
-    with serving(penstock, make_model(SPEC, context=8192)) as server:
+    with serving(penstock, make_model(SPEC, context=8192), "--request-memory", "150M") as server:
         with socket.socket() as stalled:
             stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             stalled.connect(("127.0.0.1", server.port))

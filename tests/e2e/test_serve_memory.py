@@ -1,0 +1,91 @@
+"""Requests take no more RAM than the plan has for them, and give it back."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scripted import RANDOM, TOKENS, token_id, write_successors
+from serve_cases import CHAT, COMPLETIONS, MIB, await_metrics, greedy, refused
+from server import serving
+
+ALLOWED = 48 * MIB
+LEFT = 8 * MIB  # threads' stacks, and what malloc has not been told to give back yet
+LONG = max(range(len(TOKENS)), key=lambda token: len(TOKENS[token]))
+
+
+@pytest.fixture
+def server(penstock, tmp_path):
+    spec = replace(RANDOM, width=32, ffn_width=32, n_layers=1)
+    model = write_successors(spec, tmp_path / "model.gguf", {})
+    flags = ("-t", 1, "-c", 512, "--no-draft", "--request-memory", ALLOWED)
+    with serving(penstock, model, *flags) as server:
+        server.ask(COMPLETIONS, greedy([5] * 480, 16, echo=True, logprobs=1) | {"n": 16})
+        yield server
+
+
+@contextmanager
+def bounded(server):
+    process = Path(f"/proc/{server.process.pid}")
+
+    def resident(name):
+        return int(re.search(rf"{name}:\s*(\d+)", (process / "status").read_text())[1]) << 10
+
+    before = resident("VmRSS")
+    yield
+    await_metrics(server, request_memory_bytes=0)
+    assert resident("VmHWM") < before + ALLOWED + LEFT
+    server.until(lambda: resident("VmRSS") < before + LEFT)
+
+
+def test_the_plan_counts_it(penstock, make_model):
+    def planned(*flags):
+        with serving(penstock, make_model(RANDOM), *flags) as server:
+            props = server.ask("/props")
+        return props["plan"]["ram_bytes"] - props["request_memory"], props["request_memory"]
+
+    rest, usual = planned("--ram-budget", "512M")
+    assert usual == 16 * MIB
+    assert planned("--request-memory", "100M") == (pytest.approx(rest, abs=MIB), 100 * MIB)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_many_log_probabilities(server, stream):
+    n, n_tokens = 16 if stream else 128, 480
+    body = {"messages": [{"role": "user", "content": "a"}], "n": n, "max_tokens": n_tokens}
+    body |= {"logprobs": True, "top_logprobs": 20, "ignore_eos": True, "stream": stream}
+    with bounded(server):
+        reply = server.request(CHAT, body)
+    assert reply.status == 200
+    assert reply.body.count(b'"logprob":') == n * n_tokens * 21
+
+
+def test_many_bodies_at_once(server):
+    body = json.dumps({"content": "a", "more": [{}] * (255 * 256)}).encode()
+    with bounded(server), ThreadPoolExecutor(100) as pool:
+        replies = list(pool.map(lambda _: server.request("/tokenize", body), range(100)))
+    assert {reply.status for reply in replies} <= {200, 429}
+    assert sum(reply.status == 200 for reply in replies) > 50
+
+
+def test_large_requests_are_answered_or_refused(server):
+    """Each grows until it is too large, so the last that is answered is near the limit."""
+    shapes = [
+        ("/detokenize", lambda n: {"tokens": [LONG] * n}),
+        ("/detokenize", lambda n: {"tokens": [token_id("<0x01>")] * n}),
+        ("/tokenize", lambda n: {"content": "a b " * n}),
+        ("/tokenize", lambda n: {"content": "a", "more": [[], "", 0, None, {"": 0}] * (n // 8)}),
+        (CHAT, lambda n: {"messages": [{"role": "user", "content": "a"}] * (n // 8)}),
+    ]
+    with bounded(server):
+        for path, make in shapes:
+            n = 20000
+            while (reply := server.request(path, make(n))).status != 413:
+                assert reply.status == 200 or b"context_length" in reply.body, reply.body
+                n = n * 3 // 2
+            assert n > 20000 and "--request-memory" in refused(reply, 413, "request_too_large")
+        scores = greedy([[5] * 500] * 16, 1, echo=True, logprobs=1) | {"n": 128}
+        assert "lower n" in refused(server.request(COMPLETIONS, scores), 413, "request_too_large")
