@@ -326,7 +326,7 @@ static void test_import_keeps_both_templates(void **state)
                "{\"name\": \"default\", \"template\": \"a\"}]}"));
     ps_import_vocab vocab = {0};
     assert_ok(ps_import_vocab_init(&vocab, 1, &err));
-    assert_ok(ps_import_vocab_read_settings(&vocab, folder, &(ps_monitor){0}, &err));
+    assert_ok(ps_import_vocab_read_settings(&vocab, folder, &err));
     unlink(path);
     assert_string_equal(vocab.chat_template, "a");
     assert_string_equal(vocab.tool_use_template, "b");
