@@ -25,10 +25,10 @@ enum {
     BATCHES_A_THREAD = 4,   /* enough to keep them all busy */
 };
 
-/* What a query has gathered so far, with weights of exp(score - highest). */
+/* What a query has gathered so far, with weights of exp(score - base). */
 typedef struct {
-    vf total; /* of the weights */
-    float highest;
+    vf total;                          /* of the weights */
+    float base;                        /* near the highest score */
     _Alignas(CACHE_LINE) float sums[]; /* [padded head size] */
 } state;
 
@@ -103,12 +103,13 @@ __attribute__((noinline)) static void multiply_columns(float *const *to, size_t 
     }
 }
 
-INLINE void raise_highest(state *s, float score, size_t padded_size)
+/* Weights may reach e^4 before the sums are scaled down, so that this is seldom needed. */
+INLINE void raise_base(state *s, float score, size_t padded_size)
 {
-    if (!(score > s->highest))
+    if (!(score > s->base + 4))
         return;
-    const vf factor = v_exp(v_splat(s->highest - score));
-    s->highest = score;
+    const vf factor = v_exp(v_splat(s->base - score));
+    s->base = score;
     s->total *= factor;
     for (size_t i = 0; i < padded_size; i += WORDS)
         v_store(s->sums + i, v_load(s->sums + i) * factor);
@@ -131,10 +132,10 @@ static void weigh(const attend_job *job, state *s, float *scores, uint32_t visib
                 v_select((bits & (visible >> (v * WORDS))) != 0, scaled[v], v_splat(-INFINITY));
         top = v_max(top, scaled[v]);
     }
-    raise_highest(s, v_highest(top), job->padded_size);
+    raise_base(s, v_highest(top), job->padded_size);
     UNROLL
     for (size_t v = 0; v < TILE_VECTORS; v++) {
-        const vf weights = v_exp(scaled[v] - s->highest);
+        const vf weights = v_exp(scaled[v] - s->base);
         v_store(scores + v * WORDS, weights);
         s->total += weights;
     }
@@ -264,7 +265,7 @@ static uint32_t next_in_part(uint32_t position, uint32_t part)
 static void begin(const attend_job *job, state *s, const float *sink)
 {
     memset(s, 0, job->state_bytes);
-    s->highest = sink && !(*sink < -FLT_MAX) ? *sink : -FLT_MAX;
+    s->base = sink && !(*sink < -FLT_MAX) ? *sink : -FLT_MAX;
     s->total[0] = sink ? 1 : 0;
 }
 
@@ -302,8 +303,8 @@ static void attend_part(const attend_job *job, batch *b, uint32_t part, uint8_t 
 /* A part with nothing in it changes nothing, so it may be left out. */
 static void merge(const attend_job *job, state *whole, const state *part)
 {
-    raise_highest(whole, part->highest, job->padded_size);
-    const vf factor = v_exp(v_splat(part->highest - whole->highest));
+    raise_base(whole, part->base, job->padded_size);
+    const vf factor = v_exp(v_splat(part->base - whole->base));
     whole->total += factor * part->total;
     for (size_t i = 0; i < job->padded_size; i += WORDS)
         v_store(whole->sums + i, v_fma(factor, v_load(part->sums + i), v_load(whole->sums + i)));
