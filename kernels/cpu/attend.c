@@ -284,10 +284,8 @@ static void attend_part(const attend_job *job, batch *b, uint32_t part, uint8_t 
     for (size_t i = 0; i < b->all.n; i++) {
         b->states[i] = (state *)(states + i * step);
         b->all.sums[i] = b->states[i]->sums;
-        begin(job, b->states[i],
-              op->sinks && part == 0
-                  ? &op->sinks[b->kv_head * job->ratio + (b->first + i) % job->ratio]
-                  : NULL);
+        const size_t head = (size_t)b->kv_head * job->ratio + (b->first + i) % job->ratio;
+        begin(job, b->states[i], op->sinks && part == 0 ? &op->sinks[head] : NULL);
     }
     for (uint32_t first = next_in_part(b->start, part), next; first < b->end; first = next) {
         next = next_in_part(first + TILE, part);

@@ -21,7 +21,7 @@ TYPES = {
 }
 MIXTURE = {"n_experts": 6, "n_used": 2}
 SUBJECTS = {
-    name: Spec(arch=name, ffn_width=256, context=1024, **(MIXTURE if arch.sparse else {}))
+    name: Spec(arch=name, ffn_width=256, context=2048, **(MIXTURE if arch.sparse else {}))
     for name, arch in ARCHITECTURES.items()
 }
 SUBJECTS["mixtral"] = replace(SUBJECTS["llama"], **MIXTURE)
@@ -30,8 +30,13 @@ SUBJECTS["own-draft"] = replace(SUBJECTS["qwen35"], mtp=True, delta_head=48, n_v
 
 def draw_requests(rng):
     """They share prefixes and repeat themselves. The longest is shared among threads."""
-    text = [token for _ in range(80) for token in rng.choices(range(256), k=3) * 3]
-    lengths = (rng.randint(1, 30), rng.randint(90, 130), rng.randint(90, 260), rng.randint(500, 600))
+    text = [token for _ in range(130) for token in rng.choices(range(256), k=3) * 3]
+    lengths = (
+        rng.randint(1, 30),
+        rng.randint(90, 130),
+        rng.randint(90, 260),
+        rng.choice((rng.randint(490, 520), rng.randint(1000, 1160))),
+    )
     return [
         request(
             i,
@@ -111,7 +116,9 @@ def test_the_same_seed_gives_one_text_and_one_number_of_guesses(penstock, make_m
     model = make_model(type="Q4_0")
     flags = ("-md", make_model(type="Q8_0"), "--ram-budget", "16M")
     plain = sample(penstock, model, "--no-draft", n=200)
-    assert all(sample(penstock, model, *flags, n=200)["tokens"] == plain["tokens"] for _ in range(3))
+    assert all(
+        sample(penstock, model, *flags, n=200)["tokens"] == plain["tokens"] for _ in range(3)
+    )
 
     penstock.assume_rates(link_rate=1e9, cpu_rate=1e8, product_rate=1e10)
     flags = ("-md", make_model(type="F16", n_layers=1))

@@ -7,6 +7,8 @@
 
 #include "kernels/cpu/cpu.h"
 
+const char *rig_isa;
+
 void rig_open(rig *r, const char *arch, ps_device *gpu, ps_mode mode, ps_workload workload)
 {
     *r = (rig){.path = "/tmp/rig-XXXXXX"};
@@ -16,7 +18,7 @@ void rig_open(rig *r, const char *arch, ps_device *gpu, ps_mode mode, ps_workloa
     ps_error err;
     assert_ok(ps_gguf_open(&r->gguf, r->path, &err));
     assert_ok(ps_model_create(&r->model, r->gguf, &err));
-    assert_ok(ps_cpu_open(&r->cpu, 2, NULL, &err));
+    assert_ok(ps_cpu_open(&r->cpu, 2, rig_isa, &err));
     assert_ok(ps_topology_open(&r->topology, "", NULL, &err));
     const ps_sizing_request request = {
         r->model, gpu ? gpu : r->cpu, gpu && mode != PS_MODE_STREAM ? r->cpu : NULL,

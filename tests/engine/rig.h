@@ -24,6 +24,8 @@ typedef struct {
 
 /* Of the models that are written from now on, if they have one. */
 extern uint32_t rig_window;
+/* Of the CPUs that are opened from now on; NULL for the best. */
+extern const char *rig_isa;
 
 /* Where the architecture may have a draft layer, it has. */
 void rig_write_model(int fd, const char *arch);

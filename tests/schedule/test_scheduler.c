@@ -9,11 +9,13 @@ static const double tolerance = 1e-5;
 
 static job j;
 static uint64_t most_tokens; /* from one pass */
+static uint64_t squares;     /* of every pass's tokens, added up */
 
 static void see_pass(const rig *subject, const ps_tally *pass)
 {
     (void)subject;
     most_tokens = PS_MAX(most_tokens, pass->n_rows);
+    squares += pass->n_rows * pass->n_rows;
 }
 
 /* Each test runs for each of these: one that keeps all, and those that keep states. */
@@ -21,7 +23,11 @@ static const struct {
     const char *arch;
     uint32_t window;
     uint32_t n_sixths; /* of the random trials */
-} subjects[] = {{"llama", 0, 4}, {"qwen35", 0, 2}, {"gpt-oss", 37, 1}, {"gpt-oss", 3, 1}};
+    const char *isa;
+} subjects[] = {{"llama", 0, 4, NULL},
+                {"qwen35", 0, 2, NULL},
+                {"gpt-oss", 37, 1, NULL},
+                {"gpt-oss", 3, 1, "portable"}};
 
 #ifdef __SANITIZE_ADDRESS__ /* which is slow; the others have layers that keep all too */
 static size_t subject_index = 1;
@@ -48,6 +54,7 @@ static int set_up(void **state)
 {
     static rig judge;
     rig_window = subjects[subject_index].window;
+    rig_isa = subjects[subject_index].isa;
     rig_start_plain(&judge, arch(), rig_workload(RIG_CONTEXT, 0));
     *state = &judge;
     return 0;
@@ -250,6 +257,33 @@ static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
     }
 }
 
+/* Runs `n_tasks` from the first, one at a time and with a perfect draft. */
+static uint64_t sum_squares(rig *judge, uint32_t first, uint32_t n_tasks, bool is_apart)
+{
+    job_draw(&j, &(ps_random){5}, 2, 2);
+    for (uint32_t i = 0; i < n_tasks; i++) {
+        j.tasks[i] =
+            (ps_task){j.prompts[first + i], 4, 100, ps_sampler_defaults, .scores_output = true};
+        if (first + i == 0) /* mostly beyond the draft's likeliest tokens, which teaches distrust */
+            j.tasks[i].sampling = (ps_sampler_params){50, .top_p = 1, .repeat_penalty = 1};
+        j.tasks[i].scope.tenant = is_apart ? i : 0;
+    }
+    j.n_tasks = n_tasks;
+    job_sum_up(&j);
+    j.drafting = (ps_drafting){.looks_up = true, .is_fixed = true};
+    const ps_workload workload = ps_drafting_workload(job_workload(&j, 1, 4, 64), 24, true);
+    squares = 0;
+    run_drafting(judge, workload, arch());
+    return squares;
+}
+
+static void what_one_scope_teaches_the_drafter_is_not_used_for_another(void **state)
+{
+    const uint64_t alone = sum_squares(*state, 0, 1, false) + sum_squares(*state, 1, 1, false);
+    assert_int_equal(sum_squares(*state, 0, 2, true), alone);
+    assert_int_not_equal(sum_squares(*state, 0, 2, false), alone);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -260,6 +294,7 @@ int main(void)
         cmocka_unit_test(a_task_starts_as_soon_as_another_ends),
         cmocka_unit_test(guesses_change_no_bit),
         cmocka_unit_test(a_perfect_draft_is_followed_beyond_a_depth_of_32),
+        cmocka_unit_test(what_one_scope_teaches_the_drafter_is_not_used_for_another),
     };
     int n_failed = 0;
     for (; subject_index < PS_COUNT(subjects); subject_index++)
