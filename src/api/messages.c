@@ -160,13 +160,16 @@ ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
 
 /* A last message from the assistant is continued, as in llama-server, unless it has calls or the
  * body asks for a new turn in vLLM's way. */
-static ps_status read_continuation(json_t *variables, const json_t *body, ps_refusal *why)
+static ps_status read_continuation(json_t *variables, const ps_api_model *model, const json_t *body,
+                                   ps_refusal *why)
 {
     const json_t *messages = ps_field(variables, "messages");
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const bool is_open =
         ps_field_is(ps_field(last, "role"), "assistant") && !ps_field(last, "tool_calls");
-    bool continues = is_open && !json_is_true(ps_field(body, "add_generation_prompt"));
+    bool continues = is_open &&
+                     !json_is_false(ps_field(model->defaults, "continue_final_message")) &&
+                     !json_is_true(ps_field(body, "add_generation_prompt"));
     PS_TRY(ps_field_read_flag(&continues, body, "continue_final_message", why));
     bool adds_prompt = !continues;
     PS_TRY(ps_field_read_flag(&adds_prompt, body, "add_generation_prompt", why));
@@ -200,7 +203,7 @@ static ps_status fill_variables(json_t *variables, ps_request *request, const js
     ps_json_counts counts = {0};
     for (size_t i = 0; i < json_array_size(messages); i++)
         PS_TRY(reshape(own_item(messages, i), i, &counts, why));
-    return read_continuation(variables, body, why);
+    return read_continuation(variables, request->model, body, why);
 }
 
 static ps_status encode(ps_request *request, const json_t *variables, ps_refusal *why)

@@ -40,7 +40,7 @@ typedef struct {
     uint32_t context;
     const ps_chat_format *chat; /* or NULL */
     ps_error why_no_chat;
-    json_t *defaults;  /* numbers for the fields that a body leaves out; or NULL */
+    json_t *defaults;  /* values for the fields that a body leaves out; or NULL */
     json_t *variables; /* the chat template's, beneath a body's own; or NULL */
     bool can_stream;
 } ps_api_model;

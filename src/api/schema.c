@@ -45,6 +45,7 @@ static bool validate_part(walk *w, const json_t *schema, const json_t *part, con
 }
 
 /* Unlike json_equal, this holds 1 and 1.0 equal. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the schema, whose nesting is limited */
 static bool equals(walk *w, const json_t *a, const json_t *b)
 {
     w->n_steps++;
@@ -395,6 +396,7 @@ static bool has_form(const json_t *root, const json_t *rule, form wanted)
 }
 
 /* `seen` has the references that have been followed, since one may lead anywhere in the root. */
+/* NOLINTNEXTLINE(misc-no-recursion): within MOST_DEPTH */
 static ps_status check(const json_t *root, json_t *schema, json_t *seen, uint32_t depth,
                        ps_error *err)
 {

@@ -105,9 +105,10 @@ static ps_status check_samplers(const ps_task *task, const json_t *value, ps_ref
                                "top_k, top_p, min_p, temperature");
 }
 
-static ps_status read_cache_use(ps_settings *settings, const json_t *body, ps_refusal *why)
+static ps_status read_cache_use(ps_settings *settings, const ps_api_model *model,
+                                const json_t *body, ps_refusal *why)
 {
-    settings->uses_cache = true;
+    settings->uses_cache = !json_is_false(ps_field(model->defaults, "cache_prompt"));
     PS_TRY(ps_field_read_flag(&settings->uses_cache, body, "cache_prompt", why));
     const json_t *salt = ps_field(body, "cache_salt");
     if (salt && !json_is_string(salt))
@@ -251,7 +252,7 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
     PS_TRY(set_penalties(task, values, why));
     PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
     PS_TRY(check_samplers(task, ps_field(body, "samplers"), why));
-    PS_TRY(read_cache_use(settings, body, why));
+    PS_TRY(read_cache_use(settings, request->model, body, why));
     PS_TRY(read_flags(task, request, body, why));
     PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));
     return read_biases(task, request, ps_field(body, "logit_bias"), why);

@@ -132,14 +132,14 @@ const ps_foreign ps_foreign_table[] = {
     {"-no-cnv, --no-conversation", PS_SWITCH, "off",
      "use `penstock run`, which completes raw text", CHAT},
     {"--prefill-assistant", PS_SWITCH, "on",
-     "send `continue_final_message` as false in each request", SERVE | BATCH},
+     "send `continue_final_message` as false in each request", BATCH},
     {"--jinja, -cnv, --conversation, -no-cnv, --no-conversation, --no-skip-chat-parsing, "
      "--prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
     {"-i, --interactive, -if, --interactive-first, -st, --single-turn, -mli, --multiline-input",
      PS_SWITCH, ANY, "with -p it answers once, and otherwise converses; \\ continues a line", CHAT},
     {"--no-jinja, --skip-chat-parsing", PS_SWITCH, ANY, NULL, RUN | SILENT},
     {"--no-prefill-assistant", PS_SWITCH, "off",
-     "send `continue_final_message` as false in each request", SERVE | BATCH},
+     "send `continue_final_message` as false in each request", BATCH},
     {"--no-prefill-assistant", PS_SWITCH, ANY, NULL, PASTED},
     {"--reasoning-preserve, --no-reasoning-preserve", PS_SWITCH, NONE,
      "set the template's own variable, such as preserve_thinking, with --chat-template-kwargs", PASTED},
@@ -157,8 +157,6 @@ const ps_foreign ps_foreign_table[] = {
     {"--prompt-cache-all, --prompt-cache-ro", PS_SWITCH, ANY, NULL, PASTED},
 
     /* The server. */
-    {"--no-cache-prompt", PS_SWITCH, "off", "send `cache_prompt` as false in each request", SERVE},
-    {"--cache-prompt", PS_SWITCH, "on", "send `cache_prompt` as false in each request", SERVE},
     {"--no-cache-prompt", PS_SWITCH, ANY, NULL, CHAT},
     {"--cors-*, --no-cors-credentials", PS_VALUED, NONE, "give --cors-origin for each origin", SERVE},
     {"--kv-unified-per-slot", PS_VALUED, NONE, "give -c, and --kv-tokens for all sequences together", SERVE},
@@ -203,6 +201,8 @@ static const struct {
     {"-n, --predict, --n-predict", "-2", "-n", "-1"},
     {"-rea, --reasoning", "1|true|enabled", "--reasoning", "on"},
     {"-rea, --reasoning", "0|false|disabled", "--reasoning", "off"},
+    {"--cache-prompt", "0|false|off|disabled", "--no-cache-prompt", NULL},
+    {"--prefill-assistant", "0|false|off|disabled", "--no-prefill-assistant", NULL},
     {"--reasoning-budget", "0", "--reasoning", "off"},
 };
 

@@ -108,6 +108,7 @@ typedef struct {
     const char *host, *alias, *api_key_path;
     uint32_t port, max_queue, kv_tokens;
     ps_text_list api_keys, origins, host_names;
+    bool no_cache_prompt, no_prefill;
     uint64_t request_memory; /* or PS_UNSET */
 
     const char *draft_model;

@@ -17,10 +17,10 @@ enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
  * budget, unless the weights have no use for the room. */
 enum { UNASKED_STATE_SHARE = 6, UNASKED_KV_SHARE = 3 };
 
-/* Requests get one part in this many of the RAM budget, but enough for a prompt that fills the
+/* Requests get one part in this many of the RAM budget, but enough to score a prompt that fills the
  * context. */
 enum { REQUEST_SHARE = 32, MOST_REQUEST_BYTES = 1 << 30 };
-enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 768 };
+enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536 };
 
 typedef struct {
     ps_session session;

@@ -92,6 +92,11 @@ static const char *name_of(const ps_session *session)
 static ps_status set_defaults(ps_api_model *model, const ps_session *session, ps_error *err)
 {
     PS_TRY(ps_sampling_fields(&model->defaults, session->options, session->gguf, err));
+    if ((session->options->no_cache_prompt &&
+         json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
+        (session->options->no_prefill &&
+         json_object_set_new(model->defaults, "continue_final_message", json_false())))
+        return ps_fail_memory(err, "the defaults");
     ps_refusal why;
     const ps_status status =
         session->options->command == PS_CHAT ? PS_OK : ps_request_check_defaults(model, &why);

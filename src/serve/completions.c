@@ -115,6 +115,15 @@ static enum MHD_Result send_when_done(ps_exchange *x)
     return news.state == PS_ORDER_ANSWERED ? send_feed(x, false) : MHD_NO;
 }
 
+/* Tools, and prompts' texts, stay in the form in which they were parsed. */
+static bool keeps_json(const ps_request *request)
+{
+    bool keeps = request->tools;
+    for (uint32_t i = 0; i < request->n_prompts; i++)
+        keeps |= request->prompts[i].text != NULL;
+    return keeps;
+}
+
 enum MHD_Result ps_answer_completion(ps_exchange *x)
 {
     ps_request *request;
@@ -122,10 +131,8 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
                                         x->service->model, &x->why);
     if (status != PS_OK)
         return ps_send_failure(x, status);
-    /* Its tools, and its prompts' texts, stay in the form in which they were parsed. */
     const size_t bytes =
-        ps_request_memory_bytes(request) +
-        (request->tools || request->prompts->text || request->n_prompts > 1 ? x->tree_bytes : 0);
+        ps_request_memory_bytes(request) + (keeps_json(request) ? x->tree_bytes : 0);
     if (!ps_exchange_need(x, bytes)) {
         ps_request_destroy(request);
         return ps_send_failure(x, PS_NO_MEMORY);

@@ -102,6 +102,11 @@ static void refusals_say_what_to_use(void **state)
     static const char *const rows[][2] = {
         {"run --mirostat 2", "--mirostat is not supported: sample with --temp"},
         {"run --typical 0.9", "--typical is not"},
+        {"serve --no-reasoning-preserve", "--chat-template-kwargs"},
+        {"serve --cors-origins *", "--cors-origin for each"},
+        {"serve --spec-synth-len 3", "only real guesses"},
+        {"serve --agent", "runs no tools"},
+        {"batch --no-prefill-assistant", "continue_final_message"},
         {"run --jinja", "`penstock chat`"},
         {"chat -no-cnv", "use `penstock run`"},
         {"run --reasoning-budget 0", "`penstock chat`"},
@@ -146,6 +151,8 @@ static void other_spellings_work(void **state)
     assert_true(options.device == PS_DEVICE_CUDA && !options.n_parallel);
     assert_ok(parse("run --top-k -1 -t 0 --spec-type none"));
     assert_true(!options.sampling.top_k && !options.threads && options.no_draft && !notices[0]);
+    assert_ok(parse("LLAMA_ARG_CACHE_PROMPT=0 LLAMA_ARG_PREFILL_ASSISTANT=false serve"));
+    assert_true(options.no_cache_prompt && options.no_prefill);
     assert_ok(parse("LLAMA_ARG_SPEC_TYPE=none serve"));
     assert_true(options.no_draft);
     assert_ok(parse("serve --spec-type ngram-mod"));

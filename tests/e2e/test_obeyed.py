@@ -227,3 +227,21 @@ def test_a_default_that_cannot_be_obeyed_is_refused(penstock, make_model, key, v
         and flags[0] in done.stderr
     )
     assert penstock(*command, *flags).returncode == 0
+
+
+def test_llama_servers_flags_set_defaults(penstock, make_model, tmp_path):
+    (tmp_path / "template").write_text(THINKING)
+    flags = ("--no-cache-prompt", "--no-prefill-assistant", "--reasoning-effort", "none")
+    with serving(
+        penstock, make_model(RANDOM), "--chat-template-file", tmp_path / "template", *flags
+    ) as server:
+
+        def counts(**fields):
+            body = {"messages": [USER, ANSWER], "max_tokens": 1} | fields
+            usage = server.ask(CHAT, body)["usage"]
+            return usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]
+
+        length = server.ask("/tokenize", {"prompt": NEW_TURN + "\n</think>\n\n"})["count"]
+        assert counts() == counts() == counts(cache_prompt=True) == (length, 0)
+        assert counts(cache_prompt=True) == (length, 32)
+        assert counts(continue_final_message=True)[0] < counts(think=True)[0] < length

@@ -77,6 +77,7 @@ def test_large_requests_are_answered_or_refused(server):
         ("/detokenize", lambda n: {"tokens": [LONG] * n}),
         ("/detokenize", lambda n: {"tokens": [token_id("<0x01>")] * n}),
         ("/tokenize", lambda n: {"content": "a b " * n}),
+        ("/tokenize", lambda n: {"content": "the" * n}),
         ("/tokenize", lambda n: {"content": "a", "more": [[], "", 0, None, {"": 0}] * (n // 8)}),
         (CHAT, lambda n: {"messages": [{"role": "user", "content": "a"}] * (n // 8)}),
     ]
@@ -89,3 +90,25 @@ def test_large_requests_are_answered_or_refused(server):
             assert n > 20000 and "--request-memory" in refused(reply, 413, "request_too_large")
         scores = greedy([[5] * 500] * 16, 1, echo=True, logprobs=1) | {"n": 128}
         assert "lower n" in refused(server.request(COMPLETIONS, scores), 413, "request_too_large")
+
+
+def test_long_tokens_cannot_outgrow_it(penstock, tmp_path):
+    """What is set aside for a response assumes tokens of a usual length."""
+    model = write_successors(RANDOM, tmp_path / "model.gguf", {LONG: LONG})
+    with serving(penstock, model, "--no-draft", "--request-memory", "1M") as server:
+        server.ask(COMPLETIONS, greedy([LONG], 1000))
+        reply = server.request(COMPLETIONS, greedy([LONG], 1000) | {"n": 4})
+        assert "--request-memory" in refused(reply, 500, "generation_failed")
+
+
+def test_a_templates_memory_counts(penstock, make_model, tmp_path):
+    """It copies its text so far for each message, so its memory grows with their square."""
+    (tmp_path / "template").write_text(
+        "{% set all = namespace(text='') %}{% for m in messages %}"
+        "{% set all.text = m.content ~ all.text ~ m.content %}{% endfor %}{{ all.text[:9] }}"
+    )
+    flags = ("--request-memory", ALLOWED, "--chat-template-file", tmp_path / "template")
+    with serving(penstock, make_model(RANDOM), *flags) as server, bounded(server):
+        message = {"role": "user", "content": "a" * 100}
+        server.ask(CHAT, {"messages": [message] * 100, "max_tokens": 1})
+        refused(server.request(CHAT, {"messages": [message] * 2000}), 413, "request_too_large")
