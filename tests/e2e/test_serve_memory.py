@@ -105,10 +105,15 @@ def test_a_templates_memory_counts(penstock, make_model, tmp_path):
     """It copies its text so far for each message, so its memory grows with their square."""
     (tmp_path / "template").write_text(
         "{% set all = namespace(text='') %}{% for m in messages %}"
-        "{% set all.text = m.content ~ all.text ~ m.content %}{% endfor %}{{ all.text[:9] }}"
+        "{% set all.text = (all.text ~ m.content).replace('a', 'b') %}{% endfor %}"
+        "{{ all.text[:9] }}"
     )
     flags = ("--request-memory", ALLOWED, "--chat-template-file", tmp_path / "template")
     with serving(penstock, make_model(RANDOM), *flags) as server, bounded(server):
         message = {"role": "user", "content": "a" * 100}
         server.ask(CHAT, {"messages": [message] * 100, "max_tokens": 1})
-        refused(server.request(CHAT, {"messages": [message] * 2000}), 413, "request_too_large")
+        refused(
+            server.request(CHAT, {"messages": [message] * 1000, "max_tokens": 1}),
+            413,
+            "request_too_large",
+        )
