@@ -1,6 +1,6 @@
 # What is installed beside the program. It writes its own manual page and completions.
 doc_folder = get_option('datadir') / 'doc' / 'penstock'
-install_data('..' / 'README.md', '..' / 'LICENSE', install_dir: doc_folder)
+install_data('..' / 'README.md', '..' / 'CHANGELOG.md', '..' / 'LICENSE', install_dir: doc_folder)
 install_subdir('..' / 'docs', install_dir: doc_folder)
 
 installed = nvcc.found() ? [penstock, cuda_module, penstock_check] : [penstock]
