@@ -191,8 +191,8 @@ INLINE float v_highest(vf v)
 /* Adding this to a float below 2^22 rounds it, and leaves the integer in the sum's low bits. */
 #define ROUNDER 0x1.8p23F
 
-/* For x up to a few, to within about 2^-22. Zero below -60, which keeps slow subnormals out of the sums
- * that follow. With a `degree` of 7 and FMA, it otherwise has the bits of ps_portable_exp. */
+/* For x up to a few, to within about 2^-22. Zero below -60, which keeps slow subnormals out of the
+ * sums that follow. With a `degree` of 7 and FMA, it otherwise has the bits of ps_portable_exp. */
 INLINE vf v_exp_of_degree(vf x, int degree)
 {
     const float log2_e = 1.44269504F, ln2_high = 0x1.62e4p-1F, ln2_low = 1.42860677e-6F;
