@@ -12,7 +12,7 @@
 enum {
     /* An idle card lowers its clocks and its link's speed, and is slow to raise them. */
     WARM_UP_NS = 100 * 1000 * 1000,
-    /* From about here a product takes much longer than dequantising its weights. */
+    /* From about here, cuBLAS takes much longer than dequantising its weights. */
     TILE_ROWS = 1024,
     OLDEST_ARCH = 60,
     OLDEST_CUDA_13_ARCH = 75,

@@ -29,32 +29,30 @@ static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
                          "adding up experts' results", err);
 }
 
-static const struct {
-    ps_status (*run)(ps_queue *queue, const ps_op *op, ps_error *err);
-    bool is_matmul; /* which itself releases any operation that is held */
-} runners[PS_OP_KINDS] = {
-    [PS_OP_MATMUL] = {ps_cuda_matmul, true},
-    [PS_OP_NORM] = {ps_cuda_hold},
-    [PS_OP_ACTIVATE] = {ps_cuda_hold},
-    [PS_OP_ROPE_STORE] = {run_rope_store},
-    [PS_OP_ATTEND] = {ps_cuda_attend},
-    [PS_OP_GATHER] = {run_gather},
-    [PS_OP_SCORE] = {run_score},
-    [PS_OP_MOVE] = {run_move},
-    [PS_OP_GROUPED] = {ps_cuda_grouped, true},
-    [PS_OP_ROUTE] = {ps_cuda_route},
-    [PS_OP_EXPERTS] = {ps_cuda_experts, true},
-    [PS_OP_COMBINE] = {run_combine},
-    [PS_OP_GATE] = {ps_cuda_hold},
-    [PS_OP_DELTA] = {ps_cuda_delta},
-    [PS_OP_DELTA_BRANCH] = {ps_cuda_delta_branch},
-    [PS_OP_DELTA_KEEP] = {ps_cuda_delta_keep},
+static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_error *) = {
+    [PS_OP_MATMUL] = ps_cuda_matmul,
+    [PS_OP_NORM] = ps_cuda_hold,
+    [PS_OP_ACTIVATE] = ps_cuda_hold,
+    [PS_OP_ROPE_STORE] = run_rope_store,
+    [PS_OP_ATTEND] = ps_cuda_attend,
+    [PS_OP_GATHER] = run_gather,
+    [PS_OP_SCORE] = run_score,
+    [PS_OP_MOVE] = run_move,
+    [PS_OP_GROUPED] = ps_cuda_grouped,
+    [PS_OP_ROUTE] = ps_cuda_route,
+    [PS_OP_EXPERTS] = ps_cuda_experts,
+    [PS_OP_COMBINE] = run_combine,
+    [PS_OP_GATE] = ps_cuda_hold,
+    [PS_OP_DELTA] = ps_cuda_delta,
+    [PS_OP_DELTA_BRANCH] = ps_cuda_delta_branch,
+    [PS_OP_DELTA_KEEP] = ps_cuda_delta_keep,
 };
 
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)
 {
     PS_TRY(ps_cuda_select(queue->device, err));
-    if (!runners[op->kind].is_matmul)
+    /* A matmul itself releases any operation that is held. */
+    if (op->kind != PS_OP_MATMUL && op->kind != PS_OP_GROUPED && op->kind != PS_OP_EXPERTS)
         PS_TRY(ps_cuda_release(queue, err));
-    return runners[op->kind].run(queue, op, err);
+    return runners[op->kind](queue, op, err);
 }
