@@ -12,6 +12,8 @@
 
 /* Generous figures. A token has its id, and in a stream a step; both lie in lists that double. */
 enum { REQUEST_BYTES = 64 << 10, CHOICE_BYTES = 4096, TOKEN_BYTES = 40 };
+/* Its text is kept, parsed as a reply, made JSON and printed. */
+enum { USUAL_TOKEN_BYTES = 8, TEXT_COPIES = 8 };
 /* And for a log-probability in jansson and as text, where a chat's has a list of its bytes. */
 static const size_t logprob_bytes[PS_ENDPOINTS] = {
     [PS_COMPLETIONS] = 224, [PS_CHAT_COMPLETIONS] = 1280};
@@ -144,31 +146,43 @@ ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why)
     return status;
 }
 
-/* Of the JSON that is made from one choice at once. */
-static size_t json_bytes(const ps_request *request, const ps_task *task)
+/* Of the JSON that is made at once for the log-probabilities of a choice's tokens. */
+static size_t listing_bytes(const ps_request *request, size_t n_tokens)
 {
-    const size_t n_echoed = request->echoes ? task->n_prompt : 0;
-    size_t n_listed = task->scores_output ? n_echoed + most_generated(request, task) : 0;
-    if (request->model->can_stream && request->endpoint == PS_CHAT_COMPLETIONS)
-        n_listed = PS_MIN(n_listed, (size_t)2 * PS_API_SLICE);
-    return n_echoed * PS_API_USUAL_TOKEN_BYTES * PS_API_TEXT_COPIES +
-           n_listed * (task->n_top + 3) * logprob_bytes[request->endpoint];
+    const ps_task *task = request->tasks;
+    if (request->endpoint == PS_CHAT_COMPLETIONS)
+        n_tokens = PS_MIN(n_tokens, (size_t)2 * PS_API_SLICE);
+    return task->scores_output * n_tokens * (task->n_top + 3) * logprob_bytes[request->endpoint];
 }
 
 size_t ps_request_memory_bytes(const ps_request *request)
 {
-    size_t bytes = REQUEST_BYTES, largest = 0, total = 0;
+    size_t bytes = REQUEST_BYTES, n_echoed = 0;
     for (uint32_t i = 0; i < request->n_prompts; i++)
         bytes += request->prompts[i].tokens.capacity * sizeof(int32_t);
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
-        const size_t n_generated = most_generated(request, task);
-        const size_t n_scores =
-            task->n_scored + task->scores_output * n_generated * (1 + request->streams);
         bytes += CHOICE_BYTES + task->n_biases * sizeof(ps_bias) +
-                 n_scores * sizeof(ps_token_score) +
-                 n_generated * (TOKEN_BYTES + PS_API_USUAL_TOKEN_BYTES * PS_API_TEXT_COPIES);
-        largest = PS_MAX(largest, json_bytes(request, task));
-        total += json_bytes(request, task);
+                 task->n_scored * sizeof(ps_token_score);
+        n_echoed = PS_MAX(n_echoed, request->echoes ? task->n_prompt : 0);
     }
-    return bytes + (request->model->can_stream ? largest : total);
+    return bytes + n_echoed * USUAL_TOKEN_BYTES * TEXT_COPIES + listing_bytes(request, n_echoed);
+}
+
+size_t ps_request_growth_bytes(const ps_request *request, ps_generated generated)
+{
+    const size_t score_bytes =
+        request->tasks->scores_output * sizeof(ps_token_score) * (1 + request->streams);
+    return generated.n_tokens * (TOKEN_BYTES + score_bytes) +
+           PS_MAX(generated.text_length, generated.n_tokens * USUAL_TOKEN_BYTES) * TEXT_COPIES +
+           listing_bytes(request, generated.n_longest);
+}
+
+size_t ps_request_most_growth_bytes(const ps_request *request)
+{
+    ps_generated most = {0};
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
+        most.n_tokens += most_generated(request, task);
+        most.n_longest = PS_MAX(most.n_longest, most_generated(request, task));
+    }
+    return ps_request_growth_bytes(request, most);
 }

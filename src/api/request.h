@@ -16,12 +16,7 @@ enum {
     PS_API_MAX_LOGPROBS = 1 << 22, /* in one response, if no choice ends early */
 };
 
-/* What ps_request_memory_bytes allows for. */
-enum {
-    PS_API_USUAL_TOKEN_BYTES = 8, /* of text */
-    PS_API_TEXT_COPIES = 8,       /* as it is kept, parsed as a reply, made JSON and printed */
-    PS_API_SLICE = 8,             /* tokens or chunks that are made JSON at a time */
-};
+enum { PS_API_SLICE = 8 }; /* tokens or chunks that are made JSON at a time */
 
 #define PS_COMPLETIONS_PATH "/v1/completions"
 #define PS_CHAT_PATH "/v1/chat/completions"
@@ -86,7 +81,16 @@ ps_status ps_request_check_defaults(const ps_api_model *model, ps_refusal *why);
 /* Refuses chat_template_kwargs that are no object, or that set what is penstock's to set. */
 ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why);
 
-/* Roughly the most RAM that the request and its response take, apart from parsed JSON that it
- * keeps. Where the model can stream, a body is taken to be printed in parts, and otherwise whole.
- */
+/* Roughly the RAM that the request and its response take with no token generated, apart from
+ * parsed JSON that it keeps. A body is taken to be printed with ps_response_print. */
 size_t ps_request_memory_bytes(const ps_request *request);
+
+typedef struct {
+    size_t n_tokens, text_length; /* of all choices */
+    size_t n_longest;             /* the tokens of the choice that has most */
+} ps_generated;
+
+/* The RAM that generated tokens add to that. */
+size_t ps_request_growth_bytes(const ps_request *request, ps_generated generated);
+/* If no choice ends early, and tokens are of a usual length. */
+size_t ps_request_most_growth_bytes(const ps_request *request);

@@ -42,8 +42,8 @@ typedef struct {
 struct ps_response {
     const ps_request *request;
     uint32_t n_finished;
-    ps_refusal failure;               /* if is_ours */
-    size_t text_length, usual_length; /* of all choices */
+    ps_refusal failure; /* if is_ours */
+    ps_generated generated;
 
     step *steps; /* of a stream */
     size_t n_steps, n_taken, capacity;
@@ -59,11 +59,8 @@ ps_status ps_response_create(ps_response **out, const ps_request *request, ps_er
     if (!response)
         return ps_fail_memory(err, "a response");
     response->request = request;
-    for (uint32_t i = 0; i < request->n_tasks; i++) {
+    for (uint32_t i = 0; i < request->n_tasks; i++)
         response->entries[i].choice = (ps_choice){.request = request, .index = i};
-        response->usual_length += (size_t)PS_API_USUAL_TOKEN_BYTES *
-                                  ps_task_room(&request->tasks[i], request->model->context);
-    }
     return PS_OK;
 }
 
@@ -100,7 +97,10 @@ static ps_status record(ps_response *response, const ps_task *task, const ps_out
     const uint32_t index = (uint32_t)(task - response->request->tasks);
     assert(index < response->request->n_tasks);
     ps_transcript *transcript = &response->entries[index].transcript;
-    response->text_length += so_far->text_length - transcript->outcome.text_length;
+    ps_generated *generated = &response->generated;
+    generated->text_length += so_far->text_length - transcript->outcome.text_length;
+    generated->n_tokens += (size_t)so_far->n_tokens - transcript->outcome.n_tokens;
+    generated->n_longest = PS_MAX(generated->n_longest, so_far->n_tokens);
     const bool is_kept =
         ps_transcript_update(transcript, task, so_far) &&
         (!response->request->streams ||
@@ -108,10 +108,9 @@ static ps_status record(ps_response *response, const ps_task *task, const ps_out
     return is_kept ? PS_OK : ps_fail_memory(err, "a response");
 }
 
-size_t ps_response_excess_bytes(const ps_response *response)
+size_t ps_response_growth_bytes(const ps_response *response)
 {
-    return PS_API_TEXT_COPIES *
-           (response->text_length - PS_MIN(response->usual_length, response->text_length));
+    return ps_request_growth_bytes(response->request, response->generated);
 }
 
 ps_status ps_response_write(ps_response *response, const ps_task *task, const ps_outcome *so_far,
@@ -167,6 +166,11 @@ static json_t *usage_json(const ps_response *response)
                      "cached_tokens", (json_int_t)u.n_cached);
 }
 
+json_t *ps_response_id(const ps_response *response, uint64_t id)
+{
+    return json_sprintf("%s-%016" PRIx64, forms[response->request->endpoint].id_prefix, id);
+}
+
 /* Takes the choices. */
 static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, json_t *choices,
                     bool has_usage)
@@ -174,8 +178,7 @@ static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, j
     const ps_request *request = response->request;
     const char *name = request->model->name;
     json_t *body = json_pack(
-        "{so ss sI so so}", "id",
-        json_sprintf("%s-%016" PRIx64, forms[request->endpoint].id_prefix, id), "object",
+        "{so ss sI so so}", "id", ps_response_id(response, id), "object",
         request->streams ? forms[request->endpoint].chunk_object : forms[request->endpoint].object,
         "created", (json_int_t)created, "model", ps_json_of_string(name), "choices", choices);
     if (!has_usage || json_object_set_new(body, "usage", usage_json(response)) == 0)

@@ -43,8 +43,11 @@ bool ps_response_has_chunks(const ps_response *response);
 bool ps_response_print(ps_response *response, FILE *out, uint64_t id, int64_t created,
                        bool *is_done);
 
-/* The memory that it takes beyond ps_request_memory_bytes, where its tokens are long. */
-size_t ps_response_excess_bytes(const ps_response *response);
+/* The `id` that those two give it. NULL when out of memory. */
+json_t *ps_response_id(const ps_response *response, uint64_t id);
+
+/* The memory that it has come to take beyond ps_request_memory_bytes. */
+size_t ps_response_growth_bytes(const ps_response *response);
 
 /* Nine digits give back any float. */
 #define PS_API_JSON (JSON_COMPACT | JSON_REAL_PRECISION(9))

@@ -12,7 +12,7 @@ ps_status ps_batch_open(ps_batch **out, const ps_batch_config *config, ps_error 
     if (!batch)
         return ps_fail_memory(err, "the job");
     batch->config = *config;
-    batch->stamp = (ps_stamp){config->digests, config->shard};
+    batch->stamp = (ps_stamp){config->digests, .shard = config->shard};
     ps_status status = ps_input_open(&batch->input, config->in_path, config->monitor, err);
     if (status == PS_OK)
         status = ps_output_open(&batch->output, config->out_path, config->monitor, err);
@@ -195,6 +195,8 @@ ps_status ps_batch_check(ps_batch *batch, ps_batch_see_fn *see, void *context, p
 {
     PS_TRY(list_lines(batch, err));
     PS_TRY(ps_resume_read(batch, err));
+    if (batch->config.set_defaults)
+        PS_TRY(batch->config.set_defaults(context, batch->stamp.has_old_defaults, err));
     PS_TRY(check_lines(batch, see, context, err));
     PS_TRY(check_unchanged(batch, err));
     PS_TRY(ps_resume_tidy(batch, err));

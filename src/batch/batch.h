@@ -17,6 +17,9 @@ typedef struct {
     const ps_api_model *model;
     ps_model_digests digests;
     const ps_monitor *monitor;
+    /* Or NULL. The check calls it with its context before it parses any body, to set the model's
+     * defaults. They are old where release 0.1.0 began the output. */
+    ps_status (*set_defaults)(void *context, bool are_old, ps_error *err);
 } ps_batch_config;
 
 /* Of this shard's lines. */

@@ -77,10 +77,9 @@ static ps_status write_result(ps_batch *batch, const ps_flight *flight, ps_error
     const ps_refusal *failure = ps_response_failure(flight->response);
     if (failure)
         return ps_batch_refuse(batch, flight->entry, flight->custom_id, failure, err);
-    PS_TRY(ps_output_append(&batch->output,
-                            ps_record_answer(&batch->stamp, flight->entry->content,
-                                             flight->custom_id, flight->response),
-                            err));
+    ps_answer answer = {&batch->stamp, flight->entry->content, flight->custom_id,
+                        .response = flight->response};
+    PS_TRY(ps_output_print(&batch->output, ps_record_print_answer, &answer, err));
     flight->entry->state = PS_ENTRY_ANSWERED;
     batch->counts.n_answered++;
     return PS_OK;

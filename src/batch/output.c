@@ -9,9 +9,12 @@
 #include <unistd.h>
 
 #include "api/response.h"
+#include "base/memstream.h"
 #include "base/save.h"
 #include "base/size.h"
 #include "import/input.h"
+
+enum { BLOCK_BYTES = 16 << 10 };
 
 static ps_status fail_writing(const ps_output *output, int number, ps_error *err)
 {
@@ -98,18 +101,23 @@ void ps_output_close(ps_output *output)
     ps_sha_free(&output->sha);
 }
 
-static ps_status write_whole(ps_output *output, const char *text, size_t length, ps_error *err)
+/* After a failure, takes out what was written of the line that began there. */
+static ps_status take_back(ps_output *output, uint64_t begin, ps_status status, ps_error *err)
 {
-    const int fd = fileno(output->lines.file);
+    if (output->is_file && ftruncate(fileno(output->lines.file), (off_t)begin) != 0)
+        ps_error_set(err, "%s (its last line is torn until then)", err->message);
+    output->bytes = begin;
+    return status;
+}
+
+static ps_status write_part(ps_output *output, uint64_t begin, const char *text, size_t length,
+                            ps_error *err)
+{
     PS_TRY(check_untouched(output, err));
     for (size_t done = 0; done < length;) {
-        const ssize_t n = write(fd, text + done, length - done);
-        if (n < 0) {
-            const ps_status status = fail_writing(output, errno, err);
-            if (output->is_file && ftruncate(fd, (off_t)output->bytes) != 0)
-                ps_error_set(err, "%s (its last line is torn until then)", err->message);
-            return status;
-        }
+        const ssize_t n = write(fileno(output->lines.file), text + done, length - done);
+        if (n < 0)
+            return take_back(output, begin, fail_writing(output, errno, err), err);
         done += (size_t)n;
     }
     output->bytes += length;
@@ -128,19 +136,40 @@ ps_status ps_output_cut(ps_output *output, uint64_t bytes, ps_error *err)
         return fail_writing(output, errno, err);
     output->bytes = bytes;
     PS_TRY(hash_file(output, &output->sha, err));
-    return last == '\n' ? PS_OK : write_whole(output, "\n", 1, err);
+    return last == '\n' ? PS_OK : write_part(output, bytes, "\n", 1, err);
+}
+
+ps_status ps_output_print(ps_output *output, ps_output_printer *print, void *context, ps_error *err)
+{
+    const uint64_t begin = output->bytes;
+    ps_status status = PS_OK;
+    for (bool is_done = false; status == PS_OK && !is_done;) {
+        char *text = NULL;
+        size_t length = 0;
+        FILE *out = ps_memstream_open(&text, &length);
+        bool is_good = out;
+        while (is_good && !is_done && length < BLOCK_BYTES)
+            is_good = print(context, out, &is_done) && fputs(is_done ? "\n" : "", out) >= 0 &&
+                      fflush(out) == 0;
+        if (out && fclose(out) == 0 && is_good)
+            status = write_part(output, begin, text, length, err);
+        else if ((status = check_untouched(output, err)) == PS_OK)
+            status = take_back(output, begin, ps_fail_memory(err, "a result"), err);
+        free(text);
+    }
+    return status;
+}
+
+static bool print_json(void *record, FILE *out, bool *is_done)
+{
+    *is_done = true;
+    return json_dumpf(record, out, PS_API_JSON) == 0;
 }
 
 ps_status ps_output_append(ps_output *output, json_t *record, ps_error *err)
 {
-    char *text = json_dumps(record, PS_API_JSON);
+    const ps_status status = ps_output_print(output, print_json, record, err);
     json_decref(record);
-    if (!text)
-        return ps_fail_memory(err, "a result");
-    const size_t length = strlen(text) + 1;
-    text[length - 1] = '\n';
-    const ps_status status = write_whole(output, text, length, err);
-    free(text);
     return status;
 }
 

@@ -29,6 +29,13 @@ ps_status ps_output_cut(ps_output *output, uint64_t bytes, ps_error *err);
 /* Consumes `record`, which may be the NULL of a failed allocation. */
 ps_status ps_output_append(ps_output *output, json_t *record, ps_error *err);
 
+/* Prints the next part of a record. False when out of memory. */
+typedef bool ps_output_printer(void *context, FILE *out, bool *is_done);
+
+/* For a record that may be too large to hold whole. A failure takes it out of a file again. */
+ps_status ps_output_print(ps_output *output, ps_output_printer *print, void *context,
+                          ps_error *err);
+
 /* Asked about each of the output's lines, when it has just been read. */
 typedef ps_status ps_output_filter(void *context, bool *keeps, ps_error *err);
 

@@ -20,7 +20,15 @@ typedef struct {
 
 static uint64_t model_in(uint64_t version, const ps_stamp *stamp)
 {
-    return version == 1 ? stamp->model.of_weights : stamp->model.of_answers;
+    if (version == 1)
+        return stamp->model.of_weights;
+    return stamp->has_old_defaults ? ps_digest_number(stamp->model.of_answers, 1)
+                                   : stamp->model.of_answers;
+}
+
+static ps_stamp with_defaults(const ps_stamp *stamp, bool are_old)
+{
+    return (ps_stamp){stamp->model, stamp->shard, are_old};
 }
 
 static id_text id_in(uint64_t version, const ps_stamp *stamp, uint64_t mark)
@@ -36,14 +44,29 @@ static id_text id_of(const ps_stamp *stamp, uint64_t mark)
     return id_in(VERSION, stamp, mark);
 }
 
-json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
-                         ps_response *response)
+/* All that comes before the body. */
+static bool print_opening(const ps_answer *answer, FILE *out, uint64_t id)
 {
-    json_t *body =
-        ps_response_json(response, ps_digest_number(stamp->model.of_answers, content), time(NULL));
-    return json_pack("{ss sO s{si sO so} sn}", "id", id_of(stamp, content).text, "custom_id",
-                     custom_id, "response", "status_code", 200, "request_id",
-                     json_object_get(body, "id"), "body", body, "error");
+    json_t *request_id = ps_response_id(answer->response, id);
+    const bool is_good =
+        request_id &&
+        fprintf(out, OPENING "%s\",\"custom_id\":", id_of(answer->stamp, answer->content).text) >=
+            0 &&
+        json_dumpf(answer->custom_id, out, JSON_ENCODE_ANY) == 0 &&
+        fprintf(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":",
+                json_string_value(request_id)) >= 0;
+    json_decref(request_id);
+    return is_good;
+}
+
+bool ps_record_print_answer(void *answer, FILE *out, bool *is_done)
+{
+    ps_answer *a = answer;
+    const uint64_t id = ps_digest_number(a->stamp->model.of_answers, a->content);
+    const bool is_open = a->has_begun || print_opening(a, out, id);
+    a->has_begun = true;
+    return is_open && ps_response_print(a->response, out, id, time(NULL), is_done) &&
+           (!*is_done || fputs("},\"error\":null}", out) >= 0);
 }
 
 uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why)
@@ -97,20 +120,22 @@ static uint64_t read_part(const char **at, const char *before, int base)
     return number;
 }
 
-static ps_status read_id(uint64_t *mark, const char *id, const ps_stamp *stamp, ps_error *err)
+static ps_status read_id(ps_record *record, const char *id, const ps_stamp *stamp, ps_error *err)
 {
     const char *at = id;
     const uint64_t version = read_part(&at, FAMILY, 10);
     if (version > VERSION)
         return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
-    ps_stamp found;
+    ps_stamp found = {0};
     found.model.of_weights = found.model.of_answers = read_part(&at, "_", 16);
     found.shard.index = (uint32_t)read_part(&at, "_", 10);
     found.shard.count = (uint32_t)read_part(&at, "of", 10);
-    *mark = read_part(&at, "_", 16);
-    if (!at || !version || strcmp(id, id_in(version, &found, *mark).text) != 0)
+    record->mark = read_part(&at, "_", 16);
+    if (!at || !version || strcmp(id, id_in(version, &found, record->mark).text) != 0)
         return fail_foreign(err);
-    if (model_in(version, &found) != model_in(version, stamp))
+    const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
+    record->has_old_defaults = model_in(version, &found) == model_in(version, &old);
+    if (!record->has_old_defaults && model_in(version, &found) != model_in(version, &usual))
         return ps_fail(err, PS_BAD_INPUT,
                        "is from another model, or from this one with other metadata, another "
                        "template or another count of experts");
@@ -124,7 +149,7 @@ static ps_status read_id(uint64_t *mark, const char *id, const ps_stamp *stamp, 
 static ps_status read_parsed(ps_record *record, const json_t *root, const ps_stamp *stamp,
                              ps_error *err)
 {
-    PS_TRY(read_id(&record->mark, json_string_value(json_object_get(root, "id")), stamp, err));
+    PS_TRY(read_id(record, json_string_value(json_object_get(root, "id")), stamp, err));
     const json_t *custom_id = json_object_get(root, "custom_id");
     if (json_is_string(custom_id)) {
         record->id = ps_custom_id_digest(custom_id);
@@ -147,9 +172,12 @@ ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stam
     /* Where an allocation fails, jansson may give no reason. That must not pass for damage. */
     if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
         return ps_fail_memory(err, "a result");
-    if (!root)
-        return is_torn(lines, 1, stamp) || is_torn(lines, VERSION, stamp) ? PS_OK
-                                                                          : fail_foreign(err);
+    if (!root) {
+        const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
+        const bool is_ours = is_torn(lines, 1, stamp) || is_torn(lines, VERSION, &old) ||
+                             is_torn(lines, VERSION, &usual);
+        return is_ours ? PS_OK : fail_foreign(err);
+    }
     const ps_status status = read_parsed(record, root, stamp, err);
     json_decref(root);
     return status;

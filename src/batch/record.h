@@ -4,7 +4,10 @@
  *
  * with the format's version, the model's digest, the shard, and a digest that for an answer is the
  * request's content, and for an error is that of the error. Version 1 differs only in the model's
- * digest, which left out the metadata. Its records stay as they are, beside newer ones. */
+ * digest, which left out the metadata. Its records stay as they are, beside newer ones.
+ *
+ * Version 1 was answered with other defaults, which its output keeps. The newer records of such an
+ * output say so in the model's digest, since those of version 1 may be taken out. */
 #pragma once
 
 #include "api/response.h"
@@ -16,11 +19,21 @@
 typedef struct {
     ps_model_digests model;
     ps_shard shard;
+    bool has_old_defaults;
 } ps_stamp;
 
-/* These two are NULL when out of memory. `custom_id` may be NULL in an error. */
-json_t *ps_record_answer(const ps_stamp *stamp, uint64_t content, json_t *custom_id,
-                         ps_response *response);
+typedef struct {
+    const ps_stamp *stamp;
+    uint64_t content;
+    json_t *custom_id;
+    ps_response *response;
+    bool has_begun;
+} ps_answer;
+
+/* A ps_output_printer, of a ps_answer. */
+bool ps_record_print_answer(void *answer, FILE *out, bool *is_done);
+
+/* NULL when out of memory. `custom_id` may be NULL. */
 json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
                         const ps_refusal *why);
 uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why);
@@ -29,6 +42,7 @@ typedef enum { PS_RECORD_ANSWER, PS_RECORD_ERROR, PS_RECORD_TORN } ps_record_kin
 
 typedef struct {
     ps_record_kind kind; /* nothing else is known of a torn one */
+    bool has_old_defaults;
     uint64_t mark;
     uint64_t id;   /* as in ps_entry */
     uint32_t line; /* of an error: in the input */

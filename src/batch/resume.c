@@ -56,6 +56,7 @@ static ps_status take_line(ps_batch *batch, findings *found, ps_error *err)
     const ps_lines *lines = &batch->output.lines;
     ps_record record;
     PS_TRY(read_record(batch, &record, err));
+    batch->stamp.has_old_defaults |= record.has_old_defaults;
     if (ps_index_find(&batch->index, record.id))
         found->has_ours = true;
     else if (record.id && !found->first_stranger)

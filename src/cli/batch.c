@@ -22,13 +22,27 @@ typedef struct {
     ps_phases phases;
 } job;
 
+static ps_status set_defaults(void *context, bool are_old, ps_error *err)
+{
+    job *j = context;
+    if (!are_old)
+        return ps_speaker_set_defaults(&j->speaker, &j->session, err);
+    ps_monitor_notice(&j->session.console->monitor,
+                      "penstock 0.1.0 began %s, so the job keeps that release's defaults: the "
+                      "model's general.sampling keys are not used, and a last message from the "
+                      "assistant is not continued",
+                      j->session.options->out_path);
+    j->speaker.model.defaults = json_pack("{sb}", "continue_final_message", false);
+    return j->speaker.model.defaults ? PS_OK : ps_fail_memory(err, "the defaults");
+}
+
 static ps_status open_job(job *j, const ps_options *options, ps_console *console, ps_error *err)
 {
     if (!options->in_path || !options->out_path)
         return ps_fail(err, PS_USAGE,
                        "name the requests with -i FILE, and the results with -o FILE");
     ps_batch_config config = {options->in_path, options->out_path, .model = &j->speaker.model,
-                              .monitor = &console->monitor};
+                              .monitor = &console->monitor, .set_defaults = set_defaults};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
     PS_TRY(ps_speaker_open(&j->speaker, &j->session, PS_MAX_CONTEXT, err));
@@ -53,6 +67,11 @@ static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, siz
     };
 }
 
+static size_t most_bytes(const ps_request *request)
+{
+    return ps_request_memory_bytes(request) + ps_request_most_growth_bytes(request);
+}
+
 /* One request that is too large must not hold up the rest. Only one that sets a record is tried. If
  * even the smallest would not fit, the budget is at fault, and loading will say so. */
 static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
@@ -61,7 +80,7 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
     ps_demand least = own;
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         ps_demand_add(&own, task, 0);
-    const size_t bytes = ps_request_memory_bytes(request);
+    const size_t bytes = most_bytes(request);
     if (own.longest_kept <= j->demand.longest_kept && bytes <= j->largest_bytes &&
         own.longest_passing <= j->demand.longest_passing)
         return PS_OK;
@@ -73,6 +92,11 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
     if (ps_work_try(&j->session, &alone, &cause) != PS_OVER_BUDGET ||
         ps_work_try(&j->session, &smallest, &(ps_error){0}) != PS_OK)
         return PS_OK;
+    if (request->tasks->max_tokens >= own.context)
+        return ps_refuse(
+            why, NULL, "memory_exceeded",
+            "it may fill the context of %u tokens, so give it a max_tokens below that: %s",
+            own.context, cause.message);
     return ps_refuse(
         why, NULL, "memory_exceeded", "its prompt and max_tokens come to %u tokens: %s",
         1 + PS_MAX(own.longest_kept, own.longest_passing) - !own.n_generated, cause.message);
@@ -94,7 +118,7 @@ static ps_status add_demand(void *context, const ps_request *request, ps_refusal
     for (size_t i = 0; i < n_last; i++)
         PS_TRY(ps_tokens_append(&j->last_prompt, last[i], &why->error));
 
-    const size_t bytes = ps_request_memory_bytes(request);
+    const size_t bytes = most_bytes(request);
     j->largest_bytes = PS_MAX(j->largest_bytes, bytes);
     j->total_bytes += bytes;
     return PS_OK;

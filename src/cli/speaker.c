@@ -89,8 +89,9 @@ static const char *name_of(const ps_session *session)
 }
 
 /* They are checked as a request's own fields are, unless the command takes no requests. */
-static ps_status set_defaults(ps_api_model *model, const ps_session *session, ps_error *err)
+ps_status ps_speaker_set_defaults(ps_speaker *speaker, const ps_session *session, ps_error *err)
 {
+    ps_api_model *model = &speaker->model;
     PS_TRY(ps_sampling_fields(&model->defaults, session->options, session->gguf, err));
     if ((session->options->no_cache_prompt &&
          json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
@@ -117,7 +118,8 @@ ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64
             PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(speaker->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &speaker->model.context, err));
-    PS_TRY(set_defaults(&speaker->model, session, err));
+    if (session->options->command != PS_BATCH)
+        PS_TRY(ps_speaker_set_defaults(speaker, session, err));
     PS_TRY(read_variables(&speaker->model.variables, session->options, err));
     PS_TRY(open_template(speaker, session, err));
     if (speaker->chat)

@@ -17,3 +17,7 @@ typedef struct {
 ps_status ps_speaker_open(ps_speaker *speaker, const ps_session *session, uint64_t usual_context,
                           ps_error *err);
 void ps_speaker_close(ps_speaker *speaker);
+
+/* From the options and the model. Opening does it, except for `batch`, where it depends on the
+ * output. */
+ps_status ps_speaker_set_defaults(ps_speaker *speaker, const ps_session *session, ps_error *err);

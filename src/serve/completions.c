@@ -133,7 +133,11 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
         return ps_send_failure(x, status);
     const size_t bytes =
         ps_request_memory_bytes(request) + (keeps_json(request) ? x->tree_bytes : 0);
-    if (!ps_exchange_need(x, bytes)) {
+    /* One that cannot end early, and will not fit, is refused before any work is spent on it. */
+    const size_t most = bytes + ps_request_most_growth_bytes(request);
+    const bool is_doomed =
+        request->tasks->ignores_end && !request->tasks->n_stops && most > x->share.pool->limit;
+    if (!ps_exchange_need(x, is_doomed ? most : bytes)) {
         ps_request_destroy(request);
         return ps_send_failure(x, PS_NO_MEMORY);
     }

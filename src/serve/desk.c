@@ -17,7 +17,7 @@ struct ps_order {
     ps_request *request;
     ps_response *response;
     ps_share share;
-    size_t expected_bytes; /* its share, until its text is longer than usual */
+    size_t first_bytes, most_growth; /* of its share */
     uint64_t id;
     int64_t created;
     double began;
@@ -102,6 +102,7 @@ static void end_order(ps_order *order, ps_order_state state, const ps_refusal *f
     figures->n_cached_tokens += usage.n_cached;
     figures->n_generated_tokens += usage.n_generated;
     order->state = state;
+    ps_share_expect(&order->share, 0);
     if (failure)
         order->failure = *failure;
     tell(order);
@@ -134,6 +135,7 @@ static ps_status enlist(ps_desk *desk, ps_order *order, ps_error *err)
                        "the queue is full, with %u request%s running or waiting; try again later",
                        n_open, n_open == 1 ? "" : "s");
     *end = order;
+    ps_share_expect(&order->share, order->most_growth);
     pthread_cond_signal(&desk->ordered);
     return PS_OK;
 }
@@ -150,7 +152,8 @@ ps_status ps_desk_order(ps_desk *desk, ps_order **out, ps_request *request, ps_s
     *order = (ps_order){desk,
                         .request = request,
                         .share = *share,
-                        .expected_bytes = share->bytes,
+                        .first_bytes = share->bytes,
+                        .most_growth = ps_request_most_growth_bytes(request),
                         .created = time(NULL),
                         .began = ps_clock_seconds(),
                         .socket = socket,
@@ -234,14 +237,16 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     return PS_OK;
 }
 
-static ps_status cover_text(ps_order *order, ps_error *err)
+/* Most replies end long before max_tokens, so a share grows only as they do. */
+static ps_status grow_share(ps_order *order, ps_error *err)
 {
-    const size_t bytes = order->expected_bytes + ps_response_excess_bytes(order->response);
-    if (bytes <= order->share.bytes || ps_share_resize(&order->share, bytes, PS_SHARE_KEPT))
-        return PS_OK;
-    return ps_fail(err, PS_OVER_BUDGET,
-                   "the response has outgrown the server's memory for requests; lower max_tokens, "
-                   "or raise --request-memory");
+    const size_t growth = ps_response_growth_bytes(order->response);
+    if (!ps_share_resize(&order->share, order->first_bytes + growth, PS_SHARE_KEPT))
+        return ps_fail(err, PS_OVER_BUDGET,
+                       "the response has outgrown the server's memory for requests; give a lower "
+                       "max_tokens or n, or raise --request-memory");
+    ps_share_expect(&order->share, order->most_growth - PS_MIN(growth, order->most_growth));
+    return PS_OK;
 }
 
 /* These two fail no more than the one order. */
@@ -254,7 +259,7 @@ static ps_status write_text(void *context, const ps_task *task, const ps_outcome
     pthread_mutex_lock(&desk->lock);
     if (order->request->streams && order->state == PS_ORDER_OPEN) {
         if (ps_response_write(order->response, task, so_far, err) != PS_OK ||
-            cover_text(order, err) != PS_OK)
+            grow_share(order, err) != PS_OK)
             fail_order(order, err);
         tell(order);
     }
@@ -266,7 +271,7 @@ static void add_outcome(ps_order *order, const ps_task *task, const ps_outcome *
                         ps_error *err)
 {
     if (ps_response_add(order->response, task, outcome, err) != PS_OK ||
-        cover_text(order, err) != PS_OK)
+        grow_share(order, err) != PS_OK)
         fail_order(order, err);
     else if (ps_response_failure(order->response))
         end_order(order, PS_ORDER_FAILED, ps_response_failure(order->response));

@@ -97,8 +97,8 @@ static ps_status run_with(ps_shard shard, uint32_t n_tasks, void (*meanwhile)(vo
 {
     ps_batch *batch;
     n_seen = 0;
-    PS_TRY(
-        ps_batch_open(&batch, &(ps_batch_config){"in", "out", shard, &model, {7, 9}, NULL}, &err));
+    PS_TRY(ps_batch_open(&batch, &(ps_batch_config){"in", "out", shard, &model, {7, 9}, NULL, NULL},
+                         &err));
     ps_status status = ps_batch_check(batch, see, NULL, &err);
     if (meanwhile)
         meanwhile();

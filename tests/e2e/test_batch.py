@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from batch_jobs import SPEC, parse_records, request, requests
 from gguf import GGUFReader
+from serve_cases import CHAT, template_flags
 from support import POLICIES, ROOT, relative_l2
 
 SCORING = {"echo": True, "logprobs": 1, "max_tokens": 1, "temperature": 0, "ignore_eos": None}
@@ -112,6 +113,22 @@ def test_a_request_too_large_for_the_budget_holds_up_no_other(job):
     assert error["code"] == "memory_exceeded" and "the least that works" in error["message"]
     job.run("-c", 60000)
     assert len(job.bodies()) == 3 and not job.errors()
+
+
+def test_a_chat_with_logprobs_needs_no_max_tokens(job):
+    chat = {"url": CHAT, "messages": [{"role": "user", "content": "a"}], "prompt": None}
+    chat |= {"logprobs": True, "top_logprobs": 20}
+    unlimited = request("open", max_tokens=None, ignore_eos=False, logit_bias={2: 100}, **chat)
+    job.write([unlimited, request("long", max_tokens=100, n=2, **chat)])
+    flags = ("-c", 32768, *template_flags(job.program), "--ram-budget")
+    job.run(*flags, "16M", status=1)
+    assert "give it a max_tokens" in job.errors()[1]["message"]
+
+    job.run(*flags, "128M")
+    for name, lengths in {"open": [1], "long": [100, 100]}.items():
+        lists = [choice["logprobs"]["content"] for choice in job.bodies()[name]["choices"]]
+        assert list(map(len, lists)) == lengths
+        assert {len(token["top_logprobs"]) for tokens in lists for token in tokens} == {20}
 
 
 def test_a_number_beyond_64_bits_is_refused_by_name(job):

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from scripted import RANDOM, TOKENS, token_id, write_successors
-from serve_cases import CHAT, COMPLETIONS, MIB, await_metrics, greedy, refused
+from scripted import RANDOM, TOKENS, token_id, write_scripted, write_successors
+from serve_cases import CHAT, COMPLETIONS, MIB, Gate, await_metrics, from_disk, greedy, refused
 from server import serving
 
 ALLOWED = 48 * MIB
@@ -92,8 +92,45 @@ def test_large_requests_are_answered_or_refused(server):
         assert "lower n" in refused(server.request(COMPLETIONS, scores), 413, "request_too_large")
 
 
+def test_chats_without_max_tokens_fill_the_queue(penstock, tmp_path):
+    model, gate = write_scripted(tmp_path), Gate(tmp_path)
+    chat = {"messages": [{"role": "user", "content": "hello"}]}
+    flags = from_disk(penstock, model, "-c", 8192, "-np", 2, "--request-memory", "4M")
+    with serving(penstock, model, *flags, env=gate.env) as server, ThreadPoolExecutor(99) as pool:
+
+        def n_accepted():
+            metrics = server.metrics()
+            return metrics["requests_running"] + metrics["requests_waiting"]
+
+        assert len(server.ask(CHAT, chat | {"n": 20})["choices"]) == 20
+        gate.shut()
+        sent = []
+        while not any(reply.done() for reply in sent):
+            # Together the first few grow by more than a waiting request takes.
+            more = {"logprobs": True, "top_logprobs": 20} if len(sent) < 3 else {}
+            sent.append(pool.submit(server.request, CHAT, chat | more))
+            server.until(lambda: sent[-1].done() or n_accepted() == len(sent))
+        gate.open()
+        *accepted, last = (reply.result() for reply in sent)
+        assert "--request-memory" in refused(last, 429, "queue_full")
+        assert len(accepted) > 35 and {reply.status for reply in accepted} == {200}
+        await_metrics(server, request_memory_bytes=0)
+
+
+def test_a_response_that_runs_out_of_memory_ends_clearly(penstock, tmp_path):
+    model = write_scripted(tmp_path)
+    chat = {"messages": [{"role": "user", "content": "endless"}], "n": 16, "temperature": 0}
+    with serving(penstock, model, "--no-draft", "--request-memory", "1M") as server:
+        assert "max_tokens" in refused(server.request(CHAT, chat), 500, "generation_failed")
+        *_, error, done = server.request(CHAT, chat | {"stream": True}).body.strip().split(b"\n\n")
+        assert b"--request-memory" in error and done == b"data: [DONE]"
+        refused(server.request(CHAT, chat | {"ignore_eos": True}), 413, "request_too_large")
+        await_metrics(server, request_memory_bytes=0)
+        server.ask(CHAT, chat | {"n": 8})
+
+
 def test_long_tokens_cannot_outgrow_it(penstock, tmp_path):
-    """What is set aside for a response assumes tokens of a usual length."""
+    """With tokens of a usual length, it would fit."""
     model = write_successors(RANDOM, tmp_path / "model.gguf", {LONG: LONG})
     with serving(penstock, model, "--no-draft", "--request-memory", "1M") as server:
         server.ask(COMPLETIONS, greedy([LONG], 1000))

@@ -5,10 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from batch_jobs import Job
+from batch_jobs import Job, request
 from gguf import GGUFReader
 from import_cases import TOLERANCES
-from stored_cases import PROMPT, REQUESTS, answers, cache_name_1, write_checkpoint
+from stored_cases import CHAT, PROMPT, REQUESTS, answers, cache_name_1, write_checkpoint
 from support import FIXTURES, relative_l2
 
 STORED = FIXTURES / "stored"
@@ -39,6 +39,41 @@ def test_a_partial_output_resumes(penstock, tmp_path, source):
     assert answers(job) == EXPECTED["texts"] and list(job.errors()) == [2]
     assert set(kept) < set(job.output.read_bytes().splitlines())
     assert "4 answered earlier, 1 bad, 0 to do" in job.run(status=1).stderr
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(1)], ids=["all", "an error that is mended"])
+def test_an_output_keeps_the_defaults_that_it_began_with(penstock, tmp_path, kept):
+    model = write_checkpoint(tmp_path)
+    (model / "generation_config.json").write_text('{"do_sample": true, "top_k": 1}')
+    messages = [*CHAT["messages"], {"role": "assistant", "content": "the water"}]
+
+    def lines(name, **fields):
+        chat = {"prompt": None, "url": "/v1/chat/completions", "messages": messages}
+        continues = {"continue_final_message": False} if fields else {}
+        return [
+            request(f"{name} text", max_tokens=8, **fields),
+            request(f"{name} chat", max_tokens=8, top_k=1, **chat, **continues),
+        ]
+
+    def results(job, name):
+        bodies, said = job.bodies(), answers(job)
+        ids = f"{name} text", f"{name} chat"
+        return [(said[i], bodies[i]["usage"]["prompt_tokens"]) for i in ids]
+
+    fresh = Job(penstock, model, tmp_path / "in.jsonl", tmp_path / "fresh.jsonl")
+    assert "0.1.0" not in fresh.write(lines("new") + lines("old", top_k=0)).run().stderr
+    old = results(fresh, "old")
+    assert all(a != b for a, b in zip(results(fresh, "new"), old, strict=True))
+
+    job = Job(penstock, model, fresh.input, tmp_path / "out.jsonl")
+    job.output.write_bytes(b"".join((STORED / "partial.jsonl").read_bytes().splitlines(True)[kept]))
+    given = [REQUESTS[0], request("bad"), *REQUESTS[2:]]
+    for name in ("second", "third"):
+        given += lines(name)
+        assert "keeps that release's defaults" in job.write(given).run().stderr
+        assert results(job, name) == old
+    job.output.write_bytes(job.output.read_bytes()[:-9])
+    assert "was torn" in job.run().stderr and results(job, "third") == old
 
 
 def test_an_imported_model_runs(penstock):
