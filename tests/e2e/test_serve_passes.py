@@ -150,10 +150,11 @@ def test_clients_that_leave_in_a_long_prefill(penstock, make_model, gate, stream
 
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_reader_that_stalls_holds_only_its_memory(penstock, make_model, stream):
-    """The answer is more than a socket takes, and might have been so long that two do not fit."""
-    huge = {"prompt": "a", "n": 20, "max_tokens": 8000, "logprobs": 20, "logit_bias": {"2": 100}}
-    body = json.dumps(huge | {"prompt": SPEC.prompt(600), "echo": True, "stream": stream})
-    with serving(penstock, make_model(SPEC, context=8192), "--request-memory", "150M") as server:
+    """The answer is more than a socket takes, and so large that two do not fit."""
+    huge = {"prompt": SPEC.prompt(600), "echo": True, "n": 20, "logprobs": 20}
+    huge |= {"max_tokens": 8000, "logit_bias": {"2": 100}}
+    body = json.dumps(huge | {"stream": stream})
+    with serving(penstock, make_model(SPEC, context=8192), "--request-memory", "8M") as server:
         with socket.socket() as stalled:
             stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             stalled.connect(("127.0.0.1", server.port))
