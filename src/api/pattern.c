@@ -2,6 +2,7 @@
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -13,7 +14,8 @@ enum { MOST_STEPS = 1000000, MOST_HEAP_KIB = 1024 };
     "(\\d{4}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"  \
     "|" LEAP_YEAR "-02-29)"
 #define MINUTE "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME MINUTE ":([0-5]\\d|60)(\\.\\d+)?(Z|[+-]" MINUTE ")"
+/* The offset is optional: pydantic and zod give these formats to local times too. */
+#define TIME MINUTE ":([0-5]\\d|60)(\\.\\d+)?(Z|[+-]" MINUTE ")?"
 #define LABEL "[a-z\\d]([a-z\\d-]{0,61}[a-z\\d])?"
 #define HOST LABEL "(\\." LABEL ")*"
 #define ATOM "[\\w!#$%&'*+/=?^`{|}~-]+"
@@ -45,13 +47,36 @@ const char *ps_pattern_of_format(const char *format)
     return NULL;
 }
 
+/* As in JavaScript: \u0041 and \u{41} are characters, $ is only the very end, [^] is anything, and
+ * the hyphen of [\w-.] is itself. */
+static pcre2_code *compile(const char *pattern)
+{
+    const uint32_t flags =
+        PCRE2_UTF | PCRE2_DOLLAR_ENDONLY | PCRE2_ALLOW_EMPTY_CLASS | PCRE2_NEVER_BACKSLASH_C;
+    char *escaped = calloc(strlen(pattern) + 1, 2);
+    pcre2_compile_context *context = pcre2_compile_context_create(NULL);
+    pcre2_code *code = NULL;
+    if (escaped && context) {
+        for (char *out = escaped; *pattern;) {
+            *out++ = *pattern;
+            if (*pattern++ != '\\' || !*pattern)
+                continue;
+            *out++ = *pattern++;
+            if (*pattern == '-' && strchr("dDsSwW", pattern[-1]))
+                *out++ = '\\';
+        }
+        pcre2_set_compile_extra_options(context, PCRE2_EXTRA_ALT_BSUX);
+        code = pcre2_compile((PCRE2_SPTR)escaped, PCRE2_ZERO_TERMINATED, flags, &(int){0},
+                             &(PCRE2_SIZE){0}, context);
+    }
+    pcre2_compile_context_free(context);
+    free(escaped);
+    return code;
+}
+
 ps_pattern_result ps_pattern_search(const char *pattern, const json_t *string)
 {
-    /* As in JavaScript: \u0041 is a character, and $ is only the very end. */
-    const uint32_t flags =
-        PCRE2_UTF | PCRE2_ALT_BSUX | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, flags, &(int){0},
-                                     &(PCRE2_SIZE){0}, NULL);
+    pcre2_code *code = compile(pattern);
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
     int found = PCRE2_ERROR_NOMEMORY;

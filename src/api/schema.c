@@ -173,19 +173,43 @@ static bool has_required(trial t)
     return true;
 }
 
-/* Of `properties` and `additionalProperties` alike. */
-static bool has_members(trial t)
+static bool search(walk *w, const char *pattern, const json_t *string)
+{
+    const ps_pattern_result result =
+        is_spent(w) ? PS_PATTERN_MISSES : ps_pattern_search(pattern, string);
+    w->n_steps += result == PS_PATTERN_BAD ? MOST_STEPS : PATTERN_STEPS;
+    return result == PS_PATTERN_MATCHES;
+}
+
+/* Of `properties`, `patternProperties` and `additionalProperties` alike. */
+static bool has_member(trial t, const char *key, const json_t *member)
 {
     const json_t *known = json_object_get(t.schema, "properties");
-    json_t *object = (json_t *)t.value;
-    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
-        const char *key = json_object_iter_key(at);
-        const json_t *own = json_object_get(known, key);
-        const bool is_ours = (own != NULL) == (t.rule == known);
-        if (is_ours &&
-            !validate_part(t.walk, own ? own : t.rule, json_object_iter_value(at), key, 0))
-            return false;
+    const json_t *own = json_object_get(known, key);
+    if (t.rule == known)
+        return !own || validate_part(t.walk, own, member, key, 0);
+    json_t *patterns = json_object_get(t.schema, "patternProperties");
+    json_t *name = json_string(key);
+    bool is_met = name;
+    bool is_additional = !own && t.rule != patterns;
+    for (void *at = json_object_iter(patterns); is_met && at;
+         at = json_object_iter_next(patterns, at)) {
+        const bool is_match = search(t.walk, json_object_iter_key(at), name);
+        is_additional &= !is_match;
+        is_met = !is_spent(t.walk) &&
+                 (!is_match || t.rule != patterns ||
+                  validate_part(t.walk, json_object_iter_value(at), member, key, 0));
     }
+    json_decref(name);
+    return is_met && (!is_additional || validate_part(t.walk, t.rule, member, key, 0));
+}
+
+static bool has_members(trial t)
+{
+    json_t *object = (json_t *)t.value;
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        if (!has_member(t, json_object_iter_key(at), json_object_iter_value(at)))
+            return false;
     return true;
 }
 
@@ -202,10 +226,13 @@ static bool has_keys(trial t)
     return is_met;
 }
 
-/* Of `prefixItems` and `items` alike. */
+/* Of `prefixItems` and `items` alike, which older drafts call `items` and `additionalItems`. */
 static bool has_items(trial t)
 {
-    const json_t *first = json_object_get(t.schema, "prefixItems");
+    const json_t *items = json_object_get(t.schema, "items");
+    const json_t *first = json_is_array(items) ? items : json_object_get(t.schema, "prefixItems");
+    if (json_is_array(t.rule))
+        first = t.rule;
     for (size_t i = 0; i < json_array_size(t.value); i++) {
         const json_t *own = json_array_get(first, i);
         const bool is_ours = (own != NULL) == (t.rule == first);
@@ -214,6 +241,11 @@ static bool has_items(trial t)
             return false;
     }
     return true;
+}
+
+static bool has_more_items(trial t)
+{
+    return !json_is_array(json_object_get(t.schema, "items")) || has_items(t);
 }
 
 static bool has_no_repeat(trial t)
@@ -235,14 +267,10 @@ static bool is_multiple(trial t)
 
 static bool matches(trial t)
 {
-    if (!json_is_string(t.value))
-        return true;
     const char *text = json_string_value(t.rule);
     const bool is_format = t.rule == json_object_get(t.schema, "format");
-    const ps_pattern_result result =
-        ps_pattern_search(is_format ? ps_pattern_of_format(text) : text, t.value);
-    t.walk->n_steps += result == PS_PATTERN_BAD ? MOST_STEPS : PATTERN_STEPS;
-    return result == PS_PATTERN_MATCHES;
+    const char *pattern = is_format ? ps_pattern_of_format(text) : text;
+    return !pattern || !json_is_string(t.value) || search(t.walk, pattern, t.value);
 }
 
 /* What a keyword's own value must be. */
@@ -259,7 +287,11 @@ typedef enum {
     NAMED_SCHEMAS,
     REFERENCE,
     PATTERN,
-    FORMAT
+    PATTERNED_SCHEMAS,
+    ITEMS, /* a schema, or a list of them */
+    BOUND, /* a number, or a flag */
+    TEXT,
+    UNCHECKED
 } form;
 
 enum { BELOW = 1, EQUAL = 2, ABOVE = 4 };
@@ -283,20 +315,26 @@ static const keyword keywords[] = {
 
     {"properties", NAMED_SCHEMAS, .test = has_members}, {"additionalProperties", SCHEMA, .test = has_members},
     {"required", KEYS, .test = has_required}, {"propertyNames", SCHEMA, .test = has_keys},
-    {"prefixItems", SCHEMAS, .test = has_items}, {"items", SCHEMA, .test = has_items},
+    {"prefixItems", SCHEMAS, .test = has_items}, {"items", ITEMS, .test = has_items},
+    {"additionalItems", SCHEMA, .test = has_more_items}, {"patternProperties", PATTERNED_SCHEMAS, .test = has_members},
     {"uniqueItems", FLAG, .test = has_no_repeat}, {"multipleOf", POSITIVE, .test = is_multiple},
-    {"pattern", PATTERN, .test = matches}, {"format", FORMAT, .test = matches},
+    {"pattern", PATTERN, .test = matches}, {"format", TEXT, .test = matches},
 
-    {"minimum", NUMBER, NULL, JSON_REAL, EQUAL | ABOVE}, {"exclusiveMinimum", NUMBER, NULL, JSON_REAL, ABOVE},
-    {"maximum", NUMBER, NULL, JSON_REAL, EQUAL | BELOW}, {"exclusiveMaximum", NUMBER, NULL, JSON_REAL, BELOW},
+    {"minimum", NUMBER, NULL, JSON_REAL, EQUAL | ABOVE}, {"exclusiveMinimum", BOUND, NULL, JSON_REAL, ABOVE},
+    {"maximum", NUMBER, NULL, JSON_REAL, EQUAL | BELOW}, {"exclusiveMaximum", BOUND, NULL, JSON_REAL, BELOW},
     {"minLength", NUMBER, NULL, JSON_STRING, EQUAL | ABOVE}, {"maxLength", NUMBER, NULL, JSON_STRING, EQUAL | BELOW},
     {"minItems", NUMBER, NULL, JSON_ARRAY, EQUAL | ABOVE}, {"maxItems", NUMBER, NULL, JSON_ARRAY, EQUAL | BELOW},
     {"minProperties", NUMBER, NULL, JSON_OBJECT, EQUAL | ABOVE},
     {"maxProperties", NUMBER, NULL, JSON_OBJECT, EQUAL | BELOW},
 
-    {"nullable", .form = FLAG}, {.name = "title"}, {.name = "description"}, {.name = "default"},
-    {.name = "examples"}, {.name = "example"}, {.name = "deprecated"}, {.name = "readOnly"},
-    {.name = "writeOnly"}, {.name = "discriminator"}, {.name = "$schema"}, {.name = "$comment"},
+    {"nullable", .form = FLAG},
+
+    /* The rest of those that ask something of a value. Any other keyword is an annotation. */
+    {"if", .form = UNCHECKED}, {"then", .form = UNCHECKED}, {"else", .form = UNCHECKED},
+    {"contains", .form = UNCHECKED}, {"dependencies", .form = UNCHECKED},
+    {"dependentRequired", .form = UNCHECKED}, {"dependentSchemas", .form = UNCHECKED},
+    {"unevaluatedItems", .form = UNCHECKED}, {"unevaluatedProperties", .form = UNCHECKED},
+    {"$dynamicRef", .form = UNCHECKED}, {"$recursiveRef", .form = UNCHECKED},
 };
 /* clang-format on */
 
@@ -316,8 +354,14 @@ static bool is_within(const keyword *k, trial t)
     const size_t size = json_array_size(v) + json_object_size(v) +
                         ps_text_characters(json_string_value(v), json_string_length(v));
     const double found = json_is_number(v) ? json_number_value(v) : (double)size;
-    const double bound = json_number_value(t.rule);
-    return k->allowed & (found < bound ? BELOW : found > bound ? ABOVE : EQUAL);
+    /* In draft 4 and OpenAPI 3.0, true makes the bound beside it exclusive. */
+    const json_t *rule = json_is_true(t.rule)
+                             ? json_object_get(t.schema, k->allowed & ABOVE ? "minimum" : "maximum")
+                             : t.rule;
+    const double bound = json_number_value(rule);
+    return !json_is_number(rule) || k->allowed & (found < bound   ? BELOW
+                                                  : found > bound ? ABOVE
+                                                                  : EQUAL);
 }
 
 static bool validate(walk *w, const json_t *schema, const json_t *value)
@@ -374,7 +418,20 @@ static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *))
     return is_good;
 }
 
-static bool has_form(const json_t *root, const json_t *rule, form wanted)
+static bool is_pattern(const char *text)
+{
+    return text && ps_pattern_search(text, NULL) != PS_PATTERN_BAD;
+}
+
+static bool has_patterns_as_keys(json_t *object)
+{
+    bool is_good = json_is_object(object);
+    for (void *at = json_object_iter(object); is_good && at; at = json_object_iter_next(object, at))
+        is_good = is_pattern(json_object_iter_key(at));
+    return is_good;
+}
+
+static bool has_form(const json_t *root, json_t *rule, form wanted)
 {
     const char *text = json_string_value(rule);
     const bool holds[] = {
@@ -389,8 +446,12 @@ static bool has_form(const json_t *root, const json_t *rule, form wanted)
         [SCHEMAS] = is_list_of(rule, is_schema),
         [NAMED_SCHEMAS] = json_is_object(rule),
         [REFERENCE] = is_schema(resolve(root, rule)),
-        [PATTERN] = wanted == PATTERN && text && ps_pattern_search(text, NULL) != PS_PATTERN_BAD,
-        [FORMAT] = text && ps_pattern_of_format(text),
+        [PATTERN] = wanted == PATTERN && is_pattern(text),
+        [PATTERNED_SCHEMAS] = wanted == PATTERNED_SCHEMAS && has_patterns_as_keys(rule),
+        [ITEMS] = is_schema(rule) || is_list_of(rule, is_schema),
+        [BOUND] = json_is_number(rule) || json_is_boolean(rule),
+        [TEXT] = text,
+        [UNCHECKED] = false,
     };
     return holds[wanted];
 }
@@ -407,19 +468,21 @@ static ps_status check(const json_t *root, json_t *schema, json_t *seen, uint32_
         const char *name = json_object_iter_key(at);
         json_t *rule = json_object_iter_value(at);
         const keyword *k = find_keyword(name);
-        if (!k && strncmp(name, "x-", 2) == 0)
-            continue;
         if (!k)
+            continue;
+        if (k->form == UNCHECKED)
             return ps_fail(err, PS_BAD_INPUT, "the keyword %.60s is not checked", name);
         const char *text = json_string_value(rule);
         if (!has_form(root, rule, k->form))
             return ps_fail(err, PS_BAD_INPUT, "the keyword %s is not checked with %s%.60s", name,
                            text ? "the value " : "such a value", text ? text : "");
-        if (k->form == SCHEMA)
+        if (k->form == SCHEMA || (k->form == ITEMS && is_schema(rule)))
             PS_TRY(check(root, rule, seen, depth + 1, err));
-        for (size_t i = 0; k->form == SCHEMAS && i < json_array_size(rule); i++)
+        for (size_t i = 0; (k->form == SCHEMAS || k->form == ITEMS) && i < json_array_size(rule);
+             i++)
             PS_TRY(check(root, json_array_get(rule, i), seen, depth + 1, err));
-        for (void *m = json_object_iter(rule); k->form == NAMED_SCHEMAS && m;
+        for (void *m = json_object_iter(rule);
+             (k->form == NAMED_SCHEMAS || k->form == PATTERNED_SCHEMAS) && m;
              m = json_object_iter_next(rule, m))
             PS_TRY(check(root, json_object_iter_value(m), seen, depth + 1, err));
         if (k->form != REFERENCE || json_object_get(seen, text))
