@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/size.h"
 #include "serve/exchange.h"
 #include "serve/listener.h"
 
@@ -61,6 +62,10 @@ static bool is_address(const char *name)
     return inet_pton(AF_INET, name, &address) == 1 || inet_pton(AF_INET6, name, &address) == 1;
 }
 
+/* What Docker and Podman call the host from inside a container. Nobody can register them. */
+static const char *const container_names[] = {"host.docker.internal", "gateway.docker.internal",
+                                              "host.containers.internal"};
+
 /* A web page can point its own name at this machine (DNS rebinding). Its browser then takes the
  * server for the page's own, and only the Host header shows it. An address cannot be pointed
  * elsewhere, and nor can localhost. */
@@ -79,6 +84,8 @@ static void check_host(ps_exchange *x, const ps_server *server)
     bool is_allowed =
         length < sizeof name && (is_address(name) || strcasecmp(last_label, "localhost") == 0 ||
                                  strcasecmp(name, config->host) == 0);
+    for (size_t i = 0; i < PS_COUNT(container_names); i++)
+        is_allowed |= strcasecmp(container_names[i], name) == 0;
     for (size_t i = 0; i < config->n_names; i++)
         is_allowed |= strcmp(config->names[i], "*") == 0 || strcasecmp(config->names[i], name) == 0;
     if (!is_allowed)

@@ -62,6 +62,10 @@ def test_a_loopback_server_answers_only_to_its_names(penstock, make_model):
     with serving(penstock, make_model(SPEC), "--allow-host", "llm.example") as server:
         for host in ("localhost", "LocalHost.:80", "app.localhost", "[::1]:80", "llm.example:443"):
             assert server.request("/props", None, {"Host": host}).status == 200
+        for host in ("host.docker", "gateway.docker", "host.containers"):
+            assert server.request("/props", None, {"Host": f"{host}.internal:8080"}).status == 200
+        longer = server.request("/props", None, {"Host": "host.docker.internal.example"})
+        refused(longer, 403, "host_not_allowed")
         for host in ("evil.example", "localhost.evil.example", "127.0.0.1.evil.example:80", ""):
             for path in ("/props", "/health"):
                 reply = server.request(path, None, {"Host": host})
