@@ -7,6 +7,7 @@
 #include "base/memstream.h"
 #include "base/size.h"
 #include "text/stream.h"
+#include "tokenizer/nfc.h"
 
 /* How far to look for a token beyond text that no token spells. */
 enum { MAX_GAP_BYTES = 256 };
@@ -176,39 +177,74 @@ json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id)
     return name;
 }
 
+typedef struct {
+    const char *at, *end;
+    size_t
+        n_spelt; /* if NFC changes the cluster at `at`: the bytes of its new form that are past */
+} cursor;
+
+/* Moves past the bytes if the text goes on with them. */
+static bool skip(cursor *c, const char *bytes, size_t length)
+{
+    if (length > (size_t)(c->end - c->at) || memcmp(c->at, bytes, length) != 0)
+        return false;
+    *c = (cursor){c->at + length, c->end, 0};
+    return true;
+}
+
+/* Likewise, if the text's NFC form does. */
+static bool skip_normal(cursor *c, const char *bytes, size_t length)
+{
+    cursor next = *c;
+    for (size_t n; length; bytes += n, length -= n) {
+        if (next.at == next.end)
+            return false;
+        char normal[PS_NFC_CLUSTER_BYTES];
+        bool differs;
+        const size_t n_given = ps_nfc_cluster_length(next.at, (size_t)(next.end - next.at));
+        const size_t n_normal = ps_nfc_write(normal, next.at, n_given, &differs);
+        n = PS_MIN(length, n_normal - next.n_spelt);
+        if (memcmp(normal + next.n_spelt, bytes, n) != 0)
+            return false;
+        next.n_spelt += n;
+        if (!differs || next.n_spelt == n_normal)
+            next = (cursor){next.at + (differs ? n_given : n), next.end, 0};
+    }
+    *c = next;
+    return true;
+}
+
 /* The tokenizer adds control tokens and spaces that the text lacks, and drops what it cannot spell.
- * Moves *begin to the token's place, and returns the bytes that it has there. */
-static size_t match(const ps_tokenizer *tokenizer, int32_t id, const char **begin, const char *end)
+ * Returns the token's place, and moves past it. */
+static const char *match(const ps_tokenizer *tokenizer, int32_t id, cursor *c)
 {
     size_t length;
     bool is_control;
     const char *piece = visible(tokenizer, id, &length, &is_control);
-    const size_t left = (size_t)(end - *begin);
-    if (length <= left && memcmp(*begin, piece, length) == 0)
-        return length;
-    if (is_control)
-        return 0;
-    if (piece[0] == ' ' && length - 1 <= left && memcmp(*begin, piece + 1, length - 1) == 0)
-        return length - 1;
-    const char *later = memmem(*begin, PS_MIN(left, length + MAX_GAP_BYTES), piece, length);
+    const char *begin = c->at;
+    const bool normalises = ps_tokenizer_normalises(tokenizer);
+    if ((normalises && skip_normal(c, piece, length)) || skip(c, piece, length) || is_control)
+        return begin;
+    if (piece[0] == ' ' && (normalises ? skip_normal : skip)(c, piece + 1, length - 1))
+        return begin;
+    const size_t reach = PS_MIN((size_t)(c->end - begin), length + MAX_GAP_BYTES);
+    const char *later = memmem(begin, reach, piece, length);
     if (!later)
-        return 0;
-    *begin = later;
-    return length;
+        return begin;
+    *c = (cursor){later + length, c->end, 0};
+    return later;
 }
 
 void ps_text_locate(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
                     const json_t *text, size_t *offsets)
 {
-    const char *at = json_string_value(text);
-    const char *end = at + json_string_length(text);
-    const char *counted = at;
+    const char *counted = json_string_value(text);
+    cursor c = {counted, counted + json_string_length(text), 0};
     size_t n_begun = 0;
     for (size_t i = 0; i < count; i++) {
-        const size_t length = match(tokenizer, ids[i], &at, end);
+        const char *at = match(tokenizer, ids[i], &c);
         n_begun += ps_text_characters(counted, (size_t)(at - counted));
         offsets[i] = n_begun - is_continuation(*at); /* at the end stands a NUL */
         counted = at;
-        at += length;
     }
 }

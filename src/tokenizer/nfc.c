@@ -9,6 +9,8 @@
  * Unicode's stream-safe format allows 30. A character decomposes into four at most. */
 enum { MOST_CHARACTERS = 64, MOST_DECOMPOSED = 4 * MOST_CHARACTERS, FIRST_MARK = 0x300 };
 
+_Static_assert(PS_NFC_CLUSTER_BYTES == 4 * MOST_DECOMPOSED, "a character has four bytes at most");
+
 /* Whether it can combine with what is before it: a mark, or a Hangul vowel or final consonant. */
 static bool follows(utf8proc_int32_t c)
 {
@@ -19,19 +21,18 @@ static bool follows(utf8proc_int32_t c)
            (c >= 0x1161 && c <= 0x1175) || (c >= 0x11A8 && c <= 0x11C2);
 }
 
-/* The bytes of the first character and those that follow it; 0 if the text starts with none. */
-static size_t measure_cluster(const utf8proc_uint8_t *text, size_t length)
+size_t ps_nfc_cluster_length(const char *text, size_t length)
 {
     size_t end = 0;
     for (size_t i = 0; i < MOST_CHARACTERS && end < length; i++) {
         utf8proc_int32_t c;
-        const utf8proc_ssize_t n =
-            utf8proc_iterate(text + end, (utf8proc_ssize_t)(length - end), &c);
+        const utf8proc_ssize_t n = utf8proc_iterate((const utf8proc_uint8_t *)text + end,
+                                                    (utf8proc_ssize_t)(length - end), &c);
         if (n < 1 || (i > 0 && !follows(c)))
             break;
         end += (size_t)n;
     }
-    return end;
+    return PS_MAX(end, 1);
 }
 
 size_t ps_nfc_write(char *out, const char *text, size_t length, bool *differs)
@@ -43,7 +44,7 @@ size_t ps_nfc_write(char *out, const char *text, size_t length, bool *differs)
         const utf8proc_uint8_t *start = (const utf8proc_uint8_t *)text + at;
         utf8proc_int32_t buffer[MOST_DECOMPOSED + 1];
         const void *normal = start;
-        size_t n_normal = n = PS_MAX(measure_cluster(start, length - at), 1);
+        size_t n_normal = n = ps_nfc_cluster_length(text + at, length - at);
         const utf8proc_ssize_t n_parts =
             n > 1 ? utf8proc_decompose(start, (utf8proc_ssize_t)n, buffer, MOST_DECOMPOSED, options)
                   : 0;

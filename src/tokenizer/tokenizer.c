@@ -271,6 +271,11 @@ bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id)
     return has_token(tokenizer, id) && (tokenizer->traits[id] & PS_TOKEN_END);
 }
 
+bool ps_tokenizer_normalises(const ps_tokenizer *tokenizer)
+{
+    return tokenizer->normalises;
+}
+
 uint32_t ps_tokenizer_size(const ps_tokenizer *tokenizer)
 {
     return tokenizer->size;

@@ -69,6 +69,9 @@ bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id);
 ps_status ps_tokenizer_check_draft(const ps_tokenizer *target, const ps_tokenizer *draft,
                                    ps_error *err);
 
+/* Whether tokens spell the NFC form of the text that was encoded. */
+bool ps_tokenizer_normalises(const ps_tokenizer *tokenizer);
+
 uint32_t ps_tokenizer_size(const ps_tokenizer *tokenizer);
 int32_t ps_tokenizer_bos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
 int32_t ps_tokenizer_eos(const ps_tokenizer *tokenizer);         /* or PS_NO_TOKEN */
