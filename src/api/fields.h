@@ -35,7 +35,7 @@ ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_m
 
 /* What all the choices of a request have in common. */
 typedef struct {
-    ps_task task; /* all but what depends on the prompt; repeat_last_n may be UINT32_MAX */
+    ps_task task; /* all but what depends on the prompt; a window may be UINT32_MAX */
     bool is_seeded;
     bool uses_cache;
 } ps_settings;

@@ -6,6 +6,7 @@
 
 #include "api/fields.h"
 #include "base/size.h"
+#include "text/chain.h"
 
 enum { USUAL_COMPLETION_TOKENS = 16, USUAL_REPEAT_LAST_N = 64, MAX_BIAS = 100 };
 
@@ -53,14 +54,52 @@ static const struct {
     [REPEAT_LAST_N] = {"repeat_last_n", -2, -1, INFINITY, true, "a whole number (-1 is all)"},
 };
 
+/* A list of names, or a string of letters or of names. With none, the chain is penstock's own. */
+static ps_status read_chain(ps_sampler_chain *chain, const json_t *value, ps_refusal *why)
+{
+    const char *text = json_string_length(value) ? json_string_value(value) : "ekpmt";
+    if (!json_array_size(value)) {
+        const bool is_letters = !text[strspn(text, "adeikmpstxyf")];
+        *chain = is_letters ? ps_sampler_chain_of_letters(text) : ps_sampler_chain_of_names(text);
+        return PS_OK;
+    }
+    char *names = json_dumps(value, 0);
+    if (!names)
+        return ps_fail_memory(&why->error, "samplers");
+    *chain = ps_sampler_chain_of_names(names);
+    free(names);
+    return PS_OK;
+}
+
+/* A default gives way to the request's other name for it, and to a chain that leaves it out. */
+static bool takes_default(number i, const json_t *body, const ps_sampler_chain *chain)
+{
+    static const struct {
+        number number;
+        ps_sampler_step step;
+    } steps[] = {
+        {PRESENCE_PENALTY, PS_SAMPLER_PENALTIES},
+        {FREQUENCY_PENALTY, PS_SAMPLER_PENALTIES},
+        {REPEAT_PENALTY, PS_SAMPLER_PENALTIES},
+        {TOP_K, PS_SAMPLER_TOP_K},
+        {TOP_P, PS_SAMPLER_TOP_P},
+        {MIN_P, PS_SAMPLER_MIN_P},
+        {TEMPERATURE, PS_SAMPLER_TEMPERATURE},
+    };
+    for (size_t j = 0; j < PS_COUNT(steps); j++)
+        if (steps[j].number == i && !chain->places[steps[j].step])
+            return false;
+    return !((i == REPEAT_PENALTY || i == REPEAT_LAST_N) && ps_field(body, "repetition_penalty"));
+}
+
 static ps_status read_numbers(double values[NUMBERS], const ps_request *request, const json_t *body,
-                              ps_refusal *why)
+                              const ps_sampler_chain *chain, ps_refusal *why)
 {
     for (number i = 0; i < NUMBERS; i++) {
         const json_t *value = ps_field(body, numbers[i].name);
         if (i == LOGPROBS && (json_is_false(value) || request->endpoint == PS_CHAT_COMPLETIONS))
             value = NULL; /* a chat's is a flag */
-        if (!value && !(i == REPEAT_PENALTY && ps_field(body, "repetition_penalty")))
+        if (!value && takes_default(i, body, chain))
             value = ps_field(request->model->defaults, numbers[i].name);
         values[i] = value ? json_number_value(value) : numbers[i].usual;
         if (value && (!(numbers[i].is_whole ? ps_field_is_whole(value) : json_is_number(value)) ||
@@ -89,22 +128,6 @@ static ps_status read_seed(ps_settings *settings, const json_t *value, ps_refusa
     return PS_OK;
 }
 
-/* llama.cpp's chain, as a list of names or a string of them. */
-static ps_status check_samplers(const ps_task *task, const json_t *value, ps_refusal *why)
-{
-    if (!json_array_size(value) && !json_string_length(value))
-        return PS_OK;
-    char *chain = json_dumps(value, JSON_ENCODE_ANY);
-    if (!chain)
-        return ps_fail_memory(&why->error, "samplers");
-    const bool follows = ps_sampler_follows(&task->sampling, chain);
-    free(chain);
-    return follows ? PS_OK
-                   : ps_refuse(why, "samplers", "unsupported_parameter",
-                               "samplers must list those that are on in this order: penalties, "
-                               "top_k, top_p, min_p, temperature");
-}
-
 static ps_status read_cache_use(ps_settings *settings, const ps_api_model *model,
                                 const json_t *body, ps_refusal *why)
 {
@@ -125,9 +148,27 @@ static uint32_t count_of(double value)
     return (uint32_t)PS_MIN(PS_MAX(value, 0), UINT32_MAX);
 }
 
+static bool turns_on(const json_t *body, number i)
+{
+    const json_t *value = ps_field(body, numbers[i].name);
+    return value && json_number_value(value) != numbers[i].usual;
+}
+
+/* Whether OpenAI's two penalties take the repeat penalty's window, as in llama.cpp. Only whoever
+ * sets them can ask for that: a default never changes what a request's own fields mean. */
+static bool shares_window(const json_t *body, const json_t *defaults)
+{
+    if (turns_on(body, REPEAT_LAST_N) || turns_on(body, REPEAT_PENALTY) ||
+        turns_on(body, REPETITION_PENALTY))
+        return true;
+    return json_is_true(ps_field(defaults, "penalties_share_window")) &&
+           !turns_on(body, PRESENCE_PENALTY) && !turns_on(body, FREQUENCY_PENALTY);
+}
+
 /* OpenAI's two penalties see all that was generated. llama.cpp's repeat_penalty sees the last 64
  * tokens, and vLLM's repetition_penalty all of them; both include the prompt's. */
-static ps_status set_penalties(ps_task *task, const double values[NUMBERS], ps_refusal *why)
+static ps_status set_penalties(ps_task *task, const double values[NUMBERS], bool is_shared,
+                               ps_refusal *why)
 {
     const double repeat = values[REPEAT_PENALTY];
     const double repetition = values[REPETITION_PENALTY];
@@ -138,9 +179,10 @@ static ps_status set_penalties(ps_task *task, const double values[NUMBERS], ps_r
     sampling->repeat_penalty = (float)(repeat != 1 ? repeat : repetition);
     sampling->presence_penalty = (float)values[PRESENCE_PENALTY];
     sampling->frequency_penalty = (float)values[FREQUENCY_PENALTY];
-    if (sampling->repeat_penalty == 1 && !sampling->presence_penalty &&
-        !sampling->frequency_penalty)
+    if (!ps_sampler_penalises(sampling))
         return PS_OK;
+    if (!is_shared && (sampling->presence_penalty || sampling->frequency_penalty))
+        sampling->output_last_n = UINT32_MAX;
 
     const bool has_window = values[REPEAT_LAST_N] >= numbers[REPEAT_LAST_N].least;
     const double window = has_window    ? values[REPEAT_LAST_N]
@@ -236,7 +278,9 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
                            ps_refusal *why)
 {
     double values[NUMBERS];
-    PS_TRY(read_numbers(values, request, body, why));
+    ps_sampler_chain chain;
+    PS_TRY(read_chain(&chain, ps_field(body, "samplers"), why));
+    PS_TRY(read_numbers(values, request, body, &chain, why));
     request->n_each = count_of(values[N]);
     ps_task *task = &settings->task;
     *task = (ps_task){
@@ -249,9 +293,12 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
         .n_top =
             PS_MIN(count_of(fmax(values[LOGPROBS], values[TOP_LOGPROBS])), request->model->n_vocab),
     };
-    PS_TRY(set_penalties(task, values, why));
+    PS_TRY(set_penalties(task, values, shares_window(body, request->model->defaults), why));
     PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
-    PS_TRY(check_samplers(task, ps_field(body, "samplers"), why));
+    if (!ps_sampler_follows(&task->sampling, chain))
+        return ps_refuse(why, "samplers", "unsupported_parameter",
+                         "samplers must list all those that are on, in this order: penalties, "
+                         "top_k, top_p, min_p, temperature (in letters, ekpmt)");
     PS_TRY(read_cache_use(settings, request->model, body, why));
     PS_TRY(read_flags(task, request, body, why));
     PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));

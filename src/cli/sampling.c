@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "cli/words.h"
+#include "text/chain.h"
 
 #define KEY(name) "general.sampling." name
 #define OPTION(field) offsetof(ps_options, field)
@@ -55,7 +56,7 @@ static ps_status refuse_lacking(const ps_sampler_params *params, const ps_option
     const char *chain = "";
     if (!is_overruled(options, "--sampler-seq"))
         PS_TRY(ps_gguf_get_string(gguf, KEY("sequence"), &chain, err));
-    if (*chain && !ps_sampler_follows(params, chain))
+    if (*chain && !ps_sampler_follows(params, ps_sampler_chain_of_names(chain)))
         return ps_fail(err, PS_UNSUPPORTED,
                        "%s sets " KEY("sequence") ", and the samplers' order is fixed; give "
                                                   "--sampler-seq " PS_SAMPLER_ORDER " to accept it",
@@ -92,12 +93,18 @@ ps_status ps_sampling_fields(json_t **fields, const ps_options *options, const p
     PS_TRY(ps_sampling_settle(&s, options, gguf, err));
     const bool has_window =
         ps_options_has(options, OPTION(repeat_last_n)) || ps_gguf_find(gguf, KEY("penalty_last_n"));
+    /* Options that are given together share a window, as they do in `run`. */
+    const ps_sampler_params *given = &options->sampling;
+    const bool shares_window =
+        (given->presence_penalty != 0 || given->frequency_penalty != 0) &&
+        (given->repeat_penalty != 1 || ps_options_has(options, OPTION(repeat_last_n)));
     *fields = json_pack(
-        "{sf sI sf sf sf sf so* so* so*}", "temperature", (double)s.temperature, "top_k",
+        "{sf sI sf sf sf sf so* so* so* so*}", "temperature", (double)s.temperature, "top_k",
         (json_int_t)s.top_k, "top_p", (double)s.top_p, "min_p", (double)s.min_p, "presence_penalty",
         (double)s.presence_penalty, "frequency_penalty", (double)s.frequency_penalty, "max_tokens",
         options->n_predict < 0 ? NULL : json_integer(options->n_predict), "repeat_penalty",
         s.repeat_penalty == 1 ? NULL : json_real(s.repeat_penalty), "repeat_last_n",
-        has_window ? json_integer((int32_t)s.repeat_last_n) : NULL);
+        has_window ? json_integer((int32_t)s.repeat_last_n) : NULL, "penalties_share_window",
+        shares_window ? json_true() : NULL);
     return *fields ? PS_OK : ps_fail_memory(err, "the defaults");
 }

@@ -37,6 +37,7 @@ static ps_status prepare_sampler(ps_flight *flight, const ps_commons *commons, p
     const ps_task *task = flight->task;
     ps_sampler_params params = task->sampling;
     params.repeat_last_n = PS_MIN(params.repeat_last_n, flight->max_length);
+    params.output_last_n = PS_MIN(params.output_last_n, flight->max_length);
     PS_TRY(ps_sampler_create(&flight->sampler, commons->room, &params, err));
     for (size_t i = 0; i < task->n_biases; i++)
         PS_TRY(
@@ -46,6 +47,7 @@ static ps_status prepare_sampler(ps_flight *flight, const ps_commons *commons, p
     for (uint32_t i = 0; task->penalises_prompt && i < task->n_prompt; i++)
         if ((uint32_t)task->prompt[i] < commons->n_vocab)
             ps_sampler_accept(flight->sampler, (uint32_t)task->prompt[i]);
+    ps_sampler_end_prompt(flight->sampler);
     return PS_OK;
 }
 

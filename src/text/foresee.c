@@ -13,11 +13,12 @@ static uint32_t adjust(const ps_sampler *sampler, const ps_score *score, const i
         const uint32_t token = (uint32_t)score->top[i].token;
         if (token >= room->n_vocab)
             continue;
-        uint32_t count = room->counts[token];
-        for (uint32_t back = 0; back < PS_MIN(n_path, sampler->params.repeat_last_n); back++)
-            count += path[n_path - 1 - back] == (int32_t)token;
-        float logit = score->top[i].logit + room->biases[token];
-        logit = count ? ps_sampler_penalise(&sampler->params, logit, count) : logit;
+        tally seen = room->counts[token];
+        for (uint32_t age = 0; age < n_path; age++)
+            if (path[n_path - 1 - age] == (int32_t)token)
+                ps_sampler_count(&sampler->params, &seen, age, true);
+        const float logit =
+            ps_sampler_penalise(&sampler->params, score->top[i].logit + room->biases[token], seen);
         if (!isfinite(logit))
             continue;
         uint32_t place = n++;

@@ -23,8 +23,7 @@ enum { MAX_REPEAT_LAST_N = 1 << 24 };
 
 size_t ps_sampler_room_bytes(uint32_t n_vocab)
 {
-    return sizeof(ps_sampler_room) +
-           n_vocab * (sizeof(candidate) + sizeof(uint32_t) + sizeof(float));
+    return sizeof(ps_sampler_room) + n_vocab * (sizeof(candidate) + sizeof(tally) + sizeof(float));
 }
 
 ps_status ps_sampler_room_create(ps_sampler_room **out, uint32_t n_vocab, ps_error *err)
@@ -34,7 +33,7 @@ ps_status ps_sampler_room_create(ps_sampler_room **out, uint32_t n_vocab, ps_err
     if (!room)
         return ps_fail_memory(err, "the sampler");
     room->n_vocab = n_vocab;
-    room->counts = (uint32_t *)(room->candidates + n_vocab);
+    room->counts = (tally *)(room->candidates + n_vocab);
     room->biases = (float *)(room->counts + n_vocab);
     return PS_OK;
 }
@@ -66,41 +65,18 @@ ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err)
     return PS_OK;
 }
 
-static bool penalises(const ps_sampler_params *params)
-{
-    return params->repeat_penalty != 1 || params->presence_penalty != 0 ||
-           params->frequency_penalty != 0;
-}
-
-bool ps_sampler_follows(const ps_sampler_params *params, const char *chain)
-{
-    const struct {
-        const char *name, *other_name;
-        bool is_on;
-    } steps[] = {
-        {"penalties", "penalties", penalises(params)}, {"top_k", "top-k", params->top_k},
-        {"top_p", "top-p", params->top_p < 1},         {"min_p", "min-p", params->min_p > 0},
-        {"temp", "temp", params->temperature != 1},
-    };
-    for (size_t i = 0; chain && i < PS_COUNT(steps); i++) {
-        const char *at = strstr(chain, steps[i].name);
-        if (steps[i].is_on)
-            chain = at ? at : strstr(chain, steps[i].other_name);
-    }
-    return chain;
-}
-
 ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
                             const ps_sampler_params *params, ps_error *err)
 {
     *out = NULL;
     PS_TRY(ps_sampler_check(params, err));
-    const uint32_t window = penalises(params) ? params->repeat_last_n : 0;
+    const uint32_t window =
+        ps_sampler_penalises(params) ? PS_MAX(params->repeat_last_n, params->output_last_n) : 0;
     ps_sampler *sampler = *out = calloc(1, sizeof *sampler + window * sizeof *sampler->recent);
     if (!sampler)
         return ps_fail_memory(err, "the sampler");
     sampler->params = *params;
-    sampler->params.repeat_last_n = window;
+    sampler->window = window;
     sampler->random.state = params->seed;
     sampler->room = room;
     return PS_OK;
@@ -132,8 +108,13 @@ ps_status ps_sampler_bias(ps_sampler *sampler, uint32_t token, float bias, ps_er
 void ps_sampler_accept(ps_sampler *sampler, uint32_t token)
 {
     assert(token < sampler->room->n_vocab);
-    if (sampler->params.repeat_last_n)
-        sampler->recent[sampler->n_accepted++ % sampler->params.repeat_last_n] = token;
+    if (sampler->window)
+        sampler->recent[sampler->n_accepted++ % sampler->window] = token;
+}
+
+void ps_sampler_end_prompt(ps_sampler *sampler)
+{
+    sampler->n_prompt = sampler->n_accepted;
 }
 
 void ps_sampler_furnish(const ps_sampler *sampler, bool wipes)
@@ -143,8 +124,14 @@ void ps_sampler_furnish(const ps_sampler *sampler, bool wipes)
         const ps_bias *bias = &sampler->biases[i];
         room->biases[bias->token] = wipes ? 0 : room->biases[bias->token] + bias->amount;
     }
-    for (size_t i = 0; i < PS_MIN(sampler->n_accepted, sampler->params.repeat_last_n); i++)
-        room->counts[sampler->recent[i]] = wipes ? 0 : room->counts[sampler->recent[i]] + 1;
+    for (size_t age = 0; age < PS_MIN(sampler->n_accepted, sampler->window); age++) {
+        const uint64_t at = sampler->n_accepted - 1 - age;
+        tally *seen = &room->counts[sampler->recent[at % sampler->window]];
+        if (wipes)
+            *seen = (tally){0};
+        else
+            ps_sampler_count(&sampler->params, seen, age, at >= sampler->n_prompt);
+    }
 }
 
 /* A total order, so that every cut keeps the same tokens however they are arranged. */
@@ -214,12 +201,12 @@ static size_t keep_top_p(candidate *list, size_t n, float top, float p)
     return begin;
 }
 
-float ps_sampler_penalise(const ps_sampler_params *params, float logit, uint32_t count)
+float ps_sampler_penalise(const ps_sampler_params *params, float logit, tally seen)
 {
-    const double scaled =
-        logit > 0 ? (double)logit / params->repeat_penalty : (double)logit * params->repeat_penalty;
-    const double lowered =
-        scaled - (double)count * params->frequency_penalty - params->presence_penalty;
+    const double repeat = seen.is_recent ? params->repeat_penalty : 1;
+    const double scaled = logit > 0 ? logit / repeat : logit * repeat;
+    const double lowered = scaled - (double)seen.count * params->frequency_penalty -
+                           (seen.count ? params->presence_penalty : 0);
     return (float)PS_MIN(lowered, FLT_MAX);
 }
 
@@ -240,7 +227,7 @@ static ps_status gather(ps_sampler *sampler, size_t *n_out, const float *logits,
                            "the model computed %s for token %u; its weights may be damaged, so "
                            "download it again or try another quant",
                            isnan(logits[token]) ? "NaN" : "infinity", token);
-        if (room->counts[token])
+        if (room->counts[token].count || room->counts[token].is_recent)
             logit = ps_sampler_penalise(&sampler->params, logit, room->counts[token]);
         if (logit <= bar)
             continue;

@@ -22,6 +22,9 @@ typedef struct {
     float presence_penalty;  /* 0: off */
     float frequency_penalty; /* 0: off */
     uint64_t seed;
+    /* Unless this is 0, the presence and frequency penalties have a window of their own: this many
+     * tokens, and none of the prompt's. */
+    uint32_t output_last_n;
 } ps_sampler_params;
 
 /* Added to a token's logit. -INFINITY bans the token. */
@@ -45,9 +48,11 @@ typedef struct ps_sampler ps_sampler;
 /* PS_USAGE for a value out of range. Create checks too; this is for before a model is loaded. */
 ps_status ps_sampler_check(const ps_sampler_params *params, ps_error *err);
 
-/* Whether llama.cpp's chain of samplers, such as "top_k;temperature", would pick as these steps do:
- * those that are on are all in it, and in this order. */
-bool ps_sampler_follows(const ps_sampler_params *params, const char *chain);
+static inline bool ps_sampler_penalises(const ps_sampler_params *params)
+{
+    return params->repeat_penalty != 1 || params->presence_penalty != 0 ||
+           params->frequency_penalty != 0;
+}
 
 ps_status ps_sampler_create(ps_sampler **out, ps_sampler_room *room,
                             const ps_sampler_params *params, ps_error *err);
@@ -58,6 +63,9 @@ ps_status ps_sampler_bias(ps_sampler *sampler, uint32_t token, float bias, ps_er
 
 /* Records a token (below n_vocab) for the penalties: each of the prompt's, and each one picked. */
 void ps_sampler_accept(ps_sampler *sampler, uint32_t token);
+
+/* Marks the tokens accepted so far as the prompt's. */
+void ps_sampler_end_prompt(ps_sampler *sampler);
 
 /* logits: [n_vocab]. Does not accept the token. Fails on NaN or +infinity, or if all are banned. */
 ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *logits, ps_error *err);

@@ -123,6 +123,74 @@ static void test_what_the_penalties_see(void **state)
     }
 }
 
+static void test_defaults_leave_openais_penalties_their_meaning(void **state)
+{
+    (void)state;
+    static const char *const shared =
+        "{'presence_penalty': 1, 'repeat_last_n': 5, 'penalties_share_window': true}";
+    const struct {
+        const char *defaults, *fields;
+        uint32_t window;
+        bool counts_output;
+    } cases[] = {
+        {"{'repeat_penalty': 1.5}", "'frequency_penalty': 1", 64, true},
+        {"{'repeat_last_n': 5}", "'presence_penalty': 1", 5, true},
+        {"{'repeat_penalty': 1.5, 'presence_penalty': 1}", "'n': 1", 64, true},
+        {"{'repeat_penalty': 1.5}", "'frequency_penalty': 1, 'repeat_last_n': 7", 7, false},
+        {"{'repeat_last_n': 5}", "'repetition_penalty': 1.5", 82, false},
+        {shared, "'presence_penalty': null", 5, false},
+        {shared, "'presence_penalty': 2", 5, true},
+    };
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        char body[160];
+        snprintf(body, sizeof body, "{'prompt': [1, 5], 'max_tokens': 80, %s}", cases[i].fields);
+        json_t *defaults = rig_json(cases[i].defaults);
+        model.defaults = defaults;
+        const ps_task *task = parse(body);
+        model.defaults = NULL;
+        json_decref(defaults);
+        assert_int_equal(task->sampling.repeat_last_n, cases[i].window);
+        assert_int_equal(task->sampling.output_last_n, cases[i].counts_output ? UINT32_MAX : 0);
+    }
+}
+
+static void test_chains_of_samplers(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *chain;
+        double temperature;
+        bool is_followed;
+    } cases[] = {
+        {"'edskypmxt'", 0.5, true},
+        {"'kpt'", 0.5, true},
+        {"'top_k;top_p;temp'", 0.5, true},
+        {"['TopK', 'nucleus', 'Temperature']", 0.5, true},
+        {"'tpk'", 0, true},
+        {"'tkp'", 0.5, false},
+        {"'pkt'", 0.5, false},
+        {"'pt'", 0.5, false},
+        {"['top_k', 'top_p', 'dynatemp']", 0.5, false},
+    };
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        char body[160];
+        snprintf(body, sizeof body,
+                 "{'prompt': 'a', 'top_k': 3, 'top_p': 0.5, 'temperature': %g, 'samplers': %s}",
+                 cases[i].temperature, cases[i].chain);
+        if (cases[i].is_followed)
+            assert_int_equal(parse(body)->sampling.top_k, 3);
+        else
+            assert_refused(rig_json(body), "samplers", "in this order");
+    }
+    json_t *defaults = rig_json("{'top_k': 3, 'top_p': 0.5, 'repeat_penalty': 1.5}");
+    model.defaults = defaults;
+    const ps_sampler_params *s =
+        &parse("{'prompt': 'a', 'temperature': 0.5, 'samplers': 'tk'}")->sampling;
+    model.defaults = NULL;
+    json_decref(defaults);
+    assert_true(s->top_k == 3 && s->top_p == 1 && s->repeat_penalty == 1);
+}
+
 static void test_seeds(void **state)
 {
     (void)state;
@@ -327,6 +395,8 @@ int main(void)
         cmocka_unit_test(test_prompts),
         cmocka_unit_test(test_settings),
         cmocka_unit_test(test_what_the_penalties_see),
+        cmocka_unit_test(test_defaults_leave_openais_penalties_their_meaning),
+        cmocka_unit_test(test_chains_of_samplers),
         cmocka_unit_test(test_seeds),
         cmocka_unit_test(test_refusals_name_the_field),
         cmocka_unit_test(test_every_foreign_field_is_obeyed_or_refused),

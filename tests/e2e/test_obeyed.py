@@ -56,6 +56,31 @@ def streamed_arguments(events):
     ]
 
 
+def test_a_files_repeat_penalty_leaves_the_frequency_penalty_alone(penstock, make_model):
+    body = {"prompt": "the quick brown fox", "max_tokens": 150, "ignore_eos": True, "logprobs": 0}
+    body |= {"temperature": 0, "frequency_penalty": 2}
+    slight = {"general.sampling.penalty_repeat": 1.000001}
+    with serving(penstock, make_model(replace(SPEC, metadata=slight)), "-t", 1) as server:
+        by_default, switched_off, shared = (
+            server.request(COMPLETIONS, body | more).json["choices"][0]["logprobs"]["tokens"]
+            for more in ({}, {"repeat_penalty": 1}, {"repeat_last_n": 64})
+        )
+    assert by_default == switched_off != shared
+
+
+def test_offsets_count_the_characters_of_an_echo_that_nfc_changes(penstock, make_model):
+    prompt = "cafe\u0301 is \u212b \u1112\u1161\u11ab x\u0301\u0323 \u0958 caf\u00e9 q\u0301 end"
+    body = {"prompt": prompt, "max_tokens": 0, "echo": True, "logprobs": 0}
+    model = make_model(replace(SPEC, metadata={"tokenizer.ggml.normalizer.nfc": True}))
+    with serving(penstock, model, "-t", 1) as server:
+        choice = server.request(COMPLETIONS, body).json["choices"][0]
+    tokens, offsets = (choice["logprobs"][key] for key in ("tokens", "text_offset"))
+    assert choice["text"] == prompt and "bytes:\\xc3" in tokens
+    spaces = [at for token, at in zip(tokens, offsets, strict=True) if token[0] == " " and at]
+    assert spaces == [at for at, character in enumerate(prompt) if character == " "]
+    assert offsets == sorted(offsets) and prompt.index("q") + 1 in offsets
+
+
 def test_a_strict_call_keeps_to_its_schema(scripted):
     for body in (offering(enum=["övre", "lower"]), offering(strict=False, type="integer")):
         assert len(scripted.ask(CHAT, body)["choices"][0]["message"]["tool_calls"]) == 2

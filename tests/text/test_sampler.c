@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "text/sampler.h"
 
-enum { MAX_VOCAB = 200 };
+enum { MAX_VOCAB = 200, N_PROMPT = 12 };
 static const ps_sampler_params unfiltered = {.temperature = 1, .top_p = 1, .repeat_penalty = 1};
 
 /* One for each size, which all the tests' samplers share. */
@@ -64,10 +64,13 @@ static void naive_chances(double *chances, const float *logits, uint32_t n_vocab
         double logit = logits[token], count = 0;
         for (uint32_t age = 0; age < PS_MIN(n_history, params->repeat_last_n); age++)
             count += history[n_history - 1 - age] == token;
-        if (count > 0) {
+        if (count > 0)
             logit *= logit > 0 ? 1 / params->repeat_penalty : params->repeat_penalty;
+        count = params->output_last_n ? 0 : count;
+        for (uint32_t age = 0; age < PS_MIN(n_history - N_PROMPT, params->output_last_n); age++)
+            count += history[n_history - 1 - age] == token;
+        if (count > 0)
             logit -= count * params->frequency_penalty + params->presence_penalty;
-        }
         list[token] = (ranked){logit, token};
         chances[token] = 0;
     }
@@ -105,12 +108,15 @@ static void check_random_case(uint64_t seed)
     params.repeat_penalty = (float)(1U << ps_random_below(&random, 3)) / 2;
     params.presence_penalty = (float)ps_random_below(&random, 4) / 4 - 0.25F;
     params.frequency_penalty = (float)ps_random_below(&random, 4) / 8 - 0.125F;
+    params.output_last_n = seed % 5 < 2 ? 1 + (uint32_t)seed % N_HISTORY : 0;
 
     ps_sampler *sampler = create(n_vocab, params);
     uint32_t history[N_HISTORY], counts[MAX_VOCAB] = {0};
     for (size_t i = 0; i < N_HISTORY; i++) {
         history[i] = ps_random_below(&random, n_vocab);
         ps_sampler_accept(sampler, history[i]);
+        if (i + 1 == N_PROMPT)
+            ps_sampler_end_prompt(sampler);
     }
     for (size_t i = 0; i < N_PICKS; i++)
         counts[pick(sampler, logits)]++;
