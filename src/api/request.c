@@ -11,7 +11,7 @@
 #include "base/size.h"
 
 /* Generous figures. A token has its id, and in a stream a step; both lie in lists that double. */
-enum { REQUEST_BYTES = 64 << 10, CHOICE_BYTES = 4096, TOKEN_BYTES = 40 };
+enum { PRINTING_BYTES = 64 << 10, CHOICE_BYTES = 4096, TOKEN_BYTES = 40 };
 /* Its text is kept, parsed as a reply, made JSON and printed. */
 enum { USUAL_TOKEN_BYTES = 8, TEXT_COPIES = 8 };
 /* And for a log-probability in jansson and as text, where a chat's has a list of its bytes. */
@@ -155,16 +155,23 @@ static size_t listing_bytes(const ps_request *request, size_t n_tokens)
     return task->scores_output * n_tokens * (task->n_top + 3) * logprob_bytes[request->endpoint];
 }
 
+static size_t longest_echo(const ps_request *request)
+{
+    size_t n_echoed = 0;
+    for (uint32_t i = 0; request->echoes && i < request->n_tasks; i++)
+        n_echoed = PS_MAX(n_echoed, request->tasks[i].n_prompt);
+    return n_echoed;
+}
+
 size_t ps_request_memory_bytes(const ps_request *request)
 {
-    size_t bytes = REQUEST_BYTES, n_echoed = 0;
+    const size_t n_echoed = longest_echo(request);
+    size_t bytes = sizeof *request + PRINTING_BYTES;
     for (uint32_t i = 0; i < request->n_prompts; i++)
         bytes += request->prompts[i].tokens.capacity * sizeof(int32_t);
-    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
+    for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         bytes += CHOICE_BYTES + task->n_biases * sizeof(ps_bias) +
                  task->n_scored * sizeof(ps_token_score);
-        n_echoed = PS_MAX(n_echoed, request->echoes ? task->n_prompt : 0);
-    }
     return bytes + n_echoed * USUAL_TOKEN_BYTES * TEXT_COPIES + listing_bytes(request, n_echoed);
 }
 
@@ -177,12 +184,23 @@ size_t ps_request_growth_bytes(const ps_request *request, ps_generated generated
            listing_bytes(request, generated.n_longest);
 }
 
-size_t ps_request_most_growth_bytes(const ps_request *request)
+static ps_generated most_of_all(const ps_request *request)
 {
     ps_generated most = {0};
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
         most.n_tokens += most_generated(request, task);
         most.n_longest = PS_MAX(most.n_longest, most_generated(request, task));
     }
-    return ps_request_growth_bytes(request, most);
+    return most;
+}
+
+size_t ps_request_most_growth_bytes(const ps_request *request)
+{
+    return ps_request_growth_bytes(request, most_of_all(request));
+}
+
+size_t ps_request_printing_bytes(const ps_request *request)
+{
+    return PRINTING_BYTES + listing_bytes(request, longest_echo(request)) +
+           listing_bytes(request, most_of_all(request).n_longest);
 }

@@ -94,3 +94,5 @@ typedef struct {
 size_t ps_request_growth_bytes(const ps_request *request, ps_generated generated);
 /* If no choice ends early, and tokens are of a usual length. */
 size_t ps_request_most_growth_bytes(const ps_request *request);
+/* Of the memory and the most growth together, the part that is needed only while it is printed. */
+size_t ps_request_printing_bytes(const ps_request *request);

@@ -120,7 +120,7 @@ static ps_status add_demand(void *context, const ps_request *request, ps_refusal
 
     const size_t bytes = most_bytes(request);
     j->largest_bytes = PS_MAX(j->largest_bytes, bytes);
-    j->total_bytes += bytes;
+    j->total_bytes += bytes - ps_request_printing_bytes(request); /* one is printed at a time */
     return PS_OK;
 }
 

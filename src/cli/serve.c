@@ -18,9 +18,9 @@ enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
 enum { UNASKED_STATE_SHARE = 6, UNASKED_KV_SHARE = 3 };
 
 /* Requests get one part in this many of the RAM budget, but enough to score a prompt that fills the
- * context. */
+ * context, and for a short request in each of the sequences. */
 enum { REQUEST_SHARE = 32, MOST_REQUEST_BYTES = 1 << 30 };
-enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536 };
+enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536, SHORT_REQUEST_BYTES = 96 << 10 };
 
 typedef struct {
     ps_session session;
@@ -141,9 +141,11 @@ static ps_workload kept_responsive(ps_session *session, ps_workload workload, si
 
 static size_t least_request_bytes(const ps_options *options, uint32_t context)
 {
-    return options->request_memory != PS_UNSET
-               ? options->request_memory
-               : LEAST_REQUEST_BYTES + (size_t)REQUEST_BYTES_EACH * context;
+    if (options->request_memory != PS_UNSET)
+        return options->request_memory;
+    const size_t n_sequences = options->n_parallel ? options->n_parallel : USUAL_SEQUENCES;
+    return PS_MAX(LEAST_REQUEST_BYTES, n_sequences * SHORT_REQUEST_BYTES) +
+           (size_t)REQUEST_BYTES_EACH * context;
 }
 
 /* What the RAM budget suggests, halved for as long as the model would not fit beside it, or would

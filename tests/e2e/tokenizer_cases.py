@@ -75,7 +75,5 @@ CHECKPOINTS = {
     "Metaspace never": lambda: with_metaspace("never"),
     "single_word": lambda: with_flags("llama3", single_word="<tool>"),
     "stripping, byte-level": lambda: with_flags("llama3", lstrip="<tool>", rstrip="<tool>"),
-    "stripping, SentencePiece": lambda: with_flags(
-        "mistral", lstrip="<tool>", rstrip="<|end|>"
-    ),
+    "stripping, SentencePiece": lambda: with_flags("mistral", lstrip="<tool>", rstrip="<|end|>"),
 }
