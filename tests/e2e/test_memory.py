@@ -39,7 +39,9 @@ def ram_in_row(log, row):
     ids=["dense", "old kernel", "mixture"],
 )
 def test_a_server_that_is_ready_has_its_ram(penstock, make_model, spec, env):
-    with serving(penstock, make_model(spec), "-c", CONTEXT, "-np", 1, env=env) as server:
+    # The table has three digits. A share of all RAM for requests would round the rest away.
+    flags = ("-c", CONTEXT, "-np", 1, "--request-memory", "16M")
+    with serving(penstock, make_model(spec), *flags, env=env) as server:
         resident, log = resident_bytes(server.process), server.log
     assert ram_in_row(log, "KV") >= KV_BYTES
     total = ram_in_row(log, "total")
