@@ -97,7 +97,7 @@ static void check_size(const first_start *start, uint32_t n_rows, uint32_t n_out
     placement_create(&w->placement, w->device, &w->trial, false);
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
         const ps_quant *quant = ps_quant_find(type);
-        if (quant && quant->decode_block && quant->block_values > 1)
+        if (quant && quant->decode_block && ps_is_quantised(type))
             check_type(w, &start->subjects, type);
     }
     first_start_take(w->device, PS_PLAIN);
@@ -110,8 +110,7 @@ static void check_size(const first_start *start, uint32_t n_rows, uint32_t n_out
 
 void check_large_matmuls(const first_start *start)
 {
-    const bool has_fused =
-        start->subjects.steps[PS_PATH_MMA] || start->subjects.steps[PS_PATH_DP4A];
+    const bool has_fused = ps_paths_have_fused_matmul(&start->subjects);
     for (size_t i = 0; has_fused && i < PS_COUNT(sizes); i++)
         check_size(start, sizes[i].n_rows, sizes[i].n_out);
 }

@@ -8,17 +8,12 @@
 #include "kernels/check/cases.h"
 #include "kernels/check/weights.h"
 
-static bool is_quantised(ps_type type)
-{
-    return ps_quant_find(type)->block_values > 1;
-}
-
 /* A share of (length of the weights' row) x (largest input). Rounding errors are independent, so
  * their sum has a spread of that length times the spread of one. */
 static float tolerance(const trial *t, ps_type type, matmul_input input)
 {
     /* int8 inputs move by up to 1/254 of the largest: a spread of 1/440. Allow six of those. */
-    if (is_quantised(type) && input != X_EXACT && input != X_EXTREME)
+    if (ps_is_quantised(type) && input != X_EXACT && input != X_EXTREME)
         return 6.0F / 440;
     /* Tensor cores round both operands to the 11 bits of f16, or the 8 of bf16. */
     if (!t->device->is_host)

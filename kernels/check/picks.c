@@ -21,14 +21,14 @@ static void note(survey *s, trait kind, uint32_t value)
 
 static bool applies(const survey *s, uint32_t n_rows)
 {
-    return n_rows && ps_path_info_of(s->path)->steps >> ps_row_step(n_rows) & 1;
+    return n_rows && ps_path_can_run(s->path, n_rows);
 }
 
 static void survey_products(survey *s, const product_shape *products, uint32_t n_rows,
                             matmul_input input, bool is_grouped)
 {
     for (const product_shape *p = products; p < products + PS_MAX_PRODUCTS && p->n_out; p++) {
-        if (!applies(s, n_rows) || ps_quant_find(p->type)->block_values == 1)
+        if (!applies(s, n_rows) || !ps_is_quantised(p->type))
             continue;
         note(s, is_grouped ? GROUPED_TYPE : TYPE, 2 * p->type + (n_rows > PS_MATVEC_ROWS));
         note(s, is_grouped ? GROUPED_STEP : STEP, ps_row_step(n_rows));

@@ -90,11 +90,6 @@ static void multiply_panels(const void *job, uint32_t first, uint32_t end, uint3
     }
 }
 
-static bool is_quantised(ps_type type)
-{
-    return ps_quant_find(type)->block_values > 1;
-}
-
 static panel_run plan_run(const ps_matmul_op *op, const ps_product *product, const x_set *sets,
                           uint32_t first_item)
 {
@@ -104,7 +99,7 @@ static panel_run plan_run(const ps_matmul_op *op, const ps_product *product, con
     return (panel_run){
         .whole = {op, product, sets, product->weights, row_bytes, .n_out = product->n_out},
         .multiply =
-            is_quantised(product->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
+            ps_is_quantised(product->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
         .cost = cost,
         .first_item = first_item,
         .end_item = first_item + cost * (uint32_t)ps_div_up(product->n_out, PANEL),
@@ -122,7 +117,7 @@ static void multiply_parts(const ps_cpu_context *context, const ps_matmul_op *pa
         for (uint32_t i = 0; i < op->n_products; i++) {
             runs[n_runs] = plan_run(op, &op->products[i], sets, n_items);
             n_items = runs[n_runs++].end_item;
-            needs_sets |= is_quantised(op->products[i].type);
+            needs_sets |= ps_is_quantised(op->products[i].type);
         }
     }
     if (needs_sets)

@@ -39,7 +39,7 @@ size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits)
 
 static bool is_quantised(const ps_cuda_job *job)
 {
-    return ps_quant_find(job->product.type)->block_values > 1;
+    return ps_is_quantised(job->product.type);
 }
 
 /* NULL for the matvec kernel. The mean decides, since a tile costs the same however few of its rows

@@ -25,7 +25,6 @@ bool ps_paths_use_blas(const ps_paths *paths, ps_type type, uint32_t n_rows)
     /* F32 weights keep their precision, which tensor cores would not. */
     if (n_rows <= PS_MATVEC_ROWS || type == PS_F32)
         return false;
-    return ps_quant_find(type)->block_values == 1 ||
-           !(ps_path_is_taken(paths, PS_PATH_MMA, n_rows) ||
-             ps_path_is_taken(paths, PS_PATH_DP4A, n_rows));
+    return !ps_is_quantised(type) || !(ps_path_is_taken(paths, PS_PATH_MMA, n_rows) ||
+                                       ps_path_is_taken(paths, PS_PATH_DP4A, n_rows));
 }

@@ -60,6 +60,12 @@ static inline bool ps_path_can_run(ps_path path, uint32_t n_rows)
     return ps_path_info_of(path)->steps >> ps_row_step(n_rows) & 1;
 }
 
+/* At any number of rows. */
+static inline bool ps_paths_have_fused_matmul(const ps_paths *paths)
+{
+    return paths->steps[PS_PATH_MMA] || paths->steps[PS_PATH_DP4A];
+}
+
 /* Whether a GPU gives such a matmul to cuBLAS. Then a result's bits depend on the shape of the
  * whole operation. Otherwise they depend only on its own row of x and its own row of weights. */
 bool ps_paths_use_blas(const ps_paths *paths, ps_type type, uint32_t n_rows);

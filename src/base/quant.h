@@ -59,6 +59,11 @@ static inline bool ps_mix_has_halves(const ps_type_mix *mix)
 /* NULL if unknown. The id comes from a file, and the table has gaps. */
 const ps_quant *ps_quant_find(uint32_t id);
 
+static inline bool ps_is_quantised(ps_type type)
+{
+    return ps_quant_find(type)->block_values > 1;
+}
+
 /* n_values is a whole number of blocks, here and below; one row, for a type with row_bytes. */
 size_t ps_quant_bytes(ps_type type, size_t n_values);
 

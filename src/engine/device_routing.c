@@ -42,7 +42,7 @@ bool ps_device_routing_suits(const ps_device_routing *routing, const ps_paths *p
     bool suits = true;
     for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++) {
         const ps_type type = routing->experts->weights[which].type;
-        suits &= ps_quant_find(type)->block_values > 1 && !ps_paths_use_blas(paths, type, n_rows);
+        suits &= ps_is_quantised(type) && !ps_paths_use_blas(paths, type, n_rows);
         for (uint32_t i = 1; i < routing->gpu->shape->dims[PS_DIM_EXPERTS]; i++)
             suits &= routing->experts[i].weights[which].type == type;
     }

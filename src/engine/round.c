@@ -19,7 +19,7 @@ bool ps_expert_is_quantised(const ps_expert *expert)
 {
     bool is = true;
     for (size_t i = 0; i < PS_EXPERT_WEIGHTS; i++)
-        is &= ps_quant_find(expert->weights[i].type)->block_values > 1;
+        is &= ps_is_quantised(expert->weights[i].type);
     return is;
 }
 

@@ -19,8 +19,7 @@ static ps_type choose_type(const ps_import_tensor *tensor, ps_type quant)
         return quant;
     /* Rounding here reaches the logits undiluted; docs/import.md has the measurements. A table that
      * is already coarser would only grow. */
-    const bool is_coded = ps_quant_find(tensor->source_type)->block_values > 1;
-    return is_coded ? tensor->source_type : PS_Q8_0;
+    return ps_is_quantised(tensor->source_type) ? tensor->source_type : PS_Q8_0;
 }
 
 void ps_import_choose_types(ps_import_tensors *tensors, ps_type quant)

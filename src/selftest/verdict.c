@@ -55,14 +55,9 @@ static bool is_slower(const ps_verdict *verdict, const ps_paths *others, ps_path
     return false;
 }
 
-static bool has_fused_matmul(const ps_paths *paths)
-{
-    return paths->steps[PS_PATH_MMA] || paths->steps[PS_PATH_DP4A];
-}
-
 ps_paths ps_paths_usable(ps_paths paths)
 {
-    if (!has_fused_matmul(&paths))
+    if (!ps_paths_have_fused_matmul(&paths))
         paths.steps[PS_PATH_ROUTING] = 0;
     return paths;
 }
@@ -87,7 +82,7 @@ static ps_timed_op matmul_of(const ps_type_mix *mix)
 {
     uint64_t quantised = 0;
     for (uint32_t type = 0; mix && type < PS_TYPE_LIMIT; type++)
-        if (mix->bytes[type] && ps_quant_find(type)->block_values > 1)
+        if (mix->bytes[type] && ps_is_quantised(type))
             quantised += mix->bytes[type];
     const uint64_t halves = mix ? mix->bytes[PS_F16] + mix->bytes[PS_BF16] : 0;
     if (mix && mix->bytes[PS_F32] > PS_MAX(quantised, halves))
@@ -151,7 +146,7 @@ ps_verdict_text ps_verdict_left_out(const ps_verdict *verdict, const ps_paths *a
         append(&list, "%s%s ", *list.text ? ", " : "", ps_subject_name(path));
         if (faults[finding])
             append(&list, "(%s)", faults[finding]);
-        else if (path == PS_PATH_ROUTING && !has_fused_matmul(&taken))
+        else if (path == PS_PATH_ROUTING && !ps_paths_have_fused_matmul(&taken))
             append(&list, "(it needs a fused matmul)");
         else if (finding == PS_UNJUDGED)
             append(&list, "(not checked)");

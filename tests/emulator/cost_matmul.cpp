@@ -81,7 +81,7 @@ void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_
 COST(matvec, (const ps_cuda_jobs *op), (op))
 {
     add_jobs(work, *op, 1, op->tile_rows);
-    work.unit = ps_quant_find(op->jobs->product.type)->block_values > 1 ? Unit::dp4a : Unit::f32;
+    work.unit = ps_is_quantised(op->jobs->product.type) ? Unit::dp4a : Unit::f32;
 }
 
 /* A warp takes as many rows as the tile has outputs. */

@@ -95,7 +95,7 @@ static void random_shapes_of_every_type(void **state)
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
         const ps_quant *quant = ps_quant_find(type);
         for (size_t i = 0;
-             quant && quant->decode_block && quant->block_values > 1 && i < SHAPES_A_TYPE; i++) {
+             quant && quant->decode_block && ps_is_quantised(type) && i < SHAPES_A_TYPE; i++) {
             const uint32_t n_rows = most_rows[i] - ps_random_below(&random, most_rows[i]) / 2;
             const uint32_t most_blocks = (n_rows > 8 ? 1280 : 4608) / quant->block_values;
             const uint32_t n_in = quant->block_values * (1 + ps_random_below(&random, most_blocks));
