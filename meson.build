@@ -36,7 +36,7 @@ endif
 
 module_folder = get_option('libdir') / 'penstock'
 
-# Each folder declares NAME_dep, and may use only the folders above it.
+# Each folder declares NAME_dep, and may include only from the folders above it: a lint checks that.
 subdir('src/base')
 subdir('kernels/ref')
 subdir('kernels/cpu')
@@ -46,23 +46,23 @@ if nvcc.found()
 endif
 subdir('prefetch')
 subdir('src/model')
-subdir('src/tokenizer')
-subdir('src/import')
-subdir('src/hub')
+subdir('src/text/tokenizer')
 subdir('src/text')
+subdir('src/text/jinja')
+subdir('src/text/chat')
 subdir('src/plan')
 subdir('src/engine')
-subdir('src/draft')
+subdir('src/schedule/speculate')
 subdir('src/schedule')
-subdir('src/jinja')
-subdir('src/chat')
-subdir('src/api')
-subdir('src/batch')
-subdir('src/serve')
-subdir('src/probe')
-subdir('src/selftest')
-subdir('src/forecast')
-subdir('src/page')
+subdir('src/tools/import')
+subdir('src/tools/hub')
+subdir('src/tools/probe')
+subdir('src/runtime/selftest')
+subdir('src/serve/api')
+subdir('src/serve/batch')
+subdir('src/serve/http')
+subdir('src/tools/forecast')
+subdir('src/tools/html')
 subdir('src/cli')
 
 # The program finds its module and its checker from its own folder, so an installation can be moved.

@@ -26,7 +26,7 @@ MOST_GROWTH = 6
 
 def pre_tokenizers() -> list[str]:
     """One name of each."""
-    return re.findall(r'\.names = "([^ "]+)', (ROOT / "src/tokenizer/pre_table.c").read_text())
+    return re.findall(r'\.names = "([^ "]+)', (ROOT / "src/text/tokenizer/pre_table.c").read_text())
 
 
 def vocabularies() -> dict[str, Spec]:

@@ -4,8 +4,8 @@ uring_dep = declare_dependency(dependencies: dependency('liburing'),
 prefetch_libraries = [base_dep, cpu_dep, uring_dep, dependency('hwloc')]
 prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
-    files('commit.c', 'depot.c', 'depot_load.c', 'depot_moves.c', 'feeder.c', 'files.c',
-      'filler.c', 'hop.c', 'image.c', 'milestones.c', 'reader.c', 'ring.c', 'roster.c', 'staging.c',
-      'streamer.c', 'topology.c'),
+    files('commit.c', 'cache/expert_cache.c', 'cache/load.c', 'cache/moves.c', 'stream/upload_stage.c', 'files.c',
+      'stream/disk_stage.c', 'stream/hop.c', 'image.c', 'stream/milestones.c', 'reader.c', 'stream/ring.c', 'cache/lfu.c', 'staging.c',
+      'stream/streamer.c', 'topology.c'),
     dependencies: prefetch_libraries),
   dependencies: prefetch_libraries)

@@ -74,6 +74,24 @@ def clang_tidy(wanted: list[str]) -> list[Outcome]:
     ]
 
 
+def folder_order() -> Outcome:
+    """A file includes only from its own folder and from those above it in meson.build."""
+    folders = re.findall(r"subdir\('(.*)'\)", Path("meson.build").read_text())
+
+    def rank(path: str) -> int:
+        holders = [folder for folder in folders if path.startswith(folder + "/")]
+        return folders.index(max(holders, key=len)) if holders else -1
+
+    wrong = [
+        f"{name} includes {header}, whose folder comes after its own in meson.build"
+        for name in sources("src/*", "kernels/*", "prefetch/*")
+        for header in re.findall(r'^#include "(.*)"', Path(name).read_text(), re.MULTILINE)
+        if max(rank(header), rank("src/" + header)) > rank(name)
+    ]
+    print(*wrong, sep="\n", end="\n" * bool(wrong))
+    return verdict(not wrong, "the order of the folders")
+
+
 def lint(to_tidy: list[str]) -> list[Outcome]:
     c_family = sources("*.c", "*.h", "*.cpp", "*.hpp", "*.cu", "*.cuh")
     commands = {
@@ -88,7 +106,7 @@ def lint(to_tidy: list[str]) -> list[Outcome]:
         if shutil.which(command[0])
         else unavailable(f"{command[0]} is not installed")
         for name, command in commands.items()
-    ] + (clang_tidy(to_tidy) if to_tidy else [])
+    ] + [folder_order(), *(clang_tidy(to_tidy) if to_tidy else [])]
 
 
 def tap_outcomes(program: str, output: str, result: str) -> list[Outcome]:

@@ -14,7 +14,7 @@ void list_cases(case_list *list)
     list_route_cases(list);
     list_kv_cases(list);
     list_move_cases(list);
-    list_score_cases(list);
+    list_logprobs_cases(list);
     list_delta_cases(list);
 }
 

@@ -26,15 +26,15 @@ typedef struct {
 typedef struct {
     uint32_t n_rows, n_in;
     matmul_input input;
-    product_shape products[PS_MAX_PRODUCTS];
+    product_shape matmuls[PS_MAX_MATMULS];
 } matmul_shape;
 
 typedef struct {
     uint32_t n_rows[PS_MAX_PARTS]; /* 0 ends the list */
     uint32_t n_in;
     matmul_input input;
-    product_shape products[PS_MAX_PRODUCTS];
-    product_shape others[PS_MAX_PRODUCTS]; /* if there are any, every second part has these */
+    product_shape matmuls[PS_MAX_MATMULS];
+    product_shape others[PS_MAX_MATMULS]; /* if there are any, every second part has these */
 } grouped_shape;
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
     uint32_t n_before, n_after; /* picks that the operation leaves out */
     uint32_t mean_rows;
     bool has_sources, has_absent;
-    product_shape products[2];
+    product_shape matmuls[2];
 } experts_shape;
 
 typedef struct {
@@ -58,7 +58,7 @@ typedef enum {
 } route_input;
 
 typedef struct {
-    uint32_t n_rows, n_experts, n_used, tile_rows;
+    uint32_t n_rows, n_experts, n_used, ubatch_rows;
     bool renormalises;
     route_input input;
 } route_shape;
@@ -84,7 +84,7 @@ typedef struct {
     uint32_t n_rows, n_tokens, n_top;
     uint32_t n_stretches; /* of n_tokens each, in turn */
     uint32_t n_before;    /* tokens that the reference has scored already, as another device */
-} score_shape;
+} logprobs_shape;
 
 typedef struct {
     uint32_t n;
@@ -95,7 +95,7 @@ typedef struct {
 
 enum { MAX_SEQUENCES = 4 };
 
-typedef enum { KEPT_POOL, PASSING_POOL, BOTH_POOLS, POOL_CHOICES } kv_pools;
+typedef enum { CACHE_POOL, TRANSIENT_POOL, BOTH_POOLS, POOL_CHOICES } kv_pools;
 
 typedef struct {
     uint32_t n_heads, n_kv_heads, head_size;
@@ -104,7 +104,7 @@ typedef struct {
         bool is_tree;
         uint32_t n_shared; /* leading pages that are the first sequence's */
     } sequences[MAX_SEQUENCES];
-    uint32_t n_turns;
+    uint32_t n_rope_pairs;
     ps_rope_style style;
     ps_kv_types types;
     kv_pools pools;
@@ -163,7 +163,7 @@ typedef union {
     kv_shape kv;
     move_shape move;
     gather_shape gather;
-    score_shape score;
+    logprobs_shape logprobs;
 } case_shape;
 
 typedef void build_fn(trial *t, const case_shape *shape);
@@ -204,5 +204,5 @@ void list_row_cases(case_list *list);
 void list_route_cases(case_list *list);
 void list_kv_cases(case_list *list);
 void list_move_cases(case_list *list);
-void list_score_cases(case_list *list);
+void list_logprobs_cases(case_list *list);
 void list_delta_cases(case_list *list);

@@ -9,7 +9,7 @@
 #include "kernels/ref/ref.h"
 
 #define NONE PS_NO_STATE
-#define PASSING(number) ((number) | PS_PASSING_STATE)
+#define TRANSIENT(number) ((number) | PS_TRANSIENT_STATE)
 
 enum { CHUNK_ROWS = 64 /* the most whose g a kernel may sum before it takes differences */ };
 
@@ -50,22 +50,22 @@ static layer add_states(trial *t, const delta_shape *shape, ps_delta_view *view,
         const uint32_t numbers[] = {shape->runs[s].from, shape->runs[s].to, shape->trees[s].state,
                                     shape->paths[s].state};
         for (size_t i = 0; i < PS_COUNT(numbers); i++) {
-            size_t *count = &counts[numbers[i] >= PS_PASSING_STATE];
+            size_t *count = &counts[numbers[i] >= PS_TRANSIENT_STATE];
             if (numbers[i] != NONE)
-                *count = PS_MAX(*count, (size_t)(numbers[i] & ~PS_PASSING_STATE) + 1);
+                *count = PS_MAX(*count, (size_t)(numbers[i] & ~PS_TRANSIENT_STATE) + 1);
         }
     }
     const size_t bytes = PS_DELTA_STATE_FLOATS(shape->layer) * sizeof(float);
     layer l = {t, shape, view};
     l.pools[0] = trial_add(t, "states", &view->states, role, counts[0] * bytes, 16);
     if (counts[1])
-        l.pools[1] = trial_add(t, "passing", &view->passing, role, counts[1] * bytes, 16);
+        l.pools[1] = trial_add(t, "passing", &view->transient, role, counts[1] * bytes, 16);
     return l;
 }
 
 static size_t state_offset(const layer *l, uint32_t number)
 {
-    return (number & ~PS_PASSING_STATE) * PS_DELTA_STATE_FLOATS(l->view->shape);
+    return (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(l->view->shape);
 }
 
 static void fill_state(const layer *l, uint32_t number)
@@ -73,7 +73,7 @@ static void fill_state(const layer *l, uint32_t number)
     if (number == NONE)
         return;
     const ps_delta_shape shape = l->view->shape;
-    float *state = (float *)l->pools[number >= PS_PASSING_STATE]->data + state_offset(l, number);
+    float *state = (float *)l->pools[number >= PS_TRANSIENT_STATE]->data + state_offset(l, number);
     fill(l->trial, state, PS_DELTA_STATE_FLOATS(shape), 1);
     l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(shape) * sizeof(float));
 }
@@ -84,7 +84,7 @@ static void allow_state(const layer *l, uint32_t number)
     if (number == NONE)
         return;
     const ps_delta_shape shape = l->view->shape;
-    allow(l->pools[number >= PS_PASSING_STATE], state_offset(l, number),
+    allow(l->pools[number >= PS_TRANSIENT_STATE], state_offset(l, number),
           PS_DELTA_MATRIX_FLOATS(shape), tolerance(l));
     l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(shape) * sizeof(float));
 }
@@ -311,11 +311,11 @@ static const struct {
 } cases[] = {
     {QUICK, {{1, 1, 16, 2}, .runs = {{1, NONE, 0}}}},
     {QUICK, {{2, 6, 128, 4}, .runs = {{1, 1, 1}}}},
-    {QUICK, {{3, 3, 48, 3}, .runs = {{1, 0, 0}, {1, 1, 3}, {1, 1, NONE}, {1, NONE, PASSING(1)}, {1, PASSING(0), 2}}}},
-    {QUICK, {{1, 2, 64, 4}, .runs = {{2, 0, 0}, {3, NONE, 1}, {1, 2, 2}, {2, 3, PASSING(0)}, {4, 3, 4}}}},
-    {QUICK, {{1, 2, 112, 2}, .runs = {{5, PASSING(1), PASSING(1)}, {7, NONE, NONE}}}},
+    {QUICK, {{3, 3, 48, 3}, .runs = {{1, 0, 0}, {1, 1, 3}, {1, 1, NONE}, {1, NONE, TRANSIENT(1)}, {1, TRANSIENT(0), 2}}}},
+    {QUICK, {{1, 2, 64, 4}, .runs = {{2, 0, 0}, {3, NONE, 1}, {1, 2, 2}, {2, 3, TRANSIENT(0)}, {4, 3, 4}}}},
+    {QUICK, {{1, 2, 112, 2}, .runs = {{5, TRANSIENT(1), TRANSIENT(1)}, {7, NONE, NONE}}}},
     {QUICK, {{2, 4, 32, 4}, .runs = {{15, 0, 0}, {16, NONE, 1}, {17, 2, 3}, {1, 2, 4}, {2, 5, 5}, {9, 2, NONE}}}},
-    {QUICK, {{1, 3, 16, 3}, .runs = {{31, 0, PASSING(0)}, {32, 1, 1}, {33, NONE, NONE}, {64, 0, 2}, {65, NONE, 3}}}},
+    {QUICK, {{1, 3, 16, 3}, .runs = {{31, 0, TRANSIENT(0)}, {32, 1, 1}, {33, NONE, NONE}, {64, 0, 2}, {65, NONE, 3}}}},
     {QUICK, {{1, 2, 128, 4}, .runs = {{67, 0, 0}}}},
     {QUICK, {{1, 1, 80, 4}, .runs = {{35, NONE, 1}}}},
     {QUICK, {{1, 1, 96, 2}, .runs = {{18, 0, 1}}}},
@@ -338,8 +338,8 @@ static const struct {
     {QUICK, {{1, 1, 16, 2}, .trees = {{1, 0}}}},
     {QUICK, {{2, 6, 128, 4}, .trees = {{5, 1}}}},
     {QUICK, {{1, 2, 32, 4}, .trees = {{64, 0, CHAIN}}}},
-    {QUICK, {{1, 3, 48, 3}, .trees = {{70, PASSING(1), BUSH}}}},
-    {QUICK, {{3, 3, 16, 4}, .trees = {{9, 2}, {1, 0, CHAIN, 1}, {17, PASSING(0), BUSH, 2}, {3, 1, CHAIN, 40}}}},
+    {QUICK, {{1, 3, 48, 3}, .trees = {{70, TRANSIENT(1), BUSH}}}},
+    {QUICK, {{3, 3, 16, 4}, .trees = {{9, 2}, {1, 0, CHAIN, 1}, {17, TRANSIENT(0), BUSH, 2}, {3, 1, CHAIN, 40}}}},
     {QUICK, {{1, 1, 112, 2}, .trees = {{19, 0, RANDOM_TREE, 11}}}},
     {QUICK, {{1, 2, 64, 4}, DELTA_FORGETFUL, .trees = {{12, 0, CHAIN, 3}}}},
     {QUICK, {{1, 1, 80, 3}, DELTA_LASTING, .trees = {{33, 0}}}},
@@ -353,7 +353,7 @@ static const struct {
 
     {QUICK, {{1, 1, 16, 2}, .paths = {{1, 0}}}},
     {QUICK, {{2, 6, 128, 4}, .paths = {{5, 1}}}},
-    {QUICK, {{3, 3, 48, 4}, .paths = {{1, 3}, {2, PASSING(1)}, {3, 0}, {4, 1}}}},
+    {QUICK, {{3, 3, 48, 4}, .paths = {{1, 3}, {2, TRANSIENT(1)}, {3, 0}, {4, 1}}}},
     {QUICK, {{1, 2, 80, 3}, DELTA_LASTING, .paths = {{64, 0}, {1, 1}}}},
     {QUICK, {{1, 2, 32, 4}, DELTA_ABRUPT, .paths = {{35, 0}}}},
     {QUICK, {{1, 1, 112, 2}, DELTA_FORGETFUL, .paths = {{9, 0}}}},

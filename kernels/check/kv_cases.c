@@ -29,18 +29,18 @@ static uint32_t count_slots(const kv_shape *shape, size_t sequence)
 void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
                uint32_t n_pages, buffer *pools[2])
 {
-    const uint32_t n_kept = choice == KEPT_POOL ? n_pages : choice == BOTH_POOLS ? n_pages / 2 : 0;
+    const uint32_t n_kept = choice == CACHE_POOL ? n_pages : choice == BOTH_POOLS ? n_pages / 2 : 0;
     for (uint32_t i = 0; i < n_pages; i++) {
         const uint32_t other = ps_random_below(&t->random, i + 1);
         table[i] = table[other];
-        table[other] = i < n_kept ? i : (i - n_kept) | PS_PASSING_PAGE;
+        table[other] = i < n_kept ? i : (i - n_kept) | PS_TRANSIENT_PAGE;
     }
     const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
     if (n_kept > 0)
-        pools[0] = trial_add(t, "kept", &kv->kept, role, n_kept * page_bytes, 256);
+        pools[0] = trial_add(t, "kept", &kv->kv_cache, role, n_kept * page_bytes, 256);
     if (n_kept < n_pages)
         pools[1] =
-            trial_add(t, "passing", &kv->passing, role, (n_pages - n_kept) * page_bytes, 256);
+            trial_add(t, "passing", &kv->transient, role, (n_pages - n_kept) * page_bytes, 256);
 }
 
 /* Sets up plain causal rows. */
@@ -110,7 +110,7 @@ static void build_rope(trial *t, const case_shape *any)
     const kv_shape *shape = &any->kv;
     ps_rope_store_op *op = &t->op.rope_store;
     t->op.kind = PS_OP_ROPE_STORE;
-    *op = (ps_rope_store_op){.n_turns = shape->n_turns, .style = shape->style};
+    *op = (ps_rope_store_op){.n_rope_pairs = shape->n_rope_pairs, .style = shape->style};
     const kv_buffers kv = add_view(t, shape, &op->kv, OUTPUT_F16);
 
     const size_t size = shape->head_size, n_rows = op->kv.n_rows;
@@ -118,12 +118,14 @@ static void build_rope(trial *t, const case_shape *any)
     const buffer *q = trial_add_floats(t, "q", &op->q, OUTPUT_F32, n_q, 16, 1);
     float *k = trial_add_floats(t, "k", &op->k, INPUT, n_k, 16, 1)->data;
     float *v = trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
-    const size_t n_turns = n_rows * op->n_turns;
-    float *turns = trial_add(t, "turns", &op->turns, INPUT, n_turns * 2 * sizeof *turns, 8)->data;
-    for (size_t i = 0; i < n_turns; i++) {
+    const size_t n_rope_pairs = n_rows * op->n_rope_pairs;
+    float *rope_cos_sin =
+        trial_add(t, "turns", &op->rope_cos_sin, INPUT, n_rope_pairs * 2 * sizeof *rope_cos_sin, 8)
+            ->data;
+    for (size_t i = 0; i < n_rope_pairs; i++) {
         const float angle = trial_uniform(t, 4);
-        turns[2 * i] = cosf(angle);
-        turns[2 * i + 1] = sinf(angle);
+        rope_cos_sin[2 * i] = cosf(angle);
+        rope_cos_sin[2 * i + 1] = sinf(angle);
     }
 
     /* Three float32 roundings of values below 2. */

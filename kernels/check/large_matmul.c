@@ -30,13 +30,13 @@ typedef struct {
 static ps_op make_input(const ps_matmul_op *op)
 {
     float *x = (float *)op->x;
-    const float *factors = op->products->bias;
+    const float *factors = op->matmuls->bias;
     const ps_op makers[] = {
         {PS_OP_NORM, .norm = {x, x, factors, .n_rows = op->n_rows, .width = N_IN}},
         {PS_OP_ACTIVATE, .activate = {x, .n = (size_t)op->n_rows * N_IN, .function = PS_SILU}},
         {PS_OP_GATE, .gate = {x, factors, op->n_rows, N_IN, .is_by_row = true}},
     };
-    return makers[op->products->type % PS_COUNT(makers)];
+    return makers[op->matmuls->type % PS_COUNT(makers)];
 }
 
 static void restore(workbench *w, const char *name)
@@ -61,7 +61,7 @@ static const void *run(workbench *w, uint32_t subject)
         ps_op op = w->placement.op;
         op.matmul.n_rows = PS_MIN(step, whole->n_rows - row);
         op.matmul.x += row * N_IN;
-        op.matmul.products[0].y += row * whole->products->y_stride;
+        op.matmul.matmuls[0].y += row * whole->matmuls->y_stride;
         require_ok(w->device->api->run(w->placement.queue, &op, &err));
     }
     return placement_read(&w->placement, trial_find(&w->trial, "y0"));
@@ -70,7 +70,7 @@ static const void *run(workbench *w, uint32_t subject)
 static void check_type(workbench *w, const ps_paths *subjects, ps_type type)
 {
     static const ps_path paths[] = {PS_PATH_MMA, PS_PATH_DP4A};
-    ps_product *product = w->placement.op.matmul.products;
+    ps_matmul *product = w->placement.op.matmul.matmuls;
     const size_t bytes = w->trial.buffers[trial_find(&w->trial, "y0")].bytes;
     first_start_take(w->device, PS_PLAIN);
     product->type = type;
@@ -93,7 +93,7 @@ static void check_size(const first_start *start, uint32_t n_rows, uint32_t n_out
     /* No quantised type takes more bytes than Q8_0. */
     const product_shape product = {PS_Q8_0, n_out, .bias = true, .accumulate = true};
     build_shape(&w->trial, w->device, "matmul/",
-                (case_shape){.matmul = {n_rows, N_IN, .products = {product}}});
+                (case_shape){.matmul = {n_rows, N_IN, .matmuls = {product}}});
     placement_create(&w->placement, w->device, &w->trial, false);
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
         const ps_quant *quant = ps_quant_find(type);

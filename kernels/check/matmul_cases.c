@@ -46,15 +46,15 @@ static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t r
 
 static void add_product(trial *t, ps_matmul_op *op, const matmul_shape *shape, const float *largest)
 {
-    const size_t index = op->n_products++;
-    const ps_type type = shape->products[index].type;
-    const size_t n_out = shape->products[index].n_out;
+    const size_t index = op->n_matmuls++;
+    const ps_type type = shape->matmuls[index].type;
+    const size_t n_out = shape->matmuls[index].n_out;
     const size_t row_bytes = ps_quant_bytes(type, shape->n_in);
-    ps_product *product = &op->products[index];
-    *product = (ps_product){.type = type,
-                            .n_out = n_out,
-                            .y_stride = n_out + shape->products[index].gap,
-                            .accumulate = shape->products[index].accumulate};
+    ps_matmul *product = &op->matmuls[index];
+    *product = (ps_matmul){.type = type,
+                           .n_out = n_out,
+                           .y_stride = n_out + shape->matmuls[index].gap,
+                           .accumulate = shape->matmuls[index].accumulate};
 
     /* Skewed, the weights start at the second row of a tensor. */
     const buffer *weights = trial_add(t, "weights", &product->weights, INPUT, n_out * row_bytes,
@@ -62,10 +62,10 @@ static void add_product(trial *t, ps_matmul_op *op, const matmul_shape *shape, c
     float *lengths = allocate(n_out * sizeof *lengths);
     weights_fill(&t->random, type, weights->data, lengths, n_out, shape->n_in,
                  shape->input == X_EXTREME);
-    if (shape->products[index].bias)
+    if (shape->matmuls[index].bias)
         trial_add_floats(t, "bias", &product->bias, INPUT, n_out, 4, 2);
 
-    static const char *const names[PS_MAX_PRODUCTS] = {"y0", "y1", "y2", "y3"};
+    static const char *const names[PS_MAX_MATMULS] = {"y0", "y1", "y2", "y3"};
     const size_t n_y = (size_t)(shape->n_rows - 1) * product->y_stride + n_out;
     const buffer *y = trial_add(t, names[index], &product->y, OUTPUT_F32, n_y * sizeof(float), 4);
     /* Adding a bias or an old value rounds twice more, at a size below 4. */
@@ -93,7 +93,7 @@ static void fill_part(trial *t, ps_matmul_op *op, const matmul_shape *shape, flo
     float *largest = allocate(shape->n_rows * sizeof *largest);
     for (size_t r = 0; r < shape->n_rows; r++)
         largest[r] = fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
-    for (size_t i = 0; i < PS_MAX_PRODUCTS && shape->products[i].n_out; i++)
+    for (size_t i = 0; i < PS_MAX_MATMULS && shape->matmuls[i].n_out; i++)
         add_product(t, op, shape, largest);
     free(largest);
 }
@@ -128,8 +128,8 @@ static void build_grouped(trial *t, const case_shape *any)
     float *x = add_x(t, t->parts, n_rows, shape->n_in);
     for (uint32_t i = 0; i < t->op.grouped.n_parts; i++) {
         matmul_shape part = {shape->n_rows[i], shape->n_in, shape->input};
-        memcpy(part.products, i % 2 && shape->others->n_out ? shape->others : shape->products,
-               sizeof part.products);
+        memcpy(part.matmuls, i % 2 && shape->others->n_out ? shape->others : shape->matmuls,
+               sizeof part.matmuls);
         fill_part(t, &t->parts[i], &part, x);
         x += (size_t)part.n_rows * part.n_in;
     }
@@ -153,9 +153,9 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
                          size_t expert_bytes, const float *largest)
 {
     ps_experts_op *op = &t->op.experts;
-    const product_shape *s = &shape->products[op->n_products];
-    ps_experts_product *product = &op->products[op->n_products++];
-    *product = (ps_experts_product){.type = s->type, .n_out = s->n_out};
+    const product_shape *s = &shape->matmuls[op->n_matmuls];
+    ps_experts_matmul *product = &op->matmuls[op->n_matmuls++];
+    *product = (ps_experts_matmul){.type = s->type, .n_out = s->n_out};
     ps_expert_matrix *matrices =
         trial_add(t, "matrices", &product->matrices, INPUT, op->n_experts * sizeof *matrices, 16)
             ->data;
@@ -213,12 +213,12 @@ static void build_experts(trial *t, const case_shape *any)
     }
 
     size_t starts[3] = {0};
-    for (size_t i = 0; i < PS_COUNT(shape->products); i++) {
-        const product_shape *s = &shape->products[i];
+    for (size_t i = 0; i < PS_COUNT(shape->matmuls); i++) {
+        const product_shape *s = &shape->matmuls[i];
         starts[i + 1] = starts[i] + ps_round_up(s->n_out * (ps_quant_bytes(s->type, n_in) + 8), 16);
     }
     uint8_t *base = trial_add(t, "base", &op->base, INPUT, op->n_experts * starts[2], 16)->data;
-    for (size_t i = 0; i < PS_COUNT(shape->products) && shape->products[i].n_out; i++)
+    for (size_t i = 0; i < PS_COUNT(shape->matmuls) && shape->matmuls[i].n_out; i++)
         add_matrices(t, shape, base, starts[i], starts[2], largest);
     free(largest);
 }
@@ -227,39 +227,39 @@ static const char *const input_names[] = {"plain", "exact", "wild", "extreme"};
 
 enum { PRODUCTS_TEXT = 64 };
 
-static void name_products(char text[PRODUCTS_TEXT], const product_shape *products)
+static void name_products(char text[PRODUCTS_TEXT], const product_shape *matmuls)
 {
-    for (size_t i = 0; i < PS_MAX_PRODUCTS && products[i].n_out; i++)
+    for (size_t i = 0; i < PS_MAX_MATMULS && matmuls[i].n_out; i++)
         snprintf(text + strlen(text), PRODUCTS_TEXT - strlen(text), "%s:%u/",
-                 ps_quant_find(products[i].type)->name, products[i].n_out);
+                 ps_quant_find(matmuls[i].type)->name, matmuls[i].n_out);
 }
 
 static void add(case_list *list, matmul_shape shape)
 {
-    char products[PRODUCTS_TEXT] = "";
-    name_products(products, shape.products);
-    add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", products,
+    char matmuls[PRODUCTS_TEXT] = "";
+    name_products(matmuls, shape.matmuls);
+    add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", matmuls,
              shape.n_in, shape.n_rows, input_names[shape.input]);
 }
 
 static void add_grouped(case_list *list, grouped_shape shape)
 {
-    char products[PRODUCTS_TEXT] = "";
-    name_products(products, shape.products);
-    name_products(products, shape.others);
+    char matmuls[PRODUCTS_TEXT] = "";
+    name_products(matmuls, shape.matmuls);
+    name_products(matmuls, shape.others);
     uint32_t n_rows;
     const uint32_t n_parts = count_parts(&shape, &n_rows);
     add_case(list, build_grouped, (case_shape){.grouped = shape},
-             "grouped/%sin=%u/parts=%u/rows=%u/%s", products, shape.n_in, n_parts, n_rows,
+             "grouped/%sin=%u/parts=%u/rows=%u/%s", matmuls, shape.n_in, n_parts, n_rows,
              input_names[shape.input]);
 }
 
 static void add_experts(case_list *list, experts_shape shape)
 {
-    char products[PRODUCTS_TEXT] = "";
-    name_products(products, (product_shape[PS_MAX_PRODUCTS]){shape.products[0], shape.products[1]});
+    char matmuls[PRODUCTS_TEXT] = "";
+    name_products(matmuls, (product_shape[PS_MAX_MATMULS]){shape.matmuls[0], shape.matmuls[1]});
     add_case(list, build_experts, (case_shape){.experts = shape},
-             "experts/%sin=%u/experts=%u/rows=%u/mean=%u", products, shape.n_in, shape.n_experts,
+             "experts/%sin=%u/experts=%u/rows=%u/mean=%u", matmuls, shape.n_in, shape.n_experts,
              shape.n_rows, shape.mean_rows);
 }
 
@@ -383,7 +383,7 @@ static const struct {
     case_set set;
     experts_shape shape;
 } tables[] = {
-    {QUICK, {1, 1, 256, .mean_rows = 1, .products = {{PS_Q4_K, 1}}}},
+    {QUICK, {1, 1, 256, .mean_rows = 1, .matmuls = {{PS_Q4_K, 1}}}},
     {QUICK, {9, 150, 512, 0, 0, 17, true, false, {{PS_Q4_K, 33}, {PS_Q4_K, 33}}}},
     {QUICK, {9, 301, 256, 77, 50, 40, true, true, {{PS_Q6_K, 20, true}, {PS_IQ4_XS, 35}}}},
     {QUICK, {5, 400, 96, 1, 0, 80, false, false, {{PS_MXFP4, 70, true}}}},
@@ -407,9 +407,9 @@ static void add_real_layers(case_list *list, uint32_t n_rows)
     for (size_t i = 0; i < PS_COUNT(widths); i++) {
         const uint32_t width = widths[i][0], inner = widths[i][1];
         const matmul_shape layers[] = {
-            {n_rows, width, .products = {{PS_Q4_K, width}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}},
-            {n_rows, width, .products = {{PS_Q4_K, inner}}},
-            {n_rows, inner, .products = {{PS_Q6_K, width, .accumulate = true}}},
+            {n_rows, width, .matmuls = {{PS_Q4_K, width}, {PS_Q4_K, 1024}, {PS_Q6_K, 1024}}},
+            {n_rows, width, .matmuls = {{PS_Q4_K, inner}}},
+            {n_rows, inner, .matmuls = {{PS_Q6_K, width, .accumulate = true}}},
         };
         for (size_t j = 0; j < PS_COUNT(layers); j++)
             add(list, layers[j]);

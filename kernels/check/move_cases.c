@@ -59,7 +59,7 @@ static uint32_t *add_pages(trial *t, kv_pools choice, uint32_t n_pages, uint32_t
     return table;
 }
 
-/* Even groups copy a passing page to a kept one, and odd ones the reverse. */
+/* Even groups copy a transient page to a cached one, and odd ones the reverse. */
 static void build_page_copies(trial *t, const case_shape *any)
 {
     ps_move_op *op = &t->op.move;
@@ -72,7 +72,7 @@ static void build_page_copies(trial *t, const case_shape *any)
     for (uint32_t g = 0; g < op->n_groups; g++) {
         groups[g] = (ps_move_group){.pages = 2 * g, .n_moves = PS_PAGE_SLOTS};
         table[2 * g + g % 2] = g;
-        table[2 * g + 1 - g % 2] = (op->n_groups - 1 - g) | PS_PASSING_PAGE;
+        table[2 * g + 1 - g % 2] = (op->n_groups - 1 - g) | PS_TRANSIENT_PAGE;
     }
 }
 

@@ -41,8 +41,8 @@ static void build_route(trial *t, const case_shape *any)
     *op = (ps_route_op){.n_rows = shape->n_rows,
                         .n_experts = shape->n_experts,
                         .n_used = shape->n_used,
-                        .tile_rows = shape->tile_rows,
-                        .tile_stride = 2 * shape->tile_rows,
+                        .ubatch_rows = shape->ubatch_rows,
+                        .ubatch_stride = 2 * shape->ubatch_rows,
                         .renormalises = shape->renormalises};
     t->limits.n_routed_rows = shape->n_rows;
 

@@ -62,11 +62,11 @@ static const struct {
     const char *cold; /* the buffers that a model reads once a pass */
 } subjects[PS_TIMED_OPS] = {
     [PS_TIMED_MATMUL] = {"matmul/",
-                         {.matmul = {1024, 4096, .products = {{PS_Q4_K, 10240}, {PS_Q6_K, 4096}}}},
+                         {.matmul = {1024, 4096, .matmuls = {{PS_Q4_K, 10240}, {PS_Q6_K, 4096}}}},
                          cut_matmul,
                          "weights"},
     [PS_TIMED_FLOAT_MATMUL] = {"matmul/",
-                               {.matmul = {1024, 4096, .products = {{PS_F16, 4096}}}},
+                               {.matmul = {1024, 4096, .matmuls = {{PS_F16, 4096}}}},
                                cut_matmul,
                                "weights"},
     [PS_TIMED_ATTENTION] = {"attend/",

@@ -6,7 +6,7 @@
 #include "base/device.h"
 #include "base/random.h"
 
-enum { MAX_BUFFERS = 1 + 3 * PS_MAX_GROUPED_PRODUCTS }; /* x; then weights, bias and y */
+enum { MAX_BUFFERS = 1 + 3 * PS_MAX_GROUPED_MATMULS }; /* x; then weights, bias and y */
 
 typedef enum { INPUT, OUTPUT_F32, OUTPUT_F16 } buffer_role;
 

@@ -108,8 +108,8 @@ static inline float *find_state(const ps_delta_view *view, uint32_t number)
 {
     if (number == PS_NO_STATE)
         return NULL;
-    return (number & PS_PASSING_STATE ? view->passing : view->states) +
-           (number & ~PS_PASSING_STATE) * PS_DELTA_STATE_FLOATS(view->shape);
+    return (number & PS_TRANSIENT_STATE ? view->transient : view->states) +
+           (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(view->shape);
 }
 
 static inline float *find_matrix(const ps_delta_view *view, uint32_t number, size_t head)

@@ -39,8 +39,8 @@ static inline page_head find_head(const ps_kv_view *kv, const ps_kv_row *row, ui
     const uint32_t entry = kv->page_table[row->pages + slot / PS_PAGE_SLOTS];
     const size_t key_bytes = PS_KV_HEAD_BYTES(kv->types.keys, kv->head_size);
     const size_t value_bytes = PS_KV_HEAD_BYTES(kv->types.values, kv->head_size);
-    uint8_t *page = (entry & PS_PASSING_PAGE ? kv->passing : kv->kept) +
-                    (key_bytes + value_bytes) * kv->n_kv_heads * (entry & ~PS_PASSING_PAGE);
+    uint8_t *page = (entry & PS_TRANSIENT_PAGE ? kv->transient : kv->kv_cache) +
+                    (key_bytes + value_bytes) * kv->n_kv_heads * (entry & ~PS_TRANSIENT_PAGE);
     return (page_head){page + kv_head * key_bytes,
                        page + kv->n_kv_heads * key_bytes + kv_head * value_bytes};
 }

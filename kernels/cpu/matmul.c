@@ -90,7 +90,7 @@ static void multiply_panels(const void *job, uint32_t first, uint32_t end, uint3
     }
 }
 
-static panel_run plan_run(const ps_matmul_op *op, const ps_product *product, const x_set *sets,
+static panel_run plan_run(const ps_matmul_op *op, const ps_matmul *product, const x_set *sets,
                           uint32_t first_item)
 {
     const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
@@ -109,15 +109,15 @@ static panel_run plan_run(const ps_matmul_op *op, const ps_product *product, con
 static void multiply_parts(const ps_cpu_context *context, const ps_matmul_op *parts, size_t n_parts)
 {
     const quantise_job job = {parts, context->workspace, (uint32_t)ps_div_up(parts->n_in, SPAN)};
-    panel_run runs[PS_MAX_GROUPED_PRODUCTS];
+    panel_run runs[PS_MAX_GROUPED_MATMULS];
     uint32_t n_runs = 0, n_items = 0, n_rows = 0;
     bool needs_sets = false;
     for (const ps_matmul_op *op = parts; op < parts + n_parts; n_rows += op++->n_rows) {
         const x_set *sets = job.sets + (size_t)n_rows * 2 * job.n_spans;
-        for (uint32_t i = 0; i < op->n_products; i++) {
-            runs[n_runs] = plan_run(op, &op->products[i], sets, n_items);
+        for (uint32_t i = 0; i < op->n_matmuls; i++) {
+            runs[n_runs] = plan_run(op, &op->matmuls[i], sets, n_items);
             n_items = runs[n_runs++].end_item;
-            needs_sets |= ps_is_quantised(op->products[i].type);
+            needs_sets |= ps_is_quantised(op->matmuls[i].type);
         }
     }
     if (needs_sets)

@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     const ps_matmul_op *op;
-    const ps_product *product;
+    const ps_matmul *product;
     const x_set *sets; /* [span][2][op->n_rows]; zeros fill the last span */
     const uint8_t *weights;
     size_t row_bytes;
@@ -47,7 +47,7 @@ INLINE void prefetch_results(const panel *p, size_t row)
 /* `out` counts from the panel's first row of weights. */
 INLINE void put_result(const panel *p, size_t row, size_t out, float value)
 {
-    const ps_product *product = p->product;
+    const ps_matmul *product = p->product;
     float *y = &product->y[row * product->y_stride + p->first_out + out];
     if (product->bias)
         value += product->bias[p->first_out + out];

@@ -2,7 +2,7 @@
 cpu_kernel_sources = files(
   'activate.c', 'attend.c', 'combine.c', 'delta.c', 'delta_branch.c', 'delta_keep.c',
   'delta_product.c', 'delta_run.c', 'gate.c', 'gather.c', 'kernels.c', 'matmul.c', 'matmul_float.c',
-  'matmul_quant.c', 'move.c', 'norm.c', 'rope.c', 'score.c')
+  'matmul_quant.c', 'move.c', 'norm.c', 'rope.c', 'logprobs.c')
 
 cpu_isas = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'

@@ -1,24 +1,25 @@
 #include "kernels/cpu/kernels.h"
 
 /* A plain loop, which the compiler vectorises. */
-INLINE void turn_pairs(float *a, float *b, size_t step, const float *restrict turns, size_t n)
+INLINE void turn_pairs(float *a, float *b, size_t step, const float *restrict rope_cos_sin,
+                       size_t n)
 {
     for (size_t i = 0; i < n; i++) {
         const float x = a[i * step], y = b[i * step];
-        a[i * step] = x * turns[2 * i] - y * turns[2 * i + 1];
-        b[i * step] = x * turns[2 * i + 1] + y * turns[2 * i];
+        a[i * step] = x * rope_cos_sin[2 * i] - y * rope_cos_sin[2 * i + 1];
+        b[i * step] = x * rope_cos_sin[2 * i + 1] + y * rope_cos_sin[2 * i];
     }
 }
 
 static void turn(const ps_rope_store_op *op, size_t row, float *head)
 {
-    if (!op->n_turns)
+    if (!op->n_rope_pairs)
         return;
-    const float *turns = op->turns + row * op->n_turns * 2;
+    const float *rope_cos_sin = op->rope_cos_sin + row * op->n_rope_pairs * 2;
     if (op->style == PS_ROPE_PAIRS)
-        turn_pairs(head, head + 1, 2, turns, op->n_turns);
+        turn_pairs(head, head + 1, 2, rope_cos_sin, op->n_rope_pairs);
     else
-        turn_pairs(head, head + op->n_turns, 1, turns, op->n_turns);
+        turn_pairs(head, head + op->n_rope_pairs, 1, rope_cos_sin, op->n_rope_pairs);
 }
 
 /* NaN stays. */

@@ -67,7 +67,7 @@ static ps_status launched(cudaError_t code, ps_error *err)
 
 /* `tile` is a product of few enough outputs for the layout. */
 static ps_status multiply_tile(ps_queue *queue, const gemm_layout *layout, ps_cuda_halves x,
-                               const ps_product *tile, ps_error *err)
+                               const ps_matmul *tile, ps_error *err)
 {
     ps_cuda_halves weights = x;
     weights.n_rows = tile->n_out;
@@ -95,11 +95,11 @@ static ps_status multiply_tile(ps_queue *queue, const gemm_layout *layout, ps_cu
 }
 
 static ps_status multiply_tiles(ps_queue *queue, const gemm_layout *layout, ps_cuda_halves x,
-                                const ps_product *product, ps_error *err)
+                                const ps_matmul *product, ps_error *err)
 {
     const uint32_t step = tile_outs(x.width, product->n_out);
     for (uint32_t first = 0; first < product->n_out; first += step) {
-        ps_product tile = *product;
+        ps_matmul tile = *product;
         tile.n_out = PS_MIN(step, product->n_out - first);
         tile.weights = (const uint8_t *)tile.weights + first * ps_quant_bytes(tile.type, x.width);
         tile.bias = tile.bias ? tile.bias + first : NULL;
@@ -112,9 +112,9 @@ static ps_status multiply_tiles(ps_queue *queue, const gemm_layout *layout, ps_c
 ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error *err)
 {
     uint32_t n_out = 0;
-    for (uint32_t i = 0; i < op->n_products; i++)
-        if (ps_paths_use_blas(&queue->device->paths, op->products[i].type, op->n_rows))
-            n_out = PS_MAX(n_out, op->products[i].n_out);
+    for (uint32_t i = 0; i < op->n_matmuls; i++)
+        if (ps_paths_use_blas(&queue->device->paths, op->matmuls[i].type, op->n_rows))
+            n_out = PS_MAX(n_out, op->matmuls[i].n_out);
     if (n_out == 0)
         return PS_OK;
     const gemm_layout layout = lay_out_gemm(op->n_rows, op->n_in, n_out);
@@ -131,8 +131,8 @@ ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error 
         .stride = (uint32_t)ps_round_up(op->n_in, OPERAND_STEP),
     };
     PS_TRY(launched(ps_cuda_launch_to_halves(queue->stream, x, op->x, PS_F32), err));
-    for (uint32_t i = 0; i < op->n_products; i++)
-        if (ps_paths_use_blas(&queue->device->paths, op->products[i].type, op->n_rows))
-            PS_TRY(multiply_tiles(queue, &layout, x, &op->products[i], err));
+    for (uint32_t i = 0; i < op->n_matmuls; i++)
+        if (ps_paths_use_blas(&queue->device->paths, op->matmuls[i].type, op->n_rows))
+            PS_TRY(multiply_tiles(queue, &layout, x, &op->matmuls[i], err));
     return PS_OK;
 }

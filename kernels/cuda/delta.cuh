@@ -17,8 +17,8 @@ PS_INLINE float *find_state(const ps_delta_view &view, uint32_t number)
 {
     if (number == PS_NO_STATE)
         return nullptr;
-    return (number & PS_PASSING_STATE ? view.passing : view.states) +
-           (number & ~PS_PASSING_STATE) * PS_DELTA_STATE_FLOATS(view.shape);
+    return (number & PS_TRANSIENT_STATE ? view.transient : view.states) +
+           (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(view.shape);
 }
 
 PS_INLINE float *find_note(const ps_delta_view &view, uint32_t number)

@@ -13,7 +13,7 @@ enum {
     /* An idle card lowers its clocks and its link's speed, and is slow to raise them. */
     WARM_UP_NS = 100 * 1000 * 1000,
     /* From about here, cuBLAS takes much longer than dequantising its weights. */
-    TILE_ROWS = 1024,
+    UBATCH_ROWS = 1024,
     OLDEST_ARCH = 60,
     OLDEST_CUDA_13_ARCH = 75,
 };
@@ -216,7 +216,8 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
     if (code != cudaSuccess || n_devices == 0)
         return explain_no_gpu(code != cudaSuccess ? code : cudaErrorNoDevice, err);
 
-    ps_cuda_device found = {.base = {.api = &api, .tile_rows = TILE_ROWS, .weight_alignment = 16}};
+    ps_cuda_device found = {
+        .base = {.api = &api, .ubatch_rows = UBATCH_ROWS, .weight_alignment = 16}};
     struct cudaDeviceProp card;
     PS_TRY(ps_cuda_select(&found.base, err));
     PS_TRY(ps_cuda_check(cudaGetDeviceProperties(&card, found.ordinal), "describing itself", err));

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "kernels/cuda/backend.h"
 
-/* A thread that sleeps wakes some tens of microseconds late, and a mixture waits once in every
+/* A thread that sleeps wakes some tens of microseconds late, and an MoE model waits once in every
  * layer. After this long, that delay is under 1% of the wait. */
 static const double polling_seconds = 5e-3;
 

@@ -368,7 +368,7 @@ __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 
     const uint32_t out = (blockIdx.x - job.first_block) * Tile::OUTS;
     Tile tile = {shared, task, op.coded, job.product.n_out - out, {}};
     if (threadIdx.x == 0) {
-        const ps_product &product = job.product;
+        const ps_matmul &product = job.product;
         task.origin = {DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS};
         task.y = product.y + out + (int64_t)(int)(rows.first - job.first_row) * product.y_stride;
         task.y_stride = product.y_stride;

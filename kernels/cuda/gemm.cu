@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS)
 
 /* y is aligned to 4 bytes only, so neighbouring threads take single neighbouring values. */
 __global__ void __launch_bounds__(FINISH_THREADS)
-    finish(ps_product product, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
+    finish(ps_matmul product, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
            const float *weight_scales)
 {
     const uint32_t out = blockIdx.y * FINISH_THREADS + threadIdx.x;
@@ -112,7 +112,7 @@ cudaError_t ps_cuda_launch_to_halves(cudaStream_t stream, ps_cuda_halves to, con
         type, [&](auto found) { return launch_to_halves<decltype(found)>(stream, to, from); });
 }
 
-cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_product *product, const float *sums,
+cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *product, const float *sums,
                                   uint32_t sums_stride, ps_cuda_halves x, ps_cuda_halves weights)
 {
     const dim3 grid(blocks_for(x.n_rows, FINISH_ROWS), blocks_for(product->n_out, FINISH_THREADS));

@@ -22,7 +22,7 @@ cudaError_t ps_cuda_launch_spin(cudaStream_t stream, uint32_t nanoseconds);
 
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op);
 cudaError_t ps_cuda_launch_gather(cudaStream_t stream, const ps_gather_op *op);
-cudaError_t ps_cuda_launch_score(cudaStream_t stream, const ps_score_op *op);
+cudaError_t ps_cuda_launch_logprobs(cudaStream_t stream, const ps_logprobs_op *op);
 cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op);
 cudaError_t ps_cuda_launch_combine(cudaStream_t stream, const ps_combine_op *op);
 
@@ -78,7 +78,7 @@ cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cu
 /* A product, and the rows of the input that it takes. If it has matrices, it is a ps_experts_op's:
  * it takes all the rows, and its weights are their base. */
 typedef struct {
-    ps_product product;
+    ps_matmul product;
     const ps_expert_matrix *matrices;
     uint32_t first_row, n_rows;
     uint32_t first_block; /* along the grid's x; the launcher sets it */
@@ -100,7 +100,7 @@ typedef struct {
      * tensor cores with 64 rows or more, all of it. */
     uint32_t tile_outs;
     uint32_t n_in, n_jobs;
-    ps_cuda_job jobs[PS_MAX_GROUPED_PRODUCTS];
+    ps_cuda_job jobs[PS_MAX_GROUPED_MATMULS];
 } ps_cuda_jobs;
 
 cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op);
@@ -127,7 +127,7 @@ cudaError_t ps_cuda_launch_to_halves(cudaStream_t stream, ps_cuda_halves to, con
                                      ps_type type);
 
 /* Scales sums[x.n_rows][sums_stride] back, and stores them as the product asks. */
-cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_product *product, const float *sums,
+cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *product, const float *sums,
                                   uint32_t sums_stride, ps_cuda_halves x, ps_cuda_halves weights);
 
 /* Attention. */

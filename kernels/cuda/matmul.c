@@ -69,7 +69,7 @@ static void shape_fused_tile(ps_cuda_jobs *op, const ps_cuda_device *device,
     op->tile_outs = is_wide ? PS_CUDA_WIDE_TILE : PS_CUDA_WIDE_TILE / 2;
 }
 
-/* No other kernel takes F32, and a mixture's router is that. With 512 rows even its few outputs
+/* No other kernel takes F32, and an MoE model's router is that. With 512 rows even its few outputs
  * fill a card in larger tiles, which read half as much from L2. */
 static uint32_t matvec_tile_rows(ps_type type, uint32_t mean_rows)
 {
@@ -125,7 +125,7 @@ static ps_status run_group(ps_queue *queue, ps_grouped_op group, ps_error *err)
     row_counts rows = {0};
     size_t n_job_rows = 0;
     for (const ps_matmul_op *op = group.parts; op < group.parts + group.n_parts; op++) {
-        for (const ps_product *p = op->products; p < op->products + op->n_products; p++) {
+        for (const ps_matmul *p = op->matmuls; p < op->matmuls + op->n_matmuls; p++) {
             if (ps_paths_use_blas(&queue->device->paths, p->type, op->n_rows))
                 continue;
             ps_cuda_job *job = &all.jobs[all.n_jobs++];
@@ -157,10 +157,10 @@ ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err)
     const ps_experts_op *experts = &op->experts;
     ps_cuda_jobs all = {
         .ends = experts->ends, .n_experts = experts->n_experts, .first_pick = experts->first_pick};
-    for (; all.n_jobs < experts->n_products; all.n_jobs++) {
-        const ps_experts_product *p = &experts->products[all.n_jobs];
-        const ps_product product = {experts->base, p->type, p->n_out, .y = p->y,
-                                    .y_stride = p->n_out};
+    for (; all.n_jobs < experts->n_matmuls; all.n_jobs++) {
+        const ps_experts_matmul *p = &experts->matmuls[all.n_jobs];
+        const ps_matmul product = {experts->base, p->type, p->n_out, .y = p->y,
+                                   .y_stride = p->n_out};
         all.jobs[all.n_jobs] = (ps_cuda_job){product, p->matrices, .n_rows = experts->n_rows};
     }
     const ps_cuda_input input = {experts->x, experts->sources, experts->n_rows, experts->n_in};

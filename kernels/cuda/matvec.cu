@@ -33,7 +33,7 @@ struct Share {
 
     PS_INLINE void store(uint32_t r, uint32_t o, float sum) const
     {
-        const ps_product &product = job.product;
+        const ps_matmul &product = job.product;
         if (rows.first + r >= rows.end || first_out + o >= product.n_out)
             return;
         if (rows.bias)

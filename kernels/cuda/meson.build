@@ -4,7 +4,7 @@ cuda_host_sources = files('attend.c', 'blas.c', 'coded.c', 'delta.c', 'device.c'
 common_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
   'attend_vector.cu', 'combine.cu', 'copy.cu', 'delta_branch.cu', 'delta_chunk.cu',
   'delta_convolve.cu', 'delta_step.cu', 'gemm.cu', 'matvec.cu', 'move.cu', 'norm.cu', 'rope.cu',
-  'route.cu', 'score.cu', 'spin.cu')
+  'route.cu', 'logprobs.cu', 'spin.cu')
 cuda_kernel_sources = common_kernel_sources + files('fused_dp4a.cu', 'fused_mma.cu')
 
 # nvcc may be a link or a wrapper, as in Debian's package, so ask it where its toolkit is.

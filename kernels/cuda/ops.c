@@ -12,9 +12,10 @@ static ps_status run_gather(ps_queue *queue, const ps_op *op, ps_error *err)
     return ps_cuda_check(ps_cuda_launch_gather(queue->stream, &op->gather), "gathering rows", err);
 }
 
-static ps_status run_score(ps_queue *queue, const ps_op *op, ps_error *err)
+static ps_status run_logprobs(ps_queue *queue, const ps_op *op, ps_error *err)
 {
-    return ps_cuda_check(ps_cuda_launch_score(queue->stream, &op->score), "scoring logits", err);
+    return ps_cuda_check(ps_cuda_launch_logprobs(queue->stream, &op->logprobs), "scoring logits",
+                         err);
 }
 
 static ps_status run_move(ps_queue *queue, const ps_op *op, ps_error *err)
@@ -36,7 +37,7 @@ static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_err
     [PS_OP_ROPE_STORE] = run_rope_store,
     [PS_OP_ATTEND] = ps_cuda_attend,
     [PS_OP_GATHER] = run_gather,
-    [PS_OP_SCORE] = run_score,
+    [PS_OP_LOGPROBS] = run_logprobs,
     [PS_OP_MOVE] = run_move,
     [PS_OP_GROUPED] = ps_cuda_grouped,
     [PS_OP_ROUTE] = ps_cuda_route,

@@ -40,8 +40,8 @@ PS_INLINE PageHead find_head(const ps_kv_view &kv, const ps_kv_row &row, uint32_
     const uint32_t key_bytes = PS_KV_HEAD_BYTES(kv.types.keys, kv.head_size);
     const uint32_t value_bytes = PS_KV_HEAD_BYTES(kv.types.values, kv.head_size);
     const uint32_t page_bytes = kv.n_kv_heads * (key_bytes + value_bytes);
-    uint8_t *start = (entry & PS_PASSING_PAGE ? kv.passing : kv.kept) +
-                     (size_t)(entry & ~PS_PASSING_PAGE) * page_bytes;
+    uint8_t *start = (entry & PS_TRANSIENT_PAGE ? kv.transient : kv.kv_cache) +
+                     (size_t)(entry & ~PS_TRANSIENT_PAGE) * page_bytes;
     return {start + kv_head * key_bytes,
             start + (kv.n_kv_heads * key_bytes + kv_head * value_bytes)};
 }

@@ -17,26 +17,28 @@ PS_INLINE float clamp_to_half(float value)
 /* The two values that a turn mixes. Pairs past the turns are neighbours. */
 PS_INLINE uint2 find_pair(const ps_rope_store_op &op, uint32_t pair)
 {
-    return pair < op.n_turns && op.style == PS_ROPE_HALVES ? make_uint2(pair, pair + op.n_turns)
-                                                           : make_uint2(2 * pair, 2 * pair + 1);
+    return pair < op.n_rope_pairs && op.style == PS_ROPE_HALVES
+               ? make_uint2(pair, pair + op.n_rope_pairs)
+               : make_uint2(2 * pair, 2 * pair + 1);
 }
 
 PS_INLINE float2 turn_pair(const ps_rope_store_op &op, const float *head, uint32_t pair)
 {
     const uint2 at = find_pair(op, pair);
     const float2 v = make_float2(head[at.x], head[at.y]);
-    if (pair >= op.n_turns)
+    if (pair >= op.n_rope_pairs)
         return v;
-    const float2 turn = __ldg((const float2 *)op.turns + (size_t)blockIdx.x * op.n_turns + pair);
+    const float2 turn =
+        __ldg((const float2 *)op.rope_cos_sin + (size_t)blockIdx.x * op.n_rope_pairs + pair);
     return make_float2(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x);
 }
 
 /* Value i of a key, once it is turned. */
 PS_INLINE float turn_value(const ps_rope_store_op &op, const float *key, uint32_t i)
 {
-    const bool apart = i < 2 * op.n_turns && op.style == PS_ROPE_HALVES;
-    const bool is_second = apart ? i >= op.n_turns : i % 2;
-    const float2 v = turn_pair(op, key, !apart ? i / 2 : is_second ? i - op.n_turns : i);
+    const bool apart = i < 2 * op.n_rope_pairs && op.style == PS_ROPE_HALVES;
+    const bool is_second = apart ? i >= op.n_rope_pairs : i % 2;
+    const float2 v = turn_pair(op, key, !apart ? i / 2 : is_second ? i - op.n_rope_pairs : i);
     return is_second ? v.y : v.x;
 }
 

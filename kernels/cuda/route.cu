@@ -96,7 +96,7 @@ __global__ void __launch_bounds__(ROWS) sort_picks(ps_route_op op, ps_cuda_route
         const uint32_t ranked = __ldg(choices + (size_t)i * op.n_rows).x;
         places[i] = starts[ranked % (1 << RANK_SHIFT)] + (ranked >> RANK_SHIFT);
     }
-    const uint32_t target = row / op.tile_rows * op.tile_stride + row % op.tile_rows;
+    const uint32_t target = row / op.ubatch_rows * op.ubatch_stride + row % op.ubatch_rows;
     for (uint32_t i = 0; i < op.n_used; i++) {
         const uint32_t place = places[i];
         uint32_t next = PS_END_OF_CHAIN, after_previous = 0;

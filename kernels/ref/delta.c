@@ -12,8 +12,8 @@ typedef struct {
 
 static float *stored(const ps_delta_view *view, uint32_t number)
 {
-    return (number & PS_PASSING_STATE ? view->passing : view->states) +
-           (number & ~PS_PASSING_STATE) * PS_DELTA_STATE_FLOATS(view->shape);
+    return (number & PS_TRANSIENT_STATE ? view->transient : view->states) +
+           (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(view->shape);
 }
 
 static float *note_at(const ps_delta_view *view, uint32_t number)

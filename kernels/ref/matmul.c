@@ -20,7 +20,7 @@ static void add_dots(double *sums, ps_type type, const uint8_t *weights, const f
     }
 }
 
-static void multiply(const ps_matmul_op *op, const ps_product *product)
+static void multiply(const ps_matmul_op *op, const ps_matmul *product)
 {
     const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
     for (size_t first = 0; first < op->n_rows; first += ROWS) {
@@ -40,8 +40,8 @@ static void multiply(const ps_matmul_op *op, const ps_product *product)
 
 void ps_ref_matmul(const ps_matmul_op *op)
 {
-    for (uint32_t p = 0; p < op->n_products; p++)
-        multiply(op, &op->products[p]);
+    for (uint32_t p = 0; p < op->n_matmuls; p++)
+        multiply(op, &op->matmuls[p]);
 }
 
 void ps_ref_grouped(const ps_grouped_op *op)
@@ -56,14 +56,14 @@ void ps_ref_experts(const ps_experts_op *op)
         while (op->ends[expert] <= op->first_pick + row)
             expert++;
         const float *x = op->x + (size_t)(op->sources ? op->sources[row] : row) * op->n_in;
-        for (const ps_experts_product *p = op->products; p < op->products + op->n_products; p++) {
+        for (const ps_experts_matmul *p = op->matmuls; p < op->matmuls + op->n_matmuls; p++) {
             const ps_expert_matrix at = p->matrices[expert];
             if (at.weights == PS_ABSENT)
                 continue;
             const float *bias = at.bias == PS_ABSENT ? NULL : (const float *)(op->base + at.bias);
             multiply(&(ps_matmul_op){x, .n_rows = 1, .n_in = op->n_in},
-                     &(ps_product){op->base + at.weights, p->type, p->n_out, bias,
-                                   .y = p->y + (size_t)row * p->n_out});
+                     &(ps_matmul){op->base + at.weights, p->type, p->n_out, bias,
+                                  .y = p->y + (size_t)row * p->n_out});
         }
     }
 }

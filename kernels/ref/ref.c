@@ -21,8 +21,8 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_GATHER:
         ps_ref_gather(&op->gather);
         break;
-    case PS_OP_SCORE:
-        ps_ref_score(&op->score);
+    case PS_OP_LOGPROBS:
+        ps_ref_logprobs(&op->logprobs);
         break;
     case PS_OP_MOVE:
         ps_ref_move(&op->move);

@@ -11,7 +11,7 @@ void ps_ref_activate(const ps_activate_op *op);
 void ps_ref_rope_store(const ps_rope_store_op *op);
 void ps_ref_attend(const ps_attend_op *op);
 void ps_ref_gather(const ps_gather_op *op);
-void ps_ref_score(const ps_score_op *op);
+void ps_ref_logprobs(const ps_logprobs_op *op);
 void ps_ref_move(const ps_move_op *op);
 void ps_ref_grouped(const ps_grouped_op *op);
 void ps_ref_route(const ps_route_op *op);

@@ -2,11 +2,11 @@
 
 static void turn(const ps_rope_store_op *op, size_t row, float *head)
 {
-    const float *turns = op->turns + row * op->n_turns * 2;
-    for (size_t i = 0; i < op->n_turns; i++) {
+    const float *rope_cos_sin = op->rope_cos_sin + row * op->n_rope_pairs * 2;
+    for (size_t i = 0; i < op->n_rope_pairs; i++) {
         float *a = op->style == PS_ROPE_PAIRS ? &head[2 * i] : &head[i];
-        float *b = op->style == PS_ROPE_PAIRS ? a + 1 : a + op->n_turns;
-        const double cosine = turns[2 * i], sine = turns[2 * i + 1];
+        float *b = op->style == PS_ROPE_PAIRS ? a + 1 : a + op->n_rope_pairs;
+        const double cosine = rope_cos_sin[2 * i], sine = rope_cos_sin[2 * i + 1];
         const double turned_a = *a * cosine - *b * sine;
         *b = (float)(*a * sine + *b * cosine);
         *a = (float)turned_a;

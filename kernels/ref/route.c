@@ -13,7 +13,7 @@ static void place_row(const ps_route_op *op, uint32_t row, uint32_t *next)
 {
     ps_pick best[PS_MAX_ROUTED_USED] = {0};
     choose(op, row, best);
-    const uint32_t target = row / op->tile_rows * op->tile_stride + row % op->tile_rows;
+    const uint32_t target = row / op->ubatch_rows * op->ubatch_stride + row % op->ubatch_rows;
     uint32_t previous = PS_END_OF_CHAIN;
     for (uint32_t expert = 0; expert < op->n_experts; expert++) {
         for (const ps_pick *pick = best; pick < best + op->n_used; pick++) {

@@ -31,7 +31,7 @@ typedef struct {
      * free_bytes leaves it out. Sets has_libraries then. Not for the CPU. */
     ps_status (*load_libraries)(ps_device *device, const ps_op_limits *limits, ps_error *err);
     /* What can be taken now, less what the driver and any desktop will still want. The page tables
-     * for RAM that is pinned later come out of it: see ps_page_table_bytes. Not for the host's
+     * for RAM that is pinned later come out of it: see ps_pin_overhead_bytes. Not for the host's
      * memory. */
     ps_status (*free_bytes)(ps_device *device, size_t *bytes, ps_error *err);
     /* Aligned to 256 bytes, with any contents. */
@@ -68,11 +68,11 @@ typedef struct {
 /* The first member of each back end's own structure. */
 struct ps_device {
     const ps_device_api *api;
-    char name[128];     /* "NVIDIA GeForce RTX 4070", "CPU (AVX2, 8 threads)" */
-    char driver[128];   /* "580.65.06 (CUDA 13.0)"; empty for the CPU */
-    char bus_id[16];    /* PCI address; empty for the CPU */
-    bool is_host;       /* its memory is RAM, and its queues do their work before they return */
-    uint32_t tile_rows; /* rows an operation should have to run at full speed */
+    char name[128];       /* "NVIDIA GeForce RTX 4070", "CPU (AVX2, 8 threads)" */
+    char driver[128];     /* "580.65.06 (CUDA 13.0)"; empty for the CPU */
+    char bus_id[16];      /* PCI address; empty for the CPU */
+    bool is_host;         /* its memory is RAM, and its queues do their work before they return */
+    uint32_t ubatch_rows; /* rows an operation should have to run at full speed */
     uint32_t weight_alignment; /* of a tensor's first byte */
     /* The fast paths that it has, and those that operations take. It opens with all of them taken,
      * and its owner may change that while no call is under way. */
@@ -84,7 +84,7 @@ struct ps_device {
 };
 
 /* The VRAM that a GPU may take to map so much pinned RAM: 8 bytes for each page of 4 KiB. */
-static inline uint64_t ps_page_table_bytes(uint64_t pinned_bytes)
+static inline uint64_t ps_pin_overhead_bytes(uint64_t pinned_bytes)
 {
     return pinned_bytes / 512;
 }

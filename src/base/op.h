@@ -15,15 +15,15 @@
 #include "base/quant.h"
 
 enum {
-    PS_MAX_PRODUCTS = 4,
+    PS_MAX_MATMULS = 4,
     PS_MAX_PARTS = 16, /* of a ps_grouped_op */
-    PS_MAX_GROUPED_PRODUCTS = 2 * PS_MAX_PARTS,
+    PS_MAX_GROUPED_MATMULS = 2 * PS_MAX_PARTS,
     PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
     PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
     PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
     PS_WIDTH_STEP = 4,      /* every row of activations is a multiple of this, except logits */
     PS_KV_BLOCK = 32,       /* values of a PS_Q8_0 head that share a scale */
-    PS_MAX_TOP = 20,        /* likeliest tokens in a ps_score */
+    PS_MAX_TOP = 20,        /* likeliest tokens in a ps_logprobs */
 };
 
 /* Quantised weights are multiplied in a fixed order, so that a result has the same bits for any
@@ -51,14 +51,14 @@ typedef struct {
     float *y;          /* [n_rows][y_stride], aligned to 4 bytes only; never overlaps x */
     uint32_t y_stride;
     bool accumulate;
-} ps_product;
+} ps_matmul;
 
 /* Products of one input, so that it is quantised once. Their types may differ. */
 typedef struct {
     const float *x; /* [n_rows][n_in]; values may be far beyond the range of f16 */
     uint32_t n_rows, n_in;
-    uint32_t n_products;
-    ps_product products[PS_MAX_PRODUCTS];
+    uint32_t n_matmuls;
+    ps_matmul matmuls[PS_MAX_MATMULS];
 } ps_matmul_op;
 
 /* Several ps_matmul_op at the price of one in launches and barriers: experts, each with its own
@@ -157,13 +157,13 @@ typedef struct {
      (PS_KV_HEAD_BYTES((types).keys, head_size) + PS_KV_HEAD_BYTES((types).values, head_size)))
 
 /* In a page table, marks a page that all layers use in turn, so that nothing outlasts the layer. */
-#define PS_PASSING_PAGE 0x80000000U
+#define PS_TRANSIENT_PAGE 0x80000000U
 
 /* One layer's KV, and where some rows stand in it. Slots never written hold anything, NaN too.
  * Sequences may share pages, which one of them at most writes to. */
 typedef struct {
-    uint8_t *kept;    /* the pages, one after another, from a 256-byte boundary */
-    uint8_t *passing; /* likewise those marked PS_PASSING_PAGE, by the entry's other bits */
+    uint8_t *kv_cache;  /* the pages, one after another, from a 256-byte boundary */
+    uint8_t *transient; /* likewise those marked PS_TRANSIENT_PAGE, by the entry's other bits */
     ps_kv_types types;
     const uint32_t *page_table;
     const ps_kv_row *rows; /* [n_rows] */
@@ -173,17 +173,17 @@ typedef struct {
 
 typedef enum {
     PS_ROPE_PAIRS,  /* turns values (2i, 2i + 1) */
-    PS_ROPE_HALVES, /* turns values (i, i + n_turns), as NeoX does */
+    PS_ROPE_HALVES, /* turns values (i, i + n_rope_pairs), as NeoX does */
 } ps_rope_style;
 
 /* Turns q in place; stores k, turned, and v in each row's slot, clamped to the range of f16, and
  * rounded to their types. */
 typedef struct {
     ps_kv_view kv;
-    float *q;           /* [n_rows][n_heads][head_size] */
-    const float *k, *v; /* [n_rows][n_kv_heads][head_size] */
-    const float *turns; /* [n_rows][n_turns][cos, sin], aligned to 8 bytes */
-    uint32_t n_turns;   /* 0 to head_size / 2; a head's other values pass unchanged */
+    float *q;                  /* [n_rows][n_heads][head_size] */
+    const float *k, *v;        /* [n_rows][n_kv_heads][head_size] */
+    const float *rope_cos_sin; /* [n_rows][n_rope_pairs][cos, sin], aligned to 8 bytes */
+    uint32_t n_rope_pairs;     /* 0 to head_size / 2; a head's other values pass unchanged */
     ps_rope_style style;
 } ps_rope_store_op;
 
@@ -237,17 +237,17 @@ typedef struct {
         int32_t token;
         float logit;
     } top[PS_MAX_TOP]; /* the largest first, and the lowest token among equals; then {-1, -inf} */
-} ps_score;
+} ps_logprobs;
 
 /* Adds a stretch of the vocabulary to each row's score. The stretches come in order, and the one
- * from token 0 starts afresh, whatever `scores` held. */
+ * from token 0 starts afresh, whatever `logprobs` held. */
 typedef struct {
     const float *logits;     /* [n_rows][n_tokens]; any n_tokens from 1 */
     const uint32_t *targets; /* [n_rows], aligned to 4 bytes only */
-    ps_score *scores;        /* [n_rows] */
+    ps_logprobs *logprobs;   /* [n_rows] */
     uint32_t n_rows, first_token, n_tokens;
     uint32_t n_top; /* to keep: 0 to PS_MAX_TOP, the same for every stretch */
-} ps_score_op;
+} ps_logprobs_op;
 
 typedef enum {
     PS_OP_MATMUL,
@@ -256,7 +256,7 @@ typedef enum {
     PS_OP_ROPE_STORE,
     PS_OP_ATTEND,
     PS_OP_GATHER,
-    PS_OP_SCORE,
+    PS_OP_LOGPROBS,
     PS_OP_MOVE,
     PS_OP_GROUPED,
     PS_OP_ROUTE,
@@ -278,7 +278,7 @@ typedef struct {
         ps_rope_store_op rope_store;
         ps_attend_op attend;
         ps_gather_op gather;
-        ps_score_op score;
+        ps_logprobs_op logprobs;
         ps_move_op move;
         ps_grouped_op grouped;
         ps_route_op route;

@@ -53,12 +53,12 @@ typedef struct {
  * written holds anything, NaN too. */
 typedef struct {
     ps_delta_shape shape;
-    float *states;  /* one after another */
-    float *passing; /* likewise those whose numbers are marked PS_PASSING_STATE */
+    float *states;    /* one after another */
+    float *transient; /* likewise those whose numbers are marked PS_TRANSIENT_STATE */
     float *notes;
 } ps_delta_view;
 
-#define PS_PASSING_STATE 0x80000000U
+#define PS_TRANSIENT_STATE 0x80000000U
 #define PS_NO_STATE UINT32_MAX
 
 /* The layer's constants, and a tile's rows. An operation may take only some of those, and leaves

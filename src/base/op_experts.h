@@ -38,8 +38,8 @@ typedef struct {
     uint32_t *sources;   /* likewise: the terms' targets again */
     uint32_t *ends;      /* [n_experts], of each one's picks. Both are aligned to 4 bytes only. */
     uint32_t n_rows, n_experts, n_used;
-    /* Row r has the target r / tile_rows * tile_stride + r % tile_rows. */
-    uint32_t tile_rows, tile_stride;
+    /* Row r has the target r / ubatch_rows * ubatch_stride + r % ubatch_rows. */
+    uint32_t ubatch_rows, ubatch_stride;
     bool renormalises;
 } ps_route_op;
 
@@ -47,7 +47,7 @@ typedef struct {
 
 /* Where one expert's matrix lies, in bytes from the operation's base. */
 typedef struct {
-    uint64_t weights; /* as a ps_product's; PS_ABSENT leaves the expert's rows of y as they are */
+    uint64_t weights; /* as a ps_matmul's; PS_ABSENT leaves the expert's rows of y as they are */
     uint64_t bias;    /* or PS_ABSENT */
 } ps_expert_matrix;
 
@@ -56,7 +56,7 @@ typedef struct {
     ps_type type;
     uint32_t n_out;
     float *y; /* [n_rows][n_out]; overlaps x only if all types are quantised */
-} ps_experts_product;
+} ps_experts_matmul;
 
 /* Matmuls of a table of experts. Picks are sorted by expert, and the operation takes n_rows of
  * them, from first_pick. Its row i belongs to the first expert whose end is above first_pick + i;
@@ -72,6 +72,6 @@ typedef struct {
     const uint8_t *base;
     uint32_t n_experts, first_pick, n_rows, n_in;
     uint32_t mean_rows; /* of an expert, roughly. It picks the kernel, and changes no bit. */
-    uint32_t n_products;
-    ps_experts_product products[2];
+    uint32_t n_matmuls;
+    ps_experts_matmul matmuls[2];
 } ps_experts_op;

@@ -13,7 +13,8 @@ typedef enum {
      * Their twin is the matvec kernel up to PS_MATVEC_ROWS, and cuBLAS beyond. */
     PS_PATH_MMA,
     PS_PATH_DP4A,
-    PS_PATH_ROUTING, /* of a mixture's rows on the device, by the pass's rows; else on the host */
+    PS_PATH_ROUTING, /* of an MoE model's rows on the device, by the pass's rows; else on the host
+                      */
     /* Attention, by the rows of its largest group. The twin takes one row at a time, in float32. */
     PS_PATH_ATTEND_WIDE,   /* on tensor cores, with the scores of a head of over 128 found once */
     PS_PATH_ATTEND_TENSOR, /* on tensor cores */

@@ -2,17 +2,17 @@
 #include <stdlib.h>
 
 #include "base/size.h"
-#include "batch/batch.h"
+#include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/outputs.h"
-#include "cli/speaker.h"
 #include "cli/summary.h"
 #include "cli/work.h"
 #include "cli/write.h"
+#include "serve/batch/batch.h"
 
 typedef struct {
     ps_session session;
-    ps_speaker speaker;
+    ps_chat_frontend frontend;
     ps_batch *batch;
 
     /* Of the requests still to do. */
@@ -26,14 +26,14 @@ static ps_status set_defaults(void *context, bool are_old, ps_error *err)
 {
     job *j = context;
     if (!are_old)
-        return ps_speaker_set_defaults(&j->speaker, &j->session, err);
+        return ps_chat_frontend_set_defaults(&j->frontend, &j->session, err);
     ps_monitor_notice(&j->session.console->monitor,
                       "penstock 0.1.0 began %s, so the job keeps that release's defaults: the "
                       "model's general.sampling keys are not used, and a last message from the "
                       "assistant is not continued",
                       j->session.options->out_path);
-    j->speaker.model.defaults = json_pack("{sb}", "continue_final_message", false);
-    return j->speaker.model.defaults ? PS_OK : ps_fail_memory(err, "the defaults");
+    j->frontend.model.defaults = json_pack("{sb}", "continue_final_message", false);
+    return j->frontend.model.defaults ? PS_OK : ps_fail_memory(err, "the defaults");
 }
 
 static ps_status open_job(job *j, const ps_options *options, ps_console *console, ps_error *err)
@@ -41,15 +41,15 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     if (!options->in_path || !options->out_path)
         return ps_fail(err, PS_USAGE,
                        "name the requests with -i FILE, and the results with -o FILE");
-    ps_batch_config config = {options->in_path, options->out_path, .model = &j->speaker.model,
+    ps_batch_config config = {options->in_path, options->out_path, .model = &j->frontend.model,
                               .monitor = &console->monitor, .set_defaults = set_defaults};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
-    PS_TRY(ps_speaker_open(&j->speaker, &j->session, PS_MAX_CONTEXT, err));
-    j->demand.context = j->speaker.model.context;
+    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, PS_MAX_CONTEXT, err));
+    j->demand.context = j->frontend.model.context;
     const ps_model_overrides overrides = {
         options->experts_used == j->session.trained_experts ? 0 : options->experts_used,
-        options->template_path ? ps_chat_format_source(j->speaker.chat) : NULL};
+        options->template_path ? ps_chat_format_source(j->frontend.chat) : NULL};
     PS_TRY(ps_digest_model(&config.digests, j->session.gguf, &overrides, err));
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
@@ -60,7 +60,7 @@ static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, siz
     return (ps_job){
         .name = "batch",
         .demand = demand,
-        .tokenizer = j->speaker.tokenizer,
+        .tokenizer = j->frontend.tokenizer,
         .client = ps_batch_client(j->batch),
         .held_bytes = ps_batch_memory_bytes(j->batch) + largest_bytes,
         .held_bytes_each = total_bytes / PS_MAX(demand.n_tasks, 1),
@@ -81,11 +81,11 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
         ps_demand_add(&own, task, 0);
     const size_t bytes = most_bytes(request);
-    if (own.longest_kept <= j->demand.longest_kept && bytes <= j->largest_bytes &&
-        own.longest_passing <= j->demand.longest_passing)
+    if (own.longest_cached <= j->demand.longest_cached && bytes <= j->largest_bytes &&
+        own.longest_transient <= j->demand.longest_transient)
         return PS_OK;
 
-    ps_demand_add(&least, &(ps_task){.n_prompt = 1, .max_tokens = own.n_keeping ? 2 : 1}, 0);
+    ps_demand_add(&least, &(ps_task){.n_prompt = 1, .max_tokens = own.n_caching ? 2 : 1}, 0);
     const ps_job alone = describe(j, own, bytes, bytes);
     const ps_job smallest = describe(j, least, 0, 0);
     ps_error cause;
@@ -99,7 +99,7 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
             own.context, cause.message);
     return ps_refuse(
         why, NULL, "memory_exceeded", "its prompt and max_tokens come to %u tokens: %s",
-        1 + PS_MAX(own.longest_kept, own.longest_passing) - !own.n_generated, cause.message);
+        1 + PS_MAX(own.longest_cached, own.longest_transient) - !own.n_generated, cause.message);
 }
 
 static ps_status add_demand(void *context, const ps_request *request, ps_refusal *why)
@@ -176,6 +176,6 @@ ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_er
     const ps_status status = run(&j, options, console, err);
     ps_tokens_free(&j.last_prompt);
     ps_batch_close(j.batch);
-    ps_speaker_close(&j.speaker);
+    ps_chat_frontend_close(&j.frontend);
     return ps_session_close(&j.session, status, err);
 }

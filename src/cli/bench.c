@@ -50,7 +50,7 @@ static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_e
         .n_sequences = options->n_parallel,
         .context = options->context == PS_UNSET ? 0 : b->context,
         .logit_rows = options->n_parallel,
-        .n_seats = options->n_parallel,
+        .n_state_slots = options->n_parallel,
     };
     uint32_t longest = PS_MAX(options->depth, 1);
     for (const ps_bench_test *test = tests; test < tests + n_tests; test++) {
@@ -61,7 +61,7 @@ static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_e
     if (n_pages > PS_MAX_CONTEXT)
         return ps_fail(err, PS_NO_MEMORY, "%u sequences of %u tokens are too many; lower -np",
                        options->n_parallel, workload.context);
-    workload.kept_pages = (uint32_t)n_pages;
+    workload.n_kv_pages = (uint32_t)n_pages;
     workload.rows = options->n_parallel * longest;
     const size_t held_bytes = b->session.may_draft ? ps_tokenizer_memory_bytes(b->text.tokenizer) +
                                                          b->text.tokens.capacity * sizeof(int32_t)
@@ -77,13 +77,13 @@ static ps_status run_load(bench *b, const ps_bench_test *tests, size_t n_tests, 
     const ps_session *session = &b->session;
     b->session.may_draft = is_drafted(b, tests[0]);
     b->options.depth = depth_of(b, tests[0], b->options.depth);
-    ps_tally tallies[2] = {0}; /* of prompts, and of generation */
+    ps_stats tallies[2] = {0}; /* of prompts, and of generation */
     ps_status outcome = load(b, tests, n_tests, err);
     for (size_t i = 0; i < n_tests; i++) {
         ps_timing timing = {0};
         if (outcome == PS_OK)
             outcome = ps_bench_measure(session, &b->text, tests[i], &timing, err);
-        ps_tally_add(&tallies[tests[i].n_gen > 0], &timing.tally);
+        ps_stats_add(&tallies[tests[i].n_gen > 0], &timing.stats);
 
         json_t *row;
         ps_status status = ps_result_create(&row, session, tests[i], err);

@@ -65,7 +65,7 @@ uint32_t ps_tokens_before_loop(const int32_t *tokens, uint32_t count);
 
 /* Starts zeroed. */
 typedef struct {
-    ps_tally tally; /* of all repetitions */
+    ps_stats stats; /* of all repetitions */
     double seconds[PS_MAX_REPETITIONS];
     uint32_t loops_after; /* if it drafted: the least ps_tokens_before_loop of any output */
 } ps_timing;

@@ -5,7 +5,7 @@
 #include "base/process.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "page/markup.h"
+#include "tools/html/markup.h"
 
 /* A result is a few kilobytes, and a verbose log a few hundred. */
 enum { KEPT_BYTES = 256 << 10, MAX_BYTES = 64 << 20 };

@@ -88,7 +88,7 @@ static const ps_column columns[] = {
     {"backend", -7, format_text, "backends", PS_LISTS, PS_SHOWN_ALWAYS},
     {"ngl", 3, format_gpu_layers, NULL, PS_LISTS, PS_SHOWN_ALWAYS},
     {"threads", 7, format_count, "n_threads", PS_LIST_THREADS, PS_SHOWN_ALWAYS},
-    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_TILE_ROWS, PS_SHOWN_ALWAYS},
+    {"n_ubatch", 8, format_count, "asked_ubatch", PS_LIST_UBATCH_ROWS, PS_SHOWN_ALWAYS},
     {"vram budget", 11, format_size, "vram_budget", PS_LIST_VRAM_BUDGETS, PS_SHOWN_ALWAYS},
     {"ram budget", 10, format_size, "ram_budget", PS_LIST_RAM_BUDGETS, PS_SHOWN_ALWAYS},
     {"mode", -7, format_text, "mode", PS_LISTS, PS_SHOWN_ALWAYS},

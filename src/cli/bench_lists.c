@@ -13,7 +13,7 @@ static const struct {
     size_t offset, size;
 } fields[PS_LIST_PROMPTS] = {
     [PS_LIST_THREADS] = {FIELD(threads)},
-    [PS_LIST_TILE_ROWS] = {FIELD(tile_rows)},
+    [PS_LIST_UBATCH_ROWS] = {FIELD(ubatch_rows)},
     [PS_LIST_VRAM_BUDGETS] = {FIELD(vram_budget)},
     [PS_LIST_GPU_LAYERS] = {FIELD(gpu_layers)},
     [PS_LIST_DEPTHS] = {FIELD(depth)},

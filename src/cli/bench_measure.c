@@ -9,7 +9,7 @@
 #include "schedule/scheduler.h"
 
 /* The warm-up is the test itself, so that it touches the same pages, and leaves the rings and the
- * guests as each repetition will find them. Once a generation has shown that a step takes
+ * ring residents as each repetition will find them. Once a generation has shown that a step takes
  * thousands of times longer than a page fault, the rest of it is left out. */
 enum { LEAST_WARM_STEPS = 2 };
 static const double enough_warmth_seconds = 1;
@@ -84,7 +84,7 @@ static ps_status see_logits(void *context, const ps_task *task, const float *log
     return PS_OK;
 }
 
-static ps_status run_once(driver *d, bool is_warm_up, ps_tally *tally, ps_error *err)
+static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error *err)
 {
     ps_phases phases = {0};
     d->n_started = 0;
@@ -97,8 +97,8 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_tally *tally, ps_error 
                    phases.decode.seconds > enough_warmth_seconds;
     }
     ps_scheduler_clear(d->scheduler);
-    *tally = phases.prefill;
-    ps_tally_add(tally, &phases.decode);
+    *stats = phases.prefill;
+    ps_stats_add(stats, &phases.decode);
     return PS_OK;
 }
 
@@ -111,12 +111,12 @@ static ps_status measure(driver *d, ps_error *err)
     const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
     PS_TRY(ps_session_schedule(&d->scheduler, session, d->text ? d->text->tokenizer : NULL, context,
                                client, err));
-    ps_tally tally;
-    PS_TRY(run_once(d, true, &tally, err));
+    ps_stats stats;
+    PS_TRY(run_once(d, true, &stats, err));
     for (uint32_t i = 0; i < session->options->repetitions; i++) {
-        PS_TRY(run_once(d, false, &tally, err));
-        timing->seconds[i] = ps_summary_seconds(session, &tally);
-        ps_tally_add(&timing->tally, &tally);
+        PS_TRY(run_once(d, false, &stats, err));
+        timing->seconds[i] = ps_summary_seconds(session, &stats);
+        ps_stats_add(&timing->stats, &stats);
     }
     return PS_OK;
 }

@@ -6,7 +6,7 @@
 #include "base/median.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "page/page.h"
+#include "tools/html/page.h"
 
 enum { PEER = PS_MODES, N_RUNNERS, MAX_CHARTS = 16, MAX_KEYS = 8 };
 
@@ -66,7 +66,7 @@ typedef struct {
 } point;
 
 typedef struct {
-    ps_page *page;
+    ps_html *page;
     const ps_session *session;
     json_t *rows; /* the results, and then the curves */
     size_t n_results;
@@ -104,7 +104,7 @@ static void write_title(char *title, size_t size, const report *r, const view *v
         {"vram_budget", "VRAM", PS_LIST_VRAM_BUDGETS},
         {"ram_budget", "RAM", PS_LIST_RAM_BUDGETS},
         {"n_threads", "-t", PS_LIST_THREADS},
-        {"asked_ubatch", "-ub", PS_LIST_TILE_ROWS},
+        {"asked_ubatch", "-ub", PS_LIST_UBATCH_ROWS},
         {"n_depth", "-d", PS_LIST_DEPTHS},
     };
     if (v->has_curves)
@@ -177,15 +177,15 @@ static bool add_chart(const report *r, const view *v, const json_t *leader, bool
     if (!has_spread)
         return false;
     if (is_first) {
-        ps_page_text(r->page, PS_PAGE_HEADING, "%s", v->heading);
-        ps_page_text(r->page, PS_PAGE_PARAGRAPH, "%s", v->remark);
+        ps_html_text(r->page, PS_HTML_HEADING, "%s", v->heading);
+        ps_html_text(r->page, PS_HTML_PARAGRAPH, "%s", v->remark);
     }
     char title[256];
     write_title(title, sizeof title, r, v, leader);
     const char *label = ps_session_is_simulated(session)
                             ? "tok/s: points simulated, lines predicted"
                             : "tok/s: points measured, lines predicted";
-    ps_page_lines(r->page, &(ps_line_chart){.title = title,
+    ps_html_lines(r->page, &(ps_line_chart){.title = title,
                                             .x = v->axis,
                                             .y = {.label = label, .scale = PS_AXIS_LOG},
                                             .series = series,
@@ -205,7 +205,7 @@ static void add_view(const report *r, const view *v)
             leads = ps_result_is_peer(other) || !belongs(v, row, other);
         }
         if (leads && n_charts == MAX_CHARTS) {
-            ps_page_text(r->page, PS_PAGE_NOTE, "The other combinations are only in the table.");
+            ps_html_text(r->page, PS_HTML_NOTE, "The other combinations are only in the table.");
             return;
         }
         n_charts += leads && add_chart(r, v, row, n_charts == 0);
@@ -216,7 +216,7 @@ static void add_summary(const report *r)
 {
     const ps_session *session = r->session;
     const json_t *first = json_array_get(r->rows, 0);
-    ps_page_text(r->page, PS_PAGE_PARAGRAPH,
+    ps_html_text(r->page, PS_HTML_PARAGRAPH,
                  "%s, %u layers, %s, on %s%s%s, at %s. Each rate is the mean of %u run%s.",
                  ps_result_text(first, "model_type"), session->model->shape.n_layers,
                  ps_size_format(session->model->bytes).text, ps_result_text(first, "device"),
@@ -232,12 +232,12 @@ static void add_summary(const report *r)
         count += !isnan(r->values[count]);
     }
     if (ps_session_is_simulated(session)) {
-        ps_page_text(
-            r->page, PS_PAGE_PARAGRAPH,
+        ps_html_text(
+            r->page, PS_HTML_PARAGRAPH,
             "This ran on the emulator: penstock's rates are simulated, and belong to no GPU.");
     } else if (count) {
         const double median = ps_median(r->values, count);
-        ps_page_text(r->page, PS_PAGE_PARAGRAPH,
+        ps_html_text(r->page, PS_HTML_PARAGRAPH,
                      "Predictions were off by %.0f%% at the median, and %.0f%% at worst.",
                      100 * median, 100 * r->values[count - 1]);
     }
@@ -248,31 +248,31 @@ static void add_table(const report *r, json_t *notes)
     enum { ABOUT_THE_MODEL = 3 }; /* the summary has those columns */
     const ps_column *columns[PS_MAX_COLUMNS];
     const size_t n_columns = ps_columns_choose(columns, r->session);
-    ps_page_column headings[PS_MAX_COLUMNS];
+    ps_html_column headings[PS_MAX_COLUMNS];
     for (size_t i = 0; i < n_columns; i++)
-        headings[i] = (ps_page_column){columns[i]->heading, columns[i]->width > 0};
-    ps_page_text(r->page, PS_PAGE_HEADING, "Results");
-    ps_page_table(r->page, headings + ABOUT_THE_MODEL, n_columns - ABOUT_THE_MODEL);
+        headings[i] = (ps_html_column){columns[i]->heading, columns[i]->width > 0};
+    ps_html_text(r->page, PS_HTML_HEADING, "Results");
+    ps_html_table(r->page, headings + ABOUT_THE_MODEL, n_columns - ABOUT_THE_MODEL);
     json_t *causes = json_object(); /* too long for a cell */
     for (size_t i = 0; i < r->n_results; i++) {
         const json_t *row = json_array_get(r->rows, i);
         const char *error = ps_result_text(row, "error");
         for (size_t column = ABOUT_THE_MODEL; column < n_columns; column++) {
             const ps_cell cell = ps_column_cell(columns[column], row);
-            ps_page_cell(r->page, "%s",
+            ps_html_cell(r->page, "%s",
                          *error && strstr(cell.text, "failed") ? "failed" : cell.text);
         }
         if (*error)
             json_object_set(causes, error, json_null());
     }
-    ps_page_text(r->page, PS_PAGE_NOTE,
+    ps_html_text(r->page, PS_HTML_NOTE,
                  "vram/ram/disk counts layers by where they live. link and disk are the bytes "
                  "moved, as a share of what each could have moved in the time.");
     for (void *at = json_object_iter(causes); at; at = json_object_iter_next(causes, at))
-        ps_page_text(r->page, PS_PAGE_PARAGRAPH, "Failed: %s.", json_object_iter_key(at));
+        ps_html_text(r->page, PS_HTML_PARAGRAPH, "Failed: %s.", json_object_iter_key(at));
     json_decref(causes);
     for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
-        ps_page_text(r->page, PS_PAGE_PARAGRAPH, "%s", json_object_iter_key(at));
+        ps_html_text(r->page, PS_HTML_PARAGRAPH, "%s", json_object_iter_key(at));
 }
 
 ps_status ps_bench_write_page(const ps_session *session, json_t *rows, json_t *curves,
@@ -290,16 +290,16 @@ ps_status ps_bench_write_page(const ps_session *session, json_t *rows, json_t *c
     snprintf(title, sizeof title, "Benchmark of %s%s", basename(session->gguf->path),
              ps_session_is_simulated(session) ? " (simulated)" : "");
     ps_status status = r.points && r.values && json_array_extend(r.rows, curves) == 0
-                           ? ps_page_create(&r.page, title, err)
+                           ? ps_html_create(&r.page, title, err)
                            : ps_fail_memory(err, "the report");
     if (status == PS_OK) {
         add_summary(&r);
         for (size_t i = 0; i < PS_COUNT(views); i++)
             add_view(&r, &views[i]);
         add_table(&r, notes);
-        status = ps_page_save(r.page, session->options->html_path, err);
+        status = ps_html_save(r.page, session->options->html_path, err);
     }
-    ps_page_destroy(r.page);
+    ps_html_destroy(r.page);
     json_decref(r.rows);
     free(r.points);
     free(r.values);

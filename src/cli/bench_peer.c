@@ -11,7 +11,7 @@
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/source.h"
-#include "forecast/forecast.h"
+#include "tools/forecast/forecast.h"
 
 enum {
     USUAL_BATCH = 2048,
@@ -83,7 +83,7 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
                  .depth = options->depth,
                  .n_sequences = 1,
                  .context = options->depth + test.n_prompt + test.n_gen,
-                 .tile_rows = options->tile_rows,
+                 .ubatch_rows = options->ubatch_rows,
                  .gpu_layers = PS_FILL_BUDGET,
                  .cpu_moe_layers = session->cpu_expert_layers,
                  .kv_types = ps_options_kv_types(options)},
@@ -145,9 +145,9 @@ static void write_command(command *c, const ps_session *session, ps_bench_test t
         add_flag(c, "-gp", "%u,%u", options->depth, test.n_gen);
     else if (options->depth)
         add_flag(c, "-d", "%u", options->depth);
-    if (options->tile_rows) {
-        add_flag(c, "-ub", "%u", options->tile_rows);
-        add_flag(c, "-b", "%u", PS_MAX(options->tile_rows, USUAL_BATCH));
+    if (options->ubatch_rows) {
+        add_flag(c, "-ub", "%u", options->ubatch_rows);
+        add_flag(c, "-b", "%u", PS_MAX(options->ubatch_rows, USUAL_BATCH));
     }
     if (options->key_type != PS_KV_F16 || options->value_type != PS_KV_F16) {
         add_flag(c, "-ctk", "%s", ps_kv_type_names[options->key_type]);

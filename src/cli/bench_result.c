@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/summary.h"
-#include "page/markup.h"
+#include "tools/html/markup.h"
 
 /* In this order in every row: llama-bench's, and from `device` on penstock's own. */
 /* clang-format off */
@@ -141,7 +141,7 @@ ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_tes
         {"mode", json_string(ps_mode_names[options->mode])},
         {"n_parallel", whole(options->n_parallel)},
         {"asked_gpu_layers", whole(options->gpu_layers == PS_FILL_BUDGET ? PS_UNSET : n_asked)},
-        {"asked_ubatch", whole(options->tile_rows ? options->tile_rows : PS_UNSET)},
+        {"asked_ubatch", whole(options->ubatch_rows ? options->ubatch_rows : PS_UNSET)},
         {"vram_budget", whole(options->vram_budget)},
         {"ram_budget", whole(options->ram_budget)},
         {"version", whole(1)},
@@ -183,7 +183,8 @@ static json_t *samples(const double *values, uint32_t count, json_t *(*convert)(
     return array;
 }
 
-/* Of the weights that a pass may read, those that the main device has at hand: guests too. */
+/* Of the weights that a pass may read, those that the main device has at hand: ring residents too.
+ */
 static double resident_share(const ps_session *session, uint32_t n_rows, uint32_t n_sequences)
 {
     const ps_plan *plan = &session->plan;
@@ -192,7 +193,7 @@ static double resident_share(const ps_session *session, uint32_t n_rows, uint32_
     double bytes[2] = {0};
     for (uint32_t unit = 0; unit < session->model->n_units; unit++) {
         const ps_place *place = &plan->places[unit];
-        bytes[place->home == plan->device_tier || ps_route_of(place, split) == PS_IN_VRAM] +=
+        bytes[place->home == plan->device_tier || ps_placement_of(place, split) == PS_IN_VRAM] +=
             (double)session->model->units[unit].image.bytes;
         const ps_experts_size *experts = &session->sizing->units[unit].experts;
         const uint32_t n_slots = place->expert_slots[plan->device_tier];
@@ -212,24 +213,24 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
 {
     const ps_plan *plan = &session->plan;
     const ps_profile *profile = ps_engine_costs(session->engine)->profile;
-    const ps_tally *tally = &timing->tally;
-    const ps_traffic *traffic = &tally->traffic;
-    const double seconds = ps_summary_seconds(session, tally);
+    const ps_stats *stats = &timing->stats;
+    const ps_traffic *traffic = &stats->traffic;
+    const double seconds = ps_summary_seconds(session, stats);
     const uint32_t n = session->options->repetitions;
     const uint32_t n_sequences = PS_MIN(session->options->n_parallel, plan->pass_rows);
-    const uint32_t n_guesses = (uint32_t)(tally->n_drafted / tally->n_passes);
+    const uint32_t n_draft_tokens = (uint32_t)(stats->n_drafted / stats->n_passes);
     const uint32_t n_rows =
-        test.n_gen ? n_sequences + n_guesses : PS_MIN(test.n_prompt, plan->pass_rows);
+        test.n_gen ? n_sequences + n_draft_tokens : PS_MIN(test.n_prompt, plan->pass_rows);
     double rates[PS_MAX_REPETITIONS];
     for (uint32_t i = 0; i < n; i++)
-        rates[i] = (double)tally->n_rows / n / timing->seconds[i];
+        rates[i] = (double)stats->n_rows / n / timing->seconds[i];
 
     /* As -ngl would give them: the output counts as a layer more. */
     const bool has_output = plan->places[session->model->n_units - 1].home == PS_VRAM;
     const double link_use = utilisation(traffic->link_bytes, profile->link_rate, seconds);
     const ps_field fields[] = {
         {"n_batch", whole(plan->pass_rows)},
-        {"n_ubatch", whole(session->sizing->workload.tile_rows)},
+        {"n_ubatch", whole(session->sizing->workload.ubatch_rows)},
         {"n_gpu_layers", whole(plan->layers[PS_VRAM] + has_output)},
         {"avg_ns", nanoseconds(mean(timing->seconds, n))},
         {"stddev_ns", nanoseconds(deviation(timing->seconds, n))},
@@ -243,19 +244,19 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
         {"resident_share", real(resident_share(session, n_rows, n_sequences))},
         {"vram_bytes", whole(ps_plan_total(plan, PS_VRAM))},
         {"ram_bytes", whole(ps_plan_total(plan, PS_RAM))},
-        {"predicted_ts", real((double)tally->n_rows / tally->predicted.seconds)},
-        {"bottleneck", json_string(ps_stage_names[ps_cost_bottleneck(&tally->predicted)])},
+        {"predicted_ts", real((double)stats->n_rows / stats->predicted.seconds)},
+        {"bottleneck", json_string(ps_stage_names[ps_cost_bottleneck(&stats->predicted)])},
         {"link_utilisation", real(session->device->is_host ? NAN : link_use)},
         {"disk_utilisation", real(utilisation(traffic->disk_bytes, profile->disk_rate, seconds))},
-        {"passes", whole(tally->n_passes)},
+        {"passes", whole(stats->n_passes)},
         {"seconds", real(seconds)},
         {"link_bytes", whole(traffic->link_bytes)},
         {"disk_bytes", whole(traffic->disk_bytes)},
-        {"cpu_bytes", whole(tally->cpu_bytes)},
+        {"cpu_bytes", whole(stats->cpu_bytes)},
         {"n_cpu_moe", plan->fixes_experts ? whole(session->limits.cpu_expert_layers) : json_null()},
         {"experts_used",
          session->model->experts ? whole(session->model->shape.n_used) : json_null()},
-        {"expert_hit_rate", real(ps_hit_rate(tally->experts.n_found, plan->device_tier))},
+        {"expert_hit_rate", real(ps_hit_rate(stats->experts.n_found, plan->device_tier))},
     };
     return ps_result_set(row, fields, PS_COUNT(fields), err);
 }
@@ -264,15 +265,15 @@ ps_status ps_result_add_drafting(json_t *row, json_t *notes, const ps_session *s
                                  const ps_timing *timing, ps_error *err)
 {
     const ps_options *options = session->options;
-    const ps_tally *tally = &timing->tally;
+    const ps_stats *stats = &timing->stats;
     const bool loops = timing->loops_after != UINT32_MAX;
     const char *unnamed = session->sizing->workload.gives_hidden ? "own layer" : "repeats";
     const ps_field fields[] = {
         {"draft", file_name(options->draft_model ? options->draft_model : unnamed)},
         {"draft_nodes", whole(session->sizing->workload.tree_rows)},
-        {"guesses_per_pass", real((double)tally->n_drafted / (double)tally->n_passes)},
-        {"tokens_per_pass", real((double)tally->n_rows / (double)tally->n_passes)},
-        {"draft_seconds", real(tally->draft_seconds)},
+        {"guesses_per_pass", real((double)stats->n_drafted / (double)stats->n_passes)},
+        {"tokens_per_pass", real((double)stats->n_rows / (double)stats->n_passes)},
+        {"draft_seconds", real(stats->draft_seconds)},
         {"text", file_name(options->prompt_path ? options->prompt_path : "built-in")},
         {"loops_after", whole(loops ? timing->loops_after : PS_UNSET)},
     };

@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "cli/bench.h"
 #include "cli/write.h"
-#include "page/markup.h"
+#include "tools/html/markup.h"
 
 /* An underscore within a word, as in Q4_K, means nothing to Markdown. */
 static bool is_markup(const char *text, const char *at)

@@ -4,18 +4,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/text.h"
 #include "base/bom.h"
+#include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
 #include "cli/sampling.h"
-#include "cli/speaker.h"
 #include "cli/summary.h"
 #include "cli/task.h"
+#include "serve/api/text.h"
 
 typedef struct {
     ps_session session;
-    ps_speaker speaker;
+    ps_chat_frontend frontend;
     ps_scheduler *scheduler;
     ps_editor *editor;            /* NULL for one answer */
     bool is_attended;             /* someone types the turns; a script's first mishap ends it */
@@ -127,16 +127,16 @@ static ps_status hear(job *j, ps_prompt text, ps_error *err)
     PS_TRY(add_message(j, "user", text, (ps_prompt){0}, err));
     j->prompt.count = 0;
     ps_status status =
-        ps_chat_format_encode(j->speaker.chat, j->variables, &j->prompt, &j->style, err);
-    if (status == PS_OK && j->prompt.count >= j->speaker.model.context)
+        ps_chat_format_encode(j->frontend.chat, j->variables, &j->prompt, &j->style, err);
+    if (status == PS_OK && j->prompt.count >= j->frontend.model.context)
         status = ps_fail(err, PS_BAD_INPUT,
                          "with that message the chat has %zu tokens, and the context is %u; "
                          "shorten it%s, or raise -c",
-                         j->prompt.count, j->speaker.model.context,
+                         j->prompt.count, j->frontend.model.context,
                          j->editor ? ", start afresh with /clear" : "");
     ps_refusal why;
     if (status == PS_OK &&
-        ps_prompt_check(&j->prompt, &j->speaker.model, NULL, "the chat", &why) != PS_OK)
+        ps_prompt_check(&j->prompt, &j->frontend.model, NULL, "the chat", &why) != PS_OK)
         status = ps_fail(err, PS_BAD_INPUT, "%s", why.error.message);
     if (status != PS_OK)
         json_array_remove(j->messages, json_array_size(j->messages) - 1);
@@ -165,7 +165,7 @@ static ps_status speak(job *j, ps_error *err)
         PS_TRY(print(j, "\n", 1, err));
     if (j->end == PS_END_LENGTH && j->n_generated < j->task.max_tokens)
         ps_monitor_notice(&j->session.console->monitor, "the context of %u is full; -c sets it",
-                          j->speaker.model.context);
+                          j->frontend.model.context);
     return add_message(j, "assistant", j->said[false], j->said[true], err);
 }
 
@@ -219,22 +219,22 @@ static ps_status converse(job *j, ps_error *err)
 
 static ps_status load(job *j, ps_error *err)
 {
-    const uint32_t context = j->speaker.model.context;
+    const uint32_t context = j->frontend.model.context;
     const ps_workload workload = {.n_sequences = 1,
                                   .context = context,
                                   .rows = j->editor ? context : (uint32_t)j->prompt.count,
                                   .logit_rows = 1,
-                                  .kept_pages = ps_pages_for(context),
-                                  .n_seats = 1,
+                                  .n_kv_pages = ps_pages_for(context),
+                                  .n_state_slots = 1,
                                   .n_checkpoints = j->editor ? 2 : 0,
                                   .expects_turns = true};
     j->session.may_draft = true;
     j->session.has_work = !j->editor;
     ps_session_watch(&j->session, show_progress, j);
-    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->speaker.tokenizer),
+    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->frontend.tokenizer),
                            err));
     const ps_client client = {next_task, finish_task, write_text, .context = j};
-    return ps_session_schedule(&j->scheduler, &j->session, j->speaker.tokenizer, context, client,
+    return ps_session_schedule(&j->scheduler, &j->session, j->frontend.tokenizer, context, client,
                                err);
 }
 
@@ -244,8 +244,8 @@ static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
     const int32_t n_predict = j->session.options->n_predict;
     PS_TRY(hear(j, without_bom(question), err));
     if (j->session.options->context == PS_UNSET)
-        j->speaker.model.context = (uint32_t)PS_MIN(
-            j->speaker.model.context,
+        j->frontend.model.context = (uint32_t)PS_MIN(
+            j->frontend.model.context,
             j->prompt.count + (n_predict < 0 ? PS_USUAL_CONTEXT : (size_t)n_predict));
     return PS_OK;
 }
@@ -258,14 +258,14 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
     if (answers_once)
         PS_TRY(ps_prompt_read(question, options, err));
     PS_TRY(ps_session_open(&j->session, options, console, err));
-    PS_TRY(ps_speaker_open(&j->speaker, &j->session,
-                           answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session,
+                                 answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
     PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
-    if (!j->speaker.chat)
+    if (!j->frontend.chat)
         return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
-                       j->speaker.model.why_no_chat.message);
+                       j->frontend.model.why_no_chat.message);
     j->variables = json_pack("{s[]}", "messages");
-    if (json_object_update_missing(j->variables, j->speaker.model.variables))
+    if (json_object_update_missing(j->variables, j->frontend.model.variables))
         return ps_fail_memory(err, "the chat");
     j->messages = json_object_get(j->variables, "messages");
     if (options->system_prompt)
@@ -303,6 +303,6 @@ ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_err
     free(j.said[false].bytes);
     free(j.said[true].bytes);
     json_decref(j.variables);
-    ps_speaker_close(&j.speaker);
+    ps_chat_frontend_close(&j.frontend);
     return ps_session_close(&j.session, status, err);
 }

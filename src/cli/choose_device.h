@@ -4,7 +4,7 @@
 #include "base/device.h"
 #include "cli/options.h"
 #include "prefetch/topology.h"
-#include "selftest/trust.h"
+#include "runtime/selftest/trust.h"
 
 /* Starts zeroed. */
 typedef struct {

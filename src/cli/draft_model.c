@@ -36,11 +36,15 @@ ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
                               const ps_workload *target, ps_error *err)
 {
     ps_draft_model_unload(draft);
-    const ps_workload workload = ps_draft_workload(target, &draft->model->shape, device->tile_rows);
+    const ps_workload workload =
+        ps_draft_workload(target, &draft->model->shape, device->ubatch_rows);
     const ps_sizing_request request = {
-        draft->model, device,
-        NULL,         PS_MODE_STREAM,
-        workload,     (draft->gguf ? draft->gguf->memory_bytes : 0) + ps_muster_bytes(&workload)};
+        draft->model,
+        device,
+        NULL,
+        PS_MODE_STREAM,
+        workload,
+        (draft->gguf ? draft->gguf->memory_bytes : 0) + ps_batch_builder_bytes(&workload)};
     PS_TRY(ps_sizing_create(&draft->sizing, &request, err));
     return ps_plan_make_resident(&draft->plan, &draft->sizing->sizes, draft->sizing->device_tier,
                                  err);

@@ -1,4 +1,4 @@
-/* The options that concern a mixture's experts. */
+/* The options that concern an MoE model's experts. */
 #pragma once
 
 #include "cli/options.h"

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "base/store.h"
-#include "batch/model_digest.h"
 #include "cli/write.h"
+#include "serve/batch/model_digest.h"
 
 enum { VERSION = 1 };
 

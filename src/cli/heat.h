@@ -1,4 +1,4 @@
-/* Keeps a mixture's use counts from run to run, so that its caches start warm. They change no
+/* Keeps an MoE model's use counts from run to run, so that its caches start warm. They change no
  * result, so trouble with them is only a notice. docs/experts.md has the format. */
 #pragma once
 

@@ -48,7 +48,7 @@ cli_sources = files(
   'session.c',
   'session_plan.c',
   'source.c',
-  'sampling.c', 'speaker.c',
+  'sampling.c', 'chat_frontend.c',
   'subjects.c',
   'subjects_hub.c',
   'summary.c',

@@ -44,7 +44,7 @@ typedef struct {
  * them is a load of its own. The earlier the list, the slower it turns. */
 typedef enum {
     PS_LIST_THREADS,
-    PS_LIST_TILE_ROWS,
+    PS_LIST_UBATCH_ROWS,
     PS_LIST_VRAM_BUDGETS,
     PS_LIST_GPU_LAYERS,
     PS_LIST_DEPTHS,
@@ -86,7 +86,7 @@ typedef struct {
     uint64_t vram_budget, ram_budget; /* or PS_UNSET */
     int32_t gpu_layers;               /* or PS_FILL_BUDGET */
     uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
-    uint32_t threads, tile_rows, ring_depth;
+    uint32_t threads, ubatch_rows, ring_depth;
     uint32_t key_type, value_type; /* PS_KV_F16 or PS_KV_Q8_0 */
     const char *trace_path, *stats_path;
 

@@ -201,7 +201,7 @@ static ps_status finish_chunk(void *context, const ps_task *task, const ps_outco
                        outcome->failure->message);
     c->losses.count = task->n_scored;
     for (uint32_t i = 0; i < task->n_scored; i++) {
-        const double loss = -(double)outcome->prompt_scores[i].logprob;
+        const double loss = -(double)outcome->prompt_logprobs[i].logprob;
         c->losses.sum += loss;
         c->losses.squares += loss * loss;
     }

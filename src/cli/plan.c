@@ -37,7 +37,7 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
         {"-d", options->depth, PS_MAX_CONTEXT},
         {"-c", options->context, PS_MAX_CONTEXT},
         {"-np", options->n_parallel, 4096},
-        {"-ub", options->tile_rows, 1 << 20},
+        {"-ub", options->ubatch_rows, 1 << 20},
         {"--draft-nodes", options->draft_nodes, PS_MAX_DRAFT_NODES},
         {"--gpus", options->gpus, 64},
         {"--cores", options->cores, 4096},
@@ -61,7 +61,7 @@ static ps_status read_work(ps_work *work, const ps_options *options, ps_error *e
             options->n_generated == PS_UNSET ? USUAL_GENERATION : (uint32_t)options->n_generated,
         .depth = options->depth,
         .n_sequences = PS_MAX(options->n_parallel, 1),
-        .tile_rows = options->tile_rows,
+        .ubatch_rows = options->ubatch_rows,
         .gpu_layers = options->gpu_layers,
     };
     /* Defaults give way to a small -c. */

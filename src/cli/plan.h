@@ -4,8 +4,8 @@
 #include <jansson.h>
 
 #include "cli/subjects.h"
-#include "forecast/target.h"
 #include "plan/report.h"
+#include "tools/forecast/target.h"
 
 /* The answer for one model. */
 typedef struct {

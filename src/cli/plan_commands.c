@@ -105,7 +105,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
 static bool needs_server(const ps_answer *answer)
 {
     return answer->scenario.work.n_sequences > 1 ||
-           answer->forecast.by[PS_BY_LLAMA_CPP].guessing.n_nodes;
+           answer->forecast.by[PS_BY_LLAMA_CPP].speculation.n_nodes;
 }
 
 static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_prediction *p)
@@ -118,9 +118,9 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
         put_draft(out, answer->draft, true);
         fputs(answer->scenario.machine.card ? " -ngld 999" : "", out);
     }
-    if (p->guessing.n_nodes)
+    if (p->speculation.n_nodes)
         fprintf(out, " --spec-type draft-%s --spec-draft-n-max %u", is_own ? "mtp" : "simple",
-                p->guessing.n_nodes / work->n_sequences);
+                p->speculation.n_nodes / work->n_sequences);
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
     else if (answer->options->device == PS_DEVICE_CPU)
@@ -133,8 +133,8 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
                                   answer->options->experts_used)
                      .text);
     }
-    if (work->tile_rows) /* its -b caps -ub */
-        fprintf(out, " -b %u", work->tile_rows);
+    if (work->ubatch_rows) /* its -b caps -ub */
+        fprintf(out, " -b %u", work->ubatch_rows);
 }
 
 char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
@@ -153,8 +153,8 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
         fprintf(out, " -ctk %s", ps_kv_type_names[answer->options->key_type]);
     if (answer->options->value_type != PS_KV_F16)
         fprintf(out, " -ctv %s", ps_kv_type_names[answer->options->value_type]);
-    if (work->tile_rows)
-        fprintf(out, " -ub %u", work->tile_rows);
+    if (work->ubatch_rows)
+        fprintf(out, " -ub %u", work->ubatch_rows);
     if (answer->options->threads)
         fprintf(out, " -t %u", answer->options->threads);
     /* llama.cpp's sequences divide its -c among them. */

@@ -6,8 +6,8 @@
 #include "cli/draft_model.h"
 #include "cli/plan.h"
 #include "cli/source.h"
-#include "forecast/yield.h"
 #include "plan/report.h"
+#include "tools/forecast/yield.h"
 
 /* Padding and special tokens make one vocabulary larger than another by less than this. */
 static const double most_padding = 1.05;
@@ -148,12 +148,12 @@ void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
         cells[i] = (ps_rate_text){"-"};
     if (without > 0)
         cells[PS_DRAFT_COLUMNS - 1] = ps_rate_format(without);
-    if (!p->can_run || !p->guessing.n_nodes)
+    if (!p->can_run || !p->speculation.n_nodes)
         return;
-    snprintf(cells[0].text, sizeof cells[0].text, "%u", p->guessing.n_nodes);
-    cells[1] = ps_rate_format(p->guessing.n_tokens);
+    snprintf(cells[0].text, sizeof cells[0].text, "%u", p->speculation.n_nodes);
+    cells[1] = ps_rate_format(p->speculation.n_tokens);
     cells[2] = ps_seconds_format(p->step.seconds);
-    cells[3] = ps_seconds_format(p->guessing.seconds);
+    cells[3] = ps_seconds_format(p->speculation.seconds);
     cells[4] = ps_rate_format(p->tg_rate);
 }
 

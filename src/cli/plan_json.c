@@ -4,8 +4,8 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
-#include "forecast/yield.h"
 #include "plan/expert_cost.h"
+#include "tools/forecast/yield.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -107,15 +107,16 @@ static json_t *draft_json(const ps_answer *answer)
 
 static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
 {
-    const ps_guessing *g = &p->guessing;
+    const ps_speculation *g = &p->speculation;
     const double without = answer->forecast.undrafted_rates[p->strategy];
     if (!answer->draft)
         return json_null();
-    const bool guesses = p->can_run && g->n_nodes;
-    return json_pack("{so so so so so}", "nodes", count_or_null(guesses ? g->n_nodes : 0),
-                     "tokens_per_pass", real_if(guesses, g->n_tokens), "pass_s",
-                     real_if(guesses, p->step.seconds), "guessing_s", real_if(guesses, g->seconds),
-                     "tg_tok_s_without", real_if(without > 0, without));
+    const bool draft_tokens = p->can_run && g->n_nodes;
+    return json_pack("{so so so so so}", "nodes", count_or_null(draft_tokens ? g->n_nodes : 0),
+                     "tokens_per_pass", real_if(draft_tokens, g->n_tokens), "pass_s",
+                     real_if(draft_tokens, p->step.seconds), "guessing_s",
+                     real_if(draft_tokens, g->seconds), "tg_tok_s_without",
+                     real_if(without > 0, without));
 }
 
 /* For a layer, in a pass of each phase. */
@@ -129,7 +130,7 @@ static json_t *experts_json(const ps_answer *answer, const ps_prediction *p)
     const ps_expert_outlook prompt =
         ps_expert_outlook_of(&p->plan, &p->sizes, (uint32_t)n_prompt_rows);
     const ps_expert_outlook step =
-        ps_expert_outlook_of(&p->plan, &p->sizes, work->n_sequences + p->guessing.n_nodes);
+        ps_expert_outlook_of(&p->plan, &p->sizes, work->n_sequences + p->speculation.n_nodes);
     return json_pack("{sf sf so sf sf}", "in_vram", step.n_slots[PS_VRAM], "in_ram",
                      step.n_slots[PS_RAM], "pp_touched", real_if(n_prompt_rows, prompt.n_touched),
                      "tg_touched", step.n_touched, "tg_hit_rate",

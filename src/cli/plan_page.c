@@ -5,7 +5,7 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
-#include "page/page.h"
+#include "tools/html/page.h"
 
 enum {
     N_ROW_COUNTS = 57, /* four to each doubling, up to 16,384 */
@@ -28,13 +28,13 @@ static const struct {
     double (*of)(const ps_prediction *p);
 } phases[] = {{"Prompt", prompt_rate}, {"Generation", generation_rate}};
 
-static void rate_cell(ps_page *page, double rate)
+static void rate_cell(ps_html *page, double rate)
 {
-    ps_page_cell(page, "%s", isnan(rate) ? "-" : ps_rate_format(rate).text);
+    ps_html_cell(page, "%s", isnan(rate) ? "-" : ps_rate_format(rate).text);
 }
 
 /* `rates` is [PS_STRATEGIES][count]. A chart with nothing in it is left out. */
-static void add_chart(ps_page *page, ps_line_chart chart, const double *x, const double *rates,
+static void add_chart(ps_html *page, ps_line_chart chart, const double *x, const double *rates,
                       size_t count)
 {
     ps_series series[PS_STRATEGIES];
@@ -53,86 +53,86 @@ static void add_chart(ps_page *page, ps_line_chart chart, const double *x, const
     chart.series = series;
     chart.y.label = "predicted tok/s";
     if (chart.n_series)
-        ps_page_lines(page, &chart);
+        ps_html_lines(page, &chart);
 }
 
-static void add_setting(ps_page *page, const ps_answer *answer, bool with_model)
+static void add_setting(ps_html *page, const ps_answer *answer, bool with_model)
 {
     const ps_outline *outline = answer->scenario.outline;
     const ps_machine *machine = &answer->scenario.machine;
     if (with_model)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "Model: %s.", ps_subject_words(answer->subject).text);
+        ps_html_text(page, PS_HTML_PARAGRAPH, "Model: %s.", ps_subject_words(answer->subject).text);
     if (answer->draft)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "Draft: %s. Its acceptance is %s.",
+        ps_html_text(page, PS_HTML_PARAGRAPH, "Draft: %s. Its acceptance is %s.",
                      ps_answer_draft(answer).text, ps_answer_curve(answer).text);
-    ps_page_text(page, PS_PAGE_PARAGRAPH, "GPU: %s. Host: %s. Work: %s.",
+    ps_html_text(page, PS_HTML_PARAGRAPH, "GPU: %s. Host: %s. Work: %s.",
                  ps_answer_gpu(answer).text, ps_answer_host(answer).text,
                  ps_answer_work(answer).text);
     if (machine->n_assumptions + outline->n_assumptions)
-        ps_page_text(page, PS_PAGE_NOTE, "Assumed: %s.", ps_answer_assumptions(answer).text);
+        ps_html_text(page, PS_HTML_NOTE, "Assumed: %s.", ps_answer_assumptions(answer).text);
 }
 
-static void add_strategies(ps_page *page, const ps_answer *answer)
+static void add_strategies(ps_html *page, const ps_answer *answer)
 {
-    static const ps_page_column columns[] = {
+    static const ps_html_column columns[] = {
         {"strategy", false},
         {"prompt tok/s", true},
         {"generation tok/s", true},
         {"first token", true},
         {"bottleneck: prompt, generation", false},
     };
-    ps_page_text(page, PS_PAGE_HEADING, "Predicted rates");
-    ps_page_table(page, columns, PS_COUNT(columns));
+    ps_html_text(page, PS_HTML_HEADING, "Predicted rates");
+    ps_html_table(page, columns, PS_COUNT(columns));
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
         const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
-        ps_page_cell(page, "%s", ps_strategy_name(p->strategy));
+        ps_html_cell(page, "%s", ps_strategy_name(p->strategy));
         rate_cell(page, prompt_rate(p));
         rate_cell(page, generation_rate(p));
-        ps_page_cell(page, "%s", p->can_run ? ps_seconds_format(p->first_token_seconds).text : "-");
-        ps_page_cell(page, "%s", p->can_run ? ps_answer_bottlenecks(answer, p).text : "cannot run");
+        ps_html_cell(page, "%s", p->can_run ? ps_seconds_format(p->first_token_seconds).text : "-");
+        ps_html_cell(page, "%s", p->can_run ? ps_answer_bottlenecks(answer, p).text : "cannot run");
     }
-    ps_page_text(page, PS_PAGE_NOTE,
+    ps_html_text(page, PS_HTML_NOTE,
                  "Of the weights that VRAM cannot hold, stream sends them to the GPU in each pass, "
                  "offload multiplies them on the CPU, and auto chooses pass by pass.");
     for (const ps_prediction *p = answer->forecast.by; p < answer->forecast.by + PS_STRATEGIES; p++)
         if (p->remark.message[0])
-            ps_page_text(page, PS_PAGE_NOTE, "%s %s: %s.", ps_strategy_name(p->strategy),
+            ps_html_text(page, PS_HTML_NOTE, "%s %s: %s.", ps_strategy_name(p->strategy),
                          p->can_run ? "may not fit" : "cannot run", p->remark.message);
 }
 
-static void add_speculation(ps_page *page, const ps_answer *answer)
+static void add_speculation(ps_html *page, const ps_answer *answer)
 {
-    ps_page_column columns[1 + PS_DRAFT_COLUMNS] = {{"strategy", false}};
+    ps_html_column columns[1 + PS_DRAFT_COLUMNS] = {{"strategy", false}};
     for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
-        columns[1 + column] = (ps_page_column){ps_draft_headings[column], true};
-    ps_page_text(page, PS_PAGE_HEADING, "Speculation");
-    ps_page_table(page, columns, PS_COUNT(columns));
+        columns[1 + column] = (ps_html_column){ps_draft_headings[column], true};
+    ps_html_text(page, PS_HTML_HEADING, "Speculation");
+    ps_html_table(page, columns, PS_COUNT(columns));
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
         ps_rate_text cells[PS_DRAFT_COLUMNS];
         ps_answer_draft_cells(answer, ps_shown_strategies[i], cells);
-        ps_page_cell(page, "%s", ps_strategy_name(ps_shown_strategies[i]));
+        ps_html_cell(page, "%s", ps_strategy_name(ps_shown_strategies[i]));
         for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
-            ps_page_cell(page, "%s", cells[column].text);
+            ps_html_cell(page, "%s", cells[column].text);
     }
 }
 
-static void add_target(ps_page *page, const ps_answer *answer)
+static void add_target(ps_html *page, const ps_answer *answer)
 {
-    static const ps_page_column columns[] = {{"change", false}, {"does it get there?", false}};
+    static const ps_html_column columns[] = {{"change", false}, {"does it get there?", false}};
     if (answer->advice.target == 0)
         return;
-    ps_page_text(page, PS_PAGE_HEADING, "The target");
-    ps_page_text(page, PS_PAGE_PARAGRAPH, "%s", ps_answer_verdict(answer).text);
+    ps_html_text(page, PS_HTML_HEADING, "The target");
+    ps_html_text(page, PS_HTML_PARAGRAPH, "%s", ps_answer_verdict(answer).text);
     if (answer->advice.as_given.reaches)
         return;
-    ps_page_table(page, columns, PS_COUNT(columns));
+    ps_html_table(page, columns, PS_COUNT(columns));
     for (ps_lever lever = 0; lever < PS_LEVERS; lever++) {
-        ps_page_cell(page, "%s", ps_lever_names[lever]);
-        ps_page_cell(page, "%s", ps_answer_remedy(answer, lever).text);
+        ps_html_cell(page, "%s", ps_lever_names[lever]);
+        ps_html_cell(page, "%s", ps_answer_remedy(answer, lever).text);
     }
 }
 
-static void add_rows_chart(ps_page *page, const ps_answer *answer)
+static void add_rows_chart(ps_html *page, const ps_answer *answer)
 {
     const ps_forecast *f = &answer->forecast;
     double rows[N_ROW_COUNTS];
@@ -144,13 +144,13 @@ static void add_rows_chart(ps_page *page, const ps_answer *answer)
             rates[s][i] =
                 f->by[s].can_run ? rows[i] / ps_prediction_pass(&f->by[s], load).seconds : NAN;
     }
-    ps_page_text(page, PS_PAGE_HEADING, "Rate against rows per pass");
-    ps_page_text(
-        page, PS_PAGE_PARAGRAPH,
+    ps_html_text(page, PS_HTML_HEADING, "Rate against rows per pass");
+    ps_html_text(
+        page, PS_HTML_PARAGRAPH,
         "A weight is read or moved once in a pass, however many rows (tokens) it carries. "
         "Generating has one row for each sequence and each guess, and a prompt has its length.");
     if (f->link_bytes)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "Here, %s.", ps_answer_crossovers(answer).text);
+        ps_html_text(page, PS_HTML_PARAGRAPH, "Here, %s.", ps_answer_crossovers(answer).text);
     const ps_reference marks[] = {{"stream passes the CPU", f->stream_beats_cpu_rows, true},
                                   {"GPU-bound", f->compute_bound_rows, true}};
     const ps_line_chart chart = {.title = "Rate against rows per pass",
@@ -161,7 +161,7 @@ static void add_rows_chart(ps_page *page, const ps_answer *answer)
     add_chart(page, chart, rows, *rates, N_ROW_COUNTS);
 }
 
-static void add_link_charts(ps_page *page, const ps_answer *answer)
+static void add_link_charts(ps_html *page, const ps_answer *answer)
 {
     ps_scenario other = answer->scenario;
     if (!other.machine.card)
@@ -183,11 +183,11 @@ static void add_link_charts(ps_page *page, const ps_answer *answer)
             ps_prediction_free(&p);
         }
     }
-    ps_page_text(page, PS_PAGE_HEADING, "Rate by PCIe generation");
+    ps_html_text(page, PS_HTML_HEADING, "Rate by PCIe generation");
     if (answer->forecast.link_bytes)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "The ceiling for streaming: %s.",
+        ps_html_text(page, PS_HTML_PARAGRAPH, "The ceiling for streaming: %s.",
                      ps_answer_ceiling(answer).text);
-    ps_page_text(page, PS_PAGE_NOTE, "As if both the card and the board had each generation.");
+    ps_html_text(page, PS_HTML_NOTE, "As if both the card and the board had each generation.");
     for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
         const ps_phrase title = ps_phrase_format("%s rate by link", phases[phase].name);
         const ps_line_chart chart = {.title = title.text,
@@ -196,7 +196,7 @@ static void add_link_charts(ps_page *page, const ps_answer *answer)
     }
 }
 
-static void add_memory(ps_page *page, const ps_answer *answer)
+static void add_memory(ps_html *page, const ps_answer *answer)
 {
     const ps_prediction *p = ps_answer_leader(answer);
     if (!p->can_run)
@@ -212,30 +212,30 @@ static void add_memory(ps_page *page, const ps_answer *answer)
     const ps_tier first = answer->scenario.machine.card ? PS_VRAM : PS_RAM;
     const ps_phrase title =
         ps_phrase_format("Memory for %s, within each budget", ps_strategy_name(p->strategy));
-    ps_page_text(page, PS_PAGE_HEADING, "Memory by tier");
-    ps_page_bars(page, &(ps_bar_chart){title.text, "GiB", ps_use_names, PS_USES, bars + first,
+    ps_html_text(page, PS_HTML_HEADING, "Memory by tier");
+    ps_html_bars(page, &(ps_bar_chart){title.text, "GiB", ps_use_names, PS_USES, bars + first,
                                        PS_TIERS - first});
 }
 
-static ps_status add_command(ps_page *page, const ps_answer *answer, ps_strategy strategy,
+static ps_status add_command(ps_html *page, const ps_answer *answer, ps_strategy strategy,
                              ps_error *err)
 {
     char *command = ps_answer_command(answer, strategy);
     if (!command)
         return ps_fail_memory(err, "a command");
-    ps_page_text(page, PS_PAGE_COMMAND, "%s", command);
+    ps_html_text(page, PS_HTML_COMMAND, "%s", command);
     free(command);
     return PS_OK;
 }
 
-static ps_status add_one(ps_page *page, const ps_answer *answer, ps_error *err)
+static ps_status add_one(ps_html *page, const ps_answer *answer, ps_error *err)
 {
     add_strategies(page, answer);
     if (answer->draft)
         add_speculation(page, answer);
     ps_phrase caveats[PS_MAX_CAVEATS];
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
-        ps_page_text(page, PS_PAGE_PARAGRAPH, "Note: %s.", caveats[i].text);
+        ps_html_text(page, PS_HTML_PARAGRAPH, "Note: %s.", caveats[i].text);
     add_target(page, answer);
     add_rows_chart(page, answer);
     add_link_charts(page, answer);
@@ -243,12 +243,12 @@ static ps_status add_one(ps_page *page, const ps_answer *answer, ps_error *err)
 
     const ps_phrase advantage = ps_answer_peer_advantage(answer);
     if (ps_answer_suits_penstock(answer) || advantage.text[0])
-        ps_page_text(page, PS_PAGE_HEADING, "What to run");
+        ps_html_text(page, PS_HTML_HEADING, "What to run");
     if (ps_answer_suits_penstock(answer))
         PS_TRY(add_command(page, answer, answer->forecast.mode, err));
     if (!advantage.text[0])
         return PS_OK;
-    ps_page_text(page, PS_PAGE_PARAGRAPH, "%s:", advantage.text);
+    ps_html_text(page, PS_HTML_PARAGRAPH, "%s:", advantage.text);
     return add_command(page, answer, PS_BY_LLAMA_CPP, err);
 }
 
@@ -257,23 +257,23 @@ static const char *label_of(const ps_subject *subject)
     return subject->quant ? subject->quant : subject->name;
 }
 
-static void add_quants(ps_page *page, const ps_answer *answers, size_t count)
+static void add_quants(ps_html *page, const ps_answer *answers, size_t count)
 {
-    ps_page_column columns[2 + PS_STRATEGIES] = {{"quant", false}, {"size", true}};
+    ps_html_column columns[2 + PS_STRATEGIES] = {{"quant", false}, {"size", true}};
     for (size_t i = 0; i < PS_STRATEGIES; i++)
-        columns[2 + i] = (ps_page_column){ps_strategy_name(ps_shown_strategies[i]), true};
+        columns[2 + i] = (ps_html_column){ps_strategy_name(ps_shown_strategies[i]), true};
     for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
-        ps_page_text(page, PS_PAGE_HEADING, "%s rate of each quant, in tok/s", phases[phase].name);
-        ps_page_table(page, columns, PS_COUNT(columns));
+        ps_html_text(page, PS_HTML_HEADING, "%s rate of each quant, in tok/s", phases[phase].name);
+        ps_html_table(page, columns, PS_COUNT(columns));
         for (const ps_answer *answer = answers; answer < answers + count; answer++) {
-            ps_page_cell(page, "%s%s", label_of(answer->subject),
+            ps_html_cell(page, "%s%s", label_of(answer->subject),
                          ps_answer_is_runnable(answer) ? "" : " (not for penstock)");
-            ps_page_cell(page, "%s", ps_size_format(answer->subject->outline.file_bytes).text);
+            ps_html_cell(page, "%s", ps_size_format(answer->subject->outline.file_bytes).text);
             for (size_t i = 0; i < PS_STRATEGIES; i++)
                 rate_cell(page, phases[phase].of(&answer->forecast.by[ps_shown_strategies[i]]));
         }
     }
-    ps_page_text(page, PS_PAGE_PARAGRAPH, "The rest is for %s.",
+    ps_html_text(page, PS_HTML_PARAGRAPH, "The rest is for %s.",
                  label_of(answers[count / 2].subject));
 }
 
@@ -286,17 +286,17 @@ ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const ch
     const ps_phrase unnamed = ps_phrase_format("A %.3gB model", subject->outline.n_params / 1e9);
     const ps_phrase title = ps_phrase_format("%s on %s", name ? name : unnamed.text,
                                              shown->gpu_name[0] ? shown->gpu_name : "a CPU");
-    ps_page *page;
-    PS_TRY(ps_page_create(&page, title.text, err));
+    ps_html *page;
+    PS_TRY(ps_html_create(&page, title.text, err));
     add_setting(page, shown, count == 1);
     if (count > 1)
         add_quants(page, answers, count);
     ps_status status = add_one(page, shown, err);
-    ps_page_text(page, PS_PAGE_NOTE, "Every rate here is a prediction, not a measurement.");
+    ps_html_text(page, PS_HTML_NOTE, "Every rate here is a prediction, not a measurement.");
     if (*shown->scenario.lacked_memory)
         status = ps_fail_memory(err, "the report");
     if (status == PS_OK)
-        status = ps_page_save(page, path, err);
-    ps_page_destroy(page);
+        status = ps_html_save(page, path, err);
+    ps_html_destroy(page);
     return status;
 }

@@ -3,7 +3,7 @@
 
 #include "base/size.h"
 #include "cli/plan.h"
-#include "forecast/yield.h"
+#include "tools/forecast/yield.h"
 
 /* llama.cpp is called faster from this ratio on; a smaller one is within the model's error. */
 static const double notable_gain = 1.05;
@@ -247,7 +247,7 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
         {ps_answer_draft_loses(answer),
          ps_phrase_format("penstock would generate faster without this draft%s",
                           s->draft.is_own ? "; give --no-draft" : "")},
-        {s->draft.is_own && answer->forecast.mode != PS_STRATEGIES && !leader->guessing.n_nodes,
+        {s->draft.is_own && answer->forecast.mode != PS_STRATEGIES && !leader->speculation.n_nodes,
          ps_phrase_format("the model's draft layer is left out: it and the output matrix have no "
                           "room to stay")},
         {answer->needs_probe,

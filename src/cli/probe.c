@@ -8,11 +8,11 @@
 #include "cli/commands.h"
 #include "cli/source.h"
 #include "cli/write.h"
-#include "hub/settings.h"
 #include "plan/report.h"
-#include "probe/cache.h"
-#include "probe/entry.h"
-#include "probe/probe.h"
+#include "tools/hub/settings.h"
+#include "tools/probe/cache.h"
+#include "tools/probe/entry.h"
+#include "tools/probe/probe.h"
 
 typedef struct {
     ps_devices devices;
@@ -84,7 +84,7 @@ static void print_kernels(FILE *out, const survey *s)
         fprintf(out, "\n%-10s", ps_quant_find(type)->name);
         for (ps_tier tier = first; tier < PS_DISK; tier++)
             fprintf(out, "%13s%15s", giga(rates[tier].types[type].memory_rate).text,
-                    giga(2 * rates[tier].types[type].product_rate).text);
+                    giga(2 * rates[tier].types[type].matmul_rate).text);
     }
     fprintf(out, "\n%-10s", "attention");
     for (ps_tier tier = first; tier < PS_DISK; tier++)

@@ -1,7 +1,7 @@
 #include "cli/rates.h"
 
-#include "probe/cache.h"
-#include "probe/disk.h"
+#include "tools/probe/cache.h"
+#include "tools/probe/disk.h"
 
 static ps_profile find_probed(const ps_devices *devices, const ps_type_mix *mix, const char *path,
                               const ps_monitor *monitor)

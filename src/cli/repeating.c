@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "base/store.h"
-#include "batch/digest.h"
 #include "cli/write.h"
 #include "engine/round.h"
 #include "kernels/cpu/cpu.h"
+#include "serve/batch/digest.h"
 
 enum { VERSION = 1 };
 
@@ -20,9 +20,9 @@ static const struct {
     size_t offset;
 } rates[] = {
     {"gpu_memory_rate", offsetof(ps_profile, processors[PS_VRAM].memory_rate)},
-    {"gpu_product_rate", offsetof(ps_profile, processors[PS_VRAM].product_rate)},
+    {"gpu_product_rate", offsetof(ps_profile, processors[PS_VRAM].matmul_rate)},
     {"cpu_memory_rate", offsetof(ps_profile, processors[PS_RAM].memory_rate)},
-    {"cpu_product_rate", offsetof(ps_profile, processors[PS_RAM].product_rate)},
+    {"cpu_product_rate", offsetof(ps_profile, processors[PS_RAM].matmul_rate)},
     {"cpu_attention_rate", offsetof(ps_profile, processors[PS_RAM].attention_rate)},
     {"disk_rate", offsetof(ps_profile, disk_rate)},
     {"link_rate", offsetof(ps_profile, link_rate)},
@@ -42,7 +42,7 @@ static uint64_t digest_text(uint64_t digest, const char *text)
 }
 
 /* A timing holds for one model on the same devices, beside the same probed rates. A product is
- * timed on at most a tile's rows, and few rows say little about many. */
+ * timed on at most a micro-batch's rows, and few rows say little about many. */
 static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_error *err)
 {
     uint64_t digest = digest_text(config->model->bytes, config->model->gguf->path);
@@ -51,7 +51,7 @@ static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_
     digest = digest_text(digest, config->cpu ? config->cpu->name : "");
     digest = ps_digest_number(digest, config->plan->mode);
     digest = ps_digest_number(digest, config->plan->n_far_kv > 0);
-    digest = ps_digest_number(digest, ps_row_step(config->sizing->workload.tile_rows));
+    digest = ps_digest_number(digest, ps_row_step(config->sizing->workload.ubatch_rows));
     ps_profile given = config->profile;
     for (size_t i = 0; i < PS_COUNT(rates); i++)
         digest = ps_digest_bytes(digest, rate_in(&given, i), sizeof(double));

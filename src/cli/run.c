@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "api/text.h"
 #include "base/size.h"
 #include "cli/commands.h"
 #include "cli/sampling.h"
@@ -11,6 +10,7 @@
 #include "cli/task.h"
 #include "cli/write.h"
 #include "schedule/scheduler.h"
+#include "serve/api/text.h"
 
 /* With no -n and no -c, there is room for this much after the prompt. */
 enum { USUAL_GENERATION = 4096 };
@@ -103,15 +103,15 @@ static ps_status save_logits(void *context, const ps_task *task, const float *lo
 static ps_status load(job *j, ps_error *err)
 {
     const uint32_t n_prompt = j->task.n_prompt;
-    const bool keeps_kv = ps_task_keeps_kv(&j->task, j->context);
+    const bool caches_kv = ps_task_caches_kv(&j->task, j->context);
     const ps_workload workload = {.n_sequences = 1,
                                   .context = j->context,
                                   .rows = n_prompt,
                                   .logit_rows = 1,
-                                  .kept_pages = keeps_kv ? ps_pages_for(j->context) : 0,
-                                  .passing_rows = keeps_kv ? 0 : n_prompt,
-                                  .n_seats = keeps_kv};
-    j->session.may_draft = keeps_kv;
+                                  .n_kv_pages = caches_kv ? ps_pages_for(j->context) : 0,
+                                  .transient_rows = caches_kv ? 0 : n_prompt,
+                                  .n_state_slots = caches_kv};
+    j->session.may_draft = caches_kv;
     j->session.has_work = true;
     PS_TRY(ps_session_load(&j->session, workload,
                            ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "cli/options.h"
-#include "model/gguf.h"
+#include "model/gguf/gguf.h"
 
 /* Changes `params` wherever the file has a value and the options have none. Refuses a file that
  * asks for a sampler that penstock lacks, unless an option turns that off. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "selftest/sample_model.h"
+#include "runtime/selftest/sample_model.h"
 
 typedef struct {
     ps_options gpu_options, cpu_options;

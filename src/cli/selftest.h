@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/session.h"
-#include "probe/warnings.h"
+#include "tools/probe/warnings.h"
 
 enum { PS_SELFTEST_PASSES = 5 };
 

@@ -17,8 +17,8 @@ static const ps_workload workload = {.n_sequences = 1,
                                      .context = CONTEXT,
                                      .rows = MOST_ROWS,
                                      .logit_rows = 1,
-                                     .kept_pages = CONTEXT / PS_PAGE_SLOTS,
-                                     .n_seats = 1};
+                                     .n_kv_pages = CONTEXT / PS_PAGE_SLOTS,
+                                     .n_state_slots = 1};
 
 static size_t count_logits(const ps_session *session)
 {
@@ -27,13 +27,13 @@ static size_t count_logits(const ps_session *session)
 
 /* Leaves the logits of each pass's last row. */
 static ps_status run_prompt(const ps_session *session, float *logits,
-                            ps_tally tallies[PS_SELFTEST_PASSES], ps_error *err)
+                            ps_stats tallies[PS_SELFTEST_PASSES], ps_error *err)
 {
     const size_t n_logits = count_logits(session);
     uint32_t pages[CONTEXT / PS_PAGE_SLOTS];
     for (uint32_t i = 0; i < PS_COUNT(pages); i++)
         pages[i] = i;
-    ps_sequence sequence = {.pages = pages, .n_pages = PS_COUNT(pages)};
+    ps_pass_sequence sequence = {.pages = pages, .n_pages = PS_COUNT(pages)};
     ps_random random = {1};
     for (size_t p = 0; p < PS_SELFTEST_PASSES; p++) {
         ps_row rows[MOST_ROWS];
@@ -44,7 +44,7 @@ static ps_status run_prompt(const ps_session *session, float *logits,
                                .wants = i + 1 == n_rows ? PS_WANTS_LOGITS : PS_WANTS_NOTHING};
         const ps_pass pass = {rows, n_rows, &sequence, .n_sequences = 1};
         ps_pass_results results;
-        tallies[p] = (ps_tally){0};
+        tallies[p] = (ps_stats){0};
         PS_TRY(ps_engine_pass(session->engine, &pass, &results, &tallies[p], err));
         memcpy(logits + p * n_logits, results.logits, n_logits * sizeof *logits);
         sequence.n_stored += n_rows;
@@ -55,7 +55,7 @@ static ps_status run_prompt(const ps_session *session, float *logits,
 static ps_status time_passes(ps_model_findings *findings, const ps_session *session, float *logits,
                              ps_error *err)
 {
-    ps_tally tallies[N_TIMINGS][PS_SELFTEST_PASSES];
+    ps_stats tallies[N_TIMINGS][PS_SELFTEST_PASSES];
     for (size_t round = 0; round < N_TIMINGS; round++)
         PS_TRY(run_prompt(session, logits, tallies[round], err));
     for (size_t p = 0; p < PS_SELFTEST_PASSES; p++) {
@@ -92,8 +92,8 @@ static double distance(const float *these, const float *right, size_t n)
     return sqrt(errors / squares);
 }
 
-/* The worst pass's. In a mixture rounding can flip a near tie between experts, so there it is the
- * median. */
+/* The worst pass's. In an MoE model rounding can flip a near tie between experts, so there it is
+ * the median. */
 static double compare(const ps_session *session, const float *these, const float *right)
 {
     const size_t n = count_logits(session);
@@ -112,7 +112,7 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, ps_option
 {
     const size_t n_logits = PS_SELFTEST_PASSES * count_logits(gpu);
     float *other = first + n_logits;
-    ps_tally tallies[PS_SELFTEST_PASSES];
+    ps_stats tallies[PS_SELFTEST_PASSES];
     for (ps_tier home = 0; home < PS_TIERS; home++) {
         PS_TRY(load(gpu, options, home, err));
         PS_TRY(run_prompt(gpu, home == PS_VRAM ? first : other, tallies, err));
@@ -143,8 +143,8 @@ ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu, ps
     float *logits = calloc(count_logits(gpu) * PS_SELFTEST_PASSES * 2, sizeof *logits);
     if (!logits)
         return ps_fail_memory(err, "the logits");
-    /* Whatever the budget, a pass is then one tile, and the GPU computes all of it. */
-    options->tile_rows = MOST_ROWS;
+    /* Whatever the budget, a pass is then one micro-batch, and the GPU computes all of it. */
+    options->ubatch_rows = MOST_ROWS;
     options->mode = PS_MODE_STREAM;
     const ps_status status = run_all(findings, gpu, options, cpu, logits, err);
     free(logits);

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <time.h>
 
-#include "api/text.h"
+#include "cli/chat_frontend.h"
 #include "cli/commands.h"
-#include "cli/speaker.h"
 #include "cli/summary.h"
-#include "serve/server.h"
+#include "serve/api/text.h"
+#include "serve/http/server.h"
 
 enum { USUAL_SEQUENCES = 16, MOST_SEQUENCES = 256, MOST_PORT = 65535 };
 
@@ -24,7 +24,7 @@ enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536, SHORT_REQUEST_B
 
 typedef struct {
     ps_session session;
-    ps_speaker speaker;
+    ps_chat_frontend frontend;
     ps_keys keys;
     ps_pool pool;
     ps_server *server;
@@ -106,11 +106,11 @@ static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t
                          .context = context,
                          .rows = context + n_sequences,
                          .logit_rows = n_sequences,
-                         .kept_pages = ps_pages_for((uint32_t)kv_tokens),
-                         .n_seats = n_sequences,
+                         .n_kv_pages = ps_pages_for((uint32_t)kv_tokens),
+                         .n_state_slots = n_sequences,
                          .n_checkpoints = PS_MAX(n_sequences + 1, least_checkpoints),
                          .expects_turns = true,
-                         .scores = true};
+                         .logprobs = true};
 }
 
 static bool has_every_layer(const ps_session *session)
@@ -129,13 +129,13 @@ static bool is_affordable(ps_session *session, ps_workload workload, size_t held
 }
 
 /* Others' tokens, and the end of work for a client that has left, wait for a pass to end. Where no
- * weights move, more than a tile in it gains nothing for that. */
+ * weights move, more than a micro-batch in it gains nothing for that. */
 static ps_workload kept_responsive(ps_session *session, ps_workload workload, size_t held_bytes)
 {
     if (!session->model->experts &&
         ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK &&
         has_every_layer(session))
-        workload.rows = PS_MAX(session->sizing->sizes.tile_rows, workload.n_sequences);
+        workload.rows = PS_MAX(session->sizing->sizes.ubatch_rows, workload.n_sequences);
     return workload;
 }
 
@@ -195,7 +195,8 @@ static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t he
         const ps_sizes *sizes = &session->sizing->sizes;
         uint64_t bytes = 0;
         for (uint32_t i = 0; i < sizes->n_units; i++)
-            bytes += sizes->units[i].keeps == PS_KEEPS_ALL ? 0 : ps_unit_kept(sizes, i)->bytes;
+            bytes +=
+                sizes->units[i].cache_kind == PS_CACHE_FULL ? 0 : ps_unit_kv_size(sizes, i)->bytes;
         if (bytes <= session->limits.budgets[session->plan.device_tier].bytes / UNASKED_STATE_SHARE)
             break;
     }
@@ -206,12 +207,12 @@ static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t he
 static ps_status load(job *j, ps_error *err)
 {
     const ps_options *options = j->session.options;
-    const uint64_t context = j->speaker.model.context;
+    const uint64_t context = j->frontend.model.context;
     if (options->kv_tokens && options->kv_tokens < context)
         return ps_fail(err, PS_USAGE,
                        "--kv-tokens is less than the context of %u; raise it, or lower -c",
                        (uint32_t)context);
-    const size_t own_bytes = ps_tokenizer_memory_bytes(j->speaker.tokenizer);
+    const size_t own_bytes = ps_tokenizer_memory_bytes(j->frontend.tokenizer);
     const size_t held_bytes = own_bytes + least_request_bytes(options, (uint32_t)context);
     const uint32_t n = options->n_parallel
                            ? options->n_parallel
@@ -236,29 +237,29 @@ static ps_status load(job *j, ps_error *err)
     ps_monitor_notice(
         &j->session.console->monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
-        j->session.sizing->workload.kept_pages * PS_PAGE_SLOTS);
-    PS_TRY(ps_desk_create(&j->service.desk, n + options->max_queue, &j->session.console->monitor,
-                          err));
-    return ps_session_schedule(&j->scheduler, &j->session, j->speaker.tokenizer, (uint32_t)context,
-                               ps_desk_client(j->service.desk), err);
+        j->session.sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
+    PS_TRY(ps_request_queue_create(&j->service.queue, n + options->max_queue,
+                                   &j->session.console->monitor, err));
+    return ps_session_schedule(&j->scheduler, &j->session, j->frontend.tokenizer, (uint32_t)context,
+                               ps_request_queue_client(j->service.queue), err);
 }
 
 static json_t *describe(const job *j)
 {
     const ps_session *session = &j->session;
     const ps_workload *workload = &session->sizing->workload;
-    const ps_chat_format *chat = j->speaker.chat;
+    const ps_chat_format *chat = j->frontend.chat;
     return json_pack(
         "{si ss sI so so ss sb so si sI sI so sb s{si sO}}", "version", 1, "build_info",
         "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
-        ps_json_of_string(j->speaker.model.name), "model_path",
+        ps_json_of_string(j->frontend.model.name), "model_path",
         ps_json_of_string(session->gguf->path), "device", session->device->name, "simulated",
         ps_session_is_simulated(session), "plan", ps_summary_plan(session), "total_slots",
-        (int)workload->n_sequences, "kv_tokens", (json_int_t)workload->kept_pages * PS_PAGE_SLOTS,
+        (int)workload->n_sequences, "kv_tokens", (json_int_t)workload->n_kv_pages * PS_PAGE_SLOTS,
         "request_memory", (json_int_t)j->pool.limit, "chat_template",
         ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
         chat && ps_chat_format_calls(chat) != PS_CALLS_NONE, "default_generation_settings", "n_ctx",
-        (int)workload->context, "params", j->speaker.model.defaults);
+        (int)workload->context, "params", j->frontend.model.defaults);
 }
 
 /* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
@@ -267,7 +268,7 @@ static bool heed_signal(job *j)
     const int number = ps_console_signal();
     if (number == SIGTERM && j->scheduler && !j->is_draining) {
         j->is_draining = true;
-        ps_desk_drain(j->service.desk);
+        ps_request_queue_drain(j->service.queue);
         ps_monitor_notice(
             &j->session.console->monitor,
             "finishing the requests that were accepted; another signal stops at once");
@@ -289,7 +290,7 @@ static ps_status work(job *j, ps_error *err)
         if (!heed_signal(j))
             return ps_fail(err, PS_INTERRUPTED, "interrupted");
         const bool was_draining = j->is_draining;
-        PS_TRY(ps_desk_step(j->service.desk, j->scheduler, &is_over, err));
+        PS_TRY(ps_request_queue_step(j->service.queue, j->scheduler, &is_over, err));
         is_over &= was_draining;
     }
     return PS_OK;
@@ -300,16 +301,16 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
     ps_session *session = &j->session;
     PS_TRY(start_listening(j, options, console, err));
     PS_TRY(ps_session_open(session, options, console, err));
-    PS_TRY(ps_speaker_open(&j->speaker, session, PS_USUAL_CONTEXT, err));
-    if (!j->speaker.chat)
+    PS_TRY(ps_chat_frontend_open(&j->frontend, session, PS_USUAL_CONTEXT, err));
+    if (!j->frontend.chat)
         ps_monitor_notice(&console->monitor, "chats will be refused: %s",
-                          j->speaker.model.why_no_chat.message);
-    j->speaker.model.can_stream = true;
+                          j->frontend.model.why_no_chat.message);
+    j->frontend.model.can_stream = true;
     ps_session_watch(session, show_progress, j);
     PS_TRY(load(j, err));
 
-    j->service = (ps_service){j->service.desk,
-                              &j->speaker.model,
+    j->service = (ps_service){j->service.queue,
+                              &j->frontend.model,
                               describe(j),
                               *ps_engine_costs(session->engine)->profile,
                               session->plan.device_tier,
@@ -320,7 +321,7 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
     ps_monitor_notice(&console->monitor, "ready: the base URL for clients is %s/v1",
                       ps_server_url(j->server));
     const ps_status status = work(j, err);
-    const ps_phases phases = ps_desk_read(j->service.desk).phases;
+    const ps_phases phases = ps_request_queue_read(j->service.queue).phases;
     ps_summary_print(session, &phases);
     PS_TRY(status);
     return ps_summary_write_stats(session, &phases.prefill, &phases.decode, json_object(), err);
@@ -336,15 +337,15 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
     if (j.is_draining && status != PS_INTERRUPTED)
         ps_console_forget_signal(); /* it was obeyed, so a failure has a cause of its own */
     ps_scheduler_destroy(j.scheduler);
-    if (j.service.desk) {
+    if (j.service.queue) {
         ps_error cause;
         ps_error_set(&cause, "the server has stopped: %s",
                      status == PS_OK ? "it was told to" : err->message);
-        ps_desk_close(j.service.desk, &cause);
+        ps_request_queue_close(j.service.queue, &cause);
     }
     ps_server_stop(j.server);
-    ps_desk_destroy(j.service.desk);
+    ps_request_queue_destroy(j.service.queue);
     json_decref(j.service.props);
-    ps_speaker_close(&j.speaker);
+    ps_chat_frontend_close(&j.frontend);
     return ps_session_close(&j.session, status, err);
 }

@@ -7,9 +7,9 @@
 #include "cli/outputs.h"
 #include "cli/rates.h"
 #include "cli/repeating.h"
-#include "page/markup.h"
 #include "plan/host.h"
 #include "plan/report.h"
+#include "tools/html/markup.h"
 
 enum { MOST_CHECKPOINTS = 4096 };
 

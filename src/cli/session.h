@@ -66,8 +66,8 @@ ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t
 /* The budgets as they stand now. */
 ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_error *err);
 
-/* Plans by the options as they are now, which also give the workload its tile, its types of KV and
- * its trees. `held_bytes` is the command's own RAM, apart from a scheduler's. */
+/* Plans by the options as they are now, which also give the workload its micro-batch, its types of
+ * KV and its trees. `held_bytes` is the command's own RAM, apart from a scheduler's. */
 ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err);
 /* Plans so, shows the plan, and loads. */

@@ -44,7 +44,7 @@ static ps_status plan_beside_page_tables(ps_session *session, ps_error *err)
 {
     ps_limits limits = session->limits;
     PS_TRY(ps_plan_make(&session->plan, &session->sizing->sizes, &limits, err));
-    const uint64_t tables = ps_page_table_bytes(ps_plan_total(&session->plan, PS_RAM));
+    const uint64_t tables = ps_pin_overhead_bytes(ps_plan_total(&session->plan, PS_RAM));
     uint64_t *budget = &limits.budgets[PS_VRAM].bytes;
     if (limits.device_tier != PS_VRAM || limits.budgets[PS_VRAM].is_chosen ||
         ps_plan_total(&session->plan, PS_VRAM) + tables <= *budget)
@@ -180,7 +180,7 @@ ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held
     ps_session_unload(session);
     PS_TRY(set_threads(session, options->threads, err));
     PS_TRY(ps_session_limits(session, &session->limits, err));
-    workload.tile_rows = options->tile_rows;
+    workload.ubatch_rows = options->ubatch_rows;
     if (options->n_checkpoints != PS_UNSET)
         workload.n_checkpoints = (uint32_t)options->n_checkpoints;
     workload.kv_types = ps_options_kv_types(options);

@@ -8,9 +8,9 @@
 
 #include "base/bom.h"
 #include "base/memstream.h"
-#include "hub/hub.h"
-#include "import/import.h"
 #include "model/model.h"
+#include "tools/hub/hub.h"
+#include "tools/import/import.h"
 
 bool ps_path_is_folder(const char *path)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 /* What a command will make of a GGUF. One that is no good for that is not downloaded. */
 typedef enum { PS_NEEDS_BOTH, PS_NEEDS_MODEL, PS_NEEDS_TOKENIZER } ps_source_need;

@@ -4,9 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/infile.h"
 #include "cli/source.h"
-#include "hub/choose.h"
-#include "import/input.h"
+#include "tools/hub/choose.h"
 
 static bool copy(char **out, const char *text)
 {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/options.h"
-#include "forecast/outline.h"
-#include "hub/hub.h"
+#include "tools/forecast/outline.h"
+#include "tools/hub/hub.h"
 
 typedef struct {
     char *name;  /* as -m would take it; NULL for a model given by sizes alone */

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "hub/header.h"
-#include "hub/peek.h"
-#include "hub/stream.h"
+#include "tools/hub/header.h"
+#include "tools/hub/peek.h"
+#include "tools/hub/stream.h"
 
 enum { MAX_JSON_MIB = 64 };
 

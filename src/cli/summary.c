@@ -7,10 +7,10 @@
 #include "cli/write.h"
 #include "plan/report.h"
 
-double ps_summary_seconds(const ps_session *session, const ps_tally *tally)
+double ps_summary_seconds(const ps_session *session, const ps_stats *stats)
 {
-    return ps_session_is_simulated(session) ? tally->device_seconds + tally->cpu_seconds
-                                            : tally->seconds;
+    return ps_session_is_simulated(session) ? stats->device_seconds + stats->cpu_seconds
+                                            : stats->seconds;
 }
 
 static void print_traffic(const char *name, uint64_t bytes, double seconds)
@@ -19,37 +19,37 @@ static void print_traffic(const char *name, uint64_t bytes, double seconds)
         fprintf(stderr, "; %s %s GB/s", name, ps_rate_format((double)bytes / seconds / 1e9).text);
 }
 
-static void print_phase(const ps_session *session, const char *phase, const ps_tally *tally)
+static void print_phase(const ps_session *session, const char *phase, const ps_stats *stats)
 {
-    if (!tally->n_rows)
+    if (!stats->n_rows)
         return;
-    const double seconds = ps_summary_seconds(session, tally);
+    const double seconds = ps_summary_seconds(session, stats);
     ps_console_clear(session->console);
     fprintf(stderr, "%s: %" PRIu64 " token%s in %s s: %s tok/s %s, %s predicted (%s-bound)", phase,
-            tally->n_rows, tally->n_rows == 1 ? "" : "s", ps_rate_format(seconds).text,
-            ps_rate_format((double)tally->n_rows / seconds).text,
+            stats->n_rows, stats->n_rows == 1 ? "" : "s", ps_rate_format(seconds).text,
+            ps_rate_format((double)stats->n_rows / seconds).text,
             ps_session_is_simulated(session) ? "simulated" : "measured",
-            ps_rate_format((double)tally->n_rows / tally->predicted.seconds).text,
-            ps_stage_names[ps_cost_bottleneck(&tally->predicted)]);
-    if (tally->n_drafted)
+            ps_rate_format((double)stats->n_rows / stats->predicted.seconds).text,
+            ps_stage_names[ps_cost_bottleneck(&stats->predicted)]);
+    if (stats->n_drafted)
         fprintf(stderr, "; %s tokens a pass, from %s guesses",
-                ps_rate_format((double)tally->n_rows / (double)tally->n_visits).text,
-                ps_rate_format((double)tally->n_drafted / (double)tally->n_visits).text);
+                ps_rate_format((double)stats->n_rows / (double)stats->n_visits).text,
+                ps_rate_format((double)stats->n_drafted / (double)stats->n_visits).text);
     const ps_tier near = session->plan.device_tier;
-    if (ps_hit_rate(tally->predicted.n_experts, near) < 1)
+    if (ps_hit_rate(stats->predicted.n_experts, near) < 1)
         fprintf(stderr, "; %.0f%% of experts found in %s (%.0f%% predicted)",
-                100 * ps_hit_rate(tally->experts.n_found, near), ps_tier_names[near],
-                100 * ps_hit_rate(tally->predicted.n_experts, near));
-    print_traffic("link", tally->traffic.link_bytes, seconds);
-    if (!session->device->is_host && tally->cpu_bytes)
-        print_traffic("CPU", tally->cpu_bytes, seconds);
-    print_traffic("KV", tally->kv_bytes, seconds);
-    print_traffic("activations", tally->activation_bytes, seconds);
-    print_traffic("disk", tally->traffic.disk_bytes, seconds);
-    if (tally->load_seconds > 0.005)
+                100 * ps_hit_rate(stats->experts.n_found, near), ps_tier_names[near],
+                100 * ps_hit_rate(stats->predicted.n_experts, near));
+    print_traffic("link", stats->traffic.link_bytes, seconds);
+    if (!session->device->is_host && stats->cpu_bytes)
+        print_traffic("CPU", stats->cpu_bytes, seconds);
+    print_traffic("KV", stats->kv_bytes, seconds);
+    print_traffic("activations", stats->activation_bytes, seconds);
+    print_traffic("disk", stats->traffic.disk_bytes, seconds);
+    if (stats->load_seconds > 0.005)
         fprintf(stderr, "; %s %s s for weights that were still loading",
                 session->device->is_host ? "and" : "including up to",
-                ps_rate_format(tally->load_seconds).text);
+                ps_rate_format(stats->load_seconds).text);
     fputc('\n', stderr);
 }
 
@@ -59,22 +59,22 @@ void ps_summary_print(const ps_session *session, const ps_phases *phases)
     print_phase(session, "decode", &phases->decode);
 }
 
-static json_t *experts_json(const ps_tally *tally, ps_tier near)
+static json_t *experts_json(const ps_stats *stats, ps_tier near)
 {
-    const ps_expert_tally *experts = &tally->experts;
+    const ps_expert_stats *experts = &stats->experts;
     const double *n = experts->n_found, hit_rate = ps_hit_rate(n, near);
     const uint64_t *bytes = experts->found_bytes;
     if (isnan(hit_rate))
         return json_null();
     return json_pack("{sf sf s{sI sI sI} s{sI sI sI} sI}", "hit_rate", hit_rate,
-                     "predicted_hit_rate", ps_hit_rate(tally->predicted.n_experts, near), "found",
+                     "predicted_hit_rate", ps_hit_rate(stats->predicted.n_experts, near), "found",
                      "vram", (json_int_t)n[PS_VRAM], "ram", (json_int_t)n[PS_RAM], "disk",
                      (json_int_t)n[PS_DISK], "found_bytes", "vram", (json_int_t)bytes[PS_VRAM],
                      "ram", (json_int_t)bytes[PS_RAM], "disk", (json_int_t)bytes[PS_DISK],
                      "unused_prefetch_bytes", (json_int_t)experts->wasted_bytes);
 }
 
-static json_t *mixture_json(const ps_session *session)
+static json_t *moe_json(const ps_session *session)
 {
     const ps_model *model = session->model;
     if (!model->experts)
@@ -92,17 +92,17 @@ static json_t *mixture_json(const ps_session *session)
                      n_slots[PS_RAM], "started_warm", session->heat.counts != NULL, "uses", uses);
 }
 
-static json_t *tally_json(const ps_tally *tally, ps_tier near)
+static json_t *stats_json(const ps_stats *stats, ps_tier near)
 {
     return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf sf so}", "tokens",
-                     (json_int_t)tally->n_rows, "passes", (json_int_t)tally->n_passes, "seconds",
-                     tally->seconds, "device_seconds", tally->device_seconds, "predicted_seconds",
-                     tally->predicted.seconds, "link_bytes", (json_int_t)tally->traffic.link_bytes,
-                     "disk_bytes", (json_int_t)tally->traffic.disk_bytes, "cpu_bytes",
-                     (json_int_t)tally->cpu_bytes, "kv_bytes", (json_int_t)tally->kv_bytes,
-                     "activation_bytes", (json_int_t)tally->activation_bytes, "drafted",
-                     (json_int_t)tally->n_drafted, "draft_seconds", tally->draft_seconds,
-                     "load_seconds", tally->load_seconds, "experts", experts_json(tally, near));
+                     (json_int_t)stats->n_rows, "passes", (json_int_t)stats->n_passes, "seconds",
+                     stats->seconds, "device_seconds", stats->device_seconds, "predicted_seconds",
+                     stats->predicted.seconds, "link_bytes", (json_int_t)stats->traffic.link_bytes,
+                     "disk_bytes", (json_int_t)stats->traffic.disk_bytes, "cpu_bytes",
+                     (json_int_t)stats->cpu_bytes, "kv_bytes", (json_int_t)stats->kv_bytes,
+                     "activation_bytes", (json_int_t)stats->activation_bytes, "drafted",
+                     (json_int_t)stats->n_drafted, "draft_seconds", stats->draft_seconds,
+                     "load_seconds", stats->load_seconds, "experts", experts_json(stats, near));
 }
 
 json_t *ps_summary_plan(const ps_session *session)
@@ -125,8 +125,8 @@ json_t *ps_summary_plan(const ps_session *session)
         (json_int_t)session->sizing->workload.tree_rows);
 }
 
-ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *prefill,
-                                 const ps_tally *decode, json_t *extra, ps_error *err)
+ps_status ps_summary_write_stats(const ps_session *session, const ps_stats *prefill,
+                                 const ps_stats *decode, json_t *extra, ps_error *err)
 {
     const char *path = session->options->stats_path;
     if (!path) {
@@ -137,9 +137,9 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_tally *pref
     const ps_tier near = session->plan.device_tier;
     json_t *stats = json_pack(
         "{si ss sb so so so so s{sf sf}}", "version", 1, "device", session->device->name,
-        "simulated", ps_session_is_simulated(session), "prefill", tally_json(prefill, near),
-        "decode", tally_json(decode, near), "plan", ps_summary_plan(session), "experts",
-        mixture_json(session), "rates", "link", profile->link_rate, "disk", profile->disk_rate);
+        "simulated", ps_session_is_simulated(session), "prefill", stats_json(prefill, near),
+        "decode", stats_json(decode, near), "plan", ps_summary_plan(session), "experts",
+        moe_json(session), "rates", "link", profile->link_rate, "disk", profile->disk_rate);
     if (json_object_update_new(stats, extra)) {
         json_decref(stats);
         stats = NULL;

@@ -5,7 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "import/import.h"
+#include "tools/import/import.h"
 
 /* A JSON list, a piece at a time: as a tree it would take ten times the ids' memory. */
 static ps_status print_ids(ps_console *console, const ps_tokens *tokens, ps_error *err)

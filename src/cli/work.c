@@ -27,7 +27,7 @@ static double seconds_for(ps_pace pace, uint64_t n_prompt, uint64_t n_generated)
 static ps_workload workload_for(const work *w, uint32_t n_sequences, size_t *held_bytes)
 {
     const ps_workload workload =
-        ps_demand_workload(&w->demand, n_sequences, w->session->device->tile_rows);
+        ps_demand_workload(&w->demand, n_sequences, w->session->device->ubatch_rows);
     *held_bytes = w->job->held_bytes + ps_tokenizer_memory_bytes(w->job->tokenizer) +
                   n_sequences * w->job->held_bytes_each;
     return workload;
@@ -37,7 +37,7 @@ static ps_status plan_for(const work *w, uint32_t n_sequences, ps_error *err)
 {
     size_t held_bytes;
     const ps_workload workload = workload_for(w, n_sequences, &held_bytes);
-    w->session->may_draft = w->demand.n_keeping > 0;
+    w->session->may_draft = w->demand.n_caching > 0;
     return ps_session_plan(w->session, workload, held_bytes, err);
 }
 
@@ -84,7 +84,7 @@ static uint32_t most_that_pay(work *w, uint32_t most)
         const bool streams = plan->layers[plan->device_tier] < w->session->model->shape.n_layers;
         const double seconds = seconds_for(predict_pace(w, w->session->rates),
                                            demand->n_prompt_tokens, demand->n_generated);
-        if (seconds < (streams && !demand->n_keeping ? least / tolerance : least * tolerance)) {
+        if (seconds < (streams && !demand->n_caching ? least / tolerance : least * tolerance)) {
             chosen = n;
             least = fmin(least, seconds);
         }
@@ -114,9 +114,9 @@ static bool show_progress(void *context, const ps_progress *progress)
     const ps_monitor *console = &w->session->console->monitor;
     if (!w->scheduler)
         return console->progress(console->context, progress);
-    ps_mileage before;
-    ps_mileage after;
-    ps_scheduler_mileage(w->scheduler, &before, &after);
+    ps_token_counts before;
+    ps_token_counts after;
+    ps_scheduler_token_counts(w->scheduler, &before, &after);
     const double share = (double)progress->done / (double)progress->total;
     const double done = (1 - share) * seconds_for(w->pace, before.n_prompt, before.n_generated) +
                         share * seconds_for(w->pace, after.n_prompt, after.n_generated);

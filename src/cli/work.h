@@ -3,7 +3,7 @@
 
 #include "cli/session.h"
 #include "schedule/demand.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef struct {
     const char *name; /* in the progress line, which shows the time left */

@@ -3,9 +3,10 @@
 #include "base/paths.h"
 #include "model/model.h"
 
-/* A round of picks that a GPU has routed has at most this much scratch for each row of a tile, and
- * the picks of at most so many tiles. More would only save a few launches. */
-enum { ROUND_BYTES_PER_ROW = 128 << 10, ROUND_TILES = 2 };
+/* A round of picks that a GPU has routed has at most this much scratch for each row of a
+ * micro-batch, and the picks of at most so many micro-batches. More would only save a few launches.
+ */
+enum { ROUND_BYTES_PER_ROW = 128 << 10, ROUND_UBATCHES = 2 };
 
 static float *take_floats(ps_arena *arena, size_t n_rows, size_t width)
 {
@@ -17,10 +18,10 @@ static uint32_t *take_words(ps_arena *arena, size_t n_words)
     return ps_arena_take(arena, n_words * sizeof(uint32_t));
 }
 
-size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows)
+size_t ps_ubatch_bytes(const ps_shape *shape, uint32_t ubatch_rows)
 {
-    const size_t n_planes = ps_tile_has_ffn_input(shape) || ps_shape_reads_hidden(shape) ? 2 : 1;
-    return n_planes * tile_rows * shape->dims[PS_DIM_WIDTH] * sizeof(float);
+    const size_t n_planes = ps_ubatch_has_ffn_input(shape) || ps_shape_reads_hidden(shape) ? 2 : 1;
+    return n_planes * ubatch_rows * shape->dims[PS_DIM_EMBD] * sizeof(float);
 }
 
 static const struct {
@@ -50,7 +51,8 @@ size_t ps_buffer_width(const ps_shape *shape, ps_buffer buffer)
 static void carve_window(ps_window_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                          const ps_workload *workload, ps_input_counts counts)
 {
-    const size_t n_states = PS_MIN(counts.n_sequences, workload->n_seats) + workload->n_checkpoints;
+    const size_t n_states =
+        PS_MIN(counts.n_sequences, workload->n_state_slots) + workload->n_checkpoints;
     const size_t n_copies = n_states * ps_window_pages(shape, workload);
     inputs->firsts = take_words(arena, counts.n_rows);
     inputs->table = take_words(arena, counts.n_entries + 2 * n_copies);
@@ -61,13 +63,14 @@ static void carve_window(ps_window_inputs *inputs, ps_arena *arena, const ps_sha
 static void carve_delta(ps_delta_inputs *inputs, ps_arena *arena, const ps_workload *workload,
                         ps_input_counts counts)
 {
-    const size_t n_seated = PS_MIN(counts.n_sequences, workload->n_seats);
-    const size_t n_branches = n_seated * ps_seat_branches(workload);
+    const size_t n_with_state = PS_MIN(counts.n_sequences, workload->n_state_slots);
+    const size_t n_branches = n_with_state * ps_branches_per_slot(workload);
     inputs->runs =
         ps_arena_take(arena, ps_most_runs(workload, counts.n_rows) * sizeof *inputs->runs);
     inputs->trees = ps_arena_take(arena, n_branches * sizeof *inputs->trees);
     inputs->parents = ps_arena_take(arena, n_branches * sizeof *inputs->parents);
-    inputs->paths = ps_arena_take(arena, PS_MIN(counts.n_moves, n_seated) * sizeof *inputs->paths);
+    inputs->paths =
+        ps_arena_take(arena, PS_MIN(counts.n_moves, n_with_state) * sizeof *inputs->paths);
     inputs->path_notes = take_words(arena, counts.n_moves);
 }
 
@@ -75,11 +78,11 @@ void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                      const ps_workload *workload, ps_input_counts counts)
 {
     const size_t n_rows = counts.n_rows;
-    inputs->turns = take_floats(arena, n_rows, (size_t)2 * shape->rope.n_turns);
+    inputs->rope_cos_sin = take_floats(arena, n_rows, (size_t)2 * shape->rope.n_rope_pairs);
     inputs->kv_rows = ps_arena_take(arena, n_rows * sizeof *inputs->kv_rows);
     inputs->groups = ps_arena_take(arena, n_rows * sizeof *inputs->groups);
     inputs->picks = take_words(arena, n_rows);
-    inputs->targets = take_words(arena, workload->scores ? n_rows : 0);
+    inputs->targets = take_words(arena, workload->logprobs ? n_rows : 0);
     inputs->page_table = take_words(arena, counts.n_entries);
     inputs->moves = ps_arena_take(arena, counts.n_moves * sizeof *inputs->moves);
     inputs->move_groups = ps_arena_take(arena, PS_MIN(counts.n_moves, workload->n_sequences) *
@@ -97,7 +100,7 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
     const uint32_t *dims = shape->dims;
     const bool has_gate = shape->arch->required & PS_ROLE(PS_FFN_GATE);
     const uint32_t n_ffn_rows = activations->round_rows = ps_round_rows(shape, n_rows);
-    activations->normed = take_floats(arena, n_ffn_rows, dims[PS_DIM_WIDTH]);
+    activations->normed = take_floats(arena, n_ffn_rows, dims[PS_DIM_EMBD]);
 
     ps_arena blocks[PS_BLOCKS];
     for (ps_block block = 0; block < PS_BLOCKS; block++)
@@ -107,10 +110,10 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
             take_floats(&blocks[buffers[b].block], n_rows, ps_buffer_width(shape, b));
 
     ps_arena *ffn = &blocks[PS_BLOCK_FFN];
-    const size_t n_hidden =
-        PS_MAX((size_t)n_ffn_rows * dims[PS_DIM_HIDDEN], (size_t)n_rows * dims[PS_DIM_SHARED]);
-    activations->up = take_floats(ffn, 1, n_hidden);
-    activations->gate = has_gate ? take_floats(ffn, 1, n_hidden) : NULL;
+    const size_t n_ff_values =
+        PS_MAX((size_t)n_ffn_rows * dims[PS_DIM_FF], (size_t)n_rows * dims[PS_DIM_SHARED]);
+    activations->up = take_floats(ffn, 1, n_ff_values);
+    activations->gate = has_gate ? take_floats(ffn, 1, n_ff_values) : NULL;
     activations->shared_weights = take_floats(ffn, n_rows, dims[PS_DIM_SHARED] > 0);
     for (ps_block block = 0; block < PS_BLOCKS; block++)
         arena->used = PS_MAX(arena->used, blocks[block].used);
@@ -119,19 +122,19 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
 /* A pick's result takes the place of its two rows of hidden values. */
 static size_t pick_floats(const ps_shape *shape)
 {
-    return PS_MAX(shape->dims[PS_DIM_WIDTH], (size_t)2 * shape->dims[PS_DIM_HIDDEN]);
+    return PS_MAX(shape->dims[PS_DIM_EMBD], (size_t)2 * shape->dims[PS_DIM_FF]);
 }
 
 uint32_t ps_routed_round_picks(const ps_shape *shape, const ps_workload *workload,
-                               uint32_t tile_rows)
+                               uint32_t ubatch_rows)
 {
     if (!shape->n_used || shape->n_used > PS_MAX_ROUTED_USED ||
         shape->dims[PS_DIM_EXPERTS] > PS_MAX_ROUTED_EXPERTS ||
         !ps_path_can_run(PS_PATH_ROUTING, workload->rows))
         return 0;
     const size_t per_row = PS_MAX(ROUND_BYTES_PER_ROW / (pick_floats(shape) * sizeof(float)), 1);
-    const size_t n_rows = PS_MIN((size_t)ROUND_TILES * tile_rows, workload->rows);
-    return (uint32_t)PS_MIN(per_row * tile_rows, n_rows * shape->n_used);
+    const size_t n_rows = PS_MIN((size_t)ROUND_UBATCHES * ubatch_rows, workload->rows);
+    return (uint32_t)PS_MIN(per_row * ubatch_rows, n_rows * shape->n_used);
 }
 
 /* All but its results, for either side of a machine with a GPU. */
@@ -147,8 +150,8 @@ static void carve_routed(ps_routed *routed, ps_arena *arena, const ps_shape *sha
     routed->sources = take_words(arena, n_picks);
 }
 
-static void carve_mixture(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
-                          ps_side_duty duty, uint32_t pass_rows)
+static void carve_moe(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
+                      ps_side_duty duty, uint32_t pass_rows)
 {
     const size_t n_picks =
         duty.is_host ? (size_t)pass_rows * shape->n_used : ps_round_rows(shape, duty.scratch_rows);
@@ -171,36 +174,38 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
                                   n_sequences * PS_MIN(workload->tree_slots, PS_MAX_DEPTH)};
     ps_inputs_carve(&unused, arena, shape, workload, most);
     activations->logits = take_floats(arena, workload->logit_rows, shape->dims[PS_DIM_VOCAB]);
-    activations->scores = ps_arena_take(arena, workload->scores ? pass_rows * sizeof(ps_score) : 0);
+    activations->logprobs =
+        ps_arena_take(arena, workload->logprobs ? pass_rows * sizeof(ps_logprobs) : 0);
     if (shape->n_used)
-        carve_mixture(activations, arena, shape, duty, pass_rows);
+        carve_moe(activations, arena, shape, duty, pass_rows);
     ps_routed *routed = &activations->routed;
     if (duty.is_host != duty.is_device && ps_routed_round_picks(shape, workload, 1))
         carve_routed(routed, arena, shape, duty.is_host, pass_rows);
 
-    const bool has_passing = duty.is_device && (workload->passing_rows || shape->window);
-    const size_t n_passing = has_passing ? ps_pages_for_pass(workload, pass_rows) : 0;
-    uint8_t *passing_kv =
-        ps_arena_take(arena, n_passing * ps_kv_page_bytes(shape, workload->kv_types));
-    activations->passing_kv = n_passing ? passing_kv : NULL;
-    activations->passing_state = take_floats(arena, duty.scratch_rows && workload->passing_rows,
-                                             PS_DELTA_STATE_FLOATS(shape->delta));
+    const bool has_transient = duty.is_device && (workload->transient_rows || shape->window);
+    const size_t n_transient = has_transient ? ps_pages_for_pass(workload, pass_rows) : 0;
+    uint8_t *transient_kv =
+        ps_arena_take(arena, n_transient * ps_kv_page_bytes(shape, workload->kv_types));
+    activations->transient_kv = n_transient ? transient_kv : NULL;
+    activations->transient_state = take_floats(arena, duty.scratch_rows && workload->transient_rows,
+                                               PS_DELTA_STATE_FLOATS(shape->delta));
     ps_arena round = *arena;
     routed->round_picks =
         duty.is_host ? 0 : ps_routed_round_picks(shape, workload, duty.scratch_rows);
     routed->results = take_floats(&round, routed->round_picks, pick_floats(shape));
     carve_scratch(activations, arena, shape, duty.scratch_rows);
     arena->used = PS_MAX(arena->used, round.used);
-    activations->tiles = ps_arena_take(arena, 0);
+    activations->ubatches = ps_arena_take(arena, 0);
 }
 
 /* At this many rows no buffer needs padding; at other counts each of those that grow may. */
 void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
                          const ps_workload *workload, ps_side_duty duty)
 {
-    enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MIXTURE_BUFFERS = 5 };
-    const size_t n_padded = GROWING_BUFFERS + (shape->n_used ? MIXTURE_BUFFERS : 0) +
-                            (shape->window > 0) + (shape->delta.n_heads > 0) + 1; /* tiles */
+    enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MOE_BUFFERS = 5 };
+    const size_t n_padded = GROWING_BUFFERS + (shape->n_used ? MOE_BUFFERS : 0) +
+                            (shape->window > 0) + (shape->delta.n_heads > 0) +
+                            1; /* micro-batches */
     ps_activations unused;
     ps_arena empty = {0};
     ps_arena full = {0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
-#include "engine/kept.h"
+#include "engine/kv_layout.h"
 #include "engine/routing.h"
 
 typedef struct {
@@ -27,11 +27,12 @@ static inline size_t ps_most_runs(const ps_workload *workload, uint32_t n_rows)
 
 /* How the host describes a pass, in one piece so that one copy carries it. */
 typedef struct {
-    float *turns;         /* [n_rows][n_turns][2] */
+    float *rope_cos_sin;  /* [n_rows][n_rope_pairs][2] */
     ps_kv_row *kv_rows;   /* [n_rows] */
-    ps_row_group *groups; /* at most [n_rows], tile by tile */
-    uint32_t *picks;      /* at most [n_rows]: the rows that want something, within their tiles */
-    uint32_t *targets;    /* of the scores */
+    ps_row_group *groups; /* at most [n_rows], micro-batch by micro-batch */
+    uint32_t
+        *picks; /* at most [n_rows]: the rows that want something, within their micro-batches */
+    uint32_t *targets; /* of the scores */
     uint32_t *page_table;
     ps_slot_move *moves;
     ps_move_group *move_groups;
@@ -48,7 +49,7 @@ typedef struct {
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                      const ps_workload *workload, ps_input_counts counts);
 
-/* The scratch of the blocks that come before an FFN, each [tile_rows][ps_buffer_width]. */
+/* The scratch of the blocks that come before an FFN, each [ubatch_rows][ps_buffer_width]. */
 typedef enum {
     PS_Q,
     PS_K,
@@ -82,15 +83,15 @@ typedef struct {
 
 /* The picks in such a round, or 0 if no pass of the workload can be routed on a GPU. */
 uint32_t ps_routed_round_picks(const ps_shape *shape, const ps_workload *workload,
-                               uint32_t tile_rows);
+                               uint32_t ubatch_rows);
 
 typedef struct {
     /* The host has these even where it does not compute, as twins of the GPU's. */
-    uint8_t *inputs;  /* for ps_inputs_carve */
-    float *logits;    /* [logit_rows][n_vocab] */
-    ps_score *scores; /* [pass_rows], if the workload has any */
+    uint8_t *inputs;       /* for ps_inputs_carve */
+    float *logits;         /* [logit_rows][n_vocab] */
+    ps_logprobs *logprobs; /* [pass_rows], if the workload has any */
 
-    /* A mixture's. */
+    /* An MoE model's. */
     float *gates; /* [pass_rows][n_experts]: a router's logits */
     uint8_t
         *terms; /* PS_TERM_BYTES for each pick: of a round on a GPU, and of a layer on the host */
@@ -98,19 +99,20 @@ typedef struct {
     ps_routing routing;     /* likewise */
     ps_routed routed;
 
-    uint8_t *passing_kv;  /* on the device alone */
-    float *passing_state; /* of a sequence without a seat, from one tile to the next */
-    /* Scratch for one tile, or one round of experts. Blocks share their memory. */
+    uint8_t *transient_kv; /* on the device alone */
+    float
+        *transient_state; /* of a sequence without a state slot, from one micro-batch to the next */
+    /* Scratch for one micro-batch, or one round of experts. Blocks share their memory. */
     uint32_t round_rows;
     float *normed;
     float *mixing[PS_BUFFERS];
     float *up, *gate, *shared_weights;
 
-    /* What rows carry from unit to unit: as many tiles of ps_tile_bytes as the plan says, and last,
-     * so that a GPU's can run on into the lenders' memory. A tile is the residual stream,
-     * [tile_rows][width], and then likewise the input of experts, or of an FFN that is parallel
-     * to attention, or the hidden states that a draft reads. */
-    uint8_t *tiles;
+    /* What rows carry from unit to unit: as many micro-batches of ps_ubatch_bytes as the plan says,
+     * and last, so that a GPU's can run on into the evictable units' memory. A micro-batch is the
+     * residual stream, [ubatch_rows][width], and then likewise the input of experts, or of an FFN
+     * that is parallel to attention, or the hidden states that a draft reads. */
+    uint8_t *ubatches;
 } ps_activations;
 
 /* One side's part in a workload. */
@@ -119,7 +121,7 @@ typedef struct {
     bool is_device, is_host;
 } ps_side_duty;
 
-/* All but the tiles themselves, which start where the arena ends. */
+/* All but the micro-batches themselves, which start where the arena ends. */
 void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
                           const ps_workload *workload, ps_side_duty duty, uint32_t pass_rows);
 
@@ -132,20 +134,22 @@ static inline bool ps_has_parallel_ffn(const ps_shape *shape)
     return !(shape->roles & PS_ROLE(PS_FFN_NORM));
 }
 
-static inline bool ps_tile_has_ffn_input(const ps_shape *shape)
+static inline bool ps_ubatch_has_ffn_input(const ps_shape *shape)
 {
     return ps_has_parallel_ffn(shape) || shape->n_used;
 }
 
-/* The rows of an FFN's scratch: for a mixture, enough that a few rows' experts make one round. */
-static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t tile_rows)
+/* The rows of an FFN's scratch: for an MoE model, enough that a few rows' experts make one round.
+ */
+static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t ubatch_rows)
 {
-    return PS_MAX(tile_rows, shape->n_used * PS_MIN(tile_rows, 32));
+    return PS_MAX(ubatch_rows, shape->n_used * PS_MIN(ubatch_rows, 32));
 }
 
-size_t ps_tile_bytes(const ps_shape *shape, uint32_t tile_rows);
+size_t ps_ubatch_bytes(const ps_shape *shape, uint32_t ubatch_rows);
 
-static inline float *ps_tile_second_plane(float *tile, const ps_shape *shape, uint32_t tile_rows)
+static inline float *ps_ubatch_second_plane(float *ubatch, const ps_shape *shape,
+                                            uint32_t ubatch_rows)
 {
-    return tile + (size_t)tile_rows * shape->dims[PS_DIM_WIDTH];
+    return ubatch + (size_t)ubatch_rows * shape->dims[PS_DIM_EMBD];
 }

@@ -5,15 +5,15 @@
 
 static bool has_window(const ps_station *station)
 {
-    return station->unit->keeps == PS_KEEPS_WINDOW;
+    return station->unit->cache_kind == PS_CACHE_WINDOW;
 }
 
 static ps_kv_view view_kv(const ps_station *station)
 {
     const ps_workbench *bench = station->attender;
     return (ps_kv_view){
-        .kept = station->kept,
-        .passing = bench->activations.passing_kv,
+        .kv_cache = station->kv_cache,
+        .transient = bench->activations.transient_kv,
         .types = bench->workload->kv_types,
         .page_table = has_window(station) ? bench->inputs.window.table : bench->inputs.page_table,
         .n_heads = bench->shape->n_heads,
@@ -44,21 +44,22 @@ ps_status ps_window_end(const ps_station *station, ps_error *err)
     return move(station, window->moves, window->copies + n_first, layout->n_copies - n_first, err);
 }
 
-ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_error *err)
+ps_status ps_block_attend(const ps_station *station, const ps_ubatch *ubatch, ps_error *err)
 {
     const ps_workbench *bench = station->attender;
     const ps_shape *shape = bench->shape;
     float *const *b = bench->activations.mixing;
     ps_kv_view kv = view_kv(station);
-    kv.rows = bench->inputs.kv_rows + tile->first_row;
-    kv.n_rows = tile->n_rows;
+    kv.rows = bench->inputs.kv_rows + ubatch->first_row;
+    kv.n_rows = ubatch->n_rows;
     const ps_rope_store_op store = {
         .kv = kv,
         .q = b[PS_Q],
         .k = b[PS_K],
         .v = b[PS_V],
-        .turns = bench->inputs.turns + (size_t)tile->first_row * shape->rope.n_turns * 2,
-        .n_turns = shape->rope.n_turns,
+        .rope_cos_sin =
+            bench->inputs.rope_cos_sin + (size_t)ubatch->first_row * shape->rope.n_rope_pairs * 2,
+        .n_rope_pairs = shape->rope.n_rope_pairs,
         .style = shape->arch->rope_style,
     };
     PS_TRY(ps_bench_run(bench, (ps_op){PS_OP_ROPE_STORE, .rope_store = store}, err));
@@ -66,15 +67,15 @@ ps_status ps_block_attend(const ps_station *station, const ps_tile *tile, ps_err
     const ps_attend_op mix = {
         .kv = kv,
         .masks = bench->inputs.masks,
-        .groups = bench->inputs.groups + tile->first_group,
-        .n_groups = tile->n_groups,
-        .max_group_rows = tile->max_group_rows,
-        .max_slots = tile->max_slots,
+        .groups = bench->inputs.groups + ubatch->first_group,
+        .n_groups = ubatch->n_groups,
+        .max_group_rows = ubatch->max_group_rows,
+        .max_slots = ubatch->max_slots,
         .q = b[PS_Q],
         .out = b[PS_ATTENDED],
         .scale = 1 / sqrtf((float)kv.head_size),
-        .firsts = has_window(station) ? bench->inputs.window.firsts + tile->first_row : NULL,
-        .max_span = tile->max_span,
+        .firsts = has_window(station) ? bench->inputs.window.firsts + ubatch->first_row : NULL,
+        .max_span = ubatch->max_span,
         .sinks = ps_station_constant(station, PS_ATTN_SINKS),
     };
     return ps_bench_run(bench, (ps_op){PS_OP_ATTEND, .attend = mix}, err);
@@ -89,7 +90,7 @@ static ps_status project(const ps_step *s, const float *normed)
     const uint32_t gap = shape->arch->gates_attention ? shape->dims[PS_DIM_HEAD] : 0;
     float *q = b[gap ? PS_GATED_Q : PS_Q];
     PS_TRY(ps_step_multiply(s, normed,
-                            (ps_step_target[PS_MAX_PRODUCTS]){
+                            (ps_step_target[PS_MAX_MATMULS]){
                                 {PS_ATTN_Q, q}, {PS_ATTN_K, b[PS_K]}, {PS_ATTN_V, b[PS_V]}}));
     if (ps_step_has(s, PS_ATTN_Q_NORM))
         PS_TRY(ps_step_norm(s, PS_ATTN_Q_NORM,
@@ -118,8 +119,8 @@ ps_status ps_attention_block(const ps_step *s)
     if (shape->arch->gates_attention) {
         const uint32_t size = shape->dims[PS_DIM_HEAD];
         const ps_gate_op gate = {a->mixing[PS_ATTENDED], a->mixing[PS_GATED_Q] + size,
-                                 s->tile->n_rows * shape->n_heads, size, .gate_stride = 2 * size};
+                                 s->ubatch->n_rows * shape->n_heads, size, .gate_stride = 2 * size};
         PS_TRY(ps_bench_run(s->bench, (ps_op){PS_OP_GATE, .gate = gate}, s->err));
     }
-    return ps_step_add_product(s, PS_ATTN_OUT, a->mixing[PS_ATTENDED]);
+    return ps_step_add_matmul(s, PS_ATTN_OUT, a->mixing[PS_ATTENDED]);
 }

@@ -5,10 +5,10 @@ static ps_delta_view view(const ps_station *station)
 {
     const ps_workbench *bench = station->attender;
     const ps_delta_shape shape = bench->shape->delta;
-    float *states = (float *)station->kept;
-    const size_t n_floats = ps_kept_states(bench->workload) * PS_DELTA_STATE_FLOATS(shape);
-    const bool has_notes = bench->workload->n_seats && bench->workload->tree_slots;
-    return (ps_delta_view){shape, states, bench->activations.passing_state,
+    float *states = (float *)station->kv_cache;
+    const size_t n_floats = ps_cached_states(bench->workload) * PS_DELTA_STATE_FLOATS(shape);
+    const bool has_notes = bench->workload->n_state_slots && bench->workload->tree_slots;
+    return (ps_delta_view){shape, states, bench->activations.transient_state,
                            has_notes ? states + n_floats : NULL};
 }
 
@@ -22,7 +22,7 @@ ps_status ps_delta_begin(const ps_station *station, ps_error *err)
                : PS_OK;
 }
 
-static ps_status recur(const ps_station *station, const ps_tile *tile, ps_error *err)
+static ps_status recur(const ps_station *station, const ps_ubatch *ubatch, ps_error *err)
 {
     const ps_workbench *bench = station->attender;
     const ps_delta_inputs *inputs = &bench->inputs.delta;
@@ -32,20 +32,24 @@ static ps_status recur(const ps_station *station, const ps_tile *tile, ps_error 
         .decay_rates = ps_station_constant(station, PS_DELTA_RATES),
         .alpha_biases = ps_station_constant(station, PS_DELTA_ALPHA_BIASES),
         .eps = bench->shape->norm_eps,
-        .n_rows = tile->n_rows,
+        .n_rows = ubatch->n_rows,
         .input = b[PS_CHANNELS],
         .alpha = b[PS_ALPHA],
         .beta = b[PS_BETA],
         .out = b[PS_RECALLED],
     };
-    for (uint32_t i = 0; i < tile->n_waves; i++) {
-        const ps_wave *wave = &station->layout->waves[tile->first_wave + i];
+    for (uint32_t i = 0; i < ubatch->n_waves; i++) {
+        const ps_wave *wave = &station->layout->waves[ubatch->first_wave + i];
         const ps_delta_op op = {view(station), rows, inputs->runs + wave->first_run, wave->n_runs,
                                 wave->max_run_rows};
         PS_TRY(ps_bench_run(bench, (ps_op){PS_OP_DELTA, .delta = op}, err));
     }
-    const ps_delta_branch_op op = {view(station),   rows,          inputs->trees + tile->first_tree,
-                                   inputs->parents, tile->n_trees, tile->max_tree_rows};
+    const ps_delta_branch_op op = {view(station),
+                                   rows,
+                                   inputs->trees + ubatch->first_tree,
+                                   inputs->parents,
+                                   ubatch->n_trees,
+                                   ubatch->max_tree_rows};
     return op.n_trees ? ps_bench_run(bench, (ps_op){PS_OP_DELTA_BRANCH, .delta_branch = op}, err)
                       : PS_OK;
 }
@@ -67,8 +71,8 @@ ps_status ps_delta_block(const ps_step *s)
         ps_step_norm(s, PS_DELTA_HEAD_NORM,
                      (ps_norm_op){b[PS_RECALLED], b[PS_RECALLED], .n_rows = shape->delta.n_heads}));
     const ps_activate_op gate = {b[PS_Z], b[PS_RECALLED],
-                                 (size_t)s->tile->n_rows * shape->dims[PS_DIM_DELTA_VALUES],
+                                 (size_t)s->ubatch->n_rows * shape->dims[PS_DIM_DELTA_VALUES],
                                  PS_SILU};
     PS_TRY(ps_bench_run(s->bench, (ps_op){PS_OP_ACTIVATE, .activate = gate}, s->err));
-    return ps_step_add_product(s, PS_DELTA_OUT, b[PS_Z]);
+    return ps_step_add_matmul(s, PS_DELTA_OUT, b[PS_Z]);
 }

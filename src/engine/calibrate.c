@@ -35,15 +35,15 @@ static void add_to_sample(sample *s, const ps_engine *engine, uint32_t unit)
     s->bytes += (double)engine->config.model->units[unit].image.bytes;
 }
 
-/* While the link is used, lenders come through the ring like any other unit. */
+/* While the link is used, evictable units come through the ring like any other unit. */
 static ps_status settle(ps_engine *engine, ps_split split, ps_error *err)
 {
-    split.borrows = split.uses_link;
-    return ps_supply_settle(engine->supply, split, &(ps_traffic){0}, err);
+    split.evicts = split.uses_link;
+    return ps_weight_loader_settle(engine->loader, split, &(ps_traffic){0}, err);
 }
 
 /* Sets *rate, unless it is known, to how fast the sample's units come through their ring. */
-static ps_status time_journeys(ps_engine *engine, const sample *s, double *rate, ps_error *err)
+static ps_status time_streaming(ps_engine *engine, const sample *s, double *rate, ps_error *err)
 {
     if (*rate > 0 || !s->n_units)
         return PS_OK;
@@ -51,11 +51,12 @@ static ps_status time_journeys(ps_engine *engine, const sample *s, double *rate,
         settle(engine, (ps_split){.uses_link = ps_plan_has_link_ring(engine->config.plan)}, err));
     const double began = ps_clock_seconds();
     for (uint32_t i = 0; i < s->n_units; i++)
-        PS_TRY(ps_supply_request(engine->supply, s->units[i], err));
+        PS_TRY(ps_weight_loader_request(engine->loader, s->units[i], err));
     for (uint32_t i = 0; i < s->n_units; i++) {
         const uint8_t *image;
-        PS_TRY(ps_supply_acquire(engine->supply, s->units[i], &image, &(ps_traffic){0}, err));
-        PS_TRY(ps_supply_release(engine->supply, s->units[i], err));
+        PS_TRY(
+            ps_weight_loader_acquire(engine->loader, s->units[i], &image, &(ps_traffic){0}, err));
+        PS_TRY(ps_weight_loader_release(engine->loader, s->units[i], err));
     }
     *rate = s->bytes / (ps_clock_seconds() - began);
     return PS_OK;
@@ -70,36 +71,36 @@ static ps_status time_disk(ps_engine *engine, ps_error *err)
     if (engine->profile.disk_rate > 0)
         return PS_OK;
     /* Once untimed, since first touching the ring's pages is slower than any later read. */
-    PS_TRY(time_journeys(engine, &s, &(double){0}, err));
+    PS_TRY(time_streaming(engine, &s, &(double){0}, err));
     for (uint32_t i = 0; i < s.n_units; i++) {
         const ps_image *image = &engine->config.model->units[s.units[i]].image;
         for (const ps_extent *e = image->extents; e < image->extents + image->n_extents; e++)
             ps_file_forget(&engine->files[e->file], e->offset, e->bytes);
     }
-    return time_journeys(engine, &s, &engine->profile.disk_rate, err);
+    return time_streaming(engine, &s, &engine->profile.disk_rate, err);
 }
 
 /* Times homes that could not be pinned on their whole way, of which staging is the slow part. */
 static ps_status time_staging(ps_engine *engine, ps_error *err)
 {
-    if (ps_supply_loading(engine->supply).n_empty)
+    if (ps_weight_loader_loading(engine->loader).n_empty)
         return PS_OK;
     sample s = {0};
     for (uint32_t unit = 0;
          ps_plan_has_link_ring(engine->config.plan) && unit < engine->config.model->n_units;
          unit++) {
         if (engine->config.plan->places[unit].home != PS_RAM ||
-            ps_supply_pinned_home(engine->supply, unit))
+            ps_weight_loader_pinned_home(engine->loader, unit))
             continue;
         engine->profile.staged_bytes += engine->config.model->units[unit].image.bytes;
         add_to_sample(&s, engine, unit);
     }
-    return time_journeys(engine, &s, &engine->profile.staging_rate, err);
+    return time_streaming(engine, &s, &engine->profile.staging_rate, err);
 }
 
 /* Queues plain copies of the largest pinned piece, `bytes` or a little more in all, and starts the
  * GPU's timing. They go into the slot of the largest streamed unit, acquired as for a pass so that
- * the ring's events order them with the feeder's. */
+ * the ring's events order them with the upload stage's. */
 static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
 {
     const ps_model *model = engine->config.model;
@@ -110,7 +111,7 @@ static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
     uint32_t largest = 0;
     for (uint32_t unit = 0; unit < model->n_units; unit++) {
         const size_t span = model->units[unit].image.span;
-        const uint8_t *home = ps_supply_pinned_home(engine->supply, unit);
+        const uint8_t *home = ps_weight_loader_pinned_home(engine->loader, unit);
         if (home && span > piece_bytes) {
             from = home;
             piece_bytes = span;
@@ -126,8 +127,8 @@ static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
     const uint8_t *slot;
     double unused;
     PS_TRY(settle(engine, (ps_split){.uses_link = true}, err));
-    PS_TRY(ps_supply_request(engine->supply, largest, err));
-    PS_TRY(ps_supply_acquire(engine->supply, largest, &slot, &(ps_traffic){0}, err));
+    PS_TRY(ps_weight_loader_request(engine->loader, largest, err));
+    PS_TRY(ps_weight_loader_acquire(engine->loader, largest, &slot, &(ps_traffic){0}, err));
     PS_TRY(ps_side_start_timing(gpu, err));
     PS_TRY(ps_side_finish_timing(gpu, &unused, err)); /* the unit itself has arrived */
     PS_TRY(ps_side_start_timing(gpu, err));
@@ -137,7 +138,7 @@ static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
                                     err));
     PS_TRY(gpu->bench.api->record(gpu->bench.queue, gpu->ended, err));
     *bytes = (double)(n_copies * piece_bytes);
-    return ps_supply_release(engine->supply, largest, err);
+    return ps_weight_loader_release(engine->loader, largest, err);
 }
 
 static ps_status finish_copies(ps_engine *engine, double *seconds, ps_error *err)
@@ -183,7 +184,7 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
         for (uint32_t unit = 0; is_possible && unit < model->n_units; unit++)
             if (model->units[unit].block == blocks[i % PS_COUNT(blocks)] &&
                 !model->units[unit].experts && plan->places[unit].home == home &&
-                (ps_route_of(&plan->places[unit], split) == PS_ON_CPU) == (side == PS_RAM))
+                (ps_placement_of(&plan->places[unit], split) == PS_ON_CPU) == (side == PS_RAM))
                 add_to_sample(s, engine, unit);
         if (s->n_units)
             return settle(engine, split, err);
@@ -191,9 +192,9 @@ static ps_status sample_units(ps_engine *engine, ps_tier side, sample *s, ps_err
     return PS_OK;
 }
 
-static ps_wish output_wish(const ps_engine *engine)
+static ps_row_output wanted_output(const ps_engine *engine)
 {
-    return engine->config.sizing->workload.scores ? PS_WANTS_SCORE : PS_WANTS_LOGITS;
+    return engine->config.sizing->workload.logprobs ? PS_WANTS_LOGPROBS : PS_WANTS_LOGITS;
 }
 
 /* The side's time for `n_rows` through the sample's first `n_units`, apart from their journeys.
@@ -202,8 +203,8 @@ static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, u
                             uint32_t n_rows, double *total, ps_error *err)
 {
     const ps_model *model = engine->config.model;
-    ps_tile tile = {.n_rows = n_rows};
-    tile.picks[output_wish(engine)].count = n_rows;
+    ps_ubatch ubatch = {.n_rows = n_rows};
+    ubatch.picks[wanted_output(engine)].count = n_rows;
     ps_arena arena = {.base = side->bench.activations.inputs};
     ps_inputs_carve(&side->bench.inputs, &arena, &model->shape, side->bench.workload,
                     (ps_input_counts){.n_rows = n_rows});
@@ -211,12 +212,13 @@ static ps_status time_units(ps_engine *engine, ps_side *side, const sample *s, u
     for (const uint32_t *unit = s->units; unit < s->units + n_units; unit++) {
         ps_station station = {&side->bench, .unit = &model->units[*unit]};
         double seconds;
-        PS_TRY(ps_supply_request(engine->supply, *unit, err));
-        PS_TRY(ps_supply_acquire(engine->supply, *unit, &station.image, &(ps_traffic){0}, err));
+        PS_TRY(ps_weight_loader_request(engine->loader, *unit, err));
+        PS_TRY(
+            ps_weight_loader_acquire(engine->loader, *unit, &station.image, &(ps_traffic){0}, err));
         PS_TRY(ps_side_start_timing(side, err));
-        PS_TRY(ps_block_run(&station, &tile, (float *)side->bench.activations.tiles, err));
+        PS_TRY(ps_block_run(&station, &ubatch, (float *)side->bench.activations.ubatches, err));
         PS_TRY(ps_side_finish_timing(side, &seconds, err));
-        PS_TRY(ps_supply_release(engine->supply, *unit, err));
+        PS_TRY(ps_weight_loader_release(engine->loader, *unit, err));
         *total += seconds;
     }
     return PS_OK;
@@ -252,17 +254,17 @@ static ps_status time_processor(ps_engine *engine, ps_tier tier, ps_error *err)
     double seconds;
     PS_TRY(time_steadily(engine, side, &s, s.n_units, 1, &seconds, err));
     processor->memory_rate = s.bytes / seconds;
-    processor->product_rate = processor->attention_rate = processor->unit_seconds = 0;
+    processor->matmul_rate = processor->attention_rate = processor->unit_seconds = 0;
 
     const ps_workload *workload = &engine->config.sizing->workload;
-    uint32_t n_rows = PS_MIN(workload->tile_rows, sample_rows[tier]);
+    uint32_t n_rows = PS_MIN(workload->ubatch_rows, sample_rows[tier]);
     if (engine->config.model->units[s.units[0]].block == PS_BLOCK_OUTPUT &&
-        output_wish(engine) == PS_WANTS_LOGITS)
+        wanted_output(engine) == PS_WANTS_LOGITS)
         n_rows = PS_MIN(n_rows, workload->logit_rows);
     if (n_rows <= 1)
         return PS_OK;
     PS_TRY(time_steadily(engine, side, &s, 1, n_rows, &seconds, err));
-    processor->product_rate = ps_cost_fit_product_rate(
+    processor->matmul_rate = ps_cost_fit_matmul_rate(
         processor, &engine->config.sizing->units[s.units[0]], n_rows, seconds);
     return PS_OK;
 }
@@ -314,9 +316,9 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         PS_TRY(ps_side_start_timing(&engine->sides[PS_VRAM], err));
         for (int way = 0; way < 2; way++)
-            PS_TRY(ps_carry(&gpu->carrier, way ? PS_RAM : PS_VRAM, cpu->activations.tiles,
-                            gpu->activations.tiles, PS_WIDTH_STEP * sizeof(float), err));
-        PS_TRY(ps_carry_wait(&gpu->carrier, err));
+            PS_TRY(ps_copier_copy(&gpu->copier, way ? PS_RAM : PS_VRAM, cpu->activations.ubatches,
+                                  gpu->activations.ubatches, PS_WIDTH_STEP * sizeof(float), err));
+        PS_TRY(ps_copier_wait(&gpu->copier, err));
         /* The end is recorded once this thread has woken, so the time includes that. */
         PS_TRY(ps_side_finish_timing(&engine->sides[PS_VRAM], &rounds[i], err));
     }

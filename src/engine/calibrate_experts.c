@@ -1,4 +1,5 @@
-/* The rates that only a mixture's experts have a use for, where its other weights are all resident.
+/* The rates that only an MoE model's experts have a use for, where its other weights are all
+ * resident.
  */
 #include "base/clock.h"
 #include "base/median.h"
@@ -12,29 +13,31 @@ typedef struct {
 } sample;
 
 /* Whether the tier is the nearest that has it. */
-static bool is_found_in(const ps_depot *depot, uint32_t item, ps_tier tier)
+static bool is_found_in(const ps_expert_cache *expert_cache, uint32_t item, ps_tier tier)
 {
-    return !ps_depot_has(depot, item, PS_VRAM) &&
-           ps_depot_has(depot, item, PS_RAM) == (tier == PS_RAM);
+    return !ps_expert_cache_has(expert_cache, item, PS_VRAM) &&
+           ps_expert_cache_has(expert_cache, item, PS_RAM) == (tier == PS_RAM);
 }
 
 /* Experts on the disk, a token's worth at a time. */
-static ps_status time_reads(const ps_engine *engine, ps_depot *depot, sample *s, ps_error *err)
+static ps_status time_reads(const ps_engine *engine, ps_expert_cache *expert_cache, sample *s,
+                            ps_error *err)
 {
     const ps_model *model = engine->config.model;
     const uint32_t n_items = ps_model_count_experts(model);
     const double began = ps_clock_seconds();
     for (uint32_t item = 0; item < n_items && s->bytes < SAMPLE_BYTES;) {
         uint32_t items[PS_MAX_PARTS], count = 0;
-        ps_depot_begin_turn(depot);
+        ps_expert_cache_begin_turn(expert_cache);
         for (; item < n_items && count < PS_MIN(model->shape.n_used, PS_MAX_PARTS); item++)
-            if (is_found_in(depot, item, PS_DISK))
-                ps_depot_claim(depot, items[count++] = item, 0);
+            if (is_found_in(expert_cache, item, PS_DISK))
+                ps_expert_cache_claim(expert_cache, items[count++] = item, 0);
         for (uint32_t i = 0; i < count; i++)
-            PS_TRY(ps_depot_expect(depot, items[i], err));
+            PS_TRY(ps_expert_cache_expect(expert_cache, items[i], err));
         for (uint32_t i = 0; i < count; i++) {
-            PS_TRY(ps_depot_acquire(depot, items[i], PS_RAM, &(const uint8_t *){NULL}, err));
-            PS_TRY(ps_depot_release(depot, &items[i], 1, PS_RAM, err));
+            PS_TRY(ps_expert_cache_acquire(expert_cache, items[i], PS_RAM, &(const uint8_t *){NULL},
+                                           err));
+            PS_TRY(ps_expert_cache_release(expert_cache, &items[i], 1, PS_RAM, err));
             s->bytes += (double)model->experts[items[i]].bytes;
         }
     }
@@ -42,25 +45,25 @@ static ps_status time_reads(const ps_engine *engine, ps_depot *depot, sample *s,
     return PS_OK;
 }
 
-static ps_status time_expert(ps_engine *engine, ps_depot *depot, uint32_t item, uint32_t n_rows,
-                             sample *s, ps_error *err)
+static ps_status time_expert(ps_engine *engine, ps_expert_cache *expert_cache, uint32_t item,
+                             uint32_t n_rows, sample *s, ps_error *err)
 {
     const ps_expert *expert = &engine->config.model->experts[item];
     const uint8_t *image;
-    ps_depot_begin_turn(depot);
-    ps_depot_claim(depot, item, 0);
-    PS_TRY(ps_depot_expect(depot, item, err));
-    PS_TRY(ps_depot_acquire(depot, item, PS_RAM, &image, err));
+    ps_expert_cache_begin_turn(expert_cache);
+    ps_expert_cache_claim(expert_cache, item, 0);
+    PS_TRY(ps_expert_cache_expect(expert_cache, item, err));
+    PS_TRY(ps_expert_cache_acquire(expert_cache, item, PS_RAM, &image, err));
     ps_side *cpu = &engine->sides[PS_RAM];
     double seconds;
     PS_TRY(ps_side_start_timing(cpu, err));
     PS_TRY(ps_round_rehearse(&cpu->bench, expert, image, n_rows, err));
     PS_TRY(ps_side_finish_timing(cpu, &seconds, err));
     *s = (sample){s->bytes + (double)expert->bytes, s->seconds + seconds, item};
-    return ps_depot_release(depot, &item, 1, PS_RAM, err);
+    return ps_expert_cache_release(expert_cache, &item, 1, PS_RAM, err);
 }
 
-static ps_status time_cpu(ps_engine *engine, ps_depot *depot, ps_error *err)
+static ps_status time_cpu(ps_engine *engine, ps_expert_cache *expert_cache, ps_error *err)
 {
     const ps_model *model = engine->config.model;
     ps_processor *cpu = &engine->profile.processors[PS_RAM];
@@ -70,48 +73,47 @@ static ps_status time_cpu(ps_engine *engine, ps_depot *depot, ps_error *err)
     for (ps_tier tier = PS_RAM; tier < PS_TIERS && one.bytes == 0; tier++)
         for (uint32_t item = 0; item < ps_model_count_experts(model) && one.bytes < SAMPLE_BYTES;
              item++)
-            if (is_found_in(depot, item, tier))
-                PS_TRY(time_expert(engine, depot, item, 1, &one, err));
+            if (is_found_in(expert_cache, item, tier))
+                PS_TRY(time_expert(engine, expert_cache, item, 1, &one, err));
     if (one.bytes == 0)
         return PS_OK;
     *cpu = (ps_processor){.memory_rate = one.bytes / one.seconds};
 
-    const uint32_t n_rows = PS_MIN(engine->config.sizing->workload.tile_rows, SAMPLE_ROWS);
+    const uint32_t n_rows = PS_MIN(engine->config.sizing->workload.ubatch_rows, SAMPLE_ROWS);
     for (int round = 0; round < 2 && n_rows > 1; round++) { /* the first touches the scratch */
         many = (sample){0};
-        PS_TRY(time_expert(engine, depot, one.last_item, n_rows, &many, err));
-        const ps_unit_size size = {(uint64_t)many.bytes,
-                                   .n_products = ps_expert_products(&model->shape)};
-        cpu->product_rate = ps_cost_fit_product_rate(cpu, &size, n_rows, many.seconds);
+        PS_TRY(time_expert(engine, expert_cache, one.last_item, n_rows, &many, err));
+        const ps_unit_size size = {(uint64_t)many.bytes, .n_macs = ps_expert_macs(&model->shape)};
+        cpu->matmul_rate = ps_cost_fit_matmul_rate(cpu, &size, n_rows, many.seconds);
     }
     return PS_OK;
 }
 
-static ps_status time_link(ps_engine *engine, ps_depot *depot, ps_error *err)
+static ps_status time_link(ps_engine *engine, ps_expert_cache *expert_cache, ps_error *err)
 {
     const size_t bytes = PS_MIN(SAMPLE_BYTES, engine->config.model->bytes);
     double rates[PS_TIMING_ROUNDS] = {0}; /* they stay so if no expert ever crosses the link */
     PS_TRY(ps_engine_warm_up(engine, err));
     for (size_t i = 0; i < PS_TIMING_ROUNDS; i++)
-        PS_TRY(ps_depot_time_link(depot, bytes, &rates[i], err));
+        PS_TRY(ps_expert_cache_time_link(expert_cache, bytes, &rates[i], err));
     engine->profile.link_rate = ps_median(rates, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 
 ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err)
 {
-    if (!engine->mixture)
+    if (!engine->moe)
         return PS_OK;
     ps_profile *profile = &engine->profile;
-    ps_depot *depot = ps_mixture_depot(engine->mixture);
+    ps_expert_cache *expert_cache = ps_moe_expert_cache(engine->moe);
     if (profile->link_rate == 0)
-        PS_TRY(time_link(engine, depot, err));
+        PS_TRY(time_link(engine, expert_cache, err));
     sample reads = {0};
     if (profile->disk_rate == 0)
-        PS_TRY(time_reads(engine, depot, &reads, err));
+        PS_TRY(time_reads(engine, expert_cache, &reads, err));
     if (reads.bytes > 0)
         profile->disk_rate = reads.bytes / reads.seconds;
-    PS_TRY(time_cpu(engine, depot, err));
-    ps_depot_collect(depot, &(ps_traffic){0}, &(uint64_t){0});
+    PS_TRY(time_cpu(engine, expert_cache, err));
+    ps_expert_cache_collect(expert_cache, &(ps_traffic){0}, &(uint64_t){0});
     return PS_OK;
 }

@@ -10,16 +10,16 @@ enum { SAMPLE_PAGES = 256 };
 static ps_status time_link(ps_engine *engine, ps_error *err)
 {
     ps_side *gpu = &engine->sides[PS_VRAM];
-    const ps_carrier *carrier = &gpu->bench.carrier;
-    const size_t bytes = PS_MIN(engine->config.plan->kv_berth_bytes, 256 * PS_MIB);
+    const ps_copier *copier = &gpu->bench.copier;
+    const size_t bytes = PS_MIN(engine->config.plan->kv_staging_slot_bytes, 256 * PS_MIB);
     uint8_t *host = engine->sides[PS_RAM].kv;
     PS_TRY(ps_engine_warm_up(engine, err));
     double rounds[PS_TIMING_ROUNDS];
     for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         PS_TRY(ps_side_start_timing(gpu, err));
-        PS_TRY(carrier->bounce
-                   ? ps_carry(carrier, PS_VRAM, host, gpu->kv, bytes, err)
-                   : carrier->api->copy(carrier->queue, PS_UPLOAD, gpu->kv, host, bytes, err));
+        PS_TRY(copier->bounce
+                   ? ps_copier_copy(copier, PS_VRAM, host, gpu->kv, bytes, err)
+                   : copier->api->copy(copier->queue, PS_UPLOAD, gpu->kv, host, bytes, err));
         PS_TRY(ps_side_finish_timing(gpu, &rounds[i], err));
     }
     engine->profile.link_rate = (double)bytes / ps_median(rounds, PS_TIMING_ROUNDS);
@@ -33,7 +33,7 @@ static bool find_far_layers(const ps_engine *engine, uint32_t units[2])
     bool has_any = false;
     for (uint32_t unit = 0; unit < model->n_units; unit++) {
         if (!engine->config.plan->places[unit].has_far_kv ||
-            model->units[unit].keeps != PS_KEEPS_ALL)
+            model->units[unit].cache_kind != PS_CACHE_FULL)
             continue;
         units[0] = has_any ? units[0] : unit;
         units[1] = unit;
@@ -51,7 +51,7 @@ static ps_status time_attention(ps_engine *engine, ps_error *err)
     if (!find_far_layers(engine, units))
         return PS_OK;
     const uint32_t n_slots =
-        PS_MIN(PS_MIN(workload->kept_pages, SAMPLE_PAGES) * PS_PAGE_SLOTS, workload->context);
+        PS_MIN(PS_MIN(workload->n_kv_pages, SAMPLE_PAGES) * PS_PAGE_SLOTS, workload->context);
     ps_side *cpu = &engine->sides[PS_RAM];
     ps_inputs *inputs = &cpu->bench.inputs;
     ps_inputs_carve(inputs, &(ps_arena){.base = cpu->bench.activations.inputs}, cpu->bench.shape,
@@ -60,22 +60,23 @@ static ps_status time_attention(ps_engine *engine, ps_error *err)
         inputs->page_table[i] = i;
     inputs->kv_rows[0] = (ps_kv_row){.slot = n_slots - 1, .n_trunk = n_slots};
     inputs->groups[0] = (ps_row_group){.n_rows = 1};
-    const ps_tile tile = {.n_rows = 1, .n_groups = 1, .max_group_rows = 1, .max_slots = n_slots};
+    const ps_ubatch ubatch = {
+        .n_rows = 1, .n_groups = 1, .max_group_rows = 1, .max_slots = n_slots};
 
     double seconds = 0;
     for (size_t round = 0; round < 2; round++) { /* on another layer, which no cache holds */
         const ps_station station = {.unit = &engine->config.model->units[units[round]],
                                     .attender = &cpu->bench,
-                                    .kept = ps_kv_home(engine->kv, units[round])};
+                                    .kv_cache = ps_kv_home(engine->kv, units[round])};
         PS_TRY(ps_side_start_timing(cpu, err));
-        PS_TRY(ps_block_attend(&station, &tile, err));
+        PS_TRY(ps_block_attend(&station, &ubatch, err));
         PS_TRY(ps_side_finish_timing(cpu, &seconds, err));
     }
     const double slot_rate = M_SQRT2 * n_slots / seconds;
-    const ps_kept_size *kept = &sizing->sizes.kept[PS_KEEPS_ALL];
+    const ps_kv_size *kv_sizes = &sizing->sizes.kv_sizes[PS_CACHE_FULL];
     engine->profile.processors[PS_RAM] = (ps_processor){
-        .memory_rate = slot_rate * (double)kept->slot_bytes,
-        .attention_rate = slot_rate * (double)kept->slot_products,
+        .memory_rate = slot_rate * (double)kv_sizes->slot_bytes,
+        .attention_rate = slot_rate * (double)kv_sizes->slot_macs,
     };
     return PS_OK;
 }

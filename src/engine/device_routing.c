@@ -23,7 +23,7 @@ typedef struct {
 } walk;
 
 /* Of an expert, for the choice of kernel. With few rows the time goes to reading weights, and a
- * tile of twice the mean lets most experts be read once. */
+ * micro-batch of twice the mean lets most experts be read once. */
 static uint32_t typical_rows(const ps_device_routing *routing)
 {
     const ps_shape *shape = routing->gpu->shape;
@@ -49,7 +49,8 @@ bool ps_device_routing_suits(const ps_device_routing *routing, const ps_paths *p
     return suits;
 }
 
-/* The tiles count as one matrix, in which each has its residual stream and then the FFN's input. */
+/* The micro-batches count as one matrix, in which each has its residual stream and then the FFN's
+ * input. */
 ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err)
 {
     const ps_workbench *gpu = routing->gpu;
@@ -62,8 +63,8 @@ ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err
         .n_rows = routing->n_rows,
         .n_experts = gpu->shape->dims[PS_DIM_EXPERTS],
         .n_used = gpu->shape->n_used,
-        .tile_rows = gpu->workload->tile_rows,
-        .tile_stride = 2 * gpu->workload->tile_rows,
+        .ubatch_rows = gpu->workload->ubatch_rows,
+        .ubatch_stride = 2 * gpu->workload->ubatch_rows,
         .renormalises = gpu->shape->renormalises,
     };
     return ps_bench_run(gpu, (ps_op){PS_OP_ROUTE, .route = op}, err);
@@ -72,25 +73,26 @@ ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err
 ps_status ps_device_routing_fetch_ends(const ps_workbench *gpu, const ps_workbench *host,
                                        uint32_t first_item, uint32_t n_items, ps_error *err)
 {
-    PS_TRY(ps_carry(&gpu->carrier, PS_RAM, host->activations.routed.ends + first_item,
-                    gpu->activations.routed.ends + first_item, n_items * sizeof(uint32_t), err));
-    return ps_carry_wait(&gpu->carrier, err);
+    PS_TRY(ps_copier_copy(&gpu->copier, PS_RAM, host->activations.routed.ends + first_item,
+                          gpu->activations.routed.ends + first_item, n_items * sizeof(uint32_t),
+                          err));
+    return ps_copier_wait(&gpu->copier, err);
 }
 
 /* Takes experts until enough are missing from the cache, or no slot is free for the next. */
 static ps_status choose_batch(const walk *w, const uint32_t *ends, batch *b)
 {
-    ps_depot *depot = w->routing->depot;
-    uint32_t n_left = ps_depot_batch_items(depot);
+    ps_expert_cache *expert_cache = w->routing->expert_cache;
+    uint32_t n_left = ps_expert_cache_batch_items(expert_cache);
     b->first = b->end;
     for (b->n_items = 0; b->end < w->n_experts; b->end++) {
         const uint32_t item = w->routing->first_item + b->end;
         if (ends && !ps_routing_count(ends, b->end))
             continue;
-        if (!ps_depot_keeps(depot, item, PS_VRAM) && !n_left--)
+        if (!ps_expert_cache_keeps(expert_cache, item, PS_VRAM) && !n_left--)
             break;
         bool is_sent;
-        PS_TRY(ps_depot_send(depot, item, &is_sent, w->err));
+        PS_TRY(ps_expert_cache_send(expert_cache, item, &is_sent, w->err));
         if (!is_sent && b->n_items)
             break;
         b->items[b->n_items++] = item;
@@ -115,7 +117,7 @@ static ps_status send_table(const walk *w, const batch *b)
         table[i] = (ps_expert_matrix){PS_ABSENT, PS_ABSENT};
     for (const uint32_t *item = b->items; item < b->items + b->n_items; item++) {
         const uint8_t *image;
-        PS_TRY(ps_depot_acquire(r->depot, *item, PS_VRAM, &image, w->err));
+        PS_TRY(ps_expert_cache_acquire(r->expert_cache, *item, PS_VRAM, &image, w->err));
         const uint64_t at = (uint64_t)(image - base_of(w));
         const uint32_t index = *item - r->first_item;
         const ps_expert *expert = &r->experts[index];
@@ -124,16 +126,15 @@ static ps_status send_table(const walk *w, const batch *b)
                 at + expert->weights[which].at,
                 expert->biases[which].bytes ? at + expert->biases[which].at : PS_ABSENT};
     }
-    return ps_carry(&r->gpu->carrier, PS_VRAM, table, r->gpu->activations.routed.matrices,
-                    n_entries * sizeof *table, w->err);
+    return ps_copier_copy(&r->gpu->copier, PS_VRAM, table, r->gpu->activations.routed.matrices,
+                          n_entries * sizeof *table, w->err);
 }
 
-static ps_experts_product product(const walk *w, const batch *b, size_t which, float *y)
+static ps_experts_matmul product(const walk *w, const batch *b, size_t which, float *y)
 {
     const ps_weight *weight = &w->routing->experts->weights[which];
     const ps_expert_matrix *table = w->routing->gpu->activations.routed.matrices;
-    return (ps_experts_product){table + which * (b->end - b->first), weight->type, weight->n_out,
-                                y};
+    return (ps_experts_matmul){table + which * (b->end - b->first), weight->type, weight->n_out, y};
 }
 
 /* The next n_picks. Their hidden values lie where their results will, which then replace them. */
@@ -141,12 +142,12 @@ static ps_status compute(const walk *w, const batch *b, uint32_t n_picks)
 {
     const ps_workbench *gpu = w->routing->gpu;
     const ps_routed *routed = &gpu->activations.routed;
-    const uint32_t width = gpu->shape->dims[PS_DIM_WIDTH], hidden = gpu->shape->dims[PS_DIM_HIDDEN];
+    const uint32_t width = gpu->shape->dims[PS_DIM_EMBD], hidden = gpu->shape->dims[PS_DIM_FF];
     float *results = routed->results + (size_t)(w->at - w->round_began) * width;
     float *gate = results, *up = gate + (size_t)n_picks * hidden;
     const ps_experts_op ups = {
-        .x = ps_tile_second_plane((float *)gpu->activations.tiles, gpu->shape,
-                                  gpu->workload->tile_rows),
+        .x = ps_ubatch_second_plane((float *)gpu->activations.ubatches, gpu->shape,
+                                    gpu->workload->ubatch_rows),
         .sources = routed->sources + w->at,
         .ends = routed->ends + w->routing->first_item + b->first,
         .base = base_of(w),
@@ -155,8 +156,8 @@ static ps_status compute(const walk *w, const batch *b, uint32_t n_picks)
         .n_rows = n_picks,
         .n_in = width,
         .mean_rows = typical_rows(w->routing),
-        .n_products = 2,
-        .products = {product(w, b, PS_EXPERT_UP, up), product(w, b, PS_EXPERT_GATE, gate)},
+        .n_matmuls = 2,
+        .matmuls = {product(w, b, PS_EXPERT_UP, up), product(w, b, PS_EXPERT_GATE, gate)},
     };
     const ps_activate_op activate = {gate, up, (size_t)n_picks * hidden,
                                      gpu->shape->arch->activation};
@@ -164,8 +165,8 @@ static ps_status compute(const walk *w, const batch *b, uint32_t n_picks)
     down.x = gate;
     down.sources = NULL;
     down.n_in = hidden;
-    down.n_products = 1;
-    down.products[0] = product(w, b, PS_EXPERT_DOWN, results);
+    down.n_matmuls = 1;
+    down.matmuls[0] = product(w, b, PS_EXPERT_DOWN, results);
     PS_TRY(ps_bench_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = ups}, w->err));
     PS_TRY(ps_bench_run(gpu, (ps_op){PS_OP_ACTIVATE, .activate = activate}, w->err));
     return ps_bench_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = down}, w->err);
@@ -177,9 +178,9 @@ static ps_status end_round(walk *w)
     const ps_routed *routed = &gpu->activations.routed;
     const ps_combine_op op = {.x = routed->results,
                               .terms = routed->terms + w->round_began,
-                              .y = (float *)gpu->activations.tiles,
+                              .y = (float *)gpu->activations.ubatches,
                               .n_terms = w->at - w->round_began,
-                              .width = gpu->shape->dims[PS_DIM_WIDTH],
+                              .width = gpu->shape->dims[PS_DIM_EMBD],
                               .first_term = w->round_began};
     w->round_began = w->at;
     return ps_bench_run(gpu, (ps_op){PS_OP_COMBINE, .combine = op}, w->err);
@@ -198,7 +199,7 @@ static ps_status run_batch(walk *w, const batch *b, uint32_t end)
         if (w->at == round_end)
             PS_TRY(end_round(w));
     }
-    return ps_depot_release(w->routing->depot, b->items, b->n_items, PS_VRAM, w->err);
+    return ps_expert_cache_release(w->routing->expert_cache, b->items, b->n_items, PS_VRAM, w->err);
 }
 
 ps_status ps_device_routing_run(const ps_device_routing *routing, const uint32_t *ends,

@@ -3,10 +3,10 @@
 #pragma once
 
 #include "engine/blocks.h"
-#include "prefetch/depot.h"
+#include "prefetch/cache/expert_cache.h"
 
 typedef struct {
-    ps_depot *depot;
+    ps_expert_cache *expert_cache;
     const ps_workbench *gpu, *host;
     const ps_expert *experts; /* the layer's */
     uint32_t first_item;      /* the first one's number among all the model's */
@@ -23,8 +23,8 @@ ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err
 ps_status ps_device_routing_fetch_ends(const ps_workbench *gpu, const ps_workbench *host,
                                        uint32_t first_item, uint32_t n_items, ps_error *err);
 
-/* Queues the experts' work, and adds the results to the tiles. `ends` are the layer's, on the host;
- * the experts with picks are claimed, and those that RAM lacks are expected. Or they are NULL, if
- * VRAM has all the experts for good. */
+/* Queues the experts' work, and adds the results to the micro-batches. `ends` are the layer's, on
+ * the host; the experts with picks are claimed, and those that RAM lacks are expected. Or they are
+ * NULL, if VRAM has all the experts for good. */
 ps_status ps_device_routing_run(const ps_device_routing *routing, const uint32_t *ends,
                                 const ps_monitor *monitor, ps_progress progress, ps_error *err);

@@ -11,10 +11,10 @@ struct ps_embedder {
     float raw[];                              /* [width]: room for a row of any type */
 };
 
-/* The pair that turns `n_turns` times over the original context. */
-static double pair_with_turns(const ps_rope_shape *rope, double n_turns)
+/* The pair that turns `n_rope_pairs` times over the original context. */
+static double pair_with_turns(const ps_rope_shape *rope, double n_rope_pairs)
 {
-    return rope->n_turns * log(rope->original_context / (2 * M_PI * n_turns)) /
+    return rope->n_rope_pairs * log(rope->original_context / (2 * M_PI * n_rope_pairs)) /
            log((double)rope->base);
 }
 
@@ -26,7 +26,7 @@ static double stretched_share(const ps_rope_shape *rope, uint32_t pair)
     const double fast = pair_with_turns(rope, rope->beta_fast);
     const double slow = pair_with_turns(rope, rope->beta_slow);
     const double low = fmax(rope->is_exact ? fast : floor(fast), 0);
-    const double high = fmin(rope->is_exact ? slow : ceil(slow), 2.0 * rope->n_turns - 1);
+    const double high = fmin(rope->is_exact ? slow : ceil(slow), 2.0 * rope->n_rope_pairs - 1);
     return fmin(fmax((pair - low) / fmax(high - low, 1e-3), 0), 1);
 }
 
@@ -37,8 +37,8 @@ static ps_status find_frequencies(ps_embedder *embedder, ps_error *err)
     float divisors[PS_MAX_HEAD_SIZE / 2] = {0};
     PS_TRY(
         ps_file_read(&embedder->files[table->shard], divisors, table->offset, table->bytes, err));
-    for (uint32_t pair = 0; pair < rope->n_turns; pair++) {
-        const double trained = pow(rope->base, -(double)pair / rope->n_turns);
+    for (uint32_t pair = 0; pair < rope->n_rope_pairs; pair++) {
+        const double trained = pow(rope->base, -(double)pair / rope->n_rope_pairs);
         const double share = stretched_share(rope, pair);
         embedder->frequencies[pair] =
             trained * (1 - share + share / rope->stretch) / (table->bytes ? divisors[pair] : 1);
@@ -50,7 +50,7 @@ ps_status ps_embedder_create(ps_embedder **out, const ps_model *model, const ps_
                              ps_error *err)
 {
     *out = NULL;
-    const size_t width = model->shape.dims[PS_DIM_WIDTH];
+    const size_t width = model->shape.dims[PS_DIM_EMBD];
     ps_embedder *embedder = malloc(sizeof *embedder + 2 * width * sizeof(float));
     if (!embedder)
         return ps_fail_memory(err, "a row of embeddings");
@@ -107,7 +107,7 @@ ps_status ps_embedder_expect(const ps_embedder *embedder, const ps_row *rows, ui
     return PS_OK;
 }
 
-ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *turns, const ps_row *rows,
+ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *rope_cos_sin, const ps_row *rows,
                            uint32_t n_rows, ps_error *err)
 {
     const ps_model *model = embedder->model;
@@ -117,10 +117,10 @@ ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *turns, const 
         PS_TRY(read_row(embedder, x, table, (uint32_t)rows[i].token, err));
         if (model->position_table.bytes)
             PS_TRY(add_position(embedder, x, rows[i].position, err));
-        for (uint32_t pair = 0; pair < rope->n_turns; pair++) {
+        for (uint32_t pair = 0; pair < rope->n_rope_pairs; pair++) {
             const double angle = rows[i].position * embedder->frequencies[pair];
-            *turns++ = (float)(rope->amplitude * cos(angle));
-            *turns++ = (float)(rope->amplitude * sin(angle));
+            *rope_cos_sin++ = (float)(rope->amplitude * cos(angle));
+            *rope_cos_sin++ = (float)(rope->amplitude * sin(angle));
         }
     }
     return PS_OK;

@@ -17,5 +17,5 @@ ps_status ps_embedder_expect(const ps_embedder *embedder, const ps_row *rows, ui
                              ps_error *err);
 
 /* For rows that were expected. x: [n_rows][width]; turns: as ps_inputs has them. */
-ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *turns, const ps_row *rows,
+ps_status ps_embedder_fill(ps_embedder *embedder, float *x, float *rope_cos_sin, const ps_row *rows,
                            uint32_t n_rows, ps_error *err);

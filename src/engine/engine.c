@@ -41,14 +41,16 @@ static void carve(ps_engine *engine, ps_tier tier)
     ps_side *side = &engine->sides[tier];
     ps_arena arena = {.base = side->memory};
     side->kv = take_pages(&arena, plan->bytes[PS_USE_KV][tier]);
-    /* Next to KV, to be pinned with it, and before the homes, which begin with the lenders'. */
+    /* Next to KV, to be pinned with it, and before the homes, which begin with the evictable
+     * units'. */
     ps_arena activations = {.base = take_pages(&arena, plan->bytes[PS_USE_ACTIVATIONS][tier])};
     if (tier >= plan->device_tier) {
         ps_activations_carve(&side->bench.activations, &activations, &engine->config.model->shape,
                              &sizing->workload, ps_sizing_duty(sizing, tier), plan->pass_rows);
-        const uint64_t n_tiles =
-            tier == PS_VRAM ? plan->own_tiles : ps_div_up(plan->pass_rows, sizing->sizes.tile_rows);
-        ps_arena_take(&activations, n_tiles * sizing->sizes.tile_bytes);
+        const uint64_t n_ubatches = tier == PS_VRAM
+                                        ? plan->own_ubatches
+                                        : ps_div_up(plan->pass_rows, sizing->sizes.ubatch_rows);
+        ps_arena_take(&activations, n_ubatches * sizing->sizes.ubatch_bytes);
     }
     side->homes = take_pages(&arena, plan->bytes[PS_USE_WEIGHTS][tier]);
     side->experts = take_pages(&arena, plan->bytes[PS_USE_EXPERTS][tier]);
@@ -91,8 +93,8 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
                        "%s; raise the limit on locked memory, or use --device cpu", err->message);
-    engine->pinned = gpu->bench.carrier.bounce = engine->bounce;
-    gpu->bench.carrier.bounce_bytes = bytes;
+    engine->pinned = gpu->bench.copier.bounce = engine->bounce;
+    gpu->bench.copier.bounce_bytes = bytes;
     return PS_OK;
 }
 
@@ -126,7 +128,7 @@ static void pin_activations(ps_engine *engine)
     }
     gpu->device->api->unpin(gpu->device, engine->pinned);
     engine->pinned = activations;
-    gpu->bench.carrier.bounce = NULL;
+    gpu->bench.copier.bounce = NULL;
 }
 
 static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
@@ -143,9 +145,9 @@ static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
     bench->is_host = device->is_host;
     PS_TRY(device->api->queue_create(device, &bench->queue, &config->sizing->op_limits[tier],
                                      side->workspace, err));
-    PS_TRY(device->api->event_create(device, &bench->carrier.awaited, false, err));
-    bench->carrier.api = device->api;
-    bench->carrier.queue = bench->queue;
+    PS_TRY(device->api->event_create(device, &bench->copier.awaited, false, err));
+    bench->copier.api = device->api;
+    bench->copier.queue = bench->queue;
     PS_TRY(device->api->event_create(device, &side->began, true, err));
     PS_TRY(device->api->event_create(device, &side->ended, true, err));
     return ps_stopwatch_create(&side->watch, device, bench->queue, config->trace,
@@ -159,7 +161,7 @@ static void close_queue(ps_side *side)
         return;
     ps_stopwatch_destroy(side->watch);
     side->device->api->queue_destroy(side->bench.queue);
-    side->device->api->event_destroy(side->bench.carrier.awaited);
+    side->device->api->event_destroy(side->bench.copier.awaited);
     side->device->api->event_destroy(side->began);
     side->device->api->event_destroy(side->ended);
 }
@@ -170,13 +172,13 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
     const ps_shape *shape = &engine->config.model->shape;
     ps_pass_layout *layout = &engine->layout;
     const ps_plan *plan = engine->config.plan;
-    const size_t n_tiles = ps_div_up(plan->pass_rows, workload->tile_rows);
-    layout->tiles = calloc(n_tiles, sizeof *layout->tiles);
+    const size_t n_ubatches = ps_div_up(plan->pass_rows, workload->ubatch_rows);
+    layout->ubatches = calloc(n_ubatches, sizeof *layout->ubatches);
     layout->notes = calloc(workload->n_sequences, sizeof *layout->notes);
     layout->checkpoints = calloc(workload->n_checkpoints + 1, sizeof *layout->checkpoints);
     const size_t n_waves = shape->delta.n_heads ? ps_most_runs(workload, plan->pass_rows) : 1;
     layout->waves = calloc(n_waves, sizeof *layout->waves);
-    if (!layout->tiles || !layout->notes || !layout->checkpoints || !layout->waves)
+    if (!layout->ubatches || !layout->notes || !layout->checkpoints || !layout->waves)
         return ps_fail_memory(err, "the layout of a pass");
 
     const ps_side *gpu = &engine->sides[PS_VRAM];
@@ -187,15 +189,15 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
         .shape = shape,
         .workload = workload,
         .gpu = gpu->device,
-        .carrier = &gpu->bench.carrier,
+        .copier = &gpu->bench.copier,
     };
     PS_TRY(ps_kv_create(&engine->kv, &kv, err));
-    if (n_tiles > plan->own_tiles)
-        PS_TRY(ps_ferry_create(&engine->tile_ferry, gpu->device, &gpu->bench.carrier, err));
+    if (n_ubatches > plan->own_ubatches)
+        PS_TRY(ps_swapper_create(&engine->ubatch_swapper, gpu->device, &gpu->bench.copier, err));
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
-/* While the carrier still has its pinned buffer, since their memory is not pinned. */
+/* While the copier still has its pinned buffer, since their memory is not pinned. */
 static ps_status read_constants(ps_engine *engine, ps_error *err)
 {
     const ps_model *model = engine->config.model;
@@ -209,8 +211,8 @@ static ps_status read_constants(ps_engine *engine, ps_error *err)
                                     w->bytes, err));
         }
     }
-    return gpu->api ? ps_carry(&gpu->carrier, PS_VRAM, constants, gpu->constants,
-                               model->constant_bytes, err)
+    return gpu->api ? ps_copier_copy(&gpu->copier, PS_VRAM, constants, gpu->constants,
+                                     model->constant_bytes, err)
                     : PS_OK;
 }
 
@@ -218,7 +220,7 @@ static ps_status read_constants(ps_engine *engine, ps_error *err)
 static ps_status prepare_experts(ps_engine *engine, ps_error *err)
 {
     const ps_side *gpu = &engine->sides[PS_VRAM], *host = &engine->sides[PS_RAM];
-    const ps_mixture_config config = {
+    const ps_moe_config config = {
         .model = engine->config.model,
         .costs = &engine->costs,
         .benches = {&gpu->bench, &host->bench},
@@ -229,7 +231,7 @@ static ps_status prepare_experts(ps_engine *engine, ps_error *err)
         .trace = engine->config.trace,
         .monitor = engine->config.monitor,
     };
-    return config.model->experts ? ps_mixture_create(&engine->mixture, &config, err) : PS_OK;
+    return config.model->experts ? ps_moe_create(&engine->moe, &config, err) : PS_OK;
 }
 
 static ps_status set_up(ps_engine *engine, ps_error *err)
@@ -243,7 +245,7 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     if (preloads)
         ps_commit_start(engine->commit);
 
-    ps_supply_config supply = {
+    ps_weight_loader_config loader = {
         .model = config->model,
         .sizes = &config->sizing->sizes,
         .plan = config->plan,
@@ -254,15 +256,15 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         const ps_side *side = &engine->sides[tier];
         PS_TRY(open_queue(engine, tier, err));
-        supply.devices[tier] = side->device;
-        supply.queues[tier] = side->bench.queue;
-        supply.homes[tier] = side->homes;
-        supply.rings[tier] = side->rings;
+        loader.devices[tier] = side->device;
+        loader.queues[tier] = side->bench.queue;
+        loader.homes[tier] = side->homes;
+        loader.rings[tier] = side->rings;
     }
     PS_TRY(prepare_passes(engine, err));
     PS_TRY(read_constants(engine, err));
     PS_TRY(prepare_experts(engine, err));
-    PS_TRY(ps_supply_create(&engine->supply, &supply, err));
+    PS_TRY(ps_weight_loader_create(&engine->loader, &loader, err));
     /* Where pinning is capped, nothing is pinned after the first refusal. So the most useful come
      * first: rings, small activations, the weights that every token needs, large activations and
      * KV, and last the cache of experts. */
@@ -270,11 +272,11 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
     if (engine->pinned && are_small)
         pin_activations(engine);
     if (preloads)
-        PS_TRY(ps_supply_preload(engine->supply, err));
+        PS_TRY(ps_weight_loader_preload(engine->loader, err));
     if (engine->pinned && !are_small)
         pin_activations(engine);
-    if (engine->mixture)
-        PS_TRY(ps_depot_fill(ps_mixture_depot(engine->mixture), err));
+    if (engine->moe)
+        PS_TRY(ps_expert_cache_fill(ps_moe_expert_cache(engine->moe), err));
     if (preloads)
         PS_TRY(ps_commit_wait(engine->commit, config->monitor, err));
     return ps_engine_calibrate(engine, err);
@@ -313,9 +315,9 @@ void ps_engine_destroy(ps_engine *engine)
     close_queue(gpu);
     close_queue(host);
     ps_kv_destroy(engine->kv);
-    ps_ferry_destroy(engine->tile_ferry);
-    ps_mixture_destroy(engine->mixture);
-    ps_supply_destroy(engine->supply);
+    ps_swapper_destroy(engine->ubatch_swapper);
+    ps_moe_destroy(engine->moe);
+    ps_weight_loader_destroy(engine->loader);
     if (gpu->device && engine->pinned)
         gpu->device->api->unpin(gpu->device, engine->pinned);
     if (gpu->device)
@@ -323,7 +325,7 @@ void ps_engine_destroy(ps_engine *engine)
     ps_host_memory_free(host->memory, host->memory_bytes);
 
     ps_embedder_destroy(engine->embedder);
-    free(engine->layout.tiles);
+    free(engine->layout.ubatches);
     free(engine->layout.notes);
     free(engine->layout.checkpoints);
     free(engine->layout.waves);
@@ -340,15 +342,15 @@ const ps_engine_config *ps_engine_setting(const ps_engine *engine)
 
 void ps_engine_lend(const ps_engine *engine, ps_engine *own_draft)
 {
-    own_draft->lender = engine->supply;
+    own_draft->lender = engine->loader;
 }
 
 const float *ps_engine_hidden(const ps_engine *engine, uint32_t row)
 {
     const ps_sizes *sizes = &engine->config.sizing->sizes;
-    return (const float *)(engine->sides[PS_RAM].bench.activations.tiles +
-                           row / sizes->tile_rows * sizes->tile_bytes +
-                           row % sizes->tile_rows * sizes->row_bytes);
+    return (const float *)(engine->sides[PS_RAM].bench.activations.ubatches +
+                           row / sizes->ubatch_rows * sizes->ubatch_bytes +
+                           row % sizes->ubatch_rows * sizes->row_bytes);
 }
 
 const ps_cost_model *ps_engine_costs(const ps_engine *engine)
@@ -358,12 +360,12 @@ const ps_cost_model *ps_engine_costs(const ps_engine *engine)
 
 const float *ps_engine_expert_heat(const ps_engine *engine)
 {
-    return ps_depot_heat(ps_mixture_depot(engine->mixture));
+    return ps_expert_cache_heat(ps_moe_expert_cache(engine->moe));
 }
 
 const uint64_t *ps_engine_expert_uses(const ps_engine *engine)
 {
-    return ps_mixture_uses(engine->mixture);
+    return ps_moe_uses(engine->moe);
 }
 
 ps_status ps_side_start_timing(ps_side *side, ps_error *err)

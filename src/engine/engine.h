@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/sizing.h"
-#include "engine/tally.h"
+#include "engine/stats.h"
 #include "prefetch/topology.h"
 
 /* All borrowed for the engine's life. */
@@ -37,20 +37,20 @@ void ps_engine_lend(const ps_engine *engine, ps_engine *own_draft);
 /* With the rates that were given, and those timed at load. */
 const ps_cost_model *ps_engine_costs(const ps_engine *engine);
 
-/* For a mixture, by expert: its decayed uses, and the passes that have called for it. */
+/* For an MoE model, by expert: its decayed uses, and the passes that have called for it. */
 const float *ps_engine_expert_heat(const ps_engine *engine);
 const uint64_t *ps_engine_expert_uses(const ps_engine *engine);
 
 /* Takes 1 to plan->pass_rows rows through the model, and stores their KV in their sequences' pages.
  * Rows that are refused change nothing. After any other failure, every later pass fails too. */
 ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
-                         ps_tally *tally, ps_error *err);
+                         ps_stats *stats, ps_error *err);
 
 /* A row of the last pass after the output's norm, [width], if it wanted its logits later or the
  * workload gives hidden states. It lasts until the next pass. */
 const float *ps_engine_hidden(const ps_engine *engine, uint32_t row);
 
 /* The logits of up to logit_rows of the last pass's rows that wanted them later, by their numbers
- * in it. They replace that pass's other logits. Adds only time to the tally. */
-ps_status ps_engine_logits(ps_engine *engine, const uint32_t *rows, uint32_t n_rows,
-                           const float **logits, ps_tally *tally, ps_error *err);
+ * in it. They replace that pass's other logits. Adds only time to the stats. */
+ps_status ps_engine_deferred_logits(ps_engine *engine, const uint32_t *rows, uint32_t n_rows,
+                                    const float **logits, ps_stats *stats, ps_error *err);

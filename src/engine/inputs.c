@@ -4,18 +4,18 @@
 
 #include "engine/states.h"
 
-static ps_status check_sequence(const ps_pass_bounds *bounds, const ps_sequence *sequence,
+static ps_status check_sequence(const ps_pass_bounds *bounds, const ps_pass_sequence *sequence,
                                 ps_error *err)
 {
     const ps_workload *workload = bounds->workload;
     if (sequence->n_pages > ps_pages_for(ps_most_slots(workload)))
         return ps_fail(err, PS_USAGE, "a sequence has more pages than the context of %u",
                        workload->context);
-    const uint32_t n_passing = ps_passing_pages(workload, bounds->pass_rows);
+    const uint32_t n_transient = ps_transient_pages(workload, bounds->pass_rows);
     for (uint32_t i = 0; i < sequence->n_pages; i++) {
         const uint32_t entry = sequence->pages[i];
-        if ((entry & ~PS_PASSING_PAGE) >=
-            (entry & PS_PASSING_PAGE ? n_passing : workload->kept_pages))
+        if ((entry & ~PS_TRANSIENT_PAGE) >=
+            (entry & PS_TRANSIENT_PAGE ? n_transient : workload->n_kv_pages))
             return ps_fail(err, PS_USAGE, "a sequence has a page that does not exist");
     }
     if (sequence->n_path > PS_MIN(PS_MIN(workload->tree_slots, PS_MAX_DEPTH), sequence->n_stored) ||
@@ -50,8 +50,8 @@ static void list_sequences(const ps_inputs *inputs, ps_pass_layout *layout, cons
     uint32_t n_entries = 0;
     uint32_t n_moves = 0;
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
-        const ps_sequence *sequence = &pass->sequences[i];
-        layout->notes[i] = (ps_sequence_note){sequence->n_stored, .pages = n_entries};
+        const ps_pass_sequence *sequence = &pass->sequences[i];
+        layout->notes[i] = (ps_sequence_layout){sequence->n_stored, .pages = n_entries};
         const uint32_t n_trunk = sequence->n_stored - sequence->n_path, first = n_moves;
         for (uint32_t depth = 0; depth < sequence->n_path; depth++)
             if (sequence->path[depth] != depth)
@@ -62,7 +62,7 @@ static void list_sequences(const ps_inputs *inputs, ps_pass_layout *layout, cons
                 (ps_move_group){n_entries, first, n_moves - first};
         for (uint32_t page = 0; page < sequence->n_pages; page++) {
             inputs->page_table[n_entries++] = sequence->pages[page];
-            layout->load.has_passing_kv |= (sequence->pages[page] & PS_PASSING_PAGE) != 0;
+            layout->load.has_transient_kv |= (sequence->pages[page] & PS_TRANSIENT_PAGE) != 0;
         }
     }
 }
@@ -82,16 +82,16 @@ static ps_status check_row(const ps_pass_layout *layout, const ps_pass_bounds *b
         return ps_fail(err, PS_USAGE, "row %u is beyond its sequence's pages", i);
     if (row->wants == PS_WANTS_LOGITS && layout->n_wanting[row->wants] == workload->logit_rows)
         return ps_fail(err, PS_USAGE, "more than %u rows want logits", workload->logit_rows);
-    if (row->wants == PS_WANTS_LOGITS_LATER && !workload->defers_logits)
+    if (row->wants == PS_WANTS_DEFERRED_LOGITS && !workload->defers_logits)
         return ps_fail(err, PS_USAGE, "row %u cannot have its logits later", i);
-    if (row->wants == PS_WANTS_SCORE &&
-        (!workload->scores || (uint32_t)row->target >= bounds->shape->dims[PS_DIM_VOCAB]))
+    if (row->wants == PS_WANTS_LOGPROBS &&
+        (!workload->logprobs || (uint32_t)row->target >= bounds->shape->dims[PS_DIM_VOCAB]))
         return ps_fail(err, PS_USAGE, "row %u cannot have a score for token %d", i, row->target);
     return PS_OK;
 }
 
 static ps_status mask_branch(const ps_inputs *inputs, ps_pass_layout *layout,
-                             const ps_workload *workload, const ps_sequence *sequence,
+                             const ps_workload *workload, const ps_pass_sequence *sequence,
                              ps_kv_row *row, ps_error *err)
 {
     const uint32_t branch = row->slot - sequence->n_trunk;
@@ -119,8 +119,8 @@ static ps_status place_rows(const ps_inputs *inputs, ps_pass_layout *layout,
     for (uint32_t i = 0; i < pass->n_rows; i++) {
         PS_TRY(check_row(layout, bounds, pass, i, err));
         const ps_row *given = &pass->rows[i];
-        const ps_sequence *sequence = &pass->sequences[given->sequence];
-        ps_sequence_note *note = &layout->notes[given->sequence];
+        const ps_pass_sequence *sequence = &pass->sequences[given->sequence];
+        ps_sequence_layout *note = &layout->notes[given->sequence];
         const uint32_t slot = note->length++;
         layout->n_wanting[given->wants]++;
         layout->load.mean_slots += (slot + 1.0) / pass->n_rows;
@@ -132,47 +132,48 @@ static ps_status place_rows(const ps_inputs *inputs, ps_pass_layout *layout,
     return PS_OK;
 }
 
-static void group_rows(const ps_inputs *inputs, ps_tile *tile, const ps_row *rows)
+static void group_rows(const ps_inputs *inputs, ps_ubatch *ubatch, const ps_row *rows)
 {
     ps_row_group *group = NULL;
-    for (uint32_t i = 0; i < tile->n_rows; i++) {
+    for (uint32_t i = 0; i < ubatch->n_rows; i++) {
         if (!group || group->n_rows == PS_GROUP_ROWS || rows[i].sequence != rows[i - 1].sequence) {
-            group = &inputs->groups[tile->first_group + tile->n_groups++];
+            group = &inputs->groups[ubatch->first_group + ubatch->n_groups++];
             *group = (ps_row_group){.first_row = i};
         }
         group->n_rows++;
-        tile->max_group_rows = PS_MAX(tile->max_group_rows, group->n_rows);
-        tile->max_slots = PS_MAX(tile->max_slots, inputs->kv_rows[tile->first_row + i].slot + 1);
+        ubatch->max_group_rows = PS_MAX(ubatch->max_group_rows, group->n_rows);
+        ubatch->max_slots =
+            PS_MAX(ubatch->max_slots, inputs->kv_rows[ubatch->first_row + i].slot + 1);
     }
 }
 
-/* `n_picked` counts the earlier tiles' picks. */
-static void pick_rows(const ps_inputs *inputs, ps_tile *tile, const ps_row *rows,
-                      uint32_t n_picked[PS_WISHES])
+/* `n_picked` counts the earlier micro-batches' picks. */
+static void pick_rows(const ps_inputs *inputs, ps_ubatch *ubatch, const ps_row *rows,
+                      uint32_t n_picked[PS_ROW_OUTPUTS])
 {
-    uint32_t n_in_tile = 0;
-    for (ps_wish wish = PS_WANTS_LOGITS; wish < PS_WISHES; wish++) {
-        ps_picks *picks = &tile->picks[wish];
-        picks->first = n_picked[wish];
-        picks->at = tile->first_row + n_in_tile;
-        for (uint32_t i = 0; i < tile->n_rows; i++) {
-            if (rows[i].wants != wish)
+    uint32_t n_in_ubatch = 0;
+    for (ps_row_output wanted = PS_WANTS_LOGITS; wanted < PS_ROW_OUTPUTS; wanted++) {
+        ps_picks *picks = &ubatch->picks[wanted];
+        picks->first = n_picked[wanted];
+        picks->at = ubatch->first_row + n_in_ubatch;
+        for (uint32_t i = 0; i < ubatch->n_rows; i++) {
+            if (rows[i].wants != wanted)
                 continue;
             picks->first_row = picks->count ? picks->first_row : i;
             picks->is_scattered = i != picks->first_row + picks->count;
-            if (wish == PS_WANTS_SCORE)
+            if (wanted == PS_WANTS_LOGPROBS)
                 inputs->targets[picks->first + picks->count] = (uint32_t)rows[i].target;
             inputs->picks[picks->at + picks->count++] = i;
         }
-        n_picked[wish] += picks->count;
-        n_in_tile += picks->count;
+        n_picked[wanted] += picks->count;
+        n_in_ubatch += picks->count;
     }
 }
 
 ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
                              const ps_pass_bounds *bounds, const ps_pass *pass, ps_error *err)
 {
-    *layout = (ps_pass_layout){.tiles = layout->tiles,
+    *layout = (ps_pass_layout){.ubatches = layout->ubatches,
                                .notes = layout->notes,
                                .checkpoints = layout->checkpoints,
                                .waves = layout->waves,
@@ -180,16 +181,17 @@ ps_status ps_inputs_describe(const ps_inputs *inputs, ps_pass_layout *layout,
     list_sequences(inputs, layout, pass);
     PS_TRY(place_rows(inputs, layout, bounds, pass, err));
     layout->load.n_logit_rows =
-        layout->n_wanting[PS_WANTS_LOGITS] + layout->n_wanting[PS_WANTS_SCORE];
+        layout->n_wanting[PS_WANTS_LOGITS] + layout->n_wanting[PS_WANTS_LOGPROBS];
 
-    const uint32_t tile_rows = bounds->workload->tile_rows;
-    uint32_t n_picked[PS_WISHES] = {0};
-    for (uint32_t first = 0, n_groups = 0; first < pass->n_rows; first += tile_rows) {
-        ps_tile *tile = &layout->tiles[layout->n_tiles++];
-        *tile = (ps_tile){first, PS_MIN(tile_rows, pass->n_rows - first), .first_group = n_groups};
-        group_rows(inputs, tile, pass->rows + first);
-        pick_rows(inputs, tile, pass->rows + first, n_picked);
-        n_groups += tile->n_groups;
+    const uint32_t ubatch_rows = bounds->workload->ubatch_rows;
+    uint32_t n_picked[PS_ROW_OUTPUTS] = {0};
+    for (uint32_t first = 0, n_groups = 0; first < pass->n_rows; first += ubatch_rows) {
+        ps_ubatch *ubatch = &layout->ubatches[layout->n_ubatches++];
+        *ubatch =
+            (ps_ubatch){first, PS_MIN(ubatch_rows, pass->n_rows - first), .first_group = n_groups};
+        group_rows(inputs, ubatch, pass->rows + first);
+        pick_rows(inputs, ubatch, pass->rows + first, n_picked);
+        n_groups += ubatch->n_groups;
     }
     return ps_shape_has_states(bounds->shape)
                ? ps_states_describe(inputs, layout, bounds, pass, err)

@@ -1,15 +1,16 @@
-/* Checks a pass's rows, cuts them into tiles, and describes to the kernels what each attends to. */
+/* Checks a pass's rows, cuts them into micro-batches, and describes to the kernels what each
+ * attends to. */
 #pragma once
 
 #include "engine/activations.h"
 #include "plan/cost.h"
 
-/* A tile's rows that want the same thing. */
+/* A micro-batch's rows that want the same thing. */
 typedef struct {
     uint32_t count;
     uint32_t first;     /* among the pass's results of that kind */
     uint32_t at;        /* in ps_inputs.picks */
-    uint32_t first_row; /* within the tile */
+    uint32_t first_row; /* within the micro-batch */
     bool is_scattered;  /* other rows lie between them */
 } ps_picks;
 
@@ -18,23 +19,23 @@ typedef struct {
     uint32_t first_row, n_rows;
     uint32_t first_group, n_groups;
     uint32_t max_group_rows, max_slots;
-    ps_picks picks[PS_WISHES];
+    ps_picks picks[PS_ROW_OUTPUTS];
     uint32_t max_span; /* of a window */
     uint32_t first_wave, n_waves;
     uint32_t first_tree, n_trees, max_tree_rows;
-} ps_tile;
+} ps_ubatch;
 
 typedef struct {
     uint32_t length;               /* with the rows so far */
     uint32_t pages;                /* where its pages begin in the pass's page table */
     uint32_t first_row, trunk_end; /* if the model has states */
-} ps_sequence_note;
+} ps_sequence_layout;
 
 typedef struct {
     uint32_t sequence; /* that makes it */
     uint32_t end;      /* of the slots before it */
     uint32_t state;
-} ps_checkpoint_note;
+} ps_checkpoint_layout;
 
 /* The runs of one ps_delta_op. */
 typedef struct {
@@ -43,15 +44,15 @@ typedef struct {
 
 /* The caller provides the arrays. */
 typedef struct {
-    ps_tile *tiles;                  /* enough for the largest pass */
-    ps_sequence_note *notes;         /* [n_sequences] */
-    ps_checkpoint_note *checkpoints; /* [n_checkpoints] */
-    ps_wave *waves;                  /* [ps_most_runs] */
-    uint32_t n_tiles, n_move_groups, n_mask_words;
+    ps_ubatch *ubatches;               /* enough for the largest pass */
+    ps_sequence_layout *notes;         /* [n_sequences] */
+    ps_checkpoint_layout *checkpoints; /* [n_checkpoints] */
+    ps_wave *waves;                    /* [ps_most_runs] */
+    uint32_t n_ubatches, n_move_groups, n_mask_words;
     uint32_t n_checkpoints, n_paths;
     uint32_t n_copies, n_checkpoint_copies; /* of a window's pages; the latter come first */
-    uint32_t n_wanting[PS_WISHES];
-    ps_pass_load load; /* but for its kept_slots */
+    uint32_t n_wanting[PS_ROW_OUTPUTS];
+    ps_pass_load load; /* but for its cached_slots */
 } ps_pass_layout;
 
 /* What the pass is described within. */

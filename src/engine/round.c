@@ -23,33 +23,33 @@ bool ps_expert_is_quantised(const ps_expert *expert)
     return is;
 }
 
-static ps_product product(const group *g, uint32_t part, size_t which, float *y)
+static ps_matmul product(const group *g, uint32_t part, size_t which, float *y)
 {
     const ps_weight *weight = &g->experts[part]->weights[which];
     const ps_weight *bias = &g->experts[part]->biases[which];
-    return (ps_product){g->images[part] + weight->at,
-                        weight->type,
-                        weight->n_out,
-                        bias->bytes ? (const float *)(g->images[part] + bias->at) : NULL,
-                        y,
-                        .y_stride = weight->n_out};
+    return (ps_matmul){g->images[part] + weight->at,
+                       weight->type,
+                       weight->n_out,
+                       bias->bytes ? (const float *)(g->images[part] + bias->at) : NULL,
+                       y,
+                       .y_stride = weight->n_out};
 }
 
 /* The results take the place of the inputs. */
 static ps_status compute(const ps_workbench *bench, const group *g, ps_error *err)
 {
     const ps_activations *a = &bench->activations;
-    const uint32_t width = bench->shape->dims[PS_DIM_WIDTH];
-    const uint32_t hidden = bench->shape->dims[PS_DIM_HIDDEN];
+    const uint32_t width = bench->shape->dims[PS_DIM_EMBD];
+    const uint32_t hidden = bench->shape->dims[PS_DIM_FF];
     ps_matmul_op ups[PS_MAX_PARTS], downs[PS_MAX_PARTS];
     size_t row = g->first_row;
     for (uint32_t i = 0; i < g->n_parts; row += g->n_rows[i++]) {
         float *x = a->normed + row * width, *gate = a->gate + row * hidden;
         ups[i] = (ps_matmul_op){x, g->n_rows[i], width, 2,
-                                .products = {product(g, i, PS_EXPERT_UP, a->up + row * hidden),
-                                             product(g, i, PS_EXPERT_GATE, gate)}};
+                                .matmuls = {product(g, i, PS_EXPERT_UP, a->up + row * hidden),
+                                            product(g, i, PS_EXPERT_GATE, gate)}};
         downs[i] = (ps_matmul_op){gate, g->n_rows[i], hidden, 1,
-                                  .products = {product(g, i, PS_EXPERT_DOWN, x)}};
+                                  .matmuls = {product(g, i, PS_EXPERT_DOWN, x)}};
     }
     const size_t at = (size_t)g->first_row * hidden;
     const ps_activate_op activate = {a->gate + at, a->up + at, row * hidden - at,
@@ -96,7 +96,8 @@ static ps_status run_jobs(const ps_round *round, const ps_expert_job *const *job
     group g = {.n_parts = n_jobs, .first_row = jobs[0]->first_row};
     uint32_t finished[PS_MAX_PARTS], n_finished = 0;
     for (uint32_t i = 0; i < n_jobs; i++) {
-        PS_TRY(ps_depot_acquire(round->depot, jobs[i]->item, tier, &g.images[i], err));
+        PS_TRY(
+            ps_expert_cache_acquire(round->expert_cache, jobs[i]->item, tier, &g.images[i], err));
         g.experts[i] = &round->experts[jobs[i]->item];
         g.n_rows[i] = jobs[i]->n_rows;
         if (jobs[i]->is_last)
@@ -105,7 +106,7 @@ static ps_status run_jobs(const ps_round *round, const ps_expert_job *const *job
     const double began = ps_clock_seconds();
     PS_TRY(compute_alike(round, tier, &g, err));
     *cpu_seconds += tier == PS_RAM ? ps_clock_seconds() - began : 0;
-    return ps_depot_release(round->depot, finished, n_finished, tier, err);
+    return ps_expert_cache_release(round->expert_cache, finished, n_finished, tier, err);
 }
 
 /* Those that are there already go together, and those from the disk one by one. So do a token's
@@ -119,7 +120,7 @@ static uint32_t most_together(const ps_round *round, ps_way way)
         n_sent += job->way == way;
     if (n_sent <= round->benches[round->side]->shape->n_used)
         return 1;
-    const uint32_t n_batched = ps_depot_batch_items(round->depot);
+    const uint32_t n_batched = ps_expert_cache_batch_items(round->expert_cache);
     return PS_MIN(PS_MIN(n_batched, PS_MAX_PARTS), n_sent / 2);
 }
 
@@ -134,13 +135,13 @@ static ps_status run_way(const ps_round *round, ps_way way, double *cpu_seconds,
             continue;
         bool joins = n_jobs < most;
         if (joins && way == PS_WAY_SENT)
-            PS_TRY(ps_depot_send(round->depot, job->item, &joins, err));
+            PS_TRY(ps_expert_cache_send(round->expert_cache, job->item, &joins, err));
         if (!joins) {
             PS_TRY(run_jobs(round, jobs, n_jobs, cpu_seconds, err));
             n_jobs = 0;
         }
         if (!joins && way == PS_WAY_SENT) /* before any later one can take the slot */
-            PS_TRY(ps_depot_send(round->depot, job->item, &joins, err));
+            PS_TRY(ps_expert_cache_send(round->expert_cache, job->item, &joins, err));
         jobs[n_jobs++] = job;
     }
     return run_jobs(round, jobs, n_jobs, cpu_seconds, err);
@@ -159,11 +160,12 @@ static void lay_out(const ps_round *round, uint32_t ends[PS_DISK])
     }
 }
 
-/* The tiles count as one matrix, in which each has its residual stream and then the FFN's input. */
+/* The micro-batches count as one matrix, in which each has its residual stream and then the FFN's
+ * input. */
 static void describe(const ps_round *round, ps_term *terms, uint32_t *sources)
 {
     const ps_workbench *host = round->benches[PS_RAM];
-    const uint32_t tile_rows = round->benches[round->side]->workload->tile_rows;
+    const uint32_t ubatch_rows = round->benches[round->side]->workload->ubatch_rows;
     uint32_t *latest = host->activations.latest_terms;
     const ps_expert_job *const end = round->jobs + round->n_jobs;
     for (const ps_expert_job *job = round->jobs; job < end; job++)
@@ -172,9 +174,9 @@ static void describe(const ps_round *round, ps_term *terms, uint32_t *sources)
     for (const ps_expert_job *job = round->jobs; job < end; job++) {
         for (uint32_t i = 0, at = job->first_row; i < job->n_rows; i++, at++) {
             const uint32_t row = job->picks[i].index, before = latest[row];
-            const uint32_t target = row + row / tile_rows * tile_rows;
+            const uint32_t target = row + row / ubatch_rows * ubatch_rows;
             terms[at] = (ps_term){target, job->picks[i].weight, PS_END_OF_CHAIN, before};
-            sources[at] = target + tile_rows;
+            sources[at] = target + ubatch_rows;
             if (before != PS_END_OF_CHAIN)
                 terms[before].next = at;
             latest[row] = at;
@@ -197,9 +199,9 @@ static ps_status gather(const ps_round *round, ps_tier tier, const uint32_t ends
     const uint32_t first = tier == PS_RAM ? ends[PS_VRAM] : 0;
     if (first == ends[tier])
         return PS_OK;
-    const uint32_t width = bench->shape->dims[PS_DIM_WIDTH];
+    const uint32_t width = bench->shape->dims[PS_DIM_EMBD];
     const uint32_t *sources = (const uint32_t *)(terms_of(round, tier) + ends[PS_RAM]);
-    const ps_gather_op op = {(const float *)bench->activations.tiles, sources + first,
+    const ps_gather_op op = {(const float *)bench->activations.ubatches, sources + first,
                              bench->activations.normed + (size_t)first * width, ends[tier] - first,
                              width};
     return ps_bench_run(bench, (ps_op){PS_OP_GATHER, .gather = op}, err);
@@ -212,14 +214,14 @@ static ps_status send_ahead(const ps_round *round, ps_error *err)
     for (const ps_expert_job *job = round->jobs; is_sent && job < round->jobs + round->n_jobs;
          job++)
         if (job->way == PS_WAY_SENT)
-            PS_TRY(ps_depot_send(round->depot, job->item, &is_sent, err));
+            PS_TRY(ps_expert_cache_send(round->expert_cache, job->item, &is_sent, err));
     return PS_OK;
 }
 
 ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err)
 {
     const ps_workbench *bench = round->benches[round->side], *host = round->benches[PS_RAM];
-    const uint32_t width = bench->shape->dims[PS_DIM_WIDTH];
+    const uint32_t width = bench->shape->dims[PS_DIM_EMBD];
     uint32_t ends[PS_DISK];
     lay_out(round, ends);
     const uint32_t n_rows = ends[PS_RAM];
@@ -227,9 +229,9 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
     describe(round, terms, (uint32_t *)(terms + n_rows));
 
     if (bench != host)
-        PS_TRY(ps_carry(&bench->carrier, PS_VRAM, terms, bench->activations.terms,
-                        ps_round_up(n_rows * (sizeof *terms + sizeof(uint32_t)), sizeof *terms),
-                        err));
+        PS_TRY(ps_copier_copy(
+            &bench->copier, PS_VRAM, terms, bench->activations.terms,
+            ps_round_up(n_rows * (sizeof *terms + sizeof(uint32_t)), sizeof *terms), err));
     PS_TRY(send_ahead(round, err));
     PS_TRY(gather(round, PS_VRAM, ends, err));
     PS_TRY(run_way(round, PS_WAY_CACHED, cpu_seconds, err));
@@ -240,12 +242,12 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
 
     const size_t from_cpu = (size_t)ends[PS_VRAM] * width;
     if (bench != host && ends[PS_VRAM] < n_rows)
-        PS_TRY(ps_carry(&bench->carrier, PS_VRAM, host->activations.normed + from_cpu,
-                        bench->activations.normed + from_cpu,
-                        ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
+        PS_TRY(ps_copier_copy(&bench->copier, PS_VRAM, host->activations.normed + from_cpu,
+                              bench->activations.normed + from_cpu,
+                              ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
     const ps_combine_op combine = {bench->activations.normed,
                                    terms_of(round, round->side),
-                                   (float *)bench->activations.tiles,
+                                   (float *)bench->activations.ubatches,
                                    n_rows,
                                    width,
                                    0};

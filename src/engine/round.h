@@ -4,8 +4,8 @@
 #pragma once
 
 #include "engine/blocks.h"
-#include "plan/route.h"
-#include "prefetch/depot.h"
+#include "plan/placement.h"
+#include "prefetch/cache/expert_cache.h"
 
 /* How an expert gets to be computed, in the order of the work and of the scratch's rows. */
 typedef enum {
@@ -27,10 +27,10 @@ typedef struct {
 } ps_expert_job;
 
 typedef struct {
-    ps_depot *depot;
+    ps_expert_cache *expert_cache;
     const ps_expert *experts;             /* by item */
     const ps_workbench *benches[PS_DISK]; /* by tier */
-    ps_tier side;                         /* that has the tiles */
+    ps_tier side;                         /* that has the micro-batches */
     /* If the CPU may compute them too, the most rows of quantised weights that a GPU multiplies as
      * the CPU does. Otherwise 0. */
     uint32_t most_alike;
@@ -43,8 +43,8 @@ typedef struct {
 bool ps_expert_is_quantised(const ps_expert *expert);
 
 /* The experts are claimed, and those that RAM lacks are expected. If the CPU helps a GPU, the
- * host's tiles have the FFN's input, and no upload from its scratch is under way. Adds the CPU's
- * time. */
+ * host's micro-batches have the FFN's input, and no upload from its scratch is under way. Adds the
+ * CPU's time. */
 ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err);
 
 /* For timing: one expert's arithmetic, on whatever the scratch holds. */

@@ -12,16 +12,16 @@ enum { PS_MAX_DEPTH = 64 };
 typedef enum {
     PS_WANTS_NOTHING,
     PS_WANTS_LOGITS,
-    PS_WANTS_SCORE,
-    PS_WANTS_LOGITS_LATER, /* perhaps; only where the plan keeps the output resident */
-    PS_WISHES,
-} ps_wish;
+    PS_WANTS_LOGPROBS,
+    PS_WANTS_DEFERRED_LOGITS, /* perhaps; only where the plan keeps the output resident */
+    PS_ROW_OUTPUTS,
+} ps_row_output;
 
 typedef struct {
     int32_t token;
     uint32_t sequence; /* among the pass's */
     uint32_t position;
-    ps_wish wants;
+    ps_row_output wants;
     int32_t target; /* of a score */
     /* For a model's own draft: [width], the hidden state of the position before; NULL for zeros. */
     const float *hidden;
@@ -48,19 +48,20 @@ typedef struct {
     uint32_t n_path;
 
     /* If the model has states. The one after its stored slots, if there are any, is `origin`: its
-     * seat, or a checkpoint, even one that earlier rows make in this pass. The one after its trunk
-     * goes to `seat`, or with PS_NO_STATE nowhere. Sequences have their rows in order. */
-    uint32_t origin, seat;
-} ps_sequence;
+     * state slot, or a checkpoint, even one that earlier rows make in this pass. The one after its
+     * trunk goes to `state_slot`, or with PS_NO_STATE nowhere. Sequences have their rows in order.
+     */
+    uint32_t origin, state_slot;
+} ps_pass_sequence;
 
 /* The branches of that tree, as far as the path's last. */
-static inline uint32_t ps_path_branches(const ps_sequence *sequence)
+static inline uint32_t ps_path_branches(const ps_pass_sequence *sequence)
 {
     return sequence->n_path ? sequence->path[sequence->n_path - 1] + 1 : 0;
 }
 
 /* The slots that hold anything that it still needs. */
-static inline uint32_t ps_slots_alive(const ps_sequence *sequence)
+static inline uint32_t ps_slots_alive(const ps_pass_sequence *sequence)
 {
     return sequence->n_stored - sequence->n_path + ps_path_branches(sequence);
 }
@@ -74,7 +75,7 @@ typedef struct {
 typedef struct {
     const ps_row *rows;
     uint32_t n_rows;
-    const ps_sequence *sequences;
+    const ps_pass_sequence *sequences;
     uint32_t n_sequences;
     uint32_t n_top;       /* in each score */
     uint32_t n_next_rows; /* a guess, so that the right weights are fetched ahead; 0: as many */
@@ -85,7 +86,7 @@ typedef struct {
 /* One for each row that wants it, in order. They last until the next pass. */
 typedef struct {
     const float *logits;
-    const ps_score *scores;
+    const ps_logprobs *logprobs;
 } ps_pass_results;
 
 /* The most that an engine will be asked for. Its memory is set aside for this. */
@@ -96,15 +97,15 @@ typedef struct {
     uint32_t logit_rows;  /* in one pass */
     uint32_t tree_rows;   /* branches in one pass */
     uint32_t tree_slots;  /* branches in one sequence, which may go beyond its context */
-    uint32_t tile_rows;   /* in one operation; 0 for the device's choice */
-    uint32_t kept_pages;  /* of KV, for all sequences together */
-    /* The longest sequence that goes through in one pass, on passing pages; 0 if none does. */
-    uint32_t passing_rows;
+    uint32_t ubatch_rows; /* in one operation; 0 for the device's choice */
+    uint32_t n_kv_pages;  /* of KV, for all sequences together */
+    /* The longest sequence that goes through in one pass, on transient pages; 0 if none does. */
+    uint32_t transient_rows;
     /* If the model has states: one for each sequence that lasts from pass to pass, and after those
      * the checkpoints. */
-    uint32_t n_seats, n_checkpoints;
+    uint32_t n_state_slots, n_checkpoints;
     bool expects_turns; /* a later prompt may go on from where a prompt or its output ends */
-    bool scores;
+    bool logprobs;
     bool gives_hidden;  /* every row's hidden state is left on the host */
     bool defers_logits; /* some rows want them later */
     bool is_resident;   /* all of its weights, under any budget: it is a draft */
@@ -127,19 +128,20 @@ static inline uint32_t ps_pages_for_pass(const ps_workload *workload, uint32_t p
     return pass_rows / PS_PAGE_SLOTS + workload->n_sequences;
 }
 
-static inline uint32_t ps_passing_pages(const ps_workload *workload, uint32_t pass_rows)
+static inline uint32_t ps_transient_pages(const ps_workload *workload, uint32_t pass_rows)
 {
-    return workload->passing_rows ? ps_pages_for_pass(workload, pass_rows) : 0;
+    return workload->transient_rows ? ps_pages_for_pass(workload, pass_rows) : 0;
 }
 
-static inline uint32_t ps_kept_states(const ps_workload *workload)
+static inline uint32_t ps_cached_states(const ps_workload *workload)
 {
-    return workload->n_seats + workload->n_checkpoints;
+    return workload->n_state_slots + workload->n_checkpoints;
 }
 
-/* The most in the tree of a sequence with a seat: twice its share, and enough for a long chain. */
-static inline uint32_t ps_seat_branches(const ps_workload *workload)
+/* The most in the tree of a sequence with a state slot: twice its share, and enough for a long
+ * chain. */
+static inline uint32_t ps_branches_per_slot(const ps_workload *workload)
 {
     const uint32_t n_slots = workload->tree_slots;
-    return PS_MIN(n_slots, PS_MAX(2 * n_slots / PS_MAX(workload->n_seats, 1), 16));
+    return PS_MIN(n_slots, PS_MAX(2 * n_slots / PS_MAX(workload->n_state_slots, 1), 16));
 }

@@ -17,12 +17,12 @@ typedef struct {
 } ps_sizing_request;
 
 typedef struct {
-    ps_workload workload; /* with its tile_rows settled */
+    ps_workload workload; /* with its ubatch_rows settled */
     /* By tier, for the side that computes there. One that does not has no rows. */
     ps_op_limits op_limits[PS_DISK];
     uint32_t scratch_rows[PS_DISK];
     ps_tier device_tier;
-    size_t bounce_bytes; /* of a GPU's ps_carrier, counted as workspace in RAM */
+    size_t bounce_bytes; /* of a GPU's ps_copier, counted as workspace in RAM */
     ps_sizes sizes;
     ps_unit_size units[];
 } ps_sizing;

@@ -5,9 +5,9 @@
 #include "engine/blocks.h"
 #include "engine/embed.h"
 #include "engine/engine.h"
-#include "engine/kv.h"
-#include "engine/mixture.h"
-#include "engine/supply.h"
+#include "engine/kv_cache.h"
+#include "engine/moe.h"
+#include "engine/weight_loader.h"
 #include "prefetch/commit.h"
 
 /* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
@@ -36,12 +36,12 @@ struct ps_engine {
     uint8_t *bounce;
     uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
 
-    ps_supply *supply;
-    const ps_supply *lender; /* of the units that are borrowed */
-    ps_mixture *mixture;     /* NULL for a dense model */
+    ps_weight_loader *loader;
+    const ps_weight_loader *lender; /* of the units that are borrowed */
+    ps_moe *moe;                    /* NULL for a dense model */
     ps_embedder *embedder;
     ps_kv *kv;
-    ps_ferry *tile_ferry; /* if a pass can have more tiles than the GPU holds */
+    ps_swapper *ubatch_swapper; /* if a pass can have more micro-batches than the GPU holds */
     ps_pass_layout layout;
     bool is_warm, has_failed;
 };

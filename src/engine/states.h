@@ -13,13 +13,13 @@ void ps_windows_describe(const ps_inputs *inputs, ps_pass_layout *layout,
 void ps_runs_describe(const ps_inputs *inputs, ps_pass_layout *layout, const ps_pass_bounds *bounds,
                       const ps_pass *pass);
 
-/* It has a seat, and no past elsewhere. */
-static inline bool ps_sequence_is_in_place(const ps_sequence *sequence)
+/* It has a state slot, and no past elsewhere. */
+static inline bool ps_sequence_is_in_place(const ps_pass_sequence *sequence)
 {
-    return sequence->seat != PS_NO_STATE &&
-           (!sequence->n_stored || sequence->origin == sequence->seat);
+    return sequence->state_slot != PS_NO_STATE &&
+           (!sequence->n_stored || sequence->origin == sequence->state_slot);
 }
 
 /* The checkpoint that the sequence starts from, if this pass makes it; else NULL. */
-const ps_checkpoint_note *ps_layout_origin(const ps_pass_layout *layout,
-                                           const ps_sequence *sequence);
+const ps_checkpoint_layout *ps_layout_origin(const ps_pass_layout *layout,
+                                             const ps_pass_sequence *sequence);

@@ -14,8 +14,8 @@ const float *ps_station_constant(const ps_station *station, ps_role role)
 float *ps_step_ffn_input(const ps_step *s)
 {
     const ps_shape *shape = s->bench->shape;
-    return ps_tile_has_ffn_input(shape)
-               ? ps_tile_second_plane(s->x, shape, s->bench->workload->tile_rows)
+    return ps_ubatch_has_ffn_input(shape)
+               ? ps_ubatch_second_plane(s->x, shape, s->bench->workload->ubatch_rows)
                : s->bench->activations.normed;
 }
 
@@ -24,16 +24,16 @@ ps_status ps_step_norm(const ps_step *s, ps_role role, ps_norm_op op)
     const ps_shape *shape = s->bench->shape;
     op.gain = locate(s, &s->unit->weights[role]);
     op.bias = locate(s, &s->unit->biases[role]);
-    op.n_rows = s->tile->n_rows * PS_MAX(op.n_rows, 1);
+    op.n_rows = s->ubatch->n_rows * PS_MAX(op.n_rows, 1);
     op.width = s->unit->weights[role].n_out;
     op.eps = shape->norm_eps;
     op.centre = shape->arch->layer_norm;
     return ps_bench_run(s->bench, (ps_op){PS_OP_NORM, .norm = op}, s->err);
 }
 
-ps_product ps_step_product(const ps_step *s, ps_role role, float *y)
+ps_matmul ps_step_matmul(const ps_step *s, ps_role role, float *y)
 {
-    return (ps_product){
+    return (ps_matmul){
         .weights = locate(s, &s->unit->weights[role]),
         .type = s->unit->weights[role].type,
         .n_out = s->unit->weights[role].n_out,
@@ -44,19 +44,19 @@ ps_product ps_step_product(const ps_step *s, ps_role role, float *y)
 }
 
 ps_status ps_step_multiply(const ps_step *s, const float *x,
-                           const ps_step_target targets[PS_MAX_PRODUCTS])
+                           const ps_step_target targets[PS_MAX_MATMULS])
 {
-    ps_matmul_op op = {x, s->tile->n_rows, .n_in = s->unit->weights[targets->role].n_in};
-    for (; op.n_products < PS_MAX_PRODUCTS && targets->y; targets++)
-        op.products[op.n_products++] = ps_step_product(s, targets->role, targets->y);
+    ps_matmul_op op = {x, s->ubatch->n_rows, .n_in = s->unit->weights[targets->role].n_in};
+    for (; op.n_matmuls < PS_MAX_MATMULS && targets->y; targets++)
+        op.matmuls[op.n_matmuls++] = ps_step_matmul(s, targets->role, targets->y);
     return ps_bench_run(s->bench, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
 }
 
-ps_status ps_step_add_product(const ps_step *s, ps_role role, const float *x)
+ps_status ps_step_add_matmul(const ps_step *s, ps_role role, const float *x)
 {
-    ps_matmul_op op = {x, s->tile->n_rows, s->unit->weights[role].n_in, 1,
-                       .products = {ps_step_product(s, role, s->x)}};
-    op.products[0].accumulate = true;
+    ps_matmul_op op = {x, s->ubatch->n_rows, s->unit->weights[role].n_in, 1,
+                       .matmuls = {ps_step_matmul(s, role, s->x)}};
+    op.matmuls[0].accumulate = true;
     return ps_bench_run(s->bench, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
 }
 
@@ -68,12 +68,12 @@ static ps_status carry(const ps_step *s, const ps_workbench *to, const ps_buffer
     const ps_workbench *gpu = attender->is_host ? s->bench : attender;
     const ps_workbench *host = attender->is_host ? attender : s->bench;
     for (const ps_buffer *b = buffers; b < buffers + n_buffers; b++) {
-        const size_t n_values = s->tile->n_rows * ps_buffer_width(gpu->shape, *b);
-        PS_TRY(ps_carry(&gpu->carrier, to->is_host ? PS_RAM : PS_VRAM, host->activations.mixing[*b],
-                        gpu->activations.mixing[*b],
-                        ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
+        const size_t n_values = s->ubatch->n_rows * ps_buffer_width(gpu->shape, *b);
+        PS_TRY(ps_copier_copy(&gpu->copier, to->is_host ? PS_RAM : PS_VRAM,
+                              host->activations.mixing[*b], gpu->activations.mixing[*b],
+                              ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
     }
-    return to->is_host ? ps_carry_wait(&gpu->carrier, s->err) : PS_OK;
+    return to->is_host ? ps_copier_wait(&gpu->copier, s->err) : PS_OK;
 }
 
 ps_status ps_step_mix(const ps_step *s, const ps_mixer *mixer)
@@ -83,6 +83,6 @@ ps_status ps_step_mix(const ps_step *s, const ps_mixer *mixer)
         return PS_OK;
     if (attender != s->bench)
         PS_TRY(carry(s, attender, mixer->inputs, PS_COUNT(mixer->inputs)));
-    PS_TRY(mixer->run(s->station, s->tile, s->err));
+    PS_TRY(mixer->run(s->station, s->ubatch, s->err));
     return attender != s->bench ? carry(s, s->bench, &mixer->output, 1) : PS_OK;
 }

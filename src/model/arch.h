@@ -1,8 +1,8 @@
 /* The table of architectures, and of the roles that their tensors play. */
 #pragma once
 
+#include "base/cache_kind.h"
 #include "base/error.h"
-#include "base/keeping.h"
 #include "base/op.h"
 
 /* A block is the arithmetic done on one unit of weights. */
@@ -18,14 +18,14 @@ typedef enum {
 /* The sizes in which tensors' shapes are stated. */
 typedef enum {
     PS_DIM_ONE,
-    PS_DIM_WIDTH,
+    PS_DIM_EMBD,
     PS_DIM_JOINED, /* twice that */
     PS_DIM_HEAD,
     PS_DIM_HEADS,
     PS_DIM_QUERIES, /* heads x head size */
     PS_DIM_Q_OUT,   /* those, each followed by its gate if there are gates */
     PS_DIM_KEYS,    /* KV heads x head size */
-    PS_DIM_HIDDEN,  /* inside the FFN, or one expert */
+    PS_DIM_FF,      /* inside the FFN, or one expert */
     PS_DIM_SHARED,  /* inside the expert that every row uses; 0 if there is none */
     PS_DIM_EXPERTS, /* in a layer; 0 in a dense model */
     PS_DIM_VOCAB,
@@ -108,7 +108,7 @@ typedef struct {
     const char *names[PS_ROLES]; /* where they are not the usual ones */
 
     /* The last layer of each period attends to all. The others keep `local`. */
-    ps_keeping local;
+    ps_cache_kind local;
     uint32_t usual_period; /* 0 if all layers attend to all */
     const char *period_key;
 

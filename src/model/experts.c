@@ -1,4 +1,5 @@
-/* A mixture's experts: stacked in two or three tensors a layer, or in old files each with its own.
+/* An MoE model's experts: stacked in two or three tensors a layer, or in old files each with its
+ * own.
  */
 #include <stdio.h>
 

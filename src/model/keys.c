@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "model/gguf_header.h"
+#include "model/gguf/header.h"
 
 static double usual_scale(const ps_shape *shape)
 {
@@ -20,7 +20,7 @@ static double head_size(const ps_shape *shape)
 
 static double rope_size(const ps_shape *shape)
 {
-    return 2 * shape->rope.n_turns;
+    return 2 * shape->rope.n_rope_pairs;
 }
 
 static double rope_base(const ps_shape *shape)

@@ -44,10 +44,10 @@ static ps_status bind_tables(ps_binder *b)
 {
     ps_model *model = b->model;
     const ps_shape *shape = &model->shape;
-    const uint32_t width = shape->dims[PS_DIM_WIDTH];
+    const uint32_t width = shape->dims[PS_DIM_EMBD];
     PS_TRY(bind_table(b, &model->token_table, "token_embd", width, shape->dims[PS_DIM_VOCAB]));
     if (!shape->arch->learned_positions)
-        return bind_table(b, &model->rope_divisors, "rope_freqs", 1, shape->rope.n_turns);
+        return bind_table(b, &model->rope_divisors, "rope_freqs", 1, shape->rope.n_rope_pairs);
     PS_TRY(bind_table(b, &model->position_table, "position_embd", width, shape->trained_context));
     return model->position_table.bytes ? PS_OK
                                        : ps_binder_fail_missing(b, "", "position_embd", ".weight");

@@ -27,15 +27,15 @@ typedef struct {
 ps_image ps_expert_image(const ps_expert *expert);
 
 /* Multiply-adds for one row. */
-static inline uint64_t ps_expert_products(const ps_shape *shape)
+static inline uint64_t ps_expert_macs(const ps_shape *shape)
 {
-    return (uint64_t)PS_EXPERT_WEIGHTS * shape->dims[PS_DIM_WIDTH] * shape->dims[PS_DIM_HIDDEN];
+    return (uint64_t)PS_EXPERT_WEIGHTS * shape->dims[PS_DIM_EMBD] * shape->dims[PS_DIM_FF];
 }
 
 /* The tensors that move together, and stay while every row goes through them. */
 typedef struct {
     ps_block block;
-    ps_keeping keeps;
+    ps_cache_kind cache_kind;
     uint32_t layer;      /* n_layers for a slice of the output matrix */
     uint32_t first_out;  /* of such a slice; the first also has the output norm */
     uint32_t slice_outs; /* in each slice but the last */
@@ -43,7 +43,7 @@ typedef struct {
     uint32_t borrowed;
     char label[24];
     ps_weight weights[PS_ROLES], biases[PS_ROLES];
-    uint64_t n_products; /* multiply-adds for one row */
+    uint64_t n_macs; /* multiply-adds for one row */
     ps_image image;
     /* Those that its router picks from, or NULL. They are no part of its image or its products. */
     const ps_expert *experts;

@@ -28,7 +28,7 @@ static ps_status bind_draft(ps_binder *b, const ps_model *model, const char *pre
 {
     ps_model *draft = b->model;
     const uint32_t *dims = draft->shape.dims;
-    const ps_tensor_shape table = {dims[PS_DIM_WIDTH], dims[PS_DIM_VOCAB], .n_stacked = 1};
+    const ps_tensor_shape table = {dims[PS_DIM_EMBD], dims[PS_DIM_VOCAB], .n_stacked = 1};
     PS_TRY(ps_binder_find(b, &draft->token_table, prefix, "nextn.embed_tokens", ".weight", table));
     PS_TRY(ps_units_begin(b, 3));
     PS_TRY(ps_units_add(b, PS_BLOCK_JOIN, 0, prefix));
@@ -38,7 +38,7 @@ static ps_status bind_draft(ps_binder *b, const ps_model *model, const char *pre
     ps_weight *norm = &whole.weights[PS_OUTPUT_NORM], *matrix = &whole.weights[PS_OUTPUT];
     *norm = model->units[model->n_layer_units].weights[PS_OUTPUT_NORM];
     PS_TRY(ps_binder_find(b, norm, prefix, "nextn.shared_head_norm", ".weight",
-                          (ps_tensor_shape){1, dims[PS_DIM_WIDTH], .n_stacked = 1}));
+                          (ps_tensor_shape){1, dims[PS_DIM_EMBD], .n_stacked = 1}));
     PS_TRY(ps_binder_find(b, matrix, prefix, "nextn.shared_head_head", ".weight", table));
     PS_TRY(ps_units_add_output(b, &whole));
     for (const ps_unit *unit = draft->units; unit < draft->units + draft->n_units; unit++)

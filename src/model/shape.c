@@ -102,7 +102,7 @@ static ps_status read_rope(ps_shape *shape, keys *in)
                        in->gguf->path, scaling);
 
     const uint32_t head_size = shape->dims[PS_DIM_HEAD];
-    rope->n_turns = count(in, "rope.dimension_count", head_size, head_size) / 2;
+    rope->n_rope_pairs = count(in, "rope.dimension_count", head_size, head_size) / 2;
     rope->base = real(in, "rope.freq_base", 10000);
     rope->stretch =
         is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
@@ -178,7 +178,7 @@ static bool layer_has(const ps_gguf *gguf, uint32_t layer, const char *start)
 static const ps_gguf_value *find_pattern(keys *in, const ps_arch *arch)
 {
     const char *suffix =
-        arch->local == PS_KEEPS_STATE ? "attention.recurrent_layers" : arch->period_key;
+        arch->local == PS_CACHE_STATE ? "attention.recurrent_layers" : arch->period_key;
     const ps_gguf_value *value = ps_gguf_find(in->gguf, key(in, suffix));
     return value && value->is_array && value->kind != PS_GGUF_STRING ? value : NULL;
 }
@@ -201,7 +201,7 @@ static ps_status check_pattern(const ps_shape *shape, keys *in)
     const ps_gguf_value *pattern = shape->arch->usual_period ? find_pattern(in, shape->arch) : NULL;
     for (uint32_t i = 0; pattern && i < shape->n_layers; i++)
         if (i >= pattern->count ||
-            (ps_gguf_number(pattern, i) == 0) != (ps_shape_keeps(shape, i) == PS_KEEPS_ALL))
+            (ps_gguf_number(pattern, i) == 0) != (ps_shape_cache_kind(shape, i) == PS_CACHE_FULL))
             return ps_fail(in->err, PS_UNSUPPORTED,
                            "%s has the key %s, whose pattern breaks at layer %u; penstock needs "
                            "full attention at a fixed interval",
@@ -234,10 +234,10 @@ static ps_status read_layers(ps_shape *shape, keys *in)
     PS_TRY(read_period(shape, in));
     PS_TRY(read_draft_layers(shape, in));
     PS_TRY(check_pattern(shape, in));
-    const ps_keeping first = ps_shape_keeps(shape, 0);
-    if (first == PS_KEEPS_WINDOW)
+    const ps_cache_kind first = ps_shape_cache_kind(shape, 0);
+    if (first == PS_CACHE_WINDOW)
         shape->window = count(in, "attention.sliding_window", 0, MAX_WINDOW);
-    return first == PS_KEEPS_STATE ? read_delta(shape, in) : in->status;
+    return first == PS_CACHE_STATE ? read_delta(shape, in) : in->status;
 }
 
 /* Ollama gives a number for each layer, with 0 for those that keep a state. */
@@ -249,7 +249,8 @@ static uint32_t count_kv_heads(const ps_shape *shape, keys *in)
                        each->count >= PS_MAX(shape->n_layers, shape->period);
     const double n = is_by_layer ? ps_gguf_number(each, shape->period - 1) : 0;
     for (uint32_t i = 0; is_by_layer && i < shape->n_layers; i++)
-        is_by_layer = ps_gguf_number(each, i) == (ps_shape_keeps(shape, i) == PS_KEEPS_ALL ? n : 0);
+        is_by_layer =
+            ps_gguf_number(each, i) == (ps_shape_cache_kind(shape, i) == PS_CACHE_FULL ? n : 0);
     return is_by_layer && n >= 1 && n <= shape->n_heads
                ? (uint32_t)n
                : count(in, suffix, shape->n_heads, shape->n_heads);
@@ -276,18 +277,18 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
     shape->norm_eps = shape->arch->layer_norm ? real(in, "attention.layer_norm_epsilon", 0)
                                               : real(in, "attention.layer_norm_rms_epsilon", 0);
     dims[PS_DIM_ONE] = 1;
-    dims[PS_DIM_WIDTH] = count(in, "embedding_length", 0, MAX_WIDTH);
+    dims[PS_DIM_EMBD] = count(in, "embedding_length", 0, MAX_WIDTH);
     PS_TRY(in->status);
     PS_TRY(read_experts(shape, in));
     const char *expert_width = "expert_feed_forward_length";
     const bool has_own = shape->n_used && ps_gguf_find(in->gguf, key(in, expert_width));
-    dims[PS_DIM_HIDDEN] = count(in, has_own ? expert_width : "feed_forward_length", 0, MAX_WIDTH);
+    dims[PS_DIM_FF] = count(in, has_own ? expert_width : "feed_forward_length", 0, MAX_WIDTH);
     dims[PS_DIM_HEAD] =
-        count(in, "attention.key_length", dims[PS_DIM_WIDTH] / shape->n_heads, MAX_WIDTH);
+        count(in, "attention.key_length", dims[PS_DIM_EMBD] / shape->n_heads, MAX_WIDTH);
     dims[PS_DIM_QUERIES] = shape->n_heads * dims[PS_DIM_HEAD];
     dims[PS_DIM_Q_OUT] = (1 + shape->arch->gates_attention) * dims[PS_DIM_QUERIES];
     dims[PS_DIM_HEADS] = shape->n_heads;
-    dims[PS_DIM_JOINED] = 2 * dims[PS_DIM_WIDTH];
+    dims[PS_DIM_JOINED] = 2 * dims[PS_DIM_EMBD];
     dims[PS_DIM_KEYS] = shape->n_kv_heads * dims[PS_DIM_HEAD];
     const uint32_t value_size = count(in, "attention.value_length", dims[PS_DIM_HEAD], MAX_WIDTH);
     PS_TRY(in->status);
@@ -302,12 +303,11 @@ static ps_status read_sizes(ps_shape *shape, keys *in)
                        "%s has heads of %u keys and %u values; penstock needs them equal and at "
                        "most %d",
                        path, dims[PS_DIM_HEAD], value_size, PS_MAX_HEAD_SIZE);
-    if ((dims[PS_DIM_WIDTH] | dims[PS_DIM_HIDDEN] | dims[PS_DIM_HEAD]) % PS_WIDTH_STEP)
+    if ((dims[PS_DIM_EMBD] | dims[PS_DIM_FF] | dims[PS_DIM_HEAD]) % PS_WIDTH_STEP)
         return ps_fail(in->err, PS_UNSUPPORTED,
                        "%s has width %u, FFN width %u and head size %u; penstock needs multiples "
                        "of %d",
-                       path, dims[PS_DIM_WIDTH], dims[PS_DIM_HIDDEN], dims[PS_DIM_HEAD],
-                       PS_WIDTH_STEP);
+                       path, dims[PS_DIM_EMBD], dims[PS_DIM_FF], dims[PS_DIM_HEAD], PS_WIDTH_STEP);
     if (dims[PS_DIM_SHARED] % PS_WIDTH_STEP)
         return ps_fail(in->err, PS_UNSUPPORTED,
                        "%s has a shared expert of width %u; penstock needs a multiple of %d", path,
@@ -335,7 +335,7 @@ static ps_status read_vocab_size(ps_shape *shape, const ps_gguf *gguf, ps_error 
 static ps_status read_longest_context(ps_shape *shape, keys *in)
 {
     uint32_t window = 0;
-    if (shape->arch->local != PS_KEEPS_WINDOW)
+    if (shape->arch->local != PS_CACHE_WINDOW)
         PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "attention.sliding_window"), &window, in->err));
     if (window && window < shape->trained_context && !shape->arch->learned_positions)
         shape->trained_context = window;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "model/arch.h"
-#include "model/gguf.h"
+#include "model/gguf/gguf.h"
 
 typedef struct {
-    uint32_t n_turns; /* pairs of a head's values that turn; 0 with learned positions */
+    uint32_t n_rope_pairs; /* pairs of a head's values that turn; 0 with learned positions */
     float base;
     float stretch;   /* the context is this many times the trained one */
     float amplitude; /* multiplies cosines and sines */
@@ -32,9 +32,9 @@ typedef struct {
     bool renormalises; /* their weights add up to 1, where a softmax over all would give less */
 } ps_shape;
 
-static inline ps_keeping ps_shape_keeps(const ps_shape *shape, uint32_t layer)
+static inline ps_cache_kind ps_shape_cache_kind(const ps_shape *shape, uint32_t layer)
 {
-    return (layer + 1) % shape->period ? shape->arch->local : PS_KEEPS_ALL;
+    return (layer + 1) % shape->period ? shape->arch->local : PS_CACHE_FULL;
 }
 
 /* Whether some layers hold only how a sequence stands now, so that pages cannot take it back. */

@@ -5,7 +5,8 @@
 
 #include "base/arena.h"
 
-/* Slices of the output matrix begin at multiples of this, which suits every kernel's tiles. */
+/* Slices of the output matrix begin at multiples of this, which suits every kernel's micro-batches.
+ */
 enum { SLICE_STEP = 64 };
 
 static ps_status bind(ps_binder *b, ps_weight *out, const char *prefix, const char *name,
@@ -69,7 +70,7 @@ ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)
     for (const merger *m = mergers; m < mergers + PS_COUNT(mergers); m++) {
         if (ps_roles[m->roles[0]].block != unit->block)
             continue;
-        PS_TRY(bind_merged(b, unit->weights, m, prefix, ".weight", shape->dims[PS_DIM_WIDTH]));
+        PS_TRY(bind_merged(b, unit->weights, m, prefix, ".weight", shape->dims[PS_DIM_EMBD]));
         PS_TRY(bind_merged(b, unit->biases, m, prefix, ".bias", 1));
     }
     for (ps_role role = 0; role < PS_ROLES; role++)
@@ -94,7 +95,7 @@ static void lay_out(ps_model *model, ps_unit *unit)
             parts[n_parts++] = weight;
         if (unit->biases[role].bytes)
             parts[n_parts++] = &unit->biases[role];
-        unit->n_products += (uint64_t)weight->n_in * weight->n_out;
+        unit->n_macs += (uint64_t)weight->n_in * weight->n_out;
     }
     for (size_t i = 0; i < n_parts; i++)
         ps_image_add(&unit->image, parts[i]->shard, parts[i]->offset, parts[i]->bytes);
@@ -135,10 +136,10 @@ ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char 
 
 ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix)
 {
-    const ps_keeping keeps = ps_shape_keeps(&b->model->shape, layer);
-    PS_TRY(ps_units_add(b, keeps == PS_KEEPS_STATE ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION, layer,
-                        prefix));
-    b->model->units[b->model->n_units - 1].keeps = keeps;
+    const ps_cache_kind cache_kind = ps_shape_cache_kind(&b->model->shape, layer);
+    PS_TRY(ps_units_add(b, cache_kind == PS_CACHE_STATE ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION,
+                        layer, prefix));
+    b->model->units[b->model->n_units - 1].cache_kind = cache_kind;
     return ps_units_add(b, PS_BLOCK_FFN, layer, prefix);
 }
 

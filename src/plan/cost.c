@@ -24,11 +24,11 @@ ps_profile ps_profile_or_typical(ps_profile profile)
 {
     ps_processor *gpu = &profile.processors[PS_VRAM];
     or_typical(&gpu->memory_rate, gpu->curve.memory_rate);
-    or_typical(&gpu->product_rate, gpu->curve.product_rate);
+    or_typical(&gpu->matmul_rate, gpu->curve.matmul_rate);
     or_typical(&gpu->memory_rate, 4e11);
-    or_typical(&gpu->product_rate, 2e13);
+    or_typical(&gpu->matmul_rate, 2e13);
     or_typical(&profile.processors[PS_RAM].memory_rate, 3e10);
-    or_typical(&profile.processors[PS_RAM].product_rate, 4e11);
+    or_typical(&profile.processors[PS_RAM].matmul_rate, 4e11);
     or_typical(&profile.link_rate, 1.6e10);
     or_typical(&profile.disk_rate, 2e9);
     return profile;
@@ -36,53 +36,54 @@ ps_profile ps_profile_or_typical(ps_profile profile)
 
 /* Reading and arithmetic overlap, though not fully where they are about equal: measured kernels
  * follow the hypotenuse of the two. */
-double ps_cost_product_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_products,
-                               double n_rows)
+double ps_cost_matmul_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_macs,
+                              double n_rows)
 {
     const double reading = ps_seconds_at((double)bytes, processor->memory_rate);
-    const double each_row = ps_seconds_at((double)n_products, processor->product_rate);
+    const double each_row = ps_seconds_at((double)n_macs, processor->matmul_rate);
     const double arithmetic = ps_row_curve_at(&processor->curve, n_rows) * each_row;
     return sqrt(reading * reading + arithmetic * arithmetic);
 }
 
 double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
-                            uint32_t n_rows, uint32_t tile_rows)
+                            uint32_t n_rows, uint32_t ubatch_rows)
 {
     if (!n_rows)
         return 0;
-    const double n_tiles = (double)ps_div_up(n_rows, tile_rows);
-    return n_tiles *
+    const double n_ubatches = (double)ps_div_up(n_rows, ubatch_rows);
+    return n_ubatches *
            (processor->unit_seconds +
-            ps_cost_product_seconds(processor, unit->bytes, unit->n_products, n_rows / n_tiles));
+            ps_cost_matmul_seconds(processor, unit->bytes, unit->n_macs, n_rows / n_ubatches));
 }
 
-double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
-                                uint32_t n_rows, double seconds)
+double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size *unit,
+                               uint32_t n_rows, double seconds)
 {
     const double whole = fmax(seconds - processor->unit_seconds, seconds / 2);
     /* Noise can make a few rows seem quicker than one. */
     const double reading =
         fmin(ps_seconds_at((double)unit->bytes, processor->memory_rate), 0.95 * whole);
-    return (double)unit->n_products * ps_row_curve_at(&processor->curve, n_rows) /
+    return (double)unit->n_macs * ps_row_curve_at(&processor->curve, n_rows) /
            sqrt(whole * whole - reading * reading);
 }
 
 /* Rows of one sequence share their reads of its KV. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_kept_size *kept,
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *kv_sizes,
                                  ps_pass_load load)
 {
     const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
     const double rate =
-        processor->attention_rate > 0 ? processor->attention_rate : processor->product_rate;
-    return (kept->most_slots ? fmin(load.mean_slots, kept->most_slots) : load.mean_slots) *
-           hypot(ps_seconds_at(n_reads * (double)kept->slot_bytes, processor->memory_rate),
-                 ps_seconds_at(load.n_rows * (double)kept->slot_products, rate));
+        processor->attention_rate > 0 ? processor->attention_rate : processor->matmul_rate;
+    return (kv_sizes->most_slots ? fmin(load.mean_slots, kv_sizes->most_slots) : load.mean_slots) *
+           hypot(ps_seconds_at(n_reads * (double)kv_sizes->slot_bytes, processor->memory_rate),
+                 ps_seconds_at(load.n_rows * (double)kv_sizes->slot_macs, rate));
 }
 
-double ps_cost_kept_bytes(const ps_kept_size *kept, double n_slots, uint32_t n_sequences)
+double ps_cost_kv_bytes(const ps_kv_size *kv_sizes, double n_slots, uint32_t n_sequences)
 {
-    return (kept->most_slots ? fmin(n_slots, (double)n_sequences * kept->most_slots) : n_slots) *
-           (double)kept->slot_bytes;
+    return (kv_sizes->most_slots ? fmin(n_slots, (double)n_sequences * kv_sizes->most_slots)
+                                 : n_slots) *
+           (double)kv_sizes->slot_bytes;
 }
 
 /* A ring, and the link or disk that feeds it, as time goes by. */
@@ -97,7 +98,8 @@ typedef struct {
 typedef struct {
     ring_clock ring;
     double now;
-    double kv_fed, kv_freed[PS_KV_BERTHS]; /* as a ring's; the first only while weights rest */
+    double kv_fed,
+        kv_freed[PS_KV_STAGING_SLOTS]; /* as a ring's; the first only while weights rest */
     uint32_t kv_turn;
     ps_tier side; /* where the last unit ran */
 } pass_clock;
@@ -112,7 +114,7 @@ static void travel(pass_clock *clock, const ps_unit_size *unit, double computing
     clock->now = *freed = fmax(clock->now, ring->fed) + computing;
 }
 
-/* A layer's KV sets out once a berth is free, on the link that weights may be using. */
+/* A layer's KV sets out once a staging slot is free, on the link that weights may be using. */
 static void fetch_kv(pass_clock *clock, ps_split split, double *freed, double seconds)
 {
     double *fed = split.uses_link ? &clock->ring.fed : &clock->kv_fed;
@@ -130,17 +132,18 @@ static double handover_seconds(const ps_cost_model *model, bool changes_side, bo
     const double waiting = model->profile->handover_seconds;
     double seconds = changes_side ? row_seconds + waiting / 2 : 0;
     if (attends_afar)
-        seconds += 2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->tile_rows);
+        seconds +=
+            2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->ubatch_rows);
     return seconds;
 }
 
-/* For each unit on the GPU, tiles that live in RAM go there and back, both ways at once. */
-static double tile_ferry_seconds(const ps_cost_model *model, ps_pass_load load, ps_split split)
+/* For each unit on the GPU, micro-batches that live in RAM go there and back, both ways at once. */
+static double ubatch_swap_seconds(const ps_cost_model *model, ps_pass_load load, ps_split split)
 {
-    const uint32_t n_tiles = (uint32_t)ps_div_up(load.n_rows, model->sizes->tile_rows);
+    const uint32_t n_ubatches = (uint32_t)ps_div_up(load.n_rows, model->sizes->ubatch_rows);
     const uint32_t n_far =
-        n_tiles - ps_settled_tiles(n_tiles, ps_split_near_tiles(model->plan, split));
-    return ps_seconds_at(n_far * (double)model->sizes->tile_bytes, model->profile->link_rate);
+        n_ubatches - ps_settled_ubatches(n_ubatches, ps_split_near_ubatches(model->plan, split));
+    return ps_seconds_at(n_far * (double)model->sizes->ubatch_bytes, model->profile->link_rate);
 }
 
 static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
@@ -150,13 +153,13 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
     const ps_sizes *sizes = model->sizes;
     const ps_processor *processors = model->profile->processors;
     const ps_tier near = model->plan->device_tier;
-    double attending[PS_KEEPINGS][PS_DISK] = {0};
-    for (ps_keeping keeps = PS_KEEPS_NOTHING + 1; keeps < PS_KEEPINGS; keeps++)
+    double attending[PS_CACHE_KINDS][PS_DISK] = {0};
+    for (ps_cache_kind cache_kind = PS_CACHE_NONE + 1; cache_kind < PS_CACHE_KINDS; cache_kind++)
         for (ps_tier tier = 0; tier < PS_DISK; tier++)
-            attending[keeps][tier] =
-                ps_cost_attention_seconds(&processors[tier], &sizes->kept[keeps], load);
-    const double ferrying = tile_ferry_seconds(model, load, split);
-    const bool ferry_overlaps = ps_split_near_tiles(model->plan, split) > 1;
+            attending[cache_kind][tier] =
+                ps_cost_attention_seconds(&processors[tier], &sizes->kv_sizes[cache_kind], load);
+    const double ferrying = ubatch_swap_seconds(model, load, split);
+    const bool swapper_overlaps = ps_split_near_ubatches(model->plan, split) > 1;
     const double began = clock->now;
     ps_cost cost = {0};
     ps_expert_memo memo = {0};
@@ -166,23 +169,24 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         const uint32_t n_rows = unit->layer < sizes->n_layers ? load.n_rows : load.n_logit_rows;
         if (!n_rows)
             continue;
-        const ps_route route = ps_route_of(place, split);
-        const ps_tier side = route == PS_ON_CPU ? PS_RAM : PS_VRAM;
+        const ps_placement placement = ps_placement_of(place, split);
+        const ps_tier side = placement == PS_ON_CPU ? PS_RAM : PS_VRAM;
         const uint64_t bytes = unit->bytes;
-        cost.traffic.disk_bytes += route != PS_IN_VRAM && place->home == PS_DISK ? bytes : 0;
-        cost.traffic.link_bytes += route == PS_OVER_LINK ? bytes : 0;
-        cost.cpu_bytes += route == PS_ON_CPU ? bytes : 0;
+        cost.traffic.disk_bytes += placement != PS_IN_VRAM && place->home == PS_DISK ? bytes : 0;
+        cost.traffic.link_bytes += placement == PS_OVER_LINK ? bytes : 0;
+        cost.cpu_bytes += placement == PS_ON_CPU ? bytes : 0;
 
         const ps_tier attender = place->has_far_kv && split.cpu_attends ? PS_RAM : near;
         double computing =
-            ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->tile_rows) +
-            handover_seconds(model, side != clock->side, unit->keeps && attender != side, n_rows);
+            ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->ubatch_rows) +
+            handover_seconds(model, side != clock->side, unit->cache_kind && attender != side,
+                             n_rows);
         cost.stage_seconds[stages[side]] += computing;
-        cost.stage_seconds[stages[attender]] += attending[unit->keeps][attender];
-        computing += attending[unit->keeps][attender];
+        cost.stage_seconds[stages[attender]] += attending[unit->cache_kind][attender];
+        computing += attending[unit->cache_kind][attender];
         if (side == PS_VRAM && unit->layer < sizes->n_layers) {
             cost.stage_seconds[PS_STAGE_LINK] += ferrying;
-            computing = ferry_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
+            computing = swapper_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
         }
         clock->side = side;
         if (unit->experts.count) {
@@ -194,13 +198,13 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         double *kv_freed = NULL;
         if (place->has_far_kv && !split.cpu_attends) {
             const double kv_seconds = ps_seconds_at(
-                ps_cost_kept_bytes(ps_unit_kept(sizes, i), load.kept_slots, load.n_sequences),
+                ps_cost_kv_bytes(ps_unit_kv_size(sizes, i), load.cached_slots, load.n_sequences),
                 model->profile->link_rate);
-            kv_freed = &clock->kv_freed[clock->kv_turn++ % model->plan->n_kv_berths];
+            kv_freed = &clock->kv_freed[clock->kv_turn++ % model->plan->n_kv_staging_slots];
             fetch_kv(clock, split, kv_freed, kv_seconds);
             cost.stage_seconds[PS_STAGE_LINK] += kv_seconds;
         }
-        if (ps_route_travels(place, route))
+        if (ps_placement_streams(place, placement))
             travel(clock, unit, computing);
         else
             clock->now += computing;
@@ -239,15 +243,15 @@ static ps_split split_weights(const ps_cost_model *model, ps_pass_load load)
 {
     const ps_plan *plan = model->plan;
     const bool has_ring = ps_plan_has_link_ring(plan);
-    const bool borrows = plan->borrowed_tiles > plan->own_tiles &&
-                         load.n_rows > (uint64_t)plan->own_tiles * model->sizes->tile_rows;
-    const ps_split plain = {.uses_link = has_ring, .borrows = borrows};
+    const bool evicts = plan->max_ubatches > plan->own_ubatches &&
+                        load.n_rows > (uint64_t)plan->own_ubatches * model->sizes->ubatch_rows;
+    const ps_split plain = {.uses_link = has_ring, .evicts = evicts};
     ps_split best = plain;
-    if (plan->mode != PS_MODE_AUTO || !has_ring || load.n_rows > PS_CPU_TILE_ROWS)
+    if (plan->mode != PS_MODE_AUTO || !has_ring || load.n_rows > PS_CPU_UBATCH_ROWS)
         return best;
 
     /* About the same whatever the split; so the choice holds as a context grows. */
-    load.mean_slots = load.kept_slots = 0;
+    load.mean_slots = load.cached_slots = 0;
     double least = ps_cost_of_split(model, load, best).seconds;
     const ps_split resting = {.uses_link = false};
     const double rested =
@@ -271,8 +275,8 @@ ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
 {
     const ps_plan *plan = model->plan;
     const ps_split riding = split_weights(model, load);
-    if (!plan->n_far_kv || plan->mode == PS_MODE_STREAM || load.has_passing_kv ||
-        (plan->mode == PS_MODE_AUTO && load.n_rows > PS_CPU_TILE_ROWS))
+    if (!plan->n_far_kv || plan->mode == PS_MODE_STREAM || load.has_transient_kv ||
+        (plan->mode == PS_MODE_AUTO && load.n_rows > PS_CPU_UBATCH_ROWS))
         return riding;
     ps_split staying = riding;
     staying.cpu_attends = true;
@@ -289,7 +293,7 @@ double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows)
     double seconds = 0;
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++)
         if (unit->layer == sizes->n_layers)
-            seconds += ps_cost_unit_seconds(processor, unit, n_rows, sizes->tile_rows);
+            seconds += ps_cost_unit_seconds(processor, unit, n_rows, sizes->ubatch_rows);
     return seconds;
 }
 

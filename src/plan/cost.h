@@ -1,14 +1,14 @@
 /* How long a pass takes, and which split of it is quickest. docs/model.md gives the reasoning. */
 #pragma once
 
-#include "plan/route.h"
+#include "plan/placement.h"
 #include "plan/row_curve.h"
 
 /* The GPU or the CPU, on one model's types of weights. */
 typedef struct {
     double memory_rate;    /* bytes of weights a second, for one row */
-    double product_rate;   /* multiply-adds a second, on many rows */
-    double attention_rate; /* the same, in attention; 0 to take product_rate */
+    double matmul_rate;    /* multiply-adds a second, on many rows */
+    double attention_rate; /* the same, in attention; 0 to take matmul_rate */
     double unit_seconds;   /* for each unit whatever its size: launches, barriers, norms */
     ps_row_curve curve;    /* of a GPU that has been timed */
 } ps_processor;
@@ -42,10 +42,10 @@ extern const char *const ps_stage_names[PS_STAGES];
 
 typedef struct {
     uint32_t n_rows, n_logit_rows;
-    uint32_t n_sequences; /* that the rows belong to */
-    double mean_slots;    /* that a row attends to */
-    double kept_slots;    /* of KV from earlier passes that some row attends to */
-    bool has_passing_kv;  /* which is only ever on the device */
+    uint32_t n_sequences;  /* that the rows belong to */
+    double mean_slots;     /* that a row attends to */
+    double cached_slots;   /* of KV from earlier passes that some row attends to */
+    bool has_transient_kv; /* which is only ever on the device */
 } ps_pass_load;
 
 extern const ps_pass_load ps_one_token; /* of decoding, at the start of a sequence */
@@ -96,16 +96,16 @@ static inline double ps_seconds_at(double amount, double rate)
 }
 
 /* For so many bytes of weights, and multiply-adds a row, in one operation. */
-double ps_cost_product_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_products,
-                               double n_rows);
+double ps_cost_matmul_seconds(const ps_processor *processor, uint64_t bytes, uint64_t n_macs,
+                              double n_rows);
 /* Without its experts. */
 double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *unit,
-                            uint32_t n_rows, uint32_t tile_rows);
-/* The product_rate at which a unit takes `seconds` for one tile of 2 or more rows. */
-double ps_cost_fit_product_rate(const ps_processor *processor, const ps_unit_size *unit,
-                                uint32_t n_rows, double seconds);
+                            uint32_t n_rows, uint32_t ubatch_rows);
+/* The matmul_rate at which a unit takes `seconds` for one micro-batch of 2 or more rows. */
+double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size *unit,
+                               uint32_t n_rows, double seconds);
 /* In one layer. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_kept_size *kept,
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *kv_sizes,
                                  ps_pass_load load);
 /* Of that layer's memory, if the rows attend to `n_slots` from earlier passes in a full layer. */
-double ps_cost_kept_bytes(const ps_kept_size *kept, double n_slots, uint32_t n_sequences);
+double ps_cost_kv_bytes(const ps_kv_size *kv_sizes, double n_slots, uint32_t n_sequences);

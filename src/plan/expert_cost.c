@@ -46,7 +46,7 @@ ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts, const uint3
 static double computing(const ps_processor *processor, const ps_experts_size *experts,
                         double n_rows)
 {
-    return ps_cost_product_seconds(processor, experts->bytes, experts->n_products, n_rows);
+    return ps_cost_matmul_seconds(processor, experts->bytes, experts->n_macs, n_rows);
 }
 
 static double tier_seconds(const ps_expert_demand *demand, ps_tier tier,
@@ -70,15 +70,15 @@ ps_expert_ways ps_expert_ways_of(const ps_plan *plan, uint32_t n_rows)
     if (plan->mode != PS_MODE_AUTO)
         return (ps_expert_ways){plan->mode == PS_MODE_STREAM, plan->mode == PS_MODE_OFFLOAD};
     return (ps_expert_ways){!plan->fixes_experts || n_rows >= FIXED_ROWS,
-                            n_rows <= PS_CPU_TILE_ROWS};
+                            n_rows <= PS_CPU_UBATCH_ROWS};
 }
 
-double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts, ps_route route,
-                         double n_rows)
+double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts,
+                         ps_placement placement, double n_rows)
 {
     const double seconds =
-        computing(&profile->processors[route == PS_ON_CPU ? PS_RAM : PS_VRAM], experts, n_rows);
-    return route == PS_OVER_LINK
+        computing(&profile->processors[placement == PS_ON_CPU ? PS_RAM : PS_VRAM], experts, n_rows);
+    return placement == PS_OVER_LINK
                ? fmax(seconds, ps_seconds_at((double)experts->bytes, profile->link_rate))
                : seconds;
 }

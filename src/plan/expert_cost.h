@@ -33,8 +33,8 @@ typedef struct {
 ps_expert_ways ps_expert_ways_of(const ps_plan *plan, uint32_t n_rows);
 
 /* For one expert and its rows: the time of a processor, or of the link and the GPU behind it. */
-double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts, ps_route route,
-                         double n_rows);
+double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts,
+                         ps_placement placement, double n_rows);
 
 /* The last layer's demand, which is most often the next one's too. Starts zeroed; for one pass. */
 typedef struct {

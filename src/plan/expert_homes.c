@@ -1,4 +1,4 @@
-/* The caches of a mixture's experts: what the other weights leave of each tier. */
+/* The caches of an MoE model's experts: what the other weights leave of each tier. */
 #include "plan/planner.h"
 
 /* Of a cache's room, at most one part in this many goes to experts that are fetched ahead. */
@@ -26,7 +26,7 @@ bool ps_sizes_have_experts(const ps_sizes *sizes)
 
 static void set_transit(ps_planner *p, ps_tier tier, uint64_t n_slots)
 {
-    ps_depot_room *room = &p->plan->expert_rooms[tier];
+    ps_expert_cache_room *room = &p->plan->expert_rooms[tier];
     uint64_t *bytes = &p->plan->bytes[PS_USE_EXPERTS][tier];
     *bytes =
         *bytes - room->n_transit * room->transit_slot_bytes + n_slots * room->transit_slot_bytes;
@@ -44,7 +44,7 @@ static bool wants_slots(const ps_planner *p, uint32_t unit, ps_tier tier)
         return false;
     if (tier == PS_RAM)
         return !place->has_all_experts;
-    return place->home == PS_VRAM && !place->is_guest &&
+    return place->home == PS_VRAM && !place->is_ring_resident &&
            size->layer >= p->limits->cpu_expert_layers;
 }
 
@@ -101,8 +101,8 @@ void ps_planner_least_experts(ps_planner *p)
     }
     if (plan->device_tier == PS_RAM)
         return;
-    plan->expert_rooms[PS_RAM].staging_bytes = ps_depot_staging(span);
-    plan->bytes[PS_USE_EXPERTS][PS_RAM] += ps_depot_staging(span);
+    plan->expert_rooms[PS_RAM].staging_bytes = ps_expert_cache_staging(span);
+    plan->bytes[PS_USE_EXPERTS][PS_RAM] += ps_expert_cache_staging(span);
     plan->fixes_experts =
         p->limits->cpu_expert_layers || p->limits->resident_layers != PS_FILL_BUDGET;
 }
@@ -132,8 +132,8 @@ static void grow_transit(ps_planner *p, ps_tier tier, ps_experts_size most)
     const uint64_t n_spare = ps_planner_room(p, tier) / most.span;
     const uint64_t n_ahead = PS_MIN((uint64_t)p->plan->pass_rows * most.n_used,
                                     PS_MIN(most.count, n_spare / AHEAD_SHARE));
-    const bool has_batches = tier == PS_VRAM && p->plan->pass_rows > PS_CPU_TILE_ROWS;
-    const uint64_t n_batched = has_batches ? 2 * ps_div_up(most.count, PS_DEPOT_BATCHES) : 0;
+    const bool has_batches = tier == PS_VRAM && p->plan->pass_rows > PS_CPU_UBATCH_ROWS;
+    const uint64_t n_batched = has_batches ? 2 * ps_div_up(most.count, PS_EXPERT_CACHE_BATCHES) : 0;
     const uint64_t n_wanted = PS_MAX(PS_MAX(most.n_used, n_ahead), PS_MAX(n_batched, least));
     set_transit(p, tier, PS_MIN(n_wanted, least + n_spare));
 }
@@ -145,7 +145,7 @@ void ps_planner_fill_experts(ps_planner *p, ps_tier tier)
         return;
     const bool is_fixed = tier == PS_VRAM && p->plan->fixes_experts;
     const uint64_t whole = span_of(p, tier, most.count);
-    const ps_depot_room *room = &p->plan->expert_rooms[tier];
+    const ps_expert_cache_room *room = &p->plan->expert_rooms[tier];
     const bool needs_no_transit =
         tier == p->plan->device_tier && whole == ps_planner_expert_claim(p);
     if (!is_fixed &&

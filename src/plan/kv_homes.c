@@ -4,52 +4,55 @@
 #include "base/arena.h"
 #include "plan/planner.h"
 
-static uint64_t layer_bytes(const ps_sizes *sizes, ps_keeping keeps)
+static uint64_t layer_bytes(const ps_sizes *sizes, ps_cache_kind cache_kind)
 {
-    return ps_round_up(sizes->kept[keeps].bytes, PS_ARENA_ALIGNMENT);
+    return ps_round_up(sizes->kv_sizes[cache_kind].bytes, PS_ARENA_ALIGNMENT);
 }
 
 uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes)
 {
     uint64_t bytes = 0;
     for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        bytes += ps_unit_kept(sizes, unit)->bytes;
+        bytes += ps_unit_kv_size(sizes, unit)->bytes;
     return bytes;
 }
 
 /* Those that have any memory, by what they keep. Returns their sum. */
-static uint32_t count_layers(const ps_sizes *sizes, uint32_t counts[PS_KEEPINGS])
+static uint32_t count_layers(const ps_sizes *sizes, uint32_t counts[PS_CACHE_KINDS])
 {
     uint32_t sum = 0;
     for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
-        counts[sizes->units[unit].keeps] += ps_unit_kept(sizes, unit)->bytes > 0;
-        sum += ps_unit_kept(sizes, unit)->bytes > 0;
+        counts[sizes->units[unit].cache_kind] += ps_unit_kv_size(sizes, unit)->bytes > 0;
+        sum += ps_unit_kv_size(sizes, unit)->bytes > 0;
     }
     return sum;
 }
 
 typedef struct {
-    uint32_t n_far[PS_KEEPINGS], n_all_far, n_berths;
-    uint64_t berth_bytes, near_bytes, far_bytes;
+    uint32_t n_far[PS_CACHE_KINDS], n_all_far, n_staging_slots;
+    uint64_t staging_slot_bytes, near_bytes, far_bytes;
 } division;
 
-/* With places for that many layers in the device's tier. If it is not all, some are berths. Windows
- * and states come near first, since a pass reads them whole and KV only as far as it is filled. */
+/* With places for that many layers in the device's tier. If it is not all, some are staging slots.
+ * Windows and states come near first, since a pass reads them whole and KV only as far as it is
+ * filled. */
 static division divide(const ps_sizes *sizes, uint32_t n_near)
 {
-    uint32_t counts[PS_KEEPINGS] = {0};
+    uint32_t counts[PS_CACHE_KINDS] = {0};
     const uint32_t n_layers = count_layers(sizes, counts);
-    division d = {.n_berths = n_near < n_layers ? PS_MIN(n_near, PS_KV_BERTHS) : 0};
-    uint32_t n_left = n_near - d.n_berths;
-    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++) {
-        const uint32_t n_staying = PS_MIN(n_left, counts[keeps]);
+    division d = {.n_staging_slots = n_near < n_layers ? PS_MIN(n_near, PS_KV_STAGING_SLOTS) : 0};
+    uint32_t n_left = n_near - d.n_staging_slots;
+    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++) {
+        const uint32_t n_staying = PS_MIN(n_left, counts[cache_kind]);
         n_left -= n_staying;
-        d.n_all_far += d.n_far[keeps] = counts[keeps] - n_staying;
-        d.near_bytes += n_staying * layer_bytes(sizes, keeps);
-        d.far_bytes += d.n_far[keeps] * layer_bytes(sizes, keeps);
-        d.berth_bytes = PS_MAX(d.berth_bytes, d.n_far[keeps] ? layer_bytes(sizes, keeps) : 0);
+        d.n_all_far += d.n_far[cache_kind] = counts[cache_kind] - n_staying;
+        d.near_bytes += n_staying * layer_bytes(sizes, cache_kind);
+        d.far_bytes += d.n_far[cache_kind] * layer_bytes(sizes, cache_kind);
+        d.staging_slot_bytes =
+            PS_MAX(d.staging_slot_bytes, d.n_far[cache_kind] ? layer_bytes(sizes, cache_kind) : 0);
     }
-    d.near_bytes = ps_round_up(d.near_bytes + d.n_berths * d.berth_bytes, PS_PAGE_BYTES);
+    d.near_bytes =
+        ps_round_up(d.near_bytes + d.n_staging_slots * d.staging_slot_bytes, PS_PAGE_BYTES);
     return d;
 }
 
@@ -58,8 +61,8 @@ static void set_kv(ps_planner *p, division d)
     ps_plan *plan = p->plan;
     memcpy(p->n_far, d.n_far, sizeof d.n_far);
     plan->n_far_kv = d.n_all_far;
-    plan->n_kv_berths = d.n_berths;
-    plan->kv_berth_bytes = d.berth_bytes;
+    plan->n_kv_staging_slots = d.n_staging_slots;
+    plan->kv_staging_slot_bytes = d.staging_slot_bytes;
     plan->bytes[PS_USE_KV][PS_RAM] = ps_round_up(d.far_bytes, PS_PAGE_BYTES);
     plan->bytes[PS_USE_KV][plan->device_tier] = d.near_bytes;
 }
@@ -94,16 +97,18 @@ void ps_planner_grow_kv(ps_planner *p)
 }
 
 /* Evenly spread among the layers that are resident, or among the others. Returns how many. */
-static uint32_t send_far(ps_planner *p, ps_keeping keeps, uint32_t n_wanted, bool are_resident)
+static uint32_t send_far(ps_planner *p, ps_cache_kind cache_kind, uint32_t n_wanted,
+                         bool are_resident)
 {
     ps_place *places = p->plan->places;
     uint32_t n_candidates = 0;
     for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        n_candidates +=
-            p->sizes->units[unit].keeps == keeps && (places[unit].home == PS_VRAM) == are_resident;
+        n_candidates += p->sizes->units[unit].cache_kind == cache_kind &&
+                        (places[unit].home == PS_VRAM) == are_resident;
     const uint32_t n_chosen = PS_MIN(n_wanted, n_candidates);
     for (uint32_t unit = 0, share = 0; unit < p->sizes->n_units; unit++) {
-        if (p->sizes->units[unit].keeps != keeps || (places[unit].home == PS_VRAM) != are_resident)
+        if (p->sizes->units[unit].cache_kind != cache_kind ||
+            (places[unit].home == PS_VRAM) != are_resident)
             continue;
         share += n_chosen;
         places[unit].has_far_kv = share >= n_candidates;
@@ -115,6 +120,7 @@ static uint32_t send_far(ps_planner *p, ps_keeping keeps, uint32_t n_wanted, boo
 /* First the layers whose weights are in RAM too, so that the CPU can take a layer whole. */
 void ps_planner_choose_far_kv(ps_planner *p)
 {
-    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++)
-        send_far(p, keeps, p->n_far[keeps] - send_far(p, keeps, p->n_far[keeps], false), true);
+    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++)
+        send_far(p, cache_kind,
+                 p->n_far[cache_kind] - send_far(p, cache_kind, p->n_far[cache_kind], false), true);
 }

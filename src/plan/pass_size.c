@@ -1,48 +1,50 @@
-/* How many rows a pass takes, and where their tiles live. Every weight that is not resident moves
- * once a pass, so long prompts want few, large ones. */
+/* How many rows a pass takes, and where their micro-batches live. Every weight that is not resident
+ * moves once a pass, so long prompts want few, large ones. */
 #include "plan/planner.h"
 
 /* Of the room that weights want, at most one part in this many goes to larger passes for good. */
 static const uint64_t spare_shares[PS_DISK] = {[PS_VRAM] = 4, [PS_RAM] = 2};
 
-static uint32_t count_tiles(const ps_sizes *sizes, uint32_t n_rows)
+static uint32_t count_ubatches(const ps_sizes *sizes, uint32_t n_rows)
 {
-    return (uint32_t)ps_div_up(n_rows, sizes->tile_rows);
+    return (uint32_t)ps_div_up(n_rows, sizes->ubatch_rows);
 }
 
-static void set_pass(ps_planner *p, uint32_t n_tiles, uint32_t own_tiles)
+static void set_pass(ps_planner *p, uint32_t n_ubatches, uint32_t own_ubatches)
 {
     const ps_sizes *sizes = p->sizes;
     ps_plan *plan = p->plan;
-    plan->pass_rows = (uint32_t)PS_MIN((uint64_t)n_tiles * sizes->tile_rows, sizes->max_rows);
-    plan->own_tiles = plan->borrowed_tiles = plan->device_tier == PS_VRAM ? own_tiles : n_tiles;
+    plan->pass_rows = (uint32_t)PS_MIN((uint64_t)n_ubatches * sizes->ubatch_rows, sizes->max_rows);
+    plan->own_ubatches = plan->max_ubatches =
+        plan->device_tier == PS_VRAM ? own_ubatches : n_ubatches;
     for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
         plan->bytes[PS_USE_ACTIVATIONS][tier] =
             ps_round_up(sizes->activation_bytes[tier] +
                             plan->pass_rows * sizes->activation_bytes_per_row[tier] +
-                            (tier == PS_VRAM ? own_tiles : n_tiles) * sizes->tile_bytes,
+                            (tier == PS_VRAM ? own_ubatches : n_ubatches) * sizes->ubatch_bytes,
                         PS_PAGE_BYTES);
 }
 
-static uint32_t least_tiles(const ps_sizes *sizes)
+static uint32_t least_ubatches(const ps_sizes *sizes)
 {
-    return count_tiles(sizes, PS_MAX(sizes->min_rows, 1));
+    return count_ubatches(sizes, PS_MAX(sizes->min_rows, 1));
 }
 
-uint32_t ps_mixture_pass_rows(const ps_sizes *sizes)
+uint32_t ps_moe_pass_rows(const ps_sizes *sizes)
 {
-    const uint64_t n_tiles = PS_MAX(least_tiles(sizes), PS_MIXTURE_TILES);
-    return (uint32_t)PS_MIN(n_tiles * sizes->tile_rows, sizes->max_rows);
+    const uint64_t n_ubatches = PS_MAX(least_ubatches(sizes), PS_MOE_UBATCHES);
+    return (uint32_t)PS_MIN(n_ubatches * sizes->ubatch_rows, sizes->max_rows);
 }
 
 void ps_planner_least_pass(ps_planner *p)
 {
-    /* An expert takes rows from every tile at once, so a mixture's all stay on the device. */
-    const uint32_t fixed = count_tiles(p->sizes, ps_mixture_pass_rows(p->sizes));
+    /* An expert takes rows from every micro-batch at once, so an MoE model's all stay on the
+     * device. */
+    const uint32_t fixed = count_ubatches(p->sizes, ps_moe_pass_rows(p->sizes));
     if (ps_sizes_have_experts(p->sizes))
         set_pass(p, fixed, fixed);
     else
-        set_pass(p, least_tiles(p->sizes), 1);
+        set_pass(p, least_ubatches(p->sizes), 1);
 }
 
 /* Takes from *spare as many pieces as it has, up to n_wanted. */
@@ -64,9 +66,10 @@ static uint64_t spare_bytes(const ps_planner *p, ps_tier tier)
 uint64_t ps_planner_pass_claim(const ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
-    const uint32_t n_berths = PS_MIN(count_tiles(sizes, sizes->max_rows), PS_TILE_BERTHS);
+    const uint32_t n_staging_slots =
+        PS_MIN(count_ubatches(sizes, sizes->max_rows), PS_UBATCH_STAGING_SLOTS);
     const uint64_t wanted =
-        (n_berths - 1) * sizes->tile_bytes +
+        (n_staging_slots - 1) * sizes->ubatch_bytes +
         (sizes->max_rows - p->plan->pass_rows) * sizes->activation_bytes_per_row[PS_VRAM];
     const uint64_t fair = ps_planner_room(p, PS_VRAM) / spare_shares[PS_VRAM];
     const bool grows = p->streams && !ps_sizes_have_experts(sizes);
@@ -79,54 +82,55 @@ void ps_planner_grow_pass(ps_planner *p)
     if (ps_sizes_have_experts(sizes))
         return;
     const uint64_t *per_row = sizes->activation_bytes_per_row;
-    const uint32_t least = count_tiles(sizes, p->plan->pass_rows);
+    const uint32_t least = count_ubatches(sizes, p->plan->pass_rows);
     uint64_t ram = spare_bytes(p, PS_RAM);
-    uint32_t n_more = afford(&ram, per_row[PS_RAM] * sizes->tile_rows + sizes->tile_bytes,
-                             count_tiles(sizes, sizes->max_rows) - least);
+    uint32_t n_more = afford(&ram, per_row[PS_RAM] * sizes->ubatch_rows + sizes->ubatch_bytes,
+                             count_ubatches(sizes, sizes->max_rows) - least);
     uint32_t own = 1;
     if (p->plan->device_tier == PS_VRAM) {
-        /* Berths first, so that tiles can come and go while others compute. */
+        /* Staging slots first, so that micro-batches can come and go while others compute. */
         uint64_t vram = spare_bytes(p, PS_VRAM);
-        const uint64_t rows_bytes = per_row[PS_VRAM] * sizes->tile_rows;
+        const uint64_t rows_bytes = per_row[PS_VRAM] * sizes->ubatch_rows;
         const uint32_t n_kept =
-            p->streams ? PS_MIN(least + n_more, PS_TILE_BERTHS) : least + n_more;
-        own += afford(&vram, sizes->tile_bytes, PS_MIN(n_kept, least) - 1);
+            p->streams ? PS_MIN(least + n_more, PS_UBATCH_STAGING_SLOTS) : least + n_more;
+        own += afford(&vram, sizes->ubatch_bytes, PS_MIN(n_kept, least) - 1);
         const uint32_t n_near =
-            afford(&vram, sizes->tile_bytes + rows_bytes, n_kept - PS_MIN(n_kept, least));
+            afford(&vram, sizes->ubatch_bytes + rows_bytes, n_kept - PS_MIN(n_kept, least));
         own += n_near;
         /* With every weight resident, a pass gains nothing by outgrowing VRAM. */
         n_more = n_near + (p->streams ? afford(&vram, rows_bytes, n_more - n_near) : 0);
         if (!p->fills)
-            own += afford(&vram, sizes->tile_bytes, least + n_more - own);
+            own += afford(&vram, sizes->ubatch_bytes, least + n_more - own);
     }
     set_pass(p, least + n_more, own);
 }
 
-static bool can_lend(const ps_planner *p, uint32_t unit)
+static bool can_evict(const ps_planner *p, uint32_t unit)
 {
     const ps_place *place = &p->plan->places[unit];
-    return place->home == PS_VRAM && !place->is_guest &&
+    return place->home == PS_VRAM && !place->is_ring_resident &&
            !(p->sizes->keeps_output && p->sizes->units[unit].layer == p->sizes->n_layers);
 }
 
-/* A lender crosses the link once more for each large pass, where a tile in RAM would cross it for
- * every unit. They are the last residents, so that the next pass's first units can always be
- * fetched ahead. */
-void ps_planner_choose_lenders(ps_planner *p)
+/* An evictable unit crosses the link once more for each large pass, where a micro-batch in RAM
+ * would cross it for every unit. They are the last residents, so that the next pass's first units
+ * can always be fetched ahead. */
+void ps_planner_choose_evictable(ps_planner *p)
 {
     ps_plan *plan = p->plan;
     const ps_sizes *sizes = p->sizes;
-    if (!p->fills || !ps_plan_has_link_ring(plan) || !sizes->tile_bytes)
+    if (!p->fills || !ps_plan_has_link_ring(plan) || !sizes->ubatch_bytes)
         return;
-    uint64_t lendable = 0;
+    uint64_t evictable_bytes = 0;
     for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        lendable += can_lend(p, unit) ? sizes->units[unit].span : 0;
-    const uint32_t n_lent =
-        afford(&lendable, sizes->tile_bytes, count_tiles(sizes, plan->pass_rows) - plan->own_tiles);
-    plan->borrowed_tiles += n_lent;
-    uint64_t lent_bytes = 0;
-    for (uint32_t unit = sizes->n_units; unit-- && lent_bytes < n_lent * sizes->tile_bytes;) {
-        plan->places[unit].is_lender = can_lend(p, unit);
-        lent_bytes += can_lend(p, unit) ? sizes->units[unit].span : 0;
+        evictable_bytes += can_evict(p, unit) ? sizes->units[unit].span : 0;
+    const uint32_t n_gained = afford(&evictable_bytes, sizes->ubatch_bytes,
+                                     count_ubatches(sizes, plan->pass_rows) - plan->own_ubatches);
+    plan->max_ubatches += n_gained;
+    uint64_t evicted_bytes = 0;
+    for (uint32_t unit = sizes->n_units;
+         unit-- && evicted_bytes < n_gained * sizes->ubatch_bytes;) {
+        plan->places[unit].is_evictable = can_evict(p, unit);
+        evicted_bytes += can_evict(p, unit) ? sizes->units[unit].span : 0;
     }
 }

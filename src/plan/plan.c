@@ -82,8 +82,8 @@ static void keep_output(ps_planner *p)
 }
 
 /* Fills VRAM as if there were no ring, then again with it and from those units alone. The ones
- * left over are the guests, which count as resident until dismissed. */
-static void fill_vram_with_guests(ps_planner *p)
+ * left over are the ring residents, which count as resident until dismissed. */
+static void fill_vram_with_ring_residents(ps_planner *p)
 {
     ps_place *const places = p->plan->places;
     ps_place *const end = places + p->sizes->n_units;
@@ -93,7 +93,7 @@ static void fill_vram_with_guests(ps_planner *p)
     *ring_bytes = 0;
     ps_planner_fill(p, PS_VRAM);
 
-    const uint64_t with_guests = *resident_bytes;
+    const uint64_t with_ring_residents = *resident_bytes;
     for (ps_place *place = places; place < end; place++) /* the others step aside, to RAM */
         place->home = place->home == PS_VRAM ? PS_DISK : PS_RAM;
     *resident_bytes = 0;
@@ -102,16 +102,16 @@ static void fill_vram_with_guests(ps_planner *p)
     ps_planner_fill(p, PS_VRAM);
 
     for (ps_place *place = places; place < end; place++) {
-        place->is_guest = place->home == PS_DISK;
+        place->is_ring_resident = place->home == PS_DISK;
         place->home = place->home == PS_RAM ? PS_DISK : PS_VRAM;
     }
-    *ring_bytes = PS_MAX(least, with_guests - *resident_bytes);
+    *ring_bytes = PS_MAX(least, with_ring_residents - *resident_bytes);
 }
 
-static void dismiss_visitors(ps_planner *p)
+static void reset_temporary_homes(ps_planner *p)
 {
     for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        if (p->plan->places[unit].is_guest || p->plan->places[unit].is_lender)
+        if (p->plan->places[unit].is_ring_resident || p->plan->places[unit].is_evictable)
             p->plan->places[unit].home = PS_DISK;
 }
 
@@ -126,7 +126,8 @@ static void spare_cpu_ring(ps_planner *p)
     ps_planner_give_home(p, 0, p->sizes->n_units, PS_RAM);
 }
 
-/* Beside a GPU. Guests and lenders get RAM last, since decoding will not need them there. */
+/* Beside a GPU. Ring residents and evictable units get RAM last, since decoding will not need them
+ * there. */
 static void fill_ram(ps_planner *p)
 {
     ps_plan *plan = p->plan;
@@ -140,7 +141,7 @@ static void fill_ram(ps_planner *p)
         set_ring(p, PS_RING_CPU, ring);
     grow_staging(p);
     ps_planner_fill(p, PS_RAM);
-    dismiss_visitors(p);
+    reset_temporary_homes(p);
     ps_planner_fill(p, PS_RAM);
 }
 
@@ -242,7 +243,7 @@ static void take_stock(ps_planner *p)
             const ps_tier of_experts =
                 take_stock_of_experts(p->plan, place, &sizes->units[unit].experts);
             farthest =
-                PS_MAX(farthest, PS_MAX(of_experts, place->is_lender ? PS_VRAM : place->home));
+                PS_MAX(farthest, PS_MAX(of_experts, place->is_evictable ? PS_VRAM : place->home));
             if (place->home == PS_DISK)
                 p->plan->bytes[PS_USE_WEIGHTS][PS_DISK] += sizes->units[unit].bytes;
         }
@@ -274,14 +275,14 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
     ps_planner_grow_pass(&p);
     if (p.fills) {
         if (plan->mode == PS_MODE_AUTO)
-            fill_vram_with_guests(&p);
+            fill_vram_with_ring_residents(&p);
         else
             ps_planner_fill(&p, near);
     }
     ps_planner_fill_experts(&p, near);
     if (near == PS_VRAM) {
         ps_planner_choose_far_kv(&p);
-        ps_planner_choose_lenders(&p);
+        ps_planner_choose_evictable(&p);
         spare_cpu_ring(&p);
         PS_TRY(check_budget(&p, PS_RAM, err));
         fill_ram(&p);

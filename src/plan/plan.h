@@ -1,8 +1,8 @@
 /* Where everything lives: a pure function of sizes and budgets. */
 #pragma once
 
-#include "base/keeping.h"
-#include "prefetch/depot.h"
+#include "base/cache_kind.h"
+#include "prefetch/cache/expert_cache.h"
 
 typedef enum {
     PS_USE_WEIGHTS,
@@ -30,25 +30,25 @@ extern const char *const ps_budget_flags[PS_DISK];
 /* Those that one router picks from. */
 typedef struct {
     uint32_t count, n_used;
-    uint64_t bytes, span, n_products; /* of each */
+    uint64_t bytes, span, n_macs; /* of each */
 } ps_experts_size;
 
 typedef struct {
-    uint64_t bytes;      /* of weights */
-    uint64_t span;       /* of memory */
-    uint64_t n_products; /* multiply-adds for a row */
-    uint32_t layer;      /* n_layers for the output's units */
+    uint64_t bytes;  /* of weights */
+    uint64_t span;   /* of memory */
+    uint64_t n_macs; /* multiply-adds for a row */
+    uint32_t layer;  /* n_layers for the output's units */
     uint32_t lane;
-    ps_keeping keeps;
+    ps_cache_kind cache_kind;
     ps_experts_size experts; /* if it has a router; they are no part of the sizes above */
 } ps_unit_size;
 
 /* What one layer keeps. "KV" in a plan stands for recurrent states too, each as a single slot. */
 typedef struct {
-    uint64_t bytes;                     /* from pass to pass, for all sequences */
-    uint64_t slot_bytes, slot_products; /* for one row to attend to one slot */
-    uint32_t most_slots;                /* that a row attends to; 0 for all there are */
-} ps_kept_size;
+    uint64_t bytes;                 /* from pass to pass, for all sequences */
+    uint64_t slot_bytes, slot_macs; /* for one row to attend to one slot */
+    uint32_t most_slots;            /* that a row attends to; 0 for all there are */
+} ps_kv_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
 typedef struct {
@@ -56,17 +56,18 @@ typedef struct {
     uint32_t n_units, n_layers;
     uint64_t table_bytes; /* embeddings, which stay in the file */
 
-    ps_kept_size kept[PS_KEEPINGS];
+    ps_kv_size kv_sizes[PS_CACHE_KINDS];
     /* What windows and states have room for: sequences, checkpoints, and guesses in each tree. */
-    uint32_t n_seats, n_checkpoints, n_branches;
+    uint32_t n_state_slots, n_checkpoints, n_branches;
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
     uint64_t workspace_bytes[PS_DISK];
     uint64_t draft_bytes[PS_DISK];              /* all that a draft model's own plan takes */
     uint64_t activation_bytes[PS_DISK];         /* whatever the pass's size */
     uint64_t activation_bytes_per_row[PS_DISK]; /* and for each of its rows */
-    /* And for each tile: what its rows carry from unit to unit. RAM has room for all a pass's. */
-    uint64_t tile_bytes;
-    uint32_t tile_rows;
+    /* And for each micro-batch: what its rows carry from unit to unit. RAM has room for all a
+     * pass's. */
+    uint64_t ubatch_bytes;
+    uint32_t ubatch_rows;
     uint32_t min_rows, max_rows; /* the workload needs a pass this large; has no use for a larger */
     /* Its units must be resident: a tree's logits are made as its nodes are visited, or the model's
      * own draft borrows them. */
@@ -74,12 +75,12 @@ typedef struct {
 } ps_sizes;
 
 bool ps_sizes_have_experts(const ps_sizes *sizes);
-/* The pass_rows of every plan for a mixture. */
-uint32_t ps_mixture_pass_rows(const ps_sizes *sizes);
+/* The pass_rows of every plan for an MoE model. */
+uint32_t ps_moe_pass_rows(const ps_sizes *sizes);
 
-static inline const ps_kept_size *ps_unit_kept(const ps_sizes *sizes, uint32_t unit)
+static inline const ps_kv_size *ps_unit_kv_size(const ps_sizes *sizes, uint32_t unit)
 {
-    return &sizes->kept[sizes->units[unit].keeps];
+    return &sizes->kv_sizes[sizes->units[unit].cache_kind];
 }
 
 /* In all layers. */
@@ -88,16 +89,16 @@ uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes);
 enum {
     PS_FILL_BUDGET = -1,
     PS_MAX_RING_DEPTH = 64,
-    /* Room in VRAM for what lives in RAM: a tile arriving, one in use and one leaving; a layer's
-     * KV arriving and one in use. Fewer work, with less overlap. */
-    PS_TILE_BERTHS = 3,
-    PS_KV_BERTHS = 2,
-    /* Beside a GPU, the CPU has memory for tiles of this many rows. It is the usual tile when
-     * offloading, and `auto` streams any larger pass. */
-    PS_CPU_TILE_ROWS = 256,
-    /* In a mixture's pass. An expert's rows come from all of them and pick its kernel, so their
+    /* Room in VRAM for what lives in RAM: a micro-batch arriving, one in use and one leaving; a
+     * layer's KV arriving and one in use. Fewer work, with less overlap. */
+    PS_UBATCH_STAGING_SLOTS = 3,
+    PS_KV_STAGING_SLOTS = 2,
+    /* Beside a GPU, the CPU has memory for micro-batches of this many rows. It is the usual
+     * micro-batch when offloading, and `auto` streams any larger pass. */
+    PS_CPU_UBATCH_ROWS = 256,
+    /* In an MoE model's pass. An expert's rows come from all of them and pick its kernel, so their
      * number cannot follow a budget, which must not change the bits. */
-    PS_MIXTURE_TILES = 16,
+    PS_MOE_UBATCHES = 16,
 };
 
 typedef struct {
@@ -116,7 +117,7 @@ typedef struct {
 /* A pass either uses the link or does not, so the rings share memory:
  *
  *              with the link     without it
- *     VRAM     PS_RING_LINK      guests: units that stay there until the link is next used
+ *     VRAM     PS_RING_LINK      ring residents: units that stay there until the link is next used
  *     RAM      PS_RING_STAGING   PS_RING_CPU
  */
 typedef enum {
@@ -128,9 +129,10 @@ typedef enum {
 
 typedef struct {
     ps_tier home;
-    bool is_guest;
-    /* It is in VRAM as well as at home, except in passes that borrow that room for their tiles. */
-    bool is_lender;
+    bool is_ring_resident;
+    /* It is in VRAM as well as at home, except in passes that borrow that room for their
+     * micro-batches. */
+    bool is_evictable;
     bool has_far_kv;                /* beside a GPU, what it keeps lives in RAM */
     bool has_all_experts;           /* in VRAM for good */
     uint32_t expert_slots[PS_DISK]; /* that it brings to each cache */
@@ -143,15 +145,15 @@ typedef struct {
     ps_place *places; /* by unit */
     uint64_t bytes[PS_USES][PS_TIERS];
     ps_ring_shape rings[PS_RINGS]; /* one with slots of no size only paces the load */
-    uint32_t pass_rows;            /* a multiple of tile_rows, or max_rows */
-    /* The tiles that the device's tier holds by itself, and with the lenders' room. A pass's other
-     * tiles live in RAM. */
-    uint32_t own_tiles, borrowed_tiles;
-    uint32_t n_far_kv, n_kv_berths; /* layers in RAM, and places for one of them in VRAM */
-    uint64_t kv_berth_bytes;
+    uint32_t pass_rows;            /* a multiple of ubatch_rows, or max_rows */
+    /* The micro-batches that the device's tier holds by itself, and with the evictable units' room.
+     * A pass's other micro-batches live in RAM. */
+    uint32_t own_ubatches, max_ubatches;
+    uint32_t n_far_kv, n_kv_staging_slots; /* layers in RAM, and places for one of them in VRAM */
+    uint64_t kv_staging_slot_bytes;
     uint32_t layers[PS_TIERS]; /* by where their farthest unit is while decoding */
     bool can_rest_link;        /* the CPU can reach every unit that is not in VRAM */
-    ps_depot_room expert_rooms[PS_DISK];
+    ps_expert_cache_room expert_rooms[PS_DISK];
     bool fixes_experts; /* a layer has all in VRAM or none, as the user asked */
 } ps_plan;
 

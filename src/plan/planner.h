@@ -9,9 +9,9 @@ typedef struct {
     ps_plan *plan;
     const ps_sizes *sizes;
     const ps_limits *limits;
-    bool streams;                /* some weights are outside the device's tier */
-    bool fills;                  /* and weights will take whatever room is left there */
-    uint32_t n_far[PS_KEEPINGS]; /* layers whose KV is in RAM, by what they keep */
+    bool streams;                   /* some weights are outside the device's tier */
+    bool fills;                     /* and weights will take whatever room is left there */
+    uint32_t n_far[PS_CACHE_KINDS]; /* layers whose KV is in RAM, by what they keep */
 } ps_planner;
 
 static inline uint64_t ps_planner_room(const ps_planner *p, ps_tier tier)
@@ -37,7 +37,7 @@ void ps_planner_choose_far_kv(ps_planner *p);
 void ps_planner_least_pass(ps_planner *p);
 uint64_t ps_planner_pass_claim(const ps_planner *p); /* the VRAM that KV should leave it */
 void ps_planner_grow_pass(ps_planner *p);
-void ps_planner_choose_lenders(ps_planner *p);
+void ps_planner_choose_evictable(ps_planner *p);
 
 /* expert_homes.c. Each does nothing for a dense model. */
 void ps_planner_least_experts(ps_planner *p);

@@ -49,18 +49,18 @@ static void print_row(FILE *out, const char *name, const uint64_t bytes[PS_TIERS
 /* The part of the KV row that does not grow with the context. */
 static void print_states(FILE *out, const ps_sizes *sizes)
 {
-    static const char *const names[PS_KEEPINGS] = {
-        [PS_KEEPS_WINDOW] = "windows", [PS_KEEPS_STATE] = "recurrent states"};
-    uint32_t n_layers[PS_KEEPINGS] = {0};
+    static const char *const names[PS_CACHE_KINDS] = {
+        [PS_CACHE_WINDOW] = "windows", [PS_CACHE_STATE] = "recurrent states"};
+    uint32_t n_layers[PS_CACHE_KINDS] = {0};
     for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        n_layers[sizes->units[unit].keeps]++;
-    for (ps_keeping keeps = 0; keeps < PS_KEEPINGS; keeps++) {
-        const uint64_t bytes = n_layers[keeps] * sizes->kept[keeps].bytes;
-        if (!names[keeps] || !bytes)
+        n_layers[sizes->units[unit].cache_kind]++;
+    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++) {
+        const uint64_t bytes = n_layers[cache_kind] * sizes->kv_sizes[cache_kind].bytes;
+        if (!names[cache_kind] || !bytes)
             continue;
         fprintf(out, "KV: %s of it is the %s of %u layer%s, for %u sequence%s",
-                ps_size_format(bytes).text, names[keeps], n_layers[keeps], plural(n_layers[keeps]),
-                sizes->n_seats, plural(sizes->n_seats));
+                ps_size_format(bytes).text, names[cache_kind], n_layers[cache_kind],
+                plural(n_layers[cache_kind]), sizes->n_state_slots, plural(sizes->n_state_slots));
         if (sizes->n_branches)
             fprintf(out, " (%u-node trees)", sizes->n_branches);
         if (sizes->n_checkpoints)
@@ -78,13 +78,14 @@ static void print_travellers(FILE *out, const ps_plan *plan, const ps_sizes *siz
                 plural(plan->n_far_kv),
                 plan->mode == PS_MODE_STREAM ? "crosses the link with them"
                                              : "crosses the link or is attended on the CPU");
-    if (plan->borrowed_tiles > plan->own_tiles)
-        fprintf(out, "a pass of over %u rows borrows %s of VRAM from resident weights\n",
-                plan->own_tiles * sizes->tile_rows,
-                ps_size_format((plan->borrowed_tiles - plan->own_tiles) * sizes->tile_bytes).text);
-    if (ps_div_up(plan->pass_rows, sizes->tile_rows) > plan->borrowed_tiles)
+    if (plan->max_ubatches > plan->own_ubatches)
+        fprintf(
+            out, "a pass of over %u rows borrows %s of VRAM from resident weights\n",
+            plan->own_ubatches * sizes->ubatch_rows,
+            ps_size_format((plan->max_ubatches - plan->own_ubatches) * sizes->ubatch_bytes).text);
+    if (ps_div_up(plan->pass_rows, sizes->ubatch_rows) > plan->max_ubatches)
         fprintf(out, "a pass of over %u rows keeps activations in RAM\n",
-                plan->borrowed_tiles * sizes->tile_rows);
+                plan->max_ubatches * sizes->ubatch_rows);
 }
 
 /* Nothing for llama.cpp's plan, which has no places. */

@@ -28,7 +28,7 @@ ps_row_curve ps_row_curve_fit(const double seconds[PS_ROW_POINTS], double bytes,
             point > 1 ? (float)fmax(arithmetic(seconds, point) / each_row, least) : 0;
     }
     curve.memory_rate = bytes / seconds[0];
-    curve.product_rate = n_weights / each_row;
+    curve.matmul_rate = n_weights / each_row;
     return curve;
 }
 

@@ -6,14 +6,14 @@
 
 /* Zeros where nothing was timed. */
 typedef struct {
-    /* At each point, the rows that the processor's product_rate does in the same time. */
+    /* At each point, the rows that the processor's matmul_rate does in the same time. */
     float rows[PS_ROW_POINTS];
-    double memory_rate, product_rate; /* of the weights that were timed, as in ps_processor */
+    double memory_rate, matmul_rate; /* of the weights that were timed, as in ps_processor */
 } ps_row_curve;
 
 static inline bool ps_row_curve_is_known(const ps_row_curve *curve)
 {
-    return curve->product_rate > 0;
+    return curve->matmul_rate > 0;
 }
 
 /* From the times of one matmul at each point. Zeros if they lack one, or do not grow. */

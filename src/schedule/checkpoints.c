@@ -14,14 +14,14 @@ struct ps_checkpoints {
     const ps_pages *pool;
     uint64_t n_uses, n_past_uses; /* the latter before the last pass */
     ps_checkpoint *wanted;        /* by the handles of their pages, until they are given */
-    uint32_t *free_seats;
-    uint32_t n_wanted, n_free_seats;
+    uint32_t *free_state_slots;
+    uint32_t n_wanted, n_free_state_slots;
     record records[];
 };
 
 size_t ps_checkpoints_bytes(const ps_workload *workload)
 {
-    return sizeof(ps_checkpoints) + workload->n_seats * sizeof(uint32_t) +
+    return sizeof(ps_checkpoints) + workload->n_state_slots * sizeof(uint32_t) +
            workload->n_checkpoints * (sizeof(record) + sizeof(ps_checkpoint));
 }
 
@@ -34,9 +34,9 @@ ps_status ps_checkpoints_create(ps_checkpoints **out, const ps_workload *workloa
     c->workload = workload;
     c->pool = pool;
     c->wanted = (ps_checkpoint *)(c->records + workload->n_checkpoints);
-    c->free_seats = (uint32_t *)(c->wanted + workload->n_checkpoints);
-    for (uint32_t seat = workload->n_seats; seat--;)
-        ps_seat_leave(c, seat);
+    c->free_state_slots = (uint32_t *)(c->wanted + workload->n_checkpoints);
+    for (uint32_t state_slot = workload->n_state_slots; state_slot--;)
+        ps_state_slot_release(c, state_slot);
     return PS_OK;
 }
 
@@ -50,20 +50,20 @@ const ps_workload *ps_checkpoints_workload(const ps_checkpoints *checkpoints)
     return checkpoints->workload;
 }
 
-bool ps_seat_is_free(const ps_checkpoints *checkpoints)
+bool ps_state_slot_is_free(const ps_checkpoints *checkpoints)
 {
-    return checkpoints->n_free_seats;
+    return checkpoints->n_free_state_slots;
 }
 
-uint32_t ps_seat_take(ps_checkpoints *checkpoints)
+uint32_t ps_state_slot_acquire(ps_checkpoints *checkpoints)
 {
-    assert(checkpoints->n_free_seats);
-    return checkpoints->free_seats[--checkpoints->n_free_seats];
+    assert(checkpoints->n_free_state_slots);
+    return checkpoints->free_state_slots[--checkpoints->n_free_state_slots];
 }
 
-void ps_seat_leave(ps_checkpoints *checkpoints, uint32_t seat)
+void ps_state_slot_release(ps_checkpoints *checkpoints, uint32_t state_slot)
 {
-    checkpoints->free_seats[checkpoints->n_free_seats++] = seat;
+    checkpoints->free_state_slots[checkpoints->n_free_state_slots++] = state_slot;
 }
 
 uint32_t ps_checkpoints_find(const ps_checkpoints *checkpoints, const uint32_t *pages,
@@ -75,7 +75,7 @@ uint32_t ps_checkpoints_find(const ps_checkpoints *checkpoints, const uint32_t *
         const record *r = &checkpoints->records[i];
         if (r->n_pages > n_found && r->n_pages <= *n_pages &&
             r->serial == ps_pages_serial(checkpoints->pool, pages[r->n_pages - 1])) {
-            found = workload->n_seats + i;
+            found = workload->n_state_slots + i;
             n_found = r->n_pages;
         }
     }
@@ -85,12 +85,12 @@ uint32_t ps_checkpoints_find(const ps_checkpoints *checkpoints, const uint32_t *
 
 void ps_checkpoints_hold(ps_checkpoints *checkpoints, uint32_t state)
 {
-    checkpoints->records[state - checkpoints->workload->n_seats].n_holders++;
+    checkpoints->records[state - checkpoints->workload->n_state_slots].n_holders++;
 }
 
 void ps_checkpoints_drop(ps_checkpoints *checkpoints, uint32_t state)
 {
-    record *r = &checkpoints->records[state - checkpoints->workload->n_seats];
+    record *r = &checkpoints->records[state - checkpoints->workload->n_state_slots];
     r->n_holders--;
     r->last_use = ++checkpoints->n_uses;
 }
@@ -114,7 +114,7 @@ void ps_checkpoints_want(ps_checkpoints *checkpoints, uint32_t page, uint32_t n_
         return;
     *chosen = (record){serial, ++c->n_uses, .n_pages = n_pages};
     c->wanted[c->n_wanted++] =
-        (ps_checkpoint){page, c->workload->n_seats + (uint32_t)(chosen - c->records)};
+        (ps_checkpoint){page, c->workload->n_state_slots + (uint32_t)(chosen - c->records)};
 }
 
 void ps_checkpoints_give(ps_checkpoints *checkpoints, ps_pass *pass)
@@ -124,7 +124,7 @@ void ps_checkpoints_give(ps_checkpoints *checkpoints, ps_pass *pass)
      * sequence wants its furthest first. */
     for (uint32_t i = c->n_wanted; i--;) {
         c->wanted[i].page = ps_pages_entry(c->pool, c->wanted[i].page);
-        c->records[c->wanted[i].state - c->workload->n_seats].last_use = ++c->n_uses;
+        c->records[c->wanted[i].state - c->workload->n_state_slots].last_use = ++c->n_uses;
     }
     pass->checkpoints = c->wanted;
     pass->n_checkpoints = c->n_wanted;

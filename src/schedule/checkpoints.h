@@ -1,6 +1,7 @@
-/* Hands out an engine's states: a seat to each sequence that lasts, and checkpoints to prefixes.
- * Pages hold every token's KV, but a window or a recurrent state is only how a sequence stands now.
- * So with such layers a prefix can be reused only as far as a checkpoint, a copy of that. */
+/* Hands out an engine's states: a state slot to each sequence that lasts, and checkpoints to
+ * prefixes. Pages hold every token's KV, but a window or a recurrent state is only how a sequence
+ * stands now. So with such layers a prefix can be reused only as far as a checkpoint, a copy of
+ * that. */
 #pragma once
 
 #include "engine/row.h"
@@ -17,10 +18,10 @@ void ps_checkpoints_destroy(ps_checkpoints *checkpoints);
 
 const ps_workload *ps_checkpoints_workload(const ps_checkpoints *checkpoints);
 
-bool ps_seat_is_free(const ps_checkpoints *checkpoints);
+bool ps_state_slot_is_free(const ps_checkpoints *checkpoints);
 /* There must be one. */
-uint32_t ps_seat_take(ps_checkpoints *checkpoints);
-void ps_seat_leave(ps_checkpoints *checkpoints, uint32_t seat);
+uint32_t ps_state_slot_acquire(ps_checkpoints *checkpoints);
+void ps_state_slot_release(ps_checkpoints *checkpoints, uint32_t state_slot);
 
 /* The state at the end of the most of these listed pages, or PS_NO_STATE. Lowers *n_pages to it. */
 uint32_t ps_checkpoints_find(const ps_checkpoints *checkpoints, const uint32_t *pages,

@@ -12,16 +12,16 @@ typedef struct {
     uint64_t n_prompt_tokens, n_shared_tokens;
     uint64_t n_generated; /* if none ends early */
     /* Of the tasks that keep KV from pass to pass: their count, and the pages that each adds. */
-    uint64_t n_keeping, n_kept_pages;
-    uint32_t longest_kept, longest_passing, longest_shared; /* in slots */
-    bool scores;
+    uint64_t n_caching, n_cached_pages;
+    uint32_t longest_cached, longest_transient, longest_shared; /* in slots */
+    bool logprobs;
 } ps_demand;
 
 /* `n_shared` of its first tokens are those of the task before it. */
 void ps_demand_add(ps_demand *demand, const ps_task *task, uint32_t n_shared);
 
 /* For at most `n_sequences` of the tasks at once. */
-ps_workload ps_demand_workload(const ps_demand *demand, uint32_t n_sequences, uint32_t tile_rows);
+ps_workload ps_demand_workload(const ps_demand *demand, uint32_t n_sequences, uint32_t ubatch_rows);
 
 /* The job's predicted seconds, for each token of its prompts and for each that it may generate. */
 typedef struct {

@@ -1,10 +1,10 @@
 /* The inside of a drafter, for drafter.c and for draft_steps.c, which runs the draft model. */
 #pragma once
 
-#include "draft/acceptance.h"
-#include "draft/lookup.h"
-#include "draft/prices.h"
 #include "schedule/drafter.h"
+#include "schedule/speculate/acceptance.h"
+#include "schedule/speculate/lookup.h"
+#include "schedule/speculate/prices.h"
 
 /* The best of the forest's ranking. */
 typedef struct {
@@ -12,10 +12,10 @@ typedef struct {
     double tokens; /* that they are expected to give */
     double worth;  /* those, less the tokens that their rows' time would have given */
     double bar;    /* the reach that another node would need to be among them */
-} ps_cull;
+} ps_selection;
 
-/* How right the guesses have been within one scope. It shows in the time that an answer takes, so
- * scopes share none of it. */
+/* How right the draft tokens have been within one scope. It shows in the time that an answer takes,
+ * so scopes share none of it. */
 typedef struct {
     ps_cache_scope scope;
     uint64_t last_use; /* 0 if it has had none */
@@ -25,8 +25,8 @@ typedef struct {
 
 struct ps_drafter {
     ps_drafting drafting;
-    ps_muster *target;
-    ps_muster draft;
+    ps_batch_builder *target;
+    ps_batch_builder draft;
 
     /* What has been learned, all by counting. */
     ps_draft_record *records;
@@ -37,32 +37,32 @@ struct ps_drafter {
 
     /* This pass's. */
     ps_forest forest;
-    ps_flight **flights;         /* by root */
+    ps_sequence **sequences;     /* by root */
     ps_draft_record **record_of; /* likewise */
-    ps_guesses *guesses;
-    uint32_t n_guesses;
+    ps_candidates *candidates;
+    uint32_t n_candidates;
     float *hidden; /* by guesses, the state that they came from, if the draft reads such; or NULL */
     uint32_t n_stepped;   /* branches that the draft has been through */
     const ps_node **step; /* the nodes in a pass of the draft */
     uint32_t *step_rows;  /* and their rows there, if they are roots */
     uint32_t most_nodes, n_chosen;
-    double rate;          /* tokens a second, which is what time is worth */
-    double later_seconds; /* for each token whose logits are deferred */
+    double rate;                    /* tokens a second, which is what time is worth */
+    double deferred_logits_seconds; /* for each token whose logits are deferred */
 };
 
-ps_cull ps_drafter_cull(ps_drafter *drafter);
+ps_selection ps_drafter_select(ps_drafter *drafter);
 
-/* How deep the flight's tree may be: its last pick needs no row. */
-static inline uint32_t ps_drafter_depth(const ps_flight *flight)
+/* How deep the sequence's tree may be: its last pick needs no row. */
+static inline uint32_t ps_drafter_depth(const ps_sequence *sequence)
 {
-    return PS_MIN(flight->max_length - flight->length - 1, PS_MAX_DEPTH);
+    return PS_MIN(sequence->max_length - sequence->length - 1, PS_MAX_DEPTH);
 }
 
-/* Takes the draft model through the flights' tokens that it has not seen. If it `guesses`, the
+/* Takes the draft model through the sequences' tokens that it has not seen. If it `candidates`, the
  * roots get their children. */
-ps_status ps_drafter_read(ps_drafter *drafter, ps_flight *const *flights, uint32_t n_flights,
-                          bool guesses, ps_tally *tally, ps_error *err);
+ps_status ps_drafter_read(ps_drafter *drafter, ps_sequence *const *sequences, uint32_t n_sequences,
+                          bool candidates, ps_stats *stats, ps_error *err);
 
 /* After that, grows the forest with it. *seconds is the price of all its steps. */
-ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_tally *tally,
+ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_stats *stats,
                                ps_error *err);

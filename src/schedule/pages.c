@@ -17,7 +17,7 @@ typedef struct {
     ps_cache_scope scope;
     uint64_t filling_pass;
     int32_t tokens[PS_PAGE_SLOTS + 1];
-    bool has_scores;
+    bool has_logprobs;
     uint32_t n_top;
     uint32_t next_listed;  /* in its bucket */
     uint32_t older, newer; /* in the ring of idle pages */
@@ -31,7 +31,7 @@ typedef struct {
 struct ps_pages {
     uint32_t n_pages;
     record *records; /* and one more, which closes the ring of idle pages */
-    ps_token_score *scores;
+    ps_token_logprobs *logprobs;
     uint32_t *buckets;
     stack handles, entries[2]; /* the free ones; kept entries, then passing */
     uint32_t n_idle;
@@ -40,10 +40,11 @@ struct ps_pages {
 
 enum { WORDS_EACH = 3 }; /* a bucket, a handle and an entry */
 
-size_t ps_pages_bytes(uint32_t n_pages, bool with_scores)
+size_t ps_pages_bytes(uint32_t n_pages, bool with_logprobs)
 {
-    return (n_pages + (size_t)1) * (sizeof(record) + WORDS_EACH * sizeof(uint32_t) +
-                                    (with_scores ? PS_PAGE_SLOTS * sizeof(ps_token_score) : 0));
+    return (n_pages + (size_t)1) *
+           (sizeof(record) + WORDS_EACH * sizeof(uint32_t) +
+            (with_logprobs ? PS_PAGE_SLOTS * sizeof(ps_token_logprobs) : 0));
 }
 
 /* So that the lowest comes off first: neighbouring pages cross the link in one copy. */
@@ -54,11 +55,11 @@ static stack fill_stack(uint32_t *items, uint32_t count, uint32_t mark)
     return (stack){items, count};
 }
 
-ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_passing, bool with_scores,
+ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_transient, bool with_logprobs,
                           ps_error *err)
 {
-    const uint32_t n = n_kept + n_passing;
-    ps_pages *pages = *out = calloc(1, sizeof *pages + ps_pages_bytes(n, with_scores));
+    const uint32_t n = n_kept + n_transient;
+    ps_pages *pages = *out = calloc(1, sizeof *pages + ps_pages_bytes(n, with_logprobs));
     if (!pages)
         return ps_fail_memory(err, "the table of KV pages");
     pages->n_pages = n;
@@ -69,8 +70,8 @@ ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_passing, b
     pages->handles = fill_stack(pages->buckets + n, n, 0);
     pages->entries[false] = fill_stack(pages->handles.items + n, n_kept, 0);
     pages->entries[true] =
-        fill_stack(pages->entries[false].items + n_kept, n_passing, PS_PASSING_PAGE);
-    pages->scores = (ps_token_score *)(pages->buckets + (size_t)WORDS_EACH * n);
+        fill_stack(pages->entries[false].items + n_kept, n_transient, PS_TRANSIENT_PAGE);
+    pages->logprobs = (ps_token_logprobs *)(pages->buckets + (size_t)WORDS_EACH * n);
     return PS_OK;
 }
 
@@ -117,19 +118,19 @@ static void set_free(ps_pages *pages, uint32_t page)
         *link = r->next_listed;
         r->serial = 0;
     }
-    push(&pages->entries[r->entry >= PS_PASSING_PAGE], r->entry);
+    push(&pages->entries[r->entry >= PS_TRANSIENT_PAGE], r->entry);
     push(&pages->handles, page);
 }
 
-static uint32_t take_entry(ps_pages *pages, bool is_passing)
+static uint32_t take_entry(ps_pages *pages, bool is_transient)
 {
-    if (!is_passing && !pages->entries[false].count) {
+    if (!is_transient && !pages->entries[false].count) {
         assert(pages->n_idle);
         const uint32_t oldest = pages->records[pages->n_pages].newer;
         leave_idle(pages, oldest);
         set_free(pages, oldest);
     }
-    return pop(&pages->entries[is_passing]);
+    return pop(&pages->entries[is_transient]);
 }
 
 uint32_t ps_pages_room(const ps_pages *pages)
@@ -137,9 +138,9 @@ uint32_t ps_pages_room(const ps_pages *pages)
     return pages->entries[false].count + pages->n_idle;
 }
 
-uint32_t ps_pages_take(ps_pages *pages, bool is_passing)
+uint32_t ps_pages_take(ps_pages *pages, bool is_transient)
 {
-    const uint32_t entry = take_entry(pages, is_passing);
+    const uint32_t entry = take_entry(pages, is_transient);
     const uint32_t page = pop(&pages->handles);
     pages->records[page] = (record){entry, .n_holders = 1};
     return page;
@@ -157,7 +158,7 @@ void ps_pages_drop(ps_pages *pages, uint32_t page)
     assert(r->n_holders);
     if (--r->n_holders)
         return;
-    if (!r->serial || r->entry >= PS_PASSING_PAGE) {
+    if (!r->serial || r->entry >= PS_TRANSIENT_PAGE) {
         set_free(pages, page);
         return;
     }
@@ -171,7 +172,7 @@ void ps_pages_drop(ps_pages *pages, uint32_t page)
 void ps_pages_keep(ps_pages *pages, uint32_t page)
 {
     record *r = &pages->records[page];
-    assert(r->entry >= PS_PASSING_PAGE);
+    assert(r->entry >= PS_TRANSIENT_PAGE);
     push(&pages->entries[true], r->entry);
     r->entry = take_entry(pages, false);
 }
@@ -188,7 +189,7 @@ uint64_t ps_pages_serial(const ps_pages *pages, uint32_t page)
 
 static size_t token_bytes(const ps_page_content *content)
 {
-    return (PS_PAGE_SLOTS + content->has_scores) * sizeof *content->tokens;
+    return (PS_PAGE_SLOTS + content->has_logprobs) * sizeof *content->tokens;
 }
 
 void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *content)
@@ -201,7 +202,7 @@ void ps_pages_list(ps_pages *pages, uint32_t page, const ps_page_content *conten
     r->serial = twin == PS_NO_PAGE ? ++pages->n_listings : ps_pages_serial(pages, twin);
     r->parent_serial = ps_pages_serial(pages, content->parent);
     memcpy(r->tokens, content->tokens, token_bytes(content));
-    r->has_scores = content->has_scores;
+    r->has_logprobs = content->has_logprobs;
     r->n_top = content->n_top;
     r->scope = content->scope;
     uint32_t *bucket = bucket_of(pages, r->parent_serial, r->scope, r->tokens);
@@ -218,7 +219,7 @@ uint32_t ps_pages_find(const ps_pages *pages, const ps_page_content *content)
          page != PS_NO_PAGE; page = pages->records[page].next_listed) {
         const record *r = &pages->records[page];
         if (r->parent_serial == parent_serial && ps_cache_scope_equals(r->scope, content->scope) &&
-            (!content->has_scores || (r->has_scores && r->n_top >= content->n_top)) &&
+            (!content->has_logprobs || (r->has_logprobs && r->n_top >= content->n_top)) &&
             memcmp(r->tokens, content->tokens, token_bytes(content)) == 0)
             found = page;
     }
@@ -240,7 +241,7 @@ void ps_pages_end_pass(ps_pages *pages)
     pages->n_passes++;
 }
 
-ps_token_score *ps_pages_scores(ps_pages *pages, uint32_t page)
+ps_token_logprobs *ps_pages_logprobs(ps_pages *pages, uint32_t page)
 {
-    return pages->scores + (size_t)page * PS_PAGE_SLOTS;
+    return pages->logprobs + (size_t)page * PS_PAGE_SLOTS;
 }

@@ -14,7 +14,7 @@
 typedef struct {
     uint32_t parent;       /* the listed page before it, or PS_NO_PAGE */
     const int32_t *tokens; /* [PS_PAGE_SLOTS]; with scores, one more: the last row's target */
-    bool has_scores;       /* one for each of its rows */
+    bool has_logprobs;     /* one for each of its rows */
     uint32_t n_top;        /* in each of those */
     ps_cache_scope scope;
 } ps_page_content;
@@ -22,20 +22,20 @@ typedef struct {
 typedef struct ps_pages ps_pages;
 
 /* The host memory that create takes. */
-size_t ps_pages_bytes(uint32_t n_pages, bool with_scores);
-ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_passing, bool with_scores,
+size_t ps_pages_bytes(uint32_t n_pages, bool with_logprobs);
+ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_transient, bool with_logprobs,
                           ps_error *err);
 void ps_pages_destroy(ps_pages *pages);
 
-/* The kept pages that nobody holds. */
+/* The cached pages that nobody holds. */
 uint32_t ps_pages_room(const ps_pages *pages);
 
 /* There must be room for it. */
-uint32_t ps_pages_take(ps_pages *pages, bool is_passing);
+uint32_t ps_pages_take(ps_pages *pages, bool is_transient);
 void ps_pages_hold(ps_pages *pages, uint32_t page);
 void ps_pages_drop(ps_pages *pages, uint32_t page);
 
-/* Makes a passing page a kept one, before the pass that fills it. There must be room. */
+/* Makes a transient page a cached one, before the pass that fills it. There must be room. */
 void ps_pages_keep(ps_pages *pages, uint32_t page);
 
 /* Its entry in a page table. */
@@ -54,4 +54,4 @@ bool ps_pages_is_filling(const ps_pages *pages, uint32_t page);
 void ps_pages_end_pass(ps_pages *pages);
 
 /* [PS_PAGE_SLOTS], for whoever listed it with scores to fill. */
-ps_token_score *ps_pages_scores(ps_pages *pages, uint32_t page);
+ps_token_logprobs *ps_pages_logprobs(ps_pages *pages, uint32_t page);

@@ -1,6 +1,6 @@
 /* Fills each pass with the rows of many tasks: first a row for each that is generating, then as
- * much of the waiting prompts as fits, then guesses. Tasks start in the order given. One thread
- * uses it. */
+ * much of the waiting prompts as fits, then draft tokens. Tasks start in the order given. One
+ * thread uses it. */
 #pragma once
 
 #include "schedule/drafter.h"
@@ -41,7 +41,8 @@ void ps_scheduler_cancel(ps_scheduler *scheduler, const void *context);
 /* Tokens that are behind it, whether computed, found or never needed. */
 typedef struct {
     uint64_t n_prompt, n_generated;
-} ps_mileage;
+} ps_token_counts;
 
 /* For a monitor to call in mid-pass: before that pass, and after it. */
-void ps_scheduler_mileage(const ps_scheduler *scheduler, ps_mileage *before, ps_mileage *after);
+void ps_scheduler_token_counts(const ps_scheduler *scheduler, ps_token_counts *before,
+                               ps_token_counts *after);

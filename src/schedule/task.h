@@ -33,9 +33,9 @@ typedef struct {
     bool ignores_end;         /* no end token is ever picked */
 
     /* Scores are of the model's own distribution, before any bias, penalty or temperature. */
-    uint32_t n_scored;  /* the prompt's last tokens that get one: fewer than n_prompt */
-    bool scores_output; /* so does each generated token */
-    uint32_t n_top;     /* likeliest tokens in each, up to PS_MAX_TOP */
+    uint32_t n_scored;   /* the prompt's last tokens that get one: fewer than n_prompt */
+    bool wants_logprobs; /* so does each generated token */
+    uint32_t n_top;      /* likeliest tokens in each, up to PS_MAX_TOP */
 
     ps_cache_scope scope;
     void *context; /* the client's */
@@ -54,7 +54,7 @@ static inline uint32_t ps_task_slots(const ps_task *task, uint32_t context)
 }
 
 /* If not, a pass that holds its whole prompt is all that it needs. */
-static inline bool ps_task_keeps_kv(const ps_task *task, uint32_t context)
+static inline bool ps_task_caches_kv(const ps_task *task, uint32_t context)
 {
     return ps_task_room(task, context) > 1;
 }
@@ -67,7 +67,7 @@ typedef struct {
         int32_t token;
         float logprob;
     } top[PS_MAX_TOP]; /* the likeliest first */
-} ps_token_score;
+} ps_token_logprobs;
 
 typedef enum { PS_END_TOKEN, PS_END_STOP_STRING, PS_END_LENGTH, PS_ENDS } ps_end;
 
@@ -79,9 +79,9 @@ typedef struct {
     uint32_t n_tokens;
     const char *text; /* as ps_stream gives it: UTF-8 and markers, unterminated, without the stop */
     size_t text_length;
-    const ps_token_score *prompt_scores; /* [n_scored] */
-    const ps_token_score *scores;        /* [n_tokens], if scores_output */
-    uint32_t n_cached;                   /* of the prompt's tokens, those that it did not compute */
+    const ps_token_logprobs *prompt_logprobs; /* [n_scored] */
+    const ps_token_logprobs *logprobs;        /* [n_tokens], if wants_logprobs */
+    uint32_t n_cached; /* of the prompt's tokens, those that it did not compute */
 } ps_outcome;
 
 /* Whoever has the tasks. A failure of any call ends all work. What it is shown lasts for the call.

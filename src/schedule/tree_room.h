@@ -1,4 +1,4 @@
-/* How large a tree of guesses a load makes room for. A run and its forecast both ask here. */
+/* How large a tree of draft tokens a load makes room for. A run and its forecast both ask here. */
 #pragma once
 
 #include "plan/cost.h"

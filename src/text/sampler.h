@@ -76,9 +76,9 @@ typedef struct {
     uint32_t count;
     int32_t tokens[PS_MAX_TOP];
     float deficits[PS_MAX_TOP];
-} ps_guesses;
+} ps_candidates;
 
 /* From another model's score, for the pick that would follow the `n_path` picks of `path`. A pick's
  * noise is known beforehand, so this is as sure at any temperature as the two models are alike. */
-ps_guesses ps_sampler_foresee(const ps_sampler *sampler, const ps_score *score, const int32_t *path,
-                              uint32_t n_path);
+ps_candidates ps_sampler_candidates(const ps_sampler *sampler, const ps_logprobs *score,
+                                    const int32_t *path, uint32_t n_path);

@@ -128,10 +128,10 @@ static void add_character(ps_stream *stream, const uint8_t *bytes, size_t n_byte
  * allowed continuation bytes includes the lowest or the highest, so two guesses settle it. */
 static size_t character_length(const uint8_t *start, size_t n_bytes)
 {
-    static const uint8_t guesses[] = {0x80, 0xBF};
-    for (size_t i = 0; i < PS_COUNT(guesses); i++) {
+    static const uint8_t candidates[] = {0x80, 0xBF};
+    for (size_t i = 0; i < PS_COUNT(candidates); i++) {
         uint8_t whole[MAX_CHARACTER_BYTES];
-        memset(whole, guesses[i], sizeof whole);
+        memset(whole, candidates[i], sizeof whole);
         memcpy(whole, start, n_bytes);
         utf8proc_int32_t code_point;
         const utf8proc_ssize_t length = utf8proc_iterate(whole, sizeof whole, &code_point);

@@ -3,7 +3,7 @@
 
 #include "tests/support/unit.h"
 
-#include "api/response.h"
+#include "serve/api/response.h"
 
 /* SentencePiece: <unk>, <s>, </s>, the 256 bytes, and these. */
 enum { BOS = 1, EOS = 2, BYTES = 3, SPACE = 259, A, B, AB, SPACE_A, MIMIC, N_VOCAB };

@@ -1,9 +1,9 @@
 /* Bodies, good and bad, and the tasks that they become. */
 #include "tests/api/rig.h"
 
-#include "api/foreign.h"
 #include "base/random.h"
 #include "base/size.h"
+#include "serve/api/foreign.h"
 
 static ps_request *request;
 static ps_refusal why;
@@ -56,7 +56,7 @@ static void test_defaults_and_nulls(void **state)
         assert_int_equal(task->max_tokens, 16);
         assert_true(s->temperature == 1 && s->top_p == 1 && s->repeat_penalty == 1);
         assert_false(s->top_k || s->min_p || s->presence_penalty || s->frequency_penalty);
-        assert_false(task->n_stops || task->n_biases || task->n_scored || task->scores_output ||
+        assert_false(task->n_stops || task->n_biases || task->n_scored || task->wants_logprobs ||
                      task->ignores_end || task->penalises_prompt || s->repeat_last_n);
     }
 }
@@ -89,10 +89,10 @@ static void test_settings(void **state)
     assert_true(task->max_tokens == 0 && task->ignores_end && task->n_stops == 2);
     assert_string_equal(task->stops[1], "é");
     assert_true(task->n_biases == 1 && task->biases->token == 5 && task->biases->amount == -100);
-    assert_true(task->n_scored == 2 && task->scores_output && task->n_top == 20);
+    assert_true(task->n_scored == 2 && task->wants_logprobs && task->n_top == 20);
 
     task = parse("{'prompt': [1, 5], 'logprobs': 0, 'stop': 'x', 'max_tokens': 99999999999}");
-    assert_true(task->n_scored == 0 && task->scores_output && task->n_top == 0);
+    assert_true(task->n_scored == 0 && task->wants_logprobs && task->n_top == 0);
     assert_true(task->n_stops == 1 && task->max_tokens == CONTEXT);
     assert_int_equal(parse("{'prompt': [1, 5], 'echo': true}")->n_scored, 0);
     assert_int_equal(parse("{'prompt': [1], 'n': 3, 'best_of': 3}")[2].n_prompt, 1);

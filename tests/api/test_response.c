@@ -1,9 +1,9 @@
 /* Responses, from outcomes written by hand. */
 #include "tests/api/rig.h"
 
-#include "api/text.h"
 #include "base/random.h"
 #include "base/size.h"
+#include "serve/api/text.h"
 
 static ps_request *request;
 static ps_response *response;
@@ -11,7 +11,7 @@ static json_t *written;
 static ps_error err;
 
 /* Token i gets -(i + 1), and has no rivals. */
-static ps_token_score plain[CONTEXT];
+static ps_token_logprobs plain[CONTEXT];
 
 static void forget(void)
 {
@@ -34,8 +34,8 @@ static void begin(json_t *body)
 static void add(uint32_t index, ps_outcome outcome)
 {
     assert_false(ps_response_is_whole(response));
-    outcome.prompt_scores = plain;
-    outcome.scores = outcome.scores ? outcome.scores : plain;
+    outcome.prompt_logprobs = plain;
+    outcome.logprobs = outcome.logprobs ? outcome.logprobs : plain;
     outcome.text_length = outcome.text ? strlen(outcome.text) : 0;
     assert_ok(ps_response_add(response, &request->tasks[index], &outcome, &err));
 }
@@ -123,9 +123,9 @@ static void test_offsets_end_with_the_text(void **state)
 static void test_tokens_that_print_alike(void **state)
 {
     (void)state;
-    const ps_token_score score = {-9, 3, {{MIMIC, -1}, {BYTES + 'a', -2}, {BYTES + 0x80, -3}}};
+    const ps_token_logprobs score = {-9, 3, {{MIMIC, -1}, {BYTES + 'a', -2}, {BYTES + 0x80, -3}}};
     begin(rig_json("{'prompt': 'b', 'logprobs': 3}"));
-    add(0, (ps_outcome){GENERATED(A), .text = "a", .scores = &score});
+    add(0, (ps_outcome){GENERATED(A), .text = "a", .logprobs = &score});
     assert_json(
         of_choice("top_logprobs"),
         "[{'token_id:100': -1.0, 'token_id:100 ': -2.0, 'bytes:\\\\x80': -3.0, 'a': -9.0}]");
@@ -153,24 +153,24 @@ static void test_any_tokens(void **state)
     for (int trial = 0; trial < 300; trial++) {
         enum { N = 12 };
         int32_t tokens[N];
-        ps_token_score scores[N] = {0};
+        ps_token_logprobs logprobs[N] = {0};
         size_t n_keys[N];
         json_t *prompt = json_array();
         for (int i = 0; i < N; i++) {
             json_array_append_new(prompt, json_integer(ps_random_below(&random, N_VOCAB)));
             tokens[i] = (int32_t)ps_random_below(&random, N_VOCAB);
-            scores[i] = (ps_token_score){.logprob = -0.1F, .n_top = PS_MAX_TOP};
+            logprobs[i] = (ps_token_logprobs){.logprob = -0.1F, .n_top = PS_MAX_TOP};
             n_keys[i] = PS_MAX_TOP + 1;
             const uint32_t first = ps_random_below(&random, N_VOCAB);
             for (uint32_t k = 0; k < PS_MAX_TOP;
                  k++) { /* this step leads from a byte to its letter */
-                scores[i].top[k].token = (int32_t)((first + k / 2 + k % 2 * 160) % N_VOCAB);
-                n_keys[i] -= scores[i].top[k].token == tokens[i];
+                logprobs[i].top[k].token = (int32_t)((first + k / 2 + k % 2 * 160) % N_VOCAB);
+                n_keys[i] -= logprobs[i].top[k].token == tokens[i];
             }
         }
         json_t *text = ps_json_decoded(model.tokenizer, tokens, N, NULL);
         begin(json_pack("{so sb si}", "prompt", prompt, "echo", true, "logprobs", PS_MAX_TOP));
-        add(0, (ps_outcome){.tokens = tokens, N, json_string_value(text), .scores = scores});
+        add(0, (ps_outcome){.tokens = tokens, N, json_string_value(text), .logprobs = logprobs});
         json_decref(text);
 
         const json_t *whole = of_choice("text");

@@ -49,7 +49,7 @@ static const char *const stops[] = {"bab", "ba", "é🌊", "\n\n", "k>a", "\uFFF
 
 typedef struct {
     int32_t tokens[MAX_TOKENS];
-    ps_token_score scores[MAX_TOKENS];
+    ps_token_logprobs logprobs[MAX_TOKENS];
     char text[3 * MAX_TOKENS];
     uint32_t n_planned;
     const ps_marker *markers;
@@ -83,12 +83,12 @@ static void plan(speech *s, const ps_task *task)
     s->tokens[n++] = EOS;
     s->n_planned = below(4) ? n : 1 + below(n);
     for (uint32_t i = 0; i < n; i++)
-        s->scores[i] = (ps_token_score){-(float)(i + 1), 1, {{(int32_t)below(N_VOCAB), -1}}};
+        s->logprobs[i] = (ps_token_logprobs){-(float)(i + 1), 1, {{(int32_t)below(N_VOCAB), -1}}};
     s->outcome = (ps_outcome){.end = PS_END_LENGTH,
                               .tokens = s->tokens,
                               .text = s->text,
-                              .prompt_scores = s->scores,
-                              .scores = s->scores};
+                              .prompt_logprobs = s->logprobs,
+                              .logprobs = s->logprobs};
     s->has_ended = false;
     s->markers = task->markers;
     assert_ok(ps_stream_create(&s->stream, task->stops, task->n_stops, &err));
@@ -200,8 +200,8 @@ static ps_request *draw_request(ps_endpoint endpoint)
         request->tasks[i].sampling.seed = i;
         request->tasks[i].markers = ps_reply_markers(request->style);
         ps_task *task = &request->tasks[i];
-        task->scores_output = below(2);
-        task->n_scored = request->echoes && task->scores_output ? task->n_prompt - 1 : 0;
+        task->wants_logprobs = below(2);
+        task->n_scored = request->echoes && task->wants_logprobs ? task->n_prompt - 1 : 0;
     }
     return request;
 }

@@ -7,7 +7,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "batch/batch.h"
+#include "serve/batch/batch.h"
 
 enum { MAX_LINES = 40, ALL = 1 << 20 };
 

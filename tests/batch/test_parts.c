@@ -3,10 +3,10 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "batch/digest.h"
-#include "batch/index.h"
-#include "batch/lines.h"
-#include "batch/shard.h"
+#include "serve/batch/digest.h"
+#include "serve/batch/index.h"
+#include "serve/batch/lines.h"
+#include "serve/batch/shard.h"
 
 static ps_error err;
 

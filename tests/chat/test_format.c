@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/size.h"
-#include "chat/format.h"
-#include "import/vocab.h"
 #include "tests/model/gguf_bytes.h"
+#include "text/chat/format.h"
+#include "tools/import/vocab.h"
 
 #define EACH(body) "{% for m in messages %}" body "{% endfor %}"
 #define PLAIN EACH("{{ m.content }}")

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "chat/reply.h"
+#include "text/chat/reply.h"
 
 enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, N_FORMATS };
 

@@ -166,7 +166,7 @@ static void variables_lie_beneath_the_command_line(void **state)
                     "LLAMA_OFFLINE=0 LLAMA_ARG_ALIAS= LLAMA_ARG_EMBEDDINGS=false "
                     "LLAMA_ARG_NONSENSE=1 serve --port 2"));
     assert_string_equal(options.model, "m");
-    assert_true(options.port == 2 && options.tile_rows == 8 && options.cpu_moe);
+    assert_true(options.port == 2 && options.ubatch_rows == 8 && options.cpu_moe);
     assert_true(!options.offline && !options.alias);
     assert_non_null(strstr(notices, "LLAMA_ARG_UBATCH sets --ubatch-size\n"));
     assert_ok(parse("LLAMA_ARG_MODEL=other run m -m m"));

@@ -5,9 +5,9 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "draft/acceptance.h"
-#include "draft/lookup.h"
-#include "draft/prices.h"
+#include "schedule/speculate/acceptance.h"
+#include "schedule/speculate/lookup.h"
+#include "schedule/speculate/prices.h"
 
 enum { CAPACITY = 200 };
 
@@ -114,17 +114,17 @@ static void repeats_are_trusted_as_far_as_they_have_been_right(void **state)
     assert_true(expected_from_repeats(noise, PS_COUNT(noise)) < 0.15);
 }
 
-/* Token i trails the draft's favourite by i / 2. */
+/* Token i page tables the draft's favourite by i / 2. */
 static void chances_converge_on_how_the_target_picks(void **state)
 {
     (void)state;
     static const struct {
         double coverage, sharpness;
     } targets[] = {{0.99, 5}, {0.9, 1.7}, {0.5, 0.6}, {0.001, 1}};
-    ps_guesses guesses = {.count = PS_MAX_TOP};
+    ps_candidates candidates = {.count = PS_MAX_TOP};
     for (int32_t i = 0; i < PS_MAX_TOP; i++) {
-        guesses.tokens[i] = i;
-        guesses.deficits[i] = (float)i / 2;
+        candidates.tokens[i] = i;
+        candidates.deficits[i] = (float)i / 2;
     }
     for (size_t t = 0; t < PS_COUNT(targets); t++) {
         const double ratio = exp(-targets[t].sharpness / 2);
@@ -133,7 +133,7 @@ static void chances_converge_on_how_the_target_picks(void **state)
         double mean_chance = 0;
         for (int n = 0; n < 1100; n++) {
             ps_forest forest = planted(1);
-            forest.nodes[0].guesses = &guesses;
+            forest.nodes[0].candidates = &candidates;
             ps_acceptance_grow(&acceptance, &forest, 0, 0);
             mean_chance += n < 100 ? 0 : forest.nodes[ps_forest_child(&forest, 0, 0)].chance / 1000;
             int32_t pick = ps_random_unit(&random) < targets[t].coverage ? 0 : PS_MAX_TOP;

@@ -1,4 +1,4 @@
-"""src/page, through a sample that has every element."""
+"""src/tools/html, through a sample that has every element."""
 
 import os
 import re

@@ -47,14 +47,14 @@ inline uint64_t coded_bytes(uint64_t n_values)
 /* These parts are the same on the CPU and the GPU. */
 
 /* A product's weights, multiply-adds and results, without its input. */
-void add_product(Work &work, const ps_product &product, uint32_t n_in, uint32_t n_rows,
+void add_product(Work &work, const ps_matmul &product, uint32_t n_in, uint32_t n_rows,
                  uint64_t n_reads);
 void add_norm(Work &work, const ps_norm_op &op);
 void add_activate(Work &work, const ps_activate_op &op);
 void add_gate(Work &work, const ps_gate_op &op);
 void add_rope_store(Work &work, const ps_rope_store_op &op);
 void add_gather(Work &work, const ps_gather_op &op);
-void add_score(Work &work, const ps_score_op &op);
+void add_score(Work &work, const ps_logprobs_op &op);
 void add_move(Work &work, const ps_move_op &op);
 void add_combine(Work &work, const ps_combine_op &op);
 /* Each KV head is read `n_walks` times, as far as the longest context or window. */

@@ -4,7 +4,7 @@
 
 using namespace ps_emu;
 
-void ps_emu::add_product(Work &work, const ps_product &product, uint32_t n_in, uint32_t n_rows,
+void ps_emu::add_product(Work &work, const ps_matmul &product, uint32_t n_in, uint32_t n_rows,
                          uint64_t n_reads)
 {
     const uint64_t n_results = uint64_t{n_rows} * product.n_out;
@@ -31,7 +31,7 @@ struct Tiling {
 };
 
 /* One matrix's rows. Each tile of them reads it. */
-void add_tiles(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_product &product,
+void add_tiles(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_matmul &product,
                uint32_t first_row, uint32_t n_rows)
 {
     const uint64_t n_covered = n_rows + first_row % tiling.step;
@@ -53,7 +53,7 @@ void add_experts(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_cud
         const auto end = static_cast<uint32_t>(PS_MIN(last, job.n_rows));
         const uint64_t offset = has_tables ? job.matrices[expert].weights : 0;
         if (end > first && offset != PS_ABSENT) {
-            ps_product product = job.product;
+            ps_matmul product = job.product;
             product.weights = static_cast<const uint8_t *>(product.weights) + offset;
             product.y += size_t{first} * product.y_stride;
             add_tiles(work, op, tiling, product, first, end - first);
@@ -111,7 +111,7 @@ COST(to_halves, (ps_cuda_halves to, const void *from, ps_type type), (to, from, 
 }
 
 COST(finish,
-     (const ps_product *product, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
+     (const ps_matmul *product, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
       ps_cuda_halves weights),
      (product, sums, sums_stride, x, weights))
 {

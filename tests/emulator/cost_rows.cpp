@@ -25,7 +25,7 @@ void add_gather(Work &work, const ps_gather_op &op)
     work.activation_bytes += float_bytes * op.n_rows * op.width * 2;
 }
 
-void add_score(Work &work, const ps_score_op &op)
+void add_score(Work &work, const ps_logprobs_op &op)
 {
     work.activation_bytes += float_bytes * op.n_rows * op.n_tokens;
     work.stand_in = [op] { score_evenly(op); };
@@ -64,7 +64,7 @@ COST(gather, (const ps_gather_op *op), (op))
     add_gather(work, *op);
 }
 
-COST(score, (const ps_score_op *op), (op))
+COST(logprobs, (const ps_logprobs_op *op), (op))
 {
     add_score(work, *op);
 }

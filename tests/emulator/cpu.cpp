@@ -14,8 +14,8 @@ namespace
 void add_matmul(Work &work, const ps_matmul_op &op)
 {
     work.activation_bytes += float_bytes * op.n_rows * op.n_in;
-    for (uint32_t i = 0; i < op.n_products; i++)
-        add_product(work, op.products[i], op.n_in, op.n_rows, 1);
+    for (uint32_t i = 0; i < op.n_matmuls; i++)
+        add_product(work, op.matmuls[i], op.n_in, op.n_rows, 1);
 }
 
 void add_delta(Work &work, ps_delta_shape shape, uint64_t n_rows, uint64_t n_states)
@@ -44,8 +44,8 @@ void add_op(Work &work, const ps_op &op)
         return add_attention(work, op.attend, op.attend.n_groups);
     case PS_OP_GATHER:
         return add_gather(work, op.gather);
-    case PS_OP_SCORE:
-        return add_score(work, op.score);
+    case PS_OP_LOGPROBS:
+        return add_score(work, op.logprobs);
     case PS_OP_MOVE:
         return add_move(work, op.move);
     case PS_OP_COMBINE:

@@ -21,7 +21,7 @@ constexpr size_t most_copied_bytes = size_t{32} << 20;
 /* Noise lies in [-1, 1). The highest 8 of 256 are within 0.06 of its top. */
 constexpr double most_favour = 0.04;
 
-void seed_results(const ps_product &product, uint32_t n_rows, uint64_t seed)
+void seed_results(const ps_matmul &product, uint32_t n_rows, uint64_t seed)
 {
     ps_random noise = {seed};
     for (size_t row = 0; row < n_rows; row++) {
@@ -35,7 +35,7 @@ void seed_results(const ps_product &product, uint32_t n_rows, uint64_t seed)
 
 } // namespace
 
-void add_stand_in(Work &work, const ps_product &product, uint32_t n_rows)
+void add_stand_in(Work &work, const ps_matmul &product, uint32_t n_rows)
 {
     if (!settings().is_dry || (product.type != PS_F32 && n_rows > most_seeded_rows))
         return;
@@ -47,15 +47,15 @@ void add_stand_in(Work &work, const ps_product &product, uint32_t n_rows)
     };
 }
 
-void score_evenly(const ps_score_op &op)
+void score_evenly(const ps_logprobs_op &op)
 {
     const uint32_t n_seen = op.first_token + op.n_tokens;
-    ps_score score = {0, static_cast<float>(n_seen), 0, std::min(op.n_top, n_seen), {}};
+    ps_logprobs score = {0, static_cast<float>(n_seen), 0, std::min(op.n_top, n_seen), {}};
     for (uint32_t i = 0; i < PS_MAX_TOP; i++) {
         score.top[i].token = i < score.n_top ? static_cast<int32_t>(i) : -1;
         score.top[i].logit = i < score.n_top ? 0 : -INFINITY;
     }
-    std::fill_n(op.scores, op.n_rows, score);
+    std::fill_n(op.logprobs, op.n_rows, score);
 }
 
 void copy_if_small(void *to, const void *from, size_t bytes)

@@ -56,16 +56,16 @@ void rig_close(rig *r)
     unlink(r->path);
 }
 
-ps_workload rig_workload(uint32_t n_rows, uint32_t tile_rows)
+ps_workload rig_workload(uint32_t n_rows, uint32_t ubatch_rows)
 {
     return (ps_workload){.n_sequences = RIG_SEQUENCES,
                          .context = RIG_CONTEXT,
                          .rows = n_rows,
                          .logit_rows = n_rows,
-                         .tile_rows = tile_rows,
-                         .kept_pages = RIG_PAGES,
-                         .n_seats = RIG_SEQUENCES,
-                         .scores = true,
+                         .ubatch_rows = ubatch_rows,
+                         .n_kv_pages = RIG_PAGES,
+                         .n_state_slots = RIG_SEQUENCES,
+                         .logprobs = true,
                          .kv_types = {PS_F16, PS_F16}};
 }
 
@@ -98,22 +98,22 @@ void rig_start_plain(rig *r, const char *arch, ps_workload workload)
 }
 
 ps_status rig_pass(rig *r, const ps_row *rows, uint32_t n_rows, ps_pass_results *results,
-                   ps_tally *tally, ps_error *err)
+                   ps_stats *stats, ps_error *err)
 {
     enum { EACH = RIG_PAGES / RIG_SEQUENCES };
     uint32_t pages[RIG_PAGES];
-    ps_sequence sequences[RIG_SEQUENCES];
+    ps_pass_sequence sequences[RIG_SEQUENCES];
     for (uint32_t i = 0; i < RIG_PAGES; i++)
         pages[i] = i * 7 % RIG_PAGES;
     for (size_t s = 0; s < RIG_SEQUENCES; s++) {
         sequences[s] = r->trees[s];
         sequences[s].pages = pages + s * EACH;
         sequences[s].n_pages = EACH;
-        sequences[s].origin = sequences[s].seat = (uint32_t)s;
+        sequences[s].origin = sequences[s].state_slot = (uint32_t)s;
         sequences[s].n_stored = r->lengths[s];
     }
     const ps_pass pass = {rows, n_rows, sequences, RIG_SEQUENCES, PS_MAX_TOP, .n_next_rows = 1};
-    PS_TRY(ps_engine_pass(r->engine, &pass, results, tally, err));
+    PS_TRY(ps_engine_pass(r->engine, &pass, results, stats, err));
     memset(r->trees, 0, sizeof r->trees);
     for (uint32_t i = 0; i < n_rows; i++)
         r->lengths[rows[i].sequence]++;
@@ -128,7 +128,7 @@ const float *rig_logits(rig *r, const int32_t *tokens, uint32_t n_tokens)
     r->lengths[0] = 0;
     ps_pass_results results = {0};
     ps_error err;
-    assert_ok(rig_pass(r, rows, n_tokens, &results, &(ps_tally){0}, &err));
+    assert_ok(rig_pass(r, rows, n_tokens, &results, &(ps_stats){0}, &err));
     return results.logits;
 }
 

@@ -17,9 +17,9 @@ typedef struct {
     ps_sizing *sizing;
     ps_plan plan;
     ps_engine *engine;
-    uint32_t lengths[RIG_SEQUENCES];  /* as rig_pass has them; lower one to roll back */
-    ps_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and paths of its next pass */
-    bool is_borrowed;                 /* its file, model, CPU and topology are another rig's */
+    uint32_t lengths[RIG_SEQUENCES];       /* as rig_pass has them; lower one to roll back */
+    ps_pass_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and paths of its next pass */
+    bool is_borrowed;                      /* its file, model, CPU and topology are another rig's */
 } rig;
 
 /* Of the models that are written from now on, if they have one. */
@@ -36,7 +36,7 @@ void rig_load(rig *r, ps_device *gpu, const ps_limits *limits, ps_profile profil
 void rig_close(rig *r);
 
 /* Room for RIG_SEQUENCES of the whole context, and for every row's logits or score. */
-ps_workload rig_workload(uint32_t n_rows, uint32_t tile_rows);
+ps_workload rig_workload(uint32_t n_rows, uint32_t ubatch_rows);
 /* Beside a GPU: the least budgets that work, and fewer than that many pages more. */
 ps_limits rig_draw_limits(const rig *r, ps_mode mode, ps_random *random,
                           const uint32_t n_pages[PS_DISK]);
@@ -45,7 +45,7 @@ void rig_start_plain(rig *r, const char *arch, ps_workload workload);
 
 /* Appends rows to the sequences of a rig_workload, whose pages lie among each other's. */
 ps_status rig_pass(rig *r, const ps_row *rows, uint32_t n_rows, ps_pass_results *results,
-                   ps_tally *tally, ps_error *err);
+                   ps_stats *stats, ps_error *err);
 /* The logits after each of the tokens, as sequence 0 from its start. */
 const float *rig_logits(rig *r, const int32_t *tokens, uint32_t n_tokens);
 

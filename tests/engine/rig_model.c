@@ -82,14 +82,14 @@ static void put_role(writer *w, const char *prefix, ps_role role)
 {
     const uint32_t dims[PS_DIMS] = {
         [PS_DIM_ONE] = 1,
-        [PS_DIM_WIDTH] = RIG_WIDTH,
+        [PS_DIM_EMBD] = RIG_WIDTH,
         [PS_DIM_JOINED] = 2 * RIG_WIDTH,
         [PS_DIM_HEAD] = HEAD,
         [PS_DIM_HEADS] = N_HEADS,
         [PS_DIM_QUERIES] = RIG_WIDTH,
         [PS_DIM_Q_OUT] = (1 + w->arch->gates_attention) * RIG_WIDTH,
         [PS_DIM_KEYS] = RIG_WIDTH,
-        [PS_DIM_HIDDEN] = RIG_WIDTH,
+        [PS_DIM_FF] = RIG_WIDTH,
         [PS_DIM_EXPERTS] = N_EXPERTS,
         [PS_DIM_VOCAB] = RIG_VOCAB,
         [PS_DIM_DELTA_HEAD] = DELTA_HEAD,
@@ -140,7 +140,7 @@ void rig_write_model(int fd, const char *arch_name)
     for (int layer = 0; layer < RIG_LAYERS + has_draft; layer++) {
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%d.", layer);
-        const bool recurs = w.arch->local == PS_KEEPS_STATE && layer % 2 == 0 && layer < RIG_LAYERS;
+        const bool recurs = w.arch->local == PS_CACHE_STATE && layer % 2 == 0 && layer < RIG_LAYERS;
         put_block(&w, prefix, recurs ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION);
         put_block(&w, prefix, PS_BLOCK_FFN);
         if (layer == RIG_LAYERS)

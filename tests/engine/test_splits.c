@@ -1,5 +1,5 @@
 /* `auto` on the emulated GPU, with rates that make it change its mind from pass to pass: every
- * split, guests coming and going, and wrong guesses, against the CPU alone. */
+ * split, ring residents coming and going, and wrong guesses, against the CPU alone. */
 #include "tests/support/emulated.h"
 
 #include <math.h>
@@ -20,35 +20,35 @@ static void compare_passes(rig *subject, rig *judge, ps_random *random, census *
         const uint32_t n_rows = 1 + ps_random_below(random, most);
         const bool wants_any = ps_random_below(random, 4);
         ps_row rows[MAX_ROWS];
-        size_t n_wanting[PS_WISHES] = {0};
+        size_t n_wanting[PS_ROW_OUTPUTS] = {0};
         for (int32_t i = 0; i < (int32_t)n_rows; i++) {
             rows[i] =
                 (ps_row){(int32_t)ps_random_below(random, RIG_VOCAB), 0, length++,
-                         wants_any * ps_random_below(random, PS_WANTS_SCORE + 1), .target = i};
+                         wants_any * ps_random_below(random, PS_WANTS_LOGPROBS + 1), .target = i};
             n_wanting[rows[i].wants]++;
         }
         ps_pass_results actual;
         ps_pass_results wanted;
-        ps_tally tally = {0};
+        ps_stats stats = {0};
         ps_error err;
-        assert_ok(rig_pass(subject, rows, n_rows, &actual, &tally, &err));
-        assert_ok(rig_pass(judge, rows, n_rows, &wanted, &(ps_tally){0}, &err));
+        assert_ok(rig_pass(subject, rows, n_rows, &actual, &stats, &err));
+        assert_ok(rig_pass(judge, rows, n_rows, &wanted, &(ps_stats){0}, &err));
         /* Logits are about 1. Tensor cores take queries as f16. */
         for (size_t i = 0; i < n_wanting[PS_WANTS_LOGITS] * RIG_VOCAB; i++)
             require(fabsf(actual.logits[i] - wanted.logits[i]) < 2e-2F, "logit %zu", i);
-        for (size_t i = 0; i < n_wanting[PS_WANTS_SCORE]; i++) {
-            const ps_score *a = &actual.scores[i], *b = &wanted.scores[i];
+        for (size_t i = 0; i < n_wanting[PS_WANTS_LOGPROBS]; i++) {
+            const ps_logprobs *a = &actual.logprobs[i], *b = &wanted.logprobs[i];
             require(fabsf(a->target - b->target) < 2e-2F &&
                         fabsf(a->total / b->total - 1) < 2e-2F &&
                         fabsf(a->top[PS_MAX_TOP - 1].logit - b->top[PS_MAX_TOP - 1].logit) < 2e-2F,
                     "score %zu", i);
         }
 
-        const ps_cost *cost = &tally.predicted;
-        assert_int_equal(tally.cpu_bytes, cost->cpu_bytes);
-        assert_true(tally.traffic.link_bytes >= cost->traffic.link_bytes);
-        assert_true(tally.traffic.disk_bytes >= cost->traffic.disk_bytes);
-        seen->n_surprises += tally.traffic.link_bytes > cost->traffic.link_bytes;
+        const ps_cost *cost = &stats.predicted;
+        assert_int_equal(stats.cpu_bytes, cost->cpu_bytes);
+        assert_true(stats.traffic.link_bytes >= cost->traffic.link_bytes);
+        assert_true(stats.traffic.disk_bytes >= cost->traffic.disk_bytes);
+        seen->n_surprises += stats.traffic.link_bytes > cost->traffic.link_bytes;
         seen->n_streamed += !cost->cpu_bytes;
         seen->n_offloaded += !cost->traffic.link_bytes;
         seen->n_shared += cost->cpu_bytes && cost->traffic.link_bytes;
@@ -60,7 +60,7 @@ static void every_split_gives_the_cpus_logits(void **state)
     (void)state;
     /* The CPU and the link are level at about five rows. */
     const ps_profile profile = {
-        .processors = {{.memory_rate = 1e12}, {.memory_rate = 2e7, .product_rate = 2.5e5}},
+        .processors = {{.memory_rate = 1e12}, {.memory_rate = 2e7, .matmul_rate = 2.5e5}},
         .disk_rate = 1e9,
         .link_rate = 1e6,
         .shared_rate = 2e7,

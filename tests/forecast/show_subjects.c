@@ -23,14 +23,15 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
         json_array_append_new(
             units,
             json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer, "lane",
-                      u->lane, "attends", u->keeps == PS_KEEPS_ALL || u->keeps == PS_KEEPS_WINDOW,
+                      u->lane, "attends",
+                      u->cache_kind == PS_CACHE_FULL || u->cache_kind == PS_CACHE_WINDOW,
                       "expert_bytes", (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
     const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
     const ps_sizes sizes = ps_outline_sizes(o, &job);
     return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", subject->name,
                      "quant", subject->quant, "path", subject->path, "arch", o->arch, "why_not",
                      o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
-                     "active", o->n_active_params, "layers", o->n_layers, "width", o->width,
+                     "active", o->n_active_params, "layers", o->n_layers, "width", o->n_embd,
                      "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
                      (json_int_t)o->table_bytes, "kv", (json_int_t)ps_sizes_kv_bytes(&sizes),
                      "units", units);

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "forecast/target.h"
+#include "tools/forecast/target.h"
 
 enum { N_ROUNDS = 150 };
 

@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "forecast/machine.h"
+#include "tools/forecast/machine.h"
 
 static ps_machine described(ps_machine known, ps_machine_words words, uint64_t model_gib)
 {

@@ -3,12 +3,12 @@
 
 #include "base/random.h"
 #include "engine/sizing.h"
-#include "forecast/outline.h"
 #include "kernels/cpu/cpu.h"
 #include "schedule/drafter.h"
 #include "schedule/scheduler.h"
 #include "tests/forecast/headers.h"
 #include "tests/support/unit.h"
+#include "tools/forecast/outline.h"
 #ifdef EMULATED_MODULE
 #include "tests/support/emulated.h"
 #endif
@@ -27,10 +27,10 @@ static totals add_up(const ps_outline *outline)
 {
     totals sum = {0};
     for (const ps_unit_size *u = outline->units; u < outline->units + outline->n_units; u++) {
-        const double n_products = (double)u->n_products;
+        const double n_macs = (double)u->n_macs;
         sum.bytes += (double)(u->bytes + u->experts.count * u->experts.bytes);
-        sum.n_used += n_products + (double)(u->experts.n_used * u->experts.n_products);
-        sum.n_unrouted += n_products;
+        sum.n_used += n_macs + (double)(u->experts.n_used * u->experts.n_macs);
+        sum.n_unrouted += n_macs;
     }
     return sum;
 }
@@ -40,7 +40,7 @@ static totals add_up(const ps_outline *outline)
 static const struct {
     const char *name;
     double params, active;
-    uint32_t n_layers, width, kv;
+    uint32_t n_layers, n_embd, kv;
     double unrouted;
 } published[] = {
     {"Llama-3.2-1B", 1.236, 0, 16, 2048, 1024, 1.236},
@@ -67,18 +67,18 @@ static void test_rules_fit_published_models(void **state)
         ps_outline outline;
         ps_error err;
         assert_ok(ps_outline_from_facts(&outline, &facts, &err));
-        const bool is_mixture = published[i].active > 0;
-        assert_within(outline.width, published[i].width, is_mixture ? 1.35 : 1.2, name);
-        assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9,
-                      is_mixture ? 1.5 : 1.05, name);
+        const bool is_moe = published[i].active > 0;
+        assert_within(outline.n_embd, published[i].n_embd, is_moe ? 1.35 : 1.2, name);
+        assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9, is_moe ? 1.5 : 1.05,
+                      name);
         /* No size tells of compressed KV, as DeepSeek has. */
-        assert_within((double)outline.kept[PS_KEEPS_ALL].kv.n_values / outline.n_layers,
+        assert_within((double)outline.kv_sizes[PS_CACHE_FULL].kv.n_values / outline.n_layers,
                       published[i].kv, published[i].kv == 576 ? 4 : 2, name);
         ps_outline_free(&outline);
 
         facts.n_layers = 0;
         assert_ok(ps_outline_from_facts(&outline, &facts, &err));
-        assert_within(outline.n_layers, published[i].n_layers, is_mixture ? 1.6 : 1.3, name);
+        assert_within(outline.n_layers, published[i].n_layers, is_moe ? 1.6 : 1.3, name);
         ps_outline_free(&outline);
     }
 }
@@ -148,7 +148,7 @@ static void test_any_facts_add_up(void **state)
             const double n_tables = params < 5e9 ? 0 : 1; /* beside the output matrix */
             assert_within(sum.bytes + n_tables * (double)outline.table_bytes, facts.file_bytes,
                           1.002, "bytes");
-            assert_within(sum.n_used + n_tables * outline.width * outline.n_vocab,
+            assert_within(sum.n_used + n_tables * outline.n_embd * outline.n_vocab,
                           outline.n_active_params, 1.002, "active parameters");
             assert_int_equal(outline.units[outline.n_units - 1].layer, outline.n_layers);
 
@@ -171,17 +171,18 @@ static void test_any_facts_add_up(void **state)
 
 static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
 {
-    assert_int_equal(ours->tile_rows, engines->tile_rows);
+    assert_int_equal(ours->ubatch_rows, engines->ubatch_rows);
     assert_int_equal(ours->table_bytes, engines->table_bytes);
     assert_int_equal(ps_sizes_kv_bytes(ours), ps_sizes_kv_bytes(engines));
-    assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_bytes, engines->kept[PS_KEEPS_ALL].slot_bytes);
-    assert_int_equal(ours->kept[PS_KEEPS_ALL].slot_products,
-                     engines->kept[PS_KEEPS_ALL].slot_products);
-    assert_int_equal(ours->n_seats, engines->n_seats);
+    assert_int_equal(ours->kv_sizes[PS_CACHE_FULL].slot_bytes,
+                     engines->kv_sizes[PS_CACHE_FULL].slot_bytes);
+    assert_int_equal(ours->kv_sizes[PS_CACHE_FULL].slot_macs,
+                     engines->kv_sizes[PS_CACHE_FULL].slot_macs);
+    assert_int_equal(ours->n_state_slots, engines->n_state_slots);
     assert_int_equal(ours->n_branches, engines->n_branches);
     assert_int_equal(ours->keeps_output, engines->keeps_output);
     assert_int_equal(ours->min_rows, engines->min_rows);
-    assert_int_equal(ours->tile_bytes, engines->tile_bytes);
+    assert_int_equal(ours->ubatch_bytes, engines->ubatch_bytes);
     assert_int_equal(ours->row_bytes, engines->row_bytes);
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         assert_int_equal(ours->activation_bytes[tier], engines->activation_bytes[tier]);
@@ -197,17 +198,17 @@ static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
     assert_int_equal(ours->n_units, engines->n_units);
     for (uint32_t i = 0; i < ours->n_units; i++) {
         const ps_unit_size *a = &ours->units[i], *b = &engines->units[i];
-        assert_true(a->layer == b->layer && a->lane == b->lane && a->keeps == b->keeps);
+        assert_true(a->layer == b->layer && a->lane == b->lane && a->cache_kind == b->cache_kind);
         assert_within(a->bytes, b->bytes, 1.03, "a unit's bytes");
         assert_within(a->span, b->span, 1.03, "a unit's span");
-        assert_within(a->n_products, b->n_products, 1.03, "a unit's products");
+        assert_within(a->n_macs, b->n_macs, 1.03, "a unit's products");
     }
 }
 
 static ps_outline_job draw_job(ps_random *random, int trial, bool has_gpu, bool has_own_draft)
 {
     static const uint32_t rows[] = {1, 8, 16, 17, 32, 33, 512, 4096}, nodes[] = {0, 0, 3, 32, 256};
-    ps_outline_job job = {.has_gpu = has_gpu, .tile_rows = trial % 4 ? 0 : 64};
+    ps_outline_job job = {.has_gpu = has_gpu, .ubatch_rows = trial % 4 ? 0 : 64};
     job.mode = ps_random_below(random, PS_MODES);
     job.n_sequences = 1 + ps_random_below(random, 4);
     job.context = 1 + ps_random_below(random, 9000);
@@ -239,9 +240,9 @@ static void compare_job(const ps_outline *outline, ps_outline_job job, const ps_
                         job.context,
                         job.max_rows,
                         job.n_sequences,
-                        .tile_rows = job.tile_rows,
-                        .kept_pages = job.n_sequences * ps_pages_for(job.context),
-                        .n_seats = job.n_sequences,
+                        .ubatch_rows = job.ubatch_rows,
+                        .n_kv_pages = job.n_sequences * ps_pages_for(job.context),
+                        .n_state_slots = job.n_sequences,
                         .gives_hidden = job.gives_hidden,
                         .kv_types = job.kv_types};
     if (job.n_nodes)
@@ -254,10 +255,10 @@ static void compare_job(const ps_outline *outline, ps_outline_job job, const ps_
         return;
     job.is_draft = true;
     job.mode = PS_MODE_STREAM;
-    work = ps_draft_workload(&work, &model->own_draft->shape, device->tile_rows);
+    work = ps_draft_workload(&work, &model->own_draft->shape, device->ubatch_rows);
     compare_with_request(outline->own_draft, job,
                          &(ps_sizing_request){model->own_draft, device, NULL, job.mode, work,
-                                              ps_muster_bytes(&work)});
+                                              ps_batch_builder_bytes(&work)});
 }
 
 /* Under another name the same tensors take the way of architectures that penstock cannot run. */
@@ -278,7 +279,7 @@ static void compare_model(widths w, const char *name, ps_device *gpu, ps_device 
     assert_within(outline.n_active_params, add_up(&outline).n_used, 1.002, "active parameters");
     assert_memory_equal(&outline.mix, &model->mix, sizeof outline.mix);
 
-    ps_random random = {w.width + is_known};
+    ps_random random = {w.n_embd + is_known};
     for (int trial = 0; trial < 80; trial++)
         compare_job(&outline, draw_job(&random, trial, gpu, w.n_delta_heads), model, gpu, cpu);
     ps_outline_free(&outline);

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "forecast/yield.h"
+#include "tools/forecast/yield.h"
 
 static void test_the_curve_passes_through_its_yield(void **state)
 {

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "import/input.h"
-#include "import/vocab.h"
+#include "base/infile.h"
 #include "tests/fuzz/outline.h"
+#include "tools/import/vocab.h"
 
 enum { N_TOKENS = 448, DATA_BYTES = 1 << 30 };
 

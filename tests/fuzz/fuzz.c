@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "tokenizer/alphabet.h"
+#include "text/tokenizer/alphabet.h"
 
 static size_t n_accepted;
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-#include "forecast/outline.h"
 #include "tests/fuzz/fuzz.h"
+#include "tools/forecast/outline.h"
 
 static inline void fuzz_check_outline(const ps_outline *outline)
 {

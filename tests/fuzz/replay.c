@@ -9,8 +9,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "base/infile.h"
 #include "base/random.h"
-#include "import/input.h"
 
 static void run(const char *bytes, size_t size, int last)
 {

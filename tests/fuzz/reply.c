@@ -2,7 +2,7 @@
  * for the size of the pieces, and the reply, in which a marker is its byte. */
 #include "tests/fuzz/fuzz.h"
 
-#include "chat/call.h"
+#include "text/chat/call.h"
 
 static json_t *tools;
 

@@ -2,9 +2,9 @@
  * models in chats/, and then the body. */
 #include "tests/fuzz/fuzz.h"
 
-#include "api/response.h"
-#include "api/text.h"
 #include "base/json_limits.h"
+#include "serve/api/response.h"
+#include "serve/api/text.h"
 
 enum { CONTEXT = 4096, MAX_ANSWERED = 4 };
 
@@ -48,11 +48,11 @@ static void check_task(const ps_task *task, uint32_t n_vocab)
 /* Each task generates nothing, but echoes and scores its prompt if asked. */
 static void answer(const ps_request *request)
 {
-    static const ps_token_score scores[CONTEXT];
+    static const ps_token_logprobs scores[CONTEXT];
     const ps_outcome outcome = {.end = PS_END_LENGTH,
                                 .tokens = request->tasks->prompt,
                                 .text = "",
-                                .prompt_scores = scores};
+                                .prompt_logprobs = scores};
     ps_error err;
     ps_response *response;
     check(succeeds(ps_response_create(&response, request, &err)));

@@ -1,7 +1,7 @@
 /* A template, rendered with the variables of variables.json. */
 #include "tests/fuzz/fuzz.h"
 
-#include "jinja/jinja.h"
+#include "text/jinja/jinja.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

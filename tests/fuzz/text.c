@@ -2,8 +2,8 @@
  * one of vocabularies/, which has SentencePiece and each pre-tokenizer, and then the text. */
 #include "tests/fuzz/fuzz.h"
 
-#include "tokenizer/alphabet.h"
-#include "tokenizer/nfc.h"
+#include "text/tokenizer/alphabet.h"
+#include "text/tokenizer/nfc.h"
 
 static void check_spelling(const ps_tokenizer *tokenizer, const ps_tokens *tokens, const char *text,
                            size_t length)

@@ -5,8 +5,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "hub/choose.h"
-#include "hub/hub.h"
+#include "tools/hub/choose.h"
+#include "tools/hub/hub.h"
 
 static void names_are_read_as_people_paste_them(void **state)
 {

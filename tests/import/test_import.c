@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/infile.h"
+#include "base/json.h"
 #include "base/random.h"
 #include "base/size.h"
-#include "import/import.h"
-#include "import/input.h"
-#include "import/json.h"
-#include "model/gguf.h"
+#include "model/gguf/gguf.h"
+#include "tools/import/import.h"
 
 #define OUT "out.gguf"
 

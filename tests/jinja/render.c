@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "jinja/jinja.h"
+#include "text/jinja/jinja.h"
 
 enum { MAX_THREADS = 8 };
 

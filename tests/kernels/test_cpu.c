@@ -43,8 +43,8 @@ static void the_workspace_follows_the_limits(void **state)
     assert_ok(ps_cpu_open(&device, 4, NULL, &err));
     const ps_op_limits tiny = {1, 64, 256, 4, 2, 16, 64, .delta = {1, 2, 16, 4}};
     const ps_delta_shape delta = {16, 48, 128, 4};
-    const ps_op_limits large = {device->tile_rows, 28672,         128256, 64, 8, 128,
-                                1 << 20,           .delta = delta};
+    const ps_op_limits large = {device->ubatch_rows, 28672, 128256, 64, 8, 128, 1 << 20,
+                                .delta = delta};
     assert_in_range(device->api->workspace_bytes(device, &tiny), 1, 32 * PS_KIB);
     assert_in_range(device->api->workspace_bytes(device, &large), 1, 6 * PS_MIB);
     device->api->close(device);
@@ -66,7 +66,7 @@ static float sum_as_int8(const char *isa, const float x[32])
     _Alignas(4) ps_q8_0 ones = {.d = ps_f16_from_float(1)};
     memset(ones.qs, 1, sizeof ones.qs);
     float y = 0;
-    const ps_product product = {.weights = &ones, .type = PS_Q8_0, .n_out = 1, .y = &y};
+    const ps_matmul product = {.weights = &ones, .type = PS_Q8_0, .n_out = 1, .y = &y};
     const ps_op op = {.kind = PS_OP_MATMUL, .matmul = {x, 1, 32, 1, {product}}};
     assert_ok(api->run(queue, &op, &err));
 

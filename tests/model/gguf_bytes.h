@@ -1,7 +1,7 @@
 /* Builds GGUF files byte by byte, wrong ones too, without the product's writer. */
 #pragma once
 
-#include "model/gguf.h"
+#include "model/gguf/gguf.h"
 
 typedef struct {
     uint8_t bytes[1 << 15];

@@ -10,7 +10,7 @@
 static ps_error err;
 static ps_shape shape = {.dims = {[PS_DIM_HEAD] = 64, [PS_DIM_VOCAB] = 300},
                          .norm_eps = 1e-5F,
-                         .rope = {.n_turns = 32, .base = 1e4F}};
+                         .rope = {.n_rope_pairs = 32, .base = 1e4F}};
 
 /* A key that the pattern matches. */
 static void spell(char *key, const char *pattern)

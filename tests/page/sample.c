@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/size.h"
-#include "page/page.h"
+#include "tools/html/page.h"
 
-static void add_lines(ps_page *page, const char *text)
+static void add_lines(ps_html *page, const char *text)
 {
     const double rows[] = {1, 4, 16, 64, 256, 1024, 4096};
     const double rising[] = {0.12, 0.48, 1.9, 7.7, 31, 110, 140};
@@ -18,7 +18,7 @@ static void add_lines(ps_page *page, const char *text)
     };
     const ps_reference references[] = {
         {text, 22, true}, {"compute overtakes the link", 1100, true}, {text, 5, false}};
-    ps_page_lines(page, &(ps_line_chart){text,
+    ps_html_lines(page, &(ps_line_chart){text,
                                          {.label = text, .scale = PS_AXIS_LOG2},
                                          {.label = text, .scale = PS_AXIS_LOG},
                                          series,
@@ -29,7 +29,7 @@ static void add_lines(ps_page *page, const char *text)
     const char *const links[] = {"3.0 x16", "4.0 x16", text};
     const ps_series by_link[] = {{text, NULL, rising, 3, 2, PS_LINE_SOLID, true},
                                  {"other", NULL, broken, 3, 3, PS_LINE_SOLID, true}};
-    ps_page_lines(page, &(ps_line_chart){.title = "By link",
+    ps_html_lines(page, &(ps_line_chart){.title = "By link",
                                          .x = {"PCIe", PS_AXIS_CATEGORY, links, PS_COUNT(links)},
                                          .y = {.label = "tok/s"},
                                          .series = by_link,
@@ -41,25 +41,25 @@ int main(int argc, char **argv)
     if (argc != 3)
         return 2;
     const char *text = argv[2];
-    ps_page *page;
+    ps_html *page;
     ps_error err;
-    if (ps_page_create(&page, text, &err) != PS_OK)
+    if (ps_html_create(&page, text, &err) != PS_OK)
         return 1;
-    for (ps_page_style style = 0; style < PS_PAGE_STYLES; style++)
-        ps_page_text(page, style, "%s", text);
-    ps_page_table(page, (ps_page_column[]){{text, false}, {"tok/s", true}}, 2);
+    for (ps_html_style style = 0; style < PS_HTML_STYLES; style++)
+        ps_html_text(page, style, "%s", text);
+    ps_html_table(page, (ps_html_column[]){{text, false}, {"tok/s", true}}, 2);
     for (int row = 1; row <= 2; row++) {
-        ps_page_cell(page, "%s", text);
-        ps_page_cell(page, "%d", 7 * row);
+        ps_html_cell(page, "%s", text);
+        ps_html_cell(page, "%d", 7 * row);
     }
     add_lines(page, text);
     const char *const parts[] = {"weights", "KV", text};
     const ps_bar bars[] = {{"VRAM", (double[]){7, 2, 1.5}, 12}, {text, (double[]){40, 0, 1}, 0}};
-    ps_page_bars(page, &(ps_bar_chart){text, "GiB", parts, PS_COUNT(parts), bars, PS_COUNT(bars)});
+    ps_html_bars(page, &(ps_bar_chart){text, "GiB", parts, PS_COUNT(parts), bars, PS_COUNT(bars)});
 
-    const ps_status status = ps_page_save(page, argv[1], &err);
+    const ps_status status = ps_html_save(page, argv[1], &err);
     if (status != PS_OK)
         fprintf(stderr, "%s\n", err.message);
-    ps_page_destroy(page);
+    ps_html_destroy(page);
     return status != PS_OK;
 }

@@ -6,8 +6,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "page/axis.h"
-#include "page/markup.h"
+#include "tools/html/axis.h"
+#include "tools/html/markup.h"
 
 static void assert_ticks(ps_axis_scale scale, double least, double most, const char *expected)
 {

@@ -37,11 +37,11 @@ static void draw_problem(problem *p, ps_random *random)
         .sizes = {.units = p->units,
                   .n_units = 2 * n_layers + 1,
                   .n_layers = n_layers,
-                  .kept[PS_KEEPS_ALL].bytes = (uint64_t)between(random, 1e6, 1e9) / n_layers,
+                  .kv_sizes[PS_CACHE_FULL].bytes = (uint64_t)between(random, 1e6, 1e9) / n_layers,
                   .activation_bytes = {has_gpu ? PS_MIB : 0, PS_MIB},
                   .activation_bytes_per_row = {has_gpu ? 512 : 0, 512},
-                  .tile_bytes = 2 * PS_MIB,
-                  .tile_rows = 128,
+                  .ubatch_bytes = 2 * PS_MIB,
+                  .ubatch_rows = 128,
                   .max_rows = 128 + ps_random_below(random, 5000)},
         .limits = {.device_tier = has_gpu ? PS_VRAM : PS_RAM,
                    .mode = ps_random_below(random, PS_MODES),
@@ -49,13 +49,13 @@ static void draw_problem(problem *p, ps_random *random)
                    .ring_depth = 1 + ps_random_below(random, 3)},
     };
     const ps_experts_size experts = draw_experts(random);
-    uint64_t span = n_layers * p->sizes.kept[PS_KEEPS_ALL].bytes;
+    uint64_t span = n_layers * p->sizes.kv_sizes[PS_CACHE_FULL].bytes;
     for (uint32_t i = 0; i < p->sizes.n_units; i++) {
         const bool routes = i % 2, attends = !routes && i < 2 * n_layers;
         const uint64_t bytes = (routes ? 1 : 20 + ps_random_below(random, 60)) * PS_MIB;
         p->units[i] =
             (ps_unit_size){bytes, bytes,   2 * bytes,
-                           i / 2, attends, .keeps = attends ? PS_KEEPS_ALL : PS_KEEPS_NOTHING};
+                           i / 2, attends, .cache_kind = attends ? PS_CACHE_FULL : PS_CACHE_NONE};
         if (routes) {
             p->units[i].experts = experts;
             p->units[i].experts.span += ps_random_below(random, 2) * PS_MIB;
@@ -75,11 +75,11 @@ static uint64_t room_left(const ps_plan *plan, const problem *p, ps_tier tier)
     return p->limits.budgets[tier].bytes - ps_plan_total(plan, tier);
 }
 
-/* The memory that a depot will lay out is what was counted, and every expert has a way to where it
- * is computed. */
-static void check_depot(const ps_plan *plan, const problem *p, ps_tier tier)
+/* The memory that an expert cache will lay out is what was counted, and every expert has a way to
+ * where it is computed. */
+static void check_expert_cache(const ps_plan *plan, const problem *p, ps_tier tier)
 {
-    const ps_depot_room *room = &plan->expert_rooms[tier];
+    const ps_expert_cache_room *room = &plan->expert_rooms[tier];
     const bool is_way = tier == PS_RAM || plan->mode != PS_MODE_OFFLOAD;
     uint64_t bytes = room->staging_bytes + room->n_transit * room->transit_slot_bytes;
     for (uint32_t i = ROUTER; i < p->sizes.n_units; i += 2) {
@@ -118,7 +118,7 @@ static bool check_filling(const ps_plan *plan, const problem *p, ps_tier tier)
     /* A tier that has them all keeps some in what would have been its transit slots. */
     const uint64_t given_up = plan->expert_rooms[tier].n_transit ? 0 : 2 * p->largest_expert;
     for (uint32_t i = 0; i < p->sizes.n_units; i++)
-        if (plan->places[i].home > tier && !plan->places[i].is_guest)
+        if (plan->places[i].home > tier && !plan->places[i].is_ring_resident)
             assert_true(p->units[i].span + given_up > room + cached_bytes);
     return lacks_some && most;
 }
@@ -135,7 +135,7 @@ static void budgets_are_kept_and_filled_with_experts_last(void **state)
         p.sizes.min_rows = trial % 2 * ps_random_below(&random, p.sizes.max_rows);
         plan_by_advice(&plan, &p.sizes, &p.limits);
         for (ps_tier tier = plan.device_tier; tier < PS_DISK; tier++) {
-            check_depot(&plan, &p, tier);
+            check_expert_cache(&plan, &p, tier);
             n_partial[tier] += check_filling(&plan, &p, tier);
         }
         n_streaming += ps_plan_has_link_ring(&plan);
@@ -146,7 +146,7 @@ static void budgets_are_kept_and_filled_with_experts_last(void **state)
         assert_ok(ps_plan_make_resident(&roomy, &p.sizes, plan.device_tier, &err));
         assert_int_equal(roomy.layers[plan.device_tier], p.sizes.n_layers);
         assert_int_equal(plan.pass_rows, roomy.pass_rows);
-        assert_in_range(plan.pass_rows, p.sizes.min_rows, plan.own_tiles * p.sizes.tile_rows);
+        assert_in_range(plan.pass_rows, p.sizes.min_rows, plan.own_ubatches * p.sizes.ubatch_rows);
         ps_plan_free(&roomy);
         ps_plan_free(&plan);
     }
@@ -175,8 +175,8 @@ static void a_layer_that_is_placed_by_hand_has_all_its_experts_in_vram_or_none(v
             assert_int_equal(place->expert_slots[PS_VRAM], has_all * p.units[i].experts.count);
         }
         room_left(&plan, &p, PS_VRAM);
-        check_depot(&plan, &p, PS_VRAM);
-        check_depot(&plan, &p, PS_RAM);
+        check_expert_cache(&plan, &p, PS_VRAM);
+        check_expert_cache(&plan, &p, PS_RAM);
         check_filling(&plan, &p, PS_RAM);
         ps_plan_free(&plan);
     }
@@ -234,9 +234,9 @@ static layer draw_layer(ps_random *random)
 {
     layer l = {
         .unit.experts = draw_experts(random),
-        .profile = {.processors = {{4e11, .product_rate = 2e13},
+        .profile = {.processors = {{4e11, .matmul_rate = 2e13},
                                    {between(random, 1e10, 2e11),
-                                    .product_rate = between(random, 1e11, 3e12)}},
+                                    .matmul_rate = between(random, 1e11, 3e12)}},
                     .disk_rate = between(random, 5e8, 3e9),
                     .link_rate = between(random, 3e9, 5e10)},
     };
@@ -287,7 +287,7 @@ static void the_link_and_the_cpu_finish_together(void **state)
         const ps_cost cost = cost_of(l, PS_MODE_AUTO, n_rows);
         const ps_cost alone = cost_of(l, PS_MODE_OFFLOAD, n_rows);
         assert_in_range(alone.cpu_bytes - cost.cpu_bytes - cost.traffic.link_bytes, 0, 1);
-        assert_int_equal(cost_of(l, PS_MODE_AUTO, PS_CPU_TILE_ROWS + 1).cpu_bytes, 0);
+        assert_int_equal(cost_of(l, PS_MODE_AUTO, PS_CPU_UBATCH_ROWS + 1).cpu_bytes, 0);
         const double crossing = (double)cost.traffic.link_bytes / l.profile.link_rate;
         const double staying = cost.stage_seconds[PS_STAGE_CPU];
         /* To within the byte that rounding may drop. */

@@ -24,13 +24,13 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
         .sizes = {.units = p->units,
                   .n_units = 2 * n_layers + N_OUTPUTS,
                   .n_layers = n_layers,
-                  .kept[PS_KEEPS_ALL].bytes =
+                  .kv_sizes[PS_CACHE_FULL].bytes =
                       ((uint64_t)ps_random_below(random, 64 << 20) << ps_random_below(random, 6)) /
                       n_layers,
                   .activation_bytes = {has_gpu ? PS_MIB : 0, PS_MIB},
                   .activation_bytes_per_row = {has_gpu ? 512 : 0, 512},
-                  .tile_bytes = 2 * PS_MIB,
-                  .tile_rows = 128,
+                  .ubatch_bytes = 2 * PS_MIB,
+                  .ubatch_rows = 128,
                   .max_rows = 128 + ps_random_below(random, 20000)},
         .limits = {.device_tier = has_gpu ? PS_VRAM : PS_RAM,
                    .mode = PS_MODE_STREAM,
@@ -44,10 +44,10 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
         const uint64_t span = ps_round_up(bytes, PS_PAGE_BYTES);
         p->units[i] = (ps_unit_size){.bytes = bytes,
                                      .span = span,
-                                     .n_products = 2 * bytes,
+                                     .n_macs = 2 * bytes,
                                      .layer = PS_MIN(i / 2, n_layers),
                                      .lane = lane,
-                                     .keeps = lane ? PS_KEEPS_ALL : PS_KEEPS_NOTHING};
+                                     .cache_kind = lane ? PS_CACHE_FULL : PS_CACHE_NONE};
         p->span += span;
         p->largest = PS_MAX(p->largest, span);
     }
@@ -60,37 +60,38 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
 static void check_kv(const ps_plan *plan, const problem *p)
 {
     uint32_t n_far = 0;
-    uint64_t bytes[2] = {plan->n_kv_berths * plan->kv_berth_bytes, 0}; /* near, and far */
+    uint64_t bytes[2] = {plan->n_kv_staging_slots * plan->kv_staging_slot_bytes,
+                         0}; /* near, and far */
     for (uint32_t i = 0; i < p->sizes.n_units; i++) {
         const bool is_far = plan->places[i].has_far_kv;
-        const uint64_t kept = ps_unit_kept(&p->sizes, i)->bytes;
-        assert_true(!is_far || (kept && kept <= plan->kv_berth_bytes));
+        const uint64_t kv_sizes = ps_unit_kv_size(&p->sizes, i)->bytes;
+        assert_true(!is_far || (kv_sizes && kv_sizes <= plan->kv_staging_slot_bytes));
         n_far += is_far;
-        bytes[is_far] += kept;
+        bytes[is_far] += kv_sizes;
     }
     assert_int_equal(n_far, plan->n_far_kv);
-    assert_int_equal(n_far > 0, plan->n_kv_berths > 0);
-    assert_true(!n_far || (plan->device_tier == PS_VRAM && n_far > plan->n_kv_berths));
+    assert_int_equal(n_far > 0, plan->n_kv_staging_slots > 0);
+    assert_true(!n_far || (plan->device_tier == PS_VRAM && n_far > plan->n_kv_staging_slots));
     assert_true(plan->bytes[PS_USE_KV][PS_RAM] >= bytes[true]);
     assert_true(plan->bytes[PS_USE_KV][plan->device_tier] >= bytes[false]);
 }
 
-static void check_tiles(const ps_plan *plan, const problem *p)
+static void check_ubatches(const ps_plan *plan, const problem *p)
 {
     const ps_sizes *sizes = &p->sizes;
-    const uint64_t n_tiles = ps_div_up(plan->pass_rows, sizes->tile_rows);
-    uint64_t lent_bytes = 0;
+    const uint64_t n_ubatches = ps_div_up(plan->pass_rows, sizes->ubatch_rows);
+    uint64_t evicted_bytes = 0;
     for (uint32_t i = 0; i < sizes->n_units; i++)
-        lent_bytes += plan->places[i].is_lender ? p->units[i].span : 0;
-    assert_in_range(plan->pass_rows, PS_MAX(sizes->tile_rows, sizes->min_rows), sizes->max_rows);
-    assert_in_range(plan->own_tiles, 1, plan->borrowed_tiles);
-    assert_true(plan->borrowed_tiles <= n_tiles);
-    const uint64_t borrowed_bytes = (plan->borrowed_tiles - plan->own_tiles) * sizes->tile_bytes;
-    assert_in_range(lent_bytes, borrowed_bytes, borrowed_bytes + p->largest);
+        evicted_bytes += plan->places[i].is_evictable ? p->units[i].span : 0;
+    assert_in_range(plan->pass_rows, PS_MAX(sizes->ubatch_rows, sizes->min_rows), sizes->max_rows);
+    assert_in_range(plan->own_ubatches, 1, plan->max_ubatches);
+    assert_true(plan->max_ubatches <= n_ubatches);
+    const uint64_t borrowed_bytes = (plan->max_ubatches - plan->own_ubatches) * sizes->ubatch_bytes;
+    assert_in_range(evicted_bytes, borrowed_bytes, borrowed_bytes + p->largest);
     for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
         assert_true(plan->bytes[PS_USE_ACTIVATIONS][tier] >=
                     plan->pass_rows * sizes->activation_bytes_per_row[tier] +
-                        (tier == PS_VRAM ? plan->own_tiles : n_tiles) * sizes->tile_bytes);
+                        (tier == PS_VRAM ? plan->own_ubatches : n_ubatches) * sizes->ubatch_bytes);
 }
 
 static void budgets_are_kept_and_filled(void **state)
@@ -98,7 +99,7 @@ static void budgets_are_kept_and_filled(void **state)
     (void)state;
     ps_random random = {1};
     uint32_t n_far = 0;
-    uint32_t n_lending = 0;
+    uint32_t n_evicting = 0;
     for (int trial = 0; trial < 3000; trial++) {
         problem p;
         ps_plan plan;
@@ -111,13 +112,13 @@ static void budgets_are_kept_and_filled(void **state)
             const ps_ring_shape *ring = &plan.rings[near == PS_VRAM ? PS_RING_LINK : PS_RING_CPU];
             const ps_tier home = plan.places[i].home;
             spans[home] += p.units[i].span;
-            spans[PS_VRAM] += plan.places[i].is_lender ? p.units[i].span : 0;
+            spans[PS_VRAM] += plan.places[i].is_evictable ? p.units[i].span : 0;
             assert_true(home >= near);
             assert_true(home == near ||
                         ring->lanes[PS_MIN(p.units[i].lane, ring->n_lanes - 1)].slot_bytes >=
                             p.units[i].span);
             /* It would not have fitted nearer. */
-            for (ps_tier tier = near + plan.places[i].is_lender; tier < home; tier++)
+            for (ps_tier tier = near + plan.places[i].is_evictable; tier < home; tier++)
                 assert_true(ps_plan_total(&plan, tier) + p.units[i].span >
                             p.limits.budgets[tier].bytes);
         }
@@ -126,12 +127,12 @@ static void budgets_are_kept_and_filled(void **state)
             assert_int_equal(plan.bytes[PS_USE_WEIGHTS][tier], spans[tier]);
         }
         check_kv(&plan, &p);
-        check_tiles(&plan, &p);
+        check_ubatches(&plan, &p);
         n_far += plan.n_far_kv > 0;
-        n_lending += plan.borrowed_tiles > plan.own_tiles;
+        n_evicting += plan.max_ubatches > plan.own_ubatches;
         ps_plan_free(&plan);
     }
-    assert_true(n_far > 100 && n_lending > 100);
+    assert_true(n_far > 100 && n_evicting > 100);
 }
 
 static void resident_layers_are_as_many_as_asked_and_evenly_spread(void **state)
@@ -169,13 +170,13 @@ static void check_split(const ps_cost_model *model, ps_pass_load load)
     const ps_split split = ps_cost_best_split(model, load);
     const ps_ring_shape *ring = &plan->rings[split.uses_link ? PS_RING_LINK : PS_RING_CPU];
     uint64_t outside = 0;
-    uint64_t guests = 0;
+    uint64_t ring_residents = 0;
     for (uint32_t i = 0; i < model->sizes->n_units; i++) {
         const ps_unit_size *unit = &model->sizes->units[i];
-        const ps_route route = ps_route_of(&plan->places[i], split);
-        outside += route == PS_IN_VRAM ? 0 : unit->bytes;
-        guests += plan->places[i].is_guest ? unit->span : 0;
-        assert_true(!ps_route_travels(&plan->places[i], route) ||
+        const ps_placement placement = ps_placement_of(&plan->places[i], split);
+        outside += placement == PS_IN_VRAM ? 0 : unit->bytes;
+        ring_residents += plan->places[i].is_ring_resident ? unit->span : 0;
+        assert_true(!ps_placement_streams(&plan->places[i], placement) ||
                     (ring->n_lanes &&
                      ring->lanes[PS_MIN(unit->lane, ring->n_lanes - 1)].slot_bytes >= unit->span));
     }
@@ -183,7 +184,7 @@ static void check_split(const ps_cost_model *model, ps_pass_load load)
     assert_int_equal(cost.cpu_bytes + cost.traffic.link_bytes, outside);
     assert_true(plan->mode != PS_MODE_STREAM || !cost.cpu_bytes);
     assert_true(plan->mode != PS_MODE_OFFLOAD || !cost.traffic.link_bytes);
-    assert_true(guests <= plan->bytes[PS_USE_RINGS][PS_VRAM]);
+    assert_true(ring_residents <= plan->bytes[PS_USE_RINGS][PS_VRAM]);
 }
 
 static void auto_keeps_up_with_the_better_fixed_mode(void **state)
@@ -195,11 +196,11 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
         draw_problem(&p, &random, false);
         p.limits.device_tier = PS_VRAM;
         p.limits.ring_depth = 2;
-        p.sizes.max_rows = p.sizes.tile_rows;
+        p.sizes.max_rows = p.sizes.ubatch_rows;
         const double cpu_rate = between(&random, 1e10, 2e11);
         const ps_profile profile = {
-            .processors = {{.memory_rate = 4e11, .product_rate = 2e13},
-                           {.memory_rate = cpu_rate, .product_rate = between(&random, 1e11, 3e12)}},
+            .processors = {{.memory_rate = 4e11, .matmul_rate = 2e13},
+                           {.memory_rate = cpu_rate, .matmul_rate = between(&random, 1e11, 3e12)}},
             .disk_rate = between(&random, 5e8, 1e10),
             .link_rate = between(&random, 3e9, 5e10),
             .shared_rate = cpu_rate + 5e9,
@@ -227,8 +228,8 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
         require(seconds[PS_MODE_AUTO] <= seconds[PS_MODE_OFFLOAD] ||
                     n_far_kv[PS_MODE_AUTO] > n_far_kv[PS_MODE_OFFLOAD],
                 "trial %d", trial);
-        /* Guests and residents may pack VRAM worse by a unit, and where RAM is short the CPU's
-         * ring can leave more on disk. */
+        /* Ring residents and residents may pack VRAM worse by a unit, and where RAM is short the
+         * CPU's ring can leave more on disk. */
         const double packing = (double)p.largest / profile.link_rate;
         require(seconds[PS_MODE_AUTO] <= 1.05 * seconds[PS_MODE_STREAM] + packing ||
                     on_disk[PS_MODE_AUTO] > on_disk[PS_MODE_STREAM],
@@ -269,15 +270,15 @@ static void far_kv_goes_the_cheaper_way(void **state)
     do
         draw_problem(&p, &random, true);
     while (p.sizes.n_layers < 30);
-    p.sizes.kept[PS_KEEPS_ALL] = (ps_kept_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0};
+    p.sizes.kv_sizes[PS_CACHE_FULL] = (ps_kv_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0};
     p.limits = (ps_limits){PS_VRAM,
                            PS_MODE_AUTO,
                            {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},
                            PS_FILL_BUDGET,
                            .ring_depth = 2};
     ps_profile profile = ps_profile_or_typical((ps_profile){0});
-    const ps_pass_load token = {1, 1, 1, 60000, .kept_slots = 60000};
-    const ps_pass_load prompt = {128, 1, 1, 60000, .kept_slots = 60000};
+    const ps_pass_load token = {1, 1, 1, 60000, .cached_slots = 60000};
+    const ps_pass_load prompt = {128, 1, 1, 60000, .cached_slots = 60000};
     ps_plan plan;
     const ps_cost_model model = {&p.sizes, &plan, &profile};
     plan_by_advice(&plan, &p.sizes, &p.limits);

@@ -4,19 +4,19 @@ fake_kernel_dep = declare_dependency(dependencies: prefetch_dep,
     '-Wl,--wrap=hwloc_set_thread_cpubind,--wrap=hwloc_set_area_membind'])
 unit_tests += [
   ['moving', files('test_moving.c'), prefetch_dep],
-  ['roster', files('test_roster.c'), prefetch_dep],
+  ['lfu', files('test_lfu.c'), prefetch_dep],
   ['staging', files('test_staging.c'), prefetch_dep],
   ['topology', files('test_topology.c'), fake_kernel_dep],
 ]
 
 if nvcc.found()
-  depot = executable('test-depot', 'test_depot.c',
+  expert_cache = executable('test-expert-cache', 'test_expert_cache.c',
     c_args: '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
     dependencies: [support_dep, prefetch_dep, cc.find_library('dl')], link_depends: emulated_module)
   foreach order : emulator_orders
-    test('depot-' + order, depot, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP',
+    test('expert-cache-' + order, expert_cache, env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP',
       'PENSTOCK_EMU_ORDER': order}, timeout: 300)
   endforeach
 else
-  unit_tests += [['depot', files('test_depot.c'), prefetch_dep]]
+  unit_tests += [['expert-cache', files('test_expert_cache.c'), prefetch_dep]]
 endif

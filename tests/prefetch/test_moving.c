@@ -7,8 +7,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "prefetch/filler.h"
 #include "prefetch/reader.h"
+#include "prefetch/stream/disk_stage.h"
 
 enum { FILE_BYTES = 3 * PS_READ_BYTES + 1234 };
 
@@ -105,10 +105,10 @@ static void reads_bring_exactly_the_images_bytes(void **state)
     assert_ok(ps_file_open(&file, path, &err));
     unlink(path);
 
-    ps_filler *filler;
+    ps_disk_stage *disk_stage;
     const ps_hop_config config = {{{{SLOT_BYTES, 2}}, 1}, memory, N_IMAGES};
-    assert_ok(ps_filler_create(&filler, &config, &file, NULL, NULL, &err));
-    ps_hop *hop = ps_filler_hop(filler);
+    assert_ok(ps_disk_stage_create(&disk_stage, &config, &file, NULL, NULL, &err));
+    ps_hop *hop = ps_disk_stage_hop(disk_stage);
     static ps_image images[N_IMAGES];
     for (size_t i = 0; i < N_IMAGES; i++) {
         draw_image(&images[i], (ps_extent[8]){0}, &random);
@@ -128,7 +128,7 @@ static void reads_bring_exactly_the_images_bytes(void **state)
     assert_int_equal(ftruncate(fd, FILE_BYTES - 1), 0);
     assert_ok(ps_hop_push(hop, &(ps_request){.image = &tail, .to_host = true}, &err));
     assert_fails(ps_ring_acquire(hop->ring, true, &slot, &err), PS_IO, "truncated");
-    ps_filler_destroy(filler);
+    ps_disk_stage_destroy(disk_stage);
     ps_file_close(&file);
     close(fd);
 }

@@ -5,7 +5,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "probe/cache.h"
+#include "tools/probe/cache.h"
 
 static const ps_machine_key desk = {"CPU (AVX2, 8 threads)", "Ryzen", "RTX 4070", "0000:01:00.0"};
 static const ps_disk_key nvme = {"/", "a1"}, usb = {"/mnt", "b2"};
@@ -173,7 +173,7 @@ static void no_edit_gives_a_rate_that_is_not_finite(void **state)
         n_refused += *notice != '\0';
         const ps_profile p = ps_figures_blend(&figures, NULL);
         const double rates[] = {p.disk_rate, p.link_rate, p.processors[PS_RAM].memory_rate,
-                                p.processors[PS_VRAM].product_rate};
+                                p.processors[PS_VRAM].matmul_rate};
         for (size_t i = 0; i < PS_COUNT(rates); i++)
             require(isfinite(rates[i]) && rates[i] >= 0, "%s", text);
     }

@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "base/size.h"
 #include "kernels/cpu/cpu.h"
-#include "probe/kernels.h"
+#include "tools/probe/kernels.h"
 
 enum { POOL_BYTES = 24 << 20 };
 
@@ -29,7 +29,7 @@ static ps_kernel_rates draw_rates(ps_random *random)
     ps_kernel_rates rates = {.attention_rate = 1e10 * (1 + ps_random_unit(random)),
                              .unit_seconds = 1e-4 * (1 + ps_random_unit(random))};
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++)
-        if (ps_rig_can_time(type))
+        if (ps_microbench_can_time(type))
             rates.types[type] = (ps_type_rates){2e10 * (1 + 4 * ps_random_unit(random)),
                                                 2e10 * (1 + ps_random_unit(random))};
     return rates;
@@ -48,20 +48,20 @@ static double op_seconds(const ps_op *op)
         ps_pass_load load = {kv->n_rows, .n_sequences = 1};
         for (uint32_t row = 0; row < kv->n_rows; row++)
             load.mean_slots += (double)kv->rows[row].n_trunk / kv->n_rows;
-        const ps_kept_size kept = {.slot_bytes = 4UL * kv->n_kv_heads * kv->head_size,
-                                   .slot_products = 2UL * kv->n_heads * kv->head_size};
+        const ps_kv_size kept = {.slot_bytes = 4UL * kv->n_kv_heads * kv->head_size,
+                                 .slot_macs = 2UL * kv->n_heads * kv->head_size};
         const ps_processor processor = {model.rates.types[PS_BANDWIDTH_TYPE].memory_rate,
                                         .attention_rate = model.rates.attention_rate};
         return ps_cost_attention_seconds(&processor, &kept, load);
     }
     double seconds = op->kind == PS_OP_NORM ? model.rates.unit_seconds : 0;
-    for (uint32_t i = 0; op->kind == PS_OP_MATMUL && i < op->matmul.n_products; i++) {
-        const ps_product *product = &op->matmul.products[i];
+    for (uint32_t i = 0; op->kind == PS_OP_MATMUL && i < op->matmul.n_matmuls; i++) {
+        const ps_matmul *product = &op->matmul.matmuls[i];
         const ps_type_rates rates = model.rates.types[product->type];
         const uint64_t n = (uint64_t)product->n_out * op->matmul.n_in;
-        const ps_unit_size unit = {ps_quant_bytes(product->type, n), .n_products = n};
+        const ps_unit_size unit = {ps_quant_bytes(product->type, n), .n_macs = n};
         seconds += ps_cost_unit_seconds(
-            &(ps_processor){rates.memory_rate, .product_rate = rates.product_rate}, &unit,
+            &(ps_processor){rates.memory_rate, .matmul_rate = rates.matmul_rate}, &unit,
             op->matmul.n_rows, op->matmul.n_rows);
     }
     return seconds;
@@ -82,34 +82,34 @@ static ps_status model_seconds(ps_event *from, ps_event *to, double *seconds, ps
     return PS_OK;
 }
 
-static ps_rig open_rig(void)
+static ps_microbench open_microbench(void)
 {
     ps_device *cpu;
     void *pool;
-    ps_rig rig;
+    ps_microbench bench;
     ps_error err;
     assert_ok(ps_cpu_open(&cpu, 1, NULL, &err));
     assert_ok(cpu->api->memory_alloc(cpu, &pool, POOL_BYTES, &err));
-    assert_ok(ps_rig_open(&rig, cpu, &scale, pool, POOL_BYTES, NULL, &err));
-    return rig;
+    assert_ok(ps_microbench_open(&bench, cpu, &scale, pool, POOL_BYTES, NULL, &err));
+    return bench;
 }
 
-static void close_rig(ps_rig *rig)
+static void close_microbench(ps_microbench *bench)
 {
-    ps_rig_close(rig);
-    rig->device->api->memory_free(rig->device, rig->pool);
-    rig->device->api->close(rig->device);
+    ps_microbench_close(bench);
+    bench->device->api->memory_free(bench->device, bench->pool);
+    bench->device->api->close(bench->device);
 }
 
 static void known_rates_are_recovered_despite_a_slow_round(void **state)
 {
     (void)state;
-    ps_rig rig = open_rig();
+    ps_microbench bench = open_microbench();
     static ps_device_api api;
-    api = *rig.device->api;
+    api = *bench.device->api;
     api.run = model_run;
     api.event_seconds = model_seconds;
-    rig.device->api = &api;
+    bench.device->api = &api;
 
     ps_random random = {1};
     for (uint32_t trial = 0; trial < 20; trial++) {
@@ -117,24 +117,24 @@ static void known_rates_are_recovered_despite_a_slow_round(void **state)
         ps_error err;
         model.rates = draw_rates(&random);
         model.slowdown = 1;
-        assert_ok(ps_kernels_warm_up(&timings, &rig, NULL, &err));
+        assert_ok(ps_kernels_warm_up(&timings, &bench, NULL, &err));
         for (uint32_t round = 0; round < scale.n_rounds; round++) {
             model.slowdown = round == trial % scale.n_rounds ? 5 : 1;
-            assert_ok(ps_kernels_time(&timings, &rig, round, &err));
+            assert_ok(ps_kernels_time(&timings, &bench, round, &err));
         }
         ps_kernel_rates found = {0};
-        ps_kernels_fit(&found, &timings, &rig);
+        ps_kernels_fit(&found, &timings, &bench);
         /* The emptiest FFN has 50 KB of weights, whose 2.5 µs at most count as the unit's. */
         expect_near(found.unit_seconds, model.rates.unit_seconds, 0.03);
         expect_near(found.attention_rate, model.rates.attention_rate, 0.01);
         for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-            if (!ps_rig_can_time(type))
+            if (!ps_microbench_can_time(type))
                 continue;
             expect_near(found.types[type].memory_rate, model.rates.types[type].memory_rate, 0.015);
-            expect_near(found.types[type].product_rate, model.rates.types[type].product_rate, 0.01);
+            expect_near(found.types[type].matmul_rate, model.rates.types[type].matmul_rate, 0.01);
         }
     }
-    close_rig(&rig);
+    close_microbench(&bench);
 }
 
 static void expect_ordinary(const float *values, size_t count, const char *what)
@@ -151,23 +151,23 @@ static void expect_ordinary(const float *values, size_t count, const char *what)
 static void the_arithmetic_is_on_ordinary_numbers(void **state)
 {
     (void)state;
-    ps_rig rig = open_rig();
+    ps_microbench bench = open_microbench();
     double seconds;
     ps_error err;
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-        if (!ps_rig_can_time(type))
+        if (!ps_microbench_can_time(type))
             continue;
         const char *name = ps_quant_find(type)->name;
         static float weights[4096];
-        ps_quant_decode(type, weights, rig.pool + (size_t)4 * type, PS_COUNT(weights));
+        ps_quant_decode(type, weights, bench.pool + (size_t)4 * type, PS_COUNT(weights));
         expect_ordinary(weights, PS_COUNT(weights), name);
-        assert_ok(ps_rig_time_ffns(&rig, (ps_ffn_sample){type, 1, 1, 2}, &seconds, &err));
-        expect_ordinary(rig.gate, scale.layer.hidden / PS_FFN_PARTS, name);
-        expect_ordinary(rig.out, scale.layer.width / PS_FFN_PARTS, name);
+        assert_ok(ps_microbench_time_ffns(&bench, (ps_ffn_sample){type, 1, 1, 2}, &seconds, &err));
+        expect_ordinary(bench.gate, scale.layer.n_ff / PS_FFN_PARTS, name);
+        expect_ordinary(bench.out, scale.layer.width / PS_FFN_PARTS, name);
     }
-    assert_ok(ps_rig_time_attention(&rig, &seconds, &err));
-    expect_ordinary(rig.out, (size_t)rig.n_rows * scale.layer.width, "attention");
-    close_rig(&rig);
+    assert_ok(ps_microbench_time_attention(&bench, &seconds, &err));
+    expect_ordinary(bench.out, (size_t)bench.n_rows * scale.layer.width, "attention");
+    close_microbench(&bench);
 }
 
 static void a_blend_takes_as_long_as_its_parts(void **state)
@@ -179,18 +179,18 @@ static void a_blend_takes_as_long_as_its_parts(void **state)
         ps_type_mix mix = {0};
         double bytes = 0, weights = 0, reading = 0, multiplying = 0;
         for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-            if (!ps_rig_can_time(type) || (bytes > 0 && ps_random_below(&random, 2)))
+            if (!ps_microbench_can_time(type) || (bytes > 0 && ps_random_below(&random, 2)))
                 continue;
             const size_t n = (size_t)256 * (1 + ps_random_below(&random, 1 << 28));
             mix.bytes[type] = ps_quant_bytes(type, n);
             bytes += (double)mix.bytes[type];
             weights += (double)n;
             reading += (double)mix.bytes[type] / figures.processors[PS_RAM].types[type].memory_rate;
-            multiplying += (double)n / figures.processors[PS_RAM].types[type].product_rate;
+            multiplying += (double)n / figures.processors[PS_RAM].types[type].matmul_rate;
         }
         const ps_profile profile = ps_figures_blend(&figures, &mix);
         expect_near(bytes / profile.processors[PS_RAM].memory_rate, reading, 1e-12);
-        expect_near(weights / profile.processors[PS_RAM].product_rate, multiplying, 1e-12);
+        expect_near(weights / profile.processors[PS_RAM].matmul_rate, multiplying, 1e-12);
         assert_memory_equal(&profile.processors[PS_VRAM], &(ps_processor){0}, sizeof(ps_processor));
     }
 }
@@ -210,7 +210,7 @@ static void a_type_that_is_not_timed_takes_its_neighbour(void **state)
         mix.bytes[pairs[i][0]] = PS_GIB;
         const ps_processor found = ps_figures_blend(&figures, &mix).processors[PS_RAM];
         expect_near(found.memory_rate, types[pairs[i][1]].memory_rate, 1e-12);
-        expect_near(found.product_rate, types[pairs[i][1]].product_rate, 1e-12);
+        expect_near(found.matmul_rate, types[pairs[i][1]].matmul_rate, 1e-12);
     }
     expect_near(ps_figures_blend(&figures, &(ps_type_mix){0}).processors[PS_RAM].memory_rate,
                 types[PS_Q4_K].memory_rate, 1e-12);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/size.h"
-#include "probe/warnings.h"
+#include "tools/probe/warnings.h"
 
 #define PORT "sys/devices/0000:00:01.1"
 #define CARD PORT "/0000:0a:00.0"

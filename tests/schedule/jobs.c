@@ -23,7 +23,7 @@ void job_draw(job *j, ps_random *random, uint32_t n_tasks, uint32_t most_generat
             .sampling = {(float)ps_random_below(random, 2), .top_p = 1, .repeat_penalty = 1,
                          .seed = i},
             .n_scored = scored[ps_random_below(random, PS_COUNT(scored))],
-            .scores_output = true,
+            .wants_logprobs = true,
             .n_top = ps_random_below(random, 4),
         };
     }
@@ -40,11 +40,11 @@ void job_sum_up(job *j)
                                                           task[-1].prompt, task[-1].n_prompt));
 }
 
-ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, uint32_t tile_rows)
+ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, uint32_t ubatch_rows)
 {
-    ps_workload workload = ps_demand_workload(&j->demand, n_sequences, tile_rows);
-    workload.rows = PS_MAX(n_rows, workload.passing_rows);
-    workload.tile_rows = tile_rows;
+    ps_workload workload = ps_demand_workload(&j->demand, n_sequences, ubatch_rows);
+    workload.rows = PS_MAX(n_rows, workload.transient_rows);
+    workload.ubatch_rows = ubatch_rows;
     workload.kv_types = (ps_kv_types){PS_F16, PS_F16};
     return workload;
 }
@@ -85,7 +85,7 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     return PS_OK;
 }
 
-static void check_score(job *j, const ps_task *task, const ps_token_score *score,
+static void check_score(job *j, const ps_task *task, const ps_token_logprobs *score,
                         const float *logits, int32_t token)
 {
     const double wanted = rig_logprob(logits, token);
@@ -131,8 +131,8 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
             &(ps_random){(uint64_t)(task - j->tasks) << 32 | at << 16 | (uint32_t)tokens[at]});
         const bool is_output = at >= task->n_prompt;
         check_score(j, task,
-                    is_output ? &outcome->scores[at - task->n_prompt]
-                              : &outcome->prompt_scores[at - first],
+                    is_output ? &outcome->logprobs[at - task->n_prompt]
+                              : &outcome->prompt_logprobs[at - first],
                     row, tokens[at]);
         for (size_t v = 0; is_output && task->sampling.temperature == 0 && v < RIG_VOCAB; v++)
             assert_true(row[v] < row[tokens[at]] + 2 * j->tolerance);
@@ -141,7 +141,7 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
 }
 
 ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,
-                  void (*see_pass)(const rig *subject, const ps_tally *pass))
+                  void (*see_pass)(const rig *subject, const ps_stats *pass))
 {
     j->judge = judge;
     j->tolerance = tolerance;
@@ -158,9 +158,9 @@ ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,
     for (bool is_idle = false; !is_idle;) {
         ps_phases one = {0};
         assert_ok(ps_scheduler_step(scheduler, &one, &is_idle, &err));
-        ps_tally_add(&sum.prefill, &one.prefill);
-        ps_tally_add(&sum.decode, &one.decode);
-        ps_tally_add(&one.prefill, &one.decode);
+        ps_stats_add(&sum.prefill, &one.prefill);
+        ps_stats_add(&sum.decode, &one.decode);
+        ps_stats_add(&one.prefill, &one.decode);
         if (see_pass && !is_idle)
             see_pass(subject, &one.prefill);
     }

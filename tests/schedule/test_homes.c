@@ -1,4 +1,4 @@
-/* Jobs on the emulated GPU, in budgets that send weights, KV and tiles every way. */
+/* Jobs on the emulated GPU, in budgets that send weights, KV and micro-batches every way. */
 #include "tests/support/emulated.h"
 
 #include "tests/schedule/jobs.h"
@@ -9,7 +9,7 @@ static const double tolerance = 2e-2;
 /* The CPU and the link are level at about five rows. */
 static const ps_profile profile = {
     .processors = {{.memory_rate = 1e12},
-                   {.memory_rate = 2e7, .product_rate = 2.5e5, .attention_rate = 1e7}},
+                   {.memory_rate = 2e7, .matmul_rate = 2.5e5, .attention_rate = 1e7}},
     .disk_rate = 1e9,
     .link_rate = 1e6,
     .shared_rate = 2e7,
@@ -25,18 +25,18 @@ static struct {
     bool has_borrowed;
 } seen;
 
-static void see_pass(const rig *subject, const ps_tally *pass)
+static void see_pass(const rig *subject, const ps_stats *pass)
 {
     const ps_plan *plan = &subject->plan;
     const ps_model *model = subject->model;
-    const bool borrows =
-        plan->borrowed_tiles > plan->own_tiles &&
-        pass->n_rows > (uint64_t)plan->own_tiles * subject->sizing->sizes.tile_rows;
+    const bool evicts =
+        plan->max_ubatches > plan->own_ubatches &&
+        pass->n_rows > (uint64_t)plan->own_ubatches * subject->sizing->sizes.ubatch_rows;
     seen.n_riding += pass->kv_bytes > 0;
     seen.n_attended_on_cpu += plan->n_far_kv && !pass->kv_bytes && plan->mode != PS_MODE_STREAM;
     seen.n_ferrying += pass->activation_bytes > 0;
-    seen.n_borrowing += borrows;
-    seen.n_giving_back += seen.has_borrowed && !borrows;
+    seen.n_borrowing += evicts;
+    seen.n_giving_back += seen.has_borrowed && !evicts;
     if (plan->mode == PS_MODE_STREAM && !model->experts) {
         /* Each weight crosses once at most, and the layers' that are not in VRAM exactly once. */
         uint64_t least = 0;
@@ -44,12 +44,12 @@ static void see_pass(const rig *subject, const ps_tally *pass)
         for (uint32_t i = 0; i < model->n_units; i++) {
             const ps_place *place = &plan->places[i];
             const uint64_t bytes = place->home == PS_VRAM ? 0 : model->units[i].image.bytes;
-            least += i < model->n_layer_units && (borrows || !place->is_lender) ? bytes : 0;
+            least += i < model->n_layer_units && (evicts || !place->is_evictable) ? bytes : 0;
             most += bytes;
         }
         assert_in_range(pass->traffic.link_bytes, least, most);
     }
-    seen.has_borrowed = borrows;
+    seen.has_borrowed = evicts;
 }
 
 static void run(ps_device *gpu, const char *arch, ps_workload workload, rig *judge, ps_mode mode,
@@ -88,7 +88,7 @@ static void every_home_gives_the_cpus_answers(void **state)
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
         job_draw(&j, &random, 4, 8);
         ps_workload workload = job_workload(&j, 3, RIG_CONTEXT, 16);
-        workload.passing_rows = workload.rows;
+        workload.transient_rows = workload.rows;
         run(gpu, arch, workload, &judge, PS_MODE_STREAM, &random);
         const uint64_t digest = j.digest;
         run(gpu, arch, workload, &judge, PS_MODE_STREAM, &random);
@@ -117,7 +117,7 @@ static void a_trees_path_is_kept_in_every_home(void **state)
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
         job_draw(&j, &random, 2, 2);
         for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++)
-            *task = (ps_task){task->prompt, 26, 12, task->sampling, .scores_output = true};
+            *task = (ps_task){task->prompt, 26, 12, task->sampling, .wants_logprobs = true};
         job_sum_up(&j);
         const bool is_large = trial < 4;
         ps_workload workload =

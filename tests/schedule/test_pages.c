@@ -4,7 +4,7 @@
 #include "base/random.h"
 #include "schedule/pages.h"
 
-enum { N_KEPT = 12, N_PASSING = 16, N_CHAINS = 4, MAX_LENGTH = 4 };
+enum { N_KEPT = 12, N_TRANSIENT = 16, N_CHAINS = 4, MAX_LENGTH = 4 };
 
 /* A page's tokens are all one digit, so a number spells a prefix. */
 typedef struct {
@@ -16,15 +16,15 @@ typedef struct {
 typedef struct {
     ps_pages *pages;
     chain chains[N_CHAINS];
-    uint64_t memory[N_KEPT + N_PASSING];
+    uint64_t memory[N_KEPT + N_TRANSIENT];
     uint32_t n_found, n_revived, n_kept_late;
 } world;
 
 static uint64_t *memory_of(world *w, uint32_t page)
 {
     const uint32_t entry = ps_pages_entry(w->pages, page);
-    assert_true((entry & ~PS_PASSING_PAGE) < (entry & PS_PASSING_PAGE ? N_PASSING : N_KEPT));
-    return &w->memory[entry & PS_PASSING_PAGE ? N_KEPT + (entry & ~PS_PASSING_PAGE) : entry];
+    assert_true((entry & ~PS_TRANSIENT_PAGE) < (entry & PS_TRANSIENT_PAGE ? N_TRANSIENT : N_KEPT));
+    return &w->memory[entry & PS_TRANSIENT_PAGE ? N_KEPT + (entry & ~PS_TRANSIENT_PAGE) : entry];
 }
 
 static ps_page_content fill(int32_t tokens[PS_PAGE_SLOTS + 1], uint32_t parent, int32_t digit)
@@ -52,7 +52,7 @@ static void extend(world *w, chain *c, ps_random *random)
         ps_pages_hold(w->pages, page);
         w->n_found++;
         w->n_revived += ps_pages_room(w->pages) < room;
-        if (room && ps_pages_entry(w->pages, page) & PS_PASSING_PAGE) {
+        if (room && ps_pages_entry(w->pages, page) & PS_TRANSIENT_PAGE) {
             const uint64_t held = *memory_of(w, page);
             ps_pages_keep(w->pages, page);
             *memory_of(w, page) = held;
@@ -69,7 +69,7 @@ static void a_held_page_holds_its_prefix_and_none_is_lost(void **state)
     world w = {0};
     ps_random random = {1};
     ps_error err;
-    assert_ok(ps_pages_create(&w.pages, N_KEPT, N_PASSING, false, &err));
+    assert_ok(ps_pages_create(&w.pages, N_KEPT, N_TRANSIENT, false, &err));
     for (int step = 0; step < 50000; step++) {
         chain *c = &w.chains[ps_random_below(&random, N_CHAINS)];
         if (c->length < MAX_LENGTH && ps_random_below(&random, 5))
@@ -116,7 +116,7 @@ static void the_longest_idle_page_goes_first(void **state)
     ps_pages_destroy(pages);
 }
 
-static void scores_serve_only_the_same_targets_and_as_many_likely_tokens(void **state)
+static void logprobs_serve_only_the_same_targets_and_as_many_likely_tokens(void **state)
 {
     (void)state;
     ps_pages *pages;
@@ -124,7 +124,7 @@ static void scores_serve_only_the_same_targets_and_as_many_likely_tokens(void **
     int32_t tokens[PS_PAGE_SLOTS + 1];
     assert_ok(ps_pages_create(&pages, 1, 0, true, &err));
     ps_page_content content = fill(tokens, PS_NO_PAGE, 1);
-    content.has_scores = true;
+    content.has_logprobs = true;
     content.n_top = 2;
     const uint32_t page = ps_pages_take(pages, false);
     ps_pages_list(pages, page, &content);
@@ -134,7 +134,7 @@ static void scores_serve_only_the_same_targets_and_as_many_likely_tokens(void **
     assert_int_equal(ps_pages_find(pages, &content), page);
     tokens[PS_PAGE_SLOTS]++;
     assert_int_equal(ps_pages_find(pages, &content), PS_NO_PAGE);
-    content.has_scores = false;
+    content.has_logprobs = false;
     assert_int_equal(ps_pages_find(pages, &content), page);
     ps_pages_destroy(pages);
 }
@@ -144,7 +144,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_held_page_holds_its_prefix_and_none_is_lost),
         cmocka_unit_test(the_longest_idle_page_goes_first),
-        cmocka_unit_test(scores_serve_only_the_same_targets_and_as_many_likely_tokens),
+        cmocka_unit_test(logprobs_serve_only_the_same_targets_and_as_many_likely_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

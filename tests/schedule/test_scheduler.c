@@ -11,7 +11,7 @@ static job j;
 static uint64_t most_tokens; /* from one pass */
 static uint64_t squares;     /* of every pass's tokens, added up */
 
-static void see_pass(const rig *subject, const ps_tally *pass)
+static void see_pass(const rig *subject, const ps_stats *pass)
 {
     (void)subject;
     most_tokens = PS_MAX(most_tokens, pass->n_rows);
@@ -104,9 +104,10 @@ static void any_job_gives_each_task_its_own_answers(void **state)
             job_workload(&j, 1 + ps_random_below(&random, 12), 1 + ps_random_below(&random, 600),
                          1 + ps_random_below(&random, 64));
         if (trial % 3 == 0) { /* as for prompts too long for a pass */
-            workload.passing_rows = 0;
-            workload.kept_pages = ps_pages_for(workload.context) + ps_random_below(&random, 9);
-            workload.n_seats = trial % 9 ? workload.n_sequences : 1 + workload.n_sequences / 2;
+            workload.transient_rows = 0;
+            workload.n_kv_pages = ps_pages_for(workload.context) + ps_random_below(&random, 9);
+            workload.n_state_slots =
+                trial % 9 ? workload.n_sequences : 1 + workload.n_sequences / 2;
         }
         workload.n_checkpoints = trial % 4 ? workload.n_checkpoints : trial / 4 % 4;
         workload.expects_turns = trial % 5 < 2;
@@ -152,7 +153,7 @@ static void a_shared_prefix_is_computed_once(void **state)
         assert_int_equal(j.n_cached, (JOB_TASKS - n_computing) * 64);
         assert_int_equal(phases.prefill.n_rows, n_computing * 64 + JOB_TASKS * 36);
         assert_int_equal(phases.decode.n_rows, JOB_TASKS * (PS_MAX(cases[i].max_tokens, 1) - 1));
-        assert_true(cases[i].max_tokens > 1 || workload.kept_pages == 2);
+        assert_true(cases[i].max_tokens > 1 || workload.n_kv_pages == 2);
     }
 }
 
@@ -187,8 +188,8 @@ static void scoring_keeps_no_kv_and_fills_one_pass(void **state)
 {
     draw_siblings(0, 1, 99);
     const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 160);
-    assert_int_equal(workload.n_seats + workload.n_checkpoints, 0);
-    assert_int_equal(workload.kept_pages, 0);
+    assert_int_equal(workload.n_state_slots + workload.n_checkpoints, 0);
+    assert_int_equal(workload.n_kv_pages, 0);
     assert_int_equal(run(*state, workload).prefill.n_passes, 1);
 }
 
@@ -220,13 +221,13 @@ static void guesses_change_no_bit(void **state)
         }
         ps_workload workload = job_workload(&j, 1 + ps_random_below(&random, 5), 200,
                                             1 + ps_random_below(&random, 64));
-        workload.kept_pages = PS_MAX(workload.kept_pages, 1);
+        workload.n_kv_pages = PS_MAX(workload.n_kv_pages, 1);
         const ps_phases plain = run(*state, workload);
         const uint64_t token_digest = j.token_digest, digest = j.digest;
 
         const uint32_t n_nodes = 1 + ps_random_below(&random, trial % 2 ? 90 : 8);
         ps_workload roomy = ps_drafting_workload(workload, n_nodes, trial % 4 == 1);
-        roomy.kept_pages = trial % 5 ? roomy.kept_pages : workload.kept_pages; /* trees go short */
+        roomy.n_kv_pages = trial % 5 ? roomy.n_kv_pages : workload.n_kv_pages; /* trees go short */
         roomy.gives_hidden = judge->model->own_draft && trial % 6 == 2;
         roomy.expects_turns = trial % 2;
         j.drafting = (ps_drafting){.looks_up = trial % 7, .is_fixed = trial % 6 != 5};
@@ -245,7 +246,7 @@ static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
     for (int temperature = 0; temperature < 2; temperature++) {
         job_draw(&j, &(ps_random){4}, 1, 2);
         j.tasks[0] =
-            (ps_task){j.prompts[0], 4, RIG_CONTEXT, ps_sampler_defaults, .scores_output = true};
+            (ps_task){j.prompts[0], 4, RIG_CONTEXT, ps_sampler_defaults, .wants_logprobs = true};
         j.tasks[0].sampling.temperature = (float)temperature;
         j.tasks[0].sampling.top_k = PS_MAX_TOP;
         job_sum_up(&j);
@@ -263,7 +264,7 @@ static uint64_t sum_squares(rig *judge, uint32_t first, uint32_t n_tasks, bool i
     job_draw(&j, &(ps_random){5}, 2, 2);
     for (uint32_t i = 0; i < n_tasks; i++) {
         j.tasks[i] =
-            (ps_task){j.prompts[first + i], 4, 100, ps_sampler_defaults, .scores_output = true};
+            (ps_task){j.prompts[first + i], 4, 100, ps_sampler_defaults, .wants_logprobs = true};
         if (first + i == 0) /* mostly beyond the draft's likeliest tokens, which teaches distrust */
             j.tasks[i].sampling = (ps_sampler_params){50, .top_p = 1, .repeat_penalty = 1};
         j.tasks[i].scope.tenant = is_apart ? i : 0;

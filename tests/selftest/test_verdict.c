@@ -5,8 +5,8 @@
 
 #include "base/path_list.h"
 #include "base/random.h"
-#include "draft/prices.h"
-#include "selftest/verdict_file.h"
+#include "runtime/selftest/verdict_file.h"
+#include "schedule/speculate/prices.h"
 
 enum { N_DRAWS = 200 };
 
@@ -152,14 +152,14 @@ static void the_cost_model_gives_the_times_back(void **state)
 {
     (void)state;
     ps_processor gpu = plain_profile(NULL).processors[PS_VRAM];
-    const ps_unit_size unit = {(uint64_t)weight_bytes, .n_products = (uint64_t)n_weights};
+    const ps_unit_size unit = {(uint64_t)weight_bytes, .n_macs = (uint64_t)n_weights};
     static const double times[][2] = {{1, 0.013},     {32, 0.052},    {33, 0.10145}, {50, 0.1125},
                                       {513, 0.41345}, {1024, 0.7456}, {2048, 1.491}};
     for (size_t i = 0; i < PS_COUNT(times); i++)
         assert_near(ps_cost_unit_seconds(&gpu, &unit, (uint32_t)times[i][0], 4096), times[i][1],
                     0.002);
     /* A load times its own weights at one count of rows, and must find the same rate. */
-    assert_near(ps_cost_fit_product_rate(&gpu, &unit, 256, 0.2464), gpu.product_rate, 0.001);
+    assert_near(ps_cost_fit_matmul_rate(&gpu, &unit, 256, 0.2464), gpu.matmul_rate, 0.001);
 
     gpu.curve = (ps_row_curve){0};
     assert_near(ps_cost_unit_seconds(&gpu, &unit, 33, 4096), 0.0273, 0.01);
@@ -175,18 +175,18 @@ static void each_kind_of_weights_has_its_curve(void **state)
     static const ps_type_mix halves = {{[PS_BF16] = 9, [PS_F32] = 1}}, floats = {{[PS_F32] = 9}};
     assert_near(ps_verdict_curve(&verdict, &none, &halves).memory_rate,
                 4 * ps_verdict_curve(&verdict, &none, &quantised).memory_rate, 1e-9);
-    assert_true(ps_verdict_curve(&verdict, &none, &floats).product_rate == 0);
+    assert_true(ps_verdict_curve(&verdict, &none, &floats).matmul_rate == 0);
     verdict.times[PS_TIMED_MATMUL].seconds[PS_PLAIN][7] = 0;
-    assert_true(ps_verdict_curve(&verdict, &none, &quantised).product_rate == 0);
+    assert_true(ps_verdict_curve(&verdict, &none, &quantised).matmul_rate == 0);
 }
 
 static void a_draft_is_priced_on_the_right_side_of_a_step(void **state)
 {
     (void)state;
     const ps_profile profile = plain_profile(NULL);
-    const ps_unit_size unit = {(uint64_t)weight_bytes, .n_products = (uint64_t)n_weights};
-    const ps_sizes sizes = {.units = &unit, .n_units = 1, .n_layers = 1, .tile_rows = 1024};
-    const ps_plan plan = {.places = &(ps_place){.home = PS_VRAM}, .own_tiles = 1};
+    const ps_unit_size unit = {(uint64_t)weight_bytes, .n_macs = (uint64_t)n_weights};
+    const ps_sizes sizes = {.units = &unit, .n_units = 1, .n_layers = 1, .ubatch_rows = 1024};
+    const ps_plan plan = {.places = &(ps_place){.home = PS_VRAM}, .own_ubatches = 1};
     const ps_cost_model costs = {&sizes, &plan, &profile};
     for (uint32_t n_base = 1; n_base <= 7; n_base += 3) {
         ps_prices prices = {0};

@@ -20,7 +20,7 @@ from import_tokenizers import O200K, PRE_TOKENIZERS, QWEN35, SPACES, WORDS, byte
 from tokenizer_cases import SCRIPTS, write_vocabulary
 from tokenizers import Tokenizer
 
-TABLE = Path(__file__).parents[2] / "src/tokenizer/pre_table.c"
+TABLE = Path(__file__).parents[2] / "src/text/tokenizer/pre_table.c"
 
 TEXTS = [
     "He's I'LL we'Ve x'\u017f 'd'rE",

@@ -3,7 +3,7 @@
 
 #include "base/size.h"
 #include "tests/model/gguf_bytes.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 enum { NORMAL = 1, CONTROL = 3, ADDED = 4, UNUSED = 5, MAX_RUNS = 4 };
 

@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "tokenizer/nfc.h"
+#include "text/tokenizer/nfc.h"
 
 static void assert_normal(const char *text, const char *expected)
 {

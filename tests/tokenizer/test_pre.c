@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/size.h"
-#include "tokenizer/pre.h"
+#include "text/tokenizer/pre.h"
 
 static ps_error err;
 

@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "tests/model/gguf_bytes.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #define KEY(name) "tokenizer.ggml." name
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 typedef struct {
     const char *name;

@@ -35,8 +35,9 @@ class Progress
     int count = 0;
 };
 
-/* The engine in small: a feeder thread uploads layers into a ring that the main thread's kernels
- * read. With `staged`, the layers pass through two pinned buffers, so the feeder synchronises. */
+/* The engine in small: an upload stage thread uploads layers into a ring that the main thread's
+ * kernels read. With `staged`, the layers pass through two pinned buffers, so the upload stage
+ * synchronises. */
 class Pipeline
 {
   public:
@@ -54,7 +55,7 @@ class Pipeline
 
         OK(cudaMemsetAsync(results_dev, 0, sizeof(int), compute)); /* now it is a compute stream */
         OK(cudaEventRecord(start, copy));
-        std::thread feeder([this] { feed(); });
+        std::thread upload_stage([this] { feed(); });
         for (int layer = 0; layer < n_layers; layer++) {
             n_fed.await(layer + 1);
             OK(cudaStreamWaitEvent(compute, filled[layer % n_slots]));
@@ -62,7 +63,7 @@ class Pipeline
             OK(cudaEventRecord(freed[layer % n_slots], compute));
             n_used.step();
         }
-        feeder.join();
+        upload_stage.join();
         OK(cudaEventRecord(end, compute));
         download(results, results_dev, n_layers, compute);
         OK(cudaEventRecord(freed[0], compute));

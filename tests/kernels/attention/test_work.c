@@ -79,7 +79,7 @@ static double meter_attention(kv_shape shape, uint32_t paths)
     place(0);
     const ps_attend_op *op = &placements[0].op.attend;
     const size_t page_bytes = PS_KV_PAGE_BYTES(shape.types, shape.n_kv_heads, shape.head_size);
-    meter.watched = op->kv.kept;
+    meter.watched = op->kv.kv_cache;
     for (size_t i = 0; i < t.n_buffers; i++)
         if (!strcmp(t.buffers[i].name, "kept"))
             meter.watched_bytes = t.buffers[i].bytes;
@@ -274,12 +274,11 @@ static void no_launch_of_attention_comes_near_the_watchdog(void **state)
             for (uint32_t n_slots = 1 << 15; n_slots <= 1 << 18; n_slots *= 2) {
                 be_card(cards[c].paths, cards[c].n_multiprocessors);
                 meter_prompt(*h, 1024, 16, n_slots);
-                const double n_products = 2.0 * 1024 * h->n_heads * h->head_size * n_slots;
+                const double n_matmuls = 2.0 * 1024 * h->n_heads * h->head_size * n_slots;
                 const uint32_t ratio = h->n_heads / h->n_kv_heads;
-                const double bytes = 2 * n_products / PS_MAX(cards[c].block_queries, ratio);
-                const double seconds =
-                    largest_share(0) *
-                    PS_MAX(n_products / cards[c].multiply_adds, bytes / cards[c].bytes);
+                const double bytes = 2 * n_matmuls / PS_MAX(cards[c].block_queries, ratio);
+                const double seconds = largest_share(0) * PS_MAX(n_matmuls / cards[c].multiply_adds,
+                                                                 bytes / cards[c].bytes);
                 require(seconds < 0.6, "card %zu, %u heads, %u slots: %g s", c, h->n_heads, n_slots,
                         seconds);
             }

@@ -105,7 +105,7 @@ static void another_input(void)
 
 static void multiply(float *y)
 {
-    const ps_product product = {dev->weights, PS_Q8_0, OUTS, .y = dev->y, .y_stride = OUTS};
+    const ps_matmul product = {dev->weights, PS_Q8_0, OUTS, .y = dev->y, .y_stride = OUTS};
     const ps_op op = {PS_OP_MATMUL, .matmul = {dev->x, ROWS, WIDTH, 1, {product}}};
     assert_ok(gpu->api->run(queue, &op, &err));
     assert_ok(gpu->api->copy(queue, PS_DOWNLOAD, host->y, dev->y, sizeof host->y, &err));

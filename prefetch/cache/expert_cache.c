@@ -1,0 +1,263 @@
+/* Decides where items stay. expert_cache_moves.c moves them, and expert_cache_load.c sets it all
+ * up. */
+#include <assert.h>
+#include <math.h>
+
+#include "prefetch/cache/state.h"
+
+/* A copy that nobody waits for is made only for an item this much hotter than the one that it puts
+ * out, and by more than one use. Near equals would trade places for ever. */
+static const float promotion_margin = 1.25F;
+
+static bool must_stay(const ps_expert_cache *cache, uint32_t item)
+{
+    return cache->items[item].held_for >= cache->turn || cache->items[item].n_pending;
+}
+
+/* The groups whose turn is still to come are credited with the heat that it may bring them. Without
+ * that, a pass that wants nearly every item would put each out shortly before it is wanted. */
+static float worth_in(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
+{
+    if (must_stay(cache, item))
+        return INFINITY;
+    return cache->heat[item] + (item >= cache->first_ahead ? cache->tiers[tier].credit : 0);
+}
+
+static float worth_in_vram(const void *context, uint32_t item)
+{
+    return worth_in(context, item, PS_VRAM);
+}
+
+bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
+{
+    const ps_lfu *lfu = cache->tiers[tier].lfu;
+    return lfu && ps_lfu_find(lfu, item) != PS_NOWHERE;
+}
+
+/* What VRAM has goes first, so that the two tiers together hold as many as can be. Among those, the
+ * ones that VRAM will drop soonest stay longest. */
+static float worth_in_ram(const void *context, uint32_t item)
+{
+    const ps_expert_cache *cache = context;
+    const bool is_spare = ps_expert_cache_keeps(cache, item, PS_VRAM) && !must_stay(cache, item);
+    return is_spare ? -1 - cache->heat[item] : worth_in(cache, item, PS_RAM);
+}
+
+ps_worth_fn *ps_expert_cache_worth(ps_tier tier)
+{
+    return tier == PS_VRAM ? worth_in_vram : worth_in_ram;
+}
+
+ps_expert_cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item,
+                                              ps_tier tier)
+{
+    const ps_expert_cache_tier *t = &cache->tiers[tier];
+    uint32_t slot = t->lfu ? ps_lfu_find(t->lfu, item) : PS_NOWHERE;
+    slot = slot == PS_NOWHERE ? cache->items[item].transit[tier] : slot;
+    return slot == PS_NOWHERE ? NULL : &t->slots[slot];
+}
+
+ps_expert_cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item,
+                                                  ps_tier tier)
+{
+    ps_expert_cache_tier *t = &cache->tiers[tier];
+    if (!ps_expert_cache_slot_of(cache, item, tier) &&
+        ps_lfu_admit(t->lfu, item, cache->heat[item]) == PS_NOWHERE && t->n_idle) {
+        cache->items[item].transit[tier] = t->idle[t->first_idle];
+        t->first_idle = (t->first_idle + 1) % cache->config.rooms[tier].n_transit;
+        t->n_idle--;
+    }
+    return ps_expert_cache_slot_of(cache, item, tier);
+}
+
+void ps_expert_cache_free_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier)
+{
+    ps_expert_cache_tier *t = &cache->tiers[tier];
+    uint32_t *slot = &cache->items[item].transit[tier];
+    if (*slot != PS_NOWHERE)
+        t->idle[(t->first_idle + t->n_idle++) % cache->config.rooms[tier].n_transit] = *slot;
+    *slot = PS_NOWHERE;
+}
+
+const float *ps_expert_cache_heat(const ps_expert_cache *cache)
+{
+    return cache->heat;
+}
+
+void ps_expert_cache_cool(ps_expert_cache *cache, float factor)
+{
+    /* To zero well before denormal numbers, which are slow. */
+    for (float *heat = cache->heat; heat < cache->heat + cache->n_items; heat++)
+        *heat = *heat > 1e-20F ? *heat * factor : 0;
+}
+
+void ps_expert_cache_begin_turn(ps_expert_cache *cache)
+{
+    cache->turn++;
+    cache->n_claimed = 0;
+    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_DISK; t++) {
+        t->top_miss = t->credit = 0;
+        if (t->lfu)
+            ps_lfu_reappraise(t->lfu);
+    }
+}
+
+static ps_tier nearest_tier(const ps_expert_cache *cache, uint32_t item)
+{
+    ps_tier tier = PS_VRAM;
+    while (tier < PS_DISK && !ps_expert_cache_slot_of(cache, item, tier))
+        tier++;
+    return tier;
+}
+
+ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat)
+{
+    ps_expert_cache_item *it = &cache->items[item];
+    const ps_tier found = it->is_prefetch ? it->prefetched_from : nearest_tier(cache, item);
+    cache->heat[item] += heat;
+    it->held_for = cache->turn;
+    it->is_prefetch = false;
+
+    const uint32_t group_items = cache->config.group_items;
+    const float share = (float)++cache->n_claimed / (float)group_items;
+    cache->first_ahead = item - item % group_items + group_items;
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        ps_expert_cache_tier *t = &cache->tiers[tier];
+        t->top_miss = found > tier ? fmaxf(t->top_miss, heat) : t->top_miss;
+        t->credit = share * t->top_miss;
+    }
+    return found;
+}
+
+void ps_expert_cache_drop_prefetches(ps_expert_cache *cache)
+{
+    for (const uint32_t *item = cache->prefetches; item < cache->prefetches + cache->n_guesses;
+         item++) {
+        ps_expert_cache_item *it = &cache->items[*item];
+        if (!it->is_prefetch)
+            continue;
+        it->is_prefetch = false;
+        it->held_for = 0;
+        cache->wasted_bytes += cache->config.image(cache->config.context, *item).bytes;
+        ps_expert_cache_free_slot(cache, *item, PS_VRAM);
+        if (!it->n_pending) /* otherwise once it has arrived */
+            ps_expert_cache_free_slot(cache, *item, PS_RAM);
+    }
+    cache->n_guesses = cache->tiers[PS_VRAM].n_prefetched = cache->tiers[PS_RAM].n_prefetched = 0;
+}
+
+bool ps_expert_cache_has(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
+{
+    return ps_expert_cache_slot_of(cache, item, tier) &&
+           (tier == PS_VRAM || !cache->items[item].n_pending);
+}
+
+bool ps_expert_cache_is_pinned(const ps_expert_cache *cache, uint32_t item)
+{
+    const ps_expert_cache_slot *slot = ps_expert_cache_slot_of(cache, item, PS_RAM);
+    return !slot || slot->is_pinned;
+}
+
+ps_status ps_expert_cache_expect(ps_expert_cache *cache, uint32_t item, ps_error *err)
+{
+    if (ps_expert_cache_slot_of(cache, item, PS_RAM) || cache->items[item].n_pending)
+        return PS_OK;
+    ps_expert_cache_queue_read(cache, item);
+    return ps_expert_cache_pump(cache, err);
+}
+
+ps_status ps_expert_cache_send(ps_expert_cache *cache, uint32_t item, bool *is_sent, ps_error *err)
+{
+    *is_sent = ps_expert_cache_has(cache, item, PS_VRAM);
+    if (*is_sent || !ps_expert_cache_assign_slot(cache, item, PS_VRAM))
+        return PS_OK;
+    *is_sent = true;
+    if (cache->items[item].n_pending)
+        PS_TRY(ps_expert_cache_await_read(cache, item, err));
+    PS_TRY(ps_expert_cache_upload(cache, item, err));
+    ps_expert_cache_free_slot(cache, item, PS_RAM);
+    return PS_OK;
+}
+
+uint32_t ps_expert_cache_batch_items(const ps_expert_cache *cache)
+{
+    const uint32_t wanted = (uint32_t)ps_div_up(cache->config.group_items, PS_EXPERT_CACHE_BATCHES);
+    return PS_MAX(PS_MIN(wanted, cache->config.rooms[PS_VRAM].n_transit / 2), 1);
+}
+
+ps_status ps_expert_cache_acquire(ps_expert_cache *cache, uint32_t item, ps_tier tier,
+                                  const uint8_t **image, ps_error *err)
+{
+    bool is_there = ps_expert_cache_has(cache, item, tier);
+    if (!is_there)
+        PS_TRY(ps_expert_cache_await_read(cache, item, err));
+    if (tier == PS_VRAM)
+        PS_TRY(ps_expert_cache_send(cache, item, &is_there, err));
+    const ps_expert_cache_slot *slot = ps_expert_cache_slot_of(cache, item, tier);
+    assert(slot); /* the caller keeps to the order, and guesses leave it a transit slot */
+    *image = slot->memory;
+    if (tier == PS_RAM)
+        return PS_OK;
+    return ps_milestones_await(&cache->copies, cache->config.queue, slot->copied, err);
+}
+
+ps_status ps_expert_cache_release(ps_expert_cache *cache, const uint32_t *items, uint32_t n_items,
+                                  ps_tier tier, ps_error *err)
+{
+    if (tier == PS_VRAM && n_items)
+        PS_TRY(ps_milestones_mark(&cache->uses, err));
+    for (const uint32_t *item = items; item < items + n_items; item++) {
+        if (tier == PS_VRAM)
+            ps_expert_cache_slot_of(cache, *item, tier)->used = cache->uses.latest;
+        ps_expert_cache_free_slot(cache, *item, tier);
+    }
+    return ps_expert_cache_pump(cache, err);
+}
+
+ps_status ps_expert_cache_promote(ps_expert_cache *cache, uint32_t item, bool *is_sent,
+                                  ps_error *err)
+{
+    const float bid = (cache->heat[item] - 1) / promotion_margin;
+    *is_sent = ps_expert_cache_is_pinned(cache, item) &&
+               !ps_expert_cache_has(cache, item, PS_VRAM) &&
+               ps_lfu_admit(cache->tiers[PS_VRAM].lfu, item, bid) != PS_NOWHERE;
+    return *is_sent ? ps_expert_cache_upload(cache, item, err) : PS_OK;
+}
+
+/* Nobody tends the reader between turns, and without io_uring it works only while it is waited for.
+ * A guess that did not start at once would gain nothing, and go before the next turn's needs. */
+static bool can_read_now(const ps_expert_cache *cache)
+{
+    return !ps_reader_uring_error(cache->reader) &&
+           ps_reader_in_flight(cache->reader) < PS_READ_DEPTH;
+}
+
+ps_status ps_expert_cache_prefetch(ps_expert_cache *cache, uint32_t item, ps_tier tier,
+                                   ps_error *err)
+{
+    ps_expert_cache_item *it = &cache->items[item];
+    const ps_tier from = nearest_tier(cache, item);
+    if (from <= tier || it->n_pending || (from == PS_DISK && !can_read_now(cache)))
+        return PS_OK;
+    ps_expert_cache_tier *to = &cache->tiers[from - 1];
+    if (to->n_idle <= 1 || to->n_prefetched + 1 >= cache->config.rooms[from - 1].n_transit)
+        return PS_OK;
+    to->n_prefetched++;
+    cache->prefetches[cache->n_guesses++] = item;
+    it->held_for = cache->turn + 1;
+    it->is_prefetch = true;
+    it->prefetched_from = from;
+    if (from == PS_RAM)
+        return ps_expert_cache_send(cache, item, &(bool){false}, err);
+    ps_expert_cache_assign_slot(cache, item, PS_RAM);
+    ps_expert_cache_queue_read(cache, item);
+    return ps_expert_cache_pump(cache, err);
+}
+
+void ps_expert_cache_collect(ps_expert_cache *cache, ps_traffic *traffic, uint64_t *wasted_bytes)
+{
+    ps_traffic_add(traffic, cache->traffic);
+    *wasted_bytes += cache->wasted_bytes;
+    cache->traffic = (ps_traffic){0};
+    cache->wasted_bytes = 0;
+}

@@ -1,0 +1,116 @@
+/* Keeps the most used of many small items in VRAM and RAM, and brings the others when they are
+ * called for: a model's experts.
+ *
+ *     disk --io_uring--> a slot in RAM --copy queue--> a slot in VRAM --> compute queue
+ *
+ * An item that is used more than the least used one in a tier takes that one's slot. Any other
+ * passes through a transit slot. There is no thread: what is called for is wanted at once, so the
+ * caller issues the reads and copies itself, and computes while they are under way.
+ *
+ * Work goes in turns, from group to group. A turn claims its items, says which it will want from
+ * the disk, and then acquires and releases each of them. */
+#pragma once
+
+#include "base/size.h"
+#include "prefetch/cache/lfu.h"
+#include "prefetch/stream/streamer.h"
+
+/* A tier's memory, in this order. All sizes are whole pages. */
+typedef struct {
+    size_t staging_bytes; /* in RAM beside a GPU, for what could not be pinned:
+                             ps_expert_cache_staging */
+    size_t transit_slot_bytes;
+    uint32_t n_transit; /* at least 1 if any item must pass through the tier */
+    /* and then the slots that the groups bring */
+} ps_expert_cache_room;
+
+static inline size_t ps_expert_cache_staging(size_t largest_span)
+{
+    return 2 * PS_MIN(largest_span, 2 * PS_MIB);
+}
+
+/* A group's items cross the link in about so many batches, if there are slots for two. */
+enum { PS_EXPERT_CACHE_BATCHES = 16 };
+
+/* All borrowed for the expert cache's life, except the groups and the heat, which are copied. */
+typedef struct {
+    ps_device *gpu;  /* or NULL */
+    ps_queue *queue; /* the GPU's, where acquired items are used */
+    ps_file *files;
+
+    uint32_t n_groups, group_items;
+    const ps_lfu_group *groups[PS_DISK];
+    ps_image (*image)(const void *context, uint32_t item);
+    const char *(*label)(const void *context, uint32_t item);
+    const void *context;
+    const float *heat; /* as ps_expert_cache_heat gave it, or NULL */
+
+    ps_expert_cache_room rooms[PS_DISK];
+    uint8_t *memory[PS_DISK];
+    bool pins_cache; /* only beside a GPU */
+    ps_trace *trace;
+    const ps_monitor *monitor;
+} ps_expert_cache_config;
+
+typedef struct ps_expert_cache ps_expert_cache;
+
+/* Pins only the staging buffer, which it cannot do without. */
+ps_status ps_expert_cache_create(ps_expert_cache **out, const ps_expert_cache_config *config,
+                                 ps_error *err);
+/* Once, before any other use: pins all that it still can, and loads the hottest items. */
+ps_status ps_expert_cache_fill(ps_expert_cache *cache, ps_error *err);
+/* After the work on config.queue has finished. */
+void ps_expert_cache_destroy(ps_expert_cache *cache);
+
+/* A bound on the RAM that its tables take. */
+size_t ps_expert_cache_table_bytes(uint64_t n_items);
+
+/* Before any turn. Leaves *rate alone if no item ever crosses the link. */
+ps_status ps_expert_cache_time_link(ps_expert_cache *cache, size_t bytes, double *rate,
+                                    ps_error *err);
+
+/* By item: its uses, each worth less as it ages. */
+const float *ps_expert_cache_heat(const ps_expert_cache *cache);
+void ps_expert_cache_cool(ps_expert_cache *cache, float factor);
+
+void ps_expert_cache_begin_turn(ps_expert_cache *cache);
+/* Adds to its heat, and keeps it where it is for this turn. Returns the nearest tier that had it,
+ * apart from any guess. */
+ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat);
+/* After the claims: gives up the guesses that were wrong. */
+void ps_expert_cache_drop_prefetches(ps_expert_cache *cache);
+
+/* Whether it can be acquired there without a read or a copy being waited for or issued. */
+bool ps_expert_cache_has(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
+/* Whether that tier's cache has a slot for it, apart from any transit. */
+bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
+/* Whether the link can take it from RAM at full speed. */
+bool ps_expert_cache_is_pinned(const ps_expert_cache *cache, uint32_t item);
+
+/* Has it read, unless RAM has it. Such items are acquired in this order. */
+ps_status ps_expert_cache_expect(ps_expert_cache *cache, uint32_t item, ps_error *err);
+/* For an item that RAM has or expects: if a slot is free, waits for any read and starts its copy.
+ * It is then acquired before any that has not been sent. */
+ps_status ps_expert_cache_send(ps_expert_cache *cache, uint32_t item, bool *is_sent, ps_error *err);
+
+/* How many items to send and then use together. It leaves slots for the next batch to cross
+ * meanwhile, and the last of a group has little work left when the link is done. */
+uint32_t ps_expert_cache_batch_items(const ps_expert_cache *cache);
+
+/* Gives its image in that tier. In VRAM it is good for work put on the queue before the release. */
+ps_status ps_expert_cache_acquire(ps_expert_cache *cache, uint32_t item, ps_tier tier,
+                                  const uint8_t **image, ps_error *err);
+ps_status ps_expert_cache_release(ps_expert_cache *cache, const uint32_t *items, uint32_t n_items,
+                                  ps_tier tier, ps_error *err);
+
+/* For an item acquired in RAM: sends it to stay in VRAM if it is clearly hotter than one there. */
+ps_status ps_expert_cache_promote(ps_expert_cache *cache, uint32_t item, bool *is_sent,
+                                  ps_error *err);
+
+/* At the end of a turn, for the next: moves the item one tier towards `tier`, if it is not there.
+ * It does nothing unless the move can start now and leaves that tier a transit slot. */
+ps_status ps_expert_cache_prefetch(ps_expert_cache *cache, uint32_t item, ps_tier tier,
+                                   ps_error *err);
+
+/* Adds what has moved since the last call, and the part of it that was guessed wrongly. */
+void ps_expert_cache_collect(ps_expert_cache *cache, ps_traffic *traffic, uint64_t *wasted_bytes);

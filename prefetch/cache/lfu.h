@@ -1,0 +1,47 @@
+/* Which of many items one tier holds, and which must go when another comes. It moves no bytes.
+ *
+ * Items come in groups of one size. The groups of each size share a pool of slots, so a group that
+ * is used widely may take more of them than it brought. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define PS_NOWHERE UINT32_MAX
+
+typedef struct {
+    size_t slot_bytes;
+    uint32_t n_slots; /* that it brings, at most one an item. With none, none of them is kept */
+} ps_lfu_group;
+
+/* Higher is more worth keeping; INFINITY for an item that must stay. */
+typedef float ps_worth_fn(const void *context, uint32_t item);
+
+typedef struct {
+    const ps_lfu_group *groups;
+    uint32_t n_groups, group_items; /* item i is of group i / group_items */
+    ps_worth_fn *worth;
+    const void *context;
+} ps_lfu_config;
+
+typedef struct ps_lfu ps_lfu;
+
+/* It starts with the worthiest items, and among equals with as many of each group. */
+ps_status ps_lfu_create(ps_lfu **out, const ps_lfu_config *config, ps_error *err);
+void ps_lfu_destroy(ps_lfu *lfu);
+
+uint32_t ps_lfu_slots(const ps_lfu *lfu);
+/* Where a slot begins, in bytes; for ps_lfu_slots, where the last one ends. */
+size_t ps_lfu_offset(const ps_lfu *lfu, uint32_t slot);
+
+/* The item's slot, or PS_NOWHERE. */
+uint32_t ps_lfu_find(const ps_lfu *lfu, uint32_t item);
+
+/* For an item that it does not hold. Gives it the slot of the least worthy of its pool, if that one
+ * is worth less than `bid`; else PS_NOWHERE. */
+uint32_t ps_lfu_admit(ps_lfu *lfu, uint32_t item, float bid);
+
+/* Bids that cannot win are turned down without a search, so say when some worth has fallen. */
+void ps_lfu_reappraise(ps_lfu *lfu);

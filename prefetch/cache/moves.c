@@ -1,0 +1,160 @@
+/* An expert cache's reads and copies. */
+#include "base/clock.h"
+#include "prefetch/cache/state.h"
+
+void ps_expert_cache_queue_read(ps_expert_cache *cache, uint32_t item)
+{
+    cache->items[item].n_pending = 1;
+    cache->unread[(cache->first_unread + cache->n_unread++) % cache->n_items] = item;
+}
+
+static void count_down(ps_expert_cache *cache, ps_expert_cache_item *it)
+{
+    if (--it->n_pending)
+        return;
+    const ps_expert_cache_config *config = &cache->config;
+    const uint32_t item = (uint32_t)(it - cache->items);
+    if (config->trace)
+        ps_trace_add(config->trace, PS_TRACK_DISK, config->label(config->context, item),
+                     it->read_began, ps_clock_seconds());
+    if (it->held_for < cache->turn) /* a wrong guess */
+        ps_expert_cache_free_slot(cache, item, PS_RAM);
+}
+
+/* Until the reader is full. A read takes whole pages, which an extent has to itself. */
+static ps_status issue_reads(ps_expert_cache *cache, ps_expert_cache_item *it,
+                             const ps_image *image, uint8_t *memory, ps_error *err)
+{
+    for (const ps_extent *e = image->extents; e < image->extents + image->n_extents; e++) {
+        const size_t end = e->at + e->bytes;
+        cache->issued_to = PS_MAX(cache->issued_to, e->at - e->at % PS_PAGE_BYTES);
+        for (size_t at; (at = cache->issued_to) < end;) {
+            if (ps_reader_in_flight(cache->reader) == PS_READ_DEPTH)
+                return PS_OK;
+            const ps_read read = {&cache->config.files[e->file], e->offset + at - e->at,
+                                  memory + at, PS_MIN(end - at, PS_READ_BYTES), it};
+            PS_TRY(ps_reader_submit(cache->reader, &read, err));
+            it->n_pending++;
+            cache->issued_to += ps_round_up(read.bytes, PS_PAGE_BYTES);
+        }
+    }
+    return PS_OK;
+}
+
+ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err)
+{
+    while (cache->n_unread && ps_reader_in_flight(cache->reader) < PS_READ_DEPTH) {
+        const uint32_t item = cache->unread[cache->first_unread];
+        ps_expert_cache_item *it = &cache->items[item];
+        const ps_expert_cache_slot *slot = ps_expert_cache_assign_slot(cache, item, PS_RAM);
+        if (!slot)
+            return PS_OK;
+        const ps_image image = cache->config.image(cache->config.context, item);
+        if (!cache->issued_to) {
+            /* The link may still be reading the slot's last item. */
+            PS_TRY(ps_milestones_sync(&cache->copies, slot->copied, err));
+            it->read_began = ps_clock_seconds();
+            cache->traffic.disk_bytes += image.bytes;
+        }
+        PS_TRY(issue_reads(cache, it, &image, slot->memory, err));
+        if (cache->issued_to < image.span)
+            return PS_OK;
+        cache->issued_to = 0;
+        cache->first_unread = (cache->first_unread + 1) % cache->n_items;
+        cache->n_unread--;
+        count_down(cache, it);
+    }
+    return PS_OK;
+}
+
+ps_status ps_expert_cache_await_read(ps_expert_cache *cache, uint32_t item, ps_error *err)
+{
+    PS_TRY(ps_expert_cache_pump(cache, err));
+    while (cache->items[item].n_pending) {
+        void *done;
+        PS_TRY(ps_reader_reap(cache->reader, &done, err));
+        count_down(cache, done);
+        PS_TRY(ps_expert_cache_pump(cache, err));
+    }
+    return PS_OK;
+}
+
+/* By halves of the staging buffer, so that one is filled while the other crosses. */
+static ps_status stage(ps_expert_cache *cache, uint8_t *to, const uint8_t *from, size_t bytes,
+                       ps_error *err)
+{
+    const size_t step = cache->config.rooms[PS_RAM].staging_bytes / PS_COUNT(cache->staging);
+    for (size_t at = 0; at < bytes; at += step) {
+        ps_expert_cache_slot *half = &cache->staging[cache->n_staged++ % PS_COUNT(cache->staging)];
+        const size_t piece = PS_MIN(step, bytes - at);
+        PS_TRY(ps_milestones_sync(&cache->copies, half->copied, err));
+        ps_staging_copy(&cache->stager, half->memory, from + at, piece);
+        PS_TRY(cache->copies.api->copy(cache->link, PS_UPLOAD, to + at, half->memory, piece, err));
+        PS_TRY(ps_milestones_mark(&cache->copies, err));
+        half->copied = cache->copies.latest;
+    }
+    return PS_OK;
+}
+
+ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error *err)
+{
+    const ps_expert_cache_config *config = &cache->config;
+    const ps_image image = config->image(config->context, item);
+    ps_expert_cache_slot *from = ps_expert_cache_slot_of(cache, item, PS_RAM);
+    ps_expert_cache_slot *to = ps_expert_cache_slot_of(cache, item, PS_VRAM);
+    /* Kernels may still be reading the slot's last item. */
+    PS_TRY(ps_milestones_await(&cache->uses, cache->link, to->used, err));
+    PS_TRY(ps_stopwatch_start(cache->watch, err));
+    for (const ps_extent *e = image.extents; e < image.extents + image.n_extents; e++)
+        PS_TRY(from->is_pinned
+                   ? config->gpu->api->copy(cache->link, PS_UPLOAD, to->memory + e->at,
+                                            from->memory + e->at, e->bytes, err)
+                   : stage(cache, to->memory + e->at, from->memory + e->at, e->bytes, err));
+    PS_TRY(ps_stopwatch_stop(cache->watch,
+                             config->trace ? config->label(config->context, item) : NULL, err));
+    PS_TRY(ps_milestones_mark(&cache->copies, err));
+    to->copied = from->copied = cache->copies.latest;
+    cache->traffic.link_bytes += image.bytes;
+    return PS_OK;
+}
+
+/* Between transit slots, which hold nothing between turns. */
+static ps_status time_copies(ps_expert_cache *cache, size_t bytes, ps_event *began, ps_event *ended,
+                             double *rate, ps_error *err)
+{
+    const ps_device_api *api = cache->config.gpu->api;
+    const ps_expert_cache_room *room = &cache->config.rooms[PS_RAM];
+    const ps_expert_cache_slot *to = cache->tiers[PS_VRAM].slots + cache->tiers[PS_VRAM].n_cached;
+    const ps_expert_cache_slot *from = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
+    const size_t piece = from->is_pinned ? room->transit_slot_bytes : room->staging_bytes / 2;
+    const size_t n_copies = ps_div_up(bytes, piece);
+    from = from->is_pinned ? from : cache->staging;
+    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
+        PS_TRY(api->record(cache->link, began, err));
+        for (size_t i = 0; i < n_copies; i++)
+            PS_TRY(api->copy(cache->link, PS_UPLOAD, to->memory, from->memory, piece, err));
+        PS_TRY(api->record(cache->link, ended, err));
+        PS_TRY(api->event_sync(ended, err));
+    }
+    double seconds;
+    PS_TRY(api->event_seconds(began, ended, &seconds, err));
+    *rate = (double)(n_copies * piece) / seconds;
+    return PS_OK;
+}
+
+ps_status ps_expert_cache_time_link(ps_expert_cache *cache, size_t bytes, double *rate,
+                                    ps_error *err)
+{
+    ps_device *gpu = cache->config.gpu;
+    if (!cache->config.rooms[PS_VRAM].n_transit)
+        return PS_OK;
+    ps_event *began = NULL, *ended = NULL;
+    ps_status status = gpu->api->event_create(gpu, &began, true, err);
+    if (status == PS_OK)
+        status = gpu->api->event_create(gpu, &ended, true, err);
+    if (status == PS_OK)
+        status = time_copies(cache, bytes, began, ended, rate, err);
+    gpu->api->event_destroy(began);
+    gpu->api->event_destroy(ended);
+    return status;
+}

@@ -1,0 +1,79 @@
+/* The inside of an expert cache, for expert cache*.c. */
+#pragma once
+
+#include "base/stopwatch.h"
+#include "prefetch/cache/expert_cache.h"
+#include "prefetch/reader.h"
+#include "prefetch/staging.h"
+#include "prefetch/stream/milestones.h"
+
+typedef struct {
+    uint8_t *memory;
+    uint64_t copied; /* the link's last point that wrote it, in VRAM, or read it, in RAM */
+    uint64_t used;   /* in VRAM: the compute queue's last point that read it */
+    bool is_pinned, begins_pin;
+} ps_expert_cache_slot;
+
+typedef struct {
+    ps_lfu *lfu;
+    ps_expert_cache_slot *slots; /* the cache's, and then the transit slots */
+    uint32_t n_cached;
+    /* Transit slots, in a circle: the longest idle is the likeliest to be done with. */
+    uint32_t *idle;
+    uint32_t first_idle, n_idle;
+    uint32_t n_prefetched;
+    float top_miss; /* the most heat that this turn gave to an item that the tier lacked */
+    float credit;   /* that, times the share of its group that the turn claimed */
+} ps_expert_cache_tier;
+
+typedef struct {
+    uint64_t held_for;         /* the last turn that needs it */
+    double read_began;         /* for the trace */
+    uint32_t transit[PS_DISK]; /* its slot, or PS_NOWHERE */
+    uint32_t n_pending; /* reads, and one more until they are all issued; 0 unless it is arriving */
+    bool is_prefetch;
+    ps_tier prefetched_from;
+} ps_expert_cache_item;
+
+struct ps_expert_cache {
+    ps_expert_cache_config config;
+    uint32_t n_items;
+    ps_expert_cache_item *items;
+    float *heat;
+    ps_expert_cache_tier tiers[PS_DISK];
+    uint64_t turn;
+    uint32_t n_claimed, first_ahead; /* in this turn; the first item of the groups after it */
+    uint32_t *prefetches, n_guesses;
+    ps_traffic traffic;
+    uint64_t wasted_bytes;
+
+    ps_reader *reader;
+    uint32_t *unread; /* items whose reads are not all issued, in a circle */
+    uint32_t first_unread, n_unread;
+    size_t issued_to; /* in the first one's image */
+
+    ps_queue *link;
+    ps_milestones copies, uses;
+    ps_stopwatch *watch;
+    ps_expert_cache_slot staging[2];
+    uint32_t n_staged;
+    ps_staging stager;
+};
+
+/* depot.c. The item's slot in the tier, or NULL. */
+ps_expert_cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item,
+                                              ps_tier tier);
+/* Finds it one, in the cache if it has earned that. NULL if all transit slots are taken. */
+ps_expert_cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item,
+                                                  ps_tier tier);
+/* Gives back its transit slot, if it has one. */
+void ps_expert_cache_free_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier);
+ps_worth_fn *ps_expert_cache_worth(ps_tier tier);
+
+/* expert_cache_moves.c. Reads go to the item's slot in RAM, which is found when its turn comes. */
+void ps_expert_cache_queue_read(ps_expert_cache *cache, uint32_t item);
+/* Issues as many reads as there are slots and room in the reader for. */
+ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err);
+ps_status ps_expert_cache_await_read(ps_expert_cache *cache, uint32_t item, ps_error *err);
+/* From its slot in RAM to its slot in VRAM. */
+ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error *err);

@@ -1,7 +1,0 @@
-batch_sources = files(
-  'batch.c', 'digest.c', 'flights.c', 'index.c', 'input.c', 'lines.c', 'model_digest.c', 'output.c',
-  'record.c', 'resume.c', 'sha.c', 'shard.c')
-batch_needs = [api_dep, import_dep, dependency('libcrypto')]
-batch_dep = declare_dependency(
-  link_with: static_library('batch', batch_sources, dependencies: batch_needs),
-  dependencies: batch_needs)

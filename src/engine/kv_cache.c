@@ -1,0 +1,242 @@
+#include "engine/kv_cache.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Fetching this much that is not needed takes about as long as starting another copy. */
+enum { BRIDGED_BYTES = 64 << 10 };
+
+enum { IS_READ = 1, IS_WRITTEN = 2, IS_FRESH = 4 /* it held nothing before this pass */ };
+
+/* What a pass does with the layers that keep one thing. */
+typedef struct {
+    ps_kv_region regions[PS_REGIONS];
+    uint8_t *marks[PS_REGIONS]; /* by item */
+    ps_ranges needed, changed;
+} survey;
+
+struct ps_kv {
+    ps_kv_config config;
+    ps_swapper *swapper; /* if some layers' KV is far */
+    survey surveys[PS_CACHE_KINDS];
+    size_t n_items; /* on all their shelves */
+    uint8_t *marks;
+    ps_range *ranges;
+    bool rides;         /* far KV crosses the link in this pass */
+    uint32_t next_unit; /* the first whose KV has not been sent for */
+    uint8_t *homes[];   /* by unit */
+};
+
+/* Each of a shelf's two manifests has at most a stretch for every other item. */
+static ps_status prepare_surveys(ps_kv *kv, ps_error *err)
+{
+    enum { N_REGIONS = PS_CACHE_KINDS * PS_REGIONS };
+    for (size_t i = 0; i < N_REGIONS; i++) {
+        ps_kv_region *region = &kv->surveys[i / PS_REGIONS].regions[i % PS_REGIONS];
+        *region =
+            ps_kv_region_of(kv->config.shape, kv->config.workload, i / PS_REGIONS, i % PS_REGIONS);
+        kv->n_items += region->n_items;
+    }
+    kv->ranges = malloc((kv->n_items + N_REGIONS) * sizeof(ps_range) + kv->n_items);
+    if (!kv->ranges)
+        return ps_fail_memory(err, "the table of KV pages");
+    uint8_t *marks = kv->marks = (uint8_t *)(kv->ranges + kv->n_items + N_REGIONS);
+    for (size_t i = 0; i < N_REGIONS; i++) {
+        survey *s = &kv->surveys[i / PS_REGIONS];
+        s->marks[i % PS_REGIONS] = marks;
+        marks += s->regions[i % PS_REGIONS].n_items;
+    }
+    return PS_OK;
+}
+
+static ps_status set_up(ps_kv *kv, ps_error *err)
+{
+    const ps_kv_config *config = &kv->config;
+    const ps_plan *plan = config->plan;
+    ps_arena arenas[PS_DISK] = {{.base = config->memory[PS_VRAM]},
+                                {.base = config->memory[PS_RAM]}};
+    ps_arena_take(&arenas[PS_VRAM], plan->n_kv_staging_slots * plan->kv_staging_slot_bytes);
+    for (uint32_t unit = 0; unit < config->sizes->n_units; unit++) {
+        const ps_tier home = plan->places[unit].has_far_kv ? PS_RAM : plan->device_tier;
+        const size_t bytes = ps_unit_kv_size(config->sizes, unit)->bytes;
+        kv->homes[unit] = bytes ? ps_arena_take(&arenas[home], bytes) : NULL;
+    }
+    if (!plan->n_far_kv)
+        return PS_OK;
+    PS_TRY(prepare_surveys(kv, err));
+    return ps_swapper_create(&kv->swapper, config->gpu, config->copier, err);
+}
+
+ps_status ps_kv_create(ps_kv **out, const ps_kv_config *config, ps_error *err)
+{
+    *out = NULL;
+    ps_kv *kv = calloc(1, sizeof *kv + config->sizes->n_units * sizeof *kv->homes);
+    if (!kv)
+        return ps_fail_memory(err, "the table of KV");
+    kv->config = *config;
+    const ps_status status = set_up(kv, err);
+    if (status == PS_OK)
+        *out = kv;
+    else
+        ps_kv_destroy(kv);
+    return status;
+}
+
+void ps_kv_destroy(ps_kv *kv)
+{
+    if (!kv)
+        return;
+    ps_swapper_destroy(kv->swapper);
+    free(kv->ranges);
+    free(kv);
+}
+
+static void mark_pages(uint8_t *marks, const ps_pass_sequence *sequence, uint32_t length)
+{
+    const uint32_t first_written = sequence->n_stored - sequence->n_path;
+    const uint32_t n_alive = ps_slots_alive(sequence);
+    for (uint32_t i = 0; i < ps_pages_for(PS_MAX(length, n_alive)); i++) {
+        const bool is_written = length > first_written && i >= first_written / PS_PAGE_SLOTS &&
+                                i < ps_pages_for(length);
+        const bool is_fresh = i >= ps_pages_for(n_alive);
+        if (!(sequence->pages[i] & PS_TRANSIENT_PAGE))
+            marks[sequence->pages[i]] |=
+                IS_READ | (is_written ? IS_WRITTEN : 0) | (is_fresh ? IS_FRESH : 0);
+    }
+}
+
+static void mark_states(uint8_t *marks, const ps_pass *pass, const ps_pass_layout *layout)
+{
+    for (uint32_t i = 0; i < layout->n_checkpoints; i++)
+        marks[layout->checkpoints[i].state] |= IS_WRITTEN | IS_FRESH;
+    for (uint32_t i = 0; i < pass->n_sequences; i++) {
+        const ps_pass_sequence *sequence = &pass->sequences[i];
+        if (sequence->n_stored)
+            marks[sequence->origin] |= IS_READ;
+        if (sequence->state_slot != PS_NO_STATE)
+            marks[sequence->state_slot] |= IS_WRITTEN;
+    }
+}
+
+static void mark_notes(uint8_t *marks, const ps_pass_sequence *sequence,
+                       const ps_sequence_layout *note)
+{
+    const uint32_t n_stored = sequence->n_stored - PS_MIN(sequence->n_stored, note->trunk_end);
+    for (uint32_t branch = 0; branch < PS_MAX(n_stored, ps_path_branches(sequence)); branch++)
+        marks[branch] |= IS_READ;
+    for (uint32_t branch = n_stored; branch < note->length - note->trunk_end; branch++)
+        marks[branch] |= IS_WRITTEN;
+}
+
+static void mark(ps_kv *kv, const ps_pass *pass, const ps_pass_layout *layout)
+{
+    const ps_shape *shape = kv->config.shape;
+    const size_t n_notes = ps_branches_per_slot(kv->config.workload);
+    memset(kv->marks, 0, kv->n_items);
+    if (ps_shape_has_states(shape))
+        mark_states(kv->surveys[shape->arch->local].marks[PS_REGION_MAIN], pass, layout);
+    for (uint32_t i = 0; i < pass->n_sequences; i++) {
+        const ps_pass_sequence *sequence = &pass->sequences[i];
+        mark_pages(kv->surveys[PS_CACHE_FULL].marks[PS_REGION_MAIN], sequence,
+                   layout->notes[i].length);
+        if (shape->delta.n_heads && sequence->state_slot != PS_NO_STATE)
+            mark_notes(kv->surveys[PS_CACHE_STATE].marks[PS_REGION_NOTES] +
+                           sequence->state_slot * n_notes,
+                       sequence, &layout->notes[i]);
+    }
+}
+
+/* The items whose marks, among `mask`, are `wanted`, with gaps of up to `bridged` bytes. */
+static ps_ranges list_items(const survey *s, ps_range *out, unsigned mask, unsigned wanted,
+                            size_t bridged)
+{
+    size_t count = 0, at = 0;
+    for (size_t region = 0; region < PS_REGIONS; region++) {
+        const size_t item_bytes = s->regions[region].item_bytes;
+        for (uint64_t item = 0; item < s->regions[region].n_items; item++, at += item_bytes) {
+            if ((s->marks[region][item] & mask) != wanted)
+                continue;
+            if (!count || at - out[count - 1].at - out[count - 1].bytes > bridged)
+                out[count++].at = at;
+            out[count - 1].bytes = at + item_bytes - out[count - 1].at;
+        }
+    }
+    return (ps_ranges){out, count};
+}
+
+void ps_kv_survey(ps_kv *kv, const ps_pass *pass, ps_pass_layout *layout)
+{
+    if (!kv->swapper)
+        return;
+    mark(kv, pass, layout);
+    ps_range *next = kv->ranges;
+    for (survey *s = kv->surveys; s < kv->surveys + PS_CACHE_KINDS; s++) {
+        s->needed = list_items(s, next, IS_READ | IS_FRESH, IS_READ, BRIDGED_BYTES);
+        s->changed = list_items(s, next + s->needed.count, IS_WRITTEN, IS_WRITTEN, 0);
+        next += s->needed.count + s->changed.count;
+    }
+    const survey *all = &kv->surveys[PS_CACHE_FULL];
+    size_t bytes = 0;
+    for (size_t i = 0; i < all->needed.count; i++)
+        bytes += all->needed.ranges[i].bytes;
+    layout->load.cached_slots = (double)bytes / (double)all->regions->item_bytes * PS_PAGE_SLOTS;
+}
+
+uint8_t *ps_kv_home(const ps_kv *kv, uint32_t unit)
+{
+    return kv->homes[unit];
+}
+
+static const survey *survey_of(const ps_kv *kv, uint32_t unit)
+{
+    return &kv->surveys[kv->config.sizes->units[unit].cache_kind];
+}
+
+static bool rides(const ps_kv *kv, uint32_t unit)
+{
+    return kv->rides && kv->config.plan->places[unit].has_far_kv;
+}
+
+/* As early as a staging slot is free, since the link may be busy with weights for a while. */
+static ps_status fetch_ahead(ps_kv *kv, ps_error *err)
+{
+    for (; kv->next_unit < kv->config.sizes->n_units && ps_swapper_has_room(kv->swapper);
+         kv->next_unit++)
+        if (rides(kv, kv->next_unit))
+            PS_TRY(ps_swapper_fetch(kv->swapper, kv->homes[kv->next_unit],
+                                    survey_of(kv, kv->next_unit)->needed, err));
+    return PS_OK;
+}
+
+ps_status ps_kv_begin_pass(ps_kv *kv, bool cpu_attends, ps_error *err)
+{
+    const ps_plan *plan = kv->config.plan;
+    kv->rides = kv->swapper && !cpu_attends;
+    kv->next_unit = 0;
+    if (!kv->rides)
+        return PS_OK;
+    ps_swapper_set_slots(kv->swapper, kv->config.memory[PS_VRAM], plan->kv_staging_slot_bytes,
+                         plan->n_kv_staging_slots);
+    return fetch_ahead(kv, err);
+}
+
+ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_tier *side, uint8_t **kv_cache, ps_error *err)
+{
+    const ps_plan *plan = kv->config.plan;
+    *side = plan->places[unit].has_far_kv && !kv->rides ? PS_RAM : plan->device_tier;
+    *kv_cache = kv->homes[unit];
+    return rides(kv, unit) ? ps_swapper_begin_use(kv->swapper, kv_cache, err) : PS_OK;
+}
+
+ps_status ps_kv_release(ps_kv *kv, uint32_t unit, ps_error *err)
+{
+    if (!rides(kv, unit))
+        return PS_OK;
+    PS_TRY(ps_swapper_end_use(kv->swapper, survey_of(kv, unit)->changed, err));
+    return fetch_ahead(kv, err);
+}
+
+ps_status ps_kv_end_pass(ps_kv *kv, uint64_t *moved_bytes, ps_error *err)
+{
+    return ps_swapper_finish(kv->swapper, moved_bytes, err);
+}

@@ -1,0 +1,338 @@
+#include "engine/weight_loader.h"
+
+#include <stdlib.h>
+
+#include "base/arena.h"
+
+struct ps_weight_loader {
+    ps_weight_loader_config config;
+    ps_streamer *streamers[PS_DISK];
+    ps_split split;
+    ps_split next_split;   /* of the next pass */
+    uint32_t n_prefetched; /* its units that have been requested */
+    bool evicts;
+    bool said_buffered;
+    ps_unit_location locations[];
+};
+
+static const ps_place *place_of(const ps_weight_loader *loader, uint32_t unit)
+{
+    return &loader->config.plan->places[unit];
+}
+
+ps_tier ps_weight_loader_side(const ps_weight_loader *loader, uint32_t unit)
+{
+    return ps_placement_of(place_of(loader, unit), loader->split) == PS_ON_CPU ? PS_RAM : PS_VRAM;
+}
+
+static ps_streamer *first_streamer(const ps_weight_loader *loader)
+{
+    return loader->streamers[loader->config.plan->device_tier];
+}
+
+ps_status ps_weight_loader_preload(ps_weight_loader *loader, ps_error *err)
+{
+    return ps_streamer_fill(first_streamer(loader), PS_RAM, err);
+}
+
+ps_loading ps_weight_loader_loading(const ps_weight_loader *loader)
+{
+    return ps_streamer_loading(first_streamer(loader));
+}
+
+/* NULL for a unit that the CPU reads at home, once that is filled. */
+static ps_streamer *streamer_of(const ps_weight_loader *loader, uint32_t unit, ps_split split)
+{
+    const ps_place *place = place_of(loader, unit);
+    if (ps_placement_of(place, split) != PS_ON_CPU)
+        return loader->streamers[PS_VRAM];
+    if (ps_streamer_is_empty(first_streamer(loader), unit))
+        return first_streamer(loader);
+    return place->home == PS_DISK ? loader->streamers[PS_RAM] : NULL;
+}
+
+static ps_status request(ps_weight_loader *loader, uint32_t unit, ps_split split, ps_error *err)
+{
+    ps_streamer *streamer = streamer_of(loader, unit, split);
+    const ps_place *place = place_of(loader, unit);
+    if (streamer && place->home == PS_RAM && ps_placement_of(place, split) == PS_ON_CPU)
+        return ps_streamer_request_home(streamer, unit, err);
+    return streamer ? ps_streamer_request(streamer, unit, err) : PS_OK;
+}
+
+ps_status ps_weight_loader_request(ps_weight_loader *loader, uint32_t unit, ps_error *err)
+{
+    return request(loader, unit, loader->split, err);
+}
+
+static void mention_buffered_reads(ps_weight_loader *loader)
+{
+    for (size_t i = 0; i < loader->config.model->gguf->n_shards && !loader->said_buffered; i++) {
+        const ps_file *file = &loader->config.files[i];
+        loader->said_buffered = !atomic_load(&file->is_direct);
+        if (loader->said_buffered)
+            ps_monitor_notice(loader->config.monitor,
+                              "the file system of %s refuses direct I/O, so reads are buffered "
+                              "by the page cache",
+                              file->path);
+    }
+}
+
+ps_status ps_weight_loader_acquire(ps_weight_loader *loader, uint32_t unit, const uint8_t **image,
+                                   ps_traffic *traffic, ps_error *err)
+{
+    ps_streamer *streamer = streamer_of(loader, unit, loader->split);
+    *image = loader->locations[unit].memory;
+    if (streamer)
+        PS_TRY(ps_streamer_acquire(streamer, unit, image, traffic, err));
+    mention_buffered_reads(loader);
+    return PS_OK;
+}
+
+ps_status ps_weight_loader_release(ps_weight_loader *loader, uint32_t unit, ps_error *err)
+{
+    ps_streamer *streamer = streamer_of(loader, unit, loader->split);
+    return streamer ? ps_streamer_release(streamer, err) : PS_OK;
+}
+
+static ps_status set_eviction(ps_weight_loader *loader, bool evicts, ps_error *err)
+{
+    const ps_plan *plan = loader->config.plan;
+    if (evicts == loader->evicts || plan->max_ubatches == plan->own_ubatches)
+        return PS_OK;
+    loader->evicts = evicts;
+    return ps_streamer_evict(loader->streamers[PS_VRAM], evicts, err);
+}
+
+ps_status ps_weight_loader_settle(ps_weight_loader *loader, ps_split split, ps_traffic *traffic,
+                                  ps_error *err)
+{
+    const bool used_link = loader->split.uses_link;
+    loader->split = loader->next_split;
+    for (uint32_t unit = 0; unit < loader->n_prefetched; unit++) {
+        const uint8_t *unused;
+        PS_TRY(ps_weight_loader_acquire(loader, unit, &unused, traffic, err));
+        PS_TRY(ps_weight_loader_release(loader, unit, err));
+    }
+    loader->n_prefetched = 0;
+    loader->split = split;
+    PS_TRY(set_eviction(loader, split.evicts, err));
+    if (split.uses_link == used_link)
+        return PS_OK;
+    /* The way to VRAM leads through the memory that the CPU's ring is about to have. */
+    if (!split.uses_link && loader->streamers[PS_RAM])
+        PS_TRY(ps_streamer_fill(loader->streamers[PS_VRAM], PS_VRAM, err));
+    return ps_streamer_rest(loader->streamers[PS_VRAM], !split.uses_link, traffic, err);
+}
+
+/* The rings fill with the next pass's first units while this pass ends and the host picks a token.
+ * Where the guess may be wrong, it goes no further than a ring holds. It stops at an evictable
+ * unit, whose way depends on that pass's size, and at a unit that this pass is only now loading. */
+static ps_status prefetch_next_pass(ps_weight_loader *loader, ps_split next, ps_error *err)
+{
+    const ps_plan *plan = loader->config.plan;
+    loader->next_split = next;
+    loader->n_prefetched = 0;
+    if (next.uses_link != loader->split.uses_link)
+        return PS_OK; /* its ring's memory is in use */
+    uint32_t n_left =
+        plan->mode == PS_MODE_AUTO
+            ? ps_ring_shape_slots(&plan->rings[next.uses_link ? PS_RING_LINK : PS_RING_CPU])
+            : UINT32_MAX;
+    for (; n_left && loader->n_prefetched < loader->config.model->n_layer_units;
+         loader->n_prefetched++) {
+        const ps_place *place = place_of(loader, loader->n_prefetched);
+        if (place->is_evictable ||
+            ps_streamer_is_empty(first_streamer(loader), loader->n_prefetched))
+            break;
+        PS_TRY(request(loader, loader->n_prefetched, next, err));
+        n_left -= ps_placement_streams(place, ps_placement_of(place, next));
+    }
+    return PS_OK;
+}
+
+ps_status ps_weight_loader_begin_pass(ps_weight_loader *loader, ps_split split, uint32_t n_units,
+                                      ps_split next, ps_traffic *traffic, ps_error *err)
+{
+    if (!loader->n_prefetched || split.uses_link != loader->next_split.uses_link ||
+        split.cpu_shares != loader->next_split.cpu_shares)
+        PS_TRY(ps_weight_loader_settle(loader, split, traffic, err));
+    loader->split = split;
+    PS_TRY(set_eviction(loader, split.evicts, err));
+    for (uint32_t unit = loader->n_prefetched; unit < n_units; unit++)
+        PS_TRY(ps_weight_loader_request(loader, unit, err));
+    return prefetch_next_pass(loader, next, err);
+}
+
+const uint8_t *ps_weight_loader_home(const ps_weight_loader *loader, uint32_t unit)
+{
+    return loader->locations[unit].memory;
+}
+
+const uint8_t *ps_weight_loader_pinned_home(const ps_weight_loader *loader, uint32_t unit)
+{
+    return ps_streamer_pinned_home(loader->streamers[PS_VRAM], unit);
+}
+
+/* Where a slice's rows of the output matrix are, or will be once it is acquired. NULL if it has
+ * none, or they only pass through a ring. */
+static const uint8_t *find_slice(const ps_weight_loader *loader, const ps_weight_loader *lender,
+                                 uint32_t index)
+{
+    const ps_unit *unit = &loader->config.model->units[index];
+    const ps_place *place = place_of(loader, index);
+    const ps_placement placement = ps_placement_of(place, loader->split);
+    if (!unit->weights[PS_OUTPUT].bytes || ps_placement_streams(place, placement))
+        return NULL;
+    const ps_unit_location *locations =
+        unit->borrowed ? &lender->locations[unit->borrowed] : &loader->locations[index];
+    const uint8_t *image = placement == PS_ON_CPU || locations->home == PS_VRAM ? locations->memory
+                           : locations->evictable_memory ? locations->evictable_memory
+                                                         : locations->ring_resident_memory;
+    return image + unit->weights[PS_OUTPUT].at;
+}
+
+/* The bits of cuBLAS depend on the shape of the whole matmul, and bits must not depend on homes. */
+static bool needs_blas(const ps_device *device, ps_type type, const ps_ubatch *ubatches,
+                       uint32_t n_ubatches)
+{
+    for (uint32_t i = 0; i < n_ubatches && !device->is_host; i++)
+        if (ps_paths_use_blas(&device->paths, type, ubatches[i].picks[PS_WANTS_LOGITS].count) ||
+            ps_paths_use_blas(&device->paths, type, ubatches[i].picks[PS_WANTS_LOGPROBS].count))
+            return true;
+    return false;
+}
+
+uint32_t ps_weight_loader_join(const ps_weight_loader *loader, const ps_weight_loader *lender,
+                               uint32_t first, const ps_ubatch *ubatches, uint32_t n_ubatches,
+                               ps_unit *joined)
+{
+    const ps_model *model = loader->config.model;
+    const ps_unit *unit = &model->units[first];
+    const ps_tier side = ps_weight_loader_side(loader, first);
+    const uint8_t *start = find_slice(loader, lender, first);
+    /* Each slice has its own part of a bias, in its own image. */
+    if (!start || unit->biases[PS_OUTPUT].bytes ||
+        needs_blas(loader->config.devices[side], unit->weights[PS_OUTPUT].type, ubatches,
+                   n_ubatches))
+        return 1;
+    *joined = *unit;
+    ps_weight *matrix = &joined->weights[PS_OUTPUT];
+    uint32_t end = first + 1;
+    for (; end < model->n_units && ps_weight_loader_side(loader, end) == side &&
+           find_slice(loader, lender, end) == start + matrix->bytes;
+         end++) {
+        matrix->n_out += model->units[end].weights[PS_OUTPUT].n_out;
+        matrix->bytes += model->units[end].weights[PS_OUTPUT].bytes;
+    }
+    return end - first;
+}
+
+/* Memory that is dealt to units in their order. */
+typedef struct {
+    ps_arena arena;
+    bool shares_pages;
+    const ps_unit *latest;
+} unit_arena;
+
+/* A slice of the output matrix often begins in the page of the file in which the one before it
+ * ends. Sharing that page puts them end to end. Both write the same bytes to it, or only their own.
+ */
+static uint8_t *take_room(unit_arena *room, const ps_unit *unit)
+{
+    const ps_weight *slice = &unit->weights[PS_OUTPUT];
+    const bool follows = unit->first_out && room->latest == unit - 1;
+    if (room->shares_pages && follows && unit->image.n_extents == 1 && slice->at)
+        room->arena.used -= PS_PAGE_BYTES;
+    room->latest = unit;
+    return ps_arena_take(&room->arena, unit->image.span);
+}
+
+static bool pins_homes(const ps_plan *plan)
+{
+    return plan->device_tier == PS_VRAM && plan->mode != PS_MODE_OFFLOAD;
+}
+
+static void lay_out_homes(ps_weight_loader *loader)
+{
+    const ps_weight_loader_config *config = &loader->config;
+    /* Each home in RAM is pinned by itself, and no page may be pinned twice. */
+    unit_arena homes[PS_TIERS] = {
+        {{.base = config->homes[PS_VRAM]}, .shares_pages = true},
+        {{.base = config->homes[PS_RAM]}, .shares_pages = !pins_homes(config->plan)},
+    };
+    unit_arena ring_residents = {{.base = config->rings[PS_VRAM]}, .shares_pages = true};
+    unit_arena evictable = homes[PS_VRAM];
+    for (uint32_t i = 0; i < config->model->n_units; i++)
+        if (place_of(loader, i)->is_evictable)
+            ps_arena_take(&homes[PS_VRAM].arena, config->model->units[i].image.span);
+    for (uint32_t i = 0; i < config->model->n_units; i++) {
+        const ps_unit *unit = &config->model->units[i];
+        const ps_place *place = place_of(loader, i);
+        loader->locations[i] = (ps_unit_location){
+            .image = &unit->image,
+            .label = unit->label,
+            .lane = config->sizes->units[i].lane,
+            .home = place->home,
+            .memory = take_room(&homes[place->home], unit),
+            .ring_resident_memory =
+                place->is_ring_resident ? take_room(&ring_residents, unit) : NULL,
+            .evictable_memory = place->is_evictable ? take_room(&evictable, unit) : NULL,
+        };
+    }
+}
+
+static ps_status start_streamer(ps_weight_loader *loader, ps_tier side, ps_error *err)
+{
+    const ps_weight_loader_config *config = &loader->config;
+    const ps_plan *plan = config->plan;
+    const bool is_first = side == plan->device_tier;
+    const ps_streamer_config streaming = {
+        .device = config->devices[side],
+        .queue = config->queues[side],
+        .files = config->files,
+        .units = loader->locations,
+        .n_units = config->model->n_units,
+        .max_requests = 2 * config->model->n_units, /* this pass's and the next's */
+        .rings = {plan->rings[PS_RING_LINK],
+                  plan->rings[side == PS_VRAM ? PS_RING_STAGING : PS_RING_CPU]},
+        .ring_memory = {config->rings[PS_VRAM], config->rings[PS_RAM]},
+        .fills_homes = is_first,
+        .pins_homes = pins_homes(plan),
+        .trace = config->trace,
+        .monitor = is_first ? config->monitor : NULL, /* the second has nothing new to say */
+    };
+    return ps_streamer_create(&loader->streamers[side], &streaming, err);
+}
+
+ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader_config *config,
+                                  ps_error *err)
+{
+    *out = NULL;
+    ps_weight_loader *loader =
+        calloc(1, sizeof *loader + config->model->n_units * sizeof(ps_unit_location));
+    if (!loader)
+        return ps_fail_memory(err, "the table of units");
+    loader->config = *config;
+    loader->split.uses_link = config->plan->device_tier == PS_VRAM;
+    loader->evicts = true;
+    lay_out_homes(loader);
+
+    ps_status status = loader->split.uses_link ? start_streamer(loader, PS_VRAM, err) : PS_OK;
+    if (status == PS_OK && config->plan->rings[PS_RING_CPU].n_lanes)
+        status = start_streamer(loader, PS_RAM, err);
+    if (status == PS_OK)
+        *out = loader;
+    else
+        ps_weight_loader_destroy(loader);
+    return status;
+}
+
+void ps_weight_loader_destroy(ps_weight_loader *loader)
+{
+    if (!loader)
+        return;
+    ps_streamer_destroy(loader->streamers[PS_RAM]);
+    ps_streamer_destroy(loader->streamers[PS_VRAM]);
+    free(loader);
+}

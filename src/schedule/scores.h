@@ -1,9 +1,0 @@
-/* From logits to log-probabilities. Damaged logits give a score that is NaN. */
-#pragma once
-
-#include "schedule/task.h"
-
-ps_token_score ps_score_finish(const ps_score *score, uint32_t n_top);
-
-ps_token_score ps_score_logits(const float *logits, uint32_t n_logits, uint32_t target,
-                               uint32_t n_top);

@@ -1,0 +1,54 @@
+/* The parts of parsing a body, which every endpoint's parser is put together from. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "serve/api/request.h"
+
+/* NULL if absent or null: both mean the default. */
+static inline json_t *ps_field(const json_t *object, const char *name)
+{
+    json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* 16.0 counts, because tables with gaps store every number as a real. */
+static inline bool ps_field_is_whole(const json_t *value)
+{
+    const double number = json_number_value(value);
+    return json_is_integer(value) ||
+           (json_is_real(value) && number == trunc(number) && fabs(number) <= 0x1p53);
+}
+
+static inline bool ps_field_is(const json_t *value, const char *text)
+{
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
+}
+
+/* Leaves *flag alone if the field is absent. */
+ps_status ps_field_read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why);
+/* Appends a list of the model's token ids. */
+ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
+                            const char *field, ps_refusal *why);
+
+/* What all the choices of a request have in common. */
+typedef struct {
+    ps_task task; /* all but what depends on the prompt; a window may be UINT32_MAX */
+    bool is_seeded;
+    bool uses_cache;
+} ps_settings;
+
+/* Also fills the request's n_each, flags, biases and stops. */
+ps_status ps_settings_read(ps_settings *settings, ps_request *request, const json_t *body,
+                           ps_refusal *why);
+
+/* Each fills the request's prompts, from its endpoint's fields. Needs its n_each. */
+ps_status ps_prompts_read(ps_request *request, json_t *prompt, ps_refusal *why);
+ps_status ps_messages_read(ps_request *request, const json_t *body, ps_refusal *why);
+
+/* Sets a chat's enable_thinking and reasoning_effort, from whichever field the body spells them in,
+ * and the request's hides_reasoning. */
+ps_status ps_thinking_read(json_t *variables, ps_request *request, const json_t *body,
+                           ps_refusal *why);

@@ -1,0 +1,7 @@
+batch_sources = files(
+  'batch.c', 'digest.c', 'pending_lines.c', 'index.c', 'input.c', 'lines.c', 'model_digest.c', 'output.c',
+  'record.c', 'resume.c', 'sha.c', 'shard.c')
+batch_needs = [api_dep, dependency('libcrypto')]
+batch_dep = declare_dependency(
+  link_with: static_library('batch', batch_sources, dependencies: batch_needs),
+  dependencies: batch_needs)

@@ -1,0 +1,184 @@
+#include "serve/batch/record.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/size.h"
+#include "serve/batch/digest.h"
+#include "serve/batch/input.h"
+
+#define FAMILY "batch_req_v"
+#define OPENING "{\"id\":\""
+
+enum { VERSION = 2, MARK_DIGITS = 16 };
+
+typedef struct {
+    char text[96];
+} id_text;
+
+static uint64_t model_in(uint64_t version, const ps_stamp *stamp)
+{
+    if (version == 1)
+        return stamp->model.of_weights;
+    return stamp->has_old_defaults ? ps_digest_number(stamp->model.of_answers, 1)
+                                   : stamp->model.of_answers;
+}
+
+static ps_stamp with_defaults(const ps_stamp *stamp, bool are_old)
+{
+    return (ps_stamp){stamp->model, stamp->shard, are_old};
+}
+
+static id_text id_in(uint64_t version, const ps_stamp *stamp, uint64_t mark)
+{
+    id_text id;
+    snprintf(id.text, sizeof id.text, FAMILY "%d_%016" PRIx64 "_%uof%u_%016" PRIx64, (int)version,
+             model_in(version, stamp), stamp->shard.index, stamp->shard.count, mark);
+    return id;
+}
+
+static id_text id_of(const ps_stamp *stamp, uint64_t mark)
+{
+    return id_in(VERSION, stamp, mark);
+}
+
+/* All that comes before the body. */
+static bool print_opening(const ps_answer *answer, FILE *out, uint64_t id)
+{
+    json_t *request_id = ps_response_id(answer->response, id);
+    const bool is_good =
+        request_id &&
+        fprintf(out, OPENING "%s\",\"custom_id\":", id_of(answer->stamp, answer->content).text) >=
+            0 &&
+        json_dumpf(answer->custom_id, out, JSON_ENCODE_ANY) == 0 &&
+        fprintf(out, ",\"response\":{\"status_code\":200,\"request_id\":\"%s\",\"body\":",
+                json_string_value(request_id)) >= 0;
+    json_decref(request_id);
+    return is_good;
+}
+
+bool ps_record_print_answer(void *answer, FILE *out, bool *is_done)
+{
+    ps_answer *a = answer;
+    const uint64_t id = ps_digest_number(a->stamp->model.of_answers, a->content);
+    const bool is_open = a->has_begun || print_opening(a, out, id);
+    a->has_begun = true;
+    return is_open && ps_response_print(a->response, out, id, time(NULL), is_done) &&
+           (!*is_done || fputs("},\"error\":null}", out) >= 0);
+}
+
+uint64_t ps_record_error_mark(uint32_t line, const json_t *custom_id, const ps_refusal *why)
+{
+    const char *message = why->error.message;
+    return ps_digest_bytes(ps_digest_json(line, custom_id), message, strlen(message));
+}
+
+json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
+                        const ps_refusal *why)
+{
+    ps_refusal placed = *why;
+    ps_error_set(&placed.error, "line %u: %s", line, why->error.message);
+    json_t *error = ps_refusal_json(&placed);
+    if (json_object_set_new(error, "line", json_integer(line))) {
+        json_decref(error);
+        return NULL;
+    }
+    return json_pack("{ss sO? sn so}", "id",
+                     id_of(stamp, ps_record_error_mark(line, custom_id, why)).text, "custom_id",
+                     custom_id, "response", "error", error);
+}
+
+/* Whether a line that is not JSON begins as this job's records of that version do. */
+static bool is_torn(const ps_lines *lines, uint64_t version, const ps_stamp *stamp)
+{
+    char start[sizeof OPENING + sizeof(id_text)];
+    const size_t n_known =
+        (size_t)snprintf(start, sizeof start, OPENING "%s", id_in(version, stamp, 0).text) -
+        MARK_DIGITS;
+    size_t length = lines->length;
+    while (length && !lines->text[length - 1]) /* a power cut leaves zeros for unwritten data */
+        length--;
+    /* Too little to know by counts only at the very end, where a write can have stopped. */
+    const bool is_enough = length >= n_known || (!lines->has_newline && (length || lines->begin));
+    return is_enough && memcmp(lines->text, start, PS_MIN(length, n_known)) == 0;
+}
+
+static ps_status fail_foreign(ps_error *err)
+{
+    return ps_fail(err, PS_BAD_INPUT, "is not a result of penstock's");
+}
+
+/* Reads the number that follows `before`. Once anything is amiss, *at is NULL. */
+static uint64_t read_part(const char **at, const char *before, int base)
+{
+    char *end = NULL;
+    const bool is_there = *at && strncmp(*at, before, strlen(before)) == 0;
+    const uint64_t number = is_there ? strtoull(*at + strlen(before), &end, base) : 0;
+    *at = end;
+    return number;
+}
+
+static ps_status read_id(ps_record *record, const char *id, const ps_stamp *stamp, ps_error *err)
+{
+    const char *at = id;
+    const uint64_t version = read_part(&at, FAMILY, 10);
+    if (version > VERSION)
+        return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
+    ps_stamp found = {0};
+    found.model.of_weights = found.model.of_answers = read_part(&at, "_", 16);
+    found.shard.index = (uint32_t)read_part(&at, "_", 10);
+    found.shard.count = (uint32_t)read_part(&at, "of", 10);
+    record->mark = read_part(&at, "_", 16);
+    if (!at || !version || strcmp(id, id_in(version, &found, record->mark).text) != 0)
+        return fail_foreign(err);
+    const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
+    record->has_old_defaults = model_in(version, &found) == model_in(version, &old);
+    if (!record->has_old_defaults && model_in(version, &found) != model_in(version, &usual))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "is from another model, or from this one with other metadata, another "
+                       "template or another count of experts");
+    if (found.shard.index != stamp->shard.index || found.shard.count != stamp->shard.count)
+        return ps_fail(err, PS_BAD_INPUT, "is from --shard %u/%u, and this is %u/%u",
+                       found.shard.index, found.shard.count, stamp->shard.index,
+                       stamp->shard.count);
+    return PS_OK;
+}
+
+static ps_status read_parsed(ps_record *record, const json_t *root, const ps_stamp *stamp,
+                             ps_error *err)
+{
+    PS_TRY(read_id(record, json_string_value(json_object_get(root, "id")), stamp, err));
+    const json_t *custom_id = json_object_get(root, "custom_id");
+    if (json_is_string(custom_id)) {
+        record->id = ps_custom_id_digest(custom_id);
+        snprintf(record->name, sizeof record->name, "%s", json_string_value(custom_id));
+    }
+    const json_t *line = json_object_get(json_object_get(root, "error"), "line");
+    record->line = (uint32_t)json_integer_value(line);
+    record->kind = line ? PS_RECORD_ERROR : PS_RECORD_ANSWER;
+    return line || json_is_object(json_object_get(root, "response")) ? PS_OK : fail_foreign(err);
+}
+
+ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stamp *stamp,
+                         ps_error *err)
+{
+    *record = (ps_record){.kind = PS_RECORD_TORN};
+    if (lines->is_too_long)
+        return fail_foreign(err);
+    json_error_t error;
+    json_t *root = json_loadb(lines->text, lines->length, JSON_ALLOW_NUL, &error);
+    /* Where an allocation fails, jansson may give no reason. That must not pass for damage. */
+    if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
+        return ps_fail_memory(err, "a result");
+    if (!root) {
+        const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
+        const bool is_ours = is_torn(lines, 1, stamp) || is_torn(lines, VERSION, &old) ||
+                             is_torn(lines, VERSION, &usual);
+        return is_ours ? PS_OK : fail_foreign(err);
+    }
+    const ps_status status = read_parsed(record, root, stamp, err);
+    json_decref(root);
+    return status;
+}

@@ -1,0 +1,160 @@
+/* The two routes that generate: at once when all is done, or as server-sent events. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memstream.h"
+#include "serve/http/exchange.h"
+
+enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
+
+/* A response that is printed as the client reads it. */
+typedef struct {
+    ps_order *order; /* the exchange's */
+    bool has_events;
+    char *text;
+    size_t length, n_sent;
+    bool has_begun, has_ended;
+} feed;
+
+static bool put_event(FILE *out, const json_t *value)
+{
+    return fputs("data: ", out) >= 0 && json_dumpf(value, out, PS_API_JSON) == 0 &&
+           fputs("\n\n", out) >= 0;
+}
+
+/* A comment where there is nothing to say, so that clients and proxies see the connection live. */
+static bool put_news(FILE *out, const ps_order_news *news)
+{
+    bool is_good = true;
+    for (size_t i = 0; is_good && i < json_array_size(news->results); i++)
+        is_good = put_event(out, json_array_get(news->results, i));
+    if (news->state == PS_ORDER_FAILED) {
+        json_t *error = json_pack("{so}", "error", ps_refusal_json(&news->failure));
+        is_good = is_good && put_event(out, error);
+        json_decref(error);
+    }
+    if (news->state != PS_ORDER_OPEN)
+        return is_good && news->state != PS_ORDER_ABANDONED && fputs("data: [DONE]\n\n", out) >= 0;
+    return is_good && (json_array_size(news->results) || fputs(": working\n\n", out) >= 0);
+}
+
+static bool print_events(feed *s, FILE *out)
+{
+    const ps_order_news news = ps_order_await(s->order, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
+    s->has_ended = news.state != PS_ORDER_OPEN;
+    const bool is_good = put_news(out, &news);
+    json_decref(news.results);
+    return is_good;
+}
+
+static bool print_body(feed *s, FILE *out)
+{
+    bool is_good = true;
+    while (is_good && !s->has_ended && s->length < BLOCK_BYTES)
+        is_good = ps_order_print(s->order, out, &s->has_ended) && fflush(out) == 0;
+    return is_good;
+}
+
+static bool refill(feed *s)
+{
+    free(s->text);
+    s->n_sent = 0;
+    FILE *out = ps_memstream_open(&s->text, &s->length);
+    const bool is_good = out && (s->has_events ? print_events : print_body)(s, out);
+    s->has_begun = true;
+    return out && fclose(out) == 0 && is_good;
+}
+
+static ssize_t read_feed(void *context, uint64_t position, char *buffer, size_t room)
+{
+    (void)position;
+    feed *s = context;
+    if (s->n_sent == s->length && s->has_ended)
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    if (s->n_sent == s->length && !refill(s))
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    const size_t length = PS_MIN(room, s->length - s->n_sent);
+    memcpy(buffer, s->text + s->n_sent, length);
+    s->n_sent += length;
+    return (ssize_t)length;
+}
+
+static void close_feed(void *context)
+{
+    feed *s = context;
+    free(s->text);
+    free(s);
+}
+
+/* A body that fits in the first block has its length declared. */
+static enum MHD_Result send_feed(ps_exchange *x, bool has_events)
+{
+    feed *s = malloc(sizeof *s);
+    if (!s)
+        return MHD_NO;
+    *s = (feed){x->order, .has_events = has_events};
+    struct MHD_Response *response =
+        has_events || refill(s)
+            ? MHD_create_response_from_callback(s->has_ended ? s->length : MHD_SIZE_UNKNOWN,
+                                                BLOCK_BYTES, read_feed, s, close_feed)
+            : NULL;
+    if (!response)
+        close_feed(s);
+    return ps_send(x, MHD_HTTP_OK, has_events ? "text/event-stream" : "application/json", response);
+}
+
+static enum MHD_Result send_when_done(ps_exchange *x)
+{
+    ps_order_news news;
+    do
+        news = ps_order_await(x->order, PS_IDLE_SECONDS);
+    while (news.state == PS_ORDER_OPEN);
+    x->why = news.failure;
+    if (news.state == PS_ORDER_FAILED)
+        return ps_send_refusal(x, MHD_HTTP_INTERNAL_SERVER_ERROR);
+    return news.state == PS_ORDER_ANSWERED ? send_feed(x, false) : MHD_NO;
+}
+
+/* Tools, and prompts' texts, stay in the form in which they were parsed. */
+static bool keeps_json(const ps_request *request)
+{
+    bool keeps = request->tools;
+    for (uint32_t i = 0; i < request->n_prompts; i++)
+        keeps |= request->prompts[i].text != NULL;
+    return keeps;
+}
+
+enum MHD_Result ps_answer_completion(ps_exchange *x)
+{
+    ps_request *request;
+    ps_status status = ps_request_parse(&request, ps_endpoint_find(x->route->path), x->body,
+                                        x->service->model, &x->why);
+    if (status != PS_OK)
+        return ps_send_failure(x, status);
+    const size_t bytes =
+        ps_request_memory_bytes(request) + (keeps_json(request) ? x->tree_bytes : 0);
+    /* One that cannot end early, and will not fit, is refused before any work is spent on it. */
+    const size_t most = bytes + ps_request_most_growth_bytes(request);
+    const bool is_doomed =
+        request->tasks->ignores_end && !request->tasks->n_stops && most > x->share.pool->limit;
+    if (!ps_exchange_need(x, is_doomed ? most : bytes)) {
+        ps_request_destroy(request);
+        return ps_send_failure(x, PS_NO_MEMORY);
+    }
+    ps_exchange_digest(x, bytes);
+    for (uint32_t i = 0; i < request->n_tasks; i++)
+        request->tasks[i].scope.tenant = x->tenant;
+    const bool streams = request->streams;
+    const int socket =
+        MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    status = ps_request_queue_submit(x->service->queue, &x->order, request, &x->share, socket,
+                                     &x->why.error);
+    if (status == PS_OK)
+        return streams ? send_feed(x, true) : send_when_done(x);
+    if (status == PS_INTERRUPTED)
+        return ps_send_farewell(x);
+    if (status != PS_BAD_INPUT)
+        return ps_send_failure(x, status);
+    x->why.code = "queue_full";
+    return ps_send_refusal(x, MHD_HTTP_TOO_MANY_REQUESTS);
+}

@@ -1,0 +1,70 @@
+/* Where requests pass from the threads of their connections to the one that runs the scheduler, and
+ * their results back. It knows no HTTP. */
+#pragma once
+
+#include "schedule/scheduler.h"
+#include "serve/api/response.h"
+#include "serve/http/pool.h"
+
+typedef struct ps_request_queue ps_request_queue;
+typedef struct ps_order ps_order;
+
+/* It holds up to `max_orders` requests, running or waiting. The monitor gets a line for each. */
+ps_status ps_request_queue_create(ps_request_queue **out, uint32_t max_orders,
+                                  const ps_monitor *monitor, ps_error *err);
+/* Once it is closed, and every order has been released. */
+void ps_request_queue_destroy(ps_request_queue *queue);
+
+/* For the scheduler's thread. */
+
+ps_client ps_request_queue_client(ps_request_queue *queue);
+/* Drops the work of clients that have left, and runs a pass. With nothing to do it waits a moment
+ * for an order instead; *is_idle if none has come. */
+ps_status ps_request_queue_step(ps_request_queue *queue, ps_scheduler *scheduler, bool *is_idle,
+                                ps_error *err);
+/* From now on it takes no more. */
+void ps_request_queue_drain(ps_request_queue *queue);
+/* After the scheduler is destroyed: drains, and fails what is left with that cause. */
+void ps_request_queue_close(ps_request_queue *queue, const ps_error *cause);
+
+/* For any thread. */
+
+typedef struct {
+    ps_phases phases;
+    ps_stats recent; /* the passes of about the last PS_RECENT_SECONDS of work */
+    uint32_t n_running, n_waiting;
+    uint64_t n_answered, n_failed, n_abandoned;
+    uint64_t n_prompt_tokens, n_cached_tokens, n_generated_tokens; /* of those that were answered */
+    bool is_draining;
+} ps_request_queue_stats;
+
+enum { PS_RECENT_SECONDS = 5 };
+
+ps_request_queue_stats ps_request_queue_read(ps_request_queue *queue);
+
+/* Takes the request and its share, even after a failure: PS_BAD_INPUT if the request queue is full,
+ * and PS_INTERRUPTED if it is draining. The order is abandoned when `socket` hangs up, which stays
+ * open until the release. */
+ps_status ps_request_queue_submit(ps_request_queue *queue, ps_order **out, ps_request *request,
+                                  ps_share *share, int socket, ps_error *err);
+void ps_order_release(ps_order *order);
+
+typedef enum {
+    PS_ORDER_OPEN,
+    PS_ORDER_ANSWERED,
+    PS_ORDER_FAILED,
+    PS_ORDER_ABANDONED
+} ps_order_state;
+
+typedef struct {
+    ps_order_state state;
+    json_t *results; /* the caller's: a stream's next chunks; else NULL */
+    ps_refusal failure;
+} ps_order_news;
+
+/* Waits up to that long for the order to end, or for its stream to have chunks. A stream stays open
+ * until they have all been taken. */
+ps_order_news ps_order_await(ps_order *order, int seconds);
+
+/* Of an answered order that does not stream: as ps_response_print. */
+bool ps_order_print(ps_order *order, FILE *out, bool *is_done);

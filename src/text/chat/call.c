@@ -1,0 +1,34 @@
+#include "text/chat/call.h"
+
+json_t *ps_call_load(ps_span text)
+{
+    if (memchr(text.bytes, 0, text.length)) /* jansson overlooks one after a number */
+        return NULL;
+    return json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS, NULL);
+}
+
+bool ps_call_is_object(ps_span text)
+{
+    json_t *value = ps_call_load(text);
+    const bool answer = json_is_object(value);
+    json_decref(value);
+    return answer;
+}
+
+const json_t *ps_call_find_tool(const json_t *tools, ps_span name)
+{
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const json_t *function = json_object_get(json_array_get(tools, i), "function");
+        const ps_span known = ps_span_of(json_object_get(function, "name"));
+        if (known.length == name.length && memcmp(known.bytes, name.bytes, name.length) == 0)
+            return function;
+    }
+    return NULL;
+}
+
+ps_status ps_call_pack(json_t **call, ps_span name, ps_span arguments, ps_error *err)
+{
+    *call = json_pack("{ss%ss%}", "name", name.bytes, name.length, "arguments", arguments.bytes,
+                      arguments.length);
+    return *call ? PS_OK : ps_fail_memory(err, "a tool call");
+}

@@ -1,0 +1,35 @@
+/* The ways in which models write a tool call. Only for this folder. */
+#pragma once
+
+#include "text/chat/reply.h"
+#include "text/chat/span.h"
+
+/* A search for the end of a call's body, which goes on where it left off. Start with {0}. */
+typedef struct {
+    size_t length; /* of what has been passed */
+    size_t depth;
+    bool in_value, is_escaped;
+} ps_call_scan;
+
+typedef struct {
+    const char *start; /* of every body */
+    /* `text` starts with the body. YES at its end; NO where it can be none. */
+    ps_match (*scan)(ps_call_scan *scan, ps_span text);
+    /* Sets *call to {"name", "arguments"}, unless the body is malformed. */
+    ps_status (*parse)(json_t **call, ps_span body, const json_t *tools, ps_error *err);
+} ps_call_syntax;
+
+extern const ps_call_syntax ps_call_json, ps_call_xml;
+
+enum { PS_CALL_FORMATS = PS_CALLS_HARMONY + 1 };
+
+/* Integers of any size are valid JSON. The values are only looked at: calls keep their text. */
+enum { PS_CALL_JSON_FLAGS = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL };
+
+json_t *ps_call_load(ps_span text); /* NULL unless it is JSON */
+bool ps_call_is_object(ps_span text);
+
+/* The "function" object of the tool with this name, or NULL. */
+const json_t *ps_call_find_tool(const json_t *tools, ps_span name);
+
+ps_status ps_call_pack(json_t **call, ps_span name, ps_span arguments, ps_error *err);

@@ -1,0 +1,69 @@
+/* A call as a JSON object. Its arguments are passed on as the model spelled them. */
+#include "text/chat/call.h"
+
+static ps_match scan_object(ps_call_scan *scan, ps_span text)
+{
+    while (scan->length < text.length) {
+        const char c = text.bytes[scan->length];
+        /* Giving up early lets a good call that follows a broken one be found. */
+        if (c == (scan->in_value ? '\n' : '<'))
+            return PS_MATCH_NO;
+        scan->length++;
+        if (c == '"' && !scan->is_escaped)
+            scan->in_value = !scan->in_value;
+        scan->is_escaped = c == '\\' && !scan->is_escaped;
+        if (!scan->in_value && c == '{')
+            scan->depth++;
+        if (!scan->in_value && c == '}' && --scan->depth == 0)
+            return PS_MATCH_YES;
+    }
+    return PS_MATCH_MAYBE;
+}
+
+/* Moves past one mark of punctuation, and the value after it, whose text it returns. */
+static ps_span take_value(json_t **value, ps_span *rest)
+{
+    const ps_span text = ps_span_trim(ps_span_from(*rest, 1));
+    json_error_t error;
+    *value =
+        json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS | JSON_DISABLE_EOF_CHECK, &error);
+    const size_t length = *value ? (size_t)error.position : text.length;
+    *rest = ps_span_trim(ps_span_from(text, length));
+    return (ps_span){text.bytes, length};
+}
+
+/* The text of a valid object's member. Of several with one key, jansson keeps the last. */
+static ps_span member_text(ps_span object, const char *wanted)
+{
+    ps_span found = {"", 0};
+    while (object.length > 1) {
+        json_t *key, *value = NULL;
+        take_value(&key, &object);
+        const ps_span text = key ? take_value(&value, &object) : found;
+        if (strcmp(ps_span_of(key).bytes, wanted) == 0)
+            found = text;
+        json_decref(key);
+        json_decref(value);
+    }
+    return found;
+}
+
+static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, ps_error *err)
+{
+    (void)tools;
+    json_t *object = ps_call_load(body);
+    const ps_span name = ps_span_of(json_object_get(object, "name"));
+    /* Models mix up the two keys, quote the arguments, and leave them out if there are none. */
+    const char *key = json_object_get(object, "arguments") ? "arguments" : "parameters";
+    const json_t *given = json_object_get(object, key);
+    ps_span arguments = json_is_object(given) ? member_text(body, key) : ps_span_of(given);
+    if (json_object_size(object) == 1)
+        arguments = (ps_span){"{}", 2};
+    ps_status status = PS_OK;
+    if (name.length > 0 && ps_call_is_object(arguments))
+        status = ps_call_pack(call, name, arguments, err);
+    json_decref(object);
+    return status;
+}
+
+const ps_call_syntax ps_call_json = {"{", scan_object, parse_object};

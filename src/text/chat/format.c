@@ -1,0 +1,111 @@
+#include "text/chat/format.h"
+
+#include <stdlib.h>
+
+#include "base/infile.h"
+#include "text/chat/span.h"
+#include "text/chat/template.h"
+
+struct ps_chat_format {
+    ps_template plain, tool_use; /* the second may be empty */
+    ps_call_format calls;
+};
+
+static const ps_template *choose(const ps_chat_format *format, bool has_tools)
+{
+    return has_tools && format->tool_use.jinja ? &format->tool_use : &format->plain;
+}
+
+static ps_status load(ps_template *t, ps_span source, const ps_tokenizer *tokenizer, ps_error *err)
+{
+    PS_TRY(ps_template_init(t, source.bytes, source.length, tokenizer, err));
+    return ps_template_try_chat(t, err);
+}
+
+static ps_status load_file(ps_chat_format *format, const char *path, const ps_tokenizer *tokenizer,
+                           ps_error *err)
+{
+    char *source;
+    size_t length;
+    PS_TRY(ps_infile_load_text(&source, &length, path, err));
+    ps_error cause;
+    const ps_status status = load(&format->plain, (ps_span){source, length}, tokenizer, &cause);
+    free(source);
+    if (status != PS_OK)
+        return ps_fail(err, status, "cannot use %s as a chat template: %s", path, cause.message);
+    return PS_OK;
+}
+
+static ps_status load_own(ps_chat_format *format, const ps_gguf *gguf,
+                          const ps_tokenizer *tokenizer, ps_error *err)
+{
+    const char *plain = "", *tool_use = "", *key = "tokenizer.chat_template";
+    PS_TRY(ps_gguf_get_string(gguf, key, &plain, err));
+    if (!*plain)
+        return PS_OK;
+    ps_error cause;
+    ps_status status = load(&format->plain, (ps_span){plain, strlen(plain)}, tokenizer, &cause);
+    if (status == PS_OK) {
+        key = "tokenizer.chat_template.tool_use";
+        PS_TRY(ps_gguf_get_string(gguf, key, &tool_use, err));
+    }
+    /* This one may well fail on a chat without tools, so it is not tried on one. */
+    format->tool_use.is_harmony = format->plain.is_harmony;
+    if (*tool_use)
+        status = ps_template_init(&format->tool_use, tool_use, strlen(tool_use), tokenizer, &cause);
+    if (status != PS_OK)
+        return ps_fail(err, status,
+                       "%s: cannot use its %s: %s; give another with --chat-template-file",
+                       gguf->path, key, cause.message);
+    return PS_OK;
+}
+
+ps_status ps_chat_format_create(ps_chat_format **out, const ps_gguf *gguf,
+                                const ps_tokenizer *tokenizer, const char *path, ps_error *err)
+{
+    *out = NULL;
+    ps_chat_format *format = calloc(1, sizeof *format);
+    if (!format)
+        return ps_fail_memory(err, "the chat template");
+    ps_status status =
+        path ? load_file(format, path, tokenizer, err) : load_own(format, gguf, tokenizer, err);
+    if (status == PS_OK && format->plain.jinja)
+        status = ps_template_try_calls(choose(format, true), &format->calls, err);
+    if (status == PS_OK && format->plain.jinja)
+        *out = format;
+    else
+        ps_chat_format_destroy(format);
+    return status;
+}
+
+void ps_chat_format_destroy(ps_chat_format *format)
+{
+    if (!format)
+        return;
+    ps_template_free(&format->plain);
+    ps_template_free(&format->tool_use);
+    free(format);
+}
+
+const char *ps_chat_format_source(const ps_chat_format *format)
+{
+    return format->plain.source;
+}
+
+ps_call_format ps_chat_format_calls(const ps_chat_format *format)
+{
+    return format->calls;
+}
+
+ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
+                                ps_tokens *tokens, ps_reply_style *style, ps_error *err)
+{
+    const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
+    ps_jinja_text text;
+    *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls};
+    PS_TRY(ps_template_render_prompt(t, variables, &text, style, err));
+    const ps_status status =
+        ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
+    ps_jinja_text_free(&text);
+    return status;
+}

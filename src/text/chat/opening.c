@@ -1,0 +1,145 @@
+/* Where a prompt ends, and so how its reply opens. */
+#include <stdlib.h>
+
+#include "text/chat/reader.h"
+#include "text/chat/template.h"
+
+/* Follows the text that is to be continued, so that its end is found whatever the template does to
+ * it. It is a character for private use, which no filter trims. */
+#define END_MARK "\xEE\x80\x80"
+
+#define HARMONY_TURN "<|start|>assistant"
+
+static bool ends_in(const ps_jinja_text *text, const char *tag)
+{
+    const ps_span all = ps_span_trim((ps_span){text->text, text->length});
+    const size_t n = strlen(tag);
+    if (all.length < n)
+        return false;
+    const char *last = all.bytes + all.length - n;
+    return memcmp(last, tag, n) == 0 && !text->is_foreign[last - text->text];
+}
+
+/* As the template's own text, or as the client's. */
+static ps_status append(ps_jinja_text *text, ps_span more, bool is_foreign, ps_error *err)
+{
+    const size_t length = text->length + more.length;
+    char *bytes = realloc(text->text, length + 1);
+    text->text = bytes ? bytes : text->text;
+    uint8_t *marks = realloc(text->is_foreign, length + 1);
+    text->is_foreign = marks ? marks : text->is_foreign;
+    if (!bytes || !marks)
+        return ps_fail_memory(err, "a prompt");
+    memcpy(bytes + text->length, more.bytes, more.length);
+    memset(marks + text->length, is_foreign, more.length);
+    bytes[text->length = length] = '\0';
+    return PS_OK;
+}
+
+static ps_status append_own(ps_jinja_text *text, const char *more, ps_error *err)
+{
+    return append(text, (ps_span){more, strlen(more)}, false, err);
+}
+
+/* Renders a chat whose last message is left out, or with `is_kept` has END_MARK after its content.
+ */
+static ps_status render_changed(const ps_template *t, const json_t *variables, bool is_kept,
+                                ps_jinja_text *out, ps_error *err)
+{
+    json_t *changed = json_copy((json_t *)variables);
+    json_t *messages = json_copy(json_object_get(variables, "messages"));
+    const size_t last = json_array_size(messages) - 1;
+    json_t *message = json_copy(json_array_get(messages, last));
+    const ps_span content = ps_span_of(json_object_get(message, "content"));
+    const bool failed =
+        json_object_set_new(message, "content",
+                            json_pack("s%+", content.bytes, content.length, END_MARK)) ||
+        (is_kept ? json_array_set(messages, last, message) : json_array_remove(messages, last)) ||
+        json_object_set(changed, "messages", messages) ||
+        json_object_set_new(changed, "continue_final_message", json_boolean(is_kept));
+    const ps_status status =
+        failed ? ps_fail_memory(err, "the messages") : ps_template_render(t, changed, out, err);
+    json_decref(message);
+    json_decref(messages);
+    json_decref(changed);
+    return status;
+}
+
+static ps_status continue_content(const ps_template *t, const json_t *variables, ps_jinja_text *out,
+                                  ps_error *err)
+{
+    PS_TRY(render_changed(t, variables, true, out, err));
+    for (size_t end = out->length; end--;) {
+        if (out->is_foreign[end] && strncmp(out->text + end, END_MARK, strlen(END_MARK)) == 0) {
+            out->text[out->length = end] = '\0';
+            return PS_OK;
+        }
+    }
+    return ps_fail(err, PS_BAD_INPUT,
+                   "the chat template does not print the assistant's last message, so that cannot "
+                   "be continued; set continue_final_message to false");
+}
+
+/* Templates print only reasoning that has ended, so this goes after the prompt for a new turn. */
+static ps_status continue_reasoning(const ps_template *t, const json_t *variables,
+                                    ps_span reasoning, const char *tag, ps_jinja_text *out,
+                                    ps_error *err)
+{
+    json_t *thinking = json_copy((json_t *)variables);
+    const ps_status status = json_object_set_new(thinking, "enable_thinking", json_true())
+                                 ? ps_fail_memory(err, "the messages")
+                                 : render_changed(t, thinking, false, out, err);
+    json_decref(thinking);
+    PS_TRY(status);
+    if (!ends_in(out, tag))
+        PS_TRY(append_own(out, t->is_harmony ? tag : "<think>\n", err));
+    return append(out, reasoning, true, err);
+}
+
+/* gpt-oss always reasons, and some templates always open <think>. */
+static ps_status skip_reasoning(const ps_template *t, const char *tag, ps_jinja_text *out,
+                                ps_error *err)
+{
+    if (t->is_harmony && ends_in(out, HARMONY_TURN))
+        PS_TRY(append_own(out, tag, err));
+    if (!ends_in(out, tag))
+        return PS_OK;
+    return append_own(out, t->is_harmony ? "<|end|>" HARMONY_TURN : "\n</think>\n\n", err);
+}
+
+static ps_status render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
+                        ps_reply_style *style, ps_error *err)
+{
+    const char *tag = ps_reply_formats[style->calls].thinking;
+    const json_t *messages = json_object_get(variables, "messages");
+    const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    const bool continues = json_is_true(json_object_get(variables, "continue_final_message"));
+    const ps_span content = ps_span_of(json_object_get(last, "content"));
+    ps_span reasoning = ps_span_of(json_object_get(last, "reasoning_content"));
+    const bool opens_tag =
+        ps_span_match(content, tag) == PS_MATCH_YES && !strstr(content.bytes, "</think>");
+    if (opens_tag)
+        reasoning = ps_span_from(content, strlen(tag) + (content.bytes[strlen(tag)] == '\n'));
+
+    style->is_continued = continues && (content.length || reasoning.length);
+    style->starts_thinking = style->is_continued && (opens_tag || !content.length);
+    if (style->is_continued)
+        return style->starts_thinking ? continue_reasoning(t, variables, reasoning, tag, out, err)
+                                      : continue_content(t, variables, out, err);
+    PS_TRY(continues ? render_changed(t, variables, false, out, err)
+                     : ps_template_render(t, variables, out, err));
+    if (json_is_false(json_object_get(variables, "enable_thinking")))
+        PS_TRY(skip_reasoning(t, tag, out, err));
+    style->starts_thinking = ends_in(out, tag);
+    return PS_OK;
+}
+
+ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
+                                    ps_jinja_text *out, ps_reply_style *style, ps_error *err)
+{
+    *out = (ps_jinja_text){0};
+    const ps_status status = render(t, variables, out, style, err);
+    if (status != PS_OK)
+        ps_jinja_text_free(out);
+    return status;
+}

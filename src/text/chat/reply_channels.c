@@ -1,0 +1,124 @@
+/* Reads a reply in gpt-oss's format, harmony: messages, each of a header and a body. The prompt
+ * has written the first <|start|>assistant.
+ *
+ *     <|start|>assistant<|channel|>analysis<|message|>REASONING<|end|>
+ *     <|start|>assistant<|channel|>final<|message|>CONTENT<|return|>
+ *     <|start|>assistant<|channel|>commentary to=functions.NAME
+ * <|constrain|>json<|message|>{}<|call|>
+ *
+ * The recipient may also stand before the channel. */
+#include "text/chat/reader.h"
+
+#define RECIPIENT "to="
+#define FUNCTION RECIPIENT "functions."
+
+enum { BOUNDARY = PS_FIRST_MARKER, CHANNEL, CONSTRAIN, MESSAGE };
+
+const ps_marker ps_channel_markers[] = {
+    {"<|start|>", BOUNDARY, true},   {"<|end|>", BOUNDARY, true},
+    {"<|call|>", BOUNDARY, true},    {"<|return|>", BOUNDARY, true},
+    {"<|channel|>", CHANNEL, true},  {"<|constrain|>", CONSTRAIN, true},
+    {"<|message|>", MESSAGE, false}, {0},
+};
+
+static ps_stage read_header;
+
+static uint8_t byte_at(const ps_reply *r, size_t at)
+{
+    return (uint8_t)r->buffers[TEXT][at];
+}
+
+/* True if there is one. */
+static bool move_to_marker(ps_reply *r)
+{
+    while (r->at < r->lengths[TEXT] && byte_at(r, r->at) < PS_FIRST_MARKER)
+        r->at++;
+    return r->at < r->lengths[TEXT];
+}
+
+/* A newline parts two messages. It takes the room of a marker between them. */
+static void give(ps_reply *r, ps_buffer buffer)
+{
+    if (r->held == r->at)
+        return;
+    if (r->given_until[buffer] && r->given_until[buffer] != r->held)
+        r->buffers[buffer][r->lengths[buffer]++] = '\n';
+    r->given_until[buffer] = r->at;
+    ps_reply_give_held(r, buffer);
+}
+
+static bool read_text(ps_reply *r)
+{
+    const bool has_ended = move_to_marker(r);
+    give(r, r->channel);
+    return has_ended && ps_reply_go_to(r, read_header);
+}
+
+/* <|call|> ends the generation and is not in the text, so it is the arguments that must be whole.
+ */
+static bool read_call(ps_reply *r)
+{
+    const bool has_marker = move_to_marker(r);
+    if (!has_marker && !r->is_last)
+        return false;
+    const ps_span name = {r->buffers[TEXT] + r->name, r->name_length};
+    const ps_span arguments = ps_span_trim((ps_span){r->buffers[TEXT] + r->held, r->at - r->held});
+    if (ps_call_find_tool(r->tools, name) && ps_call_is_object(arguments)) {
+        json_t *call;
+        r->status = ps_call_pack(&call, name, arguments, r->err);
+        if (json_array_append_new(r->calls, call) != 0)
+            r->status = ps_fail_memory(r->err, "a tool call");
+        r->held = r->at;
+    }
+    give(r, CONTENT);
+    return ps_reply_go_to(r, read_header);
+}
+
+/* The header is what is held. White space and markers part its words. */
+static void parse_header(ps_reply *r)
+{
+    bool is_channel = false;
+    r->name_length = 0;
+    for (size_t start = r->held, end; start < r->at; start = end + 1) {
+        for (end = start; byte_at(r, end) < PS_FIRST_MARKER && !ps_is_space(r->buffers[TEXT][end]);)
+            end++;
+        const ps_span word = {r->buffers[TEXT] + start, end - start};
+        if (ps_span_match(word, FUNCTION) == PS_MATCH_YES) {
+            r->name = start + strlen(FUNCTION);
+            r->name_length = end - r->name;
+        } else if (is_channel && word.length) {
+            r->channel = ps_span_match(word, "analysis") == PS_MATCH_YES ? REASONING : CONTENT;
+        }
+        is_channel = byte_at(r, end) == CHANNEL || (is_channel && !word.length);
+    }
+}
+
+/* One that is cut short is dropped. */
+static bool read_header(ps_reply *r)
+{
+    for (; move_to_marker(r); r->at++) {
+        if (byte_at(r, r->at) == BOUNDARY) {
+            r->held = r->at;
+            r->channel = CONTENT;
+        }
+        if (byte_at(r, r->at) == MESSAGE) {
+            parse_header(r);
+            r->held = ++r->at;
+            return ps_reply_go_to(r, r->name_length ? read_call : read_text);
+        }
+    }
+    return false;
+}
+
+/* The first header may be missing, as when the template has written it. */
+bool ps_channels_start(ps_reply *r)
+{
+    r->channel = r->starts_thinking ? REASONING : CONTENT;
+    if (r->starts_thinking || r->is_continued)
+        return ps_reply_go_to(r, read_text);
+    while (r->at < r->lengths[TEXT] && ps_is_space(r->buffers[TEXT][r->at]))
+        r->at++;
+    const ps_match match = ps_span_match(ps_reply_text(r, r->at), RECIPIENT);
+    const bool is_header = match == PS_MATCH_YES || byte_at(r, r->at) >= PS_FIRST_MARKER;
+    return match != PS_MATCH_MAYBE && ps_reply_go_to(r, is_header ? read_header : read_text);
+}

@@ -1,0 +1,130 @@
+/* Reads a reply whose reasoning and calls stand in tags. */
+#include "text/chat/reader.h"
+
+static ps_stage read_reasoning, start_answer, read_content, read_opening, read_body, read_closing;
+
+static ps_match settle(const ps_reply *r, ps_match match)
+{
+    return match == PS_MATCH_MAYBE && r->is_last ? PS_MATCH_NO : match;
+}
+
+/* Moves past white space, and says whether the tag is next. */
+static ps_match look_for(ps_reply *r, const char *tag)
+{
+    while (r->at < r->lengths[TEXT] && ps_is_space(r->buffers[TEXT][r->at]))
+        r->at++;
+    if (r->drops_space)
+        r->held = r->at;
+    return settle(r, ps_span_match(ps_reply_text(r, r->at), tag));
+}
+
+/* Drops what is held, the tag after it, and white space after that. */
+static void drop_through(ps_reply *r, const char *tag)
+{
+    r->held = r->at += strlen(tag);
+    r->drops_space = true;
+}
+
+/* Gives out text, but for the white space before the tag. True if the tag is next. */
+static bool give_until(ps_reply *r, ps_buffer buffer, const char *tag)
+{
+    ps_match match;
+    while ((match = look_for(r, tag ? tag : "")) != PS_MATCH_MAYBE) {
+        if (tag && match == PS_MATCH_YES)
+            return true;
+        const bool is_end = r->at == r->lengths[TEXT];
+        r->at += !is_end;
+        ps_reply_give_held(r, buffer);
+        if (is_end)
+            break;
+        r->drops_space = false;
+    }
+    return false;
+}
+
+bool ps_tags_start(ps_reply *r)
+{
+    if (r->is_continued)
+        return ps_reply_go_to(r, r->starts_thinking ? read_reasoning : read_content);
+    r->drops_space = r->starts_thinking;
+    const ps_match match = look_for(r, "<think>");
+    if (match == PS_MATCH_YES)
+        drop_through(r, "<think>");
+    return match != PS_MATCH_MAYBE &&
+           ps_reply_go_to(r, r->drops_space ? read_reasoning : start_answer);
+}
+
+static bool read_reasoning(ps_reply *r)
+{
+    if (!give_until(r, REASONING, "</think>"))
+        return false;
+    drop_through(r, "</think>");
+    return ps_reply_go_to(r, start_answer);
+}
+
+static bool is_bare(const ps_reply_format *format)
+{
+    return format->syntax && !*format->open;
+}
+
+static bool start_answer(ps_reply *r)
+{
+    return ps_reply_go_to(r, is_bare(r->format) ? read_opening : read_content);
+}
+
+static bool read_content(ps_reply *r)
+{
+    const char *open = is_bare(r->format) ? NULL : r->format->open;
+    if (!give_until(r, CONTENT, open) || !open)
+        return false;
+    r->at += strlen(open);
+    r->drops_space = false;
+    return ps_reply_go_to(r, read_opening);
+}
+
+/* What was taken for a call is content. It is not read again, which keeps the time linear. */
+static bool give_up(ps_reply *r)
+{
+    while (r->at > r->held && ps_is_space(r->buffers[TEXT][r->at - 1]))
+        r->at--;
+    ps_reply_give_held(r, CONTENT);
+    return ps_reply_go_to(r, read_content);
+}
+
+static bool read_opening(ps_reply *r)
+{
+    const ps_match match = look_for(r, r->format->syntax->start);
+    if (match != PS_MATCH_YES)
+        return match == PS_MATCH_NO && give_up(r);
+    r->body = r->at;
+    r->scan = (ps_call_scan){0};
+    r->drops_space = false;
+    return ps_reply_go_to(r, read_body);
+}
+
+static bool read_body(ps_reply *r)
+{
+    const ps_match match = settle(r, r->format->syntax->scan(&r->scan, ps_reply_text(r, r->body)));
+    r->at = r->body + r->scan.length;
+    if (match != PS_MATCH_YES)
+        return match == PS_MATCH_NO && give_up(r);
+    return ps_reply_go_to(r, read_closing);
+}
+
+static bool read_closing(ps_reply *r)
+{
+    const ps_match match = look_for(r, r->format->close);
+    if (match != PS_MATCH_YES)
+        return match == PS_MATCH_NO && give_up(r);
+    json_t *call = NULL;
+    const ps_span body = {r->buffers[TEXT] + r->body, r->scan.length};
+    r->status = r->format->syntax->parse(&call, body, r->tools, r->err);
+    if (!call || !ps_call_find_tool(r->tools, ps_span_of(json_object_get(call, "name")))) {
+        json_decref(call);
+        return give_up(r);
+    }
+    if (json_array_append_new(r->calls, call) != 0)
+        r->status = ps_fail_memory(r->err, "a tool call");
+    drop_through(r, r->format->close);
+    return ps_reply_go_to(r, read_content);
+}

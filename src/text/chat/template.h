@@ -1,0 +1,43 @@
+/* One template, and what is done with it. Only for this folder. */
+#pragma once
+
+#include "text/chat/reply.h"
+#include "text/jinja/jinja.h"
+#include "text/tokenizer/tokenizer.h"
+
+typedef struct {
+    const ps_tokenizer *tokenizer;
+    char *source;
+    ps_jinja *jinja;
+    json_t *own[2];   /* the variables that are not the client's, by add_generation_prompt */
+    bool omits_tools; /* if there are none: it fails on the None that transformers gives */
+    bool is_harmony;  /* it frames messages as gpt-oss's does */
+    bool *is_tag;     /* [tokens]: bracketed, and spelled in the source */
+} ps_template;
+
+/* Fills a zeroed structure, which must be freed even after a failure. Copies the source. */
+ps_status ps_template_init(ps_template *t, const char *source, size_t length,
+                           const ps_tokenizer *tokenizer, ps_error *err);
+void ps_template_free(ps_template *t);
+
+/* `variables` is as ps_chat_format_encode takes it. */
+ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
+                             ps_error *err);
+
+/* Likewise, but the text ends where the reply is to begin: inside the last message if that is
+ * continued, and after an empty reasoning if thinking is off and the template cannot say so. */
+ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
+                                    ps_jinja_text *out, ps_reply_style *style, ps_error *err);
+
+/* Replaces the messages and tools, which it leaves unchanged, with what gpt-oss's template can
+ * render. Non-zero when out of memory. */
+int ps_harmony_fit(json_t *variables);
+
+/* Fails unless the template renders a chat of several turns. Sets the flags. */
+ps_status ps_template_try_chat(ps_template *t, ps_error *err);
+/* The format in which a call that the template renders is read back. */
+ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err);
+
+/* Appends the tokens of what was rendered from `messages`, and spoils its marks. */
+ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const json_t *messages,
+                               ps_tokens *tokens, ps_error *err);

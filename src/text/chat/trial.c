@@ -1,0 +1,110 @@
+/* Learns what a template does by rendering small chats with it. */
+#include <stdlib.h>
+
+#include "text/chat/reader.h"
+#include "text/chat/template.h"
+
+#define TURN(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
+#define QUESTION "Where does the water go?"
+#define PURPOSE "Opens a gate."
+#define TOOLS                                                                                      \
+    "[{\"type\": \"function\", \"function\": {\"name\": \"open_gate\", \"description\": "          \
+    "\"" PURPOSE                                                                                   \
+    "\", \"parameters\": {\"type\": \"object\", \"required\": [\"gate\"], \"properties\": "        \
+    "{\"gate\": {\"type\": \"string\", \"description\": \"Which.\"}}}}}]"
+/* Mistral's templates insist on ids of nine characters. */
+#define CALL                                                                                       \
+    "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call12345\", "       \
+    "\"type\": \"function\", \"function\": {\"name\": \"open_gate\", \"arguments\": {\"gate\": "   \
+    "\"upper\"}}}]}"
+#define ASKING "{\"tools\": " TOOLS ", \"messages\": [" TURN("user", QUESTION)
+
+static ps_status render(const ps_template *t, const char *json, ps_jinja_text *out, ps_error *err)
+{
+    json_t *variables = json_loads(json, 0, NULL);
+    const ps_status status = ps_template_render(t, variables, out, err);
+    json_decref(variables);
+    return status;
+}
+
+ps_status ps_template_try_chat(ps_template *t, ps_error *err)
+{
+    static const char chat[] = "{\"messages\": [" TURN("user", "Hello.") ", " TURN(
+        "assistant", "<think>A greeting.</think> Hello.") ", " TURN("user", QUESTION) "]}";
+    ps_jinja_text text;
+    t->omits_tools = render(t, chat, &text, err) != PS_OK;
+    if (t->omits_tools)
+        PS_TRY(render(t, chat, &text, err));
+    t->is_harmony = strstr(text.text, "<|start|>user<|message|>");
+    const bool has_messages = memchr(text.is_foreign, 1, text.length);
+    ps_jinja_text_free(&text);
+    return has_messages
+               ? PS_OK
+               : ps_fail(err, PS_BAD_INPUT,
+                         "it prints none of the messages, so it is no Jinja chat template");
+}
+
+/* What the history has beyond the prompt, from the start of the tag or word where they part. */
+static const char *find_turn(const char *prompt, const char *history)
+{
+    size_t start = 0;
+    for (size_t i = 0; prompt[i] && prompt[i] == history[i]; i++)
+        if (!prompt[i + 1] || prompt[i] == '>' || ps_is_space(prompt[i]))
+            start = i + 1;
+    return history + start;
+}
+
+/* As if the model had generated the turn, with a token for each marker. */
+static ps_status push_turn(ps_reply *reply, ps_reply_piece *piece, const ps_marker *markers,
+                           const char *turn, ps_error *err)
+{
+    char *text = malloc(strlen(turn) + 1);
+    if (!text)
+        return ps_fail_memory(err, "the chat template");
+    size_t length = 0;
+    while (*turn) {
+        const ps_marker *m = markers;
+        while (m && m->spelling && strncmp(turn, m->spelling, strlen(m->spelling)) != 0)
+            m++;
+        const bool is_marker = m && m->spelling;
+        text[length++] = (char)(is_marker ? m->byte : *turn);
+        turn += is_marker ? strlen(m->spelling) : 1;
+    }
+    const ps_status status = ps_reply_push(reply, piece, text, length, true, err);
+    free(text);
+    return status;
+}
+
+static ps_status read_back(ps_call_format *calls, ps_call_format format, const char *turn,
+                           ps_error *err)
+{
+    json_t *tools = json_loads(TOOLS, 0, NULL);
+    ps_reply *reply = NULL;
+    ps_reply_piece piece = {0};
+    ps_status status = tools
+                           ? ps_reply_create(&reply, (ps_reply_style){.calls = format}, tools, err)
+                           : ps_fail_memory(err, "the chat template");
+    if (status == PS_OK)
+        status = push_turn(reply, &piece, ps_reply_formats[format].markers, turn, err);
+    const json_t *last = json_array_get(piece.calls, json_array_size(piece.calls) - 1);
+    if (strstr(ps_span_of(json_object_get(last, "arguments")).bytes, "\"upper\""))
+        *calls = format;
+    ps_reply_destroy(reply);
+    json_decref(tools);
+    return status;
+}
+
+ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err)
+{
+    *calls = PS_CALLS_NONE;
+    ps_jinja_text prompt, history = {0};
+    ps_status status = render(t, ASKING "]}", &prompt, err);
+    if (status == PS_OK)
+        status = render(t, ASKING ", " CALL "]}", &history, err);
+    for (int format = PS_CALLS_NONE + 1;
+         status == PS_OK && format < PS_CALL_FORMATS && strstr(prompt.text, PURPOSE); format++)
+        status = read_back(calls, format, find_turn(prompt.text, history.text), err);
+    ps_jinja_text_free(&prompt);
+    ps_jinja_text_free(&history);
+    return status == PS_NO_MEMORY ? status : PS_OK; /* it still serves for chats without tools */
+}

@@ -1,0 +1,74 @@
+/* A computer, described or probed, and the rates to expect of it. */
+#pragma once
+
+#include "plan/cost.h"
+#include "tools/forecast/cards.h"
+#include "tools/forecast/outline.h"
+
+/* A kind of RAM also dates the rest of the machine, of which nothing else is told. */
+typedef struct {
+    const char *name;
+    uint32_t usual_speed, modest_speed; /* MT/s: in a desktop; in a server or a laptop */
+    uint32_t link_generation;           /* the newest that such boards have */
+    double core_weight_rate;            /* weights that a core unpacks a second, for one row */
+    double core_matmul_rate;            /* its multiply-adds a second, on many rows */
+    double copy_rate;                   /* bytes that one core copies a second */
+    double disk_rate;
+} ps_ram_kind;
+
+extern const ps_ram_kind ps_ram_kinds[];
+extern const size_t ps_ram_kind_count;
+
+enum { PS_MAX_ASSUMPTIONS = 12, PS_NEWEST_LINK = 5, PS_MOST_LANES = 16 };
+
+/* Holds no memory of its own, so a copy may be changed to ask "what if". */
+typedef struct {
+    const ps_card *card; /* NULL for no GPU */
+    bool is_stand_in;    /* the card only lends its speed to one that is not in the table */
+    uint32_t n_gpus;
+    ps_link link;
+    uint64_t bytes[PS_DISK]; /* of each card, and of RAM */
+
+    uint32_t n_cores, n_threads, n_channels, ram_speed;
+    const ps_ram_kind *ram_kind;
+    double disk_rate;
+
+    struct {
+        uint64_t bytes;
+        const char *origin; /* NULL to have ps_machine_complete reckon it */
+        bool is_chosen;     /* by the user */
+    } budgets[PS_DISK];     /* what a model may take of `bytes` */
+    ps_profile measured;    /* rates that are not 0 take the place of estimates */
+
+    char assumptions[PS_MAX_ASSUMPTIONS][96];
+    uint32_t n_assumptions;
+} ps_machine;
+
+/* The flags' texts. NULL for what was not given. */
+typedef struct {
+    const char *gpu, *vram, *pcie, *ram, *ram_type, *disk_rate;
+} ps_machine_words;
+
+/* Sets what the words give, and leaves the rest. */
+ps_status ps_machine_parse(ps_machine *machine, const ps_machine_words *words, ps_error *err);
+
+/* Gives the machine the card of that name, or else a stand-in. Returns whether it was known. */
+bool ps_machine_fit_card(ps_machine *machine, const char *name);
+
+/* Gives whatever is 0 a typical value that suits the rest, and notes those that matter. */
+void ps_machine_complete(ps_machine *machine, uint64_t model_bytes);
+
+/* What a model may take of a card's memory, or of RAM, of that size. */
+uint64_t ps_machine_usable(ps_tier tier, uint64_t bytes);
+
+/* Another link, whatever the card has and whatever was measured. */
+void ps_machine_set_link(ps_machine *machine, ps_link link);
+
+/* Bytes a second, by the standards. */
+double ps_link_peak(ps_link link);
+double ps_machine_ram_peak(const ps_machine *machine);
+
+/* Of a complete machine. */
+ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline);
+/* For llama.cpp: the same rates, without the steps by rows that penstock's kernels have. */
+ps_profile ps_machine_peer_profile(const ps_machine *machine, const ps_outline *outline);

@@ -1,0 +1,147 @@
+/* From layers to units. */
+#include "tools/forecast/outline_builder.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "model/model.h"
+#include "prefetch/image.h"
+
+enum { MOST_SLICES = 1024 };
+
+void ps_outline_assume(ps_outline *outline, const char *format, ...)
+{
+    if (outline->n_assumptions == PS_OUTLINE_MAX_NOTES)
+        return;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(outline->assumptions[outline->n_assumptions++], sizeof *outline->assumptions, format,
+              args);
+    va_end(args);
+}
+
+void ps_outline_refuse(ps_outline *outline, const char *path, const ps_error *refusal)
+{
+    const size_t length = strlen(path);
+    const char *rest = refusal->message;
+    if (strncmp(rest, path, length) == 0)
+        rest += length + (rest[length] == ':' ? 2 : 0);
+    snprintf(outline->why_not, sizeof outline->why_not, "%s%.250s", *rest == ' ' ? "it" : "", rest);
+}
+
+void ps_outline_free(ps_outline *outline)
+{
+    if (outline->own_draft)
+        free(outline->own_draft->units);
+    free(outline->own_draft);
+    free(outline->units);
+    *outline = (ps_outline){0};
+}
+
+ps_status ps_outline_begin(ps_outline_builder *draft, ps_outline *outline, ps_error *err)
+{
+    *outline = (ps_outline){0};
+    *draft = (ps_outline_builder){.layers = calloc(PS_OUTLINE_MAX_LAYERS, sizeof *draft->layers)};
+    return draft->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
+}
+
+/* The pieces' bytes add up exactly. */
+static void add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint64_t n_pieces)
+{
+    for (uint64_t i = 0; i < n_pieces && part.bytes > i; i++) {
+        like.bytes = (part.bytes + n_pieces - 1 - i) / n_pieces;
+        like.span = ps_round_up(like.bytes, PS_PAGE_BYTES) + PS_PAGE_BYTES;
+        like.n_macs = (part.n_values + n_pieces - 1 - i) / n_pieces;
+        outline->units[outline->n_units++] = like;
+    }
+}
+
+static ps_experts_size share_out(const ps_outline *outline, const ps_outline_layer *layer)
+{
+    const ps_part all = layer->parts[PS_PART_EXPERTS];
+    const uint32_t count = layer->n_experts ? layer->n_experts : outline->n_experts;
+    if (!all.bytes || !count)
+        return (ps_experts_size){0};
+    const uint64_t bytes = ps_div_up(all.bytes, count);
+    return (ps_experts_size){count, outline->n_used, bytes,
+                             ps_round_up(bytes, PS_PAGE_BYTES) +
+                                 (size_t)PS_EXPERT_WEIGHTS * PS_PAGE_BYTES,
+                             ps_div_up(all.n_values, count)};
+}
+
+void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
+{
+    for (ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units; unit++) {
+        if (!unit->experts.count)
+            continue;
+        outline->n_active_params +=
+            ((double)n_used - outline->n_used) * (double)unit->experts.n_macs;
+        unit->experts.n_used = PS_MIN(n_used, unit->experts.count);
+    }
+    outline->n_used = outline->shape.n_used = n_used;
+}
+
+static void set_shape(ps_outline *outline, const ps_outline_builder *draft, ps_outline_kv widest)
+{
+    static const ps_arch usual = {.required = PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE)};
+    const uint32_t n_queries = (uint32_t)PS_MIN(widest.n_macs / 2, PS_OUTLINE_MAX_DIM);
+    const uint32_t n_heads = PS_MAX(draft->n_heads, 1);
+    outline->shape = (ps_shape){
+        .arch = &usual,
+        .roles = usual.required,
+        .n_used = outline->n_used,
+        .dims[PS_DIM_EXPERTS] = outline->n_experts,
+        .n_heads = n_heads,
+        .dims[PS_DIM_EMBD] = outline->n_embd,
+        .dims[PS_DIM_HEAD] = n_queries / n_heads,
+        .dims[PS_DIM_QUERIES] = n_queries,
+        .dims[PS_DIM_KEYS] = (uint32_t)widest.n_values / 2,
+        .dims[PS_DIM_FF] = draft->n_ff,
+        .dims[PS_DIM_VOCAB] = outline->n_vocab,
+        .rope.n_rope_pairs = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2,
+    };
+}
+
+static ps_cache_kind cache_kind_of(const ps_outline_layer *layer)
+{
+    if (layer->kv.n_macs)
+        return layer->is_local ? PS_CACHE_WINDOW : PS_CACHE_FULL;
+    return layer->is_recurrent ? PS_CACHE_STATE : PS_CACHE_NONE;
+}
+
+ps_status ps_outline_finish(const ps_outline_builder *draft, ps_outline *outline, ps_error *err)
+{
+    const size_t most_units = (size_t)outline->n_layers * 2 + MOST_SLICES;
+    outline->units = calloc(most_units, sizeof *outline->units);
+    if (!outline->units)
+        return ps_fail_memory(err, "the model's outline");
+
+    uint64_t largest = 1;
+    ps_outline_kv widest = {0};
+    for (uint32_t i = 0; i < outline->n_layers; i++) {
+        const ps_outline_layer *layer = &draft->layers[i];
+        const ps_unit_size attention = {.layer = i, .lane = 1, .cache_kind = cache_kind_of(layer)};
+        ps_part ffn = layer->parts[PS_PART_FFN];
+        ffn.bytes += layer->parts[PS_PART_EXPERTS].bytes && !ffn.bytes; /* a router at least */
+        add_units(outline, attention, layer->parts[PS_PART_ATTENTION], 1);
+        add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, layer)}, ffn,
+                  1);
+        largest = PS_MAX(largest, PS_MAX(layer->parts[PS_PART_ATTENTION].bytes, ffn.bytes));
+        outline->kv_sizes[attention.cache_kind].n_layers++;
+        outline->kv_sizes[attention.cache_kind].state_bytes +=
+            layer->is_recurrent ? draft->state_values * sizeof(float) : 0;
+        ps_outline_kv *sum = &outline->kv_sizes[attention.cache_kind].kv;
+        sum->n_values += layer->kv.n_values;
+        sum->n_macs += layer->kv.n_macs;
+        widest.n_values = PS_MAX(widest.n_values, layer->kv.n_values);
+        widest.n_macs = PS_MAX(widest.n_macs, layer->kv.n_macs);
+    }
+    const uint64_t n_slices = PS_MAX(ps_div_up(draft->output.bytes, largest), 1);
+    add_units(outline, (ps_unit_size){.layer = outline->n_layers}, draft->output,
+              PS_MIN(n_slices, MOST_SLICES));
+    set_shape(outline, draft, widest);
+    return PS_OK;
+}

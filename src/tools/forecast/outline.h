@@ -1,0 +1,90 @@
+/* What a forecast knows of a model: sizes alone, so that it serves for any architecture. */
+#pragma once
+
+#include "base/json.h"
+#include "base/op.h"
+#include "model/shape.h"
+#include "plan/plan.h"
+#include "tools/import/safetensors.h"
+
+/* As a user states a model. What is 0 was not given. */
+typedef struct {
+    uint64_t file_bytes;
+    double n_params, n_active_params;
+    uint32_t n_layers;
+} ps_outline_facts;
+
+enum { PS_OUTLINE_MAX_NOTES = 8 };
+
+/* For one slot: the values that are stored, and the multiply-adds for a row to attend to them. */
+typedef struct {
+    uint64_t n_values, n_macs;
+} ps_outline_kv;
+
+typedef struct ps_outline {
+    char arch[64]; /* empty if unknown */
+    /* That penstock cannot run it, such as "it is an MoE model of 8 experts; ...". Empty if it can,
+     * or if only sizes are known. */
+    char why_not[256];
+    bool needs_gguf;                  /* the reason is only that it is a checkpoint */
+    uint64_t file_bytes;              /* of all tensors */
+    double n_params, n_active_params; /* a draft layer's are not active */
+    ps_type_mix mix; /* of the units; from facts, the one type nearest in bits a weight */
+
+    uint32_t n_layers, n_embd, n_vocab;
+    uint32_t trained_context;   /* 0 if unknown */
+    uint32_t n_experts, n_used; /* 0 for a dense model */
+    uint64_t table_bytes;       /* embeddings */
+    /* In the order of a pass, as the engine has them: attention (lane 1), then the FFN or shared
+     * expert (lane 0), with the layer's experts on the last of those; last the output matrix, in
+     * slices. */
+    ps_unit_size *units;
+    uint32_t n_units;
+    /* The file's draft layer, or NULL. The output's units that it borrows have bytes but no span.
+     */
+    struct ps_outline *own_draft;
+
+    /* What was guessed, such as "width 8,192 and 8 KV heads, as is usual at this size". */
+    char assumptions[PS_OUTLINE_MAX_NOTES][128];
+    uint32_t n_assumptions;
+
+    /* outline*.c's own follow. */
+    ps_shape shape; /* as far as it sizes the activations */
+    /* Unless the shape is the engine's own: sums over the layers that keep each thing. */
+    struct {
+        uint32_t n_layers;
+        ps_outline_kv kv;
+        uint64_t state_bytes; /* for one sequence */
+    } kv_sizes[PS_CACHE_KINDS];
+    uint32_t window;
+    uint64_t constant_bytes;
+    uint64_t header_bytes; /* in RAM during a run */
+} ps_outline;
+
+/* Each leaves an outline that is safe to free after a failure too. None borrows its source. */
+ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err);
+ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err);
+/* `config` is the config.json at `config_path`. The weights count as they are stored. */
+ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
+                                     const char *config_path, ps_safetensors *checkpoint,
+                                     ps_error *err);
+/* For an MoE model: as if each row picked `n_used`, from 1 to n_experts. */
+void ps_outline_use_experts(ps_outline *outline, uint32_t n_used);
+void ps_outline_free(ps_outline *outline);
+
+typedef struct {
+    bool has_gpu;
+    ps_mode mode;
+    uint32_t n_sequences;
+    uint32_t context;     /* of each */
+    uint32_t max_rows;    /* worth putting in one pass */
+    uint32_t ubatch_rows; /* 0 for the engine's usual choice */
+    ps_kv_types kv_types;
+    uint32_t n_nodes; /* guesses in a pass */
+    bool defers_logits;
+    bool gives_hidden; /* they come from the model's own draft */
+    bool is_draft;     /* the outline is of the model that makes them */
+} ps_outline_job;
+
+/* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */
+ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job);

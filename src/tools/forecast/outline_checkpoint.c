@@ -1,0 +1,143 @@
+/* The outline of a safetensors checkpoint of any architecture, from config.json and the headers. */
+#include "tools/forecast/outline_builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/infile.h"
+#include "base/size.h"
+#include "tools/import/tensors.h"
+
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* With the GGUF type that computes most like each. Integers hold packed weights. */
+static const struct {
+    const char *prefix;
+    uint32_t bits;
+    ps_type type;
+    bool is_packed;
+} dtypes[] = {
+    {"BF16", 16, PS_BF16, false}, {"F16", 16, PS_F16, false}, {"F8", 8, PS_Q8_0, false},
+    {"I8", 8, PS_Q8_0, false},    {"U8", 8, PS_Q4_0, true},   {"I32", 32, PS_Q4_0, true},
+    {"U32", 32, PS_Q4_0, true},   {"", 32, PS_F32, false},
+};
+
+/* What quantisers store beside the weights. */
+static const char *const sidecars[] = {"scales", "_scale",  "_scale_inv", "_scale_2", ".qzeros",
+                                       ".g_idx", ".biases", "absmax",     "_map",     "_shape"};
+
+/* The first of the spellings that has a sensible value; else 0. */
+static uint32_t number(const json_t *config, const char *const *keys)
+{
+    uint64_t value = 0;
+    while (*keys && !ps_json_index(json_object_get(config, *keys), PS_OUTLINE_MAX_DIM + 1, &value))
+        keys++;
+    return (uint32_t)value;
+}
+
+static ps_outline_tensor describe(const ps_safetensor *source, uint32_t packed_bits)
+{
+    size_t row = 0;
+    while (strncmp(source->dtype, dtypes[row].prefix, strlen(dtypes[row].prefix)) != 0)
+        row++;
+    const bool is_packed = dtypes[row].is_packed;
+    const uint32_t bits = is_packed ? packed_bits : dtypes[row].bits;
+    ps_outline_tensor tensor = {source->name, bits == 8 ? PS_Q8_0 : dtypes[row].type, source->bytes,
+                                .n_values = source->bytes * 8 / bits, .n_stacked = 1};
+    if (source->rank > 2) {
+        tensor.n_stacked = source->shape[0];
+    } else if (source->rank == 2 && !is_packed) {
+        tensor.n_out = source->shape[0];
+        tensor.n_in = source->shape[1];
+    } else if (source->rank < 2) {
+        tensor.n_out = 1;
+    }
+    for (size_t i = 0; i < PS_COUNT(sidecars); i++)
+        if (ps_infile_ends_with(source->name, sidecars[i]))
+            tensor = (ps_outline_tensor){source->name, tensor.type, source->bytes, .n_out = 1};
+    return tensor;
+}
+
+static void read_attention(ps_outline_builder *builder, ps_outline *outline, const json_t *config)
+{
+    builder->n_heads = number(config, KEYS("num_attention_heads", "n_head", "n_heads"));
+    builder->latent_rank = number(config, KEYS("kv_lora_rank"));
+    builder->n_cacheless = number(config, KEYS("num_kv_shared_layers"));
+    const uint32_t n_kv_heads = number(config, KEYS("num_key_value_heads", "num_kv_heads"));
+    const uint32_t head_size = number(config, KEYS("head_dim"));
+    const uint64_t n_values =
+        (uint64_t)2 * (n_kv_heads ? n_kv_heads : builder->n_heads) *
+        (head_size ? head_size : outline->n_embd / PS_MAX(builder->n_heads, 1));
+    builder->usual_kv_values = builder->latent_rank
+                                   ? builder->latent_rank + number(config, KEYS("qk_rope_head_dim"))
+                                   : (uint32_t)PS_MIN(n_values, PS_OUTLINE_MAX_DIM);
+    /* Mamba's and linear attention's inner widths are usually twice the model's. */
+    builder->state_values = (uint64_t)2 * outline->n_embd *
+                            number(config, KEYS("state_size", "mamba_d_state", "ssm_state_size",
+                                                "linear_key_head_dim"));
+
+    outline->window = number(config, KEYS("sliding_window"));
+    const json_t *kinds = json_object_get(config, "layer_types");
+    if (!json_is_array(kinds))
+        ps_outline_set_windows(builder, outline, number(config, KEYS("sliding_window_pattern")));
+    for (size_t i = 0; i < PS_MIN(json_array_size(kinds), outline->n_layers); i++) {
+        const char *kind = json_string_value(json_array_get(kinds, i));
+        builder->layers[i].is_local = kind && strcmp(kind, "sliding_attention") == 0;
+    }
+}
+
+static ps_status judge(ps_outline *outline, const json_t *config, const char *path,
+                       ps_safetensors *checkpoint, ps_error *err)
+{
+    ps_import_config imported;
+    ps_import_tensors tensors = {0};
+    ps_status status = ps_import_config_read(&imported, config, path, err);
+    if (status == PS_OK)
+        status = ps_import_tensors_match(&tensors, &imported, checkpoint, err);
+    free(tensors.items);
+    if (status != PS_OK)
+        ps_outline_refuse(outline, path, err);
+    return status == PS_NO_MEMORY ? status : PS_OK;
+}
+
+static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const json_t *top,
+                        const char *path, ps_safetensors *checkpoint, ps_error *err)
+{
+    PS_TRY(judge(outline, top, path, checkpoint, err));
+    snprintf(outline->arch, sizeof outline->arch, "%s", ps_json_text(top, "model_type", ""));
+    outline->needs_gguf = ps_family_needs_gguf(outline->arch);
+    const json_t *inner = json_object_get(top, "text_config");
+    const json_t *config = json_is_object(inner) ? inner : top;
+    outline->n_layers =
+        number(config, KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers"));
+    if (!outline->n_layers || outline->n_layers > PS_OUTLINE_MAX_LAYERS)
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s does not give from 1 to %d layers in num_hidden_layers; name a language "
+                       "model, or give --size and --params",
+                       path, PS_OUTLINE_MAX_LAYERS);
+    outline->n_embd = number(config, KEYS("hidden_size", "n_embd", "n_embed", "d_model"));
+    outline->n_vocab = number(config, KEYS("vocab_size"));
+    outline->trained_context = number(config, KEYS("max_position_embeddings", "n_positions"));
+    outline->n_experts =
+        number(config, KEYS("num_local_experts", "n_routed_experts", "num_experts"));
+    outline->n_used = number(config, KEYS("num_experts_per_tok", "experts_per_token", "moe_topk"));
+    read_attention(builder, outline, config);
+
+    const uint32_t bits = number(json_object_get(top, "quantization_config"), KEYS("bits"));
+    for (size_t i = 0; i < checkpoint->n_tensors; i++) {
+        const ps_outline_tensor tensor = describe(&checkpoint->tensors[i], bits ? bits : 4);
+        ps_outline_add(builder, outline, &tensor);
+    }
+    return ps_outline_conclude(builder, outline, path, err);
+}
+
+ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
+                                     const char *config_path, ps_safetensors *checkpoint,
+                                     ps_error *err)
+{
+    ps_outline_builder builder;
+    PS_TRY(ps_outline_begin(&builder, outline, err));
+    const ps_status status = survey(outline, &builder, config, config_path, checkpoint, err);
+    free(builder.layers);
+    return status;
+}

@@ -1,0 +1,161 @@
+/* The outline of a GGUF model: the engine's own units if penstock runs it. */
+#include "tools/forecast/outline_builder.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "engine/sizing.h"
+
+static ps_status from_units(ps_outline *outline, const ps_model *model, ps_part all, ps_error *err)
+{
+    const ps_shape *shape = &model->shape;
+    const uint64_t n_idle =
+        (uint64_t)shape->n_layers * (shape->dims[PS_DIM_EXPERTS] - shape->n_used);
+    *outline = (ps_outline){
+        .file_bytes = all.bytes,
+        .n_params = (double)all.n_values,
+        .n_active_params = (double)(all.n_values - n_idle * ps_expert_macs(shape)),
+        .mix = model->mix,
+        .n_layers = shape->n_layers,
+        .n_embd = shape->dims[PS_DIM_EMBD],
+        .n_vocab = shape->dims[PS_DIM_VOCAB],
+        .trained_context = shape->trained_context,
+        .n_experts = shape->dims[PS_DIM_EXPERTS],
+        .n_used = shape->n_used,
+        .table_bytes = model->token_table.bytes + model->position_table.bytes,
+        .units = calloc(model->n_units, sizeof *outline->units),
+        .shape = *shape,
+        .constant_bytes = ps_round_up(model->constant_bytes, PS_PAGE_BYTES),
+    };
+    if (!outline->units)
+        return ps_fail_memory(err, "the model's outline");
+    snprintf(outline->arch, sizeof outline->arch, "%s", shape->arch->name);
+    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
+        outline->units[outline->n_units++] = ps_unit_size_of(unit, shape);
+    return PS_OK;
+}
+
+static ps_part count_draft_layers(const ps_model *model)
+{
+    static const char prefix[] = "blk.";
+    const ps_gguf *gguf = model->gguf;
+    ps_part sum = {0};
+    for (const ps_gguf_tensor *t = gguf->tensors; t < gguf->tensors + gguf->n_tensors; t++)
+        if (strncmp(t->name, prefix, strlen(prefix)) == 0 &&
+            strtoul(t->name + strlen(prefix), NULL, 10) >= model->shape.n_layers) {
+            sum.bytes += t->bytes;
+            sum.n_values += t->dims[0] * t->dims[1] * t->dims[2];
+        }
+    return sum;
+}
+
+static ps_status from_model(ps_outline *outline, const ps_model *model, ps_error *err)
+{
+    PS_TRY(from_units(outline, model, (ps_part){model->bytes, model->n_params}, err));
+    if (!model->own_draft)
+        return PS_OK;
+    const ps_part draft = count_draft_layers(model);
+    outline->n_active_params -= (double)draft.n_values;
+    outline->own_draft = malloc(sizeof *outline->own_draft);
+    return outline->own_draft ? from_units(outline->own_draft, model->own_draft, draft, err)
+                              : ps_fail_memory(err, "the model's outline");
+}
+
+/* NULL unless it is there, and of numbers. */
+static const ps_gguf_value *find(const ps_gguf *gguf, const ps_outline *outline, const char *suffix)
+{
+    char key[128];
+    snprintf(key, sizeof key, "%s.%s", outline->arch, suffix);
+    const ps_gguf_value *value = ps_gguf_find(gguf, key);
+    return value && value->kind != PS_GGUF_STRING ? value : NULL;
+}
+
+/* The largest, where layers differ. 0 for one that is absent or makes no sense. */
+static uint32_t number(const ps_gguf *gguf, const ps_outline *outline, const char *suffix)
+{
+    const ps_gguf_value *value = find(gguf, outline, suffix);
+    double most = 0;
+    for (size_t i = 0; value && i < value->count; i++)
+        most = PS_MAX(ps_gguf_number(value, i), most);
+    return most <= PS_OUTLINE_MAX_DIM ? (uint32_t)most : 0;
+}
+
+static void read_attention(ps_outline_builder *draft, ps_outline *outline, const ps_gguf *gguf)
+{
+    draft->n_heads = number(gguf, outline, "attention.head_count");
+    draft->latent_rank = number(gguf, outline, "attention.kv_lora_rank");
+    draft->n_cacheless = number(gguf, outline, "attention.shared_kv_layers");
+    const uint64_t n_kv_heads = number(gguf, outline, "attention.head_count_kv");
+    draft->usual_kv_values =
+        (uint32_t)((uint64_t)2 * outline->n_embd *
+                   (n_kv_heads && n_kv_heads < draft->n_heads ? n_kv_heads : draft->n_heads) /
+                   PS_MAX(draft->n_heads, 1));
+    draft->state_values =
+        (uint64_t)number(gguf, outline, "ssm.inner_size") *
+            (number(gguf, outline, "ssm.state_size") + number(gguf, outline, "ssm.conv_kernel")) +
+        (uint64_t)outline->n_embd * number(gguf, outline, "wkv.head_size");
+
+    outline->window = number(gguf, outline, "attention.sliding_window");
+    const char *key = "attention.sliding_window_pattern";
+    const ps_gguf_value *pattern = find(gguf, outline, key);
+    if (pattern && pattern->is_array)
+        for (size_t i = 0; i < PS_MIN(pattern->count, outline->n_layers); i++)
+            draft->layers[i].is_local = ps_gguf_number(pattern, i) != 0;
+    else
+        ps_outline_set_windows(draft, outline, number(gguf, outline, key));
+}
+
+static ps_status from_tensors(ps_outline *outline, ps_outline_builder *draft, const ps_gguf *gguf,
+                              const ps_error *refusal, ps_error *err)
+{
+    const char *arch = "";
+    PS_TRY(ps_gguf_get_string(gguf, "general.architecture", &arch, err));
+    snprintf(outline->arch, sizeof outline->arch, "%s", arch);
+    ps_outline_refuse(outline, gguf->path, refusal);
+    outline->n_layers = number(gguf, outline, "block_count");
+    if (!outline->n_layers || outline->n_layers > PS_OUTLINE_MAX_LAYERS)
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s does not give from 1 to %d layers in %s.block_count, so it is not a "
+                       "language model; name one, or give --size and --params",
+                       gguf->path, PS_OUTLINE_MAX_LAYERS, arch[0] ? outline->arch : "ARCHITECTURE");
+    outline->n_embd = number(gguf, outline, "embedding_length");
+    const ps_gguf_value *context = find(gguf, outline, "context_length");
+    ps_error ignored;
+    if (context && ps_gguf_get_u32(gguf, context->key, &outline->trained_context, &ignored))
+        outline->trained_context = 0;
+    outline->n_experts = number(gguf, outline, "expert_count");
+    outline->n_used = number(gguf, outline, "expert_used_count");
+    draft->n_spare_layers =
+        PS_MIN(number(gguf, outline, "nextn_predict_layers"), outline->n_layers - 1);
+    read_attention(draft, outline, gguf);
+
+    for (const ps_gguf_tensor *t = gguf->tensors; t < gguf->tensors + gguf->n_tensors; t++) {
+        const uint64_t *dims = t->dims;
+        const ps_outline_tensor tensor = {
+            t->name, t->type, t->bytes, dims[0] * dims[1] * dims[2] * dims[3],
+            dims[0], dims[1], dims[2]};
+        ps_outline_add(draft, outline, &tensor);
+    }
+    return ps_outline_conclude(draft, outline, gguf->path, err);
+}
+
+ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err)
+{
+    *outline = (ps_outline){0};
+    ps_model *model;
+    ps_outline_builder draft = {0};
+    ps_error refusal;
+    ps_status status = ps_model_create(&model, gguf, &refusal);
+    if (status == PS_OK)
+        status = from_model(outline, model, err);
+    else if (status == PS_NO_MEMORY)
+        *err = refusal;
+    else if ((status = ps_outline_begin(&draft, outline, err)) == PS_OK)
+        status = from_tensors(outline, &draft, gguf, &refusal, err);
+    outline->header_bytes = gguf->memory_bytes;
+    free(draft.layers);
+    ps_model_destroy(model);
+    return status;
+}

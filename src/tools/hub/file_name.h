@@ -1,0 +1,26 @@
+/* What a GGUF file's name says: its quant, its place among shards, and whether it is a model. */
+#pragma once
+
+#include "tools/hub/listing.h"
+
+typedef struct {
+    char text[32];
+} ps_hub_quant;
+
+/* Such as "UD-Q4_K_XL", in capitals; empty if the path names none. */
+ps_hub_quant ps_hub_quant_of(const char *path);
+
+/* STEM-00002-of-00003.gguf, or STEM.gguf with a number and a count of 0. */
+typedef struct {
+    size_t stem_length;
+    unsigned long number, count;
+} ps_hub_shard;
+
+ps_hub_shard ps_hub_shard_of(const char *gguf_path);
+
+/* Roughly, the weights in the largest GGUF whose name marks it as nothing but a model; or 0. */
+uint64_t ps_hub_most_weights(const ps_listing *listing);
+
+/* False for other kinds of file, and for the companions that are published beside a model: drafts,
+ * projectors, adapters and importance matrices. `most_weights` is that of the file's listing. */
+bool ps_hub_is_model(const ps_hub_file *file, uint64_t most_weights);

@@ -1,0 +1,331 @@
+#include "tools/import/config.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/size.h"
+
+enum {
+    MAX_COUNT = 1 << 30,
+    MAX_LAYERS = 1 << 12,
+    MAX_HEAD_SIZE = 1 << 12,
+    MAX_VOCAB = 1 << 20,
+    MAX_EXPERTS = 1 << 11,
+};
+
+typedef struct {
+    const json_t *object;
+    const char *path;
+    ps_error *err;
+} source;
+
+#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The first of a setting's spellings that has a value; else its first spelling. */
+static const char *spelling(const source *s, const char *const *keys)
+{
+    for (const char *const *key = keys; *key; key++)
+        if (ps_json_get(s->object, *key))
+            return *key;
+    return keys[0];
+}
+
+static ps_status fail_setting(const source *s, const char *key, const char *wanted)
+{
+    return ps_fail(s->err, PS_BAD_INPUT, "%s in %s %s %s", key, s->path,
+                   ps_json_get(s->object, key) ? "must be" : "is missing; it must be", wanted);
+}
+
+/* Here and in get_real, a fallback of 0 makes the setting required. */
+static ps_status get_count(const source *s, const char *const *keys, uint64_t fallback,
+                           uint32_t most, uint32_t *out)
+{
+    const char *key = spelling(s, keys);
+    const json_t *value = ps_json_get(s->object, key);
+    uint64_t count = fallback;
+    if ((value && !ps_json_index(value, UINT64_MAX, &count)) || count == 0)
+        return fail_setting(s, key, "a whole number above 0");
+    if (count > most)
+        return ps_fail(s->err, PS_UNSUPPORTED, "%s in %s is over the limit of %u", key, s->path,
+                       most);
+    *out = (uint32_t)count;
+    return PS_OK;
+}
+
+static ps_status get_real(const source *s, const char *const *keys, double fallback, double *out)
+{
+    const char *key = spelling(s, keys);
+    const json_t *value = ps_json_get(s->object, key);
+    *out = value ? json_number_value(value) : fallback;
+    return *out > 0 && *out <= FLT_MAX ? PS_OK : fail_setting(s, key, "a finite number above 0");
+}
+
+static ps_status fail_variant(const source *s, const char *key, const char *value)
+{
+    return ps_fail(s->err, PS_UNSUPPORTED, "%s sets %s to %s, a variant that penstock cannot run",
+                   s->path, key, value);
+}
+
+static ps_status read_family(ps_import_config *config, const source *s)
+{
+    const char *type = ps_json_text(s->object, "model_type", NULL);
+    const char *class_name =
+        json_string_value(json_array_get(json_object_get(s->object, "architectures"), 0));
+    if (!type && !class_name)
+        return fail_setting(s, "model_type", "one of " PS_FAMILY_NAMES);
+    if (type && ps_family_needs_gguf(type))
+        return ps_fail(s->err, PS_UNSUPPORTED,
+                       "%s has the architecture %s, which penstock runs from a GGUF but cannot "
+                       "import; name a GGUF of this model (such repositories usually end in -GGUF)",
+                       s->path, type);
+    config->family = ps_family_find(type, class_name);
+    if (!config->family)
+        return ps_fail(s->err, PS_UNSUPPORTED,
+                       "%s has the architecture %s; penstock imports " PS_FAMILY_NAMES, s->path,
+                       type ? type : class_name);
+    if (class_name && strstr(class_name, "For") && !strstr(class_name, "ForCausalLM"))
+        return ps_fail(s->err, PS_UNSUPPORTED, "%s describes a %s, which does not generate text",
+                       s->path, class_name);
+
+    const json_t *quantised =
+        ps_json_get(s->object, spelling(s, KEYS("quantization_config", "quantization")));
+    if (quantised)
+        return ps_fail(s->err, PS_UNSUPPORTED,
+                       "%s describes a quantised checkpoint (%s): use the original model, or a "
+                       "GGUF of it",
+                       s->path, ps_json_text(quantised, "quant_method", "method not named"));
+    return PS_OK;
+}
+
+static ps_status read_switch(ps_import_config *config, const source *s, const ps_family_switch *row)
+{
+    const json_t *value = ps_json_get(s->object, row->key);
+    if (!value)
+        return PS_OK;
+    if (!json_is_boolean(value))
+        return fail_setting(s, row->key, "true or false");
+    const bool on = json_is_true(value);
+    if (!row->traits && on != row->only)
+        return fail_variant(s, row->key, on ? "true" : "false");
+    config->traits = on ? config->traits | row->traits : config->traits & ~row->traits;
+    return PS_OK;
+}
+
+static ps_status read_traits(ps_import_config *config, const source *s)
+{
+    static const ps_family_switch tied = {"tie_word_embeddings", .traits = PS_TRAIT_TIED};
+    config->traits = config->family->traits | PS_TRAIT_ANY;
+    if (!config->family->layout->moe)
+        config->traits |= PS_TRAIT_DENSE;
+    PS_TRY(read_switch(config, s, &tied));
+    for (const ps_family_switch *row = config->family->switches; row->key; row++)
+        PS_TRY(read_switch(config, s, row));
+
+    if (config->traits & PS_TRAIT_KV_GROUPS) {
+        uint32_t n_norms;
+        PS_TRY(get_count(s, KEYS("num_ln_in_parallel_attn"), 2, 2, &n_norms));
+        if (n_norms == 2)
+            config->traits ^= PS_TRAIT_ONE_NORM | PS_TRAIT_TWO_NORMS;
+    }
+
+    /* GGUF has only the tanh form of GELU, which is within 0.0005 of the exact one. */
+    const char *const *known = KEYS("silu", "swish");
+    const char *const *gelus = KEYS("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh");
+    if (config->family->gelu)
+        known = gelus;
+    const char *key = spelling(s, KEYS("hidden_act", "activation_function", "activation"));
+    const char *activation = ps_json_text(s->object, key, known[0]);
+    while (*known && strcmp(*known, activation) != 0)
+        known++;
+    return *known ? PS_OK : fail_variant(s, key, activation);
+}
+
+static ps_status read_heads(ps_import_config *c, const source *s)
+{
+    PS_TRY(get_count(s, KEYS("num_attention_heads", "n_head"), 0, MAX_COUNT, &c->n_heads));
+    PS_TRY(get_count(s, KEYS("head_dim"), c->width / c->n_heads, MAX_HEAD_SIZE, &c->head_size));
+    if (c->traits & PS_TRAIT_KV_GROUPS)
+        PS_TRY(
+            get_count(s, KEYS("num_kv_heads", "n_head_kv"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
+    else if (c->traits & PS_TRAIT_MULTI_QUERY)
+        c->n_kv_heads = 1;
+    else
+        PS_TRY(get_count(s, KEYS("num_key_value_heads"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
+    if (c->n_heads % c->n_kv_heads != 0)
+        return ps_fail(s->err, PS_BAD_INPUT, "%s has %u heads, which %u KV heads do not divide",
+                       s->path, c->n_heads, c->n_kv_heads);
+    return PS_OK;
+}
+
+static ps_status read_sizes(ps_import_config *c, const source *s)
+{
+    PS_TRY(get_count(s, KEYS("num_hidden_layers", "n_layer"), 0, MAX_LAYERS, &c->n_layers));
+    PS_TRY(get_count(s, KEYS("hidden_size", "n_embd", "n_embed"), 0, MAX_COUNT, &c->width));
+    PS_TRY(get_count(s, KEYS("intermediate_size", "ffn_hidden_size", "n_inner"),
+                     c->family->gelu ? 4 * (uint64_t)c->width : 0, MAX_COUNT, &c->ffn_width));
+    PS_TRY(get_count(s, KEYS("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
+    PS_TRY(get_count(s, KEYS("max_position_embeddings", "n_positions", "n_ctx"), 2048, MAX_COUNT,
+                     &c->n_context));
+    const double usual_eps = c->traits & PS_TRAIT_LAYER_NORM ? 1e-5 : 1e-6;
+    PS_TRY(get_real(s, KEYS("rms_norm_eps", "layer_norm_epsilon"),
+                    c->family->eps > 0 ? c->family->eps : usual_eps, &c->eps));
+    return read_heads(c, s);
+}
+
+static ps_status fail_dense_layers(const source *s, const char *key)
+{
+    return ps_fail(s->err, PS_UNSUPPORTED,
+                   "%s asks for layers without experts (%s); penstock runs only mixtures that have "
+                   "experts in every layer",
+                   s->path, key);
+}
+
+static ps_status read_experts(ps_import_config *c, const source *s)
+{
+    const json_t *dense_layers = ps_json_get(s->object, "mlp_only_layers");
+    if (dense_layers && !json_is_array(dense_layers))
+        return fail_setting(s, "mlp_only_layers", "a list");
+    if (json_array_size(dense_layers))
+        return fail_dense_layers(s, "mlp_only_layers");
+    uint32_t step;
+    PS_TRY(get_count(s, KEYS("decoder_sparse_step"), 1, MAX_COUNT, &step));
+    if (step != 1)
+        return fail_dense_layers(s, "decoder_sparse_step");
+
+    PS_TRY(get_count(s, KEYS("num_local_experts", "num_experts"), 0, MAX_EXPERTS, &c->n_experts));
+    PS_TRY(get_count(s, KEYS("num_experts_per_tok"), 0, MAX_COUNT, &c->n_used));
+    if (c->n_used > c->n_experts)
+        return ps_fail(s->err, PS_BAD_INPUT,
+                       "num_experts_per_tok in %s is %u, but a layer has only %u experts", s->path,
+                       c->n_used, c->n_experts);
+    c->expert_width = c->ffn_width;
+    if (c->traits & PS_TRAIT_EXPERT_WIDTH)
+        PS_TRY(get_count(s, KEYS("moe_intermediate_size"), 0, MAX_COUNT, &c->expert_width));
+    return PS_OK;
+}
+
+/* For a setting that GGUF cannot carry. */
+static ps_status require_usual(const source *s, const char *key, double usual)
+{
+    const json_t *value = ps_json_get(s->object, key);
+    const double number = json_is_true(value) ? 1 : json_number_value(value);
+    return !value || fabs(number - usual) < 1e-4 ? PS_OK : fail_variant(s, key, "an unusual value");
+}
+
+static ps_status read_yarn(ps_import_config *config, const source *s)
+{
+    const ps_import_rope *rope = &config->rope;
+    PS_TRY(require_usual(s, "beta_fast", 32));
+    PS_TRY(require_usual(s, "beta_slow", 1));
+    PS_TRY(require_usual(s, "truncate", 1));
+    PS_TRY(require_usual(s, "mscale_all_dim", 0));
+    PS_TRY(require_usual(s, "attention_factor", 1 + 0.1 * log(rope->factor)));
+    /* Qwen's instructions add the scaling and leave max_position_embeddings as it was. */
+    const double stretched = fmin(rope->original_context * rope->factor, MAX_COUNT);
+    config->n_context = PS_MAX(config->n_context, (uint32_t)stretched);
+    return PS_OK;
+}
+
+static ps_status read_llama3(ps_import_config *config, const source *s)
+{
+    if (!(config->traits & PS_TRAIT_PAIRED_ROPE))
+        return fail_variant(s, "rope_type", "llama3");
+    PS_TRY(get_real(s, KEYS("low_freq_factor"), 0, &config->rope.low_factor));
+    PS_TRY(get_real(s, KEYS("high_freq_factor"), 0, &config->rope.high_factor));
+    return PS_OK;
+}
+
+static const struct {
+    const char *name;
+    ps_import_rope_kind kind;
+    ps_status (*read_rest)(ps_import_config *config, const source *s);
+} rope_types[] = {
+    {"default", PS_IMPORT_ROPE_PLAIN, NULL},
+    {"dynamic", PS_IMPORT_ROPE_PLAIN, NULL}, /* it acts only beyond max_position_embeddings */
+    {"linear", PS_IMPORT_ROPE_LINEAR, NULL},
+    {"yarn", PS_IMPORT_ROPE_YARN, read_yarn},
+    {"llama3", PS_IMPORT_ROPE_LLAMA3, read_llama3},
+};
+
+static ps_status read_rope(ps_import_config *config, const source *top)
+{
+    const char *key = spelling(top, KEYS("rope_scaling", "rope_parameters"));
+    const source s = {ps_json_get(top->object, key), top->path, top->err};
+    const source newer = {ps_json_get(top->object, "rope_parameters"), top->path, top->err};
+    if (s.object && !json_is_object(s.object))
+        return fail_setting(top, key, "an object");
+    if (config->head_size % 2 != 0)
+        return fail_setting(top, "head_dim", "even");
+    PS_TRY(require_usual(top, "partial_rotary_factor", 1));
+    PS_TRY(require_usual(&s, "partial_rotary_factor", 1));
+
+    ps_import_rope *rope = &config->rope;
+    const double own_base = config->family->rope_base;
+    PS_TRY(get_real(top, KEYS("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
+    PS_TRY(get_real(&newer, KEYS("rope_theta"), rope->base, &rope->base));
+    PS_TRY(get_real(&s, KEYS("rope_theta"), rope->base, &rope->base));
+
+    const char *type = ps_json_text(s.object, spelling(&s, KEYS("rope_type", "type")), "default");
+    for (size_t i = 0; i < PS_COUNT(rope_types); i++) {
+        if (strcmp(type, rope_types[i].name) != 0)
+            continue;
+        rope->kind = rope_types[i].kind;
+        if (rope->kind == PS_IMPORT_ROPE_PLAIN)
+            return PS_OK;
+        PS_TRY(get_real(&s, KEYS("factor"), 0, &rope->factor));
+        PS_TRY(get_count(&s, KEYS("original_max_position_embeddings"), config->n_context, MAX_COUNT,
+                         &rope->original_context));
+        return rope_types[i].read_rest ? rope_types[i].read_rest(config, &s) : PS_OK;
+    }
+    return fail_variant(&s, "rope_type", type);
+}
+
+static ps_status read_config(ps_import_config *config, const source *s)
+{
+    PS_TRY(read_family(config, s));
+    PS_TRY(read_traits(config, s));
+    PS_TRY(read_sizes(config, s));
+    if (!(config->traits & PS_TRAIT_DENSE))
+        PS_TRY(read_experts(config, s));
+    if (!(config->traits & PS_TRAIT_POSITIONS))
+        PS_TRY(read_rope(config, s));
+    if (config->traits & PS_TRAIT_WINDOW) {
+        uint32_t window;
+        PS_TRY(get_count(s, KEYS("sliding_window"), config->n_context, MAX_COUNT, &window));
+        config->window = window < config->n_context ? window : 0;
+    }
+    return PS_OK;
+}
+
+ps_status ps_import_config_read(ps_import_config *config, const json_t *root, const char *path,
+                                ps_error *err)
+{
+    *config = (ps_import_config){0};
+    return read_config(config, &(source){root, path, err});
+}
+
+ps_status ps_import_config_load(ps_import_config *config, const char *path, ps_error *err)
+{
+    json_t *root;
+    PS_TRY(ps_json_load(&root, path, NULL, NULL, err));
+    const ps_status status = ps_import_config_read(config, root, path, err);
+    json_decref(root);
+    return status;
+}
+
+/* Pairs that turn often within the original context are left alone, those that turn seldom are
+ * slowed by the whole factor, and the frequencies of those between are blended. */
+float ps_import_config_rope_divisor(const ps_import_config *config, uint32_t pair)
+{
+    const ps_import_rope *rope = &config->rope;
+    const double frequency = pow(rope->base, -2.0 * pair / config->head_size);
+    const double turns = rope->original_context * frequency / (2 * M_PI);
+    if (turns >= rope->high_factor)
+        return 1;
+    if (turns <= rope->low_factor)
+        return (float)rope->factor;
+    const double kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
+    return (float)(1 / (kept + (1 - kept) / rope->factor));
+}
