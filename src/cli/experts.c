@@ -35,10 +35,11 @@ static ps_status apply(const rule *r, claim *claims, uint32_t n_layers, ps_error
         if (ps_roles[role].block != PS_BLOCK_OUTPUT)
             snprintf(name, sizeof name, "blk.%zu.", i / PS_ROLES);
         snprintf(name + strlen(name), sizeof name / 2, "%s%s.weight", ps_roles[role].name,
-                 PS_EXPERT_ROLES & PS_ROLE(role) ? "_exps" : "");
-        if (claims[i] != UNCLAIMED || PS_SHARED_ROLES & PS_ROLE(role) || !matches(r, name))
+                 ps_role_is_expert(role) ? "_exps" : "");
+        const bool is_shared = role >= PS_SHARED_GATE && role <= PS_SHARED_WEIGHT;
+        if (claims[i] != UNCLAIMED || is_shared || !matches(r, name))
             continue;
-        if (r->device == ON_CPU && !(PS_EXPERT_ROLES & PS_ROLE(role)))
+        if (r->device == ON_CPU && !ps_role_is_expert(role))
             return ps_fail(
                 err, PS_USAGE,
                 "-ot '%.*s' also takes %s off the GPU, and penstock understands -ot only for "

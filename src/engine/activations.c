@@ -98,7 +98,7 @@ static void carve_scratch(ps_activations *activations, ps_arena *arena, const ps
                           uint32_t n_rows)
 {
     const uint32_t *dims = shape->dims;
-    const bool has_gate = shape->arch->required & PS_ROLE(PS_FFN_GATE);
+    const bool has_gate = shape->arch->required[PS_FFN_GATE];
     const uint32_t n_ffn_rows = activations->round_rows = ps_round_rows(shape, n_rows);
     activations->normed = take_floats(arena, n_ffn_rows, dims[PS_DIM_EMBD]);
 

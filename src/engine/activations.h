@@ -131,7 +131,7 @@ void ps_activations_size(ps_sizes *sizes, ps_tier tier, const ps_shape *shape,
 
 static inline bool ps_has_parallel_ffn(const ps_shape *shape)
 {
-    return !(shape->roles & PS_ROLE(PS_FFN_NORM));
+    return !shape->roles[PS_FFN_NORM];
 }
 
 static inline bool ps_ubatch_has_ffn_input(const ps_shape *shape)

@@ -41,42 +41,53 @@ const ps_role_info ps_roles[PS_ROLES] = {
     [PS_JOIN] = {"nextn.eh_proj", PS_BLOCK_JOIN, PS_DIM_JOINED, .n_out = PS_DIM_EMBD},
 };
 
-#define COMMON                                                                                     \
-    (PS_ROLE(PS_ATTN_NORM) | PS_ROLE_RANGE(PS_ATTN_Q, PS_ATTN_V) | PS_ROLE(PS_ATTN_OUT) |          \
-     PS_ROLE(PS_FFN_UP) | PS_ROLE(PS_FFN_DOWN) | PS_ROLE(PS_OUTPUT_NORM) | PS_ROLE(PS_OUTPUT))
-#define GATED (COMMON | PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE))
-#define QWEN3 (GATED | PS_ROLE(PS_ATTN_Q_NORM) | PS_ROLE(PS_ATTN_K_NORM))
-#define HYBRID (QWEN3 | PS_ROLE_RANGE(PS_DELTA_NORM, PS_DELTA_OUT))
+/* Groups of roles, for the initialisers of sets. */
+#define QKVO [PS_ATTN_Q] = true, [PS_ATTN_K] = true, [PS_ATTN_V] = true, [PS_ATTN_OUT] = true
+#define UP_DOWN [PS_FFN_UP] = true, [PS_FFN_DOWN] = true
+#define COMMON [PS_ATTN_NORM] = true, QKVO, UP_DOWN, [PS_OUTPUT_NORM] = true, [PS_OUTPUT] = true
+#define GATED COMMON, [PS_FFN_NORM] = true, [PS_FFN_GATE] = true
+#define QK_NORMS [PS_ATTN_Q_NORM] = true, [PS_ATTN_K_NORM] = true
+#define DELTA_NET                                                                                  \
+    [PS_DELTA_NORM] = true, [PS_DELTA_IN] = true, [PS_DELTA_GATE] = true, [PS_DELTA_ALPHA] = true, \
+    [PS_DELTA_BETA] = true, [PS_DELTA_TAPS] = true, [PS_DELTA_RATES] = true,                       \
+    [PS_DELTA_ALPHA_BIASES] = true, [PS_DELTA_HEAD_NORM] = true, [PS_DELTA_OUT] = true
+#define SHARED_EXPERT                                                                              \
+    [PS_SHARED_GATE] = true, [PS_SHARED_UP] = true, [PS_SHARED_DOWN] = true,                       \
+    [PS_SHARED_WEIGHT] = true
+#define MTP [PS_JOIN_TOKEN_NORM] = true, [PS_JOIN_HIDDEN_NORM] = true, [PS_JOIN] = true
 
 static const ps_arch archs[] = {
     {
         .name = "llama",
-        .required = GATED,
+        .required = {GATED},
         .experts = PS_EXPERTS_PERHAPS, /* Mixtral */
         .rope_style = PS_ROPE_PAIRS,
         .activation = PS_SILU,
     },
     {
         .name = "falcon",
-        .required = COMMON,
-        .optional = PS_ROLE(PS_ATTN_NORM_2),
+        .required = {COMMON},
+        .optional = {[PS_ATTN_NORM_2] = true},
         .layer_norm = true,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_GELU,
     },
-    {.name = "qwen2", .required = GATED, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
-    {.name = "qwen3", .required = QWEN3, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
+    {.name = "qwen2", .required = {GATED}, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
+    {.name = "qwen3",
+     .required = {GATED, QK_NORMS},
+     .rope_style = PS_ROPE_HALVES,
+     .activation = PS_SILU},
     {
         .name = "qwen3moe",
-        .required = QWEN3,
+        .required = {GATED, QK_NORMS},
         .experts = PS_EXPERTS_ALWAYS,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_SILU,
     },
     {
         .name = "qwen35",
-        .required = HYBRID,
-        .optional = PS_JOIN_ROLES,
+        .required = {GATED, QK_NORMS, DELTA_NET},
+        .optional = {MTP},
         .names[PS_FFN_NORM] = "post_attention_norm",
         .local = PS_CACHE_STATE,
         .usual_period = 4,
@@ -87,8 +98,8 @@ static const ps_arch archs[] = {
     },
     {
         .name = "qwen35moe",
-        .required = HYBRID | PS_SHARED_ROLES,
-        .optional = PS_JOIN_ROLES,
+        .required = {GATED, QK_NORMS, DELTA_NET, SHARED_EXPERT},
+        .optional = {MTP},
         .names[PS_FFN_NORM] = "post_attention_norm",
         .local = PS_CACHE_STATE,
         .usual_period = 4,
@@ -100,9 +111,8 @@ static const ps_arch archs[] = {
     },
     {
         .name = "gpt-oss",
-        .required = GATED | PS_ROLE(PS_ATTN_SINKS),
-        .biased = PS_ROLE_RANGE(PS_ATTN_Q, PS_ATTN_V) | PS_ROLE(PS_ATTN_OUT) |
-                  PS_ROLE(PS_FFN_ROUTER) | PS_EXPERT_ROLES,
+        .required = {GATED, [PS_ATTN_SINKS] = true},
+        .biased = {QKVO, [PS_FFN_ROUTER] = true, [PS_FFN_GATE] = true, UP_DOWN},
         .names[PS_FFN_NORM] = "post_attention_norm",
         .local = PS_CACHE_WINDOW,
         .usual_period = 2,
@@ -114,7 +124,7 @@ static const ps_arch archs[] = {
     },
     {
         .name = "gpt2",
-        .required = COMMON | PS_ROLE(PS_FFN_NORM),
+        .required = {COMMON, [PS_FFN_NORM] = true},
         .layer_norm = true,
         .learned_positions = true,
         .activation = PS_GELU,

@@ -86,23 +86,20 @@ typedef struct {
 
 extern const ps_role_info ps_roles[PS_ROLES];
 
-typedef uint64_t ps_role_set;
+typedef bool ps_role_set[PS_ROLES];
 
-#define PS_ROLE(role) ((ps_role_set)1 << (role))
-/* From the first to the last. */
-#define PS_ROLE_RANGE(first, last) (2 * PS_ROLE(last) - PS_ROLE(first))
-
-/* The matrices that each expert has for itself. */
-#define PS_EXPERT_ROLES PS_ROLE_RANGE(PS_FFN_GATE, PS_FFN_DOWN)
-#define PS_SHARED_ROLES PS_ROLE_RANGE(PS_SHARED_GATE, PS_SHARED_WEIGHT)
-#define PS_JOIN_ROLES PS_ROLE_RANGE(PS_JOIN_TOKEN_NORM, PS_JOIN)
+/* True of the matrices that each expert has for itself. */
+static inline bool ps_role_is_expert(ps_role role)
+{
+    return role >= PS_FFN_GATE && role <= PS_FFN_DOWN;
+}
 
 typedef enum { PS_EXPERTS_NEVER, PS_EXPERTS_PERHAPS, PS_EXPERTS_ALWAYS } ps_expert_use;
 
 typedef struct {
     const char *name; /* general.architecture */
     /* Without PS_FFN_NORM the FFN runs parallel to attention, on its input; without PS_FFN_GATE it
-     * is not gated. With PS_JOIN_ROLES among the optional, a file may have its own draft. */
+     * is not gated. With PS_JOIN among the optional, a file may have its own draft. */
     ps_role_set required, optional;
     ps_role_set biased;          /* those that must have a bias; any other may */
     const char *names[PS_ROLES]; /* where they are not the usual ones */

@@ -52,7 +52,7 @@ ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const c
 ps_status ps_binder_check_bias(const ps_binder *b, const ps_weight *bias, ps_role role,
                                const char *prefix, const char *name)
 {
-    return bias->bytes || !(b->model->shape.arch->biased & PS_ROLE(role))
+    return bias->bytes || !b->model->shape.arch->biased[role]
                ? PS_OK
                : ps_binder_fail_missing(b, prefix, name, ".bias");
 }

@@ -40,7 +40,7 @@ static double vocab_size(const ps_shape *shape)
 
 static double is_parallel(const ps_shape *shape)
 {
-    return !(shape->roles & PS_ROLE(PS_FFN_NORM));
+    return !shape->roles[PS_FFN_NORM];
 }
 
 #define OBEYED(name)                                                                               \

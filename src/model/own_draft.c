@@ -64,7 +64,8 @@ ps_status ps_units_find_own_draft(ps_binder *b)
         draft->shape.n_layers = draft->shape.period = 1;
         draft->shape.n_draft_layers = draft->shape.window = 0;
         draft->shape.delta = (ps_delta_shape){0};
-        draft->shape.roles |= PS_JOIN_ROLES;
+        for (ps_role role = PS_JOIN_TOKEN_NORM; role <= PS_JOIN; role++)
+            draft->shape.roles[role] = true;
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%u.", model->shape.n_layers + i);
         PS_TRY(bind_draft(&(ps_binder){draft, b->is_used, b->err}, model, prefix));

@@ -115,19 +115,19 @@ static ps_status read_experts(ps_shape *shape, keys *in)
     const ps_expert_use use = shape->arch->experts;
     uint32_t n_experts = 0;
     PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_count"), &n_experts, in->err));
-    shape->roles = shape->arch->required;
+    memcpy(shape->roles, shape->arch->required, sizeof shape->roles);
     if (!n_experts && use != PS_EXPERTS_ALWAYS)
         return PS_OK;
     if (use == PS_EXPERTS_NEVER)
         return ps_fail(in->err, PS_UNSUPPORTED,
                        "%s is a mixture of %u experts; penstock runs only dense %s models",
                        in->gguf->path, n_experts, shape->arch->name);
-    shape->roles &= ~PS_EXPERT_ROLES;
-    shape->roles |= PS_ROLE(PS_FFN_ROUTER);
+    shape->roles[PS_FFN_GATE] = shape->roles[PS_FFN_UP] = shape->roles[PS_FFN_DOWN] = false;
+    shape->roles[PS_FFN_ROUTER] = true;
     shape->dims[PS_DIM_EXPERTS] =
         count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
     shape->n_used = count(in, "expert_used_count", 0, shape->dims[PS_DIM_EXPERTS]);
-    if (shape->roles & PS_SHARED_ROLES)
+    if (shape->roles[PS_SHARED_UP])
         shape->dims[PS_DIM_SHARED] = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
     PS_TRY(in->status);
     shape->renormalises = true;
@@ -224,7 +224,7 @@ static ps_status read_draft_layers(ps_shape *shape, keys *in)
     if (is_ordinary)
         return PS_OK;
     shape->n_layers = first;
-    shape->n_draft_layers = is_there && (shape->arch->optional & PS_JOIN_ROLES) ? n : 0;
+    shape->n_draft_layers = is_there && shape->arch->optional[PS_JOIN] ? n : 0;
     return PS_OK;
 }
 

@@ -46,7 +46,7 @@ static inline bool ps_shape_has_states(const ps_shape *shape)
 /* It is another model's own draft. */
 static inline bool ps_shape_reads_hidden(const ps_shape *shape)
 {
-    return shape->roles & PS_ROLE(PS_JOIN);
+    return shape->roles[PS_JOIN];
 }
 
 /* The vocabulary's size is the embedding table's, whatever the metadata say. */

@@ -55,8 +55,7 @@ static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_r
     if (!unit->weights[role].bytes && role == PS_DELTA_ALPHA_BIASES) /* Ollama's name */
         PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, "ssm_dt", "", wanted));
     if (!unit->weights[role].bytes)
-        return shape->roles & PS_ROLE(role) ? ps_binder_fail_missing(b, prefix, name, suffix)
-                                            : PS_OK;
+        return shape->roles[role] ? ps_binder_fail_missing(b, prefix, name, suffix) : PS_OK;
     /* The shared expert's weight scales its hidden values, so a bias after them would escape it. */
     if (info->is_constant || role == PS_SHARED_DOWN)
         return PS_OK;
@@ -75,7 +74,7 @@ ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)
     }
     for (ps_role role = 0; role < PS_ROLES; role++)
         if (ps_roles[role].block == unit->block &&
-            (shape->roles | shape->arch->optional) & PS_ROLE(role))
+            (shape->roles[role] || shape->arch->optional[role]))
             PS_TRY(bind_role(b, unit, prefix, role));
     return PS_OK;
 }

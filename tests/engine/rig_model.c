@@ -25,7 +25,7 @@ typedef struct {
 static void put_keys(writer *w)
 {
     const ps_arch *arch = w->arch;
-    const bool has_draft = arch->optional & PS_JOIN_ROLES;
+    const bool has_draft = arch->optional[PS_JOIN];
     const struct {
         const char *name;
         uint32_t value;
@@ -99,8 +99,7 @@ static void put_role(writer *w, const char *prefix, ps_role role)
         [PS_DIM_TAPS] = N_TAPS,
     };
     const ps_role_info *info = &ps_roles[role];
-    const bool is_experts =
-        w->arch->experts == PS_EXPERTS_ALWAYS && PS_ROLE(role) & PS_EXPERT_ROLES;
+    const bool is_experts = w->arch->experts == PS_EXPERTS_ALWAYS && ps_role_is_expert(role);
     for (int i = 0; i < (is_experts ? N_EXPERTS : 1); i++) {
         char name[96], number[16] = "";
         if (is_experts)
@@ -110,7 +109,7 @@ static void put_role(writer *w, const char *prefix, ps_role role)
         float *values = put_matrix(w, name, dims[info->n_in], dims[info->n_out]);
         if (role == PS_DELTA_RATES) /* one head remembers the whole context */
             memcpy(values, (float[N_HEADS]){-0.005F, -0.3F}, N_HEADS * sizeof *values);
-        if (w->arch->biased & PS_ROLE(role) && !is_experts) {
+        if (w->arch->biased[role] && !is_experts) {
             snprintf(name, sizeof name, "%s%s.bias", prefix, ps_arch_role_name(w->arch, role));
             memset(put_values(w, name, 1, dims[info->n_out]), 0, dims[info->n_out] * sizeof(float));
         }
@@ -119,10 +118,10 @@ static void put_role(writer *w, const char *prefix, ps_role role)
 
 static void put_block(writer *w, const char *prefix, ps_block block)
 {
-    const ps_role_set roles = w->arch->required | PS_JOIN_ROLES |
-                              (w->arch->experts == PS_EXPERTS_ALWAYS ? PS_ROLE(PS_FFN_ROUTER) : 0);
     for (ps_role role = 0; role < PS_ROLES; role++)
-        if (ps_roles[role].block == block && roles & PS_ROLE(role))
+        if (ps_roles[role].block == block &&
+            (w->arch->required[role] || block == PS_BLOCK_JOIN ||
+             (role == PS_FFN_ROUTER && w->arch->experts == PS_EXPERTS_ALWAYS)))
             put_role(w, prefix, role);
 }
 
@@ -136,7 +135,7 @@ void rig_write_model(int fd, const char *arch_name)
     put_start(&w.header);
     put_keys(&w);
     put_matrix(&w, "token_embd.weight", RIG_WIDTH, RIG_VOCAB);
-    const bool has_draft = w.arch->optional & PS_JOIN_ROLES;
+    const bool has_draft = w.arch->optional[PS_JOIN];
     for (int layer = 0; layer < RIG_LAYERS + has_draft; layer++) {
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%d.", layer);

@@ -86,12 +86,12 @@ void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
 
 static void set_shape(ps_outline *outline, const ps_outline_builder *draft, ps_outline_kv widest)
 {
-    static const ps_arch usual = {.required = PS_ROLE(PS_FFN_NORM) | PS_ROLE(PS_FFN_GATE)};
+    static const ps_arch usual = {.required = {[PS_FFN_NORM] = true, [PS_FFN_GATE] = true}};
     const uint32_t n_queries = (uint32_t)PS_MIN(widest.n_macs / 2, PS_OUTLINE_MAX_DIM);
     const uint32_t n_heads = PS_MAX(draft->n_heads, 1);
     outline->shape = (ps_shape){
         .arch = &usual,
-        .roles = usual.required,
+        .roles = {[PS_FFN_NORM] = true, [PS_FFN_GATE] = true},
         .n_used = outline->n_used,
         .dims[PS_DIM_EXPERTS] = outline->n_experts,
         .n_heads = n_heads,
