@@ -7,7 +7,6 @@
 #include "cli/outputs.h"
 #include "cli/summary.h"
 #include "cli/work.h"
-#include "cli/write.h"
 #include "serve/batch/batch.h"
 
 typedef struct {
@@ -139,7 +138,7 @@ static ps_status write_stats(const job *j, ps_batch_counts counts, ps_error *err
                               (int)counts.n_requests, "earlier", (int)counts.n_earlier, "answered",
                               (int)counts.n_answered, "failed", (int)counts.n_failed);
     if (!session->engine)
-        return ps_write_json(session->console, session->options->stats_path, stats, 0, err);
+        return ps_write_json(ps_file_writer(session->options->stats_path), stats, 0, err);
     json_object_del(stats, "version");
     return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, stats, err);
 }

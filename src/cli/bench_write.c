@@ -6,7 +6,6 @@
 #include "base/memstream.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/write.h"
 #include "tools/html/markup.h"
 
 /* An underscore within a word, as in Q4_K, means nothing to Markdown. */
@@ -139,6 +138,7 @@ ps_status ps_bench_write_end(const ps_session *session, json_t *rows, json_t *no
     for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
         ps_monitor_notice(&session->console->monitor, "%s", json_object_iter_key(at));
     if (session->options->format == PS_FORMAT_JSON)
-        return ps_write_json(session->console, NULL, json_incref(rows), JSON_INDENT(2), err);
+        return ps_write_json(ps_console_writer(session->console), json_incref(rows), JSON_INDENT(2),
+                             err);
     return PS_OK;
 }

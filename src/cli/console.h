@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "base/monitor.h"
+#include "base/write.h"
 
 typedef struct {
     ps_monitor monitor;
@@ -28,3 +29,8 @@ void ps_console_clear(ps_console *console);
 ps_status ps_console_write(void *context, const char *text, size_t length, ps_error *err);
 /* Likewise to standard error: on a terminal, dimmed. */
 void ps_console_write_aside(ps_console *console, const char *text, size_t length);
+
+static inline ps_writer ps_console_writer(ps_console *console)
+{
+    return (ps_writer){ps_console_write, console};
+}

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "base/store.h"
-#include "cli/write.h"
+#include "base/write.h"
 #include "serve/batch/model_digest.h"
 
 enum { VERSION = 1 };

@@ -56,7 +56,6 @@ cli_sources = files(
   'tools.c',
   'words.c',
   'work.c',
-  'write.c',
 )
 cli_dep = declare_dependency(
   link_with: static_library('cli', cli_sources, dependencies: cli_libraries),

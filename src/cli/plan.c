@@ -11,7 +11,6 @@
 #include "cli/experts.h"
 #include "cli/outputs.h"
 #include "cli/rates.h"
-#include "cli/write.h"
 #include "plan/host.h"
 
 enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128 };
@@ -253,8 +252,8 @@ static ps_status plan(job *j, ps_error *err)
         PS_TRY(ps_answers_write_page(j->answers, j->subjects.count, j->options->html_path, err));
     if (!j->options->json)
         return print_text(j, err);
-    return ps_write_json(j->console, NULL, ps_answers_json(j->answers, j->subjects.count),
-                         JSON_INDENT(2), err);
+    return ps_write_json(ps_console_writer(j->console),
+                         ps_answers_json(j->answers, j->subjects.count), JSON_INDENT(2), err);
 }
 
 ps_status ps_command_plan(const ps_options *options, ps_console *console, ps_error *err)

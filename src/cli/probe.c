@@ -2,12 +2,10 @@
 #include <libgen.h>
 #include <stdlib.h>
 
-#include "base/memstream.h"
 #include "base/size.h"
 #include "cli/choose_device.h"
 #include "cli/commands.h"
 #include "cli/source.h"
-#include "cli/write.h"
 #include "plan/report.h"
 #include "tools/hub/settings.h"
 #include "tools/probe/cache.h"
@@ -92,14 +90,10 @@ static void print_kernels(FILE *out, const survey *s)
     fputs("\nGB/s is for one row, as in generation; GFLOP/s for many, as in a prompt.\n\n", out);
 }
 
-static ps_status print_text(const survey *s, ps_console *console, ps_error *err)
+static void print_text(FILE *out, const void *what)
 {
+    const survey *s = what;
     const ps_probe_result *result = &s->result;
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = ps_memstream_open(&text, &length);
-    if (!out)
-        return ps_fail_memory(err, "the results");
     if (result->figures.is_simulated)
         fputs("simulated: an emulated GPU and small shapes, so no figure describes hardware\n",
               out);
@@ -116,10 +110,6 @@ static ps_status print_text(const survey *s, ps_console *console, ps_error *err)
             fprintf(out, "warning: %s\n", result->warnings.texts[kind]);
     if (s->is_stored)
         fprintf(out, "kept in %s, for plan, run and bench\n", s->cache);
-    const ps_status status = fclose(out) == 0 ? ps_console_write(console, text, length, err)
-                                              : ps_fail_memory(err, "the results");
-    free(text);
-    return status;
 }
 
 static json_t *pcie_json(ps_pcie_link link)
@@ -163,7 +153,7 @@ static ps_status print_json(const survey *s, ps_console *console, ps_error *err)
         json_decref(all);
         all = NULL;
     }
-    return ps_write_json(console, NULL, all, JSON_INDENT(2), err);
+    return ps_write_json(ps_console_writer(console), all, JSON_INDENT(2), err);
 }
 
 /* Where models are downloaded to, or if none has been, where they are imported to. */
@@ -202,7 +192,8 @@ static ps_status run(survey *s, const ps_options *options, ps_console *console, 
         s->cache, &s->machine, result->figures.disk_rate > 0 ? &result->disk : NULL,
         &result->figures, &s->is_stored, monitor, &unstored);
     ps_console_clear(console);
-    PS_TRY((options->json ? print_json : print_text)(s, console, err));
+    PS_TRY(options->json ? print_json(s, console, err)
+                         : ps_write_text(ps_console_writer(console), print_text, s, err));
     return stored == PS_OK ? PS_OK : ps_fail(err, stored, "%s", unstored.message);
 }
 

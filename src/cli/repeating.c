@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/store.h"
-#include "cli/write.h"
+#include "base/write.h"
 #include "engine/round.h"
 #include "kernels/cpu/cpu.h"
 #include "serve/batch/digest.h"
@@ -95,7 +95,7 @@ static ps_status keep_rates(const ps_engine_config *config, ps_profile *timed, p
     if (status == PS_OK && is_changed)
         status = ps_store_prepare(path, err);
     if (status == PS_OK && is_changed)
-        status = ps_write_json(NULL, path, json_incref(kept), JSON_INDENT(2), err);
+        status = ps_write_json(ps_file_writer(path), json_incref(kept), JSON_INDENT(2), err);
     json_decref(kept);
     return status;
 }

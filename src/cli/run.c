@@ -8,7 +8,6 @@
 #include "cli/source.h"
 #include "cli/summary.h"
 #include "cli/task.h"
-#include "cli/write.h"
 #include "schedule/scheduler.h"
 #include "serve/api/text.h"
 

@@ -2,9 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/memstream.h"
 #include "cli/selftest.h"
-#include "cli/write.h"
 #include "plan/report.h"
 
 static const char *const home_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
@@ -98,13 +96,9 @@ static void print_model(FILE *out, const ps_selftest *test)
                 ps_rate_format(found->predicted[p] * 1e3).text);
 }
 
-ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err)
+static void print_report(FILE *out, const void *what)
 {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *out = ps_memstream_open(&text, &length);
-    if (!out)
-        return ps_fail_memory(err, "the report");
+    const ps_selftest *test = what;
     print_machine(out, test);
     print_paths(out, test);
     for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++)
@@ -115,11 +109,11 @@ ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err)
     print_model(out, test);
     fprintf(out, "\n%s%s\n", test->complaint ? "FAILED: " : "passed",
             test->complaint ? test->complaint : "");
-    const ps_status status = fclose(out) == 0
-                                 ? ps_console_write(test->session->console, text, length, err)
-                                 : ps_fail_memory(err, "the report");
-    free(text);
-    return status;
+}
+
+ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err)
+{
+    return ps_write_text(ps_console_writer(test->session->console), print_report, test, err);
 }
 
 static json_t *text_or_null(const char *text)
@@ -182,5 +176,5 @@ ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err)
         json_decref(all);
         all = NULL;
     }
-    return ps_write_json(test->session->console, NULL, all, JSON_INDENT(2), err);
+    return ps_write_json(ps_console_writer(test->session->console), all, JSON_INDENT(2), err);
 }

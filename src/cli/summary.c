@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "base/size.h"
-#include "cli/write.h"
 #include "plan/report.h"
 
 double ps_summary_seconds(const ps_session *session, const ps_stats *stats)
@@ -144,5 +143,5 @@ ps_status ps_summary_write_stats(const ps_session *session, const ps_stats *pref
         json_decref(stats);
         stats = NULL;
     }
-    return ps_write_json(session->console, path, stats, 0, err);
+    return ps_write_json(ps_file_writer(path), stats, 0, err);
 }

@@ -1,12 +1,10 @@
 #include "tools/html/page.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/memstream.h"
-#include "base/save.h"
+#include "base/write.h"
 #include "tools/html/markup.h"
 
 struct ps_html {
@@ -155,7 +153,5 @@ ps_status ps_html_save(ps_html *page, const char *path, ps_error *err)
           ps_html_stream(page));
     if (fflush(page->out) || ferror(page->out) || page->lacked_memory)
         return ps_fail_memory(err, "the report");
-    if (!ps_save_file(path, NULL, page->bytes, page->length))
-        return ps_fail(err, PS_IO, "cannot write %s: %s", path, strerror(errno));
-    return PS_OK;
+    return ps_write_file(path, page->bytes, page->length, err);
 }
