@@ -4,8 +4,9 @@ uring_dep = declare_dependency(dependencies: dependency('liburing'),
 prefetch_libraries = [base_dep, cpu_dep, uring_dep, dependency('hwloc')]
 prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
-    files('commit.c', 'cache/expert_cache.c', 'cache/load.c', 'cache/moves.c', 'stream/upload_stage.c', 'files.c',
-      'stream/disk_stage.c', 'stream/hop.c', 'image.c', 'stream/milestones.c', 'reader.c', 'stream/ring.c', 'cache/lfu.c', 'staging.c',
-      'stream/streamer.c', 'topology.c'),
+    files('commit.c', 'files.c', 'image.c', 'link.c', 'reader.c', 'staging.c', 'topology.c',
+      'cache/expert_cache.c', 'cache/lfu.c', 'cache/load.c', 'cache/moves.c',
+      'stream/disk_stage.c', 'stream/hop.c', 'stream/milestones.c', 'stream/ring.c',
+      'stream/streamer.c', 'stream/upload_stage.c'),
     dependencies: prefetch_libraries),
   dependencies: prefetch_libraries)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "kernels/cpu/pool.h"
 
 enum {
     MOST_THREADS = 4,

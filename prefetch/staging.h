@@ -5,11 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "kernels/cpu/pool.h"
-
 /* Starts zeroed. Its threads start at the first large copy; if they cannot, the caller does all. */
 typedef struct {
-    ps_pool *pool;
+    struct ps_pool *pool;
     bool has_tried;
 } ps_staging;
 

@@ -95,7 +95,7 @@ void ps_expert_cache_begin_turn(ps_expert_cache *cache)
 {
     cache->turn++;
     cache->n_claimed = 0;
-    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_DISK; t++) {
+    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
         t->top_miss = t->credit = 0;
         if (t->lfu)
             ps_lfu_reappraise(t->lfu);
@@ -105,7 +105,7 @@ void ps_expert_cache_begin_turn(ps_expert_cache *cache)
 static ps_tier nearest_tier(const ps_expert_cache *cache, uint32_t item)
 {
     ps_tier tier = PS_VRAM;
-    while (tier < PS_DISK && !ps_expert_cache_slot_of(cache, item, tier))
+    while (tier < PS_MEMORY_TIERS && !ps_expert_cache_slot_of(cache, item, tier))
         tier++;
     return tier;
 }
@@ -121,7 +121,7 @@ ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat)
     const uint32_t group_items = cache->config.group_items;
     const float share = (float)++cache->n_claimed / (float)group_items;
     cache->first_ahead = item - item % group_items + group_items;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         ps_expert_cache_tier *t = &cache->tiers[tier];
         t->top_miss = found > tier ? fmaxf(t->top_miss, heat) : t->top_miss;
         t->credit = share * t->top_miss;
@@ -198,7 +198,7 @@ ps_status ps_expert_cache_acquire(ps_expert_cache *cache, uint32_t item, ps_tier
     *image = slot->memory;
     if (tier == PS_RAM)
         return PS_OK;
-    return ps_milestones_await(&cache->copies, cache->config.queue, slot->copied, err);
+    return ps_milestones_await(&cache->copies, cache->config.link->queue, slot->copied, err);
 }
 
 ps_status ps_expert_cache_release(ps_expert_cache *cache, const uint32_t *items, uint32_t n_items,

@@ -13,6 +13,7 @@
 
 #include "base/size.h"
 #include "prefetch/cache/lfu.h"
+#include "prefetch/link.h"
 #include "prefetch/stream/streamer.h"
 
 /* A tier's memory, in this order. All sizes are whole pages. */
@@ -34,19 +35,18 @@ enum { PS_EXPERT_CACHE_BATCHES = 16 };
 
 /* All borrowed for the expert cache's life, except the groups and the heat, which are copied. */
 typedef struct {
-    ps_device *gpu;  /* or NULL */
-    ps_queue *queue; /* the GPU's, where acquired items are used */
+    ps_gpu_link *link; /* NULL without a GPU. Items acquired in VRAM are used on its queue. */
     ps_file *files;
 
     uint32_t n_groups, group_items;
-    const ps_lfu_group *groups[PS_DISK];
+    const ps_lfu_group *groups[PS_MEMORY_TIERS];
     ps_image (*image)(const void *context, uint32_t item);
     const char *(*label)(const void *context, uint32_t item);
     const void *context;
     const float *heat; /* as ps_expert_cache_heat gave it, or NULL */
 
-    ps_expert_cache_room rooms[PS_DISK];
-    uint8_t *memory[PS_DISK];
+    ps_expert_cache_room rooms[PS_MEMORY_TIERS];
+    uint8_t *memory[PS_MEMORY_TIERS];
     bool pins_cache; /* only beside a GPU */
     ps_trace *trace;
     const ps_monitor *monitor;
@@ -59,7 +59,7 @@ ps_status ps_expert_cache_create(ps_expert_cache **out, const ps_expert_cache_co
                                  ps_error *err);
 /* Once, before any other use: pins all that it still can, and loads the hottest items. */
 ps_status ps_expert_cache_fill(ps_expert_cache *cache, ps_error *err);
-/* After the work on config.queue has finished. */
+/* After the work on the link's queue has finished. */
 void ps_expert_cache_destroy(ps_expert_cache *cache);
 
 /* A bound on the RAM that its tables take. */

@@ -12,7 +12,8 @@ size_t ps_expert_cache_table_bytes(uint64_t n_items)
 {
     const size_t in_each_tier =
         sizeof(ps_expert_cache_slot) + sizeof(size_t) + 2 * sizeof(uint32_t);
-    return n_items * (sizeof(ps_expert_cache_item) + 3 * sizeof(uint32_t) + PS_DISK * in_each_tier);
+    return n_items *
+           (sizeof(ps_expert_cache_item) + 3 * sizeof(uint32_t) + PS_MEMORY_TIERS * in_each_tier);
 }
 
 static ps_status lay_out_tier(ps_expert_cache *cache, ps_tier tier, ps_error *err)
@@ -43,7 +44,7 @@ static ps_status lay_out_tier(ps_expert_cache *cache, ps_tier tier, ps_error *er
 static bool pin(const ps_expert_cache *cache, ps_expert_cache_slot *slots, uint32_t n_slots,
                 const uint8_t *end, ps_error *refusal)
 {
-    ps_device *gpu = cache->config.gpu;
+    ps_device *gpu = cache->config.link->gpu;
     const size_t bytes = (size_t)(end - slots->memory);
     slots->begins_pin = gpu->api->pin(gpu, slots->memory, bytes, refusal) == PS_OK;
     for (uint32_t i = 0; i < n_slots; i++)
@@ -54,17 +55,19 @@ static bool pin(const ps_expert_cache *cache, ps_expert_cache_slot *slots, uint3
 static ps_status open_link(ps_expert_cache *cache, ps_error *err)
 {
     const ps_expert_cache_config *config = &cache->config;
-    ps_device *gpu = config->gpu;
-    PS_TRY(gpu->api->queue_create(gpu, &cache->link, NULL, NULL, err));
-    PS_TRY(ps_milestones_open(&cache->copies, gpu, cache->link, err));
-    PS_TRY(ps_milestones_open(&cache->uses, gpu, config->queue, err));
-    PS_TRY(ps_stopwatch_create(&cache->watch, gpu, cache->link, config->trace, PS_TRACK_LINK, err));
+    ps_device *gpu = config->link->gpu;
+    PS_TRY(gpu->api->queue_create(gpu, &cache->copy_queue, NULL, NULL, err));
+    PS_TRY(ps_milestones_open(&cache->copies, gpu, cache->copy_queue, err));
+    PS_TRY(ps_milestones_open(&cache->uses, gpu, config->link->queue, err));
+    PS_TRY(ps_stopwatch_create(&cache->watch, gpu, cache->copy_queue, config->trace, PS_TRACK_LINK,
+                               err));
 
     const ps_expert_cache_room *room = &config->rooms[PS_RAM];
     uint8_t *memory = config->memory[PS_RAM];
-    cache->staging[0].memory = memory;
-    cache->staging[1].memory = memory + room->staging_bytes / 2;
-    if (!pin(cache, cache->staging, 2, memory + room->staging_bytes, err))
+    cache->staging = (ps_link_chunks){memory, room->staging_bytes / 2, .n_chunks = 2};
+    PS_TRY(ps_link_chunks_open(config->link, &cache->staging, err));
+    cache->is_staging_pinned = gpu->api->pin(gpu, memory, room->staging_bytes, err) == PS_OK;
+    if (!cache->is_staging_pinned)
         return ps_fail(err, PS_NO_MEMORY,
                        "host pinning failed even for a staging buffer of %s (%s); raise the limit "
                        "on locked memory, or use --device cpu",
@@ -151,7 +154,7 @@ static ps_status fill(ps_expert_cache *cache, pinning *p, ps_error *err)
 
 ps_status ps_expert_cache_fill(ps_expert_cache *cache, ps_error *err)
 {
-    if (cache->config.gpu)
+    if (cache->config.link)
         pin_transit(cache);
     pinning p = {.is_tried = calloc(cache->n_items, sizeof *p.is_tried)};
     const ps_status status =
@@ -174,9 +177,9 @@ static ps_status set_up(ps_expert_cache *cache, ps_error *err)
     if (config->heat)
         memcpy(cache->heat, config->heat, cache->n_items * sizeof *cache->heat);
 
-    for (ps_tier tier = config->gpu ? PS_VRAM : PS_RAM; tier < PS_DISK; tier++)
+    for (ps_tier tier = config->link ? PS_VRAM : PS_RAM; tier < PS_MEMORY_TIERS; tier++)
         PS_TRY(lay_out_tier(cache, tier, err));
-    if (config->gpu)
+    if (config->link)
         PS_TRY(open_link(cache, err));
     return ps_reader_create(&cache->reader, err);
 }
@@ -198,11 +201,22 @@ ps_status ps_expert_cache_create(ps_expert_cache **out, const ps_expert_cache_co
     return status;
 }
 
-static void unpin(const ps_expert_cache *cache, const ps_expert_cache_slot *slots, uint32_t n_slots)
+/* Waits for the copies, and then unpins what they read. */
+static void close_link(ps_expert_cache *cache)
 {
-    for (uint32_t i = 0; slots && i < n_slots; i++)
-        if (slots[i].begins_pin)
-            cache->config.gpu->api->unpin(cache->config.gpu, slots[i].memory);
+    ps_device *gpu = cache->config.link->gpu;
+    ps_stopwatch_destroy(cache->watch);
+    gpu->api->queue_destroy(cache->copy_queue);
+    ps_milestones_close(&cache->copies);
+    ps_milestones_close(&cache->uses);
+    ps_link_chunks_close(cache->config.link, &cache->staging);
+    if (cache->is_staging_pinned)
+        gpu->api->unpin(gpu, cache->staging.memory);
+    const ps_expert_cache_tier *ram = &cache->tiers[PS_RAM];
+    const uint32_t n_slots = ram->n_cached + cache->config.rooms[PS_RAM].n_transit;
+    for (uint32_t i = 0; ram->slots && i < n_slots; i++)
+        if (ram->slots[i].begins_pin)
+            gpu->api->unpin(gpu, ram->slots[i].memory);
 }
 
 void ps_expert_cache_destroy(ps_expert_cache *cache)
@@ -210,16 +224,9 @@ void ps_expert_cache_destroy(ps_expert_cache *cache)
     if (!cache)
         return;
     ps_reader_destroy(cache->reader);
-    ps_staging_close(&cache->stager);
-    ps_stopwatch_destroy(cache->watch);
-    if (cache->config.gpu)
-        cache->config.gpu->api->queue_destroy(cache->link);
-    ps_milestones_close(&cache->copies);
-    ps_milestones_close(&cache->uses);
-    const ps_expert_cache_tier *ram = &cache->tiers[PS_RAM];
-    unpin(cache, cache->staging, PS_COUNT(cache->staging));
-    unpin(cache, ram->slots, ram->n_cached + cache->config.rooms[PS_RAM].n_transit);
-    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_DISK; t++) {
+    if (cache->config.link)
+        close_link(cache);
+    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
         ps_lfu_destroy(t->lfu);
         free(t->slots);
         free(t->idle);

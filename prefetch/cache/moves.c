@@ -79,23 +79,6 @@ ps_status ps_expert_cache_await_read(ps_expert_cache *cache, uint32_t item, ps_e
     return PS_OK;
 }
 
-/* By halves of the staging buffer, so that one is filled while the other crosses. */
-static ps_status stage(ps_expert_cache *cache, uint8_t *to, const uint8_t *from, size_t bytes,
-                       ps_error *err)
-{
-    const size_t step = cache->config.rooms[PS_RAM].staging_bytes / PS_COUNT(cache->staging);
-    for (size_t at = 0; at < bytes; at += step) {
-        ps_expert_cache_slot *half = &cache->staging[cache->n_staged++ % PS_COUNT(cache->staging)];
-        const size_t piece = PS_MIN(step, bytes - at);
-        PS_TRY(ps_milestones_sync(&cache->copies, half->copied, err));
-        ps_staging_copy(&cache->stager, half->memory, from + at, piece);
-        PS_TRY(cache->copies.api->copy(cache->link, PS_UPLOAD, to + at, half->memory, piece, err));
-        PS_TRY(ps_milestones_mark(&cache->copies, err));
-        half->copied = cache->copies.latest;
-    }
-    return PS_OK;
-}
-
 ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error *err)
 {
     const ps_expert_cache_config *config = &cache->config;
@@ -103,13 +86,14 @@ ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error
     ps_expert_cache_slot *from = ps_expert_cache_slot_of(cache, item, PS_RAM);
     ps_expert_cache_slot *to = ps_expert_cache_slot_of(cache, item, PS_VRAM);
     /* Kernels may still be reading the slot's last item. */
-    PS_TRY(ps_milestones_await(&cache->uses, cache->link, to->used, err));
+    PS_TRY(ps_milestones_await(&cache->uses, cache->copy_queue, to->used, err));
     PS_TRY(ps_stopwatch_start(cache->watch, err));
     for (const ps_extent *e = image.extents; e < image.extents + image.n_extents; e++)
         PS_TRY(from->is_pinned
-                   ? config->gpu->api->copy(cache->link, PS_UPLOAD, to->memory + e->at,
-                                            from->memory + e->at, e->bytes, err)
-                   : stage(cache, to->memory + e->at, from->memory + e->at, e->bytes, err));
+                   ? config->link->gpu->api->copy(cache->copy_queue, PS_UPLOAD, to->memory + e->at,
+                                                  from->memory + e->at, e->bytes, err)
+                   : ps_link_stage(config->link, cache->copy_queue, &cache->staging,
+                                   to->memory + e->at, from->memory + e->at, e->bytes, err));
     PS_TRY(ps_stopwatch_stop(cache->watch,
                              config->trace ? config->label(config->context, item) : NULL, err));
     PS_TRY(ps_milestones_mark(&cache->copies, err));
@@ -119,42 +103,18 @@ ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error
 }
 
 /* Between transit slots, which hold nothing between turns. */
-static ps_status time_copies(ps_expert_cache *cache, size_t bytes, ps_event *began, ps_event *ended,
-                             double *rate, ps_error *err)
-{
-    const ps_device_api *api = cache->config.gpu->api;
-    const ps_expert_cache_room *room = &cache->config.rooms[PS_RAM];
-    const ps_expert_cache_slot *to = cache->tiers[PS_VRAM].slots + cache->tiers[PS_VRAM].n_cached;
-    const ps_expert_cache_slot *from = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
-    const size_t piece = from->is_pinned ? room->transit_slot_bytes : room->staging_bytes / 2;
-    const size_t n_copies = ps_div_up(bytes, piece);
-    from = from->is_pinned ? from : cache->staging;
-    for (int round = 0; round < 2; round++) { /* an idle link sleeps at its lowest speed */
-        PS_TRY(api->record(cache->link, began, err));
-        for (size_t i = 0; i < n_copies; i++)
-            PS_TRY(api->copy(cache->link, PS_UPLOAD, to->memory, from->memory, piece, err));
-        PS_TRY(api->record(cache->link, ended, err));
-        PS_TRY(api->event_sync(ended, err));
-    }
-    double seconds;
-    PS_TRY(api->event_seconds(began, ended, &seconds, err));
-    *rate = (double)(n_copies * piece) / seconds;
-    return PS_OK;
-}
-
 ps_status ps_expert_cache_time_link(ps_expert_cache *cache, size_t bytes, double *rate,
                                     ps_error *err)
 {
-    ps_device *gpu = cache->config.gpu;
     if (!cache->config.rooms[PS_VRAM].n_transit)
         return PS_OK;
-    ps_event *began = NULL, *ended = NULL;
-    ps_status status = gpu->api->event_create(gpu, &began, true, err);
-    if (status == PS_OK)
-        status = gpu->api->event_create(gpu, &ended, true, err);
-    if (status == PS_OK)
-        status = time_copies(cache, bytes, began, ended, rate, err);
-    gpu->api->event_destroy(began);
-    gpu->api->event_destroy(ended);
-    return status;
+    const ps_expert_cache_slot *to = cache->tiers[PS_VRAM].slots + cache->tiers[PS_VRAM].n_cached;
+    const ps_expert_cache_slot *from = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
+    const size_t piece_bytes = from->is_pinned ? cache->config.rooms[PS_RAM].transit_slot_bytes
+                                               : cache->staging.chunk_bytes;
+    const ps_link_sample sample = {cache->copy_queue, to->memory,
+                                   from->is_pinned ? from->memory : cache->staging.memory,
+                                   piece_bytes, .n_pieces = ps_div_up(bytes, piece_bytes)};
+    PS_TRY(ps_link_time(cache->config.link, &sample, rate, err)); /* only to wake the link */
+    return ps_link_time(cache->config.link, &sample, rate, err);
 }

@@ -4,7 +4,6 @@
 #include "base/stopwatch.h"
 #include "prefetch/cache/expert_cache.h"
 #include "prefetch/reader.h"
-#include "prefetch/staging.h"
 #include "prefetch/stream/milestones.h"
 
 typedef struct {
@@ -27,9 +26,9 @@ typedef struct {
 } ps_expert_cache_tier;
 
 typedef struct {
-    uint64_t held_for;         /* the last turn that needs it */
-    double read_began;         /* for the trace */
-    uint32_t transit[PS_DISK]; /* its slot, or PS_NOWHERE */
+    uint64_t held_for;                 /* the last turn that needs it */
+    double read_began;                 /* for the trace */
+    uint32_t transit[PS_MEMORY_TIERS]; /* its slot, or PS_NOWHERE */
     uint32_t n_pending; /* reads, and one more until they are all issued; 0 unless it is arriving */
     bool is_prefetch;
     ps_tier prefetched_from;
@@ -40,7 +39,7 @@ struct ps_expert_cache {
     uint32_t n_items;
     ps_expert_cache_item *items;
     float *heat;
-    ps_expert_cache_tier tiers[PS_DISK];
+    ps_expert_cache_tier tiers[PS_MEMORY_TIERS];
     uint64_t turn;
     uint32_t n_claimed, first_ahead; /* in this turn; the first item of the groups after it */
     uint32_t *prefetches, n_guesses;
@@ -52,12 +51,11 @@ struct ps_expert_cache {
     uint32_t first_unread, n_unread;
     size_t issued_to; /* in the first one's image */
 
-    ps_queue *link;
+    ps_queue *copy_queue;
     ps_milestones copies, uses;
     ps_stopwatch *watch;
-    ps_expert_cache_slot staging[2];
-    uint32_t n_staged;
-    ps_staging stager;
+    ps_link_chunks staging;
+    bool is_staging_pinned;
 };
 
 /* depot.c. The item's slot in the tier, or NULL. */

@@ -14,8 +14,7 @@
 #include "prefetch/files.h"
 #include "prefetch/image.h"
 #include "prefetch/stream/ring.h"
-
-typedef enum { PS_VRAM, PS_RAM, PS_DISK, PS_TIERS } ps_tier;
+#include "prefetch/tier.h"
 
 typedef struct {
     const ps_image *image;
@@ -38,8 +37,8 @@ typedef struct {
     uint32_t max_requests; /* made and not yet released: at least n_units */
     /* By tier. With a GPU, the ring in RAM is one lane of chunks. A ring that only fills homes
      * may have slots of no size. */
-    ps_ring_shape rings[PS_DISK];
-    uint8_t *ring_memory[PS_DISK];
+    ps_ring_shape rings[PS_MEMORY_TIERS];
+    uint8_t *ring_memory[PS_MEMORY_TIERS];
     bool fills_homes; /* if not, only units at home on disk may be requested */
     bool pins_homes;
     ps_trace *trace;

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/device.h"
-#include "engine/copier.h"
 #include "engine/inputs.h"
 #include "model/model.h"
+#include "prefetch/link.h"
 
 /* All memory is the device's. */
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     ps_inputs inputs;
     uint8_t *constants; /* the model's */
     bool is_host;
-    ps_copier copier; /* a GPU's */
+    ps_gpu_link *link; /* a GPU's */
 } ps_workbench;
 
 static inline ps_status ps_bench_run(const ps_workbench *bench, ps_op op, ps_error *err)

@@ -131,21 +131,12 @@ static ps_status start_copies(ps_engine *engine, double *bytes, ps_error *err)
     PS_TRY(ps_weight_loader_acquire(engine->loader, largest, &slot, &(ps_traffic){0}, err));
     PS_TRY(ps_side_start_timing(gpu, err));
     PS_TRY(ps_side_finish_timing(gpu, &unused, err)); /* the unit itself has arrived */
-    PS_TRY(ps_side_start_timing(gpu, err));
     const size_t n_copies = (size_t)ceil(*bytes / (double)piece_bytes);
-    for (size_t i = 0; i < n_copies; i++)
-        PS_TRY(gpu->bench.api->copy(gpu->bench.queue, PS_UPLOAD, (uint8_t *)slot, from, piece_bytes,
-                                    err));
-    PS_TRY(gpu->bench.api->record(gpu->bench.queue, gpu->ended, err));
+    const ps_link_sample copies = {gpu->bench.queue, (uint8_t *)slot, from, piece_bytes,
+                                   .n_pieces = n_copies};
+    PS_TRY(ps_link_start_timing(&engine->link, &copies, err));
     *bytes = (double)(n_copies * piece_bytes);
     return ps_weight_loader_release(engine->loader, largest, err);
-}
-
-static ps_status finish_copies(ps_engine *engine, double *seconds, ps_error *err)
-{
-    const ps_side *gpu = &engine->sides[PS_VRAM];
-    PS_TRY(gpu->bench.api->event_sync(gpu->ended, err));
-    return gpu->bench.api->event_seconds(gpu->began, gpu->ended, seconds, err);
 }
 
 static ps_status time_link(ps_engine *engine, ps_error *err)
@@ -158,7 +149,7 @@ static ps_status time_link(ps_engine *engine, ps_error *err)
         double bytes = fmin(SAMPLE_BYTES, (double)engine->config.model->bytes);
         double seconds;
         PS_TRY(start_copies(engine, &bytes, err));
-        PS_TRY(finish_copies(engine, &seconds, err));
+        PS_TRY(ps_link_finish_timing(&engine->link, &seconds, err));
         rates[i] = bytes / seconds;
     }
     engine->profile.link_rate = ps_median(rates, PS_TIMING_ROUNDS);
@@ -299,7 +290,7 @@ static ps_status time_sharing(ps_engine *engine, ps_error *err)
         PS_TRY(start_copies(engine, &bytes, err));
         PS_TRY(settle(engine, (ps_split){true, .cpu_shares = PS_SHARES}, err));
         PS_TRY(time_units(engine, &engine->sides[PS_RAM], &s, s.n_units, 1, &computing, err));
-        PS_TRY(finish_copies(engine, &copying, err));
+        PS_TRY(ps_link_finish_timing(&engine->link, &copying, err));
         rates[i] = (bytes + s.bytes) / fmax(computing, copying);
     }
     profile->shared_rate = ps_median(rates, PS_TIMING_ROUNDS);
@@ -316,9 +307,9 @@ static ps_status time_handover(ps_engine *engine, ps_error *err)
     for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
         PS_TRY(ps_side_start_timing(&engine->sides[PS_VRAM], err));
         for (int way = 0; way < 2; way++)
-            PS_TRY(ps_copier_copy(&gpu->copier, way ? PS_RAM : PS_VRAM, cpu->activations.ubatches,
-                                  gpu->activations.ubatches, PS_WIDTH_STEP * sizeof(float), err));
-        PS_TRY(ps_copier_wait(&gpu->copier, err));
+            PS_TRY(ps_link_copy(gpu->link, way ? PS_RAM : PS_VRAM, cpu->activations.ubatches,
+                                gpu->activations.ubatches, PS_WIDTH_STEP * sizeof(float), err));
+        PS_TRY(ps_link_wait(gpu->link, err));
         /* The end is recorded once this thread has woken, so the time includes that. */
         PS_TRY(ps_side_finish_timing(&engine->sides[PS_VRAM], &rounds[i], err));
     }

@@ -9,20 +9,19 @@ enum { SAMPLE_PAGES = 256 };
 
 static ps_status time_link(ps_engine *engine, ps_error *err)
 {
-    ps_side *gpu = &engine->sides[PS_VRAM];
-    const ps_copier *copier = &gpu->bench.copier;
-    const size_t bytes = PS_MIN(engine->config.plan->kv_staging_slot_bytes, 256 * PS_MIB);
-    uint8_t *host = engine->sides[PS_RAM].kv;
+    const ps_link_sample sample = {
+        .queue = engine->link.queue,
+        .to = engine->sides[PS_VRAM].kv,
+        .from = engine->sides[PS_RAM].kv,
+        .piece_bytes = PS_MIN(engine->config.plan->kv_staging_slot_bytes, 256 * PS_MIB),
+        .n_pieces = 1,
+        .bounces = engine->link.bounce != NULL,
+    };
     PS_TRY(ps_engine_warm_up(engine, err));
-    double rounds[PS_TIMING_ROUNDS];
-    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++) {
-        PS_TRY(ps_side_start_timing(gpu, err));
-        PS_TRY(copier->bounce
-                   ? ps_copier_copy(copier, PS_VRAM, host, gpu->kv, bytes, err)
-                   : copier->api->copy(copier->queue, PS_UPLOAD, gpu->kv, host, bytes, err));
-        PS_TRY(ps_side_finish_timing(gpu, &rounds[i], err));
-    }
-    engine->profile.link_rate = (double)bytes / ps_median(rounds, PS_TIMING_ROUNDS);
+    double rates[PS_TIMING_ROUNDS];
+    for (size_t i = 0; i < PS_TIMING_ROUNDS; i++)
+        PS_TRY(ps_link_time(&engine->link, &sample, &rates[i], err));
+    engine->profile.link_rate = ps_median(rates, PS_TIMING_ROUNDS);
     return PS_OK;
 }
 

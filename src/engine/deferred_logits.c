@@ -16,7 +16,7 @@ static ps_status gather_rows(const ps_engine *engine, const uint32_t *rows, uint
         if (bench->is_host)
             memcpy(to, from, sizes->row_bytes);
         else
-            PS_TRY(ps_copier_copy(&bench->copier, PS_VRAM, from, to, sizes->row_bytes, err));
+            PS_TRY(ps_link_copy(bench->link, PS_VRAM, from, to, sizes->row_bytes, err));
     }
     return PS_OK;
 }
@@ -47,10 +47,9 @@ static ps_status find_logits(ps_engine *engine, const uint32_t *rows, uint32_t n
         PS_TRY(multiply_rows(engine, first, PS_MIN(ubatch_rows, n_rows - first), err));
     }
     if (!bench->is_host)
-        PS_TRY(ps_copier_copy(&bench->copier, PS_RAM,
-                              engine->sides[PS_RAM].bench.activations.logits,
-                              bench->activations.logits,
-                              sizeof(float) * n_rows * bench->shape->dims[PS_DIM_VOCAB], err));
+        PS_TRY(ps_link_copy(bench->link, PS_RAM, engine->sides[PS_RAM].bench.activations.logits,
+                            bench->activations.logits,
+                            sizeof(float) * n_rows * bench->shape->dims[PS_DIM_VOCAB], err));
     return ps_side_finish_timing(engine->near, seconds, err);
 }
 

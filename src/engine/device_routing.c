@@ -73,10 +73,10 @@ ps_status ps_device_routing_sort(const ps_device_routing *routing, ps_error *err
 ps_status ps_device_routing_fetch_ends(const ps_workbench *gpu, const ps_workbench *host,
                                        uint32_t first_item, uint32_t n_items, ps_error *err)
 {
-    PS_TRY(ps_copier_copy(&gpu->copier, PS_RAM, host->activations.routed.ends + first_item,
-                          gpu->activations.routed.ends + first_item, n_items * sizeof(uint32_t),
-                          err));
-    return ps_copier_wait(&gpu->copier, err);
+    PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->activations.routed.ends + first_item,
+                        gpu->activations.routed.ends + first_item, n_items * sizeof(uint32_t),
+                        err));
+    return ps_link_wait(gpu->link, err);
 }
 
 /* Takes experts until enough are missing from the cache, or no slot is free for the next. */
@@ -126,8 +126,8 @@ static ps_status send_table(const walk *w, const batch *b)
                 at + expert->weights[which].at,
                 expert->biases[which].bytes ? at + expert->biases[which].at : PS_ABSENT};
     }
-    return ps_copier_copy(&r->gpu->copier, PS_VRAM, table, r->gpu->activations.routed.matrices,
-                          n_entries * sizeof *table, w->err);
+    return ps_link_copy(r->gpu->link, PS_VRAM, table, r->gpu->activations.routed.matrices,
+                        n_entries * sizeof *table, w->err);
 }
 
 static ps_experts_matmul product(const walk *w, const batch *b, size_t which, float *y)

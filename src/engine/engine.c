@@ -93,8 +93,8 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
                        "%s; raise the limit on locked memory, or use --device cpu", err->message);
-    engine->pinned = gpu->bench.copier.bounce = engine->bounce;
-    gpu->bench.copier.bounce_bytes = bytes;
+    engine->pinned = engine->link.bounce = engine->bounce;
+    engine->link.bounce_bytes = bytes;
     return PS_OK;
 }
 
@@ -128,7 +128,7 @@ static void pin_activations(ps_engine *engine)
     }
     gpu->device->api->unpin(gpu->device, engine->pinned);
     engine->pinned = activations;
-    gpu->bench.copier.bounce = NULL;
+    engine->link.bounce = NULL;
 }
 
 static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
@@ -145,9 +145,10 @@ static ps_status open_queue(ps_engine *engine, ps_tier tier, ps_error *err)
     bench->is_host = device->is_host;
     PS_TRY(device->api->queue_create(device, &bench->queue, &config->sizing->op_limits[tier],
                                      side->workspace, err));
-    PS_TRY(device->api->event_create(device, &bench->copier.awaited, false, err));
-    bench->copier.api = device->api;
-    bench->copier.queue = bench->queue;
+    if (tier == PS_VRAM) {
+        bench->link = &engine->link;
+        PS_TRY(ps_link_open(bench->link, device, bench->queue, err));
+    }
     PS_TRY(device->api->event_create(device, &side->began, true, err));
     PS_TRY(device->api->event_create(device, &side->ended, true, err));
     return ps_stopwatch_create(&side->watch, device, bench->queue, config->trace,
@@ -161,7 +162,6 @@ static void close_queue(ps_side *side)
         return;
     ps_stopwatch_destroy(side->watch);
     side->device->api->queue_destroy(side->bench.queue);
-    side->device->api->event_destroy(side->bench.copier.awaited);
     side->device->api->event_destroy(side->began);
     side->device->api->event_destroy(side->ended);
 }
@@ -189,15 +189,15 @@ static ps_status prepare_passes(ps_engine *engine, ps_error *err)
         .shape = shape,
         .workload = workload,
         .gpu = gpu->device,
-        .copier = &gpu->bench.copier,
+        .link = gpu->bench.link,
     };
     PS_TRY(ps_kv_create(&engine->kv, &kv, err));
     if (n_ubatches > plan->own_ubatches)
-        PS_TRY(ps_swapper_create(&engine->ubatch_swapper, gpu->device, &gpu->bench.copier, err));
+        PS_TRY(ps_swapper_create(&engine->ubatch_swapper, gpu->device, gpu->bench.link, err));
     return ps_embedder_create(&engine->embedder, engine->config.model, engine->files, err);
 }
 
-/* While the copier still has its pinned buffer, since their memory is not pinned. */
+/* While the link still has its pinned buffer, since their memory is not pinned. */
 static ps_status read_constants(ps_engine *engine, ps_error *err)
 {
     const ps_model *model = engine->config.model;
@@ -211,8 +211,8 @@ static ps_status read_constants(ps_engine *engine, ps_error *err)
                                     w->bytes, err));
         }
     }
-    return gpu->api ? ps_copier_copy(&gpu->copier, PS_VRAM, constants, gpu->constants,
-                                     model->constant_bytes, err)
+    return gpu->api ? ps_link_copy(gpu->link, PS_VRAM, constants, gpu->constants,
+                                   model->constant_bytes, err)
                     : PS_OK;
 }
 
@@ -318,6 +318,7 @@ void ps_engine_destroy(ps_engine *engine)
     ps_swapper_destroy(engine->ubatch_swapper);
     ps_moe_destroy(engine->moe);
     ps_weight_loader_destroy(engine->loader);
+    ps_link_close(&engine->link);
     if (gpu->device && engine->pinned)
         gpu->device->api->unpin(gpu->device, engine->pinned);
     if (gpu->device)

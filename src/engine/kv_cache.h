@@ -13,7 +13,7 @@ typedef struct {
     const ps_shape *shape;
     const ps_workload *workload;
     ps_device *gpu; /* or NULL */
-    const ps_copier *copier;
+    const ps_gpu_link *link;
 } ps_kv_config;
 
 typedef struct ps_kv ps_kv;

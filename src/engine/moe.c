@@ -70,8 +70,7 @@ static ps_status open_expert_cache(ps_moe *moe, ps_lfu_group *groups, ps_error *
     const ps_plan *plan = config->costs->plan;
     const size_t n_layers = model->shape.n_layers;
     ps_expert_cache_config expert_cache = {
-        .gpu = config->gpu,
-        .queue = config->benches[PS_VRAM]->queue,
+        .link = config->benches[PS_VRAM]->link,
         .files = config->files,
         .n_groups = model->shape.n_layers,
         .group_items = model->shape.dims[PS_DIM_EXPERTS],
@@ -155,15 +154,14 @@ static ps_status fetch_routing(const layer *l)
     const ps_activations *host = &l->moe->config.benches[PS_RAM]->activations;
     const ps_sizes *sizes = l->moe->config.costs->sizes;
     const size_t n_rows = l->moe->n_rows;
-    PS_TRY(ps_copier_copy(&gpu->copier, PS_RAM, host->gates, gpu->activations.gates,
-                          n_rows * l->size->count * sizeof(float), l->err));
+    PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->gates, gpu->activations.gates,
+                        n_rows * l->size->count * sizeof(float), l->err));
     for (size_t row = 0; l->ways.may_stay && row < n_rows; row += sizes->ubatch_rows) {
         const size_t at = (2 * row + sizes->ubatch_rows) * sizes->row_bytes;
-        PS_TRY(ps_copier_copy(&gpu->copier, PS_RAM, host->ubatches + at,
-                              gpu->activations.ubatches + at,
-                              PS_MIN(sizes->ubatch_rows, n_rows - row) * sizes->row_bytes, l->err));
+        PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->ubatches + at, gpu->activations.ubatches + at,
+                            PS_MIN(sizes->ubatch_rows, n_rows - row) * sizes->row_bytes, l->err));
     }
-    return ps_copier_wait(&gpu->copier, l->err);
+    return ps_link_wait(gpu->link, l->err);
 }
 
 /* Starts a layer's turn: claims the experts that have picks, and counts them. */
@@ -319,7 +317,7 @@ static ps_status run_rounds(const layer *l, ps_progress progress)
     for (uint32_t expert = 0, at = 0; at < l->routing->ends[l->size->count - 1];) {
         PS_TRY(ps_monitor_progress(config->monitor, progress, l->err));
         if (is_uploading)
-            PS_TRY(ps_copier_wait(&config->benches[PS_VRAM]->copier, l->err));
+            PS_TRY(ps_link_wait(config->benches[PS_VRAM]->link, l->err));
         fill_round(l, &round, &expert, &at);
         if (l->ways.may_cross && l->ways.may_stay)
             PS_TRY(share_out(l, &round));

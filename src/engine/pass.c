@@ -43,9 +43,9 @@ static ps_status copy_ubatches(const pass *p, ps_block block, ps_tier to)
         ps_range parts[2];
         const size_t n_parts = ubatch_parts(p, i, block, parts).count;
         for (const ps_range *part = parts; part < parts + n_parts; part++)
-            PS_TRY(ps_copier_copy(&p->engine->sides[PS_VRAM].bench.copier, to,
-                                  ubatch_at(p, PS_RAM, i) + part->at,
-                                  ubatch_at(p, PS_VRAM, i) + part->at, part->bytes, p->err));
+            PS_TRY(ps_link_copy(p->engine->sides[PS_VRAM].bench.link, to,
+                                ubatch_at(p, PS_RAM, i) + part->at,
+                                ubatch_at(p, PS_VRAM, i) + part->at, part->bytes, p->err));
     }
     return PS_OK;
 }
@@ -53,10 +53,10 @@ static ps_status copy_ubatches(const pass *p, ps_block block, ps_tier to)
 static ps_status copy_logprobs(const pass *p, ps_tier to)
 {
     const ps_workbench *gpu = &p->engine->sides[PS_VRAM].bench;
-    return ps_copier_copy(&gpu->copier, to, p->engine->sides[PS_RAM].bench.activations.logprobs,
-                          gpu->activations.logprobs,
-                          p->engine->layout.n_wanting[PS_WANTS_LOGPROBS] * sizeof(ps_logprobs),
-                          p->err);
+    return ps_link_copy(gpu->link, to, p->engine->sides[PS_RAM].bench.activations.logprobs,
+                        gpu->activations.logprobs,
+                        p->engine->layout.n_wanting[PS_WANTS_LOGPROBS] * sizeof(ps_logprobs),
+                        p->err);
 }
 
 /* Brings the GPU's results up to token `end` to the host, beside any that the CPU has made. */
@@ -68,8 +68,8 @@ static ps_status fetch_results(pass *p, uint32_t end)
     const size_t n_values = p->engine->layout.n_wanting[PS_WANTS_LOGITS] * n_vocab;
     const size_t n_each = end - p->first_out == n_vocab ? n_values : end - p->first_out;
     for (size_t at = p->first_out; n_each && at < n_values; at += PS_MAX(n_each, n_vocab))
-        PS_TRY(ps_copier_copy(&gpu->copier, PS_RAM, host + at, gpu->activations.logits + at,
-                              n_each * sizeof *host, p->err));
+        PS_TRY(ps_link_copy(gpu->link, PS_RAM, host + at, gpu->activations.logits + at,
+                            n_each * sizeof *host, p->err));
     PS_TRY(ps_swapper_finish(p->engine->ubatch_swapper, &p->stats.activation_bytes, p->err));
     return end ? copy_logprobs(p, PS_RAM) : PS_OK;
 }
@@ -84,7 +84,7 @@ static ps_status hand_over(pass *p, const ps_unit *unit, ps_tier to)
     p->first_out = unit->first_out;
     p->side = to;
     PS_TRY(copy_ubatches(p, unit->block, to));
-    return to == PS_RAM ? ps_copier_wait(&p->engine->sides[PS_VRAM].bench.copier, p->err) : PS_OK;
+    return to == PS_RAM ? ps_link_wait(p->engine->sides[PS_VRAM].bench.link, p->err) : PS_OK;
 }
 
 /* The host runs ahead of the GPU, so a micro-batch is sent for while earlier ones are still
@@ -212,8 +212,8 @@ static ps_status send_inputs(pass *p, ps_split split, size_t input_bytes)
         ps_swapper_set_slots(engine->ubatch_swapper, ubatch_at(p, PS_VRAM, p->n_settled),
                              engine->config.sizing->sizes.ubatch_bytes,
                              PS_MIN(near_ubatches - p->n_settled, PS_UBATCH_STAGING_SLOTS));
-    PS_TRY(ps_copier_copy(&gpu->copier, PS_VRAM, engine->sides[PS_RAM].bench.activations.inputs,
-                          gpu->activations.inputs, input_bytes, p->err));
+    PS_TRY(ps_link_copy(gpu->link, PS_VRAM, engine->sides[PS_RAM].bench.activations.inputs,
+                        gpu->activations.inputs, input_bytes, p->err));
     /* A first unit on the CPU finds the micro-batches where they are. */
     p->side = ps_weight_loader_side(engine->loader, 0);
     return p->side == PS_VRAM ? copy_ubatches(p, engine->config.model->units->block, PS_VRAM)

@@ -229,9 +229,9 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
     describe(round, terms, (uint32_t *)(terms + n_rows));
 
     if (bench != host)
-        PS_TRY(ps_copier_copy(
-            &bench->copier, PS_VRAM, terms, bench->activations.terms,
-            ps_round_up(n_rows * (sizeof *terms + sizeof(uint32_t)), sizeof *terms), err));
+        PS_TRY(ps_link_copy(bench->link, PS_VRAM, terms, bench->activations.terms,
+                            ps_round_up(n_rows * (sizeof *terms + sizeof(uint32_t)), sizeof *terms),
+                            err));
     PS_TRY(send_ahead(round, err));
     PS_TRY(gather(round, PS_VRAM, ends, err));
     PS_TRY(run_way(round, PS_WAY_CACHED, cpu_seconds, err));
@@ -242,9 +242,9 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
 
     const size_t from_cpu = (size_t)ends[PS_VRAM] * width;
     if (bench != host && ends[PS_VRAM] < n_rows)
-        PS_TRY(ps_copier_copy(&bench->copier, PS_VRAM, host->activations.normed + from_cpu,
-                              bench->activations.normed + from_cpu,
-                              ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
+        PS_TRY(ps_link_copy(bench->link, PS_VRAM, host->activations.normed + from_cpu,
+                            bench->activations.normed + from_cpu,
+                            ((size_t)n_rows * width - from_cpu) * sizeof(float), err));
     const ps_combine_op combine = {bench->activations.normed,
                                    terms_of(round, round->side),
                                    (float *)bench->activations.ubatches,

@@ -115,7 +115,7 @@ ps_status ps_sizing_create(ps_sizing **out, const ps_sizing_request *request, ps
     for (ps_tier tier = sizing->device_tier; tier < PS_DISK; tier++)
         sizing->sizes.workspace_bytes[tier] += ps_round_up(model->constant_bytes, PS_PAGE_BYTES);
     if (!request->device->is_host)
-        sizing->bounce_bytes = ps_copier_bounce_bytes(shape->dims[PS_DIM_VOCAB]);
+        sizing->bounce_bytes = ps_link_bounce_bytes(shape->dims[PS_DIM_VOCAB]);
     sizing->sizes.workspace_bytes[PS_RAM] += sizing->bounce_bytes;
     ps_op_limits limits = {
         .n_rows = workload.ubatch_rows,

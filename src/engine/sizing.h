@@ -22,7 +22,7 @@ typedef struct {
     ps_op_limits op_limits[PS_DISK];
     uint32_t scratch_rows[PS_DISK];
     ps_tier device_tier;
-    size_t bounce_bytes; /* of a GPU's ps_copier, counted as workspace in RAM */
+    size_t bounce_bytes; /* of a GPU's ps_gpu_link, counted as workspace in RAM */
     ps_sizes sizes;
     ps_unit_size units[];
 } ps_sizing;

@@ -32,6 +32,7 @@ struct ps_engine {
     uint32_t n_files;
     ps_side sides[PS_DISK];
     ps_side *near; /* the GPU's, if there is one */
+    ps_gpu_link link;
     ps_commit *commit;
     uint8_t *bounce;
     uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */

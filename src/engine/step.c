@@ -69,11 +69,11 @@ static ps_status carry(const ps_step *s, const ps_workbench *to, const ps_buffer
     const ps_workbench *host = attender->is_host ? attender : s->bench;
     for (const ps_buffer *b = buffers; b < buffers + n_buffers; b++) {
         const size_t n_values = s->ubatch->n_rows * ps_buffer_width(gpu->shape, *b);
-        PS_TRY(ps_copier_copy(&gpu->copier, to->is_host ? PS_RAM : PS_VRAM,
-                              host->activations.mixing[*b], gpu->activations.mixing[*b],
-                              ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
+        PS_TRY(ps_link_copy(gpu->link, to->is_host ? PS_RAM : PS_VRAM, host->activations.mixing[*b],
+                            gpu->activations.mixing[*b],
+                            ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
     }
-    return to->is_host ? ps_copier_wait(&gpu->copier, s->err) : PS_OK;
+    return to->is_host ? ps_link_wait(gpu->link, s->err) : PS_OK;
 }
 
 ps_status ps_step_mix(const ps_step *s, const ps_mixer *mixer)

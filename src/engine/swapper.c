@@ -15,7 +15,7 @@ typedef struct {
 } staging_slot;
 
 struct ps_swapper {
-    const ps_copier *copier;
+    const ps_gpu_link *link;
     ps_queue *queues[PS_DISK]; /* by the tier that they copy to */
     staging_slot staging_slots[PS_UBATCH_STAGING_SLOTS];
     uint32_t n_staging_slots;
@@ -33,14 +33,14 @@ static ps_status set_up(ps_swapper *swapper, ps_device *device, ps_error *err)
     return PS_OK;
 }
 
-ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_copier *copier,
+ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_gpu_link *link,
                             ps_error *err)
 {
     *out = NULL;
     ps_swapper *swapper = calloc(1, sizeof *swapper);
     if (!swapper)
         return ps_fail_memory(err, "a ferry");
-    swapper->copier = copier;
+    swapper->link = link;
     const ps_status status = set_up(swapper, device, err);
     if (status == PS_OK)
         *out = swapper;
@@ -53,7 +53,7 @@ void ps_swapper_destroy(ps_swapper *swapper)
 {
     if (!swapper)
         return;
-    const ps_device_api *api = swapper->copier->api;
+    const ps_device_api *api = swapper->link->gpu->api;
     for (ps_tier to = 0; to < PS_DISK; to++)
         api->queue_destroy(swapper->queues[to]);
     for (staging_slot *b = swapper->staging_slots;
@@ -83,20 +83,22 @@ bool ps_swapper_has_room(const ps_swapper *swapper)
 static ps_status move(ps_swapper *swapper, ps_tier to, const staging_slot *b, ps_ranges ranges,
                       ps_error *err)
 {
-    const ps_copier *copier = swapper->copier;
+    const ps_gpu_link *link = swapper->link;
     for (const ps_range *s = ranges.ranges; s < ranges.ranges + ranges.count; s++) {
         uint8_t *host = b->host_memory + s->at;
         uint8_t *device = b->memory + s->at;
         swapper->moved_bytes += s->bytes;
-        if (copier->bounce)
-            PS_TRY(ps_copier_copy(copier, to, host, device, s->bytes, err));
+        if (link->bounce)
+            PS_TRY(ps_link_copy(link, to, host, device, s->bytes, err));
         else if (to == PS_VRAM)
-            PS_TRY(copier->api->copy(swapper->queues[to], PS_UPLOAD, device, host, s->bytes, err));
-        else
             PS_TRY(
-                copier->api->copy(swapper->queues[to], PS_DOWNLOAD, host, device, s->bytes, err));
+                link->gpu->api->copy(swapper->queues[to], PS_UPLOAD, device, host, s->bytes, err));
+        else
+            PS_TRY(link->gpu->api->copy(swapper->queues[to], PS_DOWNLOAD, host, device, s->bytes,
+                                        err));
     }
-    return copier->api->record(swapper->queues[to], b->events[to == PS_VRAM ? ARRIVED : LEFT], err);
+    return link->gpu->api->record(swapper->queues[to], b->events[to == PS_VRAM ? ARRIVED : LEFT],
+                                  err);
 }
 
 /* The same cargo may still be on its way back from another staging slot. Any earlier trip of it
@@ -109,7 +111,7 @@ ps_status ps_swapper_fetch(ps_swapper *swapper, uint8_t *host_memory, ps_ranges 
     for (const staging_slot *b = swapper->staging_slots;
          b < swapper->staging_slots + swapper->n_staging_slots; b++)
         if (b == next || b->host_memory == host_memory)
-            PS_TRY(swapper->copier->api->wait(swapper->queues[PS_VRAM], b->events[LEFT], err));
+            PS_TRY(swapper->link->gpu->api->wait(swapper->queues[PS_VRAM], b->events[LEFT], err));
     next->host_memory = host_memory;
     return move(swapper, PS_VRAM, next, ranges, err);
 }
@@ -119,15 +121,15 @@ ps_status ps_swapper_begin_use(ps_swapper *swapper, uint8_t **memory, ps_error *
     assert(swapper->n_used < swapper->n_fetched);
     const staging_slot *b = &swapper->staging_slots[swapper->n_used % swapper->n_staging_slots];
     *memory = b->memory;
-    return swapper->copier->api->wait(swapper->copier->queue, b->events[ARRIVED], err);
+    return swapper->link->gpu->api->wait(swapper->link->queue, b->events[ARRIVED], err);
 }
 
 ps_status ps_swapper_end_use(ps_swapper *swapper, ps_ranges changed, ps_error *err)
 {
-    const ps_copier *copier = swapper->copier;
+    const ps_gpu_link *link = swapper->link;
     const staging_slot *b = &swapper->staging_slots[swapper->n_used++ % swapper->n_staging_slots];
-    PS_TRY(copier->api->record(copier->queue, b->events[USED], err));
-    PS_TRY(copier->api->wait(swapper->queues[PS_RAM], b->events[USED], err));
+    PS_TRY(link->gpu->api->record(link->queue, b->events[USED], err));
+    PS_TRY(link->gpu->api->wait(swapper->queues[PS_RAM], b->events[USED], err));
     return move(swapper, PS_RAM, b, changed, err);
 }
 
@@ -139,5 +141,5 @@ ps_status ps_swapper_finish(ps_swapper *swapper, uint64_t *bytes, ps_error *err)
     swapper->moved_bytes = 0;
     const staging_slot *last =
         &swapper->staging_slots[(swapper->n_used - 1) % swapper->n_staging_slots];
-    return swapper->copier->api->wait(swapper->copier->queue, last->events[LEFT], err);
+    return swapper->link->gpu->api->wait(swapper->link->queue, last->events[LEFT], err);
 }

@@ -5,10 +5,10 @@
  *     compute                       wait(arrived)  kernels  record(used)
  *     down                                                  wait(used)  copies  record(left)
  *
- * Where the cargo could not be pinned it goes by the copier instead, and nothing overlaps. */
+ * Where the cargo could not be pinned it goes by the link instead, and nothing overlaps. */
 #pragma once
 
-#include "engine/copier.h"
+#include "prefetch/link.h"
 
 /* Bytes that move. They lie as far into the staging slot as into the cargo. */
 typedef struct {
@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct ps_swapper ps_swapper;
 
-/* Borrows the copier, whose queue is the one that computes. */
-ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_copier *copier,
+/* Borrows the link, whose queue is the one that computes. */
+ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_gpu_link *link,
                             ps_error *err);
 void ps_swapper_destroy(ps_swapper *swapper);
 

@@ -33,6 +33,7 @@ static ps_error err;
 
 typedef struct {
     ps_expert_cache_config config;
+    ps_gpu_link link;
     ps_lfu_group groups[PS_DISK][MOST_GROUPS];
     ps_file file;
     char path[16];
@@ -86,7 +87,7 @@ static void close_file(rig *r)
 
 static void open_expert_cache(rig *r)
 {
-    r->config.rooms[PS_RAM].staging_bytes = r->config.gpu ? 2 * PS_PAGE_BYTES : 0;
+    r->config.rooms[PS_RAM].staging_bytes = r->config.link ? 2 * PS_PAGE_BYTES : 0;
     memset(ram, 0, sizeof ram);
     assert_ok(ps_expert_cache_create(&r->cache, &r->config, &err));
     assert_ok(ps_expert_cache_fill(r->cache, &err));
@@ -98,7 +99,7 @@ static void draw_expert_cache(rig *r)
     ps_expert_cache_config *config = &r->config;
     config->n_groups = 2 + below(MOST_GROUPS - 1);
     config->group_items = 1 + below(MOST_GROUP_ITEMS);
-    config->pins_cache = config->gpu && below(4);
+    config->pins_cache = config->link && below(4);
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         config->groups[tier] = r->groups[tier];
         config->rooms[tier] =
@@ -115,8 +116,8 @@ static void check_downloads(rig *r)
 {
     if (!r->n_unseen)
         return;
-    assert_ok(r->config.gpu->api->record(r->config.queue, r->done, &err));
-    assert_ok(r->config.gpu->api->event_sync(r->done, &err));
+    assert_ok(r->link.gpu->api->record(r->link.queue, r->done, &err));
+    assert_ok(r->link.gpu->api->event_sync(r->done, &err));
     for (uint32_t i = 0; i < r->n_unseen; i++)
         check_image(r->unseen[i], downloads[i]);
     r->n_unseen = 0;
@@ -133,8 +134,8 @@ static void use(rig *r, uint32_t item, ps_tier tier)
     }
     if (r->n_unseen == MOST_UNSEEN)
         check_downloads(r);
-    assert_ok(r->config.gpu->api->copy(r->config.queue, PS_DOWNLOAD, downloads[r->n_unseen], image,
-                                       image_of(NULL, item).span, &err));
+    assert_ok(r->link.gpu->api->copy(r->link.queue, PS_DOWNLOAD, downloads[r->n_unseen], image,
+                                     image_of(NULL, item).span, &err));
     r->unseen[r->n_unseen++] = item;
 }
 
@@ -144,7 +145,7 @@ static void serve(rig *r, uint32_t item, ps_tier tier, ps_tier found)
     for (uint32_t n_rounds = 1 + !below(8); n_rounds--;)
         use(r, item, tier);
     bool is_promoted = false;
-    if (r->config.gpu && tier == PS_RAM)
+    if (r->config.link && tier == PS_RAM)
         assert_ok(ps_expert_cache_promote(r->cache, item, &is_promoted, &err));
     assert_true(!is_promoted || ps_expert_cache_keeps(r->cache, item, PS_VRAM));
     assert_ok(ps_expert_cache_release(r->cache, &item, 1, tier, &err));
@@ -155,7 +156,7 @@ static void serve(rig *r, uint32_t item, ps_tier tier, ps_tier found)
 /* Some of a group's items, each on the GPU if that has it, and else on either side. */
 static void take_turn(rig *r, uint32_t group)
 {
-    const ps_tier near = r->config.gpu ? PS_VRAM : PS_RAM;
+    const ps_tier near = r->config.link ? PS_VRAM : PS_RAM;
     const uint32_t group_items = r->config.group_items, share = below(group_items + 1);
     uint32_t items[MOST_GROUP_ITEMS], n_items = 0;
     ps_tier found[MOST_GROUP_ITEMS], tiers[MOST_GROUP_ITEMS];
@@ -186,7 +187,7 @@ static void take_turn(rig *r, uint32_t group)
 
 static void guess(rig *r, uint32_t group)
 {
-    const ps_tier tier = r->config.gpu && below(3) ? PS_VRAM : PS_RAM;
+    const ps_tier tier = r->config.link && below(3) ? PS_VRAM : PS_RAM;
     const uint32_t group_items = r->config.group_items;
     for (uint32_t item = group * group_items; item < (group + 1) * group_items; item++)
         if (below(8))
@@ -263,7 +264,7 @@ static void open_small_expert_cache(rig *r, uint32_t n_transit)
     r->config.n_groups = 1;
     r->config.group_items = PS_COUNT(heat);
     r->config.heat = heat;
-    r->config.pins_cache = r->config.gpu;
+    r->config.pins_cache = r->config.link;
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         r->config.groups[tier] = &group;
         r->config.rooms[tier] = (ps_expert_cache_room){0, SLOT_BYTES, n_transit};
@@ -428,7 +429,7 @@ static ps_status grudging_pin(ps_device *gpu, void *host, size_t bytes, ps_error
 
 static void open_gpu(rig *r)
 {
-    ps_device *gpu = r->config.gpu = open_emulated_gpu();
+    ps_device *gpu = open_emulated_gpu();
     own_api = gpu->api;
     watched_api = *own_api;
     watched_api.copy = metered_copy;
@@ -439,7 +440,10 @@ static void open_gpu(rig *r)
     assert_ok(own_api->memory_alloc(gpu, &vram, TIER_BYTES, &err));
     r->config.memory[PS_VRAM] = vram;
     assert_ok(own_api->pin(gpu, downloads, sizeof downloads, &err));
-    assert_ok(own_api->queue_create(gpu, &r->config.queue, NULL, NULL, &err));
+    ps_queue *queue;
+    assert_ok(own_api->queue_create(gpu, &queue, NULL, NULL, &err));
+    assert_ok(ps_link_open(&r->link, gpu, queue, &err));
+    r->config.link = &r->link;
     assert_ok(own_api->event_create(gpu, &r->done, false, &err));
 }
 
@@ -447,10 +451,11 @@ static void open_gpu(rig *r)
 static void close_gpu(rig *r)
 {
     own_api->event_destroy(r->done);
-    own_api->queue_destroy(r->config.queue);
-    own_api->unpin(r->config.gpu, downloads);
-    own_api->memory_free(r->config.gpu, r->config.memory[PS_VRAM]);
-    own_api->close(r->config.gpu);
+    own_api->queue_destroy(r->link.queue);
+    ps_link_close(&r->link);
+    own_api->unpin(r->link.gpu, downloads);
+    own_api->memory_free(r->link.gpu, r->config.memory[PS_VRAM]);
+    own_api->close(r->link.gpu);
 }
 
 static void vram_gets_the_right_bytes_and_counts_them(void **state)

@@ -159,11 +159,11 @@ ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job)
         .n_state_slots = workload.n_state_slots,
         .n_branches = ps_branches_per_slot(&workload),
         .row_bytes = outline->n_embd * sizeof(float),
-        .workspace_bytes = {[PS_RAM] =
-                                outline->header_bytes + schedule_bytes + outline->constant_bytes +
-                                ps_moe_table_bytes((uint64_t)outline->n_layers *
-                                                   outline->n_experts) +
-                                (job->has_gpu ? ps_copier_bounce_bytes(outline->n_vocab) : 0)},
+        .workspace_bytes = {[PS_RAM] = outline->header_bytes + schedule_bytes +
+                                       outline->constant_bytes +
+                                       ps_moe_table_bytes((uint64_t)outline->n_layers *
+                                                          outline->n_experts) +
+                                       (job->has_gpu ? ps_link_bounce_bytes(outline->n_vocab) : 0)},
         .ubatch_rows =
             PS_MIN(workload.ubatch_rows ? workload.ubatch_rows : usual_rows, workload.rows),
         .min_rows = workload.tree_rows + 1,

@@ -5,7 +5,7 @@
 /* Beyond any machine, yet narrow enough that every prediction is finite. */
 static const double least_figure = 1e-12, most_figure = 1e18;
 
-static const char *const processor_keys[PS_DISK] = {[PS_VRAM] = "gpu", [PS_RAM] = "cpu"};
+static const char *const processor_keys[PS_MEMORY_TIERS] = {[PS_VRAM] = "gpu", [PS_RAM] = "cpu"};
 
 /* A struct of doubles as JSON members. A list of them ends with an empty one. */
 typedef struct {
@@ -101,7 +101,7 @@ static bool read_kernels(ps_kernel_rates *rates, const json_t *object)
 bool ps_entry_read(ps_figures *figures, const json_t *entry)
 {
     *figures = (ps_figures){.is_simulated = json_is_true(json_object_get(entry, "simulated"))};
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
         if (!read_kernels(&figures->processors[tier], json_object_get(entry, processor_keys[tier])))
             return false;
     return json_is_object(entry) && read_fields(figures, disk_fields, entry) &&

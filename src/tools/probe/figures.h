@@ -43,8 +43,8 @@ typedef struct {
 } ps_disk_key;
 
 typedef struct {
-    bool is_simulated;                   /* the GPU is the emulator, and all shapes were small */
-    ps_kernel_rates processors[PS_DISK]; /* as in ps_profile */
+    bool is_simulated; /* the GPU is the emulator, and all shapes were small */
+    ps_kernel_rates processors[PS_MEMORY_TIERS]; /* as in ps_profile */
     ps_link_rates link;
     double disk_rate;
 } ps_figures;

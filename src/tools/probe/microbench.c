@@ -87,8 +87,8 @@ static ps_status spread(ps_microbench *bench, uint8_t *to, size_t bytes, const u
     for (size_t at = 0; at < bytes; at += step)
         PS_TRY(bench->device->api->copy(bench->queue, PS_UPLOAD, to + at, piece,
                                         PS_MIN(step, bytes - at), err));
-    PS_TRY(ps_microbench_stop(bench, err));
-    return bench->device->api->event_sync(bench->ended, err);
+    PS_TRY(ps_timer_stop(&bench->timer, bench->queue, err));
+    return bench->device->api->event_sync(bench->timer.ended, err);
 }
 
 static ps_status fill_memory(ps_microbench *bench, uint8_t *piece, ps_error *err)
@@ -120,8 +120,7 @@ ps_status ps_microbench_open(ps_microbench *bench, ps_device *device, const ps_p
     carve(bench, scratch);
     const ps_op_limits limits = op_limits(bench);
     PS_TRY(api->queue_create(device, &bench->queue, &limits, bench->workspace, err));
-    PS_TRY(api->event_create(device, &bench->began, true, err));
-    PS_TRY(api->event_create(device, &bench->ended, true, err));
+    PS_TRY(ps_timer_open(&bench->timer, device, err));
     return fill_memory(bench, piece, err);
 }
 
@@ -131,27 +130,8 @@ void ps_microbench_close(ps_microbench *bench)
         return;
     const ps_device_api *api = bench->device->api;
     api->queue_destroy(bench->queue);
-    api->event_destroy(bench->began);
-    api->event_destroy(bench->ended);
+    ps_timer_close(&bench->timer);
     api->memory_free(bench->device, bench->scratch);
-}
-
-ps_status ps_microbench_start(ps_microbench *bench, ps_error *err)
-{
-    return bench->device->api->record(bench->queue, bench->began, err);
-}
-
-ps_status ps_microbench_stop(ps_microbench *bench, ps_error *err)
-{
-    return bench->device->api->record(bench->queue, bench->ended, err);
-}
-
-ps_status ps_microbench_wait(ps_microbench *bench, double *seconds, ps_error *err)
-{
-    PS_TRY(bench->device->api->event_sync(bench->ended, err));
-    PS_TRY(bench->device->api->event_seconds(bench->began, bench->ended, seconds, err));
-    *seconds = fmax(*seconds, 1e-9); /* a coarse clock must not give an infinite rate */
-    return PS_OK;
 }
 
 static uint8_t *take(ps_microbench *bench, size_t bytes)
@@ -224,11 +204,11 @@ static ps_status run_ffn(ps_microbench *bench, ps_ffn_sample sample, ps_error *e
 ps_status ps_microbench_time_ffns(ps_microbench *bench, ps_ffn_sample sample, double *seconds,
                                   ps_error *err)
 {
-    PS_TRY(ps_microbench_start(bench, err));
+    PS_TRY(ps_timer_start(&bench->timer, bench->queue, err));
     for (uint32_t unit = 0; unit < sample.n_units; unit++)
         PS_TRY(run_ffn(bench, sample, err));
-    PS_TRY(ps_microbench_stop(bench, err));
-    return ps_microbench_wait(bench, seconds, err);
+    PS_TRY(ps_timer_stop(&bench->timer, bench->queue, err));
+    return ps_timer_wait(&bench->timer, seconds, err);
 }
 
 ps_status ps_microbench_time_attention(ps_microbench *bench, double *seconds, ps_error *err)
@@ -253,9 +233,9 @@ ps_status ps_microbench_time_attention(ps_microbench *bench, double *seconds, ps
         .out = bench->out,
         .scale = 1 / sqrtf((float)s->head_size),
     };
-    PS_TRY(ps_microbench_start(bench, err));
+    PS_TRY(ps_timer_start(&bench->timer, bench->queue, err));
     PS_TRY(bench->device->api->run(bench->queue, &(ps_op){.kind = PS_OP_ATTEND, .attend = attend},
                                    err));
-    PS_TRY(ps_microbench_stop(bench, err));
-    return ps_microbench_wait(bench, seconds, err);
+    PS_TRY(ps_timer_stop(&bench->timer, bench->queue, err));
+    return ps_timer_wait(&bench->timer, seconds, err);
 }

@@ -1,7 +1,7 @@
 /* A device set up to run, and time, the operations of a layer on made-up weights. */
 #pragma once
 
-#include "base/device.h"
+#include "base/timer.h"
 #include "plan/plan.h"
 
 enum {
@@ -21,11 +21,11 @@ typedef struct {
     uint32_t max_rows;
     uint32_t least_parts; /* of an FFN for a micro-batch of rows; a quick device gets more */
     uint32_t n_rounds;
-    double sample_seconds;      /* that one timing should last */
-    size_t pool_bytes[PS_DISK]; /* of weights, by tier, where there is room */
-    size_t pinned_bytes;        /* the pool in RAM beside a GPU, all of which it tries to pin */
-    size_t piece_bytes;         /* pinned, and copied, at a time */
-    size_t file_bytes;          /* the least that times a disk */
+    double sample_seconds;              /* that one timing should last */
+    size_t pool_bytes[PS_MEMORY_TIERS]; /* of weights, by tier, where there is room */
+    size_t pinned_bytes; /* the pool in RAM beside a GPU, all of which it tries to pin */
+    size_t piece_bytes;  /* pinned, and copied, at a time */
+    size_t file_bytes;   /* the least that times a disk */
 } ps_probe_scale;
 
 /* Starts zeroed. */
@@ -34,7 +34,7 @@ typedef struct {
     const ps_probe_scale *scale;
     uint32_t n_rows; /* in a micro-batch */
     ps_queue *queue;
-    ps_event *began, *ended;
+    ps_timer timer;
 
     /* Weights are taken from all of the pool in turn, so none is still in a cache. */
     uint8_t *pool;
@@ -62,11 +62,6 @@ size_t ps_microbench_scratch_bytes(ps_device *device, const ps_probe_scale *scal
 ps_status ps_microbench_open(ps_microbench *bench, ps_device *device, const ps_probe_scale *scale,
                              uint8_t *pool, size_t pool_bytes, uint8_t *piece, ps_error *err);
 void ps_microbench_close(ps_microbench *bench);
-
-/* On the device's own clock, around work given to the microbenchmark's queue. */
-ps_status ps_microbench_start(ps_microbench *bench, ps_error *err);
-ps_status ps_microbench_stop(ps_microbench *bench, ps_error *err);
-ps_status ps_microbench_wait(ps_microbench *bench, double *seconds, ps_error *err);
 
 /* FFNs in a row, each of `n_parts`; with none, they have next to no weights. */
 typedef struct {

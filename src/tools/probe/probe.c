@@ -42,10 +42,10 @@ typedef struct {
     const ps_probe_request *request;
     const ps_probe_scale *scale;
     ps_probe_result *result;
-    uint8_t *pools[PS_DISK];
+    uint8_t *pools[PS_MEMORY_TIERS];
     size_t host_bytes;
-    ps_microbench rigs[PS_DISK];
-    ps_kernel_timings timings[PS_DISK];
+    ps_microbench rigs[PS_MEMORY_TIERS];
+    ps_kernel_timings timings[PS_MEMORY_TIERS];
     ps_link_timings link;
     ps_disk_sample disk;
 } probe;
@@ -86,7 +86,7 @@ static ps_status open_gpu(probe *p, ps_error *err)
     const ps_probe_scale *scale = p->scale;
     p->link = (ps_link_timings){&p->rigs[PS_RAM], &p->rigs[PS_VRAM],
                                 .root = p->request->is_simulated ? NULL : ""};
-    ps_link_pin(&p->link, gpu);
+    ps_link_timings_pin(&p->link, gpu);
     const size_t pinned = p->result->pinned_bytes = p->link.pinned_bytes;
     if (pinned < p->host_bytes)
         ps_warn(&p->result->warnings, PS_WARN_PINNING,
@@ -112,7 +112,8 @@ static ps_status open_gpu(probe *p, ps_error *err)
     void *pool;
     PS_TRY(gpu->api->memory_alloc(gpu, &pool, bytes, err));
     p->pools[PS_VRAM] = pool;
-    return ps_microbench_open(&p->rigs[PS_VRAM], gpu, scale, pool, bytes, p->pools[PS_RAM], err);
+    PS_TRY(ps_microbench_open(&p->rigs[PS_VRAM], gpu, scale, pool, bytes, p->pools[PS_RAM], err));
+    return ps_link_timings_open(&p->link, err);
 }
 
 static ps_status time_devices(probe *p, ps_error *err)
@@ -120,25 +121,25 @@ static ps_status time_devices(probe *p, ps_error *err)
     const ps_monitor *monitor = p->request->monitor;
     const uint32_t n_rounds = p->scale->n_rounds;
     const ps_tier first = p->rigs[PS_VRAM].device ? PS_VRAM : PS_RAM;
-    for (ps_tier tier = first; tier < PS_DISK; tier++)
+    for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
         PS_TRY(ps_kernels_warm_up(&p->timings[tier], &p->rigs[tier], monitor, err));
     const ps_ffn_sample reading = p->timings[PS_RAM].one_row[PS_BANDWIDTH_TYPE].sample;
     if (first == PS_VRAM)
         PS_TRY(p->request->gpu->api->warm_up(p->request->gpu, err));
     for (uint32_t round = 0; round < n_rounds; round++) {
         if (first == PS_VRAM) /* first, which also keeps the GPU's clocks up for its kernels */
-            PS_TRY(ps_link_time(&p->link, reading, round, err));
-        for (ps_tier tier = first; tier < PS_DISK; tier++)
+            PS_TRY(ps_link_timings_take(&p->link, reading, round, err));
+        for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
             PS_TRY(ps_kernels_time(&p->timings[tier], &p->rigs[tier], round, err));
         PS_TRY(ps_monitor_progress(monitor, (ps_progress){"probing", round + 1, n_rounds, false},
                                    err));
     }
 
     ps_figures *figures = &p->result->figures;
-    for (ps_tier tier = first; tier < PS_DISK; tier++)
+    for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
         ps_kernels_fit(&figures->processors[tier], &p->timings[tier], &p->rigs[tier]);
     if (first == PS_VRAM)
-        figures->link = ps_link_fit(&p->link);
+        figures->link = ps_link_timings_fit(&p->link);
     p->result->slot = p->link.slot;
     return PS_OK;
 }
@@ -182,10 +183,10 @@ ps_status ps_probe_run(ps_probe_result *result, const ps_probe_request *request,
     const ps_status status = measure(&p, err);
 
     ps_disk_close(&p.disk);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
         ps_microbench_close(&p.rigs[tier]);
     if (request->gpu) {
-        ps_link_close(&p.link, request->gpu);
+        ps_link_timings_close(&p.link, request->gpu);
         request->gpu->api->memory_free(request->gpu, p.pools[PS_VRAM]);
     }
     ps_host_memory_free(p.pools[PS_RAM], p.host_bytes);
