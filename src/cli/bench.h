@@ -1,5 +1,5 @@
-/* The parts of `penstock bench`. A result is a JSON object, a row, whose keys docs/bench.md lists;
- * tables and charts are all drawn from rows. */
+/* The parts of `penstock bench`. A result is a JSON object, a row, whose keys docs/guide/bench.md
+ * lists; tables and charts are all drawn from rows. */
 #pragma once
 
 #include <jansson.h>

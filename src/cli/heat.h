@@ -1,5 +1,5 @@
 /* Keeps an MoE model's use counts from run to run, so that its caches start warm. They change no
- * result, so trouble with them is only a notice. docs/experts.md has the format. */
+ * result, so trouble with them is only a notice. docs/guide/experts.md has the format. */
 #pragma once
 
 #include <limits.h>

@@ -1,4 +1,5 @@
-/* How long a pass takes, and which split of it is quickest. docs/model.md gives the reasoning. */
+/* How long a pass takes, and which split of it is quickest. docs/internals/cost-model.md gives the
+ * reasoning. */
 #pragma once
 
 #include "plan/placement.h"

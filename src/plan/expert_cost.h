@@ -1,4 +1,4 @@
-/* What a layer's experts cost a pass. docs/model.md gives the reasoning. */
+/* What a layer's experts cost a pass. docs/internals/cost-model.md gives the reasoning. */
 #pragma once
 
 #include "plan/cost.h"

@@ -1,5 +1,5 @@
 /* How a matmul's time grows with its rows on a card that has been timed. Kernels change at some
- * counts of rows, so the time has steps. docs/model.md gives the reasoning. */
+ * counts of rows, so the time has steps. docs/internals/cost-model.md gives the reasoning. */
 #pragma once
 
 #include "base/row_points.h"

@@ -8,7 +8,7 @@
         assert token["host_waits"] <= 41
         assert prompt.of("attention_wide")["launches"] <= 20
 
-docs/emulator.md lists the report's keys. A run takes a few seconds and little RAM.
+docs/internals/emulator.md lists the report's keys. A run takes a few seconds and little RAM.
 """
 
 import json

@@ -341,6 +341,6 @@ def test_memory_grows_only_by_the_index(job):
 
 
 def test_the_manuals_example(job):
-    manual = (ROOT / "docs/batch.md").read_text()
+    manual = (ROOT / "docs/guide/batch.md").read_text()
     lines = re.search(r"```json\n(.*?)\n```", manual, re.DOTALL)[1].splitlines()
     assert len(job.answer(lines)) == len(lines) == 2

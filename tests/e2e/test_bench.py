@@ -74,7 +74,7 @@ def test_the_formats_agree(bench):
 
 
 def test_the_manual_has_every_key(bench, pytestconfig):
-    manual = (pytestconfig.rootpath / "docs" / "bench.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/guide/bench.md").read_text()
     row = rows_of(bench(*QUICK, "-o", "json"))[0]
     assert [key for key in row if f"`{key}`" not in manual] == []
 

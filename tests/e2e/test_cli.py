@@ -53,7 +53,7 @@ def test_version_and_help(penstock):
 def test_the_manual_has_every_option(penstock, command):
     done = penstock(command, "--help")
     assert (done.returncode, done.stderr) == (0, "")
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs/guide").glob("*.md"))
     options = re.findall(r"^  (-[\w-]+)", done.stdout, re.MULTILINE)
     assert options
     assert [name for name in options if not re.search(rf"`{name}[ `]", manual)] == []

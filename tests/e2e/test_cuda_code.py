@@ -163,9 +163,11 @@ def fused_instructions(weight_type, tile):
 @pytest.mark.parametrize("weight_type", FUSED_TYPES)
 @pytest.mark.parametrize("tile", FUSED_TILES, ids=str)
 def test_the_fused_matmul_spends_no_more_instructions_than_its_peer(weight_type, tile):
-    """docs/cuda.md has both figures, the peer's in brackets."""
+    """docs/internals/cuda.md has both figures, the peer's in brackets."""
     need("sm_86" in cuobjdump("-lelf"), "the build has no code for sm_86")
-    row = re.search(rf"\| {tile[0]} \| {tile[1]} \|(.*)", (ROOT / "docs/cuda.md").read_text())
+    row = re.search(
+        rf"\| {tile[0]} \| {tile[1]} \|(.*)", (ROOT / "docs/internals/cuda.md").read_text()
+    )
     ours, peers = re.findall(r"([\d.]+) \(([\d.]+)\)", row[1])[FUSED_TYPES.index(weight_type)]
     counted = fused_instructions(weight_type, tile)
     assert counted <= float(peers)
@@ -234,7 +236,7 @@ def test_the_build_refuses(tmp_path, source, errors):
 
 ONE_TOKEN = Spec(type="Q4_K", vocabulary="bpe", ffn_width=256, n_layers=2)
 MIXTURE = replace(ONE_TOKEN, n_experts=4, n_used=2)
-# By docs/cuda.md's name: a model, of which one more layer is the one to count.
+# By docs/internals/cuda.md's name: a model, of which one more layer is the one to count.
 LAYERS = {
     "Llama": replace(ONE_TOKEN, n_layers=1),
     "Qwen3 mixture": replace(MIXTURE, arch="qwen3moe", n_layers=1),
@@ -254,7 +256,9 @@ def test_launches_for_a_decoded_token_are_as_documented(emulated, make_model, la
 
     spec = LAYERS[layer]
     n_launches = count(replace(spec, n_layers=spec.n_layers + 1)) - count(spec)
-    documented = re.search(rf"\| {layer} \| (\d+) \|", (ROOT / "docs/cuda.md").read_text())
+    documented = re.search(
+        rf"\| {layer} \| (\d+) \|", (ROOT / "docs/internals/cuda.md").read_text()
+    )
     assert n_launches == int(documented[1])
 
 

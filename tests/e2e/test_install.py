@@ -61,7 +61,7 @@ def test_only_the_product_is_installed(prefix):
     ]
     for_cuda = [MODULE, "penstock-check"] * (BUILD / "kernels/cuda" / MODULE).exists()
     assert sorted(names) == sorted([*for_cuda, "penstock", "penstock", "penstock.1"])
-    assert (prefix / "share/doc/penstock/docs/usage.md").exists()
+    assert (prefix / "share/doc/penstock/docs/guide/reference.md").exists()
 
 
 def test_it_runs_a_model(prefix, penstock, make_model):

@@ -16,7 +16,7 @@ from bench.models import Spec
 CONTEXT = 1 << 17
 KV_BYTES = 128 * MIB
 LONG = Spec(context=CONTEXT)
-PROGRAM_BYTES = 48 * MIB  # what docs/usage.md allows outside the budget
+PROGRAM_BYTES = 48 * MIB  # what docs/guide/memory.md allows outside the budget
 
 
 def resident_bytes(process):

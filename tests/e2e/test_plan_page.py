@@ -1,4 +1,4 @@
-"""`plan --html` in a browser, and the README's example."""
+"""`plan --html` in a browser, and the examples in the README and the guide."""
 
 import json
 import os
@@ -11,10 +11,17 @@ from browser import render
 from mock_hub import REPO, MockHub
 from support import ROOT
 
-README = (ROOT / "README.md").read_text()
-FALCON = shlex.split(
-    re.search(r"^\$ penstock (plan (?:.*\\\n)*.*)", README, re.M)[1].replace("\\", "")
-)
+
+def example_in(page):
+    """The arguments of the page's `plan` command, and the lines that it shows of the output."""
+    pattern = r"^\$ penstock (plan (?:.*\\\n)*.*)\n([^`]*)```"
+    command, output = re.search(pattern, (ROOT / page).read_text(), re.M).groups()
+    shown = [line for line in output.splitlines() if line != "..."]
+    return shlex.split(command.replace("\\", "")), shown
+
+
+FALCON_PAGE = "docs/guide/large-models.md"
+FALCON = example_in(FALCON_PAGE)[0]
 
 
 def charts(page):
@@ -67,14 +74,17 @@ def test_the_page_never_replaces_a_model(penstock, make_model, tmp_path):
     assert (tmp_path / model).read_bytes() == make_model().read_bytes()
 
 
-def test_the_readmes_example_is_current(penstock, tmp_path):
-    """With PENSTOCK_REDRAW=1, this draws the picture again."""
-    screen = penstock(*FALCON, "--html", tmp_path / "plan.html").stdout.splitlines()
-    example = README.split("$ penstock plan")[1].split("```")[0].splitlines()
-    shown = [line for line in example[2:] if line != "..."]
+@pytest.mark.parametrize("page", ["README.md", FALCON_PAGE])
+def test_the_example_is_current(penstock, page):
+    arguments, shown = example_in(page)
+    screen = penstock(*arguments).stdout.splitlines()
     assert len(shown) > 10 and [line for line in shown if line not in screen] == []
 
-    picture = ROOT / "docs/falcon.svg"
+
+def test_the_guides_picture_is_current(penstock, tmp_path):
+    """With PENSTOCK_REDRAW=1, this draws the picture again."""
+    penstock(*FALCON, "--html", tmp_path / "plan.html")
+    picture = ROOT / "docs/guide/falcon.svg"
     drawn = re.search(r"<svg.*?</svg>", (tmp_path / "plan.html").read_text(), re.S)[0] + "\n"
     if os.environ.get("PENSTOCK_REDRAW"):
         picture.write_text(drawn)

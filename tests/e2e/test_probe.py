@@ -175,7 +175,9 @@ def test_an_unusable_cache_gets_a_notice(emulated, make_model, text, words):
 
 
 def test_the_manuals_example_cache_is_used(emulated, make_model):
-    example = re.search(r"```json\n(.*?)```", (ROOT / "docs/probe.md").read_text(), re.DOTALL)[1]
+    example = re.search(
+        r"```json\n(.*?)```", (ROOT / "docs/guide/probe.md").read_text(), re.DOTALL
+    )[1]
     write_cache(emulated, example)
     run = emulated.generate(make_model(SMALL), "abc", "-ngl", 0)
     assert run.stats["rates"] == {"link": 12e9, "disk": 3e9}

@@ -1,4 +1,4 @@
-"""What docs/usage.md promises under "Repeating a result"."""
+"""What docs/guide/reproducibility.md promises."""
 
 import json
 import random

@@ -1,5 +1,5 @@
-# The CUDA emulator (docs/emulator.md). `emulated_module` is a disabler where it cannot run, so
-# whatever uses it is left out too.
+# The CUDA emulator (docs/internals/emulator.md). `emulated_module` is a disabler where it cannot
+# run, so whatever uses it is left out too.
 cpp = meson.get_compiler('cpp')
 if (host_machine.cpu_family() != 'x86_64' or cpp.get_id() != 'gcc'
     or cpp.get_define('__AVX2__', args: '-march=native') == '')

@@ -1,4 +1,4 @@
-/* The environment variables of docs/emulator.md, read at first use. */
+/* The environment variables of docs/internals/emulator.md, read at first use. */
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-/* What a card has shown of its fast paths, and what follows from that. docs/selftest.md gives the
- * method. Nothing here touches a file or the card. */
+/* What a card has shown of its fast paths, and what follows from that. docs/internals/selftest.md
+ * gives the method. Nothing here touches a file or the card. */
 #pragma once
 
 #include "kernels/check/protocol.h"

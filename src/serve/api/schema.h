@@ -1,4 +1,4 @@
-/* JSON Schema, as far as docs/requests.md lists it. */
+/* JSON Schema, as far as docs/guide/requests.md lists it. */
 #pragma once
 
 #include <jansson.h>

@@ -1,4 +1,5 @@
-/* The HTTP server, with a thread for each connection. docs/server.md has its routes and its limits.
+/* The HTTP server, with a thread for each connection. docs/guide/server.md has its routes and its
+ * limits.
  */
 #pragma once
 

@@ -1,5 +1,5 @@
 /* Chat templates: the part of Jinja that they use, rendered byte for byte as transformers does.
- * docs/templates.md gives the subset and the limits.
+ * docs/guide/templates.md gives the subset and the limits.
  *
  * PS_UNSUPPORTED means a construct that this module lacks. PS_BAD_INPUT means that Jinja2 would
  * fail too, or that a limit was passed. Messages begin with the template's line, except that of

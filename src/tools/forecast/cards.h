@@ -9,7 +9,7 @@ typedef struct {
     uint32_t generation, lanes;
 } ps_link;
 
-/* Cards of one design. docs/model.md explains the last three figures. */
+/* Cards of one design. docs/internals/cost-model.md explains the last three figures. */
 typedef struct {
     const char *name;
     bool needs_cuda_12;      /* 13 begins at Turing */

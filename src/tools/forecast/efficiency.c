@@ -1,4 +1,5 @@
-/* From published peaks to the rates that programs reach. docs/model.md gives the reasoning. */
+/* From published peaks to the rates that programs reach. docs/internals/cost-model.md gives the
+ * reasoning. */
 #include <math.h>
 
 #include "base/size.h"

@@ -1,5 +1,5 @@
 /* What guesses are assumed to give. One number fixes it all: the yield, which is the tokens a pass
- * from a tree of PS_YIELD_NODES. docs/model.md has the evidence. */
+ * from a tree of PS_YIELD_NODES. docs/internals/cost-model.md has the evidence. */
 #pragma once
 
 #include "engine/row.h"

@@ -1,4 +1,4 @@
-/* Gets a model from Hugging Face, into the cache that its own tools use. See docs/pull.md. */
+/* Gets a model from Hugging Face, into the cache that its own tools use. See docs/guide/pull.md. */
 #pragma once
 
 #include <stdbool.h>

@@ -17,8 +17,8 @@ static ps_type choose_type(const ps_import_tensor *tensor, ps_type quant)
     if (strcmp(tensor->name, "token_embd.weight") != 0 &&
         strcmp(tensor->name, "output.weight") != 0)
         return quant;
-    /* Rounding here reaches the logits undiluted; docs/import.md has the measurements. A table that
-     * is already coarser would only grow. */
+    /* Rounding here reaches the logits undiluted; docs/guide/import.md has the measurements. A
+     * table that is already coarser would only grow. */
     return ps_is_quantised(tensor->source_type) ? tensor->source_type : PS_Q8_0;
 }
 

@@ -1,4 +1,4 @@
-/* The file that keeps figures from one command to the next. docs/probe.md gives its format. */
+/* The file that keeps figures from one command to the next. docs/guide/probe.md has its format. */
 #pragma once
 
 #include "base/monitor.h"

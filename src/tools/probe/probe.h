@@ -1,4 +1,4 @@
-/* Measures this machine. docs/probe.md gives the method. */
+/* Measures this machine. docs/guide/probe.md gives the method. */
 #pragma once
 
 #include "base/device.h"
