@@ -197,3 +197,25 @@ bool ps_json_index(const json_t *value, uint64_t limit, uint64_t *out)
     *out = (uint64_t)number;
     return true;
 }
+
+static json_t *unless_failed(json_t *container, int failed)
+{
+    if (failed)
+        json_decref(container);
+    return failed ? NULL : container;
+}
+
+json_t *ps_json_with(json_t *object, const char *key, json_t *value)
+{
+    return unless_failed(object, json_object_set_new(object, key, value));
+}
+
+json_t *ps_json_merge(json_t *object, json_t *more)
+{
+    return unless_failed(object, json_object_update_new(object, more));
+}
+
+json_t *ps_json_append(json_t *array, json_t *value)
+{
+    return unless_failed(array, json_array_append_new(array, value));
+}

@@ -32,3 +32,9 @@ const json_t *ps_json_get(const json_t *object, const char *key);
 const char *ps_json_text(const json_t *object, const char *key, const char *fallback);
 /* False unless the value is a whole number in [0, limit). */
 bool ps_json_index(const json_t *value, uint64_t limit, uint64_t *out);
+
+/* For building. Each consumes its last argument and returns its first, or on failure releases that
+ * and returns NULL. So one check of the finished tree finds any failed allocation. */
+json_t *ps_json_with(json_t *object, const char *key, json_t *value);
+json_t *ps_json_merge(json_t *object, json_t *more);
+json_t *ps_json_append(json_t *array, json_t *value);

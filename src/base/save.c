@@ -55,6 +55,12 @@ FILE *ps_save_open(const char *path)
     return file;
 }
 
+bool ps_path_is_folder(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
 bool ps_path_leads_to(const char *path, const struct stat *file)
 {
     struct stat named;

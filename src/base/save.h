@@ -15,6 +15,7 @@ int ps_save_descriptor(const char *path);
  * anew would empty what the shell redirected it to. NULL on failure. */
 FILE *ps_save_open(const char *path);
 
+bool ps_path_is_folder(const char *path);
 /* Whether `path` leads to that file, and to the one that is open as `fd`. */
 bool ps_path_leads_to(const char *path, const struct stat *file);
 bool ps_path_leads_to_fd(const char *path, int fd);

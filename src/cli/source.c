@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/bom.h"
@@ -11,12 +10,6 @@
 #include "model/model.h"
 #include "tools/hub/hub.h"
 #include "tools/import/import.h"
-
-bool ps_path_is_folder(const char *path)
-{
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
-}
 
 static ps_status find_name(const char **name, const ps_options *options, ps_error *err)
 {

@@ -1,6 +1,7 @@
 /* From what the user named to what is on disk: the model, and the prompt. */
 #pragma once
 
+#include "base/save.h"
 #include "cli/options.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -22,8 +23,6 @@ static inline ps_status ps_source_open(ps_gguf **out, const ps_options *options,
 {
     return ps_source_open_for(out, options, PS_NEEDS_BOTH, monitor, err);
 }
-
-bool ps_path_is_folder(const char *path);
 
 typedef struct {
     char *bytes; /* the caller frees them */

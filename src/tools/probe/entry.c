@@ -2,6 +2,8 @@
 
 #include <stddef.h>
 
+#include "base/json.h"
+
 /* Beyond any machine, yet narrow enough that every prediction is finite. */
 static const double least_figure = 1e-12, most_figure = 1e18;
 
@@ -25,19 +27,12 @@ static const field link_fields[] = {
 static const field disk_fields[] = {FIELD(ps_figures, disk_rate), {0}};
 /* clang-format on */
 
-/* Both of these consume what they are given, and yield NULL if any of it is NULL. */
-static json_t *with(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
+/* Both of these consume `object`, and yield NULL if memory ran out. */
 static json_t *with_fields(json_t *object, const field *fields, const void *from)
 {
     for (const field *f = fields; f->key; f++)
-        object = with(object, f->key, json_real(*(const double *)((const char *)from + f->offset)));
+        object = ps_json_with(object, f->key,
+                              json_real(*(const double *)((const char *)from + f->offset)));
     return object;
 }
 
@@ -46,9 +41,9 @@ static json_t *with_kernels(json_t *object, const ps_kernel_rates *rates)
     json_t *types = json_object();
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++)
         if (rates->types[type].memory_rate > 0)
-            types = with(types, ps_quant_find(type)->name,
-                         with_fields(json_object(), type_fields, &rates->types[type]));
-    return with(with_fields(object, kernel_fields, rates), "types", types);
+            types = ps_json_with(types, ps_quant_find(type)->name,
+                                 with_fields(json_object(), type_fields, &rates->types[type]));
+    return ps_json_with(with_fields(object, kernel_fields, rates), "types", types);
 }
 
 json_t *ps_entry_of_machine(const ps_machine_key *key, const ps_figures *figures)
@@ -59,7 +54,7 @@ json_t *ps_entry_of_machine(const ps_machine_key *key, const ps_figures *figures
     if (!key->gpu_name)
         return entry;
     json_t *gpu = json_pack("{ss ss}", "name", key->gpu_name, "bus_id", key->bus_id);
-    return with(
+    return ps_json_with(
         entry, "gpu",
         with_kernels(with_fields(gpu, link_fields, &figures->link), &figures->processors[PS_VRAM]));
 }

@@ -1,0 +1,184 @@
+#include "tools/probe/report.h"
+
+#include <libgen.h>
+
+#include "base/json.h"
+#include "base/save.h"
+#include "base/size.h"
+#include "plan/report.h"
+#include "tools/hub/settings.h"
+#include "tools/probe/cache.h"
+#include "tools/probe/entry.h"
+
+typedef struct {
+    uint32_t n_threads;
+    ps_probe_result result;
+    ps_machine_key machine;
+    char cache[PATH_MAX];
+    bool is_stored;
+} survey;
+
+static ps_rate_text giga(double rate)
+{
+    return ps_rate_format(rate / 1e9);
+}
+
+static const char *plural(uint32_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static double bandwidth(const survey *s, ps_tier tier)
+{
+    return s->result.figures.processors[tier].types[PS_BANDWIDTH_TYPE].memory_rate;
+}
+
+static bool has_gpu_figures(const survey *s)
+{
+    return bandwidth(s, PS_VRAM) > 0;
+}
+
+static void print_host(FILE *out, const survey *s)
+{
+    const ps_topology_facts *facts = &s->result.topology;
+    fprintf(out, "machine  %s%s%u core%s, %u NUMA node%s, %s of cache\n", facts->cpu_model,
+            *facts->cpu_model ? ": " : "", facts->n_cores, plural(facts->n_cores), facts->n_nodes,
+            plural(facts->n_nodes), ps_size_format(facts->cache_bytes).text);
+    fprintf(out, "RAM      %s free; %s GB/s read by the %s",
+            ps_size_format(s->result.ram_bytes).text, giga(bandwidth(s, PS_RAM)).text,
+            s->machine.cpu_name);
+    if (has_gpu_figures(s))
+        fprintf(out, ", %s with the link", giga(s->result.figures.link.shared_rate).text);
+    fputc('\n', out);
+}
+
+static void print_gpu(FILE *out, const survey *s)
+{
+    const ps_link_rates *link = &s->result.figures.link;
+    const ps_pcie_link slot = s->result.slot.current;
+    fprintf(out, "GPU      %s at %s: VRAM %s GB/s\n", s->machine.gpu_name, s->machine.bus_id,
+            giga(bandwidth(s, PS_VRAM)).text);
+    fputs("link     ", out);
+    if (slot.generation && slot.lanes)
+        fprintf(out, "PCIe %u.0 x%u: ", slot.generation, slot.lanes);
+    fprintf(out, "%s GB/s pinned, %s pageable; %s µs to hand over\n", giga(link->link_rate).text,
+            giga(link->staging_rate).text, ps_rate_format(link->handover_seconds * 1e6).text);
+}
+
+/* A column for one row's rate and one for many rows', for each device. */
+static void print_kernels(FILE *out, const survey *s)
+{
+    static const char *const names[PS_DISK] = {[PS_VRAM] = "GPU", [PS_RAM] = "CPU"};
+    const ps_kernel_rates *rates = s->result.figures.processors;
+    const ps_tier first = has_gpu_figures(s) ? PS_VRAM : PS_RAM;
+    fprintf(out, "\n%-10s", "weights");
+    for (ps_tier tier = first; tier < PS_DISK; tier++)
+        fprintf(out, "%8s GB/s%7s GFLOP/s", names[tier], names[tier]);
+    for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
+        if (rates[PS_RAM].types[type].memory_rate == 0)
+            continue;
+        fprintf(out, "\n%-10s", ps_quant_find(type)->name);
+        for (ps_tier tier = first; tier < PS_DISK; tier++)
+            fprintf(out, "%13s%15s", giga(rates[tier].types[type].memory_rate).text,
+                    giga(2 * rates[tier].types[type].matmul_rate).text);
+    }
+    fprintf(out, "\n%-10s", "attention");
+    for (ps_tier tier = first; tier < PS_DISK; tier++)
+        fprintf(out, "%28s", giga(2 * rates[tier].attention_rate).text);
+    fputs("\nGB/s is for one row, as in generation; GFLOP/s for many, as in a prompt.\n\n", out);
+}
+
+static void print_text(FILE *out, const void *what)
+{
+    const survey *s = what;
+    const ps_probe_result *result = &s->result;
+    if (result->figures.is_simulated)
+        fputs("simulated: an emulated GPU and small shapes, so no figure describes hardware\n",
+              out);
+    print_host(out, s);
+    if (has_gpu_figures(s))
+        print_gpu(out, s);
+    if (result->figures.disk_rate > 0)
+        fprintf(out, "disk     %s GB/s at %s, %s%s\n", giga(result->figures.disk_rate).text,
+                result->disk.mount, result->is_disk_direct ? "direct" : "through the page cache",
+                result->is_disk_temporary ? ", on a temporary file" : "");
+    print_kernels(out, s);
+    for (ps_warning_kind kind = 0; kind < PS_WARNING_KINDS; kind++)
+        if (*result->warnings.texts[kind])
+            fprintf(out, "warning: %s\n", result->warnings.texts[kind]);
+    if (s->is_stored)
+        fprintf(out, "kept in %s, for plan, run and bench\n", s->cache);
+}
+
+static json_t *pcie_json(ps_pcie_link link)
+{
+    return link.generation && link.lanes
+               ? json_pack("{si si}", "generation", (int)link.generation, "lanes", (int)link.lanes)
+               : json_null();
+}
+
+static json_t *topology_json(const survey *s)
+{
+    const ps_probe_result *result = &s->result;
+    const ps_topology_facts *facts = &result->topology;
+    return json_pack("{si si si si sI sI sI so s{so so so}}", "packages", (int)facts->n_packages,
+                     "cores", (int)facts->n_cores, "threads", (int)s->n_threads, "numa_nodes",
+                     (int)facts->n_nodes, "cache_bytes", (json_int_t)facts->cache_bytes,
+                     "free_ram_bytes", (json_int_t)result->ram_bytes, "pinned_bytes",
+                     (json_int_t)result->pinned_bytes, "gpu_numa_node",
+                     facts->gpu_nodes ? json_integer(__builtin_ctzll(facts->gpu_nodes))
+                                      : json_null(),
+                     "pcie", "current", pcie_json(result->slot.current), "card",
+                     pcie_json(result->slot.card), "port", pcie_json(result->slot.port));
+}
+
+static json_t *survey_json(const survey *s)
+{
+    const ps_probe_result *result = &s->result;
+    json_t *warnings = json_object();
+    for (ps_warning_kind kind = 0; kind < PS_WARNING_KINDS; kind++)
+        if (*result->warnings.texts[kind])
+            warnings = ps_json_with(warnings, ps_warning_names[kind],
+                                    json_string(result->warnings.texts[kind]));
+    json_t *disk = result->figures.disk_rate > 0 ? ps_entry_of_disk(&result->disk, &result->figures)
+                                                 : json_null();
+    json_t *all =
+        json_pack("{si sf sf so so so so*}", "version", 1, "dram_rate", bandwidth(s, PS_RAM),
+                  "vram_rate", bandwidth(s, PS_VRAM), "disk", disk, "topology", topology_json(s),
+                  "warnings", warnings, "cache", s->is_stored ? json_string(s->cache) : NULL);
+    return ps_json_merge(all, ps_entry_of_machine(&s->machine, &result->figures));
+}
+
+/* Where models are downloaded to, or if none has been, where they are imported to. */
+static void find_model_folder(char folder[PATH_MAX], const char *cache)
+{
+    if (ps_hub_settings_cache(folder, &(ps_error){0}) == PS_OK && ps_path_is_folder(folder))
+        return;
+    snprintf(folder, PATH_MAX, "%s", cache);
+    dirname(folder);
+}
+
+ps_status ps_probe_report(ps_probe_request request, uint32_t n_threads, bool is_json,
+                          ps_writer writer, ps_error *err)
+{
+    survey s = {.n_threads = n_threads};
+    PS_TRY(ps_store_path(s.cache, PS_PROFILE_NAME, err));
+    PS_TRY(ps_store_prepare(s.cache, err));
+    char folder[PATH_MAX];
+    if (!request.disk_path) {
+        find_model_folder(folder, s.cache);
+        request.disk_path = folder;
+        request.is_disk_optional = true;
+    }
+    const ps_probe_result *result = &s.result;
+    PS_TRY(ps_probe_run(&s.result, &request, err));
+    s.machine = ps_machine_key_of(request.cpu, result->topology.cpu_model, request.gpu);
+
+    /* Figures that cannot be kept are still shown. */
+    const ps_status stored = ps_probe_cache_store(
+        s.cache, &s.machine, result->figures.disk_rate > 0 ? &result->disk : NULL, &result->figures,
+        &s.is_stored, request.monitor, err);
+    PS_TRY(is_json ? ps_write_json(writer, survey_json(&s), JSON_INDENT(2), err)
+                   : ps_write_text(writer, print_text, &s, err));
+    return stored;
+}
