@@ -1,45 +1,95 @@
 #include "model/arch.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/size.h"
+#define ALIASES(...) .aliases = ((const char *const[]){__VA_ARGS__, NULL})
 
-const ps_role_info ps_roles[PS_ROLES] = {
-    [PS_ATTN_NORM] = {"attn_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+const ps_role_info ps_roles[PS_ALL_ROLES] = {
+    [PS_ATTN_NORM] = {"attn_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
+                      .hf_name = "input_layernorm"},
     [PS_ATTN_NORM_2] = {"attn_norm_2", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
-    [PS_ATTN_Q] = {"attn_q", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_Q_OUT},
-    [PS_ATTN_K] = {"attn_k", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_KEYS},
-    [PS_ATTN_V] = {"attn_v", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_KEYS},
-    [PS_ATTN_Q_NORM] = {"attn_q_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_HEAD},
-    [PS_ATTN_K_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_HEAD},
-    [PS_ATTN_SINKS] = {"attn_sinks.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEADS, true},
-    [PS_ATTN_OUT] = {"attn_output", PS_BLOCK_ATTENTION, PS_DIM_QUERIES, .n_out = PS_DIM_EMBD},
+    [PS_ATTN_Q] = {"attn_q", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_Q_OUT,
+                   .hf_name = "self_attn.q_proj"},
+    [PS_ATTN_K] = {"attn_k", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_KEYS,
+                   .hf_name = "self_attn.k_proj", ALIASES("*.k_proj.weight")},
+    [PS_ATTN_V] = {"attn_v", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_KEYS,
+                   .hf_name = "self_attn.v_proj", ALIASES("*.v_proj.weight")},
+    [PS_ATTN_Q_NORM] = {"attn_q_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_HEAD,
+                        .hf_name = "self_attn.q_norm"},
+    [PS_ATTN_K_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_HEAD,
+                        .hf_name = "self_attn.k_norm"},
+    [PS_ATTN_SINKS] = {"attn_sinks.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEADS,
+                       .is_constant = true},
+    [PS_ATTN_OUT] = {"attn_output", PS_BLOCK_ATTENTION, PS_DIM_QUERIES, .n_out = PS_DIM_EMBD,
+                     .hf_name = "self_attn.o_proj",
+                     ALIASES("attn_o.weight", "attn_out.weight", "*.o_proj.*weight",
+                             "*attention.dense.weight", "self_attn.dense.weight",
+                             "self_attn.out_proj.weight", "attn.c_proj.weight")},
     [PS_DELTA_NORM] = {"attn_norm", PS_BLOCK_DELTA, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
     [PS_DELTA_IN] = {"attn_qkv", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_CHANNELS},
     [PS_DELTA_GATE] = {"attn_gate", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_VALUES},
     [PS_DELTA_ALPHA] = {"ssm_alpha", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_HEADS},
     [PS_DELTA_BETA] = {"ssm_beta", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_HEADS},
-    [PS_DELTA_TAPS] = {"ssm_conv1d.weight", PS_BLOCK_DELTA, PS_DIM_TAPS, PS_DIM_CHANNELS, true},
-    [PS_DELTA_RATES] = {"ssm_a", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS, true},
-    [PS_DELTA_ALPHA_BIASES] = {"ssm_dt.bias", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS, true},
+    [PS_DELTA_TAPS] = {"ssm_conv1d.weight", PS_BLOCK_DELTA, PS_DIM_TAPS, PS_DIM_CHANNELS,
+                       .is_constant = true},
+    [PS_DELTA_RATES] = {"ssm_a", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS,
+                        .is_constant = true},
+    [PS_DELTA_ALPHA_BIASES] = {"ssm_dt.bias", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS,
+                               .is_constant = true},
     [PS_DELTA_HEAD_NORM] = {"ssm_norm", PS_BLOCK_DELTA, PS_DIM_ONE, .n_out = PS_DIM_DELTA_HEAD},
     [PS_DELTA_OUT] = {"ssm_out", PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES, .n_out = PS_DIM_EMBD},
-    [PS_FFN_NORM] = {"ffn_norm", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
-    [PS_FFN_GATE] = {"ffn_gate", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_FF},
-    [PS_FFN_UP] = {"ffn_up", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_FF},
-    [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_FF, .n_out = PS_DIM_EMBD},
+    [PS_FFN_NORM] = {"ffn_norm", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
+                     .hf_name = "post_attention_layernorm"},
+    [PS_FFN_GATE] = {"ffn_gate", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_FF,
+                     .hf_name = "mlp.gate_proj"},
+    [PS_FFN_UP] = {"ffn_up", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_FF,
+                   .hf_name = "mlp.up_proj"},
+    [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_FF, .n_out = PS_DIM_EMBD,
+                     .hf_name = "mlp.down_proj"},
     [PS_FFN_ROUTER] = {"ffn_gate_inp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_EXPERTS},
     [PS_SHARED_GATE] = {"ffn_gate_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_SHARED},
     [PS_SHARED_UP] = {"ffn_up_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_SHARED},
     [PS_SHARED_DOWN] = {"ffn_down_shexp", PS_BLOCK_FFN, PS_DIM_SHARED, .n_out = PS_DIM_EMBD},
     [PS_SHARED_WEIGHT] = {"ffn_gate_inp_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_ONE},
-    [PS_OUTPUT_NORM] = {"output_norm", PS_BLOCK_OUTPUT, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
-    [PS_OUTPUT] = {"output", PS_BLOCK_OUTPUT, PS_DIM_EMBD, .n_out = PS_DIM_VOCAB},
+    [PS_OUTPUT_NORM] = {"output_norm", PS_BLOCK_OUTPUT, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
+                        .hf_name = "norm"},
+    [PS_OUTPUT] = {"output", PS_BLOCK_OUTPUT, PS_DIM_EMBD, .n_out = PS_DIM_VOCAB,
+                   .hf_name = "lm_head", ALIASES("*lm_head.*weight", "embed_out.weight")},
     [PS_JOIN_TOKEN_NORM] = {"nextn.enorm", PS_BLOCK_JOIN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
     [PS_JOIN_HIDDEN_NORM] = {"nextn.hnorm", PS_BLOCK_JOIN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
     [PS_JOIN] = {"nextn.eh_proj", PS_BLOCK_JOIN, PS_DIM_JOINED, .n_out = PS_DIM_EMBD},
+
+    [PS_TOKEN_TABLE] = {"token_embd", .n_in = PS_DIM_EMBD, .n_out = PS_DIM_VOCAB,
+                        .hf_name = "embed_tokens",
+                        ALIASES("*embed_tokens.weight", "*wte.weight", "*word_embeddings.weight",
+                                "*.embeddings.weight", "*embed_in.weight")},
+    [PS_POSITION_TABLE] = {"position_embd", .n_in = PS_DIM_EMBD},
+    [PS_ATTN_QKV] = {"attn_qkv", .n_in = PS_DIM_EMBD,
+                     ALIASES("*.qkv_proj.weight", "*.query_key_value.weight")},
+    [PS_ATTN_KV_LATENT] = {"attn_kv_a_mqa", ALIASES("*.kv_a_proj_with_mqa.weight")},
+    [PS_ANY_EXPERT] = {ALIASES("ffn_*_exps.*", "ffn_*_chexps.*", "ffn_*.[0-9]*.*", "*.experts.*")},
+    [PS_ANY_FFN] = {ALIASES("*ffn*", "*mlp*", "*moe*", "exp_probs*", "*expert*", "feed_forward*",
+                            "channel_mix*", "post_ffw*", "ln_2.*", "fc[12].*",
+                            "post_attention_layernorm.*")},
+    [PS_ANY_RECURRENT] = {ALIASES("ssm_*", "time_mix*", "linear_attn.*", "mamba.*", "*.A_log")},
+    [PS_ANY_TABLE] = {ALIASES("*_embd.weight", "token_types.*", "*wpe.weight", "*embed_positions*",
+                              "*embed_tokens_per_layer*")},
+    [PS_NOT_LOADED] = {ALIASES("v.*", "a.*", "mm.*", "*vision*", "*visual.*", "*audio_*", "mtp.*",
+                               "*.mtp.*", "*multi_modal_*", "*.nextn.*", "*inv_freq", "rope_*",
+                               "*.attn.bias", "*.attn.masked_bias")},
 };
+
+bool ps_role_matches(ps_role role, const char *name)
+{
+    for (const char *const *alias = ps_roles[role].aliases; alias && *alias; alias++)
+        if (fnmatch(*alias, name, 0) == 0)
+            return true;
+    const char *own = ps_roles[role].name;
+    return own && strncmp(name, own, strlen(own)) == 0 &&
+           strcmp(name + strlen(own), ".weight") == 0;
+}
 
 /* Groups of roles, for the initialisers of sets. */
 #define QKVO [PS_ATTN_Q] = true, [PS_ATTN_K] = true, [PS_ATTN_V] = true, [PS_ATTN_OUT] = true
@@ -56,13 +106,20 @@ const ps_role_info ps_roles[PS_ROLES] = {
     [PS_SHARED_WEIGHT] = true
 #define MTP [PS_JOIN_TOKEN_NORM] = true, [PS_JOIN_HIDDEN_NORM] = true, [PS_JOIN] = true
 
-static const ps_arch archs[] = {
+const ps_arch ps_archs[] = {
     {
         .name = "llama",
         .required = {GATED},
         .experts = PS_EXPERTS_PERHAPS, /* Mixtral */
         .rope_style = PS_ROPE_PAIRS,
         .activation = PS_SILU,
+        .hf.types = {{"llama", .class_name = "LlamaForCausalLM"},
+                     {"mistral", "MistralForCausalLM", .traits = PS_HF_WINDOW},
+                     {"mixtral", "MixtralForCausalLM", PS_HF_WINDOW | PS_HF_NORM_TOPK,
+                      .fixed_traits = PS_HF_BIASES, .eps = 1e-5, .rope_base = 1e6,
+                      .moe = "block_sparse_moe", .matrices = {"w1", "w3", "w2"}}},
+        .hf.switches = {{"attention_bias", .traits = PS_HF_QKV_BIAS | PS_HF_OUT_BIAS},
+                        {"mlp_bias", .traits = PS_HF_FFN_BIAS}},
     },
     {
         .name = "falcon",
@@ -71,18 +128,55 @@ static const ps_arch archs[] = {
         .layer_norm = true,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_GELU,
+        /* Falcon-7B and Falcon-40B were first published under the last two. */
+        .hf.types = {{"falcon", "FalconForCausalLM", .traits = PS_HF_TIED | PS_HF_MULTI_QUERY},
+                     {"RefinedWebModel", "RWForCausalLM", PS_HF_TIED, .is_alias = true},
+                     {"RefinedWeb", "RWForCausalLM", PS_HF_TIED | PS_HF_KV_GROUPS,
+                      .is_alias = true}},
+        .hf.switches = {{"multi_query", .traits = PS_HF_MULTI_QUERY},
+                        {"new_decoder_architecture", .traits = PS_HF_KV_GROUPS},
+                        {"alibi", .only = false},
+                        {"parallel_attn", .only = true},
+                        {"bias", .only = false}},
+        .hf.prefix = "transformer.",
+        .hf.layers = "h",
+        .hf.names = {[PS_TOKEN_TABLE] = "word_embeddings",
+                     [PS_ATTN_NORM_2] = "ln_attn",
+                     [PS_ATTN_QKV] = "self_attention.query_key_value",
+                     [PS_ATTN_OUT] = "self_attention.dense",
+                     [PS_FFN_NORM] = "ln_mlp",
+                     [PS_FFN_UP] = "mlp.dense_h_to_4h",
+                     [PS_FFN_DOWN] = "mlp.dense_4h_to_h",
+                     [PS_OUTPUT_NORM] = "ln_f"},
     },
-    {.name = "qwen2", .required = {GATED}, .rope_style = PS_ROPE_HALVES, .activation = PS_SILU},
-    {.name = "qwen3",
-     .required = {GATED, QK_NORMS},
-     .rope_style = PS_ROPE_HALVES,
-     .activation = PS_SILU},
+    {
+        .name = "qwen2",
+        .required = {GATED},
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{"qwen2", "Qwen2ForCausalLM", .traits = PS_HF_QKV_BIAS}},
+        .hf.switches = {{"use_sliding_window", .traits = PS_HF_WINDOW}},
+    },
+    {
+        .name = "qwen3",
+        .required = {GATED, QK_NORMS},
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{"qwen3", .class_name = "Qwen3ForCausalLM"}},
+        .hf.switches = {{"use_sliding_window", .traits = PS_HF_WINDOW},
+                        {"attention_bias", .only = false}},
+    },
     {
         .name = "qwen3moe",
         .required = {GATED, QK_NORMS},
         .experts = PS_EXPERTS_ALWAYS,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_SILU,
+        .hf.types = {{"qwen3_moe", "Qwen3MoeForCausalLM", PS_HF_EXPERT_WIDTH, .moe = "mlp",
+                      .matrices = {"gate_proj", "up_proj", "down_proj"}}},
+        .hf.switches = {{"use_sliding_window", .traits = PS_HF_WINDOW},
+                        {"norm_topk_prob", .traits = PS_HF_NORM_TOPK},
+                        {"attention_bias", .only = false}},
     },
     {
         .name = "qwen35",
@@ -95,6 +189,7 @@ static const ps_arch archs[] = {
         .gates_attention = true,
         .rope_style = PS_ROPE_HALVES, /* its sections differ only for images */
         .activation = PS_SILU,
+        .hf.types = {{.model_type = "qwen3_5"}, {.model_type = "qwen3_5_text"}},
     },
     {
         .name = "qwen35moe",
@@ -108,6 +203,7 @@ static const ps_arch archs[] = {
         .gates_attention = true,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_SILU,
+        .hf.types = {{.model_type = "qwen3_5_moe"}, {.model_type = "qwen3_5_moe_text"}},
     },
     {
         .name = "gpt-oss",
@@ -121,6 +217,7 @@ static const ps_arch archs[] = {
         .has_exact_yarn = true,
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_CLAMPED_GLU,
+        .hf.types = {{.model_type = "gpt_oss"}},
     },
     {
         .name = "gpt2",
@@ -128,8 +225,48 @@ static const ps_arch archs[] = {
         .layer_norm = true,
         .learned_positions = true,
         .activation = PS_GELU,
+        .hf.types = {{"gpt2", "GPT2LMHeadModel",
+                      .traits = PS_HF_TIED | PS_HF_BIASES | PS_HF_CONV1D}},
+        .hf.switches = {{"scale_attn_weights", .only = true},
+                        {"scale_attn_by_inverse_layer_idx", .only = false},
+                        {"add_cross_attention", .only = false}},
+        .hf.prefix = "transformer.",
+        .hf.layers = "h",
+        .hf.names = {[PS_TOKEN_TABLE] = "wte",
+                     [PS_POSITION_TABLE] = "wpe",
+                     [PS_ATTN_NORM] = "ln_1",
+                     [PS_ATTN_QKV] = "attn.c_attn",
+                     [PS_ATTN_OUT] = "attn.c_proj",
+                     [PS_FFN_NORM] = "ln_2",
+                     [PS_FFN_UP] = "mlp.c_fc",
+                     [PS_FFN_DOWN] = "mlp.c_proj",
+                     [PS_OUTPUT_NORM] = "ln_f"},
     },
+
+    /* penstock does not run these. Their files state a window, but not its period. */
+    {"gemma2", .local = PS_CACHE_WINDOW, .usual_period = 2},
+    {"gemma3", .local = PS_CACHE_WINDOW, .usual_period = 6,
+     .hf.types = {{.model_type = "gemma3_text"}}},
+    {"gemma3n", .local = PS_CACHE_WINDOW, .usual_period = 5},
+    {"cohere2", .local = PS_CACHE_WINDOW, .usual_period = 4},
+    {"exaone4", .local = PS_CACHE_WINDOW, .usual_period = 4},
+    {"olmo2", .local = PS_CACHE_WINDOW, .usual_period = 4},
+    {"llama4", .local = PS_CACHE_WINDOW, .usual_period = 4},
+    {"gptoss", .local = PS_CACHE_WINDOW, .usual_period = 2},
+    {0},
 };
+
+const ps_arch *ps_arch_find_hf(const ps_hf_type **type, const char *model_type,
+                               const char *class_name)
+{
+    for (const ps_arch *arch = ps_archs; arch->name; arch++)
+        for (*type = arch->hf.types; (*type)->model_type; (*type)++) {
+            const char *own = model_type ? (*type)->model_type : (*type)->class_name;
+            if (own && strcmp(own, model_type ? model_type : class_name) == 0)
+                return arch;
+        }
+    return NULL;
+}
 
 ps_status ps_arch_find(const ps_arch **out, const char *name, const char *path, ps_error *err)
 {
@@ -138,14 +275,16 @@ ps_status ps_arch_find(const ps_arch **out, const char *name, const char *path, 
                        "%s is gpt-oss in Ollama's own layout ('gptoss'), which penstock does not "
                        "read; get ggml-org/gpt-oss-20b-GGUF or ggml-org/gpt-oss-120b-GGUF",
                        path);
-    char known[256] = "";
-    for (size_t i = 0; i < PS_COUNT(archs); i++) {
-        if (strcmp(archs[i].name, name) == 0) {
-            *out = &archs[i];
+    char known[512] = "";
+    for (const ps_arch *arch = ps_archs; arch->name; arch++) {
+        if (!ps_arch_runs(arch))
+            continue;
+        if (strcmp(arch->name, name) == 0) {
+            *out = arch;
             return PS_OK;
         }
         const size_t used = strlen(known);
-        snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", archs[i].name);
+        snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", arch->name);
     }
     return ps_fail(err, PS_UNSUPPORTED,
                    "%s has the architecture '%.64s', which penstock does not support; it runs %s",

@@ -1,4 +1,5 @@
-/* The table of architectures, and of the roles that their tensors play. */
+/* The table of architectures, and of the roles that their tensors play. The loader, the importer
+ * and the forecast all read them. "hf" marks what Hugging Face's transformers calls a thing. */
 #pragma once
 
 #include "base/cache_kind.h"
@@ -72,6 +73,19 @@ typedef enum {
     PS_JOIN_HIDDEN_NORM,
     PS_JOIN,
     PS_ROLES,
+
+    /* No unit has a weight for the roles from here on. */
+    PS_TOKEN_TABLE = PS_ROLES,
+    PS_POSITION_TABLE,
+    PS_ATTN_QKV,
+    /* Only the forecast knows these, for models that penstock does not run. */
+    PS_ATTN_KV_LATENT,
+    PS_ANY_EXPERT,
+    PS_ANY_FFN,
+    PS_ANY_RECURRENT,
+    PS_ANY_TABLE,
+    PS_NOT_LOADED,
+    PS_ALL_ROLES,
 } ps_role;
 
 /* A role is NAME.weight, [n_out][n_in], and perhaps NAME.bias, [n_out]. A norm has n_in of one. */
@@ -82,9 +96,16 @@ typedef struct {
     /* A constant is small, and is needed where the layer's KV or state is, which may be away from
      * its other weights. So every side holds it. It is F32, and `name` is its whole name. */
     bool is_constant;
+    const char *hf_name; /* the usual one, less its prefix, its layer and its ending */
+    /* Glob patterns by which the forecast knows it in any architecture, or NULL. In a layer they
+     * match what follows the layer's number. */
+    const char *const *aliases;
 } ps_role_info;
 
-extern const ps_role_info ps_roles[PS_ROLES];
+extern const ps_role_info ps_roles[PS_ALL_ROLES];
+
+/* True if a tensor has the role's GGUF name or one of its aliases. */
+bool ps_role_matches(ps_role role, const char *name);
 
 typedef bool ps_role_set[PS_ROLES];
 
@@ -94,6 +115,49 @@ static inline bool ps_role_is_expert(ps_role role)
     return role >= PS_FFN_GATE && role <= PS_FFN_DOWN;
 }
 
+/* What a checkpoint may differ in, within its architecture. */
+enum {
+    PS_HF_QKV_BIAS = 1 << 0,
+    PS_HF_OUT_BIAS = 1 << 1,
+    PS_HF_FFN_BIAS = 1 << 2,
+    PS_HF_BIASES = PS_HF_QKV_BIAS | PS_HF_OUT_BIAS | PS_HF_FFN_BIAS,
+    PS_HF_TIED = 1 << 3,
+    PS_HF_WINDOW = 1 << 4, /* sliding_window applies */
+    PS_HF_MULTI_QUERY = 1 << 5,
+    PS_HF_KV_GROUPS = 1 << 6,    /* Falcon's num_kv_heads applies */
+    PS_HF_TWO_NORMS = 1 << 7,    /* parallel attention and FFN each have their own */
+    PS_HF_CONV1D = 1 << 8,       /* a layer's matrices are transposed, as in GPT-2 */
+    PS_HF_EXPERT_WIDTH = 1 << 9, /* experts have a width of their own, not the FFN's */
+    PS_HF_NORM_TOPK = 1 << 10,   /* the picked experts' weights are scaled to sum to 1 */
+};
+
+/* A boolean of config.json. It turns traits on or off or, having none, must equal `only`. */
+typedef struct {
+    const char *key;
+    uint32_t traits;
+    bool only;
+} ps_hf_switch;
+
+typedef struct {
+    const char *model_type;
+    const char *class_name; /* NULL if its checkpoints cannot be imported */
+    uint32_t traits;
+    uint32_t fixed_traits; /* those that the architecture's switches do not change */
+    bool is_alias;         /* messages do not list it */
+    double eps, rope_base; /* where config.json gives none, if they are not the usual ones */
+    /* An MoE model's router is MOE.gate, and its experts' gate, up and down matrices are
+     * MOE.experts.N.MATRIX. NULL in a dense model. */
+    const char *moe, *matrices[3];
+} ps_hf_type;
+
+/* The lists here end with an empty row. */
+typedef struct {
+    ps_hf_type types[4];
+    ps_hf_switch switches[8];
+    const char *prefix, *layers;     /* NULL for "model." and "layers" */
+    const char *names[PS_ALL_ROLES]; /* where they are not the usual ones */
+} ps_hf_arch;
+
 typedef enum { PS_EXPERTS_NEVER, PS_EXPERTS_PERHAPS, PS_EXPERTS_ALWAYS } ps_expert_use;
 
 typedef struct {
@@ -101,8 +165,8 @@ typedef struct {
     /* Without PS_FFN_NORM the FFN runs parallel to attention, on its input; without PS_FFN_GATE it
      * is not gated. With PS_JOIN among the optional, a file may have its own draft. */
     ps_role_set required, optional;
-    ps_role_set biased;          /* those that must have a bias; any other may */
-    const char *names[PS_ROLES]; /* where they are not the usual ones */
+    ps_role_set biased;              /* those that must have a bias; any other may */
+    const char *names[PS_ALL_ROLES]; /* where they are not the usual ones */
 
     /* The last layer of each period attends to all. The others keep `local`. */
     ps_cache_kind local;
@@ -116,10 +180,24 @@ typedef struct {
     bool has_exact_yarn; /* the ends of YaRN's blend are not rounded to whole pairs */
     ps_rope_style rope_style;
     ps_activation activation;
+
+    ps_hf_arch hf;
 } ps_arch;
+
+/* Ends with an empty row. */
+extern const ps_arch ps_archs[];
+
+/* Otherwise its row holds only what the forecast needs. */
+static inline bool ps_arch_runs(const ps_arch *arch)
+{
+    return arch->required[PS_OUTPUT];
+}
 
 /* An unknown name is refused with a list of the known ones. `path` is for that message. */
 ps_status ps_arch_find(const ps_arch **out, const char *name, const char *path, ps_error *err);
+/* By config.json's model_type or, where that is NULL, by class name. NULL if unknown. */
+const ps_arch *ps_arch_find_hf(const ps_hf_type **type, const char *model_type,
+                               const char *class_name);
 
 static inline const char *ps_arch_role_name(const ps_arch *arch, ps_role role)
 {

@@ -11,45 +11,24 @@
 enum { N_LAYERS = 4, BLOCK = 32, STOCK_BLOCKS = 251 };
 
 typedef struct {
-    const char *name;
+    ps_role role;
     ps_type type; /* F32 for a norm's gains */
-    ps_family_extent n_out, n_in;
 } part;
 
 static const part outer_parts[] = {
-    {"token_embd", PS_Q8_0, PS_EXTENT_VOCAB, PS_EXTENT_WIDTH},
-    {"output_norm", PS_F32, PS_EXTENT_WIDTH, PS_EXTENT_NONE},
-    {"output", PS_Q8_0, PS_EXTENT_VOCAB, PS_EXTENT_WIDTH},
-};
+    {PS_TOKEN_TABLE, PS_Q8_0}, {PS_OUTPUT_NORM, PS_F32}, {PS_OUTPUT, PS_Q8_0}};
 
 static const part layer_parts[] = {
-    {"attn_norm", PS_F32, PS_EXTENT_WIDTH, PS_EXTENT_NONE},
-    {"attn_q", PS_Q4_0, PS_EXTENT_WIDTH, PS_EXTENT_WIDTH},
-    {"attn_k", PS_Q4_0, PS_EXTENT_KV, PS_EXTENT_WIDTH},
-    {"attn_v", PS_Q8_0, PS_EXTENT_KV, PS_EXTENT_WIDTH},
-    {"attn_output", PS_Q4_0, PS_EXTENT_WIDTH, PS_EXTENT_WIDTH},
-    {"ffn_norm", PS_F32, PS_EXTENT_WIDTH, PS_EXTENT_NONE},
-    {"ffn_gate", PS_Q4_0, PS_EXTENT_FFN, PS_EXTENT_WIDTH},
-    {"ffn_up", PS_Q4_0, PS_EXTENT_FFN, PS_EXTENT_WIDTH},
-    {"ffn_down", PS_Q8_0, PS_EXTENT_WIDTH, PS_EXTENT_FFN},
+    {PS_ATTN_NORM, PS_F32}, {PS_ATTN_Q, PS_Q4_0},   {PS_ATTN_K, PS_Q4_0},
+    {PS_ATTN_V, PS_Q8_0},   {PS_ATTN_OUT, PS_Q4_0}, {PS_FFN_NORM, PS_F32},
+    {PS_FFN_GATE, PS_Q4_0}, {PS_FFN_UP, PS_Q4_0},   {PS_FFN_DOWN, PS_Q8_0},
 };
 
-static void list_tensor(ps_import_model *model, const char *prefix, const part *p)
+static void list_tensor(ps_import_model *model, int layer, const part *p)
 {
-    const ps_import_config *config = &model->config;
-    const uint32_t extents[PS_EXTENT_KINDS] = {
-        [PS_EXTENT_NONE] = 1,
-        [PS_EXTENT_WIDTH] = config->width,
-        [PS_EXTENT_FFN] = config->ffn_width,
-        [PS_EXTENT_KV] = config->n_kv_heads * config->head_size,
-        [PS_EXTENT_VOCAB] = config->n_vocab,
-    };
     ps_import_tensor *tensor = &model->tensors.items[model->tensors.count++];
-    *tensor = (ps_import_tensor){.type = p->type,
-                                 .is_vector = p->n_in == PS_EXTENT_NONE,
-                                 .n_rows = extents[p->n_out],
-                                 .n_columns = extents[p->n_in]};
-    snprintf(tensor->name, sizeof tensor->name, "%s%s.weight", prefix, p->name);
+    *tensor = ps_import_describe(&model->config, p->role, layer, false);
+    tensor->type = p->type;
 }
 
 /* Blocks are drawn from a small stock, which is far quicker than quantising each. A matrix keeps
@@ -77,10 +56,9 @@ ps_status ps_sample_model_write(const char *path, bool is_tiny, ps_error *err)
     ps_import_tensor tensors[PS_COUNT(outer_parts) + N_LAYERS * PS_COUNT(layer_parts)];
     ps_import_model model = {
         .name = "selftest",
-        .config = {.family = ps_family_find("llama", NULL),
-                   .n_layers = N_LAYERS,
-                   .width = is_tiny ? 256 : 2048,
-                   .ffn_width = is_tiny ? 512 : 5632,
+        .config = {.n_layers = N_LAYERS,
+                   .n_embd = is_tiny ? 256 : 2048,
+                   .n_ff = is_tiny ? 512 : 5632,
                    .n_heads = is_tiny ? 4 : 16,
                    .n_kv_heads = is_tiny ? 1 : 4,
                    .head_size = is_tiny ? 64 : 128,
@@ -90,13 +68,12 @@ ps_status ps_sample_model_write(const char *path, bool is_tiny, ps_error *err)
                    .rope.base = 1e4},
         .tensors = {tensors, .quant = PS_Q4_0},
     };
+    PS_TRY(ps_arch_find(&model.config.arch, "llama", path, err));
     for (size_t i = 0; i < PS_COUNT(outer_parts); i++)
-        list_tensor(&model, "", &outer_parts[i]);
-    for (size_t i = 0; i < N_LAYERS * PS_COUNT(layer_parts); i++) {
-        char prefix[16];
-        snprintf(prefix, sizeof prefix, "blk.%zu.", i / PS_COUNT(layer_parts));
-        list_tensor(&model, prefix, &layer_parts[i % PS_COUNT(layer_parts)]);
-    }
+        list_tensor(&model, -1, &outer_parts[i]);
+    for (int layer = 0; layer < N_LAYERS; layer++)
+        for (size_t i = 0; i < PS_COUNT(layer_parts); i++)
+            list_tensor(&model, layer, &layer_parts[i]);
 
     ps_outfile output;
     ps_status status = ps_outfile_open(&output, path, NULL, err);

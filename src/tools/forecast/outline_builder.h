@@ -28,7 +28,7 @@ typedef struct {
     uint32_t n_heads;
     uint32_t n_ff; /* the widest inside of an FFN or an expert */
 
-    /* Only for a draft that is made from tensors. */
+    /* Only for an outline that is made from tensors. */
     ps_part token_table;
     ps_type table_type;
     bool has_output_matrix;
@@ -52,14 +52,15 @@ typedef struct {
     uint64_t n_in, n_out, n_stacked; /* n_out is 1 for a vector; 0 for a shape that is not known */
 } ps_outline_tensor;
 
-/* Set the outline's n_layers, the spare ones included, and the draft's n_spare_layers first. */
-void ps_outline_add(ps_outline_builder *draft, ps_outline *outline,
+/* Set the outline's n_layers, the spare ones included, and the builder's n_spare_layers first. */
+void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
                     const ps_outline_tensor *tensor);
 /* After the last tensor, in place of ps_outline_finish. `name` is for messages. */
-ps_status ps_outline_conclude(ps_outline_builder *draft, ps_outline *outline, const char *name,
+ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, const char *name,
                               ps_error *err);
 /* Every `period`th layer sees all the context. With 0, by the architecture's custom. */
-void ps_outline_set_windows(ps_outline_builder *draft, const ps_outline *outline, uint32_t period);
+void ps_outline_set_windows(ps_outline_builder *builder, const ps_outline *outline,
+                            uint32_t period);
 
 void ps_outline_assume(ps_outline *outline, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

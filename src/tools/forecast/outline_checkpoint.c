@@ -8,8 +8,6 @@
 #include "base/size.h"
 #include "tools/import/tensors.h"
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 /* With the GGUF type that computes most like each. Integers hold packed weights. */
 static const struct {
     const char *prefix;
@@ -58,72 +56,83 @@ static ps_outline_tensor describe(const ps_safetensor *source, uint32_t packed_b
     return tensor;
 }
 
-static void read_attention(ps_outline_builder *builder, ps_outline *outline, const json_t *config)
+/* For a checkpoint that import refuses: whichever sizes config.json has, and 0 for the rest. */
+static ps_import_config skim_sizes(const json_t *config)
 {
-    builder->n_heads = number(config, KEYS("num_attention_heads", "n_head", "n_heads"));
-    builder->latent_rank = number(config, KEYS("kv_lora_rank"));
-    builder->n_cacheless = number(config, KEYS("num_kv_shared_layers"));
-    const uint32_t n_kv_heads = number(config, KEYS("num_key_value_heads", "num_kv_heads"));
-    const uint32_t head_size = number(config, KEYS("head_dim"));
+    return (ps_import_config){
+        .n_layers = number(config, PS_KEYS_LAYERS),
+        .n_embd = number(config, PS_KEYS_EMBD),
+        .n_heads = number(config, PS_KEYS_HEADS),
+        .n_kv_heads = number(config, PS_KEYS("num_key_value_heads", "num_kv_heads")),
+        .head_size = number(config, PS_KEYS("head_dim")),
+        .n_vocab = number(config, PS_KEYS("vocab_size")),
+        .n_experts = number(config, PS_KEYS_EXPERTS),
+        .n_used = number(config, PS_KEYS_USED),
+    };
+}
+
+static void read_attention(ps_outline_builder *builder, ps_outline *outline,
+                           const ps_import_config *sizes, const json_t *config)
+{
+    builder->n_heads = sizes->n_heads;
+    builder->latent_rank = number(config, PS_KEYS("kv_lora_rank"));
+    builder->n_cacheless = number(config, PS_KEYS("num_kv_shared_layers"));
     const uint64_t n_values =
-        (uint64_t)2 * (n_kv_heads ? n_kv_heads : builder->n_heads) *
-        (head_size ? head_size : outline->n_embd / PS_MAX(builder->n_heads, 1));
-    builder->usual_kv_values = builder->latent_rank
-                                   ? builder->latent_rank + number(config, KEYS("qk_rope_head_dim"))
-                                   : (uint32_t)PS_MIN(n_values, PS_OUTLINE_MAX_DIM);
+        (uint64_t)2 * (sizes->n_kv_heads ? sizes->n_kv_heads : sizes->n_heads) *
+        (sizes->head_size ? sizes->head_size : sizes->n_embd / PS_MAX(sizes->n_heads, 1));
+    builder->usual_kv_values =
+        builder->latent_rank ? builder->latent_rank + number(config, PS_KEYS("qk_rope_head_dim"))
+                             : (uint32_t)PS_MIN(n_values, PS_OUTLINE_MAX_DIM);
     /* Mamba's and linear attention's inner widths are usually twice the model's. */
     builder->state_values = (uint64_t)2 * outline->n_embd *
-                            number(config, KEYS("state_size", "mamba_d_state", "ssm_state_size",
-                                                "linear_key_head_dim"));
+                            number(config, PS_KEYS("state_size", "mamba_d_state", "ssm_state_size",
+                                                   "linear_key_head_dim"));
 
-    outline->window = number(config, KEYS("sliding_window"));
+    outline->window = number(config, PS_KEYS("sliding_window"));
     const json_t *kinds = json_object_get(config, "layer_types");
     if (!json_is_array(kinds))
-        ps_outline_set_windows(builder, outline, number(config, KEYS("sliding_window_pattern")));
+        ps_outline_set_windows(builder, outline, number(config, PS_KEYS("sliding_window_pattern")));
     for (size_t i = 0; i < PS_MIN(json_array_size(kinds), outline->n_layers); i++) {
         const char *kind = json_string_value(json_array_get(kinds, i));
         builder->layers[i].is_local = kind && strcmp(kind, "sliding_attention") == 0;
     }
 }
 
-static ps_status judge(ps_outline *outline, const json_t *config, const char *path,
-                       ps_safetensors *checkpoint, ps_error *err)
-{
-    ps_import_config imported;
-    ps_import_tensors tensors = {0};
-    ps_status status = ps_import_config_read(&imported, config, path, err);
-    if (status == PS_OK)
-        status = ps_import_tensors_match(&tensors, &imported, checkpoint, err);
-    free(tensors.items);
-    if (status != PS_OK)
-        ps_outline_refuse(outline, path, err);
-    return status == PS_NO_MEMORY ? status : PS_OK;
-}
-
 static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const json_t *top,
                         const char *path, ps_safetensors *checkpoint, ps_error *err)
 {
-    PS_TRY(judge(outline, top, path, checkpoint, err));
-    snprintf(outline->arch, sizeof outline->arch, "%s", ps_json_text(top, "model_type", ""));
-    outline->needs_gguf = ps_family_needs_gguf(outline->arch);
     const json_t *inner = json_object_get(top, "text_config");
     const json_t *config = json_is_object(inner) ? inner : top;
-    outline->n_layers =
-        number(config, KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers"));
+    ps_import_config sizes;
+    ps_import_tensors tensors = {0};
+    ps_status status = ps_import_config_read(&sizes, top, path, err);
+    if (status == PS_OK)
+        status = ps_import_tensors_match(&tensors, &sizes, checkpoint, err);
+    free(tensors.items);
+    if (status == PS_NO_MEMORY)
+        return status;
+    if (status != PS_OK) {
+        ps_outline_refuse(outline, path, err);
+        outline->needs_gguf = sizes.needs_gguf;
+        sizes = skim_sizes(config);
+    }
+
+    snprintf(outline->arch, sizeof outline->arch, "%s", ps_json_text(top, "model_type", ""));
+    outline->n_layers = sizes.n_layers;
     if (!outline->n_layers || outline->n_layers > PS_OUTLINE_MAX_LAYERS)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s does not give from 1 to %d layers in num_hidden_layers; name a language "
                        "model, or give --size and --params",
                        path, PS_OUTLINE_MAX_LAYERS);
-    outline->n_embd = number(config, KEYS("hidden_size", "n_embd", "n_embed", "d_model"));
-    outline->n_vocab = number(config, KEYS("vocab_size"));
-    outline->trained_context = number(config, KEYS("max_position_embeddings", "n_positions"));
-    outline->n_experts =
-        number(config, KEYS("num_local_experts", "n_routed_experts", "num_experts"));
-    outline->n_used = number(config, KEYS("num_experts_per_tok", "experts_per_token", "moe_topk"));
-    read_attention(builder, outline, config);
+    outline->n_embd = sizes.n_embd;
+    outline->n_vocab = sizes.n_vocab;
+    outline->n_experts = sizes.n_experts;
+    outline->n_used = sizes.n_used;
+    /* The context as stated. Import also applies a default, YaRN's factor and any window. */
+    outline->trained_context = number(config, PS_KEYS("max_position_embeddings", "n_positions"));
+    read_attention(builder, outline, &sizes, config);
 
-    const uint32_t bits = number(json_object_get(top, "quantization_config"), KEYS("bits"));
+    const uint32_t bits = number(json_object_get(top, "quantization_config"), PS_KEYS("bits"));
     for (size_t i = 0; i < checkpoint->n_tensors; i++) {
         const ps_outline_tensor tensor = describe(&checkpoint->tensors[i], bits ? bits : 4);
         ps_outline_add(builder, outline, &tensor);

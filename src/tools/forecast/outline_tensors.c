@@ -3,81 +3,10 @@
 #include "tools/forecast/outline_builder.h"
 
 #include <ctype.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
-
-typedef const char *const patterns[];
-
-/* Whole names. */
-static patterns unused = {"v.*",       "a.*",    "mm.*",        "*vision*",           "*visual.*",
-                          "*audio_*",  "mtp.*",  "*.mtp.*",     "*multi_modal_*",     "*.nextn.*",
-                          "*inv_freq", "rope_*", "*.attn.bias", "*.attn.masked_bias", NULL};
-static patterns token_tables = {
-    "token_embd.weight",   "*embed_tokens.weight", "*wte.weight", "*word_embeddings.weight",
-    "*.embeddings.weight", "*embed_in.weight",     NULL};
-static patterns other_tables = {"*_embd.weight",
-                                "token_types.*",
-                                "*wpe.weight",
-                                "*embed_positions*",
-                                "*embed_tokens_per_layer*",
-                                NULL};
-static patterns output_matrices = {"output.weight", "*lm_head.*weight", "embed_out.weight", NULL};
-
-/* What follows a layer's number. */
-static patterns experts = {"ffn_*_exps.*", "ffn_*_chexps.*", "ffn_*.[0-9]*.*", "*.experts.*", NULL};
-static patterns ffns = {"*ffn*",
-                        "*mlp*",
-                        "*moe*",
-                        "exp_probs*",
-                        "*expert*",
-                        "feed_forward*",
-                        "channel_mix*",
-                        "post_ffw*",
-                        "ln_2.*",
-                        "fc[12].*",
-                        "post_attention_layernorm.*",
-                        NULL};
-static patterns recurrent = {"ssm_*", "time_mix*", "linear_attn.*", "mamba.*", "*.A_log", NULL};
-
-static const struct {
-    const char *const *names;
-    size_t offset; /* in ps_outline_layer */
-    bool is_input;
-} telling[] = {
-    {(patterns){"attn_k.weight", "*.k_proj.weight", NULL}, offsetof(ps_outline_layer, n_keys),
-     false},
-    {(patterns){"attn_v.weight", "*.v_proj.weight", NULL}, offsetof(ps_outline_layer, n_values),
-     false},
-    {(patterns){"attn_qkv.weight", "*.qkv_proj.weight", "*.query_key_value.weight", NULL},
-     offsetof(ps_outline_layer, n_fused), false},
-    {(patterns){"attn_kv_a_mqa.weight", "*.kv_a_proj_with_mqa.weight", NULL},
-     offsetof(ps_outline_layer, n_latent), false},
-    {(patterns){"attn_output.weight", "attn_o.weight", "attn_out.weight", "*.o_proj.*weight",
-                "*attention.dense.weight", "self_attn.dense.weight", "self_attn.out_proj.weight",
-                "attn.c_proj.weight", NULL},
-     offsetof(ps_outline_layer, n_attended), true},
-};
-
-/* Files of these architectures state a window, but not that only every nth layer goes without. */
-static const struct {
-    const char *arch;
-    uint32_t period;
-} window_periods[] = {
-    {"gemma2", 2},  {"gemma3", 6},  {"gemma3_text", 6}, {"gemma3n", 5},
-    {"gpt-oss", 2}, {"gpt_oss", 2}, {"cohere2", 4},     {"exaone4", 4},
-    {"olmo2", 4},   {"llama4", 4},  {"gptoss", 2},
-};
-
-static bool matches(const char *name, const char *const *list)
-{
-    for (; *list; list++)
-        if (fnmatch(*list, name, 0) == 0)
-            return true;
-    return false;
-}
 
 /* The first part that is a number is the layer's. NULL if there is none; else what follows. */
 static const char *split_layer(const char *name, unsigned long *layer)
@@ -104,11 +33,12 @@ static void count(ps_part *part, ps_outline *outline, const ps_outline_tensor *t
         outline->mix.bytes[tensor->type] += tensor->bytes;
 }
 
+/* `name` is what follows the layer's number. */
 static void add_to_layer(ps_outline_builder *builder, ps_outline *outline, ps_outline_layer *layer,
-                         const char *role, const ps_outline_tensor *tensor)
+                         const char *name, const ps_outline_tensor *tensor)
 {
-    ps_part_kind kind = matches(role, ffns) ? PS_PART_FFN : PS_PART_ATTENTION;
-    if (matches(role, experts) || (kind == PS_PART_FFN && tensor->n_stacked > 1))
+    ps_part_kind kind = ps_role_matches(PS_ANY_FFN, name) ? PS_PART_FFN : PS_PART_ATTENTION;
+    if (ps_role_matches(PS_ANY_EXPERT, name) || (kind == PS_PART_FFN && tensor->n_stacked > 1))
         kind = PS_PART_EXPERTS;
     count(&layer->parts[kind], outline, tensor);
     if (kind == PS_PART_EXPERTS)
@@ -117,14 +47,17 @@ static void add_to_layer(ps_outline_builder *builder, ps_outline *outline, ps_ou
         builder->n_ff = PS_MAX(builder->n_ff, dim(tensor->n_in));
         return;
     }
-    layer->is_recurrent |= matches(role, recurrent);
-    for (size_t i = 0; i < PS_COUNT(telling); i++)
-        if (matches(role, telling[i].names)) {
-            const uint32_t size = dim(!telling[i].is_input ? tensor->n_out
-                                      : tensor->n_in       ? tensor->n_in
-                                                           : outline->n_embd);
-            memcpy((char *)layer + telling[i].offset, &size, sizeof size);
-        }
+    layer->is_recurrent |= ps_role_matches(PS_ANY_RECURRENT, name);
+    if (ps_role_matches(PS_ATTN_K, name))
+        layer->n_keys = dim(tensor->n_out);
+    if (ps_role_matches(PS_ATTN_V, name))
+        layer->n_values = dim(tensor->n_out);
+    if (ps_role_matches(PS_ATTN_QKV, name))
+        layer->n_fused = dim(tensor->n_out);
+    if (ps_role_matches(PS_ATTN_KV_LATENT, name))
+        layer->n_latent = dim(tensor->n_out);
+    if (ps_role_matches(PS_ATTN_OUT, name))
+        layer->n_attended = dim(tensor->n_in ? tensor->n_in : outline->n_embd);
 }
 
 void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
@@ -133,31 +66,34 @@ void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
     outline->file_bytes += tensor->bytes;
     outline->n_params += (double)tensor->n_values;
     unsigned long layer;
-    const char *role = split_layer(tensor->name, &layer);
-    if (matches(tensor->name, unused) ||
-        (role && layer >= outline->n_layers - builder->n_spare_layers)) {
+    const char *in_layer = split_layer(tensor->name, &layer);
+    if (ps_role_matches(PS_NOT_LOADED, tensor->name) ||
+        (in_layer && layer >= outline->n_layers - builder->n_spare_layers)) {
         builder->unused_bytes += tensor->bytes;
-    } else if (role) {
-        add_to_layer(builder, outline, &builder->layers[layer], role, tensor);
-    } else if (matches(tensor->name, token_tables)) {
+    } else if (in_layer) {
+        add_to_layer(builder, outline, &builder->layers[layer], in_layer, tensor);
+    } else if (ps_role_matches(PS_TOKEN_TABLE, tensor->name)) {
         builder->token_table = (ps_part){tensor->bytes, tensor->n_values};
         builder->table_type = tensor->type;
         outline->table_bytes += tensor->bytes;
         outline->n_vocab = tensor->n_out ? dim(tensor->n_out) : outline->n_vocab;
         outline->n_embd = outline->n_embd ? outline->n_embd : dim(tensor->n_in);
-    } else if (matches(tensor->name, other_tables)) {
+    } else if (ps_role_matches(PS_ANY_TABLE, tensor->name)) {
         outline->table_bytes += tensor->bytes;
     } else {
-        builder->has_output_matrix |= matches(tensor->name, output_matrices);
+        builder->has_output_matrix |= ps_role_matches(PS_OUTPUT, tensor->name);
         count(&builder->output, outline, tensor);
     }
 }
 
 void ps_outline_set_windows(ps_outline_builder *builder, const ps_outline *outline, uint32_t period)
 {
-    for (size_t i = 0; i < PS_COUNT(window_periods) && !period; i++)
-        if (strcmp(outline->arch, window_periods[i].arch) == 0)
-            period = window_periods[i].period;
+    const ps_hf_type *type;
+    const ps_arch *of_type = ps_arch_find_hf(&type, outline->arch, NULL);
+    for (const ps_arch *arch = ps_archs; arch->name && !period; arch++)
+        if (arch->local == PS_CACHE_WINDOW &&
+            (arch == of_type || strcmp(arch->name, outline->arch) == 0))
+            period = arch->usual_period;
     for (uint32_t i = 0; i < outline->n_layers && period; i++)
         builder->layers[i].is_local = (i + 1) % period != 0;
 }

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -20,8 +21,6 @@ typedef struct {
     const char *path;
     ps_error *err;
 } source;
-
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* The first of a setting's spellings that has a value; else its first spelling. */
 static const char *spelling(const source *s, const char *const *keys)
@@ -68,29 +67,49 @@ static ps_status fail_variant(const source *s, const char *key, const char *valu
                    s->path, key, value);
 }
 
-static ps_status read_family(ps_import_config *config, const source *s)
+/* Fills an empty string with the model types that can be imported, as "a, b and c". */
+static void list_types(char *text, size_t size)
+{
+    const char *last = NULL;
+    for (const ps_arch *arch = ps_archs; arch->name; arch++)
+        for (const ps_hf_type *type = arch->hf.types; type->model_type; type++) {
+            if (!type->class_name || type->is_alias)
+                continue;
+            const size_t used = strlen(text);
+            if (last)
+                snprintf(text + used, size - used, "%s%s", used ? ", " : "", last);
+            last = type->model_type;
+        }
+    snprintf(text + strlen(text), size - strlen(text), " and %s", last);
+}
+
+static ps_status read_type(ps_import_config *config, const source *s)
 {
     const char *type = ps_json_text(s->object, "model_type", NULL);
     const char *class_name =
         json_string_value(json_array_get(json_object_get(s->object, "architectures"), 0));
+    char choice[512] = "one of ";
+    char *known = choice + strlen(choice);
+    list_types(known, sizeof choice - strlen(choice));
     if (!type && !class_name)
-        return fail_setting(s, "model_type", "one of " PS_FAMILY_NAMES);
-    if (type && ps_family_needs_gguf(type))
+        return fail_setting(s, "model_type", choice);
+    config->arch = ps_arch_find_hf(&config->type, type, class_name);
+    const bool runs = config->arch && ps_arch_runs(config->arch);
+    config->needs_gguf = runs && !config->type->class_name;
+    if (config->needs_gguf)
         return ps_fail(s->err, PS_UNSUPPORTED,
                        "%s has the architecture %s, which penstock runs from a GGUF but cannot "
                        "import; name a GGUF of this model (such repositories usually end in -GGUF)",
                        s->path, type);
-    config->family = ps_family_find(type, class_name);
-    if (!config->family)
-        return ps_fail(s->err, PS_UNSUPPORTED,
-                       "%s has the architecture %s; penstock imports " PS_FAMILY_NAMES, s->path,
-                       type ? type : class_name);
+    if (!runs)
+        return ps_fail(s->err, PS_UNSUPPORTED, "%s has the architecture %s; penstock imports %s",
+                       s->path, type ? type : class_name, known);
     if (class_name && strstr(class_name, "For") && !strstr(class_name, "ForCausalLM"))
         return ps_fail(s->err, PS_UNSUPPORTED, "%s describes a %s, which does not generate text",
                        s->path, class_name);
 
     const json_t *quantised =
-        ps_json_get(s->object, spelling(s, KEYS("quantization_config", "quantization")));
+        ps_json_get(s->object, spelling(s, PS_KEYS("quantization_config", "quantization")));
     if (quantised)
         return ps_fail(s->err, PS_UNSUPPORTED,
                        "%s describes a quantised checkpoint (%s): use the original model, or a "
@@ -99,10 +118,10 @@ static ps_status read_family(ps_import_config *config, const source *s)
     return PS_OK;
 }
 
-static ps_status read_switch(ps_import_config *config, const source *s, const ps_family_switch *row)
+static ps_status read_switch(ps_import_config *config, const source *s, const ps_hf_switch *row)
 {
     const json_t *value = ps_json_get(s->object, row->key);
-    if (!value)
+    if (!value || row->traits & config->type->fixed_traits)
         return PS_OK;
     if (!json_is_boolean(value))
         return fail_setting(s, row->key, "true or false");
@@ -115,27 +134,25 @@ static ps_status read_switch(ps_import_config *config, const source *s, const ps
 
 static ps_status read_traits(ps_import_config *config, const source *s)
 {
-    static const ps_family_switch tied = {"tie_word_embeddings", .traits = PS_TRAIT_TIED};
-    config->traits = config->family->traits | PS_TRAIT_ANY;
-    if (!config->family->layout->moe)
-        config->traits |= PS_TRAIT_DENSE;
+    static const ps_hf_switch tied = {"tie_word_embeddings", .traits = PS_HF_TIED};
+    config->traits = config->type->traits;
     PS_TRY(read_switch(config, s, &tied));
-    for (const ps_family_switch *row = config->family->switches; row->key; row++)
+    for (const ps_hf_switch *row = config->arch->hf.switches; row->key; row++)
         PS_TRY(read_switch(config, s, row));
 
-    if (config->traits & PS_TRAIT_KV_GROUPS) {
+    if (config->traits & PS_HF_KV_GROUPS) {
         uint32_t n_norms;
-        PS_TRY(get_count(s, KEYS("num_ln_in_parallel_attn"), 2, 2, &n_norms));
+        PS_TRY(get_count(s, PS_KEYS("num_ln_in_parallel_attn"), 2, 2, &n_norms));
         if (n_norms == 2)
-            config->traits ^= PS_TRAIT_ONE_NORM | PS_TRAIT_TWO_NORMS;
+            config->traits |= PS_HF_TWO_NORMS;
     }
 
     /* GGUF has only the tanh form of GELU, which is within 0.0005 of the exact one. */
-    const char *const *known = KEYS("silu", "swish");
-    const char *const *gelus = KEYS("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh");
-    if (config->family->gelu)
+    const char *const *known = PS_KEYS("silu", "swish");
+    const char *const *gelus = PS_KEYS("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh");
+    if (config->arch->activation == PS_GELU)
         known = gelus;
-    const char *key = spelling(s, KEYS("hidden_act", "activation_function", "activation"));
+    const char *key = spelling(s, PS_KEYS("hidden_act", "activation_function", "activation"));
     const char *activation = ps_json_text(s->object, key, known[0]);
     while (*known && strcmp(*known, activation) != 0)
         known++;
@@ -144,15 +161,15 @@ static ps_status read_traits(ps_import_config *config, const source *s)
 
 static ps_status read_heads(ps_import_config *c, const source *s)
 {
-    PS_TRY(get_count(s, KEYS("num_attention_heads", "n_head"), 0, MAX_COUNT, &c->n_heads));
-    PS_TRY(get_count(s, KEYS("head_dim"), c->width / c->n_heads, MAX_HEAD_SIZE, &c->head_size));
-    if (c->traits & PS_TRAIT_KV_GROUPS)
-        PS_TRY(
-            get_count(s, KEYS("num_kv_heads", "n_head_kv"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
-    else if (c->traits & PS_TRAIT_MULTI_QUERY)
+    PS_TRY(get_count(s, PS_KEYS_HEADS, 0, MAX_COUNT, &c->n_heads));
+    PS_TRY(get_count(s, PS_KEYS("head_dim"), c->n_embd / c->n_heads, MAX_HEAD_SIZE, &c->head_size));
+    if (c->traits & PS_HF_KV_GROUPS)
+        PS_TRY(get_count(s, PS_KEYS("num_kv_heads", "n_head_kv"), c->n_heads, MAX_COUNT,
+                         &c->n_kv_heads));
+    else if (c->traits & PS_HF_MULTI_QUERY)
         c->n_kv_heads = 1;
     else
-        PS_TRY(get_count(s, KEYS("num_key_value_heads"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
+        PS_TRY(get_count(s, PS_KEYS("num_key_value_heads"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
     if (c->n_heads % c->n_kv_heads != 0)
         return ps_fail(s->err, PS_BAD_INPUT, "%s has %u heads, which %u KV heads do not divide",
                        s->path, c->n_heads, c->n_kv_heads);
@@ -161,16 +178,17 @@ static ps_status read_heads(ps_import_config *c, const source *s)
 
 static ps_status read_sizes(ps_import_config *c, const source *s)
 {
-    PS_TRY(get_count(s, KEYS("num_hidden_layers", "n_layer"), 0, MAX_LAYERS, &c->n_layers));
-    PS_TRY(get_count(s, KEYS("hidden_size", "n_embd", "n_embed"), 0, MAX_COUNT, &c->width));
-    PS_TRY(get_count(s, KEYS("intermediate_size", "ffn_hidden_size", "n_inner"),
-                     c->family->gelu ? 4 * (uint64_t)c->width : 0, MAX_COUNT, &c->ffn_width));
-    PS_TRY(get_count(s, KEYS("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
-    PS_TRY(get_count(s, KEYS("max_position_embeddings", "n_positions", "n_ctx"), 2048, MAX_COUNT,
+    PS_TRY(get_count(s, PS_KEYS_LAYERS, 0, MAX_LAYERS, &c->n_layers));
+    PS_TRY(get_count(s, PS_KEYS_EMBD, 0, MAX_COUNT, &c->n_embd));
+    PS_TRY(get_count(s, PS_KEYS("intermediate_size", "ffn_hidden_size", "n_inner"),
+                     c->arch->activation == PS_GELU ? 4 * (uint64_t)c->n_embd : 0, MAX_COUNT,
+                     &c->n_ff));
+    PS_TRY(get_count(s, PS_KEYS("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
+    PS_TRY(get_count(s, PS_KEYS("max_position_embeddings", "n_positions", "n_ctx"), 2048, MAX_COUNT,
                      &c->n_context));
-    const double usual_eps = c->traits & PS_TRAIT_LAYER_NORM ? 1e-5 : 1e-6;
-    PS_TRY(get_real(s, KEYS("rms_norm_eps", "layer_norm_epsilon"),
-                    c->family->eps > 0 ? c->family->eps : usual_eps, &c->eps));
+    const double usual_eps = c->arch->layer_norm ? 1e-5 : 1e-6;
+    PS_TRY(get_real(s, PS_KEYS("rms_norm_eps", "layer_norm_epsilon"),
+                    c->type->eps > 0 ? c->type->eps : usual_eps, &c->eps));
     return read_heads(c, s);
 }
 
@@ -190,19 +208,19 @@ static ps_status read_experts(ps_import_config *c, const source *s)
     if (json_array_size(dense_layers))
         return fail_dense_layers(s, "mlp_only_layers");
     uint32_t step;
-    PS_TRY(get_count(s, KEYS("decoder_sparse_step"), 1, MAX_COUNT, &step));
+    PS_TRY(get_count(s, PS_KEYS("decoder_sparse_step"), 1, MAX_COUNT, &step));
     if (step != 1)
         return fail_dense_layers(s, "decoder_sparse_step");
 
-    PS_TRY(get_count(s, KEYS("num_local_experts", "num_experts"), 0, MAX_EXPERTS, &c->n_experts));
-    PS_TRY(get_count(s, KEYS("num_experts_per_tok"), 0, MAX_COUNT, &c->n_used));
+    PS_TRY(get_count(s, PS_KEYS_EXPERTS, 0, MAX_EXPERTS, &c->n_experts));
+    PS_TRY(get_count(s, PS_KEYS_USED, 0, MAX_COUNT, &c->n_used));
     if (c->n_used > c->n_experts)
         return ps_fail(s->err, PS_BAD_INPUT,
                        "num_experts_per_tok in %s is %u, but a layer has only %u experts", s->path,
                        c->n_used, c->n_experts);
-    c->expert_width = c->ffn_width;
-    if (c->traits & PS_TRAIT_EXPERT_WIDTH)
-        PS_TRY(get_count(s, KEYS("moe_intermediate_size"), 0, MAX_COUNT, &c->expert_width));
+    c->n_ff_expert = c->n_ff;
+    if (c->traits & PS_HF_EXPERT_WIDTH)
+        PS_TRY(get_count(s, PS_KEYS("moe_intermediate_size"), 0, MAX_COUNT, &c->n_ff_expert));
     return PS_OK;
 }
 
@@ -230,10 +248,10 @@ static ps_status read_yarn(ps_import_config *config, const source *s)
 
 static ps_status read_llama3(ps_import_config *config, const source *s)
 {
-    if (!(config->traits & PS_TRAIT_PAIRED_ROPE))
+    if (config->arch->rope_style != PS_ROPE_PAIRS)
         return fail_variant(s, "rope_type", "llama3");
-    PS_TRY(get_real(s, KEYS("low_freq_factor"), 0, &config->rope.low_factor));
-    PS_TRY(get_real(s, KEYS("high_freq_factor"), 0, &config->rope.high_factor));
+    PS_TRY(get_real(s, PS_KEYS("low_freq_factor"), 0, &config->rope.low_factor));
+    PS_TRY(get_real(s, PS_KEYS("high_freq_factor"), 0, &config->rope.high_factor));
     return PS_OK;
 }
 
@@ -251,7 +269,7 @@ static const struct {
 
 static ps_status read_rope(ps_import_config *config, const source *top)
 {
-    const char *key = spelling(top, KEYS("rope_scaling", "rope_parameters"));
+    const char *key = spelling(top, PS_KEYS("rope_scaling", "rope_parameters"));
     const source s = {ps_json_get(top->object, key), top->path, top->err};
     const source newer = {ps_json_get(top->object, "rope_parameters"), top->path, top->err};
     if (s.object && !json_is_object(s.object))
@@ -262,21 +280,22 @@ static ps_status read_rope(ps_import_config *config, const source *top)
     PS_TRY(require_usual(&s, "partial_rotary_factor", 1));
 
     ps_import_rope *rope = &config->rope;
-    const double own_base = config->family->rope_base;
-    PS_TRY(get_real(top, KEYS("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
-    PS_TRY(get_real(&newer, KEYS("rope_theta"), rope->base, &rope->base));
-    PS_TRY(get_real(&s, KEYS("rope_theta"), rope->base, &rope->base));
+    const double own_base = config->type->rope_base;
+    PS_TRY(get_real(top, PS_KEYS("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
+    PS_TRY(get_real(&newer, PS_KEYS("rope_theta"), rope->base, &rope->base));
+    PS_TRY(get_real(&s, PS_KEYS("rope_theta"), rope->base, &rope->base));
 
-    const char *type = ps_json_text(s.object, spelling(&s, KEYS("rope_type", "type")), "default");
+    const char *type =
+        ps_json_text(s.object, spelling(&s, PS_KEYS("rope_type", "type")), "default");
     for (size_t i = 0; i < PS_COUNT(rope_types); i++) {
         if (strcmp(type, rope_types[i].name) != 0)
             continue;
         rope->kind = rope_types[i].kind;
         if (rope->kind == PS_IMPORT_ROPE_PLAIN)
             return PS_OK;
-        PS_TRY(get_real(&s, KEYS("factor"), 0, &rope->factor));
-        PS_TRY(get_count(&s, KEYS("original_max_position_embeddings"), config->n_context, MAX_COUNT,
-                         &rope->original_context));
+        PS_TRY(get_real(&s, PS_KEYS("factor"), 0, &rope->factor));
+        PS_TRY(get_count(&s, PS_KEYS("original_max_position_embeddings"), config->n_context,
+                         MAX_COUNT, &rope->original_context));
         return rope_types[i].read_rest ? rope_types[i].read_rest(config, &s) : PS_OK;
     }
     return fail_variant(&s, "rope_type", type);
@@ -284,16 +303,16 @@ static ps_status read_rope(ps_import_config *config, const source *top)
 
 static ps_status read_config(ps_import_config *config, const source *s)
 {
-    PS_TRY(read_family(config, s));
+    PS_TRY(read_type(config, s));
     PS_TRY(read_traits(config, s));
     PS_TRY(read_sizes(config, s));
-    if (!(config->traits & PS_TRAIT_DENSE))
+    if (config->type->moe)
         PS_TRY(read_experts(config, s));
-    if (!(config->traits & PS_TRAIT_POSITIONS))
+    if (!config->arch->learned_positions)
         PS_TRY(read_rope(config, s));
-    if (config->traits & PS_TRAIT_WINDOW) {
+    if (config->traits & PS_HF_WINDOW) {
         uint32_t window;
-        PS_TRY(get_count(s, KEYS("sliding_window"), config->n_context, MAX_COUNT, &window));
+        PS_TRY(get_count(s, PS_KEYS("sliding_window"), config->n_context, MAX_COUNT, &window));
         config->window = window < config->n_context ? window : 0;
     }
     return PS_OK;

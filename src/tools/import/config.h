@@ -4,7 +4,15 @@
 #include <jansson.h>
 
 #include "base/error.h"
-#include "tools/import/family.h"
+#include "model/arch.h"
+
+/* The spellings of settings that the forecast also looks for, in a model of any architecture. */
+#define PS_KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define PS_KEYS_LAYERS PS_KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+#define PS_KEYS_EMBD PS_KEYS("hidden_size", "n_embd", "n_embed", "d_model")
+#define PS_KEYS_HEADS PS_KEYS("num_attention_heads", "n_head", "n_heads")
+#define PS_KEYS_EXPERTS PS_KEYS("num_local_experts", "n_routed_experts", "num_experts")
+#define PS_KEYS_USED PS_KEYS("num_experts_per_tok", "experts_per_token", "moe_topk")
 
 typedef enum {
     PS_IMPORT_ROPE_PLAIN,
@@ -21,11 +29,13 @@ typedef struct {
 } ps_import_rope;
 
 typedef struct {
-    const ps_family *family;
-    uint32_t traits;
-    uint32_t n_layers, width, ffn_width, n_heads, n_kv_heads, head_size, n_vocab, n_context;
-    uint32_t n_experts, n_used, expert_width; /* 0 in a dense model */
-    uint32_t window; /* of attention, if shorter than the context; else 0 */
+    const ps_arch *arch;
+    const ps_hf_type *type;
+    bool needs_gguf; /* after a refusal: penstock runs this model, but only from a GGUF */
+    uint32_t traits; /* PS_HF_*: the type's, as config.json's switches leave them */
+    uint32_t n_layers, n_embd, n_ff, n_heads, n_kv_heads, head_size, n_vocab, n_context;
+    uint32_t n_experts, n_used, n_ff_expert; /* 0 in a dense model */
+    uint32_t window;                         /* of attention, if shorter than the context; else 0 */
     double eps;
     ps_import_rope rope;
 } ps_import_config;

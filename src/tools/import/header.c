@@ -90,28 +90,28 @@ static void write_experts(writer *w, const ps_import_config *config)
 {
     key_u32(w, "expert_count", config->n_experts);
     key_u32(w, "expert_used_count", config->n_used);
-    key_bool(w, "expert_weights_norm", config->traits & PS_TRAIT_RENORMALISED);
-    if (config->traits & PS_TRAIT_EXPERT_WIDTH)
-        key_u32(w, "expert_feed_forward_length", config->expert_width);
+    key_bool(w, "expert_weights_norm", config->traits & PS_HF_NORM_TOPK);
+    if (config->traits & PS_HF_EXPERT_WIDTH)
+        key_u32(w, "expert_feed_forward_length", config->n_ff_expert);
 }
 
 static void write_config(writer *w, const ps_import_config *config)
 {
-    w->prefix = config->family->architecture;
+    w->prefix = config->arch->name;
     key_u32(w, "block_count", config->n_layers);
     key_u32(w, "context_length", config->window ? config->window : config->n_context);
-    key_u32(w, "embedding_length", config->width);
-    key_u32(w, "feed_forward_length", config->ffn_width);
+    key_u32(w, "embedding_length", config->n_embd);
+    key_u32(w, "feed_forward_length", config->n_ff);
     key_u32(w, "vocab_size", config->n_vocab);
     key_u32(w, "attention.head_count", config->n_heads);
     key_u32(w, "attention.head_count_kv", config->n_kv_heads);
     key_u32(w, "attention.key_length", config->head_size);
     key_u32(w, "attention.value_length", config->head_size);
     key_float(w,
-              config->traits & PS_TRAIT_LAYER_NORM ? "attention.layer_norm_epsilon"
-                                                   : "attention.layer_norm_rms_epsilon",
+              config->arch->layer_norm ? "attention.layer_norm_epsilon"
+                                       : "attention.layer_norm_rms_epsilon",
               config->eps);
-    if (!(config->traits & PS_TRAIT_POSITIONS))
+    if (!config->arch->learned_positions)
         write_rope(w, config);
     if (config->n_experts)
         write_experts(w, config);
@@ -263,7 +263,7 @@ static uint64_t write_keys(ps_outfile *output, const ps_import_model *model)
                 copy_key(&w, &parent->values[i]);
         write_making(&w, &model->tensors);
     } else {
-        key_string(&w, "architecture", model->config.family->architecture);
+        key_string(&w, "architecture", model->config.arch->name);
         key_string(&w, "name", model->name);
         write_making(&w, &model->tensors);
         write_sampling(&w, &model->sampling);

@@ -64,7 +64,7 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
                           "the context is set to the model's sliding window of %u tokens; beyond "
                           "that, a GGUF's full attention would give other results",
                           model->config.window);
-    if (model->config.n_experts && !(model->config.traits & PS_TRAIT_RENORMALISED))
+    if (model->config.n_experts && !(model->config.traits & PS_HF_NORM_TOPK))
         ps_monitor_notice(monitor, "norm_topk_prob is false, which penstock honours; llama.cpp "
                                    "ignores it, and will give other results with this GGUF");
     return hold_checkpoint(j, folder, err);

@@ -31,20 +31,19 @@ static const ps_type source_types[] = {PS_F32, PS_F16, PS_BF16}; /* named alike 
 #define FUSED_BLOCK "mlp"
 
 static const struct {
-    const char *name, *fused;
-    ps_family_extent n_out, n_in;
+    ps_role role;
+    const char *fused;
     uint32_t share, n_shares; /* of each expert's rows in the fused tensor */
-} stacks[PS_FAMILY_STACKS] = {
-    {"ffn_gate_exps", "gate_up_proj", PS_EXTENT_EXPERT, PS_EXTENT_WIDTH, 0, 2},
-    {"ffn_up_exps", "gate_up_proj", PS_EXTENT_EXPERT, PS_EXTENT_WIDTH, 1, 2},
-    {"ffn_down_exps", "down_proj", PS_EXTENT_WIDTH, PS_EXTENT_EXPERT, 0, 1},
+} stacks[] = {
+    {PS_FFN_GATE, "gate_up_proj", 0, 2},
+    {PS_FFN_UP, "gate_up_proj", 1, 2},
+    {PS_FFN_DOWN, "down_proj", 0, 1},
 };
 
 typedef struct {
     ps_import_tensors *tensors;
     const ps_import_config *config;
     ps_safetensors *checkpoint;
-    uint64_t extents[PS_EXTENT_KINDS];
     ps_error *err;
 } matcher;
 
@@ -116,14 +115,16 @@ static ps_status append(matcher *m, const ps_import_tensor *tensor)
 static ps_safetensor *find_source(const matcher *m, const char *module, int layer,
                                   const char *suffix, label *full)
 {
-    const ps_family_layout *layout = m->config->family->layout;
+    const ps_hf_arch *hf = &m->config->arch->hf;
+    const char *prefix = hf->prefix ? hf->prefix : "model.";
     if (layer < 0)
-        snprintf(full->text, sizeof full->text, "%s%s.%s", layout->prefix, module, suffix);
+        snprintf(full->text, sizeof full->text, "%s%s.%s", prefix, module, suffix);
     else
-        snprintf(full->text, sizeof full->text, "%s%s.%d.%s.%s", layout->prefix, layout->layers,
-                 layer, module, suffix);
+        snprintf(full->text, sizeof full->text, "%s%s.%d.%s.%s", prefix,
+                 hf->layers ? hf->layers : "layers", layer, module, suffix);
     ps_safetensor *found = ps_safetensors_find(m->checkpoint, full->text);
-    return found ? found : ps_safetensors_find(m->checkpoint, full->text + strlen(layout->prefix));
+    /* lm_head has no prefix, nor has anything in a bare model's checkpoint. */
+    return found ? found : ps_safetensors_find(m->checkpoint, full->text + strlen(prefix));
 }
 
 static ps_status fail_missing(const matcher *m, const char *name)
@@ -134,50 +135,99 @@ static ps_status fail_missing(const matcher *m, const char *name)
                    name);
 }
 
-static ps_status add_tensor(matcher *m, const ps_family_part *part, int layer, bool is_bias)
+ps_import_tensor ps_import_describe(const ps_import_config *config, ps_role role, int layer,
+                                    bool is_bias)
 {
-    const char *suffix = is_bias ? "bias" : "weight";
-    label wanted;
-    ps_safetensor *source = find_source(m, part->source, layer, suffix, &wanted);
-    if (!source)
-        return fail_missing(m, wanted.text);
-
-    ps_import_tensor tensor = {.is_vector = is_bias || part->n_in == PS_EXTENT_NONE,
-                               .n_rows = m->extents[part->n_out],
-                               .n_columns = is_bias ? 1 : m->extents[part->n_in],
-                               .stored = part->stored};
-    if ((part->stored == PS_STORED_TRANSPOSED && is_bias) ||
-        (part->stored == PS_STORED_HALVES && !(m->config->traits & PS_TRAIT_PAIRED_ROPE)))
-        tensor.stored = PS_STORED_PLAIN;
-    if (layer < 0)
-        snprintf(tensor.name, sizeof tensor.name, "%s.%s", part->name, suffix);
-    else
-        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.%s", layer, part->name, suffix);
-    const bool swap = tensor.stored == PS_STORED_TRANSPOSED;
-    const uint64_t shape[] = {swap ? tensor.n_columns : tensor.n_rows,
-                              swap ? tensor.n_rows : tensor.n_columns};
-    PS_TRY(claim(&tensor, source, tensor.is_vector ? 1 : 2, shape, m->err));
-    return append(m, &tensor);
+    const uint64_t n_q = (uint64_t)config->n_heads * config->head_size;
+    const uint64_t n_kv = (uint64_t)config->n_kv_heads * config->head_size;
+    const uint64_t dims[PS_DIMS] = {
+        [PS_DIM_ONE] = 1,
+        [PS_DIM_EMBD] = config->n_embd,
+        [PS_DIM_HEAD] = config->head_size,
+        [PS_DIM_QUERIES] = n_q,
+        [PS_DIM_Q_OUT] = n_q,
+        [PS_DIM_KEYS] = n_kv,
+        [PS_DIM_FF] = config->n_experts ? config->n_ff_expert : config->n_ff,
+        [PS_DIM_EXPERTS] = config->n_experts,
+        [PS_DIM_VOCAB] = config->n_vocab,
+    };
+    const ps_role_info *info = &ps_roles[role];
+    ps_import_tensor tensor = {.is_vector = is_bias || info->n_in == PS_DIM_ONE,
+                               .n_rows = dims[info->n_out],
+                               .n_columns = is_bias ? 1 : dims[info->n_in],
+                               .n_experts = ps_role_is_expert(role) ? config->n_experts : 0};
+    if (role == PS_ATTN_QKV)
+        tensor.n_rows = n_q + 2 * n_kv;
+    if (role == PS_POSITION_TABLE)
+        tensor.n_rows = config->n_context;
+    char prefix[16] = "";
+    if (layer >= 0)
+        snprintf(prefix, sizeof prefix, "blk.%d.", layer);
+    snprintf(tensor.name, sizeof tensor.name, "%s%s%s.%s", prefix,
+             ps_arch_role_name(config->arch, role), tensor.n_experts ? "_exps" : "",
+             is_bias ? "bias" : "weight");
+    return tensor;
 }
 
-static ps_status add_parts(matcher *m, const ps_family_part *parts, int layer)
+static ps_stored stored_as(const ps_import_config *config, ps_role role, bool is_layer_matrix)
 {
-    for (const ps_family_part *part = parts; part->name; part++) {
-        if (!(m->config->traits & part->with))
-            continue;
-        PS_TRY(add_tensor(m, part, layer, false));
-        if (m->config->traits & part->bias_with)
-            PS_TRY(add_tensor(m, part, layer, true));
+    if (config->traits & PS_HF_CONV1D)
+        return is_layer_matrix ? PS_STORED_TRANSPOSED : PS_STORED_PLAIN;
+    if (role == PS_ATTN_QKV)
+        return PS_STORED_GROUPED;
+    const bool has_rope = role == PS_ATTN_Q || role == PS_ATTN_K;
+    return has_rope && config->arch->rope_style == PS_ROPE_PAIRS ? PS_STORED_HALVES
+                                                                 : PS_STORED_PLAIN;
+}
+
+static bool has_bias(const ps_import_config *config, ps_role role)
+{
+    static const uint32_t traits[PS_ALL_ROLES] = {
+        [PS_ATTN_Q] = PS_HF_QKV_BIAS,   [PS_ATTN_K] = PS_HF_QKV_BIAS,
+        [PS_ATTN_V] = PS_HF_QKV_BIAS,   [PS_ATTN_QKV] = PS_HF_QKV_BIAS,
+        [PS_ATTN_OUT] = PS_HF_OUT_BIAS, [PS_FFN_GATE] = PS_HF_FFN_BIAS,
+        [PS_FFN_UP] = PS_HF_FFN_BIAS,   [PS_FFN_DOWN] = PS_HF_FFN_BIAS,
+    };
+    return ps_roles[role].n_in == PS_DIM_ONE ? config->arch->layer_norm
+                                             : config->traits & traits[role];
+}
+
+static const char *hf_name(const matcher *m, ps_role role)
+{
+    const char *own = m->config->arch->hf.names[role];
+    return own ? own : ps_roles[role].hf_name;
+}
+
+/* Adds the role's weight, and its bias if it has one, from that module of the checkpoint. */
+static ps_status add_module(matcher *m, ps_role role, const char *module, int layer)
+{
+    for (int is_bias = 0; is_bias <= has_bias(m->config, role); is_bias++) {
+        label wanted;
+        ps_safetensor *source = find_source(m, module, layer, is_bias ? "bias" : "weight", &wanted);
+        if (!source)
+            return fail_missing(m, wanted.text);
+        ps_import_tensor tensor = ps_import_describe(m->config, role, layer, is_bias);
+        tensor.stored = stored_as(m->config, role, layer >= 0 && !tensor.is_vector);
+        const bool swap = tensor.stored == PS_STORED_TRANSPOSED;
+        const uint64_t shape[] = {swap ? tensor.n_columns : tensor.n_rows,
+                                  swap ? tensor.n_rows : tensor.n_columns};
+        PS_TRY(claim(&tensor, source, tensor.is_vector ? 1 : 2, shape, m->err));
+        PS_TRY(append(m, &tensor));
     }
     return PS_OK;
 }
 
+static ps_status add_role(matcher *m, ps_role role, int layer)
+{
+    return add_module(m, role, hf_name(m, role), layer);
+}
+
 static ps_status claim_single(matcher *m, ps_import_tensor *tensor, int layer, size_t stack)
 {
-    const ps_family_moe *moe = m->config->family->layout->moe;
+    const ps_hf_type *type = m->config->type;
     char module[64];
-    snprintf(module, sizeof module, "%s.experts.%u.%s", moe->block, tensor->expert,
-             moe->matrices[stack]);
+    snprintf(module, sizeof module, "%s.experts.%u.%s", type->moe, tensor->expert,
+             type->matrices[stack]);
     label wanted;
     ps_safetensor *source = find_source(m, module, layer, "weight", &wanted);
     if (!source)
@@ -209,17 +259,11 @@ static ps_status add_moe(matcher *m, int layer)
             is_fused = true;
 
     char gate[64];
-    snprintf(gate, sizeof gate, "%s.gate",
-             is_fused ? FUSED_BLOCK : m->config->family->layout->moe->block);
-    const ps_family_part router = {"ffn_gate_inp", gate, PS_EXTENT_EXPERTS, PS_EXTENT_WIDTH,
-                                   .stored = PS_STORED_PLAIN};
-    PS_TRY(add_tensor(m, &router, layer, false));
+    snprintf(gate, sizeof gate, "%s.gate", is_fused ? FUSED_BLOCK : m->config->type->moe);
+    PS_TRY(add_module(m, PS_FFN_ROUTER, gate, layer));
 
     for (size_t stack = 0; stack < PS_COUNT(stacks); stack++) {
-        ps_import_tensor tensor = {.n_rows = m->extents[stacks[stack].n_out],
-                                   .n_columns = m->extents[stacks[stack].n_in],
-                                   .n_experts = m->config->n_experts};
-        snprintf(tensor.name, sizeof tensor.name, "blk.%d.%s.weight", layer, stacks[stack].name);
+        ps_import_tensor tensor = ps_import_describe(m->config, stacks[stack].role, layer, false);
         for (; tensor.expert < tensor.n_experts; tensor.expert++) {
             PS_TRY((is_fused ? claim_fused : claim_single)(m, &tensor, layer, stack));
             PS_TRY(append(m, &tensor));
@@ -228,36 +272,49 @@ static ps_status add_moe(matcher *m, int layer)
     return PS_OK;
 }
 
+/* In the order of the roles. */
+static ps_status add_layer(matcher *m, int layer)
+{
+    const ps_import_config *config = m->config;
+    const bool has_two_norms = config->traits & PS_HF_TWO_NORMS;
+    PS_TRY(add_role(m, has_two_norms ? PS_ATTN_NORM_2 : PS_ATTN_NORM, layer));
+    const bool has_qkv = hf_name(m, PS_ATTN_QKV);
+    if (has_qkv)
+        PS_TRY(add_role(m, PS_ATTN_QKV, layer));
+    for (ps_role role = has_qkv ? PS_ATTN_V + 1 : PS_ATTN_Q; role < PS_OUTPUT_NORM; role++) {
+        if (role == PS_FFN_NORM && has_two_norms) /* which GGUF calls attn_norm */
+            PS_TRY(add_module(m, PS_ATTN_NORM, hf_name(m, role), layer));
+        else if (role == PS_FFN_ROUTER && config->n_experts)
+            PS_TRY(add_moe(m, layer));
+        else if (config->arch->required[role] && !(config->n_experts && ps_role_is_expert(role)))
+            PS_TRY(add_role(m, role, layer));
+    }
+    return PS_OK;
+}
+
 static ps_status add_all(matcher *m)
 {
     const ps_import_config *config = m->config;
-    const ps_family_layout *layout = config->family->layout;
     if (config->rope.kind == PS_IMPORT_ROPE_LLAMA3)
         PS_TRY(append(m, &(ps_import_tensor){"rope_freqs.weight", PS_F32, .is_vector = true,
                                              .n_rows = config->head_size / 2, .n_columns = 1}));
 
     /* Of two tied matrices a checkpoint may hold either, or both. */
-    const bool tied = config->traits & PS_TRAIT_TIED;
-    ps_family_part embedding = layout->first[0], output = embedding;
-    output.name = "output";
-    output.source = "lm_head";
+    const bool tied = config->traits & PS_HF_TIED;
     label unused;
-    const bool has_embedding = find_source(m, embedding.source, -1, "weight", &unused);
-    const bool has_output = find_source(m, output.source, -1, "weight", &unused);
+    const bool has_embedding = find_source(m, hf_name(m, PS_TOKEN_TABLE), -1, "weight", &unused);
+    const bool has_output = find_source(m, hf_name(m, PS_OUTPUT), -1, "weight", &unused);
     if (!tied && !has_output)
         return fail_missing(m, "lm_head.weight");
-    if (tied && has_output && !has_embedding)
-        embedding.source = output.source;
+    const ps_role table = tied && has_output && !has_embedding ? PS_OUTPUT : PS_TOKEN_TABLE;
 
-    PS_TRY(add_tensor(m, &embedding, -1, false));
-    PS_TRY(add_parts(m, layout->first + 1, -1));
-    for (uint32_t layer = 0; layer < config->n_layers; layer++) {
-        PS_TRY(add_parts(m, layout->layer, (int)layer));
-        if (layout->moe)
-            PS_TRY(add_moe(m, (int)layer));
-    }
-    PS_TRY(add_parts(m, layout->last, -1));
-    return has_embedding && has_output ? add_tensor(m, &output, -1, false) : PS_OK;
+    PS_TRY(add_module(m, PS_TOKEN_TABLE, hf_name(m, table), -1));
+    if (config->arch->learned_positions)
+        PS_TRY(add_role(m, PS_POSITION_TABLE, -1));
+    for (uint32_t layer = 0; layer < config->n_layers; layer++)
+        PS_TRY(add_layer(m, (int)layer));
+    PS_TRY(add_role(m, PS_OUTPUT_NORM, -1));
+    return has_embedding && has_output ? add_role(m, PS_OUTPUT, -1) : PS_OK;
 }
 
 static bool is_buffer(const char *name)
@@ -278,30 +335,14 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
                 return ps_fail(err, PS_UNSUPPORTED, "%s has %s: %s", sources[i].shard->path,
                                sources[i].name, giveaways[g].verdict);
 
-    const uint64_t q = (uint64_t)config->n_heads * config->head_size;
-    const uint64_t kv = (uint64_t)config->n_kv_heads * config->head_size;
-    matcher m = {tensors, config, checkpoint, .err = err,
-                 .extents = {
-                     [PS_EXTENT_NONE] = 1,
-                     [PS_EXTENT_WIDTH] = config->width,
-                     [PS_EXTENT_FFN] = config->ffn_width,
-                     [PS_EXTENT_EXPERT] = config->expert_width,
-                     [PS_EXTENT_EXPERTS] = config->n_experts,
-                     [PS_EXTENT_HEAD] = config->head_size,
-                     [PS_EXTENT_Q] = q,
-                     [PS_EXTENT_KV] = kv,
-                     [PS_EXTENT_QKV] = q + 2 * kv,
-                     [PS_EXTENT_VOCAB] = config->n_vocab,
-                     [PS_EXTENT_CONTEXT] = config->n_context,
-                 }};
-    PS_TRY(add_all(&m));
+    PS_TRY(add_all(&(matcher){tensors, config, checkpoint, err}));
 
     for (size_t i = 0; i < checkpoint->n_tensors; i++)
         if (!sources[i].claimed && !is_buffer(sources[i].name))
             return ps_fail(err, PS_UNSUPPORTED,
                            "%s has the unexpected tensor %s, which is no part of the %s model that "
                            "config.json describes",
-                           sources[i].shard->path, sources[i].name, config->family->model_type);
+                           sources[i].shard->path, sources[i].name, config->type->model_type);
     return PS_OK;
 }
 

@@ -6,6 +6,14 @@
 #include "tools/import/import.h"
 #include "tools/import/safetensors.h"
 
+/* How the checkpoint's values are arranged, where GGUF wants plain rows. */
+typedef enum {
+    PS_STORED_PLAIN,
+    PS_STORED_HALVES,     /* each head's RoPE halves apart, where GGUF has them in pairs */
+    PS_STORED_GROUPED,    /* for each KV head: its queries, its K, its V */
+    PS_STORED_TRANSPOSED, /* GPT-2's Conv1D */
+} ps_stored;
+
 typedef struct {
     const char *path; /* NULL for a checkpoint's rope_freqs, which is computed */
     int fd;
@@ -30,6 +38,10 @@ typedef struct {
     size_t count;
     ps_type quant; /* what was asked for; PS_IMPORT_PLAIN if matrices keep their types */
 } ps_import_tensors;
+
+/* The name and shape of a role's weight or bias. `layer` is negative outside the layers. */
+ps_import_tensor ps_import_describe(const ps_import_config *config, ps_role role, int layer,
+                                    bool is_bias);
 
 /* Fails unless the checkpoint has exactly the tensors, in the shapes, that the config implies. */
 ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_config *config,
