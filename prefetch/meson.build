@@ -6,7 +6,7 @@ prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
     files('commit.c', 'files.c', 'image.c', 'link.c', 'reader.c', 'staging.c', 'topology.c',
       'cache/expert_cache.c', 'cache/lfu.c', 'cache/load.c', 'cache/moves.c',
-      'stream/disk_stage.c', 'stream/hop.c', 'stream/milestones.c', 'stream/ring.c',
-      'stream/streamer.c', 'stream/upload_stage.c'),
+      'stream/disk_stage.c', 'stream/milestones.c', 'stream/ring.c',
+      'stream/stage_thread.c', 'stream/streamer.c', 'stream/upload_stage.c'),
     dependencies: prefetch_libraries),
   dependencies: prefetch_libraries)

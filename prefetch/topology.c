@@ -13,7 +13,7 @@
 typedef struct {
     hwloc_cpuset_t cpus;
     uint32_t n_cores;
-} district;
+} core_group;
 
 struct ps_topology {
     hwloc_topology_t hwloc;
@@ -21,9 +21,9 @@ struct ps_topology {
     hwloc_const_nodeset_t gpu_nodes; /* NULL where there is nothing to choose */
     bool is_gpu_far;
 
-    district *districts; /* the GPU's first */
-    uint32_t n_districts;
-    hwloc_nodeset_t district_nodes;
+    core_group *groups; /* the GPU's first */
+    uint32_t n_groups;
+    hwloc_nodeset_t group_nodes;
 };
 
 static uint32_t count_cores(const ps_topology *topology, hwloc_const_cpuset_t cpus)
@@ -36,52 +36,52 @@ static uint32_t count_cores(const ps_topology *topology, hwloc_const_cpuset_t cp
     return PS_MAX(n_cores, 1);
 }
 
-/* Of the usable CPUs at `place` that no district has yet, if there are any. */
-static bool add_district(ps_topology *topology, const struct hwloc_obj *place)
+/* Of the usable CPUs at `place` that no group has yet, if there are any. */
+static bool add_group(ps_topology *topology, const struct hwloc_obj *place)
 {
     hwloc_cpuset_t cpus = hwloc_bitmap_alloc();
     bool is_ok = cpus && hwloc_bitmap_and(cpus, topology->usable, place->cpuset) == 0;
-    for (uint32_t i = 0; is_ok && i < topology->n_districts; i++)
-        is_ok = hwloc_bitmap_andnot(cpus, cpus, topology->districts[i].cpus) == 0;
+    for (uint32_t i = 0; is_ok && i < topology->n_groups; i++)
+        is_ok = hwloc_bitmap_andnot(cpus, cpus, topology->groups[i].cpus) == 0;
     if (!is_ok || hwloc_bitmap_iszero(cpus)) {
         hwloc_bitmap_free(cpus);
         return is_ok;
     }
-    topology->districts[topology->n_districts++] = (district){cpus, count_cores(topology, cpus)};
+    topology->groups[topology->n_groups++] = (core_group){cpus, count_cores(topology, cpus)};
     return place->type != HWLOC_OBJ_NUMANODE ||
-           hwloc_bitmap_set(topology->district_nodes, place->os_index) == 0;
+           hwloc_bitmap_set(topology->group_nodes, place->os_index) == 0;
 }
 
 /* A node that is only memory, such as CXL or HBM, is listed after the one whose CPUs it shares, and
- * so gets no district. The root takes the CPUs whose own node has no memory for this process. */
-static bool draw_districts(ps_topology *topology)
+ * so gets no group. The root takes the CPUs whose own node has no memory for this process. */
+static bool group_cores(ps_topology *topology)
 {
     hwloc_topology_t hwloc = topology->hwloc;
     const uint32_t n_nodes = (uint32_t)hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_NUMANODE);
-    topology->districts = calloc((size_t)n_nodes + 1, sizeof *topology->districts);
-    topology->district_nodes = hwloc_bitmap_alloc();
-    if (!topology->districts || !topology->district_nodes)
+    topology->groups = calloc((size_t)n_nodes + 1, sizeof *topology->groups);
+    topology->group_nodes = hwloc_bitmap_alloc();
+    if (!topology->groups || !topology->group_nodes)
         return false;
     for (hwloc_obj_t node = NULL;
          (node = hwloc_get_next_obj_by_type(hwloc, HWLOC_OBJ_NUMANODE, node));)
-        if (!add_district(topology, node))
+        if (!add_group(topology, node))
             return false;
-    return add_district(topology, hwloc_get_root_obj(hwloc));
+    return add_group(topology, hwloc_get_root_obj(hwloc));
 }
 
 static void put_first(ps_topology *topology, hwloc_const_cpuset_t cpus)
 {
-    district *districts = topology->districts;
-    for (uint32_t i = 0; i < topology->n_districts; i++)
-        if (hwloc_bitmap_intersects(districts[i].cpus, cpus)) {
-            const district found = districts[i];
-            districts[i] = districts[0];
-            districts[0] = found;
+    core_group *groups = topology->groups;
+    for (uint32_t i = 0; i < topology->n_groups; i++)
+        if (hwloc_bitmap_intersects(groups[i].cpus, cpus)) {
+            const core_group found = groups[i];
+            groups[i] = groups[0];
+            groups[0] = found;
             return;
         }
 }
 
-static void settle_near(ps_topology *topology, const char *bus_id, const ps_monitor *monitor)
+static void bind_near_gpu(ps_topology *topology, const char *bus_id, const ps_monitor *monitor)
 {
     hwloc_obj_t gpu = hwloc_get_pcidev_by_busidstring(topology->hwloc, bus_id);
     hwloc_obj_t place = gpu ? hwloc_get_non_io_ancestor_obj(topology->hwloc, gpu) : NULL;
@@ -116,7 +116,7 @@ static bool discover(ps_topology *topology, bool with_io)
     topology->usable = hwloc_bitmap_alloc();
     return topology->usable && hwloc_topology_load(topology->hwloc) == 0 &&
            hwloc_get_cpubind(topology->hwloc, topology->usable, HWLOC_CPUBIND_THREAD) == 0 &&
-           draw_districts(topology);
+           group_cores(topology);
 }
 
 ps_status ps_topology_open(ps_topology **out, const char *bus_id, const ps_monitor *monitor,
@@ -130,7 +130,7 @@ ps_status ps_topology_open(ps_topology **out, const char *bus_id, const ps_monit
         return PS_IO;
     }
     if (*bus_id)
-        settle_near(topology, bus_id, monitor);
+        bind_near_gpu(topology, bus_id, monitor);
     *out = topology;
     return PS_OK;
 }
@@ -139,10 +139,10 @@ void ps_topology_close(ps_topology *topology)
 {
     if (!topology)
         return;
-    for (uint32_t i = 0; i < topology->n_districts; i++)
-        hwloc_bitmap_free(topology->districts[i].cpus);
-    free(topology->districts);
-    hwloc_bitmap_free(topology->district_nodes);
+    for (uint32_t i = 0; i < topology->n_groups; i++)
+        hwloc_bitmap_free(topology->groups[i].cpus);
+    free(topology->groups);
+    hwloc_bitmap_free(topology->group_nodes);
     hwloc_bitmap_free(topology->usable);
     if (topology->hwloc)
         hwloc_topology_destroy(topology->hwloc);
@@ -219,30 +219,30 @@ void ps_host_memory_free(uint8_t *memory, size_t bytes)
 uint32_t ps_topology_spread_cores(const ps_topology *topology)
 {
     uint32_t n_cores = 0;
-    for (uint32_t i = 0; i < topology->n_districts; i++)
-        n_cores += topology->districts[i].n_cores;
+    for (uint32_t i = 0; i < topology->n_groups; i++)
+        n_cores += topology->groups[i].n_cores;
     return PS_MAX(n_cores, 1);
 }
 
 /* Threads beyond the cores go round again. */
-static const district *district_of(const ps_topology *topology, uint32_t thread)
+static const core_group *group_of(const ps_topology *topology, uint32_t thread)
 {
     uint32_t turn = thread % ps_topology_spread_cores(topology);
     for (uint32_t round = 0;; round++)
-        for (uint32_t i = 0; i < topology->n_districts; i++)
-            if (round < topology->districts[i].n_cores && turn-- == 0)
-                return &topology->districts[i];
+        for (uint32_t i = 0; i < topology->n_groups; i++)
+            if (round < topology->groups[i].n_cores && turn-- == 0)
+                return &topology->groups[i];
 }
 
 /* To a node and not to a core, so that the kernel can still steer round other busy processes. */
 void ps_topology_spread_threads(const ps_topology *topology, const pthread_t *workers,
                                 uint32_t n_workers, const ps_monitor *monitor)
 {
-    if (topology->n_districts < 2)
+    if (topology->n_groups < 2)
         return;
     for (uint32_t i = 0; i < n_workers; i++)
-        if (hwloc_set_thread_cpubind(topology->hwloc, workers[i],
-                                     district_of(topology, i + 1)->cpus, 0)) {
+        if (hwloc_set_thread_cpubind(topology->hwloc, workers[i], group_of(topology, i + 1)->cpus,
+                                     0)) {
             ps_monitor_notice(monitor, "cannot spread threads over the NUMA nodes: %s",
                               strerror(errno));
             return;
@@ -252,8 +252,8 @@ void ps_topology_spread_threads(const ps_topology *topology, const pthread_t *wo
 void ps_topology_spread_memory(const ps_topology *topology, void *memory, size_t bytes,
                                const ps_monitor *monitor)
 {
-    if (bytes && hwloc_bitmap_weight(topology->district_nodes) > 1 &&
-        hwloc_set_area_membind(topology->hwloc, memory, bytes, topology->district_nodes,
+    if (bytes && hwloc_bitmap_weight(topology->group_nodes) > 1 &&
+        hwloc_set_area_membind(topology->hwloc, memory, bytes, topology->group_nodes,
                                HWLOC_MEMBIND_INTERLEAVE, HWLOC_MEMBIND_BYNODESET))
         ps_monitor_notice(monitor, "cannot spread memory over the NUMA nodes: %s", strerror(errno));
 }

@@ -1,12 +1,11 @@
-/* Decides where items stay. expert_cache_moves.c moves them, and expert_cache_load.c sets it all
- * up. */
+/* Decides where items stay. moves.c moves them, and load.c sets the cache up. */
 #include <assert.h>
 #include <math.h>
 
 #include "prefetch/cache/state.h"
 
-/* A copy that nobody waits for is made only for an item this much hotter than the one that it puts
- * out, and by more than one use. Near equals would trade places for ever. */
+/* A copy that nobody waits for is made only for an item this much hotter than the one that it
+ * evicts, and by more than one use. Near equals would trade places for ever. */
 static const float promotion_margin = 1.25F;
 
 static bool must_stay(const ps_expert_cache *cache, uint32_t item)
@@ -15,7 +14,7 @@ static bool must_stay(const ps_expert_cache *cache, uint32_t item)
 }
 
 /* The groups whose turn is still to come are credited with the heat that it may bring them. Without
- * that, a pass that wants nearly every item would put each out shortly before it is wanted. */
+ * that, a pass that wants nearly every item would evict each shortly before it is wanted. */
 static float worth_in(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
     if (must_stay(cache, item))
@@ -48,19 +47,17 @@ ps_worth_fn *ps_expert_cache_worth(ps_tier tier)
     return tier == PS_VRAM ? worth_in_vram : worth_in_ram;
 }
 
-ps_expert_cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item,
-                                              ps_tier tier)
+cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
-    const ps_expert_cache_tier *t = &cache->tiers[tier];
+    const cache_tier *t = &cache->tiers[tier];
     uint32_t slot = t->lfu ? ps_lfu_find(t->lfu, item) : PS_NOWHERE;
     slot = slot == PS_NOWHERE ? cache->items[item].transit[tier] : slot;
     return slot == PS_NOWHERE ? NULL : &t->slots[slot];
 }
 
-ps_expert_cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item,
-                                                  ps_tier tier)
+cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
-    ps_expert_cache_tier *t = &cache->tiers[tier];
+    cache_tier *t = &cache->tiers[tier];
     if (!ps_expert_cache_slot_of(cache, item, tier) &&
         ps_lfu_admit(t->lfu, item, cache->heat[item]) == PS_NOWHERE && t->n_idle) {
         cache->items[item].transit[tier] = t->idle[t->first_idle];
@@ -72,7 +69,7 @@ ps_expert_cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32
 
 void ps_expert_cache_free_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
-    ps_expert_cache_tier *t = &cache->tiers[tier];
+    cache_tier *t = &cache->tiers[tier];
     uint32_t *slot = &cache->items[item].transit[tier];
     if (*slot != PS_NOWHERE)
         t->idle[(t->first_idle + t->n_idle++) % cache->config.rooms[tier].n_transit] = *slot;
@@ -95,7 +92,7 @@ void ps_expert_cache_begin_turn(ps_expert_cache *cache)
 {
     cache->turn++;
     cache->n_claimed = 0;
-    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
+    for (cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
         t->top_miss = t->credit = 0;
         if (t->lfu)
             ps_lfu_reappraise(t->lfu);
@@ -112,7 +109,7 @@ static ps_tier nearest_tier(const ps_expert_cache *cache, uint32_t item)
 
 ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat)
 {
-    ps_expert_cache_item *it = &cache->items[item];
+    cache_item *it = &cache->items[item];
     const ps_tier found = it->is_prefetch ? it->prefetched_from : nearest_tier(cache, item);
     cache->heat[item] += heat;
     it->held_for = cache->turn;
@@ -122,7 +119,7 @@ ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat)
     const float share = (float)++cache->n_claimed / (float)group_items;
     cache->first_ahead = item - item % group_items + group_items;
     for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
-        ps_expert_cache_tier *t = &cache->tiers[tier];
+        cache_tier *t = &cache->tiers[tier];
         t->top_miss = found > tier ? fmaxf(t->top_miss, heat) : t->top_miss;
         t->credit = share * t->top_miss;
     }
@@ -131,9 +128,9 @@ ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat)
 
 void ps_expert_cache_drop_prefetches(ps_expert_cache *cache)
 {
-    for (const uint32_t *item = cache->prefetches; item < cache->prefetches + cache->n_guesses;
+    for (const uint32_t *item = cache->prefetches; item < cache->prefetches + cache->n_prefetches;
          item++) {
-        ps_expert_cache_item *it = &cache->items[*item];
+        cache_item *it = &cache->items[*item];
         if (!it->is_prefetch)
             continue;
         it->is_prefetch = false;
@@ -143,7 +140,8 @@ void ps_expert_cache_drop_prefetches(ps_expert_cache *cache)
         if (!it->n_pending) /* otherwise once it has arrived */
             ps_expert_cache_free_slot(cache, *item, PS_RAM);
     }
-    cache->n_guesses = cache->tiers[PS_VRAM].n_prefetched = cache->tiers[PS_RAM].n_prefetched = 0;
+    cache->n_prefetches = cache->tiers[PS_VRAM].n_prefetched = cache->tiers[PS_RAM].n_prefetched =
+        0;
 }
 
 bool ps_expert_cache_has(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
@@ -154,7 +152,7 @@ bool ps_expert_cache_has(const ps_expert_cache *cache, uint32_t item, ps_tier ti
 
 bool ps_expert_cache_is_pinned(const ps_expert_cache *cache, uint32_t item)
 {
-    const ps_expert_cache_slot *slot = ps_expert_cache_slot_of(cache, item, PS_RAM);
+    const cache_slot *slot = ps_expert_cache_slot_of(cache, item, PS_RAM);
     return !slot || slot->is_pinned;
 }
 
@@ -193,8 +191,8 @@ ps_status ps_expert_cache_acquire(ps_expert_cache *cache, uint32_t item, ps_tier
         PS_TRY(ps_expert_cache_await_read(cache, item, err));
     if (tier == PS_VRAM)
         PS_TRY(ps_expert_cache_send(cache, item, &is_there, err));
-    const ps_expert_cache_slot *slot = ps_expert_cache_slot_of(cache, item, tier);
-    assert(slot); /* the caller keeps to the order, and guesses leave it a transit slot */
+    const cache_slot *slot = ps_expert_cache_slot_of(cache, item, tier);
+    assert(slot); /* the caller keeps to the order, and prefetches leave it a transit slot */
     *image = slot->memory;
     if (tier == PS_RAM)
         return PS_OK;
@@ -225,7 +223,7 @@ ps_status ps_expert_cache_promote(ps_expert_cache *cache, uint32_t item, bool *i
 }
 
 /* Nobody tends the reader between turns, and without io_uring it works only while it is waited for.
- * A guess that did not start at once would gain nothing, and go before the next turn's needs. */
+ * A prefetch that did not start at once would gain nothing, and go before the next turn's needs. */
 static bool can_read_now(const ps_expert_cache *cache)
 {
     return !ps_reader_uring_error(cache->reader) &&
@@ -235,15 +233,15 @@ static bool can_read_now(const ps_expert_cache *cache)
 ps_status ps_expert_cache_prefetch(ps_expert_cache *cache, uint32_t item, ps_tier tier,
                                    ps_error *err)
 {
-    ps_expert_cache_item *it = &cache->items[item];
+    cache_item *it = &cache->items[item];
     const ps_tier from = nearest_tier(cache, item);
     if (from <= tier || it->n_pending || (from == PS_DISK && !can_read_now(cache)))
         return PS_OK;
-    ps_expert_cache_tier *to = &cache->tiers[from - 1];
+    cache_tier *to = &cache->tiers[from - 1];
     if (to->n_idle <= 1 || to->n_prefetched + 1 >= cache->config.rooms[from - 1].n_transit)
         return PS_OK;
     to->n_prefetched++;
-    cache->prefetches[cache->n_guesses++] = item;
+    cache->prefetches[cache->n_prefetches++] = item;
     it->held_for = cache->turn + 1;
     it->is_prefetch = true;
     it->prefetched_from = from;

@@ -1,14 +1,14 @@
-/* Keeps the most used of many small items in VRAM and RAM, and brings the others when they are
- * called for: a model's experts.
+/* Keeps the most used experts of an MoE model in VRAM and RAM, and fetches the others on demand. It
+ * knows no transformer: an item is one expert's weights, and a group is one layer's experts.
  *
  *     disk --io_uring--> a slot in RAM --copy queue--> a slot in VRAM --> compute queue
  *
  * An item that is used more than the least used one in a tier takes that one's slot. Any other
- * passes through a transit slot. There is no thread: what is called for is wanted at once, so the
+ * passes through a transit slot. There is no thread: a missing item is needed at once, so the
  * caller issues the reads and copies itself, and computes while they are under way.
  *
- * Work goes in turns, from group to group. A turn claims its items, says which it will want from
- * the disk, and then acquires and releases each of them. */
+ * A turn is one layer of one pass. The caller claims the items that the router picked, says which
+ * it expects from the disk, and then acquires and releases each of them. */
 #pragma once
 
 #include "base/size.h"
@@ -18,11 +18,10 @@
 
 /* A tier's memory, in this order. All sizes are whole pages. */
 typedef struct {
-    size_t staging_bytes; /* in RAM beside a GPU, for what could not be pinned:
-                             ps_expert_cache_staging */
+    size_t staging_bytes; /* only in RAM beside a GPU: a pinned buffer for unpinned slots */
     size_t transit_slot_bytes;
     uint32_t n_transit; /* at least 1 if any item must pass through the tier */
-    /* and then the slots that the groups bring */
+    /* and then the slots of the groups */
 } ps_expert_cache_room;
 
 static inline size_t ps_expert_cache_staging(size_t largest_span)
@@ -69,15 +68,15 @@ size_t ps_expert_cache_table_bytes(uint64_t n_items);
 ps_status ps_expert_cache_time_link(ps_expert_cache *cache, size_t bytes, double *rate,
                                     ps_error *err);
 
-/* By item: its uses, each worth less as it ages. */
+/* For each item: a count of its uses, in which older ones weigh less. */
 const float *ps_expert_cache_heat(const ps_expert_cache *cache);
 void ps_expert_cache_cool(ps_expert_cache *cache, float factor);
 
 void ps_expert_cache_begin_turn(ps_expert_cache *cache);
 /* Adds to its heat, and keeps it where it is for this turn. Returns the nearest tier that had it,
- * apart from any guess. */
+ * not counting a prefetch. */
 ps_tier ps_expert_cache_claim(ps_expert_cache *cache, uint32_t item, float heat);
-/* After the claims: gives up the guesses that were wrong. */
+/* After the claims: drops the prefetched items that were not claimed. */
 void ps_expert_cache_drop_prefetches(ps_expert_cache *cache);
 
 /* Whether it can be acquired there without a read or a copy being waited for or issued. */
@@ -87,7 +86,7 @@ bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier 
 /* Whether the link can take it from RAM at full speed. */
 bool ps_expert_cache_is_pinned(const ps_expert_cache *cache, uint32_t item);
 
-/* Has it read, unless RAM has it. Such items are acquired in this order. */
+/* Starts reading the item, unless RAM has it. Acquire such items in this order. */
 ps_status ps_expert_cache_expect(ps_expert_cache *cache, uint32_t item, ps_error *err);
 /* For an item that RAM has or expects: if a slot is free, waits for any read and starts its copy.
  * It is then acquired before any that has not been sent. */
@@ -112,5 +111,5 @@ ps_status ps_expert_cache_promote(ps_expert_cache *cache, uint32_t item, bool *i
 ps_status ps_expert_cache_prefetch(ps_expert_cache *cache, uint32_t item, ps_tier tier,
                                    ps_error *err);
 
-/* Adds what has moved since the last call, and the part of it that was guessed wrongly. */
+/* Adds what has moved since the last call, and the part of it that was prefetched in vain. */
 void ps_expert_cache_collect(ps_expert_cache *cache, ps_traffic *traffic, uint64_t *wasted_bytes);

@@ -55,7 +55,7 @@ static int by_worth(const void *a, const void *b, void *context)
 
 /* Slots are dealt in the items' order, so that filling them runs through memory. `ranking` is
  * scratch for all items, and `n_taken` for all pools. */
-static void stock(ps_lfu *lfu, uint32_t *ranking, uint32_t *n_taken)
+static void admit_best(ps_lfu *lfu, uint32_t *ranking, uint32_t *n_taken)
 {
     const uint32_t group_items = lfu->config.group_items;
     const uint32_t n_items = lfu->config.n_groups * group_items;
@@ -64,8 +64,8 @@ static void stock(ps_lfu *lfu, uint32_t *ranking, uint32_t *n_taken)
     qsort_r(ranking, n_items, sizeof *ranking, by_worth, &lfu->config);
     for (uint32_t i = 0; i < n_items; i++) {
         const uint32_t p = lfu->pool_of[ranking[i] / group_items];
-        const bool is_kept = p != PS_NOWHERE && n_taken[p] < lfu->pools[p].n_slots;
-        lfu->slot_of[ranking[i]] = is_kept ? n_taken[p]++ : PS_NOWHERE;
+        const bool is_cached = p != PS_NOWHERE && n_taken[p] < lfu->pools[p].n_slots;
+        lfu->slot_of[ranking[i]] = is_cached ? n_taken[p]++ : PS_NOWHERE;
     }
     for (uint32_t item = n_items; item--;) {
         if (lfu->slot_of[item] == PS_NOWHERE)
@@ -98,7 +98,7 @@ ps_status ps_lfu_create(ps_lfu **out, const ps_lfu_config *config, ps_error *err
         return ps_fail_memory(err, "the cache's tables");
     }
     form_pools(lfu);
-    stock(lfu, scratch, scratch + n_items);
+    admit_best(lfu, scratch, scratch + n_items);
     ps_lfu_reappraise(lfu);
     lfu->config.groups = NULL;
     free(scratch);

@@ -1,7 +1,8 @@
-/* Which of many items one tier holds, and which must go when another comes. It moves no bytes.
+/* The expert cache's policy for one tier: which items it holds, and which is evicted for another.
+ * It moves no bytes.
  *
- * Items come in groups of one size. The groups of each size share a pool of slots, so a group that
- * is used widely may take more of them than it brought. */
+ * Items come in groups, and a group's items have one size. The groups of each size share a pool of
+ * slots, so a group that is used widely may take more slots than it adds to the pool. */
 #pragma once
 
 #include <stddef.h>
@@ -13,7 +14,7 @@
 
 typedef struct {
     size_t slot_bytes;
-    uint32_t n_slots; /* that it brings, at most one an item. With none, none of them is kept */
+    uint32_t n_slots; /* added to the pool: at most one an item. With 0, none is cached */
 } ps_lfu_group;
 
 /* Higher is more worth keeping; INFINITY for an item that must stay. */

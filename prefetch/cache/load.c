@@ -10,17 +10,15 @@ enum { MOST_RUN_BYTES = 256 << 20, LEAST_RUNS = 8 };
 
 size_t ps_expert_cache_table_bytes(uint64_t n_items)
 {
-    const size_t in_each_tier =
-        sizeof(ps_expert_cache_slot) + sizeof(size_t) + 2 * sizeof(uint32_t);
-    return n_items *
-           (sizeof(ps_expert_cache_item) + 3 * sizeof(uint32_t) + PS_MEMORY_TIERS * in_each_tier);
+    const size_t in_each_tier = sizeof(cache_slot) + sizeof(size_t) + 2 * sizeof(uint32_t);
+    return n_items * (sizeof(cache_item) + 3 * sizeof(uint32_t) + PS_MEMORY_TIERS * in_each_tier);
 }
 
 static ps_status lay_out_tier(ps_expert_cache *cache, ps_tier tier, ps_error *err)
 {
     const ps_expert_cache_config *config = &cache->config;
     const ps_expert_cache_room *room = &config->rooms[tier];
-    ps_expert_cache_tier *t = &cache->tiers[tier];
+    cache_tier *t = &cache->tiers[tier];
     const ps_lfu_config lfu = {config->groups[tier], config->n_groups, config->group_items,
                                ps_expert_cache_worth(tier), cache};
     PS_TRY(ps_lfu_create(&t->lfu, &lfu, err));
@@ -41,7 +39,7 @@ static ps_status lay_out_tier(ps_expert_cache *cache, ps_tier tier, ps_error *er
 }
 
 /* Of `n_slots` that lie together and end at `end`. */
-static bool pin(const ps_expert_cache *cache, ps_expert_cache_slot *slots, uint32_t n_slots,
+static bool pin(const ps_expert_cache *cache, cache_slot *slots, uint32_t n_slots,
                 const uint8_t *end, ps_error *refusal)
 {
     ps_device *gpu = cache->config.link->gpu;
@@ -78,7 +76,7 @@ static ps_status open_link(ps_expert_cache *cache, ps_error *err)
 static void pin_transit(const ps_expert_cache *cache)
 {
     const ps_expert_cache_room *room = &cache->config.rooms[PS_RAM];
-    ps_expert_cache_slot *transit = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
+    cache_slot *transit = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
     ps_error refusal;
     if (!pin(cache, transit, room->n_transit,
              transit->memory + room->n_transit * room->transit_slot_bytes, &refusal))
@@ -96,7 +94,7 @@ typedef struct {
 /* Before the first read into a slot of the cache in RAM. */
 static void pin_run_from(const ps_expert_cache *cache, uint32_t first, pinning *p)
 {
-    const ps_expert_cache_tier *t = &cache->tiers[PS_RAM];
+    const cache_tier *t = &cache->tiers[PS_RAM];
     if (!cache->config.pins_cache || first == PS_NOWHERE || p->is_tried[first])
         return;
     const size_t most = PS_MIN(MOST_RUN_BYTES, ps_lfu_offset(t->lfu, t->n_cached) / LEAST_RUNS);
@@ -106,7 +104,7 @@ static void pin_run_from(const ps_expert_cache *cache, uint32_t first, pinning *
         p->is_tried[end++] = true;
         bytes = ps_lfu_offset(t->lfu, end) - ps_lfu_offset(t->lfu, first);
     }
-    ps_expert_cache_slot *slots = t->slots + first;
+    cache_slot *slots = t->slots + first;
     const bool is_pinned = pin(cache, slots, end - first, slots->memory + bytes, &p->refusal);
     *(is_pinned ? &p->pinned_bytes : &p->refused_bytes) += bytes;
 }
@@ -172,7 +170,7 @@ static ps_status set_up(ps_expert_cache *cache, ps_error *err)
     cache->unread = calloc(cache->n_items, sizeof *cache->unread);
     if (!cache->items || !cache->heat || !cache->prefetches || !cache->unread)
         return ps_fail_memory(err, "the cache's tables");
-    for (ps_expert_cache_item *it = cache->items; it < cache->items + cache->n_items; it++)
+    for (cache_item *it = cache->items; it < cache->items + cache->n_items; it++)
         it->transit[PS_VRAM] = it->transit[PS_RAM] = PS_NOWHERE;
     if (config->heat)
         memcpy(cache->heat, config->heat, cache->n_items * sizeof *cache->heat);
@@ -212,7 +210,7 @@ static void close_link(ps_expert_cache *cache)
     ps_link_chunks_close(cache->config.link, &cache->staging);
     if (cache->is_staging_pinned)
         gpu->api->unpin(gpu, cache->staging.memory);
-    const ps_expert_cache_tier *ram = &cache->tiers[PS_RAM];
+    const cache_tier *ram = &cache->tiers[PS_RAM];
     const uint32_t n_slots = ram->n_cached + cache->config.rooms[PS_RAM].n_transit;
     for (uint32_t i = 0; ram->slots && i < n_slots; i++)
         if (ram->slots[i].begins_pin)
@@ -226,7 +224,7 @@ void ps_expert_cache_destroy(ps_expert_cache *cache)
     ps_reader_destroy(cache->reader);
     if (cache->config.link)
         close_link(cache);
-    for (ps_expert_cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
+    for (cache_tier *t = cache->tiers; t < cache->tiers + PS_MEMORY_TIERS; t++) {
         ps_lfu_destroy(t->lfu);
         free(t->slots);
         free(t->idle);

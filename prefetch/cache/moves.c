@@ -8,7 +8,7 @@ void ps_expert_cache_queue_read(ps_expert_cache *cache, uint32_t item)
     cache->unread[(cache->first_unread + cache->n_unread++) % cache->n_items] = item;
 }
 
-static void count_down(ps_expert_cache *cache, ps_expert_cache_item *it)
+static void count_down(ps_expert_cache *cache, cache_item *it)
 {
     if (--it->n_pending)
         return;
@@ -17,13 +17,13 @@ static void count_down(ps_expert_cache *cache, ps_expert_cache_item *it)
     if (config->trace)
         ps_trace_add(config->trace, PS_TRACK_DISK, config->label(config->context, item),
                      it->read_began, ps_clock_seconds());
-    if (it->held_for < cache->turn) /* a wrong guess */
+    if (it->held_for < cache->turn) /* prefetched, and then not claimed */
         ps_expert_cache_free_slot(cache, item, PS_RAM);
 }
 
 /* Until the reader is full. A read takes whole pages, which an extent has to itself. */
-static ps_status issue_reads(ps_expert_cache *cache, ps_expert_cache_item *it,
-                             const ps_image *image, uint8_t *memory, ps_error *err)
+static ps_status issue_reads(ps_expert_cache *cache, cache_item *it, const ps_image *image,
+                             uint8_t *memory, ps_error *err)
 {
     for (const ps_extent *e = image->extents; e < image->extents + image->n_extents; e++) {
         const size_t end = e->at + e->bytes;
@@ -45,8 +45,8 @@ ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err)
 {
     while (cache->n_unread && ps_reader_in_flight(cache->reader) < PS_READ_DEPTH) {
         const uint32_t item = cache->unread[cache->first_unread];
-        ps_expert_cache_item *it = &cache->items[item];
-        const ps_expert_cache_slot *slot = ps_expert_cache_assign_slot(cache, item, PS_RAM);
+        cache_item *it = &cache->items[item];
+        const cache_slot *slot = ps_expert_cache_assign_slot(cache, item, PS_RAM);
         if (!slot)
             return PS_OK;
         const ps_image image = cache->config.image(cache->config.context, item);
@@ -83,8 +83,8 @@ ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error
 {
     const ps_expert_cache_config *config = &cache->config;
     const ps_image image = config->image(config->context, item);
-    ps_expert_cache_slot *from = ps_expert_cache_slot_of(cache, item, PS_RAM);
-    ps_expert_cache_slot *to = ps_expert_cache_slot_of(cache, item, PS_VRAM);
+    cache_slot *from = ps_expert_cache_slot_of(cache, item, PS_RAM);
+    cache_slot *to = ps_expert_cache_slot_of(cache, item, PS_VRAM);
     /* Kernels may still be reading the slot's last item. */
     PS_TRY(ps_milestones_await(&cache->uses, cache->copy_queue, to->used, err));
     PS_TRY(ps_stopwatch_start(cache->watch, err));
@@ -108,8 +108,8 @@ ps_status ps_expert_cache_time_link(ps_expert_cache *cache, size_t bytes, double
 {
     if (!cache->config.rooms[PS_VRAM].n_transit)
         return PS_OK;
-    const ps_expert_cache_slot *to = cache->tiers[PS_VRAM].slots + cache->tiers[PS_VRAM].n_cached;
-    const ps_expert_cache_slot *from = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
+    const cache_slot *to = cache->tiers[PS_VRAM].slots + cache->tiers[PS_VRAM].n_cached;
+    const cache_slot *from = cache->tiers[PS_RAM].slots + cache->tiers[PS_RAM].n_cached;
     const size_t piece_bytes = from->is_pinned ? cache->config.rooms[PS_RAM].transit_slot_bytes
                                                : cache->staging.chunk_bytes;
     const ps_link_sample sample = {cache->copy_queue, to->memory,

@@ -1,4 +1,4 @@
-/* The inside of an expert cache, for expert cache*.c. */
+/* The inside of an expert cache, for the files of this folder. */
 #pragma once
 
 #include "base/stopwatch.h"
@@ -8,14 +8,15 @@
 
 typedef struct {
     uint8_t *memory;
-    uint64_t copied; /* the link's last point that wrote it, in VRAM, or read it, in RAM */
-    uint64_t used;   /* in VRAM: the compute queue's last point that read it */
+    uint64_t
+        copied;    /* the copy queue's last milestone that wrote it, in VRAM, or read it, in RAM */
+    uint64_t used; /* in VRAM: the compute queue's last milestone that read it */
     bool is_pinned, begins_pin;
-} ps_expert_cache_slot;
+} cache_slot;
 
 typedef struct {
     ps_lfu *lfu;
-    ps_expert_cache_slot *slots; /* the cache's, and then the transit slots */
+    cache_slot *slots; /* the cache's, and then the transit slots */
     uint32_t n_cached;
     /* Transit slots, in a circle: the longest idle is the likeliest to be done with. */
     uint32_t *idle;
@@ -23,7 +24,7 @@ typedef struct {
     uint32_t n_prefetched;
     float top_miss; /* the most heat that this turn gave to an item that the tier lacked */
     float credit;   /* that, times the share of its group that the turn claimed */
-} ps_expert_cache_tier;
+} cache_tier;
 
 typedef struct {
     uint64_t held_for;                 /* the last turn that needs it */
@@ -32,17 +33,17 @@ typedef struct {
     uint32_t n_pending; /* reads, and one more until they are all issued; 0 unless it is arriving */
     bool is_prefetch;
     ps_tier prefetched_from;
-} ps_expert_cache_item;
+} cache_item;
 
 struct ps_expert_cache {
     ps_expert_cache_config config;
     uint32_t n_items;
-    ps_expert_cache_item *items;
+    cache_item *items;
     float *heat;
-    ps_expert_cache_tier tiers[PS_MEMORY_TIERS];
+    cache_tier tiers[PS_MEMORY_TIERS];
     uint64_t turn;
     uint32_t n_claimed, first_ahead; /* in this turn; the first item of the groups after it */
-    uint32_t *prefetches, n_guesses;
+    uint32_t *prefetches, n_prefetches;
     ps_traffic traffic;
     uint64_t wasted_bytes;
 
@@ -58,17 +59,15 @@ struct ps_expert_cache {
     bool is_staging_pinned;
 };
 
-/* depot.c. The item's slot in the tier, or NULL. */
-ps_expert_cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item,
-                                              ps_tier tier);
+/* expert_cache.c. The item's slot in the tier, or NULL. */
+cache_slot *ps_expert_cache_slot_of(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
 /* Finds it one, in the cache if it has earned that. NULL if all transit slots are taken. */
-ps_expert_cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item,
-                                                  ps_tier tier);
+cache_slot *ps_expert_cache_assign_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier);
 /* Gives back its transit slot, if it has one. */
 void ps_expert_cache_free_slot(ps_expert_cache *cache, uint32_t item, ps_tier tier);
 ps_worth_fn *ps_expert_cache_worth(ps_tier tier);
 
-/* expert_cache_moves.c. Reads go to the item's slot in RAM, which is found when its turn comes. */
+/* moves.c. Reads go to the item's slot in RAM, which is found when its turn comes. */
 void ps_expert_cache_queue_read(ps_expert_cache *cache, uint32_t item);
 /* Issues as many reads as there are slots and room in the reader for. */
 ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err);

@@ -10,9 +10,10 @@
 
 typedef struct {
     ps_unit_location location;
-    bool is_empty, is_homebound; /* its home; and it has been requested only as far as that */
+    bool is_empty;      /* its home is not filled yet */
+    bool stops_at_home; /* it has been requested only as far as its home */
     bool is_pinned;
-    bool is_back; /* an evictable unit, in its lent memory */
+    bool is_restored; /* an evictable unit that is back in its place in VRAM */
 } unit_state;
 
 struct ps_streamer {
@@ -21,7 +22,7 @@ struct ps_streamer {
     ps_upload_stage *upload_stage; /* NULL for the CPU */
     ps_ring *last_ring;            /* the one that units are acquired from */
     ps_slot *in_use;
-    unit_state *filling; /* the unit in use, if this is its first journey */
+    unit_state *filling; /* the unit in use, if this is its first transfer */
     ps_loading loading;
     uint64_t pinned_bytes, refused_bytes;
     ps_error refusal;
@@ -35,23 +36,23 @@ static bool is_resident(const ps_streamer *streamer, uint32_t unit)
     return streamer->units[unit].location.home == (streamer->upload_stage ? PS_VRAM : PS_RAM);
 }
 
-/* NULL for a unit that must travel. */
-static uint8_t *memory_at_hand(const ps_streamer *streamer, uint32_t unit)
+/* NULL for a unit that must be transferred. */
+static uint8_t *resident_memory(const ps_streamer *streamer, uint32_t unit)
 {
     const ps_unit_location *location = &streamer->units[unit].location;
     if (is_resident(streamer, unit))
         return location->memory;
-    if (streamer->units[unit].is_back)
+    if (streamer->units[unit].is_restored)
         return location->evictable_memory;
     return streamer->is_resting ? location->ring_resident_memory : NULL;
 }
 
-static ps_status push(ps_streamer *streamer, const ps_request *request, ps_error *err)
+static ps_status push(ps_streamer *streamer, const ps_transfer *request, ps_error *err)
 {
     if (!request->is_pinned)
-        PS_TRY(ps_hop_push(ps_disk_stage_hop(streamer->disk_stage), request, err));
+        PS_TRY(ps_stage_push(ps_disk_stage_thread(streamer->disk_stage), request, err));
     return streamer->upload_stage
-               ? ps_hop_push(ps_upload_stage_hop(streamer->upload_stage), request, err)
+               ? ps_stage_push(ps_upload_stage_thread(streamer->upload_stage), request, err)
                : PS_OK;
 }
 
@@ -59,12 +60,12 @@ static ps_status push(ps_streamer *streamer, const ps_request *request, ps_error
 static ps_status send_unit(ps_streamer *streamer, uint32_t unit, uint8_t *to, ps_error *err)
 {
     const ps_unit_location *location = &streamer->units[unit].location;
-    const ps_request request = {
+    const ps_transfer request = {
         .image = location->image,
         .label = location->label,
         .lane = location->lane,
         .from = streamer->units[unit].is_empty ? NULL : location->memory,
-        .stopover = streamer->units[unit].is_empty ? location->memory : NULL,
+        .home_to_fill = streamer->units[unit].is_empty ? location->memory : NULL,
         .is_pinned = streamer->units[unit].is_pinned,
         .to = to,
         .to_host = !streamer->upload_stage,
@@ -72,7 +73,7 @@ static ps_status send_unit(ps_streamer *streamer, uint32_t unit, uint8_t *to, ps
     return push(streamer, &request, err);
 }
 
-/* Where a unit that travels is to stay; NULL if it only passes through the ring. */
+/* Where a transferred unit is to stay; NULL if it only passes through the ring. */
 static uint8_t *destination(const ps_streamer *streamer, uint32_t unit)
 {
     const ps_unit_location *location = &streamer->units[unit].location;
@@ -84,14 +85,14 @@ static uint8_t *destination(const ps_streamer *streamer, uint32_t unit)
 ps_status ps_streamer_request_home(ps_streamer *streamer, uint32_t unit, ps_error *err)
 {
     const ps_unit_location *location = &streamer->units[unit].location;
-    const ps_request request = {
+    const ps_transfer request = {
         .image = location->image,
         .label = location->label,
         .lane = location->lane,
         .to = location->memory,
         .to_host = location->home == PS_RAM,
     };
-    streamer->units[unit].is_homebound = true;
+    streamer->units[unit].stops_at_home = true;
     return push(streamer, &request, err);
 }
 
@@ -99,13 +100,12 @@ ps_status ps_streamer_request(ps_streamer *streamer, uint32_t unit, ps_error *er
 {
     if (streamer->units[unit].is_empty && is_resident(streamer, unit))
         return ps_streamer_request_home(streamer, unit, err);
-    return memory_at_hand(streamer, unit)
+    return resident_memory(streamer, unit)
                ? PS_OK
                : send_unit(streamer, unit, destination(streamer, unit), err);
 }
 
-/* The next slot, which has that unit. A home that it has filled counts as loading, not as traffic.
- */
+/* Acquires the next slot, which holds `unit`. Filling a home counts as loading, not as traffic. */
 static ps_status acquire_next(ps_streamer *streamer, uint32_t unit, ps_traffic *traffic,
                               ps_error *err)
 {
@@ -115,7 +115,7 @@ static ps_status acquire_next(ps_streamer *streamer, uint32_t unit, ps_traffic *
     PS_TRY(ps_ring_acquire(streamer->last_ring, true, &streamer->in_use, err));
     ps_traffic moved = streamer->in_use->traffic;
     if (state->is_empty) {
-        moved = (ps_traffic){.link_bytes = state->is_homebound ? 0 : moved.link_bytes};
+        moved = (ps_traffic){.link_bytes = state->stops_at_home ? 0 : moved.link_bytes};
         streamer->loading.seconds += ps_clock_seconds() - began;
         streamer->filling = state;
     }
@@ -129,16 +129,16 @@ static ps_status acquire_next(ps_streamer *streamer, uint32_t unit, ps_traffic *
 ps_status ps_streamer_acquire(ps_streamer *streamer, uint32_t unit, const uint8_t **image,
                               ps_traffic *traffic, ps_error *err)
 {
-    if (streamer->units[unit].is_homebound) {
+    if (streamer->units[unit].stops_at_home) {
         *image = streamer->units[unit].location.memory;
         return acquire_next(streamer, unit, traffic, err);
     }
-    *image = memory_at_hand(streamer, unit);
+    *image = resident_memory(streamer, unit);
     if (*image)
         return PS_OK;
     PS_TRY(acquire_next(streamer, unit, traffic, err));
     uint8_t *evictable_memory = destination(streamer, unit);
-    streamer->units[unit].is_back = evictable_memory;
+    streamer->units[unit].is_restored = evictable_memory;
     *image = evictable_memory ? evictable_memory : streamer->in_use->memory;
     return PS_OK;
 }
@@ -156,7 +156,7 @@ static void finish_home(ps_streamer *streamer, unit_state *unit)
         *(unit->is_pinned ? &streamer->pinned_bytes : &streamer->refused_bytes) += image->bytes;
     }
     streamer->loading.seconds += ps_clock_seconds() - began;
-    unit->is_empty = unit->is_homebound = false;
+    unit->is_empty = unit->stops_at_home = false;
     if (!--streamer->loading.n_empty && streamer->refused_bytes)
         ps_monitor_notice(streamer->config.monitor,
                           "host pinning failed (%s): %s of weights are pinned, and %s pass through "
@@ -182,7 +182,8 @@ ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err)
 
 static bool moves_in(const ps_streamer *streamer, uint32_t unit)
 {
-    return streamer->is_resting && !streamer->units[unit].is_back && destination(streamer, unit);
+    return streamer->is_resting && !streamer->units[unit].is_restored &&
+           destination(streamer, unit);
 }
 
 ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err)
@@ -198,7 +199,7 @@ ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffi
             continue;
         PS_TRY(acquire_next(streamer, unit, traffic, err));
         PS_TRY(ps_streamer_release(streamer, err));
-        streamer->units[unit].is_back = streamer->units[unit].location.evictable_memory;
+        streamer->units[unit].is_restored = streamer->units[unit].location.evictable_memory;
         n_ring_residents++;
     }
     /* The link has then finished with the ring in RAM. */
@@ -211,7 +212,7 @@ ps_status ps_streamer_evict(ps_streamer *streamer, bool evicts, ps_error *err)
 {
     streamer->is_evicting = evicts;
     for (uint32_t unit = 0; evicts && unit < streamer->config.n_units; unit++)
-        streamer->units[unit].is_back = false;
+        streamer->units[unit].is_restored = false;
     return ps_upload_stage_fence(streamer->upload_stage, streamer->config.queue, err);
 }
 
@@ -252,23 +253,24 @@ static ps_status pin_staging(ps_streamer *streamer, ps_error *err)
     return PS_OK;
 }
 
-static ps_status start_hops(ps_streamer *streamer, ps_error *err)
+static ps_status start_stages(ps_streamer *streamer, ps_error *err)
 {
     const ps_streamer_config *config = &streamer->config;
     if (!config->device->is_host)
         PS_TRY(pin_staging(streamer, err));
-    ps_hop_config hop = {config->rings[PS_RAM], config->ring_memory[PS_RAM], config->max_requests};
-    PS_TRY(ps_disk_stage_create(&streamer->disk_stage, &hop, config->files, config->trace,
+    ps_stage_config stage = {config->rings[PS_RAM], config->ring_memory[PS_RAM],
+                             config->max_requests};
+    PS_TRY(ps_disk_stage_create(&streamer->disk_stage, &stage, config->files, config->trace,
                                 config->monitor, err));
-    streamer->last_ring = ps_disk_stage_hop(streamer->disk_stage)->ring;
+    streamer->last_ring = ps_disk_stage_thread(streamer->disk_stage)->ring;
     if (config->device->is_host)
         return PS_OK;
 
-    hop.shape = config->rings[PS_VRAM];
-    hop.memory = config->ring_memory[PS_VRAM];
-    PS_TRY(ps_upload_stage_create(&streamer->upload_stage, &hop, config->device,
+    stage.shape = config->rings[PS_VRAM];
+    stage.memory = config->ring_memory[PS_VRAM];
+    PS_TRY(ps_upload_stage_create(&streamer->upload_stage, &stage, config->device,
                                   streamer->last_ring, &config->rings[PS_RAM], config->trace, err));
-    streamer->last_ring = ps_upload_stage_hop(streamer->upload_stage)->ring;
+    streamer->last_ring = ps_upload_stage_thread(streamer->upload_stage)->ring;
     return PS_OK;
 }
 
@@ -326,7 +328,7 @@ ps_status ps_streamer_create(ps_streamer **out, const ps_streamer_config *config
         streamer->loading.n_empty += is_empty;
     }
 
-    const ps_status status = start_hops(streamer, err);
+    const ps_status status = start_stages(streamer, err);
     if (status == PS_OK)
         *out = streamer;
     else
@@ -339,7 +341,7 @@ void ps_streamer_destroy(ps_streamer *streamer)
     if (!streamer)
         return;
     if (streamer->disk_stage)
-        ps_hop_stop(ps_disk_stage_hop(streamer->disk_stage));
+        ps_stage_stop(ps_disk_stage_thread(streamer->disk_stage));
     ps_upload_stage_destroy(streamer->upload_stage);
     ps_disk_stage_destroy(streamer->disk_stage);
 

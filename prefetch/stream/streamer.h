@@ -1,11 +1,14 @@
-/* Keeps units in their homes and brings each to the device ahead of its use.
+/* Keeps units in their homes, and brings each to the device ahead of its use.
  *
- *     disk --first hop--> ring in RAM --second hop--> ring in VRAM --> compute queue
- *                         pinned home --second hop-->
+ *     disk --disk stage--> ring in RAM --upload stage--> ring in VRAM --> compute queue
+ *                          pinned home --upload stage-->
  *
- * For the CPU the first hop alone is the whole way. Homes start empty, and each is filled by its
- * unit's first journey, so that a first pass need not wait for them all. One thread makes all these
- * calls. */
+ * The CPU has only the disk stage. Homes start empty, and each is filled by its unit's first
+ * transfer, so that a first pass need not wait for them all. One thread makes all these calls.
+ *
+ * The link "rests" in passes that stream nothing to the GPU, because the CPU runs those units. The
+ * ring in VRAM is idle then, so a few units stay in it: the ring residents. An evictable unit is
+ * resident in VRAM, except while a large pass needs its memory for activations. */
 #pragma once
 
 #include "base/device.h"
@@ -23,8 +26,7 @@ typedef struct {
     ps_tier home;
     uint8_t *memory;               /* of the home: whole pages; NULL on disk */
     uint8_t *ring_resident_memory; /* within the ring in VRAM, for while the link rests; or NULL */
-    uint8_t
-        *evictable_memory; /* its place in VRAM, for while the caller does not borrow it; or NULL */
+    uint8_t *evictable_memory;     /* its place in VRAM while it is not evicted; or NULL */
 } ps_unit_location;
 
 /* All that it points to is borrowed for the streamer's life, except `units`, which is copied. */
@@ -58,13 +60,12 @@ const uint8_t *ps_streamer_pinned_home(const ps_streamer *streamer, uint32_t uni
  * outstanding. */
 ps_status ps_streamer_fill(ps_streamer *streamer, ps_tier farthest, ps_error *err);
 
-/* Whether its home is still to be filled. Such a unit is requested only once before it is acquired.
- */
+/* True if the unit's home is not filled yet. Request such a unit only once before acquiring it. */
 bool ps_streamer_is_empty(const ps_streamer *streamer, uint32_t unit);
 
 typedef struct {
     uint32_t n_empty;
-    double seconds; /* that acquires have spent on homes */
+    double seconds; /* spent on filling and pinning homes */
 } ps_loading;
 
 ps_loading ps_streamer_loading(const ps_streamer *streamer);
@@ -87,7 +88,7 @@ ps_status ps_streamer_release(ps_streamer *streamer, ps_error *err);
  * caller's. */
 ps_status ps_streamer_rest(ps_streamer *streamer, bool rests, ps_traffic *traffic, ps_error *err);
 
-/* For a GPU, with no unit acquired and no evictable unit requested. While the evictable units'
- * memory is lent, as it is at first, it is the caller's. Afterwards each moves back in when it is
- * next requested. */
+/* For a GPU, with no unit acquired and no evictable unit requested. While the evictable units are
+ * evicted, as they are at first, their memory is the caller's. Afterwards each moves back in when
+ * it is next requested. */
 ps_status ps_streamer_evict(ps_streamer *streamer, bool evicts, ps_error *err);

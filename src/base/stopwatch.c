@@ -3,11 +3,12 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/timer.h"
 
 enum { N_LAPS = 256 }; /* far more than the host ever runs ahead of the device */
 
 typedef struct {
-    ps_event *start, *stop;
+    ps_timer timer;
     const char *label;
 } lap;
 
@@ -24,10 +25,8 @@ struct ps_stopwatch {
 
 static ps_status set_up(ps_stopwatch *watch, ps_device *device, ps_error *err)
 {
-    for (size_t i = 0; i < N_LAPS; i++) {
-        PS_TRY(watch->api->event_create(device, &watch->laps[i].start, true, err));
-        PS_TRY(watch->api->event_create(device, &watch->laps[i].stop, true, err));
-    }
+    for (size_t i = 0; i < N_LAPS; i++)
+        PS_TRY(ps_timer_open(&watch->laps[i].timer, device, err));
     PS_TRY(watch->api->event_create(device, &watch->origin, true, err));
     PS_TRY(watch->api->record(watch->queue, watch->origin, err));
     PS_TRY(watch->api->event_sync(watch->origin, err));
@@ -58,9 +57,8 @@ static ps_status report_oldest(ps_stopwatch *watch, ps_error *err)
     const lap *oldest = &watch->laps[watch->n_reported++ % N_LAPS];
     double begin;
     double length;
-    PS_TRY(watch->api->event_sync(oldest->stop, err));
-    PS_TRY(watch->api->event_seconds(watch->origin, oldest->start, &begin, err));
-    PS_TRY(watch->api->event_seconds(oldest->start, oldest->stop, &length, err));
+    PS_TRY(ps_timer_wait(&oldest->timer, &length, err));
+    PS_TRY(watch->api->event_seconds(watch->origin, oldest->timer.began, &begin, err));
     begin += watch->origin_seconds;
     ps_trace_add(watch->trace, watch->track, oldest->label, begin, begin + length);
     return PS_OK;
@@ -73,10 +71,8 @@ void ps_stopwatch_destroy(ps_stopwatch *watch)
     ps_error ignored; /* a device that has failed has already said so to the pass */
     while (watch->n_reported < watch->n_stopped && report_oldest(watch, &ignored) == PS_OK)
         continue;
-    for (size_t i = 0; i < N_LAPS; i++) {
-        watch->api->event_destroy(watch->laps[i].start);
-        watch->api->event_destroy(watch->laps[i].stop);
-    }
+    for (size_t i = 0; i < N_LAPS; i++)
+        ps_timer_close(&watch->laps[i].timer);
     watch->api->event_destroy(watch->origin);
     free(watch);
 }
@@ -87,7 +83,7 @@ ps_status ps_stopwatch_start(ps_stopwatch *watch, ps_error *err)
         return PS_OK;
     if (watch->n_stopped - watch->n_reported == N_LAPS)
         PS_TRY(report_oldest(watch, err));
-    return watch->api->record(watch->queue, watch->laps[watch->n_stopped % N_LAPS].start, err);
+    return ps_timer_start(&watch->laps[watch->n_stopped % N_LAPS].timer, watch->queue, err);
 }
 
 ps_status ps_stopwatch_stop(ps_stopwatch *watch, const char *label, ps_error *err)
@@ -95,7 +91,7 @@ ps_status ps_stopwatch_stop(ps_stopwatch *watch, const char *label, ps_error *er
     if (!watch)
         return PS_OK;
     lap *current = &watch->laps[watch->n_stopped % N_LAPS];
-    PS_TRY(watch->api->record(watch->queue, current->stop, err));
+    PS_TRY(ps_timer_stop(&current->timer, watch->queue, err));
     current->label = label;
     watch->n_stopped++;
     return PS_OK;

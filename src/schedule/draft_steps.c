@@ -36,14 +36,14 @@ static float *hidden_of(const ps_drafter *d, const ps_node *node)
     return d->hidden ? d->hidden + (size_t)(node->candidates - d->candidates) * width_of(d) : NULL;
 }
 
-/* Adds the node's children that could reach the bar. It had that row in the draft's last pass. */
+/* Adds the node's children that could pass the bar. It had that row in the draft's last pass. */
 static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_logprobs *score,
                             uint32_t row, double bar)
 {
-    const int32_t index = (int32_t)(expanded - d->forest.nodes);
-    ps_node *node = &d->forest.nodes[index];
+    const int32_t index = (int32_t)(expanded - d->trees.nodes);
+    ps_node *node = &d->trees.nodes[index];
     int32_t path[PS_MAX_DEPTH];
-    ps_forest_path(&d->forest, node, path);
+    ps_trees_path(&d->trees, node, path);
     ps_candidates *candidates = &d->candidates[d->n_candidates++];
     *candidates =
         ps_sampler_candidates(d->sequences[node->root]->sampler, score, path, node->depth);
@@ -51,7 +51,7 @@ static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_log
     if (d->hidden)
         memcpy(hidden_of(d, node), ps_engine_hidden(d->draft.engine, row),
                width_of(d) * sizeof(float));
-    ps_acceptance_grow(&d->record_of[node->root]->acceptance, &d->forest, index, bar);
+    ps_acceptance_grow(&d->record_of[node->root]->acceptance, &d->trees, index, bar);
 }
 
 /* Whether the draft can say what follows that many tokens after the sequence's last. */
@@ -131,7 +131,7 @@ ps_status ps_drafter_read(ps_drafter *drafter, ps_sequence *const *sequences, ui
                           bool candidates, ps_stats *stats, ps_error *err)
 {
     ps_drafter *d = drafter;
-    const ps_pass_load none = {.n_sequences = d->forest.n_roots,
+    const ps_pass_load none = {.n_sequences = d->trees.n_roots,
                                .mean_slots = d->prices[PS_TARGET].base.mean_slots};
     if (candidates)
         ps_prices_update(&d->prices[PS_DRAFT], ps_engine_costs(d->draft.engine), none,
@@ -149,7 +149,7 @@ ps_status ps_drafter_read(ps_drafter *drafter, ps_sequence *const *sequences, ui
                 add_unseen(d, sequence, end, is_root ? PS_WANTS_LOGPROBS : PS_WANTS_NOTHING);
                 if (sequence->page_tables[PS_DRAFT].n_stored < end)
                     break;
-                d->step[n_reached] = is_root ? &d->forest.nodes[sequence->node] : NULL;
+                d->step[n_reached] = is_root ? &d->trees.nodes[sequence->node] : NULL;
                 d->step_rows[n_reached] = d->draft.pass.n_rows - 1;
                 n_reached += is_root;
             }
@@ -174,16 +174,16 @@ static uint32_t choose_step(ps_drafter *d, ps_selection chosen)
     double best = 0;
     double tokens = 0;
     for (uint32_t i = 0, count = 0; i < chosen.count && count < most; i++) {
-        const ps_node *node = d->forest.ranking[i];
+        const ps_node *node = d->trees.ranking[i];
         const double gain =
-            node->reach * d->record_of[node->root]->acceptance.coverage.mean - chosen.bar;
-        if (gain <= 0 || (count && node->reach < fmin(far_behind * d->step[0]->reach,
-                                                      safe_tokens / d->most_nodes)))
+            node->path_chance * d->record_of[node->root]->acceptance.coverage.mean - chosen.bar;
+        if (gain <= 0 || (count && node->path_chance < fmin(far_behind * d->step[0]->path_chance,
+                                                            safe_tokens / d->most_nodes)))
             break;
         const ps_sequence *sequence = d->sequences[node->root];
         /* With hidden states, a node needs its parent's, and so cannot be in the same step. */
         if (node->candidates ||
-            !d->forest.nodes[d->hidden ? node->parent : (int32_t)node->root].candidates ||
+            !d->trees.nodes[d->hidden ? node->parent : (int32_t)node->root].candidates ||
             !can_draft(d, sequence, node->depth))
             continue;
         d->step[count++] = node;
@@ -201,7 +201,7 @@ static uint32_t choose_step(ps_drafter *d, ps_selection chosen)
  * front of that. Returns the new front. */
 static uint32_t add_branches(ps_drafter *d, uint32_t root, uint32_t first, uint32_t count)
 {
-    ps_node *nodes = d->forest.nodes;
+    ps_node *nodes = d->trees.nodes;
     const ps_sequence *sequence = d->sequences[root];
     ps_page_table *table = &d->sequences[root]->page_tables[PS_DRAFT];
     const uint32_t n_stored = table->n_branches;
@@ -238,13 +238,13 @@ ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_stats *s
     const ps_prices *prices = &d->prices[PS_DRAFT];
     /* The tokens before the roots are weighed against the rest of their sequences, not this pass.
      */
-    *seconds = ps_prices_at(prices, d->forest.n_roots);
+    *seconds = ps_prices_at(prices, d->trees.n_roots);
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const ps_selection chosen = ps_drafter_select(d);
         const uint32_t n_wanted = choose_step(d, chosen);
         uint32_t count = 0;
         ps_batch_builder_begin(&d->draft);
-        for (uint32_t root = 0; root < d->forest.n_roots; root++)
+        for (uint32_t root = 0; root < d->trees.n_roots; root++)
             count = add_branches(d, root, count, n_wanted);
         if (!count)
             break;

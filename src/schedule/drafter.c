@@ -95,7 +95,7 @@ static ps_status set_up(ps_drafter *d, ps_error *err)
     if (!d->sequences || !d->records || !d->record_of || !d->candidates || !d->step ||
         !d->step_rows || (bytes && !d->hidden))
         return ps_fail_memory(err, "a tree of guesses");
-    PS_TRY(ps_forest_create(&d->forest, forest_capacity(workload), err));
+    PS_TRY(ps_trees_create(&d->trees, forest_capacity(workload), err));
     return d->drafting.model ? ps_batch_builder_create(&d->draft, d->drafting.model, err) : PS_OK;
 }
 
@@ -120,7 +120,7 @@ void ps_drafter_destroy(ps_drafter *drafter)
     if (!drafter)
         return;
     ps_batch_builder_free(&drafter->draft);
-    ps_forest_free(&drafter->forest);
+    ps_trees_free(&drafter->trees);
     free(drafter->sequences);
     free(drafter->records);
     free(drafter->record_of);
@@ -155,18 +155,18 @@ static double extra_seconds(const ps_drafter *d, uint32_t count, double tokens)
 
 ps_selection ps_drafter_select(ps_drafter *drafter)
 {
-    const uint32_t n_ranked = ps_forest_rank(&drafter->forest);
-    const ps_node **ranking = drafter->forest.ranking;
+    const uint32_t n_ranked = ps_trees_rank(&drafter->trees);
+    const ps_node **ranking = drafter->trees.ranking;
     ps_selection best = {0};
     for (ps_selection tried = {0}; tried.count < PS_MIN(n_ranked, drafter->most_nodes);) {
-        tried.tokens += ranking[tried.count++]->reach;
+        tried.tokens += ranking[tried.count++]->path_chance;
         /* A step in the prices must not make rows seem better than free. */
         tried.worth = tried.tokens -
                       drafter->rate * fmax(extra_seconds(drafter, tried.count, tried.tokens), 0);
         if (drafter->drafting.is_fixed || tried.worth > best.worth)
             best = tried;
     }
-    best.bar = best.count < n_ranked ? ranking[best.count]->reach : 0;
+    best.bar = best.count < n_ranked ? ranking[best.count]->path_chance : 0;
     return best;
 }
 
@@ -189,9 +189,9 @@ static ps_draft_record *find_record(ps_drafter *d, ps_cache_scope scope)
 /* Plants a root for each sequence that is about to pick its next token, and prices the pass. */
 static void survey(ps_drafter *d, ps_sequence *const *sequences, uint32_t n_sequences)
 {
-    ps_forest *forest = &d->forest;
+    ps_trees *trees = &d->trees;
     ps_pass_load load = {0};
-    forest->n_roots = forest->n_nodes = 0;
+    trees->n_roots = trees->n_nodes = 0;
     for (uint32_t i = 0; i < n_sequences; i++) {
         ps_sequence *sequence = sequences[i];
         const ps_page_table *table = &sequence->page_tables[PS_TARGET];
@@ -202,34 +202,34 @@ static void survey(ps_drafter *d, ps_sequence *const *sequences, uint32_t n_sequ
         sequence->node = PS_NO_NODE;
         if (!ps_sequence_is_generating(sequence))
             continue;
-        d->sequences[sequence->node = (int32_t)forest->n_roots] = sequence;
-        d->record_of[forest->n_roots] = find_record(d, sequence->task->scope);
-        ps_forest_plant(forest, sequence->tokens[sequence->length - 1]);
+        d->sequences[sequence->node = (int32_t)trees->n_roots] = sequence;
+        d->record_of[trees->n_roots] = find_record(d, sequence->task->scope);
+        ps_trees_add_root(trees, sequence->tokens[sequence->length - 1]);
     }
-    if (!forest->n_roots)
+    if (!trees->n_roots)
         return;
     load.n_logit_rows = load.n_sequences;
     load.mean_slots /= load.n_rows;
     const ps_cost_model *costs = ps_engine_costs(d->target->engine);
     ps_prices_update(&d->prices[PS_TARGET], costs, load, d->target->workload->tree_rows,
                      most_with_logits(d));
-    d->deferred_logits_seconds = ps_cost_output_seconds(costs, forest->n_roots) / forest->n_roots;
+    d->deferred_logits_seconds = ps_cost_output_seconds(costs, trees->n_roots) / trees->n_roots;
 
     /* Time is worth what passes of only generating make of it. */
     double plain_seconds = ps_prices_at(&d->prices[PS_TARGET], 0);
-    if (load.n_rows > forest->n_roots) {
-        load.n_rows = load.n_logit_rows = load.n_sequences = forest->n_roots;
+    if (load.n_rows > trees->n_roots) {
+        load.n_rows = load.n_logit_rows = load.n_sequences = trees->n_roots;
         plain_seconds = ps_cost_of_pass(costs, load).seconds;
     }
-    d->rate = fmax(d->recent_tokens / d->recent_passes, 1) * forest->n_roots / plain_seconds;
+    d->rate = fmax(d->recent_tokens / d->recent_passes, 1) * trees->n_roots / plain_seconds;
 }
 
 /* A node whose parent got no page gets none either. */
 static void give_branches(ps_drafter *d, uint32_t count)
 {
-    ps_node *nodes = d->forest.nodes;
+    ps_node *nodes = d->trees.nodes;
     for (uint32_t i = 0; i < count; i++) {
-        ps_node *node = &nodes[d->forest.ranking[i] - nodes];
+        ps_node *node = &nodes[d->trees.ranking[i] - nodes];
         if (node->depth == 1 || nodes[node->parent].branches[PS_TARGET] != PS_NO_NODE)
             node->branches[PS_TARGET] =
                 ps_page_table_branch(&d->sequences[node->root]->page_tables[PS_TARGET]);
@@ -239,12 +239,12 @@ static void give_branches(ps_drafter *d, uint32_t count)
 
 static ps_selection look_up(ps_drafter *d)
 {
-    for (uint32_t root = 0; d->drafting.looks_up && root < d->forest.n_roots; root++) {
+    for (uint32_t root = 0; d->drafting.looks_up && root < d->trees.n_roots; root++) {
         const ps_sequence *sequence = d->sequences[root];
         ps_lookup_grow(
-            &d->record_of[root]->lookup, &d->forest, (int32_t)root, sequence->tokens,
+            &d->record_of[root]->lookup, &d->trees, (int32_t)root, sequence->tokens,
             sequence->length,
-            PS_MIN(ps_drafter_depth(sequence), 4 + 2 * d->most_nodes / d->forest.n_roots));
+            PS_MIN(ps_drafter_depth(sequence), 4 + 2 * d->most_nodes / d->trees.n_roots));
     }
     return ps_drafter_select(d);
 }
@@ -265,7 +265,7 @@ static ps_status grow(ps_drafter *d, ps_selection chosen, ps_stats *stats, ps_er
     give_branches(d, chosen.count);
 
     seconds += extra_seconds(d, chosen.count, chosen.tokens);
-    d->recent_tokens = memory * d->recent_tokens + 1 + chosen.tokens / d->forest.n_roots;
+    d->recent_tokens = memory * d->recent_tokens + 1 + chosen.tokens / d->trees.n_roots;
     d->recent_passes =
         memory * d->recent_passes + 1 + fmax(seconds, 0) / ps_prices_at(&d->prices[PS_TARGET], 0);
     return PS_OK;
@@ -279,7 +279,7 @@ ps_status ps_drafter_propose(ps_drafter *drafter, ps_sequence *const *sequences,
     drafter->most_nodes = PS_MIN(n_free_rows, drafter->target->workload->tree_rows);
     drafter->n_chosen = drafter->n_candidates = drafter->n_stepped = 0;
     survey(drafter, sequences, n_sequences);
-    const bool grows = drafter->forest.n_roots && drafter->most_nodes;
+    const bool grows = drafter->trees.n_roots && drafter->most_nodes;
     const bool candidates = grows && drafter->drafting.model && !drafter->n_resting;
     const ps_selection chosen = grows ? look_up(drafter) : (ps_selection){0};
     /* Hidden states last only until the next pass, so a draft that reads them never falls behind.
@@ -290,7 +290,7 @@ ps_status ps_drafter_propose(ps_drafter *drafter, ps_sequence *const *sequences,
         PS_TRY(grow(drafter, chosen, stats, err));
     stats->n_drafted = drafter->n_chosen;
     stats->seconds += stats->draft_seconds =
-        drafter->forest.n_roots || drafter->hidden ? ps_clock_seconds() - began : 0;
+        drafter->trees.n_roots || drafter->hidden ? ps_clock_seconds() - began : 0;
     return PS_OK;
 }
 
@@ -298,12 +298,12 @@ void ps_drafter_add_rows(ps_drafter *drafter, const ps_sequence *sequence, int32
 {
     const ps_row_output wanted =
         ps_drafter_defers(drafter) ? PS_WANTS_DEFERRED_LOGITS : PS_WANTS_LOGITS;
-    const ps_node **ranked = drafter->forest.ranking;
+    const ps_node **ranked = drafter->trees.ranking;
     for (uint32_t branch = 0; branch < sequence->page_tables[PS_TARGET].n_branches; ranked++) {
         const ps_node *node = *ranked;
         if (node->root != (uint32_t)sequence->node || node->branches[PS_TARGET] == PS_NO_NODE)
             continue;
-        parents[branch++] = drafter->forest.nodes[node->parent].branches[PS_TARGET];
+        parents[branch++] = drafter->trees.nodes[node->parent].branches[PS_TARGET];
         ps_batch_builder_add_row(
             drafter->target,
             (ps_row){node->token, .position = sequence->length - 1 + node->depth, .wants = wanted});
@@ -314,15 +314,15 @@ int32_t ps_drafter_follow(ps_drafter *drafter, ps_sequence *sequence)
 {
     if (sequence->node == PS_NO_NODE || sequence->failure)
         return PS_NO_PARENT;
-    const ps_node *nodes = drafter->forest.nodes;
+    const ps_node *nodes = drafter->trees.nodes;
     ps_draft_record *record = drafter->record_of[nodes[sequence->node].root];
     const int32_t token = sequence->tokens[sequence->length - 1];
     if (drafter->drafting.looks_up)
         ps_lookup_learn(&record->lookup, sequence->tokens, sequence->length);
     if (nodes[sequence->node].candidates)
-        ps_acceptance_learn(&record->acceptance, &drafter->forest, sequence->node, token);
+        ps_acceptance_learn(&record->acceptance, &drafter->trees, sequence->node, token);
 
-    sequence->node = ps_forest_child(&drafter->forest, sequence->node, token);
+    sequence->node = ps_trees_find_child(&drafter->trees, sequence->node, token);
     const bool goes_on = !sequence->has_ended && sequence->node != PS_NO_NODE &&
                          nodes[sequence->node].branches[PS_TARGET] != PS_NO_NODE;
     /* A draft that reads hidden states reads these tokens again, with the target's. */

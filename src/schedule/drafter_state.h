@@ -6,12 +6,12 @@
 #include "schedule/speculate/lookup.h"
 #include "schedule/speculate/prices.h"
 
-/* The best of the forest's ranking. */
+/* The best of the trees' ranking. */
 typedef struct {
     uint32_t count;
     double tokens; /* that they are expected to give */
     double worth;  /* those, less the tokens that their rows' time would have given */
-    double bar;    /* the reach that another node would need to be among them */
+    double bar;    /* the path chance that another node would need to be among them */
 } ps_selection;
 
 /* How right the draft tokens have been within one scope. It shows in the time that an answer takes,
@@ -36,7 +36,7 @@ struct ps_drafter {
     uint32_t n_resting, last_rest;       /* passes without the draft model */
 
     /* This pass's. */
-    ps_forest forest;
+    ps_trees trees;
     ps_sequence **sequences;     /* by root */
     ps_draft_record **record_of; /* likewise */
     ps_candidates *candidates;
@@ -63,6 +63,6 @@ static inline uint32_t ps_drafter_depth(const ps_sequence *sequence)
 ps_status ps_drafter_read(ps_drafter *drafter, ps_sequence *const *sequences, uint32_t n_sequences,
                           bool candidates, ps_stats *stats, ps_error *err);
 
-/* After that, grows the forest with it. *seconds is the price of all its steps. */
+/* After that, grows the trees with it. *seconds is the price of all its steps. */
 ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_stats *stats,
                                ps_error *err);

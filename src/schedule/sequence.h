@@ -2,7 +2,7 @@
 #pragma once
 
 #include "schedule/page_table.h"
-#include "schedule/speculate/forest.h"
+#include "schedule/speculate/trees.h"
 #include "text/stream.h"
 #include "text/tokenizer/tokenizer.h"
 

@@ -11,14 +11,14 @@
 
 enum { CAPACITY = 200 };
 
-static ps_forest planted(uint32_t n_roots)
+static ps_trees planted(uint32_t n_roots)
 {
-    ps_forest forest;
+    ps_trees trees;
     ps_error err;
-    assert_ok(ps_forest_create(&forest, CAPACITY, &err));
+    assert_ok(ps_trees_create(&trees, CAPACITY, &err));
     for (uint32_t i = 0; i < n_roots; i++)
-        ps_forest_plant(&forest, 0);
-    return forest;
+        ps_trees_add_root(&trees, 0);
+    return trees;
 }
 
 static void any_best_few_nodes_are_a_forest(void **state)
@@ -26,32 +26,32 @@ static void any_best_few_nodes_are_a_forest(void **state)
     (void)state;
     for (uint64_t seed = 0; seed < 50; seed++) {
         ps_random random = {seed};
-        ps_forest forest = planted(1 + seed % 3);
+        ps_trees trees = planted(1 + seed % 3);
         /* Chances of 0 and 1 make ties, and few tokens make children that are proposed again. */
-        while (ps_forest_grow(&forest, (int32_t)ps_random_below(&random, forest.n_nodes),
-                              (int32_t)ps_random_below(&random, 4),
-                              (double)ps_random_below(&random, 5) / 4) != PS_NO_NODE)
+        while (ps_trees_add_child(&trees, (int32_t)ps_random_below(&random, trees.n_nodes),
+                                  (int32_t)ps_random_below(&random, 4),
+                                  (double)ps_random_below(&random, 5) / 4) != PS_NO_NODE)
             continue;
-        assert_int_equal(ps_forest_rank(&forest), CAPACITY - forest.n_roots);
+        assert_int_equal(ps_trees_rank(&trees), CAPACITY - trees.n_roots);
         bool has_come[CAPACITY] = {0};
-        for (uint32_t i = 0; i < CAPACITY - forest.n_roots; i++) {
-            const ps_node *node = forest.ranking[i];
+        for (uint32_t i = 0; i < CAPACITY - trees.n_roots; i++) {
+            const ps_node *node = trees.ranking[i];
             assert_true(node->depth == 1 || has_come[node->parent]);
-            assert_true(node->reach <= (i ? forest.ranking[i - 1]->reach : 1));
-            has_come[node - forest.nodes] = true;
+            assert_true(node->path_chance <= (i ? trees.ranking[i - 1]->path_chance : 1));
+            has_come[node - trees.nodes] = true;
 
             int32_t path[CAPACITY];
-            ps_forest_path(&forest, node, path);
+            ps_trees_path(&trees, node, path);
             int32_t at = (int32_t)node->root;
-            double reach = 1;
+            double path_chance = 1;
             for (uint32_t step = 0; step < node->depth; step++) {
-                at = ps_forest_child(&forest, at, path[step]);
-                reach *= forest.nodes[at].chance;
+                at = ps_trees_find_child(&trees, at, path[step]);
+                path_chance *= trees.nodes[at].chance;
             }
-            assert_ptr_equal(&forest.nodes[at], node);
-            assert_true(reach == node->reach);
+            assert_ptr_equal(&trees.nodes[at], node);
+            assert_true(path_chance == node->path_chance);
         }
-        ps_forest_free(&forest);
+        ps_trees_free(&trees);
     }
 }
 
@@ -75,13 +75,13 @@ static void the_first_guess_follows_the_longest_repeat(void **state)
         const uint32_t length = 1 + seed % PS_COUNT(tokens);
         for (uint32_t i = 0; i < length; i++)
             tokens[i] = (int32_t)ps_random_below(&random, 2 + seed % 7);
-        ps_forest forest = planted(1);
-        ps_lookup_grow(&lookup, &forest, 0, tokens, length, 3);
-        assert_int_equal(ps_forest_rank(&forest) ? forest.ranking[0]->token : -1,
+        ps_trees trees = planted(1);
+        ps_lookup_grow(&lookup, &trees, 0, tokens, length, 3);
+        assert_int_equal(ps_trees_rank(&trees) ? trees.ranking[0]->token : -1,
                          after_longest_match(tokens, length));
-        for (uint32_t i = 0; i < forest.n_nodes; i++)
-            assert_in_range(forest.nodes[i].depth, 0, 3);
-        ps_forest_free(&forest);
+        for (uint32_t i = 0; i < trees.n_nodes; i++)
+            assert_in_range(trees.nodes[i].depth, 0, 3);
+        ps_trees_free(&trees);
     }
 }
 
@@ -90,13 +90,13 @@ static double expected_from_repeats(const int32_t *tokens, uint32_t length)
     ps_lookup lookup = ps_lookup_start();
     for (uint32_t n = 2; n <= length; n++)
         ps_lookup_learn(&lookup, tokens, n);
-    ps_forest forest = planted(1);
-    ps_lookup_grow(&lookup, &forest, 0, tokens, length, 10);
-    const uint32_t count = ps_forest_rank(&forest);
+    ps_trees trees = planted(1);
+    ps_lookup_grow(&lookup, &trees, 0, tokens, length, 10);
+    const uint32_t count = ps_trees_rank(&trees);
     double sum = 0;
     for (uint32_t i = 0; i < count; i++)
-        sum += forest.ranking[i]->reach;
-    ps_forest_free(&forest);
+        sum += trees.ranking[i]->path_chance;
+    ps_trees_free(&trees);
     return sum;
 }
 
@@ -132,15 +132,16 @@ static void chances_converge_on_how_the_target_picks(void **state)
         ps_random random = {t};
         double mean_chance = 0;
         for (int n = 0; n < 1100; n++) {
-            ps_forest forest = planted(1);
-            forest.nodes[0].candidates = &candidates;
-            ps_acceptance_grow(&acceptance, &forest, 0, 0);
-            mean_chance += n < 100 ? 0 : forest.nodes[ps_forest_child(&forest, 0, 0)].chance / 1000;
+            ps_trees trees = planted(1);
+            trees.nodes[0].candidates = &candidates;
+            ps_acceptance_grow(&acceptance, &trees, 0, 0);
+            mean_chance +=
+                n < 100 ? 0 : trees.nodes[ps_trees_find_child(&trees, 0, 0)].chance / 1000;
             int32_t pick = ps_random_unit(&random) < targets[t].coverage ? 0 : PS_MAX_TOP;
             while (ps_random_unit(&random) < ratio)
                 pick++;
-            ps_acceptance_learn(&acceptance, &forest, 0, pick);
-            ps_forest_free(&forest);
+            ps_acceptance_learn(&acceptance, &trees, 0, pick);
+            ps_trees_free(&trees);
         }
         const double truth = targets[t].coverage * (1 - ratio);
         require(fabs(mean_chance - truth) < 0.05, "%g, not %g", mean_chance, truth);

@@ -1,4 +1,4 @@
-/* Images, rings, and the first hop from a real file. */
+/* Images, rings, and the first stage from a real file. */
 #include "tests/support/unit.h"
 
 #include <pthread.h>
@@ -106,28 +106,28 @@ static void reads_bring_exactly_the_images_bytes(void **state)
     unlink(path);
 
     ps_disk_stage *disk_stage;
-    const ps_hop_config config = {{{{SLOT_BYTES, 2}}, 1}, memory, N_IMAGES};
+    const ps_stage_config config = {{{{SLOT_BYTES, 2}}, 1}, memory, N_IMAGES};
     assert_ok(ps_disk_stage_create(&disk_stage, &config, &file, NULL, NULL, &err));
-    ps_hop *hop = ps_disk_stage_hop(disk_stage);
+    ps_stage_thread *stage = ps_disk_stage_thread(disk_stage);
     static ps_image images[N_IMAGES];
     for (size_t i = 0; i < N_IMAGES; i++) {
         draw_image(&images[i], (ps_extent[8]){0}, &random);
-        assert_ok(ps_hop_push(hop, &(ps_request){.image = &images[i], .to_host = true}, &err));
+        assert_ok(ps_stage_push(stage, &(ps_transfer){.image = &images[i], .to_host = true}, &err));
     }
     ps_slot *slot;
     for (const ps_image *image = images; image < images + N_IMAGES; image++) {
-        assert_ok(ps_ring_acquire(hop->ring, true, &slot, &err));
+        assert_ok(ps_ring_acquire(stage->ring, true, &slot, &err));
         assert_int_equal(slot->traffic.disk_bytes, image->bytes);
         for (const ps_extent *e = image->extents; e < image->extents + image->n_extents; e++)
             assert_true(memcmp(slot->memory + e->at, contents + e->offset, e->bytes) == 0);
-        ps_ring_release(hop->ring, slot);
+        ps_ring_release(stage->ring, slot);
     }
 
     ps_image tail = {0};
     ps_image_add(&tail, 0, FILE_BYTES - 5000, 5000);
     assert_int_equal(ftruncate(fd, FILE_BYTES - 1), 0);
-    assert_ok(ps_hop_push(hop, &(ps_request){.image = &tail, .to_host = true}, &err));
-    assert_fails(ps_ring_acquire(hop->ring, true, &slot, &err), PS_IO, "truncated");
+    assert_ok(ps_stage_push(stage, &(ps_transfer){.image = &tail, .to_host = true}, &err));
+    assert_fails(ps_ring_acquire(stage->ring, true, &slot, &err), PS_IO, "truncated");
     ps_disk_stage_destroy(disk_stage);
     ps_file_close(&file);
     close(fd);

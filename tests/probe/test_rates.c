@@ -163,10 +163,10 @@ static void the_arithmetic_is_on_ordinary_numbers(void **state)
         expect_ordinary(weights, PS_COUNT(weights), name);
         assert_ok(ps_microbench_time_ffns(&bench, (ps_ffn_sample){type, 1, 1, 2}, &seconds, &err));
         expect_ordinary(bench.gate, scale.layer.n_ff / PS_FFN_PARTS, name);
-        expect_ordinary(bench.out, scale.layer.width / PS_FFN_PARTS, name);
+        expect_ordinary(bench.out, scale.layer.n_embd / PS_FFN_PARTS, name);
     }
     assert_ok(ps_microbench_time_attention(&bench, &seconds, &err));
-    expect_ordinary(bench.out, (size_t)bench.n_rows * scale.layer.width, "attention");
+    expect_ordinary(bench.out, (size_t)bench.n_rows * scale.layer.n_embd, "attention");
     close_microbench(&bench);
 }
 

@@ -63,36 +63,35 @@ static void share_out(const ps_candidates *candidates, double sharpness, double 
         parts[i] = (1 - surprise) * sharp[i] / sharp_total + surprise * parts[i] / plain_total;
 }
 
-static double all_repeats(const ps_forest *forest, int32_t node)
+static double all_repeats(const ps_trees *trees, int32_t node)
 {
     double sum = 0;
-    for (int32_t at = forest->nodes[node].first_child; at != PS_NO_NODE;
-         at = forest->nodes[at].next_sibling)
-        sum += forest->nodes[at].repeat_chance;
+    for (int32_t at = trees->nodes[node].first_child; at != PS_NO_NODE;
+         at = trees->nodes[at].next_sibling)
+        sum += trees->nodes[at].repeat_chance;
     return sum;
 }
 
-void ps_acceptance_grow(const ps_acceptance *acceptance, ps_forest *forest, int32_t node,
-                        double bar)
+void ps_acceptance_grow(const ps_acceptance *acceptance, ps_trees *trees, int32_t node, double bar)
 {
-    ps_node *nodes = forest->nodes;
+    ps_node *nodes = trees->nodes;
     const ps_candidates *candidates = nodes[node].candidates;
     const double trust = acceptance->trust.mean;
     for (int32_t at = nodes[node].first_child; at != PS_NO_NODE; at = nodes[at].next_sibling)
         nodes[at].chance = trust * nodes[at].repeat_chance;
-    const double left = (1 - trust * all_repeats(forest, node)) * acceptance->coverage.mean;
+    const double left = (1 - trust * all_repeats(trees, node)) * acceptance->coverage.mean;
     double parts[PS_MAX_TOP];
     share_out(candidates, acceptance->sharpness.mean, parts);
     for (uint32_t i = 0; i < candidates->count; i++)
-        if (nodes[node].reach * left * parts[i] > bar ||
-            ps_forest_child(forest, node, candidates->tokens[i]) != PS_NO_NODE)
-            ps_forest_grow(forest, node, candidates->tokens[i], left * parts[i]);
+        if (nodes[node].path_chance * left * parts[i] > bar ||
+            ps_trees_find_child(trees, node, candidates->tokens[i]) != PS_NO_NODE)
+            ps_trees_add_child(trees, node, candidates->tokens[i], left * parts[i]);
 }
 
-void ps_acceptance_learn(ps_acceptance *acceptance, const ps_forest *forest, int32_t node,
+void ps_acceptance_learn(ps_acceptance *acceptance, const ps_trees *trees, int32_t node,
                          int32_t picked)
 {
-    const ps_candidates *candidates = forest->nodes[node].candidates;
+    const ps_candidates *candidates = trees->nodes[node].candidates;
     uint32_t place = 0;
     while (place < candidates->count && candidates->tokens[place] != picked)
         place++;
@@ -103,9 +102,9 @@ void ps_acceptance_learn(ps_acceptance *acceptance, const ps_forest *forest, int
     /* Of a token that neither names, each says only that it is one of the many others. */
     share_out(candidates, acceptance->sharpness.mean, parts);
     const double drafts = is_covered ? acceptance->coverage.mean * parts[place] : 1e-5;
-    const int32_t child = ps_forest_child(forest, node, picked);
-    const double repeats = child == PS_NO_NODE ? 0 : forest->nodes[child].repeat_chance;
-    const double claimed = all_repeats(forest, node);
+    const int32_t child = ps_trees_find_child(trees, node, picked);
+    const double repeats = child == PS_NO_NODE ? 0 : trees->nodes[child].repeat_chance;
+    const double claimed = all_repeats(trees, node);
     for (int i = 0; i < PS_ACCEPTANCE_STEPS; i++)
         likelihoods[i] = shares[i] * repeats + (1 - shares[i] * claimed) * drafts;
     if (claimed > 0)

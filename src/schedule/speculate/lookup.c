@@ -9,10 +9,10 @@ static const struct {
     double usual_chance;
 } classes[PS_MATCH_CLASSES] = {{1, 0.1}, {2, 0.25}, {3, 0.4}, {4, 0.55}, {6, 0.7}, {12, 0.85}};
 
-/* The usual chances count as this many guesses, and the record as at most that many. */
-static const double prior_candidates = 4, most_candidates = 64;
+/* The usual chances count as this many draft tokens, and the record as at most that many. */
+static const double prior_tokens = 4, most_tokens = 64;
 
-static const double least_reach = 0.004;
+static const double least_path_chance = 0.004;
 
 typedef struct {
     uint32_t next; /* the place of the token that followed */
@@ -23,8 +23,8 @@ ps_lookup ps_lookup_start(void)
 {
     ps_lookup lookup;
     for (int i = 0; i < PS_MATCH_CLASSES; i++) {
-        lookup.n_right[i] = prior_candidates * classes[i].usual_chance;
-        lookup.n_made[i] = prior_candidates;
+        lookup.n_right[i] = prior_tokens * classes[i].usual_chance;
+        lookup.n_made[i] = prior_tokens;
     }
     return lookup;
 }
@@ -73,7 +73,7 @@ static double chance_of(const ps_lookup *lookup, uint32_t length)
     return lookup->n_right[class_of(length)] / lookup->n_made[class_of(length)];
 }
 
-void ps_lookup_grow(const ps_lookup *lookup, ps_forest *forest, int32_t root, const int32_t *tokens,
+void ps_lookup_grow(const ps_lookup *lookup, ps_trees *trees, int32_t root, const int32_t *tokens,
                     uint32_t length, uint32_t depth)
 {
     match matches[MOST_MATCHES];
@@ -83,12 +83,14 @@ void ps_lookup_grow(const ps_lookup *lookup, ps_forest *forest, int32_t root, co
         double chance = unclaimed * chance_of(lookup, m->length);
         unclaimed -= chance;
         /* A copy that reaches the end goes on with what it has just copied. */
-        for (int32_t node = root, i = 0; node != PS_NO_NODE && (uint32_t)i < depth &&
-                                         forest->nodes[node].reach * chance >= least_reach;
+        for (int32_t node = root, i = 0;
+             node != PS_NO_NODE && (uint32_t)i < depth &&
+             trees->nodes[node].path_chance * chance >= least_path_chance;
              i++) {
-            node = ps_forest_grow(forest, node, tokens[m->next + i % (length - m->next)], chance);
+            node =
+                ps_trees_add_child(trees, node, tokens[m->next + i % (length - m->next)], chance);
             if (node != PS_NO_NODE)
-                forest->nodes[node].repeat_chance = chance;
+                trees->nodes[node].repeat_chance = chance;
             chance = chance_of(lookup, m->length + i + 1);
         }
     }
@@ -100,7 +102,7 @@ void ps_lookup_learn(ps_lookup *lookup, const int32_t *tokens, uint32_t length)
     if (!find_matches(matches, tokens, length - 1))
         return;
     const int i = class_of(matches[0].length);
-    const double kept = PS_MIN((most_candidates - 1) / lookup->n_made[i], 1);
+    const double kept = PS_MIN((most_tokens - 1) / lookup->n_made[i], 1);
     lookup->n_right[i] =
         kept * lookup->n_right[i] + (tokens[matches[0].next] == tokens[length - 1]);
     lookup->n_made[i] = kept * lookup->n_made[i] + 1;

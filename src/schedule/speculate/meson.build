@@ -1,5 +1,5 @@
 draft_libraries = [plan_dep, text_dep]
 draft_dep = declare_dependency(
-  link_with: static_library('draft', files('acceptance.c', 'forest.c', 'lookup.c', 'prices.c'),
+  link_with: static_library('draft', files('acceptance.c', 'trees.c', 'lookup.c', 'prices.c'),
     dependencies: draft_libraries),
   dependencies: draft_libraries)

@@ -1,6 +1,6 @@
-/* What a pass costs with more rows in it: the cost model's figures at some counts. No pass is timed
- * for them, since on a GPU the number of rows changes the rounding, and so could change the text.
- */
+/* The predicted seconds of a pass with draft tokens added, from the cost model at some counts of
+ * rows. Passes are never timed for this: on a GPU the number of rows changes the rounding, so
+ * timings could change the text. */
 #pragma once
 
 #include "plan/cost.h"

@@ -1,4 +1,4 @@
-/* What a probe measures. Units are those of ps_profile, and 0 is unknown. */
+/* What `penstock probe` measures. Units are those of ps_profile, and 0 is unknown. */
 #pragma once
 
 #include <limits.h>

@@ -94,7 +94,7 @@ static double fit_attention(const ps_microbench *bench, double seconds, double m
     const ps_probe_layer *s = &bench->scale->layer;
     const ps_kv_size kv_sizes = {
         .slot_bytes = sizeof(ps_f16) * 2 * s->n_kv_heads * s->head_size,
-        .slot_macs = (uint64_t)2 * s->width,
+        .slot_macs = (uint64_t)2 * s->n_embd,
     };
     const ps_pass_load load = {bench->n_rows, 0, 1,
                                .mean_slots = s->n_slots - (bench->n_rows - 1) / 2.0};

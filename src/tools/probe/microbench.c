@@ -49,10 +49,10 @@ static size_t carve(ps_microbench *bench, uint8_t *base)
         ps_arena_take(&arena, scale->layer.n_slots / PS_PAGE_SLOTS * sizeof(uint32_t));
     bench->kv_rows = ps_arena_take(&arena, n_rows * sizeof *bench->kv_rows);
     bench->groups = ps_arena_take(&arena, count_groups(bench) * sizeof *bench->groups);
-    bench->normed = ps_arena_take(&arena, n_rows * scale->layer.width * sizeof(float));
+    bench->normed = ps_arena_take(&arena, n_rows * scale->layer.n_embd * sizeof(float));
     bench->up = ps_arena_take(&arena, n_rows * scale->layer.n_ff * sizeof(float));
     bench->gate = ps_arena_take(&arena, n_rows * scale->layer.n_ff * sizeof(float));
-    bench->out = ps_arena_take(&arena, n_rows * scale->layer.width * sizeof(float));
+    bench->out = ps_arena_take(&arena, n_rows * scale->layer.n_embd * sizeof(float));
     bench->workspace =
         ps_arena_take(&arena, bench->device->api->workspace_bytes(bench->device, &limits));
     return arena.used;
@@ -111,7 +111,7 @@ ps_status ps_microbench_open(ps_microbench *bench, ps_device *device, const ps_p
                              uint8_t *pool, size_t pool_bytes, uint8_t *piece, ps_error *err)
 {
     assert(scale->layer.n_heads * scale->layer.head_size ==
-           scale->layer.width); /* queries share the FFN's buffers */
+           scale->layer.n_embd); /* queries share the FFN's buffers */
     *bench =
         (ps_microbench){.device = device, .scale = scale, .pool = pool, .pool_bytes = pool_bytes};
     const ps_device_api *api = device->api;
@@ -151,13 +151,13 @@ static uint32_t part_of(uint32_t whole, uint32_t n_parts)
 
 ps_unit_size ps_microbench_ffn_size(const ps_microbench *bench, ps_type type, uint32_t n_parts)
 {
-    const uint64_t width = bench->scale->layer.width, n_ff = bench->scale->layer.n_ff;
-    const uint64_t n = 2 * width * part_of(n_ff, n_parts) + n_ff * part_of(width, n_parts);
+    const uint64_t n_embd = bench->scale->layer.n_embd, n_ff = bench->scale->layer.n_ff;
+    const uint64_t n = 2 * n_embd * part_of(n_ff, n_parts) + n_ff * part_of(n_embd, n_parts);
     return (ps_unit_size){.bytes = ps_quant_bytes(type, n), .n_macs = n};
 }
 
-static ps_matmul product(ps_microbench *bench, ps_type type, uint32_t n_in, uint32_t n_out,
-                         float *y)
+static ps_matmul matmul_of(ps_microbench *bench, ps_type type, uint32_t n_in, uint32_t n_out,
+                           float *y)
 {
     return (ps_matmul){
         .weights = take(bench, ps_quant_bytes(type, (size_t)n_in * n_out)),
@@ -172,7 +172,7 @@ static ps_matmul product(ps_microbench *bench, ps_type type, uint32_t n_in, uint
 /* As the engine runs one, but each starts from the same input, so that values stay ordinary. */
 static ps_status run_ffn(ps_microbench *bench, ps_ffn_sample sample, ps_error *err)
 {
-    const uint32_t width = bench->scale->layer.width, n_ff = bench->scale->layer.n_ff,
+    const uint32_t n_embd = bench->scale->layer.n_embd, n_ff = bench->scale->layer.n_ff,
                    n_rows = sample.n_rows;
     const uint32_t n_up = part_of(n_ff, sample.n_parts);
     const ps_norm_op norm = {
@@ -180,15 +180,15 @@ static ps_status run_ffn(ps_microbench *bench, ps_ffn_sample sample, ps_error *e
         .y = bench->normed,
         .gain = (const float *)bench->pool,
         .n_rows = PS_MAX(n_rows * sample.n_parts / PS_FFN_PARTS, 1),
-        .width = width,
+        .width = n_embd,
         .eps = 1e-12F,
     };
-    ps_matmul_op widen = {.x = bench->normed, .n_rows = n_rows, .n_in = width, .n_matmuls = 2};
-    widen.matmuls[0] = product(bench, sample.type, width, n_up, bench->up);
-    widen.matmuls[1] = product(bench, sample.type, width, n_up, bench->gate);
+    ps_matmul_op widen = {.x = bench->normed, .n_rows = n_rows, .n_in = n_embd, .n_matmuls = 2};
+    widen.matmuls[0] = matmul_of(bench, sample.type, n_embd, n_up, bench->up);
+    widen.matmuls[1] = matmul_of(bench, sample.type, n_embd, n_up, bench->gate);
     ps_matmul_op narrow = {.x = bench->gate, .n_rows = n_rows, .n_in = n_ff, .n_matmuls = 1};
     narrow.matmuls[0] =
-        product(bench, sample.type, n_ff, part_of(width, sample.n_parts), bench->out);
+        matmul_of(bench, sample.type, n_ff, part_of(n_embd, sample.n_parts), bench->out);
     const ps_op ops[] = {
         {.kind = PS_OP_NORM, .norm = norm},
         {.kind = PS_OP_MATMUL, .matmul = widen},

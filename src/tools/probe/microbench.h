@@ -12,7 +12,7 @@ enum {
 };
 
 typedef struct {
-    uint32_t width, n_ff, n_heads, n_kv_heads, head_size, n_slots;
+    uint32_t n_embd, n_ff, n_heads, n_kv_heads, head_size, n_slots;
 } ps_probe_layer;
 
 /* How large and how long a probe is. */
