@@ -60,20 +60,13 @@ subdir('src/tools/probe')
 subdir('src/runtime/selftest')
 subdir('src/serve/api')
 subdir('src/serve/batch')
+subdir('src/runtime')
 subdir('src/serve/http')
 subdir('src/tools/forecast')
 subdir('src/tools/html')
 subdir('src/cli')
 
-# The program finds its module and its checker from its own folder, so an installation can be moved.
-installed_parts = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
-  '--relative-to', get_option('prefix') / get_option('bindir'),
-  get_option('prefix') / module_folder, check: true).stdout().strip()
-penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true,
-  c_args: [
-    '-DPS_CUDA_MODULE="kernels/cuda/@0@:@1@/@0@"'.format('libpenstock-cuda.so', installed_parts),
-    '-DPS_CHECKER="kernels/check/@0@:@1@/@0@"'.format('penstock-check', installed_parts),
-    '-DPS_IS_SIMULATED=false'])
+penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true)
 subdir('packaging')
 
 if get_option('tests')

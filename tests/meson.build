@@ -3,7 +3,8 @@ cmocka = dependency('cmocka')
 subdir('support')
 if nvcc.found()
   subdir('emulator')
-  executable('penstock-emulated', cli_main, dependencies: [cli_dep, emulated_host_dep],
+  executable('penstock-emulated', cli_main, runtime_parts,
+    dependencies: [cli_dep, emulated_host_dep],
     link_depends: [emulated_module, penstock_check],
     c_args: ['-DPS_CUDA_MODULE="emulator/libpenstock-emulated.so"',
       '-DPS_CHECKER="kernels/check-emulated"', '-DPS_IS_SIMULATED=true'])
@@ -16,8 +17,7 @@ if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=threa
     serve_sources, api_sources, chat_sources, jinja_sources, tokenizer_sources,
     dependencies: cli_dep, link_args: '-fsanitize=thread',
     override_options: ['optimization=0', 'debug=true'],
-    c_args: ['-fsanitize=thread', '-DPS_CUDA_MODULE=""', '-DPS_CHECKER=""',
-      '-DPS_IS_SIMULATED=false'])
+    c_args: '-fsanitize=thread')
 endif
 
 # Orders expose missing waits, which the plain build finds as well as a sanitized one.

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/spelling.h"
+
 void ps_text_defuse(char *text)
 {
     while (*text) {
@@ -26,6 +28,7 @@ void ps_error_set(ps_error *err, const char *format, ...)
     va_start(args, format);
     vsnprintf(next.message, sizeof next.message, format, args);
     va_end(args);
+    ps_spelling_apply(next.message, sizeof next.message);
     ps_text_defuse(next.message);
     *err = next;
 }

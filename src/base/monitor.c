@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/spelling.h"
+
 void ps_monitor_notice(const ps_monitor *monitor, const char *format, ...)
 {
     if (!monitor || !monitor->notice)
@@ -12,6 +14,7 @@ void ps_monitor_notice(const ps_monitor *monitor, const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    ps_spelling_apply(text, sizeof text);
     ps_text_defuse(text);
     monitor->notice(monitor->context, text);
 }

@@ -122,7 +122,7 @@ static ps_status read_variable(reader *r, const char *variable, const char *name
  * shell for llama.cpp must not open a port, or stop a command that is complete without it. */
 static ps_status read_variables(reader *r, ps_error *err)
 {
-    const bool is_obeyed = !r->options->model && !r->options->hub_name;
+    const bool is_obeyed = !r->options->runtime.model && !r->options->runtime.hub_name;
     for (char **entry = environ; entry && *entry; entry++) {
         char variable[PS_WORD_BYTES], name[PS_WORD_BYTES];
         const size_t length = strcspn(*entry, "=");
@@ -138,16 +138,17 @@ ps_status ps_options_parse(ps_options *options, ps_command command, char **args,
                            const ps_monitor *monitor, ps_error *err)
 {
     reader r = {options, command, .monitor = monitor};
+    options->runtime.tensor_overrides = options->overrides.items;
     while (*args) {
         const char *word = *args++;
         if (word[0] == '-')
             PS_TRY(read_option(&r, word, &args, err));
-        else if (options->model)
+        else if (options->runtime.model)
             return ps_fail(
                 err, PS_USAGE, "unexpected argument '%s'; %sput quotes around text that has spaces",
                 word, (PROMPTED | CHAT) & 1U << command ? "give a prompt with -p, and " : "");
         else
-            options->model = word;
+            options->runtime.model = word;
     }
     return RUNNING & 1U << command && !options->help ? read_variables(&r, err) : PS_OK;
 }

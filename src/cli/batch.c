@@ -5,11 +5,13 @@
 #include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/outputs.h"
-#include "cli/summary.h"
-#include "cli/work.h"
+#include "runtime/summary.h"
+#include "runtime/work.h"
 #include "serve/batch/batch.h"
 
 typedef struct {
+    const ps_options *options;
+    ps_console *console;
     ps_session session;
     ps_chat_frontend frontend;
     ps_batch *batch;
@@ -25,12 +27,12 @@ static ps_status set_defaults(void *context, bool are_old, ps_error *err)
 {
     job *j = context;
     if (!are_old)
-        return ps_chat_frontend_set_defaults(&j->frontend, &j->session, err);
-    ps_monitor_notice(&j->session.console->monitor,
+        return ps_chat_frontend_set_defaults(&j->frontend, &j->session, j->options, err);
+    ps_monitor_notice(j->session.monitor,
                       "penstock 0.1.0 began %s, so the job keeps that release's defaults: the "
                       "model's general.sampling keys are not used, and a last message from the "
                       "assistant is not continued",
-                      j->session.options->out_path);
+                      j->options->out_path);
     j->frontend.model.defaults = json_pack("{sb}", "continue_final_message", false);
     return j->frontend.model.defaults ? PS_OK : ps_fail_memory(err, "the defaults");
 }
@@ -43,12 +45,14 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     ps_batch_config config = {options->in_path, options->out_path, .model = &j->frontend.model,
                               .monitor = &console->monitor, .set_defaults = set_defaults};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
-    PS_TRY(ps_session_open(&j->session, options, console, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, PS_MAX_CONTEXT, err));
+    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, j->options, PS_MAX_CONTEXT, err));
     j->demand.context = j->frontend.model.context;
     const ps_model_overrides overrides = {
-        options->experts_used == j->session.trained_experts ? 0 : options->experts_used,
-        options->template_path ? ps_chat_format_source(j->frontend.chat) : NULL};
+        options->runtime.experts_used == j->session.trained_experts ? 0
+                                                                    : options->runtime.experts_used,
+        options->runtime.template_path ? ps_chat_format_source(j->frontend.chat) : NULL};
     PS_TRY(ps_digest_model(&config.digests, j->session.gguf, &overrides, err));
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
@@ -59,7 +63,7 @@ static ps_job describe(const job *j, ps_demand demand, size_t largest_bytes, siz
     return (ps_job){
         .name = "batch",
         .demand = demand,
-        .tokenizer = j->frontend.tokenizer,
+        .most_sequences = j->options->n_parallel,
         .client = ps_batch_client(j->batch),
         .held_bytes = ps_batch_memory_bytes(j->batch) + largest_bytes,
         .held_bytes_each = total_bytes / PS_MAX(demand.n_tasks, 1),
@@ -132,15 +136,16 @@ static ps_status work(job *j, ps_error *err)
 static ps_status write_stats(const job *j, ps_batch_counts counts, ps_error *err)
 {
     const ps_session *session = &j->session;
-    if (!session->options->stats_path)
+    if (!j->options->stats_path)
         return PS_OK;
     json_t *stats = json_pack("{si s{si si si si}}", "version", 1, "requests", "total",
                               (int)counts.n_requests, "earlier", (int)counts.n_earlier, "answered",
                               (int)counts.n_answered, "failed", (int)counts.n_failed);
     if (!session->engine)
-        return ps_write_json(ps_file_writer(session->options->stats_path), stats, 0, err);
+        return ps_write_json(ps_file_writer(j->options->stats_path), stats, 0, err);
     json_object_del(stats, "version");
-    return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, stats, err);
+    return ps_summary_write_stats(session, j->options->stats_path, &j->phases.prefill,
+                                  &j->phases.decode, stats, err);
 }
 
 static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
@@ -171,7 +176,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
 
 ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_error *err)
 {
-    job j = {0};
+    job j = {options, .console = console};
     const ps_status status = run(&j, options, console, err);
     ps_tokens_free(&j.last_prompt);
     ps_batch_close(j.batch);

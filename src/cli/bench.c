@@ -3,7 +3,8 @@
 
 #include "base/size.h"
 #include "cli/commands.h"
-#include "cli/summary.h"
+#include "cli/outputs.h"
+#include "runtime/summary.h"
 
 typedef struct {
     ps_options options; /* the session's: they hold the present combination */
@@ -48,7 +49,7 @@ static ps_status load(bench *b, const ps_bench_test *tests, size_t n_tests, ps_e
     const ps_options *options = &b->options;
     ps_workload workload = {
         .n_sequences = options->n_parallel,
-        .context = options->context == PS_UNSET ? 0 : b->context,
+        .context = options->runtime.context == PS_UNSET ? 0 : b->context,
         .logit_rows = options->n_parallel,
         .n_state_slots = options->n_parallel,
     };
@@ -99,7 +100,8 @@ static ps_status run_load(bench *b, const ps_bench_test *tests, size_t n_tests, 
     }
     if (outcome != PS_OK)
         return PS_OK;
-    return ps_summary_write_stats(session, &tallies[0], &tallies[1], json_object(), err);
+    return ps_summary_write_stats(session, b->options.stats_path, &tallies[0], &tallies[1],
+                                  json_object(), err);
 }
 
 static ps_status run_peer(bench *b, uint32_t depth, ps_error *err)
@@ -200,7 +202,8 @@ static ps_status prepare(bench *b, ps_console *console, ps_error *err)
     if (options->peer_path)
         PS_TRY(ps_peer_start(&b->peer, options, b->notes, err));
     session->need = PS_NEEDS_MODEL;
-    PS_TRY(ps_session_open(session, options, console, err));
+    PS_TRY(ps_session_open(session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
     PS_TRY(settle_context(b, err));
 
     if (session->device->is_host && options->lists[PS_LIST_MODES].count > 1)
@@ -208,7 +211,7 @@ static ps_status prepare(bench *b, ps_console *console, ps_error *err)
     /* A plan for each load would break up the table, whose rows give the placement. */
     const bool has_two_loads = ps_bench_drafts(options) && b->sweep.lists[PS_LIST_PROMPTS].count;
     session->starts_cold = true;
-    session->is_quiet = b->sweep.n_loads > 1 || has_two_loads;
+    b->options.runtime.verbose = b->sweep.n_loads == 1 && !has_two_loads;
     if (b->sweep.n_loads > 1)
         ps_monitor_notice(&console->monitor, "device: %s; %zu loads", session->device->name,
                           b->sweep.n_loads);

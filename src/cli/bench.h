@@ -4,7 +4,15 @@
 
 #include <jansson.h>
 
-#include "cli/session.h"
+#include "cli/console.h"
+#include "cli/options.h"
+#include "runtime/session.h"
+
+/* The session's parameters are the first field of bench's options. */
+static inline const ps_options *ps_bench_options(const ps_session *session)
+{
+    return (const ps_options *)session->params;
+}
 
 enum { PS_MAX_REPETITIONS = 1000 };
 
@@ -38,7 +46,7 @@ int ps_sweep_next(ps_sweep *sweep);
 
 static inline bool ps_bench_drafts(const ps_options *options)
 {
-    return options->draft_model || options->draft_nodes;
+    return options->runtime.draft_model || options->runtime.draft_nodes;
 }
 
 /* Starts zeroed, and stays so unless bench drafts. */

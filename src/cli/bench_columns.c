@@ -110,7 +110,7 @@ _Static_assert(PS_COUNT(columns) <= PS_MAX_COLUMNS, "raise PS_MAX_COLUMNS");
 
 size_t ps_columns_choose(const ps_column *chosen[PS_MAX_COLUMNS], const ps_session *session)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     const bool applies[] = {true, ps_bench_drafts(options), session->model->experts};
     size_t count = 0;
     for (const ps_column *column = columns; column < columns + PS_COUNT(columns); column++)

@@ -6,19 +6,19 @@
 
 enum { MAX_LOADS = 4096, MAX_SEQUENCES = 4096, USUAL_PROMPT = 512, USUAL_GENERATION = 128 };
 
-#define FIELD(name) offsetof(ps_options, name), sizeof((ps_options){0}.name)
+#define FIELD(name) offsetof(ps_options, name), sizeof(((ps_options *)NULL)->name)
 
 /* Where each list's present item goes. What is there at first is the default. */
 static const struct {
     size_t offset, size;
 } fields[PS_LIST_PROMPTS] = {
-    [PS_LIST_THREADS] = {FIELD(threads)},
-    [PS_LIST_UBATCH_ROWS] = {FIELD(ubatch_rows)},
-    [PS_LIST_VRAM_BUDGETS] = {FIELD(vram_budget)},
-    [PS_LIST_GPU_LAYERS] = {FIELD(gpu_layers)},
+    [PS_LIST_THREADS] = {FIELD(runtime.threads)},
+    [PS_LIST_UBATCH_ROWS] = {FIELD(runtime.ubatch_rows)},
+    [PS_LIST_VRAM_BUDGETS] = {FIELD(runtime.vram_budget)},
+    [PS_LIST_GPU_LAYERS] = {FIELD(runtime.gpu_layers)},
     [PS_LIST_DEPTHS] = {FIELD(depth)},
-    [PS_LIST_RAM_BUDGETS] = {FIELD(ram_budget)},
-    [PS_LIST_MODES] = {FIELD(mode)},
+    [PS_LIST_RAM_BUDGETS] = {FIELD(runtime.ram_budget)},
+    [PS_LIST_MODES] = {FIELD(runtime.mode)},
     [PS_LIST_PARALLELS] = {FIELD(n_parallel)},
 };
 
@@ -86,11 +86,11 @@ ps_status ps_sweep_start(ps_sweep *sweep, ps_options *options, ps_error *err)
         return ps_fail(err, PS_USAGE, "the lists make %zu loads, and %d is the most; shorten them",
                        sweep->n_loads, MAX_LOADS);
 
-    options->threads = largest(&lists[PS_LIST_THREADS]);
-    options->vram_budget = lists[PS_LIST_VRAM_BUDGETS].items[0].size;
+    options->runtime.threads = largest(&lists[PS_LIST_THREADS]);
+    options->runtime.vram_budget = lists[PS_LIST_VRAM_BUDGETS].items[0].size;
     for (size_t i = 0; i < lists[PS_LIST_GPU_LAYERS].count; i++)
-        options->gpu_layers =
-            PS_MAX(options->gpu_layers, lists[PS_LIST_GPU_LAYERS].items[i].layers);
+        options->runtime.gpu_layers =
+            PS_MAX(options->runtime.gpu_layers, lists[PS_LIST_GPU_LAYERS].items[i].layers);
     return PS_OK;
 }
 

@@ -5,7 +5,7 @@
 #include "base/random.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/summary.h"
+#include "runtime/summary.h"
 #include "schedule/scheduler.h"
 
 /* The warm-up is the test itself, so that it touches the same pages, and leaves the rings and the
@@ -32,8 +32,8 @@ static void draw_prompt(driver *d, uint32_t sequence, int32_t *prompt)
     const uint32_t n_vocab = d->session->model->shape.dims[PS_DIM_VOCAB];
     ps_random lasting = {~(uint64_t)sequence};
     for (uint32_t i = 0; i < d->task.n_prompt; i++)
-        prompt[i] = (int32_t)ps_random_below(i < d->session->options->depth ? &lasting : &d->random,
-                                             n_vocab);
+        prompt[i] = (int32_t)ps_random_below(
+            i < ps_bench_options(d->session)->depth ? &lasting : &d->random, n_vocab);
 }
 
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
@@ -41,12 +41,12 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     (void)err;
     driver *d = context;
     *task = NULL;
-    if (d->n_started == d->session->options->n_parallel)
+    if (d->n_started == ps_bench_options(d->session)->n_parallel)
         return PS_OK;
     const uint32_t sequence = d->n_started++;
     int32_t *prompt = d->tokens + (size_t)sequence * d->task.n_prompt;
     if (d->text)
-        ps_bench_text_copy(d->text, sequence, d->session->options->n_parallel, prompt,
+        ps_bench_text_copy(d->text, sequence, ps_bench_options(d->session)->n_parallel, prompt,
                            d->task.n_prompt);
     else
         draw_prompt(d, sequence, prompt);
@@ -88,7 +88,7 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error 
 {
     ps_phases phases = {0};
     d->n_started = 0;
-    ps_scheduler_hold(d->scheduler, d->session->options->depth);
+    ps_scheduler_hold(d->scheduler, ps_bench_options(d->session)->depth);
     PS_TRY(ps_scheduler_run(d->scheduler, &(ps_phases){0}, err));
     ps_scheduler_hold(d->scheduler, UINT32_MAX);
     for (bool is_done = false; !is_done;) {
@@ -113,7 +113,7 @@ static ps_status measure(driver *d, ps_error *err)
                                client, err));
     ps_stats stats;
     PS_TRY(run_once(d, true, &stats, err));
-    for (uint32_t i = 0; i < session->options->repetitions; i++) {
+    for (uint32_t i = 0; i < ps_bench_options(session)->repetitions; i++) {
         PS_TRY(run_once(d, false, &stats, err));
         timing->seconds[i] = ps_summary_seconds(session, &stats);
         ps_stats_add(&timing->stats, &stats);
@@ -124,7 +124,7 @@ static ps_status measure(driver *d, ps_error *err)
 ps_status ps_bench_measure(const ps_session *session, const ps_bench_text *text, ps_bench_test test,
                            ps_timing *timing, ps_error *err)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     timing->loops_after = UINT32_MAX;
     driver d = {.session = session,
                 .text = session->may_draft ? text : NULL,

@@ -116,7 +116,7 @@ static void write_title(char *title, size_t size, const report *r, const view *v
         for (const char *const *key = v->keys; *key; key++)
             is_key |= strcmp(*key, settings[i].key) == 0;
         const double value = ps_result_number(row, settings[i].key);
-        if (!is_key || isnan(value) || !r->session->options->lists[settings[i].list].count)
+        if (!is_key || isnan(value) || !ps_bench_options(r->session)->lists[settings[i].list].count)
             continue;
         ps_size_text shown = ps_size_format((uint64_t)value);
         if (settings[i].name[0] == '-')
@@ -151,9 +151,10 @@ static bool add_chart(const report *r, const view *v, const json_t *leader, bool
 {
     const ps_session *session = r->session;
     const bool has_modes =
-        !session->device->is_host || session->options->lists[PS_LIST_MODES].count;
-    const char *peer_name =
-        session->options->ram_budget == PS_UNSET ? "peer" : "peer (with all the RAM)";
+        !session->device->is_host || ps_bench_options(session)->lists[PS_LIST_MODES].count;
+    const char *peer_name = ps_bench_options(session)->runtime.ram_budget == PS_UNSET
+                                ? "peer"
+                                : "peer (with all the RAM)";
     ps_series series[2 * N_RUNNERS];
     size_t n_series = 0;
     bool has_spread = false;
@@ -222,8 +223,8 @@ static void add_summary(const report *r)
                  ps_size_format(session->model->bytes).text, ps_result_text(first, "device"),
                  session->device->is_host ? "" : " and ",
                  session->device->is_host ? "" : ps_result_text(first, "cpu_info"),
-                 ps_result_text(first, "test_time"), session->options->repetitions,
-                 session->options->repetitions > 1 ? "s" : "");
+                 ps_result_text(first, "test_time"), ps_bench_options(session)->repetitions,
+                 ps_bench_options(session)->repetitions > 1 ? "s" : "");
     size_t count = 0;
     for (size_t i = 0; i < r->n_results; i++) {
         const json_t *row = json_array_get(r->rows, i);
@@ -297,7 +298,7 @@ ps_status ps_bench_write_page(const ps_session *session, json_t *rows, json_t *c
         for (size_t i = 0; i < PS_COUNT(views); i++)
             add_view(&r, &views[i]);
         add_table(&r, notes);
-        status = ps_html_save(r.page, session->options->html_path, err);
+        status = ps_html_save(r.page, ps_bench_options(session)->html_path, err);
     }
     ps_html_destroy(r.page);
     json_decref(r.rows);

@@ -10,7 +10,7 @@
 #include "base/save.h"
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/source.h"
+#include "runtime/source.h"
 #include "tools/forecast/forecast.h"
 
 enum {
@@ -67,7 +67,7 @@ static placement predict_placement(const ps_scenario *scenario)
 /* As `plan` would advise for the same VRAM, but no more than -ngl asks. */
 static ps_status place(placement *out, const ps_session *session, ps_bench_test test, ps_error *err)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     ps_limits limits;
     PS_TRY(ps_session_limits(session, &limits, err));
     uint64_t vram = limits.budgets[PS_VRAM].bytes;
@@ -83,17 +83,17 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
                  .depth = options->depth,
                  .n_sequences = 1,
                  .context = options->depth + test.n_prompt + test.n_gen,
-                 .ubatch_rows = options->ubatch_rows,
+                 .ubatch_rows = options->runtime.ubatch_rows,
                  .gpu_layers = PS_FILL_BUDGET,
                  .cpu_moe_layers = session->cpu_expert_layers,
-                 .kv_types = ps_options_kv_types(options)},
+                 .kv_types = ps_params_kv_types(&options->runtime)},
     };
     if (status == PS_OK) {
         ps_machine_fit_card(&scenario.machine, session->device->name);
         ps_machine_complete(&scenario.machine, outline.file_bytes);
         *out = predict_placement(&scenario);
-        scenario.work.gpu_layers = options->gpu_layers;
-        if ((uint32_t)options->gpu_layers < out->gpu_layers)
+        scenario.work.gpu_layers = options->runtime.gpu_layers;
+        if ((uint32_t)options->runtime.gpu_layers < out->gpu_layers)
             *out = predict_placement(&scenario);
     }
     ps_outline_free(&outline);
@@ -102,9 +102,9 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
 
 static ps_status ask_about_depth(ps_peer *peer, const ps_session *session, ps_error *err)
 {
-    const char *const args[] = {session->options->peer_path, "--help", NULL};
+    const char *const args[] = {ps_bench_options(session)->peer_path, "--help", NULL};
     ps_child child = {0};
-    const ps_status status = ps_child_run(&child, args, true, &session->console->monitor, err);
+    const ps_status status = ps_child_run(&child, args, true, session->monitor, err);
     if (status == PS_OK) {
         peer->was_asked = true;
         peer->has_gp = strstr(child.output, " -gp ");
@@ -131,7 +131,7 @@ __attribute__((format(printf, 3, 4))) static void add_flag(command *c, const cha
 static void write_command(command *c, const ps_session *session, ps_bench_test test, bool uses_gp,
                           placement asked)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     *c = (command){{options->peer_path, "-m", session->gguf->shards[0].path}, .count = 3};
     add_flag(c, "-o", "json");
     add_flag(c, "-r", "%u", options->repetitions);
@@ -145,13 +145,14 @@ static void write_command(command *c, const ps_session *session, ps_bench_test t
         add_flag(c, "-gp", "%u,%u", options->depth, test.n_gen);
     else if (options->depth)
         add_flag(c, "-d", "%u", options->depth);
-    if (options->ubatch_rows) {
-        add_flag(c, "-ub", "%u", options->ubatch_rows);
-        add_flag(c, "-b", "%u", PS_MAX(options->ubatch_rows, USUAL_BATCH));
+    if (options->runtime.ubatch_rows) {
+        add_flag(c, "-ub", "%u", options->runtime.ubatch_rows);
+        add_flag(c, "-b", "%u", PS_MAX(options->runtime.ubatch_rows, USUAL_BATCH));
     }
-    if (options->key_type != PS_KV_F16 || options->value_type != PS_KV_F16) {
-        add_flag(c, "-ctk", "%s", ps_kv_type_names[options->key_type]);
-        add_flag(c, "-ctv", "%s", ps_kv_type_names[options->value_type]);
+    if (options->runtime.key_type != PENSTOCK_KV_F16 ||
+        options->runtime.value_type != PENSTOCK_KV_F16) {
+        add_flag(c, "-ctk", "%s", ps_kv_type_names[options->runtime.key_type]);
+        add_flag(c, "-ctv", "%s", ps_kv_type_names[options->runtime.value_type]);
         add_flag(c, "-fa", "1"); /* without which it refuses quantised values */
     }
     if (!session->device->is_host)
@@ -240,16 +241,17 @@ static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *sessi
     PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
     PS_TRY(copy_result(row, result, err));
 
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     const struct {
         bool holds;
         const char *text;
     } notes[] = {
-        {options->ram_budget != PS_UNSET,
+        {options->runtime.ram_budget != PS_UNSET,
          "The peer cannot be held to a RAM budget: it had all of the machine's RAM."},
         {!on_cpu && !backend,
          "The peer found no GPU, or has no back end for one: it ran on the CPU."},
-        {backend && (int64_t)real.gpu_layers != options->gpu_layers && real.gpu_layers <= n_layers,
+        {backend && (int64_t)real.gpu_layers != options->runtime.gpu_layers &&
+             real.gpu_layers <= n_layers,
          "The peer cannot be held to a VRAM budget: its -ngl is the most that is estimated to fit "
          "the same VRAM."},
         {ps_bench_drafts(options) && ps_result_number(row, "n_gen") > 0,
@@ -279,7 +281,7 @@ static ps_status check_same_model(const ps_gguf *gguf, ps_error *err)
 ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session, ps_bench_test test,
                           ps_error *err)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     const ps_field fields[] = {
         {"mode", json_string("peer")}, {"n_parallel", json_integer(1)}, {"ram_budget", json_null()},
         {"simulated", json_false()},   {"build_commit", json_null()},   {"backends", json_null()},
@@ -309,7 +311,7 @@ ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session,
     /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
     ps_child child = {0};
     ps_status status =
-        ps_child_run(&child, c.args, session->device->is_host, &session->console->monitor, err);
+        ps_child_run(&child, c.args, session->device->is_host, session->monitor, err);
     if (status == PS_OK)
         status = check_same_model(session->gguf, err);
     if (status == PS_OK) {

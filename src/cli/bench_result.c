@@ -6,7 +6,7 @@
 
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/summary.h"
+#include "runtime/summary.h"
 #include "tools/html/markup.h"
 
 /* In this order in every row: llama-bench's, and from `device` on penstock's own. */
@@ -106,7 +106,7 @@ static json_t *file_name(const char *path)
 ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_test test,
                            ps_error *err)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     const ps_model *model = session->model;
     const ps_device *device = session->device;
     json_t *row = *out = json_object();
@@ -116,7 +116,8 @@ ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_tes
     char when[32];
     const time_t now = time(NULL);
     strftime(when, sizeof when, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
-    const uint32_t n_asked = PS_MIN((uint32_t)options->gpu_layers, model->shape.n_layers + 1);
+    const uint32_t n_asked =
+        PS_MIN((uint32_t)options->runtime.gpu_layers, model->shape.n_layers + 1);
     const ps_field fields[] = {
         {"build_commit", json_string("penstock " PS_VERSION)},
         {"cpu_info", json_string(session->devices.cpu->name)},
@@ -129,8 +130,8 @@ ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_tes
         {"model_size", whole(model->bytes)},
         {"model_n_params", whole(model->n_params)},
         {"n_threads", whole(session->devices.n_threads)},
-        {"type_k", json_string(ps_kv_type_names[options->key_type])},
-        {"type_v", json_string(ps_kv_type_names[options->value_type])},
+        {"type_k", json_string(ps_kv_type_names[options->runtime.key_type])},
+        {"type_v", json_string(ps_kv_type_names[options->runtime.value_type])},
         {"n_prompt", whole(test.n_prompt)},
         {"n_gen", whole(test.n_gen)},
         {"n_depth", whole(options->depth)},
@@ -138,12 +139,14 @@ ps_status ps_result_create(json_t **out, const ps_session *session, ps_bench_tes
         {"device", json_string(device->name)},
         {"simulated", json_boolean(ps_session_is_simulated(session))},
         {"test", test_name(test, options->depth)},
-        {"mode", json_string(ps_mode_names[options->mode])},
+        {"mode", json_string(ps_mode_names[options->runtime.mode])},
         {"n_parallel", whole(options->n_parallel)},
-        {"asked_gpu_layers", whole(options->gpu_layers == PS_FILL_BUDGET ? PS_UNSET : n_asked)},
-        {"asked_ubatch", whole(options->ubatch_rows ? options->ubatch_rows : PS_UNSET)},
-        {"vram_budget", whole(options->vram_budget)},
-        {"ram_budget", whole(options->ram_budget)},
+        {"asked_gpu_layers",
+         whole(options->runtime.gpu_layers == PS_FILL_BUDGET ? PS_UNSET : n_asked)},
+        {"asked_ubatch",
+         whole(options->runtime.ubatch_rows ? options->runtime.ubatch_rows : PS_UNSET)},
+        {"vram_budget", whole(options->runtime.vram_budget)},
+        {"ram_budget", whole(options->runtime.ram_budget)},
         {"version", whole(1)},
     };
     return ps_result_set(row, fields, PS_COUNT(fields), err);
@@ -216,8 +219,8 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
     const ps_stats *stats = &timing->stats;
     const ps_traffic *traffic = &stats->traffic;
     const double seconds = ps_summary_seconds(session, stats);
-    const uint32_t n = session->options->repetitions;
-    const uint32_t n_sequences = PS_MIN(session->options->n_parallel, plan->pass_rows);
+    const uint32_t n = ps_bench_options(session)->repetitions;
+    const uint32_t n_sequences = PS_MIN(ps_bench_options(session)->n_parallel, plan->pass_rows);
     const uint32_t n_draft_tokens = (uint32_t)(stats->n_drafted / stats->n_passes);
     const uint32_t n_rows =
         test.n_gen ? n_sequences + n_draft_tokens : PS_MIN(test.n_prompt, plan->pass_rows);
@@ -264,12 +267,12 @@ ps_status ps_result_add_timing(json_t *row, const ps_session *session, ps_bench_
 ps_status ps_result_add_drafting(json_t *row, json_t *notes, const ps_session *session,
                                  const ps_timing *timing, ps_error *err)
 {
-    const ps_options *options = session->options;
+    const ps_options *options = ps_bench_options(session);
     const ps_stats *stats = &timing->stats;
     const bool loops = timing->loops_after != UINT32_MAX;
     const char *unnamed = session->sizing->workload.gives_hidden ? "own layer" : "repeats";
     const ps_field fields[] = {
-        {"draft", file_name(options->draft_model ? options->draft_model : unnamed)},
+        {"draft", file_name(options->runtime.draft_model ? options->runtime.draft_model : unnamed)},
         {"draft_nodes", whole(session->sizing->workload.tree_rows)},
         {"guesses_per_pass", real((double)stats->n_drafted / (double)stats->n_passes)},
         {"tokens_per_pass", real((double)stats->n_rows / (double)stats->n_passes)},
@@ -289,8 +292,8 @@ ps_status ps_result_add_curve(json_t *curves, const json_t *row, const ps_sessio
                               ps_error *err)
 {
     for (uint32_t n_rows = 1; n_rows <= session->plan.pass_rows; n_rows += 1 + n_rows / 4) {
-        const ps_pass_load load = {n_rows, 1, 1,
-                                   .mean_slots = session->options->depth + (n_rows + 1) / 2.0};
+        const ps_pass_load load = {
+            n_rows, 1, 1, .mean_slots = ps_bench_options(session)->depth + (n_rows + 1) / 2.0};
         const ps_cost cost = ps_cost_of_pass(ps_engine_costs(session->engine), load);
         json_t *point = json_deep_copy(row);
         if (json_array_append_new(curves, point))

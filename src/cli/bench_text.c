@@ -5,7 +5,7 @@
 
 #include "base/size.h"
 #include "cli/bench.h"
-#include "cli/source.h"
+#include "runtime/source.h"
 
 enum { USUAL_DEPTH = 64 };
 
@@ -33,13 +33,13 @@ static const char passage[] =
 
 static ps_status encode(ps_bench_text *text, const ps_session *session, ps_error *err)
 {
-    const ps_options *options = session->options;
-    const ps_monitor *monitor = &session->console->monitor;
+    const ps_options *options = ps_bench_options(session);
+    const ps_monitor *monitor = session->monitor;
     const ps_options source = {.prompt = options->prompt_path ? NULL : passage,
                                .prompt_path = options->prompt_path};
     PS_TRY(ps_tokenizer_create(&text->tokenizer, session->gguf, monitor, err));
     ps_prompt prompt = {0};
-    ps_status status = ps_prompt_read(&prompt, &source, err);
+    ps_status status = ps_options_prompt(&prompt, &source, err);
     if (status == PS_OK)
         status = ps_prompt_encode(&text->tokens, &prompt, text->tokenizer, monitor, err);
     free(prompt.bytes);

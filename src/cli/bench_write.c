@@ -114,9 +114,10 @@ static ps_status write_whole(const ps_session *session, writer *write, json_t *v
     size_t length;
     FILE *out = ps_memstream_open(&text, &length);
     const bool is_written = out && write(out, value, is_first, session);
-    const ps_status status = out && fclose(out) == 0 && is_written
-                                 ? ps_console_write(session->console, text, length, err)
-                                 : ps_fail_memory(err, "the results");
+    const ps_status status =
+        out && fclose(out) == 0 && is_written
+            ? ps_console_write((ps_console *)session->monitor->context, text, length, err)
+            : ps_fail_memory(err, "the results");
     free(text);
     return status;
 }
@@ -125,20 +126,20 @@ ps_status ps_bench_write_row(const ps_session *session, const json_t *rows, ps_e
 {
     static writer *const writers[PS_FORMATS] = {
         [PS_FORMAT_MD] = write_md, [PS_FORMAT_CSV] = write_csv, [PS_FORMAT_JSONL] = write_jsonl};
-    writer *write = writers[session->options->format];
+    writer *write = writers[ps_bench_options(session)->format];
     const size_t last = json_array_size(rows) - 1;
     return write ? write_whole(session, write, json_array_get(rows, last), last == 0, err) : PS_OK;
 }
 
 ps_status ps_bench_write_end(const ps_session *session, json_t *rows, json_t *notes, ps_error *err)
 {
-    if (session->options->format == PS_FORMAT_MD)
+    if (ps_bench_options(session)->format == PS_FORMAT_MD)
         return json_array_size(rows) ? write_whole(session, write_md_notes, notes, false, err)
                                      : PS_OK;
     for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
-        ps_monitor_notice(&session->console->monitor, "%s", json_object_iter_key(at));
-    if (session->options->format == PS_FORMAT_JSON)
-        return ps_write_json(ps_console_writer(session->console), json_incref(rows), JSON_INDENT(2),
-                             err);
+        ps_monitor_notice(session->monitor, "%s", json_object_iter_key(at));
+    if (ps_bench_options(session)->format == PS_FORMAT_JSON)
+        return ps_write_json(ps_console_writer((ps_console *)session->monitor->context),
+                             json_incref(rows), JSON_INDENT(2), err);
     return PS_OK;
 }

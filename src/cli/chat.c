@@ -8,12 +8,15 @@
 #include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
+#include "cli/outputs.h"
 #include "cli/sampling.h"
-#include "cli/summary.h"
 #include "cli/task.h"
+#include "runtime/summary.h"
 #include "serve/api/text.h"
 
 typedef struct {
+    const ps_options *options;
+    ps_console *console;
     ps_session session;
     ps_chat_frontend frontend;
     ps_scheduler *scheduler;
@@ -48,14 +51,14 @@ static ps_status append(ps_prompt *text, const char *bytes, size_t length, ps_er
 /* Ctrl-C breaks off a write that a slow terminal holds up, and only that text is lost. */
 static ps_status print(job *j, const char *text, size_t length, ps_error *err)
 {
-    const ps_status status = ps_console_write(j->session.console, text, length, err);
+    const ps_status status = ps_console_write(j->console, text, length, err);
     return j->is_attended && ps_console_signal() == SIGINT ? PS_OK : status;
 }
 
 /* Reasoning goes to standard error, so that standard output has only answers. */
 static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_error *err)
 {
-    ps_console *console = j->session.console;
+    ps_console *console = j->console;
     ps_reply_piece piece;
     PS_TRY(ps_reply_push(j->reply, &piece, text, length, is_last, err));
     PS_TRY(append(&j->said[false], piece.content, piece.content_length, err));
@@ -101,13 +104,13 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
 static bool show_progress(void *context, const ps_progress *progress)
 {
     job *j = context;
-    const ps_monitor *console = &j->session.console->monitor;
+    const ps_monitor *console = j->session.monitor;
     const bool goes_on = console->progress(console->context, progress);
     if (goes_on || !j->is_attended || !j->scheduler || ps_console_signal() != SIGINT)
         return goes_on;
-    if (!j->has_warned && j->session.console->is_drawn)
+    if (!j->has_warned && j->console->is_drawn)
         ps_monitor_notice(console, "stopping when this pass ends; Ctrl-C again quits");
-    j->has_warned |= j->session.console->is_drawn;
+    j->has_warned |= j->console->is_drawn;
     return true;
 }
 
@@ -164,7 +167,7 @@ static ps_status speak(job *j, ps_error *err)
     if (!content->length || content->bytes[content->length - 1] != '\n')
         PS_TRY(print(j, "\n", 1, err));
     if (j->end == PS_END_LENGTH && j->n_generated < j->task.max_tokens)
-        ps_monitor_notice(&j->session.console->monitor, "the context of %u is full; -c sets it",
+        ps_monitor_notice(j->session.monitor, "the context of %u is full; -c sets it",
                           j->frontend.model.context);
     return add_message(j, "assistant", j->said[false], j->said[true], err);
 }
@@ -190,14 +193,14 @@ static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
     const ps_status status = hear(j, text, err);
     if (status == PS_OK || status == PS_NO_MEMORY || !j->is_attended)
         return status == PS_OK ? speak(j, err) : status;
-    ps_monitor_notice(&j->session.console->monitor, "%s", err->message);
+    ps_monitor_notice(j->session.monitor, "%s", err->message);
     return PS_OK;
 }
 
 static ps_status converse(job *j, ps_error *err)
 {
     if (j->is_attended)
-        ps_monitor_notice(&j->session.console->monitor,
+        ps_monitor_notice(j->session.monitor,
                           "Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. A "
                           "line that ends in \\ goes on.");
     for (bool is_over = false; !is_over;) {
@@ -230,20 +233,20 @@ static ps_status load(job *j, ps_error *err)
                                   .expects_turns = true};
     j->session.may_draft = true;
     j->session.has_work = !j->editor;
-    ps_session_watch(&j->session, show_progress, j);
-    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->frontend.tokenizer),
+    j->session.watcher = (ps_monitor){.progress = show_progress, .context = j};
+    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->session.tokenizer),
                            err));
     const ps_client client = {next_task, finish_task, write_text, .context = j};
-    return ps_session_schedule(&j->scheduler, &j->session, j->frontend.tokenizer, context, client,
+    return ps_session_schedule(&j->scheduler, &j->session, j->session.tokenizer, context, client,
                                err);
 }
 
 /* One answer needs only the context that `run` would take. */
 static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
 {
-    const int32_t n_predict = j->session.options->n_predict;
+    const int32_t n_predict = j->options->n_predict;
     PS_TRY(hear(j, without_bom(question), err));
-    if (j->session.options->context == PS_UNSET)
+    if (j->options->runtime.context == PS_UNSET)
         j->frontend.model.context = (uint32_t)PS_MIN(
             j->frontend.model.context,
             j->prompt.count + (n_predict < 0 ? PS_USUAL_CONTEXT : (size_t)n_predict));
@@ -256,9 +259,10 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
     const bool answers_once = options->prompt || options->prompt_path;
     PS_TRY(ps_options_task(&j->task, options, err));
     if (answers_once)
-        PS_TRY(ps_prompt_read(question, options, err));
-    PS_TRY(ps_session_open(&j->session, options, console, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session,
+        PS_TRY(ps_options_prompt(question, options, err));
+    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, j->options,
                                  answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
     PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
     if (!j->frontend.chat)
@@ -281,16 +285,16 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
 static ps_status chat(job *j, ps_error *err)
 {
     PS_TRY(load(j, err));
-    const ps_status status = j->editor ? converse(j, err) : speak(j, err);
-    ps_summary_print(&j->session, &j->phases);
+    ps_status status = j->editor ? converse(j, err) : speak(j, err);
+    status = ps_summary_tell_rates(&j->session, &j->phases, status, err);
     PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
-    return ps_summary_write_stats(&j->session, &j->phases.prefill, &j->phases.decode, json_object(),
-                                  err);
+    return ps_summary_write_stats(&j->session, j->options->stats_path, &j->phases.prefill,
+                                  &j->phases.decode, json_object(), err);
 }
 
 ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_error *err)
 {
-    job j = {0};
+    job j = {options, .console = console};
     ps_prompt question = {0};
     ps_status status = prepare(&j, options, &question, console, err);
     free(question.bytes);

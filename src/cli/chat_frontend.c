@@ -9,9 +9,9 @@
 
 static ps_status open_template(ps_chat_frontend *frontend, const ps_session *session, ps_error *err)
 {
-    const char *path = session->options->template_path;
+    const char *path = session->params->template_path;
     const ps_status status =
-        ps_chat_format_create(&frontend->chat, session->gguf, frontend->tokenizer, path, err);
+        ps_chat_format_create(&frontend->chat, session->gguf, session->tokenizer, path, err);
     if (status != PS_OK && (path || status == PS_NO_MEMORY))
         return status;
     frontend->model.chat = frontend->chat;
@@ -80,51 +80,49 @@ static void note_unused(const ps_chat_frontend *frontend, const ps_monitor *moni
 }
 
 /* A file's name without its folder, or a repository's as it was given. */
-static const char *name_of(const ps_session *session)
+static const char *name_of(const ps_session *session, const ps_options *options)
 {
-    const ps_options *options = session->options;
-    if (options->alias || options->hub_name)
-        return options->alias ? options->alias : options->hub_name;
-    return access(options->model, F_OK) == 0 ? basename(session->gguf->path) : options->model;
+    if (options->alias || options->runtime.hub_name)
+        return options->alias ? options->alias : options->runtime.hub_name;
+    return access(options->runtime.model, F_OK) == 0 ? basename(session->gguf->path)
+                                                     : options->runtime.model;
 }
 
 /* They are checked as a request's own fields are, unless the command takes no requests. */
 ps_status ps_chat_frontend_set_defaults(ps_chat_frontend *frontend, const ps_session *session,
-                                        ps_error *err)
+                                        const ps_options *options, ps_error *err)
 {
     ps_api_model *model = &frontend->model;
-    PS_TRY(ps_sampling_fields(&model->defaults, session->options, session->gguf, err));
-    if ((session->options->no_cache_prompt &&
+    PS_TRY(ps_sampling_fields(&model->defaults, options, session->gguf, err));
+    if ((options->no_cache_prompt &&
          json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
-        (session->options->no_prefill &&
+        (options->no_prefill &&
          json_object_set_new(model->defaults, "continue_final_message", json_false())))
         return ps_fail_memory(err, "the defaults");
     ps_refusal why;
     const ps_status status =
-        session->options->command == PS_CHAT ? PS_OK : ps_request_check_defaults(model, &why);
+        options->command == PS_CHAT ? PS_OK : ps_request_check_defaults(model, &why);
     if (status == PS_NO_MEMORY)
         return ps_fail_memory(err, "the defaults");
     return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
 ps_status ps_chat_frontend_open(ps_chat_frontend *frontend, const ps_session *session,
-                                uint64_t usual_context, ps_error *err)
+                                const ps_options *options, uint64_t usual_context, ps_error *err)
 {
-    PS_TRY(
-        ps_tokenizer_create(&frontend->tokenizer, session->gguf, &session->console->monitor, err));
     frontend->model = (ps_api_model){
-        .name = name_of(session),
-        .tokenizer = frontend->tokenizer,
-        .n_vocab = PS_MIN(session->model->shape.dims[PS_DIM_VOCAB],
-                          ps_tokenizer_size(frontend->tokenizer)),
+        .name = name_of(session, options),
+        .tokenizer = session->tokenizer,
+        .n_vocab =
+            PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(session->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &frontend->model.context, err));
-    if (session->options->command != PS_BATCH)
-        PS_TRY(ps_chat_frontend_set_defaults(frontend, session, err));
-    PS_TRY(read_variables(&frontend->model.variables, session->options, err));
+    if (options->command != PS_BATCH)
+        PS_TRY(ps_chat_frontend_set_defaults(frontend, session, options, err));
+    PS_TRY(read_variables(&frontend->model.variables, options, err));
     PS_TRY(open_template(frontend, session, err));
     if (frontend->chat)
-        note_unused(frontend, &session->console->monitor);
+        note_unused(frontend, session->monitor);
     return PS_OK;
 }
 
@@ -133,5 +131,4 @@ void ps_chat_frontend_close(ps_chat_frontend *frontend)
     json_decref(frontend->model.defaults);
     json_decref(frontend->model.variables);
     ps_chat_format_destroy(frontend->chat);
-    ps_tokenizer_destroy(frontend->tokenizer);
 }

@@ -1,7 +1,7 @@
 /* Messages from standard input: on a terminal, with line editing and history. */
 #pragma once
 
-#include "cli/source.h"
+#include "runtime/prompt.h"
 
 typedef struct ps_editor ps_editor;
 

@@ -1,5 +1,4 @@
-/* Picks the command, and turns its result into a message and an exit status. The build sets
- * PS_CUDA_MODULE, PS_CHECKER and PS_IS_SIMULATED, which tell penstock from penstock-emulated. */
+/* Picks the command, and turns its result into a message and an exit status. */
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
@@ -15,9 +14,6 @@
 static ps_status run_command(ps_command command, char **args, ps_console *console, ps_error *err)
 {
     ps_options options = ps_options_default(command);
-    options.cuda_module = PS_CUDA_MODULE;
-    options.checker = PS_CHECKER;
-    options.is_simulated = PS_IS_SIMULATED;
     PS_TRY(ps_options_parse(&options, command, args, &console->monitor, err));
     if (!options.help)
         return ps_commands[command].run(&options, console, err);
@@ -96,6 +92,7 @@ int main(int argc, char **argv)
     ps_error err;
     hold_standard_descriptors();
     ps_console_start(&console);
+    ps_spelling_set(ps_flag_spellings);
     json_set_alloc_funcs(allocate_json, free);
     signal(SIGXFSZ, SIG_IGN); /* a limit on a file's size is then one more full disk */
     ps_status status = dispatch(argv + (argc > 0), &console, &err);

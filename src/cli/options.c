@@ -5,24 +5,23 @@
 #include "base/size.h"
 #include "cli/command_sets.h"
 #include "cli/words.h"
-#include "plan/plan.h"
 
 #define AT(field) offsetof(ps_options, field)
 #define LIST(use) AT(lists[PS_LIST_##use])
 
 /* clang-format off */
 const ps_option ps_option_table[] = {
-    {"-m, --model", "MODEL", PS_MODEL, AT(model), ALL & ~(PROBE | SELFTEST),
+    {"-m, --model", "MODEL", PS_MODEL, AT(runtime.model), ALL & ~(PROBE | SELFTEST),
      "a GGUF file (any shard), a checkpoint folder, or owner/repo[:quant]"},
-    {"-m, --model", "PATH", PS_TEXT, AT(model), PROBE,
+    {"-m, --model", "PATH", PS_TEXT, AT(runtime.model), PROBE,
      "a large file, or a folder, on the disk to time (default: the model cache's)"},
-    {"-m, --model", "MODEL", PS_MODEL, AT(model), SELFTEST,
+    {"-m, --model", "MODEL", PS_MODEL, AT(runtime.model), SELFTEST,
      "the model to run on the GPU and on the CPU (default: a small random one)"},
-    {"-hf, -hfr, --hf-repo", "NAME", PS_MODEL, AT(hub_name), ALL & ~PROBE,
+    {"-hf, -hfr, --hf-repo", "NAME", PS_MODEL, AT(runtime.hub_name), ALL & ~PROBE,
      "owner/repo[:quant] on huggingface.co, even if a path has that name"},
-    {"-hff, --hf-file", "FILE", PS_MODEL, AT(hub_file), ALL & ~PROBE,
+    {"-hff, --hf-file", "FILE", PS_MODEL, AT(runtime.hub_file), ALL & ~PROBE,
      "one GGUF file in that repository"},
-    {"--offline", NULL, PS_FLAG, AT(offline), ALL & ~PROBE, "use only what is already downloaded"},
+    {"--offline", NULL, PS_FLAG, AT(runtime.offline), ALL & ~PROBE, "use only what is already downloaded"},
     {"-o, --output", "FILE", PS_TEXT, AT(out_path), IMPORT,
      "the GGUF to write (default: in penstock's cache)"},
     {"--quant", "none|q4_0|q8_0", PS_WORD, AT(quant), IMPORT,
@@ -60,7 +59,7 @@ const ps_option ps_option_table[] = {
      "reuse no prefix, unless a request sets cache_prompt"},
     {"--no-prefill-assistant", NULL, PS_FLAG, AT(no_prefill), SERVE,
      "answer a last assistant message with a new turn, unless a request sets continue_final_message"},
-    {"--chat-template-file", "FILE", PS_TEXT, AT(template_path), CHAT | SERVE | BATCH,
+    {"--chat-template-file", "FILE", PS_TEXT, AT(runtime.template_path), CHAT | SERVE | BATCH,
      "a Jinja chat template, in place of the model's own"},
     {"--chat-template-kwargs", "JSON", PS_TEXT, AT(template_variables), CHAT | SERVE,
      "variables for the template, such as {\"reasoning_effort\": \"low\"}"},
@@ -78,13 +77,13 @@ const ps_option ps_option_table[] = {
      "the prompt, read byte for byte; - for standard input"},
     {"-n, --n-predict, --predict", "N", PS_LIMIT, AT(n_predict), TALKING,
      "most tokens to generate (default: -1, until the model or the context ends)"},
-    {"-c, --ctx-size", "N", PS_LONG, AT(context), (LOADING | PLAN) & ~(PERPLEXITY | CHAT | SERVE),
+    {"-c, --ctx-size", "N", PS_LONG, AT(runtime.context), (LOADING | PLAN) & ~(PERPLEXITY | CHAT | SERVE),
      "the context (default: what the job needs; 0: the model's)"},
-    {"-c, --ctx-size", "N", PS_LONG, AT(context), PERPLEXITY,
+    {"-c, --ctx-size", "N", PS_LONG, AT(runtime.context), PERPLEXITY,
      "tokens in a chunk, whose second half is scored (default: 512; 0: the model's context)"},
-    {"-c, --ctx-size", "N", PS_LONG, AT(context), CHAT | SERVE,
+    {"-c, --ctx-size", "N", PS_LONG, AT(runtime.context), CHAT | SERVE,
      "the context of one sequence (default: 8192, or the model's if less; 0: the model's)"},
-    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", PS_LONG, AT(n_checkpoints), CHAT | SERVE | BATCH,
+    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", PS_LONG, AT(runtime.n_checkpoints), CHAT | SERVE | BATCH,
      "copies of recurrent states or windows, from which prefixes are reused (default: a few)"},
     {"-p, --n-prompt", "N,...", PS_COUNT_0, LIST(PROMPTS), BENCH,
      "prompt lengths to time (default: 512; 0: none)"},
@@ -151,30 +150,30 @@ const ps_option ps_option_table[] = {
     {"--ignore-eos", NULL, PS_FLAG, AT(ignore_eos), TALKING, "never pick an end token"},
 
     {"-md, --model-draft, --spec-draft-model, -hfd, -hfrd, --hf-repo-draft, --spec-draft-hf",
-     "MODEL", PS_MODEL, AT(draft_model), DRAFTING,
+     "MODEL", PS_MODEL, AT(runtime.draft_model), DRAFTING,
      "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
-    {"--draft-nodes", "N", PS_COUNT_1, AT(draft_nodes), DRAFTING,
+    {"--draft-nodes", "N", PS_COUNT_1, AT(runtime.draft_nodes), DRAFTING,
      "guesses in each pass (default: as many as pay)"},
     {"--draft-size", "SIZE", PS_GIB_SIZE, AT(draft_size), PLAN, "instead of -md: the draft's size"},
     {"--draft-params", "N", PS_BILLIONS, AT(draft_params), PLAN, "its parameters, in billions"},
     {"--draft-yield", "X", PS_REAL, AT(draft_yield), PLAN,
      "the tokens a pass to assume from 256 guesses (default: 6.5)"},
-    {"--no-draft", NULL, PS_FLAG, AT(no_draft), DRAFTING,
+    {"--no-draft", NULL, PS_FLAG, AT(runtime.no_draft), DRAFTING,
      "do not guess from repeats, or with the model's own draft layer"},
 
-    {"--device, -dev", "auto|cuda|cpu", PS_WORD, AT(device), LOADING | PLAN | PROBE,
+    {"--device, -dev", "auto|cuda|cpu", PS_WORD, AT(runtime.device), LOADING | PLAN | PROBE,
      "where to compute (default: auto, the GPU if one is usable)"},
-    {"--mode", "auto|stream|offload", PS_WORD, AT(mode), RUNNING,
+    {"--mode", "auto|stream|offload", PS_WORD, AT(runtime.mode), RUNNING,
      "weights outside VRAM cross the link, or run on the CPU (default: auto, the quicker)"},
-    {"--vram-budget", "SIZE", PS_SIZE, AT(vram_budget), RUNNING | PLAN,
+    {"--vram-budget", "SIZE", PS_SIZE, AT(runtime.vram_budget), RUNNING | PLAN,
      "most VRAM to take, such as 10G (default: what is free)"},
-    {"--ram-budget", "SIZE", PS_SIZE, AT(ram_budget), RUNNING | PLAN,
+    {"--ram-budget", "SIZE", PS_SIZE, AT(runtime.ram_budget), RUNNING | PLAN,
      "most RAM to take; the rest streams from disk (default: what is free)"},
-    {"-ngl, --n-gpu-layers, --gpu-layers", "N", PS_LAYERS, AT(gpu_layers), RUNNING | PLAN,
+    {"-ngl, --n-gpu-layers, --gpu-layers", "N", PS_LAYERS, AT(runtime.gpu_layers), RUNNING | PLAN,
      "layers resident in VRAM, or all (default: auto, as many as fit)"},
-    {"-t, --threads", "N", PS_COUNT_1, AT(threads), RUNNING | PLAN | PROBE | SELFTEST,
+    {"-t, --threads", "N", PS_COUNT_1, AT(runtime.threads), RUNNING | PLAN | PROBE | SELFTEST,
      "threads on the CPU (default: one for each core)"},
-    {"-ub, --ubatch-size", "N", PS_COUNT_1, AT(ubatch_rows), RUNNING | PLAN,
+    {"-ub, --ubatch-size", "N", PS_COUNT_1, AT(runtime.ubatch_rows), RUNNING | PLAN,
      "rows in one operation; fewer take less memory (default: the device's)"},
     {"--mode", "auto|stream|offload,...", PS_WORD, LIST(MODES), BENCH,
      "what to do about weights outside VRAM (default: auto)"},
@@ -188,27 +187,27 @@ const ps_option ps_option_table[] = {
      "counts of threads (default: one for each core)"},
     {"-ub, --ubatch-size", "N,...", PS_COUNT_1, LIST(UBATCH_ROWS), BENCH,
      "counts of rows in one operation (default: the device's)"},
-    {"--preload", NULL, PS_FLAG, AT(preloads), TALKING | JOBS,
+    {"--preload", NULL, PS_FLAG, AT(runtime.preloads), TALKING | JOBS,
      "load all weights before the first pass, instead of during it"},
-    {"--ring-depth", "N", PS_COUNT_1, AT(ring_depth), LOADING,
+    {"--ring-depth", "N", PS_COUNT_1, AT(runtime.ring_depth), LOADING,
      "layers in the ring (default: 2; 1: room for one unit, so no overlap)"},
 
-    {"--experts-used", "N", PS_COUNT_1, AT(experts_used), LOADING | PLAN,
+    {"--experts-used", "N", PS_COUNT_1, AT(runtime.experts_used), LOADING | PLAN,
      "a mixture's experts for each token; fewer are faster and worse (default: the model's)"},
-    {"-ncmoe, --n-cpu-moe", "N", PS_LONG, AT(n_cpu_moe), LOADING | PLAN,
+    {"-ncmoe, --n-cpu-moe", "N", PS_LONG, AT(runtime.n_cpu_moe), LOADING | PLAN,
      "keep N layers' experts out of VRAM and the rest in (default: cache the most used)"},
-    {"-cmoe, --cpu-moe", NULL, PS_FLAG, AT(cpu_moe), LOADING | PLAN, "keep them all out"},
+    {"-cmoe, --cpu-moe", NULL, PS_FLAG, AT(runtime.cpu_moe), LOADING | PLAN, "keep them all out"},
     {"-ot, --override-tensor", "RULES", PS_TEXTS, AT(overrides), LOADING | PLAN,
      "the same, from llama.cpp's rules for experts, such as exps=CPU"},
 
-    {"--trace", "FILE", PS_TEXT, AT(trace_path), LOADING,
+    {"--trace", "FILE", PS_TEXT, AT(runtime.trace_path), LOADING,
      "write a timeline of disk, link and compute, for Perfetto"},
     {"--stats", "FILE", PS_TEXT, AT(stats_path), LOADING, "write counts and times as JSON"},
     {"--save-logits", "FILE", PS_TEXT, AT(logits_path), RUN,
      "write the last prompt token's logits as raw float32"},
-    {"-ctk, --cache-type-k", "f16|q8_0", PS_WORD, AT(key_type), LOADING | PLAN,
+    {"-ctk, --cache-type-k", "f16|q8_0", PS_WORD, AT(runtime.key_type), LOADING | PLAN,
      "the type of KV's keys (default: f16)"},
-    {"-ctv, --cache-type-v", "f16|q8_0", PS_WORD, AT(value_type), LOADING | PLAN,
+    {"-ctv, --cache-type-v", "f16|q8_0", PS_WORD, AT(runtime.value_type), LOADING | PLAN,
      "the type of its values (default: f16)"},
     {"-h, --help, --usage", NULL, PS_FLAG, AT(help), ALL, "show this help"},
 };
@@ -229,20 +228,14 @@ ps_options ps_options_default(ps_command command)
 {
     ps_options options = {
         .command = command,
-        .vram_budget = PS_UNSET,
-        .ram_budget = PS_UNSET,
+        .runtime = ps_params_defaults,
         .request_memory = PS_UNSET,
-        .gpu_layers = PS_FILL_BUDGET,
-        .context = PS_UNSET,
         .size = PS_UNSET,
         .draft_size = PS_UNSET,
         .draft_params = NAN,
         .draft_yield = NAN,
         .n_prompt = PS_UNSET,
         .n_generated = PS_UNSET,
-        .n_cpu_moe = PS_UNSET,
-        .n_checkpoints = PS_UNSET,
-        .ring_depth = 2,
         .n_predict = -1,
         .n_chunks = -1,
         .sampling = ps_sampler_defaults,
@@ -255,13 +248,13 @@ ps_options ps_options_default(ps_command command)
     if (command == PS_SERVE || command == PS_BATCH) /* OpenAI's */
         options.sampling = (ps_sampler_params){.temperature = 1, .top_p = 1, .repeat_penalty = 1};
     options.sampling.seed = PS_UNSET;
+    options.runtime.verbose = true;
     return options;
 }
 
-const char *const ps_kv_type_names[] = {[PS_KV_F16] = "f16", [PS_KV_Q8_0] = "q8_0"};
-
-ps_kv_types ps_options_kv_types(const ps_options *options)
+ps_status ps_options_prompt(ps_prompt *prompt, const ps_options *options, ps_error *err)
 {
-    static const ps_type types[] = {[PS_KV_F16] = PS_F16, [PS_KV_Q8_0] = PS_Q8_0};
-    return (ps_kv_types){types[options->key_type], types[options->value_type]};
+    if (!options->prompt == !options->prompt_path)
+        return ps_fail(err, PS_USAGE, "give the prompt with one of -p TEXT and -f FILE");
+    return ps_prompt_read(prompt, options->prompt, options->prompt_path, err);
 }

@@ -1,8 +1,9 @@
 /* The command line: one table of options drives parsing, --help, the manual page and completion. */
 #pragma once
 
-#include "base/monitor.h"
-#include "base/op.h"
+#include "base/spelling.h"
+#include "runtime/params.h"
+#include "runtime/prompt.h"
 #include "text/sampler.h"
 
 typedef enum {
@@ -24,7 +25,7 @@ typedef enum {
 enum { PS_MAX_LIST = 32 };
 
 typedef struct {
-    const char *items[PS_MAX_LIST];
+    const char *items[PS_MAX_LIST + 1]; /* NULL after the last */
     size_t count;
 } ps_text_list;
 
@@ -56,20 +57,11 @@ typedef enum {
     PS_LISTS,
 } ps_list_use;
 
-/* These follow the words of their options, as ps_mode does. */
-enum { PS_DEVICE_AUTO, PS_DEVICE_CUDA, PS_DEVICE_CPU };
+/* These follow the words of their options. */
 enum { PS_REASONING_AUTO, PS_REASONING_ON, PS_REASONING_OFF };
-enum { PS_KV_F16, PS_KV_Q8_0 };
 enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
-extern const char *const ps_kv_type_names[];
-
-enum { PS_MAX_CONTEXT = 1 << 24, PS_MAX_DRAFT_NODES = 4096 };
-enum { PS_USUAL_CONTEXT = 8192 }; /* where there is no prompt to go by */
-
 enum { PS_OPTIONS_MOST_BYTES = 8192 };
-
-#define PS_UNSET UINT64_MAX
 
 /* penstock's order, in the letters of llama.cpp's --sampler-seq. */
 #define PS_SAMPLER_ORDER "edskypmxt"
@@ -78,24 +70,10 @@ enum { PS_OPTIONS_MOST_BYTES = 8192 };
 
 /* Strings are borrowed from argv or the environment. A count of 0 leaves the choice to penstock. */
 typedef struct {
+    penstock_params runtime;
+    ps_text_list overrides; /* -ot, to which `runtime` points */
     bool help;
-    const char *model, *hub_name, *hub_file, *out_path;
-    bool offline;
-
-    uint32_t device, mode;
-    uint64_t vram_budget, ram_budget; /* or PS_UNSET */
-    int32_t gpu_layers;               /* or PS_FILL_BUDGET */
-    uint64_t context;                 /* or PS_UNSET; 0 is the model's own */
-    uint32_t threads, ubatch_rows, ring_depth;
-    uint32_t key_type, value_type; /* PS_KV_F16 or PS_KV_Q8_0 */
-    const char *trace_path, *stats_path;
-
-    uint32_t experts_used;
-    uint64_t n_cpu_moe; /* or PS_UNSET */
-    bool preloads;
-    uint64_t n_checkpoints; /* likewise */
-    bool cpu_moe;
-    ps_text_list overrides; /* -ot */
+    const char *out_path, *stats_path;
 
     const char *prompt, *prompt_path, *logits_path;
     int32_t n_predict, repeat_last_n; /* -1 for no limit */
@@ -103,7 +81,7 @@ typedef struct {
     ps_text_list stops;
     bool ignore_eos;
 
-    const char *template_path, *template_variables, *system_prompt, *reasoning_effort;
+    const char *template_variables, *system_prompt, *reasoning_effort;
     uint32_t reasoning;
     const char *host, *alias, *api_key_path;
     uint32_t port, max_queue, kv_tokens;
@@ -111,9 +89,6 @@ typedef struct {
     bool no_cache_prompt, no_prefill;
     uint64_t request_memory; /* or PS_UNSET */
 
-    const char *draft_model;
-    uint32_t draft_nodes; /* up to PS_MAX_DRAFT_NODES */
-    bool no_draft;
     uint32_t quant; /* of import */
 
     const char *in_path, *shard; /* of batch */
@@ -145,10 +120,6 @@ typedef struct {
 
     /* Set by the program, not by a flag. */
     ps_command command;
-    const char *cuda_module; /* paths to try from the program's folder, with colons between */
-    const char *checker;     /* likewise, of penstock-check */
-    bool is_simulated;       /* that module is the emulator */
-    bool is_selftest;        /* the GPU is required, and is checked whatever is cached */
 } ps_options;
 
 _Static_assert(sizeof(ps_options) <= PS_OPTIONS_MOST_BYTES, "`given` has a bit for each byte");
@@ -188,9 +159,12 @@ typedef struct {
 
 extern const ps_option ps_option_table[];
 extern const size_t ps_option_count;
+extern const ps_spelling ps_flag_spellings[];
 
 ps_options ps_options_default(ps_command command);
-ps_kv_types ps_options_kv_types(const ps_options *options);
+
+/* From -p or -f. */
+ps_status ps_options_prompt(ps_prompt *prompt, const ps_options *options, ps_error *err);
 
 /* NULL if the command has no option of that name. */
 const ps_option *ps_option_find(ps_command command, const char *name);

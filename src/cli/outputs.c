@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/save.h"
-#include "cli/source.h"
 
 static bool is_same_file(const char *path, const char *other)
 {
@@ -49,7 +48,8 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
     if (ps_save_descriptor(path) >= 0)
         return check_descriptor(ps_save_descriptor(path), path, err);
     if (is_same_file(path, options->prompt_path) || is_same_file(path, options->peer_path) ||
-        is_same_file(path, options->in_path) || is_same_file(path, options->template_path) ||
+        is_same_file(path, options->in_path) ||
+        is_same_file(path, options->runtime.template_path) ||
         is_same_file(path, options->api_key_path) || is_model(path))
         return ps_fail(err, PS_USAGE, "%s is %s, and would be overwritten; name another file", path,
                        is_model(path) ? "a model" : "an input");
@@ -73,5 +73,5 @@ ps_status ps_outputs_check(const ps_options *options, ps_error *err)
     PS_TRY(check_output(options, options->stats_path, err));
     PS_TRY(check_output(options, options->logits_path, err));
     PS_TRY(check_output(options, options->html_path, err));
-    return check_output(options, options->trace_path, err);
+    return check_output(options, options->runtime.trace_path, err);
 }

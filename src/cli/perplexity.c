@@ -8,9 +8,10 @@
 #include "base/bom.h"
 #include "base/size.h"
 #include "cli/commands.h"
-#include "cli/source.h"
-#include "cli/summary.h"
-#include "cli/work.h"
+#include "cli/outputs.h"
+#include "runtime/source.h"
+#include "runtime/summary.h"
+#include "runtime/work.h"
 
 enum { USUAL_CHUNK = 512, LEAST_CHUNK = 5 }; /* the least with two scores, and so a deviation */
 
@@ -26,10 +27,11 @@ typedef struct {
 } chunk;
 
 typedef struct {
+    const ps_options *options;
+    ps_console *console;
     ps_session session;
     const char *name; /* the text's, for messages */
     ps_prompt text;
-    ps_tokenizer *tokenizer;
     ps_tokens tokens;
     bool has_bos;
     ps_demand demand;
@@ -77,7 +79,7 @@ static ps_status read_text(job *j, const ps_options *options, const ps_monitor *
     if (!options->prompt_path)
         return ps_fail(err, PS_USAGE, "give the text to score with -f FILE");
     j->name = strcmp(options->prompt_path, "-") == 0 ? "standard input" : options->prompt_path;
-    PS_TRY(ps_prompt_read(&j->text, options, err));
+    PS_TRY(ps_options_prompt(&j->text, options, err));
     remark_on_encoding(j, monitor);
     if (j->text.length && j->text.bytes[j->text.length - 1] == '\n')
         j->text.length--;
@@ -87,13 +89,13 @@ static ps_status read_text(job *j, const ps_options *options, const ps_monitor *
 /* BOS if the model wants it, never EOS, and the spellings of control tokens as plain text. */
 static ps_status tokenize(job *j, ps_error *err)
 {
-    const ps_monitor *monitor = &j->session.console->monitor;
+    const ps_monitor *monitor = j->session.monitor;
     ps_tokens *tokens = &j->tokens;
-    PS_TRY(ps_tokenizer_create(&j->tokenizer, j->session.gguf, monitor, err));
-    PS_TRY(ps_tokenizer_encode(j->tokenizer, "", 0, PS_ADD_SPECIAL, tokens, err));
-    j->has_bos = tokens->count && tokens->ids[0] == ps_tokenizer_bos(j->tokenizer);
+    PS_TRY(ps_tokenizer_encode(j->session.tokenizer, "", 0, PS_ADD_SPECIAL, tokens, err));
+    j->has_bos = tokens->count && tokens->ids[0] == ps_tokenizer_bos(j->session.tokenizer);
     tokens->count = j->has_bos;
-    PS_TRY(ps_tokenizer_encode(j->tokenizer, j->text.bytes, j->text.length, 0, tokens, err));
+    PS_TRY(
+        ps_tokenizer_encode(j->session.tokenizer, j->text.bytes, j->text.length, 0, tokens, err));
     free(j->text.bytes);
     j->text = (ps_prompt){0};
     if (tokens->n_lost_bytes)
@@ -111,7 +113,7 @@ static ps_status tokenize(job *j, ps_error *err)
 
 static ps_status count_chunks(job *j, ps_error *err)
 {
-    const ps_options *options = j->session.options;
+    const ps_options *options = j->options;
     PS_TRY(ps_session_context(&j->session, USUAL_CHUNK, &j->demand.context, err));
     const uint32_t length = j->demand.context;
     if (length < LEAST_CHUNK)
@@ -125,9 +127,8 @@ static ps_status count_chunks(job *j, ps_error *err)
                        j->name, length, j->tokens.count,
                        j->tokens.count >= LEAST_CHUNK ? ", or lower -c" : "");
     j->n_chunks = options->n_chunks < 0 ? n_whole : PS_MIN(n_whole, (size_t)options->n_chunks);
-    ps_monitor_notice(&j->session.console->monitor,
-                      "the text has %zu tokens; scoring %zu chunk%s of %u", j->tokens.count,
-                      j->n_chunks, j->n_chunks == 1 ? "" : "s", length);
+    ps_monitor_notice(j->session.monitor, "the text has %zu tokens; scoring %zu chunk%s of %u",
+                      j->tokens.count, j->n_chunks, j->n_chunks == 1 ? "" : "s", length);
     return PS_OK;
 }
 
@@ -140,7 +141,7 @@ static ps_status cut_chunks(job *j, ps_error *err)
     for (size_t i = 0; i < j->n_chunks; i++) {
         int32_t *ids = j->tokens.ids + i * length;
         if (j->has_bos)
-            ids[0] = ps_tokenizer_bos(j->tokenizer);
+            ids[0] = ps_tokenizer_bos(j->session.tokenizer);
         j->chunks[i].task = (ps_task){.prompt = ids,
                                       .n_prompt = length,
                                       .sampling = ps_sampler_defaults,
@@ -178,7 +179,7 @@ static ps_status add_finished(job *j, ps_error *err)
         char line[FIGURES_BYTES];
         snprintf(line, sizeof line, "[%zu]%.4f,%s", j->n_added, perplexity(&j->total),
                  j->n_added == j->n_chunks ? "\n" : "");
-        PS_TRY(ps_console_write(j->session.console, line, strlen(line), err));
+        PS_TRY(ps_console_write(j->console, line, strlen(line), err));
     }
     return PS_OK;
 }
@@ -218,12 +219,13 @@ static ps_status conclude(const job *j, const ps_phases *phases, ps_error *err)
     char line[FIGURES_BYTES];
     snprintf(line, sizeof line, "Final estimate: PPL = %.4f +/- %.5f\n", perplexity(total),
              uncertainty(total));
-    PS_TRY(ps_console_write(j->session.console, line, strlen(line), err));
+    PS_TRY(ps_console_write(j->console, line, strlen(line), err));
     json_t *extra =
         json_pack("{sf sf sI sI sI}", "perplexity", perplexity(total), "uncertainty",
                   uncertainty(total), "chunks", (json_int_t)j->n_chunks, "chunk_tokens",
                   (json_int_t)j->demand.context, "scored_tokens", (json_int_t)total->count);
-    return ps_summary_write_stats(&j->session, &phases->prefill, &phases->decode, extra, err);
+    return ps_summary_write_stats(&j->session, j->options->stats_path, &phases->prefill,
+                                  &phases->decode, extra, err);
 }
 
 static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
@@ -231,14 +233,15 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     if (!options->n_chunks)
         return ps_fail(err, PS_USAGE, "--chunks takes 1 or more, or -1 for all");
     PS_TRY(read_text(j, options, &console->monitor, err));
-    PS_TRY(ps_session_open(&j->session, options, console, err));
+    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
     PS_TRY(tokenize(j, err));
     PS_TRY(count_chunks(j, err));
     PS_TRY(cut_chunks(j, err));
     const ps_job work = {
         .name = "scoring",
         .demand = j->demand,
-        .tokenizer = j->tokenizer,
+        .most_sequences = j->options->n_parallel,
         .client = {.next = next_chunk, .finish = finish_chunk, .context = j},
         .held_bytes = j->tokens.capacity * sizeof *j->tokens.ids + j->n_chunks * sizeof *j->chunks,
     };
@@ -249,11 +252,10 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
 
 ps_status ps_command_perplexity(const ps_options *options, ps_console *console, ps_error *err)
 {
-    job j = {0};
+    job j = {options, .console = console};
     const ps_status status = run(&j, options, console, err);
     free(j.chunks);
     ps_tokens_free(&j.tokens);
-    ps_tokenizer_destroy(j.tokenizer);
     free(j.text.bytes);
     return ps_session_close(&j.session, status, err);
 }

@@ -8,10 +8,10 @@
 #include "base/memstream.h"
 #include "base/size.h"
 #include "cli/commands.h"
-#include "cli/experts.h"
 #include "cli/outputs.h"
-#include "cli/rates.h"
 #include "plan/host.h"
+#include "runtime/experts.h"
+#include "runtime/rates.h"
 
 enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128 };
 
@@ -34,10 +34,10 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
         {"-p", options->n_prompt, PS_MAX_CONTEXT},
         {"-n", options->n_generated, PS_MAX_CONTEXT},
         {"-d", options->depth, PS_MAX_CONTEXT},
-        {"-c", options->context, PS_MAX_CONTEXT},
+        {"-c", options->runtime.context, PS_MAX_CONTEXT},
         {"-np", options->n_parallel, 4096},
-        {"-ub", options->ubatch_rows, 1 << 20},
-        {"--draft-nodes", options->draft_nodes, PS_MAX_DRAFT_NODES},
+        {"-ub", options->runtime.ubatch_rows, 1 << 20},
+        {"--draft-nodes", options->runtime.draft_nodes, PS_MAX_DRAFT_NODES},
         {"--gpus", options->gpus, 64},
         {"--cores", options->cores, 4096},
         {"--ram-channels", options->ram_channels, 64},
@@ -54,21 +54,21 @@ static ps_status check_ranges(const ps_options *options, ps_error *err)
 static ps_status read_work(ps_work *work, const ps_options *options, ps_error *err)
 {
     *work = (ps_work){
-        .kv_types = ps_options_kv_types(options),
+        .kv_types = ps_params_kv_types(&options->runtime),
         .n_prompt = options->n_prompt == PS_UNSET ? USUAL_PROMPT : (uint32_t)options->n_prompt,
         .n_generated =
             options->n_generated == PS_UNSET ? USUAL_GENERATION : (uint32_t)options->n_generated,
         .depth = options->depth,
         .n_sequences = PS_MAX(options->n_parallel, 1),
-        .ubatch_rows = options->ubatch_rows,
-        .gpu_layers = options->gpu_layers,
+        .ubatch_rows = options->runtime.ubatch_rows,
+        .gpu_layers = options->runtime.gpu_layers,
     };
     /* Defaults give way to a small -c. */
     const uint64_t usual = (uint64_t)work->depth + USUAL_PROMPT + USUAL_GENERATION;
     if (options->n_prompt == PS_UNSET && options->n_generated == PS_UNSET &&
-        options->context < usual && options->context > work->depth + 1) {
-        work->n_generated = (uint32_t)ps_div_up(options->context - work->depth, 5);
-        work->n_prompt = (uint32_t)options->context - work->depth - work->n_generated;
+        options->runtime.context < usual && options->runtime.context > work->depth + 1) {
+        work->n_generated = (uint32_t)ps_div_up(options->runtime.context - work->depth, 5);
+        work->n_prompt = (uint32_t)options->runtime.context - work->depth - work->n_generated;
     }
     work->context = work->depth + work->n_prompt + work->n_generated;
     if (work->context == work->depth)
@@ -107,7 +107,7 @@ static void set_budget(ps_machine *machine, ps_tier tier, uint64_t bytes, const 
 static ps_status look_around(job *j, ps_error *err)
 {
     ps_machine *machine = &j->common.scenario.machine;
-    ps_options opening = *j->options; /* these two do not ask for a GPU here */
+    penstock_params opening = j->options->runtime; /* these two do not ask for a GPU here */
     opening.gpu_layers = PS_FILL_BUDGET;
     opening.vram_budget = PS_UNSET;
     PS_TRY(ps_devices_open(&j->devices, &opening, &j->console->monitor, err));
@@ -142,7 +142,7 @@ static ps_status read_machine(job *j, ps_error *err)
     ps_machine *machine = &common->scenario.machine;
     *machine = (ps_machine){.n_gpus = options->gpus,
                             .n_cores = options->cores,
-                            .n_threads = options->threads,
+                            .n_threads = options->runtime.threads,
                             .n_channels = options->ram_channels};
     const ps_machine_words words = {options->gpu, options->vram,     options->pcie,
                                     options->ram, options->ram_type, options->disk_rate};
@@ -150,9 +150,9 @@ static ps_status read_machine(job *j, ps_error *err)
     common->is_here = !options->gpu;
     if (common->is_here)
         PS_TRY(look_around(j, err));
-    if (options->device == PS_DEVICE_CPU)
+    if (options->runtime.device == PENSTOCK_DEVICE_CPU)
         machine->card = NULL;
-    if (options->device == PS_DEVICE_CUDA && !machine->card)
+    if (options->runtime.device == PENSTOCK_DEVICE_CUDA && !machine->card)
         return ps_fail(err, PS_USAGE, "--device cuda needs a GPU, and --gpu is none");
     const char *own_name = j->devices.gpu ? j->devices.gpu->name : options->gpu;
     if (machine->card)
@@ -195,17 +195,18 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     ps_outline *outline = &j->subjects.items[index].outline;
     uint32_t n_used = outline->n_used;
     scenario->outline = outline;
-    PS_TRY(ps_options_experts_used(options, outline->n_experts, &n_used,
-                                   index ? NULL : &j->console->monitor, err));
+    PS_TRY(ps_params_experts_used(&options->runtime, outline->n_experts, &n_used,
+                                  index ? NULL : &j->console->monitor, err));
     ps_outline_use_experts(outline, n_used);
-    PS_TRY(ps_options_cpu_experts(options, outline->n_layers, &scenario->work.cpu_moe_layers, err));
-    PS_TRY(widen_context(&scenario->work, options->context, scenario->outline, err));
+    PS_TRY(ps_params_cpu_experts(&options->runtime, outline->n_layers,
+                                 &scenario->work.cpu_moe_layers, err));
+    PS_TRY(widen_context(&scenario->work, options->runtime.context, scenario->outline, err));
     PS_TRY(ps_answer_take_draft(answer, j->drafts.items, err));
     if (answer->is_here)
         recall_rates(answer, j, index ? NULL : &j->console->monitor);
     ps_machine_complete(machine, j->subjects.items[j->subjects.count - 1].outline.file_bytes);
 
-    const uint64_t asked[PS_DISK] = {options->vram_budget, options->ram_budget};
+    const uint64_t asked[PS_DISK] = {options->runtime.vram_budget, options->runtime.ram_budget};
     for (ps_tier tier = 0; tier < PS_DISK; tier++) {
         machine->budgets[tier].is_chosen = asked[tier] <= machine->budgets[tier].bytes;
         if (machine->budgets[tier].is_chosen)

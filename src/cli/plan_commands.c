@@ -3,9 +3,10 @@
 #include <string.h>
 
 #include "base/memstream.h"
+#include "base/save.h"
 #include "base/size.h"
 #include "cli/plan.h"
-#include "cli/source.h"
+#include "runtime/source.h"
 
 static void put_word(FILE *out, const char *word)
 {
@@ -50,7 +51,7 @@ static void put_draft(FILE *out, const ps_subject *draft, bool needs_gguf)
 static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
 {
     const ps_subject *subject = answer->subject;
-    const char *file = answer->options->hub_file;
+    const char *file = answer->options->runtime.hub_file;
     if (!has_name(subject, file, needs_gguf)) {
         fputs(" -m MODEL.gguf", out);
         return;
@@ -83,13 +84,13 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
     put_model(out, answer, answer->subject->outline.needs_gguf);
     if (answer->draft && !answer->scenario.draft.is_own)
         put_draft(out, answer->draft, false);
-    if (answer->options->draft_nodes) /* else it follows the real acceptance */
-        fprintf(out, " --draft-nodes %u", answer->options->draft_nodes);
-    if (answer->options->experts_used)
-        fprintf(out, " --experts-used %u", answer->options->experts_used);
-    if (answer->options->no_draft)
+    if (answer->options->runtime.draft_nodes) /* else it follows the real acceptance */
+        fprintf(out, " --draft-nodes %u", answer->options->runtime.draft_nodes);
+    if (answer->options->runtime.experts_used)
+        fprintf(out, " --experts-used %u", answer->options->runtime.experts_used);
+    if (answer->options->runtime.no_draft)
         fputs(" --no-draft", out);
-    if (answer->options->device == PS_DEVICE_CPU)
+    if (answer->options->runtime.device == PENSTOCK_DEVICE_CPU)
         fputs(" --device cpu", out);
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
         fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
@@ -123,14 +124,14 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
                 p->speculation.n_nodes / work->n_sequences);
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
-    else if (answer->options->device == PS_DEVICE_CPU)
+    else if (answer->options->runtime.device == PENSTOCK_DEVICE_CPU)
         fputs(" --device none", out);
     put_cpu_experts(out, p, p->peer.cpu_moe_layers);
-    if (answer->options->experts_used && answer->scenario.outline->arch[0]) {
+    if (answer->options->runtime.experts_used && answer->scenario.outline->arch[0]) {
         fputs(" --override-kv ", out);
         put_word(out,
                  ps_phrase_format("%s.expert_used_count=int:%u", answer->scenario.outline->arch,
-                                  answer->options->experts_used)
+                                  answer->options->runtime.experts_used)
                      .text);
     }
     if (work->ubatch_rows) /* its -b caps -ub */
@@ -149,14 +150,14 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
     (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);
     if (work->n_sequences > 1)
         fprintf(out, " -np %u", work->n_sequences);
-    if (answer->options->key_type != PS_KV_F16)
-        fprintf(out, " -ctk %s", ps_kv_type_names[answer->options->key_type]);
-    if (answer->options->value_type != PS_KV_F16)
-        fprintf(out, " -ctv %s", ps_kv_type_names[answer->options->value_type]);
+    if (answer->options->runtime.key_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctk %s", ps_kv_type_names[answer->options->runtime.key_type]);
+    if (answer->options->runtime.value_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctv %s", ps_kv_type_names[answer->options->runtime.value_type]);
     if (work->ubatch_rows)
         fprintf(out, " -ub %u", work->ubatch_rows);
-    if (answer->options->threads)
-        fprintf(out, " -t %u", answer->options->threads);
+    if (answer->options->runtime.threads)
+        fprintf(out, " -t %u", answer->options->runtime.threads);
     /* llama.cpp's sequences divide its -c among them. */
     fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
     if (is_peer ? !needs_server(answer) : work->n_sequences == 1)

@@ -2,11 +2,12 @@
  */
 #include <math.h>
 
+#include "base/save.h"
 #include "base/size.h"
-#include "cli/draft_model.h"
 #include "cli/plan.h"
-#include "cli/source.h"
 #include "plan/report.h"
+#include "runtime/draft.h"
+#include "runtime/source.h"
 #include "tools/forecast/yield.h"
 
 /* Padding and special tokens make one vocabulary larger than another by less than this. */
@@ -14,7 +15,7 @@ static const double most_padding = 1.05;
 
 static ps_status check_options(const ps_options *options, bool has_sizes, ps_error *err)
 {
-    if (options->draft_model && has_sizes)
+    if (options->runtime.draft_model && has_sizes)
         return ps_fail(err, PS_USAGE,
                        "a named draft has sizes of its own; give either -md, or --draft-size and "
                        "--draft-params");
@@ -23,7 +24,7 @@ static ps_status check_options(const ps_options *options, bool has_sizes, ps_err
             err, PS_USAGE,
             "--draft-yield takes the tokens a pass from %d guesses: above 1, and at most %d",
             PS_YIELD_NODES, PS_MAX_DEPTH);
-    if ((options->draft_model || has_sizes) && options->n_generated < 2)
+    if ((options->runtime.draft_model || has_sizes) && options->n_generated < 2)
         return ps_fail(err, PS_USAGE, "a draft applies to generation; give -n 2 or more");
     return PS_OK;
 }
@@ -33,12 +34,12 @@ ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
 {
     const bool has_sizes = options->draft_size != PS_UNSET || !isnan(options->draft_params);
     PS_TRY(check_options(options, has_sizes, err));
-    if (!options->draft_model && !has_sizes)
+    if (!options->runtime.draft_model && !has_sizes)
         return PS_OK;
     if (options->draft_params <= 0)
         return ps_fail(err, PS_USAGE, "--draft-params takes billions above 0, such as 1 or 135M");
-    const ps_options named = {.model = options->draft_model,
-                              .offline = options->offline,
+    const ps_options named = {.runtime.model = options->runtime.draft_model,
+                              .runtime.offline = options->runtime.offline,
                               .size = options->draft_size,
                               .params = isnan(options->draft_params) ? 0 : options->draft_params};
     ps_error cause;
@@ -47,7 +48,8 @@ ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
         return ps_fail(err, status, "for the draft: %s", cause.message);
     if (drafts->count > 1)
         return ps_fail(err, PS_USAGE, "%s has %zu quants; name the draft's, as in -md %s",
-                       options->draft_model, drafts->count, drafts->items[drafts->count / 2].name);
+                       options->runtime.draft_model, drafts->count,
+                       drafts->items[drafts->count / 2].name);
     return PS_OK;
 }
 
@@ -75,12 +77,12 @@ static ps_status compare_tokens(const ps_answer *answer, ps_error *err)
 
 static ps_status check_draftless(const ps_options *options, ps_error *err)
 {
-    if (!options->draft_nodes && isnan(options->draft_yield))
+    if (!options->runtime.draft_nodes && isnan(options->draft_yield))
         return PS_OK;
     return ps_fail(err, PS_USAGE,
                    "%s needs a draft, since what repeats give depends on the text; give -md or "
                    "--draft-params, or generate with a file's own draft layer",
-                   options->draft_nodes ? "--draft-nodes" : "--draft-yield");
+                   options->runtime.draft_nodes ? "--draft-nodes" : "--draft-yield");
 }
 
 ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err)
@@ -88,7 +90,7 @@ ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_er
     const ps_options *options = answer->options;
     const ps_outline *own = answer->subject->outline.own_draft;
     const bool is_own =
-        !draft && own && !options->no_draft && answer->scenario.work.n_generated > 1;
+        !draft && own && !options->runtime.no_draft && answer->scenario.work.n_generated > 1;
     if (is_own) {
         answer->own_draft.outline = *own;
         draft = &answer->own_draft;
@@ -97,7 +99,7 @@ ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_er
         return check_draftless(options, err);
     answer->draft = draft;
     answer->scenario.draft = (ps_assumed_draft){
-        &draft->outline, options->draft_nodes,
+        &draft->outline, options->runtime.draft_nodes,
         isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield, is_own};
     if (can_compare_tokens(answer))
         return compare_tokens(answer, err);

@@ -217,7 +217,8 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
     const ps_scenario *s = &answer->scenario;
     const bool has_moe_flag = s->work.cpu_moe_layers != PS_FILL_BUDGET;
     const bool has_gpu_flag = options->gpus > 1 || options->vram || options->pcie ||
-                              options->gpu_layers > 0 || options->vram_budget != PS_UNSET;
+                              options->runtime.gpu_layers > 0 ||
+                              options->runtime.vram_budget != PS_UNSET;
     const ps_phrase why_not = obstacle(answer, false);
     const ps_prediction *leader = ps_answer_leader(answer);
     const struct {

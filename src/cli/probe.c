@@ -1,18 +1,18 @@
 /* penstock probe: measures this machine, shows the figures and keeps them. */
-#include "cli/choose_device.h"
 #include "cli/commands.h"
+#include "runtime/devices.h"
 #include "tools/probe/report.h"
 
 ps_status ps_command_probe(const ps_options *options, ps_console *console, ps_error *err)
 {
     ps_devices devices = {0};
-    ps_status status = ps_devices_open(&devices, options, &console->monitor, err);
+    ps_status status = ps_devices_open(&devices, &options->runtime, &console->monitor, err);
     const ps_probe_request request = {
         .cpu = devices.cpu,
         .gpu = devices.gpu,
         .topology = devices.topology,
-        .is_simulated = options->is_simulated && devices.gpu,
-        .disk_path = options->model,
+        .is_simulated = ps_linked_parts.is_simulated && devices.gpu,
+        .disk_path = options->runtime.model,
         .monitor = &console->monitor,
     };
     if (status == PS_OK)

@@ -4,10 +4,11 @@
 
 #include "base/size.h"
 #include "cli/commands.h"
+#include "cli/outputs.h"
 #include "cli/sampling.h"
-#include "cli/source.h"
-#include "cli/summary.h"
 #include "cli/task.h"
+#include "runtime/source.h"
+#include "runtime/summary.h"
 #include "schedule/scheduler.h"
 #include "serve/api/text.h"
 
@@ -21,9 +22,10 @@ static const char *const end_names[PS_ENDS] = {
 };
 
 typedef struct {
+    const ps_options *options;
+    ps_console *console;
     ps_session session;
     ps_prompt text;
-    ps_tokenizer *tokenizer;
     ps_tokens prompt;
     uint32_t context;
     ps_task task;
@@ -38,14 +40,13 @@ typedef struct {
 static ps_status prepare_prompt(job *j, ps_error *err)
 {
     const ps_session *session = &j->session;
-    const ps_options *options = session->options;
-    PS_TRY(ps_tokenizer_create(&j->tokenizer, session->gguf, &session->console->monitor, err));
-    PS_TRY(ps_prompt_encode(&j->prompt, &j->text, j->tokenizer, &session->console->monitor, err));
-    if (!j->prompt.count && ps_tokenizer_bos(j->tokenizer) == PS_NO_TOKEN)
+    const ps_options *options = j->options;
+    PS_TRY(ps_prompt_encode(&j->prompt, &j->text, j->session.tokenizer, session->monitor, err));
+    if (!j->prompt.count && ps_tokenizer_bos(j->session.tokenizer) == PS_NO_TOKEN)
         return ps_fail(err, PS_USAGE,
                        "the prompt is empty, and this model has no token to start from");
     if (!j->prompt.count)
-        PS_TRY(ps_tokens_append(&j->prompt, ps_tokenizer_bos(j->tokenizer), err));
+        PS_TRY(ps_tokens_append(&j->prompt, ps_tokenizer_bos(j->session.tokenizer), err));
 
     const uint64_t n_after = options->n_predict < 0 ? USUAL_GENERATION : options->n_predict;
     PS_TRY(ps_session_context(session, j->prompt.count + n_after, &j->context, err));
@@ -86,15 +87,16 @@ static ps_status write_text(void *context, const ps_task *task, const ps_outcome
                             size_t n_new_bytes, ps_error *err)
 {
     (void)task;
-    return ps_console_write(((job *)context)->session.console,
+    return ps_console_write(((job *)context)->console,
                             so_far->text + so_far->text_length - n_new_bytes, n_new_bytes, err);
 }
 
 static ps_status save_logits(void *context, const ps_task *task, const float *logits, ps_error *err)
 {
     (void)task;
-    const ps_session *session = &((job *)context)->session;
-    const char *path = session->options->logits_path;
+    const job *j = context;
+    const ps_session *session = &j->session;
+    const char *path = j->options->logits_path;
     const size_t bytes = session->model->shape.dims[PS_DIM_VOCAB] * sizeof *logits;
     return path ? ps_write_file(path, logits, bytes, err) : PS_OK;
 }
@@ -113,9 +115,10 @@ static ps_status load(job *j, ps_error *err)
     j->session.may_draft = caches_kv;
     j->session.has_work = true;
     PS_TRY(ps_session_load(&j->session, workload,
-                           ps_tokenizer_memory_bytes(j->tokenizer) + j->text.length, err));
+                           ps_tokenizer_memory_bytes(j->session.tokenizer) + j->text.length, err));
     const ps_client client = {next_task, finish_task, write_text, save_logits, j};
-    return ps_session_schedule(&j->scheduler, &j->session, j->tokenizer, j->context, client, err);
+    return ps_session_schedule(&j->scheduler, &j->session, j->session.tokenizer, j->context, client,
+                               err);
 }
 
 static ps_status generate(job *j, ps_error *err)
@@ -134,7 +137,7 @@ static ps_status conclude(const job *j, ps_error *err)
 {
     const ps_session *session = &j->session;
     const uint64_t seed = j->task.sampling.seed;
-    ps_console_clear(session->console);
+    ps_console_clear(j->console);
     fprintf(stderr, "finish: %s", end_names[j->end]);
     if (j->end == PS_END_LENGTH && json_array_size(j->generated) < j->task.max_tokens)
         fprintf(stderr, " (the context of %u is full; -c sets it)", j->context);
@@ -145,33 +148,33 @@ static ps_status conclude(const job *j, ps_error *err)
     json_t *extra =
         json_pack("{sO ss sI so}", "tokens", j->generated, "finish", end_names[j->end], "seed",
                   (json_int_t)seed, "pass_tokens", ps_json_tokens(j->yields.ids, j->yields.count));
-    return ps_summary_write_stats(session, &j->phases.prefill, &j->phases.decode, extra, err);
+    return ps_summary_write_stats(session, j->options->stats_path, &j->phases.prefill,
+                                  &j->phases.decode, extra, err);
 }
 
 static ps_status run(job *j, const ps_options *options, ps_console *console, ps_error *err)
 {
     PS_TRY(ps_options_task(&j->task, options, err));
-    PS_TRY(ps_prompt_read(&j->text, options, err));
-    PS_TRY(ps_session_open(&j->session, options, console, err));
+    PS_TRY(ps_options_prompt(&j->text, options, err));
+    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
     PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
     PS_TRY(prepare_prompt(j, err));
     j->task.prompt = j->prompt.ids;
     j->task.n_prompt = (uint32_t)j->prompt.count;
     PS_TRY(load(j, err));
-    const ps_status status = generate(j, err);
-    ps_summary_print(&j->session, &j->phases); /* also after Ctrl-C */
-    return status == PS_OK ? conclude(j, err) : status;
+    PS_TRY(ps_summary_tell_rates(&j->session, &j->phases, generate(j, err), err));
+    return conclude(j, err);
 }
 
 ps_status ps_command_run(const ps_options *options, ps_console *console, ps_error *err)
 {
-    job j = {0};
+    job j = {options, .console = console};
     const ps_status status = run(&j, options, console, err);
     ps_scheduler_destroy(j.scheduler);
     json_decref(j.generated);
     ps_tokens_free(&j.yields);
     ps_tokens_free(&j.prompt);
-    ps_tokenizer_destroy(j.tokenizer);
     free(j.text.bytes);
     return ps_session_close(&j.session, status, err);
 }

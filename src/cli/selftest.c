@@ -10,7 +10,7 @@
 #include "runtime/selftest/sample_model.h"
 
 typedef struct {
-    ps_options gpu_options, cpu_options;
+    penstock_params gpu_params, cpu_params;
     ps_session gpu, cpu;
     char folder[PATH_MAX], sample[PATH_MAX + 16]; /* empty until they are made */
     ps_selftest test;
@@ -54,19 +54,21 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
 {
     ps_selftest *test = &j->test;
     test->session = &j->gpu;
-    test->has_own_model = !options->model && !options->hub_name && !options->hub_file;
-    j->gpu_options = *options;
+    test->has_own_model =
+        !options->runtime.model && !options->runtime.hub_name && !options->runtime.hub_file;
+    j->gpu_params = options->runtime;
+    j->gpu_params.verbose = false;
     if (test->has_own_model) {
-        PS_TRY(write_sample(j, options->is_simulated, err));
-        j->gpu_options.model = j->sample;
+        PS_TRY(write_sample(j, ps_linked_parts.is_simulated, err));
+        j->gpu_params.model = j->sample;
     }
-    j->cpu_options = j->gpu_options;
-    j->cpu_options.device = PS_DEVICE_CPU;
-    j->gpu_options.is_selftest = true;
-    j->gpu.is_quiet = j->gpu.starts_cold = j->cpu.is_quiet = j->cpu.starts_cold = true;
+    j->cpu_params = j->gpu_params;
+    j->cpu_params.device = PENSTOCK_DEVICE_CPU;
+    j->gpu.devices.is_selftest = true;
+    j->gpu.starts_cold = j->cpu.starts_cold = true;
     j->gpu.need = j->cpu.need = PS_NEEDS_MODEL;
-    PS_TRY(ps_session_open(&j->gpu, &j->gpu_options, console, err));
-    PS_TRY(ps_session_open(&j->cpu, &j->cpu_options, console, err));
+    PS_TRY(ps_session_open(&j->gpu, &j->gpu_params, &console->monitor, err));
+    PS_TRY(ps_session_open(&j->cpu, &j->cpu_params, &console->monitor, err));
 
     PS_TRY(ps_checker_run_cases(&j->gpu.devices.trust.checker, &j->gpu.device->paths, &test->cases,
                                 err));
@@ -74,10 +76,11 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     if (test->cases.has_hung)
         ps_error_set(&test->model.failure, "not tried, since a kernel hung");
     else
-        PS_TRY(ps_selftest_run_model(&test->model, &j->gpu, &j->gpu_options, &j->cpu, err));
+        PS_TRY(ps_selftest_run_model(&test->model, &j->gpu, &j->gpu_params, &j->cpu, err));
     test->complaint = find_complaint(test);
     ps_console_clear(console);
-    PS_TRY((options->json ? ps_selftest_print_json : ps_selftest_print_text)(test, err));
+    PS_TRY((options->json ? ps_selftest_print_json
+                          : ps_selftest_print_text)(test, ps_console_writer(console), err));
     if (test->complaint)
         return ps_fail(err, PS_DEVICE, "this GPU did not pass: %s", test->complaint);
     return PS_OK;

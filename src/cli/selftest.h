@@ -1,7 +1,8 @@
 /* The parts of `penstock selftest`. */
 #pragma once
 
-#include "cli/session.h"
+#include "base/write.h"
+#include "runtime/session.h"
 #include "tools/probe/warnings.h"
 
 enum { PS_SELFTEST_PASSES = 5 };
@@ -26,10 +27,10 @@ typedef struct {
     ps_error failure; /* of the GPU, and then the rest is unknown; or empty */
 } ps_model_findings;
 
-/* selftest_model.c. Both sessions are open on the same model, and the GPU's has `options`, which
+/* selftest_model.c. Both sessions are open on the same model, and the GPU's has `params`, which
  * this changes. */
-ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu, ps_options *options,
-                                ps_session *cpu, ps_error *err);
+ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
+                                penstock_params *params, ps_session *cpu, ps_error *err);
 
 typedef struct {
     const ps_session *session;
@@ -40,5 +41,5 @@ typedef struct {
 } ps_selftest;
 
 /* selftest_report.c. Neither has a path, or anything else of the user's. */
-ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err);
-ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err);
+ps_status ps_selftest_print_text(const ps_selftest *test, ps_writer to, ps_error *err);
+ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error *err);

@@ -6,7 +6,7 @@
 #include "base/median.h"
 #include "base/random.h"
 #include "cli/selftest.h"
-#include "cli/summary.h"
+#include "runtime/summary.h"
 
 enum { MOST_ROWS = 128, CONTEXT = 224, N_TIMINGS = 3 };
 
@@ -69,15 +69,15 @@ static ps_status time_passes(ps_model_findings *findings, const ps_session *sess
 }
 
 /* With as many layers at home in that tier as the machine allows, and none nearer. */
-static ps_status load(ps_session *session, ps_options *options, ps_tier home, ps_error *err)
+static ps_status load(ps_session *session, penstock_params *params, ps_tier home, ps_error *err)
 {
-    options->gpu_layers = home == PS_VRAM ? PS_FILL_BUDGET : 0;
+    params->gpu_layers = home == PS_VRAM ? PS_FILL_BUDGET : 0;
     if (home == PS_DISK) { /* a plan that fails has the least that works */
-        options->ram_budget = 1;
+        params->ram_budget = 1;
         const ps_status status = ps_session_plan(session, workload, 0, err);
         if (status != PS_OVER_BUDGET)
             return status;
-        options->ram_budget = ps_plan_total(&session->plan, PS_RAM);
+        params->ram_budget = ps_plan_total(&session->plan, PS_RAM);
     }
     return ps_session_load(session, workload, 0, err);
 }
@@ -107,14 +107,14 @@ static double compare(const ps_session *session, const float *these, const float
     return session->model->experts ? median : distances[PS_SELFTEST_PASSES - 1];
 }
 
-static ps_status run_all(ps_model_findings *findings, ps_session *gpu, ps_options *options,
+static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_params *params,
                          ps_session *cpu, float *first, ps_error *err)
 {
     const size_t n_logits = PS_SELFTEST_PASSES * count_logits(gpu);
     float *other = first + n_logits;
     ps_stats tallies[PS_SELFTEST_PASSES];
     for (ps_tier home = 0; home < PS_TIERS; home++) {
-        PS_TRY(load(gpu, options, home, err));
+        PS_TRY(load(gpu, params, home, err));
         PS_TRY(run_prompt(gpu, home == PS_VRAM ? first : other, tallies, err));
         if (home == PS_VRAM)
             PS_TRY(time_passes(findings, gpu, other, err));
@@ -132,8 +132,8 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, ps_option
     return PS_OK;
 }
 
-ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu, ps_options *options,
-                                ps_session *cpu, ps_error *err)
+ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
+                                penstock_params *params, ps_session *cpu, ps_error *err)
 {
     const ps_shape *shape = &gpu->model->shape;
     if (shape->arch->learned_positions && shape->trained_context < CONTEXT)
@@ -144,9 +144,9 @@ ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu, ps
     if (!logits)
         return ps_fail_memory(err, "the logits");
     /* Whatever the budget, a pass is then one micro-batch, and the GPU computes all of it. */
-    options->ubatch_rows = MOST_ROWS;
-    options->mode = PS_MODE_STREAM;
-    const ps_status status = run_all(findings, gpu, options, cpu, logits, err);
+    params->ubatch_rows = MOST_ROWS;
+    params->mode = PS_MODE_STREAM;
+    const ps_status status = run_all(findings, gpu, params, cpu, logits, err);
     free(logits);
     if (status != PS_DEVICE)
         return status;

@@ -111,9 +111,9 @@ static void print_report(FILE *out, const void *what)
             test->complaint ? test->complaint : "");
 }
 
-ps_status ps_selftest_print_text(const ps_selftest *test, ps_error *err)
+ps_status ps_selftest_print_text(const ps_selftest *test, ps_writer to, ps_error *err)
 {
-    return ps_write_text(ps_console_writer(test->session->console), print_report, test, err);
+    return ps_write_text(to, print_report, test, err);
 }
 
 static json_t *text_or_null(const char *text)
@@ -154,7 +154,7 @@ static json_t *model_json(const ps_selftest *test)
                      "passes", passes);
 }
 
-ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err)
+ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error *err)
 {
     const ps_device *gpu = test->session->device;
     const ps_verdict_key key = ps_trust_key(trust_of(test), gpu);
@@ -176,5 +176,5 @@ ps_status ps_selftest_print_json(const ps_selftest *test, ps_error *err)
         json_decref(all);
         all = NULL;
     }
-    return ps_write_json(ps_console_writer(test->session->console), all, JSON_INDENT(2), err);
+    return ps_write_json(to, all, JSON_INDENT(2), err);
 }

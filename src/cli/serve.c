@@ -7,7 +7,8 @@
 
 #include "cli/chat_frontend.h"
 #include "cli/commands.h"
-#include "cli/summary.h"
+#include "cli/outputs.h"
+#include "runtime/summary.h"
 #include "serve/api/text.h"
 #include "serve/http/server.h"
 
@@ -23,6 +24,8 @@ enum { REQUEST_SHARE = 32, MOST_REQUEST_BYTES = 1 << 30 };
 enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536, SHORT_REQUEST_BYTES = 96 << 10 };
 
 typedef struct {
+    const ps_options *options;
+    ps_console *console;
     ps_session session;
     ps_chat_frontend frontend;
     ps_keys keys;
@@ -150,10 +153,11 @@ static size_t least_request_bytes(const ps_options *options, uint32_t context)
 
 /* What the RAM budget suggests, halved for as long as the model would not fit beside it, or would
  * begin to stream from disk. */
-static size_t request_bytes(ps_session *session, ps_workload workload, size_t own_bytes)
+static size_t request_bytes(job *j, ps_workload workload, size_t own_bytes)
 {
-    const size_t least = least_request_bytes(session->options, workload.context);
-    if (session->options->request_memory != PS_UNSET ||
+    ps_session *session = &j->session;
+    const size_t least = least_request_bytes(j->options, workload.context);
+    if (j->options->request_memory != PS_UNSET ||
         ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
         return least;
     size_t bytes =
@@ -167,13 +171,14 @@ static size_t request_bytes(ps_session *session, ps_workload workload, size_t ow
 }
 
 /* Adds to a refusal the largest context that the budgets do have room for, if there is one. */
-static ps_status advise(ps_session *session, ps_workload refused, size_t own_bytes, ps_error *err)
+static ps_status advise(job *j, ps_workload refused, size_t own_bytes, ps_error *err)
 {
+    ps_session *session = &j->session;
     uint32_t fitting = 0;
     for (uint32_t too_long = refused.context + 1; too_long - fitting > 1;) {
         const uint32_t context = (fitting + too_long) / 2;
         const ps_workload tried = workload_for(refused.n_sequences, context, context);
-        const size_t held_bytes = own_bytes + least_request_bytes(session->options, context);
+        const size_t held_bytes = own_bytes + least_request_bytes(j->options, context);
         *(ps_session_plan(session, tried, held_bytes, &(ps_error){0}) == PS_OK ? &fitting
                                                                                : &too_long) =
             context;
@@ -181,7 +186,7 @@ static ps_status advise(ps_session *session, ps_workload refused, size_t own_byt
     if (!fitting)
         return PS_OVER_BUDGET;
     return ps_fail(err, PS_OVER_BUDGET, "%s: -c %u fits%s", err->message, fitting,
-                   session->options->kv_tokens ? ", without --kv-tokens" : "");
+                   j->options->kv_tokens ? ", without --kv-tokens" : "");
 }
 
 /* Each sequence's state takes its room whether or not anybody comes. */
@@ -206,13 +211,13 @@ static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t he
 /* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
 static ps_status load(job *j, ps_error *err)
 {
-    const ps_options *options = j->session.options;
+    const ps_options *options = j->options;
     const uint64_t context = j->frontend.model.context;
     if (options->kv_tokens && options->kv_tokens < context)
         return ps_fail(err, PS_USAGE,
                        "--kv-tokens is less than the context of %u; raise it, or lower -c",
                        (uint32_t)context);
-    const size_t own_bytes = ps_tokenizer_memory_bytes(j->frontend.tokenizer);
+    const size_t own_bytes = ps_tokenizer_memory_bytes(j->session.tokenizer);
     const size_t held_bytes = own_bytes + least_request_bytes(options, (uint32_t)context);
     const uint32_t n = options->n_parallel
                            ? options->n_parallel
@@ -227,20 +232,20 @@ static ps_status load(job *j, ps_error *err)
     const ps_workload workload =
         kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
     if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_OVER_BUDGET)
-        return advise(&j->session, workload, own_bytes, err);
-    j->pool = PS_POOL_OF(request_bytes(&j->session, workload, own_bytes));
+        return advise(j, workload, own_bytes, err);
+    j->pool = PS_POOL_OF(request_bytes(j, workload, own_bytes));
     PS_TRY(ps_session_load(&j->session, workload, own_bytes + j->pool.limit, err));
     ps_monitor_notice(
-        &j->session.console->monitor,
+        j->session.monitor,
         "requests: %s of the plan's RAM is for them and their responses (--request-memory)",
         ps_size_format(j->pool.limit).text);
     ps_monitor_notice(
-        &j->session.console->monitor,
+        j->session.monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
         j->session.sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
-    PS_TRY(ps_request_queue_create(&j->service.queue, n + options->max_queue,
-                                   &j->session.console->monitor, err));
-    return ps_session_schedule(&j->scheduler, &j->session, j->frontend.tokenizer, (uint32_t)context,
+    PS_TRY(ps_request_queue_create(&j->service.queue, n + options->max_queue, j->session.monitor,
+                                   err));
+    return ps_session_schedule(&j->scheduler, &j->session, j->session.tokenizer, (uint32_t)context,
                                ps_request_queue_client(j->service.queue), err);
 }
 
@@ -270,7 +275,7 @@ static bool heed_signal(job *j)
         j->is_draining = true;
         ps_request_queue_drain(j->service.queue);
         ps_monitor_notice(
-            &j->session.console->monitor,
+            j->session.monitor,
             "finishing the requests that were accepted; another signal stops at once");
     }
     return !number || (number == SIGTERM && j->is_draining);
@@ -279,7 +284,7 @@ static bool heed_signal(job *j)
 static bool show_progress(void *context, const ps_progress *progress)
 {
     job *j = context;
-    const ps_monitor *console = &j->session.console->monitor;
+    const ps_monitor *console = j->session.monitor;
     console->progress(console->context, progress);
     return heed_signal(j);
 }
@@ -300,13 +305,14 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
 {
     ps_session *session = &j->session;
     PS_TRY(start_listening(j, options, console, err));
-    PS_TRY(ps_session_open(session, options, console, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, session, PS_USUAL_CONTEXT, err));
+    PS_TRY(ps_session_open(session, &options->runtime, &console->monitor, err));
+    PS_TRY(ps_outputs_check(options, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, session, j->options, PS_USUAL_CONTEXT, err));
     if (!j->frontend.chat)
         ps_monitor_notice(&console->monitor, "chats will be refused: %s",
                           j->frontend.model.why_no_chat.message);
     j->frontend.model.can_stream = true;
-    ps_session_watch(session, show_progress, j);
+    j->session.watcher = (ps_monitor){.progress = show_progress, .context = j};
     PS_TRY(load(j, err));
 
     j->service = (ps_service){j->service.queue,
@@ -322,9 +328,9 @@ static ps_status serve(job *j, const ps_options *options, ps_console *console, p
                       ps_server_url(j->server));
     const ps_status status = work(j, err);
     const ps_phases phases = ps_request_queue_read(j->service.queue).phases;
-    ps_summary_print(session, &phases);
-    PS_TRY(status);
-    return ps_summary_write_stats(session, &phases.prefill, &phases.decode, json_object(), err);
+    PS_TRY(ps_summary_tell_rates(session, &phases, status, err));
+    return ps_summary_write_stats(session, j->options->stats_path, &phases.prefill, &phases.decode,
+                                  json_object(), err);
 }
 
 ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_error *err)
@@ -332,7 +338,7 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
     signal(SIGPIPE, SIG_IGN); /* a log that nobody reads any more must not end it */
     mallopt(M_ARENA_MAX, 1);  /* or each thread's arena would keep its own high-water mark */
     mallopt(M_MMAP_THRESHOLD, 128 << 10); /* or it would rise, and large buffers stay when freed */
-    job j = {0};
+    job j = {options, .console = console};
     const ps_status status = serve(&j, options, console, err);
     if (j.is_draining && status != PS_INTERRUPTED)
         ps_console_forget_signal(); /* it was obeyed, so a failure has a cause of its own */

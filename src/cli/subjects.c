@@ -5,7 +5,8 @@
 #include <unistd.h>
 
 #include "base/infile.h"
-#include "cli/source.h"
+#include "base/save.h"
+#include "runtime/source.h"
 #include "tools/hub/choose.h"
 
 static bool copy(char **out, const char *text)
@@ -86,7 +87,8 @@ static ps_status read_sizes(ps_subjects *subjects, const ps_options *options, ps
 ps_status ps_subjects_read(ps_subjects *subjects, const ps_options *options,
                            const ps_monitor *monitor, ps_error *err)
 {
-    const bool has_name = options->model || options->hub_name || options->hub_file;
+    const bool has_name =
+        options->runtime.model || options->runtime.hub_name || options->runtime.hub_file;
     const bool has_sizes = options->size != PS_UNSET || options->params != 0 ||
                            options->active_params != 0 || options->layers;
     if (has_name && has_sizes)
@@ -100,16 +102,17 @@ ps_status ps_subjects_read(ps_subjects *subjects, const ps_options *options,
                        "no model is named; give -m with a file, a folder or owner/repo[:quant], "
                        "or sizes such as --size 40G --params 70");
 
-    const char *name = options->model ? options->model : options->hub_name;
-    const ps_hub_request request = {name, options->hub_file, options->offline,
+    const char *name = options->runtime.model ? options->runtime.model : options->runtime.hub_name;
+    const ps_hub_request request = {name, options->runtime.hub_file, options->runtime.offline,
                                     .prefer_cached = true};
-    if (options->model ? !options->hub_name && access(name, F_OK) != 0 && ps_hub_is_name(name)
-                       : name != NULL)
+    if (options->runtime.model
+            ? !options->runtime.hub_name && access(name, F_OK) != 0 && ps_hub_is_name(name)
+            : name != NULL)
         return ps_subjects_read_hub(subjects, &request, monitor, err);
 
     /* What is left is local, or wrong in the ways that every command refuses. */
     char *path = NULL;
-    ps_status status = ps_source_locate(&path, options, PS_NEEDS_MODEL, monitor, err);
+    ps_status status = ps_source_locate(&path, &options->runtime, PS_NEEDS_MODEL, monitor, err);
     if (status == PS_OK)
         status = read_local(subjects, path, err);
     free(path);

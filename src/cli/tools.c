@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/source.h"
+#include "runtime/source.h"
 #include "tools/import/import.h"
 
 /* A JSON list, a piece at a time: as a tree it would take ten times the ids' memory. */
@@ -28,9 +28,10 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     ps_gguf *gguf = NULL;
     ps_tokenizer *tokenizer = NULL;
     ps_tokens tokens = {0};
-    ps_status status = ps_prompt_read(&text, options, err);
+    ps_status status = ps_options_prompt(&text, options, err);
     if (status == PS_OK)
-        status = ps_source_open_for(&gguf, options, PS_NEEDS_TOKENIZER, &console->monitor, err);
+        status = ps_source_open_for(&gguf, &options->runtime, PS_NEEDS_TOKENIZER, &console->monitor,
+                                    err);
     if (status == PS_OK)
         status = ps_tokenizer_create(&tokenizer, gguf, &console->monitor, err);
     if (status == PS_OK)
@@ -53,7 +54,7 @@ static ps_status print_path(ps_console *console, const char *path, ps_error *err
 ps_status ps_command_pull(const ps_options *options, ps_console *console, ps_error *err)
 {
     char *path = NULL;
-    ps_status status = ps_source_pull(&path, options, &console->monitor, err);
+    ps_status status = ps_source_pull(&path, &options->runtime, &console->monitor, err);
     if (status == PS_OK)
         status = print_path(console, path, err);
     free(path);
@@ -65,7 +66,8 @@ ps_status ps_command_import(const ps_options *options, ps_console *console, ps_e
     static const ps_type quants[] = {PS_IMPORT_PLAIN, PS_Q4_0, PS_Q8_0}; /* as --quant lists them */
     char *source = NULL;
     char *cached = NULL;
-    ps_status status = ps_source_locate(&source, options, PS_NEEDS_MODEL, &console->monitor, err);
+    ps_status status =
+        ps_source_locate(&source, &options->runtime, PS_NEEDS_MODEL, &console->monitor, err);
     if (status == PS_OK)
         status = ps_import(&cached, source, quants[options->quant], options->out_path,
                            &console->monitor, err);

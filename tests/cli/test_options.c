@@ -55,7 +55,7 @@ static void every_option_of_llama_cpp_is_known(void **state)
         snprintf(line, sizeof line, "%s %s%s --offline", command, name, *value == '-' ? "" : " 1");
         const bool names_model = ps_words_find("-m, --model", name) >= 0;
         if (parse(line) == PS_OK)
-            require(options.offline && (names_model || !options.model), "%s", line);
+            require(options.runtime.offline && (names_model || !options.runtime.model), "%s", line);
         else
             require(strstr(err.message, " is not supported: ") || strstr(err.message, " takes "),
                     "%s: %s", line, err.message);
@@ -90,7 +90,7 @@ static void harmless_options_get_a_notice(void **state)
     };
     for (size_t i = 0; i < PS_COUNT(rows); i++) {
         assert_ok(parse(rows[i][0]));
-        assert_string_equal(options.model, "m");
+        assert_string_equal(options.runtime.model, "m");
         assert_string_equal(options.host, "127.0.0.1");
         require(strstr(notices, rows[i][1]), "%s: %s", rows[i][0], notices);
     }
@@ -144,19 +144,21 @@ static void other_spellings_work(void **state)
 {
     (void)state;
     assert_ok(parse("chat -dev none -t -1 -n -2 --top_k 7 --reasoning-budget 0 -p --a_b"));
-    assert_true(options.device == PS_DEVICE_CPU && !options.threads && options.n_predict == -1);
+    assert_true(options.runtime.device == PENSTOCK_DEVICE_CPU && !options.runtime.threads &&
+                options.n_predict == -1);
     assert_true(options.sampling.top_k == 7 && options.reasoning == PS_REASONING_OFF);
     assert_string_equal(options.prompt, "--a_b");
     assert_ok(parse("serve --device CUDA0 -np -1"));
-    assert_true(options.device == PS_DEVICE_CUDA && !options.n_parallel);
+    assert_true(options.runtime.device == PENSTOCK_DEVICE_CUDA && !options.n_parallel);
     assert_ok(parse("run --top-k -1 -t 0 --spec-type none"));
-    assert_true(!options.sampling.top_k && !options.threads && options.no_draft && !notices[0]);
+    assert_true(!options.sampling.top_k && !options.runtime.threads && options.runtime.no_draft &&
+                !notices[0]);
     assert_ok(parse("LLAMA_ARG_CACHE_PROMPT=0 LLAMA_ARG_PREFILL_ASSISTANT=false serve"));
     assert_true(options.no_cache_prompt && options.no_prefill);
     assert_ok(parse("LLAMA_ARG_SPEC_TYPE=none serve"));
-    assert_true(options.no_draft);
+    assert_true(options.runtime.no_draft);
     assert_ok(parse("serve --spec-type ngram-mod"));
-    assert_false(options.no_draft);
+    assert_false(options.runtime.no_draft);
 }
 
 static void variables_lie_beneath_the_command_line(void **state)
@@ -165,12 +167,12 @@ static void variables_lie_beneath_the_command_line(void **state)
     assert_ok(parse("LLAMA_ARG_MODEL=m LLAMA_ARG_PORT=1 LLAMA_ARG_UBATCH=8 LLAMA_ARG_CPU_MOE=true "
                     "LLAMA_OFFLINE=0 LLAMA_ARG_ALIAS= LLAMA_ARG_EMBEDDINGS=false "
                     "LLAMA_ARG_NONSENSE=1 serve --port 2"));
-    assert_string_equal(options.model, "m");
-    assert_true(options.port == 2 && options.ubatch_rows == 8 && options.cpu_moe);
-    assert_true(!options.offline && !options.alias);
+    assert_string_equal(options.runtime.model, "m");
+    assert_true(options.port == 2 && options.runtime.ubatch_rows == 8 && options.runtime.cpu_moe);
+    assert_true(!options.runtime.offline && !options.alias);
     assert_non_null(strstr(notices, "LLAMA_ARG_UBATCH sets --ubatch-size\n"));
     assert_ok(parse("LLAMA_ARG_MODEL=other run m -m m"));
-    assert_string_equal(options.model, "m");
+    assert_string_equal(options.runtime.model, "m");
 }
 
 int main(int argc, char **argv)

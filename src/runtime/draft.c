@@ -1,8 +1,8 @@
-#include "cli/draft_model.h"
+#include "runtime/draft.h"
 
 #include <stdlib.h>
 
-#include "cli/source.h"
+#include "runtime/source.h"
 #include "schedule/drafter.h"
 
 ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err)
@@ -19,14 +19,14 @@ ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft,
     return status;
 }
 
-ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
+ps_status ps_draft_model_open(ps_draft_model *draft, const penstock_params *params,
                               const ps_model *target, const ps_monitor *monitor, ps_error *err)
 {
-    if (!options->draft_model) {
-        draft->model = options->no_draft ? NULL : target->own_draft;
+    if (!params->draft_model) {
+        draft->model = params->no_draft ? NULL : target->own_draft;
         return PS_OK;
     }
-    const ps_options named = {.model = options->draft_model, .offline = options->offline};
+    const penstock_params named = {.model = params->draft_model, .offline = params->offline};
     PS_TRY(ps_source_open(&draft->gguf, &named, monitor, err));
     PS_TRY(ps_model_create(&draft->model, draft->gguf, err));
     return ps_draft_check_vocabulary(target->gguf, draft->gguf, err);

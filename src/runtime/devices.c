@@ -1,4 +1,4 @@
-#include "cli/choose_device.h"
+#include "runtime/devices.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -27,14 +27,14 @@ static void find_part(char *path, size_t capacity, const char *folder, const cha
     *path = '\0';
 }
 
-static ps_status find_parts(ps_checker *parts, const ps_options *options, ps_error *err)
+static ps_status find_parts(ps_checker *parts, ps_error *err)
 {
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program))
         return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
     const char *folder = dirname(program);
-    find_part(parts->module, sizeof parts->module, folder, options->cuda_module);
-    find_part(parts->program, sizeof parts->program, folder, options->checker);
+    find_part(parts->module, sizeof parts->module, folder, ps_linked_parts.cuda_module);
+    find_part(parts->program, sizeof parts->program, folder, ps_linked_parts.checker);
     if (*parts->module)
         return PS_OK;
     return ps_fail(err, PS_DEVICE,
@@ -43,12 +43,12 @@ static ps_status find_parts(ps_checker *parts, const ps_options *options, ps_err
                    folder);
 }
 
-static ps_status open_cuda(ps_devices *devices, const ps_options *options, ps_error *err)
+static ps_status open_cuda(ps_devices *devices, ps_error *err)
 {
-    PS_TRY(find_parts(&devices->trust.checker, options, err));
+    PS_TRY(find_parts(&devices->trust.checker, err));
 
     /* The module brings cuBLAS, whose 200 MiB of RAM would be wasted without a driver. */
-    if (!options->is_simulated && !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))
+    if (!ps_linked_parts.is_simulated && !dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))
         return ps_fail(err, PS_DEVICE, "no NVIDIA driver was found (CUDA: %s)", dlerror());
 
     /* Never closed: the CUDA runtime leaves threads behind. */
@@ -59,33 +59,33 @@ static ps_status open_cuda(ps_devices *devices, const ps_options *options, ps_er
     return open(&devices->gpu, err);
 }
 
-/* The flag by which the user asked for a GPU, or NULL. */
-static const char *gpu_request(const ps_options *options)
+/* The parameter by which the user asked for a GPU, or NULL. */
+static const char *gpu_request(const penstock_params *params)
 {
-    if (options->device == PS_DEVICE_CUDA)
-        return "--device cuda";
-    return options->gpu_layers > 0 ? "-ngl" : NULL;
+    if (params->device == PENSTOCK_DEVICE_CUDA)
+        return "params.device = CUDA";
+    return params->gpu_layers > 0 ? "params.gpu_layers" : NULL;
 }
 
 /* Leaves devices->gpu NULL where the CPU is to run. */
-static ps_status try_gpu(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
-                         ps_error *err)
+static ps_status try_gpu(ps_devices *devices, const penstock_params *params,
+                         const ps_monitor *monitor, ps_error *err)
 {
-    if (options->device == PS_DEVICE_CPU)
+    if (params->device == PENSTOCK_DEVICE_CPU)
         return PS_OK;
-    const ps_status status = open_cuda(devices, options, err);
-    if (status != PS_OK && options->is_selftest)
+    const ps_status status = open_cuda(devices, err);
+    if (status != PS_OK && devices->is_selftest)
         return ps_fail(err, status, "selftest needs a GPU, but %s", err->message);
-    if (status != PS_OK && gpu_request(options))
+    if (status != PS_OK && gpu_request(params))
         return ps_fail(err, status,
-                       "%s asks for a GPU, but %s; give --device cpu to run on the CPU",
-                       gpu_request(options), err->message);
+                       "%s asks for a GPU, but %s; give params.device = CPU to run on the CPU",
+                       gpu_request(params), err->message);
     if (status != PS_OK) {
         ps_monitor_notice(monitor, "using the CPU, because %s", err->message);
         return PS_OK;
     }
     devices->trust.checker.monitor = monitor;
-    return ps_trust_settle(&devices->trust, devices->gpu, options->is_selftest, err);
+    return ps_trust_settle(&devices->trust, devices->gpu, devices->is_selftest, err);
 }
 
 ps_status ps_devices_set_threads(ps_devices *devices, uint32_t n_threads, const ps_monitor *monitor,
@@ -107,35 +107,36 @@ ps_status ps_devices_set_threads(ps_devices *devices, uint32_t n_threads, const 
     return PS_OK;
 }
 
-static ps_status start_threads(ps_devices *devices, const ps_options *options, uint32_t n_cores,
+static ps_status start_threads(ps_devices *devices, const penstock_params *params, uint32_t n_cores,
                                const ps_monitor *monitor, ps_error *err)
 {
     ps_host_limits host;
     PS_TRY(ps_host_limits_read(&host, "", err));
-    const uint32_t n_threads = options->threads ? options->threads : PS_MIN(n_cores, host.n_cpus);
+    const uint32_t n_threads = params->threads ? params->threads : PS_MIN(n_cores, host.n_cpus);
     return ps_devices_set_threads(devices, n_threads, monitor, err);
 }
 
-ps_status ps_devices_spread(ps_devices *devices, const ps_options *options,
+ps_status ps_devices_spread(ps_devices *devices, const penstock_params *params,
                             const ps_monitor *monitor, ps_error *err)
 {
     devices->is_spread = true;
-    return start_threads(devices, options, ps_topology_spread_cores(devices->topology), monitor,
+    return start_threads(devices, params, ps_topology_spread_cores(devices->topology), monitor,
                          err);
 }
 
-ps_status ps_devices_open(ps_devices *devices, const ps_options *options, const ps_monitor *monitor,
-                          ps_error *err)
+ps_status ps_devices_open(ps_devices *devices, const penstock_params *params,
+                          const ps_monitor *monitor, ps_error *err)
 {
-    if (options->threads > PS_CPU_MAX_THREADS)
-        return ps_fail(err, PS_USAGE, "-t takes at most %d", PS_CPU_MAX_THREADS);
-    PS_TRY(try_gpu(devices, options, monitor, err));
+    if (params->threads > PS_CPU_MAX_THREADS)
+        return ps_fail(err, PS_USAGE, "params.threads takes at most %d", PS_CPU_MAX_THREADS);
+    PS_TRY(try_gpu(devices, params, monitor, err));
     PS_TRY(ps_topology_open(&devices->topology, devices->gpu ? devices->gpu->bus_id : "", monitor,
                             err));
-    if (!devices->gpu && (options->gpu_layers > 0 || options->vram_budget != PS_UNSET))
-        ps_monitor_notice(monitor, "-ngl and --vram-budget have no effect on the CPU, where "
-                                   "--ram-budget decides what stays resident");
-    return start_threads(devices, options, ps_topology_cores(devices->topology), monitor, err);
+    if (!devices->gpu && (params->gpu_layers > 0 || params->vram_budget != PS_UNSET))
+        ps_monitor_notice(
+            monitor, "params.gpu_layers and params.vram_budget have no effect on the CPU, where "
+                     "params.ram_budget decides what stays resident");
+    return start_threads(devices, params, ps_topology_cores(devices->topology), monitor, err);
 }
 
 void ps_devices_close(ps_devices *devices)

@@ -1,4 +1,4 @@
-#include "cli/heat.h"
+#include "runtime/heat.h"
 
 #include <inttypes.h>
 #include <jansson.h>

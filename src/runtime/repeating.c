@@ -1,4 +1,4 @@
-#include "cli/repeating.h"
+#include "runtime/repeating.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,10 +1,88 @@
-#include "cli/summary.h"
+#include "runtime/summary.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "base/size.h"
+#include "base/write.h"
 #include "plan/report.h"
+
+/* A ps_writer's function: each line becomes a notice. */
+static ps_status tell_lines(void *context, const char *text, size_t length, ps_error *err)
+{
+    (void)err;
+    const ps_session *session = context;
+    for (size_t at = 0, n_line = 0; at < length; at += n_line + 1) {
+        n_line = strcspn(text + at, "\n");
+        ps_monitor_notice(session->monitor, "%.*s", (int)n_line, text + at);
+    }
+    return PS_OK;
+}
+
+static void print_model(FILE *out, const char *role, const ps_model *model)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s", model->gguf->path);
+    ps_text_defuse(path);
+    fprintf(out, "%s: %s (%s, %u layers, %s, mostly %s)\n", role, path, model->shape.arch->name,
+            model->shape.n_layers, ps_size_format(model->bytes).text,
+            ps_quant_find(model->main_type)->name);
+}
+
+static void print_drafting(FILE *out, const ps_session *session)
+{
+    const ps_workload *workload = &session->sizing->workload;
+    const penstock_params *params = session->params;
+    if (session->may_draft && session->draft.model && !session->draft.sizing)
+        fputs(
+            "the model's draft layer is left out: it and the output matrix have no room to stay\n",
+            out);
+    if (!workload->tree_rows)
+        return;
+    fprintf(out, "guesses: %s%u a pass, from %s%s\n",
+            params->draft_nodes && session->draft.sizing ? "" : "up to ", workload->tree_rows,
+            !session->draft.sizing ? "repeats (params.no_draft for none)"
+            : !session->draft.gguf
+                ? "the model's draft layer and from repeats (params.no_draft for none)"
+            : params->no_draft ? "the draft alone"
+                               : "the draft and from repeats",
+            workload->defers_logits || workload->tree_rows <= PS_FEW_NODES
+                ? ""
+                : "; each has its logits, since the output matrix has no room to stay");
+}
+
+static void print_plan(FILE *out, const void *context)
+{
+    const ps_session *session = context;
+    print_model(out, "model", session->model);
+    if (session->draft.sizing && session->draft.gguf)
+        print_model(out, "draft", session->draft.model);
+    const ps_workload *workload = &session->sizing->workload;
+    fprintf(out, "device: %s; context %u; up to %u row%s a pass", session->device->name,
+            workload->context, session->plan.pass_rows, session->plan.pass_rows == 1 ? "" : "s");
+    if (workload->n_sequences > 1)
+        fprintf(out, ", of %u sequences", workload->n_sequences);
+    fputc('\n', out);
+    print_drafting(out, session);
+    ps_report_memory(out, &session->plan, &session->sizing->sizes, &session->limits);
+}
+
+ps_status ps_summary_tell_plan(const ps_session *session, ps_error *err)
+{
+    return ps_write_text((ps_writer){tell_lines, (void *)session}, print_plan, session, err);
+}
+
+static void print_bounds(FILE *out, const void *engine)
+{
+    ps_report_bounds(out, ps_engine_costs(engine));
+}
+
+ps_status ps_summary_tell_bounds(const ps_session *session, ps_error *err)
+{
+    return ps_write_text((ps_writer){tell_lines, (void *)session}, print_bounds, session->engine,
+                         err);
+}
 
 double ps_summary_seconds(const ps_session *session, const ps_stats *stats)
 {
@@ -12,50 +90,66 @@ double ps_summary_seconds(const ps_session *session, const ps_stats *stats)
                                             : stats->seconds;
 }
 
-static void print_traffic(const char *name, uint64_t bytes, double seconds)
+static void print_traffic(FILE *out, const char *name, uint64_t bytes, double seconds)
 {
     if (bytes)
-        fprintf(stderr, "; %s %s GB/s", name, ps_rate_format((double)bytes / seconds / 1e9).text);
+        fprintf(out, "; %s %s GB/s", name, ps_rate_format((double)bytes / seconds / 1e9).text);
 }
 
-static void print_phase(const ps_session *session, const char *phase, const ps_stats *stats)
+static void print_phase(FILE *out, const ps_session *session, const char *phase,
+                        const ps_stats *stats)
 {
     if (!stats->n_rows)
         return;
     const double seconds = ps_summary_seconds(session, stats);
-    ps_console_clear(session->console);
-    fprintf(stderr, "%s: %" PRIu64 " token%s in %s s: %s tok/s %s, %s predicted (%s-bound)", phase,
+    fprintf(out, "%s: %" PRIu64 " token%s in %s s: %s tok/s %s, %s predicted (%s-bound)", phase,
             stats->n_rows, stats->n_rows == 1 ? "" : "s", ps_rate_format(seconds).text,
             ps_rate_format((double)stats->n_rows / seconds).text,
             ps_session_is_simulated(session) ? "simulated" : "measured",
             ps_rate_format((double)stats->n_rows / stats->predicted.seconds).text,
             ps_stage_names[ps_cost_bottleneck(&stats->predicted)]);
     if (stats->n_drafted)
-        fprintf(stderr, "; %s tokens a pass, from %s guesses",
+        fprintf(out, "; %s tokens a pass, from %s guesses",
                 ps_rate_format((double)stats->n_rows / (double)stats->n_visits).text,
                 ps_rate_format((double)stats->n_drafted / (double)stats->n_visits).text);
     const ps_tier near = session->plan.device_tier;
     if (ps_hit_rate(stats->predicted.n_experts, near) < 1)
-        fprintf(stderr, "; %.0f%% of experts found in %s (%.0f%% predicted)",
+        fprintf(out, "; %.0f%% of experts found in %s (%.0f%% predicted)",
                 100 * ps_hit_rate(stats->experts.n_found, near), ps_tier_names[near],
                 100 * ps_hit_rate(stats->predicted.n_experts, near));
-    print_traffic("link", stats->traffic.link_bytes, seconds);
+    print_traffic(out, "link", stats->traffic.link_bytes, seconds);
     if (!session->device->is_host && stats->cpu_bytes)
-        print_traffic("CPU", stats->cpu_bytes, seconds);
-    print_traffic("KV", stats->kv_bytes, seconds);
-    print_traffic("activations", stats->activation_bytes, seconds);
-    print_traffic("disk", stats->traffic.disk_bytes, seconds);
+        print_traffic(out, "CPU", stats->cpu_bytes, seconds);
+    print_traffic(out, "KV", stats->kv_bytes, seconds);
+    print_traffic(out, "activations", stats->activation_bytes, seconds);
+    print_traffic(out, "disk", stats->traffic.disk_bytes, seconds);
     if (stats->load_seconds > 0.005)
-        fprintf(stderr, "; %s %s s for weights that were still loading",
+        fprintf(out, "; %s %s s for weights that were still loading",
                 session->device->is_host ? "and" : "including up to",
                 ps_rate_format(stats->load_seconds).text);
-    fputc('\n', stderr);
+    fputc('\n', out);
 }
 
-void ps_summary_print(const ps_session *session, const ps_phases *phases)
+typedef struct {
+    const ps_session *session;
+    const ps_phases *phases;
+} work_done;
+
+static void print_phases(FILE *out, const void *context)
 {
-    print_phase(session, "prefill", &phases->prefill);
-    print_phase(session, "decode", &phases->decode);
+    const work_done *done = context;
+    print_phase(out, done->session, "prefill", &done->phases->prefill);
+    print_phase(out, done->session, "decode", &done->phases->decode);
+}
+
+ps_status ps_summary_tell_rates(const ps_session *session, const ps_phases *phases,
+                                ps_status status, ps_error *err)
+{
+    ps_error later;
+    const ps_status told =
+        ps_write_text((ps_writer){tell_lines, (void *)session}, print_phases,
+                      &(work_done){session, phases}, status == PS_OK ? err : &later);
+    return status == PS_OK ? told : status;
 }
 
 static json_t *experts_json(const ps_stats *stats, ps_tier near)
@@ -124,10 +218,10 @@ json_t *ps_summary_plan(const ps_session *session)
         (json_int_t)session->sizing->workload.tree_rows);
 }
 
-ps_status ps_summary_write_stats(const ps_session *session, const ps_stats *prefill,
-                                 const ps_stats *decode, json_t *extra, ps_error *err)
+ps_status ps_summary_write_stats(const ps_session *session, const char *path,
+                                 const ps_stats *prefill, const ps_stats *decode, json_t *extra,
+                                 ps_error *err)
 {
-    const char *path = session->options->stats_path;
     if (!path) {
         json_decref(extra);
         return PS_OK;

@@ -1,9 +1,9 @@
-/* The model that -md names, or else the target's own draft layer: always resident where the target
- * computes. */
+/* The model that params.draft_model names, or else the target's own draft layer: always resident
+ * where the target computes. */
 #pragma once
 
-#include "cli/options.h"
 #include "engine/engine.h"
+#include "runtime/params.h"
 
 /* Starts zeroed, and stays so without a draft. */
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err);
 
 /* Reads its header, and checks that. */
-ps_status ps_draft_model_open(ps_draft_model *draft, const ps_options *options,
+ps_status ps_draft_model_open(ps_draft_model *draft, const penstock_params *params,
                               const ps_model *target, const ps_monitor *monitor, ps_error *err);
 
 /* Beside a target with that workload. Its plan's totals are what the target's must leave it. */

@@ -1,8 +1,8 @@
-#include "cli/work.h"
+#include "runtime/work.h"
 
 #include <math.h>
 
-#include "cli/summary.h"
+#include "runtime/summary.h"
 #include "schedule/scheduler.h"
 
 enum { MOST_SEQUENCES = 4096, PROGRESS_STEPS = 1 << 30 };
@@ -28,7 +28,7 @@ static ps_workload workload_for(const work *w, uint32_t n_sequences, size_t *hel
 {
     const ps_workload workload =
         ps_demand_workload(&w->demand, n_sequences, w->session->device->ubatch_rows);
-    *held_bytes = w->job->held_bytes + ps_tokenizer_memory_bytes(w->job->tokenizer) +
+    *held_bytes = w->job->held_bytes + ps_tokenizer_memory_bytes(w->session->tokenizer) +
                   n_sequences * w->job->held_bytes_each;
     return workload;
 }
@@ -94,14 +94,14 @@ static uint32_t most_that_pay(work *w, uint32_t most)
 
 static uint32_t choose_sequences(work *w)
 {
-    const uint32_t asked = w->session->options->n_parallel;
+    const uint32_t asked = w->job->most_sequences;
     const uint32_t wanted =
         (uint32_t)PS_MIN(w->demand.n_tasks, asked ? PS_MIN(asked, MOST_SEQUENCES) : MOST_SEQUENCES);
     if (!fits(w, 1)) /* a prefix is then shared only within a pass */
         w->demand.longest_shared = 0;
     const uint32_t most = most_that_fit(w, wanted);
     if (asked && most < wanted && fits(w, most))
-        ps_monitor_notice(&w->session->console->monitor,
+        ps_monitor_notice(w->session->monitor,
                           "the budgets have room for only %u sequence%s in flight", most,
                           most == 1 ? "" : "s");
     return asked ? most : most_that_pay(w, most);
@@ -111,9 +111,8 @@ static uint32_t choose_sequences(work *w)
 static bool show_progress(void *context, const ps_progress *progress)
 {
     const work *w = context;
-    const ps_monitor *console = &w->session->console->monitor;
     if (!w->scheduler)
-        return console->progress(console->context, progress);
+        return ps_monitor_progress(w->session->monitor, *progress, &(ps_error){0}) == PS_OK;
     ps_token_counts before;
     ps_token_counts after;
     ps_scheduler_token_counts(w->scheduler, &before, &after);
@@ -123,7 +122,7 @@ static bool show_progress(void *context, const ps_progress *progress)
     const double total = seconds_for(w->pace, w->demand.n_prompt_tokens, w->demand.n_generated);
     const ps_progress whole = {w->job->name, (uint64_t)(fmin(done / total, 1) * PROGRESS_STEPS),
                                .total = PROGRESS_STEPS};
-    return console->progress(console->context, &whole);
+    return ps_monitor_progress(w->session->monitor, whole, &(ps_error){0}) == PS_OK;
 }
 
 static ps_status start(work *w, ps_error *err)
@@ -134,19 +133,18 @@ static ps_status start(work *w, ps_error *err)
     session->has_work = true;
     PS_TRY(ps_session_load(session, workload, held_bytes, err));
     w->pace = predict_pace(w, *ps_engine_costs(session->engine)->profile);
-    return ps_session_schedule(&w->scheduler, session, w->job->tokenizer, w->demand.context,
+    return ps_session_schedule(&w->scheduler, session, w->session->tokenizer, w->demand.context,
                                w->job->client, err);
 }
 
 ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *phases, ps_error *err)
 {
     work w = {session, job, .demand = job->demand};
-    ps_session_watch(session, show_progress, &w);
+    session->watcher = (ps_monitor){.progress = show_progress, .context = &w};
     ps_status status = start(&w, err);
     if (status == PS_OK)
         status = ps_scheduler_run(w.scheduler, phases, err);
     ps_scheduler_destroy(w.scheduler);
-    session->monitor = session->console->monitor;
-    ps_summary_print(session, phases);
-    return status;
+    session->watcher = (ps_monitor){0};
+    return ps_summary_tell_rates(session, phases, status, err);
 }

@@ -1,4 +1,4 @@
-#include "cli/experts.h"
+#include "runtime/experts.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -40,11 +40,11 @@ static ps_status apply(const rule *r, claim *claims, uint32_t n_layers, ps_error
         if (claims[i] != UNCLAIMED || is_shared || !matches(r, name))
             continue;
         if (r->device == ON_CPU && !ps_role_is_expert(role))
-            return ps_fail(
-                err, PS_USAGE,
-                "-ot '%.*s' also takes %s off the GPU, and penstock understands -ot only for "
-                "experts; leave it out, and give --vram-budget to hold VRAM down",
-                r->length, r->text, name);
+            return ps_fail(err, PS_USAGE,
+                           "params.tensor_overrides '%.*s' also takes %s off the GPU, and penstock "
+                           "understands params.tensor_overrides only for "
+                           "experts; leave it out, and give params.vram_budget to hold VRAM down",
+                           r->length, r->text, name);
         claims[i] = r->device;
     }
     return PS_OK;
@@ -62,7 +62,8 @@ static ps_status follow(const char *text, size_t length, claim *claims, uint32_t
         r.device = ON_GPU;
     else
         return ps_fail(err, PS_USAGE,
-                       "-ot takes PATTERN=CPU or PATTERN=CUDA0, such as exps=CPU, not '%.*s'",
+                       "params.tensor_overrides takes PATTERN=CPU or PATTERN=CUDA0, such as "
+                       "exps=CPU, not '%.*s'",
                        r.length, text);
 
     int code;
@@ -73,8 +74,8 @@ static ps_status follow(const char *text, size_t length, claim *claims, uint32_t
     if (!r.pattern) {
         PCRE2_UCHAR why[128];
         pcre2_get_error_message(code, why, sizeof why);
-        return ps_fail(err, PS_USAGE, "-ot '%.*s' has no valid pattern: %s", r.length, text,
-                       (char *)why);
+        return ps_fail(err, PS_USAGE, "params.tensor_overrides '%.*s' has no valid pattern: %s",
+                       r.length, text, (char *)why);
     }
     r.match = pcre2_match_data_create(1, NULL);
     const ps_status status =
@@ -85,15 +86,15 @@ static ps_status follow(const char *text, size_t length, claim *claims, uint32_t
 }
 
 /* Layers are alike, so all that counts is how many layers' worth the rules leave to the CPU. */
-static ps_status count_overridden(const ps_text_list *lists, uint32_t n_layers, int32_t *count,
+static ps_status count_overridden(const char *const *lists, uint32_t n_layers, int32_t *count,
                                   ps_error *err)
 {
     claim *claims = calloc((size_t)n_layers * PS_ROLES, sizeof *claims);
     if (!claims)
-        return ps_fail_memory(err, "the rules of -ot");
+        return ps_fail_memory(err, "the rules of params.tensor_overrides");
     ps_status status = PS_OK;
-    for (size_t i = 0; status == PS_OK && i < lists->count; i++) {
-        const char *text = lists->items[i];
+    for (size_t i = 0; status == PS_OK && lists[i]; i++) {
+        const char *text = lists[i];
         do {
             const size_t length = strcspn(text, ",");
             status = follow(text, length, claims, n_layers, err);
@@ -108,32 +109,36 @@ static ps_status count_overridden(const ps_text_list *lists, uint32_t n_layers, 
     return status;
 }
 
-ps_status ps_options_cpu_experts(const ps_options *options, uint32_t n_layers, int32_t *count,
-                                 ps_error *err)
+ps_status ps_params_cpu_experts(const penstock_params *params, uint32_t n_layers, int32_t *count,
+                                ps_error *err)
 {
-    const bool has_count = options->n_cpu_moe != PS_UNSET;
-    if (options->cpu_moe + has_count + (options->overrides.count > 0) > 1)
-        return ps_fail(err, PS_USAGE, "give only one of --cpu-moe, --n-cpu-moe and -ot");
-    if (options->overrides.count)
-        return count_overridden(&options->overrides, n_layers, count, err);
-    *count = options->cpu_moe || has_count ? (int32_t)PS_MIN(options->n_cpu_moe, n_layers)
-                                           : PS_FILL_BUDGET;
+    const bool has_count = params->n_cpu_moe != PS_UNSET;
+    const bool has_rules = params->tensor_overrides && *params->tensor_overrides;
+    if (params->cpu_moe + has_count + has_rules > 1)
+        return ps_fail(
+            err, PS_USAGE,
+            "give only one of params.cpu_moe, params.n_cpu_moe and params.tensor_overrides");
+    if (has_rules)
+        return count_overridden(params->tensor_overrides, n_layers, count, err);
+    *count = params->cpu_moe || has_count ? (int32_t)PS_MIN(params->n_cpu_moe, n_layers)
+                                          : PS_FILL_BUDGET;
     return PS_OK;
 }
 
-ps_status ps_options_experts_used(const ps_options *options, uint32_t n_experts, uint32_t *n_used,
-                                  const ps_monitor *monitor, ps_error *err)
+ps_status ps_params_experts_used(const penstock_params *params, uint32_t n_experts,
+                                 uint32_t *n_used, const ps_monitor *monitor, ps_error *err)
 {
-    const uint32_t asked = options->experts_used;
+    const uint32_t asked = params->experts_used;
     if (!asked || asked == *n_used)
         return PS_OK;
     if (!n_experts)
         return ps_fail(err, PS_USAGE,
-                       "--experts-used is for a mixture of experts, and this model is dense");
+                       "params.experts_used is for a mixture of experts, and this model is dense");
     if (asked > n_experts)
-        return ps_fail(err, PS_USAGE,
-                       "--experts-used takes at most %u, the experts in one of this model's layers",
-                       n_experts);
+        return ps_fail(
+            err, PS_USAGE,
+            "params.experts_used takes at most %u, the experts in one of this model's layers",
+            n_experts);
     ps_monitor_notice(monitor, "using %u expert%s a token where the model was trained with %u: %s",
                       asked, asked == 1 ? "" : "s", *n_used,
                       asked < *n_used ? "that is faster, and its text is worse"

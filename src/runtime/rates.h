@@ -1,8 +1,8 @@
 /* This machine's rates, as `penstock probe` last measured them, and the GPU's curve by rows. */
 #pragma once
 
-#include "cli/choose_device.h"
 #include "plan/cost.h"
+#include "runtime/devices.h"
 
 /* For a model of these types in the file at `path` (NULL: on the disk that was probed last). Reads
  * only the cache, and never fails: a rate is 0 if it was not measured on these same devices, with

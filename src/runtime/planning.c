@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/rates.h"
-#include "cli/session.h"
+#include "runtime/rates.h"
+#include "runtime/session.h"
 #include "schedule/tree_room.h"
 
 enum { LOOKUP_NODES_EACH = 8 };
@@ -15,13 +15,13 @@ static ps_status set_threads(ps_session *session, uint32_t n_threads, ps_error *
 {
     ps_devices *devices = &session->devices;
     if (n_threads && n_threads != devices->n_threads) {
-        PS_TRY(ps_devices_set_threads(devices, n_threads, &session->console->monitor, err));
+        PS_TRY(ps_devices_set_threads(devices, n_threads, session->monitor, err));
         session->device = devices->gpu ? devices->gpu : devices->cpu;
         session->has_rates = false;
     }
     if (!session->has_rates)
-        session->rates = ps_rates_find(devices, &session->model->mix, session->gguf->path,
-                                       &session->console->monitor);
+        session->rates =
+            ps_rates_find(devices, &session->model->mix, session->gguf->path, session->monitor);
     session->has_rates = true;
     return PS_OK;
 }
@@ -80,9 +80,8 @@ static ps_status plan_workload(ps_session *session, ps_workload workload, size_t
         PS_TRY(ps_draft_model_plan(&session->draft, session->device, &workload, err));
     held_bytes +=
         session->gguf->memory_bytes + ps_scheduler_bytes(&workload, &session->model->shape);
-    ps_sizing_request request = {
-        session->model,         session->device, ps_session_helper(session),
-        session->options->mode, workload,        held_bytes};
+    ps_sizing_request request = {session->model,        session->device, ps_session_helper(session),
+                                 session->params->mode, workload,        held_bytes};
     const ps_status status = size_and_plan(session, &request, err);
     session->streaming_bytes = ps_plan_total(&session->plan, PS_VRAM);
     if (status != PS_OVER_BUDGET || !request.cpu || request.mode != PS_MODE_AUTO ||
@@ -111,7 +110,7 @@ static double plain_seconds(const ps_session *session)
 static ps_status plan_fixed_tree(ps_session *session, ps_workload plain, size_t held_bytes,
                                  ps_error *err)
 {
-    const uint32_t n_nodes = session->options->draft_nodes;
+    const uint32_t n_nodes = session->params->draft_nodes;
     const ps_workload deferring = ps_drafting_workload(plain, n_nodes, n_nodes > PS_FEW_NODES);
     const ps_status status = plan_workload(session, deferring, held_bytes, err);
     if (status == PS_OK || !deferring.defers_logits)
@@ -155,8 +154,8 @@ static ps_status plan_any_tree(ps_session *session, ps_workload plain, size_t he
 
 static ps_status plan_tree(ps_session *session, ps_workload plain, size_t held_bytes, ps_error *err)
 {
-    return (session->options->draft_nodes ? plan_fixed_tree : plan_any_tree)(session, plain,
-                                                                             held_bytes, err);
+    return (session->params->draft_nodes ? plan_fixed_tree : plan_any_tree)(session, plain,
+                                                                            held_bytes, err);
 }
 
 /* Nobody asked for it, so it may not cost the plan its mode, or a plain pass much of its speed. */
@@ -167,7 +166,7 @@ static bool plan_own_draft(ps_session *session, ps_workload plain, size_t held_b
         return false;
     const ps_mode mode = session->limits.mode;
     const double most_seconds =
-        session->options->draft_nodes ? INFINITY : PS_OWN_DRAFT_SLOWING * plain_seconds(session);
+        session->params->draft_nodes ? INFINITY : PS_OWN_DRAFT_SLOWING * plain_seconds(session);
     plain.gives_hidden = true;
     return plan_tree(session, plain, held_bytes, &unused) == PS_OK &&
            session->limits.mode == mode && plain_seconds(session) <= most_seconds;
@@ -176,20 +175,20 @@ static bool plan_own_draft(ps_session *session, ps_workload plain, size_t held_b
 ps_status ps_session_plan(ps_session *session, ps_workload workload, size_t held_bytes,
                           ps_error *err)
 {
-    const ps_options *options = session->options;
+    const penstock_params *params = session->params;
     ps_session_unload(session);
-    PS_TRY(set_threads(session, options->threads, err));
+    PS_TRY(set_threads(session, params->threads, err));
     PS_TRY(ps_session_limits(session, &session->limits, err));
-    workload.ubatch_rows = options->ubatch_rows;
-    if (options->n_checkpoints != PS_UNSET)
-        workload.n_checkpoints = (uint32_t)options->n_checkpoints;
-    workload.kv_types = ps_options_kv_types(options);
-    if (!session->may_draft || (options->no_draft && !session->draft.model))
+    workload.ubatch_rows = params->ubatch_rows;
+    if (params->n_checkpoints != PS_UNSET)
+        workload.n_checkpoints = (uint32_t)params->n_checkpoints;
+    workload.kv_types = ps_params_kv_types(params);
+    if (!session->may_draft || (params->no_draft && !session->draft.model))
         return plan_workload(session, workload, held_bytes, err);
     if (session->draft.model && !session->draft.gguf &&
         plan_own_draft(session, workload, held_bytes))
         return PS_OK;
-    if (options->draft_nodes || session->draft.gguf)
+    if (params->draft_nodes || session->draft.gguf)
         return plan_tree(session, workload, held_bytes, err);
 
     PS_TRY(plan_workload(session, workload, held_bytes, err));

@@ -1,4 +1,4 @@
-#include "cli/rates.h"
+#include "runtime/rates.h"
 
 #include "tools/probe/cache.h"
 #include "tools/probe/disk.h"

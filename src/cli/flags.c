@@ -1,0 +1,32 @@
+/* The flags by which users of the commands know the parameters that messages name. */
+#include "cli/options.h"
+
+const ps_spelling ps_flag_spellings[] = {
+    {"params.model", "-m"},
+    {"params.hub_file", "-hff"},
+    {"params.device = CPU", "--device cpu"},
+    {"params.device = CUDA", "--device cuda"},
+    {"params.gpu_layers", "-ngl"},
+    {"params.vram_budget =", "--vram-budget"},
+    {"params.vram_budget", "--vram-budget"},
+    {"params.ram_budget =", "--ram-budget"},
+    {"params.ram_budget", "--ram-budget"},
+    {"params.threads", "-t"},
+    {"params.ubatch_rows", "-ub"},
+    {"params.ring_depth =", "--ring-depth"},
+    {"params.ring_depth", "--ring-depth"},
+    {"params.key_type", "-ctk"},
+    {"params.value_type", "-ctv"},
+    {"params.context", "-c"},
+    {"params.n_checkpoints", "--ctx-checkpoints"},
+    {"params.draft_model", "-md"},
+    {"params.draft_nodes", "--draft-nodes"},
+    {"params.no_draft", "--no-draft"},
+    {"params.cpu_moe", "--cpu-moe"},
+    {"params.n_cpu_moe", "--n-cpu-moe"},
+    {"params.experts_used", "--experts-used"},
+    {"params.tensor_overrides", "-ot"},
+    {"params.template_path", "--chat-template-file"},
+    {"open one model at a time", PS_ONE_MODEL},
+    {NULL, NULL},
+};

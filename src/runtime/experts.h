@@ -1,0 +1,15 @@
+/* The parameters that concern an MoE model's experts. */
+#pragma once
+
+#include "base/monitor.h"
+#include "runtime/params.h"
+
+/* The layers whose experts are to stay out of VRAM, by cpu_moe, n_cpu_moe or tensor_overrides;
+ * PS_FILL_BUDGET if none of them was given. */
+ps_status ps_params_cpu_experts(const penstock_params *params, uint32_t n_layers, int32_t *count,
+                                ps_error *err);
+
+/* Replaces *n_used, the model's own, by what experts_used asks for. A dense model has no experts.
+ */
+ps_status ps_params_experts_used(const penstock_params *params, uint32_t n_experts,
+                                 uint32_t *n_used, const ps_monitor *monitor, ps_error *err);

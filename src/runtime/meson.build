@@ -1,0 +1,25 @@
+runtime_sources = files('devices.c', 'draft.c', 'experts.c', 'heat.c', 'load.c', 'params.c',
+  'planning.c', 'prompt.c', 'rates.c', 'repeating.c', 'session.c', 'source.c', 'summary.c', 'work.c')
+runtime_needs = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, selftest_dep, batch_dep,
+  dependency('libpcre2-8'), cc.find_library('dl')]
+
+# The CUDA module and the checker are found by relative paths, so an installation can be moved. For
+# each file that looks for them: the way to the build's root, and the folder that it is installed in.
+runtime_parts = files('parts.c')
+parts_args = {}
+foreach name, folders : {'program': ['.', get_option('bindir')]}
+  installed_parts = run_command('realpath', '--canonicalize-missing', '--no-symlinks',
+    '--relative-to', get_option('prefix') / folders[1], get_option('prefix') / module_folder,
+    check: true).stdout().strip()
+  parts_args += {name: [
+    '-DPS_CUDA_MODULE="@0@/kernels/cuda/@2@:@1@/@2@"'.format(folders[0], installed_parts,
+      'libpenstock-cuda.so'),
+    '-DPS_CHECKER="@0@/kernels/check/@2@:@1@/@2@"'.format(folders[0], installed_parts,
+      'penstock-check'),
+    '-DPS_IS_SIMULATED=false']}
+endforeach
+
+runtime_dep = declare_dependency(
+  link_with: static_library('runtime', runtime_sources, runtime_parts, dependencies: runtime_needs,
+    c_args: parts_args['program']),
+  dependencies: runtime_needs)
