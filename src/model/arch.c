@@ -1,10 +1,11 @@
 #include "model/arch.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
-#define ALIASES(...) .aliases = ((const char *const[]){__VA_ARGS__, NULL})
+#include "base/names.h"
+
+#define ALIASES(...) .aliases = PS_NAMES(__VA_ARGS__)
 
 const ps_role_info ps_roles[PS_ALL_ROLES] = {
     [PS_ATTN_NORM] = {"attn_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
@@ -83,9 +84,8 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
 
 bool ps_role_matches(ps_role role, const char *name)
 {
-    for (const char *const *alias = ps_roles[role].aliases; alias && *alias; alias++)
-        if (fnmatch(*alias, name, 0) == 0)
-            return true;
+    if (ps_name_matches(name, ps_roles[role].aliases))
+        return true;
     const char *own = ps_roles[role].name;
     return own && strncmp(name, own, strlen(own)) == 0 &&
            strcmp(name + strlen(own), ".weight") == 0;

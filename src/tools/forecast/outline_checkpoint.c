@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/infile.h"
 #include "base/size.h"
 #include "tools/import/tensors.h"
 
@@ -21,8 +20,9 @@ static const struct {
 };
 
 /* What quantisers store beside the weights. */
-static const char *const sidecars[] = {"scales", "_scale",  "_scale_inv", "_scale_2", ".qzeros",
-                                       ".g_idx", ".biases", "absmax",     "_map",     "_shape"};
+static const char *const sidecars[] = {"*scales",  "*_scale", "*_scale_inv", "*_scale_2",
+                                       "*.qzeros", "*.g_idx", "*.biases",    "*absmax",
+                                       "*_map",    "*_shape", NULL};
 
 /* The first of the spellings that has a sensible value; else 0. */
 static uint32_t number(const json_t *config, const char *const *keys)
@@ -50,9 +50,8 @@ static ps_outline_tensor describe(const ps_safetensor *source, uint32_t packed_b
     } else if (source->rank < 2) {
         tensor.n_out = 1;
     }
-    for (size_t i = 0; i < PS_COUNT(sidecars); i++)
-        if (ps_infile_ends_with(source->name, sidecars[i]))
-            tensor = (ps_outline_tensor){source->name, tensor.type, source->bytes, .n_out = 1};
+    if (ps_name_matches(source->name, sidecars))
+        tensor = (ps_outline_tensor){source->name, tensor.type, source->bytes, .n_out = 1};
     return tensor;
 }
 
@@ -63,9 +62,9 @@ static ps_import_config skim_sizes(const json_t *config)
         .n_layers = number(config, PS_KEYS_LAYERS),
         .n_embd = number(config, PS_KEYS_EMBD),
         .n_heads = number(config, PS_KEYS_HEADS),
-        .n_kv_heads = number(config, PS_KEYS("num_key_value_heads", "num_kv_heads")),
-        .head_size = number(config, PS_KEYS("head_dim")),
-        .n_vocab = number(config, PS_KEYS("vocab_size")),
+        .n_kv_heads = number(config, PS_NAMES("num_key_value_heads", "num_kv_heads")),
+        .head_size = number(config, PS_NAMES("head_dim")),
+        .n_vocab = number(config, PS_NAMES("vocab_size")),
         .n_experts = number(config, PS_KEYS_EXPERTS),
         .n_used = number(config, PS_KEYS_USED),
     };
@@ -75,23 +74,24 @@ static void read_attention(ps_outline_builder *builder, ps_outline *outline,
                            const ps_import_config *sizes, const json_t *config)
 {
     builder->n_heads = sizes->n_heads;
-    builder->latent_rank = number(config, PS_KEYS("kv_lora_rank"));
-    builder->n_cacheless = number(config, PS_KEYS("num_kv_shared_layers"));
+    builder->latent_rank = number(config, PS_NAMES("kv_lora_rank"));
+    builder->n_cacheless = number(config, PS_NAMES("num_kv_shared_layers"));
     const uint64_t n_values =
         (uint64_t)2 * (sizes->n_kv_heads ? sizes->n_kv_heads : sizes->n_heads) *
         (sizes->head_size ? sizes->head_size : sizes->n_embd / PS_MAX(sizes->n_heads, 1));
     builder->usual_kv_values =
-        builder->latent_rank ? builder->latent_rank + number(config, PS_KEYS("qk_rope_head_dim"))
+        builder->latent_rank ? builder->latent_rank + number(config, PS_NAMES("qk_rope_head_dim"))
                              : (uint32_t)PS_MIN(n_values, PS_OUTLINE_MAX_DIM);
     /* Mamba's and linear attention's inner widths are usually twice the model's. */
     builder->state_values = (uint64_t)2 * outline->n_embd *
-                            number(config, PS_KEYS("state_size", "mamba_d_state", "ssm_state_size",
-                                                   "linear_key_head_dim"));
+                            number(config, PS_NAMES("state_size", "mamba_d_state", "ssm_state_size",
+                                                    "linear_key_head_dim"));
 
-    outline->window = number(config, PS_KEYS("sliding_window"));
+    outline->window = number(config, PS_NAMES("sliding_window"));
     const json_t *kinds = json_object_get(config, "layer_types");
     if (!json_is_array(kinds))
-        ps_outline_set_windows(builder, outline, number(config, PS_KEYS("sliding_window_pattern")));
+        ps_outline_set_windows(builder, outline,
+                               number(config, PS_NAMES("sliding_window_pattern")));
     for (size_t i = 0; i < PS_MIN(json_array_size(kinds), outline->n_layers); i++) {
         const char *kind = json_string_value(json_array_get(kinds, i));
         builder->layers[i].is_local = kind && strcmp(kind, "sliding_attention") == 0;
@@ -129,10 +129,10 @@ static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const 
     outline->n_experts = sizes.n_experts;
     outline->n_used = sizes.n_used;
     /* The context as stated. Import also applies a default, YaRN's factor and any window. */
-    outline->trained_context = number(config, PS_KEYS("max_position_embeddings", "n_positions"));
+    outline->trained_context = number(config, PS_NAMES("max_position_embeddings", "n_positions"));
     read_attention(builder, outline, &sizes, config);
 
-    const uint32_t bits = number(json_object_get(top, "quantization_config"), PS_KEYS("bits"));
+    const uint32_t bits = number(json_object_get(top, "quantization_config"), PS_NAMES("bits"));
     for (size_t i = 0; i < checkpoint->n_tensors; i++) {
         const ps_outline_tensor tensor = describe(&checkpoint->tensors[i], bits ? bits : 4);
         ps_outline_add(builder, outline, &tensor);

@@ -45,6 +45,3 @@ ps_status ps_choose_metadata(ps_choice *choice, const ps_listing *listing, const
 /* `index` is the parsed index, if the listing has one. */
 ps_status ps_choose_indexed(ps_choice *choice, const ps_listing *listing, const char *repo,
                             const json_t *index, ps_error *err);
-/* Reads index_path, the local copy of the index, if the listing has an index. */
-ps_status ps_choose_weights(ps_choice *choice, const ps_listing *listing, const char *repo,
-                            const char *index_path, ps_error *err);

@@ -75,12 +75,3 @@ ps_status ps_choose_indexed(ps_choice *choice, const ps_listing *listing, const 
                        repo);
     return status;
 }
-
-ps_status ps_choose_weights(ps_choice *choice, const ps_listing *listing, const char *repo,
-                            const char *index_path, ps_error *err)
-{
-    json_t *index = json_load_file(index_path, 0, NULL);
-    const ps_status status = ps_choose_indexed(choice, listing, repo, index, err);
-    json_decref(index);
-    return status;
-}

@@ -168,6 +168,14 @@ static ps_status fetch_file(const ps_hub_source *source, const ps_hub_file *file
     return status;
 }
 
+const ps_hub_file *ps_download_first_missing(const ps_hub_source *source, const ps_choice *choice)
+{
+    for (size_t i = 0; i < choice->n_files; i++)
+        if (!has_entry(source, choice->files[i]))
+            return choice->files[i];
+    return NULL;
+}
+
 uint64_t ps_download_missing_bytes(const ps_hub_source *source, const ps_choice *choice)
 {
     uint64_t needed = 0;

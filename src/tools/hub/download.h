@@ -13,6 +13,8 @@ typedef struct {
     const ps_monitor *monitor;
 } ps_hub_source;
 
+/* The first of the files that the snapshot lacks or has cut short, or NULL. */
+const ps_hub_file *ps_download_first_missing(const ps_hub_source *source, const ps_choice *choice);
 uint64_t ps_download_missing_bytes(const ps_hub_source *source, const ps_choice *choice);
 /* Fails if the disk cannot hold those. */
 ps_status ps_download_check_room(const ps_hub_source *source, const ps_choice *choice,

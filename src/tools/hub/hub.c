@@ -25,13 +25,9 @@ static ps_status provide(const ps_hub_source *source, const ps_choice *choice, p
 {
     if (source->http)
         return ps_download_files(source, choice, err);
-    for (size_t i = 0; i < choice->n_files; i++) {
-        const ps_hub_file *file = choice->files[i];
-        const ps_cache_path path = ps_cache_entry(source->cache, source->listing, file->path);
-        if (!ps_cache_holds(path.text, file))
-            return ps_fail(err, PS_IO, "%s of %s is missing or cut short", file->path,
-                           source->repo);
-    }
+    const ps_hub_file *file = ps_download_first_missing(source, choice);
+    if (file)
+        return ps_fail(err, PS_IO, "%s of %s is missing or cut short", file->path, source->repo);
     return PS_OK;
 }
 
@@ -86,9 +82,11 @@ static ps_status get_checkpoint(pull *job, const ps_hub_source *source, ps_choic
         PS_TRY(status);
     }
     PS_TRY(provide(source, choice, err));
-    const ps_cache_path index = ps_cache_entry(&job->cache, listing, PS_HUB_INDEX);
-    PS_TRY(ps_choose_weights(choice, listing, source->repo, index.text, err));
-    return provide(source, choice, err);
+    json_t *index =
+        json_load_file(ps_cache_entry(&job->cache, listing, PS_HUB_INDEX).text, 0, NULL);
+    const ps_status status = ps_choose_indexed(choice, listing, source->repo, index, err);
+    json_decref(index);
+    return status == PS_OK ? provide(source, choice, err) : status;
 }
 
 static ps_status get_model(pull *job, const ps_listing *listing, ps_http *http, ps_error *err)

@@ -16,16 +16,6 @@ typedef struct {
     ps_error cached_failure; /* the first; or empty */
 } peek;
 
-static bool is_cached(const ps_hub_source *source, const ps_choice *choice)
-{
-    for (size_t i = 0; i < choice->n_files; i++) {
-        const ps_hub_file *file = choice->files[i];
-        if (!ps_cache_holds(ps_cache_entry(source->cache, source->listing, file->path).text, file))
-            return false;
-    }
-    return true;
-}
-
 /* By its quant where that leads to it, and otherwise by its page. */
 static void name_model(char text[PS_HTTP_MAX_TARGET], const ps_hub_source *source,
                        const ps_peeked *model, ps_choice *scratch)
@@ -44,7 +34,7 @@ static ps_status visit_gguf(peek *job, const ps_hub_source *source, const ps_hub
 {
     PS_TRY(ps_choose_gguf(scratch, source->listing, name, err));
     const ps_hub_file *first = scratch->files[0];
-    const bool is_whole = is_cached(source, scratch);
+    const bool is_whole = !ps_download_first_missing(source, scratch);
     if (!is_whole && !source->http)
         return PS_OK;
 

@@ -109,7 +109,7 @@ static ps_status read_type(ps_import_config *config, const source *s)
                        s->path, class_name);
 
     const json_t *quantised =
-        ps_json_get(s->object, spelling(s, PS_KEYS("quantization_config", "quantization")));
+        ps_json_get(s->object, spelling(s, PS_NAMES("quantization_config", "quantization")));
     if (quantised)
         return ps_fail(s->err, PS_UNSUPPORTED,
                        "%s describes a quantised checkpoint (%s): use the original model, or a "
@@ -142,34 +142,33 @@ static ps_status read_traits(ps_import_config *config, const source *s)
 
     if (config->traits & PS_HF_KV_GROUPS) {
         uint32_t n_norms;
-        PS_TRY(get_count(s, PS_KEYS("num_ln_in_parallel_attn"), 2, 2, &n_norms));
+        PS_TRY(get_count(s, PS_NAMES("num_ln_in_parallel_attn"), 2, 2, &n_norms));
         if (n_norms == 2)
             config->traits |= PS_HF_TWO_NORMS;
     }
 
     /* GGUF has only the tanh form of GELU, which is within 0.0005 of the exact one. */
-    const char *const *known = PS_KEYS("silu", "swish");
-    const char *const *gelus = PS_KEYS("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh");
-    if (config->arch->activation == PS_GELU)
-        known = gelus;
-    const char *key = spelling(s, PS_KEYS("hidden_act", "activation_function", "activation"));
+    const char *const *known = config->arch->activation == PS_GELU
+                                   ? PS_NAMES("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
+                                   : PS_NAMES("silu", "swish");
+    const char *key = spelling(s, PS_NAMES("hidden_act", "activation_function", "activation"));
     const char *activation = ps_json_text(s->object, key, known[0]);
-    while (*known && strcmp(*known, activation) != 0)
-        known++;
-    return *known ? PS_OK : fail_variant(s, key, activation);
+    return ps_name_matches(activation, known) ? PS_OK : fail_variant(s, key, activation);
 }
 
 static ps_status read_heads(ps_import_config *c, const source *s)
 {
     PS_TRY(get_count(s, PS_KEYS_HEADS, 0, MAX_COUNT, &c->n_heads));
-    PS_TRY(get_count(s, PS_KEYS("head_dim"), c->n_embd / c->n_heads, MAX_HEAD_SIZE, &c->head_size));
+    PS_TRY(
+        get_count(s, PS_NAMES("head_dim"), c->n_embd / c->n_heads, MAX_HEAD_SIZE, &c->head_size));
     if (c->traits & PS_HF_KV_GROUPS)
-        PS_TRY(get_count(s, PS_KEYS("num_kv_heads", "n_head_kv"), c->n_heads, MAX_COUNT,
+        PS_TRY(get_count(s, PS_NAMES("num_kv_heads", "n_head_kv"), c->n_heads, MAX_COUNT,
                          &c->n_kv_heads));
     else if (c->traits & PS_HF_MULTI_QUERY)
         c->n_kv_heads = 1;
     else
-        PS_TRY(get_count(s, PS_KEYS("num_key_value_heads"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
+        PS_TRY(
+            get_count(s, PS_NAMES("num_key_value_heads"), c->n_heads, MAX_COUNT, &c->n_kv_heads));
     if (c->n_heads % c->n_kv_heads != 0)
         return ps_fail(s->err, PS_BAD_INPUT, "%s has %u heads, which %u KV heads do not divide",
                        s->path, c->n_heads, c->n_kv_heads);
@@ -180,14 +179,14 @@ static ps_status read_sizes(ps_import_config *c, const source *s)
 {
     PS_TRY(get_count(s, PS_KEYS_LAYERS, 0, MAX_LAYERS, &c->n_layers));
     PS_TRY(get_count(s, PS_KEYS_EMBD, 0, MAX_COUNT, &c->n_embd));
-    PS_TRY(get_count(s, PS_KEYS("intermediate_size", "ffn_hidden_size", "n_inner"),
-                     c->arch->activation == PS_GELU ? 4 * (uint64_t)c->n_embd : 0, MAX_COUNT,
+    PS_TRY(get_count(s, PS_NAMES("intermediate_size", "ffn_hidden_size", "n_inner"),
+                     c->arch->required[PS_FFN_GATE] ? 0 : 4 * (uint64_t)c->n_embd, MAX_COUNT,
                      &c->n_ff));
-    PS_TRY(get_count(s, PS_KEYS("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
-    PS_TRY(get_count(s, PS_KEYS("max_position_embeddings", "n_positions", "n_ctx"), 2048, MAX_COUNT,
-                     &c->n_context));
+    PS_TRY(get_count(s, PS_NAMES("vocab_size"), 0, MAX_VOCAB, &c->n_vocab));
+    PS_TRY(get_count(s, PS_NAMES("max_position_embeddings", "n_positions", "n_ctx"), 2048,
+                     MAX_COUNT, &c->n_context));
     const double usual_eps = c->arch->layer_norm ? 1e-5 : 1e-6;
-    PS_TRY(get_real(s, PS_KEYS("rms_norm_eps", "layer_norm_epsilon"),
+    PS_TRY(get_real(s, PS_NAMES("rms_norm_eps", "layer_norm_epsilon"),
                     c->type->eps > 0 ? c->type->eps : usual_eps, &c->eps));
     return read_heads(c, s);
 }
@@ -208,7 +207,7 @@ static ps_status read_experts(ps_import_config *c, const source *s)
     if (json_array_size(dense_layers))
         return fail_dense_layers(s, "mlp_only_layers");
     uint32_t step;
-    PS_TRY(get_count(s, PS_KEYS("decoder_sparse_step"), 1, MAX_COUNT, &step));
+    PS_TRY(get_count(s, PS_NAMES("decoder_sparse_step"), 1, MAX_COUNT, &step));
     if (step != 1)
         return fail_dense_layers(s, "decoder_sparse_step");
 
@@ -220,7 +219,7 @@ static ps_status read_experts(ps_import_config *c, const source *s)
                        c->n_used, c->n_experts);
     c->n_ff_expert = c->n_ff;
     if (c->traits & PS_HF_EXPERT_WIDTH)
-        PS_TRY(get_count(s, PS_KEYS("moe_intermediate_size"), 0, MAX_COUNT, &c->n_ff_expert));
+        PS_TRY(get_count(s, PS_NAMES("moe_intermediate_size"), 0, MAX_COUNT, &c->n_ff_expert));
     return PS_OK;
 }
 
@@ -250,26 +249,14 @@ static ps_status read_llama3(ps_import_config *config, const source *s)
 {
     if (config->arch->rope_style != PS_ROPE_PAIRS)
         return fail_variant(s, "rope_type", "llama3");
-    PS_TRY(get_real(s, PS_KEYS("low_freq_factor"), 0, &config->rope.low_factor));
-    PS_TRY(get_real(s, PS_KEYS("high_freq_factor"), 0, &config->rope.high_factor));
+    PS_TRY(get_real(s, PS_NAMES("low_freq_factor"), 0, &config->rope.low_factor));
+    PS_TRY(get_real(s, PS_NAMES("high_freq_factor"), 0, &config->rope.high_factor));
     return PS_OK;
 }
 
-static const struct {
-    const char *name;
-    ps_import_rope_kind kind;
-    ps_status (*read_rest)(ps_import_config *config, const source *s);
-} rope_types[] = {
-    {"default", PS_IMPORT_ROPE_PLAIN, NULL},
-    {"dynamic", PS_IMPORT_ROPE_PLAIN, NULL}, /* it acts only beyond max_position_embeddings */
-    {"linear", PS_IMPORT_ROPE_LINEAR, NULL},
-    {"yarn", PS_IMPORT_ROPE_YARN, read_yarn},
-    {"llama3", PS_IMPORT_ROPE_LLAMA3, read_llama3},
-};
-
 static ps_status read_rope(ps_import_config *config, const source *top)
 {
-    const char *key = spelling(top, PS_KEYS("rope_scaling", "rope_parameters"));
+    const char *key = spelling(top, PS_NAMES("rope_scaling", "rope_parameters"));
     const source s = {ps_json_get(top->object, key), top->path, top->err};
     const source newer = {ps_json_get(top->object, "rope_parameters"), top->path, top->err};
     if (s.object && !json_is_object(s.object))
@@ -281,28 +268,32 @@ static ps_status read_rope(ps_import_config *config, const source *top)
 
     ps_import_rope *rope = &config->rope;
     const double own_base = config->type->rope_base;
-    PS_TRY(get_real(top, PS_KEYS("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
-    PS_TRY(get_real(&newer, PS_KEYS("rope_theta"), rope->base, &rope->base));
-    PS_TRY(get_real(&s, PS_KEYS("rope_theta"), rope->base, &rope->base));
+    PS_TRY(get_real(top, PS_NAMES("rope_theta"), own_base > 0 ? own_base : 10000, &rope->base));
+    PS_TRY(get_real(&newer, PS_NAMES("rope_theta"), rope->base, &rope->base));
+    PS_TRY(get_real(&s, PS_NAMES("rope_theta"), rope->base, &rope->base));
 
     const char *type =
-        ps_json_text(s.object, spelling(&s, PS_KEYS("rope_type", "type")), "default");
-    for (size_t i = 0; i < PS_COUNT(rope_types); i++) {
-        if (strcmp(type, rope_types[i].name) != 0)
-            continue;
-        rope->kind = rope_types[i].kind;
-        if (rope->kind == PS_IMPORT_ROPE_PLAIN)
-            return PS_OK;
-        PS_TRY(get_real(&s, PS_KEYS("factor"), 0, &rope->factor));
-        PS_TRY(get_count(&s, PS_KEYS("original_max_position_embeddings"), config->n_context,
-                         MAX_COUNT, &rope->original_context));
-        return rope_types[i].read_rest ? rope_types[i].read_rest(config, &s) : PS_OK;
-    }
-    return fail_variant(&s, "rope_type", type);
+        ps_json_text(s.object, spelling(&s, PS_NAMES("rope_type", "type")), "default");
+    /* Dynamic scaling acts only beyond max_position_embeddings. */
+    if (ps_name_matches(type, PS_NAMES("default", "dynamic")))
+        return PS_OK;
+    if (!ps_name_matches(type, PS_NAMES("linear", "yarn", "llama3")))
+        return fail_variant(&s, "rope_type", type);
+    PS_TRY(get_real(&s, PS_NAMES("factor"), 0, &rope->factor));
+    PS_TRY(get_count(&s, PS_NAMES("original_max_position_embeddings"), config->n_context, MAX_COUNT,
+                     &rope->original_context));
+    rope->is_yarn = strcmp(type, "yarn") == 0;
+    rope->is_llama3 = strcmp(type, "llama3") == 0;
+    if (rope->is_yarn)
+        return read_yarn(config, &s);
+    return rope->is_llama3 ? read_llama3(config, &s) : PS_OK;
 }
 
-static ps_status read_config(ps_import_config *config, const source *s)
+ps_status ps_import_config_read(ps_import_config *config, const json_t *root, const char *path,
+                                ps_error *err)
 {
+    *config = (ps_import_config){0};
+    const source *s = &(source){root, path, err};
     PS_TRY(read_type(config, s));
     PS_TRY(read_traits(config, s));
     PS_TRY(read_sizes(config, s));
@@ -312,17 +303,10 @@ static ps_status read_config(ps_import_config *config, const source *s)
         PS_TRY(read_rope(config, s));
     if (config->traits & PS_HF_WINDOW) {
         uint32_t window;
-        PS_TRY(get_count(s, PS_KEYS("sliding_window"), config->n_context, MAX_COUNT, &window));
+        PS_TRY(get_count(s, PS_NAMES("sliding_window"), config->n_context, MAX_COUNT, &window));
         config->window = window < config->n_context ? window : 0;
     }
     return PS_OK;
-}
-
-ps_status ps_import_config_read(ps_import_config *config, const json_t *root, const char *path,
-                                ps_error *err)
-{
-    *config = (ps_import_config){0};
-    return read_config(config, &(source){root, path, err});
 }
 
 ps_status ps_import_config_load(ps_import_config *config, const char *path, ps_error *err)
@@ -340,11 +324,12 @@ float ps_import_config_rope_divisor(const ps_import_config *config, uint32_t pai
 {
     const ps_import_rope *rope = &config->rope;
     const double frequency = pow(rope->base, -2.0 * pair / config->head_size);
-    const double turns = rope->original_context * frequency / (2 * M_PI);
-    if (turns >= rope->high_factor)
+    const double n_rotations = rope->original_context * frequency / (2 * M_PI);
+    if (n_rotations >= rope->high_factor)
         return 1;
-    if (turns <= rope->low_factor)
+    if (n_rotations <= rope->low_factor)
         return (float)rope->factor;
-    const double kept = (turns - rope->low_factor) / (rope->high_factor - rope->low_factor);
-    return (float)(1 / (kept + (1 - kept) / rope->factor));
+    const double unscaled =
+        (n_rotations - rope->low_factor) / (rope->high_factor - rope->low_factor);
+    return (float)(1 / (unscaled + (1 - unscaled) / rope->factor));
 }

@@ -3,27 +3,20 @@
 
 #include <jansson.h>
 
-#include "base/error.h"
+#include "base/names.h"
 #include "model/arch.h"
 
 /* The spellings of settings that the forecast also looks for, in a model of any architecture. */
-#define PS_KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define PS_KEYS_LAYERS PS_KEYS("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-#define PS_KEYS_EMBD PS_KEYS("hidden_size", "n_embd", "n_embed", "d_model")
-#define PS_KEYS_HEADS PS_KEYS("num_attention_heads", "n_head", "n_heads")
-#define PS_KEYS_EXPERTS PS_KEYS("num_local_experts", "n_routed_experts", "num_experts")
-#define PS_KEYS_USED PS_KEYS("num_experts_per_tok", "experts_per_token", "moe_topk")
-
-typedef enum {
-    PS_IMPORT_ROPE_PLAIN,
-    PS_IMPORT_ROPE_LINEAR,
-    PS_IMPORT_ROPE_YARN,
-    PS_IMPORT_ROPE_LLAMA3,
-} ps_import_rope_kind;
+#define PS_KEYS_LAYERS PS_NAMES("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+#define PS_KEYS_EMBD PS_NAMES("hidden_size", "n_embd", "n_embed", "d_model")
+#define PS_KEYS_HEADS PS_NAMES("num_attention_heads", "n_head", "n_heads")
+#define PS_KEYS_EXPERTS PS_NAMES("num_local_experts", "n_routed_experts", "num_experts")
+#define PS_KEYS_USED PS_NAMES("num_experts_per_tok", "experts_per_token", "moe_topk")
 
 typedef struct {
-    ps_import_rope_kind kind;
-    double base, factor;
+    double base;
+    double factor;           /* 0 if positions are not scaled */
+    bool is_yarn, is_llama3; /* else any scaling is linear */
     uint32_t original_context;
     double low_factor, high_factor; /* Llama 3 */
 } ps_import_rope;

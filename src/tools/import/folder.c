@@ -14,25 +14,10 @@
 #include "base/store.h"
 #include "tools/import/header.h"
 
-/* How the names of the files that an import reads end. */
-static const char *const inputs[] = {
-    ".safetensors",
-    ".index.json",
-    "config.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-};
-
-static bool is_input(const char *name)
-{
-    for (size_t i = 0; i < PS_COUNT(inputs); i++)
-        if (ps_infile_ends_with(name, inputs[i]))
-            return true;
-    return false;
-}
+/* The files that an import reads. */
+static const char *const *const inputs =
+    PS_NAMES("*.safetensors", "*.index.json", "*config.json", "*tokenizer.json", "*tokenizer.model",
+             "*added_tokens.json", "*special_tokens_map.json", "*chat_template.jinja");
 
 static uint64_t mix(uint64_t hash, uint64_t value)
 {
@@ -86,7 +71,8 @@ ps_status ps_import_folder_survey(ps_import_folder *out, const char *folder, con
     struct stat info;
     bool clash = false;
     for (const struct dirent *entry; (entry = readdir(dir));) {
-        if (!is_input(entry->d_name) || fstatat(dirfd(dir), entry->d_name, &info, 0) != 0)
+        if (!ps_name_matches(entry->d_name, inputs) ||
+            fstatat(dirfd(dir), entry->d_name, &info, 0) != 0)
             continue;
         out->identity += hash_file(entry->d_name, &info); /* a sum, as the order is arbitrary */
         clash |= out_path && ps_outfile_would_replace(out_path, &info);

@@ -5,29 +5,19 @@
 #include <string.h>
 
 #include "base/infile.h"
-#include "model/gguf/header.h"
 #include "model/model.h"
 
-ps_status ps_import_gguf_open(ps_import_gguf *source, const char *path, ps_error *err)
+ps_status ps_import_gguf_open(ps_gguf **out, const char *path, ps_error *err)
 {
-    PS_TRY(ps_gguf_open(&source->gguf, path, err));
-    const ps_gguf *gguf = source->gguf;
+    PS_TRY(ps_gguf_open(out, path, err));
     ps_model *model;
-    PS_TRY(ps_model_create(&model, gguf, err));
+    PS_TRY(ps_model_create(&model, *out, err));
     ps_model_destroy(model);
-    source->values = ((const ps_gguf_header *)gguf)->values;
-    source->n_values = ((const ps_gguf_header *)gguf)->n_values;
     return PS_OK;
 }
 
-void ps_import_gguf_close(ps_import_gguf *source)
-{
-    ps_gguf_close(source->gguf);
-}
-
 /* One vector or matrix: all of `from`, or the nth of its stack. */
-static ps_import_tensor describe(const ps_import_gguf *source, const ps_gguf_tensor *from,
-                                 uint32_t nth)
+static ps_import_tensor describe(const ps_gguf *gguf, const ps_gguf_tensor *from, uint32_t nth)
 {
     const bool is_vector = from->dims[1] == 1 && from->dims[2] == 1;
     const uint64_t matrix_bytes = ps_quant_bytes(from->type, from->dims[0] * from->dims[1]);
@@ -38,8 +28,8 @@ static ps_import_tensor describe(const ps_import_gguf *source, const ps_gguf_ten
         .n_columns = is_vector ? 1 : from->dims[0],
         .expert = nth,
         .n_experts = from->dims[2] > 1 ? (uint32_t)from->dims[2] : 0,
-        .place = {source->gguf->shards[from->shard].path,
-                  ps_held_fd(source->gguf->held, from->shard), from->offset + nth * matrix_bytes},
+        .place = {gguf->shards[from->shard].path, ps_held_fd(gguf->held, from->shard),
+                  from->offset + nth * matrix_bytes},
         .source_type = from->type,
         .stored = PS_STORED_PLAIN,
     };
@@ -49,7 +39,7 @@ static ps_import_tensor describe(const ps_import_gguf *source, const ps_gguf_ten
 
 /* Old Mixtral files have STEM.0.weight, STEM.1.weight and so on, where llama.cpp now wants
  * STEM_exps.weight. Appends that stack, given the first. */
-static void stack_experts(ps_import_tensors *tensors, const ps_import_gguf *source,
+static void stack_experts(ps_import_tensors *tensors, const ps_gguf *gguf,
                           const ps_gguf_tensor *from)
 {
     const char *stem = from->name;
@@ -57,10 +47,10 @@ static void stack_experts(ps_import_tensors *tensors, const ps_import_gguf *sour
     ps_import_tensor *stack = &tensors->items[tensors->count];
     uint32_t n = 0;
     while (from) {
-        stack[n++] = describe(source, from, 0);
+        stack[n++] = describe(gguf, from, 0);
         char next[sizeof stack->name];
         snprintf(next, sizeof next, "%.*s.%u.weight", stem_length, stem, n);
-        from = ps_gguf_find_tensor(source->gguf, next);
+        from = ps_gguf_find_tensor(gguf, next);
     }
     for (uint32_t i = 0; i < n; i++) {
         stack[i].expert = i;
@@ -72,10 +62,8 @@ static void stack_experts(ps_import_tensors *tensors, const ps_import_gguf *sour
 
 /* A model that penstock runs has only vectors, matrices and stacks of experts, of short names, and
  * lacks no expert. */
-ps_status ps_import_gguf_list(ps_import_tensors *tensors, const ps_import_gguf *source,
-                              ps_error *err)
+ps_status ps_import_gguf_list(ps_import_tensors *tensors, const ps_gguf *gguf, ps_error *err)
 {
-    const ps_gguf *gguf = source->gguf;
     size_t room = 1;
     for (size_t i = 0; i < gguf->n_tensors; i++)
         room += gguf->tensors[i].dims[2];
@@ -88,9 +76,9 @@ ps_status ps_import_gguf_list(ps_import_tensors *tensors, const ps_import_gguf *
             continue;
         if (fnmatch("blk.*.ffn_*.[0-9]*.weight", from->name, 0) != 0) {
             for (uint32_t nth = 0; nth < from->dims[2]; nth++)
-                tensors->items[tensors->count++] = describe(source, from, nth);
+                tensors->items[tensors->count++] = describe(gguf, from, nth);
         } else if (ps_infile_ends_with(from->name, ".0.weight")) {
-            stack_experts(tensors, source, from);
+            stack_experts(tensors, gguf, from);
         }
     }
     return PS_OK;

@@ -1,10 +1,9 @@
 #include "tools/import/header.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "model/gguf/gguf.h"
+#include "model/gguf/header.h"
 #include "tools/import/weights.h"
 
 enum { GGUF_VERSION = 3, QUANTISATION_VERSION = 2 /* of the blocks' layout */ };
@@ -78,11 +77,11 @@ static void write_rope(writer *w, const ps_import_config *config)
     const ps_import_rope *rope = &config->rope;
     key_u32(w, "rope.dimension_count", config->head_size);
     key_float(w, "rope.freq_base", rope->base);
-    if (rope->kind != PS_IMPORT_ROPE_LINEAR && rope->kind != PS_IMPORT_ROPE_YARN)
+    if (rope->factor == 0 || rope->is_llama3)
         return;
-    key_string(w, "rope.scaling.type", rope->kind == PS_IMPORT_ROPE_YARN ? "yarn" : "linear");
+    key_string(w, "rope.scaling.type", rope->is_yarn ? "yarn" : "linear");
     key_float(w, "rope.scaling.factor", rope->factor);
-    if (rope->kind == PS_IMPORT_ROPE_YARN)
+    if (rope->is_yarn)
         key_u32(w, "rope.scaling.original_context_length", rope->original_context);
 }
 
@@ -217,18 +216,10 @@ static void write_making(writer *w, const ps_import_tensors *tensors)
     key_u32(w, "version", PS_IMPORT_VERSION);
 }
 
-/* Whether the key describes a parent's files, rather than the model. */
-static bool is_outdated(const char *key)
-{
-    static const char *const patterns[] = {
-        "general.alignment", "general.file_type", "general.quantization_version",
-        "penstock.import.*", "quantize.*",        "split.*",
-    };
-    for (size_t i = 0; i < PS_COUNT(patterns); i++)
-        if (fnmatch(patterns[i], key, 0) == 0)
-            return true;
-    return false;
-}
+/* Keys that describe a parent's files, rather than the model. */
+static const char *const *const outdated =
+    PS_NAMES("general.alignment", "general.file_type", "general.quantization_version",
+             "penstock.import.*", "quantize.*", "split.*");
 
 static void copy_key(writer *w, const ps_gguf_value *value)
 {
@@ -256,10 +247,10 @@ static void copy_key(writer *w, const ps_gguf_value *value)
 static uint64_t write_keys(ps_outfile *output, const ps_import_model *model)
 {
     writer w = {output, "general", 0};
-    const ps_import_gguf *parent = &model->parent;
-    if (parent->gguf) {
+    const ps_gguf_header *parent = (const ps_gguf_header *)model->parent;
+    if (parent) {
         for (size_t i = 0; i < parent->n_values; i++)
-            if (!is_outdated(parent->values[i].key))
+            if (!ps_name_matches(parent->values[i].key, outdated))
                 copy_key(&w, &parent->values[i]);
         write_making(&w, &model->tensors);
     } else {

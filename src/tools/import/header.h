@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/outfile.h"
-#include "tools/import/gguf_source.h"
+#include "model/gguf/gguf.h"
 #include "tools/import/sampling.h"
 #include "tools/import/tensors.h"
 #include "tools/import/vocab.h"
@@ -14,7 +14,7 @@
 enum { PS_IMPORT_VERSION = 2 };
 
 typedef struct {
-    ps_import_gguf parent; /* if it is open, its metadata stand for the next four */
+    ps_gguf *parent; /* if there is one, its metadata stand for the next four */
     const char *name;
     ps_import_config config;
     ps_import_vocab vocab;

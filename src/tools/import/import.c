@@ -5,8 +5,8 @@
 
 #include "base/infile.h"
 #include "base/size.h"
-#include "model/gguf/gguf.h"
 #include "tools/import/folder.h"
+#include "tools/import/gguf_source.h"
 #include "tools/import/header.h"
 #include "tools/import/quantise.h"
 #include "tools/import/weights.h"
@@ -79,7 +79,7 @@ static ps_status write_gguf(job *j, const ps_monitor *monitor, ps_error *err)
                                   header.bytes + ps_import_weights_bytes(&model->tensors), err));
     ps_import_header_write(&j->output, model);
     PS_TRY(ps_import_weights_write(&j->output, &model->tensors, &model->config, monitor, err));
-    PS_TRY(ps_held_check(model->parent.gguf ? model->parent.gguf->held : j->shards, err));
+    PS_TRY(ps_held_check(model->parent ? model->parent->held : j->shards, err));
     return ps_outfile_commit(&j->output, err);
 }
 
@@ -99,7 +99,7 @@ static bool is_whole(const char *path, uint32_t least_version)
  * GGUF's quantised copy holds. */
 static bool is_cached(const job *j)
 {
-    return is_whole(j->cached_path, j->model.parent.gguf ? 1 : PS_IMPORT_VERSION);
+    return is_whole(j->cached_path, j->model.parent ? 1 : PS_IMPORT_VERSION);
 }
 
 static ps_status survey(job *j, const char *out_path, ps_error *err)
@@ -113,7 +113,7 @@ static ps_status survey(job *j, const char *out_path, ps_error *err)
     if (!is_file || j->quant == PS_IMPORT_PLAIN)
         return ps_import_folder_survey(&j->survey, j->source, out_path, err);
     PS_TRY(ps_import_gguf_open(&j->model.parent, j->source, err));
-    return ps_import_folder_survey_gguf(&j->survey, j->model.parent.gguf, out_path, err);
+    return ps_import_folder_survey_gguf(&j->survey, j->model.parent, out_path, err);
 }
 
 static void choose_types(job *j, const ps_monitor *monitor)
@@ -138,8 +138,8 @@ static ps_status convert(job *j, const char *out_path, const ps_monitor *monitor
             return PS_OK;
     }
     j->model.name = j->survey.name;
-    PS_TRY(j->model.parent.gguf ? ps_import_gguf_list(&j->model.tensors, &j->model.parent, err)
-                                : read_checkpoint(j, j->source, monitor, err));
+    PS_TRY(j->model.parent ? ps_import_gguf_list(&j->model.tensors, j->model.parent, err)
+                           : read_checkpoint(j, j->source, monitor, err));
     if (j->quant != PS_IMPORT_PLAIN)
         choose_types(j, monitor);
     PS_TRY(ps_import_tensors_check_stacks(&j->model.tensors, err));
@@ -160,7 +160,7 @@ ps_status ps_import(char **cached_path, const char *source, ps_type quant, const
     ps_outfile_close(&j.output);
     ps_import_vocab_free(&j.model.vocab);
     free(j.model.tensors.items);
-    ps_import_gguf_close(&j.model.parent);
+    ps_gguf_close(j.model.parent);
     ps_held_destroy(j.shards);
     ps_safetensors_close(&j.checkpoint);
     *cached_path = status == PS_OK ? j.cached_path : NULL;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/infile.h"
 #include "base/size.h"
 
 #define QUANTISED "the checkpoint is quantised; use the original model, or a GGUF of it"
@@ -22,7 +21,8 @@ static const struct {
 };
 
 /* Older transformers saved these buffers, which hold nothing learned. */
-static const char *const buffers[] = {".rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias"};
+static const char *const buffers[] = {"*.rotary_emb.inv_freq", "*.attn.bias", "*.attn.masked_bias",
+                                      NULL};
 
 static const ps_type source_types[] = {PS_F32, PS_F16, PS_BF16}; /* named alike in both formats */
 
@@ -66,40 +66,6 @@ static label shape_label(size_t rank, const uint64_t *shape)
     return out;
 }
 
-/* Gives `tensor` the source's type and place, if the source has this shape. */
-static ps_status claim(ps_import_tensor *tensor, ps_safetensor *source, size_t rank,
-                       const uint64_t *shape, ps_error *err)
-{
-    const char *path = source->shard->path;
-    size_t i = 0;
-    while (i < PS_COUNT(source_types) &&
-           strcmp(source->dtype, ps_quant_find(source_types[i])->name) != 0)
-        i++;
-    if (i == PS_COUNT(source_types))
-        return ps_fail(err, PS_UNSUPPORTED,
-                       "%s in %s has the type %s: use a checkpoint in F32, F16 or BF16, or a GGUF",
-                       source->name, path, source->dtype);
-    tensor->source_type = source_types[i];
-    tensor->type = ps_import_needs_f32(tensor) ? PS_F32 : tensor->source_type;
-    tensor->place = (ps_import_place){path, source->shard->fd, source->offset};
-    source->claimed = true;
-
-    if (source->rank != rank || memcmp(source->shape, shape, rank * sizeof *shape) != 0)
-        return ps_fail(err, PS_BAD_INPUT,
-                       "%s in %s is %s, but config.json implies %s: are they of one model?",
-                       source->name, path, shape_label(source->rank, source->shape).text,
-                       shape_label(rank, shape).text);
-    uint64_t rest = source->bytes; /* divided, as a product could overflow */
-    for (size_t d = 0; d < rank; d++)
-        rest = rest % shape[d] == 0 ? rest / shape[d] : 0;
-    if (rest != ps_quant_bytes(tensor->source_type, 1))
-        return ps_fail(err, PS_BAD_INPUT,
-                       "%s in %s has %" PRIu64
-                       " bytes, which do not fit its shape: download it again",
-                       source->name, path, source->bytes);
-    return PS_OK;
-}
-
 static ps_status append(matcher *m, const ps_import_tensor *tensor)
 {
     ps_import_tensors *list = m->tensors;
@@ -133,6 +99,45 @@ static ps_status fail_missing(const matcher *m, const char *name)
                    "%s is missing from the checkpoint, though config.json calls for it: are they "
                    "of one model?",
                    name);
+}
+
+/* Gives `tensor` its source's type and place, if the source is there and has this shape. */
+static ps_status claim(const matcher *m, ps_import_tensor *tensor, const char *module, int layer,
+                       const char *suffix, size_t rank, const uint64_t *shape)
+{
+    ps_error *err = m->err;
+    label wanted;
+    ps_safetensor *source = find_source(m, module, layer, suffix, &wanted);
+    if (!source)
+        return fail_missing(m, wanted.text);
+    const char *path = source->shard->path;
+    size_t i = 0;
+    while (i < PS_COUNT(source_types) &&
+           strcmp(source->dtype, ps_quant_find(source_types[i])->name) != 0)
+        i++;
+    if (i == PS_COUNT(source_types))
+        return ps_fail(err, PS_UNSUPPORTED,
+                       "%s in %s has the type %s: use a checkpoint in F32, F16 or BF16, or a GGUF",
+                       source->name, path, source->dtype);
+    tensor->source_type = source_types[i];
+    tensor->type = ps_import_needs_f32(tensor) ? PS_F32 : tensor->source_type;
+    tensor->place = (ps_import_place){path, source->shard->fd, source->offset};
+    source->claimed = true;
+
+    if (source->rank != rank || memcmp(source->shape, shape, rank * sizeof *shape) != 0)
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s in %s is %s, but config.json implies %s: are they of one model?",
+                       source->name, path, shape_label(source->rank, source->shape).text,
+                       shape_label(rank, shape).text);
+    uint64_t rest = source->bytes; /* divided, as a product could overflow */
+    for (size_t d = 0; d < rank; d++)
+        rest = rest % shape[d] == 0 ? rest / shape[d] : 0;
+    if (rest != ps_quant_bytes(tensor->source_type, 1))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s in %s has %" PRIu64
+                       " bytes, which do not fit its shape: download it again",
+                       source->name, path, source->bytes);
+    return PS_OK;
 }
 
 ps_import_tensor ps_import_describe(const ps_import_config *config, ps_role role, int layer,
@@ -202,16 +207,13 @@ static const char *hf_name(const matcher *m, ps_role role)
 static ps_status add_module(matcher *m, ps_role role, const char *module, int layer)
 {
     for (int is_bias = 0; is_bias <= has_bias(m->config, role); is_bias++) {
-        label wanted;
-        ps_safetensor *source = find_source(m, module, layer, is_bias ? "bias" : "weight", &wanted);
-        if (!source)
-            return fail_missing(m, wanted.text);
         ps_import_tensor tensor = ps_import_describe(m->config, role, layer, is_bias);
         tensor.stored = stored_as(m->config, role, layer >= 0 && !tensor.is_vector);
         const bool swap = tensor.stored == PS_STORED_TRANSPOSED;
         const uint64_t shape[] = {swap ? tensor.n_columns : tensor.n_rows,
                                   swap ? tensor.n_rows : tensor.n_columns};
-        PS_TRY(claim(&tensor, source, tensor.is_vector ? 1 : 2, shape, m->err));
+        PS_TRY(claim(m, &tensor, module, layer, is_bias ? "bias" : "weight",
+                     tensor.is_vector ? 1 : 2, shape));
         PS_TRY(append(m, &tensor));
     }
     return PS_OK;
@@ -228,23 +230,15 @@ static ps_status claim_single(matcher *m, ps_import_tensor *tensor, int layer, s
     char module[64];
     snprintf(module, sizeof module, "%s.experts.%u.%s", type->moe, tensor->expert,
              type->matrices[stack]);
-    label wanted;
-    ps_safetensor *source = find_source(m, module, layer, "weight", &wanted);
-    if (!source)
-        return fail_missing(m, wanted.text);
-    return claim(tensor, source, 2, (uint64_t[]){tensor->n_rows, tensor->n_columns}, m->err);
+    return claim(m, tensor, module, layer, "weight", 2,
+                 (uint64_t[]){tensor->n_rows, tensor->n_columns});
 }
 
 static ps_status claim_fused(matcher *m, ps_import_tensor *tensor, int layer, size_t stack)
 {
-    label wanted;
-    ps_safetensor *source =
-        find_source(m, FUSED_BLOCK ".experts", layer, stacks[stack].fused, &wanted);
-    if (!source)
-        return fail_missing(m, wanted.text);
     const uint64_t n_shares = stacks[stack].n_shares;
     const uint64_t shape[] = {tensor->n_experts, n_shares * tensor->n_rows, tensor->n_columns};
-    PS_TRY(claim(tensor, source, 3, shape, m->err));
+    PS_TRY(claim(m, tensor, FUSED_BLOCK ".experts", layer, stacks[stack].fused, 3, shape));
     tensor->place.offset += (tensor->expert * n_shares + stacks[stack].share) *
                             ps_quant_bytes(tensor->source_type, tensor->n_rows * tensor->n_columns);
     return PS_OK;
@@ -295,7 +289,7 @@ static ps_status add_layer(matcher *m, int layer)
 static ps_status add_all(matcher *m)
 {
     const ps_import_config *config = m->config;
-    if (config->rope.kind == PS_IMPORT_ROPE_LLAMA3)
+    if (config->rope.is_llama3)
         PS_TRY(append(m, &(ps_import_tensor){"rope_freqs.weight", PS_F32, .is_vector = true,
                                              .n_rows = config->head_size / 2, .n_columns = 1}));
 
@@ -317,14 +311,6 @@ static ps_status add_all(matcher *m)
     return has_embedding && has_output ? add_role(m, PS_OUTPUT, -1) : PS_OK;
 }
 
-static bool is_buffer(const char *name)
-{
-    for (size_t i = 0; i < PS_COUNT(buffers); i++)
-        if (ps_infile_ends_with(name, buffers[i]))
-            return true;
-    return false;
-}
-
 ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_config *config,
                                   ps_safetensors *checkpoint, ps_error *err)
 {
@@ -338,7 +324,7 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
     PS_TRY(add_all(&(matcher){tensors, config, checkpoint, err}));
 
     for (size_t i = 0; i < checkpoint->n_tensors; i++)
-        if (!sources[i].claimed && !is_buffer(sources[i].name))
+        if (!sources[i].claimed && !ps_name_matches(sources[i].name, buffers))
             return ps_fail(err, PS_UNSUPPORTED,
                            "%s has the unexpected tensor %s, which is no part of the %s model that "
                            "config.json describes",
@@ -348,9 +334,9 @@ ps_status ps_import_tensors_match(ps_import_tensors *tensors, const ps_import_co
 
 bool ps_import_needs_f32(const ps_import_tensor *tensor)
 {
-    return tensor->is_vector || ps_infile_ends_with(tensor->name, ".bias") ||
-           ps_infile_ends_with(tensor->name, ".ssm_conv1d.weight") ||
-           ps_infile_ends_with(tensor->name, ".ffn_gate_inp.weight");
+    return tensor->is_vector ||
+           ps_name_matches(tensor->name,
+                           PS_NAMES("*.bias", "*.ssm_conv1d.weight", "*.ffn_gate_inp.weight"));
 }
 
 ps_status ps_import_tensors_check_stacks(const ps_import_tensors *tensors, ps_error *err)
