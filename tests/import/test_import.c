@@ -11,6 +11,7 @@
 #include "base/size.h"
 #include "model/gguf/gguf.h"
 #include "tools/import/import.h"
+#include "tools/import/tensors.h"
 
 #define OUT "out.gguf"
 
@@ -156,6 +157,48 @@ static void test_config_alone(void **state)
     assert_fails(ps_import_check_config("config.json", &err), PS_UNSUPPORTED, "architecture bert");
 }
 
+static void check_importable(const ps_arch *arch)
+{
+    const ps_import_config sizes = {.arch = arch,
+                                    .n_embd = 8,
+                                    .n_ff = 16,
+                                    .n_heads = 2,
+                                    .n_kv_heads = 1,
+                                    .head_size = 4,
+                                    .n_vocab = 32};
+    for (ps_role role = 0; role < PS_ROLES; role++) {
+        if (!arch->required[role])
+            continue;
+        require(arch->hf.names[role] || ps_roles[role].hf_name,
+                "%s has no transformers name for %s", arch->name, ps_roles[role].name);
+        const ps_import_tensor tensor = ps_import_describe(&sizes, role, 0, false);
+        require(tensor.n_rows && tensor.n_columns, "import cannot size %s of %s", tensor.name,
+                arch->name);
+    }
+}
+
+/* Mistakes in a new row that the compiler cannot see. */
+static void test_table_of_architectures(void **state)
+{
+    (void)state;
+    for (const ps_arch *arch = ps_archs; arch->name; arch++) {
+        const ps_hf_arch *hf = &arch->hf;
+        require(!hf->types[PS_COUNT(hf->types) - 1].model_type &&
+                    !hf->switches[PS_COUNT(hf->switches) - 1].key,
+                "a list of %s has no room for its end", arch->name);
+        const ps_arch *found = NULL;
+        ps_error err;
+        const bool is_found = ps_arch_find(&found, arch->name, "", &err) == PS_OK;
+        require(is_found ? found == arch : !ps_arch_runs(arch), "%s has two rows", arch->name);
+        for (const ps_hf_type *type = hf->types, *first; type->model_type; type++) {
+            require(ps_arch_find_hf(&first, type->model_type, NULL) && first == type,
+                    "%s has two rows", type->model_type);
+            if (type->class_name)
+                check_importable(arch);
+        }
+    }
+}
+
 static void damage(char *data, size_t length, ps_random *random)
 {
     static const char likely[] = "{}[],:\"\\ 0129-.e\x80\xFF";
@@ -233,6 +276,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(test_interruption_at_every_step, enter, leave),
         cmocka_unit_test_setup_teardown(test_weights_shortened_in_mid_import, enter, leave),
         cmocka_unit_test_setup_teardown(test_config_alone, enter, leave),
+        cmocka_unit_test(test_table_of_architectures),
         cmocka_unit_test_setup_teardown(test_damage_gives_a_whole_file_or_none, enter, leave),
         cmocka_unit_test_setup_teardown(test_streamed_json_agrees_with_jansson, enter, leave),
     };
