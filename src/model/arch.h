@@ -94,7 +94,7 @@ typedef struct {
     ps_block block;
     ps_dim n_in, n_out;
     /* A constant is small, and is needed where the layer's KV or state is, which may be away from
-     * its other weights. So every side holds it. It is F32, and `name` is its whole name. */
+     * its other weights. So every executor holds it. It is F32, and `name` is its whole name. */
     bool is_constant;
     const char *hf_name; /* the usual one, less its prefix, its layer and its ending */
     /* Glob patterns by which the forecast knows it in any architecture, or NULL. In a layer they
@@ -163,7 +163,7 @@ typedef enum { PS_EXPERTS_NEVER, PS_EXPERTS_PERHAPS, PS_EXPERTS_ALWAYS } ps_expe
 typedef struct {
     const char *name; /* general.architecture */
     /* Without PS_FFN_NORM the FFN runs parallel to attention, on its input; without PS_FFN_GATE it
-     * is not gated. With PS_JOIN among the optional, a file may have its own draft. */
+     * is not gated. With PS_JOIN among the optional, a file may have an MTP layer. */
     ps_role_set required, optional;
     ps_role_set biased;              /* those that must have a bias; any other may */
     const char *names[PS_ALL_ROLES]; /* where they are not the usual ones */

@@ -95,7 +95,7 @@ ps_status ps_source_open_for(ps_gguf **out, const penstock_params *params, ps_so
     char *imported = NULL;
     ps_status status = ps_source_locate(&path, params, need, monitor, err);
     if (status == PS_OK && ps_path_is_folder(path))
-        status = ps_import_cached(&imported, path, monitor, err);
+        status = ps_import(&imported, path, PS_IMPORT_PLAIN, NULL, monitor, err);
     if (status == PS_OK)
         status = ps_gguf_open(out, imported ? imported : path, err);
     free(imported);

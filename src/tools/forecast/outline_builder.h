@@ -17,7 +17,7 @@ typedef struct {
     uint32_t n_experts; /* 0 for the outline's */
     bool is_local;      /* it sees only a window */
     bool is_recurrent;
-    /* Sizes that its tensors show, or 0: see outline_tensors.c. */
+    /* Outputs of K, V, fused QKV and the latent KV; inputs of attn_output; experts. Or 0. */
     uint32_t n_keys, n_values, n_fused, n_latent, n_attended, n_stacked;
 } ps_outline_layer;
 
@@ -33,11 +33,11 @@ typedef struct {
     ps_type table_type;
     bool has_output_matrix;
     uint64_t unused_bytes;
-    uint32_t n_spare_layers;  /* at the end, which predict further tokens */
-    uint32_t n_cacheless;     /* at the end, which read an earlier layer's KV */
-    uint32_t latent_rank;     /* of compressed keys and values */
-    uint64_t state_values;    /* of one recurrent layer */
-    uint32_t usual_kv_values; /* by the metadata, for a layer whose tensors do not show it */
+    uint32_t n_mtp_layers;       /* at the end, which predict further tokens */
+    uint32_t n_shared_kv_layers; /* at the end, which read an earlier layer's KV */
+    uint32_t latent_rank;        /* of compressed keys and values */
+    uint64_t state_values;       /* of one recurrent layer */
+    uint32_t usual_kv_values;    /* by the metadata, for a layer whose tensors do not show it */
 } ps_outline_builder;
 
 /* Zeroes both. The caller frees draft->layers. */
@@ -52,7 +52,7 @@ typedef struct {
     uint64_t n_in, n_out, n_stacked; /* n_out is 1 for a vector; 0 for a shape that is not known */
 } ps_outline_tensor;
 
-/* Set the outline's n_layers, the spare ones included, and the builder's n_spare_layers first. */
+/* Set the outline's n_layers, the MTP layers included, and the builder's n_mtp_layers first. */
 void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
                     const ps_outline_tensor *tensor);
 /* After the last tensor, in place of ps_outline_finish. `name` is for messages. */

@@ -75,7 +75,7 @@ static void read_attention(ps_outline_builder *builder, ps_outline *outline,
 {
     builder->n_heads = sizes->n_heads;
     builder->latent_rank = number(config, PS_NAMES("kv_lora_rank"));
-    builder->n_cacheless = number(config, PS_NAMES("num_kv_shared_layers"));
+    builder->n_shared_kv_layers = number(config, PS_NAMES("num_kv_shared_layers"));
     const uint64_t n_values =
         (uint64_t)2 * (sizes->n_kv_heads ? sizes->n_kv_heads : sizes->n_heads) *
         (sizes->head_size ? sizes->head_size : sizes->n_embd / PS_MAX(sizes->n_heads, 1));

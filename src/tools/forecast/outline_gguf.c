@@ -86,7 +86,7 @@ static void read_attention(ps_outline_builder *draft, ps_outline *outline, const
 {
     draft->n_heads = number(gguf, outline, "attention.head_count");
     draft->latent_rank = number(gguf, outline, "attention.kv_lora_rank");
-    draft->n_cacheless = number(gguf, outline, "attention.shared_kv_layers");
+    draft->n_shared_kv_layers = number(gguf, outline, "attention.shared_kv_layers");
     const uint64_t n_kv_heads = number(gguf, outline, "attention.head_count_kv");
     draft->usual_kv_values =
         (uint32_t)((uint64_t)2 * outline->n_embd *
@@ -127,7 +127,7 @@ static ps_status from_tensors(ps_outline *outline, ps_outline_builder *draft, co
         outline->trained_context = 0;
     outline->n_experts = number(gguf, outline, "expert_count");
     outline->n_used = number(gguf, outline, "expert_used_count");
-    draft->n_spare_layers =
+    draft->n_mtp_layers =
         PS_MIN(number(gguf, outline, "nextn_predict_layers"), outline->n_layers - 1);
     read_attention(draft, outline, gguf);
 

@@ -68,7 +68,7 @@ void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
     unsigned long layer;
     const char *in_layer = split_layer(tensor->name, &layer);
     if (ps_role_matches(PS_NOT_LOADED, tensor->name) ||
-        (in_layer && layer >= outline->n_layers - builder->n_spare_layers)) {
+        (in_layer && layer >= outline->n_layers - builder->n_mtp_layers)) {
         builder->unused_bytes += tensor->bytes;
     } else if (in_layer) {
         add_to_layer(builder, outline, &builder->layers[layer], in_layer, tensor);
@@ -150,7 +150,7 @@ ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, 
 {
     ps_text_defuse(outline->arch);
     ps_text_defuse(outline->why_not);
-    outline->n_layers -= builder->n_spare_layers;
+    outline->n_layers -= builder->n_mtp_layers;
     outline->n_active_params = (double)(builder->token_table.n_values + builder->output.n_values);
     const bool counts_experts = outline->n_experts == 0;
     double n_routed = 0, n_in_layers = 0;
@@ -158,7 +158,7 @@ ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, 
         ps_outline_layer *layer = &builder->layers[i];
         layer->kv = find_kv(builder, layer);
         layer->is_local &= outline->window > 0;
-        if (i + (uint64_t)builder->n_cacheless >= outline->n_layers)
+        if (i + (uint64_t)builder->n_shared_kv_layers >= outline->n_layers)
             layer->kv.n_values = 0;
         if (counts_experts)
             outline->n_experts = PS_MAX(outline->n_experts, layer->n_stacked);

@@ -170,12 +170,6 @@ ps_status ps_import(char **cached_path, const char *source, ps_type quant, const
     return status;
 }
 
-ps_status ps_import_cached(char **gguf_path, const char *folder, const ps_monitor *monitor,
-                           ps_error *err)
-{
-    return ps_import(gguf_path, folder, PS_IMPORT_PLAIN, NULL, monitor, err);
-}
-
 ps_status ps_import_check_config(const char *config_json_path, ps_error *err)
 {
     ps_import_config config;

@@ -21,9 +21,5 @@
 ps_status ps_import(char **cached_path, const char *source, ps_type quant, const char *out_path,
                     const ps_monitor *monitor, ps_error *err);
 
-/* A plain import into the cache, as a model that is named by its folder gets. */
-ps_status ps_import_cached(char **gguf_path, const char *folder, const ps_monitor *monitor,
-                           ps_error *err);
-
 /* Refuses whatever config.json alone shows to be beyond import, before weights are fetched. */
 ps_status ps_import_check_config(const char *config_json_path, ps_error *err);
