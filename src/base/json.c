@@ -176,10 +176,16 @@ ps_status ps_json_load_optional(json_t **out, const char *folder, const char *na
     return ps_json_load(out, ps_infile_join(folder, name).text, NULL, NULL, err);
 }
 
-const json_t *ps_json_get(const json_t *object, const char *key)
+json_t *ps_json_get(const json_t *object, const char *key)
 {
-    const json_t *value = json_object_get(object, key);
+    json_t *value = json_object_get(object, key);
     return json_is_null(value) ? NULL : value;
+}
+
+bool ps_json_is(const json_t *value, const char *text)
+{
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
 }
 
 const char *ps_json_text(const json_t *object, const char *key, const char *fallback)
@@ -218,4 +224,21 @@ json_t *ps_json_merge(json_t *object, json_t *more)
 json_t *ps_json_append(json_t *array, json_t *value)
 {
     return unless_failed(array, json_array_append_new(array, value));
+}
+
+json_t *ps_json_join(json_t *strings, const char *between)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < json_array_size(strings); i++)
+        length += (i ? strlen(between) : 0) + json_string_length(json_array_get(strings, i));
+    char *text = strings ? malloc(length + 1) : NULL, *end = text;
+    for (size_t i = 0; text && i < json_array_size(strings); i++) {
+        const json_t *each = json_array_get(strings, i);
+        end = mempcpy(stpcpy(end, i ? between : ""), json_string_value(each),
+                      json_string_length(each));
+    }
+    json_t *joined = json_stringn(text, length);
+    free(text);
+    json_decref(strings);
+    return joined;
 }

@@ -27,7 +27,9 @@ ps_status ps_json_parse(json_t **out, char *text, size_t length, const char *pat
 ps_status ps_json_load_optional(json_t **out, const char *folder, const char *name, ps_error *err);
 
 /* NULL if absent or null. */
-const json_t *ps_json_get(const json_t *object, const char *key);
+json_t *ps_json_get(const json_t *object, const char *key);
+/* True if the value is just that string. */
+bool ps_json_is(const json_t *value, const char *text);
 /* `fallback` unless the member is a string. */
 const char *ps_json_text(const json_t *object, const char *key, const char *fallback);
 /* False unless the value is a whole number in [0, limit). */
@@ -38,3 +40,5 @@ bool ps_json_index(const json_t *value, uint64_t limit, uint64_t *out);
 json_t *ps_json_with(json_t *object, const char *key, json_t *value);
 json_t *ps_json_merge(json_t *object, json_t *more);
 json_t *ps_json_append(json_t *array, json_t *value);
+/* One string from an array of them, which it consumes. NULL on failure. */
+json_t *ps_json_join(json_t *strings, const char *between);

@@ -117,7 +117,7 @@ void ps_sampler_end_prompt(ps_sampler *sampler)
     sampler->n_prompt = sampler->n_accepted;
 }
 
-void ps_sampler_furnish(const ps_sampler *sampler, bool wipes)
+void ps_sampler_fill_room(const ps_sampler *sampler, bool wipes)
 {
     ps_sampler_room *room = sampler->room;
     for (size_t i = 0; i < sampler->n_biases; i++) {
@@ -278,9 +278,9 @@ ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *log
     const size_t top_k = params->top_k ? params->top_k : room->n_vocab;
     candidate *list = room->candidates;
     size_t n;
-    ps_sampler_furnish(sampler, false);
+    ps_sampler_fill_room(sampler, false);
     const ps_status status = gather(sampler, &n, logits, params->temperature == 0 ? 1 : top_k, err);
-    ps_sampler_furnish(sampler, true);
+    ps_sampler_fill_room(sampler, true);
     PS_TRY(status);
 
     float top = list[0].logit;

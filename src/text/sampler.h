@@ -70,15 +70,16 @@ void ps_sampler_end_prompt(ps_sampler *sampler);
 /* logits: [n_vocab]. Does not accept the token. Fails on NaN or +infinity, or if all are banned. */
 ps_status ps_sampler_pick(ps_sampler *sampler, uint32_t *token, const float *logits, ps_error *err);
 
-/* Tokens that a pick may come to. A deficit is how far the logits would have to be wrong for that
- * token to win: 0 for the likely winner. */
+/* The tokens that the sampler may pick. A token's deficit is how far the draft's logits would have
+ * to be wrong for it to win: 0 for the likely winner. */
 typedef struct {
     uint32_t count;
     int32_t tokens[PS_MAX_TOP];
     float deficits[PS_MAX_TOP];
 } ps_candidates;
 
-/* From another model's score, for the pick that would follow the `n_path` picks of `path`. A pick's
- * noise is known beforehand, so this is as sure at any temperature as the two models are alike. */
-ps_candidates ps_sampler_candidates(const ps_sampler *sampler, const ps_logprobs *score,
+/* From a draft model's top logits, for the pick that would follow the `n_path` tokens of `path`. A
+ * pick's noise is known beforehand, so at any temperature the prediction is as good as the two
+ * models are alike. */
+ps_candidates ps_sampler_candidates(const ps_sampler *sampler, const ps_logprobs *draft,
                                     const int32_t *path, uint32_t n_path);

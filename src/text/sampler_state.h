@@ -1,4 +1,4 @@
-/* The inside of a sampler, for sampler.c and foresee.c. */
+/* The inside of a sampler, for sampler.c and candidates.c. */
 #pragma once
 
 #include <math.h>
@@ -37,7 +37,7 @@ struct ps_sampler {
 };
 
 /* Writes the sampler's biases and counts into the room, or wipes them. */
-void ps_sampler_furnish(const ps_sampler *sampler, bool wipes);
+void ps_sampler_fill_room(const ps_sampler *sampler, bool wipes);
 
 /* Counts a token that `age` others have followed. */
 static inline void ps_sampler_count(const ps_sampler_params *params, tally *seen, size_t age,

@@ -125,13 +125,13 @@ static void add_character(ps_stream *stream, const uint8_t *bytes, size_t n_byte
 }
 
 /* The length of a character that starts with these bytes, or 0 if none does. Every range of
- * allowed continuation bytes includes the lowest or the highest, so two guesses settle it. */
+ * allowed continuation bytes includes the lowest or the highest, so trying those two settles it. */
 static size_t character_length(const uint8_t *start, size_t n_bytes)
 {
-    static const uint8_t candidates[] = {0x80, 0xBF};
-    for (size_t i = 0; i < PS_COUNT(candidates); i++) {
+    static const uint8_t fillers[] = {0x80, 0xBF};
+    for (size_t i = 0; i < PS_COUNT(fillers); i++) {
         uint8_t whole[MAX_CHARACTER_BYTES];
-        memset(whole, candidates[i], sizeof whole);
+        memset(whole, fillers[i], sizeof whole);
         memcpy(whole, start, n_bytes);
         utf8proc_int32_t code_point;
         const utf8proc_ssize_t length = utf8proc_iterate(whole, sizeof whole, &code_point);

@@ -280,11 +280,11 @@ static void test_every_foreign_field_is_obeyed_or_refused(void **state)
     for (const ps_foreign_field *row = ps_foreign_fields;
          row < ps_foreign_fields + ps_foreign_field_count; row++) {
         assert_int_equal(apply(object, row, json_null()), PS_OK);
-        if (row->fate == PS_FIELD_NEST) {
+        if (row->handling == PS_FIELD_NEST) {
             assert_int_equal(apply(object, row, rig_json("{'num_predict': 7}")), PS_OK);
             assert_json(json_object_get(object, "max_tokens"), "7");
             assert_int_equal(apply(object, row, rig_json("{'mirostat': 2}")), PS_BAD_INPUT);
-        } else if (row->fate != PS_FIELD_LACKING) {
+        } else if (row->handling != PS_FIELD_LACKING) {
             assert_int_equal(apply(object, row, json_integer(7)), PS_OK);
             assert_json(json_object_get(object, row->other), "7");
         } else {

@@ -248,7 +248,7 @@ static void test_harmony_history(void **state)
         CHAT(CALLS("'reasoning_content': 'r', 'content': 'c'", CALL("f", "1") "," CALL("g", "2"))
                  RESULT("2", "G") RESULT("1", "F") TURN("user", "y")),
         FRAME "[a r\nc:g][t :G][a :f][t :F][u :y]");
-    assert_prompt(CHAT(CALLS("'thinking': 't', 'content': ''",
+    assert_prompt(CHAT(CALLS("'reasoning_content': 't', 'content': ''",
                              CALL("f", "1") "," CALL("g", "1") "," CALL("h", "1")) RESULT("9", "F")
                            TURN("user", "y")),
                   FRAME "[a t:f][t :F][a :g][a :h][u :y]");

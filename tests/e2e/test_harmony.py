@@ -138,6 +138,8 @@ def test_a_call_in_the_server_and_in_a_batch(penstock, tmp_path):
         with_reasoning = prompt_tokens(server, body)
         turn["reasoning_content"] += "XYZ"
         assert prompt_tokens(server, body) == with_reasoning + len("XYZ")
+        turn["thinking"] = turn.pop("reasoning_content")  # Ollama's spelling
+        assert prompt_tokens(server, body) == with_reasoning + len("XYZ")
 
     line = json.dumps({"custom_id": "a", "method": "POST", "url": CHATS, "body": body})
     job = Job(penstock, model, tmp_path / "in", tmp_path / "out").write([line])

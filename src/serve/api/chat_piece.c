@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/json.h"
 #include "base/random.h"
 #include "serve/api/choice.h"
 #include "serve/api/logprobs.h"
@@ -16,27 +17,26 @@ static json_t *call_of(const ps_choice *c, const json_t *function)
                      "function", function);
 }
 
-static bool add_calls(json_t *message, ps_choice *c, const json_t *functions)
+/* These two consume the message, and return it or NULL. */
+static json_t *with_calls(json_t *message, ps_choice *c, const json_t *functions)
 {
     json_t *calls = json_array();
-    bool is_good = calls;
-    for (size_t i = 0;
-         is_good && i < json_array_size(functions) && !(c->request->has_one_call && c->n_calls);
+    for (size_t i = 0; i < json_array_size(functions) && !(c->request->has_one_call && c->n_calls);
          i++, c->n_calls++) {
         /* A stream must not hand out a call that will fail its response. */
         const json_t *function = json_array_get(functions, i);
         if (ps_tools_check_call(c->request, function, &(ps_error){0}) == PS_OK)
-            is_good = json_array_append_new(calls, call_of(c, function)) == 0;
+            calls = ps_json_append(calls, call_of(c, function));
     }
-    is_good =
-        is_good && (!json_array_size(calls) || json_object_set(message, "tool_calls", calls) == 0);
+    if (!calls || json_array_size(calls))
+        return ps_json_with(message, "tool_calls", calls);
     json_decref(calls);
-    return is_good;
+    return message;
 }
 
-static bool add_text(json_t *message, const char *key, const char *text, size_t length)
+static json_t *with_text(json_t *message, const char *key, const char *text, size_t length)
 {
-    return !length || json_object_set_new(message, key, json_stringn(text, length)) == 0;
+    return length ? ps_json_with(message, key, json_stringn(text, length)) : message;
 }
 
 static json_t *message_of(ps_choice *c, const ps_outcome *so_far, bool is_last)
@@ -54,13 +54,10 @@ static json_t *message_of(ps_choice *c, const ps_outcome *so_far, bool is_last)
     json_t *message = c->has_begun ? json_object()
                                    : json_pack("{ss ss?}", "role", "assistant", "content",
                                                is_only_calls ? NULL : "");
-    if (add_text(message, "content", piece.content, piece.content_length) &&
-        add_text(message, "reasoning_content", piece.reasoning,
-                 request->hides_reasoning ? 0 : piece.reasoning_length) &&
-        add_calls(message, c, piece.calls))
-        return message;
-    json_decref(message);
-    return NULL;
+    message = with_text(message, "content", piece.content, piece.content_length);
+    if (!request->hides_reasoning)
+        message = with_text(message, "reasoning_content", piece.reasoning, piece.reasoning_length);
+    return with_calls(message, c, piece.calls);
 }
 
 static json_t *logprobs_of(ps_choice *c, const ps_outcome *so_far)
@@ -68,15 +65,10 @@ static json_t *logprobs_of(ps_choice *c, const ps_outcome *so_far)
     if (!c->request->tasks[c->index].wants_logprobs)
         return json_null();
     json_t *entries = json_array();
-    for (; c->n_tokens < so_far->n_tokens; c->n_tokens++) {
-        json_t *entry =
-            ps_logprobs_chat_entry(c->request->model->tokenizer, so_far->tokens[c->n_tokens],
-                                   &so_far->logprobs[c->n_tokens]);
-        if (json_array_append_new(entries, entry)) {
-            json_decref(entries);
-            return NULL;
-        }
-    }
+    for (; c->n_tokens < so_far->n_tokens; c->n_tokens++)
+        entries = ps_json_append(entries, ps_logprobs_chat_entry(c->request->model->tokenizer,
+                                                                 so_far->tokens[c->n_tokens],
+                                                                 &so_far->logprobs[c->n_tokens]));
     return json_pack("{so}", "content", entries);
 }
 

@@ -2,16 +2,9 @@
 #pragma once
 
 #include <math.h>
-#include <string.h>
 
+#include "base/json.h"
 #include "serve/api/request.h"
-
-/* NULL if absent or null: both mean the default. */
-static inline json_t *ps_field(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
 
 /* 16.0 counts, because tables with gaps store every number as a real. */
 static inline bool ps_field_is_whole(const json_t *value)
@@ -19,12 +12,6 @@ static inline bool ps_field_is_whole(const json_t *value)
     const double number = json_number_value(value);
     return json_is_integer(value) ||
            (json_is_real(value) && number == trunc(number) && fabs(number) <= 0x1p53);
-}
-
-static inline bool ps_field_is(const json_t *value, const char *text)
-{
-    return json_is_string(value) && json_string_length(value) == strlen(text) &&
-           strcmp(json_string_value(value), text) == 0;
 }
 
 /* Leaves *flag alone if the field is absent. */

@@ -2,29 +2,19 @@
  * tunes one that is off, such as mirostat_tau, or that sets speed and not results. */
 #include "serve/api/foreign.h"
 
+#include <string.h>
+
 #include "base/size.h"
 #include "serve/api/fields.h"
 
 enum { COMPLETION = PS_IN_COMPLETION, CHAT = PS_IN_CHAT, EITHER = COMPLETION | CHAT };
 
-#define NEST(name)                                                                                 \
-    {                                                                                              \
-        name, EITHER, PS_FIELD_NEST, NULL, NULL                                                    \
-    }
-#define ALIAS(name, places, own)                                                                   \
-    {                                                                                              \
-        name, places, PS_FIELD_ALIAS, NULL, own                                                    \
-    }
-#define LIMIT(name)                                                                                \
-    {                                                                                              \
-        name, EITHER, PS_FIELD_LIMIT, NULL, "max_tokens"                                           \
-    }
-#define LACK(name, places, off, instead)                                                           \
-    {                                                                                              \
-        name, places, PS_FIELD_LACKING, "[" off "]", instead                                       \
-    }
-
 /* clang-format off */
+#define NEST(name)                       {name, EITHER, PS_FIELD_NEST, NULL, NULL}
+#define ALIAS(name, places, own)         {name, places, PS_FIELD_ALIAS, NULL, own}
+#define LIMIT(name)                      {name, EITHER, PS_FIELD_LIMIT, NULL, "max_tokens"}
+#define LACK(name, places, off, instead) {name, places, PS_FIELD_LACKING, "[" off "]", instead}
+
 const ps_foreign_field ps_foreign_fields[] = {
     /* First, so that the rows below see their members. */
     NEST("extra_body"), NEST("options"),
@@ -159,7 +149,7 @@ static ps_status refuse_unless_off(json_t *object, const ps_foreign_field *row, 
                                    ps_refusal *why)
 {
     json_t *off = json_loads(row->off, 0, NULL);
-    bool is_off = strcmp(row->name, "best_of") == 0 && is_same(value, ps_field(object, "n"));
+    bool is_off = strcmp(row->name, "best_of") == 0 && is_same(value, ps_json_get(object, "n"));
     for (size_t i = 0; i < json_array_size(off); i++)
         is_off |= is_same(value, json_array_get(off, i));
     json_decref(off);
@@ -172,7 +162,7 @@ static ps_status refuse_unless_off(json_t *object, const ps_foreign_field *row, 
 static ps_status set_once(json_t *object, const char *key, json_t *value,
                           const ps_foreign_field *row, ps_refusal *why)
 {
-    const json_t *own = ps_field(object, key);
+    const json_t *own = ps_json_get(object, key);
     if (is_empty(value))
         return PS_OK;
     if (!is_empty(own) && !is_same(own, value))
@@ -192,7 +182,7 @@ static ps_status set_limit(json_t *object, const ps_foreign_field *row, json_t *
 {
     if (json_number_value(value) >= 0)
         return set_alias(object, row, value, why);
-    const bool failed = !ps_field(object, row->other) &&
+    const bool failed = !ps_json_get(object, row->other) &&
                         json_object_set_new(object, row->other, json_integer(UINT32_MAX));
     return failed ? ps_fail_memory(&why->error, "a request") : PS_OK;
 }
@@ -209,8 +199,8 @@ static ps_status set_members(json_t *object, const ps_foreign_field *row, json_t
 
 ps_status ps_foreign_fields_apply(json_t *object, unsigned place, ps_refusal *why)
 {
-    static ps_status (*const fates[])(json_t *, const ps_foreign_field *, json_t *,
-                                      ps_refusal *) = {
+    static ps_status (*const handlers[])(json_t *, const ps_foreign_field *, json_t *,
+                                         ps_refusal *) = {
         [PS_FIELD_LACKING] = refuse_unless_off,
         [PS_FIELD_ALIAS] = set_alias,
         [PS_FIELD_LIMIT] = set_limit,
@@ -220,9 +210,9 @@ ps_status ps_foreign_fields_apply(json_t *object, unsigned place, ps_refusal *wh
         return ps_fail_memory(&why->error, "a request");
     for (const ps_foreign_field *row = ps_foreign_fields;
          row < ps_foreign_fields + ps_foreign_field_count; row++) {
-        json_t *value = row->places & place ? ps_field(object, row->name) : NULL;
+        json_t *value = row->places & place ? ps_json_get(object, row->name) : NULL;
         if (!is_empty(value))
-            PS_TRY(fates[row->fate](object, row, value, why));
+            PS_TRY(handlers[row->handling](object, row, value, why));
     }
     return PS_OK;
 }

@@ -1,4 +1,5 @@
-/* The fields of other servers that change a result, and what becomes of each. */
+/* Request fields of other servers (llama.cpp, vLLM, Ollama) that would change a result. Each is
+ * translated or refused. */
 #pragma once
 
 #include "serve/api/request.h"
@@ -8,7 +9,7 @@ typedef enum {
     PS_FIELD_ALIAS,   /* another spelling of the field `other` */
     PS_FIELD_LIMIT,   /* likewise, and a value below 0 is no limit */
     PS_FIELD_NEST,    /* an object whose members are fields themselves */
-} ps_field_fate;
+} ps_field_handling;
 
 /* Where a field may stand. */
 enum {
@@ -21,7 +22,7 @@ enum {
 typedef struct {
     const char *name;
     unsigned places;
-    ps_field_fate fate;
+    ps_field_handling handling;
     const char *off; /* a JSON list of the values that change nothing, as do null, "", [] and {} */
     const char *other;
 } ps_foreign_field;

@@ -10,10 +10,10 @@
 /* NULL when out of memory. */
 json_t *ps_logprobs_create(void);
 
-/* `score` is NULL for the first token of a prompt. False when out of memory. */
+/* `values` is NULL for the first token of a prompt. False when out of memory. */
 bool ps_logprobs_add(json_t *logprobs, const ps_tokenizer *tokenizer, int32_t token,
-                     const ps_token_logprobs *score, size_t text_offset);
+                     const ps_token_logprobs *values, size_t text_offset);
 
 /* NULL when out of memory. */
 json_t *ps_logprobs_chat_entry(const ps_tokenizer *tokenizer, int32_t token,
-                               const ps_token_logprobs *score);
+                               const ps_token_logprobs *values);

@@ -1,4 +1,5 @@
-/* A chat's messages, from the shapes that clients send to those that templates expect. */
+/* Normalises a chat's messages, from the shapes that clients send to the one that text/chat takes:
+ * a known role, content as a string, reasoning as reasoning_content, and arguments as an object. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,25 +35,19 @@ static ps_status refuse_member(ps_refusal *why, size_t index, const char *member
 /* With a newline between parts, as llama.cpp and vLLM have. */
 static ps_status join_parts(json_t *message, const json_t *parts, size_t index, ps_refusal *why)
 {
-    size_t length = 0;
+    json_t *texts = json_array();
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i);
-        if (!ps_field_is(ps_field(part, "type"), "text") || !json_is_string(ps_field(part, "text")))
+        json_t *text = ps_json_get(part, "text");
+        if (!ps_json_is(ps_json_get(part, "type"), "text") || !json_is_string(text)) {
+            json_decref(texts);
             return refuse_member(why, index, ".content",
                                  "made of parts of the type \"text\", the only kind supported",
                                  part);
-        length += json_string_length(ps_field(part, "text")) + (i > 0);
+        }
+        texts = ps_json_append(texts, json_incref(text));
     }
-    char *text = malloc(length + 1);
-    for (size_t i = 0, at = 0; text && i < json_array_size(parts); i++) {
-        const json_t *piece = ps_field(json_array_get(parts, i), "text");
-        memcpy(text + at, json_string_value(piece), json_string_length(piece));
-        at += json_string_length(piece);
-        text[at++] = '\n';
-    }
-    const ps_status status = put(message, "content", json_stringn(text, length), why);
-    free(text);
-    return status;
+    return put(message, "content", ps_json_join(texts, "\n"), why);
 }
 
 /* Templates ask whether a member is there, so those that say nothing must not be. */
@@ -87,7 +82,7 @@ static ps_status parse_arguments(json_t *function, ps_json_counts *counts, ps_re
 {
     if (!function)
         return ps_fail_memory(&why->error, "a chat");
-    const json_t *given = ps_field(function, "arguments");
+    const json_t *given = ps_json_get(function, "arguments");
     if (!json_is_string(given))
         return PS_OK;
     const size_t length = json_string_length(given);
@@ -120,17 +115,18 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     }
     PS_TRY(status);
     /* Ollama's spelling, which gpt-oss's template reads as it is. */
-    if (ps_field(message, "thinking") && !ps_field(message, "reasoning_content"))
-        PS_TRY(put(message, "reasoning_content", json_incref(ps_field(message, "thinking")), why));
+    if (ps_json_get(message, "thinking") && !ps_json_get(message, "reasoning_content"))
+        PS_TRY(
+            put(message, "reasoning_content", json_incref(ps_json_get(message, "thinking")), why));
     size_t role = 0;
-    while (role < PS_COUNT(roles) && !ps_field_is(ps_field(message, "role"), roles[role].sent))
+    while (role < PS_COUNT(roles) && !ps_json_is(ps_json_get(message, "role"), roles[role].sent))
         role++;
     if (role == PS_COUNT(roles))
         return refuse_member(why, index, ".role", "system, developer, user, assistant or tool",
-                             ps_field(message, "role"));
+                             ps_json_get(message, "role"));
     PS_TRY(put(message, "role", json_string(roles[role].rendered), why));
 
-    json_t *content = ps_field(message, "content"), *calls = ps_field(message, "tool_calls");
+    json_t *content = ps_json_get(message, "content"), *calls = ps_json_get(message, "tool_calls");
     if (calls && !ps_is_list_of_functions(calls))
         return refuse_member(why, index, ".tool_calls", PS_FUNCTIONS, calls);
     json_t *own_calls = calls ? own_member(message, "tool_calls") : NULL;
@@ -149,10 +145,11 @@ ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
                                            "continue_final_message"};
     if (kwargs && !json_is_object(kwargs))
         return ps_refuse_value(why, "chat_template_kwargs", "an object", kwargs);
-    const char *name =
-        json_is_false(ps_field(kwargs, "add_generation_prompt")) ? "add_generation_prompt" : NULL;
+    const char *name = json_is_false(ps_json_get(kwargs, "add_generation_prompt"))
+                           ? "add_generation_prompt"
+                           : NULL;
     for (size_t i = 0; !name && i < PS_COUNT(reserved); i++)
-        name = ps_field(kwargs, reserved[i]) ? reserved[i] : NULL;
+        name = ps_json_get(kwargs, reserved[i]) ? reserved[i] : NULL;
     return name ? ps_refuse(why, "chat_template_kwargs", "unsupported_parameter",
                             "chat_template_kwargs cannot set %s; leave it out", name)
                 : PS_OK;
@@ -163,13 +160,13 @@ ps_status ps_variables_check(const json_t *kwargs, ps_refusal *why)
 static ps_status read_continuation(json_t *variables, const ps_api_model *model, const json_t *body,
                                    ps_refusal *why)
 {
-    const json_t *messages = ps_field(variables, "messages");
+    const json_t *messages = ps_json_get(variables, "messages");
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const bool is_open =
-        ps_field_is(ps_field(last, "role"), "assistant") && !ps_field(last, "tool_calls");
+        ps_json_is(ps_json_get(last, "role"), "assistant") && !ps_json_get(last, "tool_calls");
     bool continues = is_open &&
-                     !json_is_false(ps_field(model->defaults, "continue_final_message")) &&
-                     !json_is_true(ps_field(body, "add_generation_prompt"));
+                     !json_is_false(ps_json_get(model->defaults, "continue_final_message")) &&
+                     !json_is_true(ps_json_get(body, "add_generation_prompt"));
     PS_TRY(ps_field_read_flag(&continues, body, "continue_final_message", why));
     bool adds_prompt = !continues;
     PS_TRY(ps_field_read_flag(&adds_prompt, body, "add_generation_prompt", why));
@@ -187,7 +184,7 @@ static ps_status read_continuation(json_t *variables, const ps_api_model *model,
 static ps_status fill_variables(json_t *variables, ps_request *request, const json_t *body,
                                 ps_refusal *why)
 {
-    json_t *more = ps_field(body, "chat_template_kwargs");
+    json_t *more = ps_json_get(body, "chat_template_kwargs");
     PS_TRY(ps_variables_check(more, why));
     if (!variables || (more && json_object_update(variables, more)))
         return ps_fail_memory(&why->error, "a chat");
@@ -195,7 +192,7 @@ static ps_status fill_variables(json_t *variables, ps_request *request, const js
         PS_TRY(put(variables, "tools", json_incref(request->tools), why));
     PS_TRY(ps_thinking_read(variables, request, body, why));
 
-    json_t *sent = ps_field(body, "messages");
+    json_t *sent = ps_json_get(body, "messages");
     if (!json_array_size(sent))
         return ps_refuse_value(why, "messages", "a list of one message or more", sent);
     json_t *messages = json_copy(sent);

@@ -74,9 +74,27 @@ static pcre2_code *compile(const char *pattern)
     return code;
 }
 
-ps_pattern_result ps_pattern_search(const char *pattern, const json_t *string)
+static const pcre2_code *find_code(ps_pattern_cache *cache, const char *text)
 {
-    pcre2_code *code = compile(pattern);
+    for (size_t i = 0; i < PS_COUNT(cache->patterns); i++)
+        if (cache->patterns[i].text == text)
+            return cache->patterns[i].code;
+    struct ps_pattern *oldest = &cache->patterns[cache->n_compiled++ % PS_COUNT(cache->patterns)];
+    pcre2_code_free(oldest->code);
+    *oldest = (struct ps_pattern){text, compile(text)};
+    return oldest->code;
+}
+
+void ps_pattern_cache_free(ps_pattern_cache *cache)
+{
+    for (size_t i = 0; i < PS_COUNT(cache->patterns); i++)
+        pcre2_code_free(cache->patterns[i].code);
+}
+
+ps_pattern_result ps_pattern_search(ps_pattern_cache *cache, const char *pattern,
+                                    const json_t *string)
+{
+    const pcre2_code *code = find_code(cache, pattern);
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
     int found = PCRE2_ERROR_NOMEMORY;
@@ -89,7 +107,6 @@ ps_pattern_result ps_pattern_search(const char *pattern, const json_t *string)
     }
     pcre2_match_context_free(limits);
     pcre2_match_data_free(data);
-    pcre2_code_free(code);
     return found >= 0                     ? PS_PATTERN_MATCHES
            : found == PCRE2_ERROR_NOMATCH ? PS_PATTERN_MISSES
                                           : PS_PATTERN_BAD;

@@ -6,8 +6,21 @@
 
 typedef enum { PS_PATTERN_BAD, PS_PATTERN_MISSES, PS_PATTERN_MATCHES } ps_pattern_result;
 
-/* Looks anywhere in a string. A search that would take too long is PS_PATTERN_BAD too. */
-ps_pattern_result ps_pattern_search(const char *pattern, const json_t *string);
+/* The patterns that were compiled last, known by the address of their text. Starts zeroed. */
+typedef struct {
+    struct ps_pattern {
+        const char *text;
+        struct pcre2_real_code_8 *code;
+    } patterns[16];
+    size_t n_compiled;
+} ps_pattern_cache;
+
+void ps_pattern_cache_free(ps_pattern_cache *cache);
+
+/* Looks anywhere in a string. A search that would take too long is PS_PATTERN_BAD too. The cache
+ * borrows `pattern`. */
+ps_pattern_result ps_pattern_search(ps_pattern_cache *cache, const char *pattern,
+                                    const json_t *string);
 
 /* NULL for a format that is not checked. */
 const char *ps_pattern_of_format(const char *format);

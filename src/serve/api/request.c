@@ -95,7 +95,7 @@ static ps_status parse(ps_request *request, json_t *body, ps_refusal *why)
     PS_TRY(ps_foreign_fields_apply(body, 1U << request->endpoint, why));
     PS_TRY(ps_settings_read(&settings, request, body, why));
     PS_TRY(request->endpoint == PS_COMPLETIONS
-               ? ps_prompts_read(request, ps_field(body, "prompt"), why)
+               ? ps_prompts_read(request, ps_json_get(body, "prompt"), why)
                : ps_messages_read(request, body, why));
     return make_tasks(request, &settings, why);
 }
@@ -177,9 +177,9 @@ size_t ps_request_memory_bytes(const ps_request *request)
 
 size_t ps_request_growth_bytes(const ps_request *request, ps_generated generated)
 {
-    const size_t score_bytes =
+    const size_t record_bytes =
         request->tasks->wants_logprobs * sizeof(ps_token_logprobs) * (1 + request->streams);
-    return generated.n_tokens * (TOKEN_BYTES + score_bytes) +
+    return generated.n_tokens * (TOKEN_BYTES + record_bytes) +
            PS_MAX(generated.text_length, generated.n_tokens * USUAL_TOKEN_BYTES) * TEXT_COPIES +
            listing_bytes(request, generated.n_longest);
 }

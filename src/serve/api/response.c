@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/size.h"
 #include "serve/api/choice.h"
 #include "serve/api/logprobs.h"
@@ -181,10 +182,7 @@ static json_t *wrap(const ps_response *response, uint64_t id, int64_t created, j
         "{so ss sI so so}", "id", ps_response_id(response, id), "object",
         request->streams ? forms[request->endpoint].chunk_object : forms[request->endpoint].object,
         "created", (json_int_t)created, "model", ps_json_of_string(name), "choices", choices);
-    if (!has_usage || json_object_set_new(body, "usage", usage_json(response)) == 0)
-        return body;
-    json_decref(body);
-    return NULL;
+    return has_usage ? ps_json_with(body, "usage", usage_json(response)) : body;
 }
 
 static json_t *finish_reason(const ps_choice *choice, ps_end end)
@@ -202,16 +200,16 @@ static bool add_piece(json_t *pieces, ps_choice *choice, const ps_outcome *so_fa
     choice->has_begun = true;
     choice->has_ended = is_last;
     choice->text_length = so_far->text_length;
-    int failed = json_object_set_new(piece, "finish_reason",
-                                     finishes ? finish_reason(choice, so_far->end) : json_null());
-    if (!failed && (finishes || !is_empty))
-        failed = json_array_append(pieces, piece);
+    piece = ps_json_with(piece, "finish_reason",
+                         finishes ? finish_reason(choice, so_far->end) : json_null());
+    const bool is_good =
+        piece && ((is_empty && !finishes) || json_array_append(pieces, piece) == 0);
     json_decref(piece);
     if (finishes) {
         ps_reply_destroy(choice->reply);
         choice->reply = NULL;
     }
-    return !failed;
+    return is_good;
 }
 
 /* A chat's log-probabilities take a kilobyte each in jansson, so a few are made at a time. */

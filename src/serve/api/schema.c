@@ -1,6 +1,7 @@
 #include "serve/api/schema.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "serve/api/fields.h"
 #include "serve/api/pattern.h"
@@ -15,13 +16,14 @@ typedef struct {
     char path[128]; /* from the whole value to the part at hand */
     ps_error fault; /* the last that was found */
     bool has_fault;
+    ps_pattern_cache patterns;
 } walk;
 
 /* A keyword's own value is `rule`. */
 typedef struct {
     walk *walk;
     const json_t *schema, *rule, *value;
-} trial;
+} rule_check;
 
 static bool validate(walk *w, const json_t *schema, const json_t *value);
 
@@ -94,26 +96,26 @@ static bool is_of_type(const json_t *value, const json_t *name)
 {
     const double number = json_number_value(value);
     if (json_is_number(value))
-        return ps_field_is(name, "number") ||
-               (ps_field_is(name, "integer") && number == trunc(number));
-    return ps_field_is(name, type_names[json_typeof(value)]);
+        return ps_json_is(name, "number") ||
+               (ps_json_is(name, "integer") && number == trunc(number));
+    return ps_json_is(name, type_names[json_typeof(value)]);
 }
 
-static bool has_type(trial t)
+static bool has_type(rule_check t)
 {
     bool is_met = is_of_type(t.value, t.rule) ||
-                  (json_is_null(t.value) && json_is_true(ps_field(t.schema, "nullable")));
+                  (json_is_null(t.value) && json_is_true(ps_json_get(t.schema, "nullable")));
     for (size_t i = 0; !is_met && i < json_array_size(t.rule); i++)
         is_met = is_of_type(t.value, json_array_get(t.rule, i));
     return is_met;
 }
 
-static bool is_constant(trial t)
+static bool is_constant(rule_check t)
 {
     return equals(t.walk, t.rule, t.value);
 }
 
-static bool is_listed(trial t)
+static bool is_listed(rule_check t)
 {
     for (size_t i = 0; i < json_array_size(t.rule); i++)
         if (equals(t.walk, json_array_get(t.rule, i), t.value))
@@ -122,7 +124,7 @@ static bool is_listed(trial t)
 }
 
 /* Those that fail are no fault in themselves. */
-static size_t count_met(trial t)
+static size_t count_met(rule_check t)
 {
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(t.rule); i++)
@@ -131,34 +133,34 @@ static size_t count_met(trial t)
     return count;
 }
 
-static bool meets_any(trial t)
+static bool meets_any(rule_check t)
 {
     return count_met(t) > 0;
 }
 
-static bool meets_one(trial t)
+static bool meets_one(rule_check t)
 {
     return count_met(t) == 1;
 }
 
-static bool meets_all(trial t)
+static bool meets_all(rule_check t)
 {
     return count_met(t) == json_array_size(t.rule);
 }
 
-static bool fails(trial t)
+static bool fails(rule_check t)
 {
     const bool is_valid = validate(t.walk, t.rule, t.value);
     t.walk->has_fault = false;
     return !is_valid;
 }
 
-static bool meets_reference(trial t)
+static bool meets_reference(rule_check t)
 {
     return validate(t.walk, resolve(t.walk->root, t.rule), t.value);
 }
 
-static bool has_required(trial t)
+static bool has_required(rule_check t)
 {
     for (size_t i = 0; json_is_object(t.value) && i < json_array_size(t.rule); i++) {
         const char *key = json_string_value(json_array_get(t.rule, i));
@@ -176,13 +178,13 @@ static bool has_required(trial t)
 static bool search(walk *w, const char *pattern, const json_t *string)
 {
     const ps_pattern_result result =
-        is_spent(w) ? PS_PATTERN_MISSES : ps_pattern_search(pattern, string);
+        is_spent(w) ? PS_PATTERN_MISSES : ps_pattern_search(&w->patterns, pattern, string);
     w->n_steps += result == PS_PATTERN_BAD ? MOST_STEPS : PATTERN_STEPS;
     return result == PS_PATTERN_MATCHES;
 }
 
 /* Of `properties`, `patternProperties` and `additionalProperties` alike. */
-static bool has_member(trial t, const char *key, const json_t *member)
+static bool has_member(rule_check t, const char *key, const json_t *member)
 {
     const json_t *known = json_object_get(t.schema, "properties");
     const json_t *own = json_object_get(known, key);
@@ -204,7 +206,7 @@ static bool has_member(trial t, const char *key, const json_t *member)
     return is_met && (!is_additional || validate_part(t.walk, t.rule, member, key, 0));
 }
 
-static bool has_members(trial t)
+static bool has_members(rule_check t)
 {
     json_t *object = (json_t *)t.value;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
@@ -213,7 +215,7 @@ static bool has_members(trial t)
     return true;
 }
 
-static bool has_keys(trial t)
+static bool has_keys(rule_check t)
 {
     json_t *object = (json_t *)t.value;
     bool is_met = true;
@@ -227,7 +229,7 @@ static bool has_keys(trial t)
 }
 
 /* Of `prefixItems` and `items` alike, which older drafts call `items` and `additionalItems`. */
-static bool has_items(trial t)
+static bool has_items(rule_check t)
 {
     const json_t *items = json_object_get(t.schema, "items");
     const json_t *first = json_is_array(items) ? items : json_object_get(t.schema, "prefixItems");
@@ -243,12 +245,12 @@ static bool has_items(trial t)
     return true;
 }
 
-static bool has_more_items(trial t)
+static bool has_more_items(rule_check t)
 {
     return !json_is_array(json_object_get(t.schema, "items")) || has_items(t);
 }
 
-static bool has_no_repeat(trial t)
+static bool has_no_repeat(rule_check t)
 {
     for (size_t i = 0; json_is_true(t.rule) && i < json_array_size(t.value); i++)
         for (size_t j = 0; j < i; j++)
@@ -259,13 +261,13 @@ static bool has_no_repeat(trial t)
 }
 
 /* 0.3 is a multiple of 0.1, though their doubles are not. */
-static bool is_multiple(trial t)
+static bool is_multiple(rule_check t)
 {
     const double ratio = json_number_value(t.value) / json_number_value(t.rule);
     return !json_is_number(t.value) || fabs(ratio - round(ratio)) <= 0x1p-50 * fabs(ratio);
 }
 
-static bool matches(trial t)
+static bool matches(rule_check t)
 {
     const char *text = json_string_value(t.rule);
     const bool is_format = t.rule == json_object_get(t.schema, "format");
@@ -300,7 +302,7 @@ enum { BELOW = 1, EQUAL = 2, ABOVE = 4 };
 typedef struct {
     const char *name;
     form form;
-    bool (*test)(trial t);
+    bool (*test)(rule_check t);
     json_type measured; /* a bound is on a number, or on the size of such a value */
     unsigned allowed;   /* where that may lie */
 } keyword;
@@ -346,7 +348,7 @@ static const keyword *find_keyword(const char *name)
     return NULL;
 }
 
-static bool is_within(const keyword *k, trial t)
+static bool is_within(const keyword *k, rule_check t)
 {
     const json_t *v = t.value;
     if (!k->allowed || (json_is_number(v) ? JSON_REAL : json_typeof(v)) != k->measured)
@@ -371,7 +373,7 @@ static bool validate(walk *w, const json_t *schema, const json_t *value)
     for (void *at = json_object_iter((json_t *)schema); !broken && at;
          at = json_object_iter_next((json_t *)schema, at)) {
         const keyword *k = find_keyword(json_object_iter_key(at));
-        const trial t = {w, schema, json_object_iter_value(at), value};
+        const rule_check t = {w, schema, json_object_iter_value(at), value};
         if (k && !(k->test ? k->test(t) : is_within(k, t)))
             broken = k->name;
     }
@@ -387,6 +389,7 @@ ps_status ps_schema_validate(const json_t *schema, const json_t *value, ps_error
 {
     walk w = {.root = schema};
     const bool is_valid = validate(&w, schema, value);
+    ps_pattern_cache_free(&w.patterns);
     if (is_spent(&w))
         return ps_fail(err, PS_BAD_INPUT, "checking the arguments takes too many steps");
     return is_valid ? PS_OK : ps_fail(err, PS_BAD_INPUT, "%s", w.fault.message);
@@ -405,7 +408,7 @@ static bool is_string(const json_t *value)
 static bool is_type_name(const json_t *value)
 {
     for (size_t i = 0; i < PS_COUNT(type_names); i++)
-        if (ps_field_is(value, type_names[i]))
+        if (ps_json_is(value, type_names[i]))
             return true;
     return false;
 }
@@ -420,7 +423,10 @@ static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *))
 
 static bool is_pattern(const char *text)
 {
-    return text && ps_pattern_search(text, NULL) != PS_PATTERN_BAD;
+    ps_pattern_cache cache = {0};
+    const bool is_good = text && ps_pattern_search(&cache, text, NULL) != PS_PATTERN_BAD;
+    ps_pattern_cache_free(&cache);
+    return is_good;
 }
 
 static bool has_patterns_as_keys(json_t *object)

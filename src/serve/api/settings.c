@@ -89,18 +89,19 @@ static bool takes_default(number i, const json_t *body, const ps_sampler_chain *
     for (size_t j = 0; j < PS_COUNT(steps); j++)
         if (steps[j].number == i && !chain->places[steps[j].step])
             return false;
-    return !((i == REPEAT_PENALTY || i == REPEAT_LAST_N) && ps_field(body, "repetition_penalty"));
+    return !((i == REPEAT_PENALTY || i == REPEAT_LAST_N) &&
+             ps_json_get(body, "repetition_penalty"));
 }
 
 static ps_status read_numbers(double values[NUMBERS], const ps_request *request, const json_t *body,
                               const ps_sampler_chain *chain, ps_refusal *why)
 {
     for (number i = 0; i < NUMBERS; i++) {
-        const json_t *value = ps_field(body, numbers[i].name);
+        const json_t *value = ps_json_get(body, numbers[i].name);
         if (i == LOGPROBS && (json_is_false(value) || request->endpoint == PS_CHAT_COMPLETIONS))
             value = NULL; /* a chat's is a flag */
         if (!value && takes_default(i, body, chain))
-            value = ps_field(request->model->defaults, numbers[i].name);
+            value = ps_json_get(request->model->defaults, numbers[i].name);
         values[i] = value ? json_number_value(value) : numbers[i].usual;
         if (value && (!(numbers[i].is_whole ? ps_field_is_whole(value) : json_is_number(value)) ||
                       values[i] < numbers[i].least || values[i] > numbers[i].most))
@@ -111,7 +112,7 @@ static ps_status read_numbers(double values[NUMBERS], const ps_request *request,
 
 ps_status ps_field_read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why)
 {
-    const json_t *value = ps_field(body, name);
+    const json_t *value = ps_json_get(body, name);
     *flag = value ? json_is_true(value) : *flag;
     return !value || json_is_boolean(value) ? PS_OK
                                             : ps_refuse_value(why, name, "true or false", value);
@@ -131,9 +132,9 @@ static ps_status read_seed(ps_settings *settings, const json_t *value, ps_refusa
 static ps_status read_cache_use(ps_settings *settings, const ps_api_model *model,
                                 const json_t *body, ps_refusal *why)
 {
-    settings->uses_cache = !json_is_false(ps_field(model->defaults, "cache_prompt"));
+    settings->uses_cache = !json_is_false(ps_json_get(model->defaults, "cache_prompt"));
     PS_TRY(ps_field_read_flag(&settings->uses_cache, body, "cache_prompt", why));
-    const json_t *salt = ps_field(body, "cache_salt");
+    const json_t *salt = ps_json_get(body, "cache_salt");
     if (salt && !json_is_string(salt))
         return ps_refuse_value(why, "cache_salt", "a string", salt);
     uint8_t digest[SHA256_DIGEST_LENGTH] = {0};
@@ -150,7 +151,7 @@ static uint32_t count_of(double value)
 
 static bool turns_on(const json_t *body, number i)
 {
-    const json_t *value = ps_field(body, numbers[i].name);
+    const json_t *value = ps_json_get(body, numbers[i].name);
     return value && json_number_value(value) != numbers[i].usual;
 }
 
@@ -161,7 +162,7 @@ static bool shares_window(const json_t *body, const json_t *defaults)
     if (turns_on(body, REPEAT_LAST_N) || turns_on(body, REPEAT_PENALTY) ||
         turns_on(body, REPETITION_PENALTY))
         return true;
-    return json_is_true(ps_field(defaults, "penalties_share_window")) &&
+    return json_is_true(ps_json_get(defaults, "penalties_share_window")) &&
            !turns_on(body, PRESENCE_PENALTY) && !turns_on(body, FREQUENCY_PENALTY);
 }
 
@@ -252,7 +253,7 @@ static ps_status read_flags(ps_task *task, ps_request *request, const json_t *bo
     if (request->streams && !request->model->can_stream)
         return ps_refuse(why, "stream", "unsupported_parameter",
                          "stream is not supported; leave it out");
-    const json_t *options = ps_field(body, "stream_options");
+    const json_t *options = ps_json_get(body, "stream_options");
     if (options && !json_is_object(options))
         return ps_refuse_value(why, "stream_options", "an object", options);
     PS_TRY(ps_field_read_flag(&request->streams_usage, options, "include_usage", why));
@@ -279,7 +280,7 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
 {
     double values[NUMBERS];
     ps_sampler_chain chain;
-    PS_TRY(read_chain(&chain, ps_field(body, "samplers"), why));
+    PS_TRY(read_chain(&chain, ps_json_get(body, "samplers"), why));
     PS_TRY(read_numbers(values, request, body, &chain, why));
     request->n_each = count_of(values[N]);
     ps_task *task = &settings->task;
@@ -294,13 +295,13 @@ ps_status ps_settings_read(ps_settings *settings, ps_request *request, const jso
             PS_MIN(count_of(fmax(values[LOGPROBS], values[TOP_LOGPROBS])), request->model->n_vocab),
     };
     PS_TRY(set_penalties(task, values, shares_window(body, request->model->defaults), why));
-    PS_TRY(read_seed(settings, ps_field(body, "seed"), why));
+    PS_TRY(read_seed(settings, ps_json_get(body, "seed"), why));
     if (!ps_sampler_follows(&task->sampling, chain))
         return ps_refuse(why, "samplers", "unsupported_parameter",
                          "samplers must list all those that are on, in this order: penalties, "
                          "top_k, top_p, min_p, temperature (in letters, ekpmt)");
     PS_TRY(read_cache_use(settings, request->model, body, why));
     PS_TRY(read_flags(task, request, body, why));
-    PS_TRY(read_stops(task, request, ps_field(body, "stop"), why));
-    return read_biases(task, request, ps_field(body, "logit_bias"), why);
+    PS_TRY(read_stops(task, request, ps_json_get(body, "stop"), why));
+    return read_biases(task, request, ps_json_get(body, "logit_bias"), why);
 }

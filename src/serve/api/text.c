@@ -4,6 +4,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/json.h"
 #include "base/memstream.h"
 #include "base/size.h"
 #include "text/stream.h"
@@ -32,45 +33,45 @@ typedef struct {
     char *text;
     size_t length, n_characters;
     bool is_good;
-} mender;
+} utf8_builder;
 
-static void mender_open(mender *m)
+static void builder_open(utf8_builder *b)
 {
     ps_error err;
-    *m = (mender){0};
-    m->file = ps_memstream_open(&m->text, &m->length);
-    m->is_good = m->file && ps_stream_create(&m->stream, NULL, 0, &err) == PS_OK;
+    *b = (utf8_builder){0};
+    b->file = ps_memstream_open(&b->text, &b->length);
+    b->is_good = b->file && ps_stream_create(&b->stream, NULL, 0, &err) == PS_OK;
 }
 
 /* NULL ends any unfinished character. */
-static void mender_add(mender *m, const char *bytes, size_t length)
+static void builder_add(utf8_builder *b, const char *bytes, size_t length)
 {
     ps_error err;
     ps_stream_piece piece;
-    m->is_good = m->is_good &&
-                 (bytes ? ps_stream_push(m->stream, &piece, bytes, length, &err)
-                        : ps_stream_flush(m->stream, &piece, &err)) == PS_OK &&
-                 fwrite(piece.text, 1, piece.length, m->file) == piece.length;
-    if (m->is_good)
-        m->n_characters += ps_text_characters(piece.text, piece.length);
+    b->is_good = b->is_good &&
+                 (bytes ? ps_stream_push(b->stream, &piece, bytes, length, &err)
+                        : ps_stream_flush(b->stream, &piece, &err)) == PS_OK &&
+                 fwrite(piece.text, 1, piece.length, b->file) == piece.length;
+    if (b->is_good)
+        b->n_characters += ps_text_characters(piece.text, piece.length);
 }
 
-static json_t *mender_close(mender *m)
+static json_t *builder_close(utf8_builder *b)
 {
-    mender_add(m, NULL, 0);
-    const bool is_whole = m->file && fclose(m->file) == 0 && m->is_good;
-    json_t *string = is_whole ? json_stringn(m->text, m->length) : NULL;
-    ps_stream_destroy(m->stream);
-    free(m->text);
+    builder_add(b, NULL, 0);
+    const bool is_whole = b->file && fclose(b->file) == 0 && b->is_good;
+    json_t *string = is_whole ? json_stringn(b->text, b->length) : NULL;
+    ps_stream_destroy(b->stream);
+    free(b->text);
     return string;
 }
 
 json_t *ps_json_mended(const char *bytes, size_t length)
 {
-    mender m;
-    mender_open(&m);
-    mender_add(&m, bytes, length);
-    return mender_close(&m);
+    utf8_builder b;
+    builder_open(&b);
+    builder_add(&b, bytes, length);
+    return builder_close(&b);
 }
 
 json_t *ps_json_of_string(const char *text)
@@ -88,50 +89,47 @@ bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id)
 json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
                         size_t *offsets)
 {
-    mender m;
-    mender_open(&m);
+    utf8_builder b;
+    builder_open(&b);
     for (size_t i = 0; i < count; i++) {
         size_t length;
         const char *piece = ps_tokenizer_piece(tokenizer, ids[i], &length);
         if (ps_token_begins_character(tokenizer, ids[i]))
-            mender_add(&m, NULL, 0); /* so that a broken character counts before this token */
+            builder_add(&b, NULL, 0); /* so that a broken character counts before this token */
         if (offsets)
-            offsets[i] = m.n_characters;
-        mender_add(&m, piece, length);
+            offsets[i] = b.n_characters;
+        builder_add(&b, piece, length);
     }
-    return mender_close(&m);
+    return builder_close(&b);
 }
 
 /* The token's piece, or else its spelling. */
-static const char *visible(const ps_tokenizer *tokenizer, int32_t id, size_t *length,
-                           bool *is_control)
+static const char *visible(const ps_tokenizer *tokenizer, int32_t id, size_t *length)
 {
     const char *piece = ps_tokenizer_piece(tokenizer, id, length);
-    *is_control = *length == 0;
-    if (*is_control) {
-        piece = ps_tokenizer_spelling(tokenizer, id);
-        *length = strlen(piece);
-    }
-    return piece;
+    if (*length)
+        return piece;
+    *length = strlen(ps_tokenizer_spelling(tokenizer, id));
+    return ps_tokenizer_spelling(tokenizer, id);
 }
 
 json_t *ps_json_spelt(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count)
 {
-    mender m;
-    mender_open(&m);
+    utf8_builder b;
+    builder_open(&b);
     for (size_t i = 0; i < count; i++) {
         size_t length;
-        const char *bytes = visible(tokenizer, ids[i], &length, &(bool){false});
-        mender_add(&m, bytes, length);
+        const char *bytes = visible(tokenizer, ids[i], &length);
+        builder_add(&b, bytes, length);
     }
-    return mender_close(&m);
+    return builder_close(&b);
 }
 
 size_t ps_json_spelt_bytes(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count)
 {
     size_t total = 0;
     for (size_t i = 0, length; i < count; i++) {
-        const uint8_t *bytes = (const uint8_t *)visible(tokenizer, ids[i], &length, &(bool){false});
+        const uint8_t *bytes = (const uint8_t *)visible(tokenizer, ids[i], &length);
         for (const uint8_t *at = bytes; at < bytes + length; at++)
             total += *at < ' ' ? strlen("\\u0000") : *at > '~' || *at == '"' || *at == '\\' ? 3 : 1;
     }
@@ -141,12 +139,8 @@ size_t ps_json_spelt_bytes(const ps_tokenizer *tokenizer, const int32_t *ids, si
 json_t *ps_json_tokens(const int32_t *ids, size_t count)
 {
     json_t *array = json_array();
-    for (size_t i = 0; i < count; i++) {
-        if (json_array_append_new(array, json_integer(ids[i]))) {
-            json_decref(array);
-            return NULL;
-        }
-    }
+    for (size_t i = 0; i < count; i++)
+        array = ps_json_append(array, json_integer(ids[i]));
     return array;
 }
 
@@ -162,8 +156,7 @@ json_t *ps_json_of_request(const char *text, size_t length, json_error_t *error)
 json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id)
 {
     size_t length;
-    bool is_control;
-    const char *bytes = visible(tokenizer, id, &length, &is_control);
+    const char *bytes = visible(tokenizer, id, &length);
     /* Many parsers, jansson's among them, refuse a key that holds a NUL. */
     if (!memchr(bytes, 0, length) &&
         utf8proc_decompose((const uint8_t *)bytes, (utf8proc_ssize_t)length, NULL, 0, 0) >= 0)
@@ -179,8 +172,7 @@ json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id)
 
 typedef struct {
     const char *at, *end;
-    size_t
-        n_spelt; /* if NFC changes the cluster at `at`: the bytes of its new form that are past */
+    size_t n_spelt; /* if NFC changes the cluster at `at`: how much of its new form is past */
 } cursor;
 
 /* Moves past the bytes if the text goes on with them. */
@@ -219,16 +211,17 @@ static bool skip_normal(cursor *c, const char *bytes, size_t length)
 static const char *match(const ps_tokenizer *tokenizer, int32_t id, cursor *c)
 {
     size_t length;
-    bool is_control;
-    const char *piece = visible(tokenizer, id, &length, &is_control);
+    ps_tokenizer_piece(tokenizer, id, &length);
+    const bool is_control = !length;
+    const char *piece = visible(tokenizer, id, &length);
     const char *begin = c->at;
     const bool normalises = ps_tokenizer_normalises(tokenizer);
     if ((normalises && skip_normal(c, piece, length)) || skip(c, piece, length) || is_control)
         return begin;
     if (piece[0] == ' ' && (normalises ? skip_normal : skip)(c, piece + 1, length - 1))
         return begin;
-    const size_t reach = PS_MIN((size_t)(c->end - begin), length + MAX_GAP_BYTES);
-    const char *later = memmem(begin, reach, piece, length);
+    const size_t n_searched = PS_MIN((size_t)(c->end - begin), length + MAX_GAP_BYTES);
+    const char *later = memmem(begin, n_searched, piece, length);
     if (!later)
         return begin;
     *c = (cursor){later + length, c->end, 0};

@@ -20,12 +20,12 @@ static ps_status turn(thinking *t, bool is_on, const char *field, ps_refusal *wh
 /* A flag, or a level of effort. */
 static ps_status read_level(thinking *t, json_t *value, const char *field, ps_refusal *why)
 {
-    if (!value || ps_field_is(value, "") || ps_field_is(value, "default"))
+    if (!value || ps_json_is(value, "") || ps_json_is(value, "default"))
         return PS_OK;
     if (!json_is_boolean(value) && !json_is_string(value))
         return ps_refuse_value(why, field, "true, false, or a level such as \"none\" or \"low\"",
                                value);
-    if (json_is_boolean(value) || ps_field_is(value, "none"))
+    if (json_is_boolean(value) || ps_json_is(value, "none"))
         return turn(t, json_is_true(value), field, why);
     t->effort = value;
     return PS_OK;
@@ -48,13 +48,13 @@ static ps_status read_object(thinking *t, json_t *object, const char *field, ps_
 {
     if (!json_is_object(object))
         return read_level(t, object, field, why);
-    const json_t *type = ps_field(object, "type");
-    if (type && !ps_field_is(type, "adaptive"))
-        PS_TRY(turn(t, !ps_field_is(type, "disabled"), field, why));
-    PS_TRY(read_level(t, ps_field(object, "enabled"), field, why));
-    PS_TRY(read_level(t, ps_field(object, "effort"), field, why));
-    PS_TRY(read_budget(t, ps_field(object, "max_tokens"), field, why));
-    return read_budget(t, ps_field(object, "budget_tokens"), field, why);
+    const json_t *type = ps_json_get(object, "type");
+    if (type && !ps_json_is(type, "adaptive"))
+        PS_TRY(turn(t, !ps_json_is(type, "disabled"), field, why));
+    PS_TRY(read_level(t, ps_json_get(object, "enabled"), field, why));
+    PS_TRY(read_level(t, ps_json_get(object, "effort"), field, why));
+    PS_TRY(read_budget(t, ps_json_get(object, "max_tokens"), field, why));
+    return read_budget(t, ps_json_get(object, "budget_tokens"), field, why);
 }
 
 ps_status ps_thinking_read(json_t *variables, ps_request *request, const json_t *body,
@@ -64,15 +64,15 @@ ps_status ps_thinking_read(json_t *variables, ps_request *request, const json_t 
                                          "reasoning_effort"};
     thinking t = {0};
     for (size_t i = 0; i < PS_COUNT(fields); i++)
-        PS_TRY(read_object(&t, ps_field(body, fields[i]), fields[i], why));
-    PS_TRY(read_budget(&t, ps_field(body, "thinking_budget"), "thinking_budget", why));
-    bool shows = !json_is_true(ps_field(ps_field(body, "reasoning"), "exclude"));
+        PS_TRY(read_object(&t, ps_json_get(body, fields[i]), fields[i], why));
+    PS_TRY(read_budget(&t, ps_json_get(body, "thinking_budget"), "thinking_budget", why));
+    bool shows = !json_is_true(ps_json_get(ps_json_get(body, "reasoning"), "exclude"));
     PS_TRY(ps_field_read_flag(&shows, body, "include_reasoning", why));
     request->hides_reasoning = !shows;
 
     /* An effort implies thinking, but the request's own variables have the last word on that. */
     if (t.effort && !t.is_on &&
-        !ps_field(ps_field(body, "chat_template_kwargs"), "enable_thinking"))
+        !ps_json_get(ps_json_get(body, "chat_template_kwargs"), "enable_thinking"))
         t.is_on = json_true();
     if ((t.is_on && json_object_set(variables, "enable_thinking", t.is_on)) ||
         (t.effort && json_object_set(variables, "reasoning_effort", t.effort)))

@@ -7,27 +7,28 @@ bool ps_is_list_of_functions(const json_t *list)
 {
     bool is_good = json_is_array(list);
     for (size_t i = 0; is_good && i < json_array_size(list); i++)
-        is_good = json_is_string(ps_field(ps_field(json_array_get(list, i), "function"), "name"));
+        is_good =
+            json_is_string(ps_json_get(ps_json_get(json_array_get(list, i), "function"), "name"));
     return is_good;
 }
 
 /* Some clients put `strict` beside the function. */
 static bool is_strict(const json_t *tool)
 {
-    return json_is_true(ps_field(ps_field(tool, "function"), "strict")) ||
-           json_is_true(ps_field(tool, "strict"));
+    return json_is_true(ps_json_get(ps_json_get(tool, "function"), "strict")) ||
+           json_is_true(ps_json_get(tool, "strict"));
 }
 
 static ps_status check_schemas(ps_request *request, const json_t *tools, ps_refusal *why)
 {
     for (size_t i = 0; i < json_array_size(tools); i++) {
-        const json_t *tool = json_array_get(tools, i), *function = ps_field(tool, "function");
+        const json_t *tool = json_array_get(tools, i), *function = ps_json_get(tool, "function");
         PS_TRY(ps_field_read_flag(&(bool){false}, function, "strict", why));
-        if (!is_strict(tool) || !ps_field(function, "parameters"))
+        if (!is_strict(tool) || !ps_json_get(function, "parameters"))
             continue;
         request->has_strict_tool = true;
         ps_error cause;
-        const ps_status status = ps_schema_check(ps_field(function, "parameters"), &cause);
+        const ps_status status = ps_schema_check(ps_json_get(function, "parameters"), &cause);
         if (status == PS_BAD_INPUT)
             return ps_refuse(why, "tools", "unsupported_parameter",
                              "tools[%zu] is strict, and %s; leave that out, or set strict to false",
@@ -40,17 +41,17 @@ static ps_status check_schemas(ps_request *request, const json_t *tools, ps_refu
 
 ps_status ps_tools_read(ps_request *request, const json_t *body, ps_refusal *why)
 {
-    json_t *tools = ps_field(body, "tools");
-    const json_t *choice = ps_field(body, "tool_choice");
+    json_t *tools = ps_json_get(body, "tools");
+    const json_t *choice = ps_json_get(body, "tool_choice");
     bool is_parallel = true;
     PS_TRY(ps_field_read_flag(&is_parallel, body, "parallel_tool_calls", why));
-    if (choice && !ps_field_is(choice, "auto") && !ps_field_is(choice, "none"))
+    if (choice && !ps_json_is(choice, "auto") && !ps_json_is(choice, "none"))
         return ps_refuse(
             why, "tool_choice", "unsupported_parameter",
             "tool_choice can be only \"auto\" or \"none\": penstock cannot force a call");
     if (tools && !ps_is_list_of_functions(tools))
         return ps_refuse_value(why, "tools", PS_FUNCTIONS, tools);
-    if (!json_array_size(tools) || ps_field_is(choice, "none"))
+    if (!json_array_size(tools) || ps_json_is(choice, "none"))
         return PS_OK;
     if (ps_chat_format_calls(request->model->chat) == PS_CALLS_NONE)
         return ps_refuse(why, "tools", "unsupported_parameter",
@@ -63,12 +64,12 @@ ps_status ps_tools_read(ps_request *request, const json_t *body, ps_refusal *why
 
 ps_status ps_tools_check_call(const ps_request *request, const json_t *call, ps_error *err)
 {
-    const json_t *schema = NULL, *text = ps_field(call, "arguments");
+    const json_t *schema = NULL, *text = ps_json_get(call, "arguments");
     for (size_t i = 0; !schema && i < json_array_size(request->tools); i++) {
         const json_t *tool = json_array_get(request->tools, i),
-                     *function = ps_field(tool, "function");
-        if (is_strict(tool) && json_equal(ps_field(function, "name"), ps_field(call, "name")))
-            schema = ps_field(function, "parameters");
+                     *function = ps_json_get(tool, "function");
+        if (is_strict(tool) && json_equal(ps_json_get(function, "name"), ps_json_get(call, "name")))
+            schema = ps_json_get(function, "parameters");
     }
     if (!schema)
         return PS_OK;
@@ -102,7 +103,7 @@ ps_status ps_tools_check_reply(const ps_request *request, const ps_outcome *outc
         *failure = (ps_refusal){.param = "tools", .code = "invalid_tool_call", .is_ours = true};
         ps_error_set(&failure->error,
                      "the model's call to %.64s does not keep to its strict schema: %s",
-                     json_string_value(ps_field(call, "name")), cause.message);
+                     json_string_value(ps_json_get(call, "name")), cause.message);
     }
     ps_reply_destroy(reply);
     return status;

@@ -27,12 +27,12 @@ static bool extend(ps_transcript *transcript, int which, const void *whole, size
 bool ps_transcript_update(ps_transcript *transcript, const ps_task *task, const ps_outcome *so_far)
 {
     ps_transcript *t = transcript;
-    const size_t n_tokens = so_far->n_tokens, score_bytes = sizeof(ps_token_logprobs);
+    const size_t n_tokens = so_far->n_tokens, record_bytes = sizeof(ps_token_logprobs);
     const bool is_whole =
         extend(t, TOKENS, so_far->tokens, n_tokens * sizeof(int32_t)) &&
         extend(t, TEXT, so_far->text, so_far->text_length) &&
-        extend(t, PROMPT_LOGPROBS, so_far->prompt_logprobs, task->n_scored * score_bytes) &&
-        extend(t, LOGPROBS, so_far->logprobs, task->wants_logprobs ? n_tokens * score_bytes : 0);
+        extend(t, PROMPT_LOGPROBS, so_far->prompt_logprobs, task->n_scored * record_bytes) &&
+        extend(t, LOGPROBS, so_far->logprobs, task->wants_logprobs ? n_tokens * record_bytes : 0);
     if (is_whole)
         t->outcome = *so_far;
     t->outcome.tokens = (const int32_t *)t->buffers[TOKENS].bytes;

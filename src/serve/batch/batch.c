@@ -50,12 +50,18 @@ static ps_status unless_refused(ps_status status, const ps_refusal *why, ps_erro
     return status;
 }
 
+static ps_status rewind_input(ps_batch *batch, ps_error *err)
+{
+    batch->place = 0;
+    return ps_lines_rewind(&batch->input.lines, err);
+}
+
 /* Every shard lists every line, so that they agree on which of two with one custom_id is first. */
 static ps_status list_lines(ps_batch *batch, ps_error *err)
 {
     ps_lines *lines = &batch->input.lines;
     const ps_shard shard = batch->config.shard;
-    PS_TRY(ps_batch_rewind(batch, err));
+    PS_TRY(rewind_input(batch, err));
     for (;;) {
         PS_TRY(ps_lines_next(lines, err));
         PS_TRY(show_progress(batch, "reading requests", !lines->text, err));
@@ -72,12 +78,6 @@ static ps_status list_lines(ps_batch *batch, ps_error *err)
                                 is_ours ? PS_ENTRY_TO_DO : PS_ENTRY_ELSEWHERE, 0};
         PS_TRY(ps_index_add(&batch->index, entry, err));
     }
-}
-
-ps_status ps_batch_rewind(ps_batch *batch, ps_error *err)
-{
-    batch->place = 0;
-    return ps_lines_rewind(&batch->input.lines, err);
 }
 
 static ps_status read_request(ps_batch *batch, ps_pending *pending, const ps_envelope *envelope)
@@ -159,7 +159,7 @@ static ps_status check_line(ps_batch *batch, ps_pending *pending, ps_batch_see_f
 static ps_status check_lines(ps_batch *batch, ps_batch_see_fn *see, void *context, ps_error *err)
 {
     uint32_t n_lossy = 0, first_lossy = 0;
-    PS_TRY(ps_batch_rewind(batch, err));
+    PS_TRY(rewind_input(batch, err));
     for (bool is_over = false; !is_over;) {
         ps_pending pending;
         ps_status status = ps_batch_read(batch, &pending, err);
@@ -169,8 +169,7 @@ static ps_status check_lines(ps_batch *batch, ps_batch_see_fn *see, void *contex
         if (status == PS_OK && !is_over && pending.request &&
             pending.entry->state == PS_ENTRY_TO_DO && loses_bytes(pending.request) && !n_lossy++)
             first_lossy = pending.entry->line;
-        json_decref(pending.custom_id);
-        ps_request_destroy(pending.request);
+        ps_pending_clear(&pending);
         PS_TRY(status);
         PS_TRY(show_progress(batch, "checking requests", is_over, err));
     }
@@ -200,7 +199,7 @@ ps_status ps_batch_check(ps_batch *batch, ps_batch_see_fn *see, void *context, p
     PS_TRY(check_lines(batch, see, context, err));
     PS_TRY(check_unchanged(batch, err));
     PS_TRY(ps_resume_tidy(batch, err));
-    return ps_batch_rewind(batch, err);
+    return rewind_input(batch, err);
 }
 
 ps_status ps_batch_conclude(ps_batch *batch, ps_error *err)

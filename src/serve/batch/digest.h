@@ -1,5 +1,6 @@
-/* Fingerprints of 64 bits, against accidents and not against forgery. Outputs store them, so a
- * change to any value is a new version of the format. */
+/* A 64-bit hash that stays only because stored files depend on its values: the ids in batch
+ * outputs, by which a job resumes, and the names of the cached rates and expert counts. Never
+ * change it, and use sha.h for anything new. It guards against accidents, not forgery. */
 #pragma once
 
 #include <jansson.h>

@@ -166,12 +166,12 @@ ps_status ps_envelope_request(ps_request **out, const ps_envelope *envelope,
                               const ps_api_model *model, ps_refusal *why)
 {
     *out = NULL;
-    const json_t *method = json_object_get(envelope->root, "method");
+    const json_t *method = ps_json_get(envelope->root, "method");
     const json_t *url = json_object_get(envelope->root, "url");
-    if (method && !json_is_null(method) && !ps_field_is(method, "POST"))
+    if (method && !ps_json_is(method, "POST"))
         return ps_refuse_value(why, "method", "\"POST\"", method);
     for (ps_endpoint endpoint = 0; endpoint < PS_ENDPOINTS; endpoint++)
-        if (ps_field_is(url, ps_endpoint_paths[endpoint]))
+        if (ps_json_is(url, ps_endpoint_paths[endpoint]))
             return ps_request_parse(out, endpoint, json_object_get(envelope->root, "body"), model,
                                     why);
     return ps_refuse_value(why, "url", "\"" PS_COMPLETIONS_PATH "\" or \"" PS_CHAT_PATH "\"", url);

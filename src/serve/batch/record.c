@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/json.h"
 #include "base/size.h"
 #include "serve/batch/digest.h"
 #include "serve/batch/input.h"
@@ -80,11 +81,7 @@ json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
 {
     ps_refusal placed = *why;
     ps_error_set(&placed.error, "line %u: %s", line, why->error.message);
-    json_t *error = ps_refusal_json(&placed);
-    if (json_object_set_new(error, "line", json_integer(line))) {
-        json_decref(error);
-        return NULL;
-    }
+    json_t *error = ps_json_with(ps_refusal_json(&placed), "line", json_integer(line));
     return json_pack("{ss sO? sn so}", "id",
                      id_of(stamp, ps_record_error_mark(line, custom_id, why)).text, "custom_id",
                      custom_id, "response", "error", error);

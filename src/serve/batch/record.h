@@ -30,7 +30,7 @@ typedef struct {
     bool has_begun;
 } ps_answer;
 
-/* A ps_output_printer, of a ps_answer. */
+/* A ps_output_printer whose context is a ps_answer. */
 bool ps_record_print_answer(void *answer, FILE *out, bool *is_done);
 
 /* NULL when out of memory. `custom_id` may be NULL. */

@@ -4,9 +4,9 @@
 #include "serve/batch/state.h"
 
 typedef struct {
-    uint64_t whole_bytes;    /* all but a torn last line */
-    uint32_t first_stranger; /* the line of an error whose custom_id the input lacks */
-    bool has_ours;           /* some record's custom_id is in the input */
+    uint64_t whole_bytes;   /* all but a torn last line */
+    uint32_t first_unknown; /* the line of an error whose custom_id the input lacks */
+    bool has_ours;          /* some record's custom_id is in the input */
 } findings;
 
 static ps_status refuse_output(const ps_batch *batch, uint32_t line, const char *advice,
@@ -59,8 +59,8 @@ static ps_status take_line(ps_batch *batch, findings *found, ps_error *err)
     batch->stamp.has_old_defaults |= record.has_old_defaults;
     if (ps_index_find(&batch->index, record.id))
         found->has_ours = true;
-    else if (record.id && !found->first_stranger)
-        found->first_stranger = lines->number;
+    else if (record.id && !found->first_unknown)
+        found->first_unknown = lines->number;
 
     if (record.kind == PS_RECORD_ANSWER)
         return take_answer(batch, &record, err);
@@ -88,9 +88,9 @@ ps_status ps_resume_read(ps_batch *batch, ps_error *err)
         PS_TRY(take_line(batch, &found, err));
     }
     /* Errors may be for lines since mended or deleted, but something must tie them to the input. */
-    if (found.first_stranger && !found.has_ours) {
+    if (found.first_unknown && !found.has_ours) {
         ps_error_set(err, "is for a request that is not in %s", batch->input.lines.name);
-        return refuse_output(batch, found.first_stranger, "", err);
+        return refuse_output(batch, found.first_unknown, "", err);
     }
     if (found.whole_bytes < output->bytes)
         ps_monitor_notice(batch->config.monitor, "the last line of %s was torn, and is done again",

@@ -14,7 +14,7 @@ enum { CONTENT_TOO_LARGE = 413 }; /* which versions of libmicrohttpd name differ
  * token. A template's own memory, and that for a long word, are metered as they are taken. */
 enum { TEXT_WORK_BYTES = 12 };
 
-static void let_go(ps_exchange *x)
+static void free_text(ps_exchange *x)
 {
     free(x->text);
     x->text = NULL;
@@ -75,7 +75,7 @@ void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length)
     if (!x->status && x->length > x->capacity)
         grow(x, x->length);
     if (x->status)
-        ps_exchange_digest(x, 0);
+        ps_exchange_drop_body(x, 0);
     else
         memcpy(x->text + at, bytes, length);
 }
@@ -118,15 +118,15 @@ static void give(void *context, size_t bytes)
 ps_status ps_exchange_parse(ps_exchange *x)
 {
     const ps_status status = parse(x);
-    let_go(x);
+    free_text(x);
     ps_meter_set((ps_meter){take, give, x});
     return status;
 }
 
-void ps_exchange_digest(ps_exchange *x, size_t kept_bytes)
+void ps_exchange_drop_body(ps_exchange *x, size_t kept_bytes)
 {
     ps_meter_set((ps_meter){0});
-    let_go(x);
+    free_text(x);
     json_decref(x->body);
     x->body = NULL;
     ps_share_resize(&x->share, PS_MIN(kept_bytes, x->share.bytes), PS_SHARE_KEPT);

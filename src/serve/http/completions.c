@@ -9,7 +9,7 @@ enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
 
 /* A response that is printed as the client reads it. */
 typedef struct {
-    ps_order *order; /* the exchange's */
+    ps_queued_request *queued; /* the exchange's */
     bool has_events;
     char *text;
     size_t length, n_sent;
@@ -23,27 +23,29 @@ static bool put_event(FILE *out, const json_t *value)
 }
 
 /* A comment where there is nothing to say, so that clients and proxies see the connection live. */
-static bool put_news(FILE *out, const ps_order_news *news)
+static bool put_update(FILE *out, const ps_request_update *update)
 {
     bool is_good = true;
-    for (size_t i = 0; is_good && i < json_array_size(news->results); i++)
-        is_good = put_event(out, json_array_get(news->results, i));
-    if (news->state == PS_ORDER_FAILED) {
-        json_t *error = json_pack("{so}", "error", ps_refusal_json(&news->failure));
+    for (size_t i = 0; is_good && i < json_array_size(update->results); i++)
+        is_good = put_event(out, json_array_get(update->results, i));
+    if (update->state == PS_REQUEST_FAILED) {
+        json_t *error = json_pack("{so}", "error", ps_refusal_json(&update->failure));
         is_good = is_good && put_event(out, error);
         json_decref(error);
     }
-    if (news->state != PS_ORDER_OPEN)
-        return is_good && news->state != PS_ORDER_ABANDONED && fputs("data: [DONE]\n\n", out) >= 0;
-    return is_good && (json_array_size(news->results) || fputs(": working\n\n", out) >= 0);
+    if (update->state != PS_REQUEST_OPEN)
+        return is_good && update->state != PS_REQUEST_ABANDONED &&
+               fputs("data: [DONE]\n\n", out) >= 0;
+    return is_good && (json_array_size(update->results) || fputs(": working\n\n", out) >= 0);
 }
 
 static bool print_events(feed *s, FILE *out)
 {
-    const ps_order_news news = ps_order_await(s->order, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
-    s->has_ended = news.state != PS_ORDER_OPEN;
-    const bool is_good = put_news(out, &news);
-    json_decref(news.results);
+    const ps_request_update update =
+        ps_queued_await(s->queued, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
+    s->has_ended = update.state != PS_REQUEST_OPEN;
+    const bool is_good = put_update(out, &update);
+    json_decref(update.results);
     return is_good;
 }
 
@@ -51,7 +53,7 @@ static bool print_body(feed *s, FILE *out)
 {
     bool is_good = true;
     while (is_good && !s->has_ended && s->length < BLOCK_BYTES)
-        is_good = ps_order_print(s->order, out, &s->has_ended) && fflush(out) == 0;
+        is_good = ps_queued_print(s->queued, out, &s->has_ended) && fflush(out) == 0;
     return is_good;
 }
 
@@ -92,7 +94,7 @@ static enum MHD_Result send_feed(ps_exchange *x, bool has_events)
     feed *s = malloc(sizeof *s);
     if (!s)
         return MHD_NO;
-    *s = (feed){x->order, .has_events = has_events};
+    *s = (feed){x->queued, .has_events = has_events};
     struct MHD_Response *response =
         has_events || refill(s)
             ? MHD_create_response_from_callback(s->has_ended ? s->length : MHD_SIZE_UNKNOWN,
@@ -105,14 +107,14 @@ static enum MHD_Result send_feed(ps_exchange *x, bool has_events)
 
 static enum MHD_Result send_when_done(ps_exchange *x)
 {
-    ps_order_news news;
+    ps_request_update update;
     do
-        news = ps_order_await(x->order, PS_IDLE_SECONDS);
-    while (news.state == PS_ORDER_OPEN);
-    x->why = news.failure;
-    if (news.state == PS_ORDER_FAILED)
+        update = ps_queued_await(x->queued, PS_IDLE_SECONDS);
+    while (update.state == PS_REQUEST_OPEN);
+    x->why = update.failure;
+    if (update.state == PS_REQUEST_FAILED)
         return ps_send_refusal(x, MHD_HTTP_INTERNAL_SERVER_ERROR);
-    return news.state == PS_ORDER_ANSWERED ? send_feed(x, false) : MHD_NO;
+    return update.state == PS_REQUEST_ANSWERED ? send_feed(x, false) : MHD_NO;
 }
 
 /* Tools, and prompts' texts, stay in the form in which they were parsed. */
@@ -141,18 +143,18 @@ enum MHD_Result ps_answer_completion(ps_exchange *x)
         ps_request_destroy(request);
         return ps_send_failure(x, PS_NO_MEMORY);
     }
-    ps_exchange_digest(x, bytes);
+    ps_exchange_drop_body(x, bytes);
     for (uint32_t i = 0; i < request->n_tasks; i++)
         request->tasks[i].scope.tenant = x->tenant;
     const bool streams = request->streams;
     const int socket =
         MHD_get_connection_info(x->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    status = ps_request_queue_submit(x->service->queue, &x->order, request, &x->share, socket,
+    status = ps_request_queue_submit(x->service->queue, &x->queued, request, &x->share, socket,
                                      &x->why.error);
     if (status == PS_OK)
         return streams ? send_feed(x, true) : send_when_done(x);
     if (status == PS_INTERRUPTED)
-        return ps_send_farewell(x);
+        return ps_send_draining(x);
     if (status != PS_BAD_INPUT)
         return ps_send_failure(x, status);
     x->why.code = "queue_full";

@@ -1,4 +1,4 @@
-/* One request and its response, for the files of src/serve. */
+/* One request and its response, for the files of this folder. */
 #pragma once
 
 #include <microhttpd.h>
@@ -39,7 +39,7 @@ struct ps_exchange {
     ps_refusal why;
 
     json_t *body; /* an object, for a POST */
-    ps_order *order;
+    ps_queued_request *queued;
 };
 
 /* Notes a refusal, unless there is one already. */
@@ -51,10 +51,10 @@ struct ps_exchange {
 /* body.c. The first two refuse a body that is too large, and then keep none of it. */
 void ps_exchange_check_length(ps_exchange *x, uint64_t length);
 void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length);
-/* Sets x->body, or x->why. Until it is digested, the thread's meter draws on x->share. */
+/* Sets x->body, or x->why. Until the body is dropped, the thread's meter draws on x->share. */
 ps_status ps_exchange_parse(ps_exchange *x);
 /* Lets go of the body, in whatever form, and of all its share but `kept_bytes`. */
-void ps_exchange_digest(ps_exchange *x, size_t kept_bytes);
+void ps_exchange_drop_body(ps_exchange *x, size_t kept_bytes);
 /* Makes its share at least that large, for work. False if it cannot be; ps_send_failure says why.
  */
 bool ps_exchange_need(ps_exchange *x, size_t bytes);
@@ -80,4 +80,4 @@ enum MHD_Result ps_send_refusal(ps_exchange *x, unsigned status);
 /* The same, for what a parser returned: PS_BAD_INPUT blames the request. */
 enum MHD_Result ps_send_failure(ps_exchange *x, ps_status status);
 /* The refusal of a server that is draining. */
-enum MHD_Result ps_send_farewell(ps_exchange *x);
+enum MHD_Result ps_send_draining(ps_exchange *x);

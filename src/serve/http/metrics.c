@@ -6,16 +6,6 @@
 #include "base/memstream.h"
 #include "serve/http/exchange.h"
 
-static double busy_seconds(uint64_t bytes, double rate)
-{
-    return ps_seconds_at((double)bytes, rate);
-}
-
-static double link_seconds(const ps_stats *stats, const ps_profile *rates)
-{
-    return busy_seconds(stats->traffic.link_bytes, rates->link_rate);
-}
-
 static void print_metrics(FILE *out, const ps_service *service)
 {
     const ps_request_queue_stats f = ps_request_queue_read(service->queue);
@@ -50,13 +40,13 @@ static void print_metrics(FILE *out, const ps_service *service)
         {"link_bytes_total", "Weights sent over PCIe.", (double)all.traffic.link_bytes},
         {"disk_bytes_total", "Weights read from the disk.", (double)all.traffic.disk_bytes},
         {"link_busy_seconds_total", "The time that those take at the link's measured rate.",
-         link_seconds(&all, rates)},
+         ps_seconds_at((double)all.traffic.link_bytes, rates->link_rate)},
         {"disk_busy_seconds_total", "The time that those take at the disk's measured rate.",
-         busy_seconds(all.traffic.disk_bytes, rates->disk_rate)},
+         ps_seconds_at((double)all.traffic.disk_bytes, rates->disk_rate)},
         {"link_utilisation", "The link's busy share of the latest passes.",
-         link_seconds(&f.recent, rates) / recent},
+         ps_seconds_at((double)f.recent.traffic.link_bytes, rates->link_rate) / recent},
         {"disk_utilisation", "The disk's busy share of the latest passes.",
-         busy_seconds(f.recent.traffic.disk_bytes, rates->disk_rate) / recent},
+         ps_seconds_at((double)f.recent.traffic.disk_bytes, rates->disk_rate) / recent},
         {"experts_total", "Experts that passes called for.", n_experts},
         {"expert_hits_total", "Those that the device had.",
          n_experts > 0 ? round(n_experts * ps_hit_rate(found, service->device_tier)) : 0},

@@ -7,18 +7,12 @@
 /* malloc keeps what is freed in the middle of its heap, until it is told to give it back. */
 enum { TRIM_BYTES = 4 << 20 };
 
-static void count(ps_pool *pool, const ps_share *share)
+/* Adds the share to the pool's totals, or with a sign of -1 takes it out. */
+static void count(ps_pool *pool, const ps_share *share, int sign)
 {
-    pool->taken += share->bytes;
-    pool->arriving += share->use == PS_SHARE_ARRIVING ? share->bytes : 0;
-    pool->n_working += share->use == PS_SHARE_WORKING;
-}
-
-static void discount(ps_pool *pool, const ps_share *share)
-{
-    pool->taken -= share->bytes;
-    pool->arriving -= share->use == PS_SHARE_ARRIVING ? share->bytes : 0;
-    pool->n_working -= share->use == PS_SHARE_WORKING;
+    pool->taken += sign * share->bytes;
+    pool->arriving += share->use == PS_SHARE_ARRIVING ? sign * share->bytes : 0;
+    pool->n_working += share->use == PS_SHARE_WORKING ? sign : 0;
 }
 
 static bool fits(const ps_pool *pool, size_t more, ps_share_use use)
@@ -56,8 +50,8 @@ bool ps_share_resize(ps_share *share, size_t bytes, ps_share_use use)
         if (bytes < share->bytes || use != share->use)
             pthread_cond_broadcast(&pool->changed);
         pool->given_back += bytes < share->bytes ? share->bytes - bytes : 0;
-        discount(pool, share);
-        count(pool, &wanted);
+        count(pool, share, -1);
+        count(pool, &wanted, 1);
         *share = wanted;
     }
     if (pool->given_back >= TRIM_BYTES) {

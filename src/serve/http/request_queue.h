@@ -7,19 +7,19 @@
 #include "serve/http/pool.h"
 
 typedef struct ps_request_queue ps_request_queue;
-typedef struct ps_order ps_order;
+typedef struct ps_queued_request ps_queued_request;
 
-/* It holds up to `max_orders` requests, running or waiting. The monitor gets a line for each. */
-ps_status ps_request_queue_create(ps_request_queue **out, uint32_t max_orders,
+/* It holds up to `max_requests` requests, running or waiting. The monitor gets a line for each. */
+ps_status ps_request_queue_create(ps_request_queue **out, uint32_t max_requests,
                                   const ps_monitor *monitor, ps_error *err);
-/* Once it is closed, and every order has been released. */
+/* Once it is closed, and every request has been released. */
 void ps_request_queue_destroy(ps_request_queue *queue);
 
 /* For the scheduler's thread. */
 
 ps_client ps_request_queue_client(ps_request_queue *queue);
 /* Drops the work of clients that have left, and runs a pass. With nothing to do it waits a moment
- * for an order instead; *is_idle if none has come. */
+ * for a request instead; *is_idle if none has come. */
 ps_status ps_request_queue_step(ps_request_queue *queue, ps_scheduler *scheduler, bool *is_idle,
                                 ps_error *err);
 /* From now on it takes no more. */
@@ -43,28 +43,28 @@ enum { PS_RECENT_SECONDS = 5 };
 ps_request_queue_stats ps_request_queue_read(ps_request_queue *queue);
 
 /* Takes the request and its share, even after a failure: PS_BAD_INPUT if the request queue is full,
- * and PS_INTERRUPTED if it is draining. The order is abandoned when `socket` hangs up, which stays
- * open until the release. */
-ps_status ps_request_queue_submit(ps_request_queue *queue, ps_order **out, ps_request *request,
-                                  ps_share *share, int socket, ps_error *err);
-void ps_order_release(ps_order *order);
+ * and PS_INTERRUPTED if it is draining. The request is abandoned when `socket` hangs up, which
+ * stays open until the release. */
+ps_status ps_request_queue_submit(ps_request_queue *queue, ps_queued_request **out,
+                                  ps_request *request, ps_share *share, int socket, ps_error *err);
+void ps_queued_release(ps_queued_request *queued);
 
 typedef enum {
-    PS_ORDER_OPEN,
-    PS_ORDER_ANSWERED,
-    PS_ORDER_FAILED,
-    PS_ORDER_ABANDONED
-} ps_order_state;
+    PS_REQUEST_OPEN,
+    PS_REQUEST_ANSWERED,
+    PS_REQUEST_FAILED,
+    PS_REQUEST_ABANDONED
+} ps_request_state;
 
 typedef struct {
-    ps_order_state state;
+    ps_request_state state;
     json_t *results; /* the caller's: a stream's next chunks; else NULL */
     ps_refusal failure;
-} ps_order_news;
+} ps_request_update;
 
-/* Waits up to that long for the order to end, or for its stream to have chunks. A stream stays open
- * until they have all been taken. */
-ps_order_news ps_order_await(ps_order *order, int seconds);
+/* Waits up to that long for the request to end, or for its stream to have chunks. A stream stays
+ * open until they have all been taken. */
+ps_request_update ps_queued_await(ps_queued_request *queued, int seconds);
 
-/* Of an answered order that does not stream: as ps_response_print. */
-bool ps_order_print(ps_order *order, FILE *out, bool *is_done);
+/* Of an answered request that does not stream: as ps_response_print. */
+bool ps_queued_print(ps_queued_request *queued, FILE *out, bool *is_done);

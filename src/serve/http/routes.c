@@ -7,7 +7,7 @@
 static enum MHD_Result answer_health(ps_exchange *x)
 {
     if (ps_request_queue_read(x->service->queue).is_draining)
-        return ps_send_farewell(x);
+        return ps_send_draining(x);
     return ps_send_json(x, MHD_HTTP_OK, json_pack("{ss}", "status", "ok"));
 }
 

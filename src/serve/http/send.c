@@ -70,7 +70,7 @@ enum MHD_Result ps_send_failure(ps_exchange *x, ps_status status)
                                                      : MHD_HTTP_INTERNAL_SERVER_ERROR);
 }
 
-enum MHD_Result ps_send_farewell(ps_exchange *x)
+enum MHD_Result ps_send_draining(ps_exchange *x)
 {
     (void)ps_refuse(&x->why, NULL, "shutting_down", "the server is shutting down");
     return ps_send_refusal(x, MHD_HTTP_SERVICE_UNAVAILABLE);

@@ -16,7 +16,7 @@ enum {
     /* Many clients read nothing until they have sent all. So a refused body up to this size is read
      * and thrown away before the answer. */
     MAX_DISCARDED_BYTES = 8 * PS_MAX_BODY_BYTES,
-    FAREWELL_SECONDS = 5,
+    SHUTDOWN_SECONDS = 5,
 };
 
 struct ps_server {
@@ -149,7 +149,7 @@ static enum MHD_Result answer(ps_exchange *x, ps_server *server)
     const ps_status status = strcmp(x->route->method, "POST") == 0 ? ps_exchange_parse(x) : PS_OK;
     const enum MHD_Result result =
         status == PS_OK ? x->route->answer(x) : ps_send_failure(x, status);
-    ps_exchange_digest(x, x->sent_bytes);
+    ps_exchange_drop_body(x, x->sent_bytes);
     MHD_set_connection_option(x->connection, MHD_CONNECTION_OPTION_TIMEOUT,
                               (unsigned)PS_IDLE_SECONDS);
     return result;
@@ -187,8 +187,8 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
     ps_exchange *x = *state;
     if (!x)
         return;
-    ps_exchange_digest(x, 0);
-    ps_order_release(x->order);
+    ps_exchange_drop_body(x, 0);
+    ps_queued_release(x->queued);
     server->n_answering -= x->is_counted;
     free(x);
     *state = NULL;
@@ -241,7 +241,7 @@ void ps_server_stop(ps_server *server)
     if (!server)
         return;
     for (const double began = ps_clock_seconds();
-         server->n_answering && ps_clock_seconds() - began < FAREWELL_SECONDS;)
+         server->n_answering && ps_clock_seconds() - began < SHUTDOWN_SECONDS;)
         usleep(2000);
     MHD_stop_daemon(server->daemon);
     free(server);

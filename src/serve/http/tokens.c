@@ -13,11 +13,11 @@ static ps_status encode(ps_tokens *tokens, json_t *body, const ps_tokenizer *tok
                         ps_refusal *why)
 {
     PS_TRY(ps_foreign_fields_apply(body, PS_IN_TOKENIZE, why));
-    const char *field = ps_field(body, "prompt") ? "prompt" : "content";
-    const json_t *text = ps_field(body, field);
+    const char *field = ps_json_get(body, "prompt") ? "prompt" : "content";
+    const json_t *text = ps_json_get(body, field);
     if (!json_is_string(text))
         return ps_refuse_value(why, field, "a string", text);
-    bool adds = ps_field(body, "prompt"), parses = true;
+    bool adds = ps_json_get(body, "prompt"), parses = true;
     PS_TRY(ps_field_read_flag(&adds, body, "add_special", why));
     PS_TRY(ps_field_read_flag(&adds, body, "add_special_tokens", why));
     PS_TRY(ps_field_read_flag(&parses, body, "parse_special", why));
@@ -48,7 +48,7 @@ enum MHD_Result ps_answer_detokenize(ps_exchange *x)
     const ps_api_model *model = x->service->model;
     ps_tokens tokens = {0};
     ps_status status =
-        ps_field_read_ids(&tokens, ps_field(x->body, "tokens"), model, "tokens", &x->why);
+        ps_field_read_ids(&tokens, ps_json_get(x->body, "tokens"), model, "tokens", &x->why);
     if (status == PS_OK &&
         !ps_meter_take(SPELT_COPIES *
                        ps_json_spelt_bytes(model->tokenizer, tokens.ids, tokens.count)))

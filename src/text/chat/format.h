@@ -20,9 +20,9 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format);
 
 /* `variables` has "messages", and perhaps "tools" and others (enable_thinking...); all of it is
  * the client's. If continue_final_message is true, the last message is continued. Appends the
- * tokens; none after a failure. Messages are as templates expect them: content is a string, and a
- * call's arguments an object. PS_BAD_INPUT has the template's own message, if it raised one;
- * PS_UNSUPPORTED names a construct.
+ * tokens; none after a failure. Messages are as serve/api/messages.c leaves them: content is a
+ * string, any reasoning is in reasoning_content, and a call's arguments are an object. PS_BAD_INPUT
+ * has the template's own message, if it raised one; PS_UNSUPPORTED names a construct.
  *
  * In the client's text, control tokens stay text. So do the user-defined tags that the template
  * itself spells, such as <tool_call>, except in the content of an assistant's turn. */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/memstream.h"
+#include "base/json.h"
 #include "text/chat/span.h"
 #include "text/chat/template.h"
 
@@ -18,53 +18,36 @@ typedef struct {
 
 static bool has_role(const json_t *message, const char *role)
 {
-    return strcmp(ps_span_of(json_object_get(message, "role")).bytes, role) == 0;
+    return ps_json_is(json_object_get(message, "role"), role);
 }
 
-/* Takes the list, and joins those of its strings that are not empty. */
-static json_t *join(json_t *texts, const char *between)
+/* Appends the message's member to `texts`, unless it is empty. */
+static json_t *add_text(json_t *texts, const json_t *message, const char *key)
 {
-    char *bytes = NULL;
-    size_t length = 0;
-    FILE *out = texts ? ps_memstream_open(&bytes, &length) : NULL;
-    bool ok = out, has_text = false;
-    for (size_t i = 0; ok && i < json_array_size(texts); i++) {
-        const ps_span text = ps_span_of(json_array_get(texts, i));
-        ok = !text.length || (fputs(has_text ? between : "", out) >= 0 &&
-                              fwrite(text.bytes, text.length, 1, out) == 1);
-        has_text |= text.length > 0;
-    }
-    json_t *joined = out && fclose(out) == 0 && ok ? json_stringn(bytes, length) : NULL;
-    free(bytes);
-    json_decref(texts);
-    return joined;
+    json_t *text = json_object_get(message, key);
+    return json_string_length(text) ? ps_json_append(texts, json_incref(text)) : texts;
 }
 
 static int add_instructions(history *h, const json_t *messages)
 {
     json_t *texts = json_array();
-    int failed = 0;
+    bool has_any = false;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i);
-        if (has_role(message, "system"))
-            failed |= json_array_append(texts, json_object_get(message, "content"));
+        has_any |= has_role(message, "system");
+        texts = has_role(message, "system") ? add_text(texts, message, "content") : texts;
     }
-    if (json_array_size(texts))
-        failed |=
-            json_array_append_new(h->messages, json_pack("{ss so}", "role", "system", "content",
-                                                         join(json_incref(texts), "\n\n")));
-    json_decref(texts);
+    json_t *system = json_pack("{ss so}", "role", "system", "content", ps_json_join(texts, "\n\n"));
+    const int failed = has_any && json_array_append(h->messages, system);
+    json_decref(system);
     return failed;
 }
 
 static int hold_calls(history *h, const json_t *message, const json_t *calls)
 {
-    json_t *reasoning = json_object_get(message, "reasoning_content");
+    json_t *texts = add_text(json_array(), message, "reasoning_content");
     json_decref(h->thinking);
-    h->thinking =
-        join(json_pack("[O* O*]", reasoning ? reasoning : json_object_get(message, "thinking"),
-                       json_object_get(message, "content")),
-             "\n");
+    h->thinking = ps_json_join(add_text(texts, message, "content"), "\n");
     int failed = !h->thinking;
     for (size_t i = 0; i < json_array_size(calls); i++) {
         json_t *call = json_array_get(calls, i);

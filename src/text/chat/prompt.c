@@ -1,6 +1,7 @@
 /* Rendered text to tokens, such that a message cannot forge the structure around it. */
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "text/chat/span.h"
 #include "text/chat/template.h"
 
@@ -38,9 +39,9 @@ static bool list_authors(author_list *list, const json_t *messages)
         return false;
     for (size_t i = 0; i < n_messages; i++) {
         const json_t *message = json_array_get(messages, i);
-        const char *role = ps_span_of(json_object_get(message, "role")).bytes;
         items[i] = (authored){ps_span_trim(ps_span_of(json_object_get(message, "content"))),
-                              strcmp(role, "assistant") == 0 ? ASSISTANT : CLIENT};
+                              ps_json_is(json_object_get(message, "role"), "assistant") ? ASSISTANT
+                                                                                        : CLIENT};
     }
     for (size_t i = 0; i < PS_COUNT(roles); i++)
         items[n_messages + i] = (authored){{roles[i], strlen(roles[i])}, TEMPLATE};

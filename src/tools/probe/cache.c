@@ -5,8 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/json.h"
 #include "base/outfile.h"
 #include "base/size.h"
+#include "base/write.h"
 #include "tools/probe/entry.h"
 
 enum { MAX_ENTRIES = 32, MAX_FILE_MIB = 1 };
@@ -45,8 +47,7 @@ static ps_status load(json_t **out, const char *path, ps_error *err)
 static bool says(const json_t *object, const char *key, const char *wanted)
 {
     const json_t *value = json_object_get(object, key);
-    return json_is_object(object) &&
-           (!value || (json_is_string(value) && strcmp(json_string_value(value), wanted) == 0));
+    return json_is_object(object) && (!value || ps_json_is(value, wanted));
 }
 
 static bool has_cpu(const json_t *entry, const ps_machine_key *key)
@@ -59,11 +60,6 @@ static bool has_gpu(const json_t *entry, const ps_machine_key *key)
 {
     const json_t *gpu = json_object_get(entry, "gpu");
     return key->gpu_name && says(gpu, "name", key->gpu_name) && says(gpu, "bus_id", key->bus_id);
-}
-
-static bool has_disk(const json_t *entry, const ps_disk_key *key)
-{
-    return says(entry, "mount", key->mount) && says(entry, "id", key->id);
 }
 
 static void find_machine(ps_figures *figures, const json_t *list, const ps_machine_key *key)
@@ -98,9 +94,10 @@ void ps_probe_cache_find(ps_figures *figures, const char *path, const ps_machine
     find_machine(figures, json_object_get(root, "machines"), machine);
     const json_t *disks = json_object_get(root, "disks");
     for (size_t i = json_array_size(disks); i-- > 0;) {
+        const json_t *entry = json_array_get(disks, i);
         ps_figures found;
-        ps_entry_read(&found, json_array_get(disks, i));
-        if ((!disk || has_disk(json_array_get(disks, i), disk)) &&
+        ps_entry_read(&found, entry);
+        if ((!disk || (says(entry, "mount", disk->mount) && says(entry, "id", disk->id))) &&
             (!found.is_simulated || figures->is_simulated))
             figures->disk_rate = found.disk_rate;
     }
@@ -128,25 +125,16 @@ static bool is_same_subject(const json_t *a, const json_t *b)
 static json_t *with_older(json_t *list, const json_t *older)
 {
     const json_t *latest = json_array_get(list, 0);
-    for (size_t i = 0; i < json_array_size(older) && json_array_size(list) < MAX_ENTRIES; i++) {
-        json_t *entry = json_array_get(older, i);
-        if ((!latest || !is_same_subject(entry, latest)) && json_array_append(list, entry) != 0) {
-            json_decref(list);
-            return NULL;
-        }
-    }
+    for (size_t i = 0; list && i < json_array_size(older) && json_array_size(list) < MAX_ENTRIES;
+         i++)
+        if (!latest || !is_same_subject(json_array_get(older, i), latest))
+            list = ps_json_append(list, json_incref(json_array_get(older, i)));
     return list;
 }
 
-static ps_status write_root(ps_outfile *output, json_t *root, ps_error *err)
+static ps_status commit(void *output, const char *text, size_t length, ps_error *err)
 {
-    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
-    json_decref(root);
-    if (!text)
-        return ps_fail_memory(err, "the profile");
-    ps_outfile_write(output, text, strlen(text));
-    ps_outfile_write(output, "\n", 1);
-    free(text);
+    ps_outfile_write(output, text, length);
     return ps_outfile_commit(output, err);
 }
 
@@ -172,11 +160,10 @@ ps_status ps_probe_cache_store(const char *path, const ps_machine_key *machine,
     if (*is_stored) {
         json_t *machines = json_pack("[o]", ps_entry_of_machine(machine, figures));
         json_t *disks = disk ? json_pack("[o]", ps_entry_of_disk(disk, figures)) : json_array();
-        status = write_root(&output,
-                            json_pack("{si so so}", "version", PS_PROBE_CACHE_VERSION, "machines",
-                                      with_older(machines, json_object_get(old, "machines")),
-                                      "disks", with_older(disks, json_object_get(old, "disks"))),
-                            err);
+        json_t *root = json_pack("{si so so}", "version", PS_PROBE_CACHE_VERSION, "machines",
+                                 with_older(machines, json_object_get(old, "machines")), "disks",
+                                 with_older(disks, json_object_get(old, "disks")));
+        status = ps_write_json((ps_writer){commit, &output}, root, JSON_INDENT(2), err);
         *is_stored = status == PS_OK;
     }
     json_decref(old);
