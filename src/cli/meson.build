@@ -1,4 +1,4 @@
-cli_libraries = [runtime_dep, forecast_dep, page_dep,
+cli_libraries = [runtime_dep, plan_report_dep,
   batch_dep, serve_dep, dependency('libedit')]
 cli_sources = files(
   'arguments.c',
@@ -27,12 +27,6 @@ cli_sources = files(
   'parse.c',
   'perplexity.c',
   'plan.c',
-  'plan_commands.c',
-  'plan_draft.c',
-  'plan_json.c',
-  'plan_page.c',
-  'plan_text.c',
-  'plan_words.c',
   'probe.c',
   'run.c',
   'selftest.c',
@@ -40,8 +34,6 @@ cli_sources = files(
   'selftest_report.c',
   'serve.c',
   'sampling.c', 'chat_frontend.c',
-  'subjects.c',
-  'subjects_hub.c',
   'task.c',
   'tools.c',
   'words.c',

@@ -5,6 +5,7 @@
 #include "runtime/params.h"
 #include "runtime/prompt.h"
 #include "text/sampler.h"
+#include "tools/forecast/report/report.h"
 
 typedef enum {
     PS_RUN,
@@ -101,18 +102,9 @@ typedef struct {
     const char *html_path;
     bool json;
 
-    /* For plan. What was not given is NULL, PS_UNSET for a uint64_t, and otherwise 0. */
-    uint64_t size, draft_size;
-    float params, active_params;     /* in billions */
-    float draft_params, draft_yield; /* or NaN */
-    uint32_t layers;
-    const char *gpu, *pcie, *ram_type;
-    /* Text, because a bare number is in the usual unit here: GiB, and GB/s for the disk. */
-    const char *vram, *ram, *disk_rate;
-    uint32_t gpus, cores, ram_channels;
-    uint64_t n_prompt, n_generated;
-    uint32_t depth, n_parallel;
-    float target;
+    uint32_t n_parallel;
+    uint32_t depth; /* of bench */
+    ps_plan_request plan;
 
     /* A bit for each field, by its offset: whether an option or a variable has set it. */
     uint8_t given[PS_OPTIONS_MOST_BYTES / 8];

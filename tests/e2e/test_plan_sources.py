@@ -22,7 +22,7 @@ TOKENS = [f"token {i:06}" for i in range(30_000)]
 @pytest.fixture
 def show(home):
     """Gives the outlines; with `fails`, expects those words in a refusal instead."""
-    program = Program(BUILD / "tests/forecast/show-subjects", "cpu", home)
+    program = Program(BUILD / "tests/forecast/show-outlines", "cpu", home)
 
     def run(*args, env=None, fails=None, status=1, says=""):
         done = program(*args, env=env)

@@ -1,5 +1,5 @@
 
-executable('show-subjects', 'show_subjects.c', dependencies: cli_dep)
+executable('show-outlines', 'show_outlines.c', dependencies: cli_dep)
 outline_test = executable('test-outline', 'test_outline.c', 'headers.c',
   c_args: nvcc.found() ? '-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()) : [],
   dependencies: [support_dep, forecast_dep, cpu_dep, gguf_bytes_dep, cc.find_library('dl')],

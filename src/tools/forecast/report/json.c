@@ -1,10 +1,8 @@
-/* An answer as JSON. json_pack and json_array_append_new fail on a NULL part, so one check at the
+/* An answer as JSON. json_pack and ps_json_with fail on a NULL part, so one check at the
  * end finds any failed allocation. */
-#include <stdlib.h>
-
 #include "base/size.h"
-#include "cli/plan.h"
 #include "plan/expert_cost.h"
+#include "tools/forecast/report/answer.h"
 #include "tools/forecast/yield.h"
 
 enum { FORMAT_VERSION = 1 };
@@ -24,28 +22,11 @@ static json_t *count_or_null(uint64_t count)
     return count ? json_integer((json_int_t)count) : json_null();
 }
 
-/* Both consume `value`, and give NULL for a container that could not take it. */
-static json_t *with_key(json_t *object, const char *key, json_t *value)
+static json_t *model_json(const ps_named_model *model)
 {
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
-static json_t *with_item(json_t *array, json_t *value)
-{
-    if (json_array_append_new(array, value) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
-static json_t *model_json(const ps_subject *subject)
-{
-    const ps_outline *o = &subject->outline;
-    return json_pack("{so so so sI sf sf sI so}", "name", text_or_null(subject->name), "quant",
-                     text_or_null(subject->quant), "arch", text_or_null(o->arch), "bytes",
+    const ps_outline *o = &model->outline;
+    return json_pack("{so so so sI sf sf sI so}", "name", text_or_null(model->name), "quant",
+                     text_or_null(model->quant), "arch", text_or_null(o->arch), "bytes",
                      (json_int_t)o->file_bytes, "params", o->n_params, "active_params",
                      o->n_active_params, "layers", (json_int_t)o->n_layers, "experts",
                      count_or_null(o->n_experts));
@@ -76,18 +57,11 @@ static json_t *memory_json(const ps_plan *plan)
     for (ps_tier tier = 0; tier < PS_TIERS; tier++) {
         json_t *bytes = json_object();
         for (ps_use use = 0; use < PS_USES; use++)
-            bytes = with_key(bytes, uses[use], json_integer((json_int_t)plan->bytes[use][tier]));
-        all = with_key(all, tiers[tier], bytes);
+            bytes =
+                ps_json_with(bytes, uses[use], json_integer((json_int_t)plan->bytes[use][tier]));
+        all = ps_json_with(all, tiers[tier], bytes);
     }
     return all;
-}
-
-static json_t *command_json(const ps_answer *answer, ps_strategy strategy)
-{
-    char *command = ps_answer_command(answer, strategy);
-    json_t *value = json_string(command);
-    free(command);
-    return value;
 }
 
 static json_t *draft_json(const ps_answer *answer)
@@ -98,8 +72,8 @@ static json_t *draft_json(const ps_answer *answer)
     const ps_yield_curve curve = ps_yield_curve_fit(yield);
     json_t *points = json_array();
     for (int n = 1; n <= PS_MAX_DRAFT_NODES; n *= 4)
-        points = with_item(points, json_pack("{si sf}", "nodes", n, "tokens_per_pass",
-                                             ps_yield_of_tree(curve, n)));
+        points = ps_json_append(points, json_pack("{si sf}", "nodes", n, "tokens_per_pass",
+                                                  ps_yield_of_tree(curve, n)));
     return json_pack("{so sb sf sf so}", "model", model_json(answer->draft), "own",
                      answer->scenario.draft.is_own, "assumed_yield", yield, "chain_acceptance",
                      curve.first_right, "curve", points);
@@ -107,15 +81,15 @@ static json_t *draft_json(const ps_answer *answer)
 
 static json_t *speculation_json(const ps_answer *answer, const ps_prediction *p)
 {
-    const ps_speculation *g = &p->speculation;
+    const ps_speculation *s = &p->speculation;
     const double without = answer->forecast.undrafted_rates[p->strategy];
     if (!answer->draft)
         return json_null();
-    const bool draft_tokens = p->can_run && g->n_nodes;
-    return json_pack("{so so so so so}", "nodes", count_or_null(draft_tokens ? g->n_nodes : 0),
-                     "tokens_per_pass", real_if(draft_tokens, g->n_tokens), "pass_s",
-                     real_if(draft_tokens, p->step.seconds), "guessing_s",
-                     real_if(draft_tokens, g->seconds), "tg_tok_s_without",
+    const bool has_nodes = p->can_run && s->n_nodes;
+    return json_pack("{so so so so so}", "nodes", count_or_null(has_nodes ? s->n_nodes : 0),
+                     "tokens_per_pass", real_if(has_nodes, s->n_tokens), "pass_s",
+                     real_if(has_nodes, p->step.seconds), "guessing_s",
+                     real_if(has_nodes, s->seconds), "tg_tok_s_without",
                      real_if(without > 0, without));
 }
 
@@ -141,18 +115,17 @@ static json_t *strategy_json(const ps_answer *answer, const ps_prediction *p)
 {
     const bool has_pp = p->can_run && answer->scenario.work.n_prompt;
     const bool has_tg = p->can_run && answer->scenario.work.n_generated;
-    return json_pack("{so so so so so so so so so so so so}", "pp_tok_s",
-                     real_if(has_pp, p->pp_rate), "tg_tok_s", real_if(has_tg, p->tg_rate),
-                     "first_token_s", real_if(p->can_run, p->first_token_seconds), "pp_bottleneck",
-                     text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""),
-                     "tg_bottleneck",
-                     text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""),
-                     "pass_rows", count_or_null(p->can_run ? p->plan.pass_rows : 0), "memory_bytes",
-                     p->can_run ? memory_json(&p->plan) : json_null(), "command",
-                     p->can_run ? command_json(answer, p->strategy) : json_null(), "warning",
-                     text_or_null(p->can_run ? p->remark.message : ""), "why_not",
-                     text_or_null(p->can_run ? "" : p->remark.message), "speculation",
-                     speculation_json(answer, p), "experts", experts_json(answer, p));
+    return json_pack(
+        "{so so so so so so so ss? so so so so}", "pp_tok_s", real_if(has_pp, p->pp_rate),
+        "tg_tok_s", real_if(has_tg, p->tg_rate), "first_token_s",
+        real_if(p->can_run, p->first_token_seconds), "pp_bottleneck",
+        text_or_null(has_pp ? ps_stage_names[ps_cost_bottleneck(&p->prompt)] : ""), "tg_bottleneck",
+        text_or_null(has_tg ? ps_stage_names[ps_cost_bottleneck(&p->step)] : ""), "pass_rows",
+        count_or_null(p->can_run ? p->plan.pass_rows : 0), "memory_bytes",
+        p->can_run ? memory_json(&p->plan) : json_null(), "command", answer->commands[p->strategy],
+        "warning", text_or_null(p->can_run ? p->remark.message : ""), "why_not",
+        text_or_null(p->can_run ? "" : p->remark.message), "speculation",
+        speculation_json(answer, p), "experts", experts_json(answer, p));
 }
 
 static json_t *ceiling_json(const ps_forecast *f)
@@ -179,26 +152,26 @@ static json_t *target_json(const ps_advice *advice)
     json_t *changes = json_object();
     for (ps_lever lever = 0; lever < PS_LEVERS && !advice->as_given.reaches; lever++) {
         const ps_remedy *r = &advice->remedies[lever];
-        json_t *change = with_key(remedy_json(r), amounts[lever], count_or_null(r->amount));
+        json_t *change = ps_json_with(remedy_json(r), amounts[lever], count_or_null(r->amount));
         if (lever == PS_LEVER_ACCEPTED)
-            change = with_key(change, "within_reach",
-                              json_boolean(r->reaches && r->amount <= PS_BEST_KNOWN_YIELD));
+            change = ps_json_with(change, "within_reach",
+                                  json_boolean(r->reaches && r->amount <= PS_BEST_KNOWN_YIELD));
         if (lever == PS_LEVER_QUANT)
-            change = with_key(change, "quant", text_or_null(r->quant));
-        changes = with_key(changes, ps_lever_names[lever], change);
+            change = ps_json_with(change, "quant", text_or_null(r->quant));
+        changes = ps_json_with(changes, ps_lever_names[lever], change);
     }
     json_t *all =
-        with_key(remedy_json(&advice->as_given), "wanted_tok_s", json_real(advice->target));
-    return with_key(all, "changes", changes);
+        ps_json_with(remedy_json(&advice->as_given), "wanted_tok_s", json_real(advice->target));
+    return ps_json_with(all, "changes", changes);
 }
 
 static json_t *assumptions_json(const ps_scenario *s)
 {
     json_t *all = json_array();
     for (uint32_t i = 0; i < s->machine.n_assumptions; i++)
-        all = with_item(all, text_or_null(s->machine.assumptions[i]));
+        all = ps_json_append(all, text_or_null(s->machine.assumptions[i]));
     for (uint32_t i = 0; i < s->outline->n_assumptions; i++)
-        all = with_item(all, text_or_null(s->outline->assumptions[i]));
+        all = ps_json_append(all, text_or_null(s->outline->assumptions[i]));
     return all;
 }
 
@@ -208,19 +181,19 @@ static json_t *answer_json(const ps_answer *answer)
     const ps_work *w = &answer->scenario.work;
     json_t *strategies = json_object();
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
-        strategies = with_key(strategies, ps_strategy_name(strategy),
-                              strategy_json(answer, &f->by[strategy]));
+        strategies = ps_json_with(strategies, ps_strategy_name(strategy),
+                                  strategy_json(answer, &f->by[strategy]));
     ps_phrase caveats[PS_MAX_CAVEATS];
     json_t *notes = json_array();
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
-        notes = with_item(notes, json_string(caveats[i].text));
+        notes = ps_json_append(notes, json_string(caveats[i].text));
     return json_pack("{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so so}",
-                     "version", FORMAT_VERSION, "model", model_json(answer->subject), "machine",
+                     "version", FORMAT_VERSION, "model", model_json(answer->model), "machine",
                      machine_json(answer), "workload", "n_prompt", (int)w->n_prompt, "n_gen",
                      (int)w->n_generated, "n_depth", (int)w->depth, "n_parallel",
                      (int)w->n_sequences, "context", (int)w->context, "type_k",
-                     ps_kv_type_names[answer->options->runtime.key_type], "type_v",
-                     ps_kv_type_names[answer->options->runtime.value_type], "assumptions",
+                     ps_kv_type_names[answer->params->key_type], "type_v",
+                     ps_kv_type_names[answer->params->value_type], "assumptions",
                      assumptions_json(&answer->scenario), "strategies", strategies, "mode",
                      text_or_null(f->mode == PS_STRATEGIES ? "" : ps_strategy_name(f->mode)),
                      "runnable", ps_answer_is_runnable(answer), "use_llama_cpp",
@@ -230,12 +203,12 @@ static json_t *answer_json(const ps_answer *answer)
                      target_json(&answer->advice), "notes", notes, "draft", draft_json(answer));
 }
 
-json_t *ps_answers_json(const ps_answer *answers, size_t count)
+json_t *ps_answers_json(const ps_answers *answers)
 {
-    if (count == 1)
-        return answer_json(answers);
+    if (answers->count == 1)
+        return answer_json(answers->items);
     json_t *all = json_array();
-    for (size_t i = 0; i < count; i++)
-        all = with_item(all, answer_json(&answers[i]));
+    for (size_t i = 0; i < answers->count; i++)
+        all = ps_json_append(all, answer_json(&answers->items[i]));
     return json_pack("{si so}", "version", FORMAT_VERSION, "plans", all);
 }

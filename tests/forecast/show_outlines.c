@@ -1,7 +1,7 @@
 /* Takes `penstock plan`'s options and prints the outlines as JSON, for test_plan_sources.py. */
 #include <stdlib.h>
 
-#include "cli/subjects.h"
+#include "cli/options.h"
 
 static void notice(void *context, const char *text)
 {
@@ -15,9 +15,9 @@ static bool go_on(void *context, const ps_progress *progress)
     return true;
 }
 
-static json_t *describe(const ps_subject *subject, uint32_t context)
+static json_t *describe(const ps_named_model *model, uint32_t context)
 {
-    const ps_outline *o = &subject->outline;
+    const ps_outline *o = &model->outline;
     json_t *units = json_array();
     for (const ps_unit_size *u = o->units; u < o->units + o->n_units; u++)
         json_array_append_new(
@@ -28,8 +28,8 @@ static json_t *describe(const ps_subject *subject, uint32_t context)
                       "expert_bytes", (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
     const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
     const ps_sizes sizes = ps_outline_sizes(o, &job);
-    return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", subject->name,
-                     "quant", subject->quant, "path", subject->path, "arch", o->arch, "why_not",
+    return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", model->name,
+                     "quant", model->quant, "path", model->path, "arch", o->arch, "why_not",
                      o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
                      "active", o->n_active_params, "layers", o->n_layers, "width", o->n_embd,
                      "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
@@ -41,18 +41,19 @@ int main(int argc, char **argv)
 {
     (void)argc;
     ps_options options = ps_options_default(PS_PLAN);
-    ps_subjects subjects = {0};
+    ps_named_models models = {0};
     ps_error err;
     ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, NULL, &err);
     if (status == PS_OK)
-        status = ps_subjects_read(&subjects, &options, &(ps_monitor){notice, go_on, NULL}, &err);
-    for (size_t i = 0; i < subjects.count && status == PS_OK; i++) {
-        json_t *line = describe(&subjects.items[i], options.depth ? options.depth : 32);
+        status = ps_named_models_read(&models, &options.runtime, &options.plan.model,
+                                      &(ps_monitor){notice, go_on, NULL}, &err);
+    for (size_t i = 0; i < models.count && status == PS_OK; i++) {
+        json_t *line = describe(&models.items[i], options.plan.depth ? options.plan.depth : 32);
         json_dumpf(line, stdout, 0);
         putchar('\n');
         json_decref(line);
     }
-    ps_subjects_free(&subjects);
+    ps_named_models_free(&models);
     if (status != PS_OK)
         notice(NULL, err.message);
     return status == PS_OK ? 0 : status == PS_USAGE ? 2 : 1;

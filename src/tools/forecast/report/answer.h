@@ -1,24 +1,24 @@
 /* What `plan` works out, and the words for it that every form of its output shares. */
 #pragma once
 
-#include <jansson.h>
-
-#include "cli/subjects.h"
 #include "plan/report.h"
+#include "tools/forecast/report/report.h"
 #include "tools/forecast/target.h"
 
 /* The answer for one model. */
 typedef struct {
-    const ps_options *options;
-    const ps_subject *subject;
-    const ps_subject *draft; /* or NULL */
-    ps_subject own_draft;    /* a view of the subject's draft layer, for `draft` to point to */
-    char gpu_name[128];      /* empty without one */
-    bool is_here;            /* the machine is this one, perhaps with parts changed */
-    bool needs_probe;        /* and some rate that `probe` measures is a typical one */
+    const ps_plan_request *request;
+    const penstock_params *params;
+    const ps_named_model *model;
+    const ps_named_model *draft; /* or NULL */
+    ps_named_model own_draft;    /* a view of the model's draft layer, for `draft` to point to */
+    char gpu_name[128];          /* empty without one */
+    bool is_here;                /* the machine is this one, perhaps with parts changed */
+    bool needs_probe;            /* and some rate that `probe` measures is a typical one */
     ps_scenario scenario;
     ps_forecast forecast;
-    ps_advice advice; /* its target is 0 without --target */
+    ps_advice advice;              /* its target is 0 without --target */
+    char *commands[PS_STRATEGIES]; /* quoted for a shell; NULL for a strategy that cannot run */
 } ps_answer;
 
 /* Valid UTF-8 on one line, with no control characters. */
@@ -28,7 +28,10 @@ typedef struct {
 
 ps_phrase ps_phrase_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-ps_phrase ps_subject_words(const ps_subject *subject);
+/* A dash for 0 or NaN. */
+ps_rate_text ps_rate_or_dash(double rate);
+
+ps_phrase ps_named_model_words(const ps_named_model *model);
 ps_phrase ps_answer_gpu(const ps_answer *answer);
 ps_phrase ps_answer_host(const ps_answer *answer);
 ps_phrase ps_answer_work(const ps_answer *answer);
@@ -40,8 +43,6 @@ extern const ps_strategy ps_shown_strategies[PS_STRATEGIES]; /* in the order for
 const ps_prediction *ps_answer_leader(const ps_answer *answer);
 /* Of the prompt and of generation, for a strategy that can run. */
 ps_phrase ps_answer_bottlenecks(const ps_answer *answer, const ps_prediction *p);
-
-/* Such as "850 ms", "12.0 s" or "4.50 min". */
 
 /* The link's bound on `stream`, with its arithmetic. Only if forecast.link_bytes. */
 ps_phrase ps_answer_ceiling(const ps_answer *answer);
@@ -67,14 +68,15 @@ bool ps_answer_suits_penstock(const ps_answer *answer);
 /* Why to use llama.cpp, such as "llama.cpp would generate 1.3 times as fast"; or empty. */
 ps_phrase ps_answer_peer_advantage(const ps_answer *answer);
 
-/* plan_draft.c */
+/* draft.c */
 
 /* Leaves none, or the one that -md or its sizes give. */
-ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
-                             const ps_monitor *monitor, ps_error *err);
-/* Adds it to the scenario, unless its vocabulary is known not to be the subject's. With NULL, adds
- * the subject's own draft layer where `run` would use it. */
-ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err);
+ps_status ps_plan_draft_read(ps_named_models *drafts, const ps_plan_request *request,
+                             const penstock_params *params, const ps_monitor *monitor,
+                             ps_error *err);
+/* Adds it to the scenario, unless its vocabulary is known not to be the model's. With NULL, adds
+ * the model's own draft layer where `run` would use it. */
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_named_model *draft, ps_error *err);
 /* Whether penstock would be quicker without it. */
 bool ps_answer_draft_loses(const ps_answer *answer);
 
@@ -88,13 +90,18 @@ ps_phrase ps_answer_curve(const ps_answer *answer);
 void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
                            ps_rate_text cells[PS_DRAFT_COLUMNS]);
 
-/* Quoted for a shell, for a strategy that can run. The caller frees it. NULL when out of memory. */
+/* For a strategy that can run. The caller frees it. NULL when out of memory. */
 char *ps_answer_command(const ps_answer *answer, ps_strategy strategy);
 
-/* More than one answer gives a line for each. */
-ps_status ps_answers_print(FILE *out, const ps_answer *answers, size_t count, ps_error *err);
+/* One for each model. */
+typedef struct {
+    ps_answer *items;
+    size_t count;
+} ps_answers;
+
+/* For ps_write_text. More than one answer gives a line for each. */
+void ps_answers_print(FILE *out, const void *answers);
 /* More than one answer gives a table of them, and the middle one in full. */
-ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const char *path,
-                                ps_error *err);
+ps_status ps_answers_write_page(const ps_answers *answers, const char *path, ps_error *err);
 /* NULL when out of memory. */
-json_t *ps_answers_json(const ps_answer *answers, size_t count);
+json_t *ps_answers_json(const ps_answers *answers);

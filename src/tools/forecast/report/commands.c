@@ -5,8 +5,7 @@
 #include "base/memstream.h"
 #include "base/save.h"
 #include "base/size.h"
-#include "cli/plan.h"
-#include "runtime/source.h"
+#include "tools/forecast/report/answer.h"
 
 static void put_word(FILE *out, const char *word)
 {
@@ -31,14 +30,14 @@ static void put_word(FILE *out, const char *word)
 }
 
 /* llama.cpp takes only GGUF, so a checkpoint is to it a model with no name yet. */
-static bool has_name(const ps_subject *subject, const char *file, bool needs_gguf)
+static bool has_name(const ps_named_model *model, const char *file, bool needs_gguf)
 {
     const bool is_checkpoint =
-        subject->path ? ps_path_is_folder(subject->path) : !subject->quant && !file;
-    return subject->name && !(needs_gguf && is_checkpoint);
+        model->path ? ps_path_is_folder(model->path) : !model->quant && !file;
+    return model->name && !(needs_gguf && is_checkpoint);
 }
 
-static void put_draft(FILE *out, const ps_subject *draft, bool needs_gguf)
+static void put_draft(FILE *out, const ps_named_model *draft, bool needs_gguf)
 {
     if (!has_name(draft, NULL, needs_gguf)) {
         fputs(" -md DRAFT.gguf", out);
@@ -50,21 +49,21 @@ static void put_draft(FILE *out, const ps_subject *draft, bool needs_gguf)
 
 static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
 {
-    const ps_subject *subject = answer->subject;
-    const char *file = answer->options->runtime.hub_file;
-    if (!has_name(subject, file, needs_gguf)) {
+    const ps_named_model *model = answer->model;
+    const char *file = answer->params->hub_file;
+    if (!has_name(model, file, needs_gguf)) {
         fputs(" -m MODEL.gguf", out);
         return;
     }
-    fputs(subject->path ? " -m " : " -hf ", out);
-    put_word(out, subject->path ? subject->path : subject->name);
-    if (!subject->path && file) {
+    fputs(model->path ? " -m " : " -hf ", out);
+    put_word(out, model->path ? model->path : model->name);
+    if (!model->path && file) {
         fputs(" -hff ", out);
         put_word(out, file);
     }
 }
 
-/* The model's own count of layers may have been a guess. */
+/* The model's own count of layers may be an estimate. */
 static void put_layers(FILE *out, const ps_prediction *p, uint32_t n_layers)
 {
     fprintf(out, " -ngl %u", n_layers > p->sizes.n_layers ? PS_MAX(999, n_layers) : n_layers);
@@ -81,16 +80,16 @@ static void put_cpu_experts(FILE *out, const ps_prediction *p, uint32_t n_layers
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
     fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
-    put_model(out, answer, answer->subject->outline.needs_gguf);
+    put_model(out, answer, answer->model->outline.needs_gguf);
     if (answer->draft && !answer->scenario.draft.is_own)
         put_draft(out, answer->draft, false);
-    if (answer->options->runtime.draft_nodes) /* else it follows the real acceptance */
-        fprintf(out, " --draft-nodes %u", answer->options->runtime.draft_nodes);
-    if (answer->options->runtime.experts_used)
-        fprintf(out, " --experts-used %u", answer->options->runtime.experts_used);
-    if (answer->options->runtime.no_draft)
+    if (answer->params->draft_nodes) /* else it follows the real acceptance */
+        fprintf(out, " --draft-nodes %u", answer->params->draft_nodes);
+    if (answer->params->experts_used)
+        fprintf(out, " --experts-used %u", answer->params->experts_used);
+    if (answer->params->no_draft)
         fputs(" --no-draft", out);
-    if (answer->options->runtime.device == PENSTOCK_DEVICE_CPU)
+    if (answer->params->device == PENSTOCK_DEVICE_CPU)
         fputs(" --device cpu", out);
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
         fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
@@ -124,15 +123,14 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
                 p->speculation.n_nodes / work->n_sequences);
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
-    else if (answer->options->runtime.device == PENSTOCK_DEVICE_CPU)
+    else if (answer->params->device == PENSTOCK_DEVICE_CPU)
         fputs(" --device none", out);
     put_cpu_experts(out, p, p->peer.cpu_moe_layers);
-    if (answer->options->runtime.experts_used && answer->scenario.outline->arch[0]) {
+    if (answer->params->experts_used && answer->scenario.outline->arch[0]) {
         fputs(" --override-kv ", out);
-        put_word(out,
-                 ps_phrase_format("%s.expert_used_count=int:%u", answer->scenario.outline->arch,
-                                  answer->options->runtime.experts_used)
-                     .text);
+        put_word(out, ps_phrase_format("%s.expert_used_count=int:%u",
+                                       answer->scenario.outline->arch, answer->params->experts_used)
+                          .text);
     }
     if (work->ubatch_rows) /* its -b caps -ub */
         fprintf(out, " -b %u", work->ubatch_rows);
@@ -150,14 +148,14 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
     (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);
     if (work->n_sequences > 1)
         fprintf(out, " -np %u", work->n_sequences);
-    if (answer->options->runtime.key_type != PENSTOCK_KV_F16)
-        fprintf(out, " -ctk %s", ps_kv_type_names[answer->options->runtime.key_type]);
-    if (answer->options->runtime.value_type != PENSTOCK_KV_F16)
-        fprintf(out, " -ctv %s", ps_kv_type_names[answer->options->runtime.value_type]);
+    if (answer->params->key_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctk %s", ps_kv_type_names[answer->params->key_type]);
+    if (answer->params->value_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctv %s", ps_kv_type_names[answer->params->value_type]);
     if (work->ubatch_rows)
         fprintf(out, " -ub %u", work->ubatch_rows);
-    if (answer->options->runtime.threads)
-        fprintf(out, " -t %u", answer->options->runtime.threads);
+    if (answer->params->threads)
+        fprintf(out, " -t %u", answer->params->threads);
     /* llama.cpp's sequences divide its -c among them. */
     fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
     if (is_peer ? !needs_server(answer) : work->n_sequences == 1)

@@ -1,9 +1,8 @@
 /* An answer on one screen. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "cli/plan.h"
+#include "tools/forecast/report/answer.h"
 
 enum { COLUMNS = 100, LABEL = 14 };
 
@@ -36,15 +35,15 @@ static void print_setting(FILE *out, const ps_answer *answer)
     fputc('\n', out);
 }
 
-static ps_rate_text rate_or_dash(bool is_known, double rate)
+/* A step is predicted even if no token is to be generated. */
+static ps_rate_text generation_rate(const ps_answer *answer, const ps_prediction *p)
 {
-    return is_known ? ps_rate_format(rate) : (ps_rate_text){"-"};
+    return ps_rate_or_dash(answer->scenario.work.n_generated ? p->tg_rate : 0);
 }
 
 static void print_strategies(FILE *out, const ps_answer *answer)
 {
     static const char row[] = "%-*s%12s%18s%13s   %s\n";
-    const ps_work *work = &answer->scenario.work;
     fprintf(out, row, LABEL, "predicted", "prompt tok/s", "generation tok/s", "first token",
             "bottleneck: prompt, generation");
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
@@ -54,9 +53,8 @@ static void print_strategies(FILE *out, const ps_answer *answer)
             print_line(out, name, ps_phrase_format("cannot run: %s", p->remark.message).text);
             continue;
         }
-        fprintf(out, row, LABEL, name, rate_or_dash(work->n_prompt, p->pp_rate).text,
-                rate_or_dash(work->n_generated, p->tg_rate).text,
-                ps_seconds_format(p->first_token_seconds).text,
+        fprintf(out, row, LABEL, name, ps_rate_or_dash(p->pp_rate).text,
+                generation_rate(answer, p).text, ps_seconds_format(p->first_token_seconds).text,
                 ps_answer_bottlenecks(answer, p).text);
     }
     fputc('\n', out);
@@ -127,21 +125,15 @@ static void print_warning(FILE *out, const ps_prediction *p)
 }
 
 /* On one line however long, so that it can be copied. */
-static ps_status print_command(FILE *out, const char *label, const ps_answer *answer,
-                               ps_strategy strategy, ps_error *err)
+static void print_command(FILE *out, const char *label, const char *command)
 {
-    char *command = ps_answer_command(answer, strategy);
-    if (!command)
-        return ps_fail_memory(err, "a command");
     fprintf(out, "%-*s%s\n", LABEL, label, command);
-    free(command);
-    return PS_OK;
 }
 
-static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
+static void print_one(FILE *out, const ps_answer *answer)
 {
     const ps_forecast *f = &answer->forecast;
-    print_line(out, "model", ps_subject_words(answer->subject).text);
+    print_line(out, "model", ps_named_model_words(answer->model).text);
     print_setting(out, answer);
     print_strategies(out, answer);
     if (answer->draft)
@@ -155,27 +147,25 @@ static ps_status print_one(FILE *out, const ps_answer *answer, ps_error *err)
     for (size_t i = 0; i < PS_STRATEGIES; i++)
         print_warning(out, &f->by[ps_shown_strategies[i]]);
     if (ps_answer_suits_penstock(answer))
-        PS_TRY(print_command(out, "run", answer, f->mode, err));
+        print_command(out, "run", answer->commands[f->mode]);
     const ps_phrase advantage = ps_answer_peer_advantage(answer);
     if (!advantage.text[0])
-        return PS_OK;
+        return;
     print_line(out, ps_answer_suits_penstock(answer) ? "but" : "run", advantage.text);
-    return print_command(out, "", answer, PS_BY_LLAMA_CPP, err);
+    print_command(out, "", answer->commands[PS_BY_LLAMA_CPP]);
 }
 
 static void print_quant(FILE *out, const ps_answer *answer)
 {
-    const ps_subject *subject = answer->subject;
-    const ps_work *work = &answer->scenario.work;
+    const ps_named_model *model = answer->model;
     fprintf(out, "%-*s%9s", LABEL,
-            ps_phrase_format("%s", subject->quant ? subject->quant : subject->name).text,
-            ps_size_format(subject->outline.file_bytes).text);
+            ps_phrase_format("%s", model->quant ? model->quant : model->name).text,
+            ps_size_format(model->outline.file_bytes).text);
     bool meets_target = false;
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
         const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
-        fprintf(out, "%9s %-6s", rate_or_dash(p->can_run && work->n_prompt, p->pp_rate).text,
-                rate_or_dash(p->can_run && work->n_generated, p->tg_rate).text);
-        meets_target |= answer->options->target > 0 && p->tg_rate >= answer->options->target;
+        fprintf(out, "%9s %-6s", ps_rate_or_dash(p->pp_rate).text, generation_rate(answer, p).text);
+        meets_target |= answer->request->target > 0 && p->tg_rate >= answer->request->target;
     }
     fprintf(out, "%s%s\n", ps_answer_is_runnable(answer) ? "  " : " *",
             meets_target ? " on target" : "");
@@ -201,14 +191,14 @@ static void print_many(FILE *out, const ps_answer *answers, size_t count)
         print_line(out, "*", "penstock cannot run it. The notes are for the first of these");
     print_notes(out, noted);
     print_line(out, "next", "name one for its whole plan, such as");
-    fprintf(out, "%*s%s\n", LABEL, "",
-            ps_phrase_format("%s", answers[count / 2].subject->name).text);
+    print_command(out, "", ps_phrase_format("%s", answers[count / 2].model->name).text);
 }
 
-ps_status ps_answers_print(FILE *out, const ps_answer *answers, size_t count, ps_error *err)
+void ps_answers_print(FILE *out, const void *answers)
 {
-    if (count == 1)
-        return print_one(out, answers, err);
-    print_many(out, answers, count);
-    return PS_OK;
+    const ps_answers *all = answers;
+    if (all->count == 1)
+        print_one(out, all->items);
+    else
+        print_many(out, all->items, all->count);
 }

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 
 #include "base/size.h"
-#include "cli/plan.h"
+#include "tools/forecast/report/answer.h"
 #include "tools/forecast/yield.h"
 
 /* llama.cpp is called faster from this ratio on; a smaller one is within the model's error. */
@@ -21,10 +21,15 @@ ps_phrase ps_phrase_format(const char *format, ...)
     return phrase;
 }
 
-ps_phrase ps_subject_words(const ps_subject *subject)
+ps_rate_text ps_rate_or_dash(double rate)
 {
-    const ps_outline *o = &subject->outline;
-    const char *name = subject->name;
+    return rate > 0 ? ps_rate_format(rate) : (ps_rate_text){"-"};
+}
+
+ps_phrase ps_named_model_words(const ps_named_model *model)
+{
+    const ps_outline *o = &model->outline;
+    const char *name = model->name;
     const ps_phrase active = ps_phrase_format(" (%.3gB active)", o->n_active_params / 1e9);
     return ps_phrase_format("%.400s%s%s%s%s, %.4gB parameters%s, %u layers", name ? name : "",
                             name ? ": " : "", o->arch, o->arch[0] ? ", " : "",
@@ -45,7 +50,7 @@ ps_phrase ps_answer_gpu(const ps_answer *answer)
     return ps_phrase_format("%s%s, %s%s, %s%.0f GB/s, %s",
                             m->n_gpus > 1 ? ps_phrase_format("%u x ", m->n_gpus).text : "",
                             answer->gpu_name, ps_size_format(m->bytes[PS_VRAM]).text,
-                            answer->is_here && !answer->options->vram ? " free" : "",
+                            answer->is_here && !answer->request->machine.vram ? " free" : "",
                             measured > 0 ? "measured at " : "",
                             measured > 0 ? measured / 1e9 : m->card->gb_per_second, link.text);
 }
@@ -61,7 +66,7 @@ ps_phrase ps_answer_host(const ps_answer *answer)
     return ps_phrase_format(
         "%s%u core%s, %s %s, %s, disk %s%.3g GB/s", answer->is_here ? "this machine: " : "",
         m->n_cores, m->n_cores > 1 ? "s" : "", ps_size_format(m->bytes[PS_RAM]).text,
-        answer->is_here && !answer->options->ram ? "free" : "of RAM", speed.text,
+        answer->is_here && !answer->request->machine.ram ? "free" : "of RAM", speed.text,
         m->measured.disk_rate > 0 ? "measured at " : "", m->disk_rate / 1e9);
 }
 
@@ -213,12 +218,12 @@ bool ps_answer_suits_penstock(const ps_answer *answer)
 
 size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEATS])
 {
-    const ps_options *options = answer->options;
+    const ps_plan_request *request = answer->request;
     const ps_scenario *s = &answer->scenario;
     const bool has_moe_flag = s->work.cpu_moe_layers != PS_FILL_BUDGET;
-    const bool has_gpu_flag = options->gpus > 1 || options->vram || options->pcie ||
-                              options->runtime.gpu_layers > 0 ||
-                              options->runtime.vram_budget != PS_UNSET;
+    const bool has_gpu_flag = request->n_gpus > 1 || request->machine.vram ||
+                              request->machine.pcie || s->work.gpu_layers > 0 ||
+                              answer->params->vram_budget != PS_UNSET;
     const ps_phrase why_not = obstacle(answer, false);
     const ps_prediction *leader = ps_answer_leader(answer);
     const struct {
@@ -234,7 +239,8 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
         {s->machine.card && s->machine.card->family->needs_cuda_12,
          ps_phrase_format("this card needs penstock built with CUDA 12, and its prompts may be "
                           "slower than this")},
-        {!answer->subject->name && !options->layers && ps_answer_peer_advantage(answer).text[0] &&
+        {!answer->model->name && !request->model.n_layers &&
+             ps_answer_peer_advantage(answer).text[0] &&
              answer->forecast.by[PS_BY_LLAMA_CPP].plan.layers[PS_RAM] && s->machine.card,
          ps_phrase_format("llama.cpp's command counts layers, and their number is a guess; give "
                           "--layers")},

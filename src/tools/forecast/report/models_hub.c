@@ -1,5 +1,5 @@
 /* Outlines of a repository's models, from their headers. */
-#include "cli/subjects.h"
+#include "tools/forecast/report/models.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,7 @@
 enum { MAX_JSON_MIB = 64 };
 
 typedef struct {
-    ps_subjects *subjects;
+    ps_named_models *models;
     const ps_hub_source *source;
     ps_gguf_shortcut shortcut;
 } survey;
@@ -94,32 +94,32 @@ static ps_status visit(void *context, const ps_hub_source *source, const ps_peek
                        ps_error *err)
 {
     survey *s = context;
-    for (size_t i = 0; i < s->subjects->count; i++)
-        if (strcmp(s->subjects->items[i].name, model->name) == 0)
+    for (size_t i = 0; i < s->models->count; i++)
+        if (strcmp(s->models->items[i].name, model->name) == 0)
             return PS_OK;
     s->source = source;
     ps_outline outline = {0};
     ps_status status = model->file ? outline_gguf(&outline, s, model->file, err)
                                    : outline_checkpoint(&outline, source, err);
     if (status == PS_OK)
-        status = ps_subjects_add(s->subjects, model->name, model->quant.text, model->path, &outline,
-                                 err);
+        status = ps_named_models_add(s->models, model->name, model->quant.text, model->path,
+                                     &outline, err);
     ps_outline_free(&outline);
     return status;
 }
 
 static int by_size(const void *left, const void *right)
 {
-    const ps_subject *a = left, *b = right;
+    const ps_named_model *a = left, *b = right;
     if (a->outline.file_bytes != b->outline.file_bytes)
         return a->outline.file_bytes < b->outline.file_bytes ? -1 : 1;
     return strcmp(a->name, b->name);
 }
 
-ps_status ps_subjects_read_hub(ps_subjects *subjects, const ps_hub_request *request,
-                               const ps_monitor *monitor, ps_error *err)
+ps_status ps_named_models_read_hub(ps_named_models *models, const ps_hub_request *request,
+                                   const ps_monitor *monitor, ps_error *err)
 {
-    PS_TRY(ps_hub_peek(request, visit, &(survey){.subjects = subjects}, monitor, err));
-    qsort(subjects->items, subjects->count, sizeof *subjects->items, by_size);
+    PS_TRY(ps_hub_peek(request, visit, &(survey){.models = models}, monitor, err));
+    qsort(models->items, models->count, sizeof *models->items, by_size);
     return PS_OK;
 }

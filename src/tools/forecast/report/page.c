@@ -1,10 +1,9 @@
 /* plan --html: the answer with charts, as one page to share. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "cli/plan.h"
+#include "tools/forecast/report/answer.h"
 #include "tools/html/page.h"
 
 enum {
@@ -15,23 +14,18 @@ enum {
 
 static double prompt_rate(const ps_prediction *p)
 {
-    return p->can_run && p->pp_rate > 0 ? p->pp_rate : NAN;
+    return p->pp_rate > 0 ? p->pp_rate : NAN;
 }
 
 static double generation_rate(const ps_prediction *p)
 {
-    return p->can_run && p->tg_rate > 0 ? p->tg_rate : NAN;
+    return p->tg_rate > 0 ? p->tg_rate : NAN;
 }
 
 static const struct {
     const char *name;
     double (*of)(const ps_prediction *p);
 } phases[] = {{"Prompt", prompt_rate}, {"Generation", generation_rate}};
-
-static void rate_cell(ps_html *page, double rate)
-{
-    ps_html_cell(page, "%s", isnan(rate) ? "-" : ps_rate_format(rate).text);
-}
 
 /* `rates` is [PS_STRATEGIES][count]. A chart with nothing in it is left out. */
 static void add_chart(ps_html *page, ps_line_chart chart, const double *x, const double *rates,
@@ -58,18 +52,18 @@ static void add_chart(ps_html *page, ps_line_chart chart, const double *x, const
 
 static void add_setting(ps_html *page, const ps_answer *answer, bool with_model)
 {
-    const ps_outline *outline = answer->scenario.outline;
-    const ps_machine *machine = &answer->scenario.machine;
     if (with_model)
-        ps_html_text(page, PS_HTML_PARAGRAPH, "Model: %s.", ps_subject_words(answer->subject).text);
+        ps_html_text(page, PS_HTML_PARAGRAPH, "Model: %s.",
+                     ps_named_model_words(answer->model).text);
     if (answer->draft)
         ps_html_text(page, PS_HTML_PARAGRAPH, "Draft: %s. Its acceptance is %s.",
                      ps_answer_draft(answer).text, ps_answer_curve(answer).text);
     ps_html_text(page, PS_HTML_PARAGRAPH, "GPU: %s. Host: %s. Work: %s.",
                  ps_answer_gpu(answer).text, ps_answer_host(answer).text,
                  ps_answer_work(answer).text);
-    if (machine->n_assumptions + outline->n_assumptions)
-        ps_html_text(page, PS_HTML_NOTE, "Assumed: %s.", ps_answer_assumptions(answer).text);
+    const ps_phrase assumed = ps_answer_assumptions(answer);
+    if (assumed.text[0])
+        ps_html_text(page, PS_HTML_NOTE, "Assumed: %s.", assumed.text);
 }
 
 static void add_strategies(ps_html *page, const ps_answer *answer)
@@ -86,8 +80,8 @@ static void add_strategies(ps_html *page, const ps_answer *answer)
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
         const ps_prediction *p = &answer->forecast.by[ps_shown_strategies[i]];
         ps_html_cell(page, "%s", ps_strategy_name(p->strategy));
-        rate_cell(page, prompt_rate(p));
-        rate_cell(page, generation_rate(p));
+        ps_html_cell(page, "%s", ps_rate_or_dash(p->pp_rate).text);
+        ps_html_cell(page, "%s", ps_rate_or_dash(p->tg_rate).text);
         ps_html_cell(page, "%s", p->can_run ? ps_seconds_format(p->first_token_seconds).text : "-");
         ps_html_cell(page, "%s", p->can_run ? ps_answer_bottlenecks(answer, p).text : "cannot run");
     }
@@ -163,8 +157,7 @@ static void add_rows_chart(ps_html *page, const ps_answer *answer)
 
 static void add_link_charts(ps_html *page, const ps_answer *answer)
 {
-    ps_scenario other = answer->scenario;
-    if (!other.machine.card)
+    if (!answer->scenario.machine.card)
         return;
     ps_phrase names[N_LINKS];
     const char *categories[N_LINKS];
@@ -173,7 +166,7 @@ static void add_link_charts(ps_html *page, const ps_answer *answer)
         const ps_link link = {OLDEST_LINK + i, answer->scenario.machine.link.lanes};
         names[i] = ps_phrase_format("%u.0 x%u", link.generation, link.lanes);
         categories[i] = names[i].text;
-        other = answer->scenario;
+        ps_scenario other = answer->scenario;
         if (link.generation != other.machine.link.generation) /* its own may have been measured */
             ps_machine_set_link(&other.machine, link);
         for (ps_strategy s = 0; s < PS_STRATEGIES; s++) {
@@ -217,18 +210,7 @@ static void add_memory(ps_html *page, const ps_answer *answer)
                                        PS_TIERS - first});
 }
 
-static ps_status add_command(ps_html *page, const ps_answer *answer, ps_strategy strategy,
-                             ps_error *err)
-{
-    char *command = ps_answer_command(answer, strategy);
-    if (!command)
-        return ps_fail_memory(err, "a command");
-    ps_html_text(page, PS_HTML_COMMAND, "%s", command);
-    free(command);
-    return PS_OK;
-}
-
-static ps_status add_one(ps_html *page, const ps_answer *answer, ps_error *err)
+static void add_one(ps_html *page, const ps_answer *answer)
 {
     add_strategies(page, answer);
     if (answer->draft)
@@ -245,16 +227,16 @@ static ps_status add_one(ps_html *page, const ps_answer *answer, ps_error *err)
     if (ps_answer_suits_penstock(answer) || advantage.text[0])
         ps_html_text(page, PS_HTML_HEADING, "What to run");
     if (ps_answer_suits_penstock(answer))
-        PS_TRY(add_command(page, answer, answer->forecast.mode, err));
+        ps_html_text(page, PS_HTML_COMMAND, "%s", answer->commands[answer->forecast.mode]);
     if (!advantage.text[0])
-        return PS_OK;
+        return;
     ps_html_text(page, PS_HTML_PARAGRAPH, "%s:", advantage.text);
-    return add_command(page, answer, PS_BY_LLAMA_CPP, err);
+    ps_html_text(page, PS_HTML_COMMAND, "%s", answer->commands[PS_BY_LLAMA_CPP]);
 }
 
-static const char *label_of(const ps_subject *subject)
+static const char *label_of(const ps_named_model *model)
 {
-    return subject->quant ? subject->quant : subject->name;
+    return model->quant ? model->quant : model->name;
 }
 
 static void add_quants(ps_html *page, const ps_answer *answers, size_t count)
@@ -266,37 +248,36 @@ static void add_quants(ps_html *page, const ps_answer *answers, size_t count)
         ps_html_text(page, PS_HTML_HEADING, "%s rate of each quant, in tok/s", phases[phase].name);
         ps_html_table(page, columns, PS_COUNT(columns));
         for (const ps_answer *answer = answers; answer < answers + count; answer++) {
-            ps_html_cell(page, "%s%s", label_of(answer->subject),
+            const ps_prediction *by = answer->forecast.by;
+            ps_html_cell(page, "%s%s", label_of(answer->model),
                          ps_answer_is_runnable(answer) ? "" : " (not for penstock)");
-            ps_html_cell(page, "%s", ps_size_format(answer->subject->outline.file_bytes).text);
+            ps_html_cell(page, "%s", ps_size_format(answer->model->outline.file_bytes).text);
             for (size_t i = 0; i < PS_STRATEGIES; i++)
-                rate_cell(page, phases[phase].of(&answer->forecast.by[ps_shown_strategies[i]]));
+                ps_html_cell(page, "%s",
+                             ps_rate_or_dash(phases[phase].of(&by[ps_shown_strategies[i]])).text);
         }
     }
     ps_html_text(page, PS_HTML_PARAGRAPH, "The rest is for %s.",
-                 label_of(answers[count / 2].subject));
+                 label_of(answers[count / 2].model));
 }
 
-ps_status ps_answers_write_page(const ps_answer *answers, size_t count, const char *path,
-                                ps_error *err)
+ps_status ps_answers_write_page(const ps_answers *answers, const char *path, ps_error *err)
 {
-    const ps_answer *shown = &answers[count / 2];
-    const ps_subject *subject = shown->subject;
-    const char *name = subject->path ? basename(subject->path) : subject->name;
-    const ps_phrase unnamed = ps_phrase_format("A %.3gB model", subject->outline.n_params / 1e9);
+    const ps_answer *shown = &answers->items[answers->count / 2];
+    const ps_named_model *model = shown->model;
+    const char *name = model->path ? basename(model->path) : model->name;
+    const ps_phrase unnamed = ps_phrase_format("A %.3gB model", model->outline.n_params / 1e9);
     const ps_phrase title = ps_phrase_format("%s on %s", name ? name : unnamed.text,
                                              shown->gpu_name[0] ? shown->gpu_name : "a CPU");
     ps_html *page;
     PS_TRY(ps_html_create(&page, title.text, err));
-    add_setting(page, shown, count == 1);
-    if (count > 1)
-        add_quants(page, answers, count);
-    ps_status status = add_one(page, shown, err);
+    add_setting(page, shown, answers->count == 1);
+    if (answers->count > 1)
+        add_quants(page, answers->items, answers->count);
+    add_one(page, shown);
     ps_html_text(page, PS_HTML_NOTE, "Every rate here is a prediction, not a measurement.");
-    if (*shown->scenario.lacked_memory)
-        status = ps_fail_memory(err, "the report");
-    if (status == PS_OK)
-        status = ps_html_save(page, path, err);
+    const ps_status status = *shown->scenario.lacked_memory ? ps_fail_memory(err, "the report")
+                                                            : ps_html_save(page, path, err);
     ps_html_destroy(page);
     return status;
 }

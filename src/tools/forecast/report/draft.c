@@ -1,72 +1,62 @@
-/* The draft that `plan` was given, or the model's own: reading it, and the words for what it does.
- */
+/* The draft that `plan` was given, or the model's own: reading it, and saying what it does. */
 #include <math.h>
 
 #include "base/save.h"
 #include "base/size.h"
-#include "cli/plan.h"
-#include "plan/report.h"
 #include "runtime/draft.h"
-#include "runtime/source.h"
+#include "tools/forecast/report/answer.h"
 #include "tools/forecast/yield.h"
 
 /* Padding and special tokens make one vocabulary larger than another by less than this. */
 static const double most_padding = 1.05;
 
-static ps_status check_options(const ps_options *options, bool has_sizes, ps_error *err)
+ps_status ps_plan_draft_read(ps_named_models *drafts, const ps_plan_request *request,
+                             const penstock_params *params, const ps_monitor *monitor,
+                             ps_error *err)
 {
-    if (options->runtime.draft_model && has_sizes)
+    const char *name = params->draft_model;
+    ps_stated_sizes sizes = request->draft;
+    const bool has_sizes = sizes.bytes != PS_UNSET || !isnan(sizes.params);
+    if (name && has_sizes)
         return ps_fail(err, PS_USAGE,
                        "a named draft has sizes of its own; give either -md, or --draft-size and "
                        "--draft-params");
-    if (options->draft_yield <= 1 || options->draft_yield > PS_MAX_DEPTH)
+    if (request->draft_yield <= 1 || request->draft_yield > PS_MAX_DEPTH)
         return ps_fail(
             err, PS_USAGE,
             "--draft-yield takes the tokens a pass from %d guesses: above 1, and at most %d",
             PS_YIELD_NODES, PS_MAX_DEPTH);
-    if ((options->runtime.draft_model || has_sizes) && options->n_generated < 2)
-        return ps_fail(err, PS_USAGE, "a draft applies to generation; give -n 2 or more");
-    return PS_OK;
-}
-
-ps_status ps_plan_draft_read(ps_subjects *drafts, const ps_options *options,
-                             const ps_monitor *monitor, ps_error *err)
-{
-    const bool has_sizes = options->draft_size != PS_UNSET || !isnan(options->draft_params);
-    PS_TRY(check_options(options, has_sizes, err));
-    if (!options->runtime.draft_model && !has_sizes)
+    if (!name && !has_sizes)
         return PS_OK;
-    if (options->draft_params <= 0)
+    if (request->n_generated < 2)
+        return ps_fail(err, PS_USAGE, "a draft applies to generation; give -n 2 or more");
+    if (sizes.params <= 0)
         return ps_fail(err, PS_USAGE, "--draft-params takes billions above 0, such as 1 or 135M");
-    const ps_options named = {.runtime.model = options->runtime.draft_model,
-                              .runtime.offline = options->runtime.offline,
-                              .size = options->draft_size,
-                              .params = isnan(options->draft_params) ? 0 : options->draft_params};
-    ps_error cause;
-    const ps_status status = ps_subjects_read(drafts, &named, monitor, &cause);
+    sizes.params = isnan(sizes.params) ? 0 : sizes.params;
+    const penstock_params named = {.model = name, .offline = params->offline};
+    const ps_status status = ps_named_models_read(drafts, &named, &sizes, monitor, err);
     if (status != PS_OK)
-        return ps_fail(err, status, "for the draft: %s", cause.message);
+        return ps_fail(err, status, "for the draft: %s", err->message);
     if (drafts->count > 1)
-        return ps_fail(err, PS_USAGE, "%s has %zu quants; name the draft's, as in -md %s",
-                       options->runtime.draft_model, drafts->count,
-                       drafts->items[drafts->count / 2].name);
+        return ps_fail(err, PS_USAGE, "%s has %zu quants; name the draft's, as in -md %s", name,
+                       drafts->count, drafts->items[drafts->count / 2].name);
     return PS_OK;
 }
 
-static bool is_runnable_file(const ps_subject *subject)
+static bool is_runnable_file(const ps_named_model *model)
 {
-    return subject->path && !ps_path_is_folder(subject->path) && !subject->outline.why_not[0];
+    return model->path && !ps_path_is_folder(model->path) && !model->outline.why_not[0];
 }
 
 static bool can_compare_tokens(const ps_answer *answer)
 {
-    return is_runnable_file(answer->subject) && is_runnable_file(answer->draft);
+    return is_runnable_file(answer->model) && is_runnable_file(answer->draft);
 }
 
 static ps_status compare_tokens(const ps_answer *answer, ps_error *err)
 {
     ps_gguf *target, *draft = NULL;
-    PS_TRY(ps_gguf_open(&target, answer->subject->path, err));
+    PS_TRY(ps_gguf_open(&target, answer->model->path, err));
     ps_status status = ps_gguf_open(&draft, answer->draft->path, err);
     if (status == PS_OK)
         status = ps_draft_check_vocabulary(target, draft, err);
@@ -75,37 +65,32 @@ static ps_status compare_tokens(const ps_answer *answer, ps_error *err)
     return status;
 }
 
-static ps_status check_draftless(const ps_options *options, ps_error *err)
+ps_status ps_answer_take_draft(ps_answer *answer, const ps_named_model *draft, ps_error *err)
 {
-    if (!options->runtime.draft_nodes && isnan(options->draft_yield))
-        return PS_OK;
-    return ps_fail(err, PS_USAGE,
-                   "%s needs a draft, since what repeats give depends on the text; give -md or "
-                   "--draft-params, or generate with a file's own draft layer",
-                   options->runtime.draft_nodes ? "--draft-nodes" : "--draft-yield");
-}
-
-ps_status ps_answer_take_draft(ps_answer *answer, const ps_subject *draft, ps_error *err)
-{
-    const ps_options *options = answer->options;
-    const ps_outline *own = answer->subject->outline.own_draft;
+    const uint32_t n_nodes = answer->params->draft_nodes;
+    const double yield = answer->request->draft_yield;
+    const ps_outline *own = answer->model->outline.own_draft;
     const bool is_own =
-        !draft && own && !options->runtime.no_draft && answer->scenario.work.n_generated > 1;
+        !draft && own && !answer->params->no_draft && answer->scenario.work.n_generated > 1;
     if (is_own) {
         answer->own_draft.outline = *own;
         draft = &answer->own_draft;
     }
+    if (!draft && (n_nodes || !isnan(yield)))
+        return ps_fail(err, PS_USAGE,
+                       "%s needs a draft, since what repeats give depends on the text; give -md or "
+                       "--draft-params, or generate with a file's own draft layer",
+                       n_nodes ? "--draft-nodes" : "--draft-yield");
     if (!draft)
-        return check_draftless(options, err);
+        return PS_OK;
     answer->draft = draft;
-    answer->scenario.draft = (ps_assumed_draft){
-        &draft->outline, options->runtime.draft_nodes,
-        isnan(options->draft_yield) ? PS_USUAL_YIELD : options->draft_yield, is_own};
+    answer->scenario.draft =
+        (ps_assumed_draft){&draft->outline, n_nodes, isnan(yield) ? PS_USUAL_YIELD : yield, is_own};
     if (can_compare_tokens(answer))
         return compare_tokens(answer, err);
-    const uint32_t ours = answer->subject->outline.n_vocab;
+    const uint32_t ours = answer->model->outline.n_vocab;
     const uint32_t theirs = draft->outline.n_vocab;
-    if (answer->subject->name && draft->name &&
+    if (answer->model->name && draft->name &&
         PS_MAX(ours, theirs) > most_padding * PS_MIN(ours, theirs))
         return ps_fail(err, PS_UNSUPPORTED,
                        "the draft's vocabulary has %u tokens, and the model's %u; take a draft of "
@@ -122,7 +107,7 @@ ps_phrase ps_answer_draft(const ps_answer *answer)
             "(--no-draft for none)",
             ps_size_format(answer->draft->outline.file_bytes).text);
     return ps_phrase_format(
-        "%s; always resident%s", ps_subject_words(answer->draft).text,
+        "%s; always resident%s", ps_named_model_words(answer->draft).text,
         can_compare_tokens(answer) ? "" : ", and taken to have the model's vocabulary");
 }
 
@@ -145,11 +130,9 @@ void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
                            ps_rate_text cells[PS_DRAFT_COLUMNS])
 {
     const ps_prediction *p = &answer->forecast.by[strategy];
-    const double without = answer->forecast.undrafted_rates[strategy];
-    for (size_t i = 0; i < PS_DRAFT_COLUMNS; i++)
+    for (size_t i = 0; i < PS_DRAFT_COLUMNS - 1; i++)
         cells[i] = (ps_rate_text){"-"};
-    if (without > 0)
-        cells[PS_DRAFT_COLUMNS - 1] = ps_rate_format(without);
+    cells[PS_DRAFT_COLUMNS - 1] = ps_rate_or_dash(answer->forecast.undrafted_rates[strategy]);
     if (!p->can_run || !p->speculation.n_nodes)
         return;
     snprintf(cells[0].text, sizeof cells[0].text, "%u", p->speculation.n_nodes);

@@ -1,0 +1,40 @@
+/* The models that `plan` was asked about, read without a byte of their weights. */
+#pragma once
+
+#include "runtime/params.h"
+#include "tools/forecast/outline.h"
+#include "tools/hub/hub.h"
+
+typedef struct {
+    char *name;  /* as -m would take it; NULL for a model given by sizes alone */
+    char *quant; /* such as "Q4_K_M"; or NULL */
+    char *path;  /* of a local file or folder, in the cache too; or NULL */
+    ps_outline outline;
+} ps_named_model;
+
+/* Starts zeroed. More than one only for a repository with no quant named: smallest first. */
+typedef struct {
+    ps_named_model *items;
+    size_t count;
+} ps_named_models;
+
+/* A model as a user may describe it. `bytes` is PS_UNSET if it was not given, and the rest 0. */
+typedef struct {
+    uint64_t bytes;
+    float params, active_params; /* in billions */
+    uint32_t n_layers;
+} ps_stated_sizes;
+
+/* Those that `source` names, or else the one that `sizes` describes. */
+ps_status ps_named_models_read(ps_named_models *models, const penstock_params *source,
+                               const ps_stated_sizes *sizes, const ps_monitor *monitor,
+                               ps_error *err);
+void ps_named_models_free(ps_named_models *models);
+
+/* For models*.c. */
+
+/* Moves the outline, and copies the texts. Empty ones become NULL. */
+ps_status ps_named_models_add(ps_named_models *models, const char *name, const char *quant,
+                              const char *path, ps_outline *outline, ps_error *err);
+ps_status ps_named_models_read_hub(ps_named_models *models, const ps_hub_request *request,
+                                   const ps_monitor *monitor, ps_error *err);

@@ -1,0 +1,259 @@
+#include "tools/forecast/report/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/size.h"
+#include "plan/host.h"
+#include "runtime/experts.h"
+#include "runtime/rates.h"
+#include "tools/forecast/report/answer.h"
+
+enum { USUAL_PROMPT = 512, USUAL_GENERATION = 128 };
+
+typedef struct {
+    const ps_plan_request *request;
+    const penstock_params *params;
+    ps_plan_output output;
+    const ps_monitor *monitor;
+    ps_devices devices; /* only for this machine */
+    ps_named_models models, drafts;
+    ps_answer common; /* what the answers share */
+    ps_answers answers;
+    bool lacked_memory;
+} job;
+
+static ps_status check_ranges(const ps_plan_request *request, const penstock_params *params,
+                              ps_error *err)
+{
+    const struct {
+        const char *flag;
+        uint64_t value, most;
+    } counts[] = {
+        {"-p", request->n_prompt, PS_MAX_CONTEXT},
+        {"-n", request->n_generated, PS_MAX_CONTEXT},
+        {"-d", request->depth, PS_MAX_CONTEXT},
+        {"-c", params->context, PS_MAX_CONTEXT},
+        {"-np", request->n_sequences, 4096},
+        {"-ub", params->ubatch_rows, 1 << 20},
+        {"--draft-nodes", params->draft_nodes, PS_MAX_DRAFT_NODES},
+        {"--gpus", request->n_gpus, 64},
+        {"--cores", request->n_cores, 4096},
+        {"--ram-channels", request->n_ram_channels, 64},
+    };
+    for (size_t i = 0; i < PS_COUNT(counts); i++)
+        if (counts[i].value != PS_UNSET && counts[i].value > counts[i].most)
+            return ps_fail(err, PS_USAGE, "%s takes at most %" PRIu64, counts[i].flag,
+                           counts[i].most);
+    if (request->target < 0)
+        return ps_fail(err, PS_USAGE, "--target takes a rate above 0, in tokens a second");
+    return PS_OK;
+}
+
+static ps_status read_work(ps_work *work, const ps_plan_request *request,
+                           const penstock_params *params, ps_error *err)
+{
+    *work = (ps_work){
+        .kv_types = ps_params_kv_types(params),
+        .n_prompt = request->n_prompt == PS_UNSET ? USUAL_PROMPT : (uint32_t)request->n_prompt,
+        .n_generated =
+            request->n_generated == PS_UNSET ? USUAL_GENERATION : (uint32_t)request->n_generated,
+        .depth = request->depth,
+        .n_sequences = PS_MAX(request->n_sequences, 1),
+        .ubatch_rows = params->ubatch_rows,
+        .gpu_layers = params->gpu_layers,
+    };
+    /* Defaults give way to a small -c. */
+    const uint64_t usual = (uint64_t)work->depth + USUAL_PROMPT + USUAL_GENERATION;
+    if (request->n_prompt == PS_UNSET && request->n_generated == PS_UNSET &&
+        params->context < usual && params->context > work->depth + 1) {
+        work->n_generated = (uint32_t)ps_div_up(params->context - work->depth, 5);
+        work->n_prompt = (uint32_t)params->context - work->depth - work->n_generated;
+    }
+    work->context = work->depth + work->n_prompt + work->n_generated;
+    if (work->context == work->depth)
+        return ps_fail(err, PS_USAGE, "-p and -n are both 0, so there is nothing to predict");
+    if (work->context > PS_MAX_CONTEXT)
+        return ps_fail(err, PS_USAGE, "-d, -p and -n can add up to at most %d", PS_MAX_CONTEXT);
+    return PS_OK;
+}
+
+/* From what the work needs to what -c asks. */
+static ps_status widen_context(ps_work *work, uint64_t asked, const ps_outline *outline,
+                               ps_error *err)
+{
+    if (asked == PS_UNSET)
+        return PS_OK;
+    const uint32_t context =
+        asked ? (uint32_t)asked : PS_MIN(outline->trained_context, PS_MAX_CONTEXT);
+    if (!context)
+        return ps_fail(err, PS_USAGE,
+                       "-c 0 means the model's own context, which is not known; give a number");
+    if (context < work->context)
+        return ps_fail(err, PS_USAGE,
+                       "the context is %u, and -d, -p and -n add up to %u; raise -c or lower them",
+                       context, work->context);
+    work->context = context;
+    return PS_OK;
+}
+
+static void set_budget(ps_machine *machine, ps_tier tier, uint64_t bytes, const char *origin)
+{
+    machine->budgets[tier].bytes = bytes;
+    machine->budgets[tier].origin = origin;
+}
+
+/* Takes from this machine what the flags left out. */
+static ps_status look_around(job *j, ps_error *err)
+{
+    ps_machine *machine = &j->common.scenario.machine;
+    penstock_params opening = *j->params; /* these two do not ask for a GPU here */
+    opening.gpu_layers = PS_FILL_BUDGET;
+    opening.vram_budget = PS_UNSET;
+    PS_TRY(ps_devices_open(&j->devices, &opening, j->monitor, err));
+    if (!machine->n_cores)
+        machine->n_cores = PS_MIN(j->devices.n_threads, ps_topology_cores(j->devices.topology));
+    ps_host_limits host;
+    PS_TRY(ps_host_limits_read(&host, "", err));
+    if (!machine->bytes[PS_RAM]) {
+        machine->bytes[PS_RAM] = PS_MAX(host.ram_bytes, 1);
+        set_budget(machine, PS_RAM, ps_host_ram_budget(&host), host.ram_origin);
+    }
+
+    ps_device *gpu = j->devices.gpu;
+    if (!gpu && machine->bytes[PS_VRAM])
+        ps_machine_fit_card(machine, "");
+    if (!gpu)
+        return PS_OK;
+    if (!machine->bytes[PS_VRAM]) {
+        size_t free_bytes = 0;
+        PS_TRY(gpu->api->free_bytes(gpu, &free_bytes, err));
+        machine->bytes[PS_VRAM] = PS_MAX(free_bytes, 1);
+        set_budget(machine, PS_VRAM, free_bytes, "free on the GPU");
+    }
+    ps_machine_fit_card(machine, gpu->name);
+    return PS_OK;
+}
+
+static ps_status read_machine(job *j, ps_error *err)
+{
+    const ps_plan_request *request = j->request;
+    const penstock_params *params = j->params;
+    ps_answer *common = &j->common;
+    ps_machine *machine = &common->scenario.machine;
+    *machine = (ps_machine){.n_gpus = request->n_gpus,
+                            .n_cores = request->n_cores,
+                            .n_threads = params->threads,
+                            .n_channels = request->n_ram_channels};
+    PS_TRY(ps_machine_parse(machine, &request->machine, err));
+    common->is_here = !request->machine.gpu;
+    if (common->is_here)
+        PS_TRY(look_around(j, err));
+    if (params->device == PENSTOCK_DEVICE_CPU)
+        machine->card = NULL;
+    if (params->device == PENSTOCK_DEVICE_CUDA && !machine->card)
+        return ps_fail(err, PS_USAGE, "--device cuda needs a GPU, and --gpu is none");
+    const char *own_name = j->devices.gpu ? j->devices.gpu->name : request->machine.gpu;
+    if (machine->card)
+        snprintf(common->gpu_name, sizeof common->gpu_name, "%s",
+                 !machine->is_stand_in ? machine->card->name
+                 : own_name            ? own_name
+                                       : "a GPU");
+    return PS_OK;
+}
+
+/* Of the parts that no flag has changed. */
+static void recall_rates(ps_answer *answer, const job *j, const ps_monitor *monitor)
+{
+    const ps_plan_request *request = j->request;
+    const ps_named_model *model = answer->model;
+    ps_profile *rates = &answer->scenario.machine.measured;
+    *rates = ps_rates_find(&j->devices, &model->outline.mix, model->path, monitor);
+    const bool is_other_host =
+        request->n_cores || request->machine.ram_type || request->n_ram_channels;
+    answer->needs_probe = (!is_other_host && rates->processors[PS_RAM].memory_rate == 0) ||
+                          (j->devices.gpu && rates->processors[PS_VRAM].memory_rate == 0) ||
+                          (!request->machine.disk_rate && rates->disk_rate == 0);
+    if (is_other_host)
+        rates->processors[PS_RAM] = (ps_processor){0};
+    if (is_other_host || request->machine.pcie)
+        rates->shared_rate = rates->staging_rate = 0;
+    if (request->machine.pcie)
+        rates->link_rate = 0;
+    if (request->machine.disk_rate)
+        rates->disk_rate = 0;
+}
+
+static ps_status answer_for(job *j, size_t index, ps_error *err)
+{
+    const penstock_params *params = j->params;
+    const ps_monitor *monitor = index ? NULL : j->monitor; /* its notices hold for every quant */
+    ps_answer *answer = &j->answers.items[j->answers.count++];
+    *answer = j->common;
+    answer->model = &j->models.items[index];
+    ps_scenario *scenario = &answer->scenario;
+    ps_machine *machine = &scenario->machine;
+    ps_outline *outline = &j->models.items[index].outline;
+    uint32_t n_used = outline->n_used;
+    scenario->outline = outline;
+    PS_TRY(ps_params_experts_used(params, outline->n_experts, &n_used, monitor, err));
+    ps_outline_use_experts(outline, n_used);
+    PS_TRY(ps_params_cpu_experts(params, outline->n_layers, &scenario->work.cpu_moe_layers, err));
+    PS_TRY(widen_context(&scenario->work, params->context, scenario->outline, err));
+    PS_TRY(ps_answer_take_draft(answer, j->drafts.items, err));
+    if (answer->is_here)
+        recall_rates(answer, j, monitor);
+    ps_machine_complete(machine, j->models.items[j->models.count - 1].outline.file_bytes);
+
+    const uint64_t asked[PS_DISK] = {params->vram_budget, params->ram_budget};
+    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        machine->budgets[tier].is_chosen = asked[tier] <= machine->budgets[tier].bytes;
+        if (machine->budgets[tier].is_chosen)
+            set_budget(machine, tier, asked[tier], ps_budget_flags[tier]);
+    }
+    answer->forecast = ps_forecast_make(scenario);
+    for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
+        if (answer->forecast.by[strategy].can_run &&
+            !(answer->commands[strategy] = ps_answer_command(answer, strategy)))
+            return ps_fail_memory(err, "a command");
+    if (j->request->target > 0 && (index == j->models.count / 2 || j->output.is_json))
+        return ps_advise(&answer->advice, scenario, j->request->target, err);
+    return PS_OK;
+}
+
+static ps_status report(job *j, ps_error *err)
+{
+    PS_TRY(check_ranges(j->request, j->params, err));
+    PS_TRY(read_work(&j->common.scenario.work, j->request, j->params, err));
+    PS_TRY(read_machine(j, err));
+    PS_TRY(ps_plan_draft_read(&j->drafts, j->request, j->params, j->monitor, err));
+    PS_TRY(ps_named_models_read(&j->models, j->params, &j->request->model, j->monitor, err));
+    j->answers.items = calloc(j->models.count, sizeof *j->answers.items);
+    for (size_t i = 0; j->answers.items && i < j->models.count; i++)
+        PS_TRY(answer_for(j, i, err));
+    if (!j->answers.items || j->lacked_memory)
+        return ps_fail_memory(err, "the plan");
+    if (j->output.html_path)
+        PS_TRY(ps_answers_write_page(&j->answers, j->output.html_path, err));
+    if (j->output.is_json)
+        return ps_write_json(j->output.writer, ps_answers_json(&j->answers), JSON_INDENT(2), err);
+    return ps_write_text(j->output.writer, ps_answers_print, &j->answers, err);
+}
+
+ps_status ps_plan_report(const ps_plan_request *request, const penstock_params *params,
+                         ps_plan_output output, const ps_monitor *monitor, ps_error *err)
+{
+    job j = {request, params, output, monitor,
+             .common = {request, params, .scenario.lacked_memory = &j.lacked_memory}};
+    const ps_status status = report(&j, err);
+    for (size_t i = 0; i < j.answers.count; i++) {
+        ps_forecast_free(&j.answers.items[i].forecast);
+        for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
+            free(j.answers.items[i].commands[strategy]);
+    }
+    free(j.answers.items);
+    ps_named_models_free(&j.models);
+    ps_named_models_free(&j.drafts);
+    ps_devices_close(&j.devices);
+    return status;
+}
