@@ -65,6 +65,7 @@ subdir('src/serve/http')
 subdir('src/tools/forecast')
 subdir('src/tools/html')
 subdir('src/tools/forecast/report')
+subdir('src/tools/bench')
 subdir('src/cli')
 
 penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true)

@@ -7,7 +7,7 @@
 #include "cli/words.h"
 
 #define AT(field) offsetof(ps_options, field)
-#define LIST(use) AT(lists[PS_LIST_##use])
+#define LIST(use) AT(bench.lists[PS_LIST_##use])
 
 /* clang-format off */
 const ps_option ps_option_table[] = {
@@ -95,10 +95,10 @@ const ps_option ps_option_table[] = {
      "sequences that generate together; the rate is their total (default: 1)"},
     {"-f, --file", "FILE", PS_TEXT, AT(prompt_path), BENCH,
      "with -md or --draft-nodes, the text to continue (default: a built-in passage)"},
-    {"-r, --repetitions", "N", PS_COUNT_1, AT(repetitions), BENCH, "runs of each (default: 5)"},
-    {"-o, --output", "md|csv|json|jsonl", PS_WORD, AT(format), BENCH,
+    {"-r, --repetitions", "N", PS_COUNT_1, AT(bench.repetitions), BENCH, "runs of each (default: 5)"},
+    {"-o, --output", "md|csv|json|jsonl", PS_WORD, AT(bench.format), BENCH,
      "the results' format (default: md)"},
-    {"--peer", "PATH", PS_TEXT, AT(peer_path), BENCH,
+    {"--peer", "PATH", PS_TEXT, AT(bench.peer_path), BENCH,
      "also time this llama-bench, with the same threads and VRAM"},
 
     {"--size", "SIZE", PS_GIB_SIZE, AT(plan.model.bytes), PLAN, "instead of -m: the file's size, such as 101.4GB"},
@@ -239,7 +239,7 @@ ps_options ps_options_default(ps_command command)
         .n_chunks = -1,
         .sampling = ps_sampler_defaults,
         .repeat_last_n = (int32_t)ps_sampler_defaults.repeat_last_n,
-        .repetitions = 5,
+        .bench.repetitions = 5,
         .host = "127.0.0.1",
         .port = 8080,
         .max_queue = 128,

@@ -5,6 +5,7 @@
 #include "runtime/params.h"
 #include "runtime/prompt.h"
 #include "text/sampler.h"
+#include "tools/bench/bench.h"
 #include "tools/forecast/report/report.h"
 
 typedef enum {
@@ -23,44 +24,13 @@ typedef enum {
     PS_COMMANDS
 } ps_command;
 
-enum { PS_MAX_LIST = 32 };
-
 typedef struct {
     const char *items[PS_MAX_LIST + 1]; /* NULL after the last */
     size_t count;
 } ps_text_list;
 
-/* Each item has the type of its option's kind. */
-typedef union {
-    uint32_t count;
-    int32_t layers;
-    uint64_t size;
-} ps_item;
-
-typedef struct {
-    ps_item items[PS_MAX_LIST];
-    size_t count; /* 0 if the option was not given */
-} ps_list;
-
-/* The lists of `bench`. Those before PS_LIST_PROMPTS decide what goes where, so each combination of
- * them is a load of its own. The earlier the list, the slower it turns. */
-typedef enum {
-    PS_LIST_THREADS,
-    PS_LIST_UBATCH_ROWS,
-    PS_LIST_VRAM_BUDGETS,
-    PS_LIST_GPU_LAYERS,
-    PS_LIST_DEPTHS,
-    PS_LIST_RAM_BUDGETS,
-    PS_LIST_MODES,
-    PS_LIST_PARALLELS,
-    PS_LIST_PROMPTS,
-    PS_LIST_GENERATIONS,
-    PS_LISTS,
-} ps_list_use;
-
 /* These follow the words of their options. */
 enum { PS_REASONING_AUTO, PS_REASONING_ON, PS_REASONING_OFF };
-enum { PS_FORMAT_MD, PS_FORMAT_CSV, PS_FORMAT_JSON, PS_FORMAT_JSONL, PS_FORMATS };
 
 enum { PS_OPTIONS_MOST_BYTES = 8192 };
 
@@ -95,15 +65,11 @@ typedef struct {
     const char *in_path, *shard; /* of batch */
     int32_t n_chunks;            /* of perplexity; -1 for all */
 
-    ps_list lists[PS_LISTS];
-    uint32_t repetitions, format;
-    const char *peer_path;
-
     const char *html_path;
     bool json;
 
     uint32_t n_parallel;
-    uint32_t depth; /* of bench */
+    ps_bench_request bench;
     ps_plan_request plan;
 
     /* A bit for each field, by its offset: whether an option or a variable has set it. */

@@ -47,7 +47,7 @@ static ps_status check_output(const ps_options *options, const char *path, ps_er
         return ps_fail(err, PS_USAGE, "the name of a file to write is empty");
     if (ps_save_descriptor(path) >= 0)
         return check_descriptor(ps_save_descriptor(path), path, err);
-    if (is_same_file(path, options->prompt_path) || is_same_file(path, options->peer_path) ||
+    if (is_same_file(path, options->prompt_path) || is_same_file(path, options->bench.peer_path) ||
         is_same_file(path, options->in_path) ||
         is_same_file(path, options->runtime.template_path) ||
         is_same_file(path, options->api_key_path) || is_model(path))

@@ -8,9 +8,10 @@
 
 enum { REPLACEMENT = 0xFFFD };
 
-static const char *const entities[128] = {
+static const char *const html_escapes[128] = {
     ['<'] = "&lt;", ['>'] = "&gt;", ['&'] = "&amp;", ['"'] = "&quot;", ['\''] = "&#39;",
 };
+static const char *const csv_escapes[128] = {['"'] = "\"\""};
 
 static bool is_shown(int32_t code)
 {
@@ -44,7 +45,7 @@ size_t ps_markup_width(const char *text)
     return width;
 }
 
-void ps_markup_clipped(FILE *out, const char *text, size_t most)
+static void print_escaped(FILE *out, const char *text, size_t most, const char *const escapes[128])
 {
     const bool is_cut = ps_markup_width(text) > most;
     for (size_t width = 0; text && *text;) {
@@ -53,13 +54,23 @@ void ps_markup_clipped(FILE *out, const char *text, size_t most)
         if (is_cut && width >= most)
             break;
         uint8_t bytes[4];
-        if (code < 128 && entities[code])
-            fputs(entities[code], out);
+        if (code < 128 && escapes[code])
+            fputs(escapes[code], out);
         else
             fwrite(bytes, 1, (size_t)utf8proc_encode_char(code, bytes), out);
     }
     if (is_cut)
         fputs("…", out);
+}
+
+void ps_markup_clipped(FILE *out, const char *text, size_t most)
+{
+    print_escaped(out, text, most, html_escapes);
+}
+
+void ps_markup_csv(FILE *out, const char *text)
+{
+    print_escaped(out, text, SIZE_MAX, csv_escapes);
 }
 
 void ps_markup_text(FILE *out, const char *text)

@@ -12,6 +12,9 @@ FILE *ps_html_stream(ps_html *page);
  * a line break, or would reorder the text around it, becomes U+FFFD. NULL is empty. */
 void ps_markup_text(FILE *out, const char *text);
 
+/* Likewise, between the quotes of a CSV field. */
+void ps_markup_csv(FILE *out, const char *text);
+
 /* A copy with those same replacements, but no markup. The caller frees it. NULL without memory. */
 char *ps_markup_plain(const char *text);
 

@@ -1,12 +1,12 @@
 /* Times one test on random tokens, as llama-bench does, or with a draft on real text. */
 #include <float.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/random.h"
 #include "base/size.h"
-#include "cli/bench.h"
 #include "runtime/summary.h"
-#include "schedule/scheduler.h"
+#include "tools/bench/state.h"
 
 /* The warm-up is the test itself, so that it touches the same pages, and leaves the rings and the
  * ring residents as each repetition will find them. Once a generation has shown that a step takes
@@ -14,9 +14,11 @@
 enum { LEAST_WARM_STEPS = 2 };
 static const double enough_warmth_seconds = 1;
 
+enum { LOOP_TOKENS = 8 };
+
 typedef struct {
-    const ps_session *session;
-    const ps_bench_text *text; /* or NULL */
+    const ps_bench *bench;
+    bool has_text;
     ps_timing *timing;
     ps_scheduler *scheduler;
     ps_task task;    /* every sequence's, but for the prompt */
@@ -29,11 +31,10 @@ typedef struct {
 /* A sequence's depth is the same in every repetition, so most of it is found, not computed. */
 static void draw_prompt(driver *d, uint32_t sequence, int32_t *prompt)
 {
-    const uint32_t n_vocab = d->session->model->shape.dims[PS_DIM_VOCAB];
+    const uint32_t n_vocab = d->bench->session.model->shape.dims[PS_DIM_VOCAB];
     ps_random lasting = {~(uint64_t)sequence};
     for (uint32_t i = 0; i < d->task.n_prompt; i++)
-        prompt[i] = (int32_t)ps_random_below(
-            i < ps_bench_options(d->session)->depth ? &lasting : &d->random, n_vocab);
+        prompt[i] = (int32_t)ps_random_below(i < d->bench->depth ? &lasting : &d->random, n_vocab);
 }
 
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
@@ -41,24 +42,33 @@ static ps_status next_task(void *context, const ps_task **task, ps_error *err)
     (void)err;
     driver *d = context;
     *task = NULL;
-    if (d->n_started == ps_bench_options(d->session)->n_parallel)
+    if (d->n_started == d->bench->n_sequences)
         return PS_OK;
     const uint32_t sequence = d->n_started++;
     int32_t *prompt = d->tokens + (size_t)sequence * d->task.n_prompt;
-    if (d->text)
-        ps_bench_text_copy(d->text, sequence, ps_bench_options(d->session)->n_parallel, prompt,
-                           d->task.n_prompt);
+    if (d->has_text)
+        ps_bench_text_copy(d->bench, sequence, prompt, d->task.n_prompt);
     else
         draw_prompt(d, sequence, prompt);
     d->tasks[sequence] = d->task;
     d->tasks[sequence].prompt = prompt;
     /* The likeliest tokens soon repeat, and so would their experts, which flatters the caches. */
-    if (!d->text && d->session->model->experts) {
+    if (!d->has_text && d->bench->session.model->experts) {
         d->tasks[sequence].sampling.temperature = FLT_MAX;
         d->tasks[sequence].sampling.seed = ps_random_below(&d->random, UINT32_MAX);
     }
     *task = &d->tasks[sequence];
     return PS_OK;
+}
+
+/* Before the first run of LOOP_TOKENS that has come before; UINT32_MAX if there is none. */
+static uint32_t tokens_before_loop(const int32_t *tokens, uint32_t count)
+{
+    for (uint32_t at = 1; at + LOOP_TOKENS <= count; at++)
+        for (uint32_t earlier = 0; earlier < at; earlier++)
+            if (memcmp(tokens + earlier, tokens + at, LOOP_TOKENS * sizeof *tokens) == 0)
+                return at;
+    return UINT32_MAX;
 }
 
 static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
@@ -69,7 +79,7 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
     if (outcome->failure)
         return ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message);
     const uint32_t n_before =
-        d->text ? ps_tokens_before_loop(outcome->tokens, outcome->n_tokens) : UINT32_MAX;
+        d->has_text ? tokens_before_loop(outcome->tokens, outcome->n_tokens) : UINT32_MAX;
     d->timing->loops_after = PS_MIN(d->timing->loops_after, n_before);
     return PS_OK;
 }
@@ -77,10 +87,7 @@ static ps_status finish_task(void *context, const ps_task *task, const ps_outcom
 /* So that a prompt's last row gives logits. */
 static ps_status see_logits(void *context, const ps_task *task, const float *logits, ps_error *err)
 {
-    (void)context;
-    (void)task;
-    (void)logits;
-    (void)err;
+    (void)context, (void)task, (void)logits, (void)err;
     return PS_OK;
 }
 
@@ -88,7 +95,7 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error 
 {
     ps_phases phases = {0};
     d->n_started = 0;
-    ps_scheduler_hold(d->scheduler, ps_bench_options(d->session)->depth);
+    ps_scheduler_hold(d->scheduler, d->bench->depth);
     PS_TRY(ps_scheduler_run(d->scheduler, &(ps_phases){0}, err));
     ps_scheduler_hold(d->scheduler, UINT32_MAX);
     for (bool is_done = false; !is_done;) {
@@ -105,15 +112,15 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error 
 static ps_status measure(driver *d, ps_error *err)
 {
     ps_timing *timing = d->timing;
-    const ps_session *session = d->session;
+    const ps_session *session = &d->bench->session;
     /* The last token that is generated takes no slot. */
     const uint32_t context = session->sizing->workload.context + 1;
     const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
-    PS_TRY(ps_session_schedule(&d->scheduler, session, d->text ? d->text->tokenizer : NULL, context,
-                               client, err));
+    PS_TRY(ps_session_schedule(&d->scheduler, session, d->has_text ? d->bench->tokenizer : NULL,
+                               context, client, err));
     ps_stats stats;
     PS_TRY(run_once(d, true, &stats, err));
-    for (uint32_t i = 0; i < ps_bench_options(session)->repetitions; i++) {
+    for (uint32_t i = 0; i < d->bench->request->repetitions; i++) {
         PS_TRY(run_once(d, false, &stats, err));
         timing->seconds[i] = ps_summary_seconds(session, &stats);
         ps_stats_add(&timing->stats, &stats);
@@ -121,20 +128,18 @@ static ps_status measure(driver *d, ps_error *err)
     return PS_OK;
 }
 
-ps_status ps_bench_measure(const ps_session *session, const ps_bench_text *text, ps_bench_test test,
-                           ps_timing *timing, ps_error *err)
+ps_status ps_bench_measure(const ps_bench *b, ps_bench_test test, ps_timing *timing, ps_error *err)
 {
-    const ps_options *options = ps_bench_options(session);
     timing->loops_after = UINT32_MAX;
-    driver d = {.session = session,
-                .text = session->may_draft ? text : NULL,
+    driver d = {.bench = b,
+                .has_text = b->session.may_draft,
                 .timing = timing,
-                .task = {.n_prompt = options->depth + PS_MAX(test.n_prompt, 1),
+                .task = {.n_prompt = b->depth + PS_MAX(test.n_prompt, 1),
                          .max_tokens = test.n_gen,
                          .sampling = {.top_p = 1, .repeat_penalty = 1},
                          .ignores_end = true}};
-    d.tasks = calloc(options->n_parallel, sizeof *d.tasks);
-    d.tokens = calloc((size_t)options->n_parallel * d.task.n_prompt, sizeof *d.tokens);
+    d.tasks = calloc(b->n_sequences, sizeof *d.tasks);
+    d.tokens = calloc((size_t)b->n_sequences * d.task.n_prompt, sizeof *d.tokens);
     const ps_status status =
         d.tasks && d.tokens ? measure(&d, err) : ps_fail_memory(err, "the prompts of a test");
     ps_scheduler_destroy(d.scheduler);

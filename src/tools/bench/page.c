@@ -5,7 +5,7 @@
 
 #include "base/median.h"
 #include "base/size.h"
-#include "cli/bench.h"
+#include "tools/bench/state.h"
 #include "tools/html/page.h"
 
 enum { PEER = PS_MODES, N_RUNNERS, MAX_CHARTS = 16, MAX_KEYS = 8 };
@@ -67,7 +67,7 @@ typedef struct {
 
 typedef struct {
     ps_html *page;
-    const ps_session *session;
+    const ps_bench *bench;
     json_t *rows; /* the results, and then the curves */
     size_t n_results;
     point *points;  /* room for every row */
@@ -82,12 +82,17 @@ static size_t runner_of(const json_t *row)
     return mode;
 }
 
+static bool is_peer(const json_t *row)
+{
+    return runner_of(row) == PEER;
+}
+
 /* The peer has no RAM budget, so it is shown beside each. */
 static bool belongs(const view *v, const json_t *leader, const json_t *row)
 {
     for (const char *const *key = v->keys; *key; key++)
         if (!json_equal(json_object_get(leader, *key), json_object_get(row, *key)) &&
-            !(ps_result_is_peer(row) && strcmp(*key, "ram_budget") == 0))
+            !(is_peer(row) && strcmp(*key, "ram_budget") == 0))
             return false;
     return !isnan(v->x(row)) && !*ps_result_text(row, "error");
 }
@@ -116,7 +121,7 @@ static void write_title(char *title, size_t size, const report *r, const view *v
         for (const char *const *key = v->keys; *key; key++)
             is_key |= strcmp(*key, settings[i].key) == 0;
         const double value = ps_result_number(row, settings[i].key);
-        if (!is_key || isnan(value) || !ps_bench_options(r->session)->lists[settings[i].list].count)
+        if (!is_key || isnan(value) || !r->bench->request->lists[settings[i].list].count)
             continue;
         ps_size_text shown = ps_size_format((uint64_t)value);
         if (settings[i].name[0] == '-')
@@ -149,12 +154,9 @@ static size_t gather(const report *r, const view *v, const json_t *leader, size_
 /* Returns whether there was anything to draw: some runner must have points at two places. */
 static bool add_chart(const report *r, const view *v, const json_t *leader, bool is_first)
 {
-    const ps_session *session = r->session;
-    const bool has_modes =
-        !session->device->is_host || ps_bench_options(session)->lists[PS_LIST_MODES].count;
-    const char *peer_name = ps_bench_options(session)->runtime.ram_budget == PS_UNSET
-                                ? "peer"
-                                : "peer (with all the RAM)";
+    const ps_bench *b = r->bench;
+    const bool has_modes = !b->session.device->is_host || b->request->lists[PS_LIST_MODES].count;
+    const char *peer_name = b->params.ram_budget == PS_UNSET ? "peer" : "peer (with all the RAM)";
     ps_series series[2 * N_RUNNERS];
     size_t n_series = 0;
     bool has_spread = false;
@@ -183,7 +185,7 @@ static bool add_chart(const report *r, const view *v, const json_t *leader, bool
     }
     char title[256];
     write_title(title, sizeof title, r, v, leader);
-    const char *label = ps_session_is_simulated(session)
+    const char *label = ps_session_is_simulated(&b->session)
                             ? "tok/s: points simulated, lines predicted"
                             : "tok/s: points measured, lines predicted";
     ps_html_lines(r->page, &(ps_line_chart){.title = title,
@@ -200,10 +202,10 @@ static void add_view(const report *r, const view *v)
     size_t n_charts = 0;
     for (size_t i = 0; i < r->n_results; i++) {
         const json_t *row = json_array_get(r->rows, i);
-        bool leads = !ps_result_is_peer(row) && belongs(v, row, row);
+        bool leads = !is_peer(row) && belongs(v, row, row);
         for (size_t before = i; leads && before--;) {
             const json_t *other = json_array_get(r->rows, before);
-            leads = ps_result_is_peer(other) || !belongs(v, row, other);
+            leads = is_peer(other) || !belongs(v, row, other);
         }
         if (leads && n_charts == MAX_CHARTS) {
             ps_html_text(r->page, PS_HTML_NOTE, "The other combinations are only in the table.");
@@ -215,7 +217,8 @@ static void add_view(const report *r, const view *v)
 
 static void add_summary(const report *r)
 {
-    const ps_session *session = r->session;
+    const ps_session *session = &r->bench->session;
+    const uint32_t n_runs = r->bench->request->repetitions;
     const json_t *first = json_array_get(r->rows, 0);
     ps_html_text(r->page, PS_HTML_PARAGRAPH,
                  "%s, %u layers, %s, on %s%s%s, at %s. Each rate is the mean of %u run%s.",
@@ -223,8 +226,7 @@ static void add_summary(const report *r)
                  ps_size_format(session->model->bytes).text, ps_result_text(first, "device"),
                  session->device->is_host ? "" : " and ",
                  session->device->is_host ? "" : ps_result_text(first, "cpu_info"),
-                 ps_result_text(first, "test_time"), ps_bench_options(session)->repetitions,
-                 ps_bench_options(session)->repetitions > 1 ? "s" : "");
+                 ps_result_text(first, "test_time"), n_runs, n_runs > 1 ? "s" : "");
     size_t count = 0;
     for (size_t i = 0; i < r->n_results; i++) {
         const json_t *row = json_array_get(r->rows, i);
@@ -244,25 +246,23 @@ static void add_summary(const report *r)
     }
 }
 
-static void add_table(const report *r, json_t *notes)
+static void add_table(const report *r)
 {
     enum { ABOUT_THE_MODEL = 3 }; /* the summary has those columns */
-    const ps_column *columns[PS_MAX_COLUMNS];
-    const size_t n_columns = ps_columns_choose(columns, r->session);
+    ps_column columns[PS_MAX_COLUMNS];
+    const size_t n_columns = ps_bench_columns(r->bench, NULL, columns);
     ps_html_column headings[PS_MAX_COLUMNS];
     for (size_t i = 0; i < n_columns; i++)
-        headings[i] = (ps_html_column){columns[i]->heading, columns[i]->width > 0};
+        headings[i] = (ps_html_column){columns[i].heading, columns[i].width > 0};
     ps_html_text(r->page, PS_HTML_HEADING, "Results");
     ps_html_table(r->page, headings + ABOUT_THE_MODEL, n_columns - ABOUT_THE_MODEL);
     json_t *causes = json_object(); /* too long for a cell */
     for (size_t i = 0; i < r->n_results; i++) {
         const json_t *row = json_array_get(r->rows, i);
         const char *error = ps_result_text(row, "error");
-        for (size_t column = ABOUT_THE_MODEL; column < n_columns; column++) {
-            const ps_cell cell = ps_column_cell(columns[column], row);
-            ps_html_cell(r->page, "%s",
-                         *error && strstr(cell.text, "failed") ? "failed" : cell.text);
-        }
+        ps_bench_columns(r->bench, row, columns);
+        for (const ps_column *c = columns + ABOUT_THE_MODEL; c < columns + n_columns; c++)
+            ps_html_cell(r->page, "%s", *error && strstr(c->cell, "failed") ? "failed" : c->cell);
         if (*error)
             json_object_set(causes, error, json_null());
     }
@@ -272,33 +272,33 @@ static void add_table(const report *r, json_t *notes)
     for (void *at = json_object_iter(causes); at; at = json_object_iter_next(causes, at))
         ps_html_text(r->page, PS_HTML_PARAGRAPH, "Failed: %s.", json_object_iter_key(at));
     json_decref(causes);
+    json_t *notes = r->bench->notes;
     for (void *at = json_object_iter(notes); at; at = json_object_iter_next(notes, at))
         ps_html_text(r->page, PS_HTML_PARAGRAPH, "%s", json_object_iter_key(at));
 }
 
-ps_status ps_bench_write_page(const ps_session *session, json_t *rows, json_t *curves,
-                              json_t *notes, ps_error *err)
+ps_status ps_bench_write_page(const ps_bench *b, ps_error *err)
 {
-    const size_t n_all = json_array_size(rows) + json_array_size(curves);
+    const size_t n_all = json_array_size(b->rows) + json_array_size(b->curves);
     report r = {
-        .session = session,
-        .rows = json_copy(rows),
-        .n_results = json_array_size(rows),
+        .bench = b,
+        .rows = json_copy(b->rows),
+        .n_results = json_array_size(b->rows),
         .points = calloc(n_all, sizeof *r.points),
         .values = calloc(3 * n_all, sizeof *r.values),
     };
     char title[320];
-    snprintf(title, sizeof title, "Benchmark of %s%s", basename(session->gguf->path),
-             ps_session_is_simulated(session) ? " (simulated)" : "");
-    ps_status status = r.points && r.values && json_array_extend(r.rows, curves) == 0
+    snprintf(title, sizeof title, "Benchmark of %s%s", basename(b->session.gguf->path),
+             ps_session_is_simulated(&b->session) ? " (simulated)" : "");
+    ps_status status = r.points && r.values && json_array_extend(r.rows, b->curves) == 0
                            ? ps_html_create(&r.page, title, err)
                            : ps_fail_memory(err, "the report");
     if (status == PS_OK) {
         add_summary(&r);
         for (size_t i = 0; i < PS_COUNT(views); i++)
             add_view(&r, &views[i]);
-        add_table(&r, notes);
-        status = ps_html_save(r.page, ps_bench_options(session)->html_path, err);
+        add_table(&r);
+        status = ps_html_save(r.page, b->files.html_path, err);
     }
     ps_html_destroy(r.page);
     json_decref(r.rows);

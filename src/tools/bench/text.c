@@ -1,11 +1,11 @@
 /* The real text that bench continues when it drafts: random tokens would give a draft nothing to
- * guess from. */
+ * predict from. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "cli/bench.h"
-#include "runtime/source.h"
+#include "runtime/prompt.h"
+#include "tools/bench/state.h"
 
 enum { USUAL_DEPTH = 64 };
 
@@ -31,56 +31,33 @@ static const char passage[] =
     "a tenth as much as a new pipe, and they could build it themselves if the weather held. Work "
     "began the next morning, and by the end of the first week";
 
-static ps_status encode(ps_bench_text *text, const ps_session *session, ps_error *err)
+ps_status ps_bench_text_read(ps_bench *b, ps_error *err)
 {
-    const ps_options *options = ps_bench_options(session);
-    const ps_monitor *monitor = session->monitor;
-    const ps_options source = {.prompt = options->prompt_path ? NULL : passage,
-                               .prompt_path = options->prompt_path};
-    PS_TRY(ps_tokenizer_create(&text->tokenizer, session->gguf, monitor, err));
+    const char *path = b->files.text_path;
+    PS_TRY(ps_tokenizer_create(&b->tokenizer, b->session.gguf, b->monitor, err));
     ps_prompt prompt = {0};
-    ps_status status = ps_options_prompt(&prompt, &source, err);
+    ps_status status = ps_prompt_read(&prompt, path ? NULL : passage, path, err);
     if (status == PS_OK)
-        status = ps_prompt_encode(&text->tokens, &prompt, text->tokenizer, monitor, err);
+        status = ps_prompt_encode(&b->text, &prompt, b->tokenizer, b->monitor, err);
     free(prompt.bytes);
-    return status;
-}
+    PS_TRY(status);
 
-ps_status ps_bench_text_open(ps_bench_text *text, const ps_session *session, uint32_t most_depth,
-                             uint32_t most_sequences, ps_error *err)
-{
-    PS_TRY(encode(text, session, err));
-    const size_t n_needed = (size_t)PS_MAX(most_depth, 1) + most_sequences;
-    if (text->tokens.count < n_needed)
+    const size_t most_sequences = ps_list_largest(&b->lists[PS_LIST_PARALLELS]);
+    const size_t n_needed = PS_MAX(ps_list_largest(&b->lists[PS_LIST_DEPTHS]), 1) + most_sequences;
+    if (b->text.count < n_needed)
         return ps_fail(err, PS_USAGE,
                        "the text has %zu tokens, and %zu are needed for -d and -np; give a longer "
                        "one with -f",
-                       text->tokens.count, n_needed);
-    text->usual_depth = (uint32_t)PS_MIN(text->tokens.count - most_sequences, USUAL_DEPTH);
+                       b->text.count, n_needed);
+    b->usual_depth = (uint32_t)PS_MIN(b->text.count - most_sequences, USUAL_DEPTH);
     return PS_OK;
 }
 
-void ps_bench_text_close(ps_bench_text *text)
+void ps_bench_text_copy(const ps_bench *b, uint32_t sequence, int32_t *prompt, uint32_t n_prompt)
 {
-    ps_tokens_free(&text->tokens);
-    ps_tokenizer_destroy(text->tokenizer);
-}
-
-void ps_bench_text_copy(const ps_bench_text *text, uint32_t sequence, uint32_t n_sequences,
-                        int32_t *prompt, uint32_t n_prompt)
-{
-    const int32_t *ids = text->tokens.ids;
-    const size_t n_starts = text->tokens.count - n_prompt + 1;
-    memcpy(prompt, ids + sequence * n_starts / n_sequences, n_prompt * sizeof *prompt);
-    if (ids[0] == ps_tokenizer_bos(text->tokenizer))
+    const int32_t *ids = b->text.ids;
+    const size_t n_starts = b->text.count - n_prompt + 1;
+    memcpy(prompt, ids + sequence * n_starts / b->n_sequences, n_prompt * sizeof *prompt);
+    if (ids[0] == ps_tokenizer_bos(b->tokenizer))
         prompt[0] = ids[0];
-}
-
-uint32_t ps_tokens_before_loop(const int32_t *tokens, uint32_t count)
-{
-    for (uint32_t at = 1; at + PS_LOOP_TOKENS <= count; at++)
-        for (uint32_t earlier = 0; earlier < at; earlier++)
-            if (memcmp(tokens + earlier, tokens + at, PS_LOOP_TOKENS * sizeof *tokens) == 0)
-                return at;
-    return UINT32_MAX;
 }

@@ -7,17 +7,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "base/save.h"
 #include "base/size.h"
-#include "cli/bench.h"
-#include "runtime/source.h"
+#include "tools/bench/state.h"
 #include "tools/forecast/forecast.h"
+#include "tools/html/markup.h"
 
 enum {
     USUAL_BATCH = 2048,
     CUDA_CONTEXT_BYTES = 512 << 20, /* its own, beside penstock's idle one */
     MAX_ARGS = 40,
     MAX_OBJECTS = 256,
+    /* Of its output: a result is a few kilobytes, and a verbose log a few hundred. */
+    KEPT_BYTES = 256 << 10,
+    MAX_BYTES = 64 << 20,
 };
 
 typedef struct {
@@ -33,20 +37,70 @@ typedef struct {
     double resident_share;
 } placement;
 
-ps_status ps_peer_start(ps_peer *peer, const ps_options *options, json_t *notes, ps_error *err)
+/* Starts zeroed. The caller frees both texts, which are valid UTF-8 without controls. */
+typedef struct {
+    char *output, *errors; /* the ends of them */
+    int status;            /* as waitpid gives it */
+} ending;
+
+static ps_status await_end(ps_process *process, const ps_monitor *monitor, ps_error *err)
 {
-    const char *path = options->peer_path;
+    for (;;) {
+        const bool has_ended = ps_process_poll(process);
+        PS_TRY(ps_monitor_progress(monitor, (ps_progress){"peer", 0, 1, false}, err));
+        if (has_ended)
+            return PS_OK;
+        if (ps_process_printed_bytes(process) > MAX_BYTES)
+            return ps_fail(err, PS_BAD_INPUT, "the peer was stopped after printing over %s",
+                           ps_size_format(MAX_BYTES).text);
+    }
+}
+
+static char *read_end(const ps_process *process, ps_process_stream stream)
+{
+    char *bytes = malloc(KEPT_BYTES + 1);
+    if (!bytes)
+        return NULL;
+    const size_t length = ps_process_read_end(process, stream, bytes, KEPT_BYTES + 1);
+    for (size_t i = 0; i < length; i++)
+        if (bytes[i] == '\0' || bytes[i] == '\r')
+            bytes[i] = '\n';
+    char *text = ps_markup_plain(bytes);
+    free(bytes);
+    return text;
+}
+
+/* To its end, or until the user interrupts. */
+static ps_status run_program(ending *child, const char *const *args, bool hides_gpus,
+                             const ps_monitor *monitor, ps_error *err)
+{
+    ps_process process;
+    const int error = ps_process_start(&process, args, hides_gpus ? "CUDA_VISIBLE_DEVICES=" : NULL);
+    ps_status status =
+        !error ? await_end(&process, monitor, err)
+               : ps_fail(err, PS_IO, "cannot run %s: %s; give --peer the path of a llama-bench",
+                         args[0], strerror(error));
+    if (status == PS_OK) {
+        child->status = process.status;
+        child->output = read_end(&process, PS_STDOUT);
+        child->errors = read_end(&process, PS_STDERR);
+        if (!child->output || !child->errors)
+            status = ps_fail_memory(err, "the peer's output");
+    }
+    ps_process_close(&process);
+    return status;
+}
+
+ps_status ps_peer_check(ps_bench *b, ps_error *err)
+{
+    const char *path = b->request->peer_path;
     const bool is_path = !*path || strchr(path, '/') || access(path, F_OK) == 0;
     errno = EISDIR;
     if (is_path && (ps_path_is_folder(path) || access(path, X_OK) != 0))
         return ps_fail(err, PS_USAGE, "cannot run '%s': %s; give --peer the path of a llama-bench",
                        path, strerror(errno));
-    peer->notes = notes;
-    const ps_list *sequences = &options->lists[PS_LIST_PARALLELS];
-    for (size_t i = 0; i < sequences->count; i++)
-        if (sequences->items[i].count > 1)
-            PS_TRY(ps_result_add_note(peer->notes, NULL,
-                                      "The peer has no -np, so it ran only one sequence.", err));
+    if (ps_list_largest(&b->lists[PS_LIST_PARALLELS]) > 1)
+        ps_result_add_note(b, "The peer has no -np, so it ran only one sequence.");
     return PS_OK;
 }
 
@@ -65,9 +119,9 @@ static placement predict_placement(const ps_scenario *scenario)
 }
 
 /* As `plan` would advise for the same VRAM, but no more than -ngl asks. */
-static ps_status place(placement *out, const ps_session *session, ps_bench_test test, ps_error *err)
+static ps_status place(placement *out, const ps_bench *b, ps_bench_test test, ps_error *err)
 {
-    const ps_options *options = ps_bench_options(session);
+    const ps_session *session = &b->session;
     ps_limits limits;
     PS_TRY(ps_session_limits(session, &limits, err));
     uint64_t vram = limits.budgets[PS_VRAM].bytes;
@@ -80,36 +134,36 @@ static ps_status place(placement *out, const ps_session *session, ps_bench_test 
         .machine.budgets[PS_VRAM] = {vram, "as penstock had", true},
         .work = {.n_prompt = test.n_prompt,
                  .n_generated = test.n_gen,
-                 .depth = options->depth,
+                 .depth = b->depth,
                  .n_sequences = 1,
-                 .context = options->depth + test.n_prompt + test.n_gen,
-                 .ubatch_rows = options->runtime.ubatch_rows,
+                 .context = b->depth + test.n_prompt + test.n_gen,
+                 .ubatch_rows = b->params.ubatch_rows,
                  .gpu_layers = PS_FILL_BUDGET,
                  .cpu_moe_layers = session->cpu_expert_layers,
-                 .kv_types = ps_params_kv_types(&options->runtime)},
+                 .kv_types = ps_params_kv_types(&b->params)},
     };
     if (status == PS_OK) {
         ps_machine_fit_card(&scenario.machine, session->device->name);
         ps_machine_complete(&scenario.machine, outline.file_bytes);
         *out = predict_placement(&scenario);
-        scenario.work.gpu_layers = options->runtime.gpu_layers;
-        if ((uint32_t)options->runtime.gpu_layers < out->gpu_layers)
+        scenario.work.gpu_layers = b->params.gpu_layers;
+        if ((uint32_t)b->params.gpu_layers < out->gpu_layers)
             *out = predict_placement(&scenario);
     }
     ps_outline_free(&outline);
     return status;
 }
 
-static ps_status ask_about_depth(ps_peer *peer, const ps_session *session, ps_error *err)
+static ps_status ask_about_depth(ps_bench *b, ps_error *err)
 {
-    const char *const args[] = {ps_bench_options(session)->peer_path, "--help", NULL};
-    ps_child child = {0};
-    const ps_status status = ps_child_run(&child, args, true, session->monitor, err);
+    const char *const args[] = {b->request->peer_path, "--help", NULL};
+    ending child = {0};
+    const ps_status status = run_program(&child, args, true, b->monitor, err);
     if (status == PS_OK) {
-        peer->was_asked = true;
-        peer->has_gp = strstr(child.output, " -gp ");
+        b->was_peer_asked = true;
+        b->peer_has_gp = strstr(child.output, " -gp ");
         /* One that cannot even list its flags will say what is wrong when it is run. */
-        peer->has_depth = strstr(child.output, "--n-depth") || !strstr(child.output, "--n-gen");
+        b->peer_has_depth = strstr(child.output, "--n-depth") || !strstr(child.output, "--n-gen");
     }
     free(child.output);
     free(child.errors);
@@ -128,13 +182,13 @@ __attribute__((format(printf, 3, 4))) static void add_flag(command *c, const cha
     c->count += 2;
 }
 
-static void write_command(command *c, const ps_session *session, ps_bench_test test, bool uses_gp,
+static void write_command(command *c, const ps_bench *b, ps_bench_test test, bool uses_gp,
                           placement asked)
 {
-    const ps_options *options = ps_bench_options(session);
-    *c = (command){{options->peer_path, "-m", session->gguf->shards[0].path}, .count = 3};
+    const ps_session *session = &b->session;
+    *c = (command){{b->request->peer_path, "-m", session->gguf->shards[0].path}, .count = 3};
     add_flag(c, "-o", "json");
-    add_flag(c, "-r", "%u", options->repetitions);
+    add_flag(c, "-r", "%u", b->request->repetitions);
     add_flag(c, "-t", "%u", session->devices.n_threads);
     add_flag(c, "-ngl", "%u", asked.gpu_layers);
     if (asked.cpu_moe_layers)
@@ -142,17 +196,16 @@ static void write_command(command *c, const ps_session *session, ps_bench_test t
     add_flag(c, "-p", "%u", test.n_prompt);
     add_flag(c, "-n", "%u", uses_gp ? 0 : test.n_gen);
     if (uses_gp)
-        add_flag(c, "-gp", "%u,%u", options->depth, test.n_gen);
-    else if (options->depth)
-        add_flag(c, "-d", "%u", options->depth);
-    if (options->runtime.ubatch_rows) {
-        add_flag(c, "-ub", "%u", options->runtime.ubatch_rows);
-        add_flag(c, "-b", "%u", PS_MAX(options->runtime.ubatch_rows, USUAL_BATCH));
+        add_flag(c, "-gp", "%u,%u", b->depth, test.n_gen);
+    else if (b->depth)
+        add_flag(c, "-d", "%u", b->depth);
+    if (b->params.ubatch_rows) {
+        add_flag(c, "-ub", "%u", b->params.ubatch_rows);
+        add_flag(c, "-b", "%u", PS_MAX(b->params.ubatch_rows, USUAL_BATCH));
     }
-    if (options->runtime.key_type != PENSTOCK_KV_F16 ||
-        options->runtime.value_type != PENSTOCK_KV_F16) {
-        add_flag(c, "-ctk", "%s", ps_kv_type_names[options->runtime.key_type]);
-        add_flag(c, "-ctv", "%s", ps_kv_type_names[options->runtime.value_type]);
+    if (b->params.key_type != PENSTOCK_KV_F16 || b->params.value_type != PENSTOCK_KV_F16) {
+        add_flag(c, "-ctk", "%s", ps_kv_type_names[b->params.key_type]);
+        add_flag(c, "-ctv", "%s", ps_kv_type_names[b->params.value_type]);
         add_flag(c, "-fa", "1"); /* without which it refuses quantised values */
     }
     if (!session->device->is_host)
@@ -174,7 +227,7 @@ static json_t *find_result(const char *output, ps_bench_test wanted)
     return NULL;
 }
 
-static ps_status fail_run(const ps_child *child, ps_error *err)
+static ps_status fail_run(const ending *child, ps_error *err)
 {
     enum { MOST = 300 };
     const char *text = child->errors[strspn(child->errors, " \n")] ? child->errors : child->output;
@@ -204,68 +257,59 @@ static const char *gpu_backend(const json_t *result)
     return *ps_result_text(result, "gpu_info") ? ps_result_text(result, "backends") : NULL;
 }
 
-static ps_status copy_result(json_t *row, const json_t *result, ps_error *err)
+static void copy_result(ps_bench *b, const json_t *result)
 {
     static const char *const texts[] = {"build_commit", "cpu_info", "gpu_info", "type_k", "type_v"};
     static const char *const numbers[] = {"n_batch", "n_ubatch",  "avg_ns",     "stddev_ns",
                                           "avg_ts",  "stddev_ts", "samples_ns", "samples_ts"};
     for (size_t i = 0; i < PS_COUNT(texts); i++)
-        PS_TRY(ps_result_set(
-            row, &(ps_field){texts[i], ps_result_plain(ps_result_text(result, texts[i]))}, 1, err));
+        ps_result_set_text(b, texts[i], ps_result_text(result, texts[i]));
     for (size_t i = 0; i < PS_COUNT(numbers); i++) {
         json_t *value = json_object_get(result, numbers[i]);
         if (strstr(numbers[i], "samples") ? json_is_array(value) : json_is_number(value))
-            PS_TRY(ps_result_set(row, &(ps_field){numbers[i], json_incref(value)}, 1, err));
+            ps_result_set(b, numbers[i], json_incref(value));
     }
-    return PS_OK;
 }
 
-static ps_status take_result(ps_peer *peer, json_t *row, const ps_session *session,
-                             const json_t *result, placement asked, ps_error *err)
+static void take_result(ps_bench *b, const json_t *result, placement asked)
 {
+    const ps_session *session = &b->session;
     const bool on_cpu = session->device->is_host;
     const char *backend = on_cpu ? NULL : gpu_backend(result);
     const uint32_t n_layers = session->model->shape.n_layers;
     const placement real = backend ? asked : (placement){.resident_share = on_cpu};
-    const ps_field fields[] = {
-        {"backends", ps_result_plain(backend ? backend : "CPU")},
-        {"device", ps_result_plain(ps_result_text(result, backend ? "gpu_info" : "cpu_info"))},
-        {"n_gpu_layers", json_integer(real.gpu_layers)},
-        {"n_cpu_moe",
-         backend && session->model->experts ? json_integer(real.cpu_moe_layers) : json_null()},
-        {"vram_layers", json_integer(real.vram_layers)},
-        {"ram_layers", json_integer(n_layers - real.vram_layers)},
-        {"disk_layers", json_integer(0)},
-        {"resident_share", json_real(real.resident_share)},
-    };
-    PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
-    PS_TRY(copy_result(row, result, err));
+    ps_result_set_text(b, "backends", backend ? backend : "CPU");
+    ps_result_set_text(b, "device", ps_result_text(result, backend ? "gpu_info" : "cpu_info"));
+    ps_result_set(b, "n_gpu_layers", json_integer(real.gpu_layers));
+    ps_result_set(b, "n_cpu_moe",
+                  backend && session->model->experts ? json_integer(real.cpu_moe_layers)
+                                                     : json_null());
+    ps_result_set(b, "vram_layers", json_integer(real.vram_layers));
+    ps_result_set(b, "ram_layers", json_integer(n_layers - real.vram_layers));
+    ps_result_set(b, "disk_layers", json_integer(0));
+    ps_result_set(b, "resident_share", json_real(real.resident_share));
+    copy_result(b, result);
 
-    const ps_options *options = ps_bench_options(session);
-    const struct {
-        bool holds;
-        const char *text;
-    } notes[] = {
-        {options->runtime.ram_budget != PS_UNSET,
-         "The peer cannot be held to a RAM budget: it had all of the machine's RAM."},
-        {!on_cpu && !backend,
-         "The peer found no GPU, or has no back end for one: it ran on the CPU."},
-        {backend && (int64_t)real.gpu_layers != options->runtime.gpu_layers &&
-             real.gpu_layers <= n_layers,
-         "The peer cannot be held to a VRAM budget: its -ngl is the most that is estimated to fit "
-         "the same VRAM."},
-        {ps_bench_drafts(options) && ps_result_number(row, "n_gen") > 0,
-         "The peer did not draft, since llama-bench cannot. llama.cpp's server can, so this is not "
-         "its best rate."},
-        {session->trained_experts != session->model->shape.n_used,
-         "The peer used as many experts as the model was trained with, and penstock did not."},
-        {ps_session_is_simulated(session),
-         "The peer's rates are real and penstock's are simulated, so they cannot be compared."},
-    };
-    for (size_t i = 0; i < PS_COUNT(notes); i++)
-        if (notes[i].holds)
-            PS_TRY(ps_result_add_note(peer->notes, row, notes[i].text, err));
-    return PS_OK;
+    if (b->params.ram_budget != PS_UNSET)
+        ps_result_add_note(
+            b, "The peer cannot be held to a RAM budget: it had all of the machine's RAM.");
+    if (!on_cpu && !backend)
+        ps_result_add_note(b,
+                           "The peer found no GPU, or has no back end for one: it ran on the CPU.");
+    if (backend && (int64_t)real.gpu_layers != b->params.gpu_layers && real.gpu_layers <= n_layers)
+        ps_result_add_note(b, "The peer cannot be held to a VRAM budget: its -ngl is the most that "
+                              "is estimated to fit the same VRAM.");
+    if (ps_bench_drafts(b) && ps_result_number(b->row, "n_gen") > 0)
+        ps_result_add_note(b, "The peer did not draft, since llama-bench cannot. llama.cpp's "
+                              "server can, so this is not its best rate.");
+    if (session->trained_experts != session->model->shape.n_used)
+        ps_result_add_note(
+            b,
+            "The peer used as many experts as the model was trained with, and penstock did not.");
+    if (ps_session_is_simulated(session))
+        ps_result_add_note(
+            b,
+            "The peer's rates are real and penstock's are simulated, so they cannot be compared.");
 }
 
 /* The peer opens the model by its name, which may have come to mean another. */
@@ -278,47 +322,45 @@ static ps_status check_same_model(const ps_gguf *gguf, ps_error *err)
     return ps_held_check(gguf->held, err);
 }
 
-ps_status ps_peer_measure(ps_peer *peer, json_t *row, const ps_session *session, ps_bench_test test,
-                          ps_error *err)
+ps_status ps_peer_measure(ps_bench *b, ps_bench_test test, ps_error *err)
 {
-    const ps_options *options = ps_bench_options(session);
-    const ps_field fields[] = {
-        {"mode", json_string("peer")}, {"n_parallel", json_integer(1)}, {"ram_budget", json_null()},
-        {"simulated", json_false()},   {"build_commit", json_null()},   {"backends", json_null()},
-        {"device", json_null()},
-    };
-    PS_TRY(ps_result_set(row, fields, PS_COUNT(fields), err));
+    const ps_session *session = &b->session;
+    ps_result_set(b, "mode", json_string("peer"));
+    ps_result_set(b, "n_parallel", json_integer(1));
+    ps_result_set(b, "simulated", json_false());
+    static const char *const unknown[] = {"ram_budget", "build_commit", "backends", "device"};
+    for (size_t i = 0; i < PS_COUNT(unknown); i++)
+        ps_result_set(b, unknown[i], json_null());
     if (strchr(session->gguf->shards[0].path, ','))
         return ps_fail(
             err, PS_BAD_INPUT,
             "the peer would split the model's path at its comma; name a link without one");
-    if (options->depth && !peer->was_asked)
-        PS_TRY(ask_about_depth(peer, session, err));
-    const bool uses_gp = options->depth && !peer->has_depth;
-    if (uses_gp && !(peer->has_gp && test.n_gen)) {
-        PS_TRY(ps_result_add_note(peer->notes, NULL,
-                                  test.n_gen ? "The peer cannot time generation at a depth."
-                                             : "The peer cannot time a prompt at a depth.",
-                                  err));
+    if (b->depth && !b->was_peer_asked)
+        PS_TRY(ask_about_depth(b, err));
+    const bool uses_gp = b->depth && !b->peer_has_depth;
+    if (uses_gp && !(b->peer_has_gp && test.n_gen)) {
+        ps_result_add_note(b, test.n_gen ? "The peer cannot time generation at a depth."
+                                         : "The peer cannot time a prompt at a depth.");
         return PS_UNSUPPORTED;
     }
 
     placement asked = {0};
     if (!session->device->is_host)
-        PS_TRY(place(&asked, session, test, err));
+        PS_TRY(place(&asked, b, test, err));
     command c;
-    write_command(&c, session, test, uses_gp, asked);
+    write_command(&c, b, test, uses_gp, asked);
     /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
-    ps_child child = {0};
-    ps_status status =
-        ps_child_run(&child, c.args, session->device->is_host, session->monitor, err);
+    ending child = {0};
+    ps_status status = run_program(&child, c.args, session->device->is_host, b->monitor, err);
     if (status == PS_OK)
         status = check_same_model(session->gguf, err);
     if (status == PS_OK) {
-        test.n_prompt += uses_gp ? options->depth : 0; /* as it reports -gp */
+        test.n_prompt += uses_gp ? b->depth : 0; /* as it reports -gp */
         json_t *result = child.status ? NULL : find_result(child.output, test);
-        status =
-            result ? take_result(peer, row, session, result, asked, err) : fail_run(&child, err);
+        if (result)
+            take_result(b, result, asked);
+        else
+            status = fail_run(&child, err);
         json_decref(result);
     }
     free(child.output);
