@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 from importlib.metadata import distribution
-from textwrap import fill, indent
+from textwrap import fill, indent, wrap
 from typing import Any
 
 from gguf import quants
@@ -21,7 +21,8 @@ HEAD = """\
  * holds nibbles j (low) and j + 4.
  *
  * A short grid has the same points in 16 bits: each point's upper half lies in the bits that its
- * lower half leaves free, moved up by 2 (IQ2) or 4 (IQ3).
+ * lower half leaves free, moved up by 2 (IQ2) or 4 (IQ3). The points are listed in that form, and
+ * PS_GRIDS makes both tables from the list.
  *
  * The numbers are those of ggml (https://github.com/ggml-org/llama.cpp), as its Python package gguf
  * has them, under this licence:
@@ -45,6 +46,12 @@ HEAD = """\
 #define PS_SHORT_GRID static const uint16_t __attribute__((aligned(64)))
 
 /* clang-format off */
+#define PS_SHORT_POINT(p) (p),
+#define PS_IQ2_POINT(p) ((p) & 0x3333) | ((p) >> 2 & 0x3333) << 16,
+#define PS_IQ3_POINT(p) ((p) & 0x0F0F) | ((p) >> 4 & 0x0F0F) << 16,
+#define PS_GRIDS(name, points, widen) \\
+    PS_GRID ps_##name##_grid[] = {{points(widen)}}; \\
+    PS_SHORT_GRID ps_##name##_short_grid[] = {{points(PS_SHORT_POINT)}}
 """
 
 
@@ -78,11 +85,12 @@ def grid(name: str, quant: Any, short_shift: int | None = None) -> str:
         sum(quant.grid_map.index(value) << (j % 4 * 8 + j // 4 * 4) for j, value in enumerate(row))
         for row in quant.grid.reshape(quant.grid_shape).tolist()
     ]
-    text = array("PS_GRID", f"{name}_grid", [f"0x{point:08X}" for point in points])
     if short_shift is None:
-        return text
-    shorts = [f"0x{point & 0xFFFF | point >> 16 << short_shift:04X}" for point in points]
-    return text + "\n" + array("PS_SHORT_GRID", f"{name}_short_grid", shorts)
+        return array("PS_GRID", f"{name}_grid", [f"0x{point:08X}" for point in points])
+    shorts = [f"P(0x{point & 0xFFFF | point >> 16 << short_shift:04X})" for point in points]
+    macro = f"PS_{name.upper()}_POINTS"
+    lines = " \\\n    ".join([f"#define {macro}(P)", *wrap(" ".join(shorts), 94)])
+    return f"{lines}\nPS_GRIDS({name}, {macro}, PS_{name[:3].upper()}_POINT);\n"
 
 
 def header() -> str:

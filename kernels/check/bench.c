@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "base/timer.h"
 #include "kernels/check/require.h"
 
 enum { MAX_COPIES = 16, MIN_ROUNDS = 3, MAX_ROUNDS = 50 };
@@ -15,20 +16,16 @@ static const double enough_seconds = 0.3;
 
 double time_ops(const placement *p, const ps_op *ops, size_t n_ops)
 {
-    const ps_device_api *api = p->device->api;
     ps_error err;
-    ps_event *start, *end;
+    ps_timer timer = {0};
     double seconds;
-    require_ok(api->event_create(p->device, &start, true, &err));
-    require_ok(api->event_create(p->device, &end, true, &err));
-    require_ok(api->record(p->queue, start, &err));
+    require_ok(ps_timer_open(&timer, p->device, &err));
+    require_ok(ps_timer_start(&timer, p->queue, &err));
     for (size_t i = 0; i < n_ops; i++)
-        require_ok(api->run(p->queue, &ops[i], &err));
-    require_ok(api->record(p->queue, end, &err));
-    require_ok(api->event_sync(end, &err));
-    require_ok(api->event_seconds(start, end, &seconds, &err));
-    api->event_destroy(start);
-    api->event_destroy(end);
+        require_ok(p->device->api->run(p->queue, &ops[i], &err));
+    require_ok(ps_timer_stop(&timer, p->queue, &err));
+    require_ok(ps_timer_wait(&timer, &seconds, &err));
+    ps_timer_close(&timer);
     return seconds;
 }
 

@@ -21,20 +21,20 @@ typedef struct {
     uint32_t n_out; /* 0 ends a list */
     bool bias, accumulate;
     uint32_t gap; /* between rows of y */
-} product_shape;
+} matrix_shape;
 
 typedef struct {
     uint32_t n_rows, n_in;
     matmul_input input;
-    product_shape matmuls[PS_MAX_MATMULS];
+    matrix_shape matmuls[PS_MAX_MATMULS];
 } matmul_shape;
 
 typedef struct {
     uint32_t n_rows[PS_MAX_PARTS]; /* 0 ends the list */
     uint32_t n_in;
     matmul_input input;
-    product_shape matmuls[PS_MAX_MATMULS];
-    product_shape others[PS_MAX_MATMULS]; /* if there are any, every second part has these */
+    matrix_shape matmuls[PS_MAX_MATMULS];
+    matrix_shape others[PS_MAX_MATMULS]; /* if there are any, every second part has these */
 } grouped_shape;
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
     uint32_t n_before, n_after; /* picks that the operation leaves out */
     uint32_t mean_rows;
     bool has_sources, has_absent;
-    product_shape matmuls[2];
+    matrix_shape matmuls[2];
 } experts_shape;
 
 typedef struct {
@@ -83,7 +83,7 @@ typedef struct {
 typedef struct {
     uint32_t n_rows, n_tokens, n_top;
     uint32_t n_stretches; /* of n_tokens each, in turn */
-    uint32_t n_before;    /* tokens that the reference has scored already, as another device */
+    uint32_t n_before;    /* tokens that the reference has taken already, as another device */
 } logprobs_shape;
 
 typedef struct {
@@ -187,8 +187,8 @@ typedef struct {
 void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
     __attribute__((format(printf, 4, 5), nonnull));
 
-/* Fills a page table with shuffled pages, and adds the pools that it deals them to: kept, then
- * passing. An unused one is left alone. */
+/* Fills a page table with shuffled pages, and adds the pools that it deals them to: the KV cache,
+ * then the transient one. An unused one is left alone. */
 void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
                uint32_t n_pages, buffer *pools[2]);
 

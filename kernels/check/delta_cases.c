@@ -1,5 +1,5 @@
-/* Runs, branches and kept paths of a delta-net layer. States, notes and rows that an operation has
- * no business with hold NaN, and must keep their bits. */
+/* Runs, branches and accepted paths of a delta-net layer. States, notes and rows that an operation
+ * has no business with hold NaN, and must keep their bits. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +17,7 @@ typedef struct {
     trial *trial;
     const delta_shape *shape;
     ps_delta_view *view;
-    buffer *pools[2]; /* kept and passing states; NULL if unused */
+    buffer *pools[2]; /* cached and transient states; NULL if unused */
     buffer *notes, *out;
 } layer;
 
@@ -59,7 +59,7 @@ static layer add_states(trial *t, const delta_shape *shape, ps_delta_view *view,
     layer l = {t, shape, view};
     l.pools[0] = trial_add(t, "states", &view->states, role, counts[0] * bytes, 16);
     if (counts[1])
-        l.pools[1] = trial_add(t, "passing", &view->transient, role, counts[1] * bytes, 16);
+        l.pools[1] = trial_add(t, "transient", &view->transient, role, counts[1] * bytes, 16);
     return l;
 }
 

@@ -17,7 +17,7 @@ typedef struct {
     trial trial;
     placement placements[RUNS];
     const void *results[RUNS][MAX_BUFFERS];
-} hearing;
+} path_check;
 
 /* The fused matmul that routing hands its experts to; PS_PATHS if none is trusted. */
 static ps_path trusted_matmul(const first_start *start)
@@ -27,7 +27,7 @@ static ps_path trusted_matmul(const first_start *start)
                                                 : PS_PATHS;
 }
 
-static void run(hearing *h, int which)
+static void run(path_check *h, int which)
 {
     ps_device *device = h->start->device;
     first_start_take(device, PS_PLAIN);
@@ -54,11 +54,11 @@ static bool promises_same_bits(const trial *t)
 
 static void judge_twin(void *context)
 {
-    const hearing *h = context;
+    const path_check *h = context;
     trial_compare(&h->trial, h->results[TWIN], h->item->name);
 }
 
-static void judge_case(hearing *h)
+static void judge_case(path_check *h)
 {
     const bool has_twin = h->path != PS_PATH_ROUTING; /* whose twin is the host's code */
     build_trial(&h->trial, h->start->device, h->item, SEED);
@@ -77,7 +77,7 @@ static void judge_case(hearing *h)
         require(!is_exact, "%s: its bits differ from the plain kernel's", h->item->name);
 }
 
-static void judge_path(hearing *h)
+static void judge_path(path_check *h)
 {
     h->list.filter = "";
     h->list.is_for_gpu = true;
@@ -98,7 +98,7 @@ static void judge_path(hearing *h)
 
 void judge_paths(void *start)
 {
-    hearing *h = allocate(sizeof *h);
+    path_check *h = allocate(sizeof *h);
     h->start = start;
     for (h->path = 0; h->path < PS_PATHS; h->path++)
         if (h->start->subjects.steps[h->path] &&

@@ -9,7 +9,7 @@
 enum { SPARE_PAGES = 2 };
 
 typedef struct {
-    buffer *pools[2]; /* kept and passing; NULL if unused */
+    buffer *pools[2]; /* cached and transient; NULL if unused */
     ps_kv_row *rows;
 } kv_buffers;
 
@@ -29,18 +29,20 @@ static uint32_t count_slots(const kv_shape *shape, size_t sequence)
 void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
                uint32_t n_pages, buffer *pools[2])
 {
-    const uint32_t n_kept = choice == CACHE_POOL ? n_pages : choice == BOTH_POOLS ? n_pages / 2 : 0;
+    const uint32_t n_cached = choice == CACHE_POOL   ? n_pages
+                              : choice == BOTH_POOLS ? n_pages / 2
+                                                     : 0;
     for (uint32_t i = 0; i < n_pages; i++) {
         const uint32_t other = ps_random_below(&t->random, i + 1);
         table[i] = table[other];
-        table[other] = i < n_kept ? i : (i - n_kept) | PS_TRANSIENT_PAGE;
+        table[other] = i < n_cached ? i : (i - n_cached) | PS_TRANSIENT_PAGE;
     }
     const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
-    if (n_kept > 0)
-        pools[0] = trial_add(t, "kept", &kv->kv_cache, role, n_kept * page_bytes, 256);
-    if (n_kept < n_pages)
+    if (n_cached > 0)
+        pools[0] = trial_add(t, "kv_cache", &kv->kv_cache, role, n_cached * page_bytes, 256);
+    if (n_cached < n_pages)
         pools[1] =
-            trial_add(t, "passing", &kv->transient, role, (n_pages - n_kept) * page_bytes, 256);
+            trial_add(t, "transient", &kv->transient, role, (n_pages - n_cached) * page_bytes, 256);
 }
 
 /* Sets up plain causal rows. */
@@ -92,9 +94,9 @@ static void allow(const kv_buffers *kv, const void *words, size_t n, float withi
 /* Heads take these in turn: ordinary, beyond f16, ordinary, with subnormal scales, and zero. */
 static const float magnitudes[] = {1, 1e5F, 1, 1e-3F, 0};
 
-/* Values are only rounded, so they must be exact. The roundings of a turn can tip a key to the next
+/* Values are only rounded, so they must be exact. The roundings of RoPE can tip a key to the next
  * f16 or code, and its scale likewise. */
-static void allow_for_turns(const kv_buffers *kv, ps_ref_entry key, float magnitude)
+static void allow_for_rope(const kv_buffers *kv, ps_ref_entry key, float magnitude)
 {
     const float step = fminf(magnitude, 0x1p15F) * 0x1p-10F;
     if (key.type == PS_F16) {
@@ -119,9 +121,9 @@ static void build_rope(trial *t, const case_shape *any)
     float *k = trial_add_floats(t, "k", &op->k, INPUT, n_k, 16, 1)->data;
     float *v = trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
     const size_t n_rope_pairs = n_rows * op->n_rope_pairs;
-    float *rope_cos_sin =
-        trial_add(t, "turns", &op->rope_cos_sin, INPUT, n_rope_pairs * 2 * sizeof *rope_cos_sin, 8)
-            ->data;
+    float *rope_cos_sin = trial_add(t, "rope_cos_sin", &op->rope_cos_sin, INPUT,
+                                    n_rope_pairs * 2 * sizeof *rope_cos_sin, 8)
+                              ->data;
     for (size_t i = 0; i < n_rope_pairs; i++) {
         const float angle = trial_uniform(t, 4);
         rope_cos_sin[2 * i] = cosf(angle);
@@ -139,7 +141,7 @@ static void build_rope(trial *t, const case_shape *any)
             k[head * size + i] *= magnitude;
             v[head * size + i] *= magnitude;
         }
-        allow_for_turns(&kv, ps_ref_key(&op->kv, row, row->slot, kv_head), magnitude);
+        allow_for_rope(&kv, ps_ref_key(&op->kv, row, row->slot, kv_head), magnitude);
         if (head % 7 == 2) { /* a NaN must not be hidden */
             const ps_ref_entry value = ps_ref_value(&op->kv, row, row->slot, kv_head);
             const size_t i = ps_random_below(&t->random, size);
@@ -319,7 +321,7 @@ typedef struct {
 
 /* clang-format off */
 
-/*           heads, KV heads, size, sequences of {past slots, rows, is a tree, shared pages}, turns, style */
+/*           heads, KV heads, size, sequences of {past slots, rows, is a tree, shared pages}, RoPE pairs, style */
 static const kv_case ropes[] = {
     {QUICK, {1, 1, 4, {{0, 1, false}}, 2, PS_ROPE_PAIRS}},
     {QUICK, {3, 3, 8, {{30, 5, false}}, 4, PS_ROPE_HALVES}},

@@ -23,7 +23,7 @@ typedef struct {
     placement placement;
     float *lengths;
     uint8_t *twins;
-} workbench;
+} large_case;
 
 /* As in a model, x comes from an operation that may write its codes too. Types take these in turn.
  * The bias serves as gains and gates. */
@@ -39,14 +39,14 @@ static ps_op make_input(const ps_matmul_op *op)
     return makers[op->matmuls->type % PS_COUNT(makers)];
 }
 
-static void restore(workbench *w, const char *name)
+static void restore(large_case *w, const char *name)
 {
     const size_t index = trial_find(&w->trial, name);
     placement_rewrite(&w->placement, index, w->trial.buffers[index].data);
 }
 
 /* The twin takes a few rows at a time, and so also quantises them itself. */
-static const void *run(workbench *w, uint32_t subject)
+static const void *run(large_case *w, uint32_t subject)
 {
     ps_error err;
     const ps_matmul_op *whole = &w->placement.op.matmul;
@@ -67,15 +67,15 @@ static const void *run(workbench *w, uint32_t subject)
     return placement_read(&w->placement, trial_find(&w->trial, "y0"));
 }
 
-static void check_type(workbench *w, const ps_paths *subjects, ps_type type)
+static void check_type(large_case *w, const ps_paths *subjects, ps_type type)
 {
     static const ps_path paths[] = {PS_PATH_MMA, PS_PATH_DP4A};
-    ps_matmul *product = w->placement.op.matmul.matmuls;
+    ps_matmul *matmul = w->placement.op.matmul.matmuls;
     const size_t bytes = w->trial.buffers[trial_find(&w->trial, "y0")].bytes;
     first_start_take(w->device, PS_PLAIN);
-    product->type = type;
+    matmul->type = type;
     weights_fill(&w->trial.random, type, w->trial.buffers[trial_find(&w->trial, "weights")].data,
-                 w->lengths, product->n_out, N_IN, false);
+                 w->lengths, matmul->n_out, N_IN, false);
     restore(w, "weights");
     memcpy(w->twins, run(w, PS_PLAIN), bytes);
     for (size_t i = 0; i < PS_COUNT(paths); i++)
@@ -86,14 +86,14 @@ static void check_type(workbench *w, const ps_paths *subjects, ps_type type)
 
 static void check_size(const first_start *start, uint32_t n_rows, uint32_t n_out)
 {
-    workbench *w = allocate(sizeof *w);
+    large_case *w = allocate(sizeof *w);
     w->device = start->device;
     w->lengths = allocate(n_out * sizeof(float));
     w->twins = allocate(sizeof(float) * n_rows * n_out);
     /* No quantised type takes more bytes than Q8_0. */
-    const product_shape product = {PS_Q8_0, n_out, .bias = true, .accumulate = true};
+    const matrix_shape matmul = {PS_Q8_0, n_out, .bias = true, .accumulate = true};
     build_shape(&w->trial, w->device, "matmul/",
-                (case_shape){.matmul = {n_rows, N_IN, .matmuls = {product}}});
+                (case_shape){.matmul = {n_rows, N_IN, .matmuls = {matmul}}});
     placement_create(&w->placement, w->device, &w->trial, false);
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
         const ps_quant *quant = ps_quant_find(type);

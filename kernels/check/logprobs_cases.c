@@ -1,5 +1,5 @@
-/* Scores. A device takes the vocabulary in stretches, and must agree with the reference's one pass
- * over all of it. */
+/* Log-probabilities. A device takes the vocabulary in stretches, and must agree with the
+ * reference's one pass over all of it. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -80,7 +80,7 @@ static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
     uint32_t *targets =
         trial_add(t, "targets", &op->targets, INPUT, n_rows * sizeof *targets, 4)->data;
     buffer *logprobs =
-        trial_add(t, "scores", &op->logprobs, OUTPUT_F32, n_rows * sizeof(ps_logprobs), 4);
+        trial_add(t, "logprobs", &op->logprobs, OUTPUT_F32, n_rows * sizeof(ps_logprobs), 4);
     ps_logprobs *wanted = logprobs->wanted = allocate(logprobs->bytes);
 
     float *row = allocate(n * sizeof *row);
@@ -94,7 +94,7 @@ static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
         targets[r] = pick_target(t, shape, n);
 
         ps_ref_logprobs(&(ps_logprobs_op){row, &targets[r], &wanted[r], 1, 0, n, op->n_top});
-        /* In two halves, so that the reference too must carry a score on. */
+        /* In two halves, so that the reference too must carry its sums on. */
         const uint32_t half = shape->n_before / 2;
         if (shape->n_before) {
             ps_ref_logprobs(
@@ -125,7 +125,7 @@ static void build_ordinary_logprobs(trial *t, const case_shape *any)
 static const struct {
     case_set set;
     logprobs_shape shape;
-} scorings[] = {
+} cases[] = {
     {QUICK, {12, 1, 20, 1}},       {QUICK, {12, 1, 3, 9}},
     {QUICK, {1, 7, 0, 1}},         {QUICK, {24, 19, 20, 1}},
     {QUICK, {25, 33, 1, 3, 2}},    {QUICK, {12, 257, 20, 2, 5}},
@@ -139,9 +139,9 @@ static const struct {
 
 void list_logprobs_cases(case_list *list)
 {
-    for (size_t i = 0; i < PS_COUNT(scorings); i++) {
-        const logprobs_shape *shape = &scorings[i].shape;
-        if (scorings[i].set == list->set)
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        const logprobs_shape *shape = &cases[i].shape;
+        if (cases[i].set == list->set)
             add_case(list, list->set == BENCH ? build_ordinary_logprobs : build_logprobs,
                      (case_shape){.logprobs = *shape}, "score/tokens=%u+%ux%u/top=%u/rows=%u",
                      shape->n_before, shape->n_stretches, shape->n_tokens, shape->n_top,

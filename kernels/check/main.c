@@ -37,7 +37,7 @@ static const char usage[] =
 
 typedef struct {
     const char *isa, *module, *paths, *trusted;
-    void (*errand)(void *start); /* of a first start, or NULL */
+    void (*task)(void *start); /* of a first start, or NULL */
     pid_t parent;
     uint32_t n_threads;
     uint64_t seed;
@@ -133,7 +133,7 @@ static bool parse_arguments(checker *c, int argc, char **argv)
         else if (option == 'l')
             c->only_lists = true;
         else if (option == 'j' || option == 'T')
-            c->errand = option == 'j' ? judge_paths : time_paths;
+            c->task = option == 'j' ? judge_paths : time_paths;
         else if (option == 'r')
             c->trusted = optarg;
         else if (option == 'P')
@@ -153,10 +153,10 @@ static int list_names(checker *c)
     ps_error err;
     require_ok(ps_path_list_parse(&paths, c->paths, "--paths", &err));
     for (uint32_t subject = 0; subject < PS_SUBJECTS; subject++) {
-        if (subject == PS_PLAIN ? c->errand != NULL : !c->errand || !paths.steps[subject])
+        if (subject == PS_PLAIN ? c->task != NULL : !c->task || !paths.steps[subject])
             continue;
         list_cases(&c->list);
-        if (c->errand)
+        if (c->task)
             pick_cases(&c->list, subject);
         for (size_t i = 0; i < c->list.n_cases; i++)
             puts(c->list.cases[i].name);
@@ -172,12 +172,12 @@ static bool follow_parent(pid_t parent)
     return getppid() == parent;
 }
 
-static int run_errand(const checker *c)
+static int run_task(const checker *c)
 {
     ps_error err;
     first_start start = {c->devices[0], c->devices[0]->paths, .filter = c->list.filter};
     require_ok(ps_path_list_parse(&start.trusted, c->trusted, "--trusted", &err));
-    if (!first_start_run(&start, c->errand))
+    if (!first_start_run(&start, c->task))
         _exit(EXIT_FAILURE);
     return EXIT_SUCCESS;
 }
@@ -186,7 +186,7 @@ static int run(checker *c)
 {
     c->list.is_for_gpu = !c->isa;
     list_cases(&c->list);
-    if (!c->list.n_cases && !c->errand) {
+    if (!c->list.n_cases && !c->task) {
         fprintf(stderr, "penstock-check: no case's name contains \"%s\"\n", c->list.filter);
         return EXIT_USAGE;
     }
@@ -204,8 +204,8 @@ static int run(checker *c)
         fprintf(stderr, "penstock-check: %s\n", err.message);
         return status == PS_USAGE ? EXIT_USAGE : EXIT_FAILURE;
     }
-    if (c->errand)
-        return run_errand(c);
+    if (c->task)
+        return run_task(c);
     c->list.is_for_gpu = !c->devices[0]->is_host; /* a module may hold the CPU's kernels */
     list_cases(&c->list);
     if (c->list.set == BENCH)

@@ -44,46 +44,46 @@ static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t r
     return largest;
 }
 
-static void add_product(trial *t, ps_matmul_op *op, const matmul_shape *shape, const float *largest)
+static void add_matrix(trial *t, ps_matmul_op *op, const matmul_shape *shape, const float *largest)
 {
     const size_t index = op->n_matmuls++;
     const ps_type type = shape->matmuls[index].type;
     const size_t n_out = shape->matmuls[index].n_out;
     const size_t row_bytes = ps_quant_bytes(type, shape->n_in);
-    ps_matmul *product = &op->matmuls[index];
-    *product = (ps_matmul){.type = type,
-                           .n_out = n_out,
-                           .y_stride = n_out + shape->matmuls[index].gap,
-                           .accumulate = shape->matmuls[index].accumulate};
+    ps_matmul *matmul = &op->matmuls[index];
+    *matmul = (ps_matmul){.type = type,
+                          .n_out = n_out,
+                          .y_stride = n_out + shape->matmuls[index].gap,
+                          .accumulate = shape->matmuls[index].accumulate};
 
     /* Skewed, the weights start at the second row of a tensor. */
-    const buffer *weights = trial_add(t, "weights", &product->weights, INPUT, n_out * row_bytes,
+    const buffer *weights = trial_add(t, "weights", &matmul->weights, INPUT, n_out * row_bytes,
                                       t->device->weight_alignment + row_bytes);
     float *lengths = allocate(n_out * sizeof *lengths);
     weights_fill(&t->random, type, weights->data, lengths, n_out, shape->n_in,
                  shape->input == X_EXTREME);
     if (shape->matmuls[index].bias)
-        trial_add_floats(t, "bias", &product->bias, INPUT, n_out, 4, 2);
+        trial_add_floats(t, "bias", &matmul->bias, INPUT, n_out, 4, 2);
 
     static const char *const names[PS_MAX_MATMULS] = {"y0", "y1", "y2", "y3"};
-    const size_t n_y = (size_t)(shape->n_rows - 1) * product->y_stride + n_out;
-    const buffer *y = trial_add(t, names[index], &product->y, OUTPUT_F32, n_y * sizeof(float), 4);
+    const size_t n_y = (size_t)(shape->n_rows - 1) * matmul->y_stride + n_out;
+    const buffer *y = trial_add(t, names[index], &matmul->y, OUTPUT_F32, n_y * sizeof(float), 4);
     /* Adding a bias or an old value rounds twice more, at a size below 4. */
-    const float least = product->bias || product->accumulate ? 4 * FLT_EPSILON : FLT_MIN;
+    const float least = matmul->bias || matmul->accumulate ? 4 * FLT_EPSILON : FLT_MIN;
     /* Equal terms all round the same way. */
     const float agreement = shape->input == X_EXTREME ? sqrtf((float)shape->n_in) : 1;
     const float share = agreement * tolerance(t, type, shape->input);
     for (size_t r = 0; r < shape->n_rows; r++) {
         for (size_t o = 0; o < n_out; o++) {
-            y->within[r * product->y_stride + o] = share * lengths[o] * largest[r] + least;
-            if (product->accumulate)
-                product->y[r * product->y_stride + o] = trial_uniform(t, 2);
+            y->within[r * matmul->y_stride + o] = share * lengths[o] * largest[r] + least;
+            if (matmul->accumulate)
+                matmul->y[r * matmul->y_stride + o] = trial_uniform(t, 2);
         }
     }
     free(lengths);
 
-    t->limits.n_out = PS_MAX(t->limits.n_out, product->n_out);
-    t->flops += 2.0 * shape->n_rows * shape->n_in * product->n_out;
+    t->limits.n_out = PS_MAX(t->limits.n_out, matmul->n_out);
+    t->flops += 2.0 * shape->n_rows * shape->n_in * matmul->n_out;
     t->bytes_moved += (double)weights->bytes;
 }
 
@@ -94,7 +94,7 @@ static void fill_part(trial *t, ps_matmul_op *op, const matmul_shape *shape, flo
     for (size_t r = 0; r < shape->n_rows; r++)
         largest[r] = fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
     for (size_t i = 0; i < PS_MAX_MATMULS && shape->matmuls[i].n_out; i++)
-        add_product(t, op, shape, largest);
+        add_matrix(t, op, shape, largest);
     free(largest);
 }
 
@@ -153,14 +153,14 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
                          size_t expert_bytes, const float *largest)
 {
     ps_experts_op *op = &t->op.experts;
-    const product_shape *s = &shape->matmuls[op->n_matmuls];
-    ps_experts_matmul *product = &op->matmuls[op->n_matmuls++];
-    *product = (ps_experts_matmul){.type = s->type, .n_out = s->n_out};
+    const matrix_shape *s = &shape->matmuls[op->n_matmuls];
+    ps_experts_matmul *matmul = &op->matmuls[op->n_matmuls++];
+    *matmul = (ps_experts_matmul){.type = s->type, .n_out = s->n_out};
     ps_expert_matrix *matrices =
-        trial_add(t, "matrices", &product->matrices, INPUT, op->n_experts * sizeof *matrices, 16)
+        trial_add(t, "matrices", &matmul->matrices, INPUT, op->n_experts * sizeof *matrices, 16)
             ->data;
     const buffer *y =
-        trial_add(t, "y", &product->y, OUTPUT_F32, sizeof(float) * op->n_rows * s->n_out, 4);
+        trial_add(t, "y", &matmul->y, OUTPUT_F32, sizeof(float) * op->n_rows * s->n_out, 4);
     float *lengths = allocate(s->n_out * sizeof *lengths);
     const size_t weight_bytes = s->n_out * ps_quant_bytes(s->type, op->n_in);
     for (uint32_t expert = 0, row = 0; expert < op->n_experts; expert++) {
@@ -214,7 +214,7 @@ static void build_experts(trial *t, const case_shape *any)
 
     size_t starts[3] = {0};
     for (size_t i = 0; i < PS_COUNT(shape->matmuls); i++) {
-        const product_shape *s = &shape->matmuls[i];
+        const matrix_shape *s = &shape->matmuls[i];
         starts[i + 1] = starts[i] + ps_round_up(s->n_out * (ps_quant_bytes(s->type, n_in) + 8), 16);
     }
     uint8_t *base = trial_add(t, "base", &op->base, INPUT, op->n_experts * starts[2], 16)->data;
@@ -225,28 +225,28 @@ static void build_experts(trial *t, const case_shape *any)
 
 static const char *const input_names[] = {"plain", "exact", "wild", "extreme"};
 
-enum { PRODUCTS_TEXT = 64 };
+enum { NAMES_BYTES = 64 };
 
-static void name_products(char text[PRODUCTS_TEXT], const product_shape *matmuls)
+static void name_matrices(char text[NAMES_BYTES], const matrix_shape *matmuls)
 {
     for (size_t i = 0; i < PS_MAX_MATMULS && matmuls[i].n_out; i++)
-        snprintf(text + strlen(text), PRODUCTS_TEXT - strlen(text), "%s:%u/",
+        snprintf(text + strlen(text), NAMES_BYTES - strlen(text), "%s:%u/",
                  ps_quant_find(matmuls[i].type)->name, matmuls[i].n_out);
 }
 
 static void add(case_list *list, matmul_shape shape)
 {
-    char matmuls[PRODUCTS_TEXT] = "";
-    name_products(matmuls, shape.matmuls);
+    char matmuls[NAMES_BYTES] = "";
+    name_matrices(matmuls, shape.matmuls);
     add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", matmuls,
              shape.n_in, shape.n_rows, input_names[shape.input]);
 }
 
 static void add_grouped(case_list *list, grouped_shape shape)
 {
-    char matmuls[PRODUCTS_TEXT] = "";
-    name_products(matmuls, shape.matmuls);
-    name_products(matmuls, shape.others);
+    char matmuls[NAMES_BYTES] = "";
+    name_matrices(matmuls, shape.matmuls);
+    name_matrices(matmuls, shape.others);
     uint32_t n_rows;
     const uint32_t n_parts = count_parts(&shape, &n_rows);
     add_case(list, build_grouped, (case_shape){.grouped = shape},
@@ -256,8 +256,8 @@ static void add_grouped(case_list *list, grouped_shape shape)
 
 static void add_experts(case_list *list, experts_shape shape)
 {
-    char matmuls[PRODUCTS_TEXT] = "";
-    name_products(matmuls, (product_shape[PS_MAX_MATMULS]){shape.matmuls[0], shape.matmuls[1]});
+    char matmuls[NAMES_BYTES] = "";
+    name_matrices(matmuls, (matrix_shape[PS_MAX_MATMULS]){shape.matmuls[0], shape.matmuls[1]});
     add_case(list, build_experts, (case_shape){.experts = shape},
              "experts/%sin=%u/experts=%u/rows=%u/mean=%u", matmuls, shape.n_in, shape.n_experts,
              shape.n_rows, shape.mean_rows);
@@ -308,7 +308,7 @@ static const struct {
 static const struct {
     case_set set;
     matmul_shape shape;
-} mixtures[] = {
+} mixed_types[] = {
     {QUICK, {1, 512, X_EXACT, {{PS_Q4_K, 33, .bias = true}, {PS_Q6_K, 7}, {PS_F16, 9, .gap = 1}}}},
     {QUICK, {5, 256, X_PLAIN, {{PS_BF16, 7}, {PS_Q8_0, 33, .accumulate = true}, {PS_Q5_K, 1}}}},
     {QUICK,
@@ -332,7 +332,7 @@ static const struct {
     {BENCH, {1, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
     {BENCH,
      {128, 5120, X_PLAIN, {{PS_Q5_K, 10240}, {PS_Q4_K, 6144}, {PS_Q8_0, 48}, {PS_Q8_0, 48}}}},
-    /* The least that a product costs. */
+    /* The least that a matmul costs. */
     {BENCH, {1, 256, X_PLAIN, {{PS_Q4_K, 2}}}},
     /* The router of Qwen3-30B-A3B. */
     {BENCH, {1, 2048, X_PLAIN, {{PS_F32, 128}}}},
@@ -348,14 +348,14 @@ static const struct {
 } groups[] = {
     {QUICK, {{1}, 256, X_EXACT, {{PS_Q4_K, 1}}}},
     {QUICK, {{ONE_EACH}, 768, X_EXACT, {{PS_Q6_K, 40}}}},
-    /* The most products that there can be. */
+    /* The most matmuls that there can be. */
     {QUICK, {{ONE_EACH, ONE_EACH}, 256, X_PLAIN, {{PS_Q4_K, 17, true}, {PS_Q4_K, 9, true}}}},
     /* Together, more rows than a GPU takes without cuBLAS in one part. */
     {QUICK, {{32, 1, 31, 32, 2}, 96, X_WILD, {{PS_Q8_0, 19, .accumulate = true, .gap = 3}}}},
     /* Parts for cuBLAS first, between the others, and last; then nothing else. */
     {QUICK, {{33, 2, 70, 1, 9, 40}, 256, X_EXACT, {{PS_Q4_K, 18}, {PS_Q5_K, 7, .bias = true}}}},
     {QUICK, {{34, 33}, 64, X_WILD, {{PS_Q4_0, 130, true, true, 1}}}},
-    /* Parts that differ in their types, and in the number and size of their products. */
+    /* Parts that differ in their types, and in the number and size of their matmuls. */
     {QUICK, {{2, 1, 35, 4, 1}, 256, X_EXACT, {{PS_F16, 9}}, {{PS_Q6_K, 33}, {PS_Q4_0, 5, true}}}},
     {QUICK, {{40, 3, 1, 36}, 96, X_EXACT, {{PS_F32, 7}, {PS_Q5_0, 20}}, {{PS_BF16, 17}}}},
     {QUICK, {{3, 1030}, 260, X_PLAIN, {{PS_F32, 9}}}},
@@ -444,9 +444,9 @@ void list_matmul_cases(case_list *list)
     for (uint32_t id = 0; id < PS_TYPE_LIMIT; id++)
         if (ps_quant_find(id) && ps_quant_find(id)->decode_block)
             add_type(list, (ps_type)id);
-    for (size_t i = 0; i < PS_COUNT(mixtures); i++)
-        if (mixtures[i].set == list->set)
-            add(list, mixtures[i].shape);
+    for (size_t i = 0; i < PS_COUNT(mixed_types); i++)
+        if (mixed_types[i].set == list->set)
+            add(list, mixed_types[i].shape);
     for (size_t i = 0; i < PS_COUNT(groups); i++)
         if (groups[i].set == list->set)
             add_grouped(list, groups[i].shape);

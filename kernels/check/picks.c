@@ -24,10 +24,10 @@ static bool applies(const survey *s, uint32_t n_rows)
     return n_rows && ps_path_can_run(s->path, n_rows);
 }
 
-static void survey_products(survey *s, const product_shape *matmuls, uint32_t n_rows,
+static void survey_matrices(survey *s, const matrix_shape *matmuls, uint32_t n_rows,
                             matmul_input input, bool is_grouped)
 {
-    for (const product_shape *p = matmuls; p < matmuls + PS_MAX_MATMULS && p->n_out; p++) {
+    for (const matrix_shape *p = matmuls; p < matmuls + PS_MAX_MATMULS && p->n_out; p++) {
         if (!applies(s, n_rows) || !ps_is_quantised(p->type))
             continue;
         note(s, is_grouped ? GROUPED_TYPE : TYPE, 2 * p->type + (n_rows > PS_MATVEC_ROWS));
@@ -39,14 +39,14 @@ static void survey_products(survey *s, const product_shape *matmuls, uint32_t n_
 
 static void survey_matmul(survey *s, const case_shape *any)
 {
-    survey_products(s, any->matmul.matmuls, any->matmul.n_rows, any->matmul.input, false);
+    survey_matrices(s, any->matmul.matmuls, any->matmul.n_rows, any->matmul.input, false);
 }
 
 static void survey_grouped(survey *s, const case_shape *any)
 {
     const grouped_shape *shape = &any->grouped;
     for (size_t i = 0; i < PS_MAX_PARTS; i++)
-        survey_products(s, i % 2 && shape->others->n_out ? shape->others : shape->matmuls,
+        survey_matrices(s, i % 2 && shape->others->n_out ? shape->others : shape->matmuls,
                         shape->n_rows[i], shape->input, true);
 }
 

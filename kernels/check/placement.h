@@ -34,7 +34,7 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
 /* Runs the operation and its sequels, and checks the guards. results[i] is then buffer i, in host
  * memory. */
 void placement_run(placement *p, const trial *t, const void **results, const char *label);
-/* Likewise, with each part of a grouped product as an operation of its own. */
+/* Likewise, with each part of a grouped matmul as an operation of its own. */
 void placement_run_apart(placement *p, const void **results, const char *label);
 
 /* Buffer i in host memory, until the next call that takes it. */

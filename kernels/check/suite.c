@@ -7,7 +7,7 @@
 #include "kernels/check/placement.h"
 #include "kernels/check/require.h"
 
-/* The runs of a case. The last is for grouped products: each part by itself. */
+/* The runs of a case. The last is for grouped matmuls: each part by itself. */
 enum { PLAIN, AWKWARD, APART, RUNS };
 
 typedef struct {

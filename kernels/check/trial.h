@@ -32,7 +32,7 @@ typedef struct {
     const ps_device *device;
     ps_random random;
     ps_op op;                         /* points at the buffers' data */
-    ps_matmul_op parts[PS_MAX_PARTS]; /* of a grouped product */
+    ps_matmul_op parts[PS_MAX_PARTS]; /* of a grouped matmul */
     uint32_t n_sequels; /* operations that follow it, each made by `advance` from the last */
     void (*advance)(ps_op *op);
     ps_op_limits limits;
@@ -55,7 +55,7 @@ buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_r
 size_t trial_find(const trial *t, const char *name);
 float trial_uniform(trial *t, float reach);
 
-/* Points a grouped product at its parts, and each part's x at the end of the one before. */
+/* Points a grouped matmul at its parts, and each part's x at the end of the one before. */
 void link_parts(ps_grouped_op *op, ps_matmul_op *parts);
 
 /* Replaces the outputs' data with the reference's results, and compares. results[i] is what the

@@ -1,7 +1,7 @@
 /* What the operations of a delta-net layer share.
  *
- * A row takes the same steps in a run, as a branch and when it is kept, so its bits are those of
- * plain decoding. With d = e^g,
+ * A row takes the same steps in a run, as a branch and when it is accepted, so its bits are those
+ * of plain decoding. With d = e^g,
  *
  *     u = beta (v - d S'k);   out = d S'q + (k . q) u;   S = d S + k u'
  *

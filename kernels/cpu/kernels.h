@@ -6,7 +6,7 @@
 #include "kernels/cpu/vector/vector.h"
 
 ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend), ISA(gather),
-    ISA(score), ISA(move), ISA(grouped), ISA(combine), ISA(gate), ISA(delta), ISA(delta_branch),
+    ISA(logprobs), ISA(move), ISA(grouped), ISA(combine), ISA(gate), ISA(delta), ISA(delta_branch),
     ISA(delta_keep);
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits);

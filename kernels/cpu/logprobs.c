@@ -1,5 +1,6 @@
-/* Scores, in one pass over each row. A piece's largest logit moves the peak, and says whether any
- * of it can be among the top. Float32 sums stay a few terms long, and meet in a double. */
+/* Log-probabilities, in one pass over each row. A piece's largest logit moves the peak, and says
+ * whether any of it can be among the top. Float32 sums stay a few terms long, and meet in a double.
+ */
 #include <math.h>
 
 #include "kernels/cpu/kernels.h"
@@ -10,12 +11,12 @@ enum {
     PIECE = 8 * STRIDE,
 };
 
-static void start_score(ps_logprobs *score)
+static void start_summary(ps_logprobs *summary)
 {
-    *score = (ps_logprobs){.peak = -INFINITY, .target = NAN};
+    *summary = (ps_logprobs){.peak = -INFINITY, .target = NAN};
     for (size_t i = 0; i < PS_MAX_TOP; i++) {
-        score->top[i].token = -1;
-        score->top[i].logit = -INFINITY;
+        summary->top[i].token = -1;
+        summary->top[i].logit = -INFINITY;
     }
 }
 
@@ -49,26 +50,26 @@ INLINE float sum_weights(const float *logits, size_t n, float peak)
     return v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
-static void rank_logits(ps_logprobs *score, uint32_t n_top, const float *logits, size_t n,
+static void rank_logits(ps_logprobs *summary, uint32_t n_top, const float *logits, size_t n,
                         uint32_t first_token)
 {
-    float least = score->top[n_top - 1].logit;
+    float least = summary->top[n_top - 1].logit;
     for (size_t i = 0; i < n; i++) {
         if (!(logits[i] > least))
             continue;
         uint32_t place = n_top - 1;
-        for (; place > 0 && logits[i] > score->top[place - 1].logit; place--)
-            score->top[place] = score->top[place - 1];
-        score->top[place].token = (int32_t)(first_token + i);
-        score->top[place].logit = logits[i];
-        score->n_top += score->n_top < n_top;
-        least = score->top[n_top - 1].logit;
+        for (; place > 0 && logits[i] > summary->top[place - 1].logit; place--)
+            summary->top[place] = summary->top[place - 1];
+        summary->top[place].token = (int32_t)(first_token + i);
+        summary->top[place].logit = logits[i];
+        summary->n_top += summary->n_top < n_top;
+        least = summary->top[n_top - 1].logit;
     }
 }
 
-static void score_row(const ps_logprobs_op *op, ps_logprobs *score, const float *logits)
+static void add_row(const ps_logprobs_op *op, ps_logprobs *summary, const float *logits)
 {
-    double total = score->total;
+    double total = summary->total;
     for (uint32_t first = 0; first < op->n_tokens; first += PIECE) {
         const float *piece = logits + first;
         size_t n = PS_MIN(PIECE, op->n_tokens - first);
@@ -80,16 +81,16 @@ static void score_row(const ps_logprobs_op *op, ps_logprobs *score, const float 
         }
 
         const float largest = find_largest(piece, n);
-        if (op->n_top && largest > score->top[op->n_top - 1].logit)
-            rank_logits(score, op->n_top, piece, n, op->first_token + first);
-        if (largest > score->peak) {
-            total *= exp((double)score->peak - largest);
-            score->peak = largest;
+        if (op->n_top && largest > summary->top[op->n_top - 1].logit)
+            rank_logits(summary, op->n_top, piece, n, op->first_token + first);
+        if (largest > summary->peak) {
+            total *= exp((double)summary->peak - largest);
+            summary->peak = largest;
         }
         /* -infinity less itself would be NaN. */
-        total += sum_weights(piece, n, score->peak == -INFINITY ? 0 : score->peak);
+        total += sum_weights(piece, n, summary->peak == -INFINITY ? 0 : summary->peak);
     }
-    score->total = (float)total;
+    summary->total = (float)total;
 }
 
 static void score_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -98,17 +99,17 @@ static void score_rows(const void *job, uint32_t first, uint32_t end, uint32_t t
     const ps_logprobs_op *op = job;
     for (size_t r = first; r < end; r++) {
         const float *logits = op->logits + r * op->n_tokens;
-        ps_logprobs *score = &op->logprobs[r];
+        ps_logprobs *summary = &op->logprobs[r];
         if (op->first_token == 0)
-            start_score(score);
+            start_summary(summary);
         const uint32_t target = op->targets[r] - op->first_token; /* an earlier one wraps round */
         if (target < op->n_tokens)
-            score->target = logits[target];
-        score_row(op, score, logits);
+            summary->target = logits[target];
+        add_row(op, summary, logits);
     }
 }
 
-void ISA(score)(const ps_cpu_context *context, const ps_op *op)
+void ISA(logprobs)(const ps_cpu_context *context, const ps_op *op)
 {
     ps_pool_run(context->pool, score_rows, &op->logprobs, op->logprobs.n_rows,
                 grain_for(op->logprobs.n_tokens + PIECE));

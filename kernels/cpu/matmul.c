@@ -1,8 +1,8 @@
-/* Matrix products: quantises x, then shares out panels of weights. A plain one is a group of one.
+/* Matmuls: quantises x, then shares out panels of weights. A plain one is a group of one.
  */
 #include "kernels/cpu/matmul.h"
 
-/* The panels of one product. The pool shares items out by their number, so each panel counts as
+/* The panels of one matmul. The pool shares items out by their number, so each panel counts as
  * `cost` of them, and goes to the thread that gets the first. */
 typedef struct {
     panel whole; /* as if one panel held all the weights */
@@ -90,19 +90,19 @@ static void multiply_panels(const void *job, uint32_t first, uint32_t end, uint3
     }
 }
 
-static panel_run plan_run(const ps_matmul_op *op, const ps_matmul *product, const x_set *sets,
+static panel_run plan_run(const ps_matmul_op *op, const ps_matmul *matmul, const x_set *sets,
                           uint32_t first_item)
 {
-    const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
+    const size_t row_bytes = ps_quant_bytes(matmul->type, op->n_in);
     /* Fetching one bit of every weight takes about as long as multiplying them by one row. */
     const uint32_t cost = op->n_rows + (uint32_t)(8 * row_bytes / op->n_in);
     return (panel_run){
-        .whole = {op, product, sets, product->weights, row_bytes, .n_out = product->n_out},
+        .whole = {op, matmul, sets, matmul->weights, row_bytes, .n_out = matmul->n_out},
         .multiply =
-            ps_is_quantised(product->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
+            ps_is_quantised(matmul->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
         .cost = cost,
         .first_item = first_item,
-        .end_item = first_item + cost * (uint32_t)ps_div_up(product->n_out, PANEL),
+        .end_item = first_item + cost * (uint32_t)ps_div_up(matmul->n_out, PANEL),
     };
 }
 

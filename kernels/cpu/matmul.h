@@ -1,4 +1,4 @@
-/* What the parts of the matrix product share. */
+/* What the parts of the matmul share. */
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     const ps_matmul_op *op;
-    const ps_matmul *product;
+    const ps_matmul *matmul;
     const x_set *sets; /* [span][2][op->n_rows]; zeros fill the last span */
     const uint8_t *weights;
     size_t row_bytes;
@@ -40,16 +40,15 @@ void ISA(multiply_quant_panel)(const panel *p);
 /* Rows of y lie far apart, so each is a cache miss. */
 INLINE void prefetch_results(const panel *p, size_t row)
 {
-    prefetch(p->product->y,
-             (row * p->product->y_stride + p->first_out + PANEL - 1) * sizeof(float));
+    prefetch(p->matmul->y, (row * p->matmul->y_stride + p->first_out + PANEL - 1) * sizeof(float));
 }
 
 /* `out` counts from the panel's first row of weights. */
 INLINE void put_result(const panel *p, size_t row, size_t out, float value)
 {
-    const ps_matmul *product = p->product;
-    float *y = &product->y[row * product->y_stride + p->first_out + out];
-    if (product->bias)
-        value += product->bias[p->first_out + out];
-    *y = product->accumulate ? *y + value : value;
+    const ps_matmul *matmul = p->matmul;
+    float *y = &matmul->y[row * matmul->y_stride + p->first_out + out];
+    if (matmul->bias)
+        value += matmul->bias[p->first_out + out];
+    *y = matmul->accumulate ? *y + value : value;
 }

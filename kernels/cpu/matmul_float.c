@@ -40,7 +40,7 @@ INLINE void multiply_tile(vf sums[][TILE_ROWS], const tile *t, size_t n_rows, ps
     for (size_t i = t->first; i < t->end; i += WORDS) {
         UNROLL
         for (size_t line = 0; line < step_bytes; line += CACHE_LINE)
-            if (n_rows < TILE_ROWS) /* only so few rows of x leave the product waiting for memory */
+            if (n_rows < TILE_ROWS) /* only so few rows of x leave the matmul waiting for memory */
                 prefetch(t->weights, TILE_OUT * (t->row_bytes + i * value_bytes) + line);
         UNROLL
         for (size_t o = 0; o < TILE_OUT; o++) {
@@ -93,7 +93,7 @@ static float multiply_end(const panel *p, const float *x, size_t out)
     const size_t n = p->op->n_in % WORDS, first = p->op->n_in - n;
     const uint8_t *row = p->weights + out * p->row_bytes;
     float weights[WORDS];
-    ps_quant_decode(p->product->type, weights, row + ps_quant_bytes(p->product->type, first), n);
+    ps_quant_decode(p->matmul->type, weights, row + ps_quant_bytes(p->matmul->type, first), n);
     return v_sum(v_load_some(weights, n) * v_load_some(x + first, n));
 }
 
@@ -112,7 +112,7 @@ void ISA(multiply_float_panel)(const panel *p)
             for (size_t out = 0; out < p->n_out; out += TILE_OUT) {
                 t.weights = p->weights + out * p->row_bytes;
                 t.n_out = p->n_out - out;
-                tile_kernels[p->product->type](sums + out, &t);
+                tile_kernels[p->matmul->type](sums + out, &t);
             }
         }
         for (size_t r = 0; r < t.n_rows; r++) {

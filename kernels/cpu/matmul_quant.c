@@ -217,7 +217,7 @@ static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
 void ISA(multiply_quant_panel)(const panel *p)
 {
     const ps_matmul_op *op = p->op;
-    const size_t values_beyond = (size_t)(p->product->n_out - p->first_out - p->n_out) * op->n_in;
+    const size_t values_beyond = (size_t)(p->matmul->n_out - p->first_out - p->n_out) * op->n_in;
     const size_t n_spans = (op->n_in + PS_MIN(values_beyond, SPAN - 1)) / SPAN;
     block b = {p->weights, p->row_bytes, p->n_out, n_spans, .set_stride = op->n_rows};
     for (uint32_t first = 0; first < op->n_rows; first += b.n_rows) {
@@ -230,9 +230,9 @@ void ISA(multiply_quant_panel)(const panel *p)
                 sums[v][r] = (vf){0};
         }
 
-        block_kernels[p->product->type](sums, &b);
+        block_kernels[p->matmul->type](sums, &b);
         if (n_spans * SPAN < op->n_in)
-            multiply_ends(sums, b, p->product->type);
+            multiply_ends(sums, b, p->matmul->type);
 
         for (size_t r = 0; r < b.n_rows; r++) {
             float results[VECTORS][LANES][4];

@@ -1,6 +1,5 @@
 /* Attention: which kernel runs, how a long context is shared out when rows are few, and how a long
  * operation is cut into launches. */
-#include "kernels/cuda/attend.h"
 #include "kernels/cuda/backend.h"
 
 enum {
@@ -40,18 +39,12 @@ static const attend_kernel path_kernels[PS_PATHS] = {
     [PS_PATH_ATTEND_ROWS] = {ps_cuda_launch_attention_rows, &rows_tuning},
 };
 
-/* Offsets into the workspace. */
-typedef struct {
-    size_t sums, weights;
-    size_t bytes;
-} parts_layout;
-
-static parts_layout lay_out_parts(size_t n_parts, uint32_t head_size)
+static size_t carve(ps_cuda_spans *spans, void *workspace, size_t n_parts, uint32_t head_size)
 {
-    parts_layout layout = {0};
-    layout.sums = ps_cuda_carve(&layout.bytes, n_parts * head_size * sizeof(float));
-    layout.weights = ps_cuda_carve(&layout.bytes, n_parts * sizeof(float2));
-    return layout;
+    ps_arena arena = {.base = workspace};
+    spans->sums = ps_arena_take(&arena, n_parts * head_size * sizeof(float));
+    spans->weights = ps_arena_take(&arena, n_parts * sizeof(float2));
+    return arena.used;
 }
 
 static size_t most_spans(const attend_tuning *tuning, uint32_t n_slots)
@@ -65,7 +58,7 @@ size_t ps_cuda_attend_bytes(const ps_op_limits *limits)
     const size_t n_spans = most_spans(&rows_tuning, limits->n_slots);
     const size_t row_spans =
         n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, rows_tuning.row_spans) : 0;
-    return lay_out_parts(row_spans * limits->n_heads, limits->head_size).bytes;
+    return carve(&(ps_cuda_spans){0}, NULL, row_spans * limits->n_heads, limits->head_size);
 }
 
 static const attend_kernel *choose_kernel(const ps_cuda_device *device, const ps_attend_op *op)
@@ -136,11 +129,9 @@ ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err)
     const attend_kernel *kernel = choose_kernel(device, attend);
     ps_cuda_spans spans = cut_context(kernel->tuning, attend);
     if (spans.n_spans > 1) {
-        const parts_layout layout = lay_out_parts(
-            (size_t)attend->kv.n_rows * attend->kv.n_heads * spans.n_spans, attend->kv.head_size);
-        PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-        spans.sums = (float *)(queue->workspace + layout.sums);
-        spans.weights = (float2 *)(queue->workspace + layout.weights);
+        const size_t n_parts = (size_t)attend->kv.n_rows * attend->kv.n_heads * spans.n_spans;
+        const size_t bytes = carve(&spans, queue->workspace, n_parts, attend->kv.head_size);
+        PS_TRY(ps_cuda_check_room(queue, bytes, err));
     }
 
     const char *doing = "starting attention";

@@ -1,7 +1,7 @@
 /* Which queries and pages a block of an attention kernel takes. */
 #pragma once
 
-#include "kernels/cuda/attend.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/cuda/pages.cuh"
 
 constexpr uint32_t BLOCK_QUERIES = PS_CUDA_BLOCK_QUERIES;

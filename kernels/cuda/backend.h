@@ -4,8 +4,8 @@
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
 
+#include "base/arena.h"
 #include "base/device.h"
-#include "base/size.h"
 #include "kernels/cuda/launch.h"
 
 typedef struct {
@@ -20,8 +20,9 @@ typedef struct {
 struct ps_queue {
     const ps_device *device;
     cudaStream_t stream;
-    cublasHandle_t blas; /* NULL if the limits allow no product that needs it */
-    /* Every operation has all of it in turn, and lays it out by its own shapes alone. */
+    cublasHandle_t blas; /* NULL if the limits allow no matmul that needs it */
+    /* Every operation has all of it in turn, and lays it out by its own shapes alone. The `carve`
+     * functions do that and return the bytes used; given no workspace, they only measure. */
     uint8_t *workspace;
     size_t workspace_bytes;
     ps_op held; /* not launched yet: see coded.c */
@@ -43,14 +44,6 @@ ps_status ps_cuda_check_blas(cublasStatus_t code, const char *doing, ps_error *e
 /* CUDA's current device belongs to the calling thread, so every entry point starts here. */
 ps_status ps_cuda_select(const ps_device *device, ps_error *err);
 
-/* Adds a part to a layout of `*total` bytes, and returns its offset, a multiple of 256. */
-static inline size_t ps_cuda_carve(size_t *total, size_t bytes)
-{
-    const size_t offset = *total;
-    *total += ps_round_up(bytes, 256);
-    return offset;
-}
-
 /* Refuses an operation that would overrun the workspace. */
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err);
 
@@ -69,6 +62,18 @@ ps_status ps_cuda_wait(ps_queue *queue, ps_event *event, ps_error *err);
 ps_status ps_cuda_event_sync(ps_event *event, ps_error *err);
 ps_status ps_cuda_event_seconds(ps_event *from, ps_event *to, double *seconds, ps_error *err);
 
+/* memory.c and pin.c: likewise. */
+ps_status ps_cuda_load_libraries(ps_device *device, const ps_op_limits *limits, ps_error *err);
+ps_status ps_cuda_free_bytes(ps_device *device, size_t *bytes, ps_error *err);
+ps_status ps_cuda_memory_alloc(ps_device *device, void **out, size_t bytes, ps_error *err);
+void ps_cuda_memory_free(ps_device *device, void *memory);
+
+ps_status ps_cuda_pin(ps_device *device, void *host, size_t bytes, ps_error *err);
+void ps_cuda_unpin(ps_device *device, void *host);
+/* Calls ps_cuda_copy for each of the driver's pinned ranges that the copy touches. */
+ps_status ps_cuda_copy_pinned(ps_queue *queue, ps_copy_kind kind, void *to, const void *from,
+                              size_t bytes, ps_error *err);
+
 /* matmul.c */
 bool ps_cuda_may_use_blas(const ps_device *device, const ps_op_limits *limits);
 size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits);
@@ -78,7 +83,7 @@ ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* blas.c */
 size_t ps_cuda_blas_bytes(const ps_op_limits *limits);
-/* Only the products that ps_paths_use_blas gives it, if there are any. */
+/* Only the matmuls that ps_paths_use_blas gives it, if there are any. */
 ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error *err);
 
 /* coded.c */

@@ -14,11 +14,12 @@ enum {
     BLAS_MOST_MIB = 32,  /* what it asks for on Hopper and later */
 };
 
-/* Offsets into the workspace. */
 typedef struct {
-    size_t x, x_scales, weights, weight_scales, sums, blas;
-    size_t blas_bytes, bytes;
-} gemm_layout;
+    ps_cuda_halves x, weights;
+    float *sums;
+    void *blas; /* cuBLAS's scratch memory */
+    size_t blas_bytes;
+} gemm_work;
 
 static size_t row_bytes(uint32_t n_in)
 {
@@ -39,25 +40,29 @@ static uint32_t tile_outs(uint32_t n_in, uint32_t n_out)
 }
 
 /* Never shrinks as an argument grows, so the layout for the limits covers every operation. */
-static gemm_layout lay_out_gemm(uint32_t n_rows, uint32_t n_in, uint32_t n_out)
+static size_t carve(gemm_work *work, void *workspace, uint32_t n_rows, uint32_t n_in,
+                    uint32_t n_out)
 {
     const size_t outs = PS_MIN(ps_round_up(n_out, OPERAND_STEP), TILE_OUTS);
     const size_t tile_bytes = PS_MIN(outs * row_bytes(n_in), largest_tile_bytes(n_in));
     const size_t blas_bytes = ps_round_up(PS_MIN(tile_bytes / 2, BLAS_MOST_MIB * PS_MIB), 256);
 
-    gemm_layout layout = {.blas_bytes = PS_MAX(blas_bytes, BLAS_LEAST_KIB * PS_KIB)};
-    layout.x = ps_cuda_carve(&layout.bytes, n_rows * row_bytes(n_in));
-    layout.x_scales = ps_cuda_carve(&layout.bytes, n_rows * sizeof(float));
-    layout.weights = ps_cuda_carve(&layout.bytes, tile_bytes);
-    layout.weight_scales = ps_cuda_carve(&layout.bytes, outs * sizeof(float));
-    layout.sums = ps_cuda_carve(&layout.bytes, n_rows * outs * sizeof(float));
-    layout.blas = ps_cuda_carve(&layout.bytes, layout.blas_bytes);
-    return layout;
+    const ps_cuda_halves x = {
+        .n_rows = n_rows, .width = n_in, .stride = (uint32_t)ps_round_up(n_in, OPERAND_STEP)};
+    *work = (gemm_work){x, x, .blas_bytes = PS_MAX(blas_bytes, BLAS_LEAST_KIB * PS_KIB)};
+    ps_arena arena = {.base = workspace};
+    work->x.values = ps_arena_take(&arena, n_rows * row_bytes(n_in));
+    work->x.scales = ps_arena_take(&arena, n_rows * sizeof(float));
+    work->weights.values = ps_arena_take(&arena, tile_bytes);
+    work->weights.scales = ps_arena_take(&arena, outs * sizeof(float));
+    work->sums = ps_arena_take(&arena, n_rows * outs * sizeof(float));
+    work->blas = ps_arena_take(&arena, work->blas_bytes);
+    return arena.used;
 }
 
 size_t ps_cuda_blas_bytes(const ps_op_limits *limits)
 {
-    return lay_out_gemm(limits->n_rows, limits->n_in, limits->n_out).bytes;
+    return carve(&(gemm_work){0}, NULL, limits->n_rows, limits->n_in, limits->n_out);
 }
 
 static ps_status launched(cudaError_t code, ps_error *err)
@@ -65,23 +70,20 @@ static ps_status launched(cudaError_t code, ps_error *err)
     return ps_cuda_check(code, "starting a matrix product", err);
 }
 
-/* `tile` is a product of few enough outputs for the layout. */
-static ps_status multiply_tile(ps_queue *queue, const gemm_layout *layout, ps_cuda_halves x,
-                               const ps_matmul *tile, ps_error *err)
+/* `tile` is a matmul of few enough outputs for the layout. */
+static ps_status multiply_tile(ps_queue *queue, const gemm_work *work, const ps_matmul *tile,
+                               ps_error *err)
 {
-    ps_cuda_halves weights = x;
+    ps_cuda_halves x = work->x, weights = work->weights;
     weights.n_rows = tile->n_out;
-    weights.values = (ps_f16 *)(queue->workspace + layout->weights);
-    weights.scales = ps_cuda_needs_scales(tile->type)
-                         ? (float *)(queue->workspace + layout->weight_scales)
-                         : NULL;
+    weights.scales = ps_cuda_needs_scales(tile->type) ? weights.scales : NULL;
     PS_TRY(
         launched(ps_cuda_launch_to_halves(queue->stream, weights, tile->weights, tile->type), err));
 
     /* cuBLAS is column-major: it sees sums' = weights x', with the weights stored transposed.
      * Computing in float32 suits every card: without tensor cores cuBLAS widens the halves as it
      * reads them, and so avoids f16 arithmetic, which has 1/64 of the rate on most of Pascal. */
-    float *sums = (float *)(queue->workspace + layout->sums);
+    float *sums = work->sums;
     const uint32_t sums_stride = (uint32_t)ps_round_up(tile->n_out, OPERAND_STEP);
     const int depth = (int)x.stride;
     const float one = 1;
@@ -94,17 +96,18 @@ static ps_status multiply_tile(ps_queue *queue, const gemm_layout *layout, ps_cu
     return launched(ps_cuda_launch_finish(queue->stream, tile, sums, sums_stride, x, weights), err);
 }
 
-static ps_status multiply_tiles(ps_queue *queue, const gemm_layout *layout, ps_cuda_halves x,
-                                const ps_matmul *product, ps_error *err)
+static ps_status multiply_tiles(ps_queue *queue, const gemm_work *work, const ps_matmul *matmul,
+                                ps_error *err)
 {
-    const uint32_t step = tile_outs(x.width, product->n_out);
-    for (uint32_t first = 0; first < product->n_out; first += step) {
-        ps_matmul tile = *product;
-        tile.n_out = PS_MIN(step, product->n_out - first);
-        tile.weights = (const uint8_t *)tile.weights + first * ps_quant_bytes(tile.type, x.width);
+    const uint32_t step = tile_outs(work->x.width, matmul->n_out);
+    for (uint32_t first = 0; first < matmul->n_out; first += step) {
+        ps_matmul tile = *matmul;
+        tile.n_out = PS_MIN(step, matmul->n_out - first);
+        tile.weights =
+            (const uint8_t *)tile.weights + first * ps_quant_bytes(tile.type, work->x.width);
         tile.bias = tile.bias ? tile.bias + first : NULL;
         tile.y += first;
-        PS_TRY(multiply_tile(queue, layout, x, &tile, err));
+        PS_TRY(multiply_tile(queue, work, &tile, err));
     }
     return PS_OK;
 }
@@ -117,22 +120,14 @@ ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error 
             n_out = PS_MAX(n_out, op->matmuls[i].n_out);
     if (n_out == 0)
         return PS_OK;
-    const gemm_layout layout = lay_out_gemm(op->n_rows, op->n_in, n_out);
-    PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-    PS_TRY(ps_cuda_check_blas(
-        cublasSetWorkspace(queue->blas, queue->workspace + layout.blas, layout.blas_bytes),
-        "preparing a matrix product", err));
-
-    const ps_cuda_halves x = {
-        .values = (ps_f16 *)(queue->workspace + layout.x),
-        .scales = (float *)(queue->workspace + layout.x_scales),
-        .n_rows = op->n_rows,
-        .width = op->n_in,
-        .stride = (uint32_t)ps_round_up(op->n_in, OPERAND_STEP),
-    };
-    PS_TRY(launched(ps_cuda_launch_to_halves(queue->stream, x, op->x, PS_F32), err));
+    gemm_work work;
+    const size_t bytes = carve(&work, queue->workspace, op->n_rows, op->n_in, n_out);
+    PS_TRY(ps_cuda_check_room(queue, bytes, err));
+    PS_TRY(ps_cuda_check_blas(cublasSetWorkspace(queue->blas, work.blas, work.blas_bytes),
+                              "preparing a matrix product", err));
+    PS_TRY(launched(ps_cuda_launch_to_halves(queue->stream, work.x, op->x, PS_F32), err));
     for (uint32_t i = 0; i < op->n_matmuls; i++)
         if (ps_paths_use_blas(&queue->device->paths, op->matmuls[i].type, op->n_rows))
-            PS_TRY(multiply_tiles(queue, &layout, x, &op->matmuls[i], err));
+            PS_TRY(multiply_tiles(queue, &work, &op->matmuls[i], err));
     return PS_OK;
 }

@@ -1,16 +1,9 @@
 /* Delta-net layers: which kernels run, and what they hand on in the workspace. */
-#include "kernels/cuda/delta.h"
 #include "kernels/cuda/backend.h"
 
 /* Rows times heads that one launch takes row by row, for each multiprocessor. A card that drives a
  * display ends any kernel after 2 s. At 2 microseconds for a row of a head, this takes 0.26 s. */
 enum { LAUNCH_HEAD_ROWS = 1 << 17 };
-
-/* Offsets into the workspace. */
-typedef struct {
-    size_t heads, gates, mixes, decays;
-    size_t bytes;
-} delta_layout;
 
 /* Whether any run of up to n_rows goes in chunks. */
 static bool may_have_chunks(uint32_t chunk_steps, uint32_t n_rows)
@@ -18,37 +11,29 @@ static bool may_have_chunks(uint32_t chunk_steps, uint32_t n_rows)
     return chunk_steps & ((2U << ps_row_step(n_rows)) - 1);
 }
 
-static delta_layout lay_out_delta(ps_delta_shape shape, size_t n_rows, bool has_chunks)
+static size_t carve(ps_cuda_delta_work *work, void *workspace, ps_delta_shape shape, size_t n_rows,
+                    bool has_chunks)
 {
     const size_t n_gates = n_rows * shape.n_heads;
-    const size_t n_mixes = has_chunks ? n_gates : 0;
-    delta_layout layout = {0};
-    layout.heads = ps_cuda_carve(&layout.bytes, n_rows * PS_DELTA_CHANNELS(shape) * sizeof(float));
-    layout.gates = ps_cuda_carve(&layout.bytes, n_gates * sizeof(float2));
-    layout.mixes = ps_cuda_carve(&layout.bytes, n_mixes * sizeof(ps_cuda_mix));
-    layout.decays = ps_cuda_carve(&layout.bytes, n_mixes * sizeof(float2));
-    return layout;
+    ps_arena arena = {.base = workspace};
+    work->heads = ps_arena_take(&arena, n_rows * PS_DELTA_CHANNELS(shape) * sizeof(float));
+    work->gates = ps_arena_take(&arena, n_gates * sizeof(float2));
+    work->mixes = has_chunks ? ps_arena_take(&arena, n_gates * sizeof(ps_cuda_mix)) : NULL;
+    work->decays = has_chunks ? ps_arena_take(&arena, n_gates * sizeof(float2)) : NULL;
+    return arena.used;
 }
 
 size_t ps_cuda_delta_bytes(const ps_op_limits *limits)
 {
     const uint32_t any_steps = ps_path_info_of(PS_PATH_DELTA_CHUNKS)->steps;
-    return lay_out_delta(limits->delta, limits->n_rows, may_have_chunks(any_steps, limits->n_rows))
-        .bytes;
+    return carve(&(ps_cuda_delta_work){0}, NULL, limits->delta, limits->n_rows,
+                 may_have_chunks(any_steps, limits->n_rows));
 }
 
 static ps_status find_work(const ps_queue *queue, ps_delta_shape shape, uint32_t n_rows,
                            bool has_chunks, ps_cuda_delta_work *work, ps_error *err)
 {
-    const delta_layout layout = lay_out_delta(shape, n_rows, has_chunks);
-    PS_TRY(ps_cuda_check_room(queue, layout.bytes, err));
-    *work = (ps_cuda_delta_work){
-        .heads = (float *)(queue->workspace + layout.heads),
-        .gates = (float2 *)(queue->workspace + layout.gates),
-        .mixes = has_chunks ? (ps_cuda_mix *)(queue->workspace + layout.mixes) : NULL,
-        .decays = has_chunks ? (float2 *)(queue->workspace + layout.decays) : NULL,
-    };
-    return PS_OK;
+    return ps_cuda_check_room(queue, carve(work, queue->workspace, shape, n_rows, has_chunks), err);
 }
 
 static ps_status launched(cudaError_t code, ps_error *err)

@@ -1,8 +1,8 @@
 /* Finding things in a delta-net layer: states, notes, a row's heads, and a block's rows. */
 #pragma once
 
+#include "base/paths.h"
 #include "kernels/cuda/common.cuh"
-#include "kernels/cuda/delta.h"
 
 static_assert(PS_MAX_DELTA_HEAD == 4 * WARP, "a warp holds a head, four values to a lane");
 

@@ -7,7 +7,6 @@
 
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
-#include "kernels/cuda/memory.h"
 
 enum {
     /* An idle card lowers its clocks and its link's speed, and is slow to raise them. */

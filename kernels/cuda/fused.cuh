@@ -366,13 +366,13 @@ __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 
     __shared__ FusedTask task;
     __shared__ typename Tile::Shared shared;
     const uint32_t out = (blockIdx.x - job.first_block) * Tile::OUTS;
-    Tile tile = {shared, task, op.coded, job.product.n_out - out, {}};
+    Tile tile = {shared, task, op.coded, job.matmul.n_out - out, {}};
     if (threadIdx.x == 0) {
-        const ps_matmul &product = job.product;
+        const ps_matmul &matmul = job.matmul;
         task.origin = {DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS};
-        task.y = product.y + out + (int64_t)(int)(rows.first - job.first_row) * product.y_stride;
-        task.y_stride = product.y_stride;
-        task.accumulates = product.accumulate;
+        task.y = matmul.y + out + (int64_t)(int)(rows.first - job.first_row) * matmul.y_stride;
+        task.y_stride = matmul.y_stride;
+        task.accumulates = matmul.accumulate;
         task.rows = rows;
         task.rows.weights += (size_t)out * tile.row_bytes();
         task.rows.bias = rows.bias ? rows.bias + out : nullptr;
@@ -391,7 +391,7 @@ cudaError_t launch_fused(cudaStream_t stream, ps_cuda_jobs op)
     dim3 grid(0, 0);
     for (uint32_t i = 0; i < op.n_jobs; i++) {
         op.jobs[i].first_block = grid.x;
-        grid.x += blocks_for(op.jobs[i].product.n_out, 8 * N);
+        grid.x += blocks_for(op.jobs[i].matmul.n_out, 8 * N);
         grid.y = PS_MAX(grid.y, tiles.count(op, op.jobs[i]));
     }
     return launch(stream, fused_matmul<Type, Cores, M, N>, grid, op.tile_rows / (16 * M) * TEAM, op,

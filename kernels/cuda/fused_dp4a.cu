@@ -73,7 +73,7 @@ struct Dp4a {
 
 cudaError_t ps_cuda_launch_fused_dp4a(cudaStream_t stream, const ps_cuda_jobs *op)
 {
-    return QuantisedTypes::dispatch(op->jobs[0].product.type, [&](auto type) {
+    return QuantisedTypes::dispatch(op->jobs[0].matmul.type, [&](auto type) {
         using Type = decltype(type);
         /* Q2_K has too many scales and sums for the registers of a whole tile. */
         return launch_fused < Type, Dp4a, 2, NEEDS_FIRST_SUMS<Type> ? 2 : 4 > (stream, *op);

@@ -66,7 +66,7 @@ struct TensorCores {
 
 cudaError_t ps_cuda_launch_fused_mma(cudaStream_t stream, const ps_cuda_jobs *op)
 {
-    return QuantisedTypes::dispatch(op->jobs[0].product.type, [&](auto type) {
+    return QuantisedTypes::dispatch(op->jobs[0].matmul.type, [&](auto type) {
         using Type = decltype(type);
         return op->tile_outs == PS_CUDA_WIDE_TILE
                    ? launch_fused<Type, TensorCores, 4, 8>(stream, *op)

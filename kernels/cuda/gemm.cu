@@ -1,4 +1,4 @@
-/* The steps around cuBLAS in a product of many rows: operands to f16, and sums to their place. */
+/* The steps around cuBLAS in a matmul of many rows: operands to f16, and sums to their place. */
 #include "kernels/cuda/unpack.cuh"
 
 namespace
@@ -64,14 +64,14 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS)
 
 /* y is aligned to 4 bytes only, so neighbouring threads take single neighbouring values. */
 __global__ void __launch_bounds__(FINISH_THREADS)
-    finish(ps_matmul product, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
+    finish(ps_matmul matmul, const float *sums, uint32_t sums_stride, ps_cuda_halves x,
            const float *weight_scales)
 {
     const uint32_t out = blockIdx.y * FINISH_THREADS + threadIdx.x;
-    if (out >= product.n_out)
+    if (out >= matmul.n_out)
         return;
     const float weight_scale = weight_scales ? __ldg(weight_scales + out) : 1;
-    const float bias = product.bias ? __ldg(product.bias + out) : 0;
+    const float bias = matmul.bias ? __ldg(matmul.bias + out) : 0;
     const size_t first_row = (size_t)blockIdx.x * FINISH_ROWS;
 
     float results[FINISH_ROWS];
@@ -80,13 +80,13 @@ __global__ void __launch_bounds__(FINISH_THREADS)
         const size_t row = PS_MIN(first_row + r, x.n_rows - 1);
         const float sum = __ldg(sums + row * sums_stride + out) * weight_scale;
         results[r] = fmaf(sum, __ldg(x.scales + row), bias);
-        if (product.accumulate)
-            results[r] += product.y[row * product.y_stride + out];
+        if (matmul.accumulate)
+            results[r] += matmul.y[row * matmul.y_stride + out];
     }
 #pragma unroll
     for (uint32_t r = 0; r < FINISH_ROWS; r++)
         if (first_row + r < x.n_rows)
-            product.y[(first_row + r) * product.y_stride + out] = results[r];
+            matmul.y[(first_row + r) * matmul.y_stride + out] = results[r];
 }
 
 template <class Type>
@@ -112,10 +112,10 @@ cudaError_t ps_cuda_launch_to_halves(cudaStream_t stream, ps_cuda_halves to, con
         type, [&](auto found) { return launch_to_halves<decltype(found)>(stream, to, from); });
 }
 
-cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *product, const float *sums,
+cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *matmul, const float *sums,
                                   uint32_t sums_stride, ps_cuda_halves x, ps_cuda_halves weights)
 {
-    const dim3 grid(blocks_for(x.n_rows, FINISH_ROWS), blocks_for(product->n_out, FINISH_THREADS));
-    return launch(stream, finish, grid, FINISH_THREADS, *product, sums, sums_stride, x,
+    const dim3 grid(blocks_for(x.n_rows, FINISH_ROWS), blocks_for(matmul->n_out, FINISH_THREADS));
+    return launch(stream, finish, grid, FINISH_THREADS, *matmul, sums, sums_stride, x,
                   (const float *)weights.scales);
 }

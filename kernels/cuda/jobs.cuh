@@ -44,10 +44,10 @@ template <uint32_t STEP> struct RowTiles {
     /* The whole warp calls. */
     PS_INLINE Rows find(const ps_cuda_jobs &op, const ps_cuda_job &job, uint32_t tile) const
     {
-        const uint8_t *weights = (const uint8_t *)job.product.weights;
+        const uint8_t *weights = (const uint8_t *)job.matmul.weights;
         if (!job.matrices)
             return {job.first_row / STEP * STEP + (tile << shift), job.first_row,
-                    job.first_row + job.n_rows, weights, job.product.bias};
+                    job.first_row + job.n_rows, weights, job.matmul.bias};
 
         const auto end_of = [&](uint32_t expert) {
             return min(max(__ldg(op.ends + expert), op.first_pick) - op.first_pick, job.n_rows);

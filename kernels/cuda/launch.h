@@ -75,10 +75,10 @@ cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *o
                                     ps_cuda_coded coded);
 cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cuda_coded coded);
 
-/* A product, and the rows of the input that it takes. If it has matrices, it is a ps_experts_op's:
+/* A matmul, and the rows of the input that it takes. If it has matrices, it is a ps_experts_op's:
  * it takes all the rows, and its weights are their base. */
 typedef struct {
-    ps_matmul product;
+    ps_matmul matmul;
     const ps_expert_matrix *matrices;
     uint32_t first_row, n_rows;
     uint32_t first_block; /* along the grid's x; the launcher sets it */
@@ -86,7 +86,7 @@ typedef struct {
 
 enum { PS_CUDA_TILE_ROWS = 128, PS_CUDA_WIDE_TILE = 64 };
 
-/* Products of one type, each with some rows of one input. Quantised types read it from `coded`,
+/* Matmuls of one type, each with some rows of one input. Quantised types read it from `coded`,
  * and float types from x. */
 typedef struct {
     const float *x;
@@ -126,8 +126,8 @@ static inline bool ps_cuda_needs_scales(ps_type type)
 cudaError_t ps_cuda_launch_to_halves(cudaStream_t stream, ps_cuda_halves to, const void *from,
                                      ps_type type);
 
-/* Scales sums[x.n_rows][sums_stride] back, and stores them as the product asks. */
-cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *product, const float *sums,
+/* Scales sums[x.n_rows][sums_stride] back, and stores them as the matmul asks. */
+cudaError_t ps_cuda_launch_finish(cudaStream_t stream, const ps_matmul *matmul, const float *sums,
                                   uint32_t sums_stride, ps_cuda_halves x, ps_cuda_halves weights);
 
 /* Attention. */
@@ -138,6 +138,13 @@ enum { PS_CUDA_TENSOR_HEAD_STEP = 8 }; /* the tensor-core kernel takes multiples
  * Volta's tiles take twice the registers. */
 #define PS_CUDA_TENSOR_HEAD(arch) ((arch) >= 75 ? PS_MAX_HEAD_SIZE : (arch) >= 70 ? 128 : 0)
 
+enum {
+    /* A query is one head of one row. Except in the one-row kernel, a block takes this many queries
+     * of one group and one KV head, and reads that head's keys and values once for all of them. */
+    PS_CUDA_BLOCK_QUERIES = 64,
+    PS_CUDA_NARROW_HEAD = 128, /* the most values of a query that one warp sums on tensor cores */
+};
+
 /* The context, cut into spans that separate blocks take. With one span, blocks write the result
  * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. Under a window, a block
  * counts spans from the first page that any of its rows sees. */
@@ -147,6 +154,12 @@ typedef struct {
     float2 *weights; /* [n_rows][n_heads][n_spans]: the peak, and the sum of those weights */
 } ps_cuda_spans;
 
+/* Launches only this part of the grid, when it is cut into n_parts equal ones. */
+typedef cudaError_t ps_cuda_attention_fn(cudaStream_t stream, const ps_attend_op *op,
+                                         ps_cuda_spans spans, uint32_t part, uint32_t n_parts);
+
+ps_cuda_attention_fn ps_cuda_launch_attention_vector, ps_cuda_launch_attention_rows,
+    ps_cuda_launch_attention_tensor, ps_cuda_launch_attention_wide;
 cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op *op,
                                         ps_cuda_spans spans);
 
@@ -160,7 +173,7 @@ typedef struct {
     float outs[PS_CUDA_CHUNK];    /* its result, from their u */
 } ps_cuda_mix;
 
-/* What the kernels of an operation hand on, by the rows of its tile. */
+/* What the kernels of an operation hand on, by the rows of its micro-batch. */
 typedef struct {
     float *heads;  /* [n_rows][channels]: q, k and v, as the rule takes them */
     float2 *gates; /* [n_rows][n_heads]: exp(g), and sigmoid(beta) */
@@ -172,6 +185,20 @@ typedef struct {
 /* Fills `heads` and `gates`, and stores the inputs of each run's new state. */
 cudaError_t ps_cuda_launch_convolve_runs(cudaStream_t stream, const ps_delta_op *op,
                                          ps_cuda_delta_work work);
+
+/* The runs are in the device's memory, so each kernel picks out its own by their lengths. Those at
+ * the steps of rows (see paths.h) whose bits are set in `chunk_steps` go in chunks. */
+
+/* Finishes the other runs, row by row, for some of the heads. */
+cudaError_t ps_cuda_launch_step_runs(cudaStream_t stream, const ps_delta_op *op,
+                                     ps_cuda_delta_work work, uint32_t chunk_steps,
+                                     uint32_t first_head, uint32_t n_heads);
+/* Fills `mixes` and `decays`. */
+cudaError_t ps_cuda_launch_solve_chunks(cudaStream_t stream, const ps_delta_op *op,
+                                        ps_cuda_delta_work work, uint32_t chunk_steps);
+/* Finishes the runs that go in chunks. */
+cudaError_t ps_cuda_launch_scan_runs(cudaStream_t stream, const ps_delta_op *op,
+                                     ps_cuda_delta_work work, uint32_t chunk_steps);
 
 /* Fills `heads` and `gates`, and all of the branches' notes but u. */
 cudaError_t ps_cuda_launch_convolve_branches(cudaStream_t stream, const ps_delta_branch_op *op,

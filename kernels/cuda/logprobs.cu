@@ -1,4 +1,5 @@
-/* Scores. A block takes one row, and reads it twice: for its peak, and then to sum against that.
+/* Log-probabilities. A block takes one row, and reads it twice: for its peak, and then to sum
+ * against that.
  *
  * Thread t reads the logits t, t + blockDim.x and so on, which are its column, and notes the best.
  * The first warp then draws the top from the columns' best, looking again only at the column that
@@ -101,13 +102,13 @@ PS_INLINE float carry_on(float total, float shift, float sum)
 }
 
 /* For the first warp. Lane i holds entry i of the top, and alone uses columns i, i + WARP... */
-PS_INLINE void draw_top(ps_logprobs &score, const ps_logprobs_op &op, const float *logits,
+PS_INLINE void draw_top(ps_logprobs &summary, const ps_logprobs_op &op, const float *logits,
                         Candidate *columns)
 {
     const uint32_t lane = threadIdx.x;
     const bool has_entry = op.first_token > 0 && lane < op.n_top;
-    int32_t token = has_entry ? score.top[lane].token : -1;
-    float logit = has_entry ? score.top[lane].logit : -INFINITY;
+    int32_t token = has_entry ? summary.top[lane].token : -1;
+    float logit = has_entry ? summary.top[lane].logit : -INFINITY;
 
 #pragma unroll 1
     for (uint32_t draw = 0; draw < op.n_top; draw++) {
@@ -138,10 +139,10 @@ PS_INLINE void draw_top(ps_logprobs &score, const ps_logprobs_op &op, const floa
 
     const uint32_t n_top = __popc(__ballot_sync(ALL_LANES, token >= 0));
     if (lane == 0)
-        score.n_top = n_top;
+        summary.n_top = n_top;
     if (lane < PS_MAX_TOP) {
-        score.top[lane].token = token;
-        score.top[lane].logit = logit;
+        summary.top[lane].token = token;
+        summary.top[lane].logit = logit;
     }
 }
 
@@ -149,9 +150,9 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) score_rows(ps_logprobs_op op)
 {
     __shared__ Candidate columns[MAX_ROW_THREADS];
     const float *logits = op.logits + (size_t)blockIdx.x * op.n_tokens;
-    ps_logprobs &score = op.logprobs[blockIdx.x];
+    ps_logprobs &summary = op.logprobs[blockIdx.x];
     const bool is_fresh = op.first_token == 0;
-    const float old_peak = is_fresh ? -INFINITY : score.peak;
+    const float old_peak = is_fresh ? -INFINITY : summary.peak;
 
     const Candidate best =
         find_best(logits, op.n_tokens, threadIdx.x, blockDim.x, [](Candidate) { return true; });
@@ -162,17 +163,17 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) score_rows(ps_logprobs_op op)
     const float sum = block_reduce<Sum>(sum_weights(logits, op.n_tokens, offset));
 
     if (threadIdx.x == 0) {
-        score.peak = peak;
-        score.total = is_fresh ? sum : carry_on(score.total, old_peak - offset, sum);
+        summary.peak = peak;
+        summary.total = is_fresh ? sum : carry_on(summary.total, old_peak - offset, sum);
         /* An earlier target wraps round. */
         const uint32_t target = __ldg(op.targets + blockIdx.x) - op.first_token;
         if (target < op.n_tokens)
-            score.target = __ldg(logits + target);
+            summary.target = __ldg(logits + target);
         else if (is_fresh)
-            score.target = NAN;
+            summary.target = NAN;
     }
     if (threadIdx.x < WARP)
-        draw_top(score, op, logits, columns);
+        draw_top(summary, op, logits, columns);
 }
 
 } // namespace

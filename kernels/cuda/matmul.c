@@ -1,4 +1,4 @@
-/* Matmuls: which kernel takes each product, and in tiles of what shape.
+/* Matmuls: which kernel takes each matmul, and in tiles of what shape.
  *
  * The matvec kernel and the fused ones give quantised weights the same bits, so the choice among
  * them may follow the card, and the other parts of a group. */
@@ -39,7 +39,7 @@ size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits)
 
 static bool is_quantised(const ps_cuda_job *job)
 {
-    return ps_is_quantised(job->product.type);
+    return ps_is_quantised(job->matmul.type);
 }
 
 /* NULL for the matvec kernel. The mean decides, since a tile costs the same however few of its rows
@@ -62,7 +62,7 @@ static void shape_fused_tile(ps_cuda_jobs *op, const ps_cuda_device *device,
     op->tile_rows = mean_rows <= 32 ? 32 : mean_rows <= 64 ? 64 : PS_CUDA_TILE_ROWS;
     size_t n_results = 0;
     for (const ps_cuda_job *job = op->jobs; job < op->jobs + op->n_jobs; job++)
-        n_results += ps_round_up(job->n_rows, op->tile_rows) * job->product.n_out;
+        n_results += ps_round_up(job->n_rows, op->tile_rows) * job->matmul.n_out;
     const size_t n_filling =
         (size_t)device->n_multiprocessors * PS_CUDA_TILE_ROWS * PS_CUDA_WIDE_TILE;
     const bool is_wide = kernel->has_wide_tiles && op->tile_rows > 32 && n_results >= 2 * n_filling;
@@ -85,7 +85,7 @@ static ps_cuda_jobs take_type(ps_cuda_jobs *rest, ps_type type)
     const uint32_t n_jobs = rest->n_jobs;
     rest->n_jobs = taken.n_jobs = 0;
     for (uint32_t i = 0; i < n_jobs; i++) {
-        ps_cuda_jobs *to = rest->jobs[i].product.type == type ? &taken : rest;
+        ps_cuda_jobs *to = rest->jobs[i].matmul.type == type ? &taken : rest;
         to->jobs[to->n_jobs++] = rest->jobs[i];
     }
     return taken;
@@ -104,13 +104,13 @@ static ps_status run_jobs(ps_queue *queue, ps_cuda_jobs *rest, const ps_cuda_inp
     rest->x = input->x;
     rest->n_in = input->n_in;
     while (rest->n_jobs > 0) {
-        ps_cuda_jobs alike = take_type(rest, rest->jobs[0].product.type);
+        ps_cuda_jobs alike = take_type(rest, rest->jobs[0].matmul.type);
         cudaError_t code;
         if (fused && is_quantised(alike.jobs)) {
             shape_fused_tile(&alike, (const ps_cuda_device *)queue->device, fused, rows.mean);
             code = fused->launch(queue->stream, &alike);
         } else {
-            alike.tile_rows = matvec_tile_rows(alike.jobs->product.type, rows.mean);
+            alike.tile_rows = matvec_tile_rows(alike.jobs->matmul.type, rows.mean);
             code = ps_cuda_launch_matvec(queue->stream, &alike);
         }
         PS_TRY(ps_cuda_check(code, "starting a matrix product", err));
@@ -159,9 +159,9 @@ ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err)
         .ends = experts->ends, .n_experts = experts->n_experts, .first_pick = experts->first_pick};
     for (; all.n_jobs < experts->n_matmuls; all.n_jobs++) {
         const ps_experts_matmul *p = &experts->matmuls[all.n_jobs];
-        const ps_matmul product = {experts->base, p->type, p->n_out, .y = p->y,
-                                   .y_stride = p->n_out};
-        all.jobs[all.n_jobs] = (ps_cuda_job){product, p->matrices, .n_rows = experts->n_rows};
+        const ps_matmul matmul = {experts->base, p->type, p->n_out, .y = p->y,
+                                  .y_stride = p->n_out};
+        all.jobs[all.n_jobs] = (ps_cuda_job){matmul, p->matrices, .n_rows = experts->n_rows};
     }
     const ps_cuda_input input = {experts->x, experts->sources, experts->n_rows, experts->n_in};
     return run_jobs(queue, &all, &input, (row_counts){experts->mean_rows, experts->mean_rows}, err);

@@ -23,7 +23,7 @@ struct Share {
     template <class Block> PS_INLINE const Block *weights(uint32_t out, uint32_t n_blocks) const
     {
         return (const Block *)rows.weights +
-               (size_t)min(first_out + out, job.product.n_out - 1) * n_blocks;
+               (size_t)min(first_out + out, job.matmul.n_out - 1) * n_blocks;
     }
 
     PS_INLINE uint32_t row(uint32_t r) const
@@ -33,7 +33,7 @@ struct Share {
 
     PS_INLINE void store(uint32_t r, uint32_t o, float sum) const
     {
-        const ps_matmul &product = job.product;
+        const ps_matmul &product = job.matmul;
         if (rows.first + r >= rows.end || first_out + o >= product.n_out)
             return;
         if (rows.bias)
@@ -239,7 +239,7 @@ __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS :
     }
     const Share share = {job, tiles.find(op, job, tile),
                          (block * MATVEC_WARPS + threadIdx.x / WARP) * OUTS, op.n_in};
-    if (share.first_out >= job.product.n_out || share.rows.is_empty())
+    if (share.first_out >= job.matmul.n_out || share.rows.is_empty())
         return;
 
     if constexpr (Type::is_quantised) {
@@ -257,7 +257,7 @@ cudaError_t launch_matvec(cudaStream_t stream, ps_cuda_jobs op)
     uint32_t n_blocks = 0;
     for (uint32_t i = 0; i < op.n_jobs; i++) {
         op.jobs[i].first_block = n_blocks;
-        n_blocks += blocks_for(op.jobs[i].product.n_out, MATVEC_WARPS * OUTS) *
+        n_blocks += blocks_for(op.jobs[i].matmul.n_out, MATVEC_WARPS * OUTS) *
                     RowTiles<1>{LOG2<ROWS>}.count(op, op.jobs[i]);
     }
     return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, op);
@@ -268,7 +268,7 @@ cudaError_t launch_matvec(cudaStream_t stream, ps_cuda_jobs op)
 /* More rows get more outputs for each warp, which share the loads of the activations. */
 cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op)
 {
-    return WeightTypes::dispatch(op->jobs[0].product.type, [&](auto type) {
+    return WeightTypes::dispatch(op->jobs[0].matmul.type, [&](auto type) {
         using Type = decltype(type);
         if (op->tile_rows == 1)
             return launch_matvec<Type, 1, 2>(stream, *op);

@@ -1,5 +1,5 @@
 /* The GPU's memory, and how much of it is safe to take. */
-#include "kernels/cuda/memory.h"
+#include "kernels/cuda/backend.h"
 
 enum {
     /* For kernels, which the driver loads at their first launch, and for cuBLAS's handles.
@@ -23,12 +23,12 @@ static ps_status count_free(size_t *unused, size_t *total, ps_error *err)
     return ps_cuda_check(cudaMemGetInfo(unused, total), "counting its free memory", err);
 }
 
-static ps_status try_blas(cublasHandle_t blas, cudaStream_t stream, trial *dev, ps_error *err)
+static ps_status try_blas(const ps_queue *queue, trial *dev, ps_error *err)
 {
     const char *doing = "starting cuBLAS";
     const float one = 1;
     const float zero = 0;
-    PS_TRY(ps_cuda_check_blas(cublasSetStream(blas, stream), doing, err));
+    cublasHandle_t blas = queue->blas;
     PS_TRY(ps_cuda_check_blas(cublasSetWorkspace(blas, dev->workspace, sizeof dev->workspace),
                               doing, err));
     PS_TRY(ps_cuda_check_blas(cublasGemmEx(blas, CUBLAS_OP_T, CUBLAS_OP_N, TRIAL_SIDE, TRIAL_SIDE,
@@ -37,7 +37,7 @@ static ps_status try_blas(cublasHandle_t blas, cudaStream_t stream, trial *dev, 
                                            CUDA_R_32F, TRIAL_SIDE, CUBLAS_COMPUTE_32F,
                                            CUBLAS_GEMM_DEFAULT),
                               doing, err));
-    return ps_cuda_check(cudaStreamSynchronize(stream), doing, err);
+    return ps_cuda_check(cudaStreamSynchronize(queue->stream), doing, err);
 }
 
 ps_status ps_cuda_load_libraries(ps_device *device, const ps_op_limits *limits, ps_error *err)
@@ -46,16 +46,11 @@ ps_status ps_cuda_load_libraries(ps_device *device, const ps_op_limits *limits, 
         return PS_OK;
     void *memory = NULL;
     ps_queue *queue = NULL;
-    cublasHandle_t blas = NULL;
     ps_status status = ps_cuda_memory_alloc(device, &memory, sizeof(trial), err);
     if (status == PS_OK)
-        status = ps_cuda_queue_create(device, &queue, NULL, NULL, err);
+        status = ps_cuda_queue_create(device, &queue, limits, NULL, err); /* for its handle */
     if (status == PS_OK)
-        status = ps_cuda_check_blas(cublasCreate(&blas), "starting cuBLAS", err);
-    if (status == PS_OK) {
-        status = try_blas(blas, queue->stream, memory, err);
-        (void)cublasDestroy(blas);
-    }
+        status = try_blas(queue, memory, err);
     ps_cuda_queue_destroy(queue);
     ps_cuda_memory_free(device, memory);
     device->has_libraries = status == PS_OK;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "kernels/cuda/memory.h"
+#include "kernels/cuda/backend.h"
 
 /* What one call of ps_cuda_pin was given. */
 typedef struct ps_cuda_pins {

@@ -14,7 +14,7 @@ PS_INLINE float clamp_to_half(float value)
     return value < -limit ? -limit : value;
 }
 
-/* The two values that a turn mixes. Pairs past the turns are neighbours. */
+/* The two values that RoPE rotates together. Past the rotated pairs, they are neighbours. */
 PS_INLINE uint2 find_pair(const ps_rope_store_op &op, uint32_t pair)
 {
     return pair < op.n_rope_pairs && op.style == PS_ROPE_HALVES
@@ -33,7 +33,7 @@ PS_INLINE float2 turn_pair(const ps_rope_store_op &op, const float *head, uint32
     return make_float2(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x);
 }
 
-/* Value i of a key, once it is turned. */
+/* Value i of a key, after RoPE. */
 PS_INLINE float turn_value(const ps_rope_store_op &op, const float *key, uint32_t i)
 {
     const bool apart = i < 2 * op.n_rope_pairs && op.style == PS_ROPE_HALVES;
@@ -62,7 +62,7 @@ PS_INLINE void store_codes(uint8_t *head, uint32_t head_size, uint32_t at, float
             __half_as_ushort(__float2half_rn(peak / 127));
 }
 
-/* One thread for two values of a row's heads: those of q, then k, then v. Of q, which turns in
+/* One thread for two values of a row's heads: those of q, then k, then v. Of q, which is rotated in
  * place, it takes two that mix. Of k and v it takes two neighbours. */
 __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
 {

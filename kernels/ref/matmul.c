@@ -20,19 +20,19 @@ static void add_dots(double *sums, ps_type type, const uint8_t *weights, const f
     }
 }
 
-static void multiply(const ps_matmul_op *op, const ps_matmul *product)
+static void multiply(const ps_matmul_op *op, const ps_matmul *matmul)
 {
-    const size_t row_bytes = ps_quant_bytes(product->type, op->n_in);
+    const size_t row_bytes = ps_quant_bytes(matmul->type, op->n_in);
     for (size_t first = 0; first < op->n_rows; first += ROWS) {
         const size_t n_rows = PS_MIN(ROWS, op->n_rows - first);
-        for (size_t o = 0; o < product->n_out; o++) {
+        for (size_t o = 0; o < matmul->n_out; o++) {
             double sums[ROWS] = {0};
-            add_dots(sums, product->type, (const uint8_t *)product->weights + o * row_bytes,
+            add_dots(sums, matmul->type, (const uint8_t *)matmul->weights + o * row_bytes,
                      op->x + first * op->n_in, n_rows, op->n_in);
             for (size_t r = 0; r < n_rows; r++) {
-                float *y = &product->y[(first + r) * product->y_stride + o];
-                *y = (float)(sums[r] + (product->bias ? product->bias[o] : 0) +
-                             (product->accumulate ? *y : 0));
+                float *y = &matmul->y[(first + r) * matmul->y_stride + o];
+                *y = (float)(sums[r] + (matmul->bias ? matmul->bias[o] : 0) +
+                             (matmul->accumulate ? *y : 0));
             }
         }
     }

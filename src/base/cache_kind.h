@@ -1,4 +1,5 @@
-/* What a layer keeps of each sequence. Plans and schedules go by this, never by architecture. */
+/* What a layer caches for each sequence. The plan and the scheduler go by this, never by the
+ * architecture. */
 #pragma once
 
 typedef enum {

@@ -1,6 +1,6 @@
-/* Files that stay open for reading, and whether they still hold what they did when they were added.
- * Renaming, deleting, replacing or linking one, or changing its mode or owner, changes nothing that
- * is read through its descriptor, and is let pass. One thread checks them at a time. */
+/* Keeps files open for reading, and detects whether their contents change. Renaming, deleting,
+ * replacing or linking one, or changing its mode or owner, changes nothing that is read through its
+ * descriptor, and is allowed. One thread checks them at a time. */
 #pragma once
 
 #include <stddef.h>

@@ -1,4 +1,4 @@
-/* Opens and reads a checkpoint's files. */
+/* Opens and reads input files, with messages that say what is wrong with a bad one. */
 #pragma once
 
 #include <limits.h>

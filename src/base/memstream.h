@@ -1,5 +1,5 @@
-/* A stream into memory that owns up when memory runs out. open_memstream's drops the bytes, and
- * then closes without an error. */
+/* A stream into memory that reports running out of it. open_memstream's drops the bytes, and then
+ * closes without an error. */
 #pragma once
 
 #include <stdio.h>

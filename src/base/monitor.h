@@ -1,4 +1,4 @@
-/* How long work talks to whoever started it. Only the command line prints. */
+/* Callbacks by which long work reports notices and progress. Only the command line prints. */
 #pragma once
 
 #include <stdbool.h>

@@ -53,7 +53,7 @@ typedef struct {
     bool accumulate;
 } ps_matmul;
 
-/* Products of one input, so that it is quantised once. Their types may differ. */
+/* Matmuls of one input, so that it is quantised once. Their types may differ. */
 typedef struct {
     const float *x; /* [n_rows][n_in]; values may be far beyond the range of f16 */
     uint32_t n_rows, n_in;
@@ -61,11 +61,11 @@ typedef struct {
     ps_matmul matmuls[PS_MAX_MATMULS];
 } ps_matmul_op;
 
-/* Several ps_matmul_op at the price of one in launches and barriers: experts, each with its own
+/* Several ps_matmul_op with the launches and barriers of one: experts, each with its own
  * rows. A part's results have the bits that it would give alone. */
 typedef struct {
     /* In the host's memory, and read before `run` returns. They have the same n_in, and one or two
-     * products each. Each x begins where the last one's ends, and together they have no more rows
+     * matmuls each. Each x begins where the last one's ends, and together they have no more rows
      * than the queue's limit. No y overlaps another, or any x. */
     const ps_matmul_op *parts;
     uint32_t n_parts; /* 1 to PS_MAX_PARTS */
@@ -119,7 +119,7 @@ typedef struct {
     bool is_by_row;
 } ps_gate_op;
 
-/* A row's place in its sequence's KV, and what it attends to. Slot s of the sequence is entry
+/* A row's place in its sequence's KV cache, and what it attends to. Slot s of the sequence is entry
  * s % PS_PAGE_SLOTS of page page_table[pages + s / PS_PAGE_SLOTS].
  *
  *     slot   0 ............ n_trunk ................ slot
@@ -159,8 +159,8 @@ typedef struct {
 /* In a page table, marks a page that all layers use in turn, so that nothing outlasts the layer. */
 #define PS_TRANSIENT_PAGE 0x80000000U
 
-/* One layer's KV, and where some rows stand in it. Slots never written hold anything, NaN too.
- * Sequences may share pages, which one of them at most writes to. */
+/* One layer's KV cache, and where some rows stand in it. Slots never written hold anything, NaN
+ * too. Sequences may share pages, which one of them at most writes to. */
 typedef struct {
     uint8_t *kv_cache;  /* the pages, one after another, from a 256-byte boundary */
     uint8_t *transient; /* likewise those marked PS_TRANSIENT_PAGE, by the entry's other bits */
@@ -172,12 +172,12 @@ typedef struct {
 } ps_kv_view;
 
 typedef enum {
-    PS_ROPE_PAIRS,  /* turns values (2i, 2i + 1) */
-    PS_ROPE_HALVES, /* turns values (i, i + n_rope_pairs), as NeoX does */
+    PS_ROPE_PAIRS,  /* rotates values (2i, 2i + 1) */
+    PS_ROPE_HALVES, /* rotates values (i, i + n_rope_pairs), as NeoX does */
 } ps_rope_style;
 
-/* Turns q in place; stores k, turned, and v in each row's slot, clamped to the range of f16, and
- * rounded to their types. */
+/* Applies RoPE to q in place. Stores k, after RoPE, and v in each row's slot of the KV cache,
+ * clamped to the range of f16 and rounded to their types. */
 typedef struct {
     ps_kv_view kv;
     float *q;                  /* [n_rows][n_heads][head_size] */
@@ -239,8 +239,8 @@ typedef struct {
     } top[PS_MAX_TOP]; /* the largest first, and the lowest token among equals; then {-1, -inf} */
 } ps_logprobs;
 
-/* Adds a stretch of the vocabulary to each row's score. The stretches come in order, and the one
- * from token 0 starts afresh, whatever `logprobs` held. */
+/* Adds a stretch of the vocabulary to each row's ps_logprobs. The stretches come in order, and the
+ * one from token 0 starts afresh, whatever `logprobs` held. */
 typedef struct {
     const float *logits;     /* [n_rows][n_tokens]; any n_tokens from 1 */
     const uint32_t *targets; /* [n_rows], aligned to 4 bytes only */

@@ -29,15 +29,16 @@ typedef struct {
 
 /* A state is all that a sequence has of its past, in floats:
  *
- *     S [n_heads][head_size, as k][head_size, as u], then inputs [n_taps - 1][channels], oldest
- * first
+ *     S [n_heads][head_size, as k][head_size, as u]
+ *     inputs [n_taps - 1][channels], the oldest first
  */
 #define PS_DELTA_MATRIX_FLOATS(shape)                                                              \
     ((size_t)(shape).n_heads * (shape).head_size * (shape).head_size)
 #define PS_DELTA_STATE_FLOATS(shape)                                                               \
     (PS_DELTA_MATRIX_FLOATS(shape) + ((shape).n_taps - 1) * PS_DELTA_CHANNELS(shape))
 
-/* A branch of a tree leaves the state alone. It leaves a note, from which it can be added later:
+/* A branch is a draft token in a tree. It does not change the state. It writes a note instead,
+ * from which it is added to the state if it is accepted:
  *
  *     input [channels], k [n_key_heads][head_size], u [n_heads][head_size], g [n_heads], padding
  */
@@ -61,8 +62,8 @@ typedef struct {
 #define PS_TRANSIENT_STATE 0x80000000U
 #define PS_NO_STATE UINT32_MAX
 
-/* The layer's constants, and a tile's rows. An operation may take only some of those, and leaves
- * the others' `out` alone. */
+/* The layer's constants, and a micro-batch's rows. An operation may take only some of those, and
+ * leaves the others' `out` alone. */
 typedef struct {
     const float *taps;                       /* [channels][n_taps], the newest input's last */
     const float *decay_rates, *alpha_biases; /* [n_heads]; the rates are below 0 */
@@ -108,7 +109,7 @@ typedef struct {
     uint32_t max_tree_rows;
 } ps_delta_branch_op;
 
-/* The branches of one tree that have turned out right, from the trunk down. */
+/* The branches of one tree that were accepted, from the trunk down. */
 typedef struct {
     uint32_t state;
     uint32_t first, count; /* in `notes`; at least 1 */

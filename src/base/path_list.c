@@ -12,7 +12,8 @@ static ps_paths all_paths(void)
     return all;
 }
 
-ps_path ps_path_named(const char *name, size_t length)
+/* PS_PATHS if no path has that name. */
+static ps_path find_path(const char *name, size_t length)
 {
     for (ps_path path = 0; path < PS_PATHS; path++) {
         const char *known = ps_path_info_of(path)->name;
@@ -31,7 +32,7 @@ ps_status ps_path_list_parse(ps_paths *paths, const char *text, const char *orig
         return PS_OK;
     for (const char *item = text; *item; item += *item == ',') {
         char *end = (char *)item + strcspn(item, ",=");
-        const ps_path path = ps_path_named(item, (size_t)(end - item));
+        const ps_path path = find_path(item, (size_t)(end - item));
         const unsigned long steps = *end == '=' ? strtoul(end + 1, &end, 16) : UINT16_MAX;
         if (path == PS_PATHS || (*end && *end != ','))
             return ps_fail(

@@ -9,9 +9,6 @@ typedef struct {
     char text[32 * PS_PATHS];
 } ps_path_list;
 
-/* PS_PATHS if no path has that name. */
-ps_path ps_path_named(const char *name, size_t length);
-
 /* `origin` is the option or variable that gave the text. */
 ps_status ps_path_list_parse(ps_paths *paths, const char *text, const char *origin, ps_error *err);
 ps_path_list ps_path_list_format(const ps_paths *paths);

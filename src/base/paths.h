@@ -1,5 +1,6 @@
-/* A GPU's fast paths. Each has a plain twin that gives the same result, within rounding. The twin
- * runs wherever the path is not taken: where the card lacks it, or found it wrong or slower. */
+/* A GPU's fast paths. Each has a plain fallback, its twin, that gives the same result, within
+ * rounding. The twin runs wherever the path is not taken: where the card lacks it, or found it
+ * wrong or slower. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,8 +14,7 @@ typedef enum {
      * Their twin is the matvec kernel up to PS_MATVEC_ROWS, and cuBLAS beyond. */
     PS_PATH_MMA,
     PS_PATH_DP4A,
-    PS_PATH_ROUTING, /* of an MoE model's rows on the device, by the pass's rows; else on the host
-                      */
+    PS_PATH_ROUTING, /* MoE routing on the GPU, by the pass's rows; else on the host */
     /* Attention, by the rows of its largest group. The twin takes one row at a time, in float32. */
     PS_PATH_ATTEND_WIDE,   /* on tensor cores, with the scores of a head of over 128 found once */
     PS_PATH_ATTEND_TENSOR, /* on tensor cores */

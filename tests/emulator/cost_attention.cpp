@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "cost.h"
-#include "kernels/cuda/attend.h"
+#include "kernels/cuda/launch.h"
 
 namespace ps_emu
 {

@@ -1,6 +1,6 @@
 /* The costs of delta-net layers. */
 #include "cost.h"
-#include "kernels/cuda/delta.h"
+#include "kernels/cuda/launch.h"
 
 namespace ps_emu
 {

@@ -53,7 +53,7 @@ void add_experts(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_cud
         const auto end = static_cast<uint32_t>(PS_MIN(last, job.n_rows));
         const uint64_t offset = has_tables ? job.matrices[expert].weights : 0;
         if (end > first && offset != PS_ABSENT) {
-            ps_matmul product = job.product;
+            ps_matmul product = job.matmul;
             product.weights = static_cast<const uint8_t *>(product.weights) + offset;
             product.y += size_t{first} * product.y_stride;
             add_tiles(work, op, tiling, product, first, end - first);
@@ -73,7 +73,7 @@ void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_
         return;
     }
     for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++)
-        add_tiles(work, op, tiling, job->product, job->first_row, job->n_rows);
+        add_tiles(work, op, tiling, job->matmul, job->first_row, job->n_rows);
 }
 
 } // namespace
@@ -81,7 +81,7 @@ void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_
 COST(matvec, (const ps_cuda_jobs *op), (op))
 {
     add_jobs(work, *op, 1, op->tile_rows);
-    work.unit = ps_is_quantised(op->jobs->product.type) ? Unit::dp4a : Unit::f32;
+    work.unit = ps_is_quantised(op->jobs->matmul.type) ? Unit::dp4a : Unit::f32;
 }
 
 /* A warp takes as many rows as the tile has outputs. */

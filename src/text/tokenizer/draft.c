@@ -1,5 +1,6 @@
 /* Whether a draft can read a target's ids. Only the target reads and writes text, so merges, scores
- * and the way words are cut do not matter; and a wrong guess costs time, never a wrong token. */
+ * and the way words are cut do not matter; and a rejected draft token costs time, never a wrong
+ * token. */
 #include "text/tokenizer/vocabulary.h"
 
 #include <fnmatch.h>

@@ -100,9 +100,9 @@ static void random_shapes_of_every_type(void **state)
             const uint32_t most_blocks = (n_rows > 8 ? 1280 : 4608) / quant->block_values;
             const uint32_t n_in = quant->block_values * (1 + ps_random_below(&random, most_blocks));
             const uint32_t options = ps_random_below(&random, 8);
-            const product_shape product = {type,
-                                           1 + ps_random_below(&random, n_rows > 32 ? 300 : 40),
-                                           options & 1, options & 2};
+            const matrix_shape product = {type,
+                                          1 + ps_random_below(&random, n_rows > 32 ? 300 : 40),
+                                          options & 1, options & 2};
             item.shape.matmul =
                 (matmul_shape){n_rows, n_in, options & 4 ? X_WILD : X_PLAIN, {product}};
             snprintf(item.name, sizeof item.name, "%s:%u/in=%u/rows=%u", quant->name, product.n_out,
