@@ -1,5 +1,7 @@
 #include "tools/bench/bench.h"
 
+#include <stdlib.h>
+
 #include "base/size.h"
 #include "runtime/summary.h"
 #include "tools/bench/state.h"
@@ -20,7 +22,8 @@ static ps_status publish(ps_bench *b, ps_status outcome, ps_error *err)
         ps_result_set_text(b, "error", err->message);
     if (b->lacked_memory || json_array_append(b->rows, b->row))
         return ps_fail_memory(err, "the results");
-    b->n_failed += outcome != PS_OK;
+    if (outcome != PS_OK && !b->n_failed++)
+        b->first_failure = *err;
     return ps_bench_write_row(b, err);
 }
 
@@ -169,11 +172,6 @@ static ps_status prepare(ps_bench *b, ps_error *err)
     ps_session *session = &b->session;
     PS_TRY(ps_sweep_start(b, err));
     PS_TRY(check_request(b, err));
-    b->rows = json_array();
-    b->curves = json_array();
-    b->notes = json_object();
-    if (!b->rows || !b->curves || !b->notes)
-        return ps_fail_memory(err, "the results");
     if (b->request->peer_path)
         PS_TRY(ps_peer_check(b, err));
     session->need = PS_NEEDS_MODEL;
@@ -191,16 +189,6 @@ static ps_status prepare(ps_bench *b, ps_error *err)
     return PS_OK;
 }
 
-static ps_status fail_rows(const ps_bench *b, ps_error *err)
-{
-    const char *cause = "";
-    for (size_t i = 0; !*cause && i < json_array_size(b->rows); i++)
-        cause = ps_result_text(json_array_get(b->rows, i), "error");
-    return ps_fail(err, PS_BAD_INPUT, "%zu of %zu tests failed%s %s", b->n_failed,
-                   json_array_size(b->rows), b->n_failed > 1 ? ", the first because" : ", because",
-                   cause);
-}
-
 static ps_status run(ps_bench *b, ps_error *err)
 {
     PS_TRY(prepare(b, err));
@@ -212,18 +200,30 @@ static ps_status run(ps_bench *b, ps_error *err)
         const ps_status saved = ps_bench_write_page(b, status == PS_OK ? err : &later);
         status = status == PS_OK ? saved : status;
     }
-    return status == PS_OK && b->n_failed ? fail_rows(b, err) : status;
+    if (status != PS_OK || !b->n_failed)
+        return status;
+    return ps_fail(err, PS_BAD_INPUT, "%zu of %zu tests failed, %sbecause %s", b->n_failed,
+                   json_array_size(b->rows), b->n_failed > 1 ? "the first " : "",
+                   b->first_failure.message);
 }
 
 ps_status ps_bench_run(const ps_bench_request *request, const penstock_params *params,
                        ps_bench_files files, const ps_monitor *monitor, ps_error *err)
 {
-    ps_bench b = {request, files, monitor, .params = *params};
+    ps_bench b = {request,
+                  files,
+                  monitor,
+                  .params = *params,
+                  .rows = json_array(),
+                  .curves = json_array(),
+                  .notes = json_object()};
     const ps_status status = run(&b, err);
     json_decref(b.row);
     json_decref(b.rows);
     json_decref(b.curves);
     json_decref(b.notes);
+    free(b.peer_printed[PS_STDOUT]);
+    free(b.peer_printed[PS_STDERR]);
     ps_tokens_free(&b.text);
     ps_tokenizer_destroy(b.tokenizer);
     return ps_session_close(&b.session, status, err);

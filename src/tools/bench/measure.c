@@ -111,7 +111,6 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error 
 
 static ps_status measure(driver *d, ps_error *err)
 {
-    ps_timing *timing = d->timing;
     const ps_session *session = &d->bench->session;
     /* The last token that is generated takes no slot. */
     const uint32_t context = session->sizing->workload.context + 1;
@@ -122,8 +121,8 @@ static ps_status measure(driver *d, ps_error *err)
     PS_TRY(run_once(d, true, &stats, err));
     for (uint32_t i = 0; i < d->bench->request->repetitions; i++) {
         PS_TRY(run_once(d, false, &stats, err));
-        timing->seconds[i] = ps_summary_seconds(session, &stats);
-        ps_stats_add(&timing->stats, &stats);
+        d->timing->seconds[i] = ps_summary_seconds(session, &stats);
+        ps_stats_add(&d->timing->stats, &stats);
     }
     return PS_OK;
 }

@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/process.h"
 #include "base/save.h"
 #include "base/size.h"
 #include "tools/bench/state.h"
@@ -37,12 +36,6 @@ typedef struct {
     double resident_share;
 } placement;
 
-/* Starts zeroed. The caller frees both texts, which are valid UTF-8 without controls. */
-typedef struct {
-    char *output, *errors; /* the ends of them */
-    int status;            /* as waitpid gives it */
-} ending;
-
 static ps_status await_end(ps_process *process, const ps_monitor *monitor, ps_error *err)
 {
     for (;;) {
@@ -71,20 +64,18 @@ static char *read_end(const ps_process *process, ps_process_stream stream)
 }
 
 /* To its end, or until the user interrupts. */
-static ps_status run_program(ending *child, const char *const *args, bool hides_gpus,
-                             const ps_monitor *monitor, ps_error *err)
+static ps_status run_program(ps_bench *b, const char *const *args, bool hides_gpus, ps_error *err)
 {
     ps_process process;
     const int error = ps_process_start(&process, args, hides_gpus ? "CUDA_VISIBLE_DEVICES=" : NULL);
     ps_status status =
-        !error ? await_end(&process, monitor, err)
+        !error ? await_end(&process, b->monitor, err)
                : ps_fail(err, PS_IO, "cannot run %s: %s; give --peer the path of a llama-bench",
                          args[0], strerror(error));
-    if (status == PS_OK) {
-        child->status = process.status;
-        child->output = read_end(&process, PS_STDOUT);
-        child->errors = read_end(&process, PS_STDERR);
-        if (!child->output || !child->errors)
+    b->peer_status = process.status;
+    for (ps_process_stream stream = 0; status == PS_OK && stream < PS_STREAMS; stream++) {
+        free(b->peer_printed[stream]);
+        if (!(b->peer_printed[stream] = read_end(&process, stream)))
             status = ps_fail_memory(err, "the peer's output");
     }
     ps_process_close(&process);
@@ -156,18 +147,13 @@ static ps_status place(placement *out, const ps_bench *b, ps_bench_test test, ps
 
 static ps_status ask_about_depth(ps_bench *b, ps_error *err)
 {
-    const char *const args[] = {b->request->peer_path, "--help", NULL};
-    ending child = {0};
-    const ps_status status = run_program(&child, args, true, b->monitor, err);
-    if (status == PS_OK) {
-        b->was_peer_asked = true;
-        b->peer_has_gp = strstr(child.output, " -gp ");
-        /* One that cannot even list its flags will say what is wrong when it is run. */
-        b->peer_has_depth = strstr(child.output, "--n-depth") || !strstr(child.output, "--n-gen");
-    }
-    free(child.output);
-    free(child.errors);
-    return status;
+    PS_TRY(run_program(b, (const char *[]){b->request->peer_path, "--help", NULL}, true, err));
+    const char *help = b->peer_printed[PS_STDOUT];
+    b->was_peer_asked = true;
+    b->peer_has_gp = strstr(help, " -gp ");
+    /* One that cannot even list its flags will say what is wrong when it is run. */
+    b->peer_has_depth = strstr(help, "--n-depth") || !strstr(help, "--n-gen");
+    return PS_OK;
 }
 
 __attribute__((format(printf, 3, 4))) static void add_flag(command *c, const char *flag,
@@ -227,10 +213,11 @@ static json_t *find_result(const char *output, ps_bench_test wanted)
     return NULL;
 }
 
-static ps_status fail_run(const ending *child, ps_error *err)
+static ps_status fail_run(const ps_bench *b, ps_error *err)
 {
     enum { MOST = 300 };
-    const char *text = child->errors[strspn(child->errors, " \n")] ? child->errors : child->output;
+    const char *errors = b->peer_printed[PS_STDERR];
+    const char *text = errors[strspn(errors, " \n")] ? errors : b->peer_printed[PS_STDOUT];
     const char *end = text + strlen(text);
     while (end > text && strchr(" \n", end[-1]))
         end--;
@@ -238,10 +225,10 @@ static ps_status fail_run(const ending *child, ps_error *err)
     while (line > text && line[-1] != '\n')
         line--;
     char how[96] = "gave no result for this test";
-    if (WIFSIGNALED(child->status))
-        snprintf(how, sizeof how, "was killed (%s)", strsignal(WTERMSIG(child->status)));
-    else if (child->status)
-        snprintf(how, sizeof how, "failed with status %d", WEXITSTATUS(child->status));
+    if (WIFSIGNALED(b->peer_status))
+        snprintf(how, sizeof how, "was killed (%s)", strsignal(WTERMSIG(b->peer_status)));
+    else if (b->peer_status)
+        snprintf(how, sizeof how, "failed with status %d", WEXITSTATUS(b->peer_status));
     return ps_fail(err, PS_BAD_INPUT, "the peer %s%s%.*s", how,
                    line < end ? "; its last line was: " : "", (int)PS_MIN(end - line, MOST), line);
 }
@@ -350,20 +337,13 @@ ps_status ps_peer_measure(ps_bench *b, ps_bench_test test, ps_error *err)
     command c;
     write_command(&c, b, test, uses_gp, asked);
     /* Even at -ngl 0, a build for CUDA sends its prompts to the GPU. */
-    ending child = {0};
-    ps_status status = run_program(&child, c.args, session->device->is_host, b->monitor, err);
-    if (status == PS_OK)
-        status = check_same_model(session->gguf, err);
-    if (status == PS_OK) {
-        test.n_prompt += uses_gp ? b->depth : 0; /* as it reports -gp */
-        json_t *result = child.status ? NULL : find_result(child.output, test);
-        if (result)
-            take_result(b, result, asked);
-        else
-            status = fail_run(&child, err);
-        json_decref(result);
-    }
-    free(child.output);
-    free(child.errors);
-    return status;
+    PS_TRY(run_program(b, c.args, session->device->is_host, err));
+    PS_TRY(check_same_model(session->gguf, err));
+    test.n_prompt += uses_gp ? b->depth : 0; /* as it reports -gp */
+    json_t *result = b->peer_status ? NULL : find_result(b->peer_printed[PS_STDOUT], test);
+    if (!result)
+        return fail_run(b, err);
+    take_result(b, result, asked);
+    json_decref(result);
+    return PS_OK;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/process.h"
 #include "runtime/session.h"
 #include "tools/bench/bench.h"
 
@@ -35,17 +36,20 @@ typedef struct {
     ps_tokens text;
     uint32_t usual_depth; /* in place of 0, which would leave nothing to continue */
 
-    /* peer.c: how the peer takes a depth. */
-    bool was_peer_asked;
-    bool peer_has_depth; /* -d, as llama.cpp */
-    bool peer_has_gp;    /* -gp, for generation alone, as ik_llama.cpp */
+    /* peer.c */
+    char *peer_printed[PS_STREAMS]; /* the ends, in its last run: valid UTF-8 without controls */
+    int peer_status;                /* of that run, as waitpid gives it */
+    bool was_peer_asked;            /* how it takes a depth: */
+    bool peer_has_depth;            /* -d, as llama.cpp */
+    bool peer_has_gp;               /* -gp, for generation alone, as ik_llama.cpp */
 
-    json_t *row;    /* the result that is being made */
-    json_t *rows;   /* those that are done */
-    json_t *curves; /* rows that hold only predictions, for the page */
-    json_t *notes;  /* its keys say what a reader of the results should know */
-    size_t n_failed;
+    json_t *row;        /* the result that is being made */
+    json_t *rows;       /* those that are done */
+    json_t *curves;     /* rows that hold only predictions, for the page */
+    json_t *notes;      /* its keys say what a reader of the results should know */
     bool lacked_memory; /* so one of those four is incomplete */
+    size_t n_failed;
+    ps_error first_failure;
 } ps_bench;
 
 static inline bool ps_bench_drafts(const ps_bench *b)

@@ -6,7 +6,7 @@
 static const ps_card_family
     /*           name        CUDA 12   recent matrix arithmetic memory launch */
     pascal    = {"Pascal",    true,    false,  4,    0.27,      0.65,  2},
-    gp100     = {"Pascal",    true,    false,  2,    0.50,      0.35,  2}, /* no 8-bit products */
+    gp100     = {"Pascal",    true,    false,  2,    0.50,      0.35,  2}, /* no 8-bit matmuls */
     volta     = {"Volta",     true,    false,  8,    0.35,      0.70,  1},
     gtx16     = {"Turing",    false,   false,  4,    0.27,      0.75,  1}, /* no tensor cores */
     turing    = {"Turing",    false,   false,  8,    0.35,      0.75,  1},

@@ -15,7 +15,7 @@ typedef struct {
     bool needs_cuda_12;      /* 13 begins at Turing */
     bool is_recent;          /* usually found beside DDR5 */
     double matrix_multiple;  /* of the FP32 peak: FP16 on tensor cores, or the best without them */
-    double arithmetic_share; /* of that, which products with quantised weights reach */
+    double arithmetic_share; /* of that, which matmuls of quantised weights reach */
     double memory_share;     /* of the bandwidth, which one row reaches */
     double launch_multiple;  /* of the usual fixed time for a layer */
 } ps_card_family;

@@ -14,7 +14,7 @@ static const double mixed_share = 0.9;   /* of RAM's rate, while the CPU and the
 static const double capped_share = 0.75; /* of a card's arithmetic, under a low power limit */
 
 /* By processor: the GPU, then the CPU. */
-static const double attention_share[PS_DISK] = {0.5, 0.3};   /* of the rate of products */
+static const double attention_share[PS_DISK] = {0.5, 0.3};   /* of the rate of matmuls */
 static const double layer_seconds[PS_DISK] = {55e-6, 50e-6}; /* launches and barriers */
 static const double handover_seconds = 40e-6;
 

@@ -10,7 +10,7 @@ enum { DDR3, DDR4, DDR5 };
 
 /* clang-format off */
 const ps_ram_kind ps_ram_kinds[] = {
-    /*        name       MT/s        link weights products copy  disk */
+    /*        name       MT/s        link weights matmul   copy  disk */
     [DDR3] = {"DDR3",    1600, 1600, 3,    7e9,   10e9,     8e9, 0.5e9},
     [DDR4] = {"DDR4",    3200, 2666, 4,   14e9,   25e9,    18e9, 3.5e9},
     [DDR5] = {"DDR5",    5600, 4800, 5,   20e9,   55e9,    30e9, 7e9},

@@ -23,16 +23,16 @@ typedef struct {
     const ps_scenario *given;
     double target;
     ps_remedy *remedy;
-} quest;
+    ps_strategy strategy; /* only where one is searched at a time */
+} search;
 
-/* Keeps the outcome if it is the best so far. Searches try ever smaller changes once one reaches.
- */
-static bool consider(const quest *q, ps_remedy outcome)
+/* Keeps the best outcome so far. Searches try ever smaller changes once one reaches. */
+static bool consider(const search *s, ps_remedy outcome)
 {
-    outcome.reaches = outcome.rate >= q->target;
+    outcome.reaches = outcome.rate >= s->target;
     if (outcome.reaches ||
-        (!q->remedy->reaches && outcome.rate > q->remedy->rate * worthwhile_gain))
-        *q->remedy = outcome;
+        (!s->remedy->reaches && outcome.rate > s->remedy->rate * worthwhile_gain))
+        *s->remedy = outcome;
     return outcome.reaches;
 }
 
@@ -74,101 +74,90 @@ static ps_scenario unpinned(const ps_scenario *given)
     return scenario;
 }
 
-typedef struct {
-    quest quest;
-    ps_strategy strategy;
-} batch_quest;
-
 /* Also stops where KV no longer fits, so that the search ends on the largest batch that does. */
 static bool try_batch(void *context, uint32_t n_more)
 {
-    const batch_quest *b = context;
-    ps_scenario scenario = unpinned(b->quest.given);
+    const search *s = context;
+    ps_scenario scenario = unpinned(s->given);
     scenario.work.n_sequences += n_more;
     const ps_remedy outcome = {.amount = scenario.work.n_sequences,
-                               .rate = generation_rate(&scenario, b->strategy, 1),
-                               .strategy = b->strategy};
-    return consider(&b->quest, outcome) || outcome.rate == 0;
+                               .rate = generation_rate(&scenario, s->strategy, 1),
+                               .strategy = s->strategy};
+    return consider(s, outcome) || outcome.rate == 0;
 }
 
-static void search_batches(const quest *q)
+static void search_batches(const search *s)
 {
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
         ps_remedy own = {0};
-        ps_search_least(try_batch, &(batch_quest){{q->given, q->target, &own}, strategy},
-                        MAX_BATCH - 1);
-        if (!q->remedy->reaches || own.amount < q->remedy->amount)
-            consider(q, own);
+        ps_search_least(try_batch, &(search){s->given, s->target, &own, strategy}, MAX_BATCH - 1);
+        if (!s->remedy->reaches || own.amount < s->remedy->amount)
+            consider(s, own);
     }
-}
-
-static bool try_accepted(void *context, uint32_t n_more)
-{
-    const quest *q = context;
-    return consider(q, quickest(q->given, 1 + n_more, 1 + n_more));
 }
 
 static bool try_yield(void *context, uint32_t n_more)
 {
-    const quest *q = context;
-    ps_scenario scenario = *q->given;
+    const search *s = context;
+    ps_scenario scenario = *s->given;
     scenario.draft.yield = 1 + n_more;
-    return consider(q, quickest(&scenario, 1, 1 + n_more));
+    /* Without a draft, the accepted tokens cost only their rows. */
+    return consider(s, quickest(&scenario, scenario.draft.outline ? 1 : 1 + n_more, 1 + n_more));
 }
 
 static bool try_vram(void *context, uint32_t more_gib)
 {
-    const quest *q = context;
-    ps_scenario scenario = unpinned(q->given);
+    const search *s = context;
+    ps_scenario scenario = unpinned(s->given);
     ps_machine *machine = &scenario.machine;
     const uint64_t bytes = (machine->bytes[PS_VRAM] / PS_GIB + more_gib) * PS_GIB;
     machine->budgets[PS_VRAM].bytes = ps_machine_usable(PS_VRAM, bytes);
-    return consider(q, quickest(&scenario, 1, bytes));
+    return consider(s, quickest(&scenario, 1, bytes));
 }
 
-static void search_vram(quest *q)
+static void search_vram(search *s)
 {
-    const ps_scenario *given = q->given;
+    const ps_scenario *given = s->given;
     const ps_outline_job job = {
         .n_sequences = given->work.n_sequences, .context = given->work.context, .max_rows = 1};
     const uint64_t draft_bytes = given->draft.outline ? 2 * given->draft.outline->file_bytes : 0;
     const ps_sizes sizes = ps_outline_sizes(given->outline, &job);
     const uint64_t all = given->outline->file_bytes + draft_bytes + ps_sizes_kv_bytes(&sizes);
     const uint32_t most_gib = (uint32_t)PS_MIN(all / PS_GIB * 5 / 4 + 4, 1 << 20);
-    if (ps_search_least(try_vram, q, most_gib) || !q->remedy->amount)
+    if (ps_search_least(try_vram, s, most_gib) || !s->remedy->amount)
         return;
     /* The least that does about as well as any. */
-    quest plateau = {given, q->remedy->rate / worthwhile_gain, q->remedy};
+    search plateau = {given, s->remedy->rate / worthwhile_gain, .remedy = s->remedy};
     ps_search_least(try_vram, &plateau, most_gib);
-    q->remedy->reaches = false;
+    s->remedy->reaches = false;
 }
 
-static void search_links(const quest *q)
+static void search_links(const search *s)
 {
-    const ps_outline *outline = q->given->outline;
-    const double present = ps_machine_profile(&q->given->machine, outline).link_rate;
+    const ps_outline *outline = s->given->outline;
+    const double present = ps_machine_profile(&s->given->machine, outline).link_rate;
     for (ps_link link = {3, PS_MOST_LANES}; link.generation <= PS_NEWEST_LINK; link.generation++) {
-        ps_scenario scenario = *q->given;
+        ps_scenario scenario = *s->given;
         ps_machine_set_link(&scenario.machine, link);
         const ps_remedy outcome = {.amount = link.generation,
                                    .rate = generation_rate(&scenario, PS_BY_STREAM, 1),
                                    .strategy = PS_BY_STREAM};
         const double rate = ps_machine_profile(&scenario.machine, outline).link_rate;
-        if (rate > present * worthwhile_gain && consider(q, outcome))
+        if (rate > present * worthwhile_gain && consider(s, outcome))
             return;
     }
 }
 
-static ps_status search_quants(const quest *q, ps_error *err)
+static ps_status search_quants(const search *s, ps_error *err)
 {
-    const ps_outline *given = q->given->outline;
+    const ps_outline *given = s->given->outline;
     ps_outline outline = *given;
-    ps_scenario scenario = unpinned(q->given);
+    ps_scenario scenario = unpinned(s->given);
     scenario.outline = &outline;
     outline.units = calloc(given->n_units, sizeof *outline.units);
     if (!outline.units)
         return ps_fail_memory(err, "the forecast");
-    for (size_t i = 0; i < PS_COUNT(quants) && !q->remedy->reaches; i++) {
+    for (size_t i = 0; i < PS_COUNT(quants) && !s->remedy->reaches; i++) {
         const double bytes = quants[i].bits / 8 * given->n_params;
         const double scale = bytes / (double)given->file_bytes;
         if (scale > 0.95) /* about what it is already */
@@ -184,7 +173,7 @@ static ps_status search_quants(const quest *q, ps_error *err)
         }
         ps_remedy outcome = quickest(&scenario, 1, outline.file_bytes);
         outcome.quant = quants[i].name;
-        consider(q, outcome);
+        consider(s, outcome);
     }
     free(outline.units);
     return PS_OK;
@@ -193,19 +182,18 @@ static ps_status search_quants(const quest *q, ps_error *err)
 ps_status ps_advise(ps_advice *advice, const ps_scenario *scenario, double target, ps_error *err)
 {
     *advice = (ps_advice){.target = target};
-    if (consider(&(quest){scenario, target, &advice->as_given}, quickest(scenario, 1, 1)))
+    if (consider(&(search){scenario, target, .remedy = &advice->as_given},
+                 quickest(scenario, 1, 1)))
         return PS_OK;
-    quest quests[PS_LEVERS];
+    search searches[PS_LEVERS];
     for (ps_lever lever = 0; lever < PS_LEVERS; lever++)
-        quests[lever] = (quest){scenario, target, &advice->remedies[lever]};
-    search_batches(&quests[PS_LEVER_BATCH]);
-    if (scenario->draft.outline)
-        ps_search_least(try_yield, &quests[PS_LEVER_ACCEPTED], PS_MAX_DEPTH - 1);
-    else
-        ps_search_least(try_accepted, &quests[PS_LEVER_ACCEPTED], MAX_ACCEPTED - 1);
+        searches[lever] = (search){scenario, target, .remedy = &advice->remedies[lever]};
+    search_batches(&searches[PS_LEVER_BATCH]);
+    ps_search_least(try_yield, &searches[PS_LEVER_ACCEPTED],
+                    (scenario->draft.outline ? PS_MAX_DEPTH : MAX_ACCEPTED) - 1);
     if (scenario->machine.card) {
-        search_links(&quests[PS_LEVER_LINK]);
-        search_vram(&quests[PS_LEVER_VRAM]);
+        search_links(&searches[PS_LEVER_LINK]);
+        search_vram(&searches[PS_LEVER_VRAM]);
     }
-    return search_quants(&quests[PS_LEVER_QUANT], err);
+    return search_quants(&searches[PS_LEVER_QUANT], err);
 }

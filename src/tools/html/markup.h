@@ -18,8 +18,7 @@ void ps_markup_csv(FILE *out, const char *text);
 /* A copy with those same replacements, but no markup. The caller frees it. NULL without memory. */
 char *ps_markup_plain(const char *text);
 
-/* As ps_markup_text, but cut short with an ellipsis if it is wider than `most` narrow characters.
- */
+/* As ps_markup_text, but cut with an ellipsis if it is wider than `most` narrow characters. */
 void ps_markup_clipped(FILE *out, const char *text, size_t most);
 size_t ps_markup_width(const char *text);
 

@@ -23,11 +23,6 @@ static ps_rate_text giga(double rate)
     return ps_rate_format(rate / 1e9);
 }
 
-static const char *plural(uint32_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static double bandwidth(const survey *s, ps_tier tier)
 {
     return s->result.figures.processors[tier].types[PS_BANDWIDTH_TYPE].memory_rate;
@@ -42,8 +37,9 @@ static void print_host(FILE *out, const survey *s)
 {
     const ps_topology_facts *facts = &s->result.topology;
     fprintf(out, "machine  %s%s%u core%s, %u NUMA node%s, %s of cache\n", facts->cpu_model,
-            *facts->cpu_model ? ": " : "", facts->n_cores, plural(facts->n_cores), facts->n_nodes,
-            plural(facts->n_nodes), ps_size_format(facts->cache_bytes).text);
+            *facts->cpu_model ? ": " : "", facts->n_cores, facts->n_cores == 1 ? "" : "s",
+            facts->n_nodes, facts->n_nodes == 1 ? "" : "s",
+            ps_size_format(facts->cache_bytes).text);
     fprintf(out, "RAM      %s free; %s GB/s read by the %s",
             ps_size_format(s->result.ram_bytes).text, giga(bandwidth(s, PS_RAM)).text,
             s->machine.cpu_name);

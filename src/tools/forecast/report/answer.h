@@ -87,8 +87,7 @@ extern const char *const ps_draft_headings[PS_DRAFT_COLUMNS];
 /* Only with a draft. */
 ps_phrase ps_answer_draft(const ps_answer *answer);
 ps_phrase ps_answer_curve(const ps_answer *answer);
-void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
-                           ps_rate_text cells[PS_DRAFT_COLUMNS]);
+ps_rate_text ps_answer_draft_cell(const ps_answer *answer, ps_strategy strategy, size_t column);
 
 /* For a strategy that can run. The caller frees it. NULL when out of memory. */
 char *ps_answer_command(const ps_answer *answer, ps_strategy strategy);

@@ -29,33 +29,24 @@ static void put_word(FILE *out, const char *word)
     fputc('\'', out);
 }
 
+typedef struct {
+    const char *path_flag, *hub_flag, *stand_in;
+} naming;
+
+static const naming as_model = {"-m", "-hf", "MODEL.gguf"},
+                    as_draft = {"-md", "-hfd", "DRAFT.gguf"};
+
 /* llama.cpp takes only GGUF, so a checkpoint is to it a model with no name yet. */
-static bool has_name(const ps_named_model *model, const char *file, bool needs_gguf)
+static void put_model(FILE *out, naming as, const ps_named_model *model, const char *file,
+                      bool needs_gguf)
 {
     const bool is_checkpoint =
         model->path ? ps_path_is_folder(model->path) : !model->quant && !file;
-    return model->name && !(needs_gguf && is_checkpoint);
-}
-
-static void put_draft(FILE *out, const ps_named_model *draft, bool needs_gguf)
-{
-    if (!has_name(draft, NULL, needs_gguf)) {
-        fputs(" -md DRAFT.gguf", out);
+    if (!model->name || (needs_gguf && is_checkpoint)) {
+        fprintf(out, " %s %s", as.path_flag, as.stand_in);
         return;
     }
-    fputs(draft->path ? " -md " : " -hfd ", out);
-    put_word(out, draft->path ? draft->path : draft->name);
-}
-
-static void put_model(FILE *out, const ps_answer *answer, bool needs_gguf)
-{
-    const ps_named_model *model = answer->model;
-    const char *file = answer->params->hub_file;
-    if (!has_name(model, file, needs_gguf)) {
-        fputs(" -m MODEL.gguf", out);
-        return;
-    }
-    fputs(model->path ? " -m " : " -hf ", out);
+    fprintf(out, " %s ", model->path ? as.path_flag : as.hub_flag);
     put_word(out, model->path ? model->path : model->name);
     if (!model->path && file) {
         fputs(" -hff ", out);
@@ -79,17 +70,18 @@ static void put_cpu_experts(FILE *out, const ps_prediction *p, uint32_t n_layers
 
 static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
+    const penstock_params *params = answer->params;
     fputs(answer->scenario.work.n_sequences > 1 ? "penstock batch" : "penstock run", out);
-    put_model(out, answer, answer->model->outline.needs_gguf);
+    put_model(out, as_model, answer->model, params->hub_file, answer->model->outline.needs_gguf);
     if (answer->draft && !answer->scenario.draft.is_own)
-        put_draft(out, answer->draft, false);
-    if (answer->params->draft_nodes) /* else it follows the real acceptance */
-        fprintf(out, " --draft-nodes %u", answer->params->draft_nodes);
-    if (answer->params->experts_used)
-        fprintf(out, " --experts-used %u", answer->params->experts_used);
-    if (answer->params->no_draft)
+        put_model(out, as_draft, answer->draft, NULL, false);
+    if (params->draft_nodes) /* else it follows the real acceptance */
+        fprintf(out, " --draft-nodes %u", params->draft_nodes);
+    if (params->experts_used)
+        fprintf(out, " --experts-used %u", params->experts_used);
+    if (params->no_draft)
         fputs(" --no-draft", out);
-    if (answer->params->device == PENSTOCK_DEVICE_CPU)
+    if (params->device == PENSTOCK_DEVICE_CPU)
         fputs(" --device cpu", out);
     if (p->strategy != PS_BY_AUTO && answer->scenario.machine.card)
         fprintf(out, " --mode %s", ps_strategy_name(p->strategy));
@@ -110,12 +102,13 @@ static bool needs_server(const ps_answer *answer)
 
 static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_prediction *p)
 {
+    const penstock_params *params = answer->params;
     const ps_work *work = &answer->scenario.work;
     fputs(needs_server(answer) ? "llama-server" : "llama-cli", out);
-    put_model(out, answer, true);
+    put_model(out, as_model, answer->model, params->hub_file, true);
     const bool is_own = answer->scenario.draft.is_own;
     if (answer->draft && !is_own) {
-        put_draft(out, answer->draft, true);
+        put_model(out, as_draft, answer->draft, NULL, true);
         fputs(answer->scenario.machine.card ? " -ngld 999" : "", out);
     }
     if (p->speculation.n_nodes)
@@ -123,13 +116,13 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
                 p->speculation.n_nodes / work->n_sequences);
     if (answer->scenario.machine.card)
         put_layers(out, p, p->peer.gpu_layers);
-    else if (answer->params->device == PENSTOCK_DEVICE_CPU)
+    else if (params->device == PENSTOCK_DEVICE_CPU)
         fputs(" --device none", out);
     put_cpu_experts(out, p, p->peer.cpu_moe_layers);
-    if (answer->params->experts_used && answer->scenario.outline->arch[0]) {
+    if (params->experts_used && answer->scenario.outline->arch[0]) {
         fputs(" --override-kv ", out);
         put_word(out, ps_phrase_format("%s.expert_used_count=int:%u",
-                                       answer->scenario.outline->arch, answer->params->experts_used)
+                                       answer->scenario.outline->arch, params->experts_used)
                           .text);
     }
     if (work->ubatch_rows) /* its -b caps -ub */
@@ -138,6 +131,7 @@ static void put_llama_cpp(FILE *out, const ps_answer *answer, const ps_predictio
 
 char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
 {
+    const penstock_params *params = answer->params;
     const ps_work *work = &answer->scenario.work;
     const bool is_peer = strategy == PS_BY_LLAMA_CPP;
     char *text = NULL;
@@ -148,14 +142,14 @@ char *ps_answer_command(const ps_answer *answer, ps_strategy strategy)
     (is_peer ? put_llama_cpp : put_penstock)(out, answer, &answer->forecast.by[strategy]);
     if (work->n_sequences > 1)
         fprintf(out, " -np %u", work->n_sequences);
-    if (answer->params->key_type != PENSTOCK_KV_F16)
-        fprintf(out, " -ctk %s", ps_kv_type_names[answer->params->key_type]);
-    if (answer->params->value_type != PENSTOCK_KV_F16)
-        fprintf(out, " -ctv %s", ps_kv_type_names[answer->params->value_type]);
+    if (params->key_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctk %s", ps_kv_type_names[params->key_type]);
+    if (params->value_type != PENSTOCK_KV_F16)
+        fprintf(out, " -ctv %s", ps_kv_type_names[params->value_type]);
     if (work->ubatch_rows)
         fprintf(out, " -ub %u", work->ubatch_rows);
-    if (answer->params->threads)
-        fprintf(out, " -t %u", answer->params->threads);
+    if (params->threads)
+        fprintf(out, " -t %u", params->threads);
     /* llama.cpp's sequences divide its -c among them. */
     fprintf(out, " -c %llu", (unsigned long long)work->context * (is_peer ? work->n_sequences : 1));
     if (is_peer ? !needs_server(answer) : work->n_sequences == 1)

@@ -115,9 +115,8 @@ ps_phrase ps_answer_curve(const ps_answer *answer)
 {
     const ps_yield_curve curve = ps_yield_curve_fit(answer->scenario.draft.yield);
     return ps_phrase_format("assumed, not measured (--draft-yield %g): trees of 16, 64, 256 and "
-                            "1024 guesses give %.1f, "
-                            "%.1f, %.1f and %.1f tokens a pass; in llama.cpp's chain each guess is "
-                            "right %.0f%% of the time",
+                            "1024 guesses give %.1f, %.1f, %.1f and %.1f tokens a pass; in "
+                            "llama.cpp's chain each guess is right %.0f%% of the time",
                             answer->scenario.draft.yield, ps_yield_of_tree(curve, 16),
                             ps_yield_of_tree(curve, 64), ps_yield_of_tree(curve, 256),
                             ps_yield_of_tree(curve, 1024), 100 * curve.first_right);
@@ -126,20 +125,18 @@ ps_phrase ps_answer_curve(const ps_answer *answer)
 const char *const ps_draft_headings[PS_DRAFT_COLUMNS] = {
     "guesses", "tokens a pass", "pass", "guessing", "tok/s", "without a draft"};
 
-void ps_answer_draft_cells(const ps_answer *answer, ps_strategy strategy,
-                           ps_rate_text cells[PS_DRAFT_COLUMNS])
+ps_rate_text ps_answer_draft_cell(const ps_answer *answer, ps_strategy strategy, size_t column)
 {
     const ps_prediction *p = &answer->forecast.by[strategy];
-    for (size_t i = 0; i < PS_DRAFT_COLUMNS - 1; i++)
-        cells[i] = (ps_rate_text){"-"};
-    cells[PS_DRAFT_COLUMNS - 1] = ps_rate_or_dash(answer->forecast.undrafted_rates[strategy]);
-    if (!p->can_run || !p->speculation.n_nodes)
-        return;
+    if (column == PS_DRAFT_COLUMNS - 1)
+        return ps_rate_or_dash(answer->forecast.undrafted_rates[strategy]);
+    ps_rate_text cells[] = {{""},
+                            ps_rate_format(p->speculation.n_tokens),
+                            ps_seconds_format(p->step.seconds),
+                            ps_seconds_format(p->speculation.seconds),
+                            ps_rate_format(p->tg_rate)};
     snprintf(cells[0].text, sizeof cells[0].text, "%u", p->speculation.n_nodes);
-    cells[1] = ps_rate_format(p->speculation.n_tokens);
-    cells[2] = ps_seconds_format(p->step.seconds);
-    cells[3] = ps_seconds_format(p->speculation.seconds);
-    cells[4] = ps_rate_format(p->tg_rate);
+    return p->can_run && p->speculation.n_nodes ? cells[column] : (ps_rate_text){"-"};
 }
 
 bool ps_answer_draft_loses(const ps_answer *answer)

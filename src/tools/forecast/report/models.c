@@ -6,16 +6,32 @@
 
 #include "base/infile.h"
 #include "base/save.h"
+#include "base/size.h"
 #include "runtime/source.h"
-#include "tools/hub/choose.h"
+#include "tools/hub/header.h"
+#include "tools/hub/peek.h"
+#include "tools/hub/stream.h"
+
+enum { MAX_JSON_MIB = 64 };
+
+/* One model while it is being read. Starts zeroed. */
+typedef struct {
+    ps_outline outline;
+    char *path; /* if it is local */
+    ps_gguf *gguf;
+    ps_choice choice; /* this and the rest are a checkpoint's */
+    json_t *config, *index;
+    ps_safetensors tensors;
+} reading;
 
 static bool copy(char **out, const char *text)
 {
     return !text || !text[0] || (*out = strdup(text));
 }
 
-ps_status ps_named_models_add(ps_named_models *models, const char *name, const char *quant,
-                              const char *path, ps_outline *outline, ps_error *err)
+/* Moves the outline, and copies the texts. Empty ones become NULL. */
+static ps_status add_model(ps_named_models *models, const char *name, const char *quant,
+                           const char *path, ps_outline *outline, ps_error *err)
 {
     ps_named_model *items = reallocarray(models->items, models->count + 1, sizeof *items);
     if (!items)
@@ -29,59 +45,141 @@ ps_status ps_named_models_add(ps_named_models *models, const char *name, const c
                : ps_fail_memory(err, "a list of models");
 }
 
-static ps_status outline_file(ps_outline *outline, const char *path, ps_error *err)
+static void end_reading(reading *r)
 {
-    ps_gguf *gguf;
-    PS_TRY(ps_gguf_open(&gguf, path, err));
-    const ps_status status = ps_outline_from_gguf(outline, gguf, err);
-    ps_gguf_close(gguf);
-    return status;
+    ps_safetensors_close(&r->tensors);
+    json_decref(r->index);
+    json_decref(r->config);
+    free(r->choice.files);
+    ps_gguf_close(r->gguf);
+    free(r->path);
+    ps_outline_free(&r->outline);
 }
 
-static ps_status outline_folder(ps_outline *outline, const char *folder, ps_error *err)
+static ps_status outline_local(reading *r, const char *path, ps_error *err)
 {
-    if (!ps_infile_exists(folder, PS_HUB_CONFIG))
+    if (!ps_path_is_folder(path)) {
+        PS_TRY(ps_gguf_open(&r->gguf, path, err));
+        return ps_outline_from_gguf(&r->outline, r->gguf, err);
+    }
+    if (!ps_infile_exists(path, PS_HUB_CONFIG))
         return ps_fail(err, PS_BAD_INPUT,
                        "%s has no " PS_HUB_CONFIG ": name a Hugging Face checkpoint's folder, or a "
                        "GGUF file",
-                       folder);
-    const ps_infile_path path = ps_infile_join(folder, PS_HUB_CONFIG);
-    json_t *config;
-    PS_TRY(ps_json_load(&config, path.text, NULL, NULL, err));
-    ps_safetensors checkpoint = {0};
-    ps_status status = ps_safetensors_open(&checkpoint, folder, err);
-    if (status == PS_OK)
-        status = ps_outline_from_checkpoint(outline, config, path.text, &checkpoint, err);
-    ps_safetensors_close(&checkpoint);
-    json_decref(config);
-    return status;
+                       path);
+    const ps_infile_path config = ps_infile_join(path, PS_HUB_CONFIG);
+    PS_TRY(ps_json_load(&r->config, config.text, NULL, NULL, err));
+    PS_TRY(ps_safetensors_open(&r->tensors, path, err));
+    return ps_outline_from_checkpoint(&r->outline, r->config, config.text, &r->tensors, err);
 }
 
-static ps_status read_local(ps_named_models *models, const char *path, ps_error *err)
+static ps_status parse_json(void *out, FILE *stream, uint64_t file_bytes, const char *path,
+                            ps_error *err)
 {
-    const bool is_folder = ps_path_is_folder(path);
-    const ps_hub_quant quant = ps_hub_quant_of(is_folder ? "" : basename(path));
-    ps_outline outline = {0};
-    ps_status status = (is_folder ? outline_folder : outline_file)(&outline, path, err);
-    if (status == PS_OK)
-        status = ps_named_models_add(models, path, quant.text, path, &outline, err);
-    ps_outline_free(&outline);
+    if (file_bytes > MAX_JSON_MIB * PS_MIB)
+        return ps_fail(err, PS_UNSUPPORTED, "%s is over the limit of %d MiB", path, MAX_JSON_MIB);
+    char *text = calloc(file_bytes + 1, 1);
+    if (!text)
+        return ps_fail_memory(err, path);
+    const ps_status status = fread(text, 1, file_bytes, stream) == file_bytes
+                                 ? ps_json_parse(out, text, file_bytes, path, NULL, NULL, err)
+                                 : ps_fail(err, PS_IO, "cannot read %s from the cache", path);
+    free(text);
     return status;
 }
 
-static ps_status read_sizes(ps_named_models *models, const ps_stated_sizes *sizes, ps_error *err)
+static ps_status parse_safetensors(void *set, FILE *stream, uint64_t file_bytes, const char *path,
+                                   ps_error *err)
+{
+    return ps_safetensors_add(set, stream, file_bytes, path, err);
+}
+
+static ps_status outline_hub_checkpoint(reading *r, const ps_hub_source *source, ps_error *err)
+{
+    r->choice.files = calloc(source->listing->n_files + 1, sizeof(const ps_hub_file *));
+    if (!r->choice.files)
+        return ps_fail_memory(err, "a list of files");
+    PS_TRY(ps_choose_config(&r->choice, source->listing, source->repo, err));
+    PS_TRY(ps_hub_stream(source, r->choice.files[0], parse_json, &r->config, err));
+    const ps_hub_file *index = ps_listing_find(source->listing, PS_HUB_INDEX);
+    if (index)
+        PS_TRY(ps_hub_stream(source, index, parse_json, &r->index, err));
+    PS_TRY(ps_choose_indexed(&r->choice, source->listing, source->repo, r->index, err));
+
+    const size_t n_files = r->choice.n_files;
+    PS_TRY(ps_safetensors_reserve(&r->tensors, n_files, err));
+    for (size_t i = 0; i < n_files; i++) {
+        PS_TRY(ps_hub_stream(source, r->choice.files[i], parse_safetensors, &r->tensors, err));
+        PS_TRY(ps_monitor_progress(source->monitor,
+                                   (ps_progress){"reading headers", i + 1, n_files, false}, err));
+    }
+    PS_TRY(ps_safetensors_sort(&r->tensors, err));
+    const ps_infile_path config = ps_infile_join(source->repo, PS_HUB_CONFIG);
+    return ps_outline_from_checkpoint(&r->outline, r->config, config.text, &r->tensors, err);
+}
+
+typedef struct {
+    ps_named_models *models;
+    ps_gguf_shortcut shortcut;
+} repository;
+
+static ps_status visit(void *context, const ps_hub_source *source, const ps_peeked *model,
+                       ps_error *err)
+{
+    repository *repo = context;
+    for (size_t i = 0; i < repo->models->count; i++)
+        if (strcmp(repo->models->items[i].name, model->name) == 0)
+            return PS_OK;
+    reading r = {0};
+    ps_status status = model->file
+                           ? ps_hub_open_gguf(&r.gguf, source, model->file, &repo->shortcut, err)
+                           : outline_hub_checkpoint(&r, source, err);
+    if (status == PS_OK && model->file)
+        status = ps_outline_from_gguf(&r.outline, r.gguf, err);
+    if (status == PS_OK)
+        status =
+            add_model(repo->models, model->name, model->quant.text, model->path, &r.outline, err);
+    end_reading(&r);
+    return status;
+}
+
+static int by_size(const void *left, const void *right)
+{
+    const ps_named_model *a = left, *b = right;
+    if (a->outline.file_bytes != b->outline.file_bytes)
+        return a->outline.file_bytes < b->outline.file_bytes ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+static ps_status read_named(ps_named_models *models, reading *r, const penstock_params *source,
+                            const ps_monitor *monitor, ps_error *err)
+{
+    const char *name = source->model ? source->model : source->hub_name;
+    if (source->model ? !source->hub_name && access(name, F_OK) != 0 && ps_hub_is_name(name)
+                      : name != NULL) {
+        const ps_hub_request request = {name, source->hub_file, source->offline,
+                                        .prefer_cached = true};
+        PS_TRY(ps_hub_peek(&request, visit, &(repository){.models = models}, monitor, err));
+        qsort(models->items, models->count, sizeof *models->items, by_size);
+        return PS_OK;
+    }
+    /* What is left is local, or wrong in the ways that every command refuses. */
+    PS_TRY(ps_source_locate(&r->path, source, PS_NEEDS_MODEL, monitor, err));
+    PS_TRY(outline_local(r, r->path, err));
+    const ps_hub_quant quant = ps_hub_quant_of(r->gguf ? basename(r->path) : "");
+    return add_model(models, r->path, quant.text, r->path, &r->outline, err);
+}
+
+static ps_status read_sizes(ps_named_models *models, reading *r, const ps_stated_sizes *sizes,
+                            ps_error *err)
 {
     if (sizes->bytes == 0)
         return ps_fail(err, PS_USAGE, "--size is 0; give the file's size, such as 40G");
     const ps_outline_facts facts = {sizes->bytes == PS_UNSET ? 0 : sizes->bytes,
                                     sizes->params * 1e9, sizes->active_params * 1e9,
                                     sizes->n_layers};
-    ps_outline outline;
-    ps_status status = ps_outline_from_facts(&outline, &facts, err);
-    if (status == PS_OK)
-        status = ps_named_models_add(models, NULL, NULL, NULL, &outline, err);
-    ps_outline_free(&outline);
-    return status;
+    PS_TRY(ps_outline_from_facts(&r->outline, &facts, err));
+    return add_model(models, NULL, NULL, NULL, &r->outline, err);
 }
 
 ps_status ps_named_models_read(ps_named_models *models, const penstock_params *source,
@@ -95,25 +193,14 @@ ps_status ps_named_models_read(ps_named_models *models, const penstock_params *s
         return ps_fail(err, PS_USAGE,
                        "a named model has sizes of its own; give either -m, or --size, --params, "
                        "--active-params and --layers");
-    if (has_sizes)
-        return read_sizes(models, sizes, err);
-    if (!has_name)
+    if (!has_name && !has_sizes)
         return ps_fail(err, PS_USAGE,
                        "no model is named; give -m with a file, a folder or owner/repo[:quant], "
                        "or sizes such as --size 40G --params 70");
-
-    const char *name = source->model ? source->model : source->hub_name;
-    const ps_hub_request request = {name, source->hub_file, source->offline, .prefer_cached = true};
-    if (source->model ? !source->hub_name && access(name, F_OK) != 0 && ps_hub_is_name(name)
-                      : name != NULL)
-        return ps_named_models_read_hub(models, &request, monitor, err);
-
-    /* What is left is local, or wrong in the ways that every command refuses. */
-    char *path = NULL;
-    ps_status status = ps_source_locate(&path, source, PS_NEEDS_MODEL, monitor, err);
-    if (status == PS_OK)
-        status = read_local(models, path, err);
-    free(path);
+    reading r = {0};
+    const ps_status status = has_sizes ? read_sizes(models, &r, sizes, err)
+                                       : read_named(models, &r, source, monitor, err);
+    end_reading(&r);
     return status;
 }
 

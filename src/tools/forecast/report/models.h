@@ -1,9 +1,9 @@
 /* The models that `plan` was asked about, read without a byte of their weights. */
 #pragma once
 
+#include "base/monitor.h"
 #include "runtime/params.h"
 #include "tools/forecast/outline.h"
-#include "tools/hub/hub.h"
 
 typedef struct {
     char *name;  /* as -m would take it; NULL for a model given by sizes alone */
@@ -30,11 +30,3 @@ ps_status ps_named_models_read(ps_named_models *models, const penstock_params *s
                                const ps_stated_sizes *sizes, const ps_monitor *monitor,
                                ps_error *err);
 void ps_named_models_free(ps_named_models *models);
-
-/* For models*.c. */
-
-/* Moves the outline, and copies the texts. Empty ones become NULL. */
-ps_status ps_named_models_add(ps_named_models *models, const char *name, const char *quant,
-                              const char *path, ps_outline *outline, ps_error *err);
-ps_status ps_named_models_read_hub(ps_named_models *models, const ps_hub_request *request,
-                                   const ps_monitor *monitor, ps_error *err);

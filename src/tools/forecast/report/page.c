@@ -11,21 +11,15 @@ enum {
     OLDEST_LINK = 3,
     N_LINKS = PS_NEWEST_LINK - OLDEST_LINK + 1,
 };
+enum { PROMPT, GENERATION, PHASES };
 
-static double prompt_rate(const ps_prediction *p)
+static const char *const phase_names[PHASES] = {"Prompt", "Generation"};
+
+static double rate_in(size_t phase, const ps_prediction *p)
 {
-    return p->pp_rate > 0 ? p->pp_rate : NAN;
+    const double rate = phase == PROMPT ? p->pp_rate : p->tg_rate;
+    return rate > 0 ? rate : NAN;
 }
-
-static double generation_rate(const ps_prediction *p)
-{
-    return p->tg_rate > 0 ? p->tg_rate : NAN;
-}
-
-static const struct {
-    const char *name;
-    double (*of)(const ps_prediction *p);
-} phases[] = {{"Prompt", prompt_rate}, {"Generation", generation_rate}};
 
 /* `rates` is [PS_STRATEGIES][count]. A chart with nothing in it is left out. */
 static void add_chart(ps_html *page, ps_line_chart chart, const double *x, const double *rates,
@@ -102,11 +96,10 @@ static void add_speculation(ps_html *page, const ps_answer *answer)
     ps_html_text(page, PS_HTML_HEADING, "Speculation");
     ps_html_table(page, columns, PS_COUNT(columns));
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
-        ps_rate_text cells[PS_DRAFT_COLUMNS];
-        ps_answer_draft_cells(answer, ps_shown_strategies[i], cells);
-        ps_html_cell(page, "%s", ps_strategy_name(ps_shown_strategies[i]));
+        const ps_strategy strategy = ps_shown_strategies[i];
+        ps_html_cell(page, "%s", ps_strategy_name(strategy));
         for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
-            ps_html_cell(page, "%s", cells[column].text);
+            ps_html_cell(page, "%s", ps_answer_draft_cell(answer, strategy, column).text);
     }
 }
 
@@ -161,7 +154,7 @@ static void add_link_charts(ps_html *page, const ps_answer *answer)
         return;
     ps_phrase names[N_LINKS];
     const char *categories[N_LINKS];
-    double rates[PS_COUNT(phases)][PS_STRATEGIES][N_LINKS];
+    double rates[PHASES][PS_STRATEGIES][N_LINKS];
     for (uint32_t i = 0; i < N_LINKS; i++) {
         const ps_link link = {OLDEST_LINK + i, answer->scenario.machine.link.lanes};
         names[i] = ps_phrase_format("%u.0 x%u", link.generation, link.lanes);
@@ -171,8 +164,8 @@ static void add_link_charts(ps_html *page, const ps_answer *answer)
             ps_machine_set_link(&other.machine, link);
         for (ps_strategy s = 0; s < PS_STRATEGIES; s++) {
             ps_prediction p = ps_predict(&other, s);
-            for (size_t phase = 0; phase < PS_COUNT(phases); phase++)
-                rates[phase][s][i] = phases[phase].of(&p);
+            for (size_t phase = 0; phase < PHASES; phase++)
+                rates[phase][s][i] = rate_in(phase, &p);
             ps_prediction_free(&p);
         }
     }
@@ -181,8 +174,8 @@ static void add_link_charts(ps_html *page, const ps_answer *answer)
         ps_html_text(page, PS_HTML_PARAGRAPH, "The ceiling for streaming: %s.",
                      ps_answer_ceiling(answer).text);
     ps_html_text(page, PS_HTML_NOTE, "As if both the card and the board had each generation.");
-    for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
-        const ps_phrase title = ps_phrase_format("%s rate by link", phases[phase].name);
+    for (size_t phase = 0; phase < PHASES; phase++) {
+        const ps_phrase title = ps_phrase_format("%s rate by link", phase_names[phase]);
         const ps_line_chart chart = {.title = title.text,
                                      .x = {"PCIe", PS_AXIS_CATEGORY, categories, N_LINKS}};
         add_chart(page, chart, NULL, *rates[phase], N_LINKS);
@@ -244,8 +237,8 @@ static void add_quants(ps_html *page, const ps_answer *answers, size_t count)
     ps_html_column columns[2 + PS_STRATEGIES] = {{"quant", false}, {"size", true}};
     for (size_t i = 0; i < PS_STRATEGIES; i++)
         columns[2 + i] = (ps_html_column){ps_strategy_name(ps_shown_strategies[i]), true};
-    for (size_t phase = 0; phase < PS_COUNT(phases); phase++) {
-        ps_html_text(page, PS_HTML_HEADING, "%s rate of each quant, in tok/s", phases[phase].name);
+    for (size_t phase = 0; phase < PHASES; phase++) {
+        ps_html_text(page, PS_HTML_HEADING, "%s rate of each quant, in tok/s", phase_names[phase]);
         ps_html_table(page, columns, PS_COUNT(columns));
         for (const ps_answer *answer = answers; answer < answers + count; answer++) {
             const ps_prediction *by = answer->forecast.by;
@@ -254,7 +247,7 @@ static void add_quants(ps_html *page, const ps_answer *answers, size_t count)
             ps_html_cell(page, "%s", ps_size_format(answer->model->outline.file_bytes).text);
             for (size_t i = 0; i < PS_STRATEGIES; i++)
                 ps_html_cell(page, "%s",
-                             ps_rate_or_dash(phases[phase].of(&by[ps_shown_strategies[i]])).text);
+                             ps_rate_or_dash(rate_in(phase, &by[ps_shown_strategies[i]])).text);
         }
     }
     ps_html_text(page, PS_HTML_PARAGRAPH, "The rest is for %s.",

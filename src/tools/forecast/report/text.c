@@ -67,11 +67,11 @@ static void print_speculation(FILE *out, const ps_answer *answer)
     for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
         fprintf(out, "%*s", widths[column], ps_draft_headings[column]);
     for (size_t i = 0; i < PS_STRATEGIES; i++) {
-        ps_rate_text cells[PS_DRAFT_COLUMNS];
-        ps_answer_draft_cells(answer, ps_shown_strategies[i], cells);
-        fprintf(out, "\n%-*s", LABEL, ps_strategy_name(ps_shown_strategies[i]));
+        const ps_strategy strategy = ps_shown_strategies[i];
+        fprintf(out, "\n%-*s", LABEL, ps_strategy_name(strategy));
         for (size_t column = 0; column < PS_DRAFT_COLUMNS; column++)
-            fprintf(out, "%*s", widths[column], cells[column].text);
+            fprintf(out, "%*s", widths[column],
+                    ps_answer_draft_cell(answer, strategy, column).text);
     }
     fputs("\n\n", out);
 }

@@ -152,25 +152,22 @@ static ps_phrase judge_yield(const ps_answer *answer, const ps_remedy *r)
 
 ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
 {
-    static const struct {
-        const char *if_none, *caveat;
-    } words[PS_LEVERS] = {
-        [PS_LEVER_BATCH] = {"more sequences do not fit, or would not help", " in all"},
-        [PS_LEVER_ACCEPTED] = {"it would not help", ""},
-        [PS_LEVER_LINK] = {"no faster link would help", ""},
-        [PS_LEVER_VRAM] = {"more would not help", ""},
-        [PS_LEVER_QUANT] = {"no smaller quant down to Q2_K would help", ""},
+    static const char *const if_none[PS_LEVERS] = {
+        [PS_LEVER_BATCH] = "more sequences do not fit, or would not help",
+        [PS_LEVER_ACCEPTED] = "it would not help",
+        [PS_LEVER_LINK] = "no faster link would help",
+        [PS_LEVER_VRAM] = "more would not help",
+        [PS_LEVER_QUANT] = "no smaller quant down to Q2_K would help",
     };
+    if (!answer->scenario.machine.card && (lever == PS_LEVER_LINK || lever == PS_LEVER_VRAM))
+        return ps_phrase_format("no: there is no GPU; name one with --gpu");
     const ps_remedy *r = &answer->advice.remedies[lever];
     const unsigned count = (unsigned)r->amount;
     /* A link is judged by `stream` alone, and says what rate it would take. */
     const bool is_futile = !r->reaches && r->rate < 1.01 * answer->advice.as_given.rate &&
                            (lever != PS_LEVER_LINK || !answer->forecast.link_bytes);
     if (!r->amount || is_futile)
-        return ps_phrase_format("no: %s", answer->scenario.machine.card ||
-                                                  (lever != PS_LEVER_LINK && lever != PS_LEVER_VRAM)
-                                              ? words[lever].if_none
-                                              : "there is no GPU; name one with --gpu");
+        return ps_phrase_format("no: %s", if_none[lever]);
     if (lever == PS_LEVER_ACCEPTED && r->reaches)
         return judge_yield(answer, r);
     const ps_phrase changes[PS_LEVERS] = {
@@ -183,14 +180,15 @@ ps_phrase ps_answer_remedy(const ps_answer *answer, ps_lever lever)
         [PS_LEVER_QUANT] = ps_phrase_format("%s, about %s, gives", r->quant ? r->quant : "",
                                             ps_size_format(r->amount).text),
     };
+    const ps_phrase effect = ps_phrase_format("%s %s", changes[lever].text, outcome_of(r).text);
+    if (r->reaches)
+        return ps_phrase_format("yes: %s%s", effect.text, lever == PS_LEVER_BATCH ? " in all" : "");
     const double needed = answer->advice.target * (double)answer->forecast.link_bytes /
                           answer->scenario.work.n_sequences;
-    const ps_phrase shortfall =
-        lever == PS_LEVER_LINK && needed > 0
-            ? ps_phrase_format("; it takes %s GB/s from RAM", ps_rate_format(needed / 1e9).text)
-            : (ps_phrase){0};
-    return ps_phrase_format("%s %s %s%s", r->reaches ? "yes:" : "no: at best,", changes[lever].text,
-                            outcome_of(r).text, r->reaches ? words[lever].caveat : shortfall.text);
+    if (lever == PS_LEVER_LINK && needed > 0)
+        return ps_phrase_format("no: at best, %s; it takes %s GB/s from RAM", effect.text,
+                                ps_rate_format(needed / 1e9).text);
+    return ps_phrase_format("no: at best, %s", effect.text);
 }
 
 /* Why this release cannot do that work, whatever the memory; or empty. */
