@@ -5,8 +5,8 @@ prefetch_libraries = [base_dep, cpu_dep, uring_dep, dependency('hwloc')]
 prefetch_dep = declare_dependency(
   link_with: static_library('prefetch',
     files('commit.c', 'files.c', 'image.c', 'link.c', 'reader.c', 'staging.c', 'topology.c',
-      'cache/expert_cache.c', 'cache/lfu.c', 'cache/load.c', 'cache/moves.c',
-      'stream/disk_stage.c', 'stream/milestones.c', 'stream/ring.c',
+      'cache/expert_cache.c', 'cache/lfu.c', 'cache/load.c', 'cache/milestones.c',
+      'cache/moves.c', 'stream/disk_stage.c', 'stream/ring.c',
       'stream/stage_thread.c', 'stream/streamer.c', 'stream/upload_stage.c'),
     dependencies: prefetch_libraries),
   dependencies: prefetch_libraries)

@@ -46,11 +46,11 @@ constexpr uint32_t FLOAT_STRIDE = PS_PAGE_SLOTS + 4;
 constexpr uint32_t WEIGHT_STRIDE = PS_PAGE_SLOTS + 8;
 
 /* One team's own shared memory. */
-struct Desk {
+struct Scratch {
     float floats[TILE][FLOAT_STRIDE]; /* scores, factors or results */
     ps_f16 weights[TILE][WEIGHT_STRIDE];
 };
-static_assert(sizeof(Desk) % 32 == 0 && offsetof(Desk, weights) % 32 == 0,
+static_assert(sizeof(Scratch) % 32 == 0 && offsetof(Scratch, weights) % 32 == 0,
               "tiles must start on 32 bytes");
 
 /* A lane's query, and its softmax so far. */
@@ -91,10 +91,10 @@ template <int TEAM> struct Lane {
         return threadIdx.x % WARP / warp_queries;
     }
 
-    /* Its n_slots floats of the desk. */
-    static PS_INLINE float4 *floats(Desk &desk)
+    /* Its n_slots floats of the scratch. */
+    static PS_INLINE float4 *floats(Scratch &scratch)
     {
-        return (float4 *)&desk.floats[query()][part() * n_slots];
+        return (float4 *)&scratch.floats[query()][part() * n_slots];
     }
 
     /* Over the lanes that share its query. */
@@ -134,9 +134,9 @@ PS_INLINE float stage_query(ps_f16 *to, const ps_attend_op &op, const Query &que
     return range.back;
 }
 
-/* Leaves the team's 16 x 32 products of q and the keys on its desk. */
+/* Leaves the team's 16 x 32 products of q and the keys in its scratch. */
 template <int DEPTH, int TEAM>
-PS_INLINE void multiply_keys(Desk &desk, const LeftTile (&q)[DEPTH / TILE],
+PS_INLINE void multiply_keys(Scratch &scratch, const LeftTile (&q)[DEPTH / TILE],
                              const ps_f16 (*keys)[DEPTH + 8])
 {
 #pragma unroll
@@ -150,20 +150,21 @@ PS_INLINE void multiply_keys(Desk &desk, const LeftTile (&q)[DEPTH / TILE],
             wmma::load_matrix_sync(key, (const __half *)&keys[slot][t * TILE], DEPTH + 8);
             wmma::mma_sync(products, q[t], key, products);
         }
-        wmma::store_matrix_sync(&desk.floats[0][slot], products, FLOAT_STRIDE, wmma::mem_row_major);
+        wmma::store_matrix_sync(&scratch.floats[0][slot], products, FLOAT_STRIDE,
+                                wmma::mem_row_major);
     }
 }
 
-/* Turns the desk's products into its weights. Bit i of `visible` is for this lane's slot i.
+/* Turns the scratch's products into its weights. Bit i of `visible` is for this lane's slot i.
  * Returns the factor by which the query's sums so far must shrink. */
-template <int TEAM> PS_INLINE float weigh_products(Desk &desk, Query &query, uint32_t visible)
+template <int TEAM> PS_INLINE float weigh_products(Scratch &scratch, Query &query, uint32_t visible)
 {
     using L = Lane<TEAM>;
     float scores[L::n_slots];
     float best = -INFINITY;
 #pragma unroll
     for (uint32_t i = 0; i < L::n_slots; i += 4) {
-        const float4 v = times(L::floats(desk)[i / 4], query.to_score);
+        const float4 v = times(L::floats(scratch)[i / 4], query.to_score);
         const float four[4] = {v.x, v.y, v.z, v.w};
 #pragma unroll
         for (uint32_t j = 0; j < 4; j++) {
@@ -187,25 +188,25 @@ template <int TEAM> PS_INLINE float weigh_products(Desk &desk, Query &query, uin
         /* As rounded, so that the weights that are used add up to one. */
         query.total += low_half(pairs[i]) + high_half(pairs[i]);
     }
-    uint4 *weights = (uint4 *)&desk.weights[L::query()][L::part() * L::n_slots];
+    uint4 *weights = (uint4 *)&scratch.weights[L::query()][L::part() * L::n_slots];
 #pragma unroll
     for (uint32_t i = 0; i < L::n_slots / 2; i += 4)
         weights[i / 4] = make_uint4(pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]);
     return factor;
 }
 
-template <int TEAM> PS_INLINE void store_factor(Desk &desk, float factor)
+template <int TEAM> PS_INLINE void store_factor(Scratch &scratch, float factor)
 {
 #pragma unroll
     for (uint32_t i = 0; i < Lane<TEAM>::n_slots / 4; i++)
-        Lane<TEAM>::floats(desk)[i] = splat(factor);
+        Lane<TEAM>::floats(scratch)[i] = splat(factor);
 }
 
 /* Fragments of one type hold the same elements, so a tile of factors lines up with the sums. */
-template <int N> PS_INLINE void rescale(SumTile (&sums)[N], const Desk &desk)
+template <int N> PS_INLINE void rescale(SumTile (&sums)[N], const Scratch &scratch)
 {
     SumTile factors;
-    wmma::load_matrix_sync(factors, &desk.floats[0][0], FLOAT_STRIDE, wmma::mem_row_major);
+    wmma::load_matrix_sync(factors, &scratch.floats[0][0], FLOAT_STRIDE, wmma::mem_row_major);
     bool shrinks = false;
 #pragma unroll
     for (int i = 0; i < SumTile::num_elements; i++)
@@ -221,7 +222,7 @@ template <int N> PS_INLINE void rescale(SumTile (&sums)[N], const Desk &desk)
 
 /* A team's warps take the tiles of the block's columns in turn. */
 template <int DEPTH, int TEAM, int N>
-PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Desk &desk,
+PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Scratch &scratch,
                                const ps_f16 (*values)[DEPTH + 8])
 {
     /* Unrolled, this loads all of its tiles first, and a large head leaves no registers for that.
@@ -229,7 +230,7 @@ PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Desk &desk,
 #pragma unroll(DEPTH > PS_CUDA_NARROW_HEAD ? 1 : 2)
     for (uint32_t slot = 0; slot < PS_PAGE_SLOTS; slot += TILE) {
         LeftTile weights;
-        wmma::load_matrix_sync(weights, (const __half *)&desk.weights[0][slot], WEIGHT_STRIDE);
+        wmma::load_matrix_sync(weights, (const __half *)&scratch.weights[0][slot], WEIGHT_STRIDE);
 #pragma unroll
         for (uint32_t t = 0; t < N; t++) {
             const uint32_t column = (t * TEAM + Lane<TEAM>::member()) * TILE;
@@ -242,31 +243,32 @@ PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Desk &desk,
 
 /* Adds the staged page. A team that sees none of it only keeps step with the others. */
 template <int DEPTH, int TEAM, int N>
-PS_INLINE void add_page(SumTile (&sums)[N], Desk &desk, Query &query,
+PS_INLINE void add_page(SumTile (&sums)[N], Scratch &scratch, Query &query,
                         const LeftTile (&q)[DEPTH / TILE], const ps_f16 (*staged)[DEPTH + 8],
                         uint32_t visible, bool is_seen)
 {
     using L = Lane<TEAM>;
     if (is_seen)
-        multiply_keys<DEPTH, TEAM>(desk, q, staged);
+        multiply_keys<DEPTH, TEAM>(scratch, q, staged);
     L::sync_team();
     bool may_shrink = false;
     if (is_seen) {
-        const float factor = weigh_products<TEAM>(desk, query, visible >> (L::part() * L::n_slots));
+        const float factor =
+            weigh_products<TEAM>(scratch, query, visible >> (L::part() * L::n_slots));
         may_shrink = TEAM > 1 || __any_sync(ALL_LANES, factor != 1);
         if (may_shrink)
-            store_factor<TEAM>(desk, factor);
+            store_factor<TEAM>(scratch, factor);
     }
     L::sync_team();
     if (may_shrink)
-        rescale(sums, desk);
+        rescale(sums, scratch);
     if (is_seen)
-        add_value_tiles<DEPTH, TEAM>(sums, desk, staged + PS_PAGE_SLOTS);
+        add_value_tiles<DEPTH, TEAM>(sums, scratch, staged + PS_PAGE_SLOTS);
 }
 
-/* Two tiles at a time pass over the desk. */
+/* Two tiles at a time pass over the scratch. */
 template <int TEAM, int N>
-PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &query,
+PS_INLINE void write_tiles(const SumTile (&sums)[N], Scratch &scratch, const Query &query,
                            const ps_attend_op &op, const ps_cuda_spans &spans,
                            uint32_t first_column)
 {
@@ -279,14 +281,14 @@ PS_INLINE void write_tiles(const SumTile (&sums)[N], Desk &desk, const Query &qu
         L::sync_team();
 #pragma unroll
         for (int i = 0; i < 2 / TEAM; i++)
-            wmma::store_matrix_sync(&desk.floats[0][(i + L::member()) * TILE], sums[t + i],
+            wmma::store_matrix_sync(&scratch.floats[0][(i + L::member()) * TILE], sums[t + i],
                                     FLOAT_STRIDE, wmma::mem_row_major);
         L::sync_team();
 #pragma unroll
         for (uint32_t i = 0; i < L::n_slots / 4; i++) {
             const uint32_t four = (first_column + t * TEAM * TILE + L::part() * L::n_slots) / 4 + i;
             if (query.exists && four < op.kv.head_size / 4)
-                result.write(four, L::floats(desk)[i]);
+                result.write(four, L::floats(scratch)[i]);
         }
     }
 }
@@ -300,12 +302,12 @@ __global__ void __launch_bounds__(THREADS<TEAM>, LEAST_BLOCKS / TEAM)
     if (DEPTH > PS_CUDA_TENSOR_HEAD(PS_CODE_ARCH))
         __trap(); /* the host never launches it, and this leaves nothing to compile */
     __shared__ __align__(32) ps_f16 staged[2 * PS_PAGE_SLOTS][DEPTH + 8]; /* keys, then values */
-    __shared__ __align__(32) Desk desks[TEAMS];
+    __shared__ __align__(32) Scratch scratches[TEAMS];
     using L = Lane<TEAM>;
     constexpr int width = WIDTH<DEPTH, TEAM>;
     constexpr uint32_t n_shares = DEPTH / width;
     const ps_kv_view kv = with_known_types<HAS_CODES>(op.kv);
-    Desk &desk = desks[L::team()];
+    Scratch &scratch = scratches[L::team()];
 
     const uint32_t first_column = part.block() % n_shares * width;
     const BlockQueries queries(op, part.block() / n_shares, group_blocks);
@@ -360,9 +362,9 @@ __global__ void __launch_bounds__(THREADS<TEAM>, LEAST_BLOCKS / TEAM)
                          : 0;
         const bool is_seen =
             TEAM > 1 ? L::team() * TILE < queries.count : __any_sync(ALL_LANES, visible != 0);
-        add_page<DEPTH, TEAM>(sums, desk, query, q, staged, visible, is_seen);
+        add_page<DEPTH, TEAM>(sums, scratch, query, q, staged, visible, is_seen);
     }
-    write_tiles<TEAM>(sums, desk, query, op, spans, first_column);
+    write_tiles<TEAM>(sums, scratch, query, op, spans, first_column);
 }
 
 #else

@@ -21,12 +21,11 @@ ps_status ps_cuda_event_create(ps_device *device, ps_event **out, bool timed, ps
     const unsigned flags = cudaEventBlockingSync | (timed ? 0 : cudaEventDisableTiming);
     const ps_status status =
         ps_cuda_check(cudaEventCreateWithFlags(&event->event, flags), "creating an event", err);
-    if (status != PS_OK) {
+    if (status == PS_OK)
+        *out = event;
+    else
         free(event);
-        return status;
-    }
-    *out = event;
-    return PS_OK;
+    return status;
 }
 
 void ps_cuda_event_destroy(ps_event *event)

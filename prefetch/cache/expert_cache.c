@@ -13,8 +13,8 @@ static bool must_stay(const ps_expert_cache *cache, uint32_t item)
     return cache->items[item].held_for >= cache->turn || cache->items[item].n_pending;
 }
 
-/* The groups whose turn is still to come are credited with the heat that it may bring them. Without
- * that, a pass that wants nearly every item would evict each shortly before it is wanted. */
+/* Items of the layers that this pass has not reached get credit for the heat that it may give them.
+ * Otherwise a pass that uses nearly every item would evict each shortly before it is needed. */
 static float worth_in(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
     if (must_stay(cache, item))
@@ -33,8 +33,8 @@ bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier 
     return lfu && ps_lfu_find(lfu, item) != PS_NOWHERE;
 }
 
-/* What VRAM has goes first, so that the two tiers together hold as many as can be. Among those, the
- * ones that VRAM will drop soonest stay longest. */
+/* Items that VRAM also has are evicted from RAM first, so that the two tiers together hold as many
+ * as possible. Among those, RAM keeps longest the ones that VRAM will evict soonest. */
 static float worth_in_ram(const void *context, uint32_t item)
 {
     const ps_expert_cache *cache = context;
@@ -222,8 +222,9 @@ ps_status ps_expert_cache_promote(ps_expert_cache *cache, uint32_t item, bool *i
     return *is_sent ? ps_expert_cache_upload(cache, item, err) : PS_OK;
 }
 
-/* Nobody tends the reader between turns, and without io_uring it works only while it is waited for.
- * A prefetch that did not start at once would gain nothing, and go before the next turn's needs. */
+/* No thread serves the reader between turns, and without io_uring it works only while it is waited
+ * for. A prefetch that did not start at once would gain nothing, and go before the next turn's
+ * needs. */
 static bool can_read_now(const ps_expert_cache *cache)
 {
     return !ps_reader_uring_error(cache->reader) &&

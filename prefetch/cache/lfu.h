@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct ps_lfu ps_lfu;
 
-/* It starts with the worthiest items, and among equals with as many of each group. */
+/* It starts with the items of most worth. Ties are shared evenly among the groups. */
 ps_status ps_lfu_create(ps_lfu **out, const ps_lfu_config *config, ps_error *err);
 void ps_lfu_destroy(ps_lfu *lfu);
 
@@ -40,9 +40,9 @@ size_t ps_lfu_offset(const ps_lfu *lfu, uint32_t slot);
 /* The item's slot, or PS_NOWHERE. */
 uint32_t ps_lfu_find(const ps_lfu *lfu, uint32_t item);
 
-/* For an item that it does not hold. Gives it the slot of the least worthy of its pool, if that one
- * is worth less than `bid`; else PS_NOWHERE. */
+/* For an item that is not cached. Evicts the item of least worth in its pool and returns that slot,
+ * if that item is worth less than `bid`; else PS_NOWHERE. */
 uint32_t ps_lfu_admit(ps_lfu *lfu, uint32_t item, float bid);
 
-/* Bids that cannot win are turned down without a search, so say when some worth has fallen. */
+/* Call this after any item's worth has fallen: low bids are refused without a search. */
 void ps_lfu_reappraise(ps_lfu *lfu);

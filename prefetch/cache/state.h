@@ -3,8 +3,8 @@
 
 #include "base/stopwatch.h"
 #include "prefetch/cache/expert_cache.h"
+#include "prefetch/cache/milestones.h"
 #include "prefetch/reader.h"
-#include "prefetch/stream/milestones.h"
 
 typedef struct {
     uint8_t *memory;

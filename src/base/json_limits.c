@@ -1,5 +1,6 @@
 #include "base/json_limits.h"
 
+#include <ctype.h>
 #include <stdbool.h>
 
 enum { MAX_NESTING = 64 };
@@ -20,14 +21,9 @@ static const struct {
     [PS_JSON_NUMBERS] = LIMIT(4194304, "numbers"),
 };
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 static bool is_in_number(char c)
 {
-    return is_digit(c) || c == '.' || c == 'e' || c == 'E' || c == '+' || c == '-';
+    return isdigit((unsigned char)c) || c == '.' || c == 'e' || c == 'E' || c == '+' || c == '-';
 }
 
 const char *ps_json_excess(const char *text, size_t length, ps_json_counts *counts)
@@ -45,7 +41,7 @@ const char *ps_json_excess(const char *text, size_t length, ps_json_counts *coun
             for (i++; i < length && text[i] != '"'; i++)
                 i += text[i] == '\\';
             counts->string_bytes += i - start;
-        } else if (is_digit(text[i])) {
+        } else if (isdigit((unsigned char)text[i])) {
             kind = PS_JSON_NUMBERS;
             while (i + 1 < length && is_in_number(text[i + 1]))
                 i++;

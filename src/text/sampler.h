@@ -36,7 +36,7 @@ typedef struct {
 /* llama.cpp's, except that the seed is 0: the caller supplies a fresh one if it wants one. */
 extern const ps_sampler_params ps_sampler_defaults;
 
-/* The scratch for a pick, as large as the vocabulary. All the samplers of one thread share it. */
+/* Scratch memory for a pick, as large as the vocabulary. All samplers of one thread share it. */
 typedef struct ps_sampler_room ps_sampler_room;
 
 size_t ps_sampler_room_bytes(uint32_t n_vocab);

@@ -90,6 +90,24 @@ static void test_an_endless_schema_passes_nothing(void **state)
                  "too many steps");
 }
 
+/* More patterns than stay compiled, and each is used again after the others. */
+static void test_many_patterns_keep_apart(void **state)
+{
+    (void)state;
+    json_t *rules = json_array(), *row = json_array();
+    for (int i = 0; i < 40; i++) {
+        json_array_append_new(rules, json_pack("{so}", "pattern", json_sprintf("^%d$", i)));
+        json_array_append_new(row, json_sprintf("%d", i));
+    }
+    json_t *schema = json_pack("{s{so}}", "items", "prefixItems", rules);
+    json_t *value = json_pack("[oo]", json_copy(row), row);
+    assert_ok(ps_schema_validate(schema, value, &err));
+    json_array_set_new(row, 39, json_string("23"));
+    assert_fails(ps_schema_validate(schema, value, &err), PS_BAD_INPUT, "[1][39] breaks pattern");
+    json_decref(schema);
+    json_decref(value);
+}
+
 static void test_what_is_not_checked_is_refused(void **state)
 {
     (void)state;
@@ -119,6 +137,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_keywords),
         cmocka_unit_test(test_an_endless_schema_passes_nothing),
+        cmocka_unit_test(test_many_patterns_keep_apart),
         cmocka_unit_test(test_what_is_not_checked_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
-/* One of a response's choices, in pieces: each has what is new since the last. A response that is
- * not streamed takes a single piece, so a stream always joins to the same. */
+/* Builds one of a response's choices in pieces, each with what is new since the last. A response
+ * that is not streamed takes a single piece, so a stream always joins to the same text. */
 #pragma once
 
 #include "serve/api/request.h"

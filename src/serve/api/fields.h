@@ -16,9 +16,11 @@ static inline bool ps_field_is_whole(const json_t *value)
 
 /* Leaves *flag alone if the field is absent. */
 ps_status ps_field_read_flag(bool *flag, const json_t *body, const char *name, ps_refusal *why);
-/* Appends a list of the model's token ids. */
+/* Appends a list of the model's token ids. A refusal blames `field`, and says that it must be
+ * `wanted` or that `label` has a wrong id. */
 ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
-                            const char *field, ps_refusal *why);
+                            const char *field, const char *label, const char *wanted,
+                            ps_refusal *why);
 
 /* What all the choices of a request have in common. */
 typedef struct {

@@ -174,14 +174,8 @@ static ps_status set_once(json_t *object, const char *key, json_t *value,
 static ps_status set_alias(json_t *object, const ps_foreign_field *row, json_t *value,
                            ps_refusal *why)
 {
-    return set_once(object, row->other, value, row, why);
-}
-
-static ps_status set_limit(json_t *object, const ps_foreign_field *row, json_t *value,
-                           ps_refusal *why)
-{
-    if (json_number_value(value) >= 0)
-        return set_alias(object, row, value, why);
+    if (row->handling == PS_FIELD_ALIAS || json_number_value(value) >= 0)
+        return set_once(object, row->other, value, row, why);
     const bool failed = !ps_json_get(object, row->other) &&
                         json_object_set_new(object, row->other, json_integer(UINT32_MAX));
     return failed ? ps_fail_memory(&why->error, "a request") : PS_OK;
@@ -203,7 +197,7 @@ ps_status ps_foreign_fields_apply(json_t *object, unsigned place, ps_refusal *wh
                                          ps_refusal *) = {
         [PS_FIELD_LACKING] = refuse_unless_off,
         [PS_FIELD_ALIAS] = set_alias,
-        [PS_FIELD_LIMIT] = set_limit,
+        [PS_FIELD_LIMIT] = set_alias,
         [PS_FIELD_NEST] = set_members,
     };
     if (!object)

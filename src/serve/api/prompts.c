@@ -27,31 +27,22 @@ static ps_status refuse_id(double id, const ps_api_model *model, const char *fie
                      model->n_vocab - 1);
 }
 
-typedef struct {
-    const char *field, *label, *wanted;
-} naming;
-
-static ps_status copy_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
-                          naming names, ps_refusal *why)
+ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
+                            const char *field, const char *label, const char *wanted,
+                            ps_refusal *why)
 {
     if (!json_is_array(ids))
-        return ps_refuse_value(why, names.field, names.wanted, ids);
+        return ps_refuse_value(why, field, wanted, ids);
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const json_t *value = json_array_get(ids, i);
         if (!ps_field_is_whole(value))
-            return ps_refuse_value(why, names.field, names.wanted, ids);
+            return ps_refuse_value(why, field, wanted, ids);
         const double id = json_number_value(value);
         if (id < 0 || id >= model->n_vocab)
-            return refuse_id(id, model, names.field, names.label, why);
+            return refuse_id(id, model, field, label, why);
         PS_TRY(ps_tokens_append(tokens, (int32_t)id, &why->error));
     }
     return PS_OK;
-}
-
-ps_status ps_field_read_ids(ps_tokens *tokens, const json_t *ids, const ps_api_model *model,
-                            const char *field, ps_refusal *why)
-{
-    return copy_ids(tokens, ids, model, (naming){field, "the list", "a list of token ids"}, why);
 }
 
 ps_status ps_prompt_check(const ps_tokens *tokens, const ps_api_model *model, const char *field,
@@ -75,7 +66,7 @@ static ps_status read_one(ps_api_prompt *prompt, json_t *value, const ps_request
     const ps_api_model *model = request->model;
     PS_TRY(json_is_string(value)
                ? encode(prompt, value, model->tokenizer, why)
-               : copy_ids(&prompt->tokens, value, model, (naming){"prompt", label, SHAPES}, why));
+               : ps_field_read_ids(&prompt->tokens, value, model, "prompt", label, SHAPES, why));
     return ps_prompt_check(&prompt->tokens, model, "prompt", label, why);
 }
 

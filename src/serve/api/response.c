@@ -11,7 +11,6 @@
 #include "serve/api/logprobs.h"
 #include "serve/api/text.h"
 #include "serve/api/tools.h"
-#include "serve/api/transcript.h"
 
 static const char *const finish_reasons[PS_ENDS] = {
     [PS_END_TOKEN] = "stop",
@@ -27,9 +26,17 @@ static const struct {
     [PS_CHAT_COMPLETIONS] = {"chatcmpl", "chat.completion", "chat.completion.chunk", ps_chat_piece},
 };
 
+/* Grows by doubling. */
+typedef struct {
+    void *bytes;
+    size_t length, capacity;
+} buffer;
+
+/* A choice, with a copy of its task's outcome so far. That is far smaller than its JSON. */
 typedef struct {
     ps_choice choice;
-    ps_transcript transcript;
+    ps_outcome outcome; /* which points into the buffers */
+    buffer tokens, text, prompt_logprobs, logprobs;
 } entry;
 
 /* How far a choice had come when it was written to. Each gives a stream a chunk, or two. */
@@ -39,15 +46,15 @@ typedef struct {
     size_t text_length;
 } step;
 
-/* Only transcripts are kept. JSON is made from them when it is asked for. */
+/* Only outcomes are kept. JSON is made from them when it is asked for. */
 struct ps_response {
     const ps_request *request;
     uint32_t n_finished;
     ps_refusal failure; /* if is_ours */
     ps_generated generated;
 
-    step *steps; /* of a stream */
-    size_t n_steps, n_taken, capacity;
+    buffer steps; /* of a stream */
+    size_t n_taken;
     bool has_given_usage;
 
     uint32_t n_printed; /* choices of a body */
@@ -69,27 +76,54 @@ void ps_response_destroy(ps_response *response)
 {
     if (!response)
         return;
-    for (uint32_t i = 0; i < response->request->n_tasks; i++) {
-        ps_reply_destroy(response->entries[i].choice.reply);
-        ps_transcript_free(&response->entries[i].transcript);
+    for (entry *e = response->entries; e < response->entries + response->request->n_tasks; e++) {
+        ps_reply_destroy(e->choice.reply);
+        free(e->tokens.bytes);
+        free(e->text.bytes);
+        free(e->prompt_logprobs.bytes);
+        free(e->logprobs.bytes);
     }
-    free(response->steps);
+    free(response->steps.bytes);
     free(response);
 }
 
-static bool add_step(ps_response *response, step added)
+static bool append(buffer *b, const void *more, size_t length)
 {
-    if (response->n_taken == response->n_steps)
-        response->n_taken = response->n_steps = 0;
-    if (response->n_steps == response->capacity) {
-        step *steps = reallocarray(response->steps, 2 * response->capacity + 4, sizeof *steps);
-        if (!steps)
+    if (b->length + length > b->capacity) {
+        const size_t capacity = PS_MAX(b->length + length, 2 * b->capacity);
+        void *larger = realloc(b->bytes, capacity);
+        if (!larger)
             return false;
-        response->steps = steps;
-        response->capacity = 2 * response->capacity + 4;
+        *b = (buffer){larger, b->length, capacity};
     }
-    response->steps[response->n_steps++] = added;
+    memcpy((char *)b->bytes + b->length, more, length);
+    b->length += length;
     return true;
+}
+
+/* Appends the end of `whole` that the buffer lacks. */
+static bool catch_up(buffer *b, const void *whole, size_t length)
+{
+    return !whole || length <= b->length ||
+           append(b, (const char *)whole + b->length, length - b->length);
+}
+
+static bool copy_outcome(entry *e, const ps_task *task, const ps_outcome *so_far)
+{
+    const size_t n_tokens = so_far->n_tokens, n_logprobs = task->wants_logprobs ? n_tokens : 0;
+    const size_t each = sizeof(ps_token_logprobs);
+    const bool is_whole =
+        catch_up(&e->tokens, so_far->tokens, n_tokens * sizeof(int32_t)) &&
+        catch_up(&e->text, so_far->text, so_far->text_length) &&
+        catch_up(&e->prompt_logprobs, so_far->prompt_logprobs, task->n_scored * each) &&
+        catch_up(&e->logprobs, so_far->logprobs, n_logprobs * each);
+    if (is_whole)
+        e->outcome = *so_far;
+    e->outcome.tokens = e->tokens.bytes;
+    e->outcome.text = e->text.bytes;
+    e->outcome.prompt_logprobs = e->prompt_logprobs.bytes;
+    e->outcome.logprobs = e->logprobs.bytes;
+    return is_whole;
 }
 
 static ps_status record(ps_response *response, const ps_task *task, const ps_outcome *so_far,
@@ -97,15 +131,17 @@ static ps_status record(ps_response *response, const ps_task *task, const ps_out
 {
     const uint32_t index = (uint32_t)(task - response->request->tasks);
     assert(index < response->request->n_tasks);
-    ps_transcript *transcript = &response->entries[index].transcript;
+    entry *e = &response->entries[index];
     ps_generated *generated = &response->generated;
-    generated->text_length += so_far->text_length - transcript->outcome.text_length;
-    generated->n_tokens += (size_t)so_far->n_tokens - transcript->outcome.n_tokens;
+    generated->text_length += so_far->text_length - e->outcome.text_length;
+    generated->n_tokens += (size_t)so_far->n_tokens - e->outcome.n_tokens;
     generated->n_longest = PS_MAX(generated->n_longest, so_far->n_tokens);
+    if (!ps_response_has_chunks(response))
+        response->n_taken = response->steps.length = 0;
+    const step added = {index, is_last, so_far->n_tokens, so_far->text_length};
     const bool is_kept =
-        ps_transcript_update(transcript, task, so_far) &&
-        (!response->request->streams ||
-         add_step(response, (step){index, is_last, so_far->n_tokens, so_far->text_length}));
+        copy_outcome(e, task, so_far) &&
+        (!response->request->streams || append(&response->steps, &added, sizeof added));
     return is_kept ? PS_OK : ps_fail_memory(err, "a response");
 }
 
@@ -149,8 +185,8 @@ ps_usage ps_response_usage(const ps_response *response)
     for (uint32_t i = 0; i < request->n_prompts; i++) {
         uint32_t least = UINT32_MAX;
         for (const entry *end = next + request->n_each; next < end; next++) {
-            least = PS_MIN(least, next->transcript.outcome.n_cached);
-            usage.n_generated += next->transcript.outcome.n_tokens;
+            least = PS_MIN(least, next->outcome.n_cached);
+            usage.n_generated += next->outcome.n_tokens;
         }
         usage.n_prompt += request->prompts[i].tokens.count;
         usage.n_cached += least;
@@ -235,9 +271,9 @@ static bool open_choices(json_t *pieces, ps_response *response)
 /* Adds to *n_listed the tokens whose log-probabilities it gives. */
 static bool take_step(json_t *pieces, ps_response *response, uint32_t *n_listed)
 {
-    const step *next = &response->steps[response->n_taken];
+    const step *next = (const step *)response->steps.bytes + response->n_taken;
     ps_choice *choice = &response->entries[next->index].choice;
-    ps_outcome so_far = response->entries[next->index].transcript.outcome;
+    ps_outcome so_far = response->entries[next->index].outcome;
     const uint32_t n_before = choice->n_tokens;
     const bool is_cut = lists_in_slices(choice) && next->n_tokens > n_before + PS_API_SLICE;
     so_far.n_tokens = is_cut ? n_before + PS_API_SLICE : next->n_tokens;
@@ -254,7 +290,7 @@ static bool take_step(json_t *pieces, ps_response *response, uint32_t *n_listed)
 
 bool ps_response_has_chunks(const ps_response *response)
 {
-    return response->n_taken < response->n_steps;
+    return response->n_taken * sizeof(step) < response->steps.length;
 }
 
 static json_t *take_chunks(ps_response *response, uint64_t id, int64_t created)
@@ -291,7 +327,7 @@ json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created)
     bool is_good = pieces;
     for (entry *e = response->entries;
          is_good && e < response->entries + response->request->n_tasks; e++)
-        is_good = add_piece(pieces, &e->choice, &e->transcript.outcome, true, true);
+        is_good = add_piece(pieces, &e->choice, &e->outcome, true, true);
     json_t *body = is_good ? wrap(response, id, created, json_incref(pieces), true) : NULL;
     json_decref(pieces);
     return body;
@@ -309,7 +345,7 @@ static bool print_open(FILE *out, json_t *object, const char *left_out, const ch
 static bool print_choice(FILE *out, entry *e)
 {
     const bool is_sliced = lists_in_slices(&e->choice);
-    ps_outcome outcome = e->transcript.outcome;
+    ps_outcome outcome = e->outcome;
     outcome.n_tokens = is_sliced ? 0 : outcome.n_tokens;
     json_t *pieces = json_array();
     const bool is_good = add_piece(pieces, &e->choice, &outcome, true, true) &&
@@ -323,7 +359,7 @@ static bool print_choice(FILE *out, entry *e)
 
 static bool print_logprobs(FILE *out, entry *e)
 {
-    const ps_outcome *outcome = &e->transcript.outcome;
+    const ps_outcome *outcome = &e->outcome;
     const uint32_t at = e->choice.n_tokens++;
     json_t *token = ps_logprobs_chat_entry(e->choice.request->model->tokenizer, outcome->tokens[at],
                                            &outcome->logprobs[at]);
@@ -345,7 +381,7 @@ bool ps_response_print(ps_response *response, FILE *out, uint64_t id, int64_t cr
     }
     is_good = is_good && (e->choice.has_begun ? print_logprobs : print_choice)(out, e);
     const bool is_sliced = lists_in_slices(&e->choice);
-    if (is_sliced && e->choice.n_tokens < e->transcript.outcome.n_tokens)
+    if (is_sliced && e->choice.n_tokens < e->outcome.n_tokens)
         return is_good;
     *is_done = ++response->n_printed == response->request->n_tasks;
     return is_good && fprintf(out, "%s%s", is_sliced ? "]}}" : "", *is_done ? "]}" : "") >= 0;

@@ -19,30 +19,25 @@ typedef struct {
     char text[96];
 } id_text;
 
-static uint64_t model_in(uint64_t version, const ps_stamp *stamp)
+static uint64_t model_in(uint64_t version, const ps_stamp *stamp, bool has_old_defaults)
 {
     if (version == 1)
         return stamp->model.of_weights;
-    return stamp->has_old_defaults ? ps_digest_number(stamp->model.of_answers, 1)
-                                   : stamp->model.of_answers;
+    return has_old_defaults ? ps_digest_number(stamp->model.of_answers, 1)
+                            : stamp->model.of_answers;
 }
 
-static ps_stamp with_defaults(const ps_stamp *stamp, bool are_old)
-{
-    return (ps_stamp){stamp->model, stamp->shard, are_old};
-}
-
-static id_text id_in(uint64_t version, const ps_stamp *stamp, uint64_t mark)
+static id_text id_in(uint64_t version, uint64_t model, ps_shard shard, uint64_t mark)
 {
     id_text id;
     snprintf(id.text, sizeof id.text, FAMILY "%d_%016" PRIx64 "_%uof%u_%016" PRIx64, (int)version,
-             model_in(version, stamp), stamp->shard.index, stamp->shard.count, mark);
+             model, shard.index, shard.count, mark);
     return id;
 }
 
 static id_text id_of(const ps_stamp *stamp, uint64_t mark)
 {
-    return id_in(VERSION, stamp, mark);
+    return id_in(VERSION, model_in(VERSION, stamp, stamp->has_old_defaults), stamp->shard, mark);
 }
 
 /* All that comes before the body. */
@@ -88,12 +83,12 @@ json_t *ps_record_error(const ps_stamp *stamp, uint32_t line, json_t *custom_id,
 }
 
 /* Whether a line that is not JSON begins as this job's records of that version do. */
-static bool is_torn(const ps_lines *lines, uint64_t version, const ps_stamp *stamp)
+static bool is_torn(const ps_lines *lines, uint64_t version, const ps_stamp *stamp, bool is_old)
 {
-    char start[sizeof OPENING + sizeof(id_text)];
+    const id_text id = id_in(version, model_in(version, stamp, is_old), stamp->shard, 0);
+    char start[sizeof OPENING + sizeof id];
     const size_t n_known =
-        (size_t)snprintf(start, sizeof start, OPENING "%s", id_in(version, stamp, 0).text) -
-        MARK_DIGITS;
+        (size_t)snprintf(start, sizeof start, OPENING "%s", id.text) - MARK_DIGITS;
     size_t length = lines->length;
     while (length && !lines->text[length - 1]) /* a power cut leaves zeros for unwritten data */
         length--;
@@ -123,23 +118,20 @@ static ps_status read_id(ps_record *record, const char *id, const ps_stamp *stam
     const uint64_t version = read_part(&at, FAMILY, 10);
     if (version > VERSION)
         return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
-    ps_stamp found = {0};
-    found.model.of_weights = found.model.of_answers = read_part(&at, "_", 16);
-    found.shard.index = (uint32_t)read_part(&at, "_", 10);
-    found.shard.count = (uint32_t)read_part(&at, "of", 10);
+    const uint64_t model = read_part(&at, "_", 16);
+    ps_shard shard = {.index = (uint32_t)read_part(&at, "_", 10)};
+    shard.count = (uint32_t)read_part(&at, "of", 10);
     record->mark = read_part(&at, "_", 16);
-    if (!at || !version || strcmp(id, id_in(version, &found, record->mark).text) != 0)
+    if (!at || !version || strcmp(id, id_in(version, model, shard, record->mark).text) != 0)
         return fail_foreign(err);
-    const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
-    record->has_old_defaults = model_in(version, &found) == model_in(version, &old);
-    if (!record->has_old_defaults && model_in(version, &found) != model_in(version, &usual))
+    record->has_old_defaults = model == model_in(version, stamp, true);
+    if (!record->has_old_defaults && model != model_in(version, stamp, false))
         return ps_fail(err, PS_BAD_INPUT,
                        "is from another model, or from this one with other metadata, another "
                        "template or another count of experts");
-    if (found.shard.index != stamp->shard.index || found.shard.count != stamp->shard.count)
-        return ps_fail(err, PS_BAD_INPUT, "is from --shard %u/%u, and this is %u/%u",
-                       found.shard.index, found.shard.count, stamp->shard.index,
-                       stamp->shard.count);
+    if (shard.index != stamp->shard.index || shard.count != stamp->shard.count)
+        return ps_fail(err, PS_BAD_INPUT, "is from --shard %u/%u, and this is %u/%u", shard.index,
+                       shard.count, stamp->shard.index, stamp->shard.count);
     return PS_OK;
 }
 
@@ -170,9 +162,9 @@ ps_status ps_record_read(ps_record *record, const ps_lines *lines, const ps_stam
     if (!root && (!error.text[0] || json_error_code(&error) == json_error_out_of_memory))
         return ps_fail_memory(err, "a result");
     if (!root) {
-        const ps_stamp old = with_defaults(stamp, true), usual = with_defaults(stamp, false);
-        const bool is_ours = is_torn(lines, 1, stamp) || is_torn(lines, VERSION, &old) ||
-                             is_torn(lines, VERSION, &usual);
+        const bool is_ours = is_torn(lines, 1, stamp, true) ||
+                             is_torn(lines, VERSION, stamp, true) ||
+                             is_torn(lines, VERSION, stamp, false);
         return is_ours ? PS_OK : fail_foreign(err);
     }
     const ps_status status = read_parsed(record, root, stamp, err);

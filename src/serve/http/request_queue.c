@@ -57,13 +57,6 @@ void ps_request_queue_destroy(ps_request_queue *queue)
     free(queue);
 }
 
-/* False once the time is up. */
-static bool wait_until(pthread_cond_t *condition, ps_request_queue *queue,
-                       const struct timespec *deadline)
-{
-    return pthread_cond_clockwait(condition, &queue->lock, CLOCK_MONOTONIC, deadline) == 0;
-}
-
 static struct timespec after(int seconds, long nanoseconds)
 {
     struct timespec now;
@@ -194,8 +187,9 @@ ps_request_update ps_queued_await(ps_queued_request *queued, int seconds)
     ps_request_queue *queue = queued->queue;
     const struct timespec deadline = after(seconds, 0);
     pthread_mutex_lock(&queue->lock);
-    while (!queued->has_update && wait_until(&queued->changed, queue, &deadline))
-        ;
+    while (!queued->has_update &&
+           pthread_cond_clockwait(&queued->changed, &queue->lock, CLOCK_MONOTONIC, &deadline) == 0)
+        continue;
     ps_request_update update = {queued->state, NULL, queued->failure};
     bool has_more = false;
     if (queued->request->streams && queued->state != PS_REQUEST_ABANDONED) {
@@ -366,7 +360,7 @@ ps_status ps_request_queue_step(ps_request_queue *queue, ps_scheduler *scheduler
     pthread_mutex_lock(&queue->lock);
     count_pass(queue, &pass);
     if (*is_idle && !queue->requests && !queue->stats.is_draining)
-        wait_until(&queue->submitted, queue, &deadline);
+        pthread_cond_clockwait(&queue->submitted, &queue->lock, CLOCK_MONOTONIC, &deadline);
     *is_idle = !queue->requests;
     pthread_mutex_unlock(&queue->lock);
     return PS_OK;

@@ -1,5 +1,5 @@
-/* Where requests pass from the threads of their connections to the one that runs the scheduler, and
- * their results back. It knows no HTTP. */
+/* Passes requests from their connections' threads to the scheduler's thread, and their results
+ * back. It knows no HTTP. */
 #pragma once
 
 #include "schedule/scheduler.h"

@@ -47,8 +47,8 @@ enum MHD_Result ps_answer_detokenize(ps_exchange *x)
 {
     const ps_api_model *model = x->service->model;
     ps_tokens tokens = {0};
-    ps_status status =
-        ps_field_read_ids(&tokens, ps_json_get(x->body, "tokens"), model, "tokens", &x->why);
+    ps_status status = ps_field_read_ids(&tokens, ps_json_get(x->body, "tokens"), model, "tokens",
+                                         "the list", "a list of token ids", &x->why);
     if (status == PS_OK &&
         !ps_meter_take(SPELT_COPIES *
                        ps_json_spelt_bytes(model->tokenizer, tokens.ids, tokens.count)))

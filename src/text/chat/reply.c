@@ -23,22 +23,19 @@ const ps_marker *ps_reply_markers(ps_reply_style style)
 
 ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *tools, ps_error *err)
 {
-    ps_reply *reply = malloc(sizeof *reply);
-    *out = NULL;
-    if (!reply)
-        return ps_fail_memory(err, "a reply");
-    *reply = (ps_reply){.format =
-                            &ps_reply_formats[json_array_size(tools) ? style.calls : PS_CALLS_NONE],
-                        .tools = tools,
-                        .starts_thinking = style.starts_thinking,
-                        .is_continued = style.is_continued,
-                        .stage = ps_reply_formats[style.calls].first,
-                        .calls = json_array()};
-    if (!reply->calls) {
-        free(reply);
+    json_t *calls = json_array();
+    *out = calls ? malloc(sizeof **out) : NULL;
+    if (!*out) {
+        json_decref(calls);
         return ps_fail_memory(err, "a reply");
     }
-    *out = reply;
+    const ps_call_format format = json_array_size(tools) ? style.calls : PS_CALLS_NONE;
+    **out = (ps_reply){&ps_reply_formats[format],
+                       tools,
+                       style.starts_thinking,
+                       style.is_continued,
+                       .stage = ps_reply_formats[style.calls].first,
+                       .calls = calls};
     return PS_OK;
 }
 

@@ -50,24 +50,16 @@ static bool says(const json_t *object, const char *key, const char *wanted)
     return json_is_object(object) && (!value || ps_json_is(value, wanted));
 }
 
-static bool has_cpu(const json_t *entry, const ps_machine_key *key)
-{
-    const json_t *cpu = json_object_get(entry, "cpu");
-    return says(cpu, "name", key->cpu_name) && says(cpu, "model", key->cpu_model);
-}
-
-static bool has_gpu(const json_t *entry, const ps_machine_key *key)
-{
-    const json_t *gpu = json_object_get(entry, "gpu");
-    return key->gpu_name && says(gpu, "name", key->gpu_name) && says(gpu, "bus_id", key->bus_id);
-}
-
 static void find_machine(ps_figures *figures, const json_t *list, const ps_machine_key *key)
 {
     /* Oldest first, so that the latest stays. */
     for (size_t i = json_array_size(list); i-- > 0;) {
         const json_t *entry = json_array_get(list, i);
-        const bool is_same_cpu = has_cpu(entry, key), is_same_gpu = has_gpu(entry, key);
+        const json_t *cpu = json_object_get(entry, "cpu"), *gpu = json_object_get(entry, "gpu");
+        const bool is_same_cpu =
+            says(cpu, "name", key->cpu_name) && says(cpu, "model", key->cpu_model);
+        const bool is_same_gpu =
+            key->gpu_name && says(gpu, "name", key->gpu_name) && says(gpu, "bus_id", key->bus_id);
         ps_figures found;
         ps_entry_read(&found, entry);
         if (is_same_cpu && (is_same_gpu || !found.is_simulated))

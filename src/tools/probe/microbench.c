@@ -7,10 +7,11 @@
 #include "base/arena.h"
 #include "base/random.h"
 
-/* Blocks of an even size have their scales as f16 at even offsets. So each 16-bit word is made a
- * number that is about 0.5 as an f16, and about 1e-4 as a bf16 or as the top of a float, with
- * either sign. Four of their top nibbles, which make IQ1_M's scale, are as ordinary. */
-void ps_microbench_fill(uint8_t *memory, size_t bytes)
+/* Gives finite, normal values of every type that can be timed, from any multiple of 4. Blocks of an
+ * even size have their scales as f16 at even offsets. So each 16-bit word is made a number that is
+ * about 0.5 as an f16, and about 1e-4 as a bf16 or as the top of a float, with either sign. Four of
+ * their top nibbles, which make IQ1_M's scale, are as ordinary. */
+static void fill_random(uint8_t *memory, size_t bytes)
 {
     ps_random random = {1};
     for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
@@ -97,12 +98,12 @@ static ps_status fill_memory(ps_microbench *bench, uint8_t *piece, ps_error *err
     const size_t bytes = (size_t)(bench->workspace - activations);
     if (bench->device->is_host) {
         describe_rows(bench, bench->scratch);
-        ps_microbench_fill(activations, bytes);
-        ps_microbench_fill(bench->pool, bench->pool_bytes);
+        fill_random(activations, bytes);
+        fill_random(bench->pool, bench->pool_bytes);
         return PS_OK;
     }
     PS_TRY(spread(bench, bench->scratch, describe_rows(bench, piece), piece, err));
-    ps_microbench_fill(piece, bench->scale->piece_bytes);
+    fill_random(piece, bench->scale->piece_bytes);
     PS_TRY(spread(bench, activations, bytes, piece, err));
     return spread(bench, bench->pool, bench->pool_bytes, piece, err);
 }

@@ -48,10 +48,7 @@ typedef struct {
     uint8_t *workspace;
 } ps_microbench;
 
-/* Random bytes that are, from any multiple of 4, finite and normal values of every type that a
- * microbenchmark can time. That is every type with kernels but MXFP4, whose scales lie at any
- * offset. */
-void ps_microbench_fill(uint8_t *memory, size_t bytes);
+/* True for every type with kernels but MXFP4, whose scales lie at any offset. */
 bool ps_microbench_can_time(uint32_t type);
 
 /* What a microbenchmark takes of its device's memory, beside the pool. */

@@ -1,4 +1,4 @@
-#include "prefetch/stream/milestones.h"
+#include "prefetch/cache/milestones.h"
 
 ps_status ps_milestones_open(ps_milestones *m, ps_device *device, ps_queue *queue, ps_error *err)
 {
