@@ -18,8 +18,9 @@ root=debian/penstock
 mkdir -p $root/DEBIAN
 mv "${program%/bin/penstock}" $root/usr
 program=$root/usr/bin/penstock
-mapfile -t modules < <(find $root -name '*.so' -o -name penstock-check)
-strip --strip-unneeded --remove-section=.comment $program "${modules[@]}"
+library=$(find $root -type f -name 'libpenstock.so.*')
+mapfile -t modules < <(find $root -name libpenstock-cuda.so -o -name penstock-check)
+strip --strip-unneeded --remove-section=.comment $program "$library" "${modules[@]}"
 
 version=$($program --version)
 version=${version#penstock }
@@ -42,7 +43,7 @@ gzip -9n $doc/changelog $root/usr/share/man/man1/penstock.1
 cublas=$(objdump -p $program "${modules[@]}" | sed -n 's/^ *NEEDED *libcublas\.so\.//p')
 echo "${cublas:+libcublas $cublas cublas}" >debian/shlibs.local
 touch debian/control
-depends=$(dpkg-shlibdeps -O --warnings=0 -xcublas $program "${modules[@]}")
+depends=$(dpkg-shlibdeps -O --warnings=0 -xcublas $program "$library" "${modules[@]}")
 
 architecture=$(dpkg --print-architecture)
 cat >$root/DEBIAN/control <<END
@@ -59,8 +60,10 @@ Priority: optional
 Description: runtime for language models that are larger than VRAM or RAM
  penstock streams a GGUF model's weights from RAM or disk, to one NVIDIA GPU or
  to the CPU. It completes prompts, chats, serves OpenAI's API, runs batch jobs,
- and predicts its own speed.
+ and predicts its own speed. It comes with a C library and its header.
 END
+echo "libpenstock ${version%%.*} penstock (>= $version)" >$root/DEBIAN/shlibs
+echo 'activate-noawait ldconfig' >$root/DEBIAN/triggers
 (cd $root && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 
 package=$folder/penstock_${version}_$architecture.deb

@@ -68,7 +68,7 @@ static ps_status outcome(const ps_commit *commit, ps_error *err)
 {
     if (!commit->failure)
         return PS_OK;
-    return ps_fail(err, PS_NO_MEMORY, "cannot take %s of RAM (%s); give a lower --ram-budget",
+    return ps_fail(err, PS_NO_MEMORY, "cannot take %s of RAM (%s); give a lower params.ram_budget",
                    ps_size_format(commit->total_bytes).text, strerror(commit->failure));
 }
 

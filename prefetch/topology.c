@@ -194,7 +194,8 @@ ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_
     *out = NULL;
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
-        return ps_fail(err, PS_NO_MEMORY, "cannot take %s of RAM (%s); give a lower --ram-budget",
+        return ps_fail(err, PS_NO_MEMORY,
+                       "cannot take %s of RAM (%s); give a lower params.ram_budget",
                        ps_size_format(bytes).text, strerror(errno));
     /* Both are only advice. Huge pages make direct reads and pinning cheap to set up; a fork
      * during a direct read would leave the data in the child's copy. */

@@ -1,10 +1,53 @@
-/* penstock: runs language models that are larger than VRAM. */
+/* penstock: runs language models that are larger than VRAM.
+ *
+ * Open a session, plan it, load it, submit requests, and step until it is idle. One thread at a
+ * time may use a session, and callbacks run on that thread. Nothing here prints or exits.
+ *
+ * A struct that starts with `size` may gain fields at its end. Those that a program was built
+ * without take their defaults, and a struct that is larger than the library's own is refused. */
 #ifndef PENSTOCK_H
 #define PENSTOCK_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    PENSTOCK_OK,
+    PENSTOCK_USAGE,       /* the call or its parameters are wrong */
+    PENSTOCK_BAD_INPUT,   /* a file or reply is damaged, or is not what it should be */
+    PENSTOCK_UNSUPPORTED, /* valid, but not something penstock can do */
+    PENSTOCK_NO_MEMORY,   /* the system refused it */
+    PENSTOCK_OVER_BUDGET, /* the plan does not fit */
+    PENSTOCK_IO,
+    PENSTOCK_DEVICE,
+    PENSTOCK_INTERRUPTED,
+} penstock_status;
+
+/* Filled in by a call that fails. The functions here also take NULL for it. */
+typedef struct {
+    char message[1024]; /* the cause and the way out; no full stop, no newline */
+} penstock_error;
+
+typedef struct {
+    const char *what; /* such as "loading" or a file's name */
+    uint64_t done;
+    uint64_t total; /* done == total ends the task */
+    bool in_bytes;
+} penstock_progress;
+
+/* Either callback may be NULL. Neither may use the session. */
+typedef struct {
+    void (*notice)(void *context, const char *text); /* a line for the user, such as a fallback */
+    bool (*progress)(void *context, const penstock_progress *progress); /* false: stop the work */
+    void *context;
+} penstock_monitor;
+
+typedef struct penstock_session penstock_session;
 
 #define PENSTOCK_UNSET UINT64_MAX
 
@@ -49,5 +92,112 @@ typedef struct {
     const char *template_path; /* a Jinja chat template, in place of the model's own */
     const char *trace_path;    /* write a timeline here, for Perfetto */
 } penstock_params;
+
+/* Sets the defaults. `size` is sizeof *params. */
+void penstock_params_init(penstock_params *params, size_t size);
+
+/* Opens the devices, downloads the model if need be, and reads its header. `monitor` is copied, and
+ * may be NULL. */
+penstock_status penstock_open(penstock_session **session, const penstock_params *params,
+                              const penstock_monitor *monitor, penstock_error *err);
+/* Frees the session, or ignores NULL. It also fails if the trace could not be written. */
+penstock_status penstock_close(penstock_session *session, penstock_error *err);
+
+typedef struct {
+    const char *role, *content; /* such as "user", and UTF-8 text */
+} penstock_message;
+
+/* These need no load, and their results are the caller's to free(). A prompt gets BOS if the model
+ * wants it, and special tokens in it are parsed. A chat goes through the chat template, and ends
+ * where the assistant's reply begins. Text is terminated, and has no control tokens. */
+penstock_status penstock_tokenize(penstock_session *session, const char *prompt, size_t length,
+                                  int32_t **tokens, size_t *n_tokens, penstock_error *err);
+penstock_status penstock_tokenize_chat(penstock_session *session, const penstock_message *messages,
+                                       size_t n_messages, int32_t **tokens, size_t *n_tokens,
+                                       penstock_error *err);
+penstock_status penstock_detokenize(penstock_session *session, const int32_t *tokens,
+                                    size_t n_tokens, char **text, size_t *length,
+                                    penstock_error *err);
+
+typedef enum { PENSTOCK_END_TOKEN, PENSTOCK_END_STOP, PENSTOCK_END_LENGTH } penstock_end;
+
+typedef struct {
+    const char *failure; /* why this request alone failed, and then nothing else counts; or NULL */
+    penstock_end end;
+    const int32_t *tokens; /* generated, with the end token if there was one */
+    size_t n_tokens;
+    uint64_t seed; /* these two as they were used */
+    float temperature;
+} penstock_result;
+
+#define PENSTOCK_DEFAULT INT32_MIN
+
+/* One prompt to continue. What it points to is borrowed until it finishes or is cancelled. */
+typedef struct {
+    size_t size;
+    const int32_t *prompt;
+    size_t n_prompt;
+    const char *const *stops; /* the text ends before any of these; the list ends with NULL */
+    int32_t max_tokens;       /* default -1: until the model or the context ends */
+    bool ignore_eos;          /* never pick an end token */
+
+    /* A model's file is refused if it asks for a sampler that penstock lacks, unless these say to
+     * do without. */
+    bool no_mirostat, no_xtc, any_sampler_order;
+    /* Defaults NaN and PENSTOCK_DEFAULT: what the model's file says, or else what llama.cpp does.
+     */
+    float temperature, top_p, min_p, repeat_penalty;
+    int32_t top_k, repeat_last_n; /* a top_k of 0 is off; a repeat_last_n of -1 is all tokens */
+    float presence_penalty, frequency_penalty;
+    uint64_t seed; /* default PENSTOCK_UNSET: a fresh one */
+
+    /* Each may be NULL, and what it is shown lasts for the call. It may submit and cancel. If it
+     * fails, the step fails. Text comes in whole UTF-8 characters, and is not terminated. The
+     * logits are those after the prompt. Without on_finish, a request that fails makes the step
+     * fail. */
+    penstock_status (*on_text)(void *context, const char *text, size_t length, penstock_error *err);
+    penstock_status (*on_logits)(void *context, const float *logits, size_t n_logits,
+                                 penstock_error *err);
+    penstock_status (*on_finish)(void *context, const penstock_result *result, penstock_error *err);
+    void *context;
+} penstock_request;
+
+void penstock_request_init(penstock_request *request, size_t size);
+
+/* What to set memory aside for. All its defaults are 0. */
+typedef struct {
+    size_t size;
+    /* The largest request, whose submission will follow the load. Or NULL, for any that fit the
+     * context, which is then 8192 tokens by default. */
+    const penstock_request *request;
+    size_t n_sequences; /* requests that run together, while others wait; 0 for one */
+    size_t held_bytes;  /* the caller's own RAM, to count against params.ram_budget */
+} penstock_workload;
+
+typedef struct {
+    uint64_t vram_bytes, ram_bytes;
+    uint32_t vram_layers, ram_layers, disk_layers;
+    uint32_t context;
+} penstock_placement;
+
+/* Decides what goes where, and loads nothing. It undoes an earlier load, and drops its requests.
+ * `workload` and `placement` may be NULL. *placement lasts until the next plan. */
+penstock_status penstock_plan(penstock_session *session, const penstock_workload *workload,
+                              const penstock_placement **placement, penstock_error *err);
+/* Carries out the plan, once. */
+penstock_status penstock_load(penstock_session *session, penstock_error *err);
+
+/* Requests start in the order that they are submitted. */
+penstock_status penstock_submit(penstock_session *session, const penstock_request *request,
+                                penstock_error *err);
+/* Runs one pass for all running requests, and calls their callbacks. *is_idle if there was nothing
+ * to run. After a failure all requests are dropped: plan and load again, or close. */
+penstock_status penstock_step(penstock_session *session, bool *is_idle, penstock_error *err);
+/* Drops the requests that have that context. None of their callbacks is called again. */
+void penstock_cancel(penstock_session *session, const void *context);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -110,7 +110,7 @@ static ps_status check_code(const struct cudaDeviceProp *card, int *code_arch, p
     if (is_missing && arch < OLDEST_ARCH)
         return ps_fail(err, PS_DEVICE,
                        "the %s (compute capability %d.%d) is too old: penstock needs 6.0 or later, "
-                       "as in the GeForce 10 series; use --device cpu",
+                       "as in the GeForce 10 series; use params.device = CPU",
                        card->name, card->major, card->minor);
     if (is_missing)
         return ps_fail(err, PS_DEVICE,

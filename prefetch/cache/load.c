@@ -68,7 +68,7 @@ static ps_status open_link(ps_expert_cache *cache, ps_error *err)
     if (!cache->is_staging_pinned)
         return ps_fail(err, PS_NO_MEMORY,
                        "host pinning failed even for a staging buffer of %s (%s); raise the limit "
-                       "on locked memory, or use --device cpu",
+                       "on locked memory, or use params.device = CPU",
                        ps_size_format(room->staging_bytes).text, err->message);
     return PS_OK;
 }

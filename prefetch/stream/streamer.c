@@ -241,7 +241,7 @@ static ps_status pin_staging(ps_streamer *streamer, ps_error *err)
     if (streamer->n_pinned_chunks < 2)
         return ps_fail(err, PS_NO_MEMORY,
                        "host pinning failed even for a staging buffer of %s (%s); raise the limit "
-                       "on locked memory, or use --device cpu",
+                       "on locked memory, or use params.device = CPU",
                        ps_size_format(2 * chunk_bytes).text, err->message);
     if (streamer->n_pinned_chunks < shape->lanes[0].n_slots)
         ps_monitor_notice(streamer->config.monitor,

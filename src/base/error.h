@@ -1,25 +1,24 @@
 /* Failures: a status for the program and one sentence for the user. */
 #pragma once
 
+#include "penstock.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef enum {
-    PS_OK,
-    PS_USAGE,       /* the request itself is wrong: exit status 2 */
-    PS_BAD_INPUT,   /* a file or reply is damaged, or is not what it should be */
-    PS_UNSUPPORTED, /* valid, but not something penstock can do */
-    PS_NO_MEMORY,   /* the system refused it */
-    PS_OVER_BUDGET, /* the plan does not fit */
-    PS_IO,
-    PS_DEVICE,
-    PS_INTERRUPTED,
-} ps_status;
-
-typedef struct {
-    char message[1024]; /* the cause and the way out; no full stop, no newline */
-} ps_error;
+/* The public types, by the names that the source uses. */
+typedef penstock_status ps_status;
+typedef penstock_error ps_error;
+#define PS_OK PENSTOCK_OK
+#define PS_USAGE PENSTOCK_USAGE
+#define PS_BAD_INPUT PENSTOCK_BAD_INPUT
+#define PS_UNSUPPORTED PENSTOCK_UNSUPPORTED
+#define PS_NO_MEMORY PENSTOCK_NO_MEMORY
+#define PS_OVER_BUDGET PENSTOCK_OVER_BUDGET
+#define PS_IO PENSTOCK_IO
+#define PS_DEVICE PENSTOCK_DEVICE
+#define PS_INTERRUPTED PENSTOCK_INTERRUPTED
 
 /* Turns control characters, invisible ones and broken UTF-8 into question marks: messages quote
  * files, and go to terminals and JSON. */

@@ -1,24 +1,11 @@
 /* Callbacks by which long work reports notices and progress. Only the command line prints. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "base/error.h"
 
-typedef struct {
-    const char *what; /* such as "loading" or a file's name */
-    uint64_t done;
-    uint64_t total; /* done == total ends the task */
-    bool in_bytes;
-} ps_progress;
-
+typedef penstock_progress ps_progress;
 /* Called only on the thread that was handed the monitor. A NULL monitor is silent. */
-typedef struct {
-    void (*notice)(void *context, const char *text);
-    bool (*progress)(void *context, const ps_progress *progress); /* false: stop the work */
-    void *context;
-} ps_monitor;
+typedef penstock_monitor ps_monitor;
 
 /* One line that the user should see: a choice made for them, or a fallback. */
 void ps_monitor_notice(const ps_monitor *monitor, const char *format, ...)

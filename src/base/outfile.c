@@ -16,7 +16,7 @@
 enum { LOCK_POLL_US = 50000 };
 
 #define PARTIAL "%s.penstock-partial"
-#define ELSEWHERE "free some space, or choose another place with PENSTOCK_CACHE or import's -o"
+#define ELSEWHERE "free some space, or choose another PENSTOCK_CACHE"
 
 static ps_status fail_write(const ps_outfile *output, int error, ps_error *err)
 {
@@ -29,10 +29,8 @@ static ps_status lock(const ps_outfile *output, int fd, const ps_monitor *monito
 {
     for (bool told = false; flock(fd, LOCK_EX | LOCK_NB) != 0; told = true) {
         if (errno != EWOULDBLOCK)
-            return ps_fail(
-                err, PS_IO,
-                "cannot lock %s: %s; choose another place with PENSTOCK_CACHE or import's -o",
-                output->partial_path, strerror(errno));
+            return ps_fail(err, PS_IO, "cannot lock %s: %s; choose another PENSTOCK_CACHE",
+                           output->partial_path, strerror(errno));
         if (!told)
             ps_monitor_notice(monitor, "waiting for another import into %s", output->path);
         PS_TRY(ps_monitor_progress(monitor, (ps_progress){.what = "importing", .total = 1}, err));

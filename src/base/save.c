@@ -47,7 +47,6 @@ FILE *ps_save_open(const char *path)
     const int fd = ps_save_descriptor(path);
     if (fd < 0)
         return fopen(path, "we");
-    fflush(stdout);
     const int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
     if (copy >= 0 && !file)

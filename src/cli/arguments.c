@@ -44,9 +44,12 @@ static ps_status take_foreign(const reader *r, const ps_foreign *foreign, const 
         return ps_fail(err, PS_USAGE, "%s needs a value", label);
     if (!value || !ps_foreign_is_harmless(foreign, value))
         return ps_fail(err, PS_USAGE, "%s is not supported: %s", label, foreign->advice);
-    ps_text_list *harmless = &r->options->harmless;
-    if (strcmp(foreign->harmless, "*") != 0 && harmless->count < PS_MAX_LIST)
-        harmless->items[harmless->count++] = foreign->names;
+    penstock_request *request = &r->options->request;
+    if (strcmp(foreign->harmless, "*") != 0) { /* it may overrule the model's file */
+        request->no_mirostat |= ps_words_find(foreign->names, "--mirostat") >= 0;
+        request->no_xtc |= ps_words_find(foreign->names, "--xtc-probability") >= 0;
+        request->any_sampler_order |= ps_words_find(foreign->names, "--sampler-seq") >= 0;
+    }
     const bool advises = foreign->advice && strcmp(foreign->harmless, "*") == 0;
     ps_monitor_notice(r->monitor, "%s has no effect in penstock%s%s", label, advises ? ": " : "",
                       advises ? foreign->advice : "");
@@ -139,6 +142,7 @@ ps_status ps_options_parse(ps_options *options, ps_command command, char **args,
 {
     reader r = {options, command, .monitor = monitor};
     options->runtime.tensor_overrides = options->overrides.items;
+    options->request.stops = options->stops.items;
     while (*args) {
         const char *word = *args++;
         if (word[0] == '-')

@@ -12,7 +12,7 @@
 typedef struct {
     const ps_options *options;
     ps_console *console;
-    ps_session session;
+    ps_session *session;
     ps_chat_frontend frontend;
     ps_batch *batch;
 
@@ -27,8 +27,8 @@ static ps_status set_defaults(void *context, bool are_old, ps_error *err)
 {
     job *j = context;
     if (!are_old)
-        return ps_chat_frontend_set_defaults(&j->frontend, &j->session, j->options, err);
-    ps_monitor_notice(j->session.monitor,
+        return ps_chat_frontend_set_defaults(&j->frontend, j->session, j->options, err);
+    ps_monitor_notice(j->session->monitor,
                       "penstock 0.1.0 began %s, so the job keeps that release's defaults: the "
                       "model's general.sampling keys are not used, and a last message from the "
                       "assistant is not continued",
@@ -45,15 +45,15 @@ static ps_status open_job(job *j, const ps_options *options, ps_console *console
     ps_batch_config config = {options->in_path, options->out_path, .model = &j->frontend.model,
                               .monitor = &console->monitor, .set_defaults = set_defaults};
     PS_TRY(ps_shard_parse(&config.shard, options->shard, err));
-    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
-    PS_TRY(ps_outputs_check(options, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, j->options, PS_MAX_CONTEXT, err));
+    PS_TRY(ps_command_open(&j->session, options, console, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, j->session, j->options, PS_MAX_CONTEXT, err));
     j->demand.context = j->frontend.model.context;
     const ps_model_overrides overrides = {
-        options->runtime.experts_used == j->session.trained_experts ? 0
-                                                                    : options->runtime.experts_used,
-        options->runtime.template_path ? ps_chat_format_source(j->frontend.chat) : NULL};
-    PS_TRY(ps_digest_model(&config.digests, j->session.gguf, &overrides, err));
+        options->runtime.experts_used == j->session->trained_experts
+            ? 0
+            : options->runtime.experts_used,
+        options->runtime.template_path ? ps_chat_format_source(j->frontend.model.chat) : NULL};
+    PS_TRY(ps_digest_model(&config.digests, j->session->gguf, &overrides, err));
     PS_TRY(ps_batch_open(&j->batch, &config, err));
     return ps_outputs_check(options, err); /* again, now that the output surely exists */
 }
@@ -92,8 +92,8 @@ static ps_status check_room(job *j, const ps_request *request, ps_refusal *why)
     const ps_job alone = describe(j, own, bytes, bytes);
     const ps_job smallest = describe(j, least, 0, 0);
     ps_error cause;
-    if (ps_work_try(&j->session, &alone, &cause) != PS_OVER_BUDGET ||
-        ps_work_try(&j->session, &smallest, &(ps_error){0}) != PS_OK)
+    if (ps_work_try(j->session, &alone, &cause) != PS_OVER_BUDGET ||
+        ps_work_try(j->session, &smallest, &(ps_error){0}) != PS_OK)
         return PS_OK;
     if (request->tasks->max_tokens >= own.context)
         return ps_refuse(
@@ -130,12 +130,12 @@ static ps_status add_demand(void *context, const ps_request *request, ps_refusal
 static ps_status work(job *j, ps_error *err)
 {
     const ps_job whole = describe(j, j->demand, j->largest_bytes, j->total_bytes);
-    return ps_work_through(&j->session, &whole, &j->phases, err);
+    return ps_work_through(j->session, &whole, &j->phases, err);
 }
 
 static ps_status write_stats(const job *j, ps_batch_counts counts, ps_error *err)
 {
-    const ps_session *session = &j->session;
+    const ps_session *session = j->session;
     if (!j->options->stats_path)
         return PS_OK;
     json_t *stats = json_pack("{si s{si si si si}}", "version", 1, "requests", "total",
@@ -181,5 +181,5 @@ ps_status ps_command_batch(const ps_options *options, ps_console *console, ps_er
     ps_tokens_free(&j.last_prompt);
     ps_batch_close(j.batch);
     ps_chat_frontend_close(&j.frontend);
-    return ps_session_close(&j.session, status, err);
+    return ps_command_close(j.session, status, err);
 }

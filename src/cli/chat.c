@@ -8,33 +8,28 @@
 #include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
-#include "cli/outputs.h"
-#include "cli/sampling.h"
-#include "cli/task.h"
+#include "runtime/library.h"
 #include "runtime/summary.h"
 #include "serve/api/text.h"
 
 typedef struct {
     const ps_options *options;
     ps_console *console;
-    ps_session session;
+    ps_session *session;
     ps_chat_frontend frontend;
-    ps_scheduler *scheduler;
     ps_editor *editor;            /* NULL for one answer */
     bool is_attended;             /* someone types the turns; a script's first mishap ends it */
     json_t *variables, *messages; /* the second is the first's */
     size_t n_standing;            /* messages that /clear leaves */
-    ps_phases phases;
 
     /* The turn. */
     ps_tokens prompt;
     ps_reply_style style;
-    ps_task task;
-    bool is_waiting, has_warned, is_reasoning;
+    penstock_request request;
+    bool has_warned, is_reasoning;
     ps_reply *reply;
     ps_prompt said[2]; /* the content, and the reasoning */
-    ps_end end;
-    uint32_t n_generated;
+    bool is_full;      /* the context ended the reply */
 } job;
 
 static ps_status append(ps_prompt *text, const char *bytes, size_t length, ps_error *err)
@@ -74,39 +69,27 @@ static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_
     return print(j, piece.content, piece.content_length, err);
 }
 
-static ps_status next_task(void *context, const ps_task **task, ps_error *err)
+static ps_status write_text(void *context, const char *text, size_t length, ps_error *err)
 {
-    (void)err;
-    job *j = context;
-    *task = j->is_waiting ? &j->task : NULL;
-    j->is_waiting = false;
-    return PS_OK;
+    return show(context, text, length, false, err);
 }
 
-static ps_status write_text(void *context, const ps_task *task, const ps_outcome *so_far,
-                            size_t n_new_bytes, ps_error *err)
+static ps_status note_end(void *context, const penstock_result *result, ps_error *err)
 {
-    (void)task;
-    return show(context, so_far->text + so_far->text_length - n_new_bytes, n_new_bytes, false, err);
-}
-
-static ps_status finish_task(void *context, const ps_task *task, const ps_outcome *outcome,
-                             ps_error *err)
-{
-    (void)task;
     job *j = context;
-    j->end = outcome->end;
-    j->n_generated = outcome->n_tokens;
-    return outcome->failure ? ps_fail(err, PS_BAD_INPUT, "%s", outcome->failure->message) : PS_OK;
+    j->is_full =
+        result->end == PENSTOCK_END_LENGTH && result->n_tokens < (uint32_t)j->request.max_tokens;
+    return result->failure ? ps_fail(err, PS_BAD_INPUT, "%s", result->failure) : PS_OK;
 }
 
 /* A pass that is broken off cannot be resumed, so in a conversation Ctrl-C waits for its end. */
 static bool show_progress(void *context, const ps_progress *progress)
 {
     job *j = context;
-    const ps_monitor *console = j->session.monitor;
+    const ps_monitor *console = j->session->monitor;
     const bool goes_on = console->progress(console->context, progress);
-    if (goes_on || !j->is_attended || !j->scheduler || ps_console_signal() != SIGINT)
+    if (goes_on || !j->is_attended || !j->session->library.scheduler ||
+        ps_console_signal() != SIGINT)
         return goes_on;
     if (!j->has_warned && j->console->is_drawn)
         ps_monitor_notice(console, "stopping when this pass ends; Ctrl-C again quits");
@@ -130,7 +113,7 @@ static ps_status hear(job *j, ps_prompt text, ps_error *err)
     PS_TRY(add_message(j, "user", text, (ps_prompt){0}, err));
     j->prompt.count = 0;
     ps_status status =
-        ps_chat_format_encode(j->frontend.chat, j->variables, &j->prompt, &j->style, err);
+        ps_chat_format_encode(j->frontend.model.chat, j->variables, &j->prompt, &j->style, err);
     if (status == PS_OK && j->prompt.count >= j->frontend.model.context)
         status = ps_fail(err, PS_BAD_INPUT,
                          "with that message the chat has %zu tokens, and the context is %u; "
@@ -143,6 +126,8 @@ static ps_status hear(job *j, ps_prompt text, ps_error *err)
         status = ps_fail(err, PS_BAD_INPUT, "%s", why.error.message);
     if (status != PS_OK)
         json_array_remove(j->messages, json_array_size(j->messages) - 1);
+    j->request.prompt = j->prompt.ids;
+    j->request.n_prompt = j->prompt.count;
     return status;
 }
 
@@ -150,24 +135,20 @@ static ps_status speak(job *j, ps_error *err)
 {
     ps_reply_destroy(j->reply);
     PS_TRY(ps_reply_create(&j->reply, j->style, NULL, err));
-    j->task.prompt = j->prompt.ids;
-    j->task.n_prompt = (uint32_t)j->prompt.count;
-    j->task.markers = ps_reply_markers(j->style);
     j->said[false].length = j->said[true].length = 0;
-    j->is_waiting = true;
-    j->has_warned = j->is_reasoning = false;
-    j->end = PS_END_TOKEN;
+    j->has_warned = j->is_reasoning = j->is_full = false;
+    PS_TRY(ps_library_submit(j->session, &j->request, ps_reply_markers(j->style), err));
     for (bool is_idle = false; !is_idle && !ps_console_signal();)
-        PS_TRY(ps_scheduler_step(j->scheduler, &j->phases, &is_idle, err));
-    ps_scheduler_clear(j->scheduler);
-    j->task.sampling.seed++; /* or every turn would draw the same noise */
+        PS_TRY(penstock_step(j->session, &is_idle, err));
+    penstock_cancel(j->session, j);
+    j->request.seed += j->request.seed != PS_UNSET; /* or every turn would draw the same noise */
 
     PS_TRY(show(j, "", 0, true, err));
     const ps_prompt *content = &j->said[false];
     if (!content->length || content->bytes[content->length - 1] != '\n')
         PS_TRY(print(j, "\n", 1, err));
-    if (j->end == PS_END_LENGTH && j->n_generated < j->task.max_tokens)
-        ps_monitor_notice(j->session.monitor, "the context of %u is full; -c sets it",
+    if (j->is_full)
+        ps_monitor_notice(j->session->monitor, "the context of %u is full; -c sets it",
                           j->frontend.model.context);
     return add_message(j, "assistant", j->said[false], j->said[true], err);
 }
@@ -193,14 +174,14 @@ static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
     const ps_status status = hear(j, text, err);
     if (status == PS_OK || status == PS_NO_MEMORY || !j->is_attended)
         return status == PS_OK ? speak(j, err) : status;
-    ps_monitor_notice(j->session.monitor, "%s", err->message);
+    ps_monitor_notice(j->session->monitor, "%s", err->message);
     return PS_OK;
 }
 
 static ps_status converse(job *j, ps_error *err)
 {
     if (j->is_attended)
-        ps_monitor_notice(j->session.monitor,
+        ps_monitor_notice(j->session->monitor,
                           "Ctrl-C stops a reply, /clear starts afresh, and Ctrl-D or /exit ends. A "
                           "line that ends in \\ goes on.");
     for (bool is_over = false; !is_over;) {
@@ -222,29 +203,16 @@ static ps_status converse(job *j, ps_error *err)
 
 static ps_status load(job *j, ps_error *err)
 {
-    const uint32_t context = j->frontend.model.context;
-    const ps_workload workload = {.n_sequences = 1,
-                                  .context = context,
-                                  .rows = j->editor ? context : (uint32_t)j->prompt.count,
-                                  .logit_rows = 1,
-                                  .n_kv_pages = ps_pages_for(context),
-                                  .n_state_slots = 1,
-                                  .n_checkpoints = j->editor ? 2 : 0,
-                                  .expects_turns = true};
-    j->session.may_draft = true;
-    j->session.has_work = !j->editor;
-    j->session.watcher = (ps_monitor){.progress = show_progress, .context = j};
-    PS_TRY(ps_session_load(&j->session, workload, ps_tokenizer_memory_bytes(j->session.tokenizer),
-                           err));
-    const ps_client client = {next_task, finish_task, write_text, .context = j};
-    return ps_session_schedule(&j->scheduler, &j->session, j->session.tokenizer, context, client,
-                               err);
+    const penstock_workload workload = {.request = j->editor ? NULL : &j->request};
+    j->session->watcher = (ps_monitor){.progress = show_progress, .context = j};
+    PS_TRY(ps_library_plan(j->session, &workload, j->frontend.model.context, err));
+    return penstock_load(j->session, err);
 }
 
 /* One answer needs only the context that `run` would take. */
 static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
 {
-    const int32_t n_predict = j->options->n_predict;
+    const int32_t n_predict = j->request.max_tokens;
     PS_TRY(hear(j, without_bom(question), err));
     if (j->options->runtime.context == PS_UNSET)
         j->frontend.model.context = (uint32_t)PS_MIN(
@@ -257,15 +225,19 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
                          ps_console *console, ps_error *err)
 {
     const bool answers_once = options->prompt || options->prompt_path;
-    PS_TRY(ps_options_task(&j->task, options, err));
+    j->request = options->request;
+    j->request.on_text = write_text;
+    j->request.on_finish = note_end;
+    j->request.context = j;
+    PS_TRY(ps_request_check(&j->request, err));
     if (answers_once)
         PS_TRY(ps_options_prompt(question, options, err));
-    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
-    PS_TRY(ps_outputs_check(options, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, &j->session, j->options,
+    PS_TRY(ps_command_open(&j->session, options, console, err));
+    PS_TRY(ps_chat_frontend_open(&j->frontend, j->session, j->options,
                                  answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
-    PS_TRY(ps_sampling_settle(&j->task.sampling, options, j->session.gguf, err));
-    if (!j->frontend.chat)
+    ps_sampler_params sampling = ps_sampler_defaults; /* only to refuse a model before its load */
+    PS_TRY(ps_sampling_settle(&sampling, &j->request, j->session->gguf, err));
+    if (!j->frontend.model.chat)
         return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
                        j->frontend.model.why_no_chat.message);
     j->variables = json_pack("{s[]}", "messages");
@@ -284,12 +256,13 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
 
 static ps_status chat(job *j, ps_error *err)
 {
+    const ps_phases *phases = &j->session->library.phases;
     PS_TRY(load(j, err));
     ps_status status = j->editor ? converse(j, err) : speak(j, err);
-    status = ps_summary_tell_rates(&j->session, &j->phases, status, err);
+    status = ps_summary_tell_rates(j->session, phases, status, err);
     PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
-    return ps_summary_write_stats(&j->session, j->options->stats_path, &j->phases.prefill,
-                                  &j->phases.decode, json_object(), err);
+    return ps_summary_write_stats(j->session, j->options->stats_path, &phases->prefill,
+                                  &phases->decode, json_object(), err);
 }
 
 ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_error *err)
@@ -301,12 +274,11 @@ ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_err
     if (status == PS_OK)
         status = chat(&j, err);
     ps_editor_close(j.editor);
-    ps_scheduler_destroy(j.scheduler);
     ps_reply_destroy(j.reply);
     ps_tokens_free(&j.prompt);
     free(j.said[false].bytes);
     free(j.said[true].bytes);
     json_decref(j.variables);
     ps_chat_frontend_close(&j.frontend);
-    return ps_session_close(&j.session, status, err);
+    return ps_command_close(j.session, status, err);
 }

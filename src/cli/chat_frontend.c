@@ -1,25 +1,11 @@
 #include "cli/chat_frontend.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/sampling.h"
 #include "serve/api/text.h"
-
-static ps_status open_template(ps_chat_frontend *frontend, const ps_session *session, ps_error *err)
-{
-    const char *path = session->params->template_path;
-    const ps_status status =
-        ps_chat_format_create(&frontend->chat, session->gguf, session->tokenizer, path, err);
-    if (status != PS_OK && (path || status == PS_NO_MEMORY))
-        return status;
-    frontend->model.chat = frontend->chat;
-    ps_error_set(&frontend->model.why_no_chat,
-                 "%s; give a template with --chat-template-file, or use plain completions",
-                 status == PS_OK ? "this model has no chat template" : err->message);
-    return PS_OK;
-}
 
 static ps_status read_variables(json_t **variables, const ps_options *options, ps_error *err)
 {
@@ -64,7 +50,7 @@ static bool mentions(const char *source, const char *name)
 /* Each family has its own way to set thinking, and passes over the others' in silence. */
 static void note_unused(const ps_chat_frontend *frontend, const ps_monitor *monitor)
 {
-    const char *source = ps_chat_format_source(frontend->chat), *name, *advice = "";
+    const char *source = ps_chat_format_source(frontend->model.chat), *name, *advice = "";
     if (mentions(source, "reasoning_effort"))
         advice = "; --chat-template-kwargs sets its reasoning_effort";
     else if (mentions(source, "enable_thinking"))
@@ -88,26 +74,50 @@ static const char *name_of(const ps_session *session, const ps_options *options)
                                                      : options->runtime.model;
 }
 
-/* They are checked as a request's own fields are, unless the command takes no requests. */
+static ps_status sampling_fields(json_t **fields, const penstock_request *given,
+                                 const ps_gguf *gguf, ps_error *err)
+{
+    ps_sampler_params s = {.temperature = 1,
+                           .top_p = 1,
+                           .repeat_penalty = 1, /* OpenAI's */
+                           .repeat_last_n = ps_sampler_defaults.repeat_last_n};
+    PS_TRY(ps_sampling_settle(&s, given, gguf, err));
+    const bool gives_window = given->repeat_last_n != PENSTOCK_DEFAULT;
+    const bool has_window = gives_window || ps_gguf_find(gguf, "general.sampling.penalty_last_n");
+    /* Penalties that are given together share a window, as they do in `run`. */
+    const bool shares_window =
+        (s.presence_penalty != 0 || s.frequency_penalty != 0) &&
+        (gives_window || (!isnan(given->repeat_penalty) && given->repeat_penalty != 1));
+    *fields = json_pack(
+        "{sf sI sf sf sf sf so* so* so* so*}", "temperature", (double)s.temperature, "top_k",
+        (json_int_t)s.top_k, "top_p", (double)s.top_p, "min_p", (double)s.min_p, "presence_penalty",
+        (double)s.presence_penalty, "frequency_penalty", (double)s.frequency_penalty, "max_tokens",
+        given->max_tokens < 0 ? NULL : json_integer(given->max_tokens), "repeat_penalty",
+        s.repeat_penalty == 1 ? NULL : json_real(s.repeat_penalty), "repeat_last_n",
+        has_window ? json_integer((int32_t)s.repeat_last_n) : NULL, "penalties_share_window",
+        shares_window ? json_true() : NULL);
+    return *fields ? PS_OK : ps_fail_memory(err, "the defaults");
+}
+
+/* They are checked as a request's own fields are. */
 ps_status ps_chat_frontend_set_defaults(ps_chat_frontend *frontend, const ps_session *session,
                                         const ps_options *options, ps_error *err)
 {
     ps_api_model *model = &frontend->model;
-    PS_TRY(ps_sampling_fields(&model->defaults, options, session->gguf, err));
+    PS_TRY(sampling_fields(&model->defaults, &options->request, session->gguf, err));
     if ((options->no_cache_prompt &&
          json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
         (options->no_prefill &&
          json_object_set_new(model->defaults, "continue_final_message", json_false())))
         return ps_fail_memory(err, "the defaults");
     ps_refusal why;
-    const ps_status status =
-        options->command == PS_CHAT ? PS_OK : ps_request_check_defaults(model, &why);
+    const ps_status status = ps_request_check_defaults(model, &why);
     if (status == PS_NO_MEMORY)
         return ps_fail_memory(err, "the defaults");
     return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
-ps_status ps_chat_frontend_open(ps_chat_frontend *frontend, const ps_session *session,
+ps_status ps_chat_frontend_open(ps_chat_frontend *frontend, ps_session *session,
                                 const ps_options *options, uint64_t usual_context, ps_error *err)
 {
     frontend->model = (ps_api_model){
@@ -117,12 +127,17 @@ ps_status ps_chat_frontend_open(ps_chat_frontend *frontend, const ps_session *se
             PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(session->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &frontend->model.context, err));
-    if (options->command != PS_BATCH)
+    if (options->command == PS_SERVE)
         PS_TRY(ps_chat_frontend_set_defaults(frontend, session, options, err));
     PS_TRY(read_variables(&frontend->model.variables, options, err));
-    PS_TRY(open_template(frontend, session, err));
-    if (frontend->chat)
+    const ps_status status = ps_session_open_chat(session, err);
+    if (status != PS_OK && (session->params->template_path || status == PS_NO_MEMORY))
+        return status;
+    frontend->model.chat = session->chat;
+    if (session->chat)
         note_unused(frontend, session->monitor);
+    else
+        frontend->model.why_no_chat = *err;
     return PS_OK;
 }
 
@@ -130,5 +145,4 @@ void ps_chat_frontend_close(ps_chat_frontend *frontend)
 {
     json_decref(frontend->model.defaults);
     json_decref(frontend->model.variables);
-    ps_chat_format_destroy(frontend->chat);
 }

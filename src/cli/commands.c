@@ -1,5 +1,7 @@
 #include "cli/commands.h"
 
+#include "cli/outputs.h"
+
 const ps_command_row ps_commands[PS_COMMANDS] = {
     [PS_RUN] = {"run", "-m MODEL (-p TEXT | -f FILE)", "complete a prompt", ps_command_run},
     [PS_CHAT] = {"chat", "-m MODEL [-p TEXT]", "chat in the terminal, or answer once",
@@ -24,3 +26,16 @@ const ps_command_row ps_commands[PS_COMMANDS] = {
                    "turn a safetensors checkpoint into a GGUF, or quantise either",
                    ps_command_import},
 };
+
+ps_status ps_command_open(penstock_session **session, const ps_options *options,
+                          ps_console *console, ps_error *err)
+{
+    PS_TRY(penstock_open(session, &options->runtime, &console->monitor, err));
+    return ps_outputs_check(options, err);
+}
+
+ps_status ps_command_close(penstock_session *session, ps_status status, ps_error *err)
+{
+    const ps_status closed = penstock_close(session, status == PS_OK ? err : NULL);
+    return status == PS_OK ? closed : status;
+}

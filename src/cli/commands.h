@@ -16,3 +16,10 @@ typedef struct {
 } ps_command_row;
 
 extern const ps_command_row ps_commands[PS_COMMANDS];
+
+/* penstock_open, and then checks the files that the command is to write. Close it after a failure
+ * too. */
+ps_status ps_command_open(penstock_session **session, const ps_options *options,
+                          ps_console *console, ps_error *err);
+/* Passes on `status`, the command's, unless that is PS_OK and closing fails. */
+ps_status ps_command_close(penstock_session *session, ps_status status, ps_error *err);

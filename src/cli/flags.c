@@ -3,7 +3,9 @@
 
 const ps_spelling ps_flag_spellings[] = {
     {"params.model", "-m"},
+    {"params.hub_file =", "-hff"},
     {"params.hub_file", "-hff"},
+    {"params.offline", "--offline"},
     {"params.device = CPU", "--device cpu"},
     {"params.device = CUDA", "--device cuda"},
     {"params.gpu_layers", "-ngl"},
@@ -27,6 +29,21 @@ const ps_spelling ps_flag_spellings[] = {
     {"params.experts_used", "--experts-used"},
     {"params.tensor_overrides", "-ot"},
     {"params.template_path", "--chat-template-file"},
+    {"request.temperature", "--temp"},
+    {"request.top_k", "--top-k"},
+    {"request.top_p", "--top-p"},
+    {"request.min_p", "--min-p"},
+    {"request.repeat_penalty", "--repeat-penalty"},
+    {"request.repeat_last_n", "--repeat-last-n"},
+    {"request.seed", "--seed"},
+    {"request.no_mirostat", "--mirostat 0"},
+    {"request.no_xtc", "--xtc-probability 0"},
+    {"request.any_sampler_order", "--sampler-seq " PS_SAMPLER_ORDER},
+
+    /* Advice that is different where there are commands. */
+    {"make one by quantising", "make one with import --quant"},
+    {"only quantising changes one", "--quant makes a quantised copy"},
+    {"choose another PENSTOCK_CACHE", "choose another place with PENSTOCK_CACHE or import's -o"},
     {"open one model at a time", PS_ONE_MODEL},
     {NULL, NULL},
 };

@@ -105,6 +105,7 @@ int main(int argc, char **argv)
         fputs("penstock: interrupted\n", stderr);
         return 128 + ps_console_signal();
     }
+    ps_spelling_apply(err.message, sizeof err.message); /* the CUDA module has no spellings */
     fprintf(stderr, "penstock: %s\n", err.message);
     return status == PS_USAGE ? 2 : 1;
 }

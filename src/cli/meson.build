@@ -24,8 +24,7 @@ cli_sources = files(
   'selftest_model.c',
   'selftest_report.c',
   'serve.c',
-  'sampling.c', 'chat_frontend.c',
-  'task.c',
+  'chat_frontend.c',
   'tools.c',
   'words.c',
 )

@@ -4,7 +4,7 @@
 #include "base/spelling.h"
 #include "runtime/params.h"
 #include "runtime/prompt.h"
-#include "text/sampler.h"
+#include "runtime/sampling.h"
 #include "tools/bench/bench.h"
 #include "tools/forecast/report/report.h"
 
@@ -47,10 +47,8 @@ typedef struct {
     const char *out_path, *stats_path;
 
     const char *prompt, *prompt_path, *logits_path;
-    int32_t n_predict, repeat_last_n; /* -1 for no limit */
-    ps_sampler_params sampling;       /* its seed may be PS_UNSET */
-    ps_text_list stops;
-    bool ignore_eos;
+    penstock_request request;
+    ps_text_list stops; /* to which `request` points */
 
     const char *template_variables, *system_prompt, *reasoning_effort;
     uint32_t reasoning;
@@ -74,7 +72,6 @@ typedef struct {
 
     /* A bit for each field, by its offset: whether an option or a variable has set it. */
     uint8_t given[PS_OPTIONS_MOST_BYTES / 8];
-    ps_text_list harmless; /* the `names` of llama.cpp's options that were given, to no effect */
 
     /* Set by the program, not by a flag. */
     ps_command command;

@@ -8,7 +8,6 @@
 #include "base/bom.h"
 #include "base/size.h"
 #include "cli/commands.h"
-#include "cli/outputs.h"
 #include "runtime/source.h"
 #include "runtime/summary.h"
 #include "runtime/work.h"
@@ -29,7 +28,7 @@ typedef struct {
 typedef struct {
     const ps_options *options;
     ps_console *console;
-    ps_session session;
+    ps_session *session;
     const char *name; /* the text's, for messages */
     ps_prompt text;
     ps_tokens tokens;
@@ -89,20 +88,20 @@ static ps_status read_text(job *j, const ps_options *options, const ps_monitor *
 /* BOS if the model wants it, never EOS, and the spellings of control tokens as plain text. */
 static ps_status tokenize(job *j, ps_error *err)
 {
-    const ps_monitor *monitor = j->session.monitor;
+    const ps_monitor *monitor = j->session->monitor;
     ps_tokens *tokens = &j->tokens;
-    PS_TRY(ps_tokenizer_encode(j->session.tokenizer, "", 0, PS_ADD_SPECIAL, tokens, err));
-    j->has_bos = tokens->count && tokens->ids[0] == ps_tokenizer_bos(j->session.tokenizer);
+    PS_TRY(ps_tokenizer_encode(j->session->tokenizer, "", 0, PS_ADD_SPECIAL, tokens, err));
+    j->has_bos = tokens->count && tokens->ids[0] == ps_tokenizer_bos(j->session->tokenizer);
     tokens->count = j->has_bos;
     PS_TRY(
-        ps_tokenizer_encode(j->session.tokenizer, j->text.bytes, j->text.length, 0, tokens, err));
+        ps_tokenizer_encode(j->session->tokenizer, j->text.bytes, j->text.length, 0, tokens, err));
     free(j->text.bytes);
     j->text = (ps_prompt){0};
     if (tokens->n_lost_bytes)
         ps_monitor_notice(monitor, "the model's vocabulary cannot spell %zu of the text's bytes",
                           tokens->n_lost_bytes);
 
-    const uint32_t n_vocab = j->session.model->shape.dims[PS_DIM_VOCAB];
+    const uint32_t n_vocab = j->session->model->shape.dims[PS_DIM_VOCAB];
     for (size_t i = 0; i < tokens->count; i++)
         if ((uint32_t)tokens->ids[i] >= n_vocab)
             return ps_fail(err, PS_BAD_INPUT,
@@ -114,7 +113,7 @@ static ps_status tokenize(job *j, ps_error *err)
 static ps_status count_chunks(job *j, ps_error *err)
 {
     const ps_options *options = j->options;
-    PS_TRY(ps_session_context(&j->session, USUAL_CHUNK, &j->demand.context, err));
+    PS_TRY(ps_session_context(j->session, USUAL_CHUNK, &j->demand.context, err));
     const uint32_t length = j->demand.context;
     if (length < LEAST_CHUNK)
         return ps_fail(err, PS_USAGE, "a chunk of %u is too short to score; -c takes %d or more",
@@ -127,7 +126,7 @@ static ps_status count_chunks(job *j, ps_error *err)
                        j->name, length, j->tokens.count,
                        j->tokens.count >= LEAST_CHUNK ? ", or lower -c" : "");
     j->n_chunks = options->n_chunks < 0 ? n_whole : PS_MIN(n_whole, (size_t)options->n_chunks);
-    ps_monitor_notice(j->session.monitor, "the text has %zu tokens; scoring %zu chunk%s of %u",
+    ps_monitor_notice(j->session->monitor, "the text has %zu tokens; scoring %zu chunk%s of %u",
                       j->tokens.count, j->n_chunks, j->n_chunks == 1 ? "" : "s", length);
     return PS_OK;
 }
@@ -141,7 +140,7 @@ static ps_status cut_chunks(job *j, ps_error *err)
     for (size_t i = 0; i < j->n_chunks; i++) {
         int32_t *ids = j->tokens.ids + i * length;
         if (j->has_bos)
-            ids[0] = ps_tokenizer_bos(j->session.tokenizer);
+            ids[0] = ps_tokenizer_bos(j->session->tokenizer);
         j->chunks[i].task = (ps_task){.prompt = ids,
                                       .n_prompt = length,
                                       .sampling = ps_sampler_defaults,
@@ -224,7 +223,7 @@ static ps_status conclude(const job *j, const ps_phases *phases, ps_error *err)
         json_pack("{sf sf sI sI sI}", "perplexity", perplexity(total), "uncertainty",
                   uncertainty(total), "chunks", (json_int_t)j->n_chunks, "chunk_tokens",
                   (json_int_t)j->demand.context, "scored_tokens", (json_int_t)total->count);
-    return ps_summary_write_stats(&j->session, j->options->stats_path, &phases->prefill,
+    return ps_summary_write_stats(j->session, j->options->stats_path, &phases->prefill,
                                   &phases->decode, extra, err);
 }
 
@@ -233,8 +232,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
     if (!options->n_chunks)
         return ps_fail(err, PS_USAGE, "--chunks takes 1 or more, or -1 for all");
     PS_TRY(read_text(j, options, &console->monitor, err));
-    PS_TRY(ps_session_open(&j->session, &options->runtime, &console->monitor, err));
-    PS_TRY(ps_outputs_check(options, err));
+    PS_TRY(ps_command_open(&j->session, options, console, err));
     PS_TRY(tokenize(j, err));
     PS_TRY(count_chunks(j, err));
     PS_TRY(cut_chunks(j, err));
@@ -246,7 +244,7 @@ static ps_status run(job *j, const ps_options *options, ps_console *console, ps_
         .held_bytes = j->tokens.capacity * sizeof *j->tokens.ids + j->n_chunks * sizeof *j->chunks,
     };
     ps_phases phases = {0};
-    PS_TRY(ps_work_through(&j->session, &work, &phases, err));
+    PS_TRY(ps_work_through(j->session, &work, &phases, err));
     return conclude(j, &phases, err);
 }
 
@@ -257,5 +255,5 @@ ps_status ps_command_perplexity(const ps_options *options, ps_console *console, 
     free(j.chunks);
     ps_tokens_free(&j.tokens);
     free(j.text.bytes);
-    return ps_session_close(&j.session, status, err);
+    return ps_command_close(j.session, status, err);
 }

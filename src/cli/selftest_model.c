@@ -150,6 +150,6 @@ ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
     free(logits);
     if (status != PS_DEVICE)
         return status;
-    findings->failure = *err;
+    ps_error_set(&findings->failure, "%s", err->message);
     return PS_OK;
 }

@@ -7,7 +7,6 @@
 
 #include "cli/chat_frontend.h"
 #include "cli/commands.h"
-#include "cli/outputs.h"
 #include "runtime/summary.h"
 #include "serve/api/text.h"
 #include "serve/http/server.h"
@@ -26,7 +25,7 @@ enum { LEAST_REQUEST_BYTES = 1 << 20, REQUEST_BYTES_EACH = 1536, SHORT_REQUEST_B
 typedef struct {
     const ps_options *options;
     ps_console *console;
-    ps_session session;
+    ps_session *session;
     ps_chat_frontend frontend;
     ps_keys keys;
     ps_pool pool;
@@ -155,7 +154,7 @@ static size_t least_request_bytes(const ps_options *options, uint32_t context)
  * begin to stream from disk. */
 static size_t request_bytes(job *j, ps_workload workload, size_t own_bytes)
 {
-    ps_session *session = &j->session;
+    ps_session *session = j->session;
     const size_t least = least_request_bytes(j->options, workload.context);
     if (j->options->request_memory != PS_UNSET ||
         ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
@@ -173,7 +172,7 @@ static size_t request_bytes(job *j, ps_workload workload, size_t own_bytes)
 /* Adds to a refusal the largest context that the budgets do have room for, if there is one. */
 static ps_status advise(job *j, ps_workload refused, size_t own_bytes, ps_error *err)
 {
-    ps_session *session = &j->session;
+    ps_session *session = j->session;
     uint32_t fitting = 0;
     for (uint32_t too_long = refused.context + 1; too_long - fitting > 1;) {
         const uint32_t context = (fitting + too_long) / 2;
@@ -217,43 +216,43 @@ static ps_status load(job *j, ps_error *err)
         return ps_fail(err, PS_USAGE,
                        "--kv-tokens is less than the context of %u; raise it, or lower -c",
                        (uint32_t)context);
-    const size_t own_bytes = ps_tokenizer_memory_bytes(j->session.tokenizer);
+    const size_t own_bytes = ps_tokenizer_memory_bytes(j->session->tokenizer);
     const size_t held_bytes = own_bytes + least_request_bytes(options, (uint32_t)context);
     const uint32_t n = options->n_parallel
                            ? options->n_parallel
-                           : usual_sequences(&j->session, (uint32_t)context, held_bytes);
+                           : usual_sequences(j->session, (uint32_t)context, held_bytes);
     uint64_t kv_tokens = options->kv_tokens
                              ? options->kv_tokens
                              : PS_MAX(2 * context, PS_MIN(n * context, PS_USUAL_CONTEXT));
-    j->session.may_draft = true;
+    j->session->may_draft = true;
     while (!options->kv_tokens && kv_tokens > context &&
-           !is_affordable(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes))
+           !is_affordable(j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes))
         kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
     const ps_workload workload =
-        kept_responsive(&j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
-    if (ps_session_plan(&j->session, workload, held_bytes, err) == PS_OVER_BUDGET)
+        kept_responsive(j->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
+    if (ps_session_plan(j->session, workload, held_bytes, err) == PS_OVER_BUDGET)
         return advise(j, workload, own_bytes, err);
     j->pool = PS_POOL_OF(request_bytes(j, workload, own_bytes));
-    PS_TRY(ps_session_load(&j->session, workload, own_bytes + j->pool.limit, err));
+    PS_TRY(ps_session_load(j->session, workload, own_bytes + j->pool.limit, err));
     ps_monitor_notice(
-        j->session.monitor,
+        j->session->monitor,
         "requests: %s of the plan's RAM is for them and their responses (--request-memory)",
         ps_size_format(j->pool.limit).text);
     ps_monitor_notice(
-        j->session.monitor,
+        j->session->monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
-        j->session.sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
-    PS_TRY(ps_request_queue_create(&j->service.queue, n + options->max_queue, j->session.monitor,
+        j->session->sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
+    PS_TRY(ps_request_queue_create(&j->service.queue, n + options->max_queue, j->session->monitor,
                                    err));
-    return ps_session_schedule(&j->scheduler, &j->session, j->session.tokenizer, (uint32_t)context,
+    return ps_session_schedule(&j->scheduler, j->session, j->session->tokenizer, (uint32_t)context,
                                ps_request_queue_client(j->service.queue), err);
 }
 
 static json_t *describe(const job *j)
 {
-    const ps_session *session = &j->session;
+    const ps_session *session = j->session;
     const ps_workload *workload = &session->sizing->workload;
-    const ps_chat_format *chat = j->frontend.chat;
+    const ps_chat_format *chat = j->frontend.model.chat;
     return json_pack(
         "{si ss sI so so ss sb so si sI sI so sb s{si sO}}", "version", 1, "build_info",
         "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
@@ -275,7 +274,7 @@ static bool heed_signal(job *j)
         j->is_draining = true;
         ps_request_queue_drain(j->service.queue);
         ps_monitor_notice(
-            j->session.monitor,
+            j->session->monitor,
             "finishing the requests that were accepted; another signal stops at once");
     }
     return !number || (number == SIGTERM && j->is_draining);
@@ -284,7 +283,7 @@ static bool heed_signal(job *j)
 static bool show_progress(void *context, const ps_progress *progress)
 {
     job *j = context;
-    const ps_monitor *console = j->session.monitor;
+    const ps_monitor *console = j->session->monitor;
     console->progress(console->context, progress);
     return heed_signal(j);
 }
@@ -303,16 +302,15 @@ static ps_status work(job *j, ps_error *err)
 
 static ps_status serve(job *j, const ps_options *options, ps_console *console, ps_error *err)
 {
-    ps_session *session = &j->session;
     PS_TRY(start_listening(j, options, console, err));
-    PS_TRY(ps_session_open(session, &options->runtime, &console->monitor, err));
-    PS_TRY(ps_outputs_check(options, err));
+    PS_TRY(ps_command_open(&j->session, options, console, err));
+    ps_session *session = j->session;
     PS_TRY(ps_chat_frontend_open(&j->frontend, session, j->options, PS_USUAL_CONTEXT, err));
-    if (!j->frontend.chat)
+    if (!j->frontend.model.chat)
         ps_monitor_notice(&console->monitor, "chats will be refused: %s",
                           j->frontend.model.why_no_chat.message);
     j->frontend.model.can_stream = true;
-    j->session.watcher = (ps_monitor){.progress = show_progress, .context = j};
+    j->session->watcher = (ps_monitor){.progress = show_progress, .context = j};
     PS_TRY(load(j, err));
 
     j->service = (ps_service){j->service.queue,
@@ -353,5 +351,5 @@ ps_status ps_command_serve(const ps_options *options, ps_console *console, ps_er
     ps_request_queue_destroy(j.service.queue);
     json_decref(j.service.props);
     ps_chat_frontend_close(&j.frontend);
-    return ps_session_close(&j.session, status, err);
+    return ps_command_close(j.session, status, err);
 }

@@ -92,7 +92,8 @@ static ps_status take_memory(ps_engine *engine, ps_error *err)
     gpu->device->has_refused_pin = false; /* an earlier engine may have met a refusal */
     if (gpu->device->api->pin(gpu->device, engine->bounce, bytes, err) != PS_OK)
         return ps_fail(err, PS_NO_MEMORY,
-                       "%s; raise the limit on locked memory, or use --device cpu", err->message);
+                       "%s; raise the limit on locked memory, or use params.device = CPU",
+                       err->message);
     engine->pinned = engine->link.bounce = engine->bounce;
     engine->link.bounce_bytes = bytes;
     return PS_OK;

@@ -48,7 +48,7 @@ static ps_status check_kv_types(const ps_shape *shape, ps_kv_types types, ps_err
     if ((types.keys == PS_Q8_0 || types.values == PS_Q8_0) && shape->dims[PS_DIM_HEAD] % block)
         return ps_fail(err, PS_UNSUPPORTED,
                        "KV in q8_0 needs heads of a multiple of %u values, and this model's have "
-                       "%u; leave out -ctk and -ctv",
+                       "%u; leave out params.key_type and params.value_type",
                        block, shape->dims[PS_DIM_HEAD]);
     return PS_OK;
 }

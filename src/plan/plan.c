@@ -15,7 +15,7 @@ enum { SPARE_SHARE = 4 };
 
 const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
 const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
-const char *const ps_budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
+const char *const ps_budget_names[PS_DISK] = {"params.vram_budget", "params.ram_budget"};
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
 {
@@ -199,21 +199,22 @@ static ps_status check_budget(const ps_planner *p, ps_tier tier, ps_error *err)
     char of_draft[48] = "";
     if (draft)
         snprintf(of_draft, sizeof of_draft, ", %s for the draft", ps_size_format(draft).text);
-    const char *otherwise = "lower -c or -ub";
+    const char *otherwise = "lower params.context or params.ubatch_rows";
     if (draft > least / 2)
         otherwise = "take a smaller draft";
     else if (tier == PS_VRAM && plan->fixes_experts && plan->bytes[PS_USE_WEIGHTS][tier])
-        otherwise = "leave out -ngl and --n-cpu-moe to keep as many experts as fit";
+        otherwise =
+            "leave out params.gpu_layers and params.n_cpu_moe to keep as many experts as fit";
     else if (weights && tier == PS_VRAM && p->limits->resident_layers != PS_FILL_BUDGET)
-        otherwise = "leave out -ngl to keep as many layers as fit";
+        otherwise = "leave out params.gpu_layers to keep as many layers as fit";
     else if (rings > least / 2 && p->limits->ring_depth > 1 &&
              (tier == PS_VRAM || plan->mode == PS_MODE_OFFLOAD))
-        otherwise = "give --ring-depth 1, which is slower";
+        otherwise = "give params.ring_depth = 1, which is slower";
     return ps_fail(
         err, PS_OVER_BUDGET,
-        "the %s budget is too small: the least that works is %s %s (%s of weights and "
+        "the %s budget is too small: the least that works is %s = %s (%s of weights and "
         "rings, %s of KV, %s of activations and workspace%s), and there is %s (%s); %s, or %s",
-        ps_tier_names[tier], ps_budget_flags[tier], ps_size_format_flag(least).text,
+        ps_tier_names[tier], ps_budget_names[tier], ps_size_format_flag(least).text,
         ps_size_format(weights + rings).text, ps_size_format(kv).text,
         ps_size_format(least - weights - rings - kv - draft).text, of_draft,
         ps_size_format(p->limits->budgets[tier].bytes).text, p->limits->budgets[tier].origin,

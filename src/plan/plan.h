@@ -25,7 +25,7 @@ typedef enum {
 
 extern const char *const ps_mode_names[PS_MODES];
 extern const char *const ps_tier_names[PS_TIERS];
-extern const char *const ps_budget_flags[PS_DISK];
+extern const char *const ps_budget_names[PS_DISK];
 
 /* Those that one router picks from. */
 typedef struct {

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,18 +30,22 @@ static void find_part(char *path, size_t capacity, const char *folder, const cha
 
 static ps_status find_parts(ps_checker *parts, ps_error *err)
 {
-    char program[PATH_MAX];
-    if (!realpath("/proc/self/exe", program))
-        return ps_fail(err, PS_DEVICE, "cannot find the program's folder: %s", strerror(errno));
-    const char *folder = dirname(program);
+    Dl_info info;
+    const struct link_map *holder = NULL; /* the shared library, or with no name the program */
+    dladdr1(&ps_linked_parts, &info, (void **)&holder, RTLD_DL_LINKMAP);
+    char path[PATH_MAX];
+    if (!realpath(holder && *holder->l_name ? holder->l_name : "/proc/self/exe", path))
+        return ps_fail(err, PS_DEVICE, "cannot find penstock's folder: %s", strerror(errno));
+    const char *folder = dirname(path);
     find_part(parts->module, sizeof parts->module, folder, ps_linked_parts.cuda_module);
     find_part(parts->program, sizeof parts->program, folder, ps_linked_parts.checker);
     if (*parts->module)
         return PS_OK;
-    return ps_fail(err, PS_DEVICE,
-                   "there is no CUDA module for %s/penstock: it is built only where nvcc is, and "
-                   "`meson install` keeps the two together",
-                   folder);
+    return ps_fail(
+        err, PS_DEVICE,
+        "there is no CUDA module for the penstock in %s: it is built only where nvcc is, and "
+        "`meson install` keeps the two together",
+        folder);
 }
 
 static ps_status open_cuda(ps_devices *devices, ps_error *err)

@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "base/op.h"
-#include "penstock.h"
 
 #define PS_UNSET PENSTOCK_UNSET
 

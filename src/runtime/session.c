@@ -63,6 +63,19 @@ ps_status ps_session_open(ps_session *session, const penstock_params *params,
     return PS_OK;
 }
 
+ps_status ps_session_open_chat(ps_session *session, ps_error *err)
+{
+    const char *path = session->params->template_path;
+    const ps_status status = session->chat ? PS_OK
+                                           : ps_chat_format_create(&session->chat, session->gguf,
+                                                                   session->tokenizer, path, err);
+    if (session->chat || path || status == PS_NO_MEMORY)
+        return status;
+    return ps_fail(err, PS_UNSUPPORTED,
+                   "%s; give a template with params.template_path, or use plain completions",
+                   status == PS_OK ? "this model has no chat template" : err->message);
+}
+
 ps_status ps_session_context(const ps_session *session, uint64_t usual, uint32_t *context,
                              ps_error *err)
 {
@@ -90,7 +103,7 @@ static void set_budget(ps_limits *limits, ps_tier tier, uint64_t asked, uint64_t
 {
     const bool is_chosen = asked <= available;
     limits->budgets[tier].bytes = is_chosen ? asked : available;
-    limits->budgets[tier].origin = is_chosen ? ps_budget_flags[tier] : origin;
+    limits->budgets[tier].origin = is_chosen ? ps_budget_names[tier] : origin;
     limits->budgets[tier].is_chosen = is_chosen;
 }
 
@@ -120,6 +133,7 @@ ps_status ps_session_close(ps_session *session, ps_status status, ps_error *err)
     ps_session_unload(session);
     ps_error later;
     const ps_status traced = ps_trace_close(session->trace, status == PS_OK ? err : &later);
+    ps_chat_format_destroy(session->chat);
     ps_tokenizer_destroy(session->tokenizer);
     ps_draft_model_close(&session->draft);
     ps_model_destroy(session->model);

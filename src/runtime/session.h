@@ -2,14 +2,17 @@
  * then the weights, once the caller knows its workload. The second may be undone and repeated. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "runtime/devices.h"
 #include "runtime/draft.h"
 #include "runtime/heat.h"
 #include "runtime/source.h"
 #include "schedule/scheduler.h"
+#include "text/chat/format.h"
 
 /* Starts zeroed. */
-typedef struct {
+typedef struct penstock_session {
     const penstock_params *params; /* borrowed; a change counts from the next plan */
     const ps_monitor *monitor;     /* borrowed, or NULL */
     ps_devices devices;
@@ -17,9 +20,9 @@ typedef struct {
     ps_source_need need; /* may be set before it is opened */
     ps_gguf *gguf;
     ps_model *model;
-    ps_tokenizer *tokenizer; /* if it needs both */
-    uint32_t
-        trained_experts; /* for each token, whatever params.experts_used has made of the shape's */
+    ps_tokenizer *tokenizer;   /* if it needs both */
+    ps_chat_format *chat;      /* or NULL, until ps_session_open_chat */
+    uint32_t trained_experts;  /* for each token, whatever params.experts_used says */
     int32_t cpu_expert_layers; /* or PS_FILL_BUDGET */
     ps_heat heat;
     bool starts_cold; /* and leaves no heat behind, so that every load is alike */
@@ -38,11 +41,25 @@ typedef struct {
     uint64_t streaming_bytes; /* of VRAM, that `auto` lacked if it only offloads */
     ps_engine *engine;
     ps_cost one_token; /* of decoding, at the start of a sequence */
+
+    /* Only if penstock_open made it. */
+    struct {
+        penstock_params params;
+        ps_monitor monitor;
+        penstock_placement placement;
+        bool has_plan, is_stepping;
+        ps_scheduler *scheduler;
+        TAILQ_HEAD(, ps_queued) queue;
+        ps_phases phases; /* of all its steps */
+    } library;
 } ps_session;
 
 /* Close it after a failure too. */
 ps_status ps_session_open(ps_session *session, const penstock_params *params,
                           const ps_monitor *monitor, ps_error *err);
+
+/* Reads the chat template, once. */
+ps_status ps_session_open_chat(ps_session *session, ps_error *err);
 
 static inline bool ps_session_is_simulated(const ps_session *session)
 {

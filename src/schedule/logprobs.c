@@ -31,6 +31,6 @@ ps_token_logprobs ps_logprobs_from_logits(const float *logits, uint32_t n_logits
 {
     ps_logprobs score = {0};
     const ps_logprobs_op op = {logits, &target, &score, 1, 0, n_logits, n_top};
-    ps_ref_run(&(ps_op){PS_OP_LOGPROBS, .logprobs = op});
+    ps_ref_logprobs(&op);
     return ps_logprobs_finish(&score, n_top);
 }

@@ -69,7 +69,12 @@ typedef struct {
     } top[PS_MAX_TOP]; /* the likeliest first */
 } ps_token_logprobs;
 
-typedef enum { PS_END_TOKEN, PS_END_STOP_STRING, PS_END_LENGTH, PS_ENDS } ps_end;
+typedef enum {
+    PS_END_TOKEN = PENSTOCK_END_TOKEN,
+    PS_END_STOP_STRING = PENSTOCK_END_STOP,
+    PS_END_LENGTH = PENSTOCK_END_LENGTH,
+    PS_ENDS
+} ps_end;
 
 typedef struct {
     /* Why this task alone failed, as when the model computes NaN; then nothing else here counts. */

@@ -145,13 +145,13 @@ static void other_spellings_work(void **state)
     (void)state;
     assert_ok(parse("chat -dev none -t -1 -n -2 --top_k 7 --reasoning-budget 0 -p --a_b"));
     assert_true(options.runtime.device == PENSTOCK_DEVICE_CPU && !options.runtime.threads &&
-                options.n_predict == -1);
-    assert_true(options.sampling.top_k == 7 && options.reasoning == PS_REASONING_OFF);
+                options.request.max_tokens == -1);
+    assert_true(options.request.top_k == 7 && options.reasoning == PS_REASONING_OFF);
     assert_string_equal(options.prompt, "--a_b");
     assert_ok(parse("serve --device CUDA0 -np -1"));
     assert_true(options.runtime.device == PENSTOCK_DEVICE_CUDA && !options.n_parallel);
     assert_ok(parse("run --top-k -1 -t 0 --spec-type none"));
-    assert_true(!options.sampling.top_k && !options.runtime.threads && options.runtime.no_draft &&
+    assert_true(!options.request.top_k && !options.runtime.threads && options.runtime.no_draft &&
                 !notices[0]);
     assert_ok(parse("LLAMA_ARG_CACHE_PROMPT=0 LLAMA_ARG_PREFILL_ASSISTANT=false serve"));
     assert_true(options.no_cache_prompt && options.no_prefill);

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from scripted import RANDOM
 from support import BUILD, ROOT, Program, need
 
 from bench.models import Spec
@@ -60,7 +61,10 @@ def test_only_the_product_is_installed(prefix):
         path.name.removesuffix(".gz") for path in files if not path.is_relative_to("share/doc")
     ]
     for_cuda = [MODULE, "penstock-check"] * (BUILD / "kernels/cuda" / MODULE).exists()
-    assert sorted(names) == sorted([*for_cuda, "penstock", "penstock", "penstock.1"])
+    version = output(prefix / "bin/penstock", "--version").split()[1]
+    for_library = ["penstock.h", "penstock.pc", "libpenstock.so", "libpenstock.so.0"]
+    for_library += [f"libpenstock.so.{version}"]
+    assert sorted(names) == sorted([*for_cuda, *for_library, "penstock", "penstock", "penstock.1"])
     assert (prefix / "share/doc/penstock/docs/guide/reference.md").exists()
 
 
@@ -68,6 +72,51 @@ def test_it_runs_a_model(prefix, penstock, make_model):
     job = (make_model(SPEC), SPEC.prompt(8))
     run = Program(prefix / "bin/penstock", "cpu", penstock.home).generate(*job, n=4)
     assert run.tokens == penstock.generate(*job, n=4).tokens
+
+
+def build_example(prefix, folder, compiler="cc", without=None):
+    """As docs/guide/library.md says to. Returns the program, and the folder of the library."""
+    (source,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/guide/library.md").read_text(), re.S)
+    assert source.count("\n") < 60
+    (folder / "ask.c").write_text(source.replace(without, "") if without else source)
+    (description,) = prefix.rglob("penstock.pc")
+    where = {"PKG_CONFIG_PATH": str(description.parent)}
+    flags = shlex.split(output("pkg-config", "--cflags", "--libs", "penstock", **where))
+    if "libasan" in output("objdump", "-p", prefix / "bin/penstock"):
+        flags += ["-fsanitize=address,undefined"]
+    output(compiler, "-Wall", "-Wextra", "-Werror", folder / "ask.c", "-o", folder / "ask", *flags)
+    return folder / "ask", description.parents[1]
+
+
+@pytest.mark.parametrize("compiler", ["cc", "c++"])
+def test_the_guides_example_answers_as_chat_does(prefix, penstock, make_model, tmp_path, compiler):
+    ask, libraries = build_example(prefix, tmp_path, compiler)
+    program, env = Program(ask, "cpu", penstock.home), {"LD_LIBRARY_PATH": libraries}
+    done = program(make_model(RANDOM), "why", env=env)
+    flags = ("--device", "cpu", "--ram-budget", "64M", "-c", 256, "-n", 48, "--temp", 0)
+    chat = penstock("chat", "-m", make_model(RANDOM), "-p", "why", *flags)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.strip() == chat.stdout.strip() != ""
+    done = program(tmp_path / "ask.c", "why", env=env)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+
+
+def test_the_library_finds_its_parts_wherever_it_is(installed, emulated, make_model, tmp_path):
+    """In a copy, the emulator stands in for the module and for the driver."""
+    copy = shutil.copytree(installed, tmp_path / "copy", symlinks=True, copy_function=os.link)
+    ask, libraries = build_example(copy, tmp_path, without="params.device = PENSTOCK_DEVICE_CPU;")
+    (module,) = copy.rglob(MODULE)
+    module.unlink()
+    program = Program(ask, "cuda", emulated.home)
+    env = {"LD_LIBRARY_PATH": libraries, "PENSTOCK_VERDICTS": None, "PENSTOCK_EMU_VRAM": "32M"}
+    done = program(make_model(RANDOM), "why", env=env)
+    assert done.returncode == 0 and f"no CUDA module for the penstock in {libraries}" in done.stderr
+
+    for path in (module, libraries / "libcuda.so.1"):
+        path.symlink_to(BUILD / "tests/emulator/libpenstock-emulated.so")
+    done = program(make_model(RANDOM), "why", env=env)
+    assert done.returncode == 0 and done.stdout.strip()
+    assert "could not be checked: the GPU has no room" in done.stderr
 
 
 def test_it_finds_its_module_through_a_link(prefix, emulated, make_model, tmp_path):

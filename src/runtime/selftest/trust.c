@@ -102,7 +102,7 @@ static void tell(const ps_trust *trust, bool is_fresh)
                           list.text);
     if (trust->verdict.findings[PS_PLAIN].finding == PS_FOUND_WRONG)
         ps_monitor_notice(monitor, "a plain kernel was wrong on this GPU, so results may be too; "
-                                   "run 'penstock selftest', or give --device cpu");
+                                   "run 'penstock selftest', or give params.device = CPU");
 }
 
 ps_status ps_trust_settle(ps_trust *trust, ps_device *gpu, bool is_fresh, ps_error *err)

@@ -55,7 +55,7 @@ static ps_status load_own(ps_chat_format *format, const ps_gguf *gguf,
         status = ps_template_init(&format->tool_use, tool_use, strlen(tool_use), tokenizer, &cause);
     if (status != PS_OK)
         return ps_fail(err, status,
-                       "%s: cannot use its %s: %s; give another with --chat-template-file",
+                       "%s: cannot use its %s: %s; give another with params.template_path",
                        gguf->path, key, cause.message);
     return PS_OK;
 }

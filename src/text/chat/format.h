@@ -6,7 +6,7 @@
 
 typedef struct ps_chat_format ps_chat_format;
 
-/* From the file at `path` (--chat-template-file), or else the model's own; *out is NULL with PS_OK
+/* From the file at `path` (params.template_path), or else the model's own; *out is NULL with PS_OK
  * if there is neither. Fails unless the template renders a chat of several turns. Borrows the
  * tokenizer for life. */
 ps_status ps_chat_format_create(ps_chat_format **out, const ps_gguf *gguf,

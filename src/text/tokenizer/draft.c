@@ -56,7 +56,7 @@ static const char *family(const ps_tokenizer *tokenizer)
     return tokenizer->pre ? "byte-level BPE" : "SentencePiece";
 }
 
-#define WAY_OUT "use a draft of the model's own family, or make one with import --quant"
+#define WAY_OUT "use a draft of the model's own family, or make one by quantising"
 
 ps_status ps_tokenizer_check_draft(const ps_tokenizer *target, const ps_tokenizer *draft,
                                    ps_error *err)

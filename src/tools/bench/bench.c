@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "base/spelling.h"
 #include "runtime/summary.h"
 #include "tools/bench/state.h"
 
@@ -18,8 +19,10 @@ static ps_status publish(ps_bench *b, ps_status outcome, ps_error *err)
 {
     if (outcome != PS_OK && is_stopping(b))
         return outcome;
-    if (outcome != PS_OK)
+    if (outcome != PS_OK) {
+        ps_spelling_apply(err->message, sizeof err->message); /* it may be the CUDA module's */
         ps_result_set_text(b, "error", err->message);
+    }
     if (b->lacked_memory || json_array_append(b->rows, b->row))
         return ps_fail_memory(err, "the results");
     if (outcome != PS_OK && !b->n_failed++)

@@ -109,14 +109,16 @@ static ps_status offer_quants(const ps_listing *listing, const char *repo, ps_er
             strncat(list, item, sizeof list - strlen(list) - 1);
     }
     if (list[0])
-        return ps_fail(err, PS_BAD_INPUT, "%s; it has%s so write %s:QUANT or add -hff FILE",
-                       err->message, list, repo);
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s; it has%s so write %s:QUANT or add params.hub_file = FILE", err->message,
+                       list, repo);
     const ps_hub_file *companion = find_gguf(listing);
     if (companion && !ps_choose_has_checkpoint(listing))
-        return ps_fail(err, PS_BAD_INPUT,
-                       "%s has no model, only files that go with one, such as %.300s; name the "
-                       "model's repository, or fetch that file with `penstock pull` and -hff",
-                       repo, companion->path);
+        return ps_fail(
+            err, PS_BAD_INPUT,
+            "%s has no model, only files that go with one, such as %.300s; name the "
+            "model's repository, or fetch that file with `penstock pull` and params.hub_file",
+            repo, companion->path);
     return ps_fail(err, PS_BAD_INPUT,
                    "%s, and no GGUF model at all; name a GGUF repository, or %s alone for its "
                    "safetensors",
@@ -133,7 +135,7 @@ static ps_status refuse(const ps_listing *listing, const ps_hub_name *name, ps_e
     return ps_fail(err, PS_UNSUPPORTED,
                    "%s has that model only in pieces that were cut up for upload; get them with "
                    "`hf download %s --include '%.*s?*' --local-dir .`, join them with "
-                   "`cat '%.*s'?* > model.gguf`, and give -m that file",
+                   "`cat '%.*s'?* > model.gguf`, and give params.model that file",
                    name->repo, name->repo, length, piece, length, piece);
 }
 
@@ -192,7 +194,7 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
     if (rival)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s has several models in %s, such as %.300s and %.300s; choose one with "
-                       "-hff FILE",
+                       "params.hub_file = FILE",
                        name->repo, ps_hub_quant_of(best).text, best, rival);
     choice->is_substitute = !name->quant[0] && best_rank > 0;
     return add_shards(choice, listing, name->repo, best, err);

@@ -163,7 +163,7 @@ static ps_status run(pull *job, ps_error *err)
         return from_hub(job, err);
     return ps_fail(err, PS_IO, "%.200s is not in the cache (%.700s); run this once without %s",
                    request->name, err->message,
-                   request->offline ? "--offline" : ps_hub_settings_offline());
+                   request->offline ? "params.offline" : ps_hub_settings_offline());
 }
 
 ps_status ps_hub_pull(char **path, const ps_hub_request *request, const ps_monitor *monitor,

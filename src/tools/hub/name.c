@@ -87,7 +87,7 @@ static ps_status parse_page(ps_hub_name *name, const char *text, const char *res
     if (!skip(&rest, "main") || strcspn(rest, "/?#") > 0)
         return ps_fail(err, PS_USAGE,
                        "only the main branch of %s can be pulled; download other revisions "
-                       "yourself, and give -m the path",
+                       "yourself, and give params.model the path",
                        name->repo);
     skip(&rest, "/");
     const size_t length = strcspn(rest, "/?#");

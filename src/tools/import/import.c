@@ -108,7 +108,7 @@ static ps_status survey(job *j, const char *out_path, ps_error *err)
     const bool is_file = stat(j->source, &info) == 0 && !S_ISDIR(info.st_mode);
     if (is_file && j->quant == PS_IMPORT_PLAIN && is_whole(j->source, 0))
         return ps_fail(err, PS_USAGE,
-                       "%s is a GGUF, which needs no import; --quant makes a quantised copy",
+                       "%s is a GGUF, which needs no import; only quantising changes one",
                        j->source);
     if (!is_file || j->quant == PS_IMPORT_PLAIN)
         return ps_import_folder_survey(&j->survey, j->source, out_path, err);

@@ -24,7 +24,8 @@ static const double samples_a_round = 8, limit_seconds = 2;
 
 static ps_status fail_path(const char *path, ps_error *err)
 {
-    return ps_fail(err, PS_IO, "cannot open %s: %s; give -m a file or folder on the disk to time",
+    return ps_fail(err, PS_IO,
+                   "cannot open %s: %s; give params.model a file or folder on the disk to time",
                    path, strerror(errno));
 }
 
@@ -86,10 +87,11 @@ static void find_largest(ps_disk_sample *disk, char *folder, uint64_t least_byte
 
 static ps_status fail_temporary(const char *folder, uint64_t bytes, int error, ps_error *err)
 {
-    return ps_fail(err, PS_IO,
-                   "%s has no file of %s or more, and one cannot be written there (%s); give -m a "
-                   "large file on the disk to time",
-                   folder, ps_size_format(bytes).text, strerror(error));
+    return ps_fail(
+        err, PS_IO,
+        "%s has no file of %s or more, and one cannot be written there (%s); give params.model a "
+        "large file on the disk to time",
+        folder, ps_size_format(bytes).text, strerror(error));
 }
 
 /* Random, so that nothing can compress it. */
@@ -141,8 +143,9 @@ ps_status ps_disk_open(ps_disk_sample *disk, const char *path, const ps_probe_sc
     if (!realpath(path, place) || stat(place, &info) != 0)
         return fail_path(path, err);
     if (!S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
-        return ps_fail(err, PS_USAGE,
-                       "%s is neither a file nor a folder; give -m one on the disk to time", path);
+        return ps_fail(
+            err, PS_USAGE,
+            "%s is neither a file nor a folder; give params.model one on the disk to time", path);
 
     if (is_fit(&info, scale->file_bytes)) {
         snprintf(disk->path, sizeof disk->path, "%s", place);

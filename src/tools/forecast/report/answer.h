@@ -5,6 +5,8 @@
 #include "tools/forecast/report/report.h"
 #include "tools/forecast/target.h"
 
+extern const char *const ps_budget_flags[PS_DISK];
+
 /* The answer for one model. */
 typedef struct {
     const ps_plan_request *request;

@@ -7,6 +7,8 @@
 #include "base/size.h"
 #include "tools/forecast/report/answer.h"
 
+const char *const ps_budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
+
 static void put_word(FILE *out, const char *word)
 {
     static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
