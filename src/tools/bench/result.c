@@ -76,13 +76,6 @@ static json_t *whole(uint64_t value)
     return value == PS_UNSET ? json_null() : json_integer((json_int_t)PS_MIN(value, INT64_MAX));
 }
 
-static const char *backend(const ps_session *session)
-{
-    if (session->device->is_host)
-        return "CPU";
-    return ps_session_is_simulated(session) ? "CUDA (simulated)" : "CUDA";
-}
-
 static json_t *test_name(ps_bench_test test, uint32_t depth)
 {
     const char *kind = test.n_gen ? "tg" : "pp";
@@ -111,11 +104,12 @@ void ps_result_start(ps_bench *b, ps_bench_test test)
     char when[32];
     const time_t now = time(NULL);
     strftime(when, sizeof when, "%FT%TZ", gmtime_r(&now, &(struct tm){0}));
+    const char *gpu_backend = ps_session_is_simulated(session) ? "CUDA (simulated)" : "CUDA";
     const uint32_t n_asked = PS_MIN((uint32_t)params->gpu_layers, model->shape.n_layers + 1);
     ps_result_set_text(b, "build_commit", "penstock " PS_VERSION);
     ps_result_set(b, "cpu_info", json_string(session->devices.cpu->name));
     ps_result_set(b, "gpu_info", json_string(device->is_host ? "" : device->name));
-    ps_result_set_text(b, "backends", backend(session));
+    ps_result_set_text(b, "backends", device->is_host ? "CPU" : gpu_backend);
     ps_result_set(b, "model_filename", file_name(session->gguf->path));
     ps_result_set(b, "model_type",
                   json_sprintf("%s %.3gB %s", model->shape.arch->name,
