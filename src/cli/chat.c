@@ -5,43 +5,23 @@
 #include <unistd.h>
 
 #include "base/bom.h"
-#include "cli/chat_frontend.h"
 #include "cli/commands.h"
 #include "cli/editor.h"
 #include "runtime/library.h"
 #include "runtime/summary.h"
-#include "serve/api/text.h"
+#include "serve/conversation.h"
 
 typedef struct {
     const ps_options *options;
     ps_console *console;
     ps_session *session;
-    ps_chat_frontend frontend;
-    ps_editor *editor;            /* NULL for one answer */
-    bool is_attended;             /* someone types the turns; a script's first mishap ends it */
-    json_t *variables, *messages; /* the second is the first's */
-    size_t n_standing;            /* messages that /clear leaves */
-
-    /* The turn. */
-    ps_tokens prompt;
-    ps_reply_style style;
+    ps_conversation chat;
+    ps_editor *editor; /* NULL for one answer */
+    bool is_attended;  /* someone types the turns; a script's first mishap ends it */
     penstock_request request;
     bool has_warned, is_reasoning;
-    ps_reply *reply;
-    ps_prompt said[2]; /* the content, and the reasoning */
-    bool is_full;      /* the context ended the reply */
+    bool is_full; /* the context ended the reply */
 } job;
-
-static ps_status append(ps_prompt *text, const char *bytes, size_t length, ps_error *err)
-{
-    char *longer = realloc(text->bytes, text->length + length + 1);
-    if (!longer)
-        return ps_fail_memory(err, "the reply");
-    if (length)
-        memcpy(longer + text->length, bytes, length);
-    *text = (ps_prompt){longer, text->length + length};
-    return PS_OK;
-}
 
 /* Ctrl-C breaks off a write that a slow terminal holds up, and only that text is lost. */
 static ps_status print(job *j, const char *text, size_t length, ps_error *err)
@@ -55,9 +35,7 @@ static ps_status show(job *j, const char *text, size_t length, bool is_last, ps_
 {
     ps_console *console = j->console;
     ps_reply_piece piece;
-    PS_TRY(ps_reply_push(j->reply, &piece, text, length, is_last, err));
-    PS_TRY(append(&j->said[false], piece.content, piece.content_length, err));
-    PS_TRY(append(&j->said[true], piece.reasoning, piece.reasoning_length, err));
+    PS_TRY(ps_conversation_push(&j->chat, &piece, text, length, is_last, err));
     ps_console_write_aside(console, piece.reasoning, piece.reasoning_length);
     j->is_reasoning |= piece.reasoning_length > 0;
     if (j->is_reasoning && (piece.content_length || is_last)) {
@@ -97,60 +75,23 @@ static bool show_progress(void *context, const ps_progress *progress)
     return true;
 }
 
-static ps_status add_message(job *j, const char *role, ps_prompt content, ps_prompt reasoning,
-                             ps_error *err)
+static ps_status answer(job *j, ps_error *err)
 {
-    json_t *message = json_pack(
-        "{ss so so*}", "role", role, "content",
-        ps_json_mended(content.bytes ? content.bytes : "", content.length), "reasoning_content",
-        reasoning.length ? ps_json_mended(reasoning.bytes, reasoning.length) : NULL);
-    return json_array_append_new(j->messages, message) ? ps_fail_memory(err, "the chat") : PS_OK;
-}
-
-/* After PS_BAD_INPUT or PS_UNSUPPORTED, the chat is as it was. */
-static ps_status hear(job *j, ps_prompt text, ps_error *err)
-{
-    PS_TRY(add_message(j, "user", text, (ps_prompt){0}, err));
-    j->prompt.count = 0;
-    ps_status status =
-        ps_chat_format_encode(j->frontend.model.chat, j->variables, &j->prompt, &j->style, err);
-    if (status == PS_OK && j->prompt.count >= j->frontend.model.context)
-        status = ps_fail(err, PS_BAD_INPUT,
-                         "with that message the chat has %zu tokens, and the context is %u; "
-                         "shorten it%s, or raise -c",
-                         j->prompt.count, j->frontend.model.context,
-                         j->editor ? ", start afresh with /clear" : "");
-    ps_refusal why;
-    if (status == PS_OK &&
-        ps_prompt_check(&j->prompt, &j->frontend.model, NULL, "the chat", &why) != PS_OK)
-        status = ps_fail(err, PS_BAD_INPUT, "%s", why.error.message);
-    if (status != PS_OK)
-        json_array_remove(j->messages, json_array_size(j->messages) - 1);
-    j->request.prompt = j->prompt.ids;
-    j->request.n_prompt = j->prompt.count;
-    return status;
-}
-
-static ps_status speak(job *j, ps_error *err)
-{
-    ps_reply_destroy(j->reply);
-    PS_TRY(ps_reply_create(&j->reply, j->style, NULL, err));
-    j->said[false].length = j->said[true].length = 0;
     j->has_warned = j->is_reasoning = j->is_full = false;
-    PS_TRY(ps_library_submit(j->session, &j->request, ps_reply_markers(j->style), err));
+    PS_TRY(ps_library_submit(j->session, &j->request, ps_reply_markers(j->chat.style), err));
     for (bool is_idle = false; !is_idle && !ps_console_signal();)
         PS_TRY(penstock_step(j->session, &is_idle, err));
     penstock_cancel(j->session, j);
     j->request.seed += j->request.seed != PS_UNSET; /* or every turn would draw the same noise */
 
     PS_TRY(show(j, "", 0, true, err));
-    const ps_prompt *content = &j->said[false];
+    const ps_prompt *content = &j->chat.content;
     if (!content->length || content->bytes[content->length - 1] != '\n')
         PS_TRY(print(j, "\n", 1, err));
     if (j->is_full)
         ps_monitor_notice(j->session->monitor, "the context of %u is full; -c sets it",
-                          j->frontend.model.context);
-    return add_message(j, "assistant", j->said[false], j->said[true], err);
+                          j->chat.model.context);
+    return ps_conversation_keep_reply(&j->chat, err);
 }
 
 static ps_prompt without_bom(ps_prompt text)
@@ -167,13 +108,14 @@ static bool is_word(ps_prompt text, const char *word)
 static ps_status take_turn(job *j, ps_prompt text, bool *is_over, ps_error *err)
 {
     *is_over = !text.bytes || is_word(text, "/exit") || is_word(text, "/quit");
-    while (is_word(text, "/clear") && json_array_size(j->messages) > j->n_standing)
-        json_array_remove(j->messages, json_array_size(j->messages) - 1);
+    if (is_word(text, "/clear"))
+        ps_conversation_clear(&j->chat);
     if (*is_over || !text.length || is_word(text, "/clear"))
         return PS_OK;
-    const ps_status status = hear(j, text, err);
+    const ps_status status =
+        ps_conversation_ask(&j->chat, text, ", start afresh with /clear", &j->request, err);
     if (status == PS_OK || status == PS_NO_MEMORY || !j->is_attended)
-        return status == PS_OK ? speak(j, err) : status;
+        return status == PS_OK ? answer(j, err) : status;
     ps_monitor_notice(j->session->monitor, "%s", err->message);
     return PS_OK;
 }
@@ -205,7 +147,7 @@ static ps_status load(job *j, ps_error *err)
 {
     const penstock_workload workload = {.request = j->editor ? NULL : &j->request};
     j->session->watcher = (ps_monitor){.progress = show_progress, .context = j};
-    PS_TRY(ps_library_plan(j->session, &workload, j->frontend.model.context, err));
+    PS_TRY(ps_library_plan(j->session, &workload, j->chat.model.context, err));
     return penstock_load(j->session, err);
 }
 
@@ -213,11 +155,11 @@ static ps_status load(job *j, ps_error *err)
 static ps_status prepare_question(job *j, ps_prompt question, ps_error *err)
 {
     const int32_t n_predict = j->request.max_tokens;
-    PS_TRY(hear(j, without_bom(question), err));
+    PS_TRY(ps_conversation_ask(&j->chat, without_bom(question), "", &j->request, err));
     if (j->options->runtime.context == PS_UNSET)
-        j->frontend.model.context = (uint32_t)PS_MIN(
-            j->frontend.model.context,
-            j->prompt.count + (n_predict < 0 ? PS_USUAL_CONTEXT : (size_t)n_predict));
+        j->chat.model.context = (uint32_t)PS_MIN(
+            j->chat.model.context,
+            j->chat.prompt.count + (n_predict < 0 ? PS_USUAL_CONTEXT : (size_t)n_predict));
     return PS_OK;
 }
 
@@ -229,40 +171,29 @@ static ps_status prepare(job *j, const ps_options *options, ps_prompt *question,
     j->request.on_text = write_text;
     j->request.on_finish = note_end;
     j->request.context = j;
-    PS_TRY(ps_request_check(&j->request, err));
+    PS_TRY(ps_library_check_request(&j->request, err));
     if (answers_once)
         PS_TRY(ps_options_prompt(question, options, err));
     PS_TRY(ps_command_open(&j->session, options, console, err));
-    PS_TRY(ps_chat_frontend_open(&j->frontend, j->session, j->options,
-                                 answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
+    PS_TRY(ps_frontend_open(&j->chat.model, j->session, &options->frontend,
+                            answers_once ? PS_MAX_CONTEXT : PS_USUAL_CONTEXT, err));
     ps_sampler_params sampling = ps_sampler_defaults; /* only to refuse a model before its load */
     PS_TRY(ps_sampling_settle(&sampling, &j->request, j->session->gguf, err));
-    if (!j->frontend.model.chat)
+    if (!j->chat.model.chat)
         return ps_fail(err, PS_UNSUPPORTED, "%s, with `penstock run`",
-                       j->frontend.model.why_no_chat.message);
-    j->variables = json_pack("{s[]}", "messages");
-    if (json_object_update_missing(j->variables, j->frontend.model.variables))
-        return ps_fail_memory(err, "the chat");
-    j->messages = json_object_get(j->variables, "messages");
-    if (options->system_prompt)
-        PS_TRY(
-            add_message(j, "system",
-                        (ps_prompt){(char *)options->system_prompt, strlen(options->system_prompt)},
-                        (ps_prompt){0}, err));
-    j->n_standing = json_array_size(j->messages);
+                       j->chat.model.why_no_chat.message);
+    PS_TRY(ps_conversation_start(&j->chat, options->system_prompt, err));
     j->is_attended = !answers_once && isatty(STDIN_FILENO);
     return answers_once ? prepare_question(j, *question, err) : ps_editor_open(&j->editor, err);
 }
 
 static ps_status chat(job *j, ps_error *err)
 {
-    const ps_phases *phases = &j->session->library.phases;
     PS_TRY(load(j, err));
-    ps_status status = j->editor ? converse(j, err) : speak(j, err);
-    status = ps_summary_tell_rates(j->session, phases, status, err);
+    ps_status status = j->editor ? converse(j, err) : answer(j, err);
+    status = ps_summary_tell_rates(j->session, status, err);
     PS_TRY(ps_console_signal() ? ps_fail(err, PS_INTERRUPTED, "interrupted") : status);
-    return ps_summary_write_stats(j->session, j->options->stats_path, &phases->prefill,
-                                  &phases->decode, json_object(), err);
+    return ps_summary_write_stats(j->session, j->options->stats_path, json_object(), err);
 }
 
 ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_error *err)
@@ -274,11 +205,6 @@ ps_status ps_command_chat(const ps_options *options, ps_console *console, ps_err
     if (status == PS_OK)
         status = chat(&j, err);
     ps_editor_close(j.editor);
-    ps_reply_destroy(j.reply);
-    ps_tokens_free(&j.prompt);
-    free(j.said[false].bytes);
-    free(j.said[true].bytes);
-    json_decref(j.variables);
-    ps_chat_frontend_close(&j.frontend);
+    ps_conversation_free(&j.chat);
     return ps_command_close(j.session, status, err);
 }

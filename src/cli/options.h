@@ -5,6 +5,7 @@
 #include "runtime/params.h"
 #include "runtime/prompt.h"
 #include "runtime/sampling.h"
+#include "serve/daemon.h"
 #include "tools/bench/bench.h"
 #include "tools/forecast/report/report.h"
 
@@ -29,9 +30,6 @@ typedef struct {
     size_t count;
 } ps_text_list;
 
-/* These follow the words of their options. */
-enum { PS_REASONING_AUTO, PS_REASONING_ON, PS_REASONING_OFF };
-
 enum { PS_OPTIONS_MOST_BYTES = 8192 };
 
 /* penstock's order, in the letters of llama.cpp's --sampler-seq. */
@@ -50,13 +48,12 @@ typedef struct {
     penstock_request request;
     ps_text_list stops; /* to which `request` points */
 
-    const char *template_variables, *system_prompt, *reasoning_effort;
-    uint32_t reasoning;
-    const char *host, *alias, *api_key_path;
-    uint32_t port, max_queue, kv_tokens;
+    const char *system_prompt;
+    ps_frontend_settings frontend;
+    ps_daemon_settings daemon;
+    const char *host, *api_key_path;
+    uint32_t port;
     ps_text_list api_keys, origins, host_names;
-    bool no_cache_prompt, no_prefill;
-    uint64_t request_memory; /* or PS_UNSET */
 
     uint32_t quant; /* of import */
 

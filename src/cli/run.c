@@ -48,7 +48,7 @@ static ps_status keep_result(void *context, const penstock_result *result, ps_er
 
 static ps_status generate(job *j, ps_error *err)
 {
-    const ps_stats *decode = &j->session->library.phases.decode;
+    const ps_stats *decode = &j->session->phases.decode;
     for (bool is_idle = false; !is_idle;) {
         const uint64_t n_before = decode->n_rows;
         PS_TRY(penstock_step(j->session, &is_idle, err));
@@ -73,9 +73,7 @@ static ps_status conclude(const job *j, uint32_t context, ps_error *err)
     json_t *extra = json_pack("{sO ss sI so}", "tokens", j->generated, "finish",
                               end_names[result->end], "seed", (json_int_t)result->seed,
                               "pass_tokens", ps_json_tokens(j->yields.ids, j->yields.count));
-    const ps_phases *phases = &j->session->library.phases;
-    return ps_summary_write_stats(j->session, j->options->stats_path, &phases->prefill,
-                                  &phases->decode, extra, err);
+    return ps_summary_write_stats(j->session, j->options->stats_path, extra, err);
 }
 
 static ps_status run(job *j, ps_error *err)
@@ -85,7 +83,7 @@ static ps_status run(job *j, ps_error *err)
     request.on_logits = save_logits;
     request.on_finish = keep_result;
     request.context = j;
-    PS_TRY(ps_request_check(&request, err));
+    PS_TRY(ps_library_check_request(&request, err));
     PS_TRY(ps_options_prompt(&j->text, j->options, err));
     PS_TRY(ps_command_open(&j->session, j->options, j->console, err));
     PS_TRY(penstock_tokenize(j->session, j->text.bytes, j->text.length, &j->prompt,
@@ -97,7 +95,7 @@ static ps_status run(job *j, ps_error *err)
     PS_TRY(penstock_plan(j->session, &workload, &placement, err));
     PS_TRY(penstock_load(j->session, err));
     PS_TRY(penstock_submit(j->session, &request, err));
-    PS_TRY(ps_summary_tell_rates(j->session, &j->session->library.phases, generate(j, err), err));
+    PS_TRY(ps_summary_tell_rates(j->session, generate(j, err), err));
     return conclude(j, placement->context, err);
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/store.h"
 #include "base/write.h"
-#include "serve/batch/model_digest.h"
+#include "model/digest.h"
 
 enum { VERSION = 1 };
 

@@ -178,7 +178,7 @@ static size_t count_stops(const penstock_request *request)
     return count;
 }
 
-ps_status ps_request_check(const penstock_request *request, ps_error *err)
+ps_status ps_library_check_request(const penstock_request *request, ps_error *err)
 {
     if (request->max_tokens < -1)
         return ps_fail(err, PS_USAGE, "request.max_tokens takes a count, or -1 for no limit");
@@ -196,7 +196,7 @@ static ps_status read_request(queued *q, const ps_session *session, const pensto
     const penstock_request *request = &q->request;
     q->request = ps_request_defaults;
     PS_TRY(adopt(&q->request, sizeof q->request, given, "request", err));
-    PS_TRY(ps_request_check(request, err));
+    PS_TRY(ps_library_check_request(request, err));
     if (!request->prompt || !request->n_prompt || request->n_prompt > UINT32_MAX)
         return ps_fail(err, PS_USAGE, "request.prompt needs from 1 token to a context of them");
     q->task = (ps_task){
@@ -383,7 +383,7 @@ ps_status penstock_step(ps_session *session, bool *is_idle, ps_error *err)
     strcpy(err->message, "a callback failed"); /* in case it does not say why */
     session->library.is_stepping = true;
     const ps_status status =
-        ps_scheduler_step(session->library.scheduler, &session->library.phases, is_idle, err);
+        ps_scheduler_step(session->library.scheduler, &session->phases, is_idle, err);
     session->library.is_stepping = false;
     sweep(session, status != PS_OK);
     return status;

@@ -4,7 +4,7 @@
 #include "runtime/session.h"
 
 /* PS_USAGE for a value that is wrong whatever the model. It does not look at the prompt. */
-ps_status ps_request_check(const penstock_request *request, ps_error *err);
+ps_status ps_library_check_request(const penstock_request *request, ps_error *err);
 
 /* penstock_plan, for a context that is already chosen. `workload` and its request are whole. */
 ps_status ps_library_plan(ps_session *session, const penstock_workload *workload, uint32_t context,

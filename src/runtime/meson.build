@@ -1,8 +1,8 @@
 runtime_sources = files('devices.c', 'draft.c', 'experts.c', 'heat.c', 'library.c', 'load.c',
   'params.c', 'planning.c', 'prompt.c', 'rates.c', 'repeating.c', 'sampling.c', 'session.c',
   'source.c', 'summary.c', 'work.c')
-runtime_needs = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, selftest_dep, batch_dep,
-  chat_dep, dependency('libpcre2-8'), cc.find_library('dl')]
+runtime_needs = [schedule_dep, cpu_dep, import_dep, hub_dep, probe_dep, selftest_dep, chat_dep,
+  dependency('libpcre2-8'), cc.find_library('dl')]
 
 # The CUDA module and the checker are found by relative paths, so an installation can be moved. For
 # each file that looks for them: the way to the build's root, and the folder that it is installed in.

@@ -10,7 +10,7 @@
 #include "base/write.h"
 #include "engine/round.h"
 #include "kernels/cpu/cpu.h"
-#include "serve/batch/digest.h"
+#include "model/fingerprint.h"
 
 enum { VERSION = 1 };
 
@@ -41,7 +41,7 @@ static uint64_t digest_text(uint64_t digest, const char *text)
     return ps_digest_bytes(digest, text, strlen(text));
 }
 
-/* A timing holds for one model on the same devices, beside the same probed rates. A product is
+/* A timing holds for one model on the same devices, beside the same probed rates. A matmul is
  * timed on at most a micro-batch's rows, and few rows say little about many. */
 static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_error *err)
 {
@@ -60,50 +60,50 @@ static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_
     return ps_store_path(path, name, err);
 }
 
-/* `kept` is the file's object, which gains the rates that it lacks. */
-static ps_status exchange(json_t *kept, bool *is_changed, ps_profile given, ps_profile *timed,
+/* `saved` is the file's object, which gains the rates that it lacks. */
+static ps_status exchange(json_t *saved, bool *is_changed, ps_profile given, ps_profile *timed,
                           ps_error *err)
 {
     for (size_t i = 0; i < PS_COUNT(rates); i++) {
         double *rate = rate_in(timed, i);
-        const float first = (float)json_number_value(json_object_get(kept, rates[i].name));
-        const bool is_kept = first > 0 && isfinite(first);
+        const float first = (float)json_number_value(json_object_get(saved, rates[i].name));
+        const bool is_saved = first > 0 && isfinite(first);
         if (*rate == *rate_in(&given, i) || !(*rate > 0 && isfinite(*rate)))
             continue;
-        *rate = is_kept ? first : (float)*rate; /* the file's nine digits hold a float exactly */
-        *is_changed |= !is_kept;
-        if (json_object_set_new(kept, rates[i].name, json_real(*rate)) != 0)
+        *rate = is_saved ? first : (float)*rate; /* the file's nine digits hold a float exactly */
+        *is_changed |= !is_saved;
+        if (json_object_set_new(saved, rates[i].name, json_real(*rate)) != 0)
             return ps_fail_memory(err, "the rates");
     }
     return PS_OK;
 }
 
-static ps_status keep_rates(const ps_engine_config *config, ps_profile *timed, ps_error *err)
+static ps_status save_rates(const ps_engine_config *config, ps_profile *timed, ps_error *err)
 {
     char path[PATH_MAX];
     PS_TRY(locate(path, config, err));
-    json_t *kept = json_load_file(path, 0, NULL);
-    const json_int_t version = json_integer_value(json_object_get(kept, "version"));
+    json_t *saved = json_load_file(path, 0, NULL);
+    const json_int_t version = json_integer_value(json_object_get(saved, "version"));
     if (version != VERSION) {
-        json_decref(kept);
+        json_decref(saved);
         if (version > VERSION)
             return ps_fail(err, PS_UNSUPPORTED, "%s is from a newer penstock", path);
-        kept = json_pack("{si}", "version", VERSION);
+        saved = json_pack("{si}", "version", VERSION);
     }
     bool is_changed = false;
-    ps_status status = exchange(kept, &is_changed, config->profile, timed, err);
+    ps_status status = exchange(saved, &is_changed, config->profile, timed, err);
     if (status == PS_OK && is_changed)
         status = ps_store_prepare(path, err);
     if (status == PS_OK && is_changed)
-        status = ps_write_json(ps_file_writer(path), json_incref(kept), JSON_INDENT(2), err);
-    json_decref(kept);
+        status = ps_write_json(ps_file_writer(path), json_incref(saved), JSON_INDENT(2), err);
+    json_decref(saved);
     return status;
 }
 
 void ps_repeat_first_rates(const ps_engine_config *config, ps_profile *timed)
 {
     ps_error err;
-    if (!config->device->is_host && keep_rates(config, timed, &err) != PS_OK)
+    if (!config->device->is_host && save_rates(config, timed, &err) != PS_OK)
         ps_monitor_notice(
             config->monitor,
             "the rates timed at load are not kept, so the next run may round differently: %s",

@@ -1,5 +1,6 @@
 /* Keeps the clock and earlier runs from changing the text beside a GPU. The GPU and the CPU round
- * differently, so there the text depends on which side computes what, and on the rows in a pass. */
+ * differently, so there the text depends on which device computes what, and on the rows in a pass.
+ */
 #pragma once
 
 #include "engine/engine.h"
@@ -8,6 +9,6 @@
  * replaces later ones. A cache that cannot be written gets a notice. */
 void ps_repeat_first_rates(const ps_engine_config *config, ps_profile *timed);
 
-/* Whether the heat that an earlier run left could change a bit, by deciding which side computes
+/* Whether the heat that an earlier run left could change a bit, by deciding which device computes
  * experts that the two round differently. `helper` is the CPU beside a GPU, or NULL. */
 bool ps_heat_could_change_bits(const ps_model *model, const ps_plan *plan, const ps_device *helper);

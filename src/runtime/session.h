@@ -41,6 +41,7 @@ typedef struct penstock_session {
     uint64_t streaming_bytes; /* of VRAM, that `auto` lacked if it only offloads */
     ps_engine *engine;
     ps_cost one_token; /* of decoding, at the start of a sequence */
+    ps_phases phases;  /* of all its passes: whoever steps a scheduler adds to them */
 
     /* Only if penstock_open made it. */
     struct {
@@ -50,7 +51,6 @@ typedef struct penstock_session {
         bool has_plan, is_stepping;
         ps_scheduler *scheduler;
         TAILQ_HEAD(, ps_queued) queue;
-        ps_phases phases; /* of all its steps */
     } library;
 } ps_session;
 

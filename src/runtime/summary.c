@@ -130,25 +130,18 @@ static void print_phase(FILE *out, const ps_session *session, const char *phase,
     fputc('\n', out);
 }
 
-typedef struct {
-    const ps_session *session;
-    const ps_phases *phases;
-} work_done;
-
 static void print_phases(FILE *out, const void *context)
 {
-    const work_done *done = context;
-    print_phase(out, done->session, "prefill", &done->phases->prefill);
-    print_phase(out, done->session, "decode", &done->phases->decode);
+    const ps_session *session = context;
+    print_phase(out, session, "prefill", &session->phases.prefill);
+    print_phase(out, session, "decode", &session->phases.decode);
 }
 
-ps_status ps_summary_tell_rates(const ps_session *session, const ps_phases *phases,
-                                ps_status status, ps_error *err)
+ps_status ps_summary_tell_rates(const ps_session *session, ps_status status, ps_error *err)
 {
     ps_error later;
-    const ps_status told =
-        ps_write_text((ps_writer){tell_lines, (void *)session}, print_phases,
-                      &(work_done){session, phases}, status == PS_OK ? err : &later);
+    const ps_status told = ps_write_text((ps_writer){tell_lines, (void *)session}, print_phases,
+                                         session, status == PS_OK ? err : &later);
     return status == PS_OK ? told : status;
 }
 
@@ -218,8 +211,7 @@ json_t *ps_summary_plan(const ps_session *session)
         (json_int_t)session->sizing->workload.tree_rows);
 }
 
-ps_status ps_summary_write_stats(const ps_session *session, const char *path,
-                                 const ps_stats *prefill, const ps_stats *decode, json_t *extra,
+ps_status ps_summary_write_stats(const ps_session *session, const char *path, json_t *extra,
                                  ps_error *err)
 {
     if (!path) {
@@ -228,11 +220,12 @@ ps_status ps_summary_write_stats(const ps_session *session, const char *path,
     }
     const ps_profile *profile = ps_engine_costs(session->engine)->profile;
     const ps_tier near = session->plan.device_tier;
-    json_t *stats = json_pack(
-        "{si ss sb so so so so s{sf sf}}", "version", 1, "device", session->device->name,
-        "simulated", ps_session_is_simulated(session), "prefill", stats_json(prefill, near),
-        "decode", stats_json(decode, near), "plan", ps_summary_plan(session), "experts",
-        moe_json(session), "rates", "link", profile->link_rate, "disk", profile->disk_rate);
+    json_t *stats = json_pack("{si ss sb so so so so s{sf sf}}", "version", 1, "device",
+                              session->device->name, "simulated", ps_session_is_simulated(session),
+                              "prefill", stats_json(&session->phases.prefill, near), "decode",
+                              stats_json(&session->phases.decode, near), "plan",
+                              ps_summary_plan(session), "experts", moe_json(session), "rates",
+                              "link", profile->link_rate, "disk", profile->disk_rate);
     if (json_object_update_new(stats, extra)) {
         json_decref(stats);
         stats = NULL;

@@ -13,13 +13,11 @@ double ps_summary_seconds(const ps_session *session, const ps_stats *stats);
 ps_status ps_summary_tell_plan(const ps_session *session, ps_error *err);
 ps_status ps_summary_tell_bounds(const ps_session *session, ps_error *err);
 /* A line for each phase that had a row, however the work ended. Passes on `status`, the work's. */
-ps_status ps_summary_tell_rates(const ps_session *session, const ps_phases *phases,
-                                ps_status status, ps_error *err);
+ps_status ps_summary_tell_rates(const ps_session *session, ps_status status, ps_error *err);
 
 /* Writes counts and times, unless `path` is NULL, with the caller's own keys from `extra`, which it
  * consumes. */
-ps_status ps_summary_write_stats(const ps_session *session, const char *path,
-                                 const ps_stats *prefill, const ps_stats *decode, json_t *extra,
+ps_status ps_summary_write_stats(const ps_session *session, const char *path, json_t *extra,
                                  ps_error *err);
 
 /* Where everything is, as that file has it. NULL when out of memory. */

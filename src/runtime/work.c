@@ -71,7 +71,8 @@ static uint32_t most_that_fit(work *w, uint32_t most)
 }
 
 /* More sequences share each pass, but their KV pushes weights out. The fewest that do as well as
- * any end soonest, and lose least to a kill; where no KV is kept and weights move, the most. */
+ * any end soonest, and lose least to a kill; where there is no KV cache and weights move, the most.
+ */
 static uint32_t most_that_pay(work *w, uint32_t most)
 {
     const ps_demand *demand = &w->demand;
@@ -137,14 +138,14 @@ static ps_status start(work *w, ps_error *err)
                                w->job->client, err);
 }
 
-ps_status ps_work_through(ps_session *session, const ps_job *job, ps_phases *phases, ps_error *err)
+ps_status ps_work_through(ps_session *session, const ps_job *job, ps_error *err)
 {
     work w = {session, job, .demand = job->demand};
     session->watcher = (ps_monitor){.progress = show_progress, .context = &w};
     ps_status status = start(&w, err);
     if (status == PS_OK)
-        status = ps_scheduler_run(w.scheduler, phases, err);
+        status = ps_scheduler_run(w.scheduler, &session->phases, err);
     ps_scheduler_destroy(w.scheduler);
     session->watcher = (ps_monitor){0};
-    return ps_summary_tell_rates(session, phases, status, err);
+    return ps_summary_tell_rates(session, status, err);
 }

@@ -3,7 +3,7 @@
 
 #include "base/random.h"
 #include "base/size.h"
-#include "serve/batch/digest.h"
+#include "model/fingerprint.h"
 #include "serve/batch/index.h"
 #include "serve/batch/lines.h"
 #include "serve/batch/shard.h"

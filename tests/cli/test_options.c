@@ -146,15 +146,15 @@ static void other_spellings_work(void **state)
     assert_ok(parse("chat -dev none -t -1 -n -2 --top_k 7 --reasoning-budget 0 -p --a_b"));
     assert_true(options.runtime.device == PENSTOCK_DEVICE_CPU && !options.runtime.threads &&
                 options.request.max_tokens == -1);
-    assert_true(options.request.top_k == 7 && options.reasoning == PS_REASONING_OFF);
+    assert_true(options.request.top_k == 7 && options.frontend.reasoning == PS_REASONING_OFF);
     assert_string_equal(options.prompt, "--a_b");
     assert_ok(parse("serve --device CUDA0 -np -1"));
-    assert_true(options.runtime.device == PENSTOCK_DEVICE_CUDA && !options.n_parallel);
+    assert_true(options.runtime.device == PENSTOCK_DEVICE_CUDA && !options.daemon.n_sequences);
     assert_ok(parse("run --top-k -1 -t 0 --spec-type none"));
     assert_true(!options.request.top_k && !options.runtime.threads && options.runtime.no_draft &&
                 !notices[0]);
     assert_ok(parse("LLAMA_ARG_CACHE_PROMPT=0 LLAMA_ARG_PREFILL_ASSISTANT=false serve"));
-    assert_true(options.no_cache_prompt && options.no_prefill);
+    assert_true(options.frontend.no_cache_prompt && options.frontend.no_prefill);
     assert_ok(parse("LLAMA_ARG_SPEC_TYPE=none serve"));
     assert_true(options.runtime.no_draft);
     assert_ok(parse("serve --spec-type ngram-mod"));
@@ -169,7 +169,7 @@ static void variables_lie_beneath_the_command_line(void **state)
                     "LLAMA_ARG_NONSENSE=1 serve --port 2"));
     assert_string_equal(options.runtime.model, "m");
     assert_true(options.port == 2 && options.runtime.ubatch_rows == 8 && options.runtime.cpu_moe);
-    assert_true(!options.runtime.offline && !options.alias);
+    assert_true(!options.runtime.offline && !options.frontend.alias);
     assert_non_null(strstr(notices, "LLAMA_ARG_UBATCH sets --ubatch-size\n"));
     assert_ok(parse("LLAMA_ARG_MODEL=other run m -m m"));
     assert_string_equal(options.runtime.model, "m");

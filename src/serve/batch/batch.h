@@ -4,8 +4,8 @@
  * input. An error costs nothing to find again, so each run decides anew whether it still holds. */
 #pragma once
 
+#include "model/digest.h"
 #include "serve/api/request.h"
-#include "serve/batch/model_digest.h"
 #include "serve/batch/shard.h"
 
 typedef struct ps_batch ps_batch;

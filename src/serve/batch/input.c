@@ -11,9 +11,9 @@
 #include "base/json_limits.h"
 #include "base/save.h"
 #include "base/size.h"
+#include "model/fingerprint.h"
 #include "serve/api/fields.h"
 #include "serve/api/text.h"
-#include "serve/batch/digest.h"
 
 #define INDENTED_ADVICE(filter) "JSON spread over lines; put one request on each with jq -c " filter
 

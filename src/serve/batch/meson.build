@@ -1,6 +1,5 @@
-batch_sources = files(
-  'batch.c', 'digest.c', 'pending_lines.c', 'index.c', 'input.c', 'lines.c', 'model_digest.c', 'output.c',
-  'record.c', 'resume.c', 'sha.c', 'shard.c')
+batch_sources = files('batch.c', 'index.c', 'input.c', 'lines.c', 'output.c', 'pending_lines.c',
+  'record.c', 'resume.c', 'shard.c')
 batch_needs = [api_dep, dependency('libcrypto')]
 batch_dep = declare_dependency(
   link_with: static_library('batch', batch_sources, dependencies: batch_needs),

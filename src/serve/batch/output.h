@@ -6,8 +6,8 @@
 #include <jansson.h>
 
 #include "base/monitor.h"
+#include "model/sha.h"
 #include "serve/batch/lines.h"
-#include "serve/batch/sha.h"
 
 /* Starts zeroed. */
 typedef struct {

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/size.h"
-#include "serve/batch/digest.h"
+#include "model/fingerprint.h"
 #include "serve/batch/input.h"
 
 #define FAMILY "batch_req_v"

@@ -10,9 +10,9 @@
  * output say so in the model's digest, since those of version 1 may be taken out. */
 #pragma once
 
+#include "model/digest.h"
 #include "serve/api/response.h"
 #include "serve/batch/lines.h"
-#include "serve/batch/model_digest.h"
 #include "serve/batch/shard.h"
 
 /* What all the records of one output have in common. */

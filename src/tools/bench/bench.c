@@ -72,13 +72,14 @@ static ps_status run_load(ps_bench *b, const ps_bench_test *tests, size_t n_test
         return PS_OK;
     b->session.may_draft = is_drafted(b, tests[0]);
     b->depth = depth_of(b, tests[0], b->depth);
-    ps_stats tallies[2] = {0}; /* of prompts, and of generation */
+    ps_phases *phases = &b->session.phases;
+    *phases = (ps_phases){0};
     ps_status outcome = load(b, tests, n_tests, err);
     for (size_t i = 0; i < n_tests; i++) {
         ps_timing timing = {0};
         if (outcome == PS_OK)
             outcome = ps_bench_measure(b, tests[i], &timing, err);
-        ps_stats_add(&tallies[tests[i].n_gen > 0], &timing.stats);
+        ps_stats_add(tests[i].n_gen ? &phases->decode : &phases->prefill, &timing.stats);
         ps_result_start(b, tests[i]);
         if (outcome == PS_OK)
             ps_result_add_timing(b, tests[i], &timing);
@@ -88,8 +89,7 @@ static ps_status run_load(ps_bench *b, const ps_bench_test *tests, size_t n_test
     }
     if (outcome != PS_OK)
         return PS_OK;
-    return ps_summary_write_stats(&b->session, b->files.stats_path, &tallies[0], &tallies[1],
-                                  json_object(), err);
+    return ps_summary_write_stats(&b->session, b->files.stats_path, json_object(), err);
 }
 
 static ps_status run_peer(ps_bench *b, uint32_t depth, ps_error *err)

@@ -1,4 +1,4 @@
-#include "serve/batch/digest.h"
+#include "model/fingerprint.h"
 
 #include <math.h>
 #include <string.h>

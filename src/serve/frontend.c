@@ -1,15 +1,17 @@
-#include "cli/chat_frontend.h"
+#include "serve/frontend.h"
 
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/sampling.h"
 #include "serve/api/text.h"
 
-static ps_status read_variables(json_t **variables, const ps_options *options, ps_error *err)
+static ps_status read_variables(json_t **variables, const ps_frontend_settings *settings,
+                                ps_error *err)
 {
-    const char *text = options->template_variables;
+    const char *text = settings->template_variables;
     json_error_t fault;
     *variables = json_loads(text ? text : "{}", JSON_DECODE_ANY, &fault);
     if (!*variables && (!text || json_error_code(&fault) == json_error_out_of_memory))
@@ -22,14 +24,14 @@ static ps_status read_variables(json_t **variables, const ps_options *options, p
     ps_refusal why;
     if (ps_variables_check(*variables, &why) != PS_OK)
         return ps_fail(err, PS_USAGE, "%s", why.error.message);
-    const char *effort = options->reasoning_effort;
+    const char *effort = settings->reasoning_effort;
     const bool is_none = effort && strcmp(effort, "none") == 0;
     if (effort && !is_none && strcmp(effort, "default") != 0 &&
         json_object_set_new(*variables, "reasoning_effort", ps_json_of_string(effort)))
         return ps_fail_memory(err, "the template's variables");
-    if ((is_none || options->reasoning != PS_REASONING_AUTO) &&
+    if ((is_none || settings->reasoning != PS_REASONING_AUTO) &&
         json_object_set_new(*variables, "enable_thinking",
-                            json_boolean(!is_none && options->reasoning == PS_REASONING_ON)))
+                            json_boolean(!is_none && settings->reasoning == PS_REASONING_ON)))
         return ps_fail_memory(err, "the template's variables");
     return PS_OK;
 }
@@ -48,15 +50,15 @@ static bool mentions(const char *source, const char *name)
 }
 
 /* Each family has its own way to set thinking, and passes over the others' in silence. */
-static void note_unused(const ps_chat_frontend *frontend, const ps_monitor *monitor)
+static void note_unused(const ps_api_model *model, const ps_monitor *monitor)
 {
-    const char *source = ps_chat_format_source(frontend->model.chat), *name, *advice = "";
+    const char *source = ps_chat_format_source(model->chat), *name, *advice = "";
     if (mentions(source, "reasoning_effort"))
         advice = "; --chat-template-kwargs sets its reasoning_effort";
     else if (mentions(source, "enable_thinking"))
         advice = "; --reasoning turns its thinking on or off";
     const json_t *value;
-    json_object_foreach(frontend->model.variables, name, value)
+    json_object_foreach(model->variables, name, value)
     {
         const bool is_obeyed = strcmp(name, "enable_thinking") == 0 && json_is_false(value);
         if (!is_obeyed && !mentions(source, name))
@@ -66,12 +68,12 @@ static void note_unused(const ps_chat_frontend *frontend, const ps_monitor *moni
 }
 
 /* A file's name without its folder, or a repository's as it was given. */
-static const char *name_of(const ps_session *session, const ps_options *options)
+static const char *name_of(const ps_session *session, const ps_frontend_settings *settings)
 {
-    if (options->alias || options->runtime.hub_name)
-        return options->alias ? options->alias : options->runtime.hub_name;
-    return access(options->runtime.model, F_OK) == 0 ? basename(session->gguf->path)
-                                                     : options->runtime.model;
+    if (settings->alias || session->params->hub_name)
+        return settings->alias ? settings->alias : session->params->hub_name;
+    return access(session->params->model, F_OK) == 0 ? basename(session->gguf->path)
+                                                     : session->params->model;
 }
 
 static ps_status sampling_fields(json_t **fields, const penstock_request *given,
@@ -100,14 +102,14 @@ static ps_status sampling_fields(json_t **fields, const penstock_request *given,
 }
 
 /* They are checked as a request's own fields are. */
-ps_status ps_chat_frontend_set_defaults(ps_chat_frontend *frontend, const ps_session *session,
-                                        const ps_options *options, ps_error *err)
+ps_status ps_frontend_set_defaults(ps_api_model *model, const ps_session *session,
+                                   const ps_frontend_settings *settings,
+                                   const penstock_request *given, ps_error *err)
 {
-    ps_api_model *model = &frontend->model;
-    PS_TRY(sampling_fields(&model->defaults, &options->request, session->gguf, err));
-    if ((options->no_cache_prompt &&
+    PS_TRY(sampling_fields(&model->defaults, given, session->gguf, err));
+    if ((settings->no_cache_prompt &&
          json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
-        (options->no_prefill &&
+        (settings->no_prefill &&
          json_object_set_new(model->defaults, "continue_final_message", json_false())))
         return ps_fail_memory(err, "the defaults");
     ps_refusal why;
@@ -117,32 +119,31 @@ ps_status ps_chat_frontend_set_defaults(ps_chat_frontend *frontend, const ps_ses
     return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);
 }
 
-ps_status ps_chat_frontend_open(ps_chat_frontend *frontend, ps_session *session,
-                                const ps_options *options, uint64_t usual_context, ps_error *err)
+ps_status ps_frontend_open(ps_api_model *model, ps_session *session,
+                           const ps_frontend_settings *settings, uint64_t usual_context,
+                           ps_error *err)
 {
-    frontend->model = (ps_api_model){
-        .name = name_of(session, options),
+    *model = (ps_api_model){
+        .name = name_of(session, settings),
         .tokenizer = session->tokenizer,
         .n_vocab =
             PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(session->tokenizer)),
     };
-    PS_TRY(ps_session_context(session, usual_context, &frontend->model.context, err));
-    if (options->command == PS_SERVE)
-        PS_TRY(ps_chat_frontend_set_defaults(frontend, session, options, err));
-    PS_TRY(read_variables(&frontend->model.variables, options, err));
+    PS_TRY(ps_session_context(session, usual_context, &model->context, err));
+    PS_TRY(read_variables(&model->variables, settings, err));
     const ps_status status = ps_session_open_chat(session, err);
     if (status != PS_OK && (session->params->template_path || status == PS_NO_MEMORY))
         return status;
-    frontend->model.chat = session->chat;
+    model->chat = session->chat;
     if (session->chat)
-        note_unused(frontend, session->monitor);
+        note_unused(model, session->monitor);
     else
-        frontend->model.why_no_chat = *err;
+        model->why_no_chat = *err;
     return PS_OK;
 }
 
-void ps_chat_frontend_close(ps_chat_frontend *frontend)
+void ps_frontend_close(ps_api_model *model)
 {
-    json_decref(frontend->model.defaults);
-    json_decref(frontend->model.variables);
+    json_decref(model->defaults);
+    json_decref(model->variables);
 }

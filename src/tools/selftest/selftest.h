@@ -1,9 +1,13 @@
-/* The parts of `penstock selftest`. */
+/* Says whether this card can be trusted. */
 #pragma once
 
 #include "base/write.h"
 #include "runtime/session.h"
 #include "tools/probe/warnings.h"
+
+/* Writes the report, and fails unless the card passed. Without a model, it makes a small one. */
+ps_status ps_selftest_run(const penstock_params *params, bool as_json, ps_writer to,
+                          const ps_monitor *monitor, ps_error *err);
 
 enum { PS_SELFTEST_PASSES = 5 };
 
@@ -27,7 +31,7 @@ typedef struct {
     ps_error failure; /* of the GPU, and then the rest is unknown; or empty */
 } ps_model_findings;
 
-/* selftest_model.c. Both sessions are open on the same model, and the GPU's has `params`, which
+/* model.c. Both sessions are open on the same model, and the GPU's has `params`, which
  * this changes. */
 ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
                                 penstock_params *params, ps_session *cpu, ps_error *err);
@@ -40,6 +44,6 @@ typedef struct {
     const char *complaint; /* the first reason not to trust the card, or NULL */
 } ps_selftest;
 
-/* selftest_report.c. Neither has a path, or anything else of the user's. */
+/* report.c. Neither has a path, or anything else of the user's. */
 ps_status ps_selftest_print_text(const ps_selftest *test, ps_writer to, ps_error *err);
 ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error *err);

@@ -1,4 +1,4 @@
-#include "serve/batch/sha.h"
+#include "model/sha.h"
 
 #include <string.h>
 

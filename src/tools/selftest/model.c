@@ -5,8 +5,8 @@
 
 #include "base/median.h"
 #include "base/random.h"
-#include "cli/selftest.h"
 #include "runtime/summary.h"
+#include "tools/selftest/selftest.h"
 
 enum { MOST_ROWS = 128, CONTEXT = 224, N_TIMINGS = 3 };
 
@@ -27,7 +27,7 @@ static size_t count_logits(const ps_session *session)
 
 /* Leaves the logits of each pass's last row. */
 static ps_status run_prompt(const ps_session *session, float *logits,
-                            ps_stats tallies[PS_SELFTEST_PASSES], ps_error *err)
+                            ps_stats stats[PS_SELFTEST_PASSES], ps_error *err)
 {
     const size_t n_logits = count_logits(session);
     uint32_t pages[CONTEXT / PS_PAGE_SLOTS];
@@ -44,8 +44,8 @@ static ps_status run_prompt(const ps_session *session, float *logits,
                                .wants = i + 1 == n_rows ? PS_WANTS_LOGITS : PS_WANTS_NOTHING};
         const ps_pass pass = {rows, n_rows, &sequence, .n_sequences = 1};
         ps_pass_results results;
-        tallies[p] = (ps_stats){0};
-        PS_TRY(ps_engine_pass(session->engine, &pass, &results, &tallies[p], err));
+        stats[p] = (ps_stats){0};
+        PS_TRY(ps_engine_pass(session->engine, &pass, &results, &stats[p], err));
         memcpy(logits + p * n_logits, results.logits, n_logits * sizeof *logits);
         sequence.n_stored += n_rows;
     }
@@ -55,15 +55,15 @@ static ps_status run_prompt(const ps_session *session, float *logits,
 static ps_status time_passes(ps_model_findings *findings, const ps_session *session, float *logits,
                              ps_error *err)
 {
-    ps_stats tallies[N_TIMINGS][PS_SELFTEST_PASSES];
+    ps_stats stats[N_TIMINGS][PS_SELFTEST_PASSES];
     for (size_t round = 0; round < N_TIMINGS; round++)
-        PS_TRY(run_prompt(session, logits, tallies[round], err));
+        PS_TRY(run_prompt(session, logits, stats[round], err));
     for (size_t p = 0; p < PS_SELFTEST_PASSES; p++) {
         double seconds[N_TIMINGS];
         for (size_t round = 0; round < N_TIMINGS; round++)
-            seconds[round] = ps_summary_seconds(session, &tallies[round][p]);
+            seconds[round] = ps_summary_seconds(session, &stats[round][p]);
         findings->measured[p] = ps_median(seconds, N_TIMINGS);
-        findings->predicted[p] = tallies[0][p].predicted.seconds;
+        findings->predicted[p] = stats[0][p].predicted.seconds;
     }
     return PS_OK;
 }
@@ -112,10 +112,10 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_
 {
     const size_t n_logits = PS_SELFTEST_PASSES * count_logits(gpu);
     float *other = first + n_logits;
-    ps_stats tallies[PS_SELFTEST_PASSES];
+    ps_stats stats[PS_SELFTEST_PASSES];
     for (ps_tier home = 0; home < PS_TIERS; home++) {
         PS_TRY(load(gpu, params, home, err));
-        PS_TRY(run_prompt(gpu, home == PS_VRAM ? first : other, tallies, err));
+        PS_TRY(run_prompt(gpu, home == PS_VRAM ? first : other, stats, err));
         if (home == PS_VRAM)
             PS_TRY(time_passes(findings, gpu, other, err));
         if (home == PS_RAM) {
@@ -127,7 +127,7 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_
     }
     ps_session_unload(gpu);
     PS_TRY(ps_session_load(cpu, workload, 0, err));
-    PS_TRY(run_prompt(cpu, other, tallies, err));
+    PS_TRY(run_prompt(cpu, other, stats, err));
     findings->distance = compare(gpu, first, other);
     return PS_OK;
 }

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "cli/selftest.h"
 #include "plan/report.h"
+#include "tools/selftest/selftest.h"
 
 static const char *const home_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 static const char *const home_keys[PS_TIERS] = {"vram", "ram", "disk"};

@@ -1,13 +1,13 @@
-#include "serve/batch/model_digest.h"
+#include "model/digest.h"
 
 #include <fnmatch.h>
 #include <string.h>
 
 #include "base/infile.h"
 #include "base/size.h"
+#include "model/fingerprint.h"
 #include "model/gguf/header.h"
-#include "serve/batch/digest.h"
-#include "serve/batch/sha.h"
+#include "model/sha.h"
 
 enum { SAMPLE_BYTES = 4096 };
 

@@ -1,0 +1,259 @@
+#include "serve/daemon.h"
+
+#include <signal.h>
+#include <time.h>
+
+#include "runtime/summary.h"
+#include "serve/api/text.h"
+
+enum { USUAL_SEQUENCES = 16 };
+
+/* KV beyond one context that nobody asked for takes at most one part in this many of the device's
+ * budget, unless the weights have no use for the room. */
+enum { UNASKED_STATE_SHARE = 6, UNASKED_KV_SHARE = 3 };
+
+/* Requests get one part in this many of the RAM budget, but enough for the logprobs of a prompt
+ * that fills the context, and for a short request in each of the sequences. */
+enum { REQUEST_SHARE = 32, MOST_REQUEST_BYTES = 1 << 30 };
+enum { REQUEST_BYTES_EACH = 1536, SHORT_REQUEST_BYTES = 96 << 10 };
+
+/* Any request may ask for its prompt's logprobs, or arrive cold with a whole context. It leaves two
+ * checkpoints, and where a chat's pages can outlast a side request, so must those. */
+static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t kv_tokens)
+{
+    const uint32_t least_checkpoints = kv_tokens > context ? 4 : 2;
+    return (ps_workload){.n_sequences = n_sequences,
+                         .context = context,
+                         .rows = context + n_sequences,
+                         .logit_rows = n_sequences,
+                         .n_kv_pages = ps_pages_for((uint32_t)kv_tokens),
+                         .n_state_slots = n_sequences,
+                         .n_checkpoints = PS_MAX(n_sequences + 1, least_checkpoints),
+                         .expects_turns = true,
+                         .logprobs = true};
+}
+
+static bool has_every_layer(const ps_session *session)
+{
+    return session->plan.layers[session->plan.device_tier] == session->model->shape.n_layers;
+}
+
+static bool is_affordable(ps_session *session, ps_workload workload, size_t held_bytes)
+{
+    if (ps_session_plan(session, workload, held_bytes, &(ps_error){0}) != PS_OK)
+        return false;
+    const ps_plan *plan = &session->plan;
+    const ps_tier near = plan->device_tier;
+    return has_every_layer(session) ||
+           plan->bytes[PS_USE_KV][near] <= session->limits.budgets[near].bytes / UNASKED_KV_SHARE;
+}
+
+/* Others' tokens, and the end of work for a client that has left, wait for a pass to end. Where no
+ * weights move, more than a micro-batch in it gains nothing for that. */
+static ps_workload kept_responsive(ps_session *session, ps_workload workload, size_t held_bytes)
+{
+    if (!session->model->experts &&
+        ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK &&
+        has_every_layer(session))
+        workload.rows = PS_MAX(session->sizing->sizes.ubatch_rows, workload.n_sequences);
+    return workload;
+}
+
+static size_t least_request_bytes(const ps_daemon_settings *settings, uint32_t context)
+{
+    if (settings->request_memory != PS_UNSET)
+        return settings->request_memory;
+    const size_t n_sequences = settings->n_sequences ? settings->n_sequences : USUAL_SEQUENCES;
+    return PS_MAX(PS_LEAST_REQUEST_BYTES, n_sequences * SHORT_REQUEST_BYTES) +
+           (size_t)REQUEST_BYTES_EACH * context;
+}
+
+/* What the RAM budget suggests, halved for as long as the model would not fit beside it, or would
+ * begin to stream from disk. */
+static size_t request_bytes(ps_daemon *d, ps_workload workload, size_t own_bytes)
+{
+    ps_session *session = d->session;
+    const size_t least = least_request_bytes(d->settings, workload.context);
+    if (d->settings->request_memory != PS_UNSET ||
+        ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
+        return least;
+    size_t bytes =
+        PS_MIN(session->limits.budgets[PS_RAM].bytes / REQUEST_SHARE, MOST_REQUEST_BYTES);
+    const uint32_t n_on_disk = session->plan.layers[PS_DISK];
+    while (bytes > least &&
+           (ps_session_plan(session, workload, own_bytes + bytes, &(ps_error){0}) != PS_OK ||
+            (!n_on_disk && session->plan.layers[PS_DISK])))
+        bytes /= 2;
+    return PS_MAX(bytes, least);
+}
+
+/* Adds to a refusal the largest context that the budgets do have room for, if there is one. */
+static ps_status advise(ps_daemon *d, ps_workload refused, size_t own_bytes, ps_error *err)
+{
+    ps_session *session = d->session;
+    uint32_t fitting = 0;
+    for (uint32_t too_long = refused.context + 1; too_long - fitting > 1;) {
+        const uint32_t context = (fitting + too_long) / 2;
+        const ps_workload tried = workload_for(refused.n_sequences, context, context);
+        const size_t held_bytes = own_bytes + least_request_bytes(d->settings, context);
+        *(ps_session_plan(session, tried, held_bytes, &(ps_error){0}) == PS_OK ? &fitting
+                                                                               : &too_long) =
+            context;
+    }
+    if (!fitting)
+        return PS_OVER_BUDGET;
+    return ps_fail(err, PS_OVER_BUDGET, "%s: -c %u fits%s", err->message, fitting,
+                   d->settings->kv_tokens ? ", without --kv-tokens" : "");
+}
+
+/* Each sequence's state takes its room whether or not anybody comes. */
+static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t held_bytes)
+{
+    uint32_t n = USUAL_SEQUENCES;
+    for (; n > 1 && ps_shape_has_states(&session->model->shape); n /= 2) {
+        if (ps_session_plan(session, workload_for(n, context, context), held_bytes,
+                            &(ps_error){0}) != PS_OK)
+            continue;
+        const ps_sizes *sizes = &session->sizing->sizes;
+        uint64_t bytes = 0;
+        for (uint32_t i = 0; i < sizes->n_units; i++)
+            bytes +=
+                sizes->units[i].cache_kind == PS_CACHE_FULL ? 0 : ps_unit_kv_size(sizes, i)->bytes;
+        if (bytes <= session->limits.budgets[session->plan.device_tier].bytes / UNASKED_STATE_SHARE)
+            break;
+    }
+    return n;
+}
+
+/* Two contexts at least, if they can be had, so that a side request leaves a long chat cached. */
+static ps_status load(ps_daemon *d, ps_error *err)
+{
+    const ps_daemon_settings *settings = d->settings;
+    const uint64_t context = d->model.context;
+    if (settings->kv_tokens && settings->kv_tokens < context)
+        return ps_fail(err, PS_USAGE,
+                       "--kv-tokens is less than the context of %u; raise it, or lower -c",
+                       (uint32_t)context);
+    const size_t own_bytes = ps_tokenizer_memory_bytes(d->session->tokenizer);
+    const size_t held_bytes = own_bytes + least_request_bytes(settings, (uint32_t)context);
+    const uint32_t n = settings->n_sequences
+                           ? settings->n_sequences
+                           : usual_sequences(d->session, (uint32_t)context, held_bytes);
+    uint64_t kv_tokens = settings->kv_tokens
+                             ? settings->kv_tokens
+                             : PS_MAX(2 * context, PS_MIN(n * context, PS_USUAL_CONTEXT));
+    d->session->may_draft = true;
+    while (!settings->kv_tokens && kv_tokens > context &&
+           !is_affordable(d->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes))
+        kv_tokens = PS_MAX(kv_tokens * 3 / 4, context);
+    const ps_workload workload =
+        kept_responsive(d->session, workload_for(n, (uint32_t)context, kv_tokens), held_bytes);
+    if (ps_session_plan(d->session, workload, held_bytes, err) == PS_OVER_BUDGET)
+        return advise(d, workload, own_bytes, err);
+    d->pool = PS_POOL_OF(request_bytes(d, workload, own_bytes));
+    PS_TRY(ps_session_load(d->session, workload, own_bytes + d->pool.limit, err));
+    ps_monitor_notice(
+        d->session->monitor,
+        "requests: %s of the plan's RAM is for them and their responses (--request-memory)",
+        ps_size_format(d->pool.limit).text);
+    ps_monitor_notice(
+        d->session->monitor,
+        "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
+        d->session->sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
+    PS_TRY(ps_request_queue_create(&d->service.queue, n + settings->max_queue, d->session->monitor,
+                                   err));
+    return ps_session_schedule(&d->scheduler, d->session, d->session->tokenizer, (uint32_t)context,
+                               ps_request_queue_client(d->service.queue), err);
+}
+
+static json_t *describe(const ps_daemon *d)
+{
+    const ps_session *session = d->session;
+    const ps_workload *workload = &session->sizing->workload;
+    const ps_chat_format *chat = d->model.chat;
+    return json_pack(
+        "{si ss sI so so ss sb so si sI sI so sb s{si sO}}", "version", 1, "build_info",
+        "penstock " PS_VERSION, "started", (json_int_t)time(NULL), "model_alias",
+        ps_json_of_string(d->model.name), "model_path", ps_json_of_string(session->gguf->path),
+        "device", session->device->name, "simulated", ps_session_is_simulated(session), "plan",
+        ps_summary_plan(session), "total_slots", (int)workload->n_sequences, "kv_tokens",
+        (json_int_t)workload->n_kv_pages * PS_PAGE_SLOTS, "request_memory",
+        (json_int_t)d->pool.limit, "chat_template",
+        ps_json_of_string(chat ? ps_chat_format_source(chat) : NULL), "supports_tools",
+        chat && ps_chat_format_calls(chat) != PS_CALLS_NONE, "default_generation_settings", "n_ctx",
+        (int)workload->context, "params", d->model.defaults);
+}
+
+/* SIGTERM lets the work go on, even in mid-pass. Returns false after any other signal. */
+static bool heed_signal(ps_daemon *d)
+{
+    const int number = d->caught_signal();
+    if (number == SIGTERM && d->scheduler && !d->is_draining) {
+        d->is_draining = true;
+        ps_request_queue_drain(d->service.queue);
+        ps_monitor_notice(
+            d->session->monitor,
+            "finishing the requests that were accepted; another signal stops at once");
+    }
+    return !number || (number == SIGTERM && d->is_draining);
+}
+
+static bool show_progress(void *context, const ps_progress *progress)
+{
+    ps_daemon *d = context;
+    ps_monitor_progress(d->session->monitor, *progress, &(ps_error){0});
+    return heed_signal(d);
+}
+
+static ps_status work(ps_daemon *d, ps_error *err)
+{
+    for (bool is_over = false; !is_over;) {
+        if (!heed_signal(d))
+            return ps_fail(err, PS_INTERRUPTED, "interrupted");
+        const bool was_draining = d->is_draining;
+        PS_TRY(ps_request_queue_step(d->service.queue, d->scheduler, &is_over, err));
+        is_over &= was_draining;
+    }
+    return PS_OK;
+}
+
+ps_status ps_daemon_run(ps_daemon *d, ps_error *err)
+{
+    ps_session *session = d->session;
+    if (!d->model.chat)
+        ps_monitor_notice(session->monitor, "chats will be refused: %s",
+                          d->model.why_no_chat.message);
+    d->model.can_stream = true;
+    d->session->watcher = (ps_monitor){.progress = show_progress, .context = d};
+    PS_TRY(load(d, err));
+
+    d->service = (ps_service){d->service.queue,
+                              &d->model,
+                              describe(d),
+                              *ps_engine_costs(session->engine)->profile,
+                              session->plan.device_tier,
+                              &d->pool};
+    if (!d->service.props)
+        return ps_fail_memory(err, "the server's description");
+    ps_server_provide(d->server, &d->service);
+    ps_monitor_notice(session->monitor, "ready: the base URL for clients is %s/v1",
+                      ps_server_url(d->server));
+    const ps_status status = work(d, err);
+    session->phases = ps_request_queue_read(d->service.queue).phases;
+    return ps_summary_tell_rates(session, status, err);
+}
+
+void ps_daemon_close(ps_daemon *d, ps_status status, const ps_error *err)
+{
+    ps_scheduler_destroy(d->scheduler);
+    if (d->service.queue) {
+        ps_error cause;
+        ps_error_set(&cause, "the server has stopped: %s",
+                     status == PS_OK ? "it was told to" : err->message);
+        ps_request_queue_close(d->service.queue, &cause);
+    }
+    ps_server_stop(d->server);
+    ps_request_queue_destroy(d->service.queue);
+    json_decref(d->service.props);
+    ps_frontend_close(&d->model);
+}
