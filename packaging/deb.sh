@@ -41,7 +41,7 @@ gzip -9n $doc/changelog $root/usr/share/man/man1/penstock.1
 
 # Only the module needs cuBLAS, and it is loaded only where there is a driver: both are suggestions.
 cublas=$(objdump -p $program "${modules[@]}" | sed -n 's/^ *NEEDED *libcublas\.so\.//p')
-echo "${cublas:+libcublas $cublas cublas}" >debian/shlibs.local
+echo "libcublas ${cublas:-0} cublas" >debian/shlibs.local
 touch debian/control
 depends=$(dpkg-shlibdeps -O --warnings=0 -xcublas $program "$library" "${modules[@]}")
 

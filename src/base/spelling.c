@@ -1,6 +1,5 @@
 #include "base/spelling.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -16,8 +15,7 @@ static const ps_spelling *find_at(const char *text)
 {
     for (const ps_spelling *row = spellings; row->phrase; row++) {
         const size_t length = strlen(row->phrase);
-        if (strncmp(text, row->phrase, length) == 0 && text[length] != '_' &&
-            !isalnum((unsigned char)text[length]))
+        if (strncmp(text, row->phrase, length) == 0 && strchr(" ,;:)", text[length]))
             return row;
     }
     return NULL;

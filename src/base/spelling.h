@@ -8,7 +8,8 @@ typedef struct {
     const char *phrase, *replacement;
 } ps_spelling;
 
-/* Borrows the table, which ends with a row of NULLs. The first row that matches is taken. */
+/* Borrows the table, which ends with a row of NULLs. The first row that matches whole words is
+ * taken. */
 void ps_spelling_set(const ps_spelling *table);
 
 /* In place. What no longer fits in `capacity` bytes is cut off. */

@@ -175,6 +175,30 @@ static void variables_lie_beneath_the_command_line(void **state)
     assert_string_equal(options.runtime.model, "m");
 }
 
+static void parameters_are_spelt_as_flags(void **state)
+{
+    (void)state;
+    ps_spelling_set(ps_flag_spellings);
+    ps_error_set(&err,
+                 "params.ram_budget = 9M (params.ram_budget); params.context, params.threads");
+    assert_string_equal(err.message, "--ram-budget 9M (--ram-budget); -c, -t");
+    static const char others[] = "a/params.model params.model.gguf params.models 'params.model'";
+    ps_error_set(&err, others);
+    assert_string_equal(err.message, others);
+    for (const ps_spelling *row = ps_flag_spellings; row->phrase; row++) {
+        ps_error_set(&err, "%s", row->phrase);
+        ps_error_set(&err, "%s", err.message); /* as a message that is passed on is */
+        assert_string_equal(err.message, row->replacement);
+    }
+    char small[24] = "params.template_path or";
+    ps_spelling_apply(small, sizeof small);
+    assert_string_equal(small, "--chat-template-file or");
+    strcpy(small, "a request.no_xtc b c d");
+    ps_spelling_apply(small, sizeof small);
+    assert_string_equal(small, "a --xtc-probability 0 b");
+    ps_spelling_set(NULL);
+}
+
 int main(int argc, char **argv)
 {
     recorded_path = argv[argc - 1];
@@ -184,6 +208,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(harmless_options_get_a_notice),
         cmocka_unit_test(refusals_say_what_to_use),
         cmocka_unit_test(other_spellings_work),
+        cmocka_unit_test(parameters_are_spelt_as_flags),
         cmocka_unit_test(variables_lie_beneath_the_command_line),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

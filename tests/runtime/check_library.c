@@ -365,6 +365,31 @@ static void a_small_budget_names_the_least_that_works(void **state)
     assert_ok(penstock_close(other, &err));
 }
 
+static void extreme_params_run_or_are_refused(void **state)
+{
+    (void)state;
+    penstock_params all[6];
+    for (size_t i = 0; i < 6; i++)
+        all[i] = usual_params();
+    all[0].ubatch_rows = UINT32_MAX;
+    all[1].gpu_layers = INT32_MAX;
+    all[2].n_cpu_moe = UINT64_MAX - 1;
+    all[3].context = UINT64_MAX - 1;
+    all[4].ram_budget = 0;
+    all[5].context = 1;
+    for (size_t i = 0; i < 6; i++) {
+        reply r = {0};
+        const penstock_request request = request_for(&r);
+        assert_ok(penstock_close(session, &err));
+        assert_ok(penstock_open(&session, &all[i], NULL, &err));
+        const bool fails = penstock_plan(session, NULL, NULL, &err) ||
+                           penstock_load(session, &err) ||
+                           penstock_submit(session, &request, &err) || run_all();
+        require(i < 3 ? r.n_tokens == N_TOKENS : fails && strstr(err.message, "params."), "%zu: %s",
+                i, err.message);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_session, close_session)
 
 int main(int argc, char **argv)
@@ -379,6 +404,7 @@ int main(int argc, char **argv)
         TEST(one_request_can_fail_alone),
         TEST(bad_params_are_named),
         TEST(bad_requests_and_workloads_are_refused),
+        TEST(extreme_params_run_or_are_refused),
         TEST(null_is_refused_everywhere),
         TEST(a_smaller_struct_gets_defaults),
         TEST(a_small_budget_names_the_least_that_works),
