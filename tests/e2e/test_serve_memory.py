@@ -124,6 +124,7 @@ def test_a_response_that_runs_out_of_memory_ends_clearly(penstock, tmp_path):
         assert "max_tokens" in refused(server.request(CHAT, chat), 500, "generation_failed")
         *_, error, done = server.request(CHAT, chat | {"stream": True}).body.strip().split(b"\n\n")
         assert b"--request-memory" in error and done == b"data: [DONE]"
+        await_metrics(server, request_memory_bytes=0)  # a stream is freed after its last byte
         refused(server.request(CHAT, chat | {"ignore_eos": True}), 413, "request_too_large")
         await_metrics(server, request_memory_bytes=0)
         server.ask(CHAT, chat | {"n": 8})
