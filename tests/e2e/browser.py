@@ -14,7 +14,7 @@ from pathlib import Path
 from support import need
 
 VOID = {"meta", "br", "hr", "img", "input", "link"}
-# All that src/tools/html writes. Anything else in a page came from a string that was taken for markup.
+# All that src/tools/html writes. Any other tag came from a string that was taken for markup.
 TAGS = {
     *("html", "head", "meta", "style", "title", "body", "h1", "h2", "p", "pre", "code", "div"),
     *("table", "tbody", "tr", "th", "td", "svg", "rect", "path", "text"),

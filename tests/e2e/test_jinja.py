@@ -1,4 +1,4 @@
-"""src/text/jinja against Python's Jinja2. tests/jinja has the driver, the chats and the generators."""
+"""src/text/jinja against Python's Jinja2. tests/jinja has the driver, chats and generators."""
 
 import json
 import os
