@@ -36,7 +36,7 @@ struct Warp {
     unsigned live;
     unsigned ready;
     unsigned seated;
-    Seat state_slots[n_lanes];
+    Seat seats[n_lanes];
     unsigned masks[n_lanes];
     Exchange exchanges[n_lanes];
 };
@@ -75,7 +75,7 @@ __attribute__((noinline)) void hold_meetings()
             if (present != mask && code_arch < 70)
                 kernel_fault("on Pascal, a warp operation may not name exited lanes %#x",
                              mask & ~present);
-            exchange(warp.state_slots, present);
+            exchange(warp.seats, present);
             warp.ready |= present;
         }
     }
@@ -181,13 +181,13 @@ uint64_t meet_warp(unsigned mask, Exchange exchange, uint64_t value, unsigned de
     const unsigned lane = lane_id;
     if (!(mask >> lane & 1))
         kernel_fault("lane %u is not in the mask %#x of its own warp operation", lane, mask);
-    warp.state_slots[lane].value = value;
-    warp.state_slots[lane].detail = detail;
+    warp.seats[lane].value = value;
+    warp.seats[lane].detail = detail;
     warp.masks[lane] = mask;
     warp.exchanges[lane] = exchange;
     warp.seated |= 1U << lane;
     leave(warp.threads[lane].fiber);
-    return warp.state_slots[lane].result;
+    return warp.seats[lane].result;
 }
 
 void meet_block(unsigned line)
@@ -199,21 +199,21 @@ void meet_block(unsigned line)
     leave(warp.threads[lane_id].fiber);
 }
 
-void shuffle_exchange(Seat *state_slots, unsigned present)
+void shuffle_exchange(Seat *seats, unsigned present)
 {
     for_each_lane(present, [&](unsigned lane) {
-        const unsigned source = state_slots[lane].detail;
+        const unsigned source = seats[lane].detail;
         if (!(present >> source & 1))
             kernel_fault("lane %u shuffles from lane %u, which takes no part", lane, source);
-        state_slots[lane].result = state_slots[source].value;
+        seats[lane].result = seats[source].value;
     });
 }
 
-void ballot_exchange(Seat *state_slots, unsigned present)
+void ballot_exchange(Seat *seats, unsigned present)
 {
     uint64_t votes = 0;
-    for_each_lane(present, [&](unsigned lane) { votes |= state_slots[lane].value << lane; });
-    for_each_lane(present, [&](unsigned lane) { state_slots[lane].result = votes; });
+    for_each_lane(present, [&](unsigned lane) { votes |= seats[lane].value << lane; });
+    for_each_lane(present, [&](unsigned lane) { seats[lane].result = votes; });
 }
 
 void kernel_fault(const char *format, ...)

@@ -40,15 +40,15 @@ struct Seat {
 };
 
 /* Fills the results of the lanes in `present`: those of the mask that have not exited. */
-using Exchange = void (*)(Seat *state_slots, unsigned present);
+using Exchange = void (*)(Seat *seats, unsigned present);
 
 /* Waits until every lane of `mask` has called with the same mask and exchange, or has exited. */
 uint64_t meet_warp(unsigned mask, Exchange exchange, uint64_t value, unsigned detail);
 /* Waits until every thread of the block has called from the same line, or has exited. */
 void meet_block(unsigned line);
 
-void shuffle_exchange(Seat *state_slots, unsigned present); /* detail: the lane to read */
-void ballot_exchange(Seat *state_slots, unsigned present);
+void shuffle_exchange(Seat *seats, unsigned present); /* detail: the lane to read */
+void ballot_exchange(Seat *seats, unsigned present);
 
 /* A fault that names the running kernel and block. */
 [[noreturn]] __attribute__((format(printf, 1, 2))) void kernel_fault(const char *format, ...);

@@ -30,24 +30,24 @@ __m256i add_across(const __m256i *parts)
 }
 
 template <typename T>
-void find_lanes(T **lanes, const Seat *state_slots, unsigned present, unsigned least_arch)
+void find_lanes(T **lanes, const Seat *seats, unsigned present, unsigned least_arch)
 {
     if (code_arch < least_arch)
         kernel_fault("this mma or ldmatrix needs compute capability %.1f", least_arch / 10.0);
     if (present != all_lanes)
         kernel_fault("only lanes %#x take part in an mma or ldmatrix", present);
     for (unsigned lane = 0; lane < n_lanes; lane++) {
-        if (state_slots[lane].detail != state_slots[0].detail)
+        if (seats[lane].detail != seats[0].detail)
             kernel_fault("lanes 0 and %u are at different mma instructions", lane);
-        lanes[lane] = reinterpret_cast<T *>(state_slots[lane].value);
+        lanes[lane] = reinterpret_cast<T *>(seats[lane].value);
     }
 }
 
-void exchange_fragments(Seat *state_slots, unsigned present)
+void exchange_fragments(Seat *seats, unsigned present)
 {
-    const unsigned m = state_slots[0].detail >> 8, k = state_slots[0].detail & 255;
+    const unsigned m = seats[0].detail >> 8, k = seats[0].detail & 255;
     IntegerFragments *lanes[n_lanes];
-    find_lanes(lanes, state_slots, present, m == 16 ? 80 : 75);
+    find_lanes(lanes, seats, present, m == 16 ? 80 : 75);
     while (settings().broken == Break::mma_hang)
         pause();
     if (settings().broken == Break::mma_fault)
@@ -58,10 +58,10 @@ void exchange_fragments(Seat *state_slots, unsigned present)
         std::swap(lanes[lane]->sums, lanes[lane + 1]->sums);
 }
 
-void exchange_rows(Seat *state_slots, unsigned present)
+void exchange_rows(Seat *seats, unsigned present)
 {
     MatrixRow *lanes[n_lanes];
-    find_lanes(lanes, state_slots, present, 75);
+    find_lanes(lanes, seats, present, 75);
     for (const MatrixRow *lane : lanes)
         if (reinterpret_cast<uintptr_t>(lane->address) % 16)
             kernel_fault("a row of ldmatrix at %p is not aligned to 16 bytes", lane->address);

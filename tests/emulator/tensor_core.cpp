@@ -44,18 +44,16 @@ void require_whole_warp(unsigned present)
         kernel_fault("only lanes %#x take part in a wmma operation", present);
 }
 
-void check_transfer(Seat *state_slots, unsigned present)
+void check_transfer(Seat *seats, unsigned present)
 {
     require_whole_warp(present);
     for (unsigned lane = 1; lane < n_lanes; lane++)
-        if (state_slots[lane].value != state_slots[0].value ||
-            state_slots[lane].detail != state_slots[0].detail)
+        if (seats[lane].value != seats[0].value || seats[lane].detail != seats[0].detail)
             kernel_fault("lanes 0 and %u give a wmma load or store different arguments", lane);
-    if (state_slots[0].value % 32)
-        kernel_fault("a wmma load or store at %#lx is not aligned to 32 bytes",
-                     state_slots[0].value);
-    if (state_slots[0].detail % 16)
-        kernel_fault("a wmma stride of %u bytes is not a multiple of 16", state_slots[0].detail);
+    if (seats[0].value % 32)
+        kernel_fault("a wmma load or store at %#lx is not aligned to 32 bytes", seats[0].value);
+    if (seats[0].detail % 16)
+        kernel_fault("a wmma stride of %u bytes is not a multiple of 16", seats[0].detail);
 }
 
 /* Each lane then moves its own elements in its own turn, so that a missing __syncwarp between
@@ -71,16 +69,16 @@ size_t sums_offset(Place place, int element, size_t stride, bool by_column)
     return by_column ? column * stride + place.row : place.row * stride + column;
 }
 
-const TileProduct &product_of(const Seat &state_slot)
+const TileProduct &product_of(const Seat &seat)
 {
-    return *reinterpret_cast<const TileProduct *>(state_slot.value);
+    return *reinterpret_cast<const TileProduct *>(seat.value);
 }
 
-void gather(Tile &tile, const Seat *state_slots, const void *TileProduct::*operand)
+void gather(Tile &tile, const Seat *seats, const void *TileProduct::*operand)
 {
     for (unsigned lane = 0; lane < n_lanes; lane++) {
         const Place place = operand_place(lane);
-        const auto *halves = static_cast<const __m128i_u *>(product_of(state_slots[lane]).*operand);
+        const auto *halves = static_cast<const __m128i_u *>(product_of(seats[lane]).*operand);
         _mm256_storeu_ps(&tile[place.row][place.column], _mm256_cvtph_ps(_mm_loadu_si128(halves)));
     }
 }
@@ -93,30 +91,29 @@ void transpose(Tile &tile)
 }
 
 /* It touches only registers, as a GPU would see it, so there is nothing for sanitisers to check. */
-__attribute__((no_sanitize("address", "undefined"))) void multiply(Seat *state_slots,
-                                                                   unsigned present)
+__attribute__((no_sanitize("address", "undefined"))) void multiply(Seat *seats, unsigned present)
 {
     require_whole_warp(present);
     alignas(32) Tile a;
     alignas(32) Tile b;
-    gather(a, state_slots, &TileProduct::a);
-    gather(b, state_slots, &TileProduct::b);
-    if (product_of(state_slots[0]).a_by_column)
+    gather(a, seats, &TileProduct::a);
+    gather(b, seats, &TileProduct::b);
+    if (product_of(seats[0]).a_by_column)
         transpose(a);
-    if (product_of(state_slots[0]).b_by_column)
+    if (product_of(seats[0]).b_by_column)
         transpose(b);
 
     const bool is_broken = settings().broken == Break::wmma;
     for (unsigned lane = 0; lane < n_lanes; lane++) {
         const Place place = sums_place(lane);
-        __m256 sums = _mm256_loadu_ps(product_of(state_slots[lane]).c);
+        __m256 sums = _mm256_loadu_ps(product_of(seats[lane]).c);
 #pragma GCC unroll 16
         for (int k = 0; k < tile_side; k++)
             sums = _mm256_fmadd_ps(_mm256_set1_ps(a[place.row][k]),
                                    _mm256_load_ps(&b[k][place.column]), sums);
         if (is_broken)
             sums = _mm256_permute_ps(sums, _MM_SHUFFLE(2, 3, 0, 1));
-        _mm256_storeu_ps(product_of(state_slots[lane]).d, sums);
+        _mm256_storeu_ps(product_of(seats[lane]).d, sums);
     }
 }
 
