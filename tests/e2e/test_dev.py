@@ -12,7 +12,8 @@ from browser import render
 from commands import call, script
 from support import BUILD, ROOT, need, relative_l2
 
-from scripts.check import changed_sources, tap_outcomes, with_status
+from scripts import check
+from scripts.check import changed_sources, tap_outcomes, verdict, with_status
 
 
 @pytest.mark.parametrize(
@@ -28,10 +29,50 @@ from scripts.check import changed_sources, tap_outcomes, with_status
     ],
 )
 def test_cases_are_counted_and_no_failure_is_lost(output, result, expected):
-    assert [kind for kind, _ in tap_outcomes("program", output, result)] == expected.split()
+    assert [run.kind for run in tap_outcomes("test", "program", output, result)] == expected.split()
 
 
-@pytest.mark.parametrize(("outcomes", "status"), [([("passed", "a")], 3), ([], 0)])
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (("ok 1 - a", "ok 1 - a"), "1 passed, 0 failed, 0 skipped"),
+        (("ok 1 - a", "ok 1 - b"), "2 passed, 0 failed, 0 skipped"),
+        (("ok 1 - a", "not ok 1 - a", "ok 1 - a"), "0 passed, 1 failed, 0 skipped"),
+        (("not ok 1 # SKIP a", "not ok 1 - a"), "0 passed, 1 failed, 0 skipped"),
+        (("not ok 1 # SKIP a", "ok 1 - a"), "1 passed, 0 failed, 0 skipped"),
+        (("not ok 1 # SKIP a", "not ok 1 # SKIP a"), "0 passed, 0 failed, 1 skipped"),
+    ],
+)
+def test_the_runs_of_a_case_count_once(lines, expected):
+    runs = (tap_outcomes(f"order-{i}", "program", line, "OK") for i, line in enumerate(lines))
+    assert check.summary(sum(runs, [])) == expected
+
+
+def test_end_to_end_cases_differ_by_more_than_order_or_instruction_set(tmp_path):
+    names = ["a[q4-copy-first]", "a[q4-compute-first]", "a[q8-copy-first]", "b[avx2]", "b[avx512]"]
+    names += ["c[avx2x]", "c[avx512x]"]
+    cases = "".join(f'<testcase classname="file" name="{name}"/>' for name in names)
+    failure = '<testcase classname="file" name="b[portable]"><failure/></testcase>'
+    (tmp_path / "report.xml").write_text(f"<testsuite>{cases}{failure}</testsuite>")
+    runs = check.junit_outcomes(tmp_path / "report.xml")
+    assert check.summary(runs) == "4 passed, 1 failed, 0 skipped"
+
+
+def test_the_summary_counts_cases_across_stages_and_names_the_failed_run(monkeypatch, capsys):
+    plain = tap_outcomes("avx2", "kernels", "ok 1 - a\nok 2 - b", "OK")
+    plain += tap_outcomes("other", "other", "ok 1 - a", "OK")
+    sanitized = tap_outcomes("avx512", "kernels", "ok 1 - a\nnot ok 2 - b", "FAIL")
+    monkeypatch.setitem(check.STAGES, "test", {"plain": lambda: plain, "ASan": lambda: sanitized})
+    assert check.main("test") == 1
+    assert capsys.readouterr().out.splitlines()[-4:] == [
+        "  FAILED avx512: b",
+        "",
+        "3 distinct cases in 5 runs",
+        "2 passed, 1 failed, 0 skipped",
+    ]
+
+
+@pytest.mark.parametrize(("outcomes", "status"), [([verdict(True, "a")], 3), ([], 0)])
 def test_a_broken_runner_is_a_failure(outcomes, status):
     assert with_status(outcomes, status, "runner")[-1][0] == "failed"
 
