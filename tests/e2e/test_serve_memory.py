@@ -122,9 +122,10 @@ def test_a_response_that_runs_out_of_memory_ends_clearly(penstock, tmp_path):
     chat = {"messages": [{"role": "user", "content": "endless"}], "n": 16, "temperature": 0}
     with serving(penstock, model, "--no-draft", "--request-memory", "1M") as server:
         assert "max_tokens" in refused(server.request(CHAT, chat), 500, "generation_failed")
+        await_metrics(server, request_memory_bytes=0)  # a response is freed after its last byte
         *_, error, done = server.request(CHAT, chat | {"stream": True}).body.strip().split(b"\n\n")
         assert b"--request-memory" in error and done == b"data: [DONE]"
-        await_metrics(server, request_memory_bytes=0)  # a stream is freed after its last byte
+        await_metrics(server, request_memory_bytes=0)
         refused(server.request(CHAT, chat | {"ignore_eos": True}), 413, "request_too_large")
         await_metrics(server, request_memory_bytes=0)
         server.ask(CHAT, chat | {"n": 8})
