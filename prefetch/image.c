@@ -1,6 +1,5 @@
 #include "prefetch/image.h"
 
-#include <assert.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -47,7 +46,6 @@ static void join_and_lay_out(ps_image *image)
 
 void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes)
 {
-    assert(image->n_extents < PS_MAX_EXTENTS);
     const uint32_t i = find_extent(image, file, offset);
     ps_extent *place = &image->extents[i];
     memmove(place + 1, place, (image->n_extents++ - i) * sizeof *place);

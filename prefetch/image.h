@@ -12,7 +12,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PS_PAGE_BYTES = 4096, PS_MAX_EXTENTS = 16 };
+enum { PS_PAGE_BYTES = 4096 };
 
 typedef struct {
     uint32_t file;
@@ -21,9 +21,9 @@ typedef struct {
     size_t at; /* in the image */
 } ps_extent;
 
-/* Starts zeroed. */
+/* Starts zeroed but for `extents`, which is borrowed, with room for one for each ps_image_add. */
 typedef struct {
-    ps_extent extents[PS_MAX_EXTENTS]; /* in file order */
+    ps_extent *extents; /* in file order */
     uint32_t n_extents;
     size_t bytes; /* in the extents */
     size_t span;  /* the memory it takes: whole pages */

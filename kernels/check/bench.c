@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/size.h"
 #include "base/timer.h"
 #include "kernels/check/require.h"
 

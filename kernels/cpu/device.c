@@ -176,7 +176,10 @@ ps_status ps_cpu_open_kernels(ps_device **out, uint32_t n_threads, const ps_cpu_
     if (!cpu)
         return ps_fail_memory(err, "the CPU device");
     *cpu = (cpu_device){
-        .base = {.api = &api, .is_host = true, .ubatch_rows = 128, .weight_alignment = 4},
+        .base = {.api = &api,
+                 .is_host = true,
+                 .ubatch_rows = PS_CPU_USUAL_ROWS,
+                 .weight_alignment = 4},
         .kernels = kernels,
         .n_threads = n_threads,
     };

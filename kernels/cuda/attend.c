@@ -4,7 +4,6 @@
 
 enum {
     TENSOR_LEAST_HEAD = 33, /* that kernel pads heads to 64 values */
-    MAX_SPANS = 64,         /* one thread merges them in turn */
     /* Work is counted in multiply-adds. On a GTX 1060, reading a value of KV takes as long as about
      * this many. */
     READ_WORK = 10,
@@ -21,11 +20,12 @@ typedef struct {
     uint64_t launch_work; /* the most in one launch, for each multiprocessor */
 } attend_tuning;
 
-static const attend_tuning vector_tuning = {4, 128, LAUNCH_WORK};
+static const attend_tuning vector_tuning = {PS_CUDA_SPAN_PAGES, 128, LAUNCH_WORK};
 /* Up to eight rows get the spans that each would get alone, and so the same bits. */
-static const attend_tuning rows_tuning = {4, 8 * MAX_SPANS, LAUNCH_WORK};
+static const attend_tuning rows_tuning = {PS_CUDA_SPAN_PAGES, PS_CUDA_ROW_SPANS, LAUNCH_WORK};
 /* Tensor cores have at least twice the rate, and their blocks wait less for memory. */
-static const attend_tuning tensor_tuning = {8, 512, 4 * LAUNCH_WORK};
+static const attend_tuning tensor_tuning = {2 * PS_CUDA_SPAN_PAGES, PS_CUDA_ROW_SPANS,
+                                            4 * LAUNCH_WORK};
 
 typedef struct {
     ps_cuda_attention_fn *launch;
@@ -39,26 +39,10 @@ static const attend_kernel path_kernels[PS_PATHS] = {
     [PS_PATH_ATTEND_ROWS] = {ps_cuda_launch_attention_rows, &rows_tuning},
 };
 
-static size_t carve(ps_cuda_spans *spans, void *workspace, size_t n_parts, uint32_t head_size)
-{
-    ps_arena arena = {.base = workspace};
-    spans->sums = ps_arena_take(&arena, n_parts * head_size * sizeof(float));
-    spans->weights = ps_arena_take(&arena, n_parts * sizeof(float2));
-    return arena.used;
-}
-
 static size_t most_spans(const attend_tuning *tuning, uint32_t n_slots)
 {
-    return PS_MIN(ps_div_up(ps_div_up(n_slots, PS_PAGE_SLOTS), tuning->least_pages), MAX_SPANS);
-}
-
-/* No kernel has shorter spans than rows_tuning gives, or more of them. So this suits any paths. */
-size_t ps_cuda_attend_bytes(const ps_op_limits *limits)
-{
-    const size_t n_spans = most_spans(&rows_tuning, limits->n_slots);
-    const size_t row_spans =
-        n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, rows_tuning.row_spans) : 0;
-    return carve(&(ps_cuda_spans){0}, NULL, row_spans * limits->n_heads, limits->head_size);
+    return PS_MIN(ps_div_up(ps_div_up(n_slots, PS_PAGE_SLOTS), tuning->least_pages),
+                  PS_CUDA_MAX_SPANS);
 }
 
 static const attend_kernel *choose_kernel(const ps_cuda_device *device, const ps_attend_op *op)
@@ -130,7 +114,8 @@ ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err)
     ps_cuda_spans spans = cut_context(kernel->tuning, attend);
     if (spans.n_spans > 1) {
         const size_t n_parts = (size_t)attend->kv.n_rows * attend->kv.n_heads * spans.n_spans;
-        const size_t bytes = carve(&spans, queue->workspace, n_parts, attend->kv.head_size);
+        const size_t bytes =
+            ps_cuda_carve_spans(&spans, queue->workspace, n_parts, attend->kv.head_size);
         PS_TRY(ps_cuda_check_room(queue, bytes, err));
     }
 

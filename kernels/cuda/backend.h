@@ -48,7 +48,6 @@ ps_status ps_cuda_select(const ps_device *device, ps_error *err);
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err);
 
 /* queue.c, ops.c and event.c: entries of ps_device_api. */
-size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits);
 ps_status ps_cuda_queue_create(ps_device *device, ps_queue **out, const ps_op_limits *limits,
                                void *workspace, ps_error *err);
 void ps_cuda_queue_destroy(ps_queue *queue);
@@ -75,19 +74,15 @@ ps_status ps_cuda_copy_pinned(ps_queue *queue, ps_copy_kind kind, void *to, cons
                               size_t bytes, ps_error *err);
 
 /* matmul.c */
-bool ps_cuda_may_use_blas(const ps_device *device, const ps_op_limits *limits);
-size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits);
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* blas.c */
-size_t ps_cuda_blas_bytes(const ps_op_limits *limits);
 /* Only the matmuls that ps_paths_use_blas gives it, if there are any. */
 ps_status ps_cuda_blas_matmul(ps_queue *queue, const ps_matmul_op *op, ps_error *err);
 
 /* coded.c */
-size_t ps_cuda_coded_bytes(uint32_t n_rows, uint32_t n_in);
 /* Takes a norm, an activation or a gate, when none is held. */
 ps_status ps_cuda_hold(ps_queue *queue, const ps_op *op, ps_error *err);
 /* Launches the operation that is held, if there is one. */
@@ -97,15 +92,12 @@ ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_plan
                        ps_cuda_coded *coded, ps_error *err);
 
 /* route.c */
-size_t ps_cuda_route_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_route(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* attend.c */
-size_t ps_cuda_attend_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* delta.c */
-size_t ps_cuda_delta_bytes(const ps_op_limits *limits);
 ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_branch(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_keep(ps_queue *queue, const ps_op *op, ps_error *err);

@@ -5,24 +5,6 @@
  * a queue holds such an operation back until its next call. */
 #include "kernels/cuda/backend.h"
 
-/* The fused matmul reads whole tiles, past the last row. */
-static size_t carve(ps_cuda_coded *coded, void *workspace, size_t n_rows, size_t n_in)
-{
-    const size_t n_groups =
-        ps_round_up(n_rows, 2) * ps_div_up(n_in, PS_GROUP_VALUES) + PS_CUDA_TILE_ROWS;
-    ps_arena arena = {.base = workspace};
-    coded->codes = ps_arena_take(&arena, n_groups * PS_GROUP_VALUES);
-    coded->scales = ps_arena_take(&arena, n_groups * sizeof(float));
-    coded->sums = ps_arena_take(&arena, n_groups * sizeof(float));
-    coded->first_sums = ps_arena_take(&arena, n_groups * sizeof(float));
-    return arena.used;
-}
-
-size_t ps_cuda_coded_bytes(uint32_t n_rows, uint32_t n_in)
-{
-    return carve(&(ps_cuda_coded){0}, NULL, n_rows, n_in);
-}
-
 static ps_status launch_held(ps_queue *queue, ps_cuda_coded coded, ps_error *err)
 {
     const ps_op *op = &queue->held;
@@ -67,7 +49,7 @@ static bool writes(const ps_op *op, const float *x, size_t n_values)
 ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_planes,
                        ps_cuda_coded *coded, ps_error *err)
 {
-    const size_t bytes = carve(coded, queue->workspace, input->n_rows, input->n_in);
+    const size_t bytes = ps_cuda_carve_coded(coded, queue->workspace, input->n_rows, input->n_in);
     PS_TRY(ps_cuda_check_room(queue, bytes, err));
     coded->row_groups = input->n_in / PS_GROUP_VALUES;
     coded->plane_rows = in_planes ? (uint32_t)ps_round_up(input->n_rows, 2) : 0;

@@ -5,35 +5,11 @@
  * display ends any kernel after 2 s. At 2 microseconds for a row of a head, this takes 0.26 s. */
 enum { LAUNCH_HEAD_ROWS = 1 << 17 };
 
-/* Whether any run of up to n_rows goes in chunks. */
-static bool may_have_chunks(uint32_t chunk_steps, uint32_t n_rows)
-{
-    return chunk_steps & ((2U << ps_row_step(n_rows)) - 1);
-}
-
-static size_t carve(ps_cuda_delta_work *work, void *workspace, ps_delta_shape shape, size_t n_rows,
-                    bool has_chunks)
-{
-    const size_t n_gates = n_rows * shape.n_heads;
-    ps_arena arena = {.base = workspace};
-    work->heads = ps_arena_take(&arena, n_rows * PS_DELTA_CHANNELS(shape) * sizeof(float));
-    work->gates = ps_arena_take(&arena, n_gates * sizeof(float2));
-    work->mixes = has_chunks ? ps_arena_take(&arena, n_gates * sizeof(ps_cuda_mix)) : NULL;
-    work->decays = has_chunks ? ps_arena_take(&arena, n_gates * sizeof(float2)) : NULL;
-    return arena.used;
-}
-
-size_t ps_cuda_delta_bytes(const ps_op_limits *limits)
-{
-    const uint32_t any_steps = ps_path_info_of(PS_PATH_DELTA_CHUNKS)->steps;
-    return carve(&(ps_cuda_delta_work){0}, NULL, limits->delta, limits->n_rows,
-                 may_have_chunks(any_steps, limits->n_rows));
-}
-
 static ps_status find_work(const ps_queue *queue, ps_delta_shape shape, uint32_t n_rows,
                            bool has_chunks, ps_cuda_delta_work *work, ps_error *err)
 {
-    return ps_cuda_check_room(queue, carve(work, queue->workspace, shape, n_rows, has_chunks), err);
+    return ps_cuda_check_room(
+        queue, ps_cuda_carve_delta(work, queue->workspace, shape, n_rows, has_chunks), err);
 }
 
 static ps_status launched(cudaError_t code, ps_error *err)
@@ -63,7 +39,7 @@ ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err)
     if (delta->n_runs == 0)
         return PS_OK;
     const uint32_t chunk_steps = queue->device->paths.steps[PS_PATH_DELTA_CHUNKS];
-    const bool has_chunks = may_have_chunks(chunk_steps, delta->max_run_rows);
+    const bool has_chunks = ps_cuda_may_have_chunks(chunk_steps, delta->max_run_rows);
     ps_cuda_delta_work work;
     PS_TRY(find_work(queue, delta->view.shape, delta->rows.n_rows, has_chunks, &work, err));
     PS_TRY(launched(ps_cuda_launch_convolve_runs(queue->stream, delta, work), err));

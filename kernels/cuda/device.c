@@ -11,8 +11,6 @@
 enum {
     /* An idle card lowers its clocks and its link's speed, and is slow to raise them. */
     WARM_UP_NS = 100 * 1000 * 1000,
-    /* From about here, cuBLAS takes much longer than dequantising its weights. */
-    UBATCH_ROWS = 1024,
     OLDEST_ARCH = 60,
     OLDEST_CUDA_13_ARCH = 75,
 };
@@ -216,7 +214,7 @@ ps_status ps_cuda_open(ps_device **out, ps_error *err)
         return explain_no_gpu(code != cudaSuccess ? code : cudaErrorNoDevice, err);
 
     ps_cuda_device found = {
-        .base = {.api = &api, .ubatch_rows = UBATCH_ROWS, .weight_alignment = 16}};
+        .base = {.api = &api, .ubatch_rows = PS_CUDA_USUAL_ROWS, .weight_alignment = 16}};
     struct cudaDeviceProp card;
     PS_TRY(ps_cuda_select(&found.base, err));
     PS_TRY(ps_cuda_check(cudaGetDeviceProperties(&card, found.ordinal), "describing itself", err));

@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "base/op.h"
+#include "kernels/cuda/workspace.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,36 +28,10 @@ cudaError_t ps_cuda_launch_combine(cudaStream_t stream, const ps_combine_op *op)
 
 /* Routing. */
 
-enum { PS_CUDA_ROUTE_ROWS = 128 }; /* in a block */
-
-/* What its first kernel hands to its second. */
-typedef struct {
-    /* [n_used][n_rows]: the expert, with the pick's rank among its block's picks of that expert in
-     * the upper half; and the weight's bits. */
-    uint2 *choices;
-    uint32_t *counts; /* for each block, a byte for each of PS_MAX_ROUTED_EXPERTS */
-} ps_cuda_route_work;
-
 cudaError_t ps_cuda_launch_route(cudaStream_t stream, const ps_route_op *op,
                                  ps_cuda_route_work work);
 
 /* Matmuls straight from the file's blocks. */
-
-/* Activations as 8-bit codes, in groups of PS_GROUP_VALUES. All four arrays list the groups in one
- * order. For the matvec kernel that is row by row.
- *
- * For the fused kernels it is in planes: the first group of every row, then the second, and so on.
- * There the codes of two rows are interleaved, so that a lane loads its part of a tensor-core tile
- * at once. In words of four codes, for t from 0 to 3:
- *
- *     word t of the even row, of the odd row; word t + 4 of the even row, of the odd row */
-typedef struct {
-    uint32_t *codes;
-    float *scales;            /* a code's worth */
-    float *sums, *first_sums; /* of the group's codes, and of its first 16 */
-    uint32_t row_groups;
-    uint32_t plane_rows; /* an even number; 0 if there are no planes */
-} ps_cuda_coded;
 
 typedef struct {
     const float *x;
@@ -84,8 +58,6 @@ typedef struct {
     uint32_t first_block; /* along the grid's x; the launcher sets it */
 } ps_cuda_job;
 
-enum { PS_CUDA_TILE_ROWS = 128, PS_CUDA_WIDE_TILE = 64 };
-
 /* Matmuls of one type, each with some rows of one input. Quantised types read it from `coded`,
  * and float types from x. */
 typedef struct {
@@ -109,13 +81,6 @@ cudaError_t ps_cuda_launch_fused_mma(cudaStream_t stream, const ps_cuda_jobs *op
 cudaError_t ps_cuda_launch_fused_dp4a(cudaStream_t stream, const ps_cuda_jobs *op);
 
 /* The steps around cuBLAS. */
-
-/* An operand. Row i stands for values[i] times scales[i]. */
-typedef struct {
-    ps_f16 *values; /* [n_rows][stride], zero from width on */
-    float *scales;  /* [n_rows], or NULL for ones */
-    uint32_t n_rows, width, stride;
-} ps_cuda_halves;
 
 /* Whether the type's values can lie outside the range of f16, so that its rows need scales. */
 static inline bool ps_cuda_needs_scales(ps_type type)
@@ -145,15 +110,6 @@ enum {
     PS_CUDA_NARROW_HEAD = 128, /* the most values of a query that one warp sums on tensor cores */
 };
 
-/* The context, cut into spans that separate blocks take. With one span, blocks write the result
- * themselves. With more, they leave parts for ps_cuda_launch_attend_merge. Under a window, a block
- * counts spans from the first page that any of its rows sees. */
-typedef struct {
-    uint32_t n_spans, span_pages;
-    float *sums;     /* [n_rows][n_heads][n_spans][head_size]: V, weighted by 2^(score - peak) */
-    float2 *weights; /* [n_rows][n_heads][n_spans]: the peak, and the sum of those weights */
-} ps_cuda_spans;
-
 /* Launches only this part of the grid, when it is cut into n_parts equal ones. */
 typedef cudaError_t ps_cuda_attention_fn(cudaStream_t stream, const ps_attend_op *op,
                                          ps_cuda_spans spans, uint32_t part, uint32_t n_parts);
@@ -164,23 +120,6 @@ cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op 
                                         ps_cuda_spans spans);
 
 /* Delta-net layers. */
-
-enum { PS_CUDA_CHUNK = 32 }; /* rows */
-
-/* What one row of a chunk takes from the chunk's rows, for one head. Zero past its own place. */
-typedef struct {
-    float updates[PS_CUDA_CHUNK]; /* its u, from their v less what the state before recalls */
-    float outs[PS_CUDA_CHUNK];    /* its result, from their u */
-} ps_cuda_mix;
-
-/* What the kernels of an operation hand on, by the rows of its micro-batch. */
-typedef struct {
-    float *heads;  /* [n_rows][channels]: q, k and v, as the rule takes them */
-    float2 *gates; /* [n_rows][n_heads]: exp(g), and sigmoid(beta) */
-    /* [n_rows][n_heads], for long runs only: */
-    ps_cuda_mix *mixes;
-    float2 *decays; /* from before the chunk to after the row, and from there to the chunk's end */
-} ps_cuda_delta_work;
 
 /* Fills `heads` and `gates`, and stores the inputs of each run's new state. */
 cudaError_t ps_cuda_launch_convolve_runs(cudaStream_t stream, const ps_delta_op *op,

@@ -20,23 +20,6 @@ typedef struct {
     uint32_t mean, most;
 } row_counts;
 
-bool ps_cuda_may_use_blas(const ps_device *device, const ps_op_limits *limits)
-{
-    const ps_type type = limits->lacks_halves ? PS_Q8_0 : PS_F16;
-    bool may = false;
-    for (uint32_t step = 0; step <= ps_row_step(limits->n_rows); step++)
-        may |= ps_paths_use_blas(&device->paths, type, 1U << step);
-    return may;
-}
-
-size_t ps_cuda_matmul_bytes(const ps_device *device, const ps_op_limits *limits)
-{
-    const size_t dense_bytes = ps_cuda_coded_bytes(limits->n_rows, limits->n_in);
-    const size_t expert_bytes = ps_cuda_coded_bytes(limits->n_expert_rows, limits->n_expert_in);
-    const size_t blas_bytes = ps_cuda_may_use_blas(device, limits) ? ps_cuda_blas_bytes(limits) : 0;
-    return PS_MAX(PS_MAX(dense_bytes, expert_bytes), blas_bytes);
-}
-
 static bool is_quantised(const ps_cuda_job *job)
 {
     return ps_is_quantised(job->matmul.type);

@@ -4,16 +4,6 @@
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/launch.h"
 
-size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits)
-{
-    const size_t matmul_bytes = ps_cuda_matmul_bytes(device, limits);
-    const size_t attend_bytes = ps_cuda_attend_bytes(limits);
-    const size_t delta_bytes = ps_cuda_delta_bytes(limits);
-    const size_t mixing_bytes = PS_MAX(attend_bytes, delta_bytes);
-    const size_t route_bytes = ps_cuda_route_bytes(limits);
-    return PS_MAX(PS_MAX(matmul_bytes, route_bytes), mixing_bytes);
-}
-
 ps_status ps_cuda_check_room(const ps_queue *queue, size_t bytes, ps_error *err)
 {
     if (bytes <= queue->workspace_bytes)

@@ -27,7 +27,7 @@ static float worth_in_vram(const void *context, uint32_t item)
     return worth_in(context, item, PS_VRAM);
 }
 
-bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
+bool ps_expert_cache_holds(const ps_expert_cache *cache, uint32_t item, ps_tier tier)
 {
     const ps_lfu *lfu = cache->tiers[tier].lfu;
     return lfu && ps_lfu_find(lfu, item) != PS_NOWHERE;
@@ -38,7 +38,7 @@ bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier 
 static float worth_in_ram(const void *context, uint32_t item)
 {
     const ps_expert_cache *cache = context;
-    const bool is_spare = ps_expert_cache_keeps(cache, item, PS_VRAM) && !must_stay(cache, item);
+    const bool is_spare = ps_expert_cache_holds(cache, item, PS_VRAM) && !must_stay(cache, item);
     return is_spare ? -1 - cache->heat[item] : worth_in(cache, item, PS_RAM);
 }
 
@@ -135,7 +135,7 @@ void ps_expert_cache_drop_prefetches(ps_expert_cache *cache)
             continue;
         it->is_prefetch = false;
         it->held_for = 0;
-        cache->wasted_bytes += cache->config.image(cache->config.context, *item).bytes;
+        cache->wasted_bytes += ps_expert_cache_item_bytes(cache, *item);
         ps_expert_cache_free_slot(cache, *item, PS_VRAM);
         if (!it->n_pending) /* otherwise once it has arrived */
             ps_expert_cache_free_slot(cache, *item, PS_RAM);

@@ -32,6 +32,8 @@ static inline size_t ps_expert_cache_staging(size_t largest_span)
 /* A group's items cross the link in about so many batches, if there are slots for two. */
 enum { PS_EXPERT_CACHE_BATCHES = 16 };
 
+enum { PS_ITEM_EXTENTS = 8 }; /* the most in one item's image */
+
 /* All borrowed for the expert cache's life, except the groups and the heat, which are copied. */
 typedef struct {
     ps_gpu_link *link; /* NULL without a GPU. Items acquired in VRAM are used on its queue. */
@@ -39,7 +41,7 @@ typedef struct {
 
     uint32_t n_groups, group_items;
     const ps_lfu_group *groups[PS_MEMORY_TIERS];
-    ps_image (*image)(const void *context, uint32_t item);
+    ps_image (*image)(const void *context, uint32_t item, ps_extent room[PS_ITEM_EXTENTS]);
     const char *(*label)(const void *context, uint32_t item);
     const void *context;
     const float *heat; /* as ps_expert_cache_heat gave it, or NULL */
@@ -82,7 +84,7 @@ void ps_expert_cache_drop_prefetches(ps_expert_cache *cache);
 /* Whether it can be acquired there without a read or a copy being waited for or issued. */
 bool ps_expert_cache_has(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
 /* Whether that tier's cache has a slot for it, apart from any transit. */
-bool ps_expert_cache_keeps(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
+bool ps_expert_cache_holds(const ps_expert_cache *cache, uint32_t item, ps_tier tier);
 /* Whether the link can take it from RAM at full speed. */
 bool ps_expert_cache_is_pinned(const ps_expert_cache *cache, uint32_t item);
 

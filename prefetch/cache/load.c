@@ -116,7 +116,7 @@ static ps_status finish_item(ps_expert_cache *cache, uint32_t item, ps_progress 
     if (ps_expert_cache_slot_of(cache, item, PS_VRAM))
         PS_TRY(ps_expert_cache_upload(cache, item, err));
     ps_expert_cache_free_slot(cache, item, PS_RAM);
-    progress->done += cache->config.image(cache->config.context, item).bytes;
+    progress->done += ps_expert_cache_item_bytes(cache, item);
     return ps_monitor_progress(cache->config.monitor, *progress, err);
 }
 
@@ -133,7 +133,7 @@ static ps_status fill(ps_expert_cache *cache, pinning *p, ps_error *err)
             !ps_expert_cache_slot_of(cache, item, PS_RAM))
             continue;
         wanted[n_wanted++] = item;
-        progress.total += cache->config.image(cache->config.context, item).bytes;
+        progress.total += ps_expert_cache_item_bytes(cache, item);
     }
     for (uint32_t done = 0, asked = 0; done < n_wanted; done++) {
         for (; asked < n_wanted && asked < done + PS_READ_DEPTH; asked++) {

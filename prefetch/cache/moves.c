@@ -49,7 +49,8 @@ ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err)
         const cache_slot *slot = ps_expert_cache_assign_slot(cache, item, PS_RAM);
         if (!slot)
             return PS_OK;
-        const ps_image image = cache->config.image(cache->config.context, item);
+        ps_extent room[PS_ITEM_EXTENTS];
+        const ps_image image = cache->config.image(cache->config.context, item, room);
         if (!cache->issued_to) {
             /* The link may still be reading the slot's last item. */
             PS_TRY(ps_milestones_sync(&cache->copies, slot->copied, err));
@@ -82,7 +83,8 @@ ps_status ps_expert_cache_await_read(ps_expert_cache *cache, uint32_t item, ps_e
 ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error *err)
 {
     const ps_expert_cache_config *config = &cache->config;
-    const ps_image image = config->image(config->context, item);
+    ps_extent room[PS_ITEM_EXTENTS];
+    const ps_image image = config->image(config->context, item, room);
     cache_slot *from = ps_expert_cache_slot_of(cache, item, PS_RAM);
     cache_slot *to = ps_expert_cache_slot_of(cache, item, PS_VRAM);
     /* Kernels may still be reading the slot's last item. */

@@ -74,3 +74,9 @@ ps_status ps_expert_cache_pump(ps_expert_cache *cache, ps_error *err);
 ps_status ps_expert_cache_await_read(ps_expert_cache *cache, uint32_t item, ps_error *err);
 /* From its slot in RAM to its slot in VRAM. */
 ps_status ps_expert_cache_upload(ps_expert_cache *cache, uint32_t item, ps_error *err);
+
+static inline size_t ps_expert_cache_item_bytes(const ps_expert_cache *cache, uint32_t item)
+{
+    ps_extent room[PS_ITEM_EXTENTS];
+    return cache->config.image(cache->config.context, item, room).bytes;
+}

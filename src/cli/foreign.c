@@ -59,7 +59,7 @@ const ps_foreign ps_foreign_table[] = {
      "--spec-draft-cpu-*, --prio-draft, --prio-batch-draft, --spec-draft-prio*, --poll-draft, "
      "--poll-batch-draft, --spec-draft-poll*, --spec-draft-sampling", PS_VALUED, ANY, DRAFTED, PASTED},
 
-    {"--spec-synth-*", PS_VALUED, NONE, "only real guesses are accepted; `penstock plan` takes --draft-yield",
+    {"--spec-synth-*", PS_VALUED, NONE, "only real draft tokens are accepted; `penstock plan` takes --draft-yield",
      PASTED},
 
     /* Logs and the terminal. */

@@ -151,15 +151,15 @@ const ps_option ps_option_table[] = {
 
     {"-md, --model-draft, --spec-draft-model, -hfd, -hfrd, --hf-repo-draft, --spec-draft-hf",
      "MODEL", PS_MODEL, AT(runtime.draft_model), DRAFTING,
-     "a small or lower-quant model, kept resident, whose guesses fill spare rows"},
+     "a small or lower-quant model, kept resident, for speculative decoding"},
     {"--draft-nodes", "N", PS_COUNT_1, AT(runtime.draft_nodes), DRAFTING,
-     "guesses in each pass (default: as many as pay)"},
+     "draft tokens in each pass (default: as many as pay)"},
     {"--draft-size", "SIZE", PS_GIB_SIZE, AT(plan.draft.bytes), PLAN, "instead of -md: the draft's size"},
     {"--draft-params", "N", PS_BILLIONS, AT(plan.draft.params), PLAN, "its parameters, in billions"},
     {"--draft-yield", "X", PS_REAL, AT(plan.draft_yield), PLAN,
-     "the tokens a pass to assume from 256 guesses (default: 6.5)"},
+     "the tokens a pass to assume from a tree of 256 draft tokens (default: 6.5)"},
     {"--no-draft", NULL, PS_FLAG, AT(runtime.no_draft), DRAFTING,
-     "do not guess from repeats, or with the model's own draft layer"},
+     "do not draft from repeats, or with the model's own MTP layer"},
 
     {"--device, -dev", "auto|cuda|cpu", PS_WORD, AT(runtime.device), LOADING | PLAN | PROBE,
      "where to compute (default: auto, the GPU if one is usable)"},
@@ -193,7 +193,7 @@ const ps_option ps_option_table[] = {
      "layers in the ring (default: 2; 1: room for one unit, so no overlap)"},
 
     {"--experts-used", "N", PS_COUNT_1, AT(runtime.experts_used), LOADING | PLAN,
-     "a mixture's experts for each token; fewer are faster and worse (default: the model's)"},
+     "an MoE model's experts for each token; fewer are faster and worse (default: the model's)"},
     {"-ncmoe, --n-cpu-moe", "N", PS_LONG, AT(runtime.n_cpu_moe), LOADING | PLAN,
      "keep N layers' experts out of VRAM and the rest in (default: cache the most used)"},
     {"-cmoe, --cpu-moe", NULL, PS_FLAG, AT(runtime.cpu_moe), LOADING | PLAN, "keep them all out"},

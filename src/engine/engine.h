@@ -1,26 +1,32 @@
-/* Carries out a plan: takes its memory once, fills the homes, and runs passes. One thread uses it.
- */
+/* Carries out a plan: takes its memory once, fills the homes, and runs passes. It holds a list of
+ * units for the target model, and one for any draft. They share the executors, and an MTP draft
+ * shares the target's output matrix. One thread uses an engine. */
 #pragma once
 
-#include "engine/sizing.h"
 #include "engine/stats.h"
+#include "plan/sizing.h"
 #include "prefetch/topology.h"
 
-/* All borrowed for the engine's life. */
-typedef struct ps_engine_config {
-    const ps_model *model;
-    ps_device *device;
-    ps_device *cpu; /* as the sizing had it */
-    const ps_topology *topology;
+typedef struct {
+    const ps_model *model; /* NULL for a draft that there is not */
     const ps_sizing *sizing;
     const ps_plan *plan;
     ps_profile profile;       /* the rates that are known: the engine times the rest */
     const float *expert_heat; /* as an earlier engine left it, or NULL; only read at the start */
-    ps_trace *trace;          /* or NULL */
+} ps_list_config;
+
+/* All borrowed for the engine's life. */
+typedef struct ps_engine_config {
+    ps_device *devices[PS_EXECUTORS]; /* as the sizings had them */
+    ps_list_config lists[PS_MODELS];
+    const ps_topology *topology;
+    ps_trace *trace; /* or NULL */
     const ps_monitor *monitor;
-    bool loads_in_pass; /* a dense model's homes are filled as the first pass comes to them */
-    /* Called whenever the engine has timed some rates, which it may replace; or NULL. */
-    void (*steady_rates)(const struct ps_engine_config *config, ps_profile *timed);
+    bool loads_in_pass; /* a dense target's homes are filled as the first pass comes to them */
+    /* Called whenever the engine has timed some of a list's rates, which it may replace; or NULL.
+     */
+    void (*steady_rates)(const struct ps_engine_config *config, ps_model_part part,
+                         ps_profile *timed);
 } ps_engine_config;
 
 typedef struct ps_engine ps_engine;
@@ -28,29 +34,25 @@ typedef struct ps_engine ps_engine;
 ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_error *err);
 void ps_engine_destroy(ps_engine *engine);
 
-const ps_engine_config *ps_engine_setting(const ps_engine *engine);
-
-/* Before a pass of the model's own draft, which is on the same device and borrows its output matrix
- * for life. The model's workload gives hidden states. */
-void ps_engine_lend(const ps_engine *engine, ps_engine *own_draft);
+const ps_list_config *ps_engine_list(const ps_engine *engine, ps_model_part part);
 
 /* With the rates that were given, and those timed at load. */
-const ps_cost_model *ps_engine_costs(const ps_engine *engine);
+const ps_cost_model *ps_engine_costs(const ps_engine *engine, ps_model_part part);
 
-/* For an MoE model, by expert: its decayed uses, and the passes that have called for it. */
+/* For an MoE target, by expert: its decayed uses, and the passes that have called for it. */
 const float *ps_engine_expert_heat(const ps_engine *engine);
 const uint64_t *ps_engine_expert_uses(const ps_engine *engine);
 
-/* Takes 1 to plan->pass_rows rows through the model, and stores their KV in their sequences' pages.
+/* Takes 1 to plan->pass_rows rows through one list, and stores their KV in their sequences' pages.
  * Rows that are refused change nothing. After any other failure, every later pass fails too. */
-ps_status ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
-                         ps_stats *stats, ps_error *err);
+ps_status ps_engine_pass(ps_engine *engine, ps_model_part part, const ps_pass *given,
+                         ps_pass_results *results, ps_stats *stats, ps_error *err);
 
-/* A row of the last pass after the output's norm, [width], if it wanted its logits later or the
- * workload gives hidden states. It lasts until the next pass. */
-const float *ps_engine_hidden(const ps_engine *engine, uint32_t row);
+/* A row of the list's last pass after the output's norm, [n_embd], if it deferred its logits or the
+ * workload gives hidden states. It lasts until the list's next pass. */
+const float *ps_engine_hidden(const ps_engine *engine, ps_model_part part, uint32_t row);
 
-/* The logits of up to logit_rows of the last pass's rows that wanted them later, by their numbers
- * in it. They replace that pass's other logits. Adds only time to the stats. */
+/* The logits of up to logit_rows of the target's last rows that deferred them, by their numbers in
+ * that pass. They replace its other logits. Adds only time to the stats. */
 ps_status ps_engine_deferred_logits(ps_engine *engine, const uint32_t *rows, uint32_t n_rows,
                                     const float **logits, ps_stats *stats, ps_error *err);

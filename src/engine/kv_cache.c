@@ -8,44 +8,40 @@ enum { BRIDGED_BYTES = 64 << 10 };
 
 enum { IS_READ = 1, IS_WRITTEN = 2, IS_FRESH = 4 /* it held nothing before this pass */ };
 
-/* What a pass does with the layers that keep one thing. */
+/* What a pass needs of a layer's cache, and what it changes there. */
 typedef struct {
-    ps_kv_region regions[PS_REGIONS];
-    uint8_t *marks[PS_REGIONS]; /* by item */
     ps_ranges needed, changed;
 } survey;
 
 struct ps_kv {
     ps_kv_config config;
-    ps_swapper *swapper; /* if some layers' KV is far */
-    survey surveys[PS_CACHE_KINDS];
-    size_t n_items; /* on all their shelves */
-    uint8_t *marks;
+    ps_swapper *swapper;           /* if some layers' KV is far */
+    survey surveys[PS_MAX_CACHES]; /* by the shape's caches */
+    uint8_t *marks[PS_REGIONS];    /* by item, the same for all layers */
+    size_t n_items;                /* in all regions */
     ps_range *ranges;
-    bool rides;         /* far KV crosses the link in this pass */
+    bool swaps;         /* far KV crosses the link in this pass */
     uint32_t next_unit; /* the first whose KV has not been sent for */
     uint8_t *homes[];   /* by unit */
 };
 
-/* Each of a shelf's two manifests has at most a stretch for every other item. */
+/* Each of a survey's two lists has at most a range for every other item of a region. */
 static ps_status prepare_surveys(ps_kv *kv, ps_error *err)
 {
-    enum { N_REGIONS = PS_CACHE_KINDS * PS_REGIONS };
-    for (size_t i = 0; i < N_REGIONS; i++) {
-        ps_kv_region *region = &kv->surveys[i / PS_REGIONS].regions[i % PS_REGIONS];
-        *region =
-            ps_kv_region_of(kv->config.shape, kv->config.workload, i / PS_REGIONS, i % PS_REGIONS);
-        kv->n_items += region->n_items;
+    const ps_workload *workload = kv->config.workload;
+    size_t n_ranges = 0;
+    for (ps_region region = 0; region < PS_REGIONS; region++) {
+        kv->n_items += ps_region_items(workload, region);
+        for (size_t i = 0; i < PS_MAX_CACHES; i++)
+            if (ps_region_item_bytes(&kv->config.shape->caches[i], workload, region))
+                n_ranges += ps_region_items(workload, region) + 1;
     }
-    kv->ranges = malloc((kv->n_items + N_REGIONS) * sizeof(ps_range) + kv->n_items);
+    kv->ranges = malloc(n_ranges * sizeof(ps_range) + kv->n_items);
     if (!kv->ranges)
         return ps_fail_memory(err, "the table of KV pages");
-    uint8_t *marks = kv->marks = (uint8_t *)(kv->ranges + kv->n_items + N_REGIONS);
-    for (size_t i = 0; i < N_REGIONS; i++) {
-        survey *s = &kv->surveys[i / PS_REGIONS];
-        s->marks[i % PS_REGIONS] = marks;
-        marks += s->regions[i % PS_REGIONS].n_items;
-    }
+    kv->marks[0] = (uint8_t *)(kv->ranges + n_ranges);
+    for (ps_region region = 1; region < PS_REGIONS; region++)
+        kv->marks[region] = kv->marks[region - 1] + ps_region_items(workload, region - 1);
     return PS_OK;
 }
 
@@ -53,8 +49,8 @@ static ps_status set_up(ps_kv *kv, ps_error *err)
 {
     const ps_kv_config *config = &kv->config;
     const ps_plan *plan = config->plan;
-    ps_arena arenas[PS_DISK] = {{.base = config->memory[PS_VRAM]},
-                                {.base = config->memory[PS_RAM]}};
+    ps_arena arenas[PS_MEMORY_TIERS] = {{.base = config->memory[PS_VRAM]},
+                                        {.base = config->memory[PS_RAM]}};
     ps_arena_take(&arenas[PS_VRAM], plan->n_kv_staging_slots * plan->kv_staging_slot_bytes);
     for (uint32_t unit = 0; unit < config->sizes->n_units; unit++) {
         const ps_tier home = plan->places[unit].has_far_kv ? PS_RAM : plan->device_tier;
@@ -64,7 +60,7 @@ static ps_status set_up(ps_kv *kv, ps_error *err)
     if (!plan->n_far_kv)
         return PS_OK;
     PS_TRY(prepare_surveys(kv, err));
-    return ps_swapper_create(&kv->swapper, config->gpu, config->link, err);
+    return ps_swapper_create(&kv->swapper, config->link, err);
 }
 
 ps_status ps_kv_create(ps_kv **out, const ps_kv_config *config, ps_error *err)
@@ -132,29 +128,28 @@ static void mark(ps_kv *kv, const ps_pass *pass, const ps_pass_layout *layout)
 {
     const ps_shape *shape = kv->config.shape;
     const size_t n_notes = ps_branches_per_slot(kv->config.workload);
-    memset(kv->marks, 0, kv->n_items);
+    memset(kv->marks[0], 0, kv->n_items);
     if (ps_shape_has_states(shape))
-        mark_states(kv->surveys[shape->arch->local].marks[PS_REGION_MAIN], pass, layout);
+        mark_states(kv->marks[PS_REGION_STATES], pass, layout);
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
         const ps_pass_sequence *sequence = &pass->sequences[i];
-        mark_pages(kv->surveys[PS_CACHE_FULL].marks[PS_REGION_MAIN], sequence,
-                   layout->notes[i].length);
-        if (shape->delta.n_heads && sequence->state_slot != PS_NO_STATE)
-            mark_notes(kv->surveys[PS_CACHE_STATE].marks[PS_REGION_NOTES] +
-                           sequence->state_slot * n_notes,
-                       sequence, &layout->notes[i]);
+        mark_pages(kv->marks[PS_REGION_PAGES], sequence, layout->notes[i].length);
+        if (shape->largest.delta.n_heads && sequence->state_slot != PS_NO_STATE)
+            mark_notes(kv->marks[PS_REGION_NOTES] + sequence->state_slot * n_notes, sequence,
+                       &layout->notes[i]);
     }
 }
 
 /* The items whose marks, among `mask`, are `wanted`, with gaps of up to `bridged` bytes. */
-static ps_ranges list_items(const survey *s, ps_range *out, unsigned mask, unsigned wanted,
-                            size_t bridged)
+static ps_ranges list_items(const ps_kv *kv, const ps_cache_shape *cache, ps_range *out,
+                            unsigned mask, unsigned wanted, size_t bridged)
 {
     size_t count = 0, at = 0;
-    for (size_t region = 0; region < PS_REGIONS; region++) {
-        const size_t item_bytes = s->regions[region].item_bytes;
-        for (uint64_t item = 0; item < s->regions[region].n_items; item++, at += item_bytes) {
-            if ((s->marks[region][item] & mask) != wanted)
+    for (ps_region region = 0; region < PS_REGIONS; region++) {
+        const size_t item_bytes = ps_region_item_bytes(cache, kv->config.workload, region);
+        const uint64_t n_items = item_bytes ? ps_region_items(kv->config.workload, region) : 0;
+        for (uint64_t item = 0; item < n_items; item++, at += item_bytes) {
+            if ((kv->marks[region][item] & mask) != wanted)
                 continue;
             if (!count || at - out[count - 1].at - out[count - 1].bytes > bridged)
                 out[count++].at = at;
@@ -170,16 +165,20 @@ void ps_kv_survey(ps_kv *kv, const ps_pass *pass, ps_pass_layout *layout)
         return;
     mark(kv, pass, layout);
     ps_range *next = kv->ranges;
-    for (survey *s = kv->surveys; s < kv->surveys + PS_CACHE_KINDS; s++) {
-        s->needed = list_items(s, next, IS_READ | IS_FRESH, IS_READ, BRIDGED_BYTES);
-        s->changed = list_items(s, next + s->needed.count, IS_WRITTEN, IS_WRITTEN, 0);
+    for (size_t i = 0; i < PS_MAX_CACHES; i++) {
+        const ps_cache_shape *cache = &kv->config.shape->caches[i];
+        survey *s = &kv->surveys[i];
+        s->needed = list_items(kv, cache, next, IS_READ | IS_FRESH, IS_READ, BRIDGED_BYTES);
+        s->changed = list_items(kv, cache, next + s->needed.count, IS_WRITTEN, IS_WRITTEN, 0);
         next += s->needed.count + s->changed.count;
+        if (cache->kind != PS_CACHE_FULL)
+            continue;
+        size_t bytes = 0;
+        for (size_t range = 0; range < s->needed.count; range++)
+            bytes += s->needed.ranges[range].bytes;
+        layout->load.cached_slots =
+            (double)bytes / (double)kv->config.sizes->kv_sizes[i].slot_bytes;
     }
-    const survey *all = &kv->surveys[PS_CACHE_FULL];
-    size_t bytes = 0;
-    for (size_t i = 0; i < all->needed.count; i++)
-        bytes += all->needed.ranges[i].bytes;
-    layout->load.cached_slots = (double)bytes / (double)all->regions->item_bytes * PS_PAGE_SLOTS;
 }
 
 uint8_t *ps_kv_home(const ps_kv *kv, uint32_t unit)
@@ -189,12 +188,12 @@ uint8_t *ps_kv_home(const ps_kv *kv, uint32_t unit)
 
 static const survey *survey_of(const ps_kv *kv, uint32_t unit)
 {
-    return &kv->surveys[kv->config.sizes->units[unit].cache_kind];
+    return &kv->surveys[kv->config.sizes->units[unit].cache];
 }
 
-static bool rides(const ps_kv *kv, uint32_t unit)
+static bool is_swapped(const ps_kv *kv, uint32_t unit)
 {
-    return kv->rides && kv->config.plan->places[unit].has_far_kv;
+    return kv->swaps && kv->config.plan->places[unit].has_far_kv;
 }
 
 /* As early as a staging slot is free, since the link may be busy with weights for a while. */
@@ -202,7 +201,7 @@ static ps_status fetch_ahead(ps_kv *kv, ps_error *err)
 {
     for (; kv->next_unit < kv->config.sizes->n_units && ps_swapper_has_room(kv->swapper);
          kv->next_unit++)
-        if (rides(kv, kv->next_unit))
+        if (is_swapped(kv, kv->next_unit))
             PS_TRY(ps_swapper_fetch(kv->swapper, kv->homes[kv->next_unit],
                                     survey_of(kv, kv->next_unit)->needed, err));
     return PS_OK;
@@ -211,26 +210,28 @@ static ps_status fetch_ahead(ps_kv *kv, ps_error *err)
 ps_status ps_kv_begin_pass(ps_kv *kv, bool cpu_attends, ps_error *err)
 {
     const ps_plan *plan = kv->config.plan;
-    kv->rides = kv->swapper && !cpu_attends;
+    kv->swaps = kv->swapper && !cpu_attends;
     kv->next_unit = 0;
-    if (!kv->rides)
+    if (!kv->swaps)
         return PS_OK;
     ps_swapper_set_slots(kv->swapper, kv->config.memory[PS_VRAM], plan->kv_staging_slot_bytes,
                          plan->n_kv_staging_slots);
     return fetch_ahead(kv, err);
 }
 
-ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_tier *side, uint8_t **kv_cache, ps_error *err)
+ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_executor_id *holder, uint8_t **kv_cache,
+                        ps_error *err)
 {
     const ps_plan *plan = kv->config.plan;
-    *side = plan->places[unit].has_far_kv && !kv->rides ? PS_RAM : plan->device_tier;
+    *holder =
+        plan->places[unit].has_far_kv && !kv->swaps ? PS_CPU : ps_executor_of(plan->device_tier);
     *kv_cache = kv->homes[unit];
-    return rides(kv, unit) ? ps_swapper_begin_use(kv->swapper, kv_cache, err) : PS_OK;
+    return is_swapped(kv, unit) ? ps_swapper_begin_use(kv->swapper, kv_cache, err) : PS_OK;
 }
 
 ps_status ps_kv_release(ps_kv *kv, uint32_t unit, ps_error *err)
 {
-    if (!rides(kv, unit))
+    if (!is_swapped(kv, unit))
         return PS_OK;
     PS_TRY(ps_swapper_end_use(kv->swapper, survey_of(kv, unit)->changed, err));
     return fetch_ahead(kv, err);

@@ -1,19 +1,19 @@
-/* Keeps each layer's KV or states in their home, and brings those that a pass needs to where it
- * attends. */
+/* Keeps each layer's KV cache or states in their home, and brings the parts that a pass needs to
+ * where it attends. */
 #pragma once
 
-#include "engine/inputs.h"
 #include "engine/swapper.h"
+#include "forward/inputs.h"
+#include "plan/plan.h"
 
 /* Borrowed for life. */
 typedef struct {
     const ps_plan *plan;
     const ps_sizes *sizes;
-    uint8_t *memory[PS_DISK]; /* by tier, of the sizes in the plan */
+    uint8_t *const *memory; /* by tier, of the sizes in the plan */
     const ps_shape *shape;
     const ps_workload *workload;
-    ps_device *gpu; /* or NULL */
-    const ps_gpu_link *link;
+    const ps_gpu_link *link; /* or NULL */
 } ps_kv_config;
 
 typedef struct ps_kv ps_kv;
@@ -28,8 +28,9 @@ void ps_kv_survey(ps_kv *kv, const ps_pass *pass, ps_pass_layout *layout);
 uint8_t *ps_kv_home(const ps_kv *kv, uint32_t unit);
 
 ps_status ps_kv_begin_pass(ps_kv *kv, bool cpu_attends, ps_error *err);
-/* For each unit that keeps anything, in order: the side that has that, and where. */
-ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_tier *side, uint8_t **kv_cache, ps_error *err);
+/* For each unit that has a cache, in order: the executor that has that, and where. */
+ps_status ps_kv_acquire(ps_kv *kv, uint32_t unit, ps_executor_id *holder, uint8_t **kv_cache,
+                        ps_error *err);
 ps_status ps_kv_release(ps_kv *kv, uint32_t unit, ps_error *err);
 /* As ps_swapper_finish. */
 ps_status ps_kv_end_pass(ps_kv *kv, uint64_t *moved_bytes, ps_error *err);

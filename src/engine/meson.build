@@ -1,10 +1,6 @@
-engine_libraries = [model_dep, plan_dep]
+engine_sources = files('calibrate/experts.c', 'calibrate/kv_cache.c', 'calibrate/weights.c',
+  'deferred_logits.c', 'engine.c', 'executor.c', 'experts/device_routing.c', 'experts/experts.c',
+  'experts/round.c', 'kv_cache.c', 'memory.c', 'pass.c', 'stats.c', 'swapper.c', 'weight_loader.c')
 engine_dep = declare_dependency(
-  link_with: static_library('engine',
-    files('activations.c', 'block_attention.c', 'block_delta.c', 'block_output.c', 'blocks.c',
-      'calibrate.c', 'calibrate_experts.c', 'calibrate_kv.c', 'device_routing.c',
-      'embed.c', 'engine.c', 'swapper.c', 'inputs.c', 'kv_layout.c', 'kv_cache.c', 'deferred_logits.c', 'moe.c',
-      'pass.c', 'round.c', 'routing.c', 'runs.c', 'sizing.c', 'states.c', 'step.c', 'weight_loader.c',
-      'stats.c', 'windows.c'),
-    dependencies: engine_libraries),
-  dependencies: engine_libraries)
+  link_with: static_library('engine', engine_sources, dependencies: plan_dep),
+  dependencies: plan_dep)

@@ -1,67 +1,60 @@
-/* The inside of an engine, for engine.c, pass.c and calibrate.c. */
+/* The inside of an engine, for the files of this folder. */
 #pragma once
 
-#include "base/stopwatch.h"
-#include "engine/blocks.h"
-#include "engine/embed.h"
 #include "engine/engine.h"
+#include "engine/executor.h"
+#include "engine/experts/experts.h"
 #include "engine/kv_cache.h"
-#include "engine/moe.h"
 #include "engine/weight_loader.h"
+#include "forward/blocks.h"
+#include "forward/embed.h"
 #include "prefetch/commit.h"
 
-/* The GPU or the CPU. Beside a GPU that does all the work, the CPU's side has no device, and only
- * the twins among its activations. */
+/* One model's units, and all that running them takes. */
 typedef struct {
-    ps_device *device;
-    uint8_t *memory; /* the tier's arena */
-    size_t memory_bytes;
-    uint8_t *homes, *experts, *rings, *kv;
-    void *workspace;
-    ps_workbench bench;
-    ps_event *began, *ended;
-    ps_stopwatch *watch;
-} ps_side;
-
-struct ps_engine {
-    ps_engine_config config;
+    ps_engine *engine;
+    const ps_model *model;
+    const ps_sizing *sizing;
+    const ps_plan *plan;
     ps_profile profile;
     ps_cost_model costs;
-
     ps_file *files;
-    uint32_t n_files;
-    ps_side sides[PS_DISK];
-    ps_side *near; /* the GPU's, if there is one */
-    ps_gpu_link link;
-    ps_commit *commit;
-    uint8_t *bounce;
-    uint8_t *pinned; /* the bounce buffer or the host's activations and KV, whichever is */
+
+    /* Its parts of the executors' arenas, by tier. */
+    uint8_t *kv_memory[PS_MEMORY_TIERS], *homes[PS_MEMORY_TIERS];
+    uint8_t *expert_memory[PS_MEMORY_TIERS], *rings[PS_MEMORY_TIERS];
+    ps_context contexts[PS_EXECUTORS];
 
     ps_weight_loader *loader;
-    const ps_weight_loader *lender; /* of the units that are borrowed */
-    ps_moe *moe;                    /* NULL for a dense model */
+    ps_moe *moe; /* NULL for a dense model */
     ps_embedder *embedder;
     ps_kv *kv;
     ps_swapper *ubatch_swapper; /* if a pass can have more micro-batches than the GPU holds */
     ps_pass_layout layout;
-    bool is_warm, has_failed;
+} ps_unit_list;
+
+struct ps_engine {
+    ps_engine_config config;
+    ps_executor executors[PS_EXECUTORS];
+    ps_executor_id main; /* the GPU, if there is one */
+    ps_unit_list lists[PS_MODELS];
+    uint32_t n_lists;
+    uint8_t *bounce; /* in RAM, for the link */
+    ps_commit *commit;
+    bool has_failed;
 };
 
-enum { PS_TIMING_ROUNDS = 3 }; /* of which the median counts */
+/* memory.c. Takes both arenas, and deals them to the lists. */
+ps_status ps_engine_take_memory(ps_engine *engine, ps_error *err);
+/* Pins the host's activations and KV cache, if they are as small or as large as that says. */
+void ps_engine_pin_activations(ps_engine *engine, bool if_small);
 
-/* Brings any GPU up to its full clocks, if that has not been done for this engine. */
-ps_status ps_engine_warm_up(ps_engine *engine, ps_error *err);
-
-/* Times the rates that engine->profile lacks. Call it before any pass. */
-ps_status ps_engine_calibrate(ps_engine *engine, ps_error *err);
-
+/* calibrate/. Times the rates that list->profile lacks, before any pass. */
+ps_status ps_calibrate(ps_unit_list *list, ps_error *err);
 /* Its step for homes that could not be pinned, which waits until all are filled. Between passes. */
-ps_status ps_engine_calibrate_staging(ps_engine *engine, ps_error *err);
+ps_status ps_calibrate_staging(ps_unit_list *list, ps_error *err);
+/* Two of its steps, for the rates that only experts, or a KV cache in RAM, have a use for. */
+ps_status ps_calibrate_experts(ps_unit_list *list, ps_error *err);
+ps_status ps_calibrate_far_kv(ps_unit_list *list, ps_error *err);
 
-/* Two of its steps, for the rates that only experts, or KV in RAM, have a use for. */
-ps_status ps_engine_calibrate_experts(ps_engine *engine, ps_error *err);
-ps_status ps_engine_calibrate_far_kv(ps_engine *engine, ps_error *err);
-
-ps_status ps_side_start_timing(ps_side *side, ps_error *err);
-/* Waits for the side's queue, and gives its time since the start. */
-ps_status ps_side_finish_timing(ps_side *side, double *seconds, ps_error *err);
+enum { PS_TIMING_ROUNDS = 3 }; /* of which the median counts */

@@ -14,8 +14,8 @@ typedef struct {
 typedef struct {
     uint64_t n_rows, n_passes; /* in a phase, a tree counts as the tokens that it gave */
     uint64_t n_visits;         /* passes with rows of this phase, whichever they are of */
-    uint64_t n_drafted;        /* rows that were guesses */
-    double draft_seconds;      /* of all the seconds, those spent guessing */
+    uint64_t n_drafted;        /* rows that were draft tokens */
+    double draft_seconds;      /* of all the seconds, those spent drafting */
     double seconds;            /* by the host's clock */
     double load_seconds;       /* waiting for homes to be filled; with a GPU, part of `seconds` */
     double device_seconds;     /* by the device's, from inputs sent to logits back */
@@ -34,6 +34,6 @@ typedef struct {
 } ps_phases;
 
 /* A pass with any prompt rows is of the prefill, with its bytes. Its time is shared out by rows.
- * `n_accepted` of its guesses were right. */
+ * `n_accepted` of its draft tokens were accepted. */
 void ps_phases_add(ps_phases *phases, const ps_stats *pass, uint32_t n_prompt_rows,
                    uint32_t n_accepted);

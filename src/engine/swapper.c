@@ -5,7 +5,7 @@
 
 #include "plan/plan.h"
 
-_Static_assert(PS_KV_STAGING_SLOTS <= PS_UBATCH_STAGING_SLOTS, "a ferry has too few berths");
+_Static_assert(PS_KV_STAGING_SLOTS <= PS_UBATCH_STAGING_SLOTS, "a swapper has too few slots");
 
 enum { ARRIVED, USED, LEFT, EVENTS };
 
@@ -16,7 +16,7 @@ typedef struct {
 
 struct ps_swapper {
     const ps_gpu_link *link;
-    ps_queue *queues[PS_DISK]; /* by the tier that they copy to */
+    ps_queue *queues[PS_MEMORY_TIERS]; /* by the tier that they copy to */
     staging_slot staging_slots[PS_UBATCH_STAGING_SLOTS];
     uint32_t n_staging_slots;
     uint64_t n_fetched, n_used, moved_bytes;
@@ -24,7 +24,7 @@ struct ps_swapper {
 
 static ps_status set_up(ps_swapper *swapper, ps_device *device, ps_error *err)
 {
-    for (ps_tier to = 0; to < PS_DISK; to++)
+    for (ps_tier to = 0; to < PS_MEMORY_TIERS; to++)
         PS_TRY(device->api->queue_create(device, &swapper->queues[to], NULL, NULL, err));
     for (staging_slot *b = swapper->staging_slots;
          b < swapper->staging_slots + PS_UBATCH_STAGING_SLOTS; b++)
@@ -33,15 +33,14 @@ static ps_status set_up(ps_swapper *swapper, ps_device *device, ps_error *err)
     return PS_OK;
 }
 
-ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_gpu_link *link,
-                            ps_error *err)
+ps_status ps_swapper_create(ps_swapper **out, const ps_gpu_link *link, ps_error *err)
 {
     *out = NULL;
     ps_swapper *swapper = calloc(1, sizeof *swapper);
     if (!swapper)
-        return ps_fail_memory(err, "a ferry");
+        return ps_fail_memory(err, "staging slots");
     swapper->link = link;
-    const ps_status status = set_up(swapper, device, err);
+    const ps_status status = set_up(swapper, link->gpu, err);
     if (status == PS_OK)
         *out = swapper;
     else
@@ -54,7 +53,7 @@ void ps_swapper_destroy(ps_swapper *swapper)
     if (!swapper)
         return;
     const ps_device_api *api = swapper->link->gpu->api;
-    for (ps_tier to = 0; to < PS_DISK; to++)
+    for (ps_tier to = 0; to < PS_MEMORY_TIERS; to++)
         api->queue_destroy(swapper->queues[to]);
     for (staging_slot *b = swapper->staging_slots;
          b < swapper->staging_slots + PS_UBATCH_STAGING_SLOTS; b++)
@@ -101,8 +100,8 @@ static ps_status move(ps_swapper *swapper, ps_tier to, const staging_slot *b, ps
                                   err);
 }
 
-/* The same cargo may still be on its way back from another staging slot. Any earlier trip of it
- * left before this staging slot's last cargo did. */
+/* The same memory may still be on its way back from another staging slot. Any earlier trip of it
+ * left before this staging slot's last contents did. */
 ps_status ps_swapper_fetch(ps_swapper *swapper, uint8_t *host_memory, ps_ranges ranges,
                            ps_error *err)
 {

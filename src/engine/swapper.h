@@ -1,16 +1,16 @@
-/* Brings cargo that lives in RAM to staging slots on a GPU, and takes back what has changed. Each
- * way has a queue of its own, so both overlap the arithmetic:
+/* Brings activations or a KV cache from RAM to staging slots on a GPU, and takes back what has
+ * changed. Each way has a queue of its own, so both overlap the arithmetic:
  *
  *     up        wait(left)  copies  record(arrived)
  *     compute                       wait(arrived)  kernels  record(used)
  *     down                                                  wait(used)  copies  record(left)
  *
- * Where the cargo could not be pinned it goes by the link instead, and nothing overlaps. */
+ * Memory that could not be pinned goes through the bounce buffer instead, and nothing overlaps. */
 #pragma once
 
 #include "prefetch/link.h"
 
-/* Bytes that move. They lie as far into the staging slot as into the cargo. */
+/* Bytes that move. They lie as far into the staging slot as into the host's memory. */
 typedef struct {
     size_t at, bytes;
 } ps_range;
@@ -23,8 +23,7 @@ typedef struct {
 typedef struct ps_swapper ps_swapper;
 
 /* Borrows the link, whose queue is the one that computes. */
-ps_status ps_swapper_create(ps_swapper **out, ps_device *device, const ps_gpu_link *link,
-                            ps_error *err);
+ps_status ps_swapper_create(ps_swapper **out, const ps_gpu_link *link, ps_error *err);
 void ps_swapper_destroy(ps_swapper *swapper);
 
 /* Once the host has waited for the last pass: at most PS_UBATCH_STAGING_SLOTS, used in turn. */
@@ -36,7 +35,7 @@ bool ps_swapper_has_room(const ps_swapper *swapper);
 ps_status ps_swapper_fetch(ps_swapper *swapper, uint8_t *host_memory, ps_ranges ranges,
                            ps_error *err);
 
-/* These bracket the work on the oldest cargo that was fetched. */
+/* These bracket the work on the oldest slot that was fetched. */
 ps_status ps_swapper_begin_use(ps_swapper *swapper, uint8_t **memory, ps_error *err);
 ps_status ps_swapper_end_use(ps_swapper *swapper, ps_ranges changed, ps_error *err);
 

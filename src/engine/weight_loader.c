@@ -6,7 +6,7 @@
 
 struct ps_weight_loader {
     ps_weight_loader_config config;
-    ps_streamer *streamers[PS_DISK];
+    ps_streamer *streamers[PS_EXECUTORS];
     ps_split split;
     ps_split next_split;   /* of the next pass */
     uint32_t n_prefetched; /* its units that have been requested */
@@ -20,14 +20,20 @@ static const ps_place *place_of(const ps_weight_loader *loader, uint32_t unit)
     return &loader->config.plan->places[unit];
 }
 
-ps_tier ps_weight_loader_side(const ps_weight_loader *loader, uint32_t unit)
+static ps_executor_id executor_of(const ps_weight_loader *loader, uint32_t unit, ps_split split)
 {
-    return ps_placement_of(place_of(loader, unit), loader->split) == PS_ON_CPU ? PS_RAM : PS_VRAM;
+    return ps_placement_of(place_of(loader, unit), split).executor;
 }
 
+ps_executor_id ps_weight_loader_executor(const ps_weight_loader *loader, uint32_t unit)
+{
+    return executor_of(loader, unit, loader->split);
+}
+
+/* The main executor's, which fills the homes. */
 static ps_streamer *first_streamer(const ps_weight_loader *loader)
 {
-    return loader->streamers[loader->config.plan->device_tier];
+    return loader->streamers[ps_executor_of(loader->config.plan->device_tier)];
 }
 
 ps_status ps_weight_loader_preload(ps_weight_loader *loader, ps_error *err)
@@ -43,19 +49,18 @@ ps_loading ps_weight_loader_loading(const ps_weight_loader *loader)
 /* NULL for a unit that the CPU reads at home, once that is filled. */
 static ps_streamer *streamer_of(const ps_weight_loader *loader, uint32_t unit, ps_split split)
 {
-    const ps_place *place = place_of(loader, unit);
-    if (ps_placement_of(place, split) != PS_ON_CPU)
-        return loader->streamers[PS_VRAM];
+    if (executor_of(loader, unit, split) == PS_GPU)
+        return loader->streamers[PS_GPU];
     if (ps_streamer_is_empty(first_streamer(loader), unit))
         return first_streamer(loader);
-    return place->home == PS_DISK ? loader->streamers[PS_RAM] : NULL;
+    return place_of(loader, unit)->home == PS_DISK ? loader->streamers[PS_CPU] : NULL;
 }
 
 static ps_status request(ps_weight_loader *loader, uint32_t unit, ps_split split, ps_error *err)
 {
     ps_streamer *streamer = streamer_of(loader, unit, split);
-    const ps_place *place = place_of(loader, unit);
-    if (streamer && place->home == PS_RAM && ps_placement_of(place, split) == PS_ON_CPU)
+    if (streamer && place_of(loader, unit)->home == PS_RAM &&
+        executor_of(loader, unit, split) == PS_CPU)
         return ps_streamer_request_home(streamer, unit, err);
     return streamer ? ps_streamer_request(streamer, unit, err) : PS_OK;
 }
@@ -101,7 +106,7 @@ static ps_status set_eviction(ps_weight_loader *loader, bool evicts, ps_error *e
     if (evicts == loader->evicts || plan->max_ubatches == plan->own_ubatches)
         return PS_OK;
     loader->evicts = evicts;
-    return ps_streamer_evict(loader->streamers[PS_VRAM], evicts, err);
+    return ps_streamer_evict(loader->streamers[PS_GPU], evicts, err);
 }
 
 ps_status ps_weight_loader_settle(ps_weight_loader *loader, ps_split split, ps_traffic *traffic,
@@ -120,13 +125,13 @@ ps_status ps_weight_loader_settle(ps_weight_loader *loader, ps_split split, ps_t
     if (split.uses_link == used_link)
         return PS_OK;
     /* The way to VRAM leads through the memory that the CPU's ring is about to have. */
-    if (!split.uses_link && loader->streamers[PS_RAM])
-        PS_TRY(ps_streamer_fill(loader->streamers[PS_VRAM], PS_VRAM, err));
-    return ps_streamer_rest(loader->streamers[PS_VRAM], !split.uses_link, traffic, err);
+    if (!split.uses_link && loader->streamers[PS_CPU])
+        PS_TRY(ps_streamer_fill(loader->streamers[PS_GPU], PS_VRAM, err));
+    return ps_streamer_rest(loader->streamers[PS_GPU], !split.uses_link, traffic, err);
 }
 
 /* The rings fill with the next pass's first units while this pass ends and the host picks a token.
- * Where the guess may be wrong, it goes no further than a ring holds. It stops at an evictable
+ * Where the prediction may be wrong, it goes no further than a ring holds. It stops at an evictable
  * unit, whose way depends on that pass's size, and at a unit that this pass is only now loading. */
 static ps_status prefetch_next_pass(ps_weight_loader *loader, ps_split next, ps_error *err)
 {
@@ -146,7 +151,7 @@ static ps_status prefetch_next_pass(ps_weight_loader *loader, ps_split next, ps_
             ps_streamer_is_empty(first_streamer(loader), loader->n_prefetched))
             break;
         PS_TRY(request(loader, loader->n_prefetched, next, err));
-        n_left -= ps_placement_streams(place, ps_placement_of(place, next));
+        n_left -= ps_placement_streams(ps_placement_of(place, next));
     }
     return PS_OK;
 }
@@ -171,25 +176,23 @@ const uint8_t *ps_weight_loader_home(const ps_weight_loader *loader, uint32_t un
 
 const uint8_t *ps_weight_loader_pinned_home(const ps_weight_loader *loader, uint32_t unit)
 {
-    return ps_streamer_pinned_home(loader->streamers[PS_VRAM], unit);
+    return ps_streamer_pinned_home(loader->streamers[PS_GPU], unit);
 }
 
 /* Where a slice's rows of the output matrix are, or will be once it is acquired. NULL if it has
  * none, or they only pass through a ring. */
-static const uint8_t *find_slice(const ps_weight_loader *loader, const ps_weight_loader *lender,
-                                 uint32_t index)
+static const uint8_t *find_slice(const ps_weight_loader *loader, uint32_t index)
 {
-    const ps_unit *unit = &loader->config.model->units[index];
-    const ps_place *place = place_of(loader, index);
-    const ps_placement placement = ps_placement_of(place, loader->split);
-    if (!unit->weights[PS_OUTPUT].bytes || ps_placement_streams(place, placement))
+    const ps_weight *slice =
+        &ps_unit_tensor(&loader->config.model->units[index], PS_OUTPUT)->weight;
+    const ps_placement placement = ps_placement_of(place_of(loader, index), loader->split);
+    if (!slice->bytes || ps_placement_streams(placement))
         return NULL;
-    const ps_unit_location *locations =
-        unit->borrowed ? &lender->locations[unit->borrowed] : &loader->locations[index];
-    const uint8_t *image = placement == PS_ON_CPU || locations->home == PS_VRAM ? locations->memory
-                           : locations->evictable_memory ? locations->evictable_memory
-                                                         : locations->ring_resident_memory;
-    return image + unit->weights[PS_OUTPUT].at;
+    const ps_unit_location *at = &loader->locations[index];
+    const uint8_t *image = placement.tier == at->home ? at->memory
+                           : at->evictable_memory     ? at->evictable_memory
+                                                      : at->ring_resident_memory;
+    return image + slice->at;
 }
 
 /* The bits of cuBLAS depend on the shape of the whole matmul, and bits must not depend on homes. */
@@ -203,29 +206,22 @@ static bool needs_blas(const ps_device *device, ps_type type, const ps_ubatch *u
     return false;
 }
 
-uint32_t ps_weight_loader_join(const ps_weight_loader *loader, const ps_weight_loader *lender,
-                               uint32_t first, const ps_ubatch *ubatches, uint32_t n_ubatches,
-                               ps_unit *joined)
+uint32_t ps_weight_loader_count_joined(const ps_weight_loader *loader, uint32_t first,
+                                       const ps_ubatch *ubatches, uint32_t n_ubatches)
 {
     const ps_model *model = loader->config.model;
-    const ps_unit *unit = &model->units[first];
-    const ps_tier side = ps_weight_loader_side(loader, first);
-    const uint8_t *start = find_slice(loader, lender, first);
+    const ps_tensor *matrix = ps_unit_tensor(&model->units[first], PS_OUTPUT);
+    const ps_executor_id id = ps_weight_loader_executor(loader, first);
+    const uint8_t *start = find_slice(loader, first);
     /* Each slice has its own part of a bias, in its own image. */
-    if (!start || unit->biases[PS_OUTPUT].bytes ||
-        needs_blas(loader->config.devices[side], unit->weights[PS_OUTPUT].type, ubatches,
-                   n_ubatches))
-        return 1;
-    *joined = *unit;
-    ps_weight *matrix = &joined->weights[PS_OUTPUT];
-    uint32_t end = first + 1;
-    for (; end < model->n_units && ps_weight_loader_side(loader, end) == side &&
-           find_slice(loader, lender, end) == start + matrix->bytes;
-         end++) {
-        matrix->n_out += model->units[end].weights[PS_OUTPUT].n_out;
-        matrix->bytes += model->units[end].weights[PS_OUTPUT].bytes;
-    }
-    return end - first;
+    if (!start || matrix->bias.bytes ||
+        needs_blas(loader->config.contexts[id].device, matrix->weight.type, ubatches, n_ubatches))
+        return 0;
+    uint32_t last = first; /* all but the model's last are as large as the first */
+    while (last + 1 < model->n_units && ps_weight_loader_executor(loader, last + 1) == id &&
+           find_slice(loader, last + 1) == start + (last + 1 - first) * matrix->weight.bytes)
+        last++;
+    return last - first;
 }
 
 /* Memory that is dealt to units in their order. */
@@ -240,7 +236,7 @@ typedef struct {
  */
 static uint8_t *take_room(unit_arena *room, const ps_unit *unit)
 {
-    const ps_weight *slice = &unit->weights[PS_OUTPUT];
+    const ps_weight *slice = &ps_unit_tensor(unit, PS_OUTPUT)->weight;
     const bool follows = unit->first_out && room->latest == unit - 1;
     if (room->shares_pages && follows && unit->image.n_extents == 1 && slice->at)
         room->arena.used -= PS_PAGE_BYTES;
@@ -274,7 +270,8 @@ static void lay_out_homes(ps_weight_loader *loader)
             .label = unit->label,
             .lane = config->sizes->units[i].lane,
             .home = place->home,
-            .memory = take_room(&homes[place->home], unit),
+            .memory = unit->target_unit ? config->target->locations[unit->target_unit].memory
+                                        : take_room(&homes[place->home], unit),
             .ring_resident_memory =
                 place->is_ring_resident ? take_room(&ring_residents, unit) : NULL,
             .evictable_memory = place->is_evictable ? take_room(&evictable, unit) : NULL,
@@ -282,27 +279,27 @@ static void lay_out_homes(ps_weight_loader *loader)
     }
 }
 
-static ps_status start_streamer(ps_weight_loader *loader, ps_tier side, ps_error *err)
+static ps_status start_streamer(ps_weight_loader *loader, ps_executor_id id, ps_error *err)
 {
     const ps_weight_loader_config *config = &loader->config;
     const ps_plan *plan = config->plan;
-    const bool is_first = side == plan->device_tier;
+    const bool is_first = id == ps_executor_of(plan->device_tier);
     const ps_streamer_config streaming = {
-        .device = config->devices[side],
-        .queue = config->queues[side],
+        .device = config->contexts[id].device,
+        .queue = config->contexts[id].queue,
         .files = config->files,
         .units = loader->locations,
         .n_units = config->model->n_units,
         .max_requests = 2 * config->model->n_units, /* this pass's and the next's */
         .rings = {plan->rings[PS_RING_LINK],
-                  plan->rings[side == PS_VRAM ? PS_RING_STAGING : PS_RING_CPU]},
+                  plan->rings[id == PS_GPU ? PS_RING_STAGING : PS_RING_CPU]},
         .ring_memory = {config->rings[PS_VRAM], config->rings[PS_RAM]},
         .fills_homes = is_first,
         .pins_homes = pins_homes(plan),
         .trace = config->trace,
         .monitor = is_first ? config->monitor : NULL, /* the second has nothing new to say */
     };
-    return ps_streamer_create(&loader->streamers[side], &streaming, err);
+    return ps_streamer_create(&loader->streamers[id], &streaming, err);
 }
 
 ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader_config *config,
@@ -318,9 +315,9 @@ ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader
     loader->evicts = true;
     lay_out_homes(loader);
 
-    ps_status status = loader->split.uses_link ? start_streamer(loader, PS_VRAM, err) : PS_OK;
+    ps_status status = loader->split.uses_link ? start_streamer(loader, PS_GPU, err) : PS_OK;
     if (status == PS_OK && config->plan->rings[PS_RING_CPU].n_lanes)
-        status = start_streamer(loader, PS_RAM, err);
+        status = start_streamer(loader, PS_CPU, err);
     if (status == PS_OK)
         *out = loader;
     else
@@ -332,7 +329,7 @@ void ps_weight_loader_destroy(ps_weight_loader *loader)
 {
     if (!loader)
         return;
-    ps_streamer_destroy(loader->streamers[PS_RAM]);
-    ps_streamer_destroy(loader->streamers[PS_VRAM]);
+    ps_streamer_destroy(loader->streamers[PS_CPU]);
+    ps_streamer_destroy(loader->streamers[PS_GPU]);
     free(loader);
 }

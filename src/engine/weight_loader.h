@@ -1,27 +1,25 @@
-/* Brings each unit of a pass to the side that will run it, by the pass's split. It has a streamer
- * for the GPU and one for the CPU, whose rings share memory and so take turns. */
+/* Brings each unit of a pass to the executor that will run it, by the pass's split. It has a
+ * streamer for the GPU and one for the CPU, whose rings share memory and so take turns. */
 #pragma once
 
-#include "engine/inputs.h"
-#include "model/model.h"
+#include "forward/step.h"
 #include "plan/placement.h"
 
-/* Borrowed for the weight loader's life. Arrays are by tier; a side that is absent has no device.
- */
+typedef struct ps_weight_loader ps_weight_loader;
+
+/* Borrowed for the loader's life. */
 typedef struct {
     const ps_model *model;
     const ps_sizes *sizes;
     const ps_plan *plan;
-    ps_device *devices[PS_DISK];
-    ps_queue *queues[PS_DISK];
-    uint8_t *homes[PS_DISK],
-        *rings[PS_DISK]; /* of the sizes in the plan; evictable units come first */
+    const ps_context *contexts;     /* by executor */
+    uint8_t *const *homes;          /* by tier, of the plan's sizes; evictable units come first */
+    uint8_t *const *rings;          /* likewise */
+    const ps_weight_loader *target; /* that has the units which an MTP draft shares */
     ps_file *files;
     ps_trace *trace;
     const ps_monitor *monitor;
 } ps_weight_loader_config;
-
-typedef struct ps_weight_loader ps_weight_loader;
 
 ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader_config *config,
                                   ps_error *err);
@@ -38,7 +36,7 @@ const uint8_t *ps_weight_loader_home(const ps_weight_loader *loader, uint32_t un
 const uint8_t *ps_weight_loader_pinned_home(const ps_weight_loader *loader, uint32_t unit);
 
 /* Requests the first `n_units`, and the start of a pass after them, split as `next`. That is a
- * guess: what a wrong one fetched is dropped, and counted in *traffic like any change of ring
+ * prediction: what a wrong one fetched is dropped, and counted in *traffic like any change of ring
  * residents. */
 ps_status ps_weight_loader_begin_pass(ps_weight_loader *loader, ps_split split, uint32_t n_units,
                                       ps_split next, ps_traffic *traffic, ps_error *err);
@@ -49,18 +47,15 @@ ps_status ps_weight_loader_settle(ps_weight_loader *loader, ps_split split, ps_t
 ps_status ps_weight_loader_request(ps_weight_loader *loader, uint32_t unit, ps_error *err);
 
 /* Where the unit runs, by the current split. */
-ps_tier ps_weight_loader_side(const ps_weight_loader *loader, uint32_t unit);
+ps_executor_id ps_weight_loader_executor(const ps_weight_loader *loader, uint32_t unit);
 
-/* Slices of the output matrix that lie end to end, and stay there, can be used as one unit. This
- * gives how many can from `first` on, for these micro-batches and by the current split: at least 1.
- * If there are more, it describes them in *joined, whose image is the first one's. `lender` has the
- * units that are borrowed. Each of the slices must still be acquired and released, before any is
- * used. */
-uint32_t ps_weight_loader_join(const ps_weight_loader *loader, const ps_weight_loader *lender,
-                               uint32_t first, const ps_ubatch *ubatches, uint32_t n_ubatches,
-                               ps_unit *joined);
+/* Slices of the output matrix that lie end to end, and stay there, can be multiplied as one. This
+ * gives how many can join the unit `first`, for these micro-batches and by the current split. Each
+ * of them must still be acquired and released, before any is used. */
+uint32_t ps_weight_loader_count_joined(const ps_weight_loader *loader, uint32_t first,
+                                       const ps_ubatch *ubatches, uint32_t n_ubatches);
 
-/* In the order requested, one at a time. The image is in that side's memory. */
+/* In the order requested, one at a time. The image is in that executor's memory. */
 ps_status ps_weight_loader_acquire(ps_weight_loader *loader, uint32_t unit, const uint8_t **image,
                                    ps_traffic *traffic, ps_error *err);
 ps_status ps_weight_loader_release(ps_weight_loader *loader, uint32_t unit, ps_error *err);

@@ -18,9 +18,9 @@ enum { MOST_PARTS = 2 * PS_EXPERT_WEIGHTS };
 #define PART(expert, i)                                                                            \
     ((i) < PS_EXPERT_WEIGHTS ? &(expert)->weights[i] : &(expert)->biases[(i)-PS_EXPERT_WEIGHTS])
 
-ps_image ps_expert_image(const ps_expert *expert)
+ps_image ps_expert_image(const ps_expert *expert, ps_extent room[2 * PS_EXPERT_WEIGHTS])
 {
-    ps_image image = {0};
+    ps_image image = {.extents = room};
     for (size_t i = 0; i < MOST_PARTS; i++) {
         const ps_weight *w = PART(expert, i);
         if (w->bytes)
@@ -35,23 +35,22 @@ typedef struct {
     uint32_t n_matrices, index;
 } stacking;
 
+/* `one` is the shape of one expert's matrix. */
 static ps_status find_stacked(ps_binder *b, ps_expert *experts, const char *prefix, size_t which,
-                              stacking stack)
+                              ps_tensor_shape one, stacking stack)
 {
-    const uint32_t *dims = b->model->shape.dims;
-    const ps_role_info *role = &ps_roles[roles[which]];
-    const uint32_t n_out = dims[role->n_out], n_each = stack.n_matrices * n_out;
+    const uint32_t n_experts = b->model->shape.n_experts;
+    const uint32_t n_out = one.n_out, n_each = stack.n_matrices * n_out;
     ps_weight weights = {0}, biases = {0};
-    PS_TRY(ps_binder_find(
-        b, &weights, prefix, stack.name, ".weight",
-        (ps_tensor_shape){dims[role->n_in], n_each, .n_stacked = dims[PS_DIM_EXPERTS]}));
+    PS_TRY(ps_binder_find(b, &weights, prefix, stack.name, ".weight",
+                          (ps_tensor_shape){one.n_in, n_each, .n_stacked = n_experts}));
     if (!weights.bytes)
         return PS_OK;
     PS_TRY(ps_binder_find(b, &biases, prefix, stack.name, ".bias",
-                          (ps_tensor_shape){n_each, dims[PS_DIM_EXPERTS], 1, .is_f32 = true}));
+                          (ps_tensor_shape){n_each, n_experts, 1, .is_f32 = true}));
     PS_TRY(ps_binder_check_bias(b, &biases, roles[which], prefix, stack.name));
     biases.n_in = 1;
-    for (uint32_t i = 0; i < dims[PS_DIM_EXPERTS]; i++) {
+    for (uint32_t i = 0; i < n_experts; i++) {
         const uint32_t first = i * n_each + stack.index * n_out;
         experts[i].weights[which] = ps_weight_rows(weights, first, n_out);
         experts[i].biases[which] = ps_weight_rows(biases, first, n_out);
@@ -59,25 +58,27 @@ static ps_status find_stacked(ps_binder *b, ps_expert *experts, const char *pref
     return PS_OK;
 }
 
-static ps_status find_weights(ps_binder *b, ps_expert *experts, const char *prefix, size_t which)
+static ps_status find_weights(ps_binder *b, const ps_layer *layer, const char *prefix, size_t which)
 {
-    const uint32_t *dims = b->model->shape.dims;
+    const ps_shape *shape = &b->model->shape;
+    const uint32_t n_experts = shape->n_experts;
+    ps_expert *experts = b->model->experts + layer->first_expert;
     const ps_role_info *role = &ps_roles[roles[which]];
+    const ps_tensor_shape one = {ps_layer_dim(shape, layer, role->n_in),
+                                 ps_layer_dim(shape, layer, role->n_out), .n_stacked = 1};
     char stack_name[32];
     snprintf(stack_name, sizeof stack_name, "%s_exps", role->name);
-    PS_TRY(find_stacked(b, experts, prefix, which, (stacking){stack_name, 1, 0}));
+    PS_TRY(find_stacked(b, experts, prefix, which, one, (stacking){stack_name, 1, 0}));
     if (!experts->weights[which].bytes && which != PS_EXPERT_DOWN)
-        PS_TRY(find_stacked(b, experts, prefix, which,
+        PS_TRY(find_stacked(b, experts, prefix, which, one,
                             (stacking){"ffn_gate_up_exps", 2, which == PS_EXPERT_UP}));
-    for (uint32_t i = 0; i < dims[PS_DIM_EXPERTS]; i++) {
+    for (uint32_t i = 0; i < n_experts; i++) {
         ps_weight *weight = &experts[i].weights[which];
         if (weight->bytes)
             continue;
         char name[32];
         snprintf(name, sizeof name, "%s.%u", role->name, i);
-        PS_TRY(
-            ps_binder_find(b, weight, prefix, name, ".weight",
-                           (ps_tensor_shape){dims[role->n_in], dims[role->n_out], .n_stacked = 1}));
+        PS_TRY(ps_binder_find(b, weight, prefix, name, ".weight", one));
         if (!weight->bytes)
             return ps_binder_fail_missing(b, prefix, i ? name : stack_name, ".weight");
     }
@@ -86,13 +87,14 @@ static ps_status find_weights(ps_binder *b, ps_expert *experts, const char *pref
 
 ps_status ps_binder_find_experts(ps_binder *b, ps_unit *unit, const char *prefix)
 {
-    const uint32_t n_experts = b->model->shape.dims[PS_DIM_EXPERTS];
-    ps_expert *experts = b->model->experts + (size_t)unit->layer * n_experts;
+    const uint32_t n_experts = b->model->shape.n_experts;
+    const ps_layer *layer = &b->model->shape.layers[unit->layer];
+    ps_expert *experts = b->model->experts + layer->first_expert;
     for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++)
-        PS_TRY(find_weights(b, experts, prefix, which));
+        PS_TRY(find_weights(b, layer, prefix, which));
 
     for (ps_expert *expert = experts; expert < experts + n_experts; expert++) {
-        const ps_image image = ps_expert_image(expert);
+        const ps_image image = ps_expert_image(expert, (ps_extent[MOST_PARTS]){0});
         size_t span = 0; /* wherever it lies in its pages, so that like layers get like slots */
         for (size_t i = 0; i < MOST_PARTS; i++) {
             ps_weight *w = PART(expert, i);

@@ -8,24 +8,38 @@
 #include "base/size.h"
 #include "model/gguf/header.h"
 
+/* NaN unless it is the same in all layers. */
 static double usual_scale(const ps_shape *shape)
 {
-    return 1 / sqrt(shape->dims[PS_DIM_HEAD]);
+    for (const ps_layer *layer = shape->layers; layer < shape->layers + shape->n_layers; layer++)
+        if (layer->head_size && layer->head_size != shape->largest.head_size)
+            return NAN;
+    return 1 / sqrt(shape->largest.head_size);
+}
+
+/* Keys that end in _swa are obeyed by layers with a window. Without such layers, they must say what
+ * holds for the others. */
+static const ps_layer *window_layer(const ps_shape *shape)
+{
+    for (const ps_layer *layer = shape->layers; layer < shape->layers + shape->n_layers; layer++)
+        if (layer->window)
+            return layer;
+    return &shape->largest;
 }
 
 static double head_size(const ps_shape *shape)
 {
-    return shape->dims[PS_DIM_HEAD];
+    return window_layer(shape)->head_size;
 }
 
 static double rope_size(const ps_shape *shape)
 {
-    return 2 * shape->rope.n_rope_pairs;
+    return 2 * shape->ropes[window_layer(shape)->rope].n_pairs;
 }
 
 static double rope_base(const ps_shape *shape)
 {
-    return shape->rope.base;
+    return shape->ropes[window_layer(shape)->rope].base;
 }
 
 static double norm_eps(const ps_shape *shape)
@@ -35,12 +49,12 @@ static double norm_eps(const ps_shape *shape)
 
 static double vocab_size(const ps_shape *shape)
 {
-    return shape->dims[PS_DIM_VOCAB];
+    return shape->n_vocab;
 }
 
 static double is_parallel(const ps_shape *shape)
 {
-    return !shape->roles[PS_FFN_NORM];
+    return shape->largest.is_parallel;
 }
 
 #define OBEYED(name)                                                                               \
@@ -81,7 +95,7 @@ const ps_key_rule ps_key_rules[] = {
     OBEYED(".attention.layer_norm_epsilon"), OBEYED(".attention.layer_norm_rms_epsilon"),
     OBEYED(".expert_count"), OBEYED(".expert_used_count"), OBEYED(".expert_weights_norm"),
     OBEYED(".norm_top_k_prob"), OBEYED(".expert_feed_forward_length"),
-    OBEYED(".expert_shared_feed_forward_length"),
+    OBEYED(".expert_shared_feed_forward_length"), OBEYED(".leading_dense_block_count"),
     OBEYED(".hidden_activation"),
     OBEYED(".rope.dimension_count"), OBEYED(".rope.freq_base"), OBEYED(".rope.scale_linear"),
     OBEYED(".rope.scaling.type"), OBEYED(".rope.scaling.factor"),
@@ -127,9 +141,8 @@ const ps_key_rule ps_key_rules[] = {
     ONLY(".expert_gating_func", "routing other than by softmax", 0, 1),
     ONLY(".expert_group_count", "groups of experts", 0, 1),
     ONLY(".expert_group_used_count", "groups of experts", 0, 1),
-    ONLY(".leading_dense_block_count", "a mixture with dense layers", 0, 0),
-    ONLY(".interleave_moe_layer_step", "a mixture with dense layers", 0, 1),
-    ONLY(".moe_every_n_layers", "a mixture with dense layers", 0, 1),
+    ONLY(".interleave_moe_layer_step", "dense layers between MoE layers", 0, 1),
+    ONLY(".moe_every_n_layers", "dense layers between MoE layers", 0, 1),
     ONLY(".num_loops", "layers that run several times", 0, 1),
     ONLY(".ssm.dt_b_c_rms", "further norms in the delta net", 0, 0),
     ONLY(".ssm.v_head_reordered", "another order of delta-net heads", 1, 1),

@@ -1,5 +1,5 @@
 model_sources = files('arch.c', 'binder.c', 'experts.c', 'gguf/gguf.c', 'gguf/foreign.c', 'gguf/open.c',
-  'gguf/parse.c', 'gguf/tensors.c', 'gguf/value.c', 'keys.c', 'model.c', 'own_draft.c', 'shape.c',
+  'gguf/parse.c', 'gguf/tensors.c', 'gguf/value.c', 'keys.c', 'layers.c', 'model.c', 'own_draft.c', 'shape.c',
   'units.c', 'digest.c', 'fingerprint.c', 'sha.c')
 model_needs = [prefetch_dep, dependency('libcrypto')]
 model_dep = declare_dependency(

@@ -27,10 +27,10 @@ static ps_status bind_layers(ps_binder *b)
         snprintf(prefix, sizeof prefix, "blk.%u.", layer);
         PS_TRY(ps_units_add_layer(b, layer, prefix));
     }
-    ps_unit whole = {.block = PS_BLOCK_OUTPUT, .layer = n_layers};
-    whole.weights[PS_OUTPUT] = b->model->token_table; /* unless the model has a matrix of its own */
-    PS_TRY(ps_units_bind(b, &whole, ""));
-    return ps_units_add_output(b, &whole);
+    /* The embeddings serve as the output matrix, unless the model has one of its own. */
+    ps_tensor output[PS_ROLES] = {[PS_OUTPUT].weight = b->model->token_table};
+    PS_TRY(ps_units_bind_output(b, output));
+    return ps_units_add_output(b, output);
 }
 
 static ps_status bind_table(ps_binder *b, ps_weight *out, const char *name, uint32_t n_in,
@@ -44,11 +44,13 @@ static ps_status bind_tables(ps_binder *b)
 {
     ps_model *model = b->model;
     const ps_shape *shape = &model->shape;
-    const uint32_t width = shape->dims[PS_DIM_EMBD];
-    PS_TRY(bind_table(b, &model->token_table, "token_embd", width, shape->dims[PS_DIM_VOCAB]));
-    if (!shape->arch->learned_positions)
-        return bind_table(b, &model->rope_divisors, "rope_freqs", 1, shape->rope.n_rope_pairs);
-    PS_TRY(bind_table(b, &model->position_table, "position_embd", width, shape->trained_context));
+    PS_TRY(bind_table(b, &model->token_table, "token_embd", shape->n_embd, shape->n_vocab));
+    if (!shape->arch->learned_positions) /* with two kinds of RoPE, the tensor would be ambiguous */
+        return shape->ropes[1].n_pairs
+                   ? PS_OK
+                   : bind_table(b, &model->rope_divisors, "rope_freqs", 1, shape->ropes->n_pairs);
+    PS_TRY(bind_table(b, &model->position_table, "position_embd", shape->n_embd,
+                      shape->trained_context));
     return model->position_table.bytes ? PS_OK
                                        : ps_binder_fail_missing(b, "", "position_embd", ".weight");
 }
@@ -116,6 +118,11 @@ void ps_model_destroy(ps_model *model)
 {
     while (model) {
         ps_model *draft = model->own_draft;
+        for (uint32_t i = 0; i < model->n_units; i++)
+            if (!model->units[i].target_unit)
+                free(model->units[i].tensors);
+        if (!model->shape.is_mtp)
+            free(model->shape.layers);
         free(model->units);
         free(model->experts);
         free(model);

@@ -23,33 +23,42 @@ typedef struct {
     size_t bytes;
 } ps_expert;
 
-/* Made when needed: a model has thousands. */
-ps_image ps_expert_image(const ps_expert *expert);
+/* Made when needed, in `room`: a model has thousands. */
+ps_image ps_expert_image(const ps_expert *expert, ps_extent room[2 * PS_EXPERT_WEIGHTS]);
 
 /* Multiply-adds for one row. */
-static inline uint64_t ps_expert_macs(const ps_shape *shape)
+static inline uint64_t ps_expert_macs(const ps_expert *expert)
 {
-    return (uint64_t)PS_EXPERT_WEIGHTS * shape->dims[PS_DIM_EMBD] * shape->dims[PS_DIM_FF];
+    return (uint64_t)PS_EXPERT_WEIGHTS * expert->weights->n_in * expert->weights->n_out;
 }
+
+typedef struct {
+    ps_role role;
+    ps_weight weight, bias;
+} ps_tensor;
 
 /* The tensors that move together, and stay while every row goes through them. */
 typedef struct {
     ps_block block;
-    ps_cache_kind cache_kind;
     uint32_t layer;      /* n_layers for a slice of the output matrix */
+    uint32_t cache;      /* its layer's, if it is the unit that uses that; else 0 */
     uint32_t first_out;  /* of such a slice; the first also has the output norm */
     uint32_t slice_outs; /* in each slice but the last */
-    /* If not 0, it is this unit of the model whose own draft it is in, and has no image. */
-    uint32_t borrowed;
+    /* If not 0, this is an MTP draft's use of that unit of its target, and has no image. */
+    uint32_t target_unit;
     char label[24];
-    ps_weight weights[PS_ROLES], biases[PS_ROLES];
+    ps_tensor *tensors; /* by rising role */
+    uint32_t n_tensors;
     uint64_t n_macs; /* multiply-adds for one row */
     ps_image image;
-    /* Those that its router picks from, or NULL. They are no part of its image or its products. */
+    /* Those that its router picks from, or NULL. They are no part of its image or its n_macs. */
     const ps_expert *experts;
     size_t expert_span; /* of the largest */
     char experts_label[24];
 } ps_unit;
+
+/* Never NULL: a role that the unit lacks has a weight of no bytes. */
+const ps_tensor *ps_unit_tensor(const ps_unit *unit, ps_role role);
 
 typedef struct ps_model {
     const ps_gguf *gguf; /* borrowed */
@@ -59,7 +68,7 @@ typedef struct ps_model {
     ps_unit *units;         /* in the order of a pass */
     uint32_t n_layer_units; /* the rest are the output's */
     uint32_t n_units;
-    ps_expert *experts;       /* [n_layers][n_experts], or NULL */
+    ps_expert *experts;       /* layer after layer, or NULL */
     uint64_t n_params, bytes; /* of all tensors but those that ps_model_skips */
     ps_type_mix mix;          /* of the units' and experts' matrices */
     ps_type main_type;        /* the one with the most bytes */
@@ -73,11 +82,6 @@ void ps_model_destroy(ps_model *model);
 /* Whether a tensor belongs to something that Ollama bundles with the language model: a vision
  * tower, its projector, or a draft layer under transformers' names. */
 bool ps_model_skips(const char *tensor_name);
-
-static inline uint32_t ps_model_count_experts(const ps_model *model)
-{
-    return model->shape.n_layers * model->shape.dims[PS_DIM_EXPERTS];
-}
 
 /* `n_rows` of the weight's rows, from `first`. */
 ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows);

@@ -6,7 +6,7 @@
 #include "model/units.h"
 
 /* After a unit that only norms: the model's slices, which stay in the model's memory. */
-static ps_status borrow_output(ps_model *draft, const ps_model *model, ps_error *err)
+static ps_status share_output(ps_model *draft, const ps_model *model, ps_error *err)
 {
     const uint32_t n_slices = model->n_units - model->n_layer_units;
     ps_unit *units = reallocarray(draft->units, draft->n_units + n_slices, sizeof *units);
@@ -17,9 +17,10 @@ static ps_status borrow_output(ps_model *draft, const ps_model *model, ps_error 
         ps_unit *slice = &units[draft->n_units++];
         *slice = model->units[i];
         slice->layer = draft->shape.n_layers;
-        slice->weights[PS_OUTPUT_NORM] = (ps_weight){0};
+        slice->tensors += slice->n_tensors - 1; /* the matrix, without any norm */
+        slice->n_tensors = 1;
         slice->image = (ps_image){0};
-        slice->borrowed = i;
+        slice->target_unit = i;
     }
     return PS_OK;
 }
@@ -27,30 +28,30 @@ static ps_status borrow_output(ps_model *draft, const ps_model *model, ps_error 
 static ps_status bind_draft(ps_binder *b, const ps_model *model, const char *prefix)
 {
     ps_model *draft = b->model;
-    const uint32_t *dims = draft->shape.dims;
-    const ps_tensor_shape table = {dims[PS_DIM_EMBD], dims[PS_DIM_VOCAB], .n_stacked = 1};
+    const ps_shape *shape = &draft->shape;
+    const ps_tensor_shape table = {shape->n_embd, shape->n_vocab, .n_stacked = 1};
     PS_TRY(ps_binder_find(b, &draft->token_table, prefix, "nextn.embed_tokens", ".weight", table));
     PS_TRY(ps_units_begin(b, 3));
     PS_TRY(ps_units_add(b, PS_BLOCK_JOIN, 0, prefix));
     PS_TRY(ps_units_add_layer(b, 0, prefix));
 
-    ps_unit whole = {.block = PS_BLOCK_OUTPUT, .layer = 1};
-    ps_weight *norm = &whole.weights[PS_OUTPUT_NORM], *matrix = &whole.weights[PS_OUTPUT];
-    *norm = model->units[model->n_layer_units].weights[PS_OUTPUT_NORM];
+    ps_tensor output[PS_ROLES] = {0};
+    ps_weight *norm = &output[PS_OUTPUT_NORM].weight, *matrix = &output[PS_OUTPUT].weight;
+    *norm = ps_unit_tensor(&model->units[model->n_layer_units], PS_OUTPUT_NORM)->weight;
     PS_TRY(ps_binder_find(b, norm, prefix, "nextn.shared_head_norm", ".weight",
-                          (ps_tensor_shape){1, dims[PS_DIM_EMBD], .n_stacked = 1}));
+                          (ps_tensor_shape){1, shape->n_embd, .n_stacked = 1}));
     PS_TRY(ps_binder_find(b, matrix, prefix, "nextn.shared_head_head", ".weight", table));
-    PS_TRY(ps_units_add_output(b, &whole));
+    PS_TRY(ps_units_add_output(b, output));
     for (const ps_unit *unit = draft->units; unit < draft->units + draft->n_units; unit++)
         draft->bytes +=
-            unit->image.bytes + (unit->experts ? dims[PS_DIM_EXPERTS] * unit->experts->bytes : 0);
+            unit->image.bytes + (unit->experts ? shape->n_experts * unit->experts->bytes : 0);
     if (!matrix->bytes)
-        PS_TRY(borrow_output(draft, model, b->err));
+        PS_TRY(share_output(draft, model, b->err));
     ps_units_take_stock(draft);
     return PS_OK;
 }
 
-/* The first draft layer guesses at every depth. Any others are only checked. */
+/* The first draft layer drafts at every depth. Any others are only checked. */
 ps_status ps_units_find_own_draft(ps_binder *b)
 {
     ps_model *model = b->model;
@@ -61,11 +62,11 @@ ps_status ps_units_find_own_draft(ps_binder *b)
             return ps_fail_memory(b->err, "the model's description");
         *draft = (ps_model){model->gguf, model->shape, model->token_table,
                             .rope_divisors = model->rope_divisors};
-        draft->shape.n_layers = draft->shape.period = 1;
-        draft->shape.n_draft_layers = draft->shape.window = 0;
-        draft->shape.delta = (ps_delta_shape){0};
-        for (ps_role role = PS_JOIN_TOKEN_NORM; role <= PS_JOIN; role++)
-            draft->shape.roles[role] = true;
+        draft->shape.layers += model->shape.n_layers + i;
+        draft->shape.n_layers = 1;
+        draft->shape.n_draft_layers = 0;
+        draft->shape.is_mtp = true;
+        PS_TRY(ps_shape_sum_up(&draft->shape, model->gguf->path, b->err));
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%u.", model->shape.n_layers + i);
         PS_TRY(bind_draft(&(ps_binder){draft, b->is_used, b->err}, model, prefix));

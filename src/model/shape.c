@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
@@ -26,6 +27,9 @@ typedef struct {
     ps_status status;
     ps_error *err;
     char key[96];
+    uint32_t layer; /* whose element of an array is wanted */
+    bool is_draft_layer;
+    uint32_t usual_head_size;
 } keys;
 
 static const char *key(keys *in, const char *suffix)
@@ -56,6 +60,22 @@ static uint32_t count(keys *in, const char *suffix, uint32_t fallback, uint32_t 
     return in->status == PS_OK && value ? value : 1;
 }
 
+/* The key may hold an array, with an element for each layer. Those for draft layers are often
+ * missing, and the largest stands in. */
+static uint32_t count_in_layer(keys *in, const char *suffix, uint32_t fallback, uint32_t most)
+{
+    const ps_gguf_value *each = ps_gguf_find(in->gguf, key(in, suffix));
+    if (in->status != PS_OK || !each || each->kind == PS_GGUF_STRING ||
+        (each->count <= in->layer && !in->is_draft_layer) || each->count < 2)
+        return count(in, suffix, fallback, most);
+    double value = in->is_draft_layer ? 0 : ps_gguf_number(each, in->layer);
+    for (size_t i = 0; in->is_draft_layer && i < each->count; i++)
+        value = fmax(value, ps_gguf_number(each, i));
+    if (!(value >= 1 && value <= most))
+        refuse_value(in, value, most);
+    return in->status == PS_OK ? (uint32_t)value : 1;
+}
+
 static float real(keys *in, const char *suffix, float fallback)
 {
     const float most = 1e12F;
@@ -69,9 +89,8 @@ static float real(keys *in, const char *suffix, float fallback)
     return in->status == PS_OK ? value : 1;
 }
 
-static ps_status read_yarn(ps_shape *shape, keys *in)
+static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
 {
-    ps_rope_shape *rope = &shape->rope;
     /* The converter writes either of two settings to this key. transformers' attention_factor is
      * the whole amplitude; vLLM's attn_factor multiplies the usual one, and is there to lower it.
      */
@@ -89,11 +108,11 @@ static ps_status read_yarn(ps_shape *shape, keys *in)
     return PS_OK;
 }
 
-static ps_status read_rope(ps_shape *shape, keys *in)
+static ps_status read_rope(ps_rope_shape *rope, const ps_shape *shape, const ps_layer *layer,
+                           keys *in)
 {
     const char *scaling = "linear";
     PS_TRY(ps_gguf_get_string(in->gguf, key(in, "rope.scaling.type"), &scaling, in->err));
-    ps_rope_shape *rope = &shape->rope;
     rope->is_yarn = strcmp(scaling, "yarn") == 0;
     const bool is_plain = strcmp(scaling, "none") == 0;
     if (!rope->is_yarn && !is_plain && strcmp(scaling, "linear") != 0)
@@ -101,66 +120,140 @@ static ps_status read_rope(ps_shape *shape, keys *in)
                        "%s uses '%.32s' rope scaling; penstock supports linear and yarn",
                        in->gguf->path, scaling);
 
-    const uint32_t head_size = shape->dims[PS_DIM_HEAD];
-    rope->n_rope_pairs = count(in, "rope.dimension_count", head_size, head_size) / 2;
+    rope->style = shape->arch->rope_style;
+    const char *own = "rope.dimension_count_swa";
+    const bool has_own = layer->window && ps_gguf_find(in->gguf, key(in, own));
+    rope->n_pairs =
+        count(in, has_own ? own : "rope.dimension_count", layer->head_size, layer->head_size) / 2;
     rope->base = real(in, "rope.freq_base", 10000);
+    if (layer->window)
+        rope->base = real(in, "rope.freq_base_swa", rope->base);
     rope->stretch =
         is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
     rope->amplitude = real(in, "rope.scaling.attn_factor", 1);
-    return rope->is_yarn ? read_yarn(shape, in) : in->status;
+    return rope->is_yarn ? read_yarn(rope, shape, in) : in->status;
 }
 
-static ps_status read_experts(ps_shape *shape, keys *in)
+/* Only layers with a window can differ from the others, so there are at most two. */
+static ps_status choose_rope(ps_shape *shape, ps_layer *layer, keys *in)
 {
-    const ps_expert_use use = shape->arch->experts;
-    uint32_t n_experts = 0;
-    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_count"), &n_experts, in->err));
-    memcpy(shape->roles, shape->arch->required, sizeof shape->roles);
-    if (!n_experts && use != PS_EXPERTS_ALWAYS)
-        return PS_OK;
-    if (use == PS_EXPERTS_NEVER)
-        return ps_fail(in->err, PS_UNSUPPORTED,
-                       "%s is a mixture of %u experts; penstock runs only dense %s models",
-                       in->gguf->path, n_experts, shape->arch->name);
-    shape->roles[PS_FFN_GATE] = shape->roles[PS_FFN_UP] = shape->roles[PS_FFN_DOWN] = false;
-    shape->roles[PS_FFN_ROUTER] = true;
-    shape->dims[PS_DIM_EXPERTS] =
-        count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
-    shape->n_used = count(in, "expert_used_count", 0, shape->dims[PS_DIM_EXPERTS]);
-    if (shape->roles[PS_SHARED_UP])
-        shape->dims[PS_DIM_SHARED] = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
+    ps_rope_shape rope = {0};
+    PS_TRY(read_rope(&rope, shape, layer, in));
+    const ps_rope_shape *first = shape->ropes;
+    layer->rope = first->base != 0 && (first->base != rope.base || first->n_pairs != rope.n_pairs);
+    shape->ropes[layer->rope] = rope;
+    return PS_OK;
+}
+
+static ps_status read_attention(ps_shape *shape, ps_layer *layer, keys *in)
+{
+    const char *path = in->gguf->path;
+    layer->mixer = PS_BLOCK_ATTENTION;
+    layer->n_heads = count_in_layer(in, "attention.head_count", 0, MAX_HEADS);
+    layer->n_kv_heads =
+        count_in_layer(in, "attention.head_count_kv", layer->n_heads, layer->n_heads);
+    if (!in->usual_head_size) /* as for llama.cpp, the first layer settles it */
+        in->usual_head_size = shape->n_embd / layer->n_heads;
+    uint32_t key_size = count(in, "attention.key_length", in->usual_head_size, MAX_WIDTH);
+    uint32_t value_size = count(in, "attention.value_length", key_size, MAX_WIDTH);
+    if (layer->window) {
+        key_size = count(in, "attention.key_length_swa", key_size, MAX_WIDTH);
+        value_size = count(in, "attention.value_length_swa", value_size, MAX_WIDTH);
+    }
     PS_TRY(in->status);
-    shape->renormalises = true;
-    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &shape->renormalises, in->err));
-    return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
-                            in->err);
+    if (layer->n_heads % layer->n_kv_heads)
+        return ps_fail(in->err, PS_BAD_INPUT,
+                       "%s has %u heads, which its %u KV heads do not divide", path, layer->n_heads,
+                       layer->n_kv_heads);
+    if (value_size != key_size || value_size > PS_MAX_HEAD_SIZE)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has heads of %u keys and %u values; penstock needs them equal and at "
+                       "most %d",
+                       path, key_size, value_size, PS_MAX_HEAD_SIZE);
+    layer->head_size = key_size;
+    layer->n_queries = layer->n_heads * key_size;
+    layer->n_keys = layer->n_kv_heads * key_size;
+    layer->n_gates = shape->arch->gates_attention ? layer->n_queries : 0;
+    layer->attention_scale = 1 / sqrtf((float)key_size);
+    return shape->arch->learned_positions ? PS_OK : choose_rope(shape, layer, in);
 }
 
-static ps_status read_delta(ps_shape *shape, keys *in)
+static ps_status read_delta(ps_layer *layer, keys *in)
 {
-    uint32_t *dims = shape->dims;
-    ps_delta_shape *delta = &shape->delta;
-    dims[PS_DIM_DELTA_HEADS] = delta->n_heads = count(in, "ssm.time_step_rank", 0, MAX_HEADS);
-    dims[PS_DIM_DELTA_HEAD] = delta->head_size = count(in, "ssm.state_size", 0, MAX_WIDTH);
-    dims[PS_DIM_DELTA_VALUES] = count(in, "ssm.inner_size", 0, MAX_WIDTH);
-    dims[PS_DIM_TAPS] = delta->n_taps = count(in, "ssm.conv_kernel", 0, MAX_WIDTH);
+    ps_delta_shape *delta = &layer->delta;
+    layer->mixer = PS_BLOCK_DELTA;
+    delta->n_heads = count(in, "ssm.time_step_rank", 0, MAX_HEADS);
+    delta->head_size = count(in, "ssm.state_size", 0, MAX_WIDTH);
+    const uint32_t n_values = count(in, "ssm.inner_size", 0, MAX_WIDTH);
+    delta->n_taps = count(in, "ssm.conv_kernel", 0, MAX_WIDTH);
     delta->n_key_heads = count(in, "ssm.group_count", 0, delta->n_heads);
-    dims[PS_DIM_CHANNELS] = (uint32_t)PS_DELTA_CHANNELS(*delta);
     PS_TRY(in->status);
     if (delta->n_heads % delta->n_key_heads)
         return ps_fail(in->err, PS_BAD_INPUT,
                        "%s has %u delta-net heads, which its %u key heads do not divide",
                        in->gguf->path, delta->n_heads, delta->n_key_heads);
-    if (dims[PS_DIM_DELTA_VALUES] != delta->n_heads * delta->head_size ||
-        delta->head_size % PS_DELTA_HEAD_STEP || delta->head_size > PS_MAX_DELTA_HEAD ||
-        delta->n_taps < 2 || delta->n_taps > PS_MAX_TAPS)
+    if (n_values != delta->n_heads * delta->head_size || delta->head_size % PS_DELTA_HEAD_STEP ||
+        delta->head_size > PS_MAX_DELTA_HEAD || delta->n_taps < 2 || delta->n_taps > PS_MAX_TAPS)
         return ps_fail(in->err, PS_UNSUPPORTED,
                        "%s has delta-net heads of %u keys and %g values, after %u taps; penstock "
                        "needs them equal, a multiple of %d and at most %d, after 2 to %d taps",
-                       in->gguf->path, delta->head_size,
-                       (double)dims[PS_DIM_DELTA_VALUES] / delta->n_heads, delta->n_taps,
-                       PS_DELTA_HEAD_STEP, PS_MAX_DELTA_HEAD, PS_MAX_TAPS);
+                       in->gguf->path, delta->head_size, (double)n_values / delta->n_heads,
+                       delta->n_taps, PS_DELTA_HEAD_STEP, PS_MAX_DELTA_HEAD, PS_MAX_TAPS);
     return PS_OK;
+}
+
+static ps_status read_ffn(const ps_shape *shape, ps_layer *layer, keys *in)
+{
+    const ps_arch *arch = shape->arch;
+    uint32_t n_dense = 0;
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "leading_dense_block_count"), &n_dense, in->err));
+    const bool has_experts = shape->n_experts && in->layer >= n_dense;
+    const char *own = "expert_feed_forward_length";
+    const bool has_own = has_experts && ps_gguf_find(in->gguf, key(in, own));
+    const uint32_t n_ff = count_in_layer(in, has_own ? own : "feed_forward_length", 0, MAX_WIDTH);
+    *(has_experts ? &layer->n_ff_exp : &layer->n_ff) = n_ff;
+    if (has_experts && arch->required[PS_SHARED_UP])
+        layer->n_ff_shexp = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
+    layer->activation = arch->activation;
+    layer->has_ffn_gate = arch->required[PS_FFN_GATE];
+    layer->is_parallel = !arch->required[PS_FFN_NORM];
+    PS_TRY(in->status);
+    if ((shape->n_embd | n_ff | layer->head_size) % PS_WIDTH_STEP)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has width %u, FFN width %u and head size %u; penstock needs multiples "
+                       "of %d",
+                       in->gguf->path, shape->n_embd, n_ff, layer->head_size, PS_WIDTH_STEP);
+    if (layer->n_ff_shexp % PS_WIDTH_STEP)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has a shared expert of width %u; penstock needs a multiple of %d",
+                       in->gguf->path, layer->n_ff_shexp, PS_WIDTH_STEP);
+    return PS_OK;
+}
+
+/* Which layers have the architecture's `local` cache: those whose element of `flags` is not 0, or
+ * without flags all but the last of each period. The others attend to everything. */
+typedef struct {
+    const ps_gguf_value *flags;
+    uint32_t period;
+} layer_pattern;
+
+static layer_pattern read_pattern(const ps_arch *arch, keys *in)
+{
+    if (!arch->usual_period)
+        return (layer_pattern){.period = 1};
+    const char *suffix =
+        arch->local == PS_CACHE_STATE ? "attention.recurrent_layers" : arch->period_key;
+    const ps_gguf_value *flags = ps_gguf_find(in->gguf, key(in, suffix));
+    if (flags && flags->is_array && flags->kind != PS_GGUF_STRING)
+        return (layer_pattern){flags, .period = 1};
+    return (layer_pattern){.period = count(in, arch->period_key, arch->usual_period, MAX_LAYERS)};
+}
+
+static bool is_local(layer_pattern pattern, uint32_t layer)
+{
+    return pattern.flags
+               ? layer >= pattern.flags->count || ps_gguf_number(pattern.flags, layer) != 0
+               : (layer + 1) % pattern.period != 0;
 }
 
 /* Whether some tensor of the layer has a name that goes on with `start`. */
@@ -174,43 +267,8 @@ static bool layer_has(const ps_gguf *gguf, uint32_t layer, const char *start)
     return false;
 }
 
-/* An array with an element for each layer, which is not 0 where the layer keeps `local`. */
-static const ps_gguf_value *find_pattern(keys *in, const ps_arch *arch)
-{
-    const char *suffix =
-        arch->local == PS_CACHE_STATE ? "attention.recurrent_layers" : arch->period_key;
-    const ps_gguf_value *value = ps_gguf_find(in->gguf, key(in, suffix));
-    return value && value->is_array && value->kind != PS_GGUF_STRING ? value : NULL;
-}
-
-static ps_status read_period(ps_shape *shape, keys *in)
-{
-    const ps_arch *arch = shape->arch;
-    const ps_gguf_value *pattern = arch->usual_period ? find_pattern(in, arch) : NULL;
-    shape->period = 1;
-    while (pattern && shape->period <= pattern->count &&
-           ps_gguf_number(pattern, shape->period - 1) != 0)
-        shape->period++;
-    if (!pattern && arch->usual_period)
-        shape->period = count(in, arch->period_key, arch->usual_period, MAX_LAYERS);
-    return in->status;
-}
-
-static ps_status check_pattern(const ps_shape *shape, keys *in)
-{
-    const ps_gguf_value *pattern = shape->arch->usual_period ? find_pattern(in, shape->arch) : NULL;
-    for (uint32_t i = 0; pattern && i < shape->n_layers; i++)
-        if (i >= pattern->count ||
-            (ps_gguf_number(pattern, i) == 0) != (ps_shape_cache_kind(shape, i) == PS_CACHE_FULL))
-            return ps_fail(in->err, PS_UNSUPPORTED,
-                           "%s has the key %s, whose pattern breaks at layer %u; penstock needs "
-                           "full attention at a fixed interval",
-                           in->gguf->path, pattern->key, i);
-    return PS_OK;
-}
-
 /* Files announce draft layers that were left out. block_count may still count them, or may not. */
-static ps_status read_draft_layers(ps_shape *shape, keys *in)
+static ps_status read_draft_layers(ps_shape *shape, layer_pattern pattern, keys *in)
 {
     uint32_t n = 0;
     PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "nextn_predict_layers"), &n, in->err));
@@ -219,8 +277,8 @@ static ps_status read_draft_layers(ps_shape *shape, keys *in)
                        in->gguf->path, n, shape->n_layers);
     const uint32_t first = shape->n_layers - n;
     const bool is_there = layer_has(in->gguf, first, "");
-    const bool is_ordinary =
-        is_there && !layer_has(in->gguf, first, "nextn.") && shape->n_layers % shape->period == 0;
+    const bool is_ordinary = is_there && !layer_has(in->gguf, first, "nextn.") &&
+                             !is_local(pattern, shape->n_layers - 1);
     if (is_ordinary)
         return PS_OK;
     shape->n_layers = first;
@@ -228,32 +286,60 @@ static ps_status read_draft_layers(ps_shape *shape, keys *in)
     return PS_OK;
 }
 
-static ps_status read_layers(ps_shape *shape, keys *in)
+static ps_status read_experts(ps_shape *shape, keys *in)
 {
-    shape->n_layers = count(in, "block_count", 0, MAX_LAYERS);
-    PS_TRY(read_period(shape, in));
-    PS_TRY(read_draft_layers(shape, in));
-    PS_TRY(check_pattern(shape, in));
-    const ps_cache_kind first = ps_shape_cache_kind(shape, 0);
-    if (first == PS_CACHE_WINDOW)
-        shape->window = count(in, "attention.sliding_window", 0, MAX_WINDOW);
-    return first == PS_CACHE_STATE ? read_delta(shape, in) : in->status;
+    const ps_expert_use use = shape->arch->experts;
+    uint32_t n_experts = 0;
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_count"), &n_experts, in->err));
+    if (!n_experts && use != PS_EXPERTS_ALWAYS)
+        return PS_OK;
+    if (use == PS_EXPERTS_NEVER)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s is a mixture of %u experts; penstock runs only dense %s models",
+                       in->gguf->path, n_experts, shape->arch->name);
+    shape->n_experts =
+        count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
+    shape->n_used = count(in, "expert_used_count", 0, shape->n_experts);
+    PS_TRY(in->status);
+    shape->renormalises = true;
+    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &shape->renormalises, in->err));
+    return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
+                            in->err);
 }
 
-/* Ollama gives a number for each layer, with 0 for those that keep a state. */
-static uint32_t count_kv_heads(const ps_shape *shape, keys *in)
+static ps_status read_layer(ps_shape *shape, layer_pattern pattern, keys *in)
 {
-    const char *suffix = "attention.head_count_kv";
-    const ps_gguf_value *each = ps_gguf_find(in->gguf, key(in, suffix));
-    bool is_by_layer = each && each->kind != PS_GGUF_STRING && shape->delta.n_heads &&
-                       each->count >= PS_MAX(shape->n_layers, shape->period);
-    const double n = is_by_layer ? ps_gguf_number(each, shape->period - 1) : 0;
-    for (uint32_t i = 0; is_by_layer && i < shape->n_layers; i++)
-        is_by_layer =
-            ps_gguf_number(each, i) == (ps_shape_cache_kind(shape, i) == PS_CACHE_FULL ? n : 0);
-    return is_by_layer && n >= 1 && n <= shape->n_heads
-               ? (uint32_t)n
-               : count(in, suffix, shape->n_heads, shape->n_heads);
+    ps_layer *layer = &shape->layers[in->layer];
+    in->is_draft_layer = in->layer >= shape->n_layers;
+    const ps_cache_kind kind =
+        !in->is_draft_layer && is_local(pattern, in->layer) ? shape->arch->local : PS_CACHE_FULL;
+    if (kind == PS_CACHE_WINDOW)
+        layer->window = count(in, "attention.sliding_window", 0, MAX_WINDOW);
+    PS_TRY(kind == PS_CACHE_STATE ? read_delta(layer, in) : read_attention(shape, layer, in));
+    return read_ffn(shape, layer, in);
+}
+
+static ps_status read_layers(ps_shape *shape, keys *in)
+{
+    const layer_pattern pattern = read_pattern(shape->arch, in);
+    PS_TRY(in->status);
+    PS_TRY(read_draft_layers(shape, pattern, in));
+    if (pattern.flags && pattern.flags->count < shape->n_layers)
+        return ps_fail(in->err, PS_BAD_INPUT, "%s has %u layers, but its key %s lists %zu",
+                       in->gguf->path, shape->n_layers, pattern.flags->key, pattern.flags->count);
+    PS_TRY(read_experts(shape, in));
+    const uint32_t n_all = shape->n_layers + shape->n_draft_layers;
+    shape->layers = calloc(n_all, sizeof *shape->layers);
+    if (!shape->layers)
+        return ps_fail_memory(in->err, "the model's description");
+    for (in->layer = 0; in->layer < n_all; in->layer++)
+        PS_TRY(read_layer(shape, pattern, in));
+    PS_TRY(ps_shape_sum_up(shape, in->gguf->path, in->err));
+    if (shape->n_experts && !shape->n_all_experts)
+        return ps_fail(in->err, PS_BAD_INPUT,
+                       "%s has experts, but by %s.leading_dense_block_count no layer has any",
+                       in->gguf->path, in->arch);
+    return PS_OK;
 }
 
 static ps_status check_activation(const ps_shape *shape, keys *in)
@@ -268,53 +354,6 @@ static ps_status check_activation(const ps_shape *shape, keys *in)
     return PS_OK;
 }
 
-static ps_status read_sizes(ps_shape *shape, keys *in)
-{
-    uint32_t *dims = shape->dims;
-    shape->trained_context = count(in, "context_length", 0, MAX_CONTEXT);
-    shape->n_heads = count(in, "attention.head_count", 0, MAX_HEADS);
-    shape->n_kv_heads = count_kv_heads(shape, in);
-    shape->norm_eps = shape->arch->layer_norm ? real(in, "attention.layer_norm_epsilon", 0)
-                                              : real(in, "attention.layer_norm_rms_epsilon", 0);
-    dims[PS_DIM_ONE] = 1;
-    dims[PS_DIM_EMBD] = count(in, "embedding_length", 0, MAX_WIDTH);
-    PS_TRY(in->status);
-    PS_TRY(read_experts(shape, in));
-    const char *expert_width = "expert_feed_forward_length";
-    const bool has_own = shape->n_used && ps_gguf_find(in->gguf, key(in, expert_width));
-    dims[PS_DIM_FF] = count(in, has_own ? expert_width : "feed_forward_length", 0, MAX_WIDTH);
-    dims[PS_DIM_HEAD] =
-        count(in, "attention.key_length", dims[PS_DIM_EMBD] / shape->n_heads, MAX_WIDTH);
-    dims[PS_DIM_QUERIES] = shape->n_heads * dims[PS_DIM_HEAD];
-    dims[PS_DIM_Q_OUT] = (1 + shape->arch->gates_attention) * dims[PS_DIM_QUERIES];
-    dims[PS_DIM_HEADS] = shape->n_heads;
-    dims[PS_DIM_JOINED] = 2 * dims[PS_DIM_EMBD];
-    dims[PS_DIM_KEYS] = shape->n_kv_heads * dims[PS_DIM_HEAD];
-    const uint32_t value_size = count(in, "attention.value_length", dims[PS_DIM_HEAD], MAX_WIDTH);
-    PS_TRY(in->status);
-
-    const char *path = in->gguf->path;
-    if (shape->n_heads % shape->n_kv_heads)
-        return ps_fail(in->err, PS_BAD_INPUT,
-                       "%s has %u heads, which its %u KV heads do not divide", path, shape->n_heads,
-                       shape->n_kv_heads);
-    if (value_size != dims[PS_DIM_HEAD] || value_size > PS_MAX_HEAD_SIZE)
-        return ps_fail(in->err, PS_UNSUPPORTED,
-                       "%s has heads of %u keys and %u values; penstock needs them equal and at "
-                       "most %d",
-                       path, dims[PS_DIM_HEAD], value_size, PS_MAX_HEAD_SIZE);
-    if ((dims[PS_DIM_EMBD] | dims[PS_DIM_FF] | dims[PS_DIM_HEAD]) % PS_WIDTH_STEP)
-        return ps_fail(in->err, PS_UNSUPPORTED,
-                       "%s has width %u, FFN width %u and head size %u; penstock needs multiples "
-                       "of %d",
-                       path, dims[PS_DIM_EMBD], dims[PS_DIM_FF], dims[PS_DIM_HEAD], PS_WIDTH_STEP);
-    if (dims[PS_DIM_SHARED] % PS_WIDTH_STEP)
-        return ps_fail(in->err, PS_UNSUPPORTED,
-                       "%s has a shared expert of width %u; penstock needs a multiple of %d", path,
-                       dims[PS_DIM_SHARED], PS_WIDTH_STEP);
-    return PS_OK;
-}
-
 static ps_status read_vocab_size(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
 {
     const ps_gguf_tensor *table = ps_gguf_find_tensor(gguf, "token_embd.weight");
@@ -326,7 +365,7 @@ static ps_status read_vocab_size(ps_shape *shape, const ps_gguf *gguf, ps_error 
     if (table->dims[1] == 0 || table->dims[1] > MAX_VOCAB)
         return ps_fail(err, PS_UNSUPPORTED, "%s has %" PRIu64 " tokens; penstock takes 1 to %d",
                        gguf->path, table->dims[1], MAX_VOCAB);
-    shape->dims[PS_DIM_VOCAB] = (uint32_t)table->dims[1];
+    shape->n_vocab = (uint32_t)table->dims[1];
     return PS_OK;
 }
 
@@ -352,10 +391,14 @@ ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
                        "%s lacks the key general.architecture, so it is no model", gguf->path);
     PS_TRY(ps_arch_find(&shape->arch, in.arch, gguf->path, err));
     PS_TRY(read_vocab_size(shape, gguf, err));
+    shape->n_layers = count(&in, "block_count", 0, MAX_LAYERS);
+    shape->trained_context = count(&in, "context_length", 0, MAX_CONTEXT);
+    shape->n_embd = count(&in, "embedding_length", 0, MAX_WIDTH);
+    shape->layer_norm = shape->arch->layer_norm;
+    shape->norm_eps = real(
+        &in,
+        shape->layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 0);
     PS_TRY(read_layers(shape, &in));
-    PS_TRY(read_sizes(shape, &in));
     PS_TRY(check_activation(shape, &in));
-    if (!shape->arch->learned_positions)
-        PS_TRY(read_rope(shape, &in));
     return read_longest_context(shape, &in);
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arena.h"
 
@@ -29,90 +30,145 @@ static const merger mergers[] = {
     {"ssm_beta_alpha", 2, {PS_DELTA_BETA, PS_DELTA_ALPHA}},
 };
 
-static ps_status bind_merged(ps_binder *b, ps_weight *by_role, const merger *m, const char *prefix,
-                             const char *suffix, uint32_t n_in)
+/* The tensors of one block, while they are being found. */
+typedef struct {
+    ps_block block;
+    const ps_layer *layer;
+    const char *prefix;
+    ps_tensor *by_role;
+} search;
+
+static ps_status bind_merged(ps_binder *b, const search *s, const merger *m)
 {
-    const uint32_t *dims = b->model->shape.dims;
+    const ps_shape *shape = &b->model->shape;
     uint32_t starts[PS_COUNT(m->roles) + 1] = {0};
     for (size_t i = 0; i < m->n_roles; i++)
-        starts[i + 1] = starts[i] + dims[ps_roles[m->roles[i]].n_out];
-    ps_weight whole = {0};
-    PS_TRY(bind(b, &whole, prefix, m->name, suffix, n_in, starts[m->n_roles]));
-    for (size_t i = 0; i < m->n_roles; i++)
-        by_role[m->roles[i]] = ps_weight_rows(whole, starts[i], starts[i + 1] - starts[i]);
+        starts[i + 1] = starts[i] + ps_layer_dim(shape, s->layer, ps_roles[m->roles[i]].n_out);
+    ps_tensor whole = {0};
+    PS_TRY(
+        bind(b, &whole.weight, s->prefix, m->name, ".weight", shape->n_embd, starts[m->n_roles]));
+    PS_TRY(bind(b, &whole.bias, s->prefix, m->name, ".bias", 1, starts[m->n_roles]));
+    for (size_t i = 0; i < m->n_roles; i++) {
+        ps_tensor *part = &s->by_role[m->roles[i]];
+        part->weight = ps_weight_rows(whole.weight, starts[i], starts[i + 1] - starts[i]);
+        part->bias = ps_weight_rows(whole.bias, starts[i], starts[i + 1] - starts[i]);
+    }
     return PS_OK;
 }
 
-static ps_status bind_role(ps_binder *b, ps_unit *unit, const char *prefix, ps_role role)
+/* Experts take the place of an FFN's matrices, and bring a router and any shared expert. */
+static bool is_required(const ps_shape *shape, const ps_layer *layer, ps_role role)
+{
+    if (role == PS_FFN_ROUTER)
+        return layer->n_ff_exp;
+    if (role >= PS_SHARED_GATE && role <= PS_SHARED_WEIGHT)
+        return layer->n_ff_shexp;
+    if (ps_role_is_expert(role) && layer->n_ff_exp)
+        return false;
+    return shape->arch->required[role] || ps_roles[role].block == PS_BLOCK_JOIN;
+}
+
+static ps_status bind_role(ps_binder *b, const search *s, ps_role role)
 {
     const ps_shape *shape = &b->model->shape;
     const ps_role_info *info = &ps_roles[role];
     const char *name = ps_arch_role_name(shape->arch, role);
     const char *suffix = info->is_constant ? "" : ".weight";
-    const ps_tensor_shape wanted = {shape->dims[info->n_in], shape->dims[info->n_out], 1,
+    const ps_tensor_shape wanted = {ps_layer_dim(shape, s->layer, info->n_in),
+                                    ps_layer_dim(shape, s->layer, info->n_out), 1,
                                     .is_f32 = info->is_constant};
-    PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, name, suffix, wanted));
-    if (!unit->weights[role].bytes && role == PS_DELTA_ALPHA_BIASES) /* Ollama's name */
-        PS_TRY(ps_binder_find(b, &unit->weights[role], prefix, "ssm_dt", "", wanted));
-    if (!unit->weights[role].bytes)
-        return shape->roles[role] ? ps_binder_fail_missing(b, prefix, name, suffix) : PS_OK;
+    ps_tensor *tensor = &s->by_role[role];
+    PS_TRY(ps_binder_find(b, &tensor->weight, s->prefix, name, suffix, wanted));
+    if (!tensor->weight.bytes && role == PS_DELTA_ALPHA_BIASES) /* Ollama's name */
+        PS_TRY(ps_binder_find(b, &tensor->weight, s->prefix, "ssm_dt", "", wanted));
+    if (!tensor->weight.bytes)
+        return is_required(shape, s->layer, role)
+                   ? ps_binder_fail_missing(b, s->prefix, name, suffix)
+                   : PS_OK;
     /* The shared expert's weight scales its hidden values, so a bias after them would escape it. */
     if (info->is_constant || role == PS_SHARED_DOWN)
         return PS_OK;
-    PS_TRY(bind(b, &unit->biases[role], prefix, name, ".bias", 1, wanted.n_out));
-    return ps_binder_check_bias(b, &unit->biases[role], role, prefix, name);
+    PS_TRY(bind(b, &tensor->bias, s->prefix, name, ".bias", 1, wanted.n_out));
+    return ps_binder_check_bias(b, &tensor->bias, role, s->prefix, name);
 }
 
-ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix)
+static ps_status bind_block(ps_binder *b, const search *s)
 {
     const ps_shape *shape = &b->model->shape;
-    for (const merger *m = mergers; m < mergers + PS_COUNT(mergers); m++) {
-        if (ps_roles[m->roles[0]].block != unit->block)
-            continue;
-        PS_TRY(bind_merged(b, unit->weights, m, prefix, ".weight", shape->dims[PS_DIM_EMBD]));
-        PS_TRY(bind_merged(b, unit->biases, m, prefix, ".bias", 1));
-    }
+    for (const merger *m = mergers; m < mergers + PS_COUNT(mergers); m++)
+        if (ps_roles[m->roles[0]].block == s->block)
+            PS_TRY(bind_merged(b, s, m));
     for (ps_role role = 0; role < PS_ROLES; role++)
-        if (ps_roles[role].block == unit->block &&
-            (shape->roles[role] || shape->arch->optional[role]))
-            PS_TRY(bind_role(b, unit, prefix, role));
+        if (ps_roles[role].block == s->block &&
+            (is_required(shape, s->layer, role) || shape->arch->optional[role]))
+            PS_TRY(bind_role(b, s, role));
     return PS_OK;
+}
+
+ps_status ps_units_bind_output(ps_binder *b, ps_tensor by_role[PS_ROLES])
+{
+    return bind_block(b, &(search){PS_BLOCK_OUTPUT, b->model->shape.layers, "", by_role});
+}
+
+const ps_tensor *ps_unit_tensor(const ps_unit *unit, ps_role role)
+{
+    static const ps_tensor absent;
+    for (uint32_t i = 0; i < unit->n_tensors; i++)
+        if (unit->tensors[i].role == role)
+            return &unit->tensors[i];
+    return &absent;
 }
 
 static void lay_out(ps_model *model, ps_unit *unit)
 {
     ps_weight *parts[2 * PS_ROLES];
     size_t n_parts = 0;
-    for (ps_role role = 0; role < PS_ROLES; role++) {
-        ps_weight *weight = &unit->weights[role];
-        if (ps_roles[role].is_constant) {
-            weight->at = model->constant_bytes;
-            model->constant_bytes += ps_round_up(weight->bytes, PS_ARENA_ALIGNMENT);
+    for (ps_tensor *t = unit->tensors; t < unit->tensors + unit->n_tensors; t++) {
+        if (ps_roles[t->role].is_constant) {
+            t->weight.at = model->constant_bytes;
+            model->constant_bytes += ps_round_up(t->weight.bytes, PS_ARENA_ALIGNMENT);
             continue;
         }
-        if (weight->bytes)
-            parts[n_parts++] = weight;
-        if (unit->biases[role].bytes)
-            parts[n_parts++] = &unit->biases[role];
-        unit->n_macs += (uint64_t)weight->n_in * weight->n_out;
+        parts[n_parts++] = &t->weight;
+        if (t->bias.bytes)
+            parts[n_parts++] = &t->bias;
+        unit->n_macs += (uint64_t)t->weight.n_in * t->weight.n_out;
     }
     for (size_t i = 0; i < n_parts; i++)
         ps_image_add(&unit->image, parts[i]->shard, parts[i]->offset, parts[i]->bytes);
     /* So that the next slice of the output matrix can follow this one in memory. */
-    const ps_weight *slice = &unit->weights[PS_OUTPUT];
+    const ps_weight *slice = &ps_unit_tensor(unit, PS_OUTPUT)->weight;
     if (slice->bytes)
         ps_image_put_last(&unit->image, slice->shard, slice->offset);
     for (size_t i = 0; i < n_parts; i++)
         parts[i]->at = ps_image_locate(&unit->image, parts[i]->shard, parts[i]->offset);
 }
 
+/* Gives the unit the tensors that were found. Its image's extents follow them in memory. */
+static ps_status fill(ps_binder *b, ps_unit *unit, const ps_tensor by_role[PS_ROLES])
+{
+    size_t n_found = 0;
+    for (ps_role role = 0; role < PS_ROLES; role++)
+        n_found += by_role[role].weight.bytes > 0;
+    unit->tensors = calloc(PS_MAX(n_found, 1), sizeof(ps_tensor) + 2 * sizeof(ps_extent));
+    if (!unit->tensors)
+        return ps_fail_memory(b->err, "the table of units");
+    unit->image.extents = (ps_extent *)(unit->tensors + n_found);
+    for (ps_role role = 0; role < PS_ROLES; role++)
+        if (by_role[role].weight.bytes)
+            unit->tensors[unit->n_tensors++] =
+                (ps_tensor){role, by_role[role].weight, by_role[role].bias};
+    lay_out(b->model, unit);
+    return PS_OK;
+}
+
 ps_status ps_units_begin(ps_binder *b, size_t n_units)
 {
     ps_model *model = b->model;
     model->units = calloc(n_units, sizeof *model->units);
-    if (model->shape.n_used)
-        model->experts = calloc(ps_model_count_experts(model), sizeof *model->experts);
-    return model->units && (model->experts || !model->shape.n_used)
+    const size_t n_experts = model->shape.n_all_experts;
+    model->experts = n_experts ? calloc(n_experts, sizeof *model->experts) : NULL;
+    return model->units && (model->experts || !n_experts)
                ? PS_OK
                : ps_fail_memory(b->err, "the table of units");
 }
@@ -126,19 +182,18 @@ ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char 
     ps_model *model = b->model;
     ps_unit *unit = &model->units[model->n_units++];
     model->n_layer_units = model->n_units;
-    *unit = (ps_unit){.block = block, .layer = layer};
+    const ps_layer *described = &model->shape.layers[layer];
+    *unit = (ps_unit){block, layer, .cache = block == described->mixer ? described->cache : 0};
     snprintf(unit->label, sizeof unit->label, "%s %u", names[block], layer);
-    PS_TRY(ps_units_bind(b, unit, prefix));
-    lay_out(model, unit);
-    return unit->weights[PS_FFN_ROUTER].bytes ? ps_binder_find_experts(b, unit, prefix) : PS_OK;
+    ps_tensor by_role[PS_ROLES] = {0};
+    PS_TRY(bind_block(b, &(search){block, described, prefix, by_role}));
+    PS_TRY(fill(b, unit, by_role));
+    return by_role[PS_FFN_ROUTER].weight.bytes ? ps_binder_find_experts(b, unit, prefix) : PS_OK;
 }
 
 ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix)
 {
-    const ps_cache_kind cache_kind = ps_shape_cache_kind(&b->model->shape, layer);
-    PS_TRY(ps_units_add(b, cache_kind == PS_CACHE_STATE ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION,
-                        layer, prefix));
-    b->model->units[b->model->n_units - 1].cache_kind = cache_kind;
+    PS_TRY(ps_units_add(b, b->model->shape.layers[layer].mixer, layer, prefix));
     return ps_units_add(b, PS_BLOCK_FFN, layer, prefix);
 }
 
@@ -155,27 +210,29 @@ static uint32_t slice_rows(const ps_model *model, const ps_weight *output)
     return (uint32_t)ps_div_up(n_steps, n_slices) * SLICE_STEP;
 }
 
-ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole)
+ps_status ps_units_add_output(ps_binder *b, const ps_tensor by_role[PS_ROLES])
 {
     ps_model *model = b->model;
-    const uint32_t n_vocab = model->shape.dims[PS_DIM_VOCAB];
-    const ps_weight *matrix = &whole->weights[PS_OUTPUT];
-    const uint32_t step = matrix->bytes ? slice_rows(model, matrix) : n_vocab;
+    const uint32_t n_vocab = model->shape.n_vocab;
+    const ps_tensor *matrix = &by_role[PS_OUTPUT];
+    const uint32_t step = matrix->weight.bytes ? slice_rows(model, &matrix->weight) : n_vocab;
     ps_unit *units =
-        reallocarray(model->units, model->n_units + ps_div_up(n_vocab, step), sizeof *whole);
+        reallocarray(model->units, model->n_units + ps_div_up(n_vocab, step), sizeof *units);
     if (!units)
         return ps_fail_memory(b->err, "the table of units");
     model->units = units;
+    ps_tensor parts[PS_ROLES];
+    memcpy(parts, by_role, sizeof parts);
     for (uint32_t first = 0; first < n_vocab; first += step) {
         ps_unit *slice = &units[model->n_units++];
-        *slice = first ? (ps_unit){.block = whole->block, .layer = whole->layer} : *whole;
-        slice->first_out = first;
-        slice->slice_outs = step;
+        *slice = (ps_unit){PS_BLOCK_OUTPUT, model->shape.n_layers, .first_out = first,
+                           .slice_outs = step};
         snprintf(slice->label, sizeof slice->label, "output %u", first / step);
         const uint32_t n_rows = PS_MIN(step, n_vocab - first);
-        slice->weights[PS_OUTPUT] = ps_weight_rows(*matrix, first, n_rows);
-        slice->biases[PS_OUTPUT] = ps_weight_rows(whole->biases[PS_OUTPUT], first, n_rows);
-        lay_out(model, slice);
+        parts[PS_OUTPUT].weight = ps_weight_rows(matrix->weight, first, n_rows);
+        parts[PS_OUTPUT].bias = ps_weight_rows(matrix->bias, first, n_rows);
+        PS_TRY(fill(b, slice, parts));
+        memset(parts, 0, sizeof parts);
     }
     return PS_OK;
 }
@@ -183,9 +240,9 @@ ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole)
 void ps_units_take_stock(ps_model *model)
 {
     for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
-        for (ps_role role = 0; role < PS_ROLES; role++)
-            if (unit->weights[role].n_in > 1 && !ps_roles[role].is_constant)
-                model->mix.bytes[unit->weights[role].type] += unit->weights[role].bytes;
+        for (const ps_tensor *t = unit->tensors; t < unit->tensors + unit->n_tensors; t++)
+            if (t->weight.n_in > 1 && !ps_roles[t->role].is_constant)
+                model->mix.bytes[t->weight.type] += t->weight.bytes;
     for (ps_type type = 0; type < PS_TYPE_LIMIT; type++)
         if (model->mix.bytes[type] > model->mix.bytes[model->main_type])
             model->main_type = type;

@@ -9,11 +9,11 @@ ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char 
 /* Adds the blocks of a layer, whose tensors' names begin with `prefix`. */
 ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix);
 
-/* Finds the roles of the unit's block. Those that it has already may be missing. */
-ps_status ps_units_bind(ps_binder *b, ps_unit *unit, const char *prefix);
+/* Finds the tensors of the output. Those that `by_role` has already may be missing. */
+ps_status ps_units_bind_output(ps_binder *b, ps_tensor by_role[PS_ROLES]);
 
 /* Makes room, and adds the output in slices. */
-ps_status ps_units_add_output(ps_binder *b, const ps_unit *whole);
+ps_status ps_units_add_output(ps_binder *b, const ps_tensor by_role[PS_ROLES]);
 
 /* Takes the tables for that many units, and for the model's experts. */
 ps_status ps_units_begin(ps_binder *b, size_t n_units);

@@ -11,8 +11,8 @@ const char *const ps_stage_names[PS_STAGES] = {"disk", "staging", "link", "RAM",
 const ps_pass_load ps_one_token = {
     .n_rows = 1, .n_logit_rows = 1, .n_sequences = 1, .mean_slots = 1};
 
-/* Sharing a pass must promise this much over the better of the plain ways, since both sides then
- * contend for RAM, which is the least certain part of the model. */
+/* Sharing a pass must promise this much over the better of the plain ways, since both executors
+ * then contend for RAM, which is the least certain part of the model. */
 static const double sharing_margin = 1.05;
 
 static void or_typical(double *rate, double typical)
@@ -22,13 +22,13 @@ static void or_typical(double *rate, double typical)
 
 ps_profile ps_profile_or_typical(ps_profile profile)
 {
-    ps_processor *gpu = &profile.processors[PS_VRAM];
+    ps_processor *gpu = &profile.processors[PS_GPU];
     or_typical(&gpu->memory_rate, gpu->curve.memory_rate);
     or_typical(&gpu->matmul_rate, gpu->curve.matmul_rate);
     or_typical(&gpu->memory_rate, 4e11);
     or_typical(&gpu->matmul_rate, 2e13);
-    or_typical(&profile.processors[PS_RAM].memory_rate, 3e10);
-    or_typical(&profile.processors[PS_RAM].matmul_rate, 4e11);
+    or_typical(&profile.processors[PS_CPU].memory_rate, 3e10);
+    or_typical(&profile.processors[PS_CPU].matmul_rate, 4e11);
     or_typical(&profile.link_rate, 1.6e10);
     or_typical(&profile.disk_rate, 2e9);
     return profile;
@@ -68,22 +68,21 @@ double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size
 }
 
 /* Rows of one sequence share their reads of its KV. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *kv_sizes,
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *size,
                                  ps_pass_load load)
 {
     const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
     const double rate =
         processor->attention_rate > 0 ? processor->attention_rate : processor->matmul_rate;
-    return (kv_sizes->most_slots ? fmin(load.mean_slots, kv_sizes->most_slots) : load.mean_slots) *
-           hypot(ps_seconds_at(n_reads * (double)kv_sizes->slot_bytes, processor->memory_rate),
-                 ps_seconds_at(load.n_rows * (double)kv_sizes->slot_macs, rate));
+    return (size->most_slots ? fmin(load.mean_slots, size->most_slots) : load.mean_slots) *
+           hypot(ps_seconds_at(n_reads * (double)size->slot_bytes, processor->memory_rate),
+                 ps_seconds_at(load.n_rows * (double)size->slot_macs, rate));
 }
 
-double ps_cost_kv_bytes(const ps_kv_size *kv_sizes, double n_slots, uint32_t n_sequences)
+double ps_cost_kv_bytes(const ps_kv_size *size, double n_slots, uint32_t n_sequences)
 {
-    return (kv_sizes->most_slots ? fmin(n_slots, (double)n_sequences * kv_sizes->most_slots)
-                                 : n_slots) *
-           (double)kv_sizes->slot_bytes;
+    return (size->most_slots ? fmin(n_slots, (double)n_sequences * size->most_slots) : n_slots) *
+           (double)size->slot_bytes;
 }
 
 /* A ring, and the link or disk that feeds it, as time goes by. */
@@ -101,7 +100,7 @@ typedef struct {
     double kv_fed,
         kv_freed[PS_KV_STAGING_SLOTS]; /* as a ring's; the first only while weights rest */
     uint32_t kv_turn;
-    ps_tier side; /* where the last unit ran */
+    ps_executor_id executor; /* where the last unit ran */
 } pass_clock;
 
 /* The unit sets out once its slot is free, and computes once it has arrived. */
@@ -122,15 +121,15 @@ static void fetch_kv(pass_clock *clock, ps_split split, double *freed, double se
     clock->now = fmax(clock->now, *fed);
 }
 
-/* The residual stream follows the arithmetic. Where attention is on the other side, queries, keys
- * and values go there and the result comes back: about two and a half rows' worth. */
-static double handover_seconds(const ps_cost_model *model, bool changes_side, bool attends_afar,
+/* The residual stream follows the arithmetic. Where attention is on the other executor, queries,
+ * keys and values go there and the result comes back: about two and a half rows' worth. */
+static double handover_seconds(const ps_cost_model *model, bool changes_executor, bool attends_afar,
                                uint32_t n_rows)
 {
     const double row_seconds =
         ps_seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
     const double waiting = model->profile->handover_seconds;
-    double seconds = changes_side ? row_seconds + waiting / 2 : 0;
+    double seconds = changes_executor ? row_seconds + waiting / 2 : 0;
     if (attends_afar)
         seconds +=
             2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->ubatch_rows);
@@ -149,16 +148,16 @@ static double ubatch_swap_seconds(const ps_cost_model *model, ps_pass_load load,
 static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
                            pass_clock *clock)
 {
-    static const ps_stage stages[PS_DISK] = {[PS_VRAM] = PS_STAGE_GPU, [PS_RAM] = PS_STAGE_CPU};
+    static const ps_stage stages[] = {[PS_GPU] = PS_STAGE_GPU, [PS_CPU] = PS_STAGE_CPU};
     const ps_sizes *sizes = model->sizes;
     const ps_processor *processors = model->profile->processors;
-    const ps_tier near = model->plan->device_tier;
-    double attending[PS_CACHE_KINDS][PS_DISK] = {0};
-    for (ps_cache_kind cache_kind = PS_CACHE_NONE + 1; cache_kind < PS_CACHE_KINDS; cache_kind++)
-        for (ps_tier tier = 0; tier < PS_DISK; tier++)
-            attending[cache_kind][tier] =
-                ps_cost_attention_seconds(&processors[tier], &sizes->kv_sizes[cache_kind], load);
-    const double ferrying = ubatch_swap_seconds(model, load, split);
+    const ps_executor_id main = ps_executor_of(model->plan->device_tier);
+    double attending[PS_MAX_CACHES][PS_EXECUTORS] = {0};
+    for (uint32_t cache = 0; cache < PS_MAX_CACHES; cache++)
+        for (ps_executor_id id = 0; sizes->kv_sizes[cache].slot_bytes && id < PS_EXECUTORS; id++)
+            attending[cache][id] =
+                ps_cost_attention_seconds(&processors[id], &sizes->kv_sizes[cache], load);
+    const double swapping = ubatch_swap_seconds(model, load, split);
     const bool swapper_overlaps = ps_split_near_ubatches(model->plan, split) > 1;
     const double began = clock->now;
     ps_cost cost = {0};
@@ -170,27 +169,27 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
         if (!n_rows)
             continue;
         const ps_placement placement = ps_placement_of(place, split);
-        const ps_tier side = placement == PS_ON_CPU ? PS_RAM : PS_VRAM;
+        const ps_executor_id executor = placement.executor;
         const uint64_t bytes = unit->bytes;
-        cost.traffic.disk_bytes += placement != PS_IN_VRAM && place->home == PS_DISK ? bytes : 0;
-        cost.traffic.link_bytes += placement == PS_OVER_LINK ? bytes : 0;
-        cost.cpu_bytes += placement == PS_ON_CPU ? bytes : 0;
+        cost.traffic.disk_bytes += placement.tier == PS_DISK ? bytes : 0;
+        cost.traffic.link_bytes += executor == PS_GPU && placement.tier != PS_VRAM ? bytes : 0;
+        cost.cpu_bytes += executor == PS_CPU ? bytes : 0;
 
-        const ps_tier attender = place->has_far_kv && split.cpu_attends ? PS_RAM : near;
+        const ps_executor_id attender = place->has_far_kv && split.cpu_attends ? PS_CPU : main;
         double computing =
-            ps_cost_unit_seconds(&processors[side], unit, n_rows, sizes->ubatch_rows) +
-            handover_seconds(model, side != clock->side, unit->cache_kind && attender != side,
-                             n_rows);
-        cost.stage_seconds[stages[side]] += computing;
-        cost.stage_seconds[stages[attender]] += attending[unit->cache_kind][attender];
-        computing += attending[unit->cache_kind][attender];
-        if (side == PS_VRAM && unit->layer < sizes->n_layers) {
-            cost.stage_seconds[PS_STAGE_LINK] += ferrying;
-            computing = swapper_overlaps ? fmax(computing, ferrying) : computing + 2 * ferrying;
+            ps_cost_unit_seconds(&processors[executor], unit, n_rows, sizes->ubatch_rows) +
+            handover_seconds(model, executor != clock->executor,
+                             unit->cache && attender != executor, n_rows);
+        cost.stage_seconds[stages[executor]] += computing;
+        cost.stage_seconds[stages[attender]] += attending[unit->cache][attender];
+        computing += attending[unit->cache][attender];
+        if (executor == PS_GPU && unit->layer < sizes->n_layers) {
+            cost.stage_seconds[PS_STAGE_LINK] += swapping;
+            computing = swapper_overlaps ? fmax(computing, swapping) : computing + 2 * swapping;
         }
-        clock->side = side;
+        clock->executor = executor;
         if (unit->experts.count) {
-            const ps_cost experts = ps_expert_cost(model, i, side, n_rows, &memo);
+            const ps_cost experts = ps_expert_cost(model, i, executor, n_rows, &memo);
             ps_cost_add(&cost, &experts);
             computing += experts.seconds;
         }
@@ -204,7 +203,7 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
             fetch_kv(clock, split, kv_freed, kv_seconds);
             cost.stage_seconds[PS_STAGE_LINK] += kv_seconds;
         }
-        if (ps_placement_streams(place, placement))
+        if (ps_placement_streams(placement))
             travel(clock, unit, computing);
         else
             clock->now += computing;
@@ -221,7 +220,7 @@ ps_cost ps_cost_of_split(const ps_cost_model *model, ps_pass_load load, ps_split
     pass_clock clock = {
         .ring.shape = &model->plan->rings[split.uses_link ? PS_RING_LINK : PS_RING_CPU],
         .ring.rate = split.uses_link ? profile->link_rate : profile->disk_rate,
-        .side = model->plan->device_tier,
+        .executor = ps_executor_of(model->plan->device_tier),
     };
     follow_pass(model, load, split, &clock); /* leaves the ring as one pass does for the next */
     ps_cost cost = follow_pass(model, load, split, &clock);
@@ -289,7 +288,8 @@ ps_split ps_cost_best_split(const ps_cost_model *model, ps_pass_load load)
 double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows)
 {
     const ps_sizes *sizes = model->sizes;
-    const ps_processor *processor = &model->profile->processors[model->plan->device_tier];
+    const ps_processor *processor =
+        &model->profile->processors[ps_executor_of(model->plan->device_tier)];
     double seconds = 0;
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++)
         if (unit->layer == sizes->n_layers)

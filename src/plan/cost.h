@@ -2,6 +2,7 @@
  * reasoning. */
 #pragma once
 
+#include "forward/row.h"
 #include "plan/placement.h"
 #include "plan/row_curve.h"
 
@@ -16,7 +17,7 @@ typedef struct {
 
 /* The machine. Rates are in bytes a second. What is 0 is unknown, and costs nothing. */
 typedef struct {
-    ps_processor processors[PS_DISK]; /* by the tier that they read: the GPU, then the CPU */
+    ps_processor processors[PS_EXECUTORS];
     double disk_rate;
     double link_rate;        /* from pinned memory */
     double staging_rate;     /* from pageable memory, by way of pinned */
@@ -40,14 +41,6 @@ typedef enum {
 } ps_stage;
 
 extern const char *const ps_stage_names[PS_STAGES];
-
-typedef struct {
-    uint32_t n_rows, n_logit_rows;
-    uint32_t n_sequences;  /* that the rows belong to */
-    double mean_slots;     /* that a row attends to */
-    double cached_slots;   /* of KV from earlier passes that some row attends to */
-    bool has_transient_kv; /* which is only ever on the device */
-} ps_pass_load;
 
 extern const ps_pass_load ps_one_token; /* of decoding, at the start of a sequence */
 

@@ -23,8 +23,8 @@ static double picks_beyond(const ps_experts_size *experts, double rank)
     return experts->n_used * (even_share * rest + (1 - even_share) * pow(rest, skew));
 }
 
-ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts, const uint32_t slots[PS_DISK],
-                                     uint32_t n_rows)
+ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts,
+                                     const uint32_t slots[PS_MEMORY_TIERS], uint32_t n_rows)
 {
     ps_expert_demand demand = {0};
     double rank = 0, beyond = experts->n_used;
@@ -76,9 +76,8 @@ ps_expert_ways ps_expert_ways_of(const ps_plan *plan, uint32_t n_rows)
 double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts,
                          ps_placement placement, double n_rows)
 {
-    const double seconds =
-        computing(&profile->processors[placement == PS_ON_CPU ? PS_RAM : PS_VRAM], experts, n_rows);
-    return placement == PS_OVER_LINK
+    const double seconds = computing(&profile->processors[placement.executor], experts, n_rows);
+    return ps_placement_streams(placement)
                ? fmax(seconds, ps_seconds_at((double)experts->bytes, profile->link_rate))
                : seconds;
 }
@@ -106,7 +105,7 @@ static double piped(double first, double second, double n)
 }
 
 static const ps_expert_demand *recall(ps_expert_memo *memo, const ps_experts_size *experts,
-                                      const uint32_t slots[PS_DISK], uint32_t n_rows)
+                                      const uint32_t slots[PS_MEMORY_TIERS], uint32_t n_rows)
 {
     const uint32_t key[] = {experts->count, experts->n_used, slots[PS_VRAM], slots[PS_RAM]};
     if (memcmp(key, memo->key, sizeof key) != 0)
@@ -117,10 +116,10 @@ static const ps_expert_demand *recall(ps_expert_memo *memo, const ps_experts_siz
 
 /* With the CPU taking `share` of the experts that VRAM lacks, and a GPU waiting so long. */
 static ps_cost cost_of_share(const ps_profile *profile, const ps_experts_size *experts,
-                             const ps_expert_demand *demand, ps_tier side, double share,
+                             const ps_expert_demand *demand, ps_executor_id executor, double share,
                              double handover)
 {
-    const ps_processor *gpu = &profile->processors[PS_VRAM], *cpu = &profile->processors[PS_RAM];
+    const ps_processor *gpu = &profile->processors[PS_GPU], *cpu = &profile->processors[PS_CPU];
     const double *n = demand->n_touched, n_missed = n[PS_RAM] + n[PS_DISK];
     const double missed_bytes = n_missed * (double)experts->bytes;
     ps_cost cost = {
@@ -145,28 +144,29 @@ static ps_cost cost_of_share(const ps_profile *profile, const ps_experts_size *e
     seconds = piped(ps_seconds_at((double)cost.traffic.disk_bytes, profile->disk_rate), seconds,
                     n_missed + n[PS_VRAM]);
 
-    const double fixed = profile->processors[side].unit_seconds + handover;
-    *(side == PS_VRAM ? on_gpu : on_cpu) += fixed;
+    const double fixed = profile->processors[executor].unit_seconds + handover;
+    *(executor == PS_GPU ? on_gpu : on_cpu) += fixed;
     cost.seconds = seconds + fixed;
     return cost;
 }
 
-ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, uint32_t n_rows,
-                       ps_expert_memo *memo)
+ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_executor_id executor,
+                       uint32_t n_rows, ps_expert_memo *memo)
 {
     const ps_experts_size *experts = &model->sizes->units[unit].experts;
     const ps_expert_demand *demand =
         recall(memo, experts, model->plan->places[unit].expert_slots, n_rows);
-    const double share = side == PS_RAM ? 1 : cpu_share(model, experts, demand, n_rows);
+    const double share = executor == PS_CPU ? 1 : cpu_share(model, experts, demand, n_rows);
     /* A GPU waits for the host in every layer, unless it routes and no expert has to be sent. */
     const bool is_alone =
         model->plan->places[unit].has_all_experts && ps_path_can_run(PS_PATH_ROUTING, n_rows);
-    const double handover = side == PS_VRAM && !is_alone ? model->profile->handover_seconds : 0;
-    const ps_cost shared = cost_of_share(model->profile, experts, demand, side, share, handover);
+    const double handover = executor == PS_GPU && !is_alone ? model->profile->handover_seconds : 0;
+    const ps_cost shared =
+        cost_of_share(model->profile, experts, demand, executor, share, handover);
     if (share == 0 || share == 1)
         return shared;
     /* They may be too few to share, or the GPU busy enough with those that it has. */
-    const ps_cost alone = cost_of_share(model->profile, experts, demand, side, 1, handover);
+    const ps_cost alone = cost_of_share(model->profile, experts, demand, executor, 1, handover);
     return alone.seconds < shared.seconds ? alone : shared;
 }
 
@@ -187,11 +187,11 @@ ps_expert_outlook ps_expert_outlook_of(const ps_plan *plan, const ps_sizes *size
             mean.n_touched += n_found;
         }
         mean.count += experts->count;
-        for (ps_tier tier = 0; tier < PS_DISK; tier++)
+        for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
             mean.n_slots[tier] += slots[tier];
     }
     mean.count /= n_layers;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
         mean.n_slots[tier] /= n_layers;
     return mean;
 }

@@ -10,12 +10,12 @@ typedef struct {
 } ps_expert_demand;
 
 /* The tiers hold the favourites: VRAM its slots' worth, and RAM the next. */
-ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts, const uint32_t slots[PS_DISK],
-                                     uint32_t n_rows);
+ps_expert_demand ps_expert_demand_of(const ps_experts_size *experts,
+                                     const uint32_t slots[PS_MEMORY_TIERS], uint32_t n_rows);
 
 /* The same over a plan, for its mean layer with experts. */
 typedef struct {
-    double count, n_slots[PS_DISK];
+    double count, n_slots[PS_MEMORY_TIERS];
     double n_touched, n_found[PS_TIERS];
 } ps_expert_outlook;
 
@@ -32,17 +32,21 @@ typedef struct {
 
 ps_expert_ways ps_expert_ways_of(const ps_plan *plan, uint32_t n_rows);
 
+#define PS_IN_VRAM ((ps_placement){PS_VRAM, PS_GPU})
+#define PS_OVER_LINK ((ps_placement){PS_RAM, PS_GPU})
+#define PS_ON_CPU ((ps_placement){PS_RAM, PS_CPU})
+
 /* For one expert and its rows: the time of a processor, or of the link and the GPU behind it. */
 double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *experts,
                          ps_placement placement, double n_rows);
 
 /* The last layer's demand, which is most often the next one's too. Starts zeroed; for one pass. */
 typedef struct {
-    uint32_t key[2 + PS_DISK];
+    uint32_t key[2 + PS_MEMORY_TIERS];
     ps_expert_demand demand;
 } ps_expert_memo;
 
-/* Of the unit's experts, with its router on `side`. Only the processors' stages are set: the others
- * follow from the bytes. */
-ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_tier side, uint32_t n_rows,
-                       ps_expert_memo *memo);
+/* Of the unit's experts, with its router on `executor`. Only the processors' stages are set: the
+ * others follow from the bytes. */
+ps_cost ps_expert_cost(const ps_cost_model *model, uint32_t unit, ps_executor_id executor,
+                       uint32_t n_rows, ps_expert_memo *memo);

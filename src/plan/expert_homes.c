@@ -94,7 +94,7 @@ void ps_planner_least_experts(ps_planner *p)
     const uint64_t span = largest_experts(p->sizes).span;
     if (!span)
         return;
-    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++) {
+    for (ps_tier tier = plan->device_tier; tier < PS_MEMORY_TIERS; tier++) {
         plan->expert_rooms[tier].transit_slot_bytes = span;
         if (tier == PS_RAM || plan->mode != PS_MODE_OFFLOAD)
             set_transit(p, tier, PS_MIN(p->limits->ring_depth, 2));

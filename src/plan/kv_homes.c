@@ -4,9 +4,9 @@
 #include "base/arena.h"
 #include "plan/planner.h"
 
-static uint64_t layer_bytes(const ps_sizes *sizes, ps_cache_kind cache_kind)
+static uint64_t layer_bytes(const ps_sizes *sizes, uint32_t cache)
 {
-    return ps_round_up(sizes->kv_sizes[cache_kind].bytes, PS_ARENA_ALIGNMENT);
+    return ps_round_up(sizes->kv_sizes[cache].bytes, PS_ARENA_ALIGNMENT);
 }
 
 uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes)
@@ -17,19 +17,19 @@ uint64_t ps_sizes_kv_bytes(const ps_sizes *sizes)
     return bytes;
 }
 
-/* Those that have any memory, by what they keep. Returns their sum. */
-static uint32_t count_layers(const ps_sizes *sizes, uint32_t counts[PS_CACHE_KINDS])
+/* Those that have any memory, by their cache. Returns their sum. */
+static uint32_t count_layers(const ps_sizes *sizes, uint32_t counts[PS_MAX_CACHES])
 {
     uint32_t sum = 0;
     for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
-        counts[sizes->units[unit].cache_kind] += ps_unit_kv_size(sizes, unit)->bytes > 0;
+        counts[sizes->units[unit].cache] += ps_unit_kv_size(sizes, unit)->bytes > 0;
         sum += ps_unit_kv_size(sizes, unit)->bytes > 0;
     }
     return sum;
 }
 
 typedef struct {
-    uint32_t n_far[PS_CACHE_KINDS], n_all_far, n_staging_slots;
+    uint32_t n_far[PS_MAX_CACHES], n_all_far, n_staging_slots;
     uint64_t staging_slot_bytes, near_bytes, far_bytes;
 } division;
 
@@ -38,18 +38,18 @@ typedef struct {
  * filled. */
 static division divide(const ps_sizes *sizes, uint32_t n_near)
 {
-    uint32_t counts[PS_CACHE_KINDS] = {0};
+    uint32_t counts[PS_MAX_CACHES] = {0};
     const uint32_t n_layers = count_layers(sizes, counts);
     division d = {.n_staging_slots = n_near < n_layers ? PS_MIN(n_near, PS_KV_STAGING_SLOTS) : 0};
     uint32_t n_left = n_near - d.n_staging_slots;
-    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++) {
-        const uint32_t n_staying = PS_MIN(n_left, counts[cache_kind]);
+    for (uint32_t cache = 0; cache < PS_MAX_CACHES; cache++) {
+        const uint32_t n_staying = PS_MIN(n_left, counts[cache]);
         n_left -= n_staying;
-        d.n_all_far += d.n_far[cache_kind] = counts[cache_kind] - n_staying;
-        d.near_bytes += n_staying * layer_bytes(sizes, cache_kind);
-        d.far_bytes += d.n_far[cache_kind] * layer_bytes(sizes, cache_kind);
+        d.n_all_far += d.n_far[cache] = counts[cache] - n_staying;
+        d.near_bytes += n_staying * layer_bytes(sizes, cache);
+        d.far_bytes += d.n_far[cache] * layer_bytes(sizes, cache);
         d.staging_slot_bytes =
-            PS_MAX(d.staging_slot_bytes, d.n_far[cache_kind] ? layer_bytes(sizes, cache_kind) : 0);
+            PS_MAX(d.staging_slot_bytes, d.n_far[cache] ? layer_bytes(sizes, cache) : 0);
     }
     d.near_bytes =
         ps_round_up(d.near_bytes + d.n_staging_slots * d.staging_slot_bytes, PS_PAGE_BYTES);
@@ -97,18 +97,16 @@ void ps_planner_grow_kv(ps_planner *p)
 }
 
 /* Evenly spread among the layers that are resident, or among the others. Returns how many. */
-static uint32_t send_far(ps_planner *p, ps_cache_kind cache_kind, uint32_t n_wanted,
-                         bool are_resident)
+static uint32_t send_far(ps_planner *p, uint32_t cache, uint32_t n_wanted, bool are_resident)
 {
     ps_place *places = p->plan->places;
     uint32_t n_candidates = 0;
     for (uint32_t unit = 0; unit < p->sizes->n_units; unit++)
-        n_candidates += p->sizes->units[unit].cache_kind == cache_kind &&
-                        (places[unit].home == PS_VRAM) == are_resident;
+        n_candidates +=
+            p->sizes->units[unit].cache == cache && (places[unit].home == PS_VRAM) == are_resident;
     const uint32_t n_chosen = PS_MIN(n_wanted, n_candidates);
     for (uint32_t unit = 0, share = 0; unit < p->sizes->n_units; unit++) {
-        if (p->sizes->units[unit].cache_kind != cache_kind ||
-            (places[unit].home == PS_VRAM) != are_resident)
+        if (p->sizes->units[unit].cache != cache || (places[unit].home == PS_VRAM) != are_resident)
             continue;
         share += n_chosen;
         places[unit].has_far_kv = share >= n_candidates;
@@ -120,7 +118,6 @@ static uint32_t send_far(ps_planner *p, ps_cache_kind cache_kind, uint32_t n_wan
 /* First the layers whose weights are in RAM too, so that the CPU can take a layer whole. */
 void ps_planner_choose_far_kv(ps_planner *p)
 {
-    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++)
-        send_far(p, cache_kind,
-                 p->n_far[cache_kind] - send_far(p, cache_kind, p->n_far[cache_kind], false), true);
+    for (uint32_t cache = 0; cache < PS_MAX_CACHES; cache++)
+        send_far(p, cache, p->n_far[cache] - send_far(p, cache, p->n_far[cache], false), true);
 }

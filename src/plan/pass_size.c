@@ -3,7 +3,7 @@
 #include "plan/planner.h"
 
 /* Of the room that weights want, at most one part in this many goes to larger passes for good. */
-static const uint64_t spare_shares[PS_DISK] = {[PS_VRAM] = 4, [PS_RAM] = 2};
+static const uint64_t spare_shares[PS_MEMORY_TIERS] = {[PS_VRAM] = 4, [PS_RAM] = 2};
 
 static uint32_t count_ubatches(const ps_sizes *sizes, uint32_t n_rows)
 {
@@ -17,7 +17,7 @@ static void set_pass(ps_planner *p, uint32_t n_ubatches, uint32_t own_ubatches)
     plan->pass_rows = (uint32_t)PS_MIN((uint64_t)n_ubatches * sizes->ubatch_rows, sizes->max_rows);
     plan->own_ubatches = plan->max_ubatches =
         plan->device_tier == PS_VRAM ? own_ubatches : n_ubatches;
-    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
+    for (ps_tier tier = plan->device_tier; tier < PS_MEMORY_TIERS; tier++)
         plan->bytes[PS_USE_ACTIVATIONS][tier] =
             ps_round_up(sizes->activation_bytes[tier] +
                             plan->pass_rows * sizes->activation_bytes_per_row[tier] +
@@ -91,11 +91,11 @@ void ps_planner_grow_pass(ps_planner *p)
         /* Staging slots first, so that micro-batches can come and go while others compute. */
         uint64_t vram = spare_bytes(p, PS_VRAM);
         const uint64_t rows_bytes = per_row[PS_VRAM] * sizes->ubatch_rows;
-        const uint32_t n_kept =
+        const uint32_t n_settled =
             p->streams ? PS_MIN(least + n_more, PS_UBATCH_STAGING_SLOTS) : least + n_more;
-        own += afford(&vram, sizes->ubatch_bytes, PS_MIN(n_kept, least) - 1);
+        own += afford(&vram, sizes->ubatch_bytes, PS_MIN(n_settled, least) - 1);
         const uint32_t n_near =
-            afford(&vram, sizes->ubatch_bytes + rows_bytes, n_kept - PS_MIN(n_kept, least));
+            afford(&vram, sizes->ubatch_bytes + rows_bytes, n_settled - PS_MIN(n_settled, least));
         own += n_near;
         /* With every weight resident, a pass gains nothing by outgrowing VRAM. */
         n_more = n_near + (p->streams ? afford(&vram, rows_bytes, n_more - n_near) : 0);

@@ -11,23 +11,31 @@ typedef struct {
     /* With the link: of every PS_SHARES units at home in RAM, those that the CPU takes. They are
      * evenly spread, so that the link brings the next while the CPU works. */
     uint32_t cpu_shares;
-    bool
-        evicts; /* with the link: evictable units cross it too, and micro-batches have their room */
+    bool evicts; /* with the link: evictable units cross it too, and activations get their room */
     bool cpu_attends; /* to KV that lives in RAM; if not, that crosses the link */
 } ps_split;
 
-typedef enum { PS_IN_VRAM, PS_OVER_LINK, PS_ON_CPU } ps_placement;
+/* Where a unit's weights are in one pass, and what computes with them. */
+typedef struct {
+    ps_tier tier;
+    ps_executor_id executor;
+} ps_placement;
 
 static inline ps_placement ps_placement_of(const ps_place *place, ps_split split)
 {
     if (place->is_evictable)
-        return split.evicts ? PS_OVER_LINK : PS_IN_VRAM;
+        return (ps_placement){split.evicts ? place->home : PS_VRAM, PS_GPU};
     if (place->home == PS_VRAM || (place->is_ring_resident && !split.uses_link))
-        return PS_IN_VRAM;
-    if (!split.uses_link)
-        return PS_ON_CPU;
+        return (ps_placement){PS_VRAM, PS_GPU};
     const uint32_t owed = place->rank * split.cpu_shares % PS_SHARES + split.cpu_shares;
-    return place->home == PS_RAM && owed >= PS_SHARES ? PS_ON_CPU : PS_OVER_LINK;
+    const bool stays = !split.uses_link || (place->home == PS_RAM && owed >= PS_SHARES);
+    return (ps_placement){place->home, stays ? PS_CPU : PS_GPU};
+}
+
+/* Whether the weights come through a ring. */
+static inline bool ps_placement_streams(ps_placement placement)
+{
+    return placement.tier != ps_tier_of(placement.executor);
 }
 
 static inline uint32_t ps_split_near_ubatches(const ps_plan *plan, ps_split split)
@@ -42,10 +50,4 @@ static inline uint32_t ps_settled_ubatches(uint32_t n_ubatches, uint32_t near_ub
     if (n_ubatches <= near_ubatches)
         return n_ubatches;
     return near_ubatches > PS_UBATCH_STAGING_SLOTS ? near_ubatches - PS_UBATCH_STAGING_SLOTS : 0;
-}
-
-/* Whether the unit comes through a ring. */
-static inline bool ps_placement_streams(const ps_place *place, ps_placement placement)
-{
-    return placement == PS_OVER_LINK || (placement == PS_ON_CPU && place->home == PS_DISK);
 }

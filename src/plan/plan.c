@@ -15,7 +15,7 @@ enum { SPARE_SHARE = 4 };
 
 const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
 const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
-const char *const ps_budget_names[PS_DISK] = {"params.vram_budget", "params.ram_budget"};
+const char *const ps_budget_names[PS_MEMORY_TIERS] = {"params.vram_budget", "params.ram_budget"};
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier)
 {
@@ -151,7 +151,7 @@ static bool take_least(ps_planner *p)
     const ps_sizes *sizes = p->sizes;
     const ps_tier near = p->limits->device_tier;
     ps_planner_least_kv(p);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         p->plan->bytes[PS_USE_WORKSPACE][tier] =
             ps_round_up(sizes->workspace_bytes[tier], PS_PAGE_BYTES);
         p->plan->bytes[PS_USE_DRAFT][tier] = sizes->draft_bytes[tier];
@@ -291,19 +291,6 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
     }
     take_stock(&p);
     return PS_OK;
-}
-
-ps_status ps_plan_make_resident(ps_plan *plan, const ps_sizes *sizes, ps_tier device_tier,
-                                ps_error *err)
-{
-    const ps_limits boundless = {
-        .device_tier = device_tier,
-        .mode = PS_MODE_STREAM,
-        .budgets = {{UINT64_MAX / 4, .origin = "any"}, {UINT64_MAX / 4, .origin = "any"}},
-        .resident_layers = PS_FILL_BUDGET,
-        .ring_depth = 1,
-    };
-    return ps_plan_make(plan, sizes, &boundless, err);
 }
 
 void ps_plan_free(ps_plan *plan)

@@ -1,8 +1,21 @@
 /* Where everything lives: a pure function of sizes and budgets. */
 #pragma once
 
-#include "base/cache_kind.h"
+#include "model/shape.h"
 #include "prefetch/cache/expert_cache.h"
+
+/* What computes. Each executor works in the memory of one tier. */
+typedef enum { PS_GPU, PS_CPU, PS_EXECUTORS } ps_executor_id;
+
+static inline ps_tier ps_tier_of(ps_executor_id executor)
+{
+    return executor == PS_CPU ? PS_RAM : PS_VRAM;
+}
+
+static inline ps_executor_id ps_executor_of(ps_tier memory)
+{
+    return memory == PS_VRAM ? PS_GPU : PS_CPU;
+}
 
 typedef enum {
     PS_USE_WEIGHTS,
@@ -25,7 +38,7 @@ typedef enum {
 
 extern const char *const ps_mode_names[PS_MODES];
 extern const char *const ps_tier_names[PS_TIERS];
-extern const char *const ps_budget_names[PS_DISK];
+extern const char *const ps_budget_names[PS_MEMORY_TIERS];
 
 /* Those that one router picks from. */
 typedef struct {
@@ -39,15 +52,16 @@ typedef struct {
     uint64_t n_macs; /* multiply-adds for a row */
     uint32_t layer;  /* n_layers for the output's units */
     uint32_t lane;
-    ps_cache_kind cache_kind;
+    uint32_t cache;          /* among the kv_sizes; 0 for none */
     ps_experts_size experts; /* if it has a router; they are no part of the sizes above */
 } ps_unit_size;
 
-/* What one layer keeps. "KV" in a plan stands for recurrent states too, each as a single slot. */
+/* The cache of one layer. "KV" in a plan stands for recurrent states too, each as a single slot. */
 typedef struct {
     uint64_t bytes;                 /* from pass to pass, for all sequences */
     uint64_t slot_bytes, slot_macs; /* for one row to attend to one slot */
     uint32_t most_slots;            /* that a row attends to; 0 for all there are */
+    ps_cache_kind kind;
 } ps_kv_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
@@ -56,14 +70,14 @@ typedef struct {
     uint32_t n_units, n_layers;
     uint64_t table_bytes; /* embeddings, which stay in the file */
 
-    ps_kv_size kv_sizes[PS_CACHE_KINDS];
-    /* What windows and states have room for: sequences, checkpoints, and guesses in each tree. */
+    ps_kv_size kv_sizes[PS_MAX_CACHES]; /* by rising kind */
+    /* What windows and states have room for: sequences, checkpoints, and draft tokens in a tree. */
     uint32_t n_state_slots, n_checkpoints, n_branches;
     uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
-    uint64_t workspace_bytes[PS_DISK];
-    uint64_t draft_bytes[PS_DISK];              /* all that a draft model's own plan takes */
-    uint64_t activation_bytes[PS_DISK];         /* whatever the pass's size */
-    uint64_t activation_bytes_per_row[PS_DISK]; /* and for each of its rows */
+    uint64_t workspace_bytes[PS_MEMORY_TIERS];
+    uint64_t draft_bytes[PS_MEMORY_TIERS];      /* all that a draft model's own plan takes */
+    uint64_t activation_bytes[PS_MEMORY_TIERS]; /* whatever the pass's size */
+    uint64_t activation_bytes_per_row[PS_MEMORY_TIERS]; /* and for each of its rows */
     /* And for each micro-batch: what its rows carry from unit to unit. RAM has room for all a
      * pass's. */
     uint64_t ubatch_bytes;
@@ -80,7 +94,7 @@ uint32_t ps_moe_pass_rows(const ps_sizes *sizes);
 
 static inline const ps_kv_size *ps_unit_kv_size(const ps_sizes *sizes, uint32_t unit)
 {
-    return &sizes->kv_sizes[sizes->units[unit].cache_kind];
+    return &sizes->kv_sizes[sizes->units[unit].cache];
 }
 
 /* In all layers. */
@@ -102,13 +116,15 @@ enum {
 };
 
 typedef struct {
+    uint64_t bytes;
+    const char *origin; /* the limit that set it, in a few words */
+    bool is_chosen;     /* by the user */
+} ps_budget;
+
+typedef struct {
     ps_tier device_tier; /* VRAM, or RAM without a GPU */
     ps_mode mode;        /* with a GPU */
-    struct {
-        uint64_t bytes;
-        const char *origin; /* the limit that set it, in a few words */
-        bool is_chosen;     /* by the user */
-    } budgets[PS_DISK];
+    ps_budget budgets[PS_MEMORY_TIERS];
     int32_t resident_layers;    /* in VRAM; PS_FILL_BUDGET for as many as fit */
     uint32_t cpu_expert_layers; /* the first so many have no experts in VRAM, and the rest all */
     uint32_t ring_depth;        /* slots in each lane; 1 gives a single slot, and no overlap */
@@ -133,10 +149,10 @@ typedef struct {
     /* It is in VRAM as well as at home, except in passes that borrow that room for their
      * micro-batches. */
     bool is_evictable;
-    bool has_far_kv;                /* beside a GPU, what it keeps lives in RAM */
-    bool has_all_experts;           /* in VRAM for good */
-    uint32_t expert_slots[PS_DISK]; /* that it brings to each cache */
-    uint32_t rank;                  /* among its lane's units with the same home */
+    bool has_far_kv;                        /* beside a GPU, its cache lives in RAM */
+    bool has_all_experts;                   /* in VRAM for good */
+    uint32_t expert_slots[PS_MEMORY_TIERS]; /* that it brings to each cache */
+    uint32_t rank;                          /* among its lane's units with the same home */
 } ps_place;
 
 typedef struct {
@@ -153,16 +169,13 @@ typedef struct {
     uint64_t kv_staging_slot_bytes;
     uint32_t layers[PS_TIERS]; /* by where their farthest unit is while decoding */
     bool can_rest_link;        /* the CPU can reach every unit that is not in VRAM */
-    ps_expert_cache_room expert_rooms[PS_DISK];
+    ps_expert_cache_room expert_rooms[PS_MEMORY_TIERS];
     bool fixes_experts; /* a layer has all in VRAM or none, as the user asked */
 } ps_plan;
 
 /* A budget that is too small fails with the least that works. Free the plan either way. */
 ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *limits,
                        ps_error *err);
-/* With every weight in that tier, whatever it takes: a draft's. */
-ps_status ps_plan_make_resident(ps_plan *plan, const ps_sizes *sizes, ps_tier device_tier,
-                                ps_error *err);
 void ps_plan_free(ps_plan *plan);
 
 uint64_t ps_plan_total(const ps_plan *plan, ps_tier tier);

@@ -9,9 +9,9 @@ typedef struct {
     ps_plan *plan;
     const ps_sizes *sizes;
     const ps_limits *limits;
-    bool streams;                   /* some weights are outside the device's tier */
-    bool fills;                     /* and weights will take whatever room is left there */
-    uint32_t n_far[PS_CACHE_KINDS]; /* layers whose KV is in RAM, by what they keep */
+    bool streams;                  /* some weights are outside the device's tier */
+    bool fills;                    /* and weights will take whatever room is left there */
+    uint32_t n_far[PS_MAX_CACHES]; /* layers whose KV is in RAM, by their cache */
 } ps_planner;
 
 static inline uint64_t ps_planner_room(const ps_planner *p, ps_tier tier)

@@ -52,15 +52,19 @@ static void print_states(FILE *out, const ps_sizes *sizes)
     static const char *const names[PS_CACHE_KINDS] = {
         [PS_CACHE_WINDOW] = "windows", [PS_CACHE_STATE] = "recurrent states"};
     uint32_t n_layers[PS_CACHE_KINDS] = {0};
-    for (uint32_t unit = 0; unit < sizes->n_units; unit++)
-        n_layers[sizes->units[unit].cache_kind]++;
-    for (ps_cache_kind cache_kind = 0; cache_kind < PS_CACHE_KINDS; cache_kind++) {
-        const uint64_t bytes = n_layers[cache_kind] * sizes->kv_sizes[cache_kind].bytes;
-        if (!names[cache_kind] || !bytes)
+    uint64_t sums[PS_CACHE_KINDS] = {0};
+    for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
+        const ps_kv_size *size = ps_unit_kv_size(sizes, unit);
+        n_layers[size->kind]++;
+        sums[size->kind] += size->bytes;
+    }
+    for (ps_cache_kind kind = 0; kind < PS_CACHE_KINDS; kind++) {
+        const uint64_t bytes = sums[kind];
+        if (!names[kind] || !bytes)
             continue;
         fprintf(out, "KV: %s of it is the %s of %u layer%s, for %u sequence%s",
-                ps_size_format(bytes).text, names[cache_kind], n_layers[cache_kind],
-                plural(n_layers[cache_kind]), sizes->n_state_slots, plural(sizes->n_state_slots));
+                ps_size_format(bytes).text, names[kind], n_layers[kind], plural(n_layers[kind]),
+                sizes->n_state_slots, plural(sizes->n_state_slots));
         if (sizes->n_branches)
             fprintf(out, " (%u-node trees)", sizes->n_branches);
         if (sizes->n_checkpoints)
@@ -99,7 +103,7 @@ static void print_experts(FILE *out, const ps_plan *plan, const ps_sizes *sizes)
         fprintf(out, ", and %u rows about %.0f", plan->pass_rows,
                 ps_expert_outlook_of(plan, sizes, plan->pass_rows).n_touched);
     fputc('\n', out);
-    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++) {
+    for (ps_tier tier = plan->device_tier; tier < PS_MEMORY_TIERS; tier++) {
         const double share = token.n_slots[tier] / token.count;
         if (share > 0 && share < 1)
             fprintf(
@@ -127,7 +131,7 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
     print_experts(out, plan, sizes);
     print_states(out, sizes);
     print_travellers(out, plan, sizes);
-    for (ps_tier tier = limits->device_tier; tier < PS_DISK; tier++)
+    for (ps_tier tier = limits->device_tier; tier < PS_MEMORY_TIERS; tier++)
         fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],
                 ps_size_format(limits->budgets[tier].bytes).text, limits->budgets[tier].origin);
     fprintf(out, "embeddings: %s, read from the file a row at a time\n",

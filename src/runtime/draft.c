@@ -1,9 +1,7 @@
 #include "runtime/draft.h"
 
-#include <stdlib.h>
-
 #include "runtime/source.h"
-#include "schedule/drafter.h"
+#include "text/tokenizer/tokenizer.h"
 
 ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft, ps_error *err)
 {
@@ -32,35 +30,8 @@ ps_status ps_draft_model_open(ps_draft_model *draft, const penstock_params *para
     return ps_draft_check_vocabulary(target->gguf, draft->gguf, err);
 }
 
-ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
-                              const ps_workload *target, ps_error *err)
-{
-    ps_draft_model_unload(draft);
-    const ps_workload workload =
-        ps_draft_workload(target, &draft->model->shape, device->ubatch_rows);
-    const ps_sizing_request request = {
-        draft->model,
-        device,
-        NULL,
-        PS_MODE_STREAM,
-        workload,
-        (draft->gguf ? draft->gguf->memory_bytes : 0) + ps_batch_builder_bytes(&workload)};
-    PS_TRY(ps_sizing_create(&draft->sizing, &request, err));
-    return ps_plan_make_resident(&draft->plan, &draft->sizing->sizes, draft->sizing->device_tier,
-                                 err);
-}
-
-void ps_draft_model_unload(ps_draft_model *draft)
-{
-    ps_engine_destroy(draft->engine);
-    ps_plan_free(&draft->plan);
-    free(draft->sizing);
-    *draft = (ps_draft_model){draft->gguf, .model = draft->model};
-}
-
 void ps_draft_model_close(ps_draft_model *draft)
 {
-    ps_draft_model_unload(draft);
     if (draft->gguf)
         ps_model_destroy(draft->model);
     ps_gguf_close(draft->gguf);

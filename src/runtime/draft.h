@@ -2,16 +2,14 @@
  * where the target computes. */
 #pragma once
 
-#include "engine/engine.h"
+#include "base/monitor.h"
+#include "model/model.h"
 #include "runtime/params.h"
 
 /* Starts zeroed, and stays so without a draft. */
 typedef struct {
     ps_gguf *gguf; /* NULL for the target's own, which is borrowed */
     ps_model *model;
-    ps_sizing *sizing;
-    ps_plan plan;
-    ps_engine *engine;
 } ps_draft_model;
 
 /* Refuses a vocabulary that is not the target's. */
@@ -21,9 +19,4 @@ ps_status ps_draft_check_vocabulary(const ps_gguf *target, const ps_gguf *draft,
 ps_status ps_draft_model_open(ps_draft_model *draft, const penstock_params *params,
                               const ps_model *target, const ps_monitor *monitor, ps_error *err);
 
-/* Beside a target with that workload. Its plan's totals are what the target's must leave it. */
-ps_status ps_draft_model_plan(ps_draft_model *draft, const ps_device *device,
-                              const ps_workload *target, ps_error *err);
-
-void ps_draft_model_unload(ps_draft_model *draft);
 void ps_draft_model_close(ps_draft_model *draft);

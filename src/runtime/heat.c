@@ -44,7 +44,7 @@ static ps_status locate(ps_heat *heat, const ps_model *model, ps_error *err)
 void ps_heat_read(ps_heat *heat, const ps_model *model, const ps_monitor *monitor)
 {
     ps_error err;
-    heat->n_experts = ps_model_count_experts(model);
+    heat->n_experts = model->shape.n_all_experts;
     heat->files = model->gguf->held;
     if (locate(heat, model, &err) != PS_OK) {
         ps_monitor_notice(monitor, "the experts' caches start cold: %s", err.message);

@@ -254,7 +254,7 @@ ps_status ps_library_plan(ps_session *session, const penstock_workload *workload
     session->has_work = known;
     PS_TRY(ps_session_plan(
         session, sized, ps_tokenizer_memory_bytes(session->tokenizer) + workload->held_bytes, err));
-    const ps_plan *plan = &session->plan;
+    const ps_plan *plan = &session->decided.plan;
     session->library.placement = (penstock_placement){
         ps_plan_total(plan, PS_VRAM), ps_plan_total(plan, PS_RAM), plan->layers[PS_VRAM],
         plan->layers[PS_RAM],         plan->layers[PS_DISK],       context};
@@ -336,8 +336,7 @@ static ps_status give_logits(void *context, const ps_task *task, const float *lo
     const queued *q = task->context;
     if (q->is_over || !q->request.on_logits)
         return PS_OK;
-    return q->request.on_logits(q->request.context, logits,
-                                session->model->shape.dims[PS_DIM_VOCAB], err);
+    return q->request.on_logits(q->request.context, logits, session->model->shape.n_vocab, err);
 }
 
 ps_status penstock_load(ps_session *session, ps_error *err)

@@ -28,7 +28,7 @@ ps_profile ps_rates_find(const ps_devices *devices, const ps_type_mix *mix, cons
 {
     ps_profile profile = find_probed(devices, mix, path, monitor);
     if (devices->gpu)
-        profile.processors[PS_VRAM].curve =
+        profile.processors[PS_GPU].curve =
             ps_verdict_curve(&devices->trust.verdict, &devices->gpu->paths, mix);
     return profile;
 }

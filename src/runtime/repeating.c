@@ -3,12 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/store.h"
 #include "base/write.h"
-#include "engine/round.h"
+#include "engine/experts/round.h"
 #include "kernels/cpu/cpu.h"
 #include "model/fingerprint.h"
 
@@ -19,11 +18,11 @@ static const struct {
     const char *name;
     size_t offset;
 } rates[] = {
-    {"gpu_memory_rate", offsetof(ps_profile, processors[PS_VRAM].memory_rate)},
-    {"gpu_product_rate", offsetof(ps_profile, processors[PS_VRAM].matmul_rate)},
-    {"cpu_memory_rate", offsetof(ps_profile, processors[PS_RAM].memory_rate)},
-    {"cpu_product_rate", offsetof(ps_profile, processors[PS_RAM].matmul_rate)},
-    {"cpu_attention_rate", offsetof(ps_profile, processors[PS_RAM].attention_rate)},
+    {"gpu_memory_rate", offsetof(ps_profile, processors[PS_GPU].memory_rate)},
+    {"gpu_product_rate", offsetof(ps_profile, processors[PS_GPU].matmul_rate)},
+    {"cpu_memory_rate", offsetof(ps_profile, processors[PS_CPU].memory_rate)},
+    {"cpu_product_rate", offsetof(ps_profile, processors[PS_CPU].matmul_rate)},
+    {"cpu_attention_rate", offsetof(ps_profile, processors[PS_CPU].attention_rate)},
     {"disk_rate", offsetof(ps_profile, disk_rate)},
     {"link_rate", offsetof(ps_profile, link_rate)},
     {"staging_rate", offsetof(ps_profile, staging_rate)},
@@ -43,16 +42,19 @@ static uint64_t digest_text(uint64_t digest, const char *text)
 
 /* A timing holds for one model on the same devices, beside the same probed rates. A matmul is
  * timed on at most a micro-batch's rows, and few rows say little about many. */
-static ps_status locate(char path[PATH_MAX], const ps_engine_config *config, ps_error *err)
+static ps_status locate(char path[PATH_MAX], const ps_engine_config *config,
+                        const ps_list_config *list, ps_error *err)
 {
-    uint64_t digest = digest_text(config->model->bytes, config->model->gguf->path);
-    digest = digest_text(digest_text(digest, config->device->name), config->device->bus_id);
-    digest = ps_digest_bytes(digest, &config->device->paths, sizeof config->device->paths);
-    digest = digest_text(digest, config->cpu ? config->cpu->name : "");
-    digest = ps_digest_number(digest, config->plan->mode);
-    digest = ps_digest_number(digest, config->plan->n_far_kv > 0);
-    digest = ps_digest_number(digest, ps_row_step(config->sizing->workload.ubatch_rows));
-    ps_profile given = config->profile;
+    const ps_device *gpu = config->devices[PS_GPU];
+    uint64_t digest = digest_text(list->model->bytes, list->model->gguf->path);
+    digest = digest_text(digest_text(digest, gpu->name), gpu->bus_id);
+    digest = ps_digest_bytes(digest, &gpu->paths, sizeof gpu->paths);
+    digest = digest_text(digest,
+                         list->plan->mode != PS_MODE_STREAM ? config->devices[PS_CPU]->name : "");
+    digest = ps_digest_number(digest, list->plan->mode);
+    digest = ps_digest_number(digest, list->plan->n_far_kv > 0);
+    digest = ps_digest_number(digest, ps_row_step(list->sizing->workload.ubatch_rows));
+    ps_profile given = list->profile;
     for (size_t i = 0; i < PS_COUNT(rates); i++)
         digest = ps_digest_bytes(digest, rate_in(&given, i), sizeof(double));
     char name[48];
@@ -78,10 +80,11 @@ static ps_status exchange(json_t *saved, bool *is_changed, ps_profile given, ps_
     return PS_OK;
 }
 
-static ps_status save_rates(const ps_engine_config *config, ps_profile *timed, ps_error *err)
+static ps_status save_rates(const ps_engine_config *config, const ps_list_config *list,
+                            ps_profile *timed, ps_error *err)
 {
     char path[PATH_MAX];
-    PS_TRY(locate(path, config, err));
+    PS_TRY(locate(path, config, list, err));
     json_t *saved = json_load_file(path, 0, NULL);
     const json_int_t version = json_integer_value(json_object_get(saved, "version"));
     if (version != VERSION) {
@@ -91,7 +94,7 @@ static ps_status save_rates(const ps_engine_config *config, ps_profile *timed, p
         saved = json_pack("{si}", "version", VERSION);
     }
     bool is_changed = false;
-    ps_status status = exchange(saved, &is_changed, config->profile, timed, err);
+    ps_status status = exchange(saved, &is_changed, list->profile, timed, err);
     if (status == PS_OK && is_changed)
         status = ps_store_prepare(path, err);
     if (status == PS_OK && is_changed)
@@ -100,22 +103,22 @@ static ps_status save_rates(const ps_engine_config *config, ps_profile *timed, p
     return status;
 }
 
-void ps_repeat_first_rates(const ps_engine_config *config, ps_profile *timed)
+void ps_repeat_first_rates(const ps_engine_config *config, ps_model_part part, ps_profile *timed)
 {
     ps_error err;
-    if (!config->device->is_host && save_rates(config, timed, &err) != PS_OK)
+    if (config->devices[PS_GPU] && save_rates(config, &config->lists[part], timed, &err) != PS_OK)
         ps_monitor_notice(
             config->monitor,
             "the rates timed at load are not kept, so the next run may round differently: %s",
             err.message);
 }
 
-bool ps_heat_could_change_bits(const ps_model *model, const ps_plan *plan, const ps_device *helper)
+bool ps_heat_could_change_bits(const ps_model *model, const ps_plan *plan, const ps_device *cpu)
 {
-    if (plan->device_tier != PS_VRAM || plan->mode == PS_MODE_STREAM || !helper)
+    if (plan->device_tier != PS_VRAM || plan->mode == PS_MODE_STREAM)
         return false;
-    bool could = !ps_cpu_has_fma(helper);
-    for (uint32_t i = 0; i < ps_model_count_experts(model); i++)
+    bool could = !ps_cpu_has_fma(cpu);
+    for (uint32_t i = 0; i < model->shape.n_all_experts; i++)
         could |= !ps_expert_is_quantised(&model->experts[i]);
     return could;
 }

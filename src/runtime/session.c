@@ -9,8 +9,7 @@ static ps_status settle_experts(ps_session *session, ps_error *err)
     const ps_monitor *monitor = session->monitor;
     ps_shape *shape = &session->model->shape;
     session->trained_experts = shape->n_used;
-    PS_TRY(ps_params_experts_used(session->params, shape->dims[PS_DIM_EXPERTS], &shape->n_used,
-                                  monitor, err));
+    PS_TRY(ps_params_experts_used(session->params, shape->n_experts, &shape->n_used, monitor, err));
     PS_TRY(
         ps_params_cpu_experts(session->params, shape->n_layers, &session->cpu_expert_layers, err));
     if (session->cpu_expert_layers <= 0)

@@ -35,10 +35,8 @@ typedef struct penstock_session {
     ps_monitor engine_monitor;
     bool has_work; /* its first pass follows the load at once, and so may overlap it */
 
-    ps_sizing *sizing;
-    ps_limits limits;
-    ps_plan plan;
-    uint64_t streaming_bytes; /* of VRAM, that `auto` lacked if it only offloads */
+    ps_footprint footprint, draft_footprint;
+    ps_decision decided;
     ps_engine *engine;
     ps_cost one_token; /* of decoding, at the start of a sequence */
     ps_phases phases;  /* of all its passes: whoever steps a scheduler adds to them */
@@ -64,13 +62,6 @@ ps_status ps_session_open_chat(ps_session *session, ps_error *err);
 static inline bool ps_session_is_simulated(const ps_session *session)
 {
     return ps_linked_parts.is_simulated && !session->device->is_host;
-}
-
-/* The CPU, if it may work beside a GPU; else NULL. */
-static inline ps_device *ps_session_helper(const ps_session *session)
-{
-    const bool is_used = session->devices.gpu && session->params->mode != PS_MODE_STREAM;
-    return is_used ? session->devices.cpu : NULL;
 }
 
 /* What params.context asks for, or else `usual` as far as the model was trained. */

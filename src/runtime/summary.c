@@ -32,17 +32,17 @@ static void print_model(FILE *out, const char *role, const ps_model *model)
 
 static void print_drafting(FILE *out, const ps_session *session)
 {
-    const ps_workload *workload = &session->sizing->workload;
+    const ps_workload *workload = &session->decided.sizing.workload;
     const penstock_params *params = session->params;
-    if (session->may_draft && session->draft.model && !session->draft.sizing)
+    if (session->may_draft && session->draft.model && !session->decided.has_draft)
         fputs(
             "the model's draft layer is left out: it and the output matrix have no room to stay\n",
             out);
     if (!workload->tree_rows)
         return;
     fprintf(out, "guesses: %s%u a pass, from %s%s\n",
-            params->draft_nodes && session->draft.sizing ? "" : "up to ", workload->tree_rows,
-            !session->draft.sizing ? "repeats (params.no_draft for none)"
+            params->draft_nodes && session->decided.has_draft ? "" : "up to ", workload->tree_rows,
+            !session->decided.has_draft ? "repeats (params.no_draft for none)"
             : !session->draft.gguf
                 ? "the model's draft layer and from repeats (params.no_draft for none)"
             : params->no_draft ? "the draft alone"
@@ -56,16 +56,18 @@ static void print_plan(FILE *out, const void *context)
 {
     const ps_session *session = context;
     print_model(out, "model", session->model);
-    if (session->draft.sizing && session->draft.gguf)
+    if (session->decided.has_draft && session->draft.gguf)
         print_model(out, "draft", session->draft.model);
-    const ps_workload *workload = &session->sizing->workload;
+    const ps_workload *workload = &session->decided.sizing.workload;
     fprintf(out, "device: %s; context %u; up to %u row%s a pass", session->device->name,
-            workload->context, session->plan.pass_rows, session->plan.pass_rows == 1 ? "" : "s");
+            workload->context, session->decided.plan.pass_rows,
+            session->decided.plan.pass_rows == 1 ? "" : "s");
     if (workload->n_sequences > 1)
         fprintf(out, ", of %u sequences", workload->n_sequences);
     fputc('\n', out);
     print_drafting(out, session);
-    ps_report_memory(out, &session->plan, &session->sizing->sizes, &session->limits);
+    ps_report_memory(out, &session->decided.plan, &session->decided.sizing.sizes,
+                     &session->decided.limits);
 }
 
 ps_status ps_summary_tell_plan(const ps_session *session, ps_error *err)
@@ -75,7 +77,7 @@ ps_status ps_summary_tell_plan(const ps_session *session, ps_error *err)
 
 static void print_bounds(FILE *out, const void *engine)
 {
-    ps_report_bounds(out, ps_engine_costs(engine));
+    ps_report_bounds(out, ps_engine_costs(engine, PS_TARGET));
 }
 
 ps_status ps_summary_tell_bounds(const ps_session *session, ps_error *err)
@@ -112,7 +114,7 @@ static void print_phase(FILE *out, const ps_session *session, const char *phase,
         fprintf(out, "; %s tokens a pass, from %s guesses",
                 ps_rate_format((double)stats->n_rows / (double)stats->n_visits).text,
                 ps_rate_format((double)stats->n_drafted / (double)stats->n_visits).text);
-    const ps_tier near = session->plan.device_tier;
+    const ps_tier near = session->decided.plan.device_tier;
     if (ps_hit_rate(stats->predicted.n_experts, near) < 1)
         fprintf(out, "; %.0f%% of experts found in %s (%.0f%% predicted)",
                 100 * ps_hit_rate(stats->experts.n_found, near), ps_tier_names[near],
@@ -167,15 +169,15 @@ static json_t *moe_json(const ps_session *session)
         return json_null();
     json_int_t n_slots[PS_DISK] = {0};
     for (uint32_t unit = 0; unit < model->n_units; unit++)
-        for (ps_tier tier = 0; tier < PS_DISK; tier++)
-            n_slots[tier] += session->plan.places[unit].expert_slots[tier];
+        for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
+            n_slots[tier] += session->decided.plan.places[unit].expert_slots[tier];
     json_t *uses = json_array();
-    for (uint32_t i = 0; i < ps_model_count_experts(model); i++)
+    for (uint32_t i = 0; i < model->shape.n_all_experts; i++)
         json_array_append_new(uses,
                               json_integer((json_int_t)ps_engine_expert_uses(session->engine)[i]));
-    return json_pack("{si si s{sI sI} sb so}", "per_layer", model->shape.dims[PS_DIM_EXPERTS],
-                     "used", model->shape.n_used, "slots", "vram", n_slots[PS_VRAM], "ram",
-                     n_slots[PS_RAM], "started_warm", session->heat.counts != NULL, "uses", uses);
+    return json_pack("{si si s{sI sI} sb so}", "per_layer", model->shape.n_experts, "used",
+                     model->shape.n_used, "slots", "vram", n_slots[PS_VRAM], "ram", n_slots[PS_RAM],
+                     "started_warm", session->heat.counts != NULL, "uses", uses);
 }
 
 static json_t *stats_json(const ps_stats *stats, ps_tier near)
@@ -193,22 +195,23 @@ static json_t *stats_json(const ps_stats *stats, ps_tier near)
 
 json_t *ps_summary_plan(const ps_session *session)
 {
-    const ps_plan *plan = &session->plan;
+    const ps_plan *plan = &session->decided.plan;
     const ps_traffic *traffic = &session->one_token.traffic;
-    return json_pack(
-        "{ss sI sI sI sI sI sI sI sI s{sI sI sI} sI s{sI sI} sI}", "mode",
-        ps_mode_names[plan->mode], "cpu_bytes", (json_int_t)session->one_token.cpu_bytes,
-        "link_bytes", (json_int_t)traffic->link_bytes, "disk_bytes",
-        (json_int_t)traffic->disk_bytes, "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM),
-        "ram_bytes", (json_int_t)ps_plan_total(plan, PS_RAM), "context",
-        (json_int_t)session->sizing->workload.context, "pass_rows", (json_int_t)plan->pass_rows,
-        "resident_layers", (json_int_t)plan->layers[session->limits.device_tier], "layers", "vram",
-        (json_int_t)plan->layers[PS_VRAM], "ram", (json_int_t)plan->layers[PS_RAM], "disk",
-        (json_int_t)plan->layers[PS_DISK], "sequences",
-        (json_int_t)session->sizing->workload.n_sequences, "kv", "vram",
-        (json_int_t)plan->bytes[PS_USE_KV][PS_VRAM], "ram",
-        (json_int_t)plan->bytes[PS_USE_KV][PS_RAM], "draft_nodes",
-        (json_int_t)session->sizing->workload.tree_rows);
+    return json_pack("{ss sI sI sI sI sI sI sI sI s{sI sI sI} sI s{sI sI} sI}", "mode",
+                     ps_mode_names[plan->mode], "cpu_bytes",
+                     (json_int_t)session->one_token.cpu_bytes, "link_bytes",
+                     (json_int_t)traffic->link_bytes, "disk_bytes", (json_int_t)traffic->disk_bytes,
+                     "vram_bytes", (json_int_t)ps_plan_total(plan, PS_VRAM), "ram_bytes",
+                     (json_int_t)ps_plan_total(plan, PS_RAM), "context",
+                     (json_int_t)session->decided.sizing.workload.context, "pass_rows",
+                     (json_int_t)plan->pass_rows, "resident_layers",
+                     (json_int_t)plan->layers[session->decided.limits.device_tier], "layers",
+                     "vram", (json_int_t)plan->layers[PS_VRAM], "ram",
+                     (json_int_t)plan->layers[PS_RAM], "disk", (json_int_t)plan->layers[PS_DISK],
+                     "sequences", (json_int_t)session->decided.sizing.workload.n_sequences, "kv",
+                     "vram", (json_int_t)plan->bytes[PS_USE_KV][PS_VRAM], "ram",
+                     (json_int_t)plan->bytes[PS_USE_KV][PS_RAM], "draft_nodes",
+                     (json_int_t)session->decided.sizing.workload.tree_rows);
 }
 
 ps_status ps_summary_write_stats(const ps_session *session, const char *path, json_t *extra,
@@ -218,8 +221,8 @@ ps_status ps_summary_write_stats(const ps_session *session, const char *path, js
         json_decref(extra);
         return PS_OK;
     }
-    const ps_profile *profile = ps_engine_costs(session->engine)->profile;
-    const ps_tier near = session->plan.device_tier;
+    const ps_profile *profile = ps_engine_costs(session->engine, PS_TARGET)->profile;
+    const ps_tier near = session->decided.plan.device_tier;
     json_t *stats = json_pack("{si ss sb so so so so s{sf sf}}", "version", 1, "device",
                               session->device->name, "simulated", ps_session_is_simulated(session),
                               "prefill", stats_json(&session->phases.prefill, near), "decode",

@@ -54,10 +54,10 @@ ps_status ps_work_try(ps_session *session, const ps_job *job, ps_error *err)
 /* By the session's last plan. */
 static ps_pace predict_pace(const work *w, ps_profile profile)
 {
-    const ps_sizing *sizing = w->session->sizing;
+    const ps_sizing *sizing = &w->session->decided.sizing;
     profile = ps_profile_or_typical(profile);
     return ps_demand_pace(&w->demand, &sizing->workload,
-                          &(ps_cost_model){&sizing->sizes, &w->session->plan, &profile});
+                          &(ps_cost_model){&sizing->sizes, &w->session->decided.plan, &profile});
 }
 
 /* The most that fit, or 1 if none does. */
@@ -81,7 +81,7 @@ static uint32_t most_that_pay(work *w, uint32_t most)
     for (uint32_t n = most; n; n = n * 3 / 4) {
         if (!fits(w, n))
             continue;
-        const ps_plan *plan = &w->session->plan;
+        const ps_plan *plan = &w->session->decided.plan;
         const bool streams = plan->layers[plan->device_tier] < w->session->model->shape.n_layers;
         const double seconds = seconds_for(predict_pace(w, w->session->rates),
                                            demand->n_prompt_tokens, demand->n_generated);
@@ -133,7 +133,7 @@ static ps_status start(work *w, ps_error *err)
     const ps_workload workload = workload_for(w, choose_sequences(w), &held_bytes);
     session->has_work = true;
     PS_TRY(ps_session_load(session, workload, held_bytes, err));
-    w->pace = predict_pace(w, *ps_engine_costs(session->engine)->profile);
+    w->pace = predict_pace(w, *ps_engine_costs(session->engine, PS_TARGET)->profile);
     return ps_session_schedule(&w->scheduler, session, w->session->tokenizer, w->demand.context,
                                w->job->client, err);
 }

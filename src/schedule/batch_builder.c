@@ -7,7 +7,7 @@ static size_t count_entries(const ps_workload *workload)
     return (size_t)workload->n_sequences * ps_pages_for(ps_most_slots(workload));
 }
 
-/* A draft model's scores are not those of prompts, and it alone has no logits. */
+/* A draft model's logprobs are not those of prompts, and it alone has no logits. */
 static bool shares_logprobs(const ps_workload *workload)
 {
     return workload->logprobs && workload->logit_rows;
@@ -21,16 +21,18 @@ size_t ps_batch_builder_bytes(const ps_workload *workload)
            (count_entries(workload) + workload->tree_slots) * sizeof(uint32_t);
 }
 
-ps_status ps_batch_builder_create(ps_batch_builder *builder, ps_engine *engine, ps_error *err)
+ps_status ps_batch_builder_create(ps_batch_builder *builder, ps_engine *engine, ps_model_part part,
+                                  ps_error *err)
 {
-    const ps_engine_config *setting = ps_engine_setting(engine);
-    const ps_workload *workload = &setting->sizing->workload;
+    const ps_list_config *list = ps_engine_list(engine, part);
+    const ps_workload *workload = &list->sizing->workload;
     *builder = (ps_batch_builder){
         .engine = engine,
+        .part = part,
         .workload = workload,
-        .pass_rows = setting->plan->pass_rows,
-        .n_logits = setting->model->shape.dims[PS_DIM_VOCAB],
-        .rows = calloc(setting->plan->pass_rows, sizeof *builder->rows),
+        .pass_rows = list->plan->pass_rows,
+        .n_logits = list->model->shape.n_vocab,
+        .rows = calloc(list->plan->pass_rows, sizeof *builder->rows),
         .sequences = calloc(workload->n_sequences, sizeof *builder->sequences),
         .entries = calloc(count_entries(workload), sizeof *builder->entries),
         .parents = calloc(workload->tree_slots + 1, sizeof *builder->parents),
@@ -41,7 +43,7 @@ ps_status ps_batch_builder_create(ps_batch_builder *builder, ps_engine *engine, 
     PS_TRY(ps_pages_create(&pools->pool, workload->n_kv_pages,
                            ps_transient_pages(workload, builder->pass_rows),
                            shares_logprobs(workload), err));
-    return ps_shape_has_states(&setting->model->shape)
+    return ps_shape_has_states(&list->model->shape)
                ? ps_checkpoints_create(&pools->checkpoints, workload, pools->pool, err)
                : PS_OK;
 }
@@ -90,5 +92,5 @@ ps_status ps_batch_builder_run(ps_batch_builder *builder, ps_pass_results *resul
     if (builder->pools.checkpoints)
         ps_checkpoints_give(builder->pools.checkpoints, &builder->pass);
     ps_pages_end_pass(builder->pools.pool);
-    return ps_engine_pass(builder->engine, &builder->pass, results, stats, err);
+    return ps_engine_pass(builder->engine, builder->part, &builder->pass, results, stats, err);
 }

@@ -1,4 +1,4 @@
-/* Puts a pass together from page tables, for one engine. */
+/* Puts a pass together from page tables, for one of an engine's lists. */
 #pragma once
 
 #include "engine/engine.h"
@@ -6,6 +6,7 @@
 
 typedef struct {
     ps_engine *engine;
+    ps_model_part part;
     const ps_workload *workload;
     uint32_t pass_rows, n_logits;
     ps_kv_pools pools;
@@ -22,7 +23,8 @@ typedef struct {
 size_t ps_batch_builder_bytes(const ps_workload *workload);
 
 /* Free it either way. */
-ps_status ps_batch_builder_create(ps_batch_builder *builder, ps_engine *engine, ps_error *err);
+ps_status ps_batch_builder_create(ps_batch_builder *builder, ps_engine *engine, ps_model_part part,
+                                  ps_error *err);
 void ps_batch_builder_free(ps_batch_builder *builder);
 
 void ps_batch_builder_begin(ps_batch_builder *builder);

@@ -4,7 +4,7 @@
  * that. */
 #pragma once
 
-#include "engine/row.h"
+#include "forward/row.h"
 #include "schedule/pages.h"
 
 typedef struct ps_checkpoints ps_checkpoints;

@@ -1,7 +1,7 @@
 /* A job's tasks, summed up in constant memory, so that the engine can be sized before it loads. */
 #pragma once
 
-#include "engine/row.h"
+#include "forward/row.h"
 #include "plan/cost.h"
 #include "schedule/task.h"
 

@@ -27,7 +27,7 @@ static ps_status run(ps_drafter *d, ps_pass_results *results, ps_stats *stats, p
 
 static size_t width_of(const ps_drafter *d)
 {
-    return ps_engine_setting(d->draft.engine)->model->shape.dims[PS_DIM_EMBD];
+    return ps_engine_list(d->draft.engine, PS_DRAFT)->model->shape.n_embd;
 }
 
 /* The draft's own, of a node that it has been through. */
@@ -37,7 +37,7 @@ static float *hidden_of(const ps_drafter *d, const ps_node *node)
 }
 
 /* Adds the node's children that could pass the bar. It had that row in the draft's last pass. */
-static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_logprobs *score,
+static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_logprobs *logprobs,
                             uint32_t row, double bar)
 {
     const int32_t index = (int32_t)(expanded - d->trees.nodes);
@@ -46,10 +46,10 @@ static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_log
     ps_trees_path(&d->trees, node, path);
     ps_candidates *candidates = &d->candidates[d->n_candidates++];
     *candidates =
-        ps_sampler_candidates(d->sequences[node->root]->sampler, score, path, node->depth);
+        ps_sampler_candidates(d->sequences[node->root]->sampler, logprobs, path, node->depth);
     node->candidates = candidates;
     if (d->hidden)
-        memcpy(hidden_of(d, node), ps_engine_hidden(d->draft.engine, row),
+        memcpy(hidden_of(d, node), ps_engine_hidden(d->draft.engine, PS_DRAFT, row),
                width_of(d) * sizeof(float));
     ps_acceptance_grow(&d->record_of[node->root]->acceptance, &d->trees, index, bar);
 }
@@ -57,7 +57,7 @@ static void take_candidates(ps_drafter *d, const ps_node *expanded, const ps_log
 /* Whether the draft can say what follows that many tokens after the sequence's last. */
 static bool can_draft(const ps_drafter *d, const ps_sequence *sequence, uint32_t depth)
 {
-    const ps_weight *positions = &ps_engine_setting(d->draft.engine)->model->position_table;
+    const ps_weight *positions = &ps_engine_list(d->draft.engine, PS_DRAFT)->model->position_table;
     return depth < ps_drafter_depth(sequence) &&
            (!positions->bytes || sequence->length + depth <= positions->n_out);
 }
@@ -68,10 +68,10 @@ static double reading_seconds(const ps_drafter *d)
     const ps_pass_load load = {.n_rows = d->draft.pass_rows,
                                .n_sequences = 1,
                                .mean_slots = d->prices[PS_TARGET].base.mean_slots / 2};
-    return ps_cost_of_pass(ps_engine_costs(d->draft.engine), load).seconds / load.n_rows;
+    return ps_cost_of_pass(ps_engine_costs(d->draft.engine, PS_DRAFT), load).seconds / load.n_rows;
 }
 
-/* The target's, if the last pass left it. Without it, as after a reused prefix, guesses are only a
+/* The target's, if the last pass left it. Without it, as after a reused prefix, drafts are only a
  * little worse. */
 static const float *hidden_before(const ps_drafter *d, const ps_sequence *sequence,
                                   uint32_t position)
@@ -82,7 +82,7 @@ static const float *hidden_before(const ps_drafter *d, const ps_sequence *sequen
     const uint32_t at = position - 1 - first;
     const uint32_t row =
         at < n_fed ? at : n_fed + sequence->page_tables[PS_TARGET].path[at - n_fed];
-    return ps_engine_hidden(d->target->engine, sequence->fed.first_row + row);
+    return ps_engine_hidden(d->target->engine, PS_TARGET, sequence->fed.first_row + row);
 }
 
 /* How far the draft is to read. One that reads hidden states follows the target through prompts. */
@@ -134,7 +134,7 @@ ps_status ps_drafter_read(ps_drafter *drafter, ps_sequence *const *sequences, ui
     const ps_pass_load none = {.n_sequences = d->trees.n_roots,
                                .mean_slots = d->prices[PS_TARGET].base.mean_slots};
     if (candidates)
-        ps_prices_update(&d->prices[PS_DRAFT], ps_engine_costs(d->draft.engine), none,
+        ps_prices_update(&d->prices[PS_DRAFT], ps_engine_costs(d->draft.engine, PS_DRAFT), none,
                          d->draft.pass_rows, UINT32_MAX);
     const double row_tokens = d->drafting.is_fixed ? 0 : d->rate * reading_seconds(d);
     for (uint32_t next = 0; next < n_sequences;) {

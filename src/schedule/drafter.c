@@ -9,48 +9,11 @@
 /* A draft model that does not pay rests, for twice as long each time, up to this many passes. */
 enum { LONGEST_REST = 64 };
 
-/* A resident model gains little from larger passes, and their scratch is taken from the target. */
-enum { DRAFT_ROWS = 256 };
-
 /* Scopes whose records are kept, beyond one for each sequence. */
 enum { IDLE_RECORDS = 16 };
 
 /* Of the recent passes' weight, what the next one leaves. */
 static const double memory = 0.9;
-
-ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers)
-{
-    plain.rows = PS_MAX(plain.rows, plain.n_sequences + n_nodes);
-    plain.logit_rows = plain.n_sequences + (defers ? PS_MIN(n_nodes, PS_FEW_NODES) : n_nodes);
-    plain.tree_rows = plain.tree_slots = n_nodes;
-    plain.n_kv_pages += ps_pages_for(n_nodes) + PS_MIN(plain.n_sequences, n_nodes) - 1;
-    plain.defers_logits = defers;
-    return plain;
-}
-
-ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft,
-                              uint32_t ubatch_rows)
-{
-    const uint32_t n_slots = ps_draft_slots(target->tree_rows);
-    const uint32_t n_rows = PS_MIN(PS_MIN(ubatch_rows, DRAFT_ROWS), target->rows);
-    return (ps_workload){
-        .n_sequences = target->n_sequences,
-        .context = target->context,
-        .rows = n_rows,
-        .tree_rows = n_rows - 1,
-        .tree_slots = n_slots,
-        .ubatch_rows = n_rows,
-        .n_kv_pages = target->n_kv_pages + ps_pages_for(n_slots - target->tree_rows),
-        .n_state_slots = target->n_state_slots,
-        .n_checkpoints = target->n_checkpoints,
-        .expects_turns = target->expects_turns,
-        .logprobs = true,
-        .gives_hidden = ps_shape_reads_hidden(draft),
-        .is_resident = true,
-        .kv_types = draft->dims[PS_DIM_HEAD] % PS_KV_BLOCK ? (ps_kv_types){PS_F16, PS_F16}
-                                                           : target->kv_types,
-    };
-}
 
 /* Most that are proposed are later pushed out by better ones. */
 static uint32_t forest_capacity(const ps_workload *workload)
@@ -60,7 +23,7 @@ static uint32_t forest_capacity(const ps_workload *workload)
 
 static size_t hidden_bytes(const ps_workload *workload, const ps_shape *shape)
 {
-    return workload->gives_hidden ? shape->dims[PS_DIM_EMBD] * sizeof(float) : 0;
+    return workload->gives_hidden ? shape->n_embd * sizeof(float) : 0;
 }
 
 static size_t count_records(const ps_workload *workload)
@@ -90,13 +53,15 @@ static ps_status set_up(ps_drafter *d, ps_error *err)
     d->step = calloc(n_steps, sizeof(ps_node *));
     d->step_rows = calloc(n_steps, sizeof *d->step_rows);
     const size_t bytes =
-        hidden_bytes(workload, &ps_engine_setting(d->target->engine)->model->shape);
+        hidden_bytes(workload, &ps_engine_list(d->target->engine, PS_TARGET)->model->shape);
     d->hidden = bytes ? calloc(n_steps, bytes) : NULL;
     if (!d->sequences || !d->records || !d->record_of || !d->candidates || !d->step ||
         !d->step_rows || (bytes && !d->hidden))
-        return ps_fail_memory(err, "a tree of guesses");
+        return ps_fail_memory(err, "a tree of draft tokens");
     PS_TRY(ps_trees_create(&d->trees, forest_capacity(workload), err));
-    return d->drafting.model ? ps_batch_builder_create(&d->draft, d->drafting.model, err) : PS_OK;
+    return ps_engine_list(d->target->engine, PS_DRAFT)->model
+               ? ps_batch_builder_create(&d->draft, d->target->engine, PS_DRAFT, err)
+               : PS_OK;
 }
 
 ps_status ps_drafter_create(ps_drafter **out, ps_drafting drafting, ps_batch_builder *target,
@@ -105,7 +70,7 @@ ps_status ps_drafter_create(ps_drafter **out, ps_drafting drafting, ps_batch_bui
     *out = NULL;
     ps_drafter *d = malloc(sizeof *d);
     if (!d)
-        return ps_fail_memory(err, "a tree of guesses");
+        return ps_fail_memory(err, "a tree of draft tokens");
     *d = (ps_drafter){drafting, target, .recent_tokens = 1, .recent_passes = 1};
     const ps_status status = set_up(d, err);
     if (status == PS_OK)
@@ -210,7 +175,7 @@ static void survey(ps_drafter *d, ps_sequence *const *sequences, uint32_t n_sequ
         return;
     load.n_logit_rows = load.n_sequences;
     load.mean_slots /= load.n_rows;
-    const ps_cost_model *costs = ps_engine_costs(d->target->engine);
+    const ps_cost_model *costs = ps_engine_costs(d->target->engine, PS_TARGET);
     ps_prices_update(&d->prices[PS_TARGET], costs, load, d->target->workload->tree_rows,
                      most_with_logits(d));
     d->deferred_logits_seconds = ps_cost_output_seconds(costs, trees->n_roots) / trees->n_roots;
@@ -255,7 +220,7 @@ static ps_status grow(ps_drafter *d, ps_selection chosen, ps_stats *stats, ps_er
     double seconds = 0;
     if (d->n_resting) {
         d->n_resting--;
-    } else if (d->drafting.model) {
+    } else if (d->draft.engine) {
         const double worth_without = chosen.worth;
         PS_TRY(ps_drafter_run_model(d, &seconds, stats, err));
         chosen = ps_drafter_select(d);
@@ -280,7 +245,7 @@ ps_status ps_drafter_propose(ps_drafter *drafter, ps_sequence *const *sequences,
     drafter->n_chosen = drafter->n_candidates = drafter->n_stepped = 0;
     survey(drafter, sequences, n_sequences);
     const bool grows = drafter->trees.n_roots && drafter->most_nodes;
-    const bool candidates = grows && drafter->drafting.model && !drafter->n_resting;
+    const bool candidates = grows && drafter->draft.engine && !drafter->n_resting;
     const ps_selection chosen = grows ? look_up(drafter) : (ps_selection){0};
     /* Hidden states last only until the next pass, so a draft that reads them never falls behind.
      */

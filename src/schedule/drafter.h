@@ -2,31 +2,14 @@
  * as they are expected to pay. It never changes what is picked. */
 #pragma once
 
+#include "plan/policy.h"
 #include "schedule/batch_builder.h"
 #include "schedule/sequence.h"
 
 typedef struct {
-    ps_engine *model; /* the draft's, with ps_draft_workload, perhaps the target's own; or NULL */
     bool looks_up;
     bool is_fixed; /* every pass takes the workload's tree_rows, whatever they cost */
 } ps_drafting;
-
-/* The branches that a draft model may go through, for a tree that keeps the best `n_nodes`. */
-static inline uint32_t ps_draft_slots(uint32_t n_nodes)
-{
-    return 2 * n_nodes + PS_MAX_DEPTH;
-}
-
-/* With room for trees of `n_nodes` in all. Unless `defers`, each has its logits in the pass. */
-ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers);
-/* The draft model's, beside such a one. Its KV has the target's types, if its heads allow. */
-ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft,
-                              uint32_t ubatch_rows);
-
-/* So few have their logits in the pass even where more would not. */
-enum { PS_FEW_NODES = 31 };
-/* Each node's KV and activations take room from weights, and beyond this few are ever reached. */
-enum { PS_USUAL_MOST_NODES = 512 };
 
 typedef struct ps_drafter ps_drafter;
 

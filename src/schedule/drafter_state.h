@@ -41,7 +41,7 @@ struct ps_drafter {
     ps_draft_record **record_of; /* likewise */
     ps_candidates *candidates;
     uint32_t n_candidates;
-    float *hidden; /* by guesses, the state that they came from, if the draft reads such; or NULL */
+    float *hidden; /* the state that each expansion came from, if the draft reads such; or NULL */
     uint32_t n_stepped;   /* branches that the draft has been through */
     const ps_node **step; /* the nodes in a pass of the draft */
     uint32_t *step_rows;  /* and their rows there, if they are roots */

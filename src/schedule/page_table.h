@@ -4,7 +4,7 @@
 
 #include "schedule/checkpoints.h"
 
-/* The scores of a prompt's tokens, from `first` to just before `end`. */
+/* The logprobs of a prompt's tokens, from `first` to just before `end`. */
 typedef struct {
     ps_token_logprobs *logprobs;
     uint32_t first, end;
@@ -71,7 +71,7 @@ void ps_page_table_accept(ps_page_table *table, int32_t branch);
 /* Gives back the pages of the other branches. */
 void ps_page_table_prune(ps_page_table *table);
 
-/* After a pass, and in the order of its rows: before it takes its own results, the scores of the
+/* After a pass, and in the order of its rows: before it takes its own results, the logprobs of the
  * pages that it found; and afterwards, those of its pages from `first_slot` on. */
 void ps_page_table_take_logprobs(ps_page_table *table);
 void ps_page_table_give_logprobs(const ps_page_table *table, uint32_t first_slot);

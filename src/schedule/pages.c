@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "base/size.h"
 
 typedef struct {
     uint32_t entry;
@@ -33,7 +32,7 @@ struct ps_pages {
     record *records; /* and one more, which closes the ring of idle pages */
     ps_token_logprobs *logprobs;
     uint32_t *buckets;
-    stack handles, entries[2]; /* the free ones; kept entries, then passing */
+    stack handles, entries[2]; /* the free ones; cached entries, then transient */
     uint32_t n_idle;
     uint64_t n_listings, n_passes;
 };
@@ -55,10 +54,10 @@ static stack fill_stack(uint32_t *items, uint32_t count, uint32_t mark)
     return (stack){items, count};
 }
 
-ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_transient, bool with_logprobs,
-                          ps_error *err)
+ps_status ps_pages_create(ps_pages **out, uint32_t n_cached, uint32_t n_transient,
+                          bool with_logprobs, ps_error *err)
 {
-    const uint32_t n = n_kept + n_transient;
+    const uint32_t n = n_cached + n_transient;
     ps_pages *pages = *out = calloc(1, sizeof *pages + ps_pages_bytes(n, with_logprobs));
     if (!pages)
         return ps_fail_memory(err, "the table of KV pages");
@@ -68,9 +67,9 @@ ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_transient,
     pages->buckets = (uint32_t *)(pages->records + n + 1);
     memset(pages->buckets, 0xFF, n * sizeof *pages->buckets);
     pages->handles = fill_stack(pages->buckets + n, n, 0);
-    pages->entries[false] = fill_stack(pages->handles.items + n, n_kept, 0);
+    pages->entries[false] = fill_stack(pages->handles.items + n, n_cached, 0);
     pages->entries[true] =
-        fill_stack(pages->entries[false].items + n_kept, n_transient, PS_TRANSIENT_PAGE);
+        fill_stack(pages->entries[false].items + n_cached, n_transient, PS_TRANSIENT_PAGE);
     pages->logprobs = (ps_token_logprobs *)(pages->buckets + (size_t)WORDS_EACH * n);
     return PS_OK;
 }

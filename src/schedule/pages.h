@@ -1,9 +1,9 @@
 /* Hands out pages of KV, and finds those that hold a prompt's beginning already.
  *
- *     free --take--> held --drop--> idle, if it is kept and listed; else free
+ *     free --take--> held --drop--> idle, if it is cached and listed; else free
  *                    held <--hold-- idle --(the longest idle, when none is free)--> free
  *
- * A page is known by a handle, which outlasts a move from passing to kept. */
+ * A page is known by a handle, which outlasts a move from transient to cached. */
 #pragma once
 
 #include "schedule/task.h"
@@ -13,7 +13,7 @@
 /* What a full page holds. */
 typedef struct {
     uint32_t parent;       /* the listed page before it, or PS_NO_PAGE */
-    const int32_t *tokens; /* [PS_PAGE_SLOTS]; with scores, one more: the last row's target */
+    const int32_t *tokens; /* [PS_PAGE_SLOTS]; with logprobs, also the last row's target */
     bool has_logprobs;     /* one for each of its rows */
     uint32_t n_top;        /* in each of those */
     ps_cache_scope scope;
@@ -23,8 +23,8 @@ typedef struct ps_pages ps_pages;
 
 /* The host memory that create takes. */
 size_t ps_pages_bytes(uint32_t n_pages, bool with_logprobs);
-ps_status ps_pages_create(ps_pages **out, uint32_t n_kept, uint32_t n_transient, bool with_logprobs,
-                          ps_error *err);
+ps_status ps_pages_create(ps_pages **out, uint32_t n_cached, uint32_t n_transient,
+                          bool with_logprobs, ps_error *err);
 void ps_pages_destroy(ps_pages *pages);
 
 /* The cached pages that nobody holds. */
@@ -53,5 +53,5 @@ void ps_pages_set_filling(ps_pages *pages, uint32_t page);
 bool ps_pages_is_filling(const ps_pages *pages, uint32_t page);
 void ps_pages_end_pass(ps_pages *pages);
 
-/* [PS_PAGE_SLOTS], for whoever listed it with scores to fill. */
+/* [PS_PAGE_SLOTS], for whoever listed it with logprobs to fill. */
 ps_token_logprobs *ps_pages_logprobs(ps_pages *pages, uint32_t page);

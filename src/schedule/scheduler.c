@@ -35,16 +35,18 @@ struct ps_scheduler {
 
 size_t ps_scheduler_bytes(const ps_workload *workload, const ps_shape *shape)
 {
+    if (workload->is_draft)
+        return ps_batch_builder_bytes(workload);
     const uint32_t n_pages = workload->n_kv_pages + ps_transient_pages(workload, workload->rows);
     const uint64_t mean_length = PS_PAGE_SLOTS * ps_div_up(n_pages, workload->n_sequences);
     return ps_batch_builder_bytes(workload) + ps_drafter_bytes(workload, shape) +
-           ps_sampler_room_bytes(shape->dims[PS_DIM_VOCAB]) +
+           ps_sampler_room_bytes(shape->n_vocab) +
            workload->n_sequences * ps_sequence_bytes((uint32_t)mean_length, workload->logprobs);
 }
 
 static ps_status set_up(ps_scheduler *s, const ps_scheduler_config *config, ps_error *err)
 {
-    PS_TRY(ps_batch_builder_create(&s->builder, config->engine, err));
+    PS_TRY(ps_batch_builder_create(&s->builder, config->engine, PS_TARGET, err));
     const ps_workload *workload = s->builder.workload;
     if (workload->tree_rows)
         PS_TRY(ps_drafter_create(&s->drafter, config->drafting, &s->builder, err));
@@ -159,7 +161,7 @@ static ps_status check_fit(const ps_scheduler *s, ps_sequence *sequence, ps_erro
         return PS_OK;
     ps_error cause;
     ps_error_set(&cause, "no memory was set aside for a sequence of %u tokens%s", n_slots,
-                 task->n_scored ? " and their scores" : "");
+                 task->n_scored ? " and their logprobs" : "");
     return ps_sequence_fail(sequence, &cause, err);
 }
 

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct ps_scheduler ps_scheduler;
 
-/* The RAM that it will take, for the budget. */
+/* The RAM that it will take for one model, for the budget. */
 size_t ps_scheduler_bytes(const ps_workload *workload, const ps_shape *shape);
 
 ps_status ps_scheduler_create(ps_scheduler **out, const ps_scheduler_config *config, ps_error *err);

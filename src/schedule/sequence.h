@@ -1,4 +1,4 @@
-/* A task in flight: its tokens, text and scores so far. */
+/* A running task: its tokens, text and logprobs so far. */
 #pragma once
 
 #include "schedule/page_table.h"

@@ -32,7 +32,7 @@ typedef struct {
     bool penalises_prompt;    /* the penalties see the prompt too, not only what is generated */
     bool ignores_end;         /* no end token is ever picked */
 
-    /* Scores are of the model's own distribution, before any bias, penalty or temperature. */
+    /* Logprobs are of the model's own distribution, before any bias, penalty or temperature. */
     uint32_t n_scored;   /* the prompt's last tokens that get one: fewer than n_prompt */
     bool wants_logprobs; /* so does each generated token */
     uint32_t n_top;      /* likeliest tokens in each, up to PS_MAX_TOP */

@@ -35,17 +35,19 @@ static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t
 
 static bool has_every_layer(const ps_session *session)
 {
-    return session->plan.layers[session->plan.device_tier] == session->model->shape.n_layers;
+    return session->decided.plan.layers[session->decided.plan.device_tier] ==
+           session->model->shape.n_layers;
 }
 
 static bool is_affordable(ps_session *session, ps_workload workload, size_t held_bytes)
 {
     if (ps_session_plan(session, workload, held_bytes, &(ps_error){0}) != PS_OK)
         return false;
-    const ps_plan *plan = &session->plan;
+    const ps_plan *plan = &session->decided.plan;
     const ps_tier near = plan->device_tier;
     return has_every_layer(session) ||
-           plan->bytes[PS_USE_KV][near] <= session->limits.budgets[near].bytes / UNASKED_KV_SHARE;
+           plan->bytes[PS_USE_KV][near] <=
+               session->decided.limits.budgets[near].bytes / UNASKED_KV_SHARE;
 }
 
 /* Others' tokens, and the end of work for a client that has left, wait for a pass to end. Where no
@@ -55,7 +57,7 @@ static ps_workload kept_responsive(ps_session *session, ps_workload workload, si
     if (!session->model->experts &&
         ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK &&
         has_every_layer(session))
-        workload.rows = PS_MAX(session->sizing->sizes.ubatch_rows, workload.n_sequences);
+        workload.rows = PS_MAX(session->decided.sizing.sizes.ubatch_rows, workload.n_sequences);
     return workload;
 }
 
@@ -78,11 +80,11 @@ static size_t request_bytes(ps_daemon *d, ps_workload workload, size_t own_bytes
         ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
         return least;
     size_t bytes =
-        PS_MIN(session->limits.budgets[PS_RAM].bytes / REQUEST_SHARE, MOST_REQUEST_BYTES);
-    const uint32_t n_on_disk = session->plan.layers[PS_DISK];
+        PS_MIN(session->decided.limits.budgets[PS_RAM].bytes / REQUEST_SHARE, MOST_REQUEST_BYTES);
+    const uint32_t n_on_disk = session->decided.plan.layers[PS_DISK];
     while (bytes > least &&
            (ps_session_plan(session, workload, own_bytes + bytes, &(ps_error){0}) != PS_OK ||
-            (!n_on_disk && session->plan.layers[PS_DISK])))
+            (!n_on_disk && session->decided.plan.layers[PS_DISK])))
         bytes /= 2;
     return PS_MAX(bytes, least);
 }
@@ -114,12 +116,14 @@ static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t he
         if (ps_session_plan(session, workload_for(n, context, context), held_bytes,
                             &(ps_error){0}) != PS_OK)
             continue;
-        const ps_sizes *sizes = &session->sizing->sizes;
+        const ps_sizes *sizes = &session->decided.sizing.sizes;
         uint64_t bytes = 0;
         for (uint32_t i = 0; i < sizes->n_units; i++)
-            bytes +=
-                sizes->units[i].cache_kind == PS_CACHE_FULL ? 0 : ps_unit_kv_size(sizes, i)->bytes;
-        if (bytes <= session->limits.budgets[session->plan.device_tier].bytes / UNASKED_STATE_SHARE)
+            bytes += ps_unit_kv_size(sizes, i)->kind == PS_CACHE_FULL
+                         ? 0
+                         : ps_unit_kv_size(sizes, i)->bytes;
+        if (bytes <= session->decided.limits.budgets[session->decided.plan.device_tier].bytes /
+                         UNASKED_STATE_SHARE)
             break;
     }
     return n;
@@ -159,7 +163,7 @@ static ps_status load(ps_daemon *d, ps_error *err)
     ps_monitor_notice(
         d->session->monitor,
         "KV: room for %u tokens, which running requests and cached prefixes share (--kv-tokens)",
-        d->session->sizing->workload.n_kv_pages * PS_PAGE_SLOTS);
+        d->session->decided.sizing.workload.n_kv_pages * PS_PAGE_SLOTS);
     PS_TRY(ps_request_queue_create(&d->service.queue, n + settings->max_queue, d->session->monitor,
                                    err));
     return ps_session_schedule(&d->scheduler, d->session, d->session->tokenizer, (uint32_t)context,
@@ -169,7 +173,7 @@ static ps_status load(ps_daemon *d, ps_error *err)
 static json_t *describe(const ps_daemon *d)
 {
     const ps_session *session = d->session;
-    const ps_workload *workload = &session->sizing->workload;
+    const ps_workload *workload = &session->decided.sizing.workload;
     const ps_chat_format *chat = d->model.chat;
     return json_pack(
         "{si ss sI so so ss sb so si sI sI so sb s{si sO}}", "version", 1, "build_info",
@@ -230,8 +234,8 @@ ps_status ps_daemon_run(ps_daemon *d, ps_error *err)
     d->service = (ps_service){d->service.queue,
                               &d->model,
                               describe(d),
-                              *ps_engine_costs(session->engine)->profile,
-                              session->plan.device_tier,
+                              *ps_engine_costs(session->engine, PS_TARGET)->profile,
+                              session->decided.plan.device_tier,
                               &d->pool};
     if (!d->service.props)
         return ps_fail_memory(err, "the server's description");

@@ -126,8 +126,7 @@ ps_status ps_frontend_open(ps_api_model *model, ps_session *session,
     *model = (ps_api_model){
         .name = name_of(session, settings),
         .tokenizer = session->tokenizer,
-        .n_vocab =
-            PS_MIN(session->model->shape.dims[PS_DIM_VOCAB], ps_tokenizer_size(session->tokenizer)),
+        .n_vocab = PS_MIN(session->model->shape.n_vocab, ps_tokenizer_size(session->tokenizer)),
     };
     PS_TRY(ps_session_context(session, usual_context, &model->context, err));
     PS_TRY(read_variables(&model->variables, settings, err));

@@ -3,9 +3,7 @@
 #include <assert.h>
 #include <float.h>
 #include <math.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/size.h"
 #include "text/sampler_state.h"

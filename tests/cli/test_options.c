@@ -104,7 +104,7 @@ static void refusals_say_what_to_use(void **state)
         {"run --typical 0.9", "--typical is not"},
         {"serve --no-reasoning-preserve", "--chat-template-kwargs"},
         {"serve --cors-origins *", "--cors-origin for each"},
-        {"serve --spec-synth-len 3", "only real guesses"},
+        {"serve --spec-synth-len 3", "only real draft tokens"},
         {"serve --agent", "runs no tools"},
         {"batch --no-prefill-assistant", "continue_final_message"},
         {"run --jinja", "`penstock chat`"},

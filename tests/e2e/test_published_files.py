@@ -129,12 +129,9 @@ REFUSED_KEYS = [
     (LLAMA, "llama.new_next_year", 1),
     (LLAMA, "tokenizer.ggml.normalizer.lowercase", True),
     (MIXTURE, "qwen3moe.expert_gating_func", 2),
-    (QWEN35, "qwen35.attention.recurrent_layers", [True, False, True, True]),
     (QWEN35, "qwen35.attention.recurrent_layers", [True, False]),
-    (QWEN35, "qwen35.attention.head_count_kv", [0, 1, 0, 2]),
     (QWEN35, "qwen35.ssm.v_head_reordered", False),
-    (GPT_OSS, "gpt-oss.attention.sliding_window_pattern", [False, True, False, True]),
-    (GPT_OSS, "gpt-oss.rope.freq_base_swa", 10000.0),
+    (QWEN35, "qwen35.rope.freq_base_swa", 10000.0),
 ]
 
 

@@ -33,12 +33,12 @@ ps_status __wrap_ps_cpu_open(ps_device **out, uint32_t n_threads, const char *is
 }
 
 WRAP(ps_engine_pass);
-ps_status __wrap_ps_engine_pass(ps_engine *engine, const ps_pass *given, ps_pass_results *results,
-                                ps_stats *stats, ps_error *err)
+ps_status __wrap_ps_engine_pass(ps_engine *engine, ps_model_part part, const ps_pass *given,
+                                ps_pass_results *results, ps_stats *stats, ps_error *err)
 {
     if (ps_emu_module)
         ps_emu_module->begin_pass(given->n_rows);
-    const ps_status status = __real_ps_engine_pass(engine, given, results, stats, err);
+    const ps_status status = __real_ps_engine_pass(engine, part, given, results, stats, err);
     if (ps_emu_module)
         ps_emu_module->end_pass();
     return status;

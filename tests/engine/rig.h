@@ -8,18 +8,19 @@
 enum { RIG_WIDTH = 8, RIG_LAYERS = 6, RIG_CONTEXT = 160, RIG_VOCAB = 150 };
 enum { RIG_SEQUENCES = 4, RIG_PAGES = RIG_SEQUENCES * RIG_CONTEXT / PS_PAGE_SLOTS };
 
-typedef struct {
+typedef struct rig {
     char path[32];
     ps_gguf *gguf;
     ps_model *model;
     ps_device *cpu;
     ps_topology *topology;
-    ps_sizing *sizing;
+    ps_footprint footprint;
+    ps_sizing sizing;
     ps_plan plan;
     ps_engine *engine;
     uint32_t lengths[RIG_SEQUENCES];       /* as rig_pass has them; lower one to roll back */
     ps_pass_sequence trees[RIG_SEQUENCES]; /* the parents, trunks and paths of its next pass */
-    bool is_borrowed;                      /* its file, model, CPU and topology are another rig's */
+    struct rig *draft;                     /* or NULL: only its model, sizing and plan count */
 } rig;
 
 /* Of the models that are written from now on, if they have one. */
@@ -32,6 +33,8 @@ void rig_write_model(int fd, const char *arch);
 
 /* Up to the sizing. `gpu` is borrowed, or NULL. */
 void rig_open(rig *r, const char *arch, ps_device *gpu, ps_mode mode, ps_workload workload);
+/* Before the load. With no `arch`, it is the model's own. */
+void rig_add_draft(rig *r, const char *arch, ps_device *gpu);
 void rig_load(rig *r, ps_device *gpu, const ps_limits *limits, ps_profile profile);
 void rig_close(rig *r);
 
@@ -39,8 +42,9 @@ void rig_close(rig *r);
 ps_workload rig_workload(uint32_t n_rows, uint32_t ubatch_rows);
 /* Beside a GPU: the least budgets that work, and fewer than that many pages more. */
 ps_limits rig_draw_limits(const rig *r, ps_mode mode, ps_random *random,
-                          const uint32_t n_pages[PS_DISK]);
+                          const uint32_t n_pages[PS_MEMORY_TIERS]);
 /* On the CPU, with all in RAM. */
+void rig_load_plain(rig *r);
 void rig_start_plain(rig *r, const char *arch, ps_workload workload);
 
 /* Appends rows to the sequences of a rig_workload, whose pages lie among each other's. */

@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "engine/routing.h"
+#include "forward/routing.h"
 
 enum { MOST_ROWS = 12, MOST_EXPERTS = 40 };
 
@@ -23,7 +23,7 @@ static void draw_subject(subject *s, ps_random *random)
 {
     *s = (subject){.n_rows = 1 + ps_random_below(random, MOST_ROWS),
                    .n_experts = 1 + ps_random_below(random, MOST_EXPERTS)};
-    s->shape.dims[PS_DIM_EXPERTS] = s->n_experts;
+    s->shape.n_experts = s->n_experts;
     s->shape.n_used = 1 + ps_random_below(random, s->n_experts);
     s->shape.renormalises = ps_random_below(random, 2);
     const uint32_t n_values = 1 + ps_random_below(random, 100);

@@ -151,7 +151,8 @@ static void refused_rows_change_nothing(void **state)
     for (size_t i = 0; i < PS_COUNT(pages); i++) {
         const ps_pass pass = {rows, PS_PAGE_SLOTS + 1, &(ps_pass_sequence){pages + i, .n_pages = 1},
                               .n_sequences = 1};
-        assert_fails(ps_engine_pass(r->engine, &pass, &results, &stats, &err), PS_USAGE, words[i]);
+        assert_fails(ps_engine_pass(r->engine, PS_TARGET, &pass, &results, &stats, &err), PS_USAGE,
+                     words[i]);
     }
     assert_int_equal(stats.n_passes, 1);
 }
@@ -169,7 +170,7 @@ static void states_that_cannot_be_are_refused(void **state)
         {{.state_slot = RIG_SEQUENCES}, {0}, "does not exist"},
         {{.n_stored = 32, .origin = 1}, {0}, "does not exist"},
         {{.n_stored = 5, .origin = RIG_SEQUENCES}, {0}, "where its checkpoint is"},
-        {{.state_slot = PS_NO_STATE}, {0}, "no seat"},
+        {{.state_slot = PS_NO_STATE}, {0}, "no state slot"},
         {{.parents = chain}, {0}, "branches"},
         {{.n_stored = 30}, {0, RIG_SEQUENCES}, "end of a page"},
         {{.n_stored = 31}, {0, 1}, "end of a page"},
@@ -190,8 +191,8 @@ static void states_that_cannot_be_are_refused(void **state)
                               1,
                               .checkpoints = &cases[i].checkpoint,
                               .n_checkpoints = cases[i].checkpoint.state > 0};
-        assert_fails(ps_engine_pass(r.engine, &pass, &results, &(ps_stats){0}, &err), PS_USAGE,
-                     cases[i].words);
+        assert_fails(ps_engine_pass(r.engine, PS_TARGET, &pass, &results, &(ps_stats){0}, &err),
+                     PS_USAGE, cases[i].words);
     }
     const ps_row rows[] = {{.sequence = 1}, {.sequence = 0}};
     assert_fails(rig_pass(&r, rows, 2, &results, &(ps_stats){0}, &err), PS_USAGE, "order");

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/options.h"
+#include "tools/forecast/scenario.h"
 
 static void notice(void *context, const char *text)
 {
@@ -23,17 +24,16 @@ static json_t *describe(const ps_named_model *model, uint32_t context)
         json_array_append_new(
             units,
             json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer, "lane",
-                      u->lane, "attends",
-                      u->cache_kind == PS_CACHE_FULL || u->cache_kind == PS_CACHE_WINDOW,
-                      "expert_bytes", (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
-    const ps_outline_job job = {.n_sequences = 1, .context = context, .max_rows = 32};
-    const ps_sizes sizes = ps_outline_sizes(o, &job);
+                      u->lane, "attends", o->shape.caches[u->cache].n_keys > 0, "expert_bytes",
+                      (json_int_t)u->experts.count * (json_int_t)u->experts.bytes));
+    const ps_scenario scenario = {
+        o, {.n_cores = 1}, .work = {32, .n_sequences = 1, .context = context}};
     return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", model->name,
                      "quant", model->quant, "path", model->path, "arch", o->arch, "why_not",
                      o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
                      "active", o->n_active_params, "layers", o->n_layers, "width", o->n_embd,
                      "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
-                     (json_int_t)o->table_bytes, "kv", (json_int_t)ps_sizes_kv_bytes(&sizes),
+                     (json_int_t)o->table_bytes, "kv", (json_int_t)ps_scenario_kv_bytes(&scenario),
                      "units", units);
 }
 

@@ -109,7 +109,7 @@ static bool check_monotony(const ps_scenario *s, const ps_forecast *f)
     deeper.work.depth = 2000;
     /* More VRAM is a loss where the CPU reads faster than the card. */
     const ps_processor *sides = f->by[PS_BY_AUTO].profile.processors;
-    const bool wants_vram = sides[PS_VRAM].memory_rate > 2 * sides[PS_RAM].memory_rate;
+    const bool wants_vram = sides[PS_GPU].memory_rate > 2 * sides[PS_CPU].memory_rate;
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
         const double rate = f->by[strategy].tg_rate;
         for (size_t i = 0; i < (wants_vram ? CHANGES : VRAM); i++) {

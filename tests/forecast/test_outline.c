@@ -2,16 +2,15 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "engine/sizing.h"
 #include "kernels/cpu/cpu.h"
-#include "schedule/drafter.h"
-#include "schedule/scheduler.h"
 #include "tests/forecast/headers.h"
 #include "tests/support/unit.h"
-#include "tools/forecast/outline.h"
+#include "tools/forecast/scenario.h"
 #ifdef EMULATED_MODULE
 #include "tests/support/emulated.h"
 #endif
+
+static const ps_card any_card;
 
 #define assert_within(actual, expected, factor, name)                                              \
     require((double)(actual) <= (double)(expected) * (factor) &&                                   \
@@ -72,8 +71,8 @@ static void test_rules_fit_published_models(void **state)
         assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9, is_moe ? 1.5 : 1.05,
                       name);
         /* No size tells of compressed KV, as DeepSeek has. */
-        assert_within((double)outline.kv_sizes[PS_CACHE_FULL].kv.n_values / outline.n_layers,
-                      published[i].kv, published[i].kv == 576 ? 4 : 2, name);
+        assert_within(2 * outline.shape.caches[PS_CACHE_FULL].n_keys, published[i].kv,
+                      published[i].kv == 576 ? 4 : 2, name);
         ps_outline_free(&outline);
 
         facts.n_layers = 0;
@@ -152,113 +151,98 @@ static void test_any_facts_add_up(void **state)
                           outline.n_active_params, 1.002, "active parameters");
             assert_int_equal(outline.units[outline.n_units - 1].layer, outline.n_layers);
 
-            const ps_sizes sizes = ps_outline_sizes(
-                &outline, &(ps_outline_job){i % 5, PS_MODE_AUTO, 2, 512, .max_rows = 64});
-            const ps_limits limits = {
-                i % 5 ? PS_VRAM : PS_RAM,
-                PS_MODE_AUTO,
-                {{(uint64_t)1 << 52, "", true}, {(uint64_t)1 << 52, "", true}},
-                PS_FILL_BUDGET,
-                .ring_depth = 2};
-            ps_plan plan;
-            assert_ok(ps_plan_make(&plan, &sizes, &limits, &err));
-            ps_plan_free(&plan);
+            const ps_budget ample = {(uint64_t)1 << 52, "", true};
+            const ps_scenario scenario = {
+                &outline,
+                {i % 5 ? &any_card : NULL, .n_cores = 2, .budgets = {ample, ample}},
+                .work = {32, .n_sequences = 2, .context = 512}};
+            ps_scenario_policy described;
+            ps_scenario_policy_init(&described, &scenario, PS_MODE_AUTO);
+            ps_decision decision = {0};
+            assert_ok(ps_decide(&decision, &described.policy, &err));
+            ps_decision_free(&decision);
         }
         ps_outline_free(&outline);
     }
     assert_true(n_accepted > 350);
 }
 
-static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines)
+/* Where penstock runs the model, they are the same sizes. Otherwise ours are an estimate. */
+static void compare_sizes(const ps_sizes *ours, const ps_sizes *engines, bool is_estimate)
 {
     assert_int_equal(ours->ubatch_rows, engines->ubatch_rows);
     assert_int_equal(ours->table_bytes, engines->table_bytes);
     assert_int_equal(ps_sizes_kv_bytes(ours), ps_sizes_kv_bytes(engines));
-    assert_int_equal(ours->kv_sizes[PS_CACHE_FULL].slot_bytes,
-                     engines->kv_sizes[PS_CACHE_FULL].slot_bytes);
-    assert_int_equal(ours->kv_sizes[PS_CACHE_FULL].slot_macs,
-                     engines->kv_sizes[PS_CACHE_FULL].slot_macs);
     assert_int_equal(ours->n_state_slots, engines->n_state_slots);
     assert_int_equal(ours->n_branches, engines->n_branches);
     assert_int_equal(ours->keeps_output, engines->keeps_output);
     assert_int_equal(ours->min_rows, engines->min_rows);
     assert_int_equal(ours->ubatch_bytes, engines->ubatch_bytes);
     assert_int_equal(ours->row_bytes, engines->row_bytes);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         assert_int_equal(ours->activation_bytes[tier], engines->activation_bytes[tier]);
         assert_int_equal(ours->activation_bytes_per_row[tier],
                          engines->activation_bytes_per_row[tier]);
-        /* The CPU's threads have scratch that the estimate leaves out. */
-        const double error =
-            (double)ours->workspace_bytes[tier] - (double)engines->workspace_bytes[tier];
-        if (tier == PS_VRAM || fabs(error) > 400 * PS_KIB)
-            assert_within(ours->workspace_bytes[tier], engines->workspace_bytes[tier], 1.04,
-                          "workspace");
+        assert_within(ours->workspace_bytes[tier], engines->workspace_bytes[tier],
+                      is_estimate ? 1.04 : 1, "workspace");
     }
     assert_int_equal(ours->n_units, engines->n_units);
     for (uint32_t i = 0; i < ours->n_units; i++) {
         const ps_unit_size *a = &ours->units[i], *b = &engines->units[i];
-        assert_true(a->layer == b->layer && a->lane == b->lane && a->cache_kind == b->cache_kind);
+        assert_true(a->layer == b->layer && a->lane == b->lane &&
+                    ps_unit_kv_size(ours, i)->kind == ps_unit_kv_size(engines, i)->kind);
+        assert_int_equal(ps_unit_kv_size(ours, i)->slot_bytes,
+                         ps_unit_kv_size(engines, i)->slot_bytes);
+        assert_int_equal(ps_unit_kv_size(ours, i)->slot_macs,
+                         ps_unit_kv_size(engines, i)->slot_macs);
         assert_within(a->bytes, b->bytes, 1.03, "a unit's bytes");
         assert_within(a->span, b->span, 1.03, "a unit's span");
         assert_within(a->n_macs, b->n_macs, 1.03, "a unit's products");
     }
 }
 
-static ps_outline_job draw_job(ps_random *random, int trial, bool has_gpu, bool has_own_draft)
+/* The outline on described devices, against the model itself on real ones. */
+static void compare_job(const ps_outline *outline, const ps_model *model, ps_random *random,
+                        int trial, ps_device *gpu, ps_device *cpu)
 {
     static const uint32_t rows[] = {1, 8, 16, 17, 32, 33, 512, 4096}, nodes[] = {0, 0, 3, 32, 256};
-    ps_outline_job job = {.has_gpu = has_gpu, .ubatch_rows = trial % 4 ? 0 : 64};
-    job.mode = ps_random_below(random, PS_MODES);
-    job.n_sequences = 1 + ps_random_below(random, 4);
-    job.context = 1 + ps_random_below(random, 9000);
-    job.max_rows = rows[ps_random_below(random, PS_COUNT(rows))];
-    job.n_nodes = nodes[ps_random_below(random, PS_COUNT(nodes))];
-    job.defers_logits = job.n_nodes > PS_FEW_NODES;
-    job.gives_hidden = job.n_nodes && has_own_draft;
-    job.kv_types = (ps_kv_types){trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0};
-    return job;
-}
+    ps_scenario scenario = {
+        outline, {gpu ? &any_card : NULL, .n_cores = 2}, .draft.outline = outline->own_draft};
+    ps_work *work = &scenario.work;
+    const ps_mode mode = ps_random_below(random, PS_MODES);
+    work->n_sequences = 1 + ps_random_below(random, 4);
+    work->context = 1 + ps_random_below(random, 9000);
+    work->ubatch_rows = trial % 4 ? 0 : 64;
+    work->kv_types = (ps_kv_types){trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0};
+    ps_scenario_policy described;
+    ps_scenario_policy_init(&described, &scenario, mode);
+    ps_workload workload = described.policy.workload;
+    workload.rows = rows[ps_random_below(random, PS_COUNT(rows))];
+    const uint32_t n_nodes = nodes[ps_random_below(random, PS_COUNT(nodes))];
+    if (n_nodes)
+        workload = ps_drafting_workload(workload, n_nodes, n_nodes > PS_FEW_NODES);
 
-static void compare_with_request(const ps_outline *outline, ps_outline_job job,
-                                 const ps_sizing_request *request)
-{
-    ps_sizing *sizing;
     ps_error err;
-    assert_ok(ps_sizing_create(&sizing, request, &err));
-    const ps_sizes sizes = ps_outline_sizes(outline, &job);
-    compare_sizes(&sizes, &sizing->sizes);
-    free(sizing);
-}
-
-/* The requests are those that a session makes. */
-static void compare_job(const ps_outline *outline, ps_outline_job job, const ps_model *model,
-                        ps_device *gpu, ps_device *cpu)
-{
-    ps_device *device = gpu ? gpu : cpu;
-    ps_workload work = {job.n_sequences,
-                        job.context,
-                        job.max_rows,
-                        job.n_sequences,
-                        .ubatch_rows = job.ubatch_rows,
-                        .n_kv_pages = job.n_sequences * ps_pages_for(job.context),
-                        .n_state_slots = job.n_sequences,
-                        .gives_hidden = job.gives_hidden,
-                        .kv_types = job.kv_types};
-    if (job.n_nodes)
-        work = ps_drafting_workload(work, job.n_nodes, job.defers_logits);
-    const size_t held_bytes = outline->header_bytes + ps_scheduler_bytes(&work, &model->shape);
-    ps_device *helper = gpu && job.mode != PS_MODE_STREAM ? cpu : NULL;
-    compare_with_request(outline, job,
-                         &(ps_sizing_request){model, device, helper, job.mode, work, held_bytes});
-    if (!job.gives_hidden)
-        return;
-    job.is_draft = true;
-    job.mode = PS_MODE_STREAM;
-    work = ps_draft_workload(&work, &model->own_draft->shape, device->ubatch_rows);
-    compare_with_request(outline->own_draft, job,
-                         &(ps_sizing_request){model->own_draft, device, NULL, job.mode, work,
-                                              ps_batch_builder_bytes(&work)});
+    ps_footprint footprint, draft = {0};
+    assert_ok(ps_footprint_create(&footprint, model, &err));
+    if (model->own_draft)
+        assert_ok(ps_footprint_create(&draft, model->own_draft, &err));
+    ps_policy real = described.policy;
+    real.model = &footprint;
+    real.draft = model->own_draft ? &draft : NULL;
+    real.devices[PS_GPU] = gpu;
+    real.devices[PS_CPU] = cpu;
+    ps_decision ours = {0}, engines = {0};
+    assert_ok(ps_decision_size(&ours, &described.policy, workload, &err));
+    assert_ok(ps_decision_size(&engines, &real, workload, &err));
+    compare_sizes(&ours.sizing.sizes, &engines.sizing.sizes, outline->why_not[0]);
+    assert_int_equal(ours.has_draft, model->own_draft && n_nodes);
+    if (ours.has_draft)
+        compare_sizes(&ours.draft_sizing.sizes, &engines.draft_sizing.sizes, false);
+    ps_decision_free(&ours);
+    ps_decision_free(&engines);
+    free(footprint.units);
+    free(draft.units);
 }
 
 /* Under another name the same tensors take the way of architectures that penstock cannot run. */
@@ -281,7 +265,7 @@ static void compare_model(widths w, const char *name, ps_device *gpu, ps_device 
 
     ps_random random = {w.n_embd + is_known};
     for (int trial = 0; trial < 80; trial++)
-        compare_job(&outline, draw_job(&random, trial, gpu, w.n_delta_heads), model, gpu, cpu);
+        compare_job(&outline, model, &random, trial, gpu, cpu);
     ps_outline_free(&outline);
     ps_model_destroy(model);
     ps_gguf_close(gguf);

@@ -15,11 +15,13 @@ static void check_weight(const ps_weight *weight, size_t image_bytes)
 static void check_units(const ps_model *model)
 {
     for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
-        for (size_t role = 0; !unit->borrowed && role < PS_ROLES; role++)
-            check_weight(&unit->weights[role], PS_MAX(unit->image.span, model->constant_bytes));
-    for (uint32_t i = 0; i < ps_model_count_experts(model); i++)
+        for (uint32_t i = 0; !unit->target_unit && i < unit->n_tensors; i++)
+            check_weight(&unit->tensors[i].weight, PS_MAX(unit->image.span, model->constant_bytes));
+    for (uint32_t i = 0; i < model->shape.n_all_experts; i++)
         for (size_t k = 0; k < PS_EXPERT_WEIGHTS; k++)
-            check_weight(&model->experts[i].weights[k], ps_expert_image(&model->experts[i]).span);
+            check_weight(
+                &model->experts[i].weights[k],
+                ps_expert_image(&model->experts[i], (ps_extent[2 * PS_EXPERT_WEIGHTS]){0}).span);
 }
 
 static void try_model(const ps_gguf *gguf)

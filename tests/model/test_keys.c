@@ -8,9 +8,12 @@
 #include "tests/model/gguf_bytes.h"
 
 static ps_error err;
-static ps_shape shape = {.dims = {[PS_DIM_HEAD] = 64, [PS_DIM_VOCAB] = 300},
+static ps_shape shape = {.n_vocab = 300,
                          .norm_eps = 1e-5F,
-                         .rope = {.n_rope_pairs = 32, .base = 1e4F}};
+                         .ropes = {{.n_pairs = 32, .base = 1e4F}},
+                         .layers = &shape.largest,
+                         .n_layers = 1,
+                         .largest.head_size = 64};
 
 /* A key that the pattern matches. */
 static void spell(char *key, const char *pattern)

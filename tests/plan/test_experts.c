@@ -55,7 +55,7 @@ static void draw_problem(problem *p, ps_random *random)
         const uint64_t bytes = (routes ? 1 : 20 + ps_random_below(random, 60)) * PS_MIB;
         p->units[i] =
             (ps_unit_size){bytes, bytes,   2 * bytes,
-                           i / 2, attends, .cache_kind = attends ? PS_CACHE_FULL : PS_CACHE_NONE};
+                           i / 2, attends, .cache = attends ? PS_CACHE_FULL : PS_CACHE_NONE};
         if (routes) {
             p->units[i].experts = experts;
             p->units[i].experts.span += ps_random_below(random, 2) * PS_MIB;
@@ -63,7 +63,7 @@ static void draw_problem(problem *p, ps_random *random)
         p->largest_expert = PS_MAX(p->largest_expert, p->units[i].experts.span);
         span += bytes + p->units[i].experts.count * p->units[i].experts.span;
     }
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         p->limits.budgets[tier].bytes = (uint64_t)(between(random, 0.01, 3) * (double)span);
         p->limits.budgets[tier].origin = "drawn";
     }
@@ -127,14 +127,14 @@ static void budgets_are_kept_and_filled_with_experts_last(void **state)
 {
     (void)state;
     ps_random random = {1};
-    uint32_t n_partial[PS_DISK] = {0}, n_streaming = 0;
+    uint32_t n_partial[PS_MEMORY_TIERS] = {0}, n_streaming = 0;
     for (int trial = 0; trial < 4000; trial++) {
         problem p;
         ps_plan plan;
         draw_problem(&p, &random);
         p.sizes.min_rows = trial % 2 * ps_random_below(&random, p.sizes.max_rows);
         plan_by_advice(&plan, &p.sizes, &p.limits);
-        for (ps_tier tier = plan.device_tier; tier < PS_DISK; tier++) {
+        for (ps_tier tier = plan.device_tier; tier < PS_MEMORY_TIERS; tier++) {
             check_expert_cache(&plan, &p, tier);
             n_partial[tier] += check_filling(&plan, &p, tier);
         }
@@ -143,7 +143,10 @@ static void budgets_are_kept_and_filled_with_experts_last(void **state)
         /* The pass is the same with any budget, and all of it is on the device. */
         ps_plan roomy;
         ps_error err;
-        assert_ok(ps_plan_make_resident(&roomy, &p.sizes, plan.device_tier, &err));
+        const ps_budget ample = {.bytes = UINT64_MAX / 4};
+        const ps_limits boundless = {
+            plan.device_tier, PS_MODE_STREAM, {ample, ample}, PS_FILL_BUDGET, .ring_depth = 1};
+        assert_ok(ps_plan_make(&roomy, &p.sizes, &boundless, &err));
         assert_int_equal(roomy.layers[plan.device_tier], p.sizes.n_layers);
         assert_int_equal(plan.pass_rows, roomy.pass_rows);
         assert_in_range(plan.pass_rows, p.sizes.min_rows, plan.own_ubatches * p.sizes.ubatch_rows);
@@ -198,8 +201,8 @@ static void more_rows_touch_more_experts_up_to_all(void **state)
     ps_random random = {3};
     for (int trial = 0; trial < 300; trial++) {
         const ps_experts_size experts = draw_experts(&random);
-        const uint32_t slots[PS_DISK] = {ps_random_below(&random, experts.count + 1),
-                                         ps_random_below(&random, experts.count + 1)};
+        const uint32_t slots[PS_MEMORY_TIERS] = {ps_random_below(&random, experts.count + 1),
+                                                 ps_random_below(&random, experts.count + 1)};
         ps_expert_demand last = ps_expert_demand_of(&experts, slots, 1);
         assert_true(fabs(sum_from(last.n_touched, PS_VRAM) - experts.n_used) < rounding);
         /* A cache holds favourites, so it serves at least its share. */
@@ -249,7 +252,7 @@ static ps_cost cost_of(layer l, ps_mode mode, uint32_t n_rows)
 {
     const ps_sizes sizes = {&l.unit, .n_units = 1};
     const ps_plan plan = {PS_VRAM, mode, .places = &l.place};
-    return ps_expert_cost(&(ps_cost_model){&sizes, &plan, &l.profile}, 0, PS_VRAM, n_rows,
+    return ps_expert_cost(&(ps_cost_model){&sizes, &plan, &l.profile}, 0, PS_GPU, n_rows,
                           &(ps_expert_memo){0});
 }
 
@@ -264,7 +267,7 @@ static void a_wider_tree_costs_more_and_a_larger_cache_moves_less(void **state)
         const ps_cost cost = cost_of(l, mode, n_rows);
         assert_int_equal(mode == PS_MODE_STREAM ? cost.cpu_bytes : cost.traffic.link_bytes, 0);
         assert_true(cost_of(l, mode, 2 * n_rows).seconds > cost.seconds);
-        for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+        for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
             layer larger = l;
             larger.place.expert_slots[tier]++;
             const ps_cost less = cost_of(larger, mode, n_rows);

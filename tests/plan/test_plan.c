@@ -47,11 +47,11 @@ static void draw_problem(problem *p, ps_random *random, bool is_uniform)
                                      .n_macs = 2 * bytes,
                                      .layer = PS_MIN(i / 2, n_layers),
                                      .lane = lane,
-                                     .cache_kind = lane ? PS_CACHE_FULL : PS_CACHE_NONE};
+                                     .cache = lane ? PS_CACHE_FULL : PS_CACHE_NONE};
         p->span += span;
         p->largest = PS_MAX(p->largest, span);
     }
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         p->limits.budgets[tier].bytes = (uint64_t)(1.3 * ps_random_unit(random) * (double)p->span);
         p->limits.budgets[tier].origin = "drawn";
     }
@@ -88,7 +88,7 @@ static void check_ubatches(const ps_plan *plan, const problem *p)
     assert_true(plan->max_ubatches <= n_ubatches);
     const uint64_t borrowed_bytes = (plan->max_ubatches - plan->own_ubatches) * sizes->ubatch_bytes;
     assert_in_range(evicted_bytes, borrowed_bytes, borrowed_bytes + p->largest);
-    for (ps_tier tier = plan->device_tier; tier < PS_DISK; tier++)
+    for (ps_tier tier = plan->device_tier; tier < PS_MEMORY_TIERS; tier++)
         assert_true(plan->bytes[PS_USE_ACTIVATIONS][tier] >=
                     plan->pass_rows * sizes->activation_bytes_per_row[tier] +
                         (tier == PS_VRAM ? plan->own_ubatches : n_ubatches) * sizes->ubatch_bytes);
@@ -122,7 +122,7 @@ static void budgets_are_kept_and_filled(void **state)
                 assert_true(ps_plan_total(&plan, tier) + p.units[i].span >
                             p.limits.budgets[tier].bytes);
         }
-        for (ps_tier tier = near; tier < PS_DISK; tier++) {
+        for (ps_tier tier = near; tier < PS_MEMORY_TIERS; tier++) {
             assert_true(ps_plan_total(&plan, tier) <= p.limits.budgets[tier].bytes);
             assert_int_equal(plan.bytes[PS_USE_WEIGHTS][tier], spans[tier]);
         }
@@ -174,9 +174,9 @@ static void check_split(const ps_cost_model *model, ps_pass_load load)
     for (uint32_t i = 0; i < model->sizes->n_units; i++) {
         const ps_unit_size *unit = &model->sizes->units[i];
         const ps_placement placement = ps_placement_of(&plan->places[i], split);
-        outside += placement == PS_IN_VRAM ? 0 : unit->bytes;
+        outside += placement.tier == PS_VRAM ? 0 : unit->bytes;
         ring_residents += plan->places[i].is_ring_resident ? unit->span : 0;
-        assert_true(!ps_placement_streams(&plan->places[i], placement) ||
+        assert_true(!ps_placement_streams(placement) ||
                     (ring->n_lanes &&
                      ring->lanes[PS_MIN(unit->lane, ring->n_lanes - 1)].slot_bytes >= unit->span));
     }
@@ -219,7 +219,7 @@ static void auto_keeps_up_with_the_better_fixed_mode(void **state)
                 on_disk[p.limits.mode] = ps_plan_total(&plan, PS_DISK);
                 n_far_kv[p.limits.mode] = plan.n_far_kv;
                 seconds[p.limits.mode] = ps_cost_of_pass(&model, load).seconds;
-                for (ps_tier tier = 0; tier < PS_DISK; tier++)
+                for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
                     assert_true(ps_plan_total(&plan, tier) <= p.limits.budgets[tier].bytes);
                 ps_plan_free(&plan);
             }
@@ -248,7 +248,7 @@ static void one_slot_takes_the_sum_and_two_the_larger(void **state)
     p.limits.device_tier = PS_VRAM;
     p.limits.resident_layers = 0;
     p.limits.budgets[PS_VRAM].bytes = p.limits.budgets[PS_RAM].bytes = 100 * PS_GIB;
-    const ps_profile profile = {.processors[PS_VRAM].memory_rate = 2e10, .link_rate = 1e10};
+    const ps_profile profile = {.processors[PS_GPU].memory_rate = 2e10, .link_rate = 1e10};
     for (p.limits.ring_depth = 1; p.limits.ring_depth <= 2; p.limits.ring_depth++) {
         ps_plan plan;
         plan_by_advice(&plan, &p.sizes, &p.limits);
@@ -270,7 +270,8 @@ static void far_kv_goes_the_cheaper_way(void **state)
     do
         draw_problem(&p, &random, true);
     while (p.sizes.n_layers < 30);
-    p.sizes.kv_sizes[PS_CACHE_FULL] = (ps_kv_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0};
+    p.sizes.kv_sizes[PS_CACHE_FULL] =
+        (ps_kv_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0, PS_CACHE_FULL};
     p.limits = (ps_limits){PS_VRAM,
                            PS_MODE_AUTO,
                            {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},

@@ -34,7 +34,7 @@ static ps_error err;
 typedef struct {
     ps_expert_cache_config config;
     ps_gpu_link link;
-    ps_lfu_group groups[PS_DISK][MOST_GROUPS];
+    ps_lfu_group groups[PS_MEMORY_TIERS][MOST_GROUPS];
     ps_file file;
     char path[16];
     ps_expert_cache *cache;
@@ -50,10 +50,10 @@ static uint32_t below(uint32_t n)
 }
 
 /* As stacked experts lie. */
-static ps_image image_of(const void *context, uint32_t item)
+static ps_image image_of(const void *context, uint32_t item, ps_extent room[PS_ITEM_EXTENTS])
 {
     (void)context;
-    ps_image image = {0};
+    ps_image image = {.extents = room};
     for (uint64_t part = 0; part < N_PARTS; part++)
         ps_image_add(&image, 0, (part * MOST_ITEMS + item) * PART_BYTES, PART_BYTES - item);
     return image;
@@ -61,7 +61,7 @@ static ps_image image_of(const void *context, uint32_t item)
 
 static void check_image(uint32_t item, const uint8_t *memory)
 {
-    const ps_image image = image_of(NULL, item);
+    const ps_image image = image_of(NULL, item, (ps_extent[PS_ITEM_EXTENTS]){0});
     for (const ps_extent *e = image.extents; e < image.extents + image.n_extents; e++)
         require(memcmp(memory + e->at, contents + e->offset, e->bytes) == 0, "item %u", item);
 }
@@ -100,7 +100,7 @@ static void draw_expert_cache(rig *r)
     config->n_groups = 2 + below(MOST_GROUPS - 1);
     config->group_items = 1 + below(MOST_GROUP_ITEMS);
     config->pins_cache = config->link && below(4);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         config->groups[tier] = r->groups[tier];
         config->rooms[tier] =
             (ps_expert_cache_room){0, SLOT_BYTES, 1 + below(below(2) ? 3 : MOST_TRANSIT)};
@@ -135,19 +135,20 @@ static void use(rig *r, uint32_t item, ps_tier tier)
     if (r->n_unseen == MOST_UNSEEN)
         check_downloads(r);
     assert_ok(r->link.gpu->api->copy(r->link.queue, PS_DOWNLOAD, downloads[r->n_unseen], image,
-                                     image_of(NULL, item).span, &err));
+                                     image_of(NULL, item, (ps_extent[PS_ITEM_EXTENTS]){0}).span,
+                                     &err));
     r->unseen[r->n_unseen++] = item;
 }
 
 static void serve(rig *r, uint32_t item, ps_tier tier, ps_tier found)
 {
-    const size_t bytes = image_of(NULL, item).bytes;
+    const size_t bytes = image_of(NULL, item, (ps_extent[PS_ITEM_EXTENTS]){0}).bytes;
     for (uint32_t n_rounds = 1 + !below(8); n_rounds--;)
         use(r, item, tier);
     bool is_promoted = false;
     if (r->config.link && tier == PS_RAM)
         assert_ok(ps_expert_cache_promote(r->cache, item, &is_promoted, &err));
-    assert_true(!is_promoted || ps_expert_cache_keeps(r->cache, item, PS_VRAM));
+    assert_true(!is_promoted || ps_expert_cache_holds(r->cache, item, PS_VRAM));
     assert_ok(ps_expert_cache_release(r->cache, &item, 1, tier, &err));
     r->needed.disk_bytes += found == PS_DISK ? bytes : 0;
     r->needed.link_bytes += is_promoted || (tier == PS_VRAM && found != PS_VRAM) ? bytes : 0;
@@ -252,7 +253,7 @@ static uint32_t kept_set(const rig *r, ps_tier tier)
 {
     uint32_t set = 0;
     for (uint32_t item = 0; item < r->config.group_items; item++)
-        set |= (uint32_t)ps_expert_cache_keeps(r->cache, item, tier) << item;
+        set |= (uint32_t)ps_expert_cache_holds(r->cache, item, tier) << item;
     return set;
 }
 
@@ -265,7 +266,7 @@ static void open_small_expert_cache(rig *r, uint32_t n_transit)
     r->config.group_items = PS_COUNT(heat);
     r->config.heat = heat;
     r->config.pins_cache = r->config.link;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         r->config.groups[tier] = &group;
         r->config.rooms[tier] = (ps_expert_cache_room){0, SLOT_BYTES, n_transit};
     }

@@ -22,7 +22,7 @@ static uint32_t draw_image(ps_image *image, ps_extent parts[8], ps_random *rando
         const uint32_t bytes = room - gap - ps_random_below(random, 2);
         parts[i] = (ps_extent){.offset = FILE_BYTES - (uint64_t)i * room - bytes, .bytes = bytes};
     }
-    *image = (ps_image){0};
+    *image = (ps_image){.extents = image->extents};
     for (uint32_t i = 0, first = ps_random_below(random, n_parts); i < n_parts; i++)
         ps_image_add(image, 0, parts[(first + i) % n_parts].offset,
                      parts[(first + i) % n_parts].bytes);
@@ -34,7 +34,7 @@ static void parts_keep_their_place_in_a_page_and_never_overlap(void **state)
     (void)state;
     ps_random random = {1};
     for (int trial = 0; trial < 2000; trial++) {
-        ps_image image;
+        ps_image image = {.extents = (ps_extent[8]){{0}}};
         ps_extent parts[8];
         const uint32_t n_parts = draw_image(&image, parts, &random);
         size_t bytes = 0;
@@ -110,7 +110,9 @@ static void reads_bring_exactly_the_images_bytes(void **state)
     assert_ok(ps_disk_stage_create(&disk_stage, &config, &file, NULL, NULL, &err));
     ps_stage_thread *stage = ps_disk_stage_thread(disk_stage);
     static ps_image images[N_IMAGES];
+    static ps_extent extents[N_IMAGES][8];
     for (size_t i = 0; i < N_IMAGES; i++) {
+        images[i].extents = extents[i];
         draw_image(&images[i], (ps_extent[8]){0}, &random);
         assert_ok(ps_stage_push(stage, &(ps_transfer){.image = &images[i], .to_host = true}, &err));
     }
@@ -123,7 +125,7 @@ static void reads_bring_exactly_the_images_bytes(void **state)
         ps_ring_release(stage->ring, slot);
     }
 
-    ps_image tail = {0};
+    ps_image tail = {.extents = &(ps_extent){0}};
     ps_image_add(&tail, 0, FILE_BYTES - 5000, 5000);
     assert_int_equal(ftruncate(fd, FILE_BYTES - 1), 0);
     assert_ok(ps_stage_push(stage, &(ps_transfer){.image = &tail, .to_host = true}, &err));

@@ -32,7 +32,7 @@ static const char *path_in(void **state)
 static ps_figures marked(double mark)
 {
     ps_figures figures = {.link = {mark, 2 * mark, 3 * mark, 4 * mark}, .disk_rate = 5 * mark};
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         const double base = (10 + 10 * tier) * mark;
         figures.processors[tier] = (ps_kernel_rates){
             {[PS_Q4_K] = {base, base + mark}, [PS_BF16] = {base + 2 * mark, base + 3 * mark}},
@@ -64,9 +64,9 @@ static void expect_marks(ps_figures found, int cpu, int gpu, int shared, int dis
     const ps_figures of_cpu = marked(cpu);
     ps_figures of_gpu = marked(gpu);
     of_gpu.link.shared_rate = marked(shared).link.shared_rate;
-    assert_memory_equal(&found.processors[PS_RAM], &of_cpu.processors[PS_RAM],
+    assert_memory_equal(&found.processors[PS_CPU], &of_cpu.processors[PS_CPU],
                         sizeof(ps_kernel_rates));
-    assert_memory_equal(&found.processors[PS_VRAM], &of_gpu.processors[PS_VRAM],
+    assert_memory_equal(&found.processors[PS_GPU], &of_gpu.processors[PS_GPU],
                         sizeof(ps_kernel_rates));
     assert_memory_equal(&found.link, &of_gpu.link, sizeof found.link);
     assert_true(found.disk_rate == marked(disk).disk_rate);
@@ -172,8 +172,8 @@ static void no_edit_gives_a_rate_that_is_not_finite(void **state)
         const ps_figures figures = find(state, desk, NULL);
         n_refused += *notice != '\0';
         const ps_profile p = ps_figures_blend(&figures, NULL);
-        const double rates[] = {p.disk_rate, p.link_rate, p.processors[PS_RAM].memory_rate,
-                                p.processors[PS_VRAM].matmul_rate};
+        const double rates[] = {p.disk_rate, p.link_rate, p.processors[PS_CPU].memory_rate,
+                                p.processors[PS_GPU].matmul_rate};
         for (size_t i = 0; i < PS_COUNT(rates); i++)
             require(isfinite(rates[i]) && rates[i] >= 0, "%s", text);
     }

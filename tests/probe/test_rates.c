@@ -175,7 +175,7 @@ static void a_blend_takes_as_long_as_its_parts(void **state)
     (void)state;
     ps_random random = {2};
     for (int trial = 0; trial < 100; trial++) {
-        const ps_figures figures = {.processors[PS_RAM] = draw_rates(&random)};
+        const ps_figures figures = {.processors[PS_CPU] = draw_rates(&random)};
         ps_type_mix mix = {0};
         double bytes = 0, weights = 0, reading = 0, multiplying = 0;
         for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
@@ -185,13 +185,13 @@ static void a_blend_takes_as_long_as_its_parts(void **state)
             mix.bytes[type] = ps_quant_bytes(type, n);
             bytes += (double)mix.bytes[type];
             weights += (double)n;
-            reading += (double)mix.bytes[type] / figures.processors[PS_RAM].types[type].memory_rate;
-            multiplying += (double)n / figures.processors[PS_RAM].types[type].matmul_rate;
+            reading += (double)mix.bytes[type] / figures.processors[PS_CPU].types[type].memory_rate;
+            multiplying += (double)n / figures.processors[PS_CPU].types[type].matmul_rate;
         }
         const ps_profile profile = ps_figures_blend(&figures, &mix);
-        expect_near(bytes / profile.processors[PS_RAM].memory_rate, reading, 1e-12);
-        expect_near(weights / profile.processors[PS_RAM].matmul_rate, multiplying, 1e-12);
-        assert_memory_equal(&profile.processors[PS_VRAM], &(ps_processor){0}, sizeof(ps_processor));
+        expect_near(bytes / profile.processors[PS_CPU].memory_rate, reading, 1e-12);
+        expect_near(weights / profile.processors[PS_CPU].matmul_rate, multiplying, 1e-12);
+        assert_memory_equal(&profile.processors[PS_GPU], &(ps_processor){0}, sizeof(ps_processor));
     }
 }
 
@@ -203,16 +203,16 @@ static void a_type_that_is_not_timed_takes_its_neighbour(void **state)
         {Q4_K_R4, PS_Q4_K},    {Q4_0_4X4, PS_Q4_0}, {TQ1_0, PS_IQ1_M},
         {PS_MXFP4, PS_IQ4_XS}, {Q8_K, PS_Q8_0},
     };
-    const ps_figures figures = {.processors[PS_RAM] = draw_rates(&(ps_random){3})};
-    const ps_type_rates *types = figures.processors[PS_RAM].types;
+    const ps_figures figures = {.processors[PS_CPU] = draw_rates(&(ps_random){3})};
+    const ps_type_rates *types = figures.processors[PS_CPU].types;
     for (size_t i = 0; i < PS_COUNT(pairs); i++) {
         ps_type_mix mix = {0};
         mix.bytes[pairs[i][0]] = PS_GIB;
-        const ps_processor found = ps_figures_blend(&figures, &mix).processors[PS_RAM];
+        const ps_processor found = ps_figures_blend(&figures, &mix).processors[PS_CPU];
         expect_near(found.memory_rate, types[pairs[i][1]].memory_rate, 1e-12);
         expect_near(found.matmul_rate, types[pairs[i][1]].matmul_rate, 1e-12);
     }
-    expect_near(ps_figures_blend(&figures, &(ps_type_mix){0}).processors[PS_RAM].memory_rate,
+    expect_near(ps_figures_blend(&figures, &(ps_type_mix){0}).processors[PS_CPU].memory_rate,
                 types[PS_Q4_K].memory_rate, 1e-12);
 }
 

@@ -49,33 +49,6 @@ ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, ui
     return workload;
 }
 
-void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device *gpu)
-{
-    const ps_limits ample = {gpu ? PS_VRAM : PS_RAM,
-                             PS_MODE_STREAM,
-                             {{.bytes = PS_GIB}, {.bytes = PS_GIB}},
-                             PS_FILL_BUDGET,
-                             .ring_depth = 1};
-    /* Every rig has the same heads. */
-    ps_model *model = arch ? subject->model : subject->model->own_draft;
-    const ps_workload workload = ps_draft_workload(&subject->sizing->workload, &model->shape, 24);
-    if (arch) {
-        rig_open(draft, arch, gpu, PS_MODE_STREAM, workload);
-    } else {
-        *draft = (rig){.model = model,
-                       .cpu = subject->cpu,
-                       .topology = subject->topology,
-                       .is_borrowed = true};
-        const ps_sizing_request request = {
-            model, gpu ? gpu : draft->cpu, NULL, PS_MODE_STREAM, workload, 0};
-        ps_error err;
-        assert_ok(ps_sizing_create(&draft->sizing, &request, &err));
-    }
-    rig_load(draft, gpu, &ample, (ps_profile){0});
-    if (!arch)
-        ps_engine_lend(subject->engine, draft->engine);
-}
-
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
 {
     (void)err;
@@ -166,6 +139,6 @@ ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,
     }
     ps_scheduler_destroy(scheduler);
     assert_int_equal(j->n_finished, j->n_tasks);
-    assert_true(j->most_in_flight <= subject->sizing->workload.n_sequences);
+    assert_true(j->most_in_flight <= subject->sizing.workload.n_sequences);
     return sum;
 }

@@ -31,9 +31,6 @@ void job_sum_up(job *j);
 
 ps_workload job_workload(const job *j, uint32_t n_sequences, uint32_t n_rows, uint32_t ubatch_rows);
 
-/* For the subject's workload, on the CPU or resident on the GPU. Without an `arch`, its own. */
-void job_start_draft(rig *draft, const char *arch, const rig *subject, ps_device *gpu);
-
 /* Calls `see_pass`, if not NULL, with the tally of each. */
 ps_phases job_run(job *j, const rig *subject, rig *judge, double tolerance,
                   void (*see_pass)(const rig *subject, const ps_stats *pass));

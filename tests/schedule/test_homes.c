@@ -8,8 +8,8 @@ static const double tolerance = 2e-2;
 
 /* The CPU and the link are level at about five rows. */
 static const ps_profile profile = {
-    .processors = {{.memory_rate = 1e12},
-                   {.memory_rate = 2e7, .matmul_rate = 2.5e5, .attention_rate = 1e7}},
+    .processors = {[PS_GPU] = {.memory_rate = 1e12},
+                   [PS_CPU] = {.memory_rate = 2e7, .matmul_rate = 2.5e5, .attention_rate = 1e7}},
     .disk_rate = 1e9,
     .link_rate = 1e6,
     .shared_rate = 2e7,
@@ -31,7 +31,7 @@ static void see_pass(const rig *subject, const ps_stats *pass)
     const ps_model *model = subject->model;
     const bool evicts =
         plan->max_ubatches > plan->own_ubatches &&
-        pass->n_rows > (uint64_t)plan->own_ubatches * subject->sizing->sizes.ubatch_rows;
+        pass->n_rows > (uint64_t)plan->own_ubatches * subject->sizing.sizes.ubatch_rows;
     seen.n_riding += pass->kv_bytes > 0;
     seen.n_attended_on_cpu += plan->n_far_kv && !pass->kv_bytes && plan->mode != PS_MODE_STREAM;
     seen.n_ferrying += pass->activation_bytes > 0;
@@ -58,20 +58,18 @@ static void run(ps_device *gpu, const char *arch, ps_workload workload, rig *jud
     rig subject;
     rig_open(&subject, arch, gpu, mode, workload);
     ps_limits limits = rig_draw_limits(&subject, mode, random, (uint32_t[]){28, 40});
-    limits.budgets[PS_RAM].bytes += ps_sizes_kv_bytes(&subject.sizing->sizes);
+    limits.budgets[PS_RAM].bytes += ps_sizes_kv_bytes(&subject.sizing.sizes);
+    if (workload.tree_rows)
+        rig_add_draft(&subject, workload.gives_hidden ? NULL : arch, gpu);
     rig_load(&subject, gpu, &limits, profile);
     seen.has_borrowed = false;
-    rig draft;
-    if (workload.tree_rows)
-        job_start_draft(&draft, workload.gives_hidden ? NULL : arch, &subject, gpu);
-    j.drafting = (ps_drafting){workload.tree_rows ? draft.engine : NULL, true, true};
+    j.drafting = (ps_drafting){true, true};
     const ps_phases phases =
         job_run(&j, &subject, judge, tolerance, workload.tree_rows ? NULL : see_pass);
     if (workload.tree_rows) {
         seen.n_riding += phases.decode.kv_bytes > 0;
         seen.n_ferrying += phases.decode.activation_bytes > 0;
         seen.n_attended_on_cpu += subject.plan.n_far_kv && !phases.decode.kv_bytes;
-        rig_close(&draft);
     }
     rig_close(&subject);
 }

@@ -69,15 +69,11 @@ static int tear_down(void **state)
 static ps_phases run_drafting(rig *judge, ps_workload workload, const char *draft_arch)
 {
     rig subject;
-    rig_start_plain(&subject, arch(), workload);
-    rig draft;
-    const bool has_draft = draft_arch || workload.gives_hidden;
-    if (has_draft)
-        job_start_draft(&draft, draft_arch, &subject, NULL);
-    j.drafting.model = has_draft ? draft.engine : NULL;
+    rig_open(&subject, arch(), NULL, PS_MODE_AUTO, workload);
+    if (draft_arch || workload.gives_hidden)
+        rig_add_draft(&subject, draft_arch, NULL);
+    rig_load_plain(&subject);
     const ps_phases phases = job_run(&j, &subject, judge, tolerance, see_pass);
-    if (has_draft)
-        rig_close(&draft);
     rig_close(&subject);
     return phases;
 }

@@ -139,7 +139,7 @@ static ps_profile plain_profile(const ps_type_mix *mix)
 {
     const ps_verdict verdict = sound_verdict();
     ps_profile profile = {0};
-    profile.processors[PS_VRAM].curve = ps_verdict_curve(&verdict, &(ps_paths){0}, mix);
+    profile.processors[PS_GPU].curve = ps_verdict_curve(&verdict, &(ps_paths){0}, mix);
     return ps_profile_or_typical(profile);
 }
 
@@ -151,7 +151,7 @@ static void assert_near(double got, double wanted, double share)
 static void the_cost_model_gives_the_times_back(void **state)
 {
     (void)state;
-    ps_processor gpu = plain_profile(NULL).processors[PS_VRAM];
+    ps_processor gpu = plain_profile(NULL).processors[PS_GPU];
     const ps_unit_size unit = {(uint64_t)weight_bytes, .n_macs = (uint64_t)n_weights};
     static const double times[][2] = {{1, 0.013},     {32, 0.052},    {33, 0.10145}, {50, 0.1125},
                                       {513, 0.41345}, {1024, 0.7456}, {2048, 1.491}};

@@ -10,7 +10,6 @@
 
 #include "base/path_list.h"
 #include "base/process.h"
-#include "base/size.h"
 
 enum {
     MAX_BYTES = 4 << 20, /* many times what it prints */

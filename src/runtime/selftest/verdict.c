@@ -1,6 +1,5 @@
 #include "runtime/selftest/verdict.h"
 
-#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>

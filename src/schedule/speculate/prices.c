@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "base/size.h"
-
 static uint32_t rows_at(uint32_t point)
 {
     return point < 2 ? point : (2 + point % 2) << (point / 2 - 1);
@@ -30,7 +28,7 @@ void ps_prices_update(ps_prices *prices, const ps_cost_model *costs, ps_pass_loa
         prices->n_points = i + 1;
     }
     prices->n_edges = 0;
-    if (!ps_row_curve_is_known(&costs->profile->processors[PS_VRAM].curve))
+    if (!ps_row_curve_is_known(&costs->profile->processors[PS_GPU].curve))
         return;
     for (uint32_t point = 0; point < PS_ROW_POINTS; point++) {
         const uint32_t n_rows = ps_point_rows(point), n_more = n_rows - base.n_rows;

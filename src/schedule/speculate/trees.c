@@ -9,7 +9,7 @@ ps_status ps_trees_create(ps_trees *trees, uint32_t capacity, ps_error *err)
     *trees = (ps_trees){.nodes = calloc(capacity, sizeof(ps_node)),
                         .capacity = capacity,
                         .ranking = calloc(capacity, sizeof(ps_node *))};
-    return trees->nodes && trees->ranking ? PS_OK : ps_fail_memory(err, "a tree of guesses");
+    return trees->nodes && trees->ranking ? PS_OK : ps_fail_memory(err, "a tree of draft tokens");
 }
 
 void ps_trees_free(ps_trees *trees)

@@ -3,11 +3,10 @@
 #pragma once
 
 #include "base/error.h"
+#include "forward/row.h"
 #include "text/sampler.h"
 
 enum { PS_NO_NODE = -1 };
-
-typedef enum { PS_TARGET, PS_DRAFT, PS_MODELS } ps_model_part;
 
 /* A root is a sequence's last token. The roots come first, and a parent before its children. */
 typedef struct {

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/size.h"
 #include "model/keys.h"
 #include "text/tokenizer/alphabet.h"
 

@@ -31,7 +31,7 @@ typedef struct {
 /* A sequence's depth is the same in every repetition, so most of it is found, not computed. */
 static void draw_prompt(driver *d, uint32_t sequence, int32_t *prompt)
 {
-    const uint32_t n_vocab = d->bench->session.model->shape.dims[PS_DIM_VOCAB];
+    const uint32_t n_vocab = d->bench->session.model->shape.n_vocab;
     ps_random lasting = {~(uint64_t)sequence};
     for (uint32_t i = 0; i < d->task.n_prompt; i++)
         prompt[i] = (int32_t)ps_random_below(i < d->bench->depth ? &lasting : &d->random, n_vocab);
@@ -113,7 +113,7 @@ static ps_status measure(driver *d, ps_error *err)
 {
     const ps_session *session = &d->bench->session;
     /* The last token that is generated takes no slot. */
-    const uint32_t context = session->sizing->workload.context + 1;
+    const uint32_t context = session->decided.sizing.workload.context + 1;
     const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
     PS_TRY(ps_session_schedule(&d->scheduler, session, d->has_text ? d->bench->tokenizer : NULL,
                                context, client, err));

@@ -170,15 +170,15 @@ static json_t *samples(const double *values, uint32_t count, json_t *(*convert)(
 /* Of the weights that a pass may read, those that the main device holds, in its ring too. */
 static double resident_share(const ps_session *session, uint32_t n_rows, uint32_t n_sequences)
 {
-    const ps_plan *plan = &session->plan;
+    const ps_plan *plan = &session->decided.plan;
     const ps_pass_load load = {n_rows, n_sequences, n_sequences, .mean_slots = 1};
-    const ps_split split = ps_cost_best_split(ps_engine_costs(session->engine), load);
+    const ps_split split = ps_cost_best_split(ps_engine_costs(session->engine, PS_TARGET), load);
     double bytes[2] = {0};
     for (uint32_t unit = 0; unit < session->model->n_units; unit++) {
         const ps_place *place = &plan->places[unit];
-        bytes[place->home == plan->device_tier || ps_placement_of(place, split) == PS_IN_VRAM] +=
+        bytes[ps_placement_of(place, split).tier == plan->device_tier] +=
             (double)session->model->units[unit].image.bytes;
-        const ps_experts_size *experts = &session->sizing->units[unit].experts;
+        const ps_experts_size *experts = &session->decided.sizing.sizes.units[unit].experts;
         const uint32_t n_slots = place->expert_slots[plan->device_tier];
         bytes[true] += (double)(n_slots * experts->bytes);
         bytes[false] += (double)((experts->count - n_slots) * experts->bytes);
@@ -193,7 +193,7 @@ static double utilisation(uint64_t bytes, double rate, double seconds)
 
 static void add_drafting(ps_bench *b, const ps_timing *timing)
 {
-    const ps_workload *workload = &b->session.sizing->workload;
+    const ps_workload *workload = &b->session.decided.sizing.workload;
     const ps_stats *stats = &timing->stats;
     const bool loops = timing->loops_after != UINT32_MAX;
     const char *unnamed = workload->gives_hidden ? "own layer" : "repeats";
@@ -212,8 +212,8 @@ static void add_drafting(ps_bench *b, const ps_timing *timing)
 void ps_result_add_timing(ps_bench *b, ps_bench_test test, const ps_timing *timing)
 {
     const ps_session *session = &b->session;
-    const ps_plan *plan = &session->plan;
-    const ps_profile *profile = ps_engine_costs(session->engine)->profile;
+    const ps_plan *plan = &session->decided.plan;
+    const ps_profile *profile = ps_engine_costs(session->engine, PS_TARGET)->profile;
     const ps_stats *stats = &timing->stats;
     const ps_traffic *traffic = &stats->traffic;
     const double seconds = ps_summary_seconds(session, stats);
@@ -230,7 +230,7 @@ void ps_result_add_timing(ps_bench *b, ps_bench_test test, const ps_timing *timi
     const bool has_output = plan->places[session->model->n_units - 1].home == PS_VRAM;
     const double link_use = utilisation(traffic->link_bytes, profile->link_rate, seconds);
     ps_result_set(b, "n_batch", whole(plan->pass_rows));
-    ps_result_set(b, "n_ubatch", whole(session->sizing->workload.ubatch_rows));
+    ps_result_set(b, "n_ubatch", whole(session->decided.sizing.workload.ubatch_rows));
     ps_result_set(b, "n_gpu_layers", whole(plan->layers[PS_VRAM] + has_output));
     ps_result_set(b, "avg_ns", nanoseconds(mean(timing->seconds, n)));
     ps_result_set(b, "stddev_ns", nanoseconds(deviation(timing->seconds, n)));
@@ -255,7 +255,8 @@ void ps_result_add_timing(ps_bench *b, ps_bench_test test, const ps_timing *timi
     ps_result_set(b, "disk_bytes", whole(traffic->disk_bytes));
     ps_result_set(b, "cpu_bytes", whole(stats->cpu_bytes));
     ps_result_set(b, "n_cpu_moe",
-                  plan->fixes_experts ? whole(session->limits.cpu_expert_layers) : json_null());
+                  plan->fixes_experts ? whole(session->decided.limits.cpu_expert_layers)
+                                      : json_null());
     ps_result_set(b, "experts_used",
                   session->model->experts ? whole(session->model->shape.n_used) : json_null());
     ps_result_set(b, "expert_hit_rate",
@@ -266,9 +267,10 @@ void ps_result_add_timing(ps_bench *b, ps_bench_test test, const ps_timing *timi
 
 void ps_result_add_curve(ps_bench *b)
 {
-    for (uint32_t n_rows = 1; n_rows <= b->session.plan.pass_rows; n_rows += 1 + n_rows / 4) {
+    for (uint32_t n_rows = 1; n_rows <= b->session.decided.plan.pass_rows;
+         n_rows += 1 + n_rows / 4) {
         const ps_pass_load load = {n_rows, 1, 1, .mean_slots = b->depth + (n_rows + 1) / 2.0};
-        const ps_cost cost = ps_cost_of_pass(ps_engine_costs(b->session.engine), load);
+        const ps_cost cost = ps_cost_of_pass(ps_engine_costs(b->session.engine, PS_TARGET), load);
         json_t *changes = json_pack("{si sn so}", "n_prompt", (int)n_rows, "avg_ts", "predicted_ts",
                                     real(n_rows / cost.seconds));
         json_t *point = ps_json_merge(json_copy(b->row), changes);

@@ -14,13 +14,13 @@ static const double mixed_share = 0.9;   /* of RAM's rate, while the CPU and the
 static const double capped_share = 0.75; /* of a card's arithmetic, under a low power limit */
 
 /* By processor: the GPU, then the CPU. */
-static const double attention_share[PS_DISK] = {0.5, 0.3};   /* of the rate of matmuls */
-static const double layer_seconds[PS_DISK] = {55e-6, 50e-6}; /* launches and barriers */
+static const double attention_share[PS_EXECUTORS] = {0.5, 0.3};   /* of the rate of matmuls */
+static const double layer_seconds[PS_EXECUTORS] = {55e-6, 50e-6}; /* launches and barriers */
 static const double handover_seconds = 40e-6;
 
 /* Experts are many small matrices with a few rows each, and their router adds small steps. */
-static const double expert_matmul_share[PS_DISK] = {0.35, 0.6};
-static const double expert_memory_share[PS_DISK] = {1, 0.85};
+static const double expert_matmul_share[PS_EXECUTORS] = {0.35, 0.6};
+static const double expert_memory_share[PS_EXECUTORS] = {1, 0.85};
 static const double routed_layer_multiple = 1.8;
 
 double ps_link_peak(ps_link link)
@@ -58,7 +58,7 @@ static ps_processor typical_gpu(const ps_card *card)
         .memory_rate = family->memory_share * card->gb_per_second * 1e9,
         .matmul_rate =
             family->arithmetic_share * peak * (card->build == PS_CARD_PLAIN ? 1 : capped_share),
-        .unit_seconds = family->launch_multiple * layer_seconds[PS_VRAM],
+        .unit_seconds = family->launch_multiple * layer_seconds[PS_GPU],
     };
 }
 
@@ -72,7 +72,7 @@ static ps_processor typical_cpu(const ps_machine *machine, const ps_outline *out
     return (ps_processor){
         .memory_rate = 1 / hypot(1 / ram_rate(machine), 1 / unpacking),
         .matmul_rate = n_cores * machine->ram_kind->core_matmul_rate,
-        .unit_seconds = layer_seconds[PS_RAM],
+        .unit_seconds = layer_seconds[PS_CPU],
     };
 }
 
@@ -95,7 +95,7 @@ static double measured_or(double measured, double typical)
 }
 
 /* `typical` has its fixed time for a whole layer. */
-static ps_processor settle(ps_processor typical, const ps_processor *measured, ps_tier tier,
+static ps_processor settle(ps_processor typical, const ps_processor *measured, ps_executor_id id,
                            const ps_outline *outline, bool is_penstock)
 {
     const double routed = share_in_experts(outline);
@@ -112,14 +112,14 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
                                   outline->n_layers / n_steps,
     };
-    p.attention_rate = measured_or(measured->attention_rate, attention_share[tier] * p.matmul_rate);
+    p.attention_rate = measured_or(measured->attention_rate, attention_share[id] * p.matmul_rate);
     /* A GPU's micro-batches are wide, so it suffers as each expert's rows get fewer. A curve has
      * that in it already. */
-    const double sparseness = tier == PS_VRAM && routed > 0 && !ps_row_curve_is_known(&p.curve)
+    const double sparseness = id == PS_GPU && routed > 0 && !ps_row_curve_is_known(&p.curve)
                                   ? fmin(1, sqrt(8.0 * outline->n_used / outline->n_experts))
                                   : 1;
-    p.matmul_rate /= 1 - routed + routed / (sparseness * expert_matmul_share[tier]);
-    p.memory_rate *= routed > 0 ? expert_memory_share[tier] : 1;
+    p.matmul_rate /= 1 - routed + routed / (sparseness * expert_matmul_share[id]);
+    p.memory_rate *= routed > 0 ? expert_memory_share[id] : 1;
     return p;
 }
 
@@ -127,22 +127,22 @@ static ps_profile profile_of(const ps_machine *machine, const ps_outline *outlin
 {
     const ps_profile *measured = &machine->measured;
     ps_profile profile = {
-        .processors[PS_RAM] = settle(typical_cpu(machine, outline), &measured->processors[PS_RAM],
-                                     PS_RAM, outline, is_penstock),
+        .processors[PS_CPU] = settle(typical_cpu(machine, outline), &measured->processors[PS_CPU],
+                                     PS_CPU, outline, is_penstock),
         .disk_rate = machine->disk_rate,
     };
     if (!machine->card)
         return profile;
 
-    const double ram = fmax(ram_rate(machine), measured->processors[PS_RAM].memory_rate);
-    profile.processors[PS_VRAM] = settle(typical_gpu(machine->card), &measured->processors[PS_VRAM],
-                                         PS_VRAM, outline, is_penstock);
+    const double ram = fmax(ram_rate(machine), measured->processors[PS_CPU].memory_rate);
+    profile.processors[PS_GPU] = settle(typical_gpu(machine->card), &measured->processors[PS_GPU],
+                                        PS_GPU, outline, is_penstock);
     profile.link_rate =
         measured_or(measured->link_rate, fmin(link_share * ps_link_peak(machine->link), ram));
     const double pageable = fmin(pageable_share * ram, machine->ram_kind->copy_rate);
     profile.staging_rate = fmin(profile.link_rate, measured_or(measured->staging_rate, pageable));
     profile.shared_rate = measured_or(
-        measured->shared_rate, fmax(mixed_share * ram, profile.processors[PS_RAM].memory_rate));
+        measured->shared_rate, fmax(mixed_share * ram, profile.processors[PS_CPU].memory_rate));
     profile.handover_seconds = measured_or(measured->handover_seconds, handover_seconds);
     return profile;
 }

@@ -3,13 +3,10 @@
 #include <math.h>
 
 #include "base/size.h"
-#include "schedule/drafter.h"
-#include "schedule/tree_room.h"
 #include "tools/forecast/peer.h"
+#include "tools/forecast/scenario.h"
 #include "tools/forecast/search.h"
 #include "tools/forecast/speculation.h"
-
-enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24 };
 
 /* A fixed mode is advised only if it saves this much of `auto`'s time. */
 static const double fixed_mode_margin = 1.03;
@@ -19,40 +16,35 @@ const char *ps_strategy_name(ps_strategy strategy)
     return strategy == PS_BY_LLAMA_CPP ? "llama.cpp" : ps_mode_names[strategy];
 }
 
-static bool make_plan(ps_prediction *p, uint64_t vram_bytes, ps_error *err)
-{
-    ps_limits limits = p->limits;
-    limits.budgets[PS_VRAM].bytes = vram_bytes;
-    ps_plan_free(&p->plan);
-    const ps_status status = ps_plan_make(&p->plan, &p->sizes, &limits, err);
-    p->lacked_memory |= status == PS_NO_MEMORY;
-    return status == PS_OK;
-}
-
-static void place(ps_prediction *p, const ps_scenario *scenario)
+/* -ngl means here what it does to llama.cpp, which the commands of the report spell out for `run`:
+ * the layer count is everything, and says nothing of where experts are. */
+static void fix_layers(ps_limits *limits, const ps_scenario *scenario)
 {
     const ps_work *work = &scenario->work;
-    const bool has_gpu = scenario->machine.card;
-    if (!has_gpu && p->strategy == PS_BY_STREAM) {
-        ps_error_set(&p->remark, "there is no GPU to stream to");
-        return;
-    }
-    /* To llama.cpp, -ngl says nothing of an MoE model's experts. */
+    const uint32_t n_layers = scenario->outline->n_layers;
     const bool has_experts = scenario->outline->n_experts;
-    if (has_gpu && has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
-        p->limits.cpu_expert_layers = (uint32_t)work->cpu_moe_layers;
-    if (has_gpu && (!has_experts || (uint32_t)work->gpu_layers < p->sizes.n_layers))
-        /* As for llama.cpp, the layer count means everything. */
-        p->limits.resident_layers =
-            work->gpu_layers + ((uint32_t)work->gpu_layers == p->sizes.n_layers);
+    if (has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
+        limits->cpu_expert_layers = (uint32_t)work->cpu_moe_layers;
+    if (!has_experts || (uint32_t)work->gpu_layers < n_layers)
+        limits->resident_layers = work->gpu_layers + ((uint32_t)work->gpu_layers == n_layers);
+}
 
-    const uint64_t budget = p->limits.budgets[PS_VRAM].bytes;
-    p->can_run = make_plan(p, budget, &p->remark);
-    if (p->can_run || (p->limits.resident_layers == PS_FILL_BUDGET && !p->limits.cpu_expert_layers))
-        return;
-    const uint64_t least = ps_plan_total(&p->plan, PS_VRAM);
-    p->can_run = least > budget && (double)least <= PS_VRAM_DOUBT * (double)budget &&
-                 make_plan(p, least, &(ps_error){0});
+/* Layers that the user has fixed get the benefit of the doubt about the card's free memory, with a
+ * remark. */
+static ps_status decide(ps_decision *d, ps_policy policy, ps_error *remark)
+{
+    const ps_status status = ps_decide(d, &policy, remark);
+    const ps_budget budget = policy.limits.budgets[PS_VRAM];
+    const uint64_t least =
+        d->streaming_bytes ? d->streaming_bytes : ps_plan_total(&d->plan, PS_VRAM);
+    if (status != PS_OVER_BUDGET ||
+        (policy.limits.resident_layers == PS_FILL_BUDGET && !policy.limits.cpu_expert_layers) ||
+        least <= budget.bytes || (double)least > PS_VRAM_DOUBT * (double)budget.bytes)
+        return status;
+    policy.limits.budgets[PS_VRAM] = (ps_budget){least, budget.origin, .is_chosen = true};
+    const ps_status doubtful = ps_decide(d, &policy, &(ps_error){0});
+    d->limits.budgets[PS_VRAM] = budget;
+    return doubtful;
 }
 
 static ps_cost one_pass(const ps_prediction *p, ps_pass_load load)
@@ -131,49 +123,44 @@ static void time_work(ps_prediction *p, const ps_scenario *scenario)
         ready + speculation->prompt_seconds + (double)n * work->n_generated / p->tg_rate;
 }
 
-static ps_prediction predict_with(const ps_scenario *scenario, ps_strategy strategy,
-                                  uint32_t n_nodes, bool defers_logits)
+/* Takes the decision's plan, and frees the rest. */
+static void adopt(ps_prediction *p, ps_decision *d, ps_status status, const ps_scenario *scenario)
 {
-    const ps_machine *machine = &scenario->machine;
-    const ps_work *work = &scenario->work;
-    const uint64_t n_rows = (uint64_t)work->n_sequences * PS_MAX(work->n_prompt, 1);
-    const ps_outline_job job = {
-        .has_gpu = machine->card,
-        .mode = strategy == PS_BY_LLAMA_CPP ? PS_MODE_STREAM : (ps_mode)strategy,
-        .n_sequences = work->n_sequences,
-        .context = work->context,
-        .max_rows = (uint32_t)PS_MIN(n_rows, MAX_PASS_ROWS),
-        .ubatch_rows = work->ubatch_rows,
-        .kv_types = work->kv_types,
-        .n_nodes = n_nodes,
-        .defers_logits = defers_logits,
-        .gives_hidden = n_nodes && scenario->draft.is_own,
-    };
-    ps_prediction p = {
-        .strategy = strategy,
-        .limits = {.device_tier = job.has_gpu ? PS_VRAM : PS_RAM,
-                   .mode = job.mode,
-                   .resident_layers = PS_FILL_BUDGET,
-                   .ring_depth = RING_DEPTH},
-        .profile = (strategy == PS_BY_LLAMA_CPP ? ps_machine_peer_profile
-                                                : ps_machine_profile)(machine, scenario->outline),
-        .speculation = {.n_nodes = n_nodes, .defers_logits = defers_logits},
-    };
-    for (ps_tier tier = p.limits.device_tier; tier < PS_DISK; tier++) {
-        p.limits.budgets[tier].bytes = machine->budgets[tier].bytes;
-        p.limits.budgets[tier].origin = machine->budgets[tier].origin;
-        p.limits.budgets[tier].is_chosen = machine->budgets[tier].is_chosen;
-    }
-    if (ps_speculation_size(&p, scenario, job))
-        (strategy == PS_BY_LLAMA_CPP ? ps_peer_place : place)(&p, scenario);
+    const ps_workload *workload = &d->sizing.workload;
+    p->can_run = status == PS_OK;
+    p->sizes = d->sizing.sizes;
+    p->limits = d->limits;
+    p->plan = d->plan;
+    if (d->has_draft)
+        p->speculation = (ps_speculation){d->draft_sizing.sizes, workload->tree_rows,
+                                          .defers_logits = workload->defers_logits};
+    ps_plan_free(&d->draft_plan);
+    if (status == PS_NO_MEMORY && scenario->lacked_memory)
+        *scenario->lacked_memory = true;
+}
+
+/* llama.cpp's, with chains of `n_nodes` draft tokens in all. */
+static ps_prediction predict_peer(const ps_scenario *scenario, uint32_t n_nodes)
+{
+    ps_prediction p = {PS_BY_LLAMA_CPP,
+                       .profile = ps_machine_peer_profile(&scenario->machine, scenario->outline)};
+    ps_scenario_policy described;
+    ps_scenario_policy_init(&described, scenario, PS_MODE_STREAM);
+    const ps_workload plain = described.policy.workload;
+    ps_decision d = {0};
+    const ps_status status =
+        ps_decision_size(&d, &described.policy,
+                         n_nodes ? ps_drafting_workload(plain, n_nodes, false) : plain, &p.remark);
+    adopt(&p, &d, status, scenario);
+    p.can_run = false;
+    if (status == PS_OK)
+        ps_peer_place(&p, scenario);
     if (p.can_run)
         time_work(&p, scenario);
-    if (p.lacked_memory && scenario->lacked_memory)
-        *scenario->lacked_memory = true;
     return p;
 }
 
-/* Of guesses: those of a tree in all, or those of each chain. */
+/* Of draft tokens: those of a tree in all, or those of each chain. */
 static const uint32_t counts[] = {1,
                                   2,
                                   3,
@@ -199,9 +186,9 @@ static ps_prediction predict_chains(const ps_scenario *scenario)
 {
     const uint32_t n = scenario->work.n_sequences;
     ps_prediction best =
-        predict_with(scenario, PS_BY_LLAMA_CPP, scenario->draft.is_own ? 0 : n, false);
-    for (size_t i = 0; counts[i] <= PS_MAX_DEPTH; i++) {
-        ps_prediction tried = predict_with(scenario, PS_BY_LLAMA_CPP, counts[i] * n, false);
+        predict_peer(scenario, scenario->draft.outline && !scenario->draft.is_own ? n : 0);
+    for (size_t i = 0; scenario->draft.outline && counts[i] <= PS_MAX_DEPTH; i++) {
+        ps_prediction tried = predict_peer(scenario, counts[i] * n);
         const bool is_better = tried.tg_rate > best.tg_rate;
         ps_prediction_free(is_better ? &best : &tried);
         if (is_better)
@@ -210,90 +197,40 @@ static ps_prediction predict_chains(const ps_scenario *scenario)
     return best;
 }
 
-/* As in `run`, a large tree's logits are made later if the output matrix has room to stay. */
-static ps_prediction predict_fixed_tree(const ps_scenario *scenario, ps_strategy strategy)
+/* A run makes room for a tree, and then uses as much of that as pays. */
+static void choose_tree(ps_prediction *best, const ps_scenario *scenario)
 {
-    const uint32_t n_nodes = scenario->draft.n_nodes;
-    ps_prediction p = predict_with(scenario, strategy, n_nodes, n_nodes > PS_FEW_NODES);
-    if (p.can_run || n_nodes <= PS_FEW_NODES)
-        return p;
-    ps_prediction_free(&p);
-    return predict_with(scenario, strategy, n_nodes, false);
-}
-
-typedef struct {
-    const ps_scenario *scenario;
-    ps_prediction last;
-} tree_trial;
-
-static bool try_room(void *context, uint32_t n_nodes, ps_cost_model *costs)
-{
-    tree_trial *trial = context;
-    ps_prediction *p = &trial->last;
-    ps_prediction_free(p);
-    *p = predict_with(trial->scenario, p->strategy, n_nodes, n_nodes > PS_FEW_NODES);
-    *costs = (ps_cost_model){&p->sizes, &p->plan, &p->profile};
-    return p->can_run;
-}
-
-/* With the room that `run` would make, and the fastest tree within it. */
-static ps_prediction predict_any_tree(const ps_scenario *scenario, ps_strategy strategy)
-{
-    tree_trial trial = {scenario, {.strategy = strategy}};
-    const uint32_t room =
-        ps_tree_room(try_room, &trial, PS_USUAL_MOST_NODES,
-                     ps_shape_has_states(&scenario->outline->shape), scenario->work.n_sequences);
-    try_room(&trial, room, &(ps_cost_model){0});
-    ps_prediction best = trial.last;
-    for (size_t i = 0; best.can_run && counts[i] < room; i++) {
-        ps_prediction tried = trial.last;
+    const ps_prediction whole = *best;
+    for (size_t i = 0; counts[i] < whole.speculation.n_nodes; i++) {
+        ps_prediction tried = whole;
         tried.speculation.n_nodes = counts[i];
         time_work(&tried, scenario);
-        if (tried.tg_rate > best.tg_rate)
-            best = tried;
+        if (tried.tg_rate > best->tg_rate)
+            *best = tried;
     }
-    return best;
-}
-
-static double plain_seconds(const ps_prediction *p, const ps_scenario *scenario)
-{
-    return ps_tree_pass_seconds(&(ps_cost_model){&p->sizes, &p->plan, &p->profile},
-                                scenario->work.n_sequences, 0);
-}
-
-static ps_prediction predict_drafted(const ps_scenario *scenario, ps_strategy strategy)
-{
-    if (strategy == PS_BY_LLAMA_CPP)
-        return predict_chains(scenario);
-    return (scenario->draft.n_nodes ? predict_fixed_tree : predict_any_tree)(scenario, strategy);
-}
-
-/* As in `run`, the model's own draft may not cost a plain pass much of its speed. */
-static ps_prediction predict(const ps_scenario *scenario, ps_strategy strategy)
-{
-    const ps_assumed_draft *draft = &scenario->draft;
-    if (draft->outline && (!draft->is_own || strategy == PS_BY_LLAMA_CPP))
-        return predict_drafted(scenario, strategy);
-    ps_prediction plain = predict_with(scenario, strategy, 0, false);
-    if (!draft->outline || !plain.can_run)
-        return plain;
-    ps_prediction drafted = predict_drafted(scenario, strategy);
-    const bool pays =
-        drafted.can_run &&
-        (draft->n_nodes || plain_seconds(&drafted, scenario) <=
-                               PS_OWN_DRAFT_SLOWING * plain_seconds(&plain, scenario));
-    ps_prediction_free(pays ? &plain : &drafted);
-    return pays ? drafted : plain;
 }
 
 ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
 {
-    ps_prediction p = predict(scenario, strategy);
-    if (!p.can_run && strategy == PS_BY_AUTO) { /* as `run` does, with no room for a ring */
-        ps_prediction_free(&p);
-        p = predict(scenario, PS_BY_OFFLOAD);
-        p.strategy = strategy;
+    if (strategy == PS_BY_LLAMA_CPP)
+        return predict_chains(scenario);
+    ps_prediction p = {strategy,
+                       .profile = ps_machine_profile(&scenario->machine, scenario->outline)};
+    if (!scenario->machine.card && strategy == PS_BY_STREAM) {
+        ps_error_set(&p.remark, "there is no GPU to stream to");
+        return p;
     }
+    ps_scenario_policy described;
+    ps_scenario_policy_init(&described, scenario, (ps_mode)strategy);
+    described.policy.rates = p.profile;
+    if (scenario->machine.card)
+        fix_layers(&described.policy.limits, scenario);
+    ps_decision d = {0};
+    adopt(&p, &d, decide(&d, described.policy, &p.remark), scenario);
+    if (p.can_run)
+        time_work(&p, scenario);
+    if (p.can_run && !scenario->draft.n_nodes)
+        choose_tree(&p, scenario);
     return p;
 }
 

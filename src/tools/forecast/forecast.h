@@ -21,6 +21,7 @@ typedef struct {
     uint32_t ubatch_rows; /* -ub; 0 for each runtime's usual */
     int32_t gpu_layers, cpu_moe_layers; /* PS_FILL_BUDGET to put on the GPU what fits */
     ps_kv_types kv_types;
+    bool looks_up; /* repeats in the text may be drafted. That takes room; no gain is predicted */
 } ps_work;
 
 /* That a generated token attends to. */
@@ -64,8 +65,7 @@ typedef struct {
 
 typedef struct {
     ps_strategy strategy;
-    bool can_run; /* if not, only `remark` follows */
-    bool lacked_memory;
+    bool can_run;    /* if not, only `remark` follows */
     ps_error remark; /* why not; or else a warning, or empty */
 
     ps_sizes sizes;
@@ -76,7 +76,7 @@ typedef struct {
     ps_speculation speculation;
 
     ps_cost prompt;          /* all its passes, for all sequences */
-    ps_cost step;            /* a pass of generating, with any guesses, half way through */
+    ps_cost step;            /* a pass of generating, with any tree, half way through */
     double pp_rate, tg_rate; /* tokens a second, over all sequences; pp_rate is 0 with no prompt */
     double first_token_seconds, total_seconds; /* with the model loaded */
 } ps_prediction;

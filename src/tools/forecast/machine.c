@@ -27,7 +27,8 @@ const size_t ps_ram_kind_count = PS_COUNT(ps_ram_kinds);
 enum { DESKTOP_CORES = 24, DESKTOP_GPUS = 2, DESKTOP_DDR4_GIB = 128, DESKTOP_DDR5_GIB = 256 };
 
 /* For the driver, its context and a display; for the system and other programs. */
-static const uint64_t reserved_bytes[PS_DISK] = {[PS_VRAM] = 768 * PS_MIB, [PS_RAM] = 3 * PS_GIB};
+static const uint64_t reserved_bytes[PS_MEMORY_TIERS] = {
+    [PS_VRAM] = 768 * PS_MIB, [PS_RAM] = 3 * PS_GIB};
 
 __attribute__((format(printf, 3, 4))) static void assume(ps_machine *machine, bool matters,
                                                          const char *format, ...)
@@ -71,7 +72,7 @@ static const ps_ram_kind *typical_ram_kind(const ps_machine *machine)
 
 static void complete_host(ps_machine *m, uint64_t model_bytes)
 {
-    const bool is_unknown = m->measured.processors[PS_RAM].memory_rate == 0;
+    const bool is_unknown = m->measured.processors[PS_CPU].memory_rate == 0;
     if (!m->bytes[PS_RAM]) {
         m->bytes[PS_RAM] = 32 * PS_GIB;
         while (ps_machine_usable(PS_RAM, m->bytes[PS_RAM]) < model_bytes + model_bytes / 16)
@@ -105,7 +106,7 @@ static void complete_gpu(ps_machine *m)
 {
     const ps_card *card = m->card;
     m->n_gpus = PS_MAX(m->n_gpus, 1);
-    assume(m, m->is_stand_in && m->measured.processors[PS_VRAM].memory_rate == 0,
+    assume(m, m->is_stand_in && m->measured.processors[PS_GPU].memory_rate == 0,
            "a card as fast as an %s (%g GB/s)", card->name, card->gb_per_second);
     if (!m->bytes[PS_VRAM]) {
         m->bytes[PS_VRAM] = (uint64_t)(card->vram_gib * PS_GIB);
@@ -141,7 +142,7 @@ void ps_machine_complete(ps_machine *machine, uint64_t model_bytes)
         complete_gpu(machine);
     else
         machine->n_gpus = 0;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         if (machine->budgets[tier].origin)
             continue;
         machine->budgets[tier].bytes = ps_machine_usable(tier, machine->bytes[tier]);

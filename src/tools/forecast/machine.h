@@ -25,20 +25,18 @@ enum { PS_MAX_ASSUMPTIONS = 12, PS_NEWEST_LINK = 5, PS_MOST_LANES = 16 };
 typedef struct {
     const ps_card *card; /* NULL for no GPU */
     bool is_stand_in;    /* the card only lends its speed to one that is not in the table */
+    ps_device *device;   /* borrowed, if it is this machine's own card; else NULL */
     uint32_t n_gpus;
     ps_link link;
-    uint64_t bytes[PS_DISK]; /* of each card, and of RAM */
+    uint64_t bytes[PS_MEMORY_TIERS]; /* of each card, and of RAM */
 
     uint32_t n_cores, n_threads, n_channels, ram_speed;
     const ps_ram_kind *ram_kind;
     double disk_rate;
 
-    struct {
-        uint64_t bytes;
-        const char *origin; /* NULL to have ps_machine_complete reckon it */
-        bool is_chosen;     /* by the user */
-    } budgets[PS_DISK];     /* what a model may take of `bytes` */
-    ps_profile measured;    /* rates that are not 0 take the place of estimates */
+    /* What a model may take of `bytes`. ps_machine_complete reckons those without an origin. */
+    ps_budget budgets[PS_MEMORY_TIERS];
+    ps_profile measured; /* rates that are not 0 take the place of estimates */
 
     char assumptions[PS_MAX_ASSUMPTIONS][96];
     uint32_t n_assumptions;

@@ -41,11 +41,12 @@ void ps_outline_free(ps_outline *outline)
     *outline = (ps_outline){0};
 }
 
-ps_status ps_outline_begin(ps_outline_builder *draft, ps_outline *outline, ps_error *err)
+ps_status ps_outline_begin(ps_outline_builder *builder, ps_outline *outline, ps_error *err)
 {
     *outline = (ps_outline){0};
-    *draft = (ps_outline_builder){.layers = calloc(PS_OUTLINE_MAX_LAYERS, sizeof *draft->layers)};
-    return draft->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
+    *builder =
+        (ps_outline_builder){.layers = calloc(PS_OUTLINE_MAX_LAYERS, sizeof *builder->layers)};
+    return builder->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
 }
 
 /* The pieces' bytes add up exactly. */
@@ -84,25 +85,50 @@ void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
     outline->n_used = outline->shape.n_used = n_used;
 }
 
-static void set_shape(ps_outline *outline, const ps_outline_builder *draft, ps_outline_kv widest)
+/* The layers that have one kind of cache. */
+typedef struct {
+    uint32_t n_layers;
+    ps_outline_kv kv;
+    uint64_t state_floats;
+} cache_sum;
+
+/* Each kind of cache is that of its mean layer, and is numbered by its kind. */
+static void set_shape(ps_outline *outline, const ps_outline_builder *builder,
+                      const cache_sum sums[PS_CACHE_KINDS], ps_outline_kv widest)
 {
-    static const ps_arch usual = {.required = {[PS_FFN_NORM] = true, [PS_FFN_GATE] = true}};
     const uint32_t n_queries = (uint32_t)PS_MIN(widest.n_macs / 2, PS_OUTLINE_MAX_DIM);
-    const uint32_t n_heads = PS_MAX(draft->n_heads, 1);
-    outline->shape = (ps_shape){
-        .arch = &usual,
-        .roles = {[PS_FFN_NORM] = true, [PS_FFN_GATE] = true},
+    const uint32_t n_heads = PS_MAX(builder->n_heads, 1);
+    ps_shape *shape = &outline->shape;
+    *shape = (ps_shape){
+        .n_embd = outline->n_embd,
+        .n_vocab = outline->n_vocab,
+        .n_experts = outline->n_experts,
         .n_used = outline->n_used,
-        .dims[PS_DIM_EXPERTS] = outline->n_experts,
-        .n_heads = n_heads,
-        .dims[PS_DIM_EMBD] = outline->n_embd,
-        .dims[PS_DIM_HEAD] = n_queries / n_heads,
-        .dims[PS_DIM_QUERIES] = n_queries,
-        .dims[PS_DIM_KEYS] = (uint32_t)widest.n_values / 2,
-        .dims[PS_DIM_FF] = draft->n_ff,
-        .dims[PS_DIM_VOCAB] = outline->n_vocab,
-        .rope.n_rope_pairs = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2,
+        .ropes = {{.n_pairs = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2}},
+        .n_layers = outline->n_layers,
+        .largest = {.n_heads = n_heads,
+                    .n_kv_heads = n_heads,
+                    .head_size = n_queries / n_heads,
+                    .n_queries = n_queries,
+                    .n_keys = (uint32_t)widest.n_values / 2,
+                    .has_ffn_gate = true},
+        .n_all_experts =
+            (uint32_t)PS_MIN((uint64_t)outline->n_layers * outline->n_experts, UINT32_MAX),
     };
+    *(outline->n_used ? &shape->largest.n_ff_exp : &shape->largest.n_ff) = builder->n_ff;
+    for (ps_cache_kind kind = PS_CACHE_NONE + 1; kind < PS_CACHE_KINDS; kind++) {
+        const uint32_t n = PS_MAX(sums[kind].n_layers, 1);
+        const uint64_t n_macs =
+            kind == PS_CACHE_STATE ? 3 * sums[kind].state_floats : sums[kind].kv.n_macs;
+        shape->caches[kind] = (ps_cache_shape){kind, kind == PS_CACHE_WINDOW ? outline->window : 0,
+                                               sums[kind].kv.n_values / 2 / n, n_macs / n,
+                                               .state_floats = sums[kind].state_floats / n};
+    }
+    outline->most_in = PS_MAX(PS_MAX(outline->n_embd, n_queries), builder->n_ff);
+    const uint64_t slice_rows =
+        outline->n_units ? outline->units[outline->n_units - 1].n_macs / PS_MAX(outline->n_embd, 1)
+                         : 0;
+    outline->most_out = (uint32_t)PS_MIN(PS_MAX(outline->most_in, slice_rows), UINT32_MAX);
 }
 
 static ps_cache_kind cache_kind_of(const ps_outline_layer *layer)
@@ -112,7 +138,7 @@ static ps_cache_kind cache_kind_of(const ps_outline_layer *layer)
     return layer->is_recurrent ? PS_CACHE_STATE : PS_CACHE_NONE;
 }
 
-ps_status ps_outline_finish(const ps_outline_builder *draft, ps_outline *outline, ps_error *err)
+ps_status ps_outline_finish(const ps_outline_builder *builder, ps_outline *outline, ps_error *err)
 {
     const size_t most_units = (size_t)outline->n_layers * 2 + MOST_SLICES;
     outline->units = calloc(most_units, sizeof *outline->units);
@@ -120,28 +146,28 @@ ps_status ps_outline_finish(const ps_outline_builder *draft, ps_outline *outline
         return ps_fail_memory(err, "the model's outline");
 
     uint64_t largest = 1;
+    cache_sum sums[PS_CACHE_KINDS] = {0};
     ps_outline_kv widest = {0};
     for (uint32_t i = 0; i < outline->n_layers; i++) {
-        const ps_outline_layer *layer = &draft->layers[i];
-        const ps_unit_size attention = {.layer = i, .lane = 1, .cache_kind = cache_kind_of(layer)};
+        const ps_outline_layer *layer = &builder->layers[i];
+        const ps_unit_size attention = {.layer = i, .lane = 1, .cache = cache_kind_of(layer)};
         ps_part ffn = layer->parts[PS_PART_FFN];
         ffn.bytes += layer->parts[PS_PART_EXPERTS].bytes && !ffn.bytes; /* a router at least */
         add_units(outline, attention, layer->parts[PS_PART_ATTENTION], 1);
         add_units(outline, (ps_unit_size){.layer = i, .experts = share_out(outline, layer)}, ffn,
                   1);
         largest = PS_MAX(largest, PS_MAX(layer->parts[PS_PART_ATTENTION].bytes, ffn.bytes));
-        outline->kv_sizes[attention.cache_kind].n_layers++;
-        outline->kv_sizes[attention.cache_kind].state_bytes +=
-            layer->is_recurrent ? draft->state_values * sizeof(float) : 0;
-        ps_outline_kv *sum = &outline->kv_sizes[attention.cache_kind].kv;
-        sum->n_values += layer->kv.n_values;
-        sum->n_macs += layer->kv.n_macs;
+        cache_sum *sum = &sums[attention.cache];
+        sum->n_layers++;
+        sum->state_floats += layer->is_recurrent ? builder->state_values : 0;
+        sum->kv.n_values += layer->kv.n_values;
+        sum->kv.n_macs += layer->kv.n_macs;
         widest.n_values = PS_MAX(widest.n_values, layer->kv.n_values);
         widest.n_macs = PS_MAX(widest.n_macs, layer->kv.n_macs);
     }
-    const uint64_t n_slices = PS_MAX(ps_div_up(draft->output.bytes, largest), 1);
-    add_units(outline, (ps_unit_size){.layer = outline->n_layers}, draft->output,
+    const uint64_t n_slices = PS_MAX(ps_div_up(builder->output.bytes, largest), 1);
+    add_units(outline, (ps_unit_size){.layer = outline->n_layers}, builder->output,
               PS_MIN(n_slices, MOST_SLICES));
-    set_shape(outline, draft, widest);
+    set_shape(outline, builder, sums, widest);
     return PS_OK;
 }

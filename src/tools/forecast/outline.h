@@ -48,17 +48,11 @@ typedef struct ps_outline {
     char assumptions[PS_OUTLINE_MAX_NOTES][128];
     uint32_t n_assumptions;
 
-    /* outline*.c's own follow. */
-    ps_shape shape; /* as far as it sizes the activations */
-    /* Unless the shape is the engine's own: sums over the layers that keep each thing. */
-    struct {
-        uint32_t n_layers;
-        ps_outline_kv kv;
-        uint64_t state_bytes; /* for one sequence */
-    } kv_sizes[PS_CACHE_KINDS];
-    uint32_t window;
-    uint64_t constant_bytes;
-    uint64_t header_bytes; /* in RAM during a run */
+    /* As a ps_footprint has them. The shape is without its layers. */
+    ps_shape shape;
+    uint64_t constant_bytes, header_bytes;
+    uint32_t most_in, most_out;
+    uint32_t window; /* of the layers that have one, if the shape is an estimate */
 } ps_outline;
 
 /* Each leaves an outline that is safe to free after a failure too. None borrows its source. */
@@ -71,20 +65,3 @@ ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
 /* For an MoE model: as if each row picked `n_used`, from 1 to n_experts. */
 void ps_outline_use_experts(ps_outline *outline, uint32_t n_used);
 void ps_outline_free(ps_outline *outline);
-
-typedef struct {
-    bool has_gpu;
-    ps_mode mode;
-    uint32_t n_sequences;
-    uint32_t context;     /* of each */
-    uint32_t max_rows;    /* worth putting in one pass */
-    uint32_t ubatch_rows; /* 0 for the engine's usual choice */
-    ps_kv_types kv_types;
-    uint32_t n_nodes; /* guesses in a pass */
-    bool defers_logits;
-    bool gives_hidden; /* they come from the model's own draft */
-    bool is_draft;     /* the outline is of the model that makes them */
-} ps_outline_job;
-
-/* What the engine's own sizing would give, or a close estimate. Borrows the outline's units. */
-ps_sizes ps_outline_sizes(const ps_outline *outline, const ps_outline_job *job);

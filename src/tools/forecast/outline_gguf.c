@@ -6,34 +6,39 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "engine/sizing.h"
+#include "plan/sizing.h"
+#include "text/tokenizer/tokenizer.h"
 
 static ps_status from_units(ps_outline *outline, const ps_model *model, ps_part all, ps_error *err)
 {
     const ps_shape *shape = &model->shape;
-    const uint64_t n_idle =
-        (uint64_t)shape->n_layers * (shape->dims[PS_DIM_EXPERTS] - shape->n_used);
+    ps_footprint footprint;
+    *outline = (ps_outline){0};
+    PS_TRY(ps_footprint_create(&footprint, model, err));
+    uint64_t n_idle = 0;
+    for (const ps_unit_size *u = footprint.units; u < footprint.units + footprint.n_units; u++)
+        n_idle += (u->experts.count - u->experts.n_used) * u->experts.n_macs;
     *outline = (ps_outline){
         .file_bytes = all.bytes,
         .n_params = (double)all.n_values,
-        .n_active_params = (double)(all.n_values - n_idle * ps_expert_macs(shape)),
+        .n_active_params = (double)(all.n_values - n_idle),
         .mix = model->mix,
         .n_layers = shape->n_layers,
-        .n_embd = shape->dims[PS_DIM_EMBD],
-        .n_vocab = shape->dims[PS_DIM_VOCAB],
+        .n_embd = shape->n_embd,
+        .n_vocab = shape->n_vocab,
         .trained_context = shape->trained_context,
-        .n_experts = shape->dims[PS_DIM_EXPERTS],
+        .n_experts = shape->n_experts,
         .n_used = shape->n_used,
-        .table_bytes = model->token_table.bytes + model->position_table.bytes,
-        .units = calloc(model->n_units, sizeof *outline->units),
+        .table_bytes = footprint.table_bytes,
+        .units = footprint.units,
+        .n_units = footprint.n_units,
         .shape = *shape,
-        .constant_bytes = ps_round_up(model->constant_bytes, PS_PAGE_BYTES),
+        .constant_bytes = footprint.constant_bytes,
+        .most_in = footprint.most_in,
+        .most_out = footprint.most_out,
     };
-    if (!outline->units)
-        return ps_fail_memory(err, "the model's outline");
+    outline->shape.layers = NULL;
     snprintf(outline->arch, sizeof outline->arch, "%s", shape->arch->name);
-    for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
-        outline->units[outline->n_units++] = ps_unit_size_of(unit, shape);
     return PS_OK;
 }
 
@@ -141,6 +146,17 @@ static ps_status from_tensors(ps_outline *outline, ps_outline_builder *draft, co
     return ps_outline_conclude(draft, outline, gguf->path, err);
 }
 
+/* A run holds one. Only a file on this machine has its vocabulary read. */
+static ps_status allow_for_tokenizer(ps_outline *outline, const ps_gguf *gguf, ps_error *err)
+{
+    ps_tokenizer *tokenizer;
+    const ps_status status = ps_tokenizer_create(&tokenizer, gguf, NULL, err);
+    if (status == PS_OK)
+        outline->header_bytes += ps_tokenizer_memory_bytes(tokenizer);
+    ps_tokenizer_destroy(tokenizer);
+    return status == PS_NO_MEMORY ? status : PS_OK;
+}
+
 ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err)
 {
     *outline = (ps_outline){0};
@@ -155,6 +171,8 @@ ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_erro
     else if ((status = ps_outline_begin(&draft, outline, err)) == PS_OK)
         status = from_tensors(outline, &draft, gguf, &refusal, err);
     outline->header_bytes = gguf->memory_bytes;
+    if (status == PS_OK && model && gguf->held)
+        status = allow_for_tokenizer(outline, gguf, err);
     free(draft.layers);
     ps_model_destroy(model);
     return status;

@@ -42,7 +42,7 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
     const uint32_t n_gpus = scenario->machine.n_gpus;
     ps_plan *plan = &p->plan;
     *plan = (ps_plan){.device_tier = p->limits.device_tier, .pass_rows = sizes->ubatch_rows};
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
         plan->bytes[PS_USE_DRAFT][tier] = sizes->draft_bytes[tier];
     uint64_t largest_upload = 0;
     uint32_t last_in_ram = UINT32_MAX;
@@ -51,7 +51,7 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
         plan->bytes[PS_USE_WEIGHTS][home] += unit->bytes;
         const bool is_whole = has_experts_on_gpu(p, unit);
         plan->bytes[PS_USE_EXPERTS][is_whole ? PS_VRAM : PS_RAM] += expert_bytes(unit);
-        plan->bytes[PS_USE_KV][home] += sizes->kv_sizes[unit->cache_kind].bytes;
+        plan->bytes[PS_USE_KV][home] += sizes->kv_sizes[unit->cache].bytes;
         if (is_whole || unit->layer == sizes->n_layers)
             continue;
         largest_upload =
@@ -139,27 +139,27 @@ void ps_peer_place(ps_prediction *p, const ps_scenario *scenario)
 typedef struct {
     const ps_prediction *prediction;
     ps_cost cost;
-    double carried_bytes; /* over the link, besides weights */
-    ps_tier side;         /* of the last step */
+    double carried_bytes;    /* over the link, besides weights */
+    ps_executor_id executor; /* of the last step */
 } walk;
 
-/* Goes to the side that computes with those weights, and counts their way there. `missed_bytes` of
- * them are not in the page cache. Returns that side's stage. */
+/* Goes to the executor that computes with those weights, and counts their way there. `missed_bytes`
+ * of them are not in the page cache. Returns that executor's stage. */
 static double *bring(walk *w, bool is_resident, uint32_t n_rows, double bytes, double missed_bytes)
 {
     const ps_prediction *p = w->prediction;
     const bool is_uploaded =
         !is_resident && p->plan.device_tier == PS_VRAM && n_rows >= UPLOAD_ROWS;
-    const ps_tier side = is_resident || is_uploaded ? PS_VRAM : PS_RAM;
-    double *stage = &w->cost.stage_seconds[side == PS_VRAM ? PS_STAGE_GPU : PS_STAGE_CPU];
+    const ps_executor_id executor = is_resident || is_uploaded ? PS_GPU : PS_CPU;
+    double *stage = &w->cost.stage_seconds[executor == PS_GPU ? PS_STAGE_GPU : PS_STAGE_CPU];
     w->cost.traffic.disk_bytes += is_resident ? 0 : (uint64_t)missed_bytes;
     w->cost.traffic.link_bytes += is_uploaded ? (uint64_t)bytes : 0;
-    w->cost.cpu_bytes += side == PS_RAM ? (uint64_t)bytes : 0;
-    if (side != w->side) {
+    w->cost.cpu_bytes += executor == PS_CPU ? (uint64_t)bytes : 0;
+    if (executor != w->executor) {
         *stage += p->profile.handover_seconds / 2;
         w->carried_bytes += n_rows * (double)p->sizes.row_bytes;
     }
-    w->side = side;
+    w->executor = executor;
     return stage;
 }
 
@@ -170,13 +170,13 @@ static void take_unit(walk *w, const ps_unit_size *unit, ps_pass_load load, uint
     const double missed = fmin(1, rereads_per_missing_byte * p->peer.unheld[false]);
     double *stage =
         bring(w, is_on_gpu(p, unit), n_rows, (double)unit->bytes, missed * (double)unit->bytes);
-    const ps_processor *processor = &p->profile.processors[w->side];
+    const ps_processor *processor = &p->profile.processors[w->executor];
     *stage += ps_cost_unit_seconds(processor, unit, n_rows, n_rows);
-    const ps_kv_size *kv_sizes = &sizes->kv_sizes[unit->cache_kind];
-    *stage += ps_cost_attention_seconds(processor, kv_sizes, load);
-    if (w->side == PS_VRAM && !is_on_gpu(p, unit)) /* a layer's KV lives where its weights do */
+    const ps_kv_size *kv = &sizes->kv_sizes[unit->cache];
+    *stage += ps_cost_attention_seconds(processor, kv, load);
+    if (w->executor == PS_GPU && !is_on_gpu(p, unit)) /* a layer's KV lives where its weights do */
         w->carried_bytes +=
-            ps_cost_kv_bytes(kv_sizes, load.mean_slots * load.n_sequences, load.n_sequences);
+            ps_cost_kv_bytes(kv, load.mean_slots * load.n_sequences, load.n_sequences);
 }
 
 /* The page cache keeps the routers' favourites. */
@@ -190,14 +190,14 @@ static void take_experts(walk *w, const ps_unit_size *unit, uint32_t n_rows)
     double *stage =
         bring(w, has_experts_on_gpu(p, unit), n_rows,
               demand.n_touched[PS_RAM] * (double)experts->bytes + missed_bytes, missed_bytes);
-    *stage += ps_expert_demand_seconds(&demand, experts, &p->profile.processors[w->side]);
+    *stage += ps_expert_demand_seconds(&demand, experts, &p->profile.processors[w->executor]);
 }
 
 ps_cost ps_peer_pass(const ps_prediction *p, ps_pass_load load)
 {
     const ps_sizes *sizes = &p->sizes;
     const ps_profile *profile = &p->profile;
-    walk w = {p, .side = PS_RAM};
+    walk w = {p, .executor = PS_CPU};
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         const uint32_t n_rows = unit->layer < sizes->n_layers ? load.n_rows : load.n_logit_rows;
         if (n_rows)

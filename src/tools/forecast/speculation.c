@@ -4,26 +4,8 @@
 
 #include "base/size.h"
 #include "plan/expert_cost.h"
-#include "schedule/drafter.h"
+#include "plan/policy.h"
 #include "tools/forecast/yield.h"
-
-bool ps_speculation_size(ps_prediction *p, const ps_scenario *scenario, ps_outline_job job)
-{
-    p->sizes = ps_outline_sizes(scenario->outline, &job);
-    if (!job.n_nodes)
-        return true;
-    job.is_draft = true;
-    job.mode = PS_MODE_STREAM;
-    p->speculation.sizes = ps_outline_sizes(scenario->draft.outline, &job);
-    ps_plan plan;
-    const ps_status status =
-        ps_plan_make_resident(&plan, &p->speculation.sizes, p->limits.device_tier, &p->remark);
-    p->lacked_memory |= status == PS_NO_MEMORY;
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
-        p->sizes.draft_bytes[tier] = ps_plan_total(&plan, tier);
-    ps_plan_free(&plan);
-    return status == PS_OK;
-}
 
 /* Of the draft's passes over `n_rows` in all, which are scored if the load has any logits. */
 static double draft_seconds(const ps_sizes *sizes, const ps_processor *processor, double n_passes,
@@ -34,11 +16,11 @@ static double draft_seconds(const ps_sizes *sizes, const ps_processor *processor
     for (const ps_unit_size *unit = sizes->units; unit < sizes->units + sizes->n_units; unit++) {
         if (load.n_logit_rows || unit->layer < sizes->n_layers)
             seconds += ps_cost_unit_seconds(processor, unit, load.n_rows, sizes->ubatch_rows);
-        seconds += ps_cost_attention_seconds(processor, &sizes->kv_sizes[unit->cache_kind], load);
+        seconds += ps_cost_attention_seconds(processor, &sizes->kv_sizes[unit->cache], load);
         if (!unit->experts.count)
             continue;
         const ps_expert_demand demand =
-            ps_expert_demand_of(&unit->experts, (uint32_t[PS_DISK]){0}, load.n_rows);
+            ps_expert_demand_of(&unit->experts, (uint32_t[PS_MEMORY_TIERS]){0}, load.n_rows);
         seconds += ps_expert_demand_seconds(&demand, &unit->experts, processor);
     }
     return n_passes * seconds;
@@ -57,9 +39,9 @@ ps_pass_load ps_speculation_time(ps_prediction *p, const ps_scenario *scenario, 
              PS_MAX(work->n_generated, 1));
     g->n_tokens = n * tokens_each;
 
-    /* Besides the guesses, it sees the last token of each sequence. */
+    /* Besides the draft tokens, it sees the last token of each sequence. */
     const ps_profile profile = ps_machine_profile(&scenario->machine, scenario->draft.outline);
-    const ps_processor *processor = &profile.processors[p->limits.device_tier];
+    const ps_processor *processor = &profile.processors[ps_executor_of(p->limits.device_tier)];
     const double n_steps = is_chain ? n_each : ps_yield_tree_steps(curve, n_each);
     g->seconds =
         draft_seconds(&g->sizes, processor, n_steps, g->n_nodes + (is_chain ? 0 : n), plain);

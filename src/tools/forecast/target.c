@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "tools/forecast/scenario.h"
 #include "tools/forecast/search.h"
-#include "tools/forecast/yield.h"
 
 enum { MAX_BATCH = 4096, MAX_ACCEPTED = 1024 };
 
@@ -118,11 +118,8 @@ static bool try_vram(void *context, uint32_t more_gib)
 static void search_vram(search *s)
 {
     const ps_scenario *given = s->given;
-    const ps_outline_job job = {
-        .n_sequences = given->work.n_sequences, .context = given->work.context, .max_rows = 1};
     const uint64_t draft_bytes = given->draft.outline ? 2 * given->draft.outline->file_bytes : 0;
-    const ps_sizes sizes = ps_outline_sizes(given->outline, &job);
-    const uint64_t all = given->outline->file_bytes + draft_bytes + ps_sizes_kv_bytes(&sizes);
+    const uint64_t all = given->outline->file_bytes + draft_bytes + ps_scenario_kv_bytes(given);
     const uint32_t most_gib = (uint32_t)PS_MIN(all / PS_GIB * 5 / 4 + 4, 1 << 20);
     if (ps_search_least(try_vram, s, most_gib) || !s->remedy->amount)
         return;

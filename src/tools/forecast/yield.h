@@ -2,7 +2,7 @@
  * from a tree of PS_YIELD_NODES. docs/internals/cost-model.md has the evidence. */
 #pragma once
 
-#include "engine/row.h"
+#include "forward/row.h"
 
 enum {
     PS_YIELD_NODES = 256,

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/infile.h"
-#include "base/json.h"
 
 ps_status ps_import_vocab_init(ps_import_vocab *vocab, uint32_t n_tokens, ps_error *err)
 {

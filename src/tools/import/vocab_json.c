@@ -1,6 +1,5 @@
 /* Reads tokenizer.json. */
 #include <search.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"

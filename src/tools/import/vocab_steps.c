@@ -1,6 +1,5 @@
 /* GGUF names a way of preparing text; tokenizer.json spells it out, as the steps of a normalizer
  * and a pre_tokenizer. The steps are written as one line, and the line is looked up. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/json.h"

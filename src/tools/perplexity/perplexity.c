@@ -82,7 +82,7 @@ static ps_status tokenize(job *j, ps_prompt *text, ps_error *err)
         ps_monitor_notice(monitor, "the model's vocabulary cannot spell %zu of the text's bytes",
                           tokens->n_lost_bytes);
 
-    const uint32_t n_vocab = j->session->model->shape.dims[PS_DIM_VOCAB];
+    const uint32_t n_vocab = j->session->model->shape.n_vocab;
     for (size_t i = 0; i < tokens->count; i++)
         if ((uint32_t)tokens->ids[i] >= n_vocab)
             return ps_fail(err, PS_BAD_INPUT,

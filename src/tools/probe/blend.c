@@ -66,7 +66,7 @@ ps_profile ps_figures_blend(const ps_figures *figures, const ps_type_mix *mix)
         .shared_rate = figures->link.shared_rate,
         .handover_seconds = figures->link.handover_seconds,
     };
-    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
-        profile.processors[tier] = blend(&figures->processors[tier], is_empty ? &usual : mix);
+    for (ps_executor_id id = 0; id < PS_EXECUTORS; id++)
+        profile.processors[id] = blend(&figures->processors[id], is_empty ? &usual : mix);
     return profile;
 }

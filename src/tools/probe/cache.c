@@ -1,7 +1,6 @@
 #include "tools/probe/cache.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -63,12 +62,12 @@ static void find_machine(ps_figures *figures, const json_t *list, const ps_machi
         ps_figures found;
         ps_entry_read(&found, entry);
         if (is_same_cpu && (is_same_gpu || !found.is_simulated))
-            figures->processors[PS_RAM] = found.processors[PS_RAM];
+            figures->processors[PS_CPU] = found.processors[PS_CPU];
         if (!is_same_gpu)
             continue;
         found.link.shared_rate = is_same_cpu ? found.link.shared_rate : figures->link.shared_rate;
         figures->link = found.link;
-        figures->processors[PS_VRAM] = found.processors[PS_VRAM];
+        figures->processors[PS_GPU] = found.processors[PS_GPU];
         figures->is_simulated = found.is_simulated;
     }
 }

@@ -7,7 +7,7 @@
 /* Beyond any machine, yet narrow enough that every prediction is finite. */
 static const double least_figure = 1e-12, most_figure = 1e18;
 
-static const char *const processor_keys[PS_MEMORY_TIERS] = {[PS_VRAM] = "gpu", [PS_RAM] = "cpu"};
+static const char *const processor_keys[PS_EXECUTORS] = {[PS_GPU] = "gpu", [PS_CPU] = "cpu"};
 
 /* A struct of doubles as JSON members. A list of them ends with an empty one. */
 typedef struct {
@@ -50,13 +50,13 @@ json_t *ps_entry_of_machine(const ps_machine_key *key, const ps_figures *figures
 {
     json_t *cpu = json_pack("{ss ss}", "name", key->cpu_name, "model", key->cpu_model);
     json_t *entry = json_pack("{sb so sn}", "simulated", figures->is_simulated, "cpu",
-                              with_kernels(cpu, &figures->processors[PS_RAM]), "gpu");
+                              with_kernels(cpu, &figures->processors[PS_CPU]), "gpu");
     if (!key->gpu_name)
         return entry;
     json_t *gpu = json_pack("{ss ss}", "name", key->gpu_name, "bus_id", key->bus_id);
     return ps_json_with(
         entry, "gpu",
-        with_kernels(with_fields(gpu, link_fields, &figures->link), &figures->processors[PS_VRAM]));
+        with_kernels(with_fields(gpu, link_fields, &figures->link), &figures->processors[PS_GPU]));
 }
 
 json_t *ps_entry_of_disk(const ps_disk_key *key, const ps_figures *figures)
@@ -96,8 +96,8 @@ static bool read_kernels(ps_kernel_rates *rates, const json_t *object)
 bool ps_entry_read(ps_figures *figures, const json_t *entry)
 {
     *figures = (ps_figures){.is_simulated = json_is_true(json_object_get(entry, "simulated"))};
-    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
-        if (!read_kernels(&figures->processors[tier], json_object_get(entry, processor_keys[tier])))
+    for (ps_executor_id id = 0; id < PS_EXECUTORS; id++)
+        if (!read_kernels(&figures->processors[id], json_object_get(entry, processor_keys[id])))
             return false;
     return json_is_object(entry) && read_fields(figures, disk_fields, entry) &&
            read_fields(&figures->link, link_fields, json_object_get(entry, "gpu"));

@@ -44,7 +44,7 @@ typedef struct {
 
 typedef struct {
     bool is_simulated; /* the GPU is the emulator, and all shapes were small */
-    ps_kernel_rates processors[PS_MEMORY_TIERS]; /* as in ps_profile */
+    ps_kernel_rates processors[PS_EXECUTORS]; /* as in ps_profile */
     ps_link_rates link;
     double disk_rate;
 } ps_figures;

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/median.h"
-#include "base/size.h"
 
 enum { SAMPLE_PIECES = 16, MAX_SHARED_PIECES = 256, N_HANDOVERS = 16 };
 

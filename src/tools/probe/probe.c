@@ -1,7 +1,5 @@
 #include "tools/probe/probe.h"
 
-#include <stdlib.h>
-
 #include "base/size.h"
 #include "plan/host.h"
 #include "tools/probe/disk.h"
@@ -44,8 +42,8 @@ typedef struct {
     ps_probe_result *result;
     uint8_t *pools[PS_MEMORY_TIERS];
     size_t host_bytes;
-    ps_microbench benches[PS_MEMORY_TIERS];
-    ps_kernel_timings timings[PS_MEMORY_TIERS];
+    ps_microbench benches[PS_EXECUTORS];
+    ps_kernel_timings timings[PS_EXECUTORS];
     ps_link_timings link;
     ps_disk_sample disk;
 } probe;
@@ -75,7 +73,7 @@ static ps_status open_cpu(probe *p, ps_error *err)
                 ps_size_format(cache_bytes).text);
     PS_TRY(ps_host_memory_alloc(request->topology, &p->pools[PS_RAM], p->host_bytes,
                                 request->monitor, err));
-    return ps_microbench_open(&p->benches[PS_RAM], request->cpu, scale, p->pools[PS_RAM],
+    return ps_microbench_open(&p->benches[PS_CPU], request->cpu, scale, p->pools[PS_RAM],
                               p->host_bytes, NULL, err);
 }
 
@@ -84,7 +82,7 @@ static ps_status open_gpu(probe *p, ps_error *err)
 {
     ps_device *gpu = p->request->gpu;
     const ps_probe_scale *scale = p->scale;
-    p->link = (ps_link_timings){&p->benches[PS_RAM], &p->benches[PS_VRAM],
+    p->link = (ps_link_timings){&p->benches[PS_CPU], &p->benches[PS_GPU],
                                 .root = p->request->is_simulated ? NULL : ""};
     ps_link_timings_pin(&p->link, gpu);
     const size_t pinned = p->result->pinned_bytes = p->link.pinned_bytes;
@@ -112,8 +110,7 @@ static ps_status open_gpu(probe *p, ps_error *err)
     void *pool;
     PS_TRY(gpu->api->memory_alloc(gpu, &pool, bytes, err));
     p->pools[PS_VRAM] = pool;
-    PS_TRY(
-        ps_microbench_open(&p->benches[PS_VRAM], gpu, scale, pool, bytes, p->pools[PS_RAM], err));
+    PS_TRY(ps_microbench_open(&p->benches[PS_GPU], gpu, scale, pool, bytes, p->pools[PS_RAM], err));
     return ps_link_timings_open(&p->link, err);
 }
 
@@ -121,25 +118,25 @@ static ps_status time_devices(probe *p, ps_error *err)
 {
     const ps_monitor *monitor = p->request->monitor;
     const uint32_t n_rounds = p->scale->n_rounds;
-    const ps_tier first = p->benches[PS_VRAM].device ? PS_VRAM : PS_RAM;
-    for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
-        PS_TRY(ps_kernels_warm_up(&p->timings[tier], &p->benches[tier], monitor, err));
-    const ps_ffn_sample reading = p->timings[PS_RAM].one_row[PS_BANDWIDTH_TYPE].sample;
-    if (first == PS_VRAM)
+    const ps_executor_id first = p->benches[PS_GPU].device ? PS_GPU : PS_CPU;
+    for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+        PS_TRY(ps_kernels_warm_up(&p->timings[id], &p->benches[id], monitor, err));
+    const ps_ffn_sample reading = p->timings[PS_CPU].one_row[PS_BANDWIDTH_TYPE].sample;
+    if (first == PS_GPU)
         PS_TRY(p->request->gpu->api->warm_up(p->request->gpu, err));
     for (uint32_t round = 0; round < n_rounds; round++) {
-        if (first == PS_VRAM) /* first, which also keeps the GPU's clocks up for its kernels */
+        if (first == PS_GPU) /* first, which also keeps the GPU's clocks up for its kernels */
             PS_TRY(ps_link_timings_take(&p->link, reading, round, err));
-        for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
-            PS_TRY(ps_kernels_time(&p->timings[tier], &p->benches[tier], round, err));
+        for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+            PS_TRY(ps_kernels_time(&p->timings[id], &p->benches[id], round, err));
         PS_TRY(ps_monitor_progress(monitor, (ps_progress){"probing", round + 1, n_rounds, false},
                                    err));
     }
 
     ps_figures *figures = &p->result->figures;
-    for (ps_tier tier = first; tier < PS_MEMORY_TIERS; tier++)
-        ps_kernels_fit(&figures->processors[tier], &p->timings[tier], &p->benches[tier]);
-    if (first == PS_VRAM)
+    for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+        ps_kernels_fit(&figures->processors[id], &p->timings[id], &p->benches[id]);
+    if (first == PS_GPU)
         figures->link = ps_link_timings_fit(&p->link);
     p->result->slot = p->link.slot;
     return PS_OK;
@@ -184,8 +181,8 @@ ps_status ps_probe_run(ps_probe_result *result, const ps_probe_request *request,
     const ps_status status = measure(&p, err);
 
     ps_disk_close(&p.disk);
-    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
-        ps_microbench_close(&p.benches[tier]);
+    for (ps_executor_id id = 0; id < PS_EXECUTORS; id++)
+        ps_microbench_close(&p.benches[id]);
     if (request->gpu) {
         ps_link_timings_close(&p.link, request->gpu);
         request->gpu->api->memory_free(request->gpu, p.pools[PS_VRAM]);

@@ -23,14 +23,14 @@ static ps_rate_text giga(double rate)
     return ps_rate_format(rate / 1e9);
 }
 
-static double bandwidth(const survey *s, ps_tier tier)
+static double bandwidth(const survey *s, ps_executor_id id)
 {
-    return s->result.figures.processors[tier].types[PS_BANDWIDTH_TYPE].memory_rate;
+    return s->result.figures.processors[id].types[PS_BANDWIDTH_TYPE].memory_rate;
 }
 
 static bool has_gpu_figures(const survey *s)
 {
-    return bandwidth(s, PS_VRAM) > 0;
+    return bandwidth(s, PS_GPU) > 0;
 }
 
 static void print_host(FILE *out, const survey *s)
@@ -41,7 +41,7 @@ static void print_host(FILE *out, const survey *s)
             facts->n_nodes, facts->n_nodes == 1 ? "" : "s",
             ps_size_format(facts->cache_bytes).text);
     fprintf(out, "RAM      %s free; %s GB/s read by the %s",
-            ps_size_format(s->result.ram_bytes).text, giga(bandwidth(s, PS_RAM)).text,
+            ps_size_format(s->result.ram_bytes).text, giga(bandwidth(s, PS_CPU)).text,
             s->machine.cpu_name);
     if (has_gpu_figures(s))
         fprintf(out, ", %s with the link", giga(s->result.figures.link.shared_rate).text);
@@ -53,7 +53,7 @@ static void print_gpu(FILE *out, const survey *s)
     const ps_link_rates *link = &s->result.figures.link;
     const ps_pcie_link slot = s->result.slot.current;
     fprintf(out, "GPU      %s at %s: VRAM %s GB/s\n", s->machine.gpu_name, s->machine.bus_id,
-            giga(bandwidth(s, PS_VRAM)).text);
+            giga(bandwidth(s, PS_GPU)).text);
     fputs("link     ", out);
     if (slot.generation && slot.lanes)
         fprintf(out, "PCIe %u.0 x%u: ", slot.generation, slot.lanes);
@@ -64,23 +64,23 @@ static void print_gpu(FILE *out, const survey *s)
 /* A column for one row's rate and one for many rows', for each device. */
 static void print_kernels(FILE *out, const survey *s)
 {
-    static const char *const names[PS_DISK] = {[PS_VRAM] = "GPU", [PS_RAM] = "CPU"};
+    static const char *const names[PS_EXECUTORS] = {[PS_GPU] = "GPU", [PS_CPU] = "CPU"};
     const ps_kernel_rates *rates = s->result.figures.processors;
-    const ps_tier first = has_gpu_figures(s) ? PS_VRAM : PS_RAM;
+    const ps_executor_id first = has_gpu_figures(s) ? PS_GPU : PS_CPU;
     fprintf(out, "\n%-10s", "weights");
-    for (ps_tier tier = first; tier < PS_DISK; tier++)
-        fprintf(out, "%8s GB/s%7s GFLOP/s", names[tier], names[tier]);
+    for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+        fprintf(out, "%8s GB/s%7s GFLOP/s", names[id], names[id]);
     for (uint32_t type = 0; type < PS_TYPE_LIMIT; type++) {
-        if (rates[PS_RAM].types[type].memory_rate == 0)
+        if (rates[PS_CPU].types[type].memory_rate == 0)
             continue;
         fprintf(out, "\n%-10s", ps_quant_find(type)->name);
-        for (ps_tier tier = first; tier < PS_DISK; tier++)
-            fprintf(out, "%13s%15s", giga(rates[tier].types[type].memory_rate).text,
-                    giga(2 * rates[tier].types[type].matmul_rate).text);
+        for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+            fprintf(out, "%13s%15s", giga(rates[id].types[type].memory_rate).text,
+                    giga(2 * rates[id].types[type].matmul_rate).text);
     }
     fprintf(out, "\n%-10s", "attention");
-    for (ps_tier tier = first; tier < PS_DISK; tier++)
-        fprintf(out, "%28s", giga(2 * rates[tier].attention_rate).text);
+    for (ps_executor_id id = first; id < PS_EXECUTORS; id++)
+        fprintf(out, "%28s", giga(2 * rates[id].attention_rate).text);
     fputs("\nGB/s is for one row, as in generation; GFLOP/s for many, as in a prompt.\n\n", out);
 }
 
@@ -139,8 +139,8 @@ static json_t *survey_json(const survey *s)
     json_t *disk = result->figures.disk_rate > 0 ? ps_entry_of_disk(&result->disk, &result->figures)
                                                  : json_null();
     json_t *all =
-        json_pack("{si sf sf so so so so*}", "version", 1, "dram_rate", bandwidth(s, PS_RAM),
-                  "vram_rate", bandwidth(s, PS_VRAM), "disk", disk, "topology", topology_json(s),
+        json_pack("{si sf sf so so so so*}", "version", 1, "dram_rate", bandwidth(s, PS_CPU),
+                  "vram_rate", bandwidth(s, PS_GPU), "disk", disk, "topology", topology_json(s),
                   "warnings", warnings, "cache", s->is_stored ? json_string(s->cache) : NULL);
     return ps_json_merge(all, ps_entry_of_machine(&s->machine, &result->figures));
 }

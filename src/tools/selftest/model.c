@@ -22,7 +22,7 @@ static const ps_workload workload = {.n_sequences = 1,
 
 static size_t count_logits(const ps_session *session)
 {
-    return session->model->shape.dims[PS_DIM_VOCAB];
+    return session->model->shape.n_vocab;
 }
 
 /* Leaves the logits of each pass's last row. */
@@ -45,7 +45,7 @@ static ps_status run_prompt(const ps_session *session, float *logits,
         const ps_pass pass = {rows, n_rows, &sequence, .n_sequences = 1};
         ps_pass_results results;
         stats[p] = (ps_stats){0};
-        PS_TRY(ps_engine_pass(session->engine, &pass, &results, &stats[p], err));
+        PS_TRY(ps_engine_pass(session->engine, PS_TARGET, &pass, &results, &stats[p], err));
         memcpy(logits + p * n_logits, results.logits, n_logits * sizeof *logits);
         sequence.n_stored += n_rows;
     }
@@ -77,7 +77,7 @@ static ps_status load(ps_session *session, penstock_params *params, ps_tier home
         const ps_status status = ps_session_plan(session, workload, 0, err);
         if (status != PS_OVER_BUDGET)
             return status;
-        params->ram_budget = ps_plan_total(&session->plan, PS_RAM);
+        params->ram_budget = ps_plan_total(&session->decided.plan, PS_RAM);
     }
     return ps_session_load(session, workload, 0, err);
 }
@@ -119,10 +119,11 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_
         if (home == PS_VRAM)
             PS_TRY(time_passes(findings, gpu, other, err));
         if (home == PS_RAM) {
-            findings->link_rate = ps_engine_costs(gpu->engine)->profile->link_rate;
+            findings->link_rate = ps_engine_costs(gpu->engine, PS_TARGET)->profile->link_rate;
             ps_pcie_slot_watch(&findings->slot, "", gpu->device->bus_id);
         }
-        memcpy(findings->homes[home].layers, gpu->plan.layers, sizeof gpu->plan.layers);
+        memcpy(findings->homes[home].layers, gpu->decided.plan.layers,
+               sizeof gpu->decided.plan.layers);
         findings->homes[home].has_same_bits = !memcmp(first, other, n_logits * sizeof *first);
     }
     ps_session_unload(gpu);

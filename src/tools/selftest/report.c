@@ -1,6 +1,5 @@
 /* The self-test's report, to paste or to parse. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "plan/report.h"
 #include "tools/selftest/selftest.h"

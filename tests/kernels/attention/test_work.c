@@ -81,7 +81,7 @@ static double meter_attention(kv_shape shape, uint32_t paths)
     const size_t page_bytes = PS_KV_PAGE_BYTES(shape.types, shape.n_kv_heads, shape.head_size);
     meter.watched = op->kv.kv_cache;
     for (size_t i = 0; i < t.n_buffers; i++)
-        if (!strcmp(t.buffers[i].name, "kept"))
+        if (!strcmp(t.buffers[i].name, "kv_cache"))
             meter.watched_bytes = t.buffers[i].bytes;
     run(0);
     const uint32_t first_page = shape.window ? t.op.attend.firsts[0] / PS_PAGE_SLOTS : 0;

@@ -5,7 +5,7 @@
 #include "tools/forecast/report/report.h"
 #include "tools/forecast/target.h"
 
-extern const char *const ps_budget_flags[PS_DISK];
+extern const char *const ps_budget_flags[PS_MEMORY_TIERS];
 
 /* The answer for one model. */
 typedef struct {

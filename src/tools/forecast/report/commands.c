@@ -7,7 +7,7 @@
 #include "base/size.h"
 #include "tools/forecast/report/answer.h"
 
-const char *const ps_budget_flags[PS_DISK] = {"--vram-budget", "--ram-budget"};
+const char *const ps_budget_flags[PS_MEMORY_TIERS] = {"--vram-budget", "--ram-budget"};
 
 static void put_word(FILE *out, const char *word)
 {
@@ -90,7 +90,7 @@ static void put_penstock(FILE *out, const ps_answer *answer, const ps_prediction
     if (p->limits.resident_layers != PS_FILL_BUDGET)
         put_layers(out, p, (uint32_t)p->limits.resident_layers);
     put_cpu_experts(out, p, p->limits.cpu_expert_layers);
-    for (ps_tier tier = 0; tier < PS_DISK; tier++)
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
         if (p->limits.budgets[tier].is_chosen)
             fprintf(out, " %s %s", ps_budget_flags[tier],
                     ps_size_format_flag(p->limits.budgets[tier].bytes).text);

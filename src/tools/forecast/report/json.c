@@ -36,7 +36,7 @@ static json_t *machine_json(const ps_answer *answer)
 {
     const ps_machine *m = &answer->scenario.machine;
     const bool has_link = m->card && m->measured.link_rate == 0;
-    const bool has_type = m->measured.processors[PS_RAM].memory_rate == 0;
+    const bool has_type = m->measured.processors[PS_CPU].memory_rate == 0;
     const ps_phrase link = ps_phrase_format("%u.0x%u", m->link.generation, m->link.lanes);
     const ps_phrase type = ps_phrase_format("%s-%u", m->ram_kind->name, m->ram_speed);
     return json_pack("{sb so sI so so sI sI so so sf}", "described", !answer->is_here, "gpu",

@@ -70,6 +70,7 @@ static ps_status read_work(ps_work *work, const ps_plan_request *request,
         work->n_generated = (uint32_t)ps_div_up(params->context - work->depth, 5);
         work->n_prompt = (uint32_t)params->context - work->depth - work->n_generated;
     }
+    work->looks_up = !params->no_draft && work->n_generated > 1;
     work->context = work->depth + work->n_prompt + work->n_generated;
     if (work->context == work->depth)
         return ps_fail(err, PS_USAGE, "-p and -n are both 0, so there is nothing to predict");
@@ -131,6 +132,7 @@ static ps_status look_around(job *j, ps_error *err)
         machine->bytes[PS_VRAM] = PS_MAX(free_bytes, 1);
         set_budget(machine, PS_VRAM, free_bytes, "free on the GPU");
     }
+    machine->device = gpu;
     ps_machine_fit_card(machine, gpu->name);
     return PS_OK;
 }
@@ -171,11 +173,11 @@ static void recall_rates(ps_answer *answer, const job *j, const ps_monitor *moni
     *rates = ps_rates_find(&j->devices, &model->outline.mix, model->path, monitor);
     const bool is_other_host =
         request->n_cores || request->machine.ram_type || request->n_ram_channels;
-    answer->needs_probe = (!is_other_host && rates->processors[PS_RAM].memory_rate == 0) ||
-                          (j->devices.gpu && rates->processors[PS_VRAM].memory_rate == 0) ||
+    answer->needs_probe = (!is_other_host && rates->processors[PS_CPU].memory_rate == 0) ||
+                          (j->devices.gpu && rates->processors[PS_GPU].memory_rate == 0) ||
                           (!request->machine.disk_rate && rates->disk_rate == 0);
     if (is_other_host)
-        rates->processors[PS_RAM] = (ps_processor){0};
+        rates->processors[PS_CPU] = (ps_processor){0};
     if (is_other_host || request->machine.pcie)
         rates->shared_rate = rates->staging_rate = 0;
     if (request->machine.pcie)
@@ -205,8 +207,8 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
         recall_rates(answer, j, monitor);
     ps_machine_complete(machine, j->models.items[j->models.count - 1].outline.file_bytes);
 
-    const uint64_t asked[PS_DISK] = {params->vram_budget, params->ram_budget};
-    for (ps_tier tier = 0; tier < PS_DISK; tier++) {
+    const uint64_t asked[PS_MEMORY_TIERS] = {params->vram_budget, params->ram_budget};
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
         machine->budgets[tier].is_chosen = asked[tier] <= machine->budgets[tier].bytes;
         if (machine->budgets[tier].is_chosen)
             set_budget(machine, tier, asked[tier], ps_budget_flags[tier]);

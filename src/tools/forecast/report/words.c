@@ -42,7 +42,7 @@ ps_phrase ps_answer_gpu(const ps_answer *answer)
     const ps_machine *m = &answer->scenario.machine;
     if (!m->card)
         return ps_phrase_format("none");
-    const double measured = m->measured.processors[PS_VRAM].memory_rate;
+    const double measured = m->measured.processors[PS_GPU].memory_rate;
     const ps_phrase link =
         m->measured.link_rate > 0
             ? ps_phrase_format("a link measured at %.3g GB/s", m->measured.link_rate / 1e9)
@@ -58,7 +58,7 @@ ps_phrase ps_answer_gpu(const ps_answer *answer)
 ps_phrase ps_answer_host(const ps_answer *answer)
 {
     const ps_machine *m = &answer->scenario.machine;
-    const double measured = m->measured.processors[PS_RAM].memory_rate;
+    const double measured = m->measured.processors[PS_CPU].memory_rate;
     const ps_phrase speed =
         measured > 0 ? ps_phrase_format("read at a measured %.3g GB/s", measured / 1e9)
                      : ps_phrase_format("%u x %s-%u (%.0f GB/s)", m->n_channels, m->ram_kind->name,

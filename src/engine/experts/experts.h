@@ -1,0 +1,39 @@
+/* Runs an MoE model's experts, one layer at a time: learns which are picked, sends for those that
+ * are missing, and shares them between the link and the CPU. round.c takes over where the
+ * host routes, and device_routing.c where the GPU does. */
+#pragma once
+
+#include "engine/experts/round.h"
+#include "engine/stats.h"
+
+/* All borrowed for life, except the heat. */
+typedef struct {
+    const ps_model *model;
+    const ps_cost_model *costs;
+    const ps_context *contexts; /* by executor */
+    ps_file *files;
+    uint8_t *const *memory; /* by tier, of the plan's PS_USE_EXPERTS */
+    const float *heat;      /* by expert, from an earlier run; or NULL */
+    ps_trace *trace;
+    const ps_monitor *monitor;
+} ps_moe_config;
+
+typedef struct ps_moe ps_moe;
+
+/* Its expert cache is yet to be filled. */
+ps_status ps_moe_create(ps_moe **out, const ps_moe_config *config, ps_error *err);
+/* After the work on the executors' queues has finished. */
+void ps_moe_destroy(ps_moe *moe);
+
+ps_expert_cache *ps_moe_expert_cache(const ps_moe *moe);
+/* By expert: the passes that have called for it. */
+const uint64_t *ps_moe_uses(const ps_moe *moe);
+
+void ps_moe_begin_pass(ps_moe *moe, ps_pass_load load, ps_split split);
+/* Once all the pass's micro-batches have been through the unit, on `executor`: adds its experts'
+ * part to them.
+ */
+ps_status ps_moe_run(ps_moe *moe, uint32_t unit, ps_executor_id executor, ps_progress progress,
+                     ps_stats *stats, ps_error *err);
+/* Counts the experts of the layers that ran without the host seeing their picks. */
+ps_status ps_moe_end_pass(ps_moe *moe, ps_stats *stats, ps_error *err);

@@ -1,0 +1,85 @@
+/* A gated delta net, in attention's place. Its cache is a recurrent state for each sequence, and
+ * then a note for each branch of their trees. */
+#include "forward/blocks.h"
+
+static ps_delta_view view_states(const ps_step *s)
+{
+    const ps_workload *workload = s->kv_context->workload;
+    const ps_delta_shape shape = ps_step_layer(s)->delta;
+    float *states = (float *)s->kv_cache;
+    const size_t n_floats = ps_cached_states(workload) * PS_DELTA_STATE_FLOATS(shape);
+    const bool has_notes = workload->n_state_slots && workload->tree_slots;
+    return (ps_delta_view){shape, states, s->kv_context->activations.transient_state,
+                           has_notes ? states + n_floats : NULL};
+}
+
+/* The sequences' own rows update their states, wave by wave. Then the branches of trees read them.
+ */
+static ps_status recur(const ps_step *s)
+{
+    const ps_context *c = s->kv_context;
+    const ps_ubatch *ubatch = s->ubatch;
+    const ps_delta_inputs *inputs = &c->inputs.delta;
+    float *const *b = c->activations.buffers;
+    const ps_delta_rows rows = {
+        .taps = ps_step_constant(s, PS_DELTA_TAPS),
+        .decay_rates = ps_step_constant(s, PS_DELTA_RATES),
+        .alpha_biases = ps_step_constant(s, PS_DELTA_ALPHA_BIASES),
+        .eps = c->shape->norm_eps,
+        .n_rows = ubatch->n_rows,
+        .input = b[PS_CHANNELS],
+        .alpha = b[PS_ALPHA],
+        .beta = b[PS_BETA],
+        .out = b[PS_RECALLED],
+    };
+    for (uint32_t i = 0; i < ubatch->n_waves; i++) {
+        const ps_wave *wave = &s->layout->waves[ubatch->first_wave + i];
+        const ps_delta_op op = {view_states(s), rows, inputs->runs + wave->first_run, wave->n_runs,
+                                wave->max_run_rows};
+        PS_TRY(ps_run(c, (ps_op){PS_OP_DELTA, .delta = op}, s->err));
+    }
+    const ps_delta_branch_op op = {view_states(s),
+                                   rows,
+                                   inputs->trees + ubatch->first_tree,
+                                   inputs->parents,
+                                   ubatch->n_trees,
+                                   ubatch->max_tree_rows};
+    return op.n_trees ? ps_run(c, (ps_op){PS_OP_DELTA_BRANCH, .delta_branch = op}, s->err) : PS_OK;
+}
+
+ps_status ps_delta_block(const ps_step *s)
+{
+    const ps_delta_shape *delta = &ps_step_layer(s)->delta;
+    float *normed = s->context->activations.normed;
+    float *const *b = s->context->activations.buffers;
+
+    /* Norm, and the projections. */
+    PS_TRY(ps_step_norm(s, PS_DELTA_NORM, (ps_norm_op){s->x, .y = normed}));
+    PS_TRY(PS_PROJECT(s, normed, {PS_DELTA_IN, b[PS_CHANNELS]}, {PS_DELTA_GATE, b[PS_Z]},
+                      {PS_DELTA_ALPHA, b[PS_ALPHA]}, {PS_DELTA_BETA, b[PS_BETA]}));
+
+    /* The convolution and the recurrence, where the states are. */
+    if (s->kv_context) {
+        PS_TRY(ps_step_send(s, PS_CHANNELS, PS_BETA));
+        PS_TRY(recur(s));
+        PS_TRY(ps_step_fetch(s, PS_RECALLED));
+    }
+
+    /* Each head's norm, the gate, and the output. */
+    PS_TRY(ps_step_norm(s, PS_DELTA_HEAD_NORM,
+                        (ps_norm_op){b[PS_RECALLED], b[PS_RECALLED], .n_rows = delta->n_heads}));
+    const size_t n_values = (size_t)s->ubatch->n_rows * delta->n_heads * delta->head_size;
+    const ps_activate_op gate = {b[PS_Z], b[PS_RECALLED], n_values, PS_SILU};
+    PS_TRY(ps_run(s->context, (ps_op){PS_OP_ACTIVATE, .activate = gate}, s->err));
+    return ps_step_add_to_residual(s, PS_DELTA_OUT, b[PS_Z]);
+}
+
+/* The draft tokens that were accepted after the last pass are added to their sequences' states. */
+ps_status ps_delta_begin(const ps_step *s)
+{
+    const ps_delta_inputs *inputs = &s->kv_context->inputs.delta;
+    const ps_delta_keep_op op = {view_states(s), inputs->paths, inputs->path_notes,
+                                 s->layout->n_paths};
+    return op.n_paths ? ps_run(s->kv_context, (ps_op){PS_OP_DELTA_KEEP, .delta_keep = op}, s->err)
+                      : PS_OK;
+}

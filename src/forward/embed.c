@@ -1,0 +1,150 @@
+#include "forward/embed.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct ps_embedder {
+    const ps_model *model;
+    const ps_file *files;
+    double frequencies[PS_MAX_ROPES][PS_MAX_HEAD_SIZE / 2]; /* radians a position, for each pair */
+    float *position;                                        /* [n_embd] */
+    float raw[]; /* [n_embd]: room for a row of any type */
+};
+
+/* The pair that turns `n_turns` times over the original context. */
+static double pair_with_turns(const ps_rope_shape *rope, double n_turns)
+{
+    return rope->n_pairs * log(rope->original_context / (2 * M_PI * n_turns)) /
+           log((double)rope->base);
+}
+
+/* From 0 for a pair that keeps its trained frequency to 1 for one that is fully stretched. */
+static double stretched_share(const ps_rope_shape *rope, uint32_t pair)
+{
+    if (!rope->is_yarn)
+        return 1;
+    const double fast = pair_with_turns(rope, rope->beta_fast);
+    const double slow = pair_with_turns(rope, rope->beta_slow);
+    const double low = fmax(rope->is_exact ? fast : floor(fast), 0);
+    const double high = fmin(rope->is_exact ? slow : ceil(slow), 2.0 * rope->n_pairs - 1);
+    return fmin(fmax((pair - low) / fmax(high - low, 1e-3), 0), 1);
+}
+
+static ps_status find_frequencies(ps_embedder *embedder, ps_error *err)
+{
+    const ps_weight *table = &embedder->model->rope_divisors;
+    float divisors[PS_MAX_HEAD_SIZE / 2] = {0};
+    PS_TRY(
+        ps_file_read(&embedder->files[table->shard], divisors, table->offset, table->bytes, err));
+    for (size_t i = 0; i < PS_MAX_ROPES; i++) {
+        const ps_rope_shape *rope = &embedder->model->shape.ropes[i];
+        for (uint32_t pair = 0; pair < rope->n_pairs; pair++) {
+            const double trained = pow(rope->base, -(double)pair / rope->n_pairs);
+            const double share = stretched_share(rope, pair);
+            embedder->frequencies[i][pair] =
+                trained * (1 - share + share / rope->stretch) / (table->bytes ? divisors[pair] : 1);
+        }
+    }
+    return PS_OK;
+}
+
+ps_status ps_embedder_create(ps_embedder **out, const ps_model *model, const ps_file *files,
+                             ps_error *err)
+{
+    *out = NULL;
+    const size_t n_embd = model->shape.n_embd;
+    ps_embedder *embedder = malloc(sizeof *embedder + 2 * n_embd * sizeof(float));
+    if (!embedder)
+        return ps_fail_memory(err, "a row of embeddings");
+    embedder->model = model;
+    embedder->files = files;
+    embedder->position = embedder->raw + n_embd;
+    const ps_status status = find_frequencies(embedder, err);
+    if (status == PS_OK)
+        *out = embedder;
+    else
+        free(embedder);
+    return status;
+}
+
+void ps_embedder_destroy(ps_embedder *embedder)
+{
+    free(embedder);
+}
+
+static ps_status read_row(ps_embedder *embedder, float *out, const ps_weight *table, uint32_t index,
+                          ps_error *err)
+{
+    const ps_weight row = ps_weight_rows(*table, index, 1);
+    PS_TRY(ps_file_read(&embedder->files[row.shard], embedder->raw, row.offset, row.bytes, err));
+    ps_quant_decode(row.type, out, embedder->raw, row.n_in);
+    return PS_OK;
+}
+
+static ps_status add_position(ps_embedder *embedder, float *x, uint32_t position, ps_error *err)
+{
+    const ps_weight *table = &embedder->model->position_table;
+    if (position >= table->n_out)
+        return ps_fail(err, PS_USAGE, "position %u is beyond the %u that this model has learned",
+                       position, table->n_out);
+    PS_TRY(read_row(embedder, embedder->position, table, position, err));
+    for (uint32_t i = 0; i < table->n_in; i++)
+        x[i] += embedder->position[i];
+    return PS_OK;
+}
+
+/* Has the file system start on all the rows at once. */
+static ps_status expect(const ps_embedder *embedder, const ps_row *rows, uint32_t n_rows,
+                        ps_error *err)
+{
+    const ps_model *model = embedder->model;
+    const ps_weight *table = &model->token_table;
+    for (uint32_t i = 0; i < n_rows; i++) {
+        if ((uint32_t)rows[i].token >= table->n_out)
+            return ps_fail(err, PS_BAD_INPUT,
+                           "token %d is outside the %u that %s has embeddings for", rows[i].token,
+                           table->n_out, model->gguf->path);
+        const ps_weight row = ps_weight_rows(*table, (uint32_t)rows[i].token, 1);
+        ps_file_expect(&embedder->files[row.shard], row.offset, row.bytes);
+    }
+    return PS_OK;
+}
+
+static void find_angles(const ps_embedder *embedder, const ps_inputs *inputs, size_t row,
+                        uint32_t position)
+{
+    for (size_t i = 0; i < PS_MAX_ROPES; i++) {
+        const ps_rope_shape *rope = &embedder->model->shape.ropes[i];
+        float *cos_sin = inputs->rope_cos_sin[i] + row * rope->n_pairs * 2;
+        for (uint32_t pair = 0; pair < rope->n_pairs; pair++) {
+            const double angle = position * embedder->frequencies[i][pair];
+            *cos_sin++ = (float)(rope->amplitude * cos(angle));
+            *cos_sin++ = (float)(rope->amplitude * sin(angle));
+        }
+    }
+}
+
+ps_status ps_embed(ps_embedder *embedder, const ps_context *cpu, const ps_row *rows,
+                   uint32_t n_rows, ps_error *err)
+{
+    const ps_model *model = embedder->model;
+    const ps_shape *shape = &model->shape;
+    const uint32_t ubatch_rows = cpu->workload->ubatch_rows;
+    PS_TRY(expect(embedder, rows, n_rows, err));
+    for (size_t i = 0; i < n_rows; i++) {
+        uint8_t *ubatch =
+            cpu->activations.ubatches + i / ubatch_rows * ps_ubatch_bytes(shape, ubatch_rows);
+        float *x = (float *)ubatch + i % ubatch_rows * shape->n_embd;
+        PS_TRY(read_row(embedder, x, &model->token_table, (uint32_t)rows[i].token, err));
+        if (model->position_table.bytes)
+            PS_TRY(add_position(embedder, x, rows[i].position, err));
+        find_angles(embedder, &cpu->inputs, i, rows[i].position);
+        if (shape->is_mtp && rows[i].hidden)
+            memcpy(ps_ubatch_second_plane(x, shape, ubatch_rows), rows[i].hidden,
+                   shape->n_embd * sizeof *x);
+        else if (shape->is_mtp)
+            memset(ps_ubatch_second_plane(x, shape, ubatch_rows), 0, shape->n_embd * sizeof *x);
+    }
+    return PS_OK;
+}

@@ -1,0 +1,29 @@
+/* How one layer's cache is laid out: three regions in a row, of which any may be empty. */
+#pragma once
+
+#include "forward/row.h"
+#include "model/shape.h"
+
+typedef enum {
+    PS_REGION_PAGES,  /* of keys and values */
+    PS_REGION_STATES, /* by state slot or checkpoint: a window's ring of pages, or a state */
+    PS_REGION_NOTES,  /* by branch of a state slot's tree */
+    PS_REGIONS
+} ps_region;
+
+/* In a layer that has the region. */
+uint64_t ps_region_items(const ps_workload *workload, ps_region region);
+uint64_t ps_region_item_bytes(const ps_cache_shape *cache, const ps_workload *workload,
+                              ps_region region);
+
+static inline size_t ps_kv_page_bytes(uint64_t n_keys, ps_kv_types types)
+{
+    return PS_KV_PAGE_BYTES(types, 1, n_keys);
+}
+
+/* The pages of a window's ring: the window and a tree after it, wherever they begin. */
+static inline uint32_t ps_window_pages(uint32_t window, const ps_workload *workload)
+{
+    return PS_MIN(ps_pages_for(window + ps_branches_per_slot(workload) - 1) + 1,
+                  ps_pages_for(ps_most_slots(workload)));
+}

@@ -1,0 +1,227 @@
+#include "plan/policy.h"
+
+#include <math.h>
+
+enum {
+    /* A resident model gains little from larger passes, and their scratch is taken from the target.
+     */
+    DRAFT_ROWS = 256,
+    LOOKUP_NODES_EACH = 8,
+};
+
+/* How much room for draft tokens may slow a plain pass: that for repeats, which nobody asked for;
+ * that for the model's own draft, which about doubles what a pass gives; and that for a large tree
+ * instead of a small one. */
+static const double lookup_slowing = 1.02, own_draft_slowing = 1.4, large_tree_slowing = 1.05;
+
+ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers)
+{
+    plain.rows = PS_MAX(plain.rows, plain.n_sequences + n_nodes);
+    plain.logit_rows = plain.n_sequences + (defers ? PS_MIN(n_nodes, PS_FEW_NODES) : n_nodes);
+    plain.tree_rows = plain.tree_slots = n_nodes;
+    plain.n_kv_pages += ps_pages_for(n_nodes) + PS_MIN(plain.n_sequences, n_nodes) - 1;
+    plain.defers_logits = defers;
+    return plain;
+}
+
+ps_workload ps_draft_workload(const ps_workload *target, const ps_shape *draft,
+                              uint32_t ubatch_rows)
+{
+    const uint32_t n_slots = ps_draft_slots(target->tree_rows);
+    const uint32_t n_rows = PS_MIN(PS_MIN(ubatch_rows, DRAFT_ROWS), target->rows);
+    return (ps_workload){
+        .n_sequences = target->n_sequences,
+        .context = target->context,
+        .rows = n_rows,
+        .tree_rows = n_rows - 1,
+        .tree_slots = n_slots,
+        .ubatch_rows = n_rows,
+        .n_kv_pages = target->n_kv_pages + ps_pages_for(n_slots - target->tree_rows),
+        .n_state_slots = target->n_state_slots,
+        .n_checkpoints = target->n_checkpoints,
+        .expects_turns = target->expects_turns,
+        .logprobs = true,
+        .gives_hidden = draft->is_mtp,
+        .is_draft = true,
+        .kv_types = draft->odd_head_size ? (ps_kv_types){PS_F16, PS_F16} : target->kv_types,
+    };
+}
+
+void ps_decision_free(ps_decision *decision)
+{
+    ps_plan_free(&decision->plan);
+    ps_plan_free(&decision->draft_plan);
+    *decision = (ps_decision){0};
+}
+
+/* A draft is resident where the target computes, and its totals come off the target's budgets. */
+ps_status ps_decision_size(ps_decision *d, const ps_policy *policy, ps_workload workload,
+                           ps_error *err)
+{
+    ps_decision_free(d);
+    d->limits = policy->limits;
+    d->has_draft = policy->draft && workload.tree_rows;
+    workload.gives_hidden = d->has_draft && policy->draft->shape->is_mtp;
+    ps_sizing_request request = {policy->model, policy->devices, policy->limits.mode, workload,
+                                 .held_bytes =
+                                     policy->held_bytes +
+                                     policy->scheduler_bytes(&workload, policy->model->shape)};
+    PS_TRY(ps_sizing_make(&d->sizing, &request, err));
+    if (!d->has_draft)
+        return PS_OK;
+
+    const ps_tier tier = policy->limits.device_tier;
+    const ps_shape *shape = policy->draft->shape;
+    workload =
+        ps_draft_workload(&workload, shape, policy->devices[ps_executor_of(tier)]->ubatch_rows);
+    request = (ps_sizing_request){policy->draft,
+                                  policy->devices,
+                                  PS_MODE_STREAM,
+                                  workload,
+                                  policy->scheduler_bytes(&workload, shape),
+                                  &d->sizing};
+    PS_TRY(ps_sizing_make(&d->draft_sizing, &request, err));
+    const ps_limits boundless = {
+        .device_tier = tier,
+        .mode = PS_MODE_STREAM,
+        .budgets = {{UINT64_MAX / 4, .origin = "any"}, {UINT64_MAX / 4, .origin = "any"}},
+        .resident_layers = PS_FILL_BUDGET,
+        .ring_depth = 1,
+    };
+    PS_TRY(ps_plan_make(&d->draft_plan, &d->draft_sizing.sizes, &boundless, err));
+    for (ps_tier each = 0; each < PS_MEMORY_TIERS; each++)
+        d->sizing.sizes.draft_bytes[each] = ps_plan_total(&d->draft_plan, each);
+    return PS_OK;
+}
+
+/* A VRAM budget that the user chose is left alone. Otherwise it is all that is free, and the GPU's
+ * page tables for the plan's RAM must fit in it too. */
+static ps_status plan_in_mode(ps_decision *d, const ps_policy *policy, ps_workload workload,
+                              ps_error *err)
+{
+    PS_TRY(ps_decision_size(d, policy, workload, err));
+    ps_limits limits = d->limits;
+    PS_TRY(ps_plan_make(&d->plan, &d->sizing.sizes, &limits, err));
+    const uint64_t tables = ps_pin_overhead_bytes(ps_plan_total(&d->plan, PS_RAM));
+    uint64_t *budget = &limits.budgets[PS_VRAM].bytes;
+    if (limits.device_tier != PS_VRAM || limits.budgets[PS_VRAM].is_chosen ||
+        ps_plan_total(&d->plan, PS_VRAM) + tables <= *budget)
+        return PS_OK;
+    *budget -= PS_MIN(tables, *budget);
+    ps_plan_free(&d->plan);
+    return ps_plan_make(&d->plan, &d->sizing.sizes, &limits, err);
+}
+
+/* Plans are tried one after another. The decision holds the last, and this says how it went. */
+typedef struct {
+    ps_decision *d;
+    ps_policy policy;
+    ps_status status;
+    ps_error err;
+} search;
+
+/* Offloading needs no ring in VRAM, so `auto` can settle for it on a card too small for one. */
+static bool try_plan(search *s, ps_workload workload)
+{
+    if (s->status != PS_OK && s->status != PS_OVER_BUDGET)
+        return false;
+    s->status = plan_in_mode(s->d, &s->policy, workload, &s->err);
+    const uint64_t streaming_bytes = ps_plan_total(&s->d->plan, PS_VRAM);
+    if (s->status == PS_OVER_BUDGET && s->policy.limits.mode == PS_MODE_AUTO &&
+        streaming_bytes > s->policy.limits.budgets[PS_VRAM].bytes) {
+        ps_policy offloading = s->policy;
+        offloading.limits.mode = PS_MODE_OFFLOAD;
+        s->status = plan_in_mode(s->d, &offloading, workload, &s->err);
+        s->d->streaming_bytes = streaming_bytes;
+    }
+    return s->status == PS_OK;
+}
+
+/* A large tree has its logits made as it is walked, which keeps the output matrix resident. */
+static bool try_tree(search *s, uint32_t n_nodes)
+{
+    return try_plan(s, ps_drafting_workload(s->policy.workload, n_nodes, n_nodes > PS_FEW_NODES));
+}
+
+/* Of a pass with a row for each sequence, and `n_more`. */
+static double pass_seconds(const search *s, uint32_t n_more)
+{
+    const ps_profile rates = ps_profile_or_typical(s->policy.rates);
+    const ps_cost_model costs = {&s->d->sizing.sizes, &s->d->plan, &rates};
+    const uint32_t n = s->policy.workload.n_sequences;
+    return ps_cost_of_pass(&costs, (ps_pass_load){n + n_more, n, n, .mean_slots = 1}).seconds;
+}
+
+/* Whether that many more rows cost, each, less than `share` of what a sequence's row does. */
+static bool rows_are_spare(const search *s, uint32_t n_more, double share)
+{
+    const double plain = pass_seconds(s, 0);
+    return (pass_seconds(s, n_more) - plain) / n_more <
+           share * plain / s->policy.workload.n_sequences;
+}
+
+/* The largest tree that fits, and half of which adds at most half to a pass. In a model with states
+ * the room for its nodes is considerable too, and so it must leave the weights nearly as they are.
+ */
+static bool try_any_tree(search *s)
+{
+    const uint32_t n_wanted =
+        s->policy.draft ? PS_USUAL_MOST_NODES : LOOKUP_NODES_EACH * s->policy.workload.n_sequences;
+    double most_seconds = INFINITY;
+    if (ps_shape_has_states(s->policy.model->shape) && try_tree(s, PS_FEW_NODES))
+        most_seconds = large_tree_slowing * pass_seconds(s, 0);
+    for (uint32_t n = PS_USUAL_MOST_NODES; n > PS_FEW_NODES + 1; n /= 2) {
+        if (n > n_wanted || !try_tree(s, n))
+            continue;
+        const double plain = pass_seconds(s, 0);
+        if (plain <= most_seconds && rows_are_spare(s, n / 2, 0.25) &&
+            pass_seconds(s, n / 2) < 1.5 * plain)
+            return true;
+    }
+    return try_tree(s, PS_FEW_NODES);
+}
+
+/* If a fixed tree leaves the output matrix no room to stay, all its logits are made in the pass. If
+ * that fails too, the first way's needs are the ones to report. */
+static bool try_drafting(search *s)
+{
+    const uint32_t n = s->policy.n_nodes;
+    if (!n)
+        return try_any_tree(s);
+    return try_tree(s, n) ||
+           (n > PS_FEW_NODES &&
+            (try_plan(s, ps_drafting_workload(s->policy.workload, n, false)) || try_tree(s, n)));
+}
+
+/* After a plain plan: whether drafting fits too, in the same mode and with at most that slowing. */
+static bool drafting_pays(search *s, double slowing)
+{
+    const ps_mode mode = s->d->limits.mode;
+    const double most_seconds = slowing * pass_seconds(s, 0);
+    return try_drafting(s) && s->d->limits.mode == mode && pass_seconds(s, 0) <= most_seconds;
+}
+
+static void choose(search *s)
+{
+    ps_policy *policy = &s->policy;
+    const ps_workload plain = policy->workload;
+    if (policy->draft && policy->draft->shape->is_mtp) {
+        if (try_plan(s, plain) && drafting_pays(s, policy->n_nodes ? INFINITY : own_draft_slowing))
+            return;
+        policy->draft = NULL;
+    }
+    if (policy->draft || (policy->looks_up && policy->n_nodes))
+        try_drafting(s);
+    else if (try_plan(s, plain) && policy->looks_up &&
+             rows_are_spare(s, 1 + plain.n_sequences / 4, 0.7) && !drafting_pays(s, lookup_slowing))
+        try_plan(s, plain);
+}
+
+ps_status ps_decide(ps_decision *decision, const ps_policy *policy, ps_error *err)
+{
+    search s = {decision, *policy, .status = PS_OK};
+    choose(&s);
+    if (s.status != PS_OK)
+        *err = s.err;
+    return s.status;
+}

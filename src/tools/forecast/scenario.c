@@ -1,0 +1,71 @@
+#include "tools/forecast/scenario.h"
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/workspace.h"
+#include "schedule/scheduler.h"
+
+enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24 };
+
+static size_t cpu_workspace_bytes(const ps_device *cpu, const ps_op_limits *limits)
+{
+    return ps_cpu_workspace_bytes(limits, ((const ps_described_cpu *)cpu)->n_threads);
+}
+
+static const ps_device_api cpu_api = {.workspace_bytes = cpu_workspace_bytes};
+static const ps_device_api gpu_api = {.workspace_bytes = ps_cuda_workspace_bytes};
+
+static ps_footprint footprint_of(const ps_outline *o)
+{
+    return (ps_footprint){&o->shape,      o->units,          o->n_units,
+                          o->table_bytes, o->constant_bytes, o->header_bytes,
+                          o->most_in,     o->most_out,       ps_mix_has_halves(&o->mix)};
+}
+
+void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario, ps_mode mode)
+{
+    const ps_machine *machine = &scenario->machine;
+    const ps_work *work = &scenario->work;
+    const uint32_t n = work->n_sequences;
+    *out = (ps_scenario_policy){
+        .model = footprint_of(scenario->outline),
+        .draft =
+            scenario->draft.outline ? footprint_of(scenario->draft.outline) : (ps_footprint){0},
+        /* Like any card that passes its self-test, it multiplies quantised weights without cuBLAS.
+         */
+        .gpu = {&gpu_api, .ubatch_rows = PS_CUDA_USUAL_ROWS,
+                .paths.steps[PS_PATH_DP4A] = ps_path_info_of(PS_PATH_DP4A)->steps},
+        .cpu = {{&cpu_api, .ubatch_rows = PS_CPU_USUAL_ROWS},
+                machine->n_threads ? machine->n_threads : machine->n_cores},
+    };
+    ps_device *gpu = machine->device ? machine->device : &out->gpu;
+    out->policy = (ps_policy){
+        .model = &out->model,
+        .draft = scenario->draft.outline ? &out->draft : NULL,
+        .looks_up = work->looks_up,
+        .n_nodes = scenario->draft.outline ? scenario->draft.n_nodes : 0,
+        .devices = {[PS_GPU] = machine->card ? gpu : NULL, [PS_CPU] = &out->cpu.base},
+        .limits = {machine->card ? PS_VRAM : PS_RAM, mode, .resident_layers = PS_FILL_BUDGET,
+                   .ring_depth = RING_DEPTH},
+        .workload = {.n_sequences = n,
+                     .context = work->context,
+                     .rows =
+                         (uint32_t)PS_MIN((uint64_t)n * PS_MAX(work->n_prompt, 1), MAX_PASS_ROWS),
+                     .logit_rows = n,
+                     .ubatch_rows = work->ubatch_rows,
+                     .n_kv_pages = n * ps_pages_for(work->context),
+                     .n_state_slots = n,
+                     .kv_types = work->kv_types},
+        .scheduler_bytes = ps_scheduler_bytes,
+    };
+    for (ps_tier tier = out->policy.limits.device_tier; tier < PS_MEMORY_TIERS; tier++)
+        out->policy.limits.budgets[tier] = machine->budgets[tier];
+}
+
+uint64_t ps_scenario_kv_bytes(const ps_scenario *scenario)
+{
+    ps_scenario_policy p;
+    ps_decision sized = {0};
+    ps_scenario_policy_init(&p, scenario, PS_MODE_STREAM);
+    ps_decision_size(&sized, &p.policy, p.policy.workload, &(ps_error){0});
+    return ps_sizes_kv_bytes(&sized.sizing.sizes);
+}

@@ -1,0 +1,24 @@
+/* A scenario as the policy of a run would see it, with devices that are only described. */
+#pragma once
+
+#include "plan/policy.h"
+#include "tools/forecast/forecast.h"
+
+typedef struct {
+    ps_device base;
+    uint32_t n_threads;
+} ps_described_cpu;
+
+/* `policy` points into the rest, so this cannot be copied. */
+typedef struct {
+    ps_policy policy;
+    ps_footprint model, draft;
+    ps_device gpu;
+    ps_described_cpu cpu;
+} ps_scenario_policy;
+
+/* Leaves the policy's rates at 0, and its layers free to fill the budgets. */
+void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario, ps_mode mode);
+
+/* Of all the scenario's KV cache, without any draft. */
+uint64_t ps_scenario_kv_bytes(const ps_scenario *scenario);
