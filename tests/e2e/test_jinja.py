@@ -1,4 +1,4 @@
-"""src/text/jinja against Python's Jinja2. tests/jinja has the driver, chats and generators."""
+"""Our Jinja against Python's Jinja2. tests/jinja has the driver, the chats and the generators."""
 
 import json
 import os
