@@ -75,7 +75,10 @@ typedef struct {
 /* Whether some layers hold only how a sequence stands now, so that pages cannot take it back. */
 static inline bool ps_shape_has_states(const ps_shape *shape)
 {
-    return shape->largest.window || shape->largest.delta.n_heads;
+    for (uint32_t i = 1; i < PS_MAX_CACHES; i++)
+        if (shape->caches[i].window || shape->caches[i].state_floats)
+            return true;
+    return false;
 }
 
 /* The vocabulary's size is the embedding table's, whatever the metadata say. The caller frees

@@ -7,12 +7,24 @@ enum {
      */
     DRAFT_ROWS = 256,
     LOOKUP_NODES_EACH = 8,
+    MOST_ROWS = 1 << 24,
 };
 
 /* How much room for draft tokens may slow a plain pass: that for repeats, which nobody asked for;
  * that for the model's own draft, which about doubles what a pass gives; and that for a large tree
  * instead of a small one. */
 static const double lookup_slowing = 1.02, own_draft_slowing = 1.4, large_tree_slowing = 1.05;
+
+ps_workload ps_plain_workload(uint32_t n, uint32_t n_prompt, uint32_t context, bool caches_kv)
+{
+    return (ps_workload){.n_sequences = n,
+                         .context = context,
+                         .rows = (uint32_t)PS_MIN((uint64_t)n * n_prompt, MOST_ROWS),
+                         .logit_rows = n,
+                         .n_kv_pages = caches_kv ? n * ps_pages_for(context) : 0,
+                         .transient_rows = caches_kv ? 0 : n_prompt,
+                         .n_state_slots = caches_kv ? n : 0};
+}
 
 ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers)
 {

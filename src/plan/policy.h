@@ -18,6 +18,9 @@ static inline uint32_t ps_draft_slots(uint32_t n_nodes)
     return 2 * n_nodes + PS_MAX_DEPTH;
 }
 
+/* For `n` sequences with prompts of up to `n_prompt`. Unless `caches_kv`, each needs one pass. */
+ps_workload ps_plain_workload(uint32_t n, uint32_t n_prompt, uint32_t context, bool caches_kv);
+
 /* With room for trees of `n_nodes` in all. Unless `defers`, each has its logits in the pass. */
 ps_workload ps_drafting_workload(ps_workload plain, uint32_t n_nodes, bool defers);
 

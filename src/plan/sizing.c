@@ -12,7 +12,7 @@ static ps_unit_size size_unit(const ps_unit *unit, const ps_shape *shape)
         .n_macs = unit->n_macs,
         .layer = unit->layer,
         /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
-        .lane = unit->block != PS_BLOCK_FFN && unit->block != PS_BLOCK_OUTPUT,
+        .lane = unit->cache || unit->block == PS_BLOCK_JOIN,
         .cache = unit->cache,
     };
     if (unit->experts)

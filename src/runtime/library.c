@@ -241,15 +241,9 @@ ps_status ps_library_plan(ps_session *session, const penstock_workload *workload
     const bool caches_kv =
         !known || ps_task_caches_kv(
                       &(ps_task){.n_prompt = n_prompt, .max_tokens = known->max_tokens}, context);
-    const ps_workload sized = {.n_sequences = n,
-                               .context = context,
-                               .rows = n * n_prompt,
-                               .logit_rows = n,
-                               .n_kv_pages = caches_kv ? n * ps_pages_for(context) : 0,
-                               .transient_rows = caches_kv ? 0 : n_prompt,
-                               .n_state_slots = caches_kv ? n : 0,
-                               .n_checkpoints = known ? 0 : n + 1,
-                               .expects_turns = !known};
+    ps_workload sized = ps_plain_workload(n, n_prompt, context, caches_kv);
+    sized.n_checkpoints = known ? 0 : n + 1;
+    sized.expects_turns = !known;
     session->may_draft = caches_kv;
     session->has_work = known;
     PS_TRY(ps_session_plan(

@@ -157,7 +157,7 @@ static void test_any_facts_add_up(void **state)
                 {i % 5 ? &any_card : NULL, .n_cores = 2, .budgets = {ample, ample}},
                 .work = {32, .n_sequences = 2, .context = 512}};
             ps_scenario_policy described;
-            ps_scenario_policy_init(&described, &scenario, PS_MODE_AUTO);
+            ps_scenario_policy_init(&described, &scenario, PS_BY_AUTO);
             ps_decision decision = {0};
             assert_ok(ps_decide(&decision, &described.policy, &err));
             ps_decision_free(&decision);
@@ -215,7 +215,7 @@ static void compare_job(const ps_outline *outline, const ps_model *model, ps_ran
     work->ubatch_rows = trial % 4 ? 0 : 64;
     work->kv_types = (ps_kv_types){trial % 3 ? PS_F16 : PS_Q8_0, trial % 5 ? PS_F16 : PS_Q8_0};
     ps_scenario_policy described;
-    ps_scenario_policy_init(&described, &scenario, mode);
+    ps_scenario_policy_init(&described, &scenario, (ps_strategy)mode);
     ps_workload workload = described.policy.workload;
     workload.rows = rows[ps_random_below(random, PS_COUNT(rows))];
     const uint32_t n_nodes = nodes[ps_random_below(random, PS_COUNT(nodes))];

@@ -18,7 +18,7 @@ static inline void fuzz_check_outline(const ps_outline *outline)
             {has_gpu ? &card : NULL, .n_cores = 2},
             .work = {256, .n_sequences = 2, .context = 4096, .kv_types = {PS_F16, PS_F16}}};
         ps_scenario_policy described;
-        ps_scenario_policy_init(&described, &scenario, PS_MODE_AUTO);
+        ps_scenario_policy_init(&described, &scenario, PS_BY_AUTO);
         ps_decision sized = {0};
         ps_error err;
         check(

@@ -145,7 +145,7 @@ static ps_prediction predict_peer(const ps_scenario *scenario, uint32_t n_nodes)
     ps_prediction p = {PS_BY_LLAMA_CPP,
                        .profile = ps_machine_peer_profile(&scenario->machine, scenario->outline)};
     ps_scenario_policy described;
-    ps_scenario_policy_init(&described, scenario, PS_MODE_STREAM);
+    ps_scenario_policy_init(&described, scenario, PS_BY_LLAMA_CPP);
     const ps_workload plain = described.policy.workload;
     ps_decision d = {0};
     const ps_status status =
@@ -221,7 +221,7 @@ ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
         return p;
     }
     ps_scenario_policy described;
-    ps_scenario_policy_init(&described, scenario, (ps_mode)strategy);
+    ps_scenario_policy_init(&described, scenario, strategy);
     described.policy.rates = p.profile;
     if (scenario->machine.card)
         fix_layers(&described.policy.limits, scenario);

@@ -50,7 +50,7 @@ typedef struct ps_outline {
 
     /* As a ps_footprint has them. The shape is without its layers. */
     ps_shape shape;
-    uint64_t constant_bytes, header_bytes;
+    uint64_t constant_bytes, header_bytes, tokenizer_bytes;
     uint32_t most_in, most_out;
     uint32_t window; /* of the layers that have one, if the shape is an estimate */
 } ps_outline;

@@ -152,7 +152,7 @@ static ps_status allow_for_tokenizer(ps_outline *outline, const ps_gguf *gguf, p
     ps_tokenizer *tokenizer;
     const ps_status status = ps_tokenizer_create(&tokenizer, gguf, NULL, err);
     if (status == PS_OK)
-        outline->header_bytes += ps_tokenizer_memory_bytes(tokenizer);
+        outline->tokenizer_bytes = ps_tokenizer_memory_bytes(tokenizer);
     ps_tokenizer_destroy(tokenizer);
     return status == PS_NO_MEMORY ? status : PS_OK;
 }

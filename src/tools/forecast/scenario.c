@@ -4,7 +4,7 @@
 #include "kernels/cuda/workspace.h"
 #include "schedule/scheduler.h"
 
-enum { RING_DEPTH = 2, MAX_PASS_ROWS = 1 << 24 };
+enum { RING_DEPTH = 2 };
 
 static size_t cpu_workspace_bytes(const ps_device *cpu, const ps_op_limits *limits)
 {
@@ -21,11 +21,13 @@ static ps_footprint footprint_of(const ps_outline *o)
                           o->most_in,     o->most_out,       ps_mix_has_halves(&o->mix)};
 }
 
-void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario, ps_mode mode)
+void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario,
+                             ps_strategy strategy)
 {
     const ps_machine *machine = &scenario->machine;
     const ps_work *work = &scenario->work;
-    const uint32_t n = work->n_sequences;
+    const bool caches_kv = strategy == PS_BY_LLAMA_CPP || work->n_generated > 1 || work->depth;
+    const ps_mode mode = strategy == PS_BY_LLAMA_CPP ? PS_MODE_STREAM : (ps_mode)strategy;
     *out = (ps_scenario_policy){
         .model = footprint_of(scenario->outline),
         .draft =
@@ -46,17 +48,13 @@ void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenari
         .devices = {[PS_GPU] = machine->card ? gpu : NULL, [PS_CPU] = &out->cpu.base},
         .limits = {machine->card ? PS_VRAM : PS_RAM, mode, .resident_layers = PS_FILL_BUDGET,
                    .ring_depth = RING_DEPTH},
-        .workload = {.n_sequences = n,
-                     .context = work->context,
-                     .rows =
-                         (uint32_t)PS_MIN((uint64_t)n * PS_MAX(work->n_prompt, 1), MAX_PASS_ROWS),
-                     .logit_rows = n,
-                     .ubatch_rows = work->ubatch_rows,
-                     .n_kv_pages = n * ps_pages_for(work->context),
-                     .n_state_slots = n,
-                     .kv_types = work->kv_types},
+        .workload = ps_plain_workload(work->n_sequences, PS_MAX(work->n_prompt, 1), work->context,
+                                      caches_kv),
+        .held_bytes = scenario->outline->tokenizer_bytes,
         .scheduler_bytes = ps_scheduler_bytes,
     };
+    out->policy.workload.ubatch_rows = work->ubatch_rows;
+    out->policy.workload.kv_types = work->kv_types;
     for (ps_tier tier = out->policy.limits.device_tier; tier < PS_MEMORY_TIERS; tier++)
         out->policy.limits.budgets[tier] = machine->budgets[tier];
 }
@@ -65,7 +63,7 @@ uint64_t ps_scenario_kv_bytes(const ps_scenario *scenario)
 {
     ps_scenario_policy p;
     ps_decision sized = {0};
-    ps_scenario_policy_init(&p, scenario, PS_MODE_STREAM);
+    ps_scenario_policy_init(&p, scenario, PS_BY_LLAMA_CPP);
     ps_decision_size(&sized, &p.policy, p.policy.workload, &(ps_error){0});
     return ps_sizes_kv_bytes(&sized.sizing.sizes);
 }

@@ -18,7 +18,8 @@ typedef struct {
 } ps_scenario_policy;
 
 /* Leaves the policy's rates at 0, and its layers free to fill the budgets. */
-void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario, ps_mode mode);
+void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario,
+                             ps_strategy strategy);
 
 /* Of all the scenario's KV cache, without any draft. */
 uint64_t ps_scenario_kv_bytes(const ps_scenario *scenario);
