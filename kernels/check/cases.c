@@ -18,8 +18,11 @@ void list_cases(case_list *list)
     list_delta_cases(list);
 }
 
-void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
+void add_case(case_list *list, case_set set, build_fn *build, case_shape shape,
+              const char *name_format, ...)
 {
+    if (set != list->set)
+        return;
     require(list->n_cases < MAX_CASES, "too many cases");
     check_case *item = &list->cases[list->n_cases];
     *item = (check_case){.build = build, .shape = shape};

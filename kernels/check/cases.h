@@ -30,6 +30,7 @@ typedef struct {
 } matmul_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows[PS_MAX_PARTS]; /* 0 ends the list */
     uint32_t n_in;
     matmul_input input;
@@ -38,6 +39,7 @@ typedef struct {
 } grouped_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_experts, n_rows, n_in;
     uint32_t n_before, n_after; /* picks that the operation leaves out */
     uint32_t mean_rows;
@@ -46,6 +48,7 @@ typedef struct {
 } experts_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_terms, n_targets, width;
     uint32_t first_term; /* if not 0, some chains begin before the terms and some end after */
 } combine_shape;
@@ -58,12 +61,14 @@ typedef enum {
 } route_input;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows, n_experts, n_used, ubatch_rows;
     bool renormalises;
     route_input input;
 } route_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows, width;
     bool centre, bias, in_place;
     float reach, shift; /* inputs lie within `reach` of `shift` */
@@ -71,16 +76,20 @@ typedef struct {
 } norm_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows, width;
     uint32_t gate_stride; /* 0 for a gate a row */
     float reach;
 } gate_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows, width;
+    bool is_copy; /* every row once, so that no cache helps: the bandwidth to compare others with */
 } gather_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_rows, n_tokens, n_top;
     uint32_t n_stretches; /* of n_tokens each, in turn */
     uint32_t n_before;    /* tokens that the reference has taken already, as another device */
@@ -113,6 +122,7 @@ typedef struct {
 } kv_shape;
 
 typedef struct {
+    case_set set;
     uint32_t n_kv_heads, head_size;
     uint32_t n_groups, max_moves;
     uint32_t max_step; /* between the sources of two moves */
@@ -184,13 +194,14 @@ typedef struct {
     size_t n_cases;
 } case_list;
 
-void add_case(case_list *list, build_fn *build, case_shape shape, const char *name_format, ...)
-    __attribute__((format(printf, 4, 5), nonnull));
+/* Only if the list is of that set, and its filter lets the name through. */
+void add_case(case_list *list, case_set set, build_fn *build, case_shape shape,
+              const char *name_format, ...) __attribute__((format(printf, 5, 6), nonnull));
 
-/* Fills a page table with shuffled pages, and adds the pools that it deals them to: the KV cache,
- * then the transient one. An unused one is left alone. */
-void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
-               uint32_t n_pages, buffer *pools[2]);
+/* Adds a page table of shuffled pages, which it returns, and the pools that it deals them to: the
+ * KV cache, then the transient one. An unused one is left alone. */
+uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t n_pages,
+                    buffer *pools[2]);
 
 typedef struct {
     const char *name;

@@ -15,8 +15,8 @@ enum { CHUNK_ROWS = 64 /* the most whose g a kernel may sum before it takes diff
 
 typedef struct {
     trial *trial;
-    const delta_shape *shape;
-    ps_delta_view *view;
+    delta_input input;
+    ps_delta_shape shape;
     buffer *pools[2]; /* cached and transient states; NULL if unused */
     buffer *notes, *out;
 } layer;
@@ -26,7 +26,7 @@ typedef struct {
  * differences of sums of g: where those are large and the differences are not, they lose digits. */
 static float tolerance(const layer *l)
 {
-    return l->shape->input == DELTA_ABRUPT ? CHUNK_ROWS * 100 * 0x1p-24F : 0x1p-16F;
+    return l->input == DELTA_ABRUPT ? CHUNK_ROWS * 100 * 0x1p-24F : 0x1p-16F;
 }
 
 static void fill(trial *t, float *values, size_t n, float reach)
@@ -56,7 +56,7 @@ static layer add_states(trial *t, const delta_shape *shape, ps_delta_view *view,
         }
     }
     const size_t bytes = PS_DELTA_STATE_FLOATS(shape->layer) * sizeof(float);
-    layer l = {t, shape, view};
+    layer l = {t, shape->input, shape->layer};
     l.pools[0] = trial_add(t, "states", &view->states, role, counts[0] * bytes, 16);
     if (counts[1])
         l.pools[1] = trial_add(t, "transient", &view->transient, role, counts[1] * bytes, 16);
@@ -65,17 +65,16 @@ static layer add_states(trial *t, const delta_shape *shape, ps_delta_view *view,
 
 static size_t state_offset(const layer *l, uint32_t number)
 {
-    return (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(l->view->shape);
+    return (number & ~PS_TRANSIENT_STATE) * PS_DELTA_STATE_FLOATS(l->shape);
 }
 
 static void fill_state(const layer *l, uint32_t number)
 {
     if (number == NONE)
         return;
-    const ps_delta_shape shape = l->view->shape;
     float *state = (float *)l->pools[number >= PS_TRANSIENT_STATE]->data + state_offset(l, number);
-    fill(l->trial, state, PS_DELTA_STATE_FLOATS(shape), 1);
-    l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(shape) * sizeof(float));
+    fill(l->trial, state, PS_DELTA_STATE_FLOATS(l->shape), 1);
+    l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(l->shape) * sizeof(float));
 }
 
 /* Its inputs are only copied, so they must be exact. */
@@ -83,28 +82,26 @@ static void allow_state(const layer *l, uint32_t number)
 {
     if (number == NONE)
         return;
-    const ps_delta_shape shape = l->view->shape;
     allow(l->pools[number >= PS_TRANSIENT_STATE], state_offset(l, number),
-          PS_DELTA_MATRIX_FLOATS(shape), tolerance(l));
-    l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(shape) * sizeof(float));
+          PS_DELTA_MATRIX_FLOATS(l->shape), tolerance(l));
+    l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(l->shape) * sizeof(float));
 }
 
 /* An alpha, or -g once it has been through softplus. Plain heads remember from 1 to 100 rows. */
 static float draw_alpha(const layer *l, size_t head)
 {
-    const delta_input input = l->shape->input;
     const float noise = trial_uniform(l->trial, 2);
-    if (input == DELTA_PLAIN)
+    if (l->input == DELTA_PLAIN)
         return noise - (float)((head + 1) % 3 * 2);
-    const bool forgets = input == DELTA_FORGETFUL ||
-                         (input == DELTA_ABRUPT && ps_random_below(&l->trial->random, 6) == 0);
+    const bool forgets = l->input == DELTA_FORGETFUL ||
+                         (l->input == DELTA_ABRUPT && ps_random_below(&l->trial->random, 6) == 0);
     return noise + (forgets ? 100.0F : -12.0F);
 }
 
 static void add_rows(layer *l, ps_delta_rows *rows, uint32_t n_rows)
 {
     trial *t = l->trial;
-    const ps_delta_shape shape = l->view->shape;
+    const ps_delta_shape shape = l->shape;
     const size_t n_channels = PS_DELTA_CHANNELS(shape), skew = t->device->weight_alignment;
     const size_t gate_bytes = sizeof(float) * n_rows * shape.n_heads;
     *rows = (ps_delta_rows){.eps = 1e-6F, .n_rows = n_rows};
@@ -124,10 +121,10 @@ static void add_rows(layer *l, ps_delta_rows *rows, uint32_t n_rows)
 static void fill_rows(const layer *l, const ps_delta_rows *rows, size_t first, size_t n_rows)
 {
     trial *t = l->trial;
-    const ps_delta_shape shape = l->view->shape;
+    const ps_delta_shape shape = l->shape;
     const size_t n_channels = PS_DELTA_CHANNELS(shape);
     const size_t n_keyed = (size_t)2 * shape.n_key_heads * shape.head_size;
-    const bool repeats = l->shape->input == DELTA_REPEATED;
+    const bool repeats = l->input == DELTA_REPEATED;
     for (size_t r = first; r < first + n_rows; r++) {
         float *input = (float *)rows->input + r * n_channels;
         fill(t, input, n_channels, 1.5F);
@@ -143,11 +140,11 @@ static void fill_rows(const layer *l, const ps_delta_rows *rows, size_t first, s
 
 static void allow_rows(const layer *l, size_t first, size_t n_rows)
 {
-    const ps_delta_shape shape = l->view->shape;
-    const size_t width = (size_t)shape.n_heads * shape.head_size;
-    allow(l->out, first * width, n_rows * width, tolerance(l) / sqrtf((float)shape.head_size));
-    l->trial->flops += 6.0 * (double)(n_rows * PS_DELTA_MATRIX_FLOATS(shape));
-    l->trial->bytes_moved += (double)(n_rows * (PS_DELTA_CHANNELS(shape) + width) * sizeof(float));
+    const size_t width = (size_t)l->shape.n_heads * l->shape.head_size;
+    allow(l->out, first * width, n_rows * width, tolerance(l) / sqrtf((float)l->shape.head_size));
+    l->trial->flops += 6.0 * (double)(n_rows * PS_DELTA_MATRIX_FLOATS(l->shape));
+    l->trial->bytes_moved +=
+        (double)(n_rows * (PS_DELTA_CHANNELS(l->shape) + width) * sizeof(float));
 }
 
 /* With several runs, a row that is nobody's comes before every second one, and at the end. */
@@ -159,8 +156,7 @@ static void build_runs(trial *t, const case_shape *any)
     layer l = add_states(t, shape, &op->view, OUTPUT_F32);
     while (op->n_runs < MAX_DELTA_SEQUENCES && shape->runs[op->n_runs].n_rows)
         op->n_runs++;
-    ps_delta_run *runs =
-        trial_add(t, "runs", &op->runs, INPUT, op->n_runs * sizeof *runs, 16)->data;
+    ps_delta_run *runs = trial_add_items(t, "runs", &op->runs, op->n_runs, 16);
     uint32_t n_rows = 0;
     for (uint32_t i = 0; i < op->n_runs; i++) {
         runs[i] = (ps_delta_run){n_rows + i % 2, shape->runs[i].n_rows, shape->runs[i].from,
@@ -177,19 +173,19 @@ static void build_runs(trial *t, const case_shape *any)
     }
 }
 
-static void add_notes(layer *l, buffer_role role, size_t n_notes)
+static void add_notes(layer *l, ps_delta_view *view, buffer_role role, size_t n_notes)
 {
-    const size_t bytes = n_notes * PS_DELTA_NOTE_FLOATS(l->view->shape) * sizeof(float);
-    l->notes = trial_add(l->trial, "notes", &l->view->notes, role, bytes, 16);
+    const size_t bytes = n_notes * PS_DELTA_NOTE_FLOATS(l->shape) * sizeof(float);
+    l->notes = trial_add(l->trial, "notes", &view->notes, role, bytes, 16);
 }
 
 /* The input is a copy. k is below 1, after a sum over the head and a fast exp. So is g as a share
  * of its size, or of 1, which softplus may add to the exp before its logarithm. */
 static void allow_note(const layer *l, size_t number)
 {
-    const ps_delta_shape shape = l->view->shape;
+    const ps_delta_shape shape = l->shape;
     const size_t at = number * PS_DELTA_NOTE_FLOATS(shape), size = shape.head_size;
-    const bool forgets = l->shape->input == DELTA_FORGETFUL || l->shape->input == DELTA_ABRUPT;
+    const bool forgets = l->input == DELTA_FORGETFUL || l->input == DELTA_ABRUPT;
     allow(l->notes, at + PS_DELTA_NOTE_KEYS(shape), shape.n_key_heads * size, 0x1p-18F);
     allow(l->notes, at + PS_DELTA_NOTE_UPDATES(shape), shape.n_heads * size, tolerance(l));
     allow(l->notes, at + PS_DELTA_NOTE_DECAYS(shape), shape.n_heads, forgets ? 0x1p-13F : 0x1p-18F);
@@ -230,11 +226,9 @@ static void build_branches(trial *t, const case_shape *any)
     for (; op->n_trees < MAX_DELTA_SEQUENCES && shape->trees[op->n_trees].n_rows; op->n_trees++)
         n_rows += shape->trees[op->n_trees].n_earlier + shape->trees[op->n_trees].n_rows;
     add_rows(&l, &op->rows, n_rows);
-    add_notes(&l, OUTPUT_F32, n_rows + 1);
-    ps_delta_tree *trees =
-        trial_add(t, "trees", &op->trees, INPUT, op->n_trees * sizeof *trees, 4)->data;
-    int32_t *parents =
-        trial_add(t, "parents", &op->parents, INPUT, (n_rows + 2) * sizeof *parents, 4)->data;
+    add_notes(&l, &op->view, OUTPUT_F32, n_rows + 1);
+    ps_delta_tree *trees = trial_add_items(t, "trees", &op->trees, op->n_trees, 4);
+    int32_t *parents = trial_add_items(t, "parents", &op->parents, n_rows + 2, 4);
 
     for (uint32_t i = 0, first = 0; i < op->n_trees; i++) {
         const uint32_t n_earlier = shape->trees[i].n_earlier;
@@ -262,14 +256,13 @@ static void build_branches(trial *t, const case_shape *any)
 
 static void fill_note(const layer *l, size_t number)
 {
-    const ps_delta_shape shape = l->view->shape;
-    float *note = l->view->notes + number * PS_DELTA_NOTE_FLOATS(shape);
-    fill(l->trial, note, PS_DELTA_NOTE_DECAYS(shape), 1);
-    for (size_t i = PS_DELTA_NOTE_KEYS(shape); i < PS_DELTA_NOTE_UPDATES(shape); i++)
-        note[i] *= sqrtf(3.0F / (float)shape.head_size);
-    for (size_t h = 0; h < shape.n_heads; h++)
-        note[PS_DELTA_NOTE_DECAYS(shape) + h] = (float)-log1p(exp((double)draw_alpha(l, h)));
-    l->trial->flops += 2.0 * (double)PS_DELTA_MATRIX_FLOATS(shape);
+    float *note = (float *)l->notes->data + number * PS_DELTA_NOTE_FLOATS(l->shape);
+    fill(l->trial, note, PS_DELTA_NOTE_DECAYS(l->shape), 1);
+    for (size_t i = PS_DELTA_NOTE_KEYS(l->shape); i < PS_DELTA_NOTE_UPDATES(l->shape); i++)
+        note[i] *= sqrtf(3.0F / (float)l->shape.head_size);
+    for (size_t h = 0; h < l->shape.n_heads; h++)
+        note[PS_DELTA_NOTE_DECAYS(l->shape) + h] = (float)-log1p(exp((double)draw_alpha(l, h)));
+    l->trial->flops += 2.0 * (double)PS_DELTA_MATRIX_FLOATS(l->shape);
 }
 
 /* Paths take every second note, or its neighbour. */
@@ -282,15 +275,13 @@ static void build_keep(trial *t, const case_shape *any)
     uint32_t n_kept = 0;
     for (; op->n_paths < MAX_DELTA_SEQUENCES && shape->paths[op->n_paths].n_rows; op->n_paths++)
         n_kept += shape->paths[op->n_paths].n_rows;
-    add_notes(&l, INPUT, (size_t)2 * n_kept);
-    uint32_t *numbers =
-        trial_add(t, "numbers", &op->notes, INPUT, n_kept * sizeof *numbers, 4)->data;
+    add_notes(&l, &op->view, INPUT, (size_t)2 * n_kept);
+    uint32_t *numbers = trial_add_items(t, "numbers", &op->notes, n_kept, 4);
     for (uint32_t i = 0; i < n_kept; i++) {
         numbers[i] = 2 * i + ps_random_below(&t->random, 2);
         fill_note(&l, numbers[i]);
     }
-    ps_delta_path *paths =
-        trial_add(t, "paths", &op->paths, INPUT, op->n_paths * sizeof *paths, 4)->data;
+    ps_delta_path *paths = trial_add_items(t, "paths", &op->paths, op->n_paths, 4);
     for (uint32_t i = 0; i < op->n_paths; i++) {
         n_kept -= shape->paths[i].n_rows;
         paths[i] = (ps_delta_path){shape->paths[i].state, n_kept, shape->paths[i].n_rows};
@@ -381,10 +372,9 @@ void list_delta_cases(case_list *list)
             if (n)
                 snprintf(rows + strlen(rows), sizeof rows - strlen(rows), "%c%u", s ? '+' : '=', n);
         }
-        if (cases[i].set == list->set)
-            add_case(list, kinds[kind].build, (case_shape){.delta = *shape},
-                     "delta/%s/heads=%u:%u/size=%u/taps=%u/rows%s/%s", kinds[kind].name,
-                     shape->layer.n_heads, shape->layer.n_key_heads, shape->layer.head_size,
-                     shape->layer.n_taps, rows, inputs[shape->input]);
+        add_case(list, cases[i].set, kinds[kind].build, (case_shape){.delta = *shape},
+                 "delta/%s/heads=%u:%u/size=%u/taps=%u/rows%s/%s", kinds[kind].name,
+                 shape->layer.n_heads, shape->layer.n_key_heads, shape->layer.head_size,
+                 shape->layer.n_taps, rows, inputs[shape->input]);
     }
 }

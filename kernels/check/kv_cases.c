@@ -26,9 +26,10 @@ static uint32_t count_slots(const kv_shape *shape, size_t sequence)
     return shape->sequences[sequence].n_past + shape->sequences[sequence].n_rows;
 }
 
-void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t *table,
-               uint32_t n_pages, buffer *pools[2])
+uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t n_pages,
+                    buffer *pools[2])
 {
+    uint32_t *table = trial_add_items(t, "page_table", &kv->page_table, n_pages, 4);
     const uint32_t n_cached = choice == CACHE_POOL   ? n_pages
                               : choice == BOTH_POOLS ? n_pages / 2
                                                      : 0;
@@ -43,6 +44,7 @@ void add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint
     if (n_cached < n_pages)
         pools[1] =
             trial_add(t, "transient", &kv->transient, role, (n_pages - n_cached) * page_bytes, 256);
+    return table;
 }
 
 /* Sets up plain causal rows. */
@@ -63,11 +65,9 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
     t->limits.n_kv_heads = kv->n_kv_heads;
     t->limits.head_size = kv->head_size;
 
-    uint32_t *table =
-        trial_add(t, "page_table", &kv->page_table, INPUT, n_pages * sizeof *table, 4)->data;
     kv_buffers added = {0};
-    add_pools(t, shape->pools, kv, role, table, n_pages, added.pools);
-    added.rows = trial_add(t, "rows", &kv->rows, INPUT, kv->n_rows * sizeof *kv->rows, 16)->data;
+    uint32_t *table = add_pools(t, shape->pools, kv, role, n_pages, added.pools);
+    added.rows = trial_add_items(t, "rows", &kv->rows, kv->n_rows, 16);
 
     ps_kv_row *row = added.rows;
     uint32_t pages = SPARE_PAGES;
@@ -121,9 +121,8 @@ static void build_rope(trial *t, const case_shape *any)
     float *k = trial_add_floats(t, "k", &op->k, INPUT, n_k, 16, 1)->data;
     float *v = trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
     const size_t n_rope_pairs = n_rows * op->n_rope_pairs;
-    float *rope_cos_sin = trial_add(t, "rope_cos_sin", &op->rope_cos_sin, INPUT,
-                                    n_rope_pairs * 2 * sizeof *rope_cos_sin, 8)
-                              ->data;
+    float *rope_cos_sin =
+        trial_add_items(t, "rope_cos_sin", &op->rope_cos_sin, 2 * n_rope_pairs, 8);
     for (size_t i = 0; i < n_rope_pairs; i++) {
         const float angle = trial_uniform(t, 4);
         rope_cos_sin[2 * i] = cosf(angle);
@@ -204,8 +203,7 @@ static void add_groups(trial *t, const kv_shape *shape, ps_attend_op *op)
 {
     for (size_t s = 0; s < count_sequences(shape); s++)
         op->n_groups += ps_div_up(shape->sequences[s].n_rows, PS_GROUP_ROWS);
-    ps_row_group *group =
-        trial_add(t, "groups", &op->groups, INPUT, op->n_groups * sizeof *group, 8)->data;
+    ps_row_group *group = trial_add_items(t, "groups", &op->groups, op->n_groups, 8);
     uint32_t first_row = 0;
     for (size_t s = 0; s < count_sequences(shape); s++) {
         for (uint32_t left = shape->sequences[s].n_rows; left; group++) {
@@ -238,8 +236,7 @@ static uint32_t lowest_first(const ps_attend_op *op, uint32_t first_row, uint32_
 
 static void add_window(trial *t, ps_attend_op *op, uint32_t window)
 {
-    uint32_t *firsts =
-        trial_add(t, "firsts", &op->firsts, INPUT, op->kv.n_rows * sizeof *firsts, 4)->data;
+    uint32_t *firsts = trial_add_items(t, "firsts", &op->firsts, op->kv.n_rows, 4);
     for (uint32_t r = 0; r < op->kv.n_rows; r++)
         firsts[r] = find_first(&op->kv.rows[r], op->masks, window);
     for (const ps_row_group *g = op->groups; g < op->groups + op->n_groups; g++) {
@@ -272,8 +269,7 @@ static void build_attend(trial *t, const case_shape *any)
     add_groups(t, shape, op);
 
     const uint32_t words = ps_div_up(op->kv.n_rows, 32);
-    uint32_t *masks =
-        trial_add(t, "masks", &op->masks, INPUT, sizeof *masks * op->kv.n_rows * words, 4)->data;
+    uint32_t *masks = trial_add_items(t, "masks", &op->masks, (size_t)op->kv.n_rows * words, 4);
     for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
         const uint32_t n_rows = shape->sequences[s].n_rows;
         if (shape->sequences[s].is_tree)
@@ -463,10 +459,10 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
         for (size_t mix = 0; mix < PS_COUNT(kv_mixes); mix++) {
             shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
-            if (cases[i].set == list->set && takes_mix(&cases[i], i, mix))
-                add_case(list, build, (case_shape){.kv = shape}, "%s/%s/heads=%u:%u/size=%u%s%s",
-                         family, kv_mixes[mix].name, shape.n_heads, shape.n_kv_heads,
-                         shape.head_size, slots, shape.sinks ? "/sinks" : "");
+            if (takes_mix(&cases[i], i, mix))
+                add_case(list, cases[i].set, build, (case_shape){.kv = shape},
+                         "%s/%s/heads=%u:%u/size=%u%s%s", family, kv_mixes[mix].name, shape.n_heads,
+                         shape.n_kv_heads, shape.head_size, slots, shape.sinks ? "/sinks" : "");
         }
     }
 }

@@ -60,8 +60,9 @@ static uint32_t pick_target(trial *t, const logprobs_shape *shape, uint32_t n)
     return choices[ps_random_below(&t->random, PS_COUNT(choices))];
 }
 
-static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
+static void build(trial *t, const case_shape *any)
 {
+    const logprobs_shape *shape = &any->logprobs;
     ps_logprobs_op *op = &t->op.logprobs;
     t->op.kind = PS_OP_LOGPROBS;
     *op = (ps_logprobs_op){.n_rows = shape->n_rows,
@@ -72,13 +73,11 @@ static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
     t->n_sequels = shape->n_stretches - 1;
     t->advance = next_stretch;
 
-    const size_t n_rows = op->n_rows, stretch_bytes = op->n_tokens * sizeof(float);
+    const size_t n_rows = op->n_rows, n_tokens = op->n_tokens;
     const uint32_t n = shape->n_before + shape->n_stretches * op->n_tokens;
-    char *logits =
-        trial_add(t, "logits", &op->logits, INPUT, shape->n_stretches * n_rows * stretch_bytes, 4)
-            ->data;
-    uint32_t *targets =
-        trial_add(t, "targets", &op->targets, INPUT, n_rows * sizeof *targets, 4)->data;
+    float *logits =
+        trial_add_items(t, "logits", &op->logits, shape->n_stretches * n_rows * n_tokens, 4);
+    uint32_t *targets = trial_add_items(t, "targets", &op->targets, n_rows, 4);
     buffer *logprobs =
         trial_add(t, "logprobs", &op->logprobs, OUTPUT_F32, n_rows * sizeof(ps_logprobs), 4);
     ps_logprobs *wanted = logprobs->wanted = allocate(logprobs->bytes);
@@ -87,10 +86,10 @@ static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
     for (size_t r = 0; r < n_rows; r++) {
         const uint32_t special = ps_random_below(&t->random, n);
         for (uint32_t i = 0; i < n; i++)
-            row[i] = make_logit(t, r % n_kinds, i, n, special);
+            row[i] = make_logit(t, shape->set == BENCH ? ORDINARY : r % ROW_KINDS, i, n, special);
         for (size_t s = 0; s < shape->n_stretches; s++)
-            memcpy(logits + (s * n_rows + r) * stretch_bytes,
-                   row + shape->n_before + s * op->n_tokens, stretch_bytes);
+            memcpy(logits + (s * n_rows + r) * n_tokens, row + shape->n_before + s * n_tokens,
+                   n_tokens * sizeof *row);
         targets[r] = pick_target(t, shape, n);
 
         ps_ref_logprobs(&(ps_logprobs_op){row, &targets[r], &wanted[r], 1, 0, n, op->n_top});
@@ -108,43 +107,23 @@ static void build_rows(trial *t, const logprobs_shape *shape, uint32_t n_kinds)
     }
     free(row);
     t->flops = 3.0 * (double)n_rows * op->n_tokens;
-    t->bytes_moved = (double)(n_rows * stretch_bytes);
-}
-
-static void build_logprobs(trial *t, const case_shape *any)
-{
-    build_rows(t, &any->logprobs, ROW_KINDS);
-}
-
-static void build_ordinary_logprobs(trial *t, const case_shape *any)
-{
-    build_rows(t, &any->logprobs, 1);
+    t->bytes_moved = (double)(n_rows * n_tokens * sizeof *row);
 }
 
 /* Rows, tokens in a stretch, top, stretches, tokens before. */
-static const struct {
-    case_set set;
-    logprobs_shape shape;
-} cases[] = {
-    {QUICK, {12, 1, 20, 1}},       {QUICK, {12, 1, 3, 9}},
-    {QUICK, {1, 7, 0, 1}},         {QUICK, {24, 19, 20, 1}},
-    {QUICK, {25, 33, 1, 3, 2}},    {QUICK, {12, 257, 20, 2, 5}},
-    {QUICK, {12, 513, 0, 3, 100}}, {QUICK, {13, 1283, 5, 1, 4000}},
-    {QUICK, {12, 12001, 20, 1}},   {WIDE, {12, 65536, 20, 4}},
-    {WIDE, {12, 4099, 2, 63}},     {WIDE, {12, 20864, 20, 1, 131072}},
-    {WIDE, {1024, 61, 4, 1}},      {BENCH, {1, 65536, 20, 1}},
-    {BENCH, {128, 65536, 0, 1}},   {BENCH, {128, 65536, 20, 1}},
-    {BENCH, {1024, 4096, 20, 1}},
+static const logprobs_shape cases[] = {
+    {QUICK, 12, 1, 20, 1},       {QUICK, 12, 1, 3, 9},          {QUICK, 1, 7, 0, 1},
+    {QUICK, 24, 19, 20, 1},      {QUICK, 25, 33, 1, 3, 2},      {QUICK, 12, 257, 20, 2, 5},
+    {QUICK, 12, 513, 0, 3, 100}, {QUICK, 13, 1283, 5, 1, 4000}, {QUICK, 12, 12001, 20, 1},
+    {WIDE, 12, 65536, 20, 4},    {WIDE, 12, 4099, 2, 63},       {WIDE, 12, 20864, 20, 1, 131072},
+    {WIDE, 1024, 61, 4, 1},      {BENCH, 1, 65536, 20, 1},      {BENCH, 128, 65536, 0, 1},
+    {BENCH, 128, 65536, 20, 1},  {BENCH, 1024, 4096, 20, 1},
 };
 
 void list_logprobs_cases(case_list *list)
 {
-    for (size_t i = 0; i < PS_COUNT(cases); i++) {
-        const logprobs_shape *shape = &cases[i].shape;
-        if (cases[i].set == list->set)
-            add_case(list, list->set == BENCH ? build_ordinary_logprobs : build_logprobs,
-                     (case_shape){.logprobs = *shape}, "score/tokens=%u+%ux%u/top=%u/rows=%u",
-                     shape->n_before, shape->n_stretches, shape->n_tokens, shape->n_top,
-                     shape->n_rows);
-    }
+    for (const logprobs_shape *s = cases; s < cases + PS_COUNT(cases); s++)
+        add_case(list, s->set, build, (case_shape){.logprobs = *s},
+                 "score/tokens=%u+%ux%u/top=%u/rows=%u", s->n_before, s->n_stretches, s->n_tokens,
+                 s->n_top, s->n_rows);
 }

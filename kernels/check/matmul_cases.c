@@ -157,8 +157,7 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
     ps_experts_matmul *matmul = &op->matmuls[op->n_matmuls++];
     *matmul = (ps_experts_matmul){.type = s->type, .n_out = s->n_out};
     ps_expert_matrix *matrices =
-        trial_add(t, "matrices", &matmul->matrices, INPUT, op->n_experts * sizeof *matrices, 16)
-            ->data;
+        trial_add_items(t, "matrices", &matmul->matrices, op->n_experts, 16);
     const buffer *y =
         trial_add(t, "y", &matmul->y, OUTPUT_F32, sizeof(float) * op->n_rows * s->n_out, 4);
     float *lengths = allocate(s->n_out * sizeof *lengths);
@@ -197,8 +196,8 @@ static void build_experts(trial *t, const case_shape *any)
                           .n_rows = n_rows,
                           .n_in = n_in,
                           .mean_rows = shape->mean_rows};
-    deal_picks(t, trial_add(t, "ends", &op->ends, INPUT, op->n_experts * sizeof *op->ends, 4)->data,
-               op->n_experts, shape->n_before + n_rows + shape->n_after);
+    deal_picks(t, trial_add_items(t, "ends", &op->ends, op->n_experts, 4), op->n_experts,
+               shape->n_before + n_rows + shape->n_after);
 
     const uint32_t n_x = shape->has_sources ? n_rows / 3 + 1 : n_rows;
     float *x = trial_add(t, "x", &op->x, INPUT, sizeof(float) * n_x * n_in, 16)->data;
@@ -206,8 +205,7 @@ static void build_experts(trial *t, const case_shape *any)
     for (size_t r = 0; r < n_x; r++)
         largest[r] = fill_row(t, x + r * n_in, n_in, X_EXACT, r);
     if (shape->has_sources) {
-        uint32_t *sources =
-            trial_add(t, "sources", &op->sources, INPUT, n_rows * sizeof *sources, 4)->data;
+        uint32_t *sources = trial_add_items(t, "sources", &op->sources, n_rows, 4);
         for (size_t r = 0; r < n_rows; r++)
             sources[r] = ps_random_below(&t->random, n_x);
     }
@@ -234,11 +232,11 @@ static void name_matrices(char text[NAMES_BYTES], const matrix_shape *matmuls)
                  ps_quant_find(matmuls[i].type)->name, matmuls[i].n_out);
 }
 
-static void add(case_list *list, matmul_shape shape)
+static void add(case_list *list, case_set set, matmul_shape shape)
 {
     char matmuls[NAMES_BYTES] = "";
     name_matrices(matmuls, shape.matmuls);
-    add_case(list, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", matmuls,
+    add_case(list, set, build, (case_shape){.matmul = shape}, "matmul/%sin=%u/rows=%u/%s", matmuls,
              shape.n_in, shape.n_rows, input_names[shape.input]);
 }
 
@@ -249,7 +247,7 @@ static void add_grouped(case_list *list, grouped_shape shape)
     name_matrices(matmuls, shape.others);
     uint32_t n_rows;
     const uint32_t n_parts = count_parts(&shape, &n_rows);
-    add_case(list, build_grouped, (case_shape){.grouped = shape},
+    add_case(list, shape.set, build_grouped, (case_shape){.grouped = shape},
              "grouped/%sin=%u/parts=%u/rows=%u/%s", matmuls, shape.n_in, n_parts, n_rows,
              input_names[shape.input]);
 }
@@ -258,7 +256,7 @@ static void add_experts(case_list *list, experts_shape shape)
 {
     char matmuls[NAMES_BYTES] = "";
     name_matrices(matmuls, (matrix_shape[PS_MAX_MATMULS]){shape.matmuls[0], shape.matmuls[1]});
-    add_case(list, build_experts, (case_shape){.experts = shape},
+    add_case(list, shape.set, build_experts, (case_shape){.experts = shape},
              "experts/%sin=%u/experts=%u/rows=%u/mean=%u", matmuls, shape.n_in, shape.n_experts,
              shape.n_rows, shape.mean_rows);
 }
@@ -342,62 +340,56 @@ static const struct {
 #define ONE_EACH 1, 1, 1, 1, 1, 1, 1, 1
 #define UNEVEN 3, 160, 1, 24, 9, 2, 70, 33, 1, 17, 5, 40, 12, 96, 7, 32
 
-static const struct {
-    case_set set;
-    grouped_shape shape;
-} groups[] = {
-    {QUICK, {{1}, 256, X_EXACT, {{PS_Q4_K, 1}}}},
-    {QUICK, {{ONE_EACH}, 768, X_EXACT, {{PS_Q6_K, 40}}}},
+static const grouped_shape groups[] = {
+    {QUICK, {1}, 256, X_EXACT, {{PS_Q4_K, 1}}},
+    {QUICK, {ONE_EACH}, 768, X_EXACT, {{PS_Q6_K, 40}}},
     /* The most matmuls that there can be. */
-    {QUICK, {{ONE_EACH, ONE_EACH}, 256, X_PLAIN, {{PS_Q4_K, 17, true}, {PS_Q4_K, 9, true}}}},
+    {QUICK, {ONE_EACH, ONE_EACH}, 256, X_PLAIN, {{PS_Q4_K, 17, true}, {PS_Q4_K, 9, true}}},
     /* Together, more rows than a GPU takes without cuBLAS in one part. */
-    {QUICK, {{32, 1, 31, 32, 2}, 96, X_WILD, {{PS_Q8_0, 19, .accumulate = true, .gap = 3}}}},
+    {QUICK, {32, 1, 31, 32, 2}, 96, X_WILD, {{PS_Q8_0, 19, .accumulate = true, .gap = 3}}},
     /* Parts for cuBLAS first, between the others, and last; then nothing else. */
-    {QUICK, {{33, 2, 70, 1, 9, 40}, 256, X_EXACT, {{PS_Q4_K, 18}, {PS_Q5_K, 7, .bias = true}}}},
-    {QUICK, {{34, 33}, 64, X_WILD, {{PS_Q4_0, 130, true, true, 1}}}},
+    {QUICK, {33, 2, 70, 1, 9, 40}, 256, X_EXACT, {{PS_Q4_K, 18}, {PS_Q5_K, 7, .bias = true}}},
+    {QUICK, {34, 33}, 64, X_WILD, {{PS_Q4_0, 130, true, true, 1}}},
     /* Parts that differ in their types, and in the number and size of their matmuls. */
-    {QUICK, {{2, 1, 35, 4, 1}, 256, X_EXACT, {{PS_F16, 9}}, {{PS_Q6_K, 33}, {PS_Q4_0, 5, true}}}},
-    {QUICK, {{40, 3, 1, 36}, 96, X_EXACT, {{PS_F32, 7}, {PS_Q5_0, 20}}, {{PS_BF16, 17}}}},
-    {QUICK, {{3, 1030}, 260, X_PLAIN, {{PS_F32, 9}}}},
-    {QUICK, {{1, 7, 37}, 100, X_WILD, {{PS_F32, 18, .gap = 2}, {PS_F16, 3}}}},
+    {QUICK, {2, 1, 35, 4, 1}, 256, X_EXACT, {{PS_F16, 9}}, {{PS_Q6_K, 33}, {PS_Q4_0, 5, true}}},
+    {QUICK, {40, 3, 1, 36}, 96, X_EXACT, {{PS_F32, 7}, {PS_Q5_0, 20}}, {{PS_BF16, 17}}},
+    {QUICK, {3, 1030}, 260, X_PLAIN, {{PS_F32, 9}}},
+    {QUICK, {1, 7, 37}, 100, X_WILD, {{PS_F32, 18, .gap = 2}, {PS_F16, 3}}},
 
-    {WIDE, {{ONE_EACH}, 2048, X_EXACT, {{PS_Q4_K, 96}, {PS_Q4_K, 96}}}},
-    {WIDE, {{1, 1024, 30, 1}, 768, X_PLAIN, {{PS_Q6_K, 33}}}},
-    {WIDE, {{1, 9, 40, 1}, 2880, X_EXACT, {{PS_MXFP4, 45, true}, {PS_MXFP4, 45, true}}}},
-    {WIDE, {{1, 1}, 14336, X_EXACT, {{PS_Q4_K, 131}}}},
+    {WIDE, {ONE_EACH}, 2048, X_EXACT, {{PS_Q4_K, 96}, {PS_Q4_K, 96}}},
+    {WIDE, {1, 1024, 30, 1}, 768, X_PLAIN, {{PS_Q6_K, 33}}},
+    {WIDE, {1, 9, 40, 1}, 2880, X_EXACT, {{PS_MXFP4, 45, true}, {PS_MXFP4, 45, true}}},
+    {WIDE, {1, 1}, 14336, X_EXACT, {{PS_Q4_K, 131}}},
 
     /* The experts of Qwen3-30B-A3B in Q4_K_M, for a token and for a prompt; then Mixtral's. */
-    {BENCH, {{ONE_EACH}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
-    {BENCH, {{ONE_EACH}, 768, X_PLAIN, {{PS_Q4_K, 2048}}}},
-    {BENCH, {{ONE_EACH}, 768, X_PLAIN, {{PS_Q6_K, 2048}}}},
-    {BENCH, {{UNEVEN}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
-    {BENCH, {{UNEVEN}, 768, X_PLAIN, {{PS_Q6_K, 2048}}}},
-    {BENCH, {{1, 1}, 4096, X_PLAIN, {{PS_Q4_K, 14336}, {PS_Q4_K, 14336}}}},
-    {BENCH, {{1, 1}, 14336, X_PLAIN, {{PS_Q6_K, 4096}}}},
+    {BENCH, {ONE_EACH}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}},
+    {BENCH, {ONE_EACH}, 768, X_PLAIN, {{PS_Q4_K, 2048}}},
+    {BENCH, {ONE_EACH}, 768, X_PLAIN, {{PS_Q6_K, 2048}}},
+    {BENCH, {UNEVEN}, 2048, X_PLAIN, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}},
+    {BENCH, {UNEVEN}, 768, X_PLAIN, {{PS_Q6_K, 2048}}},
+    {BENCH, {1, 1}, 4096, X_PLAIN, {{PS_Q4_K, 14336}, {PS_Q4_K, 14336}}},
+    {BENCH, {1, 1}, 14336, X_PLAIN, {{PS_Q6_K, 4096}}},
     /* Those of gpt-oss. */
-    {BENCH, {{1, 1, 1, 1}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}}},
-    {BENCH, {{16, 40, 7, 65}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}}},
+    {BENCH, {1, 1, 1, 1}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}},
+    {BENCH, {16, 40, 7, 65}, 2880, X_PLAIN, {{PS_MXFP4, 2880, true}, {PS_MXFP4, 2880, true}}},
 };
 
-static const struct {
-    case_set set;
-    experts_shape shape;
-} tables[] = {
-    {QUICK, {1, 1, 256, .mean_rows = 1, .matmuls = {{PS_Q4_K, 1}}}},
-    {QUICK, {9, 150, 512, 0, 0, 17, true, false, {{PS_Q4_K, 33}, {PS_Q4_K, 33}}}},
-    {QUICK, {9, 301, 256, 77, 50, 40, true, true, {{PS_Q6_K, 20, true}, {PS_IQ4_XS, 35}}}},
-    {QUICK, {5, 400, 96, 1, 0, 80, false, false, {{PS_MXFP4, 70, true}}}},
+static const experts_shape tables[] = {
+    {QUICK, 1, 1, 256, .mean_rows = 1, .matmuls = {{PS_Q4_K, 1}}},
+    {QUICK, 9, 150, 512, 0, 0, 17, true, false, {{PS_Q4_K, 33}, {PS_Q4_K, 33}}},
+    {QUICK, 9, 301, 256, 77, 50, 40, true, true, {{PS_Q6_K, 20, true}, {PS_IQ4_XS, 35}}},
+    {QUICK, 5, 400, 96, 1, 0, 80, false, false, {{PS_MXFP4, 70, true}}},
     /* More experts than one look at their ends takes in, and most with no rows. */
-    {QUICK, {300, 90, 32, 3, 3, 9, true, true, {{PS_Q8_0, 9}}}},
+    {QUICK, 300, 90, 32, 3, 3, 9, true, true, {{PS_Q8_0, 9}}},
     /* For the matvec kernel. */
-    {QUICK, {12, 8, 256, 0, 0, 1, true, false, {{PS_Q5_K, 9, true}, {PS_Q4_0, 17}}}},
-    {QUICK, {6, 25, 100, 5, 2, 4, false, true, {{PS_F16, 9, true}, {PS_F32, 5}}}},
+    {QUICK, 12, 8, 256, 0, 0, 1, true, false, {{PS_Q5_K, 9, true}, {PS_Q4_0, 17}}},
+    {QUICK, 6, 25, 100, 5, 2, 4, false, true, {{PS_F16, 9, true}, {PS_F32, 5}}},
 
-    {WIDE, {64, 2001, 512, 31, 7, 64, true, true, {{PS_Q4_K, 700}, {PS_Q4_K, 700}}}},
+    {WIDE, 64, 2001, 512, 31, 7, 64, true, true, {{PS_Q4_K, 700}, {PS_Q4_K, 700}}},
 
     /* A prompt of 1,024 tokens in Qwen3-30B-A3B. */
-    {BENCH, {128, 8192, 2048, 0, 0, 64, true, false, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}}},
-    {BENCH, {128, 8192, 768, 0, 0, 64, false, false, {{PS_Q6_K, 2048}}}},
+    {BENCH, 128, 8192, 2048, 0, 0, 64, true, false, {{PS_Q4_K, 768}, {PS_Q4_K, 768}}},
+    {BENCH, 128, 8192, 768, 0, 0, 64, false, false, {{PS_Q6_K, 2048}}},
 };
 
 /* The layers of 8B and 70B models in Q4_K_M. */
@@ -412,7 +404,7 @@ static void add_real_layers(case_list *list, uint32_t n_rows)
             {n_rows, inner, .matmuls = {{PS_Q6_K, width, .accumulate = true}}},
         };
         for (size_t j = 0; j < PS_COUNT(layers); j++)
-            add(list, layers[j]);
+            add(list, BENCH, layers[j]);
     }
 }
 
@@ -422,21 +414,16 @@ static void add_type(case_list *list, ps_type type)
     for (size_t i = 0; i < PS_COUNT(shapes); i++) {
         /* Over the table, each type meets every mix of bias, accumulation and stride. */
         const size_t options = list->set == BENCH ? 0 : i + type;
-        if (shapes[i].set == list->set)
-            add(list, (matmul_shape){
-                          shapes[i].n_rows,
-                          shapes[i].n_in[(block > 1) + (block > 32)],
-                          shapes[i].input,
-                          {{type, shapes[i].n_out, options & 1, options & 2, options & 4 ? 3 : 0}},
-                      });
+        const matrix_shape matrix = {type, shapes[i].n_out, options & 1, options & 2,
+                                     options & 4 ? 3 : 0};
+        const uint32_t n_in = shapes[i].n_in[(block > 1) + (block > 32)];
+        add(list, shapes[i].set, (matmul_shape){shapes[i].n_rows, n_in, shapes[i].input, {matrix}});
     }
     /* Each group takes another of a GPU's kernels than some of its parts do alone. */
     const uint32_t n_in = block > 32 ? 5 * 256 : 33 * 32;
-    if (list->set == QUICK) {
-        add_grouped(list, (grouped_shape){{1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
-        add_grouped(list, (grouped_shape){{11, 1, 3}, n_in, X_EXACT, {{type, 5}}});
-        add_grouped(list, (grouped_shape){{1, 32, 2, 25}, n_in, X_PLAIN, {{type, 5}}});
-    }
+    add_grouped(list, (grouped_shape){QUICK, {1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
+    add_grouped(list, (grouped_shape){QUICK, {11, 1, 3}, n_in, X_EXACT, {{type, 5}}});
+    add_grouped(list, (grouped_shape){QUICK, {1, 32, 2, 25}, n_in, X_PLAIN, {{type, 5}}});
 }
 
 void list_matmul_cases(case_list *list)
@@ -445,16 +432,13 @@ void list_matmul_cases(case_list *list)
         if (ps_quant_find(id) && ps_quant_find(id)->decode_block)
             add_type(list, (ps_type)id);
     for (size_t i = 0; i < PS_COUNT(mixed_types); i++)
-        if (mixed_types[i].set == list->set)
-            add(list, mixed_types[i].shape);
+        add(list, mixed_types[i].set, mixed_types[i].shape);
     for (size_t i = 0; i < PS_COUNT(groups); i++)
-        if (groups[i].set == list->set)
-            add_grouped(list, groups[i].shape);
+        add_grouped(list, groups[i]);
     for (size_t i = 0; list->is_for_gpu && i < PS_COUNT(tables); i++)
-        if (tables[i].set == list->set)
-            add_experts(list, tables[i].shape);
+        add_experts(list, tables[i]);
 
     static const uint32_t timed_rows[] = {1, 2, 8, 32, 64, 512};
-    for (size_t i = 0; list->set == BENCH && i < PS_COUNT(timed_rows); i++)
+    for (size_t i = 0; i < PS_COUNT(timed_rows); i++)
         add_real_layers(list, timed_rows[i]);
 }

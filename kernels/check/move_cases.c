@@ -40,18 +40,16 @@ static ps_move_group *add_groups(trial *t, const move_shape *shape)
                               .n_kv_heads = shape->n_kv_heads,
                               .head_size = shape->head_size},
                        .n_groups = shape->n_groups};
-    return trial_add(t, "groups", &op->groups, INPUT, op->n_groups * sizeof *op->groups, 4)->data;
+    return trial_add_items(t, "groups", &op->groups, op->n_groups, 4);
 }
 
 /* Returns the page table. */
 static uint32_t *add_pages(trial *t, kv_pools choice, uint32_t n_pages, uint32_t n_moves)
 {
     ps_kv_view *kv = &t->op.move.kv;
-    uint32_t *table =
-        trial_add(t, "page_table", &kv->page_table, INPUT, n_pages * sizeof *table, 4)->data;
     buffer *pools[2] = {0};
     /* As float32, a NaN's bits are compared unchanged. */
-    add_pools(t, choice, kv, OUTPUT_F32, table, n_pages, pools);
+    uint32_t *table = add_pools(t, choice, kv, OUTPUT_F32, n_pages, pools);
     fill_pool(t, pools[0]);
     fill_pool(t, pools[1]);
     const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
@@ -64,8 +62,7 @@ static void build_page_copies(trial *t, const case_shape *any)
 {
     ps_move_op *op = &t->op.move;
     ps_move_group *groups = add_groups(t, &any->move);
-    ps_slot_move *moves =
-        trial_add(t, "moves", &op->moves, INPUT, PS_PAGE_SLOTS * sizeof *moves, 4)->data;
+    ps_slot_move *moves = trial_add_items(t, "moves", &op->moves, PS_PAGE_SLOTS, 4);
     for (uint32_t i = 0; i < PS_PAGE_SLOTS; i++)
         moves[i] = (ps_slot_move){.from = PS_PAGE_SLOTS + i, .to = i};
     uint32_t *table = add_pages(t, BOTH_POOLS, 2 * op->n_groups, op->n_groups * PS_PAGE_SLOTS);
@@ -86,8 +83,7 @@ static void build_move(trial *t, const case_shape *any)
         groups[g] = (ps_move_group){.first_move = n_moves, .n_moves = count_moves(t, shape, g)};
         n_moves += groups[g].n_moves;
     }
-    ps_slot_move *moves =
-        trial_add(t, "moves", &op->moves, INPUT, n_moves * sizeof *moves, 4)->data;
+    ps_slot_move *moves = trial_add_items(t, "moves", &op->moves, n_moves, 4);
     for (uint32_t g = 0; g < op->n_groups; g++) {
         groups[g].pages = n_pages;
         const uint32_t n_slots =
@@ -97,34 +93,31 @@ static void build_move(trial *t, const case_shape *any)
     add_pages(t, shape->pools, n_pages, n_moves);
 }
 
-static const struct {
-    case_set set;
-    move_shape shape;
-} cases[] = {
-    {QUICK, {1, 4, 1, 1, 1}},
-    {QUICK, {2, 64, 1, 0, 1}},
-    {QUICK, {3, 100, 4, 7, 3}},
-    {QUICK, {2, 32, 5, 64, 1}},
-    {QUICK, {3, 96, 7, 41, 3}},
-    {QUICK, {1, 256, 4, 13, 70}},
-    {QUICK, {1, 32, 300, 6, 2}},
-    {WIDE, {8, 128, 3, 64, 30}},
-    {WIDE, {1, 32, 1000, 64, 2}},
-    {BENCH, {8, 128, 1, 16, 30}},
-    {BENCH, {8, 128, 64, 8, 4}},
-    {QUICK, {2, 64, 5, PS_PAGE_SLOTS, .copies_pages = true}},
-    {QUICK, {3, 12, 2, PS_PAGE_SLOTS, .copies_pages = true}},
+static const move_shape cases[] = {
+    {QUICK, 1, 4, 1, 1, 1},
+    {QUICK, 2, 64, 1, 0, 1},
+    {QUICK, 3, 100, 4, 7, 3},
+    {QUICK, 2, 32, 5, 64, 1},
+    {QUICK, 3, 96, 7, 41, 3},
+    {QUICK, 1, 256, 4, 13, 70},
+    {QUICK, 1, 32, 300, 6, 2},
+    {WIDE, 8, 128, 3, 64, 30},
+    {WIDE, 1, 32, 1000, 64, 2},
+    {BENCH, 8, 128, 1, 16, 30},
+    {BENCH, 8, 128, 64, 8, 4},
+    {QUICK, 2, 64, 5, PS_PAGE_SLOTS, .copies_pages = true},
+    {QUICK, 3, 12, 2, PS_PAGE_SLOTS, .copies_pages = true},
 };
 
 void list_move_cases(case_list *list)
 {
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
-        move_shape shape = cases[i].shape;
+        move_shape shape = cases[i];
         const size_t n_mixes = shape.head_size % PS_KV_BLOCK ? 1 : PS_COUNT(kv_mixes);
-        for (size_t mix = 0; cases[i].set == list->set && mix < n_mixes; mix++) {
+        for (size_t mix = 0; mix < n_mixes; mix++) {
             shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
-            add_case(list, shape.copies_pages ? build_page_copies : build_move,
+            add_case(list, shape.set, shape.copies_pages ? build_page_copies : build_move,
                      (case_shape){.move = shape}, "move/%s/heads=%u/size=%u/groups=%u/moves=%u%s",
                      kv_mixes[mix].name, shape.n_kv_heads, shape.head_size, shape.n_groups,
                      shape.max_moves, shape.copies_pages ? "/pages" : "");

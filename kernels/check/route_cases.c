@@ -48,7 +48,7 @@ static void build_route(trial *t, const case_shape *any)
 
     const size_t n_logits = (size_t)shape->n_rows * shape->n_experts;
     const size_t n_picks = (size_t)shape->n_rows * shape->n_used;
-    float *logits = trial_add(t, "logits", &op->logits, INPUT, n_logits * sizeof(float), 16)->data;
+    float *logits = trial_add_items(t, "logits", &op->logits, n_logits, 16);
     for (size_t i = 0; i < n_logits; i++)
         logits[i] = draw_logit(t, shape->input, (uint32_t)(i % shape->n_experts), shape->n_experts);
     const buffer *terms =
@@ -61,34 +61,27 @@ static void build_route(trial *t, const case_shape *any)
     t->bytes_moved = (double)(n_logits * sizeof(float) + terms->bytes);
 }
 
-static const struct {
-    case_set set;
-    route_shape shape;
-} routes[] = {
-    {QUICK, {1, 1, 1, 1}},
-    {QUICK, {128, 8, 2, 128, true}},
-    {QUICK, {129, 3, 3, 16}},
-    {QUICK, {300, 128, 8, 100}},
-    {QUICK, {140, 512, 16, 64, true}},
-    {QUICK, {1300, 13, 4, 1024, true, LOGITS_TIED}},
-    {QUICK, {400, 33, 5, 7, false, LOGITS_ALIKE}},
-    {QUICK, {200, 30, 6, 200, true, LOGITS_SPOILT}},
-    {QUICK, {131, 257, 10, 128, false, LOGITS_SPOILT}},
-    {WIDE, {2048, 256, 8, 1024, true}},
-    {WIDE, {32769, 512, 10, 2048, true}},
-    {WIDE, {16384, 8, 2, 1024, true, LOGITS_ALIKE}},
-    {BENCH, {2048, 256, 8, 1024, true}},
-    {BENCH, {16384, 128, 8, 1024, true}},
-    {BENCH, {32768, 512, 10, 2048, true}},
+static const route_shape routes[] = {
+    {QUICK, 1, 1, 1, 1},
+    {QUICK, 128, 8, 2, 128, true},
+    {QUICK, 129, 3, 3, 16},
+    {QUICK, 300, 128, 8, 100},
+    {QUICK, 140, 512, 16, 64, true},
+    {QUICK, 1300, 13, 4, 1024, true, LOGITS_TIED},
+    {QUICK, 400, 33, 5, 7, false, LOGITS_ALIKE},
+    {QUICK, 200, 30, 6, 200, true, LOGITS_SPOILT},
+    {QUICK, 131, 257, 10, 128, false, LOGITS_SPOILT},
+    {WIDE, 2048, 256, 8, 1024, true},
+    {WIDE, 32769, 512, 10, 2048, true},
+    {WIDE, 16384, 8, 2, 1024, true, LOGITS_ALIKE},
+    {BENCH, 2048, 256, 8, 1024, true},
+    {BENCH, 16384, 128, 8, 1024, true},
+    {BENCH, 32768, 512, 10, 2048, true},
 };
 
 void list_route_cases(case_list *list)
 {
-    for (size_t i = 0; list->is_for_gpu && i < PS_COUNT(routes); i++) {
-        const route_shape *shape = &routes[i].shape;
-        if (routes[i].set == list->set)
-            add_case(list, build_route, (case_shape){.route = *shape},
-                     "route/experts=%u/used=%u/rows=%u", shape->n_experts, shape->n_used,
-                     shape->n_rows);
-    }
+    for (const route_shape *s = routes; list->is_for_gpu && s < routes + PS_COUNT(routes); s++)
+        add_case(list, s->set, build_route, (case_shape){.route = *s},
+                 "route/experts=%u/used=%u/rows=%u", s->n_experts, s->n_used, s->n_rows);
 }

@@ -112,19 +112,10 @@ static void build_gather(trial *t, const case_shape *any)
     const size_t width = shape->width, x_rows = shape->n_rows + 5;
     trial_add_floats(t, "x", &op->x, INPUT, x_rows * width, 16, 1);
     const buffer *y = trial_add(t, "y", &op->y, OUTPUT_F32, op->n_rows * width * sizeof(float), 16);
-    uint32_t *picks = trial_add(t, "picks", &op->picks, INPUT, op->n_rows * sizeof *picks, 4)->data;
+    uint32_t *picks = trial_add_items(t, "picks", &op->picks, op->n_rows, 4);
     for (size_t r = 0; r < op->n_rows; r++)
-        picks[r] = r ? ps_random_below(&t->random, x_rows) : x_rows - 1;
+        picks[r] = shape->is_copy ? r : r ? ps_random_below(&t->random, x_rows) : x_rows - 1;
     t->bytes_moved = 2.0 * (double)y->bytes;
-}
-
-/* Every row once, so that no cache helps: the bandwidth that other kernels are compared with. */
-static void build_copy(trial *t, const case_shape *any)
-{
-    build_gather(t, any);
-    uint32_t *picks = t->buffers[t->n_buffers - 1].data;
-    for (uint32_t r = 0; r < any->gather.n_rows; r++)
-        picks[r] = r;
 }
 
 /* Chains visit their terms in any order. Some rows of y have none, and no tolerance is set. */
@@ -140,7 +131,7 @@ static void build_combine(trial *t, const case_shape *any)
     const size_t n = shape->n_terms, width = shape->width;
     const buffer *x = trial_add_floats(t, "x", &op->x, INPUT, n * width, 16, 4);
     trial_add_floats(t, "y", &op->y, OUTPUT_F32, (shape->n_targets + 2) * width, 16, 1);
-    ps_term *terms = trial_add(t, "terms", &op->terms, INPUT, n * sizeof *terms, 16)->data;
+    ps_term *terms = trial_add_items(t, "terms", &op->terms, n, 16);
     uint32_t *order = allocate(n * sizeof *order);
     for (uint32_t i = 0; i < n; i++) {
         const size_t other = ps_random_below(&t->random, i + 1);
@@ -167,46 +158,37 @@ static void build_combine(trial *t, const case_shape *any)
     t->bytes_moved = (double)x->bytes + 2.0 * sizeof(float) * (double)(shape->n_targets * width);
 }
 
-static const struct {
-    case_set set;
-    combine_shape shape;
-} combines[] = {
-    {QUICK, {1, 1, 4}},           {QUICK, {8, 1, 2048}},      {QUICK, {37, 9, 100}},
-    {QUICK, {20, 30, 1028}},      {QUICK, {70, 2, 516}},      {QUICK, {30, 12, 36, 1}},
-    {QUICK, {64, 20, 2564, 900}}, {WIDE, {70000, 9000, 4}},   {WIDE, {64, 8, 14848}},
-    {BENCH, {8, 1, 2048}},        {BENCH, {1024, 512, 2048}}, {BENCH, {16384, 2048, 2048}},
+static const combine_shape combines[] = {
+    {QUICK, 1, 1, 4},           {QUICK, 8, 1, 2048},      {QUICK, 37, 9, 100},
+    {QUICK, 20, 30, 1028},      {QUICK, 70, 2, 516},      {QUICK, 30, 12, 36, 1},
+    {QUICK, 64, 20, 2564, 900}, {WIDE, 70000, 9000, 4},   {WIDE, 64, 8, 14848},
+    {BENCH, 8, 1, 2048},        {BENCH, 1024, 512, 2048}, {BENCH, 16384, 2048, 2048},
 };
 
-static const struct {
-    case_set set;
-    gather_shape shape;
-} gathers[] = {
-    {QUICK, {1, 4}},    {QUICK, {37, 100}}, {QUICK, {3, 4544}},
-    {WIDE, {70000, 4}}, {WIDE, {9, 14848}}, {BENCH, {512, 8192}},
+static const gather_shape gathers[] = {
+    {QUICK, 1, 4},    {QUICK, 37, 100},   {QUICK, 3, 4544},      {WIDE, 70000, 4},
+    {WIDE, 9, 14848}, {BENCH, 512, 8192}, {BENCH, 1, 256, true}, {BENCH, 8192, 8192, true},
 };
 
-static const struct {
-    case_set set;
-    norm_shape shape;
-} norms[] = {
-    {QUICK, {1, 4, .reach = 1}},
-    {QUICK, {1, 4544, .centre = true, .bias = true, .reach = 1, .shift = 0.5F}},
-    {QUICK, {3, 100, .centre = true, .reach = 1, .shift = 300}},
-    {QUICK, {5, 576, .reach = 1e6F}},
-    {QUICK, {2, 1028, .centre = true, .bias = true, .reach = 1e6F}},
-    {QUICK, {70, 128, .in_place = true, .reach = 1, .shift = 1}},
-    {QUICK, {33, 8, .bias = true, .in_place = true, .reach = 1e-3F}},
-    {QUICK, {9, 772, .centre = true, .in_place = true, .reach = 1e-3F}},
-    {QUICK, {2, 64, .reach = 0}},
-    {QUICK, {2, 64, .centre = true, .bias = true, .reach = 0}},
-    {QUICK, {13, 256, .reach = 1, .x_gap = 256}},
-    {QUICK, {5, 100, .centre = true, .bias = true, .reach = 1, .x_gap = 4, .y_gap = 12}},
-    {QUICK, {3, 1028, .reach = 1, .y_gap = 4}},
-    {QUICK, {37, 36, .in_place = true, .reach = 1, .x_gap = 36, .y_gap = 36}},
-    {WIDE, {130, 14848, .centre = true, .bias = true, .reach = 1, .shift = 1}},
-    {WIDE, {70000, 16, .in_place = true, .reach = 1}},
-    {BENCH, {1, 8192, .reach = 1}},
-    {BENCH, {512, 8192, .reach = 1}},
+static const norm_shape norms[] = {
+    {QUICK, 1, 4, .reach = 1},
+    {QUICK, 1, 4544, .centre = true, .bias = true, .reach = 1, .shift = 0.5F},
+    {QUICK, 3, 100, .centre = true, .reach = 1, .shift = 300},
+    {QUICK, 5, 576, .reach = 1e6F},
+    {QUICK, 2, 1028, .centre = true, .bias = true, .reach = 1e6F},
+    {QUICK, 70, 128, .in_place = true, .reach = 1, .shift = 1},
+    {QUICK, 33, 8, .bias = true, .in_place = true, .reach = 1e-3F},
+    {QUICK, 9, 772, .centre = true, .in_place = true, .reach = 1e-3F},
+    {QUICK, 2, 64, .reach = 0},
+    {QUICK, 2, 64, .centre = true, .bias = true, .reach = 0},
+    {QUICK, 13, 256, .reach = 1, .x_gap = 256},
+    {QUICK, 5, 100, .centre = true, .bias = true, .reach = 1, .x_gap = 4, .y_gap = 12},
+    {QUICK, 3, 1028, .reach = 1, .y_gap = 4},
+    {QUICK, 37, 36, .in_place = true, .reach = 1, .x_gap = 36, .y_gap = 36},
+    {WIDE, 130, 14848, .centre = true, .bias = true, .reach = 1, .shift = 1},
+    {WIDE, 70000, 16, .in_place = true, .reach = 1},
+    {BENCH, 1, 8192, .reach = 1},
+    {BENCH, 512, 8192, .reach = 1},
 };
 
 static const struct {
@@ -230,61 +212,42 @@ static const struct {
     {"clamped-glu", PS_CLAMPED_GLU, true},
 };
 
-static const struct {
-    case_set set;
-    gate_shape shape;
-} gates[] = {
-    {QUICK, {1, 4, 4, 1}},
-    {QUICK, {1, 4, 0, 1}},
-    {QUICK, {37, 100, 204, 8}},
-    {QUICK, {37, 100, 0, 200}},
-    {QUICK, {24, 256, 512, 200}},
-    {QUICK, {3, 2052, 0, 8}},
-    {QUICK, {2, 1028, 1028, 1e6F}},
-    {WIDE, {70000, 4, 8, 8}},
-    {WIDE, {70000, 4, 0, 8}},
-    {BENCH, {24, 256, 512, 8}},
-    {BENCH, {512 * 24, 256, 512, 8}},
-    {BENCH, {512, 2048, 0, 8}},
+static const gate_shape gates[] = {
+    {QUICK, 1, 4, 4, 1},
+    {QUICK, 1, 4, 0, 1},
+    {QUICK, 37, 100, 204, 8},
+    {QUICK, 37, 100, 0, 200},
+    {QUICK, 24, 256, 512, 200},
+    {QUICK, 3, 2052, 0, 8},
+    {QUICK, 2, 1028, 1028, 1e6F},
+    {WIDE, 70000, 4, 8, 8},
+    {WIDE, 70000, 4, 0, 8},
+    {BENCH, 24, 256, 512, 8},
+    {BENCH, 512 * 24, 256, 512, 8},
+    {BENCH, 512, 2048, 0, 8},
 };
 
 void list_row_cases(case_list *list)
 {
-    for (size_t i = 0; i < PS_COUNT(gates); i++) {
-        const gate_shape *shape = &gates[i].shape;
-        if (gates[i].set == list->set)
-            add_case(list, build_gate, (case_shape){.gate = *shape}, "gate/%s/width=%u/rows=%u",
-                     shape->gate_stride ? "by-value" : "by-row", shape->width, shape->n_rows);
-    }
-    for (size_t i = 0; i < PS_COUNT(norms); i++) {
-        const norm_shape *shape = &norms[i].shape;
-        if (norms[i].set == list->set)
-            add_case(list, build_norm, (case_shape){.norm = *shape}, "norm/%s/width=%u/rows=%u%s",
-                     shape->centre ? "layer" : "rms", shape->width, shape->n_rows,
-                     shape->x_gap || shape->y_gap ? "/gaps" : "");
-    }
-    for (size_t i = 0; i < PS_COUNT(gathers); i++) {
-        const gather_shape *shape = &gathers[i].shape;
-        if (gathers[i].set == list->set)
-            add_case(list, build_gather, (case_shape){.gather = *shape}, "gather/width=%u/rows=%u",
-                     shape->width, shape->n_rows);
-    }
-    static const gather_shape copies[] = {{1, 256}, {8192, 8192}};
-    for (size_t i = 0; list->set == BENCH && i < PS_COUNT(copies); i++)
-        add_case(list, build_copy, (case_shape){.gather = copies[i]}, "copy/width=%u/rows=%u",
-                 copies[i].width, copies[i].n_rows);
-    for (size_t i = 0; i < PS_COUNT(combines); i++) {
-        const combine_shape *shape = &combines[i].shape;
-        if (combines[i].set == list->set)
-            add_case(list, build_combine, (case_shape){.combine = *shape},
-                     "combine/width=%u/terms=%u", shape->width, shape->n_terms);
-    }
+    for (const gate_shape *s = gates; s < gates + PS_COUNT(gates); s++)
+        add_case(list, s->set, build_gate, (case_shape){.gate = *s}, "gate/%s/width=%u/rows=%u",
+                 s->gate_stride ? "by-value" : "by-row", s->width, s->n_rows);
+    for (const norm_shape *s = norms; s < norms + PS_COUNT(norms); s++)
+        add_case(list, s->set, build_norm, (case_shape){.norm = *s}, "norm/%s/width=%u/rows=%u%s",
+                 s->centre ? "layer" : "rms", s->width, s->n_rows,
+                 s->x_gap || s->y_gap ? "/gaps" : "");
+    for (const gather_shape *s = gathers; s < gathers + PS_COUNT(gathers); s++)
+        add_case(list, s->set, build_gather, (case_shape){.gather = *s}, "%s/width=%u/rows=%u",
+                 s->is_copy ? "copy" : "gather", s->width, s->n_rows);
+    for (const combine_shape *s = combines; s < combines + PS_COUNT(combines); s++)
+        add_case(list, s->set, build_combine, (case_shape){.combine = *s},
+                 "combine/width=%u/terms=%u", s->width, s->n_terms);
     for (size_t i = 0; i < PS_COUNT(activations); i++) {
-        for (size_t f = 0; f < PS_COUNT(functions) && activations[i].set == list->set; f++) {
+        for (size_t f = 0; f < PS_COUNT(functions); f++) {
             const activate_shape shape = {activations[i].n, functions[f].function, functions[f].up,
                                           activations[i].reach};
-            add_case(list, build_activate, (case_shape){.activate = shape}, "activate/%s/n=%u",
-                     functions[f].name, shape.n);
+            add_case(list, activations[i].set, build_activate, (case_shape){.activate = shape},
+                     "activate/%s/n=%u", functions[f].name, shape.n);
         }
     }
 }

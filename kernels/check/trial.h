@@ -48,6 +48,9 @@ void *allocate(size_t bytes);
  */
 buffer *trial_add(trial *t, const char *name, const void *field, buffer_role role, size_t bytes,
                   size_t skew);
+/* An input of n items of the type that `field` points to. Gives its data. */
+#define trial_add_items(t, name, field, n, skew)                                                   \
+    trial_add(t, name, field, INPUT, sizeof **(field) * (n), skew)->data
 /* Floats spread evenly over (-reach, reach). */
 buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
                          size_t skew, float reach);
