@@ -15,7 +15,6 @@ static const double enough_seconds = 0.3;
 
 double time_ops(const placement *p, const ps_op *ops, size_t n_ops)
 {
-    ps_error err;
     ps_timer timer = {0};
     double seconds;
     require_ok(ps_timer_open(&timer, p->device, &err));

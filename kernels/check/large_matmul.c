@@ -48,7 +48,6 @@ static void restore(large_case *w, const char *name)
 /* The twin takes a few rows at a time, and so also quantises them itself. */
 static const void *run(large_case *w, uint32_t subject)
 {
-    ps_error err;
     const ps_matmul_op *whole = &w->placement.op.matmul;
     const ps_op maker = make_input(whole);
     const uint32_t step = subject == PS_PLAIN ? PS_MATVEC_ROWS : whole->n_rows;

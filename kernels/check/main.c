@@ -150,7 +150,6 @@ static bool parse_arguments(checker *c, int argc, char **argv)
 static int list_names(checker *c)
 {
     ps_paths paths;
-    ps_error err;
     require_ok(ps_path_list_parse(&paths, c->paths, "--paths", &err));
     for (uint32_t subject = 0; subject < PS_SUBJECTS; subject++) {
         if (subject == PS_PLAIN ? c->task != NULL : !c->task || !paths.steps[subject])
@@ -174,7 +173,6 @@ static bool follow_parent(pid_t parent)
 
 static int run_task(const checker *c)
 {
-    ps_error err;
     first_start start = {c->devices[0], c->devices[0]->paths, .filter = c->list.filter};
     require_ok(ps_path_list_parse(&start.trusted, c->trusted, "--trusted", &err));
     if (!first_start_run(&start, c->task))

@@ -15,7 +15,6 @@ _Static_assert(offsetof(placement, parts) - offsetof(placement, op) ==
 
 static void add_allocation(placement *p, size_t skew, size_t data_bytes, bool is_written)
 {
-    ps_error err;
     allocation *a = &p->allocations[p->n_allocations++];
     a->lead = GUARD_BYTES + skew;
     a->data_bytes = data_bytes;
@@ -27,7 +26,6 @@ static void add_allocation(placement *p, size_t skew, size_t data_bytes, bool is
 
 static void create_staging(placement *p)
 {
-    ps_error err;
     p->staging_bytes = ps_round_up(p->staging_bytes, (size_t)sysconf(_SC_PAGESIZE));
     uint8_t *next =
         mmap(NULL, p->staging_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -42,24 +40,16 @@ static void create_staging(placement *p)
     }
 }
 
-static void finish(placement *p)
-{
-    ps_error err;
-    require_ok(p->device->api->record(p->queue, p->done, &err));
-    require_ok(p->device->api->event_sync(p->done, &err));
-}
-
-static void copy_all(placement *p, ps_copy_kind kind)
+/* Between the device and the mirrors. Waits for all the queue's work. */
+static void copy(placement *p, ps_copy_kind kind, const allocation *first, size_t count)
 {
     const ps_device_api *api = p->device->api;
-    ps_error err;
-    for (size_t i = 0; i < p->n_allocations; i++) {
-        const allocation *a = &p->allocations[i];
+    for (const allocation *a = first; a < first + count; a++)
         require_ok(kind == PS_UPLOAD
                        ? api->copy(p->queue, kind, a->memory, a->mirror, a->bytes, &err)
                        : api->copy(p->queue, kind, a->mirror, a->memory, a->bytes, &err));
-    }
-    finish(p);
+    require_ok(api->record(p->queue, p->done, &err));
+    require_ok(api->event_sync(p->done, &err));
 }
 
 static ps_op_limits widen(ps_op_limits limits)
@@ -75,7 +65,6 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
 {
     const ps_device_api *api = device->api;
     const ps_op_limits limits = awkward ? widen(t->limits) : t->limits;
-    ps_error err;
     /* As floats, these are NaN and 3e38. */
     *p = (placement){.device = device, .op = t->op, .poison = awkward ? 0x7F : 0xFF};
     memcpy(p->parts, t->parts, sizeof p->parts);
@@ -103,7 +92,7 @@ void placement_create(placement *p, ps_device *device, const trial *t, bool awkw
     require_ok(
         api->queue_create(device, &p->queue, &limits, workspace->memory + workspace->lead, &err));
     require_ok(api->event_create(device, &p->done, false, &err));
-    copy_all(p, PS_UPLOAD);
+    copy(p, PS_UPLOAD, p->allocations, p->n_allocations);
 }
 
 static bool is_poison(const placement *p, const uint8_t *from, const uint8_t *to)
@@ -124,7 +113,7 @@ static void run(placement *p, const ps_op *op, const char *label)
 static void collect(placement *p, const void **results, const char *label)
 {
     memset(p->parts, p->poison, sizeof p->parts); /* the device must be done with them */
-    copy_all(p, PS_DOWNLOAD);
+    copy(p, PS_DOWNLOAD, p->allocations, p->n_allocations);
     for (size_t i = 0; i < p->n_allocations; i++) {
         const allocation *a = &p->allocations[i];
         const uint8_t *data = a->mirror + a->lead;
@@ -156,33 +145,24 @@ void placement_run_apart(placement *p, const void **results, const char *label)
 
 const void *placement_read(placement *p, size_t i)
 {
-    ps_error err;
     const allocation *a = &p->allocations[i];
-    require_ok(p->device->api->copy(p->queue, PS_DOWNLOAD, a->mirror, a->memory, a->bytes, &err));
-    finish(p);
+    copy(p, PS_DOWNLOAD, a, 1);
     return a->mirror + a->lead;
-}
-
-static void upload(placement *p, const allocation *a, uint8_t *to)
-{
-    ps_error err;
-    require_ok(p->device->api->copy(p->queue, PS_UPLOAD, to, a->mirror, a->bytes, &err));
-    finish(p);
 }
 
 void placement_rewrite(placement *p, size_t i, const void *data)
 {
     const allocation *a = &p->allocations[i];
     memcpy(a->mirror + a->lead, data, a->data_bytes);
-    upload(p, a, a->memory);
+    copy(p, PS_UPLOAD, a, 1);
 }
 
 void placement_copy(placement *p, size_t i, uint8_t **out)
 {
-    ps_error err;
-    const allocation *a = &p->allocations[i];
-    require_ok(p->device->api->memory_alloc(p->device, (void **)out, a->bytes, &err));
-    upload(p, a, *out);
+    allocation other = p->allocations[i];
+    require_ok(p->device->api->memory_alloc(p->device, (void **)out, other.bytes, &err));
+    other.memory = *out;
+    copy(p, PS_UPLOAD, &other, 1);
 }
 
 void placement_destroy(placement *p)

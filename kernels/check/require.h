@@ -14,9 +14,10 @@ _Noreturn void give_up(ps_status status, const char *format, ...)
 
 #define require(condition, ...) ((condition) ? (void)0 : give_up(PS_BAD_INPUT, __VA_ARGS__))
 
-/* Expects a ps_error named `err` in scope, which `call` fills. */
+/* `call` describes its failure in `err`, which this declares. */
 #define require_ok(call)                                                                           \
     do {                                                                                           \
+        ps_error err;                                                                              \
         const ps_status required = (call);                                                         \
         if (required != PS_OK)                                                                     \
             give_up(required, "%s", err.message);                                                  \

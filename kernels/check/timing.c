@@ -201,7 +201,6 @@ void time_paths(void *start)
     timer *w = allocate(sizeof *w);
     w->start = start;
     ps_device *device = w->start->device;
-    ps_error err;
     if (strstr("large", w->start->filter))
         check_large_matmuls(start);
     for (ps_timed_op op = 0; op < PS_TIMED_OPS; op++) {
