@@ -67,14 +67,9 @@ static ps_status read_value(cursor *c, json_t **out)
     return *out ? PS_OK : fail_syntax(c, error.text);
 }
 
-/* Steps to the next member of the container that `closer` ends, and past its key if it has one. */
-static ps_status next_member(cursor *c, char closer, bool first, bool *more, json_t **key)
+/* Steps into a member of the container that `closer` ends, and past its key if it has one. */
+static ps_status enter_member(cursor *c, char closer, bool first, json_t **key)
 {
-    json_decref(*key);
-    *key = NULL;
-    *more = !skip(c, closer);
-    if (!*more)
-        return PS_OK;
     if (!first && !skip(c, ','))
         return fail_syntax(c, "a comma is missing");
     if (closer == ']')
@@ -88,19 +83,17 @@ static ps_status next_member(cursor *c, char closer, bool first, bool *more, jso
 static ps_status drain(cursor *c, const ps_json_sink *sink)
 {
     const char closer = *c->at++ == '{' ? '}' : ']';
-    json_t *key = NULL;
-    bool more;
-    ps_status status = next_member(c, closer, true, &more, &key);
-    while (status == PS_OK && more) {
-        json_t *value;
-        status = read_value(c, &value);
+    ps_status status = PS_OK;
+    for (bool first = true; status == PS_OK && !skip(c, closer); first = false) {
+        json_t *key = NULL, *value = NULL;
+        status = enter_member(c, closer, first, &key);
+        if (status == PS_OK)
+            status = read_value(c, &value);
         if (status == PS_OK)
             status = sink->take(c->context, key, value, c->err);
         json_decref(value);
-        if (status == PS_OK)
-            status = next_member(c, closer, false, &more, &key);
+        json_decref(key);
     }
-    json_decref(key);
     return status;
 }
 
@@ -119,24 +112,22 @@ static ps_status read_object(cursor *c, const ps_json_sink *sinks, json_t **out)
         return fail_syntax(c, "an object should start here");
     if (!(*out = json_object()))
         return ps_fail_memory(c->err, c->path);
-    json_t *key = NULL;
-    bool more;
-    ps_status status = next_member(c, '}', true, &more, &key);
-    while (status == PS_OK && more) {
-        const ps_json_sink *sink = find_sink(sinks, json_string_value(key));
-        json_t *value = NULL;
+    ps_status status = PS_OK;
+    for (bool first = true; status == PS_OK && !skip(c, '}'); first = false) {
+        json_t *key = NULL, *value = NULL;
+        status = enter_member(c, '}', first, &key);
+        const ps_json_sink *sink =
+            status == PS_OK ? find_sink(sinks, json_string_value(key)) : NULL;
         if (sink && sink->inner)
             status = read_object(c, sink->inner, &value);
         else if (sink && (peek(c) == '{' || peek(c) == '['))
             status = drain(c, sink);
-        else
+        else if (status == PS_OK)
             status = read_value(c, &value);
         if (value && json_object_set_new(*out, json_string_value(key), value) != 0)
             status = ps_fail_memory(c->err, c->path);
-        if (status == PS_OK)
-            status = next_member(c, '}', false, &more, &key);
+        json_decref(key);
     }
-    json_decref(key);
     return status;
 }
 

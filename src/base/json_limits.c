@@ -5,10 +5,7 @@
 
 enum { MAX_NESTING = 64 };
 
-#define LIMIT(most, what)                                                                          \
-    {                                                                                              \
-        most, "has more " what " than the limit of " #most                                         \
-    }
+#define LIMIT(most, what) most, "has more " what " than the limit of " #most
 
 /* A tensor in a safetensors header has three containers, five strings and a few numbers. Token ids
  * of three digits or more reach 16 MiB before they reach their limit. */
@@ -16,9 +13,9 @@ static const struct {
     size_t most;
     const char *excess;
 } limits[PS_JSON_KINDS] = {
-    [PS_JSON_CONTAINERS] = LIMIT(524288, "lists and objects"),
-    [PS_JSON_STRINGS] = LIMIT(1048576, "strings and keys"),
-    [PS_JSON_NUMBERS] = LIMIT(4194304, "numbers"),
+    [PS_JSON_CONTAINERS] = {LIMIT(524288, "lists and objects")},
+    [PS_JSON_STRINGS] = {LIMIT(1048576, "strings and keys")},
+    [PS_JSON_NUMBERS] = {LIMIT(4194304, "numbers")},
 };
 
 static bool is_in_number(char c)
