@@ -60,3 +60,16 @@ void assert_json(const json_t *found, const char *expected)
     free(text);
     json_decref(wanted);
 }
+
+json_t *rig_printed(ps_response *response, uint64_t id, int64_t created)
+{
+    char *text;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    for (bool is_done = false; !is_done;)
+        assert_true(ps_response_print(response, out, id, created, &is_done));
+    fclose(out);
+    json_t *body = json_loads(text, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
+    free(text);
+    return body;
+}

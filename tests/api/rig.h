@@ -18,3 +18,6 @@ int rig_close(void **state);
 /* JSON, but with ' for ". */
 json_t *rig_json(const char *text);
 void assert_json(const json_t *found, const char *expected);
+
+/* A whole response as a client gets it: printed, and parsed again. */
+json_t *rig_printed(ps_response *response, uint64_t id, int64_t created);

@@ -40,16 +40,10 @@ static void add(uint32_t index, ps_outcome outcome)
     assert_ok(ps_response_add(response, &request->tasks[index], &outcome, &err));
 }
 
-/* As a client gets it: written out, and parsed again. */
 static const json_t *body_of(void)
 {
-    if (!written) {
-        json_t *body = ps_response_json(response, 1, 77);
-        char *text = json_dumps(body, PS_API_JSON);
-        written = json_loads(text, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
-        free(text);
-        json_decref(body);
-    }
+    if (!written)
+        written = rig_printed(response, 1, 77);
     assert_non_null(written);
     return written;
 }

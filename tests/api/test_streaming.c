@@ -147,7 +147,7 @@ static void join(json_t *whole, json_t *piece)
 
 static void receive(json_t *joined, ps_response *response, bool is_chat)
 {
-    json_t *chunks = ps_response_json(response, 1, 1);
+    json_t *chunks = ps_response_chunks(response, 1, 1);
     assert_non_null(chunks);
     for (size_t i = 0; i < json_array_size(chunks); i++) {
         json_t *piece = json_array_get(json_object_get(json_array_get(chunks, i), "choices"), 0);
@@ -206,23 +206,6 @@ static ps_request *draw_request(ps_endpoint endpoint)
     return request;
 }
 
-static void assert_prints_as(ps_response *response, const json_t *body)
-{
-    char *text, *whole = json_dumps(body, PS_API_JSON);
-    size_t length;
-    FILE *out = open_memstream(&text, &length);
-    for (bool is_done = false; !is_done;)
-        assert_true(ps_response_print(response, out, 1, 1, &is_done));
-    fclose(out);
-    json_t *found = json_loads(text, JSON_ALLOW_NUL, NULL),
-           *wanted = json_loads(whole, JSON_ALLOW_NUL, NULL);
-    require(json_equal(found, wanted), "printed %s\nwhole   %s", text, whole);
-    json_decref(found);
-    json_decref(wanted);
-    free(text);
-    free(whole);
-}
-
 /* Returns the calls that were made. */
 static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
 {
@@ -230,8 +213,7 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
     draws = (ps_random){seed};
     ps_request *request = draw_request(endpoint), streamed = *request;
     streamed.streams = true;
-    ps_response *whole, *stream, *printed;
-    assert_ok(ps_response_create(&printed, request, &err));
+    ps_response *whole, *stream;
     assert_ok(ps_response_create(&whole, request, &err));
     assert_ok(ps_response_create(&stream, &streamed, &err));
     json_t *joined = json_array();
@@ -252,7 +234,6 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
             assert_ok(ps_response_write(stream, &request->tasks[i], &s->outcome, &err));
         if (s->has_ended) {
             assert_ok(ps_response_add(stream, &request->tasks[i], &s->outcome, &err));
-            assert_ok(ps_response_add(printed, &request->tasks[i], &s->outcome, &err));
             assert_ok(ps_response_add(whole, &request->tasks[i], &s->outcome, &err));
         }
         while (ps_response_has_chunks(stream))
@@ -262,14 +243,15 @@ static size_t try_seed(ps_endpoint endpoint, uint64_t seed)
     size_t n_calls = 0;
     for (uint32_t i = 0; i < N_CHOICES; i++)
         n_calls += reshape(json_array_get(joined, i));
-    json_t *body = ps_response_json(whole, 1, 1);
+    char *text = json_dumps(joined, PS_API_JSON); /* which rounds numbers as a body's are */
+    json_t *sent = json_loads(text, JSON_ALLOW_NUL, NULL), *body = rig_printed(whole, 1, 1);
     const json_t *choices = json_object_get(body, "choices");
-    require(json_equal(joined, choices), "seed %d\njoined %s\nwhole  %s", (int)seed,
-            json_dumps(joined, JSON_SORT_KEYS), json_dumps(choices, JSON_SORT_KEYS));
-    assert_prints_as(printed, body);
+    require(json_equal(sent, choices), "seed %d\njoined %s\nwhole  %s", (int)seed,
+            json_dumps(sent, JSON_SORT_KEYS), json_dumps(choices, JSON_SORT_KEYS));
+    free(text);
+    json_decref(sent);
     json_decref(body);
     json_decref(joined);
-    ps_response_destroy(printed);
     ps_response_destroy(whole);
     ps_response_destroy(stream);
     ps_request_destroy(request);

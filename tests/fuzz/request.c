@@ -45,6 +45,19 @@ static void check_task(const ps_task *task, uint32_t n_vocab)
     ps_stream_destroy(stream);
 }
 
+static json_t *printed(ps_response *response)
+{
+    char *text;
+    size_t length;
+    FILE *out = open_memstream(&text, &length);
+    for (bool is_done = false; !is_done;)
+        check(ps_response_print(response, out, 1, 0, &is_done));
+    fclose(out);
+    json_t *body = json_loadb(text, length, JSON_ALLOW_NUL, NULL);
+    free(text);
+    return body;
+}
+
 /* Each task generates nothing, but echoes and scores its prompt if asked. */
 static void answer(const ps_request *request)
 {
@@ -59,7 +72,7 @@ static void answer(const ps_request *request)
     for (uint32_t i = 0; i < request->n_tasks; i++)
         check(succeeds(ps_response_add(response, &request->tasks[i], &outcome, &err)));
     check(ps_response_is_whole(response) && !ps_response_failure(response));
-    check_dumps(ps_response_json(response, 1, 0));
+    check_dumps(request->streams ? ps_response_chunks(response, 1, 0) : printed(response));
     ps_response_destroy(response);
 }
 

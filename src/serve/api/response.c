@@ -293,7 +293,7 @@ bool ps_response_has_chunks(const ps_response *response)
     return response->n_taken * sizeof(step) < response->steps.length;
 }
 
-static json_t *take_chunks(ps_response *response, uint64_t id, int64_t created)
+json_t *ps_response_chunks(ps_response *response, uint64_t id, int64_t created)
 {
     json_t *chunks = json_array(), *pieces = json_array();
     int failed = !chunks || !pieces;
@@ -316,21 +316,6 @@ static json_t *take_chunks(ps_response *response, uint64_t id, int64_t created)
     if (failed)
         json_decref(chunks);
     return failed ? NULL : chunks;
-}
-
-json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created)
-{
-    if (response->request->streams)
-        return take_chunks(response, id, created);
-    assert(ps_response_is_whole(response) && !ps_response_failure(response));
-    json_t *pieces = json_array();
-    bool is_good = pieces;
-    for (entry *e = response->entries;
-         is_good && e < response->entries + response->request->n_tasks; e++)
-        is_good = add_piece(pieces, &e->choice, &e->outcome, true, true);
-    json_t *body = is_good ? wrap(response, id, created, json_incref(pieces), true) : NULL;
-    json_decref(pieces);
-    return body;
 }
 
 /* Prints all of an object but one member and its closing brace, and then `rest`. */

@@ -30,16 +30,15 @@ typedef struct {
 /* Of a whole response with no failure. */
 ps_usage ps_response_usage(const ps_response *response);
 
-/* For a request that does not stream, once it is whole with no failure: the body. For one that
- * does: a list of its next few chunks. `created` is a Unix time. NULL when out of
- * memory. Dump them with PS_API_JSON. */
-json_t *ps_response_json(ps_response *response, uint64_t id, int64_t created);
+/* For a request that streams: a list of its next few chunks. `created` is a Unix time. NULL when
+ * out of memory. Dump them with PS_API_JSON. */
+json_t *ps_response_chunks(ps_response *response, uint64_t id, int64_t created);
 
 /* Whether a stream has more to give now. */
 bool ps_response_has_chunks(const ps_response *response);
 
-/* In place of ps_response_json, for a body that may be large: prints its next part, in little
- * memory. Call it until *is_done. False when out of memory. */
+/* For a request that does not stream, once it is whole with no failure: prints the body's next
+ * part, in little memory. Call it until *is_done. False when out of memory. */
 bool ps_response_print(ps_response *response, FILE *out, uint64_t id, int64_t created,
                        bool *is_done);
 

@@ -193,7 +193,7 @@ ps_request_update ps_queued_await(ps_queued_request *queued, int seconds)
     ps_request_update update = {queued->state, NULL, queued->failure};
     bool has_more = false;
     if (queued->request->streams && queued->state != PS_REQUEST_ABANDONED) {
-        update.results = ps_response_json(queued->response, queued->id, queued->created);
+        update.results = ps_response_chunks(queued->response, queued->id, queued->created);
         has_more = ps_response_has_chunks(queued->response);
         update.state = has_more ? PS_REQUEST_OPEN : update.state;
         if (!update.results) {
