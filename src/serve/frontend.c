@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "runtime/sampling.h"
 #include "serve/api/text.h"
 
@@ -26,14 +27,12 @@ static ps_status read_variables(json_t **variables, const ps_frontend_settings *
         return ps_fail(err, PS_USAGE, "%s", why.error.message);
     const char *effort = settings->reasoning_effort;
     const bool is_none = effort && strcmp(effort, "none") == 0;
-    if (effort && !is_none && strcmp(effort, "default") != 0 &&
-        json_object_set_new(*variables, "reasoning_effort", ps_json_of_string(effort)))
-        return ps_fail_memory(err, "the template's variables");
-    if ((is_none || settings->reasoning != PS_REASONING_AUTO) &&
-        json_object_set_new(*variables, "enable_thinking",
-                            json_boolean(!is_none && settings->reasoning == PS_REASONING_ON)))
-        return ps_fail_memory(err, "the template's variables");
-    return PS_OK;
+    if (effort && !is_none && strcmp(effort, "default") != 0)
+        *variables = ps_json_with(*variables, "reasoning_effort", ps_json_of_string(effort));
+    const bool thinks = !is_none && settings->reasoning == PS_REASONING_ON;
+    if (is_none || settings->reasoning != PS_REASONING_AUTO)
+        *variables = ps_json_with(*variables, "enable_thinking", json_boolean(thinks));
+    return *variables ? PS_OK : ps_fail_memory(err, "the template's variables");
 }
 
 static bool is_of_name(char c)
@@ -76,9 +75,12 @@ static const char *name_of(const ps_session *session, const ps_frontend_settings
                                                      : session->params->model;
 }
 
-static ps_status sampling_fields(json_t **fields, const penstock_request *given,
-                                 const ps_gguf *gguf, ps_error *err)
+/* They are checked as a request's own fields are. */
+ps_status ps_frontend_set_defaults(ps_api_model *model, const ps_session *session,
+                                   const ps_frontend_settings *settings,
+                                   const penstock_request *given, ps_error *err)
 {
+    const ps_gguf *gguf = session->gguf;
     ps_sampler_params s = {.temperature = 1,
                            .top_p = 1,
                            .repeat_penalty = 1, /* OpenAI's */
@@ -90,7 +92,7 @@ static ps_status sampling_fields(json_t **fields, const penstock_request *given,
     const bool shares_window =
         (s.presence_penalty != 0 || s.frequency_penalty != 0) &&
         (gives_window || (!isnan(given->repeat_penalty) && given->repeat_penalty != 1));
-    *fields = json_pack(
+    json_t *fields = json_pack(
         "{sf sI sf sf sf sf so* so* so* so*}", "temperature", (double)s.temperature, "top_k",
         (json_int_t)s.top_k, "top_p", (double)s.top_p, "min_p", (double)s.min_p, "presence_penalty",
         (double)s.presence_penalty, "frequency_penalty", (double)s.frequency_penalty, "max_tokens",
@@ -98,22 +100,14 @@ static ps_status sampling_fields(json_t **fields, const penstock_request *given,
         s.repeat_penalty == 1 ? NULL : json_real(s.repeat_penalty), "repeat_last_n",
         has_window ? json_integer((int32_t)s.repeat_last_n) : NULL, "penalties_share_window",
         shares_window ? json_true() : NULL);
-    return *fields ? PS_OK : ps_fail_memory(err, "the defaults");
-}
+    if (settings->no_cache_prompt)
+        fields = ps_json_with(fields, "cache_prompt", json_false());
+    if (settings->no_prefill)
+        fields = ps_json_with(fields, "continue_final_message", json_false());
+    model->defaults = fields;
 
-/* They are checked as a request's own fields are. */
-ps_status ps_frontend_set_defaults(ps_api_model *model, const ps_session *session,
-                                   const ps_frontend_settings *settings,
-                                   const penstock_request *given, ps_error *err)
-{
-    PS_TRY(sampling_fields(&model->defaults, given, session->gguf, err));
-    if ((settings->no_cache_prompt &&
-         json_object_set_new(model->defaults, "cache_prompt", json_false())) ||
-        (settings->no_prefill &&
-         json_object_set_new(model->defaults, "continue_final_message", json_false())))
-        return ps_fail_memory(err, "the defaults");
     ps_refusal why;
-    const ps_status status = ps_request_check_defaults(model, &why);
+    const ps_status status = fields ? ps_request_check_defaults(model, &why) : PS_NO_MEMORY;
     if (status == PS_NO_MEMORY)
         return ps_fail_memory(err, "the defaults");
     return status == PS_OK ? PS_OK : ps_fail(err, PS_USAGE, "the default %s", why.error.message);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <jansson.h>
-#include <stdbool.h>
 
 typedef enum { PS_PATTERN_BAD, PS_PATTERN_MISSES, PS_PATTERN_MATCHES } ps_pattern_result;
 

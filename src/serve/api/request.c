@@ -41,11 +41,6 @@ static ps_task task_for(const ps_request *request, ps_task task, const ps_tokens
     return task;
 }
 
-static uint64_t most_generated(const ps_request *request, const ps_task *task)
-{
-    return ps_task_room(task, request->model->context);
-}
-
 /* A prompt's first choice has the seed itself, so it is what the prompt gets alone, and in `run`.
  * The others' are scattered, so that seeds 1 and 2 have no choice in common. */
 static ps_status add_choices(ps_request *request, ps_task task, const ps_settings *settings,
@@ -62,7 +57,8 @@ static ps_status add_choices(ps_request *request, ps_task task, const ps_setting
         task.sampling.seed = ps_random_next(&seeds);
         if (task.wants_logprobs)
             request->n_logprobs +=
-                (task.n_scored + most_generated(request, &task)) * (task.n_top + 1);
+                (task.n_scored + (uint64_t)ps_task_room(&task, request->model->context)) *
+                (task.n_top + 1);
     }
     return PS_OK;
 }
@@ -76,7 +72,7 @@ static ps_status make_tasks(ps_request *request, const ps_settings *settings, ps
         PS_TRY(add_choices(request, task_for(request, settings->task, &request->prompts[i].tokens),
                            settings, &why->error));
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++)
-        if (task->max_tokens && !most_generated(request, task))
+        if (task->max_tokens && !ps_task_room(task, request->model->context))
             return ps_refuse(why, request->endpoint == PS_COMPLETIONS ? "prompt" : "messages",
                              "context_length_exceeded",
                              "a prompt fills the context of %u tokens, so none can be generated",
@@ -188,8 +184,9 @@ static ps_generated most_of_all(const ps_request *request)
 {
     ps_generated most = {0};
     for (const ps_task *task = request->tasks; task < request->tasks + request->n_tasks; task++) {
-        most.n_tokens += most_generated(request, task);
-        most.n_longest = PS_MAX(most.n_longest, most_generated(request, task));
+        const size_t room = ps_task_room(task, request->model->context);
+        most.n_tokens += room;
+        most.n_longest = PS_MAX(most.n_longest, room);
     }
     return most;
 }

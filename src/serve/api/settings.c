@@ -74,23 +74,18 @@ static ps_status read_chain(ps_sampler_chain *chain, const json_t *value, ps_ref
 /* A default gives way to the request's other name for it, and to a chain that leaves it out. */
 static bool takes_default(number i, const json_t *body, const ps_sampler_chain *chain)
 {
-    static const struct {
-        number number;
-        ps_sampler_step step;
-    } steps[] = {
-        {PRESENCE_PENALTY, PS_SAMPLER_PENALTIES},
-        {FREQUENCY_PENALTY, PS_SAMPLER_PENALTIES},
-        {REPEAT_PENALTY, PS_SAMPLER_PENALTIES},
-        {TOP_K, PS_SAMPLER_TOP_K},
-        {TOP_P, PS_SAMPLER_TOP_P},
-        {MIN_P, PS_SAMPLER_MIN_P},
-        {TEMPERATURE, PS_SAMPLER_TEMPERATURE},
+    const bool has_other_name = ps_json_get(body, "repetition_penalty");
+    const bool gives_way[NUMBERS] = {
+        [PRESENCE_PENALTY] = !chain->places[PS_SAMPLER_PENALTIES],
+        [FREQUENCY_PENALTY] = !chain->places[PS_SAMPLER_PENALTIES],
+        [REPEAT_PENALTY] = !chain->places[PS_SAMPLER_PENALTIES] || has_other_name,
+        [REPEAT_LAST_N] = has_other_name,
+        [TOP_K] = !chain->places[PS_SAMPLER_TOP_K],
+        [TOP_P] = !chain->places[PS_SAMPLER_TOP_P],
+        [MIN_P] = !chain->places[PS_SAMPLER_MIN_P],
+        [TEMPERATURE] = !chain->places[PS_SAMPLER_TEMPERATURE],
     };
-    for (size_t j = 0; j < PS_COUNT(steps); j++)
-        if (steps[j].number == i && !chain->places[steps[j].step])
-            return false;
-    return !((i == REPEAT_PENALTY || i == REPEAT_LAST_N) &&
-             ps_json_get(body, "repetition_penalty"));
+    return !gives_way[i];
 }
 
 static ps_status read_numbers(double values[NUMBERS], const ps_request *request, const json_t *body,

@@ -1,7 +1,7 @@
 #include "serve/batch/record.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -102,27 +102,15 @@ static ps_status fail_foreign(ps_error *err)
     return ps_fail(err, PS_BAD_INPUT, "is not a result of penstock's");
 }
 
-/* Reads the number that follows `before`. Once anything is amiss, *at is NULL. */
-static uint64_t read_part(const char **at, const char *before, int base)
-{
-    char *end = NULL;
-    const bool is_there = *at && strncmp(*at, before, strlen(before)) == 0;
-    const uint64_t number = is_there ? strtoull(*at + strlen(before), &end, base) : 0;
-    *at = end;
-    return number;
-}
-
 static ps_status read_id(ps_record *record, const char *id, const ps_stamp *stamp, ps_error *err)
 {
-    const char *at = id;
-    const uint64_t version = read_part(&at, FAMILY, 10);
+    uint64_t version = 0, model = 0;
+    ps_shard shard = {0};
+    const int n_read = sscanf(id, FAMILY "%" SCNu64 "_%" SCNx64 "_%uof%u_%" SCNx64, &version,
+                              &model, &shard.index, &shard.count, &record->mark);
     if (version > VERSION)
         return ps_fail(err, PS_BAD_INPUT, "was written by a later version of penstock");
-    const uint64_t model = read_part(&at, "_", 16);
-    ps_shard shard = {.index = (uint32_t)read_part(&at, "_", 10)};
-    shard.count = (uint32_t)read_part(&at, "of", 10);
-    record->mark = read_part(&at, "_", 16);
-    if (!at || !version || strcmp(id, id_in(version, model, shard, record->mark).text) != 0)
+    if (n_read != 5 || !version || strcmp(id, id_in(version, model, shard, record->mark).text) != 0)
         return fail_foreign(err);
     record->has_old_defaults = model == model_in(version, stamp, true);
     if (!record->has_old_defaults && model != model_in(version, stamp, false))
@@ -138,7 +126,7 @@ static ps_status read_id(ps_record *record, const char *id, const ps_stamp *stam
 static ps_status read_parsed(ps_record *record, const json_t *root, const ps_stamp *stamp,
                              ps_error *err)
 {
-    PS_TRY(read_id(record, json_string_value(json_object_get(root, "id")), stamp, err));
+    PS_TRY(read_id(record, ps_json_text(root, "id", ""), stamp, err));
     const json_t *custom_id = json_object_get(root, "custom_id");
     if (json_is_string(custom_id)) {
         record->id = ps_custom_id_digest(custom_id);

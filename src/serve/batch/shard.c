@@ -1,27 +1,19 @@
 #include "serve/batch/shard.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { ROUNDS = 32, LONGEST_RUN = 256 };
-
-/* What follows the digits, or NULL if there are none. */
-static const char *read_number(unsigned long long *number, const char *text)
-{
-    const size_t n_digits = strspn(text, "0123456789");
-    *number = strtoull(text, NULL, 10);
-    return n_digits ? text + n_digits : NULL;
-}
 
 ps_status ps_shard_parse(ps_shard *shard, const char *text, ps_error *err)
 {
     *shard = (ps_shard){0, 1};
     if (!text)
         return PS_OK;
-    unsigned long long index, count = 0;
-    const char *rest = read_number(&index, text);
-    rest = rest && *rest == '/' ? read_number(&count, rest + 1) : NULL;
-    if (!rest || *rest || count < 1 || count > PS_MAX_SHARDS)
+    unsigned long long index, count;
+    if (text[strspn(text, "0123456789/")] ||
+        sscanf(text, "%llu/%llu%c", &index, &count, &(char){0}) != 2 || count < 1 ||
+        count > PS_MAX_SHARDS)
         return ps_fail(err, PS_USAGE,
                        "--shard takes I/N, such as 0/4, with N from 1 to %d; not '%s'",
                        PS_MAX_SHARDS, text);

@@ -7,15 +7,6 @@
 
 enum { KEEP_ALIVE_SECONDS = 2, BLOCK_BYTES = 16 << 10 };
 
-/* A response that is printed as the client reads it. */
-typedef struct {
-    ps_queued_request *queued; /* the exchange's */
-    bool has_events;
-    char *text;
-    size_t length, n_sent;
-    bool has_begun, has_ended;
-} feed;
-
 static bool put_event(FILE *out, const json_t *value)
 {
     return fputs("data: ", out) >= 0 && json_dumpf(value, out, PS_API_JSON) == 0 &&
@@ -39,30 +30,29 @@ static bool put_update(FILE *out, const ps_request_update *update)
     return is_good && (json_array_size(update->results) || fputs(": working\n\n", out) >= 0);
 }
 
-static bool print_events(feed *s, FILE *out)
+static bool print_events(ps_feed *s, ps_queued_request *queued, FILE *out)
 {
-    const ps_request_update update =
-        ps_queued_await(s->queued, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
+    const ps_request_update update = ps_queued_await(queued, s->has_begun ? KEEP_ALIVE_SECONDS : 0);
     s->has_ended = update.state != PS_REQUEST_OPEN;
     const bool is_good = put_update(out, &update);
     json_decref(update.results);
     return is_good;
 }
 
-static bool print_body(feed *s, FILE *out)
+static bool print_body(ps_feed *s, ps_queued_request *queued, FILE *out)
 {
     bool is_good = true;
     while (is_good && !s->has_ended && s->length < BLOCK_BYTES)
-        is_good = ps_queued_print(s->queued, out, &s->has_ended) && fflush(out) == 0;
+        is_good = ps_queued_print(queued, out, &s->has_ended) && fflush(out) == 0;
     return is_good;
 }
 
-static bool refill(feed *s)
+static bool refill(ps_feed *s, ps_queued_request *queued)
 {
     free(s->text);
     s->n_sent = 0;
     FILE *out = ps_memstream_open(&s->text, &s->length);
-    const bool is_good = out && (s->has_events ? print_events : print_body)(s, out);
+    const bool is_good = out && (s->has_events ? print_events : print_body)(s, queued, out);
     s->has_begun = true;
     return out && fclose(out) == 0 && is_good;
 }
@@ -70,10 +60,11 @@ static bool refill(feed *s)
 static ssize_t read_feed(void *context, uint64_t position, char *buffer, size_t room)
 {
     (void)position;
-    feed *s = context;
+    ps_exchange *x = context;
+    ps_feed *s = &x->feed;
     if (s->n_sent == s->length && s->has_ended)
         return MHD_CONTENT_READER_END_OF_STREAM;
-    if (s->n_sent == s->length && !refill(s))
+    if (s->n_sent == s->length && !refill(s, x->queued))
         return MHD_CONTENT_READER_END_WITH_ERROR;
     const size_t length = PS_MIN(room, s->length - s->n_sent);
     memcpy(buffer, s->text + s->n_sent, length);
@@ -81,27 +72,16 @@ static ssize_t read_feed(void *context, uint64_t position, char *buffer, size_t 
     return (ssize_t)length;
 }
 
-static void close_feed(void *context)
-{
-    feed *s = context;
-    free(s->text);
-    free(s);
-}
-
 /* A body that fits in the first block has its length declared. */
 static enum MHD_Result send_feed(ps_exchange *x, bool has_events)
 {
-    feed *s = malloc(sizeof *s);
-    if (!s)
-        return MHD_NO;
-    *s = (feed){x->queued, .has_events = has_events};
+    ps_feed *s = &x->feed;
+    s->has_events = has_events;
     struct MHD_Response *response =
-        has_events || refill(s)
+        has_events || refill(s, x->queued)
             ? MHD_create_response_from_callback(s->has_ended ? s->length : MHD_SIZE_UNKNOWN,
-                                                BLOCK_BYTES, read_feed, s, close_feed)
+                                                BLOCK_BYTES, read_feed, x, NULL)
             : NULL;
-    if (!response)
-        close_feed(s);
     return ps_send(x, MHD_HTTP_OK, has_events ? "text/event-stream" : "application/json", response);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <microhttpd.h>
-#include <stdio.h>
 
 #include "serve/http/server.h"
 
@@ -19,6 +18,13 @@ typedef struct {
     enum MHD_Result (*answer)(ps_exchange *x);
     bool is_public; /* it needs no key */
 } ps_route_entry;
+
+/* A response that is printed as the client reads it. */
+typedef struct {
+    char *text;
+    size_t length, n_sent;
+    bool has_events, has_begun, has_ended;
+} ps_feed;
 
 struct ps_exchange {
     struct MHD_Connection *connection;
@@ -40,6 +46,7 @@ struct ps_exchange {
 
     json_t *body; /* an object, for a POST */
     ps_queued_request *queued;
+    ps_feed feed;
 };
 
 /* Notes a refusal, unless there is one already. */

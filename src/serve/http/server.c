@@ -187,6 +187,7 @@ static void on_end(void *context, struct MHD_Connection *connection, void **stat
     ps_exchange *x = *state;
     if (!x)
         return;
+    free(x->feed.text);
     ps_exchange_drop_body(x, 0);
     ps_queued_release(x->queued);
     server->n_answering -= x->is_counted;
