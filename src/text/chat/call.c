@@ -1,4 +1,4 @@
-#include "text/chat/call.h"
+#include "text/chat/reader.h"
 
 json_t *ps_call_load(ps_span text)
 {
@@ -26,9 +26,13 @@ const json_t *ps_call_find_tool(const json_t *tools, ps_span name)
     return NULL;
 }
 
-ps_status ps_call_pack(json_t **call, ps_span name, ps_span arguments, ps_error *err)
+bool ps_reply_add_call(ps_reply *r, ps_span name, ps_span arguments)
 {
-    *call = json_pack("{ss%ss%}", "name", name.bytes, name.length, "arguments", arguments.bytes,
-                      arguments.length);
-    return *call ? PS_OK : ps_fail_memory(err, "a tool call");
+    if (!ps_call_find_tool(r->tools, name))
+        return false;
+    json_t *call = json_pack("{ss%ss%}", "name", name.bytes, name.length, "arguments",
+                             arguments.bytes, arguments.length);
+    if (json_array_append_new(r->calls, call) != 0)
+        r->status = ps_fail_memory(r->err, "a tool call");
+    return true;
 }

@@ -15,8 +15,8 @@ typedef struct {
     const char *start; /* of every body */
     /* `text` starts with the body. YES at its end; NO where it can be none. */
     ps_match (*scan)(ps_call_scan *scan, ps_span text);
-    /* Sets *call to {"name", "arguments"}, unless the body is malformed. */
-    ps_status (*parse)(json_t **call, ps_span body, const json_t *tools, ps_error *err);
+    /* Gives the call to ps_reply_add_call. False if that refuses it, or the body is malformed. */
+    bool (*parse)(ps_reply *r, ps_span body);
 } ps_call_syntax;
 
 extern const ps_call_syntax ps_call_json, ps_call_xml;
@@ -32,4 +32,5 @@ bool ps_call_is_object(ps_span text);
 /* The "function" object of the tool with this name, or NULL. */
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name);
 
-ps_status ps_call_pack(json_t **call, ps_span name, ps_span arguments, ps_error *err);
+/* Adds it to the piece. False if the name is no tool's. */
+bool ps_reply_add_call(ps_reply *r, ps_span name, ps_span arguments);

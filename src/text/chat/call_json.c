@@ -48,9 +48,8 @@ static ps_span member_text(ps_span object, const char *wanted)
     return found;
 }
 
-static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, ps_error *err)
+static bool parse_object(ps_reply *r, ps_span body)
 {
-    (void)tools;
     json_t *object = ps_call_load(body);
     const ps_span name = ps_span_of(json_object_get(object, "name"));
     /* Models mix up the two keys, quote the arguments, and leave them out if there are none. */
@@ -59,11 +58,10 @@ static ps_status parse_object(json_t **call, ps_span body, const json_t *tools, 
     ps_span arguments = json_is_object(given) ? member_text(body, key) : ps_span_of(given);
     if (json_object_size(object) == 1)
         arguments = (ps_span){"{}", 2};
-    ps_status status = PS_OK;
-    if (name.length > 0 && ps_call_is_object(arguments))
-        status = ps_call_pack(call, name, arguments, err);
+    const bool is_call =
+        name.length > 0 && ps_call_is_object(arguments) && ps_reply_add_call(r, name, arguments);
     json_decref(object);
-    return status;
+    return is_call;
 }
 
 const ps_call_syntax ps_call_json = {"{", scan_object, parse_object};

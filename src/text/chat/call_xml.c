@@ -6,7 +6,7 @@
  *     </parameter>
  *     </function>
  */
-#include "text/chat/call.h"
+#include "text/chat/reader.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -147,22 +147,23 @@ static bool write_arguments(FILE *out, ps_span *rest, const json_t *tool)
     return ok && fputs("}", out) >= 0;
 }
 
-static ps_status parse_function(json_t **call, ps_span body, const json_t *tools, ps_error *err)
+static bool parse_function(ps_reply *r, ps_span body)
 {
     ps_span name;
     if (!take_between(&name, &body, FUNCTION, ">") || !is_name(name))
-        return PS_OK;
-    char *arguments = NULL;
+        return false;
+
+    char *arguments;
     size_t length;
     FILE *out = ps_memstream_open(&arguments, &length);
-    if (!out)
-        return ps_fail_memory(err, "a tool call");
-    const bool is_written = write_arguments(out, &body, ps_call_find_tool(tools, name));
-    ps_status status = fclose(out) == 0 && is_written ? PS_OK : ps_fail_memory(err, "a tool call");
-    if (status == PS_OK && ps_span_match(ps_span_trim(body), FUNCTION_END) == PS_MATCH_YES)
-        status = ps_call_pack(call, name, (ps_span){arguments, length}, err);
+    const bool is_written = out && write_arguments(out, &body, ps_call_find_tool(r->tools, name));
+    if (!out || fclose(out) != 0 || !is_written)
+        r->status = ps_fail_memory(r->err, "a tool call");
+    const bool is_call = r->status == PS_OK &&
+                         ps_span_match(ps_span_trim(body), FUNCTION_END) == PS_MATCH_YES &&
+                         ps_reply_add_call(r, name, (ps_span){arguments, length});
     free(arguments);
-    return status;
+    return is_call;
 }
 
 const ps_call_syntax ps_call_xml = {FUNCTION, scan_function, parse_function};

@@ -101,11 +101,12 @@ ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *vari
                                 ps_tokens *tokens, ps_reply_style *style, ps_error *err)
 {
     const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
-    ps_jinja_text text;
+    ps_jinja_text text = {0};
     *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls};
-    PS_TRY(ps_template_render_prompt(t, variables, &text, style, err));
-    const ps_status status =
-        ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
+    ps_status status = ps_template_render_prompt(t, variables, &text, style, err);
+    if (status == PS_OK)
+        status =
+            ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
     ps_jinja_text_free(&text);
     return status;
 }

@@ -107,8 +107,8 @@ static ps_status skip_reasoning(const ps_template *t, const char *tag, ps_jinja_
     return append_own(out, t->is_harmony ? "<|end|>" HARMONY_TURN : "\n</think>\n\n", err);
 }
 
-static ps_status render(const ps_template *t, const json_t *variables, ps_jinja_text *out,
-                        ps_reply_style *style, ps_error *err)
+ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
+                                    ps_jinja_text *out, ps_reply_style *style, ps_error *err)
 {
     const char *tag = ps_reply_formats[style->calls].thinking;
     const json_t *messages = json_object_get(variables, "messages");
@@ -132,14 +132,4 @@ static ps_status render(const ps_template *t, const json_t *variables, ps_jinja_
         PS_TRY(skip_reasoning(t, tag, out, err));
     style->starts_thinking = ends_in(out, tag);
     return PS_OK;
-}
-
-ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
-                                    ps_jinja_text *out, ps_reply_style *style, ps_error *err)
-{
-    *out = (ps_jinja_text){0};
-    const ps_status status = render(t, variables, out, style, err);
-    if (status != PS_OK)
-        ps_jinja_text_free(out);
-    return status;
 }

@@ -63,13 +63,8 @@ static bool read_call(ps_reply *r)
         return false;
     const ps_span name = {r->buffers[TEXT] + r->name, r->name_length};
     const ps_span arguments = ps_span_trim((ps_span){r->buffers[TEXT] + r->held, r->at - r->held});
-    if (ps_call_find_tool(r->tools, name) && ps_call_is_object(arguments)) {
-        json_t *call;
-        r->status = ps_call_pack(&call, name, arguments, r->err);
-        if (json_array_append_new(r->calls, call) != 0)
-            r->status = ps_fail_memory(r->err, "a tool call");
+    if (ps_call_is_object(arguments) && ps_reply_add_call(r, name, arguments))
         r->held = r->at;
-    }
     give(r, CONTENT);
     return ps_reply_go_to(r, read_header);
 }

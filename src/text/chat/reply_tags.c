@@ -116,15 +116,8 @@ static bool read_closing(ps_reply *r)
     const ps_match match = look_for(r, r->format->close);
     if (match != PS_MATCH_YES)
         return match == PS_MATCH_NO && give_up(r);
-    json_t *call = NULL;
-    const ps_span body = {r->buffers[TEXT] + r->body, r->scan.length};
-    r->status = r->format->syntax->parse(&call, body, r->tools, r->err);
-    if (!call || !ps_call_find_tool(r->tools, ps_span_of(json_object_get(call, "name")))) {
-        json_decref(call);
+    if (!r->format->syntax->parse(r, (ps_span){r->buffers[TEXT] + r->body, r->scan.length}))
         return give_up(r);
-    }
-    if (json_array_append_new(r->calls, call) != 0)
-        r->status = ps_fail_memory(r->err, "a tool call");
     drop_through(r, r->format->close);
     return ps_reply_go_to(r, read_content);
 }

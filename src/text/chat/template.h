@@ -25,7 +25,8 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
                              ps_error *err);
 
 /* Likewise, but the text ends where the reply is to begin: inside the last message if that is
- * continued, and after an empty reasoning if thinking is off and the template cannot say so. */
+ * continued, and after an empty reasoning if thinking is off and the template cannot say so.
+ * `out` starts zeroed, and must be freed even after a failure. */
 ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
                                     ps_jinja_text *out, ps_reply_style *style, ps_error *err);
 
