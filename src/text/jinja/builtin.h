@@ -44,5 +44,8 @@ value ps_jinja_call(context *c, const builtin *row, value self, value positional
 /* An optional argument, or `fallback`. */
 value ps_jinja_or(value argument, value fallback);
 
+/* filters.c. These are methods of strings too. */
+value ps_jinja_strip(const call *k);
+value ps_jinja_recase(const call *k);
 /* loop.c. PY_MISSING if there is none of that name. */
 value ps_jinja_loop_attribute(struct loop *loop, value name);

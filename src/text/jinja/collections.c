@@ -51,18 +51,6 @@ value ps_py_iterate(context *c, value v)
     return items;
 }
 
-value ps_py_list(context *c, value v)
-{
-    value items = ps_py_iterate(c, v);
-    if (ps_py_is(items, ARRAYS)) {
-        items.kind = PY_LIST;
-        return items;
-    }
-    value list = PY_NO_ITEMS;
-    ps_py_append(c, &list, items);
-    return list;
-}
-
 value ps_py_share(context *c, py_kind kind, value content)
 {
     value *shared = ps_jinja_alloc(c, sizeof *shared);

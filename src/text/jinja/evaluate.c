@@ -15,11 +15,6 @@ static value literal(frame *f, const node *n)
     return n->content;
 }
 
-static value variable(frame *f, const node *n)
-{
-    return ps_jinja_look_up(f, n);
-}
-
 static value array(frame *f, const node *n)
 {
     value items = n->kind == NODE_LIST ? PY_NO_ITEMS : PY_ARRAY(TUPLE, NULL, 0);
@@ -149,12 +144,15 @@ static value capture(frame *f, const node *n)
 }
 
 static value (*const evaluators[])(frame *f, const node *n) = {
-    [NODE_LITERAL] = literal, [NODE_VARIABLE] = variable, [NODE_LIST] = array,
-    [NODE_TUPLE] = array,     [NODE_DICT] = dict,         [NODE_ATTRIBUTE] = attribute,
-    [NODE_ITEM] = item,       [NODE_SLICE] = slice,       [NODE_CALL] = apply,
-    [NODE_FILTER] = apply,    [NODE_TEST] = apply,        [NODE_NOT] = negation,
-    [NODE_SIGN] = sign,       [NODE_BINARY] = binary,     [NODE_CHAIN] = chain,
-    [NODE_CHOICE] = choice,   [NODE_CAPTURE] = capture,
+    [NODE_LITERAL] = literal, [NODE_VARIABLE] = ps_jinja_look_up,
+    [NODE_LIST] = array,      [NODE_TUPLE] = array,
+    [NODE_DICT] = dict,       [NODE_ATTRIBUTE] = attribute,
+    [NODE_ITEM] = item,       [NODE_SLICE] = slice,
+    [NODE_CALL] = apply,      [NODE_FILTER] = apply,
+    [NODE_TEST] = apply,      [NODE_NOT] = negation,
+    [NODE_SIGN] = sign,       [NODE_BINARY] = binary,
+    [NODE_CHAIN] = chain,     [NODE_CHOICE] = choice,
+    [NODE_CAPTURE] = capture,
 };
 
 value ps_jinja_evaluate(frame *f, const node *n)

@@ -34,7 +34,7 @@ void ps_jinja_bind(frame *f, size_t id, value content)
     b->content = content;
 }
 
-value ps_jinja_look_up(const frame *f, const node *variable)
+value ps_jinja_look_up(frame *f, const node *variable)
 {
     for (const scope *s = f->scope; s->parent; s = s->parent) {
         const binding *b = binding_of(f->c, s, variable->id);

@@ -41,12 +41,12 @@ static value fall_back(const call *k)
     return is_lacking ? ps_jinja_or(k->a[0], PY_EMPTY) : k->self;
 }
 
-static value trim(const call *k)
+value ps_jinja_strip(const call *k)
 {
-    return ps_py_strip(k->c, text_of(k), k->a[0], PY_BOTH);
+    return ps_py_strip(k->c, text_of(k), k->a[0], (int)k->row->variant);
 }
 
-static value recase(const call *k)
+value ps_jinja_recase(const call *k)
 {
     return ps_py_recase(k->c, text_of(k), k->row->variant);
 }
@@ -208,11 +208,11 @@ const builtin ps_jinja_filters[] = {
     {"string", text_of, "", 0},
     {"safe", safe, "", 0},
     {"escape e", escape, "", 0},
-    {"trim", trim, "?chars", 0},
-    {"lower", recase, "", PY_LOWER},
-    {"upper", recase, "", PY_UPPER},
-    {"capitalize", recase, "", PY_CAPITALIZE},
-    {"title", recase, "", PY_HEADLINE},
+    {"trim", ps_jinja_strip, "?chars", PY_BOTH},
+    {"lower", ps_jinja_recase, "", PY_LOWER},
+    {"upper", ps_jinja_recase, "", PY_UPPER},
+    {"capitalize", ps_jinja_recase, "", PY_CAPITALIZE},
+    {"title", ps_jinja_recase, "", PY_HEADLINE},
     {"replace", replace, "old new ?count", 0},
     {"format", format, "*", 0},
     {"indent", indent, "?width ?first ?blank", 0},

@@ -106,8 +106,6 @@ ps_status ps_jinja_render(const ps_jinja *jinja, const json_t *own, const json_t
 
 void ps_jinja_text_free(ps_jinja_text *text)
 {
-    if (!text)
-        return;
     free(text->text);
     free(text->is_foreign);
     *text = (ps_jinja_text){0};

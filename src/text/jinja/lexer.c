@@ -89,21 +89,15 @@ static void emit_text(lexer *l, size_t begin, size_t tag)
 }
 
 /* The value of up to `most` digits, of which there must be `least`. */
-static uint32_t take_code(lexer *l, uint32_t base, size_t least, size_t most)
+static uint32_t take_code(lexer *l, int base, size_t least, size_t most)
 {
-    uint32_t code = 0;
-    for (size_t n = 0; n < most; n++, l->at++) {
-        const int letter = tolower((uint8_t)*rest_of(l));
-        const uint32_t digit = isdigit(letter)    ? letter - '0'
-                               : isxdigit(letter) ? letter - 'a' + 10
-                                                  : 16;
-        if (digit >= base && n < least)
-            ps_jinja_fail(l->c, "an escape in a string has too few digits");
-        if (digit >= base)
-            break;
-        code = code * base + digit;
-    }
-    return code;
+    const size_t n_there = strspn(rest_of(l), base == 8 ? "01234567" : "0123456789abcdefABCDEF");
+    if (n_there < least)
+        ps_jinja_fail(l->c, "an escape in a string has too few digits");
+    char digits[sizeof "0010FFFF"] = {0};
+    memcpy(digits, rest_of(l), PS_MIN(n_there, most));
+    l->at += strlen(digits);
+    return (uint32_t)strtoul(digits, NULL, base);
 }
 
 /* After a backslash. */

@@ -27,16 +27,6 @@ static value separator_of(const call *k)
     return k->a[0];
 }
 
-static value strip(const call *k)
-{
-    return ps_py_strip(k->c, k->self, k->a[0], (int)k->row->variant);
-}
-
-static value recase(const call *k)
-{
-    return ps_py_recase(k->c, k->self, k->row->variant);
-}
-
 /* The place of the first space from one side, or -1; *end gets where it ends. */
 static ptrdiff_t find_space(context *c, value string, bool is_left, size_t *end)
 {
@@ -219,9 +209,9 @@ static value is_all(const call *k)
 }
 
 const builtin ps_jinja_string_methods[] = {
-    {"strip", strip, "?chars", PY_BOTH},
-    {"lstrip", strip, "?chars", PY_LEFT},
-    {"rstrip", strip, "?chars", PY_RIGHT},
+    {"strip", ps_jinja_strip, "?chars", PY_BOTH},
+    {"lstrip", ps_jinja_strip, "?chars", PY_LEFT},
+    {"rstrip", ps_jinja_strip, "?chars", PY_RIGHT},
     {"split", split, "?sep ?maxsplit", PY_LEFT},
     {"rsplit", split, "?sep ?maxsplit", PY_RIGHT},
     {"partition", partition, "sep", PY_LEFT},
@@ -239,10 +229,10 @@ const builtin ps_jinja_string_methods[] = {
     {"replace", replace, "old new ?count", 0},
     {"join", join, "iterable", 0},
     {"format", format, "*", 0},
-    {"lower", recase, "", PY_LOWER},
-    {"upper", recase, "", PY_UPPER},
-    {"capitalize", recase, "", PY_CAPITALIZE},
-    {"title", recase, "", PY_TITLE},
+    {"lower", ps_jinja_recase, "", PY_LOWER},
+    {"upper", ps_jinja_recase, "", PY_UPPER},
+    {"capitalize", ps_jinja_recase, "", PY_CAPITALIZE},
+    {"title", ps_jinja_recase, "", PY_TITLE},
     {"isspace", is_all, "", 0},
     {"isdigit", is_all, "", 1u << UTF8PROC_CATEGORY_ND},
     {"isalpha", is_all, "", (2u << UTF8PROC_CATEGORY_LO) - (1u << UTF8PROC_CATEGORY_LU)},

@@ -3,9 +3,11 @@
 
 #include "text/jinja/value.h"
 
-static _Noreturn void overflow(context *c)
+static value narrowed(context *c, __int128 integer)
 {
-    ps_jinja_lack(c, "an integer of more than 64 bits");
+    if (integer < INT64_MIN || integer > INT64_MAX)
+        ps_jinja_lack(c, "an integer of more than 64 bits");
+    return PY(INT, .integer = (int64_t)integer);
 }
 
 /* Fails unless both are numbers. */
@@ -36,22 +38,16 @@ static value add(context *c, value a, value b, const py_operator *op)
         ps_py_append(c, &a, b);
         return a;
     }
-    value sum = PY(INT);
     if (!are_integers(c, a, b, op))
         return PY(FLOAT, .real = real_of(a) + real_of(b));
-    if (__builtin_add_overflow(a.integer, b.integer, &sum.integer))
-        overflow(c);
-    return sum;
+    return narrowed(c, (__int128)a.integer + b.integer);
 }
 
 static value subtract(context *c, value a, value b, const py_operator *op)
 {
-    value difference = PY(INT);
     if (!are_integers(c, a, b, op))
         return PY(FLOAT, .real = real_of(a) - real_of(b));
-    if (__builtin_sub_overflow(a.integer, b.integer, &difference.integer))
-        overflow(c);
-    return difference;
+    return narrowed(c, (__int128)a.integer - b.integer);
 }
 
 static value repeat(context *c, value unit, int64_t count)
@@ -74,12 +70,9 @@ static value multiply(context *c, value a, value b, const py_operator *op)
         return repeat(c, a, b.integer);
     if (ps_py_is(b, KIND(STRING) | ARRAYS) && ps_py_is(a, INTEGERS))
         return repeat(c, b, a.integer);
-    value product = PY(INT);
     if (!are_integers(c, a, b, op))
         return PY(FLOAT, .real = real_of(a) * real_of(b));
-    if (__builtin_mul_overflow(a.integer, b.integer, &product.integer))
-        overflow(c);
-    return product;
+    return narrowed(c, (__int128)a.integer * b.integer);
 }
 
 enum { EXACT, FLOORED, REMAINDER };
@@ -195,7 +188,5 @@ value ps_py_signed(context *c, value number, bool is_negated)
 {
     if (ps_py_expect(c, number, NUMBERS, "given a sign").kind == PY_FLOAT)
         return PY(FLOAT, .real = is_negated ? -number.real : number.real);
-    if (is_negated && number.integer == INT64_MIN)
-        overflow(c);
-    return PY(INT, .integer = is_negated ? -number.integer : number.integer);
+    return narrowed(c, is_negated ? -(__int128)number.integer : number.integer);
 }

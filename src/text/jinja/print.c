@@ -41,13 +41,10 @@ static int control_escape(char *out, int32_t character)
     return character < ' ' ? ascii_escape(out, character) : 0;
 }
 
-#define JSON_ESCAPES                                                                               \
-    "\\\n\r\t\"\b\f",                                                                              \
-    {                                                                                              \
-        "\\\\", "\\n", "\\r", "\\t", "\\\"", "\\b", "\\f"                                          \
-    }
-static const quoting in_json = {"\"", JSON_ESCAPES, control_escape};
-static const quoting in_ascii_json = {"\"", JSON_ESCAPES, ascii_escape};
+#define JSON_SPECIALS "\\\n\r\t\"\b\f"
+#define JSON_ESCAPES "\\\\", "\\n", "\\r", "\\t", "\\\"", "\\b", "\\f"
+static const quoting in_json = {"\"", JSON_SPECIALS, {JSON_ESCAPES}, control_escape};
+static const quoting in_ascii_json = {"\"", JSON_SPECIALS, {JSON_ESCAPES}, ascii_escape};
 static const quoting in_single = {
     "'", "\\\n\r\t'", {"\\\\", "\\n", "\\r", "\\t", "\\'"}, python_escape};
 static const quoting in_double = {"\"", "\\\n\r\t", {"\\\\", "\\n", "\\r", "\\t"}, python_escape};

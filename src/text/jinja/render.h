@@ -31,7 +31,7 @@ value ps_jinja_evaluate(frame *f, const node *n);
 /* execute.c */
 frame ps_jinja_enter(const frame *f, scope *parent); /* the same, in a new scope */
 void ps_jinja_bind(frame *f, size_t id, value content);
-value ps_jinja_look_up(const frame *f, const node *variable);
+value ps_jinja_look_up(frame *f, const node *variable);
 void ps_jinja_assign(frame *f, const node *target, value content);
 void ps_jinja_execute(frame *f, const node *statements);
 value ps_jinja_capture(frame *f, const node *statements); /* what they print */

@@ -63,7 +63,13 @@ static value length(const call *k)
 
 static value list(const call *k)
 {
-    return ps_py_list(k->c, k->self);
+    value items = ps_py_iterate(k->c, k->self), copy = PY_NO_ITEMS;
+    if (ps_py_is(items, ARRAYS)) {
+        items.kind = PY_LIST;
+        return items;
+    }
+    ps_py_append(k->c, &copy, items);
+    return copy;
 }
 
 static value first(const call *k)
@@ -73,9 +79,10 @@ static value first(const call *k)
         character.is_markup = false;
         return character;
     }
-    const value items = ps_py_iterate(k->c, k->self);
-    if (k->self.kind == PY_GENERATOR)
-        *k->self.shared = after_first(k->c, ps_py_list(k->c, items));
+    const bool is_generator = k->self.kind == PY_GENERATOR;
+    const value items = is_generator ? list(k) : ps_py_iterate(k->c, k->self);
+    if (is_generator)
+        *k->self.shared = after_first(k->c, items);
     return items.length ? ps_py_at(items, 0) : PY(UNDEFINED);
 }
 

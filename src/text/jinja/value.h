@@ -103,7 +103,6 @@ value ps_py_from_json(context *c, const json_t *json, bool is_foreign); /* borro
 /* What a loop over `v` meets, as something for ps_py_at. A generator is used up. */
 value ps_py_iterate(context *c, value v);
 value ps_py_at(value sequence, size_t i);
-value ps_py_list(context *c, value v);
 value ps_py_share(context *c, py_kind kind, value content); /* a namespace or a generator */
 value ps_py_view(value dict, py_kind kind);
 /* PY_MISSING if it is not there. */
@@ -173,7 +172,7 @@ value ps_py_slice(context *c, value v, value start, value stop, value step);
 
 /* operators.c */
 
-typedef enum { OR, AND, NOT, COMPARISON, SUM, CONCATENATION, PRODUCT, POWER, UNARY } precedence;
+typedef enum { OR, AND, NOT, COMPARISON, SUM, CONCATENATION, PRODUCT, POWER } precedence;
 typedef struct py_operator py_operator;
 struct py_operator {
     const char *spelling;
