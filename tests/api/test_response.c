@@ -4,6 +4,7 @@
 #include "base/random.h"
 #include "base/size.h"
 #include "serve/api/text.h"
+#include "text/utf8.h"
 
 static ps_request *request;
 static ps_response *response;
@@ -171,9 +172,8 @@ static void test_any_tokens(void **state)
         json_int_t offset = 0;
         for (size_t i = 0; i < (size_t)2 * N; i++) {
             const json_int_t next = json_integer_value(json_array_get(of_choice("text_offset"), i));
-            assert_in_range(
-                next, offset,
-                ps_text_characters(json_string_value(whole), json_string_length(whole)));
+            assert_in_range(next, offset,
+                            ps_utf8_count(json_string_value(whole), json_string_length(whole)));
             offset = next;
             if (i < N)
                 continue;

@@ -1,8 +1,7 @@
 #include "tests/fuzz/fuzz.h"
+#include "text/utf8.h"
 
 #include <unistd.h>
-
-#include "text/tokenizer/alphabet.h"
 
 static size_t n_accepted;
 
@@ -19,7 +18,7 @@ size_t fuzz_count_accepted(void)
 bool fuzz_is_utf8(const char *text, size_t length)
 {
     for (size_t at = 0, n; at < length; at += n)
-        if (!(n = ps_char_length(text + at, length - at)))
+        if (!(n = ps_utf8_read(text + at, length - at, &(int32_t){0})))
             return false;
     return true;
 }

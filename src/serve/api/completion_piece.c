@@ -4,6 +4,7 @@
 #include "serve/api/choice.h"
 #include "serve/api/logprobs.h"
 #include "serve/api/text.h"
+#include "text/utf8.h"
 
 /* What stands before the generated text. */
 static json_t *echo_of(const ps_request *request, const ps_api_prompt *prompt, size_t *offsets)
@@ -77,9 +78,8 @@ json_t *ps_completion_piece(ps_choice *choice, const ps_outcome *so_far, bool is
     json_t *echo =
         n_echoed ? echo_of(request, &request->prompts[choice->index / request->n_each], offsets)
                  : json_string("");
-    choice->n_echoed_characters +=
-        ps_text_characters(json_string_value(echo), json_string_length(echo));
-    choice->n_characters += ps_text_characters(text, length);
+    choice->n_echoed_characters += ps_utf8_count(json_string_value(echo), json_string_length(echo));
+    choice->n_characters += ps_utf8_count(text, length);
     json_t *piece = json_pack("{si ss%+% so}", "index", (int)choice->index, "text",
                               json_string_value(echo), json_string_length(echo), text, length,
                               "logprobs", logprobs_of(choice, so_far, is_last, n_echoed, offsets));

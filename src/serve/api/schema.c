@@ -5,7 +5,7 @@
 
 #include "serve/api/fields.h"
 #include "serve/api/pattern.h"
-#include "serve/api/text.h"
+#include "text/utf8.h"
 
 /* References can make a walk endless, or exponentially long. */
 enum { MOST_DEPTH = 256, MOST_STEPS = 1000000, PATTERN_STEPS = 100, MOST_REFERENCES = 1024 };
@@ -354,7 +354,7 @@ static bool is_within(const keyword *k, rule_check t)
     if (!k->allowed || (json_is_number(v) ? JSON_REAL : json_typeof(v)) != k->measured)
         return true;
     const size_t size = json_array_size(v) + json_object_size(v) +
-                        ps_text_characters(json_string_value(v), json_string_length(v));
+                        ps_utf8_count(json_string_value(v), json_string_length(v));
     const double found = json_is_number(v) ? json_number_value(v) : (double)size;
     /* In draft 4 and OpenAPI 3.0, true makes the bound beside it exclusive. */
     const json_t *rule = json_is_true(t.rule)

@@ -9,22 +9,10 @@
 #include "base/size.h"
 #include "text/stream.h"
 #include "text/tokenizer/nfc.h"
+#include "text/utf8.h"
 
 /* How far to look for a token beyond text that no token spells. */
 enum { MAX_GAP_BYTES = 256 };
-
-static bool is_continuation(char byte)
-{
-    return ((uint8_t)byte & 0xC0) == 0x80;
-}
-
-size_t ps_text_characters(const char *text, size_t length)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < length; i++)
-        count += !is_continuation(text[i]);
-    return count;
-}
 
 /* Gathers a stream's pieces. After a failure it does nothing, and closes as NULL. */
 typedef struct {
@@ -53,7 +41,7 @@ static void builder_add(utf8_builder *b, const char *bytes, size_t length)
                         : ps_stream_flush(b->stream, &piece, &err)) == PS_OK &&
                  fwrite(piece.text, 1, piece.length, b->file) == piece.length;
     if (b->is_good)
-        b->n_characters += ps_text_characters(piece.text, piece.length);
+        b->n_characters += ps_utf8_count(piece.text, piece.length);
 }
 
 static json_t *builder_close(utf8_builder *b)
@@ -83,7 +71,7 @@ bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id)
 {
     size_t length;
     const char *piece = ps_tokenizer_piece(tokenizer, id, &length);
-    return length && !is_continuation(piece[0]);
+    return length && !ps_utf8_is_continuation(piece[0]);
 }
 
 json_t *ps_json_decoded(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
@@ -236,8 +224,8 @@ void ps_text_locate(const ps_tokenizer *tokenizer, const int32_t *ids, size_t co
     size_t n_begun = 0;
     for (size_t i = 0; i < count; i++) {
         const char *at = match(tokenizer, ids[i], &c);
-        n_begun += ps_text_characters(counted, (size_t)(at - counted));
-        offsets[i] = n_begun - is_continuation(*at); /* at the end stands a NUL */
+        n_begun += ps_utf8_count(counted, (size_t)(at - counted));
+        offsets[i] = n_begun - ps_utf8_is_continuation(*at); /* at the end stands a NUL */
         counted = at;
     }
 }

@@ -29,7 +29,6 @@ json_t *ps_json_token_name(const ps_tokenizer *tokenizer, int32_t id);
 void ps_text_locate(const ps_tokenizer *tokenizer, const int32_t *ids, size_t count,
                     const json_t *text, size_t *offsets);
 
-size_t ps_text_characters(const char *text, size_t length);
 /* If so, decoding from it on does not depend on what came before. */
 bool ps_token_begins_character(const ps_tokenizer *tokenizer, int32_t id);
 

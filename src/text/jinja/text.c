@@ -1,20 +1,13 @@
 /* Reading, searching and cutting strings. */
 #include <string.h>
-#include <utf8proc.h>
 
+#include "base/names.h"
 #include "text/jinja/value.h"
-
-static bool is_continuation(char byte)
-{
-    return (byte & 0xC0) == 0x80;
-}
+#include "text/utf8.h"
 
 value ps_py_bytes(const char *bytes, size_t size)
 {
-    uint32_t length = 0;
-    for (size_t i = 0; i < size; i++)
-        length += !is_continuation(bytes[i]);
-    return PY(STRING, .bytes = bytes, .size = size, .length = length);
+    return PY(STRING, .bytes = bytes, .size = size, .length = ps_utf8_count(bytes, size));
 }
 
 value ps_py_text(const char *text)
@@ -26,14 +19,10 @@ value ps_py_checked(context *c, const char *bytes, size_t size)
 {
     if (size > JINJA_MAX_TEXT_BYTES)
         ps_jinja_fail(c, "a string passes the limit of %d MiB of text", JINJA_MAX_TEXT_BYTES >> 20);
-    for (size_t at = 0; at < size;) {
-        int32_t character;
-        const uint8_t *rest = (const uint8_t *)bytes + at;
-        const ptrdiff_t n =
-            *rest < 0x80 ? 1 : utf8proc_iterate(rest, (ptrdiff_t)(size - at), &character);
-        if (n < 0)
+    for (size_t at = 0, n; at < size; at += n) {
+        n = (uint8_t)bytes[at] < 0x80 ? 1 : ps_utf8_read(bytes + at, size - at, &(int32_t){0});
+        if (!n)
             ps_jinja_fail(c, "the template or a string in its data is not UTF-8, at byte %zu", at);
-        at += n;
     }
     return ps_py_bytes(bytes, size);
 }
@@ -45,13 +34,7 @@ bool ps_py_spells(value v, const char *text)
 
 bool ps_py_has_word(const char *words, value string)
 {
-    while (*words) {
-        const size_t size = strcspn(words, " ");
-        if (size == string.size && memcmp(words, string.bytes, size) == 0)
-            return true;
-        words += size + (words[size] == ' ');
-    }
-    return false;
+    return ps_name_is_listed(string.bytes, string.size, words);
 }
 
 value ps_py_part(context *c, value string, size_t begin, size_t end)
@@ -72,16 +55,14 @@ value ps_py_part(context *c, value string, size_t begin, size_t end)
 
 int32_t ps_py_next(value string, size_t *at)
 {
-    const uint8_t *rest = (const uint8_t *)string.bytes + *at;
-    int32_t character = *rest;
-    *at +=
-        character < 0x80 ? 1 : utf8proc_iterate(rest, (ptrdiff_t)(string.size - *at), &character);
+    int32_t character = (uint8_t)string.bytes[*at];
+    *at += character < 0x80 ? 1 : ps_utf8_read(string.bytes + *at, string.size - *at, &character);
     return character;
 }
 
 int32_t ps_py_previous(value string, size_t *at)
 {
-    while (is_continuation(string.bytes[--*at]))
+    while (ps_utf8_is_continuation(string.bytes[--*at]))
         continue;
     size_t begin = *at;
     return ps_py_next(string, &begin);

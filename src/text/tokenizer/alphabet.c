@@ -2,9 +2,9 @@
 
 #include <stdint.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/size.h"
+#include "text/utf8.h"
 
 /* Bytes that are visible in Latin-1 keep their code point. The others count up from U+0100. */
 static const struct {
@@ -29,19 +29,6 @@ static int32_t byte_of_code(int32_t code)
         if (code >= ranges[i].first_code && code < ranges[i].first_code + ranges[i].count)
             return ranges[i].first_byte + code - ranges[i].first_code;
     return -1;
-}
-
-static size_t read_char(const char *text, size_t length, int32_t *code)
-{
-    const utf8proc_ssize_t n =
-        utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)length, code);
-    return n > 0 ? (size_t)n : 0;
-}
-
-size_t ps_char_length(const char *text, size_t length)
-{
-    int32_t code;
-    return read_char(text, length, &code);
 }
 
 size_t ps_spell_spaces(char *out, const char *text, size_t length)
@@ -84,7 +71,7 @@ size_t ps_unspell_bytes(char *out, const char *spelling, size_t length)
     size_t n = 0;
     for (size_t i = 0; i < length;) {
         int32_t code;
-        i += read_char(spelling + i, length - i, &code);
+        i += ps_utf8_read(spelling + i, length - i, &code);
         const int32_t byte = byte_of_code(code);
         if (byte < 0) {
             memcpy(out, spelling, length);

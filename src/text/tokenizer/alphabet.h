@@ -2,14 +2,10 @@
  * byte as one visible character. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #define PS_SPACE_MARK "\xE2\x96\x81"
 enum { PS_SPACE_MARK_BYTES = sizeof PS_SPACE_MARK - 1 };
-
-/* The length of the UTF-8 character that starts the text, or 0 if none does. */
-size_t ps_char_length(const char *text, size_t length);
 
 /* Each returns the bytes written: at most PS_SPACE_MARK_BYTES for each byte of text. */
 size_t ps_spell_spaces(char *out, const char *text, size_t length);

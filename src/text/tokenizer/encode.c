@@ -3,12 +3,12 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/meter.h"
 #include "base/size.h"
 #include "text/tokenizer/alphabet.h"
 #include "text/tokenizer/nfc.h"
+#include "text/utf8.h"
 
 typedef struct {
     const ps_tokenizer *tokenizer;
@@ -98,12 +98,11 @@ static ps_status encode_plain(encoder *e, bool is_first, const char *text, size_
 /* The bytes of the white space character that the text starts with, or 0. */
 static size_t space_length(const char *text, size_t length)
 {
-    utf8proc_int32_t c;
-    const utf8proc_ssize_t n =
-        utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &c);
+    int32_t c;
+    const size_t n = ps_utf8_read(text, length, &c);
     const bool is_space =
-        n > 0 && ((c >= '\t' && c <= '\r') || c == 0x85 || utf8proc_category_string(c)[0] == 'Z');
-    return is_space ? (size_t)n : 0;
+        n && ((c >= '\t' && c <= '\r') || c == 0x85 || utf8proc_category_string(c)[0] == 'Z');
+    return is_space ? n : 0;
 }
 
 static size_t length_without_last_spaces(const char *text, size_t length)

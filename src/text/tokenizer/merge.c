@@ -9,6 +9,7 @@
 #include "base/meter.h"
 #include "base/size.h"
 #include "text/tokenizer/alphabet.h"
+#include "text/utf8.h"
 
 /* Held at the offset where it starts in the spelling. */
 typedef struct {
@@ -84,7 +85,7 @@ static void offer(word *w, uint32_t start)
 static void split_into_characters(word *w)
 {
     for (uint32_t at = 0, previous = 0; at < w->length;) {
-        const size_t n = ps_char_length(w->spelling + at, w->length - at);
+        const size_t n = ps_utf8_read(w->spelling + at, w->length - at, &(int32_t){0});
         w->symbols[at] = (symbol){(uint32_t)PS_MAX(n, 1), previous};
         if (at > 0)
             offer(w, previous);
@@ -119,7 +120,7 @@ static ps_status append_characters(const ps_tokenizer *tokenizer, const char *sp
                                    size_t length, ps_tokens *out, ps_error *err)
 {
     for (size_t at = 0, n; at < length; at += n) {
-        n = ps_char_length(spelling + at, length - at);
+        n = ps_utf8_read(spelling + at, length - at, &(int32_t){0});
         const int32_t id = ps_token_find(tokenizer, spelling + at, n);
         if (id == PS_NO_TOKEN)
             out->n_lost_bytes++;

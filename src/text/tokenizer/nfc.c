@@ -1,9 +1,9 @@
 #include "text/tokenizer/nfc.h"
 
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/size.h"
+#include "text/utf8.h"
 
 /* utf8proc sorts a character's marks in quadratic time, so a longer run of them is taken in parts.
  * Unicode's stream-safe format allows 30. A character decomposes into four at most. */
@@ -25,12 +25,11 @@ size_t ps_nfc_cluster_length(const char *text, size_t length)
 {
     size_t end = 0;
     for (size_t i = 0; i < MOST_CHARACTERS && end < length; i++) {
-        utf8proc_int32_t c;
-        const utf8proc_ssize_t n = utf8proc_iterate((const utf8proc_uint8_t *)text + end,
-                                                    (utf8proc_ssize_t)(length - end), &c);
-        if (n < 1 || (i > 0 && !follows(c)))
+        int32_t c;
+        const size_t n = ps_utf8_read(text + end, length - end, &c);
+        if (!n || (i > 0 && !follows(c)))
             break;
-        end += (size_t)n;
+        end += n;
     }
     return PS_MAX(end, 1);
 }

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "base/names.h"
 #include "base/size.h"
 
 /* clang-format off */
@@ -119,21 +120,10 @@ const ps_pre ps_pre_table[] = {
 
 const size_t ps_pre_count = PS_COUNT(ps_pre_table);
 
-static bool is_listed(const char *names, const char *name)
-{
-    while (*names) {
-        const size_t length = strcspn(names, " ");
-        if (length == strlen(name) && memcmp(names, name, length) == 0)
-            return true;
-        names += length + (names[length] == ' ');
-    }
-    return false;
-}
-
 const ps_pre *ps_pre_find(const char *name)
 {
     for (size_t i = 0; i < ps_pre_count; i++)
-        if (is_listed(ps_pre_table[i].names, name))
+        if (ps_name_is_listed(name, strlen(name), ps_pre_table[i].names))
             return &ps_pre_table[i];
     return NULL;
 }

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "base/size.h"
+#include "text/utf8.h"
 
 enum { CONTROL = PS_TOKEN_CONTROL, END = PS_TOKEN_END };
 
@@ -215,8 +215,8 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
 /* Whether the text starts with a character of Unicode's \w. */
 static bool starts_with_word(const char *text, size_t length)
 {
-    utf8proc_int32_t c;
-    if (utf8proc_iterate((const utf8proc_uint8_t *)text, (utf8proc_ssize_t)length, &c) < 1)
+    int32_t c;
+    if (!ps_utf8_read(text, length, &c))
         return false;
     const char *category = utf8proc_category_string(c);
     return strchr("LM", category[0]) || strstr("Nd Nl Pc", category) || c == 0x200C || c == 0x200D;
@@ -225,7 +225,7 @@ static bool starts_with_word(const char *text, size_t length)
 static bool touches_word(const char *text, size_t length, size_t start, size_t end)
 {
     size_t n_before = PS_MIN(start, 1);
-    while (n_before < PS_MIN(start, 4) && (text[start - n_before] & 0xC0) == 0x80)
+    while (n_before < PS_MIN(start, 4) && ps_utf8_is_continuation(text[start - n_before]))
         n_before++;
     return starts_with_word(text + start - n_before, n_before) ||
            starts_with_word(text + end, length - end);

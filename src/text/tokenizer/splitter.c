@@ -1,12 +1,11 @@
 /* Runs a pre-tokenizer's patterns with PCRE2. */
 #include "text/tokenizer/pre.h"
+#include "text/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "text/tokenizer/alphabet.h"
 
 struct ps_splitter {
     pcre2_code *stages[PS_MAX_STAGES];
@@ -85,7 +84,7 @@ size_t ps_splitter_memory_bytes(const ps_splitter *splitter)
 static void isolate_invalid_bytes(const char *text, size_t length, uint8_t *cuts)
 {
     for (size_t at = 0; at < length;) {
-        const size_t n = ps_char_length(text + at, length - at);
+        const size_t n = ps_utf8_read(text + at, length - at, &(int32_t){0});
         if (n == 0)
             cuts[at] = cuts[at + 1] = 1;
         at += n ? n : 1;
