@@ -107,12 +107,14 @@ enum { MAX_SEQUENCES = 4 };
 typedef enum { CACHE_POOL, TRANSIENT_POOL, BOTH_POOLS, POOL_CHOICES } kv_pools;
 
 typedef struct {
+    uint32_t n_past, n_rows;
+    bool is_tree;
+    uint32_t n_shared; /* leading pages that are the first sequence's */
+} kv_sequence;
+
+typedef struct {
     uint32_t n_heads, n_kv_heads, head_size;
-    struct {
-        uint32_t n_past, n_rows; /* no rows ends the list */
-        bool is_tree;
-        uint32_t n_shared; /* leading pages that are the first sequence's */
-    } sequences[MAX_SEQUENCES];
+    kv_sequence sequences[MAX_SEQUENCES + 1]; /* one with no rows ends the list */
     uint32_t n_rope_pairs;
     ps_rope_style style;
     ps_kv_types types;

@@ -29,12 +29,6 @@ static float tolerance(const layer *l)
     return l->input == DELTA_ABRUPT ? CHUNK_ROWS * 100 * 0x1p-24F : 0x1p-16F;
 }
 
-static void fill(trial *t, float *values, size_t n, float reach)
-{
-    for (size_t i = 0; i < n; i++)
-        values[i] = trial_uniform(t, reach);
-}
-
 static void allow(const buffer *b, size_t first, size_t n, float within)
 {
     for (size_t i = first; i < first + n; i++)
@@ -73,7 +67,7 @@ static void fill_state(const layer *l, uint32_t number)
     if (number == NONE)
         return;
     float *state = (float *)l->pools[number >= PS_TRANSIENT_STATE]->data + state_offset(l, number);
-    fill(l->trial, state, PS_DELTA_STATE_FLOATS(l->shape), 1);
+    trial_fill(l->trial, state, PS_DELTA_STATE_FLOATS(l->shape), 1);
     l->trial->bytes_moved += (double)(PS_DELTA_STATE_FLOATS(l->shape) * sizeof(float));
 }
 
@@ -127,7 +121,7 @@ static void fill_rows(const layer *l, const ps_delta_rows *rows, size_t first, s
     const bool repeats = l->input == DELTA_REPEATED;
     for (size_t r = first; r < first + n_rows; r++) {
         float *input = (float *)rows->input + r * n_channels;
-        fill(t, input, n_channels, 1.5F);
+        trial_fill(t, input, n_channels, 1.5F);
         for (size_t i = 0; repeats && r > first && i < n_keyed; i++)
             input[i] = rows->input[first * n_channels + i] + input[i] / 1000;
         for (size_t h = 0; h < shape.n_heads; h++) {
@@ -257,7 +251,7 @@ static void build_branches(trial *t, const case_shape *any)
 static void fill_note(const layer *l, size_t number)
 {
     float *note = (float *)l->notes->data + number * PS_DELTA_NOTE_FLOATS(l->shape);
-    fill(l->trial, note, PS_DELTA_NOTE_DECAYS(l->shape), 1);
+    trial_fill(l->trial, note, PS_DELTA_NOTE_DECAYS(l->shape), 1);
     for (size_t i = PS_DELTA_NOTE_KEYS(l->shape); i < PS_DELTA_NOTE_UPDATES(l->shape); i++)
         note[i] *= sqrtf(3.0F / (float)l->shape.head_size);
     for (size_t h = 0; h < l->shape.n_heads; h++)

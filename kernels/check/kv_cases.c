@@ -13,19 +13,6 @@ typedef struct {
     ps_kv_row *rows;
 } kv_buffers;
 
-static size_t count_sequences(const kv_shape *shape)
-{
-    size_t n = 0;
-    while (n < MAX_SEQUENCES && shape->sequences[n].n_rows)
-        n++;
-    return n;
-}
-
-static uint32_t count_slots(const kv_shape *shape, size_t sequence)
-{
-    return shape->sequences[sequence].n_past + shape->sequences[sequence].n_rows;
-}
-
 uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t n_pages,
                     buffer *pools[2])
 {
@@ -55,10 +42,10 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
                        .n_kv_heads = shape->n_kv_heads,
                        .head_size = shape->head_size};
     uint32_t n_pages = SPARE_PAGES;
-    for (size_t s = 0; s < count_sequences(shape); s++) {
-        kv->n_rows += shape->sequences[s].n_rows;
-        n_pages += ps_div_up(count_slots(shape, s), PS_PAGE_SLOTS);
-        t->limits.n_slots = PS_MAX(t->limits.n_slots, count_slots(shape, s));
+    for (const kv_sequence *s = shape->sequences; s->n_rows; s++) {
+        kv->n_rows += s->n_rows;
+        n_pages += ps_div_up(s->n_past + s->n_rows, PS_PAGE_SLOTS);
+        t->limits.n_slots = PS_MAX(t->limits.n_slots, s->n_past + s->n_rows);
     }
     t->limits.n_rows = kv->n_rows;
     t->limits.n_heads = kv->n_heads;
@@ -71,11 +58,11 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
 
     ps_kv_row *row = added.rows;
     uint32_t pages = SPARE_PAGES;
-    for (size_t s = 0; s < count_sequences(shape); s++) {
-        for (uint32_t slot = shape->sequences[s].n_past; slot < count_slots(shape, s); slot++)
+    for (const kv_sequence *s = shape->sequences; s->n_rows; s++) {
+        for (uint32_t slot = s->n_past; slot < s->n_past + s->n_rows; slot++)
             *row++ = (ps_kv_row){.pages = pages, .slot = slot, .n_trunk = slot + 1};
-        memmove(table + pages, table + SPARE_PAGES, shape->sequences[s].n_shared * sizeof *table);
-        pages += ps_div_up(count_slots(shape, s), PS_PAGE_SLOTS);
+        memmove(table + pages, table + SPARE_PAGES, s->n_shared * sizeof *table);
+        pages += ps_div_up(s->n_past + s->n_rows, PS_PAGE_SLOTS);
     }
     return added;
 }
@@ -201,12 +188,12 @@ static void grow_tree(trial *t, ps_kv_row *rows, uint32_t n_rows, uint32_t *mask
 
 static void add_groups(trial *t, const kv_shape *shape, ps_attend_op *op)
 {
-    for (size_t s = 0; s < count_sequences(shape); s++)
-        op->n_groups += ps_div_up(shape->sequences[s].n_rows, PS_GROUP_ROWS);
+    for (const kv_sequence *s = shape->sequences; s->n_rows; s++)
+        op->n_groups += ps_div_up(s->n_rows, PS_GROUP_ROWS);
     ps_row_group *group = trial_add_items(t, "groups", &op->groups, op->n_groups, 8);
     uint32_t first_row = 0;
-    for (size_t s = 0; s < count_sequences(shape); s++) {
-        for (uint32_t left = shape->sequences[s].n_rows; left; group++) {
+    for (const kv_sequence *s = shape->sequences; s->n_rows; s++) {
+        for (uint32_t left = s->n_rows; left; group++) {
             *group = (ps_row_group){first_row, PS_MIN(left, PS_GROUP_ROWS)};
             op->max_group_rows = PS_MAX(op->max_group_rows, group->n_rows);
             first_row += group->n_rows;
@@ -270,22 +257,19 @@ static void build_attend(trial *t, const case_shape *any)
 
     const uint32_t words = ps_div_up(op->kv.n_rows, 32);
     uint32_t *masks = trial_add_items(t, "masks", &op->masks, (size_t)op->kv.n_rows * words, 4);
-    for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
-        const uint32_t n_rows = shape->sequences[s].n_rows;
-        if (shape->sequences[s].is_tree)
-            grow_tree(t, rows + first, n_rows, masks, first * words, words);
-        first += n_rows;
-    }
+    uint32_t first = 0;
+    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++)
+        if (s->is_tree)
+            grow_tree(t, rows + first, s->n_rows, masks, first * words, words);
     if (shape->window)
         add_window(t, op, shape->window);
     if (shape->sinks)
         add_sinks(t, op);
     /* The pages before a window stay poisoned. */
-    for (uint32_t s = 0, first = 0; s < count_sequences(shape); s++) {
-        const uint32_t n_rows = shape->sequences[s].n_rows;
-        const uint32_t first_slot = lowest_first(op, first, n_rows);
-        fill_sequence(t, &op->kv, &rows[first + n_rows - 1], first_slot, reach);
-        first += n_rows;
+    first = 0;
+    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++) {
+        const uint32_t first_slot = lowest_first(op, first, s->n_rows);
+        fill_sequence(t, &op->kv, &rows[first + s->n_rows - 1], first_slot, reach);
     }
 
     /* Scores have a spread of 3, so that even in a long context a few slots matter. Every seventh
@@ -448,11 +432,9 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
     for (size_t i = 0; i < n_cases; i++) {
         kv_shape shape = cases[i].shape;
         char slots[80] = "";
-        for (size_t s = 0; s < count_sequences(&shape); s++)
-            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s%s",
-                     shape.sequences[s].n_past, shape.sequences[s].n_rows,
-                     shape.sequences[s].is_tree ? "tree" : "",
-                     shape.sequences[s].n_shared ? "shared" : "");
+        for (const kv_sequence *s = shape.sequences; s->n_rows; s++)
+            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s%s", s->n_past,
+                     s->n_rows, s->is_tree ? "tree" : "", s->n_shared ? "shared" : "");
         if (shape.window)
             snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/window=%u",
                      shape.window);

@@ -74,11 +74,10 @@ static void add_matrix(trial *t, ps_matmul_op *op, const matmul_shape *shape, co
     const float agreement = shape->input == X_EXTREME ? sqrtf((float)shape->n_in) : 1;
     const float share = agreement * tolerance(t, type, shape->input);
     for (size_t r = 0; r < shape->n_rows; r++) {
-        for (size_t o = 0; o < n_out; o++) {
+        for (size_t o = 0; o < n_out; o++)
             y->within[r * matmul->y_stride + o] = share * lengths[o] * largest[r] + least;
-            if (matmul->accumulate)
-                matmul->y[r * matmul->y_stride + o] = trial_uniform(t, 2);
-        }
+        if (matmul->accumulate)
+            trial_fill(t, matmul->y + r * matmul->y_stride, n_out, 2);
     }
     free(lengths);
 
@@ -169,8 +168,7 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
         matrices[expert] =
             (ps_expert_matrix){is_absent ? PS_ABSENT : weights, s->bias ? bias : PS_ABSENT};
         weights_fill(&t->random, s->type, base + weights, lengths, s->n_out, op->n_in, false);
-        for (size_t o = 0; o < s->n_out; o++)
-            ((float *)(base + bias))[o] = trial_uniform(t, 2);
+        trial_fill(t, (float *)(base + bias), s->n_out, 2);
         const size_t first_row = row;
         while (row < op->n_rows && op->first_pick + row < op->ends[expert])
             row++;

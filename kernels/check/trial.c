@@ -51,12 +51,17 @@ float trial_uniform(trial *t, float reach)
     return (float)(2 * ps_random_unit(&t->random) - 1) * reach;
 }
 
+void trial_fill(trial *t, float *values, size_t n, float reach)
+{
+    for (size_t i = 0; i < n; i++)
+        values[i] = trial_uniform(t, reach);
+}
+
 buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_role role, size_t n,
                          size_t skew, float reach)
 {
     buffer *b = trial_add(t, name, field, role, n * sizeof(float), skew);
-    for (size_t i = 0; i < n; i++)
-        ((float *)b->data)[i] = trial_uniform(t, reach);
+    trial_fill(t, b->data, n, reach);
     return b;
 }
 

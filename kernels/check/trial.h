@@ -57,6 +57,7 @@ buffer *trial_add_floats(trial *t, const char *name, const void *field, buffer_r
 /* The index of the first buffer of that name. */
 size_t trial_find(const trial *t, const char *name);
 float trial_uniform(trial *t, float reach);
+void trial_fill(trial *t, float *values, size_t n, float reach);
 
 /* Points a grouped matmul at its parts, and each part's x at the end of the one before. */
 void link_parts(ps_grouped_op *op, ps_matmul_op *parts);
