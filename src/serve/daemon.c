@@ -33,6 +33,12 @@ static ps_workload workload_for(uint32_t n_sequences, uint32_t context, uint64_t
                          .logprobs = true};
 }
 
+/* If so, the session has that plan. */
+static bool fits(ps_session *session, ps_workload workload, size_t held_bytes)
+{
+    return ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK;
+}
+
 static bool has_every_layer(const ps_session *session)
 {
     return session->decided.plan.layers[session->decided.plan.device_tier] ==
@@ -41,7 +47,7 @@ static bool has_every_layer(const ps_session *session)
 
 static bool is_affordable(ps_session *session, ps_workload workload, size_t held_bytes)
 {
-    if (ps_session_plan(session, workload, held_bytes, &(ps_error){0}) != PS_OK)
+    if (!fits(session, workload, held_bytes))
         return false;
     const ps_plan *plan = &session->decided.plan;
     const ps_tier near = plan->device_tier;
@@ -54,9 +60,7 @@ static bool is_affordable(ps_session *session, ps_workload workload, size_t held
  * weights move, more than a micro-batch in it gains nothing for that. */
 static ps_workload kept_responsive(ps_session *session, ps_workload workload, size_t held_bytes)
 {
-    if (!session->model->experts &&
-        ps_session_plan(session, workload, held_bytes, &(ps_error){0}) == PS_OK &&
-        has_every_layer(session))
+    if (!session->model->experts && fits(session, workload, held_bytes) && has_every_layer(session))
         workload.rows = PS_MAX(session->decided.sizing.sizes.ubatch_rows, workload.n_sequences);
     return workload;
 }
@@ -76,15 +80,13 @@ static size_t request_bytes(ps_daemon *d, ps_workload workload, size_t own_bytes
 {
     ps_session *session = d->session;
     const size_t least = least_request_bytes(d->settings, workload.context);
-    if (d->settings->request_memory != PS_UNSET ||
-        ps_session_plan(session, workload, own_bytes + least, &(ps_error){0}) != PS_OK)
+    if (d->settings->request_memory != PS_UNSET || !fits(session, workload, own_bytes + least))
         return least;
     size_t bytes =
         PS_MIN(session->decided.limits.budgets[PS_RAM].bytes / REQUEST_SHARE, MOST_REQUEST_BYTES);
     const uint32_t n_on_disk = session->decided.plan.layers[PS_DISK];
-    while (bytes > least &&
-           (ps_session_plan(session, workload, own_bytes + bytes, &(ps_error){0}) != PS_OK ||
-            (!n_on_disk && session->decided.plan.layers[PS_DISK])))
+    while (bytes > least && (!fits(session, workload, own_bytes + bytes) ||
+                             (!n_on_disk && session->decided.plan.layers[PS_DISK])))
         bytes /= 2;
     return PS_MAX(bytes, least);
 }
@@ -98,9 +100,7 @@ static ps_status advise(ps_daemon *d, ps_workload refused, size_t own_bytes, ps_
         const uint32_t context = (fitting + too_long) / 2;
         const ps_workload tried = workload_for(refused.n_sequences, context, context);
         const size_t held_bytes = own_bytes + least_request_bytes(d->settings, context);
-        *(ps_session_plan(session, tried, held_bytes, &(ps_error){0}) == PS_OK ? &fitting
-                                                                               : &too_long) =
-            context;
+        *(fits(session, tried, held_bytes) ? &fitting : &too_long) = context;
     }
     if (!fitting)
         return PS_OVER_BUDGET;
@@ -113,8 +113,7 @@ static uint32_t usual_sequences(ps_session *session, uint32_t context, size_t he
 {
     uint32_t n = USUAL_SEQUENCES;
     for (; n > 1 && ps_shape_has_states(&session->model->shape); n /= 2) {
-        if (ps_session_plan(session, workload_for(n, context, context), held_bytes,
-                            &(ps_error){0}) != PS_OK)
+        if (!fits(session, workload_for(n, context, context), held_bytes))
             continue;
         const ps_sizes *sizes = &session->decided.sizing.sizes;
         uint64_t bytes = 0;

@@ -1,21 +1,14 @@
 /* Normalises a chat's messages, from the shapes that clients send to the one that text/chat takes:
  * a known role, content as a string, reasoning as reasoning_content, and arguments as an object. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/json_limits.h"
 #include "base/meter.h"
+#include "base/names.h"
 #include "base/size.h"
 #include "serve/api/fields.h"
 #include "serve/api/foreign.h"
 #include "serve/api/tools.h"
-
-static const struct {
-    const char *sent, *rendered;
-} roles[] = {
-    {"system", "system"},       {"developer", "system"}, {"user", "user"},
-    {"assistant", "assistant"}, {"tool", "tool"},
-};
 
 static ps_status put(json_t *object, const char *key, json_t *value, ps_refusal *why)
 {
@@ -118,13 +111,15 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     if (ps_json_get(message, "thinking") && !ps_json_get(message, "reasoning_content"))
         PS_TRY(
             put(message, "reasoning_content", json_incref(ps_json_get(message, "thinking")), why));
-    size_t role = 0;
-    while (role < PS_COUNT(roles) && !ps_json_is(ps_json_get(message, "role"), roles[role].sent))
-        role++;
-    if (role == PS_COUNT(roles))
+    const json_t *role = ps_json_get(message, "role");
+    if (!json_is_string(role) ||
+        !ps_name_is_listed(json_string_value(role), json_string_length(role),
+                           "system developer user assistant tool"))
         return refuse_member(why, index, ".role", "system, developer, user, assistant or tool",
-                             ps_json_get(message, "role"));
-    PS_TRY(put(message, "role", json_string(roles[role].rendered), why));
+                             role);
+    const bool is_assistant = ps_json_is(role, "assistant");
+    if (ps_json_is(role, "developer"))
+        PS_TRY(put(message, "role", json_string("system"), why));
 
     json_t *content = ps_json_get(message, "content"), *calls = ps_json_get(message, "tool_calls");
     if (calls && !ps_is_list_of_functions(calls))
@@ -132,7 +127,7 @@ static ps_status reshape(json_t *message, size_t index, ps_json_counts *counts, 
     json_t *own_calls = calls ? own_member(message, "tool_calls") : NULL;
     for (size_t i = 0; i < json_array_size(calls); i++)
         PS_TRY(parse_arguments(own_member(own_item(own_calls, i), "function"), counts, why));
-    if (json_is_array(content) || (!content && strcmp(roles[role].sent, "assistant") == 0))
+    if (json_is_array(content) || (!content && is_assistant))
         return join_parts(message, content, index, why);
     return json_is_string(content)
                ? PS_OK
