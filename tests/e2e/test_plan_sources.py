@@ -195,6 +195,23 @@ def test_a_folder_is_outlined_as_its_import_would_be(show, penstock, tmp_path, c
         assert unit_bytes(model, lane=lane) == pytest.approx(unit_bytes(imported, lane=lane), 0.02)
 
 
+@pytest.mark.parametrize(
+    ("case", "settings", "context"),
+    [
+        ("mistral", {"max_position_embeddings": 512}, 128),  # its window
+        ("qwen2-yarn", {"max_position_embeddings": 32}, 8 * 32),
+        ("llama2", {"max_position_embeddings": None}, 2048),
+    ],
+)
+def test_a_folder_has_the_context_of_its_import(penstock, tmp_path, case, settings, context):
+    folder = CASES[case].build(hollow=True, **settings).write(tmp_path / "model")
+    assert penstock("import", folder, "-o", tmp_path / "m.gguf").returncode == 0
+    for model in (folder, tmp_path / "m.gguf"):
+        done = penstock("plan", model, "-c", 0, "-p", 8, "-n", 8, "--gpu", 4070, "--json")
+        assert done.returncode == 0, done.stderr
+        assert json.loads(done.stdout)["workload"]["context"] == context
+
+
 def mixture_checkpoint():
     config = {"model_type": "qwen2_moe", "num_hidden_layers": 2, "hidden_size": 256}
     config |= {"num_attention_heads": 4, "num_experts": 4, "num_experts_per_tok": 1}

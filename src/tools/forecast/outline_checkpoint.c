@@ -65,6 +65,7 @@ static ps_import_config skim_sizes(const json_t *config)
         .n_kv_heads = number(config, PS_NAMES("num_key_value_heads", "num_kv_heads")),
         .head_size = number(config, PS_NAMES("head_dim")),
         .n_vocab = number(config, PS_NAMES("vocab_size")),
+        .n_context = number(config, PS_NAMES("max_position_embeddings", "n_positions")),
         .n_experts = number(config, PS_KEYS_EXPERTS),
         .n_used = number(config, PS_KEYS_USED),
     };
@@ -128,8 +129,7 @@ static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const 
     outline->n_vocab = sizes.n_vocab;
     outline->n_experts = sizes.n_experts;
     outline->n_used = sizes.n_used;
-    /* The context as stated. Import also applies a default, YaRN's factor and any window. */
-    outline->trained_context = number(config, PS_NAMES("max_position_embeddings", "n_positions"));
+    outline->trained_context = sizes.n_context;
     read_attention(builder, outline, &sizes, config);
 
     const uint32_t bits = number(json_object_get(top, "quantization_config"), PS_NAMES("bits"));

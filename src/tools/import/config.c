@@ -304,7 +304,8 @@ ps_status ps_import_config_read(ps_import_config *config, const json_t *root, co
     if (config->traits & PS_HF_WINDOW) {
         uint32_t window;
         PS_TRY(get_count(s, PS_NAMES("sliding_window"), config->n_context, MAX_COUNT, &window));
-        config->window = window < config->n_context ? window : 0;
+        config->has_short_window = window < config->n_context;
+        config->n_context = PS_MIN(config->n_context, window);
     }
     return PS_OK;
 }

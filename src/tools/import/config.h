@@ -28,7 +28,7 @@ typedef struct {
     uint32_t traits; /* PS_HF_*: the type's, as config.json's switches leave them */
     uint32_t n_layers, n_embd, n_ff, n_heads, n_kv_heads, head_size, n_vocab, n_context;
     uint32_t n_experts, n_used, n_ff_expert; /* 0 in a dense model */
-    uint32_t window;                         /* of attention, if shorter than the context; else 0 */
+    bool has_short_window; /* attention's window has cut n_context down to itself */
     double eps;
     ps_import_rope rope;
 } ps_import_config;

@@ -98,7 +98,7 @@ static void write_config(writer *w, const ps_import_config *config)
 {
     w->prefix = config->arch->name;
     key_u32(w, "block_count", config->n_layers);
-    key_u32(w, "context_length", config->window ? config->window : config->n_context);
+    key_u32(w, "context_length", config->n_context);
     key_u32(w, "embedding_length", config->n_embd);
     key_u32(w, "feed_forward_length", config->n_ff);
     key_u32(w, "vocab_size", config->n_vocab);

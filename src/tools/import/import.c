@@ -59,11 +59,11 @@ static ps_status read_checkpoint(job *j, const char *folder, const ps_monitor *m
     PS_TRY(ps_import_tensors_match(&model->tensors, &model->config, &j->checkpoint, err));
     PS_TRY(ps_import_vocab_load(&model->vocab, folder, model->config.n_vocab, monitor, err));
     PS_TRY(ps_import_sampling_load(&model->sampling, folder, err));
-    if (model->config.window)
+    if (model->config.has_short_window)
         ps_monitor_notice(monitor,
                           "the context is set to the model's sliding window of %u tokens; beyond "
                           "that, a GGUF's full attention would give other results",
-                          model->config.window);
+                          model->config.n_context);
     if (model->config.n_experts && !(model->config.traits & PS_HF_NORM_TOPK))
         ps_monitor_notice(monitor, "norm_topk_prob is false, which penstock honours; llama.cpp "
                                    "ignores it, and will give other results with this GGUF");
