@@ -20,7 +20,8 @@ static json_t *describe(const ps_named_model *model, uint32_t context)
 {
     const ps_outline *o = &model->outline;
     json_t *units = json_array();
-    for (const ps_unit_size *u = o->units; u < o->units + o->n_units; u++)
+    for (const ps_unit_size *u = o->footprint.units; u < o->footprint.units + o->footprint.n_units;
+         u++)
         json_array_append_new(
             units,
             json_pack("{sI si si sb sI}", "bytes", (json_int_t)u->bytes, "layer", u->layer, "lane",
@@ -31,10 +32,10 @@ static json_t *describe(const ps_named_model *model, uint32_t context)
     return json_pack("{ss? ss? ss? ss ss sI sf sf si si si si si sI sI so}", "name", model->name,
                      "quant", model->quant, "path", model->path, "arch", o->arch, "why_not",
                      o->why_not, "bytes", (json_int_t)o->file_bytes, "params", o->n_params,
-                     "active", o->n_active_params, "layers", o->n_layers, "width", o->n_embd,
-                     "vocab", o->n_vocab, "experts", o->n_experts, "used", o->n_used, "table",
-                     (json_int_t)o->table_bytes, "kv", (json_int_t)ps_scenario_kv_bytes(&scenario),
-                     "units", units);
+                     "active", o->n_active_params, "layers", o->shape.n_layers, "width",
+                     o->shape.n_embd, "vocab", o->shape.n_vocab, "experts", o->shape.n_experts,
+                     "used", o->shape.n_used, "table", (json_int_t)o->footprint.table_bytes, "kv",
+                     (json_int_t)ps_scenario_kv_bytes(&scenario), "units", units);
 }
 
 int main(int argc, char **argv)

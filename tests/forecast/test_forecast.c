@@ -84,7 +84,8 @@ static bool check_physics(const ps_scenario *s, const ps_forecast *f)
             assert_true(tier == PS_DISK || is_warned ||
                         ps_plan_total(&p->plan, tier) <= m->budgets[tier].bytes);
         }
-        assert_true(weights >= 0.999 * (double)(s->outline->file_bytes - s->outline->table_bytes));
+        assert_true(weights >=
+                    0.999 * (double)(s->outline->file_bytes - s->outline->footprint.table_bytes));
     }
     return f->mode != PS_STRATEGIES;
 }
@@ -159,7 +160,7 @@ static void test_crossovers_are_where_the_lead_changes(void **state)
 static bool check_peer_layers(const ps_scenario *s, const ps_forecast *f)
 {
     const uint32_t chosen = f->by[PS_BY_LLAMA_CPP].peer.gpu_layers;
-    if (s->outline->n_experts || !chosen || chosen + 1 >= s->outline->n_layers)
+    if (s->outline->shape.n_experts || !chosen || chosen + 1 >= s->outline->shape.n_layers)
         return false;
     for (uint32_t more = 0; more < 2; more++) {
         ps_scenario asked = *s;

@@ -25,7 +25,8 @@ typedef struct {
 static totals add_up(const ps_outline *outline)
 {
     totals sum = {0};
-    for (const ps_unit_size *u = outline->units; u < outline->units + outline->n_units; u++) {
+    for (const ps_unit_size *u = outline->footprint.units;
+         u < outline->footprint.units + outline->footprint.n_units; u++) {
         const double n_macs = (double)u->n_macs;
         sum.bytes += (double)(u->bytes + u->experts.count * u->experts.bytes);
         sum.n_used += n_macs + (double)(u->experts.n_used * u->experts.n_macs);
@@ -67,7 +68,7 @@ static void test_rules_fit_published_models(void **state)
         ps_error err;
         assert_ok(ps_outline_from_facts(&outline, &facts, &err));
         const bool is_moe = published[i].active > 0;
-        assert_within(outline.n_embd, published[i].n_embd, is_moe ? 1.35 : 1.2, name);
+        assert_within(outline.shape.n_embd, published[i].n_embd, is_moe ? 1.35 : 1.2, name);
         assert_within(add_up(&outline).n_unrouted, published[i].unrouted * 1e9, is_moe ? 1.5 : 1.05,
                       name);
         /* No size tells of compressed KV, as DeepSeek has. */
@@ -77,7 +78,7 @@ static void test_rules_fit_published_models(void **state)
 
         facts.n_layers = 0;
         assert_ok(ps_outline_from_facts(&outline, &facts, &err));
-        assert_within(outline.n_layers, published[i].n_layers, is_moe ? 1.6 : 1.3, name);
+        assert_within(outline.shape.n_layers, published[i].n_layers, is_moe ? 1.6 : 1.3, name);
         ps_outline_free(&outline);
     }
 }
@@ -145,11 +146,12 @@ static void test_any_facts_add_up(void **state)
             n_accepted++;
             const totals sum = add_up(&outline);
             const double n_tables = params < 5e9 ? 0 : 1; /* beside the output matrix */
-            assert_within(sum.bytes + n_tables * (double)outline.table_bytes, facts.file_bytes,
-                          1.002, "bytes");
-            assert_within(sum.n_used + n_tables * outline.n_embd * outline.n_vocab,
+            assert_within(sum.bytes + n_tables * (double)outline.footprint.table_bytes,
+                          facts.file_bytes, 1.002, "bytes");
+            assert_within(sum.n_used + n_tables * outline.shape.n_embd * outline.shape.n_vocab,
                           outline.n_active_params, 1.002, "active parameters");
-            assert_int_equal(outline.units[outline.n_units - 1].layer, outline.n_layers);
+            assert_int_equal(outline.footprint.units[outline.footprint.n_units - 1].layer,
+                             outline.shape.n_layers);
 
             const ps_budget ample = {(uint64_t)1 << 52, "", true};
             const ps_scenario scenario = {

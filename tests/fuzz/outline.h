@@ -8,7 +8,8 @@
 
 static inline void fuzz_check_outline(const ps_outline *outline)
 {
-    check(outline->n_layers && outline->n_units && outline->n_used <= outline->n_experts);
+    check(outline->shape.n_layers && outline->footprint.n_units &&
+          outline->shape.n_used <= outline->shape.n_experts);
     check(outline->n_active_params >= 0 && outline->n_active_params <= outline->n_params &&
           isfinite(outline->n_params));
     for (int has_gpu = 0; has_gpu < 2; has_gpu++) {
@@ -23,6 +24,6 @@ static inline void fuzz_check_outline(const ps_outline *outline)
         ps_error err;
         check(
             succeeds(ps_decision_size(&sized, &described.policy, described.policy.workload, &err)));
-        check(sized.sizing.sizes.n_units == outline->n_units);
+        check(sized.sizing.sizes.n_units == outline->footprint.n_units);
     }
 }

@@ -77,12 +77,11 @@ static ps_processor typical_cpu(const ps_machine *machine, const ps_outline *out
 }
 
 /* Of one row's arithmetic. */
-static double share_in_experts(const ps_outline *outline)
+static double share_in_experts(const ps_footprint *model)
 {
     double routed = 0;
     double plain = 0;
-    for (const ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units;
-         unit++) {
+    for (const ps_unit_size *unit = model->units; unit < model->units + model->n_units; unit++) {
         routed += unit->experts.n_used * (double)unit->experts.n_macs;
         plain += (double)unit->n_macs;
     }
@@ -98,8 +97,9 @@ static double measured_or(double measured, double typical)
 static ps_processor settle(ps_processor typical, const ps_processor *measured, ps_executor_id id,
                            const ps_outline *outline, bool is_penstock)
 {
-    const double routed = share_in_experts(outline);
-    const uint32_t n_steps = outline->n_units + (routed > 0 ? outline->n_layers : 0);
+    const ps_shape *shape = &outline->shape;
+    const double routed = share_in_experts(&outline->footprint);
+    const uint32_t n_steps = outline->footprint.n_units + (routed > 0 ? shape->n_layers : 0);
     const ps_row_curve *curve = &measured->curve;
     ps_processor p = {
         .memory_rate = measured_or(measured->memory_rate,
@@ -110,13 +110,13 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
         .unit_seconds = measured->memory_rate > 0
                             ? measured->unit_seconds
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
-                                  outline->n_layers / n_steps,
+                                  shape->n_layers / n_steps,
     };
     p.attention_rate = measured_or(measured->attention_rate, attention_share[id] * p.matmul_rate);
     /* A GPU's micro-batches are wide, so it suffers as each expert's rows get fewer. A curve has
      * that in it already. */
     const double sparseness = id == PS_GPU && routed > 0 && !ps_row_curve_is_known(&p.curve)
-                                  ? fmin(1, sqrt(8.0 * outline->n_used / outline->n_experts))
+                                  ? fmin(1, sqrt(8.0 * shape->n_used / shape->n_experts))
                                   : 1;
     p.matmul_rate /= 1 - routed + routed / (sparseness * expert_matmul_share[id]);
     p.memory_rate *= routed > 0 ? expert_memory_share[id] : 1;

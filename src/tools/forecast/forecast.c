@@ -21,8 +21,8 @@ const char *ps_strategy_name(ps_strategy strategy)
 static void fix_layers(ps_limits *limits, const ps_scenario *scenario)
 {
     const ps_work *work = &scenario->work;
-    const uint32_t n_layers = scenario->outline->n_layers;
-    const bool has_experts = scenario->outline->n_experts;
+    const uint32_t n_layers = scenario->outline->shape.n_layers;
+    const bool has_experts = scenario->outline->shape.n_experts;
     if (has_experts && work->cpu_moe_layers != PS_FILL_BUDGET)
         limits->cpu_expert_layers = (uint32_t)work->cpu_moe_layers;
     if (!has_experts || (uint32_t)work->gpu_layers < n_layers)

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "model/model.h"
 #include "prefetch/image.h"
 
 enum { MOST_SLICES = 1024 };
@@ -35,18 +34,10 @@ void ps_outline_refuse(ps_outline *outline, const char *path, const ps_error *re
 void ps_outline_free(ps_outline *outline)
 {
     if (outline->own_draft)
-        free(outline->own_draft->units);
+        free(outline->own_draft->footprint.units);
     free(outline->own_draft);
-    free(outline->units);
+    free(outline->footprint.units);
     *outline = (ps_outline){0};
-}
-
-ps_status ps_outline_begin(ps_outline_builder *builder, ps_outline *outline, ps_error *err)
-{
-    *outline = (ps_outline){0};
-    *builder =
-        (ps_outline_builder){.layers = calloc(PS_OUTLINE_MAX_LAYERS, sizeof *builder->layers)};
-    return builder->layers ? PS_OK : ps_fail_memory(err, "the model's outline");
 }
 
 /* The pieces' bytes add up exactly. */
@@ -56,18 +47,18 @@ static void add_units(ps_outline *outline, ps_unit_size like, ps_part part, uint
         like.bytes = (part.bytes + n_pieces - 1 - i) / n_pieces;
         like.span = ps_round_up(like.bytes, PS_PAGE_BYTES) + PS_PAGE_BYTES;
         like.n_macs = (part.n_values + n_pieces - 1 - i) / n_pieces;
-        outline->units[outline->n_units++] = like;
+        outline->footprint.units[outline->footprint.n_units++] = like;
     }
 }
 
 static ps_experts_size share_out(const ps_outline *outline, const ps_outline_layer *layer)
 {
     const ps_part all = layer->parts[PS_PART_EXPERTS];
-    const uint32_t count = layer->n_experts ? layer->n_experts : outline->n_experts;
+    const uint32_t count = layer->n_experts ? layer->n_experts : outline->shape.n_experts;
     if (!all.bytes || !count)
         return (ps_experts_size){0};
     const uint64_t bytes = ps_div_up(all.bytes, count);
-    return (ps_experts_size){count, outline->n_used, bytes,
+    return (ps_experts_size){count, outline->shape.n_used, bytes,
                              ps_round_up(bytes, PS_PAGE_BYTES) +
                                  (size_t)PS_EXPERT_WEIGHTS * PS_PAGE_BYTES,
                              ps_div_up(all.n_values, count)};
@@ -75,14 +66,15 @@ static ps_experts_size share_out(const ps_outline *outline, const ps_outline_lay
 
 void ps_outline_use_experts(ps_outline *outline, uint32_t n_used)
 {
-    for (ps_unit_size *unit = outline->units; unit < outline->units + outline->n_units; unit++) {
+    const ps_footprint *f = &outline->footprint;
+    for (ps_unit_size *unit = f->units; unit < f->units + f->n_units; unit++) {
         if (!unit->experts.count)
             continue;
         outline->n_active_params +=
-            ((double)n_used - outline->n_used) * (double)unit->experts.n_macs;
+            ((double)n_used - outline->shape.n_used) * (double)unit->experts.n_macs;
         unit->experts.n_used = PS_MIN(n_used, unit->experts.count);
     }
-    outline->n_used = outline->shape.n_used = n_used;
+    outline->shape.n_used = n_used;
 }
 
 /* The layers that have one kind of cache. */
@@ -99,36 +91,30 @@ static void set_shape(ps_outline *outline, const ps_outline_builder *builder,
     const uint32_t n_queries = (uint32_t)PS_MIN(widest.n_macs / 2, PS_OUTLINE_MAX_DIM);
     const uint32_t n_heads = PS_MAX(builder->n_heads, 1);
     ps_shape *shape = &outline->shape;
-    *shape = (ps_shape){
-        .n_embd = outline->n_embd,
-        .n_vocab = outline->n_vocab,
-        .n_experts = outline->n_experts,
-        .n_used = outline->n_used,
-        .ropes = {{.n_pairs = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2}},
-        .n_layers = outline->n_layers,
-        .largest = {.n_heads = n_heads,
-                    .n_kv_heads = n_heads,
-                    .head_size = n_queries / n_heads,
-                    .n_queries = n_queries,
-                    .n_keys = (uint32_t)widest.n_values / 2,
-                    .has_ffn_gate = true},
-        .n_all_experts =
-            (uint32_t)PS_MIN((uint64_t)outline->n_layers * outline->n_experts, UINT32_MAX),
-    };
-    *(outline->n_used ? &shape->largest.n_ff_exp : &shape->largest.n_ff) = builder->n_ff;
+    shape->ropes[0].n_pairs = PS_MIN(n_queries / n_heads, PS_MAX_HEAD_SIZE) / 2;
+    shape->largest = (ps_layer){.n_heads = n_heads,
+                                .n_kv_heads = n_heads,
+                                .head_size = n_queries / n_heads,
+                                .n_queries = n_queries,
+                                .n_keys = (uint32_t)widest.n_values / 2,
+                                .has_ffn_gate = true};
+    shape->n_all_experts =
+        (uint32_t)PS_MIN((uint64_t)shape->n_layers * shape->n_experts, UINT32_MAX);
+    *(shape->n_used ? &shape->largest.n_ff_exp : &shape->largest.n_ff) = builder->n_ff;
     for (ps_cache_kind kind = PS_CACHE_NONE + 1; kind < PS_CACHE_KINDS; kind++) {
         const uint32_t n = PS_MAX(sums[kind].n_layers, 1);
         const uint64_t n_macs =
             kind == PS_CACHE_STATE ? 3 * sums[kind].state_floats : sums[kind].kv.n_macs;
-        shape->caches[kind] = (ps_cache_shape){kind, kind == PS_CACHE_WINDOW ? outline->window : 0,
+        shape->caches[kind] = (ps_cache_shape){kind, kind == PS_CACHE_WINDOW ? builder->window : 0,
                                                sums[kind].kv.n_values / 2 / n, n_macs / n,
                                                .state_floats = sums[kind].state_floats / n};
     }
-    outline->most_in = PS_MAX(PS_MAX(outline->n_embd, n_queries), builder->n_ff);
-    const uint64_t slice_rows =
-        outline->n_units ? outline->units[outline->n_units - 1].n_macs / PS_MAX(outline->n_embd, 1)
-                         : 0;
-    outline->most_out = (uint32_t)PS_MIN(PS_MAX(outline->most_in, slice_rows), UINT32_MAX);
+    ps_footprint *f = &outline->footprint;
+    const uint64_t slice_macs = f->n_units ? f->units[f->n_units - 1].n_macs : 0;
+    const uint64_t slice_rows = slice_macs / PS_MAX(shape->n_embd, 1);
+    f->most_in = PS_MAX(PS_MAX(shape->n_embd, n_queries), builder->n_ff);
+    f->most_out = (uint32_t)PS_MIN(PS_MAX(f->most_in, slice_rows), UINT32_MAX);
+    f->has_halves = ps_mix_has_halves(&outline->mix);
 }
 
 static ps_cache_kind cache_kind_of(const ps_outline_layer *layer)
@@ -140,15 +126,15 @@ static ps_cache_kind cache_kind_of(const ps_outline_layer *layer)
 
 ps_status ps_outline_finish(const ps_outline_builder *builder, ps_outline *outline, ps_error *err)
 {
-    const size_t most_units = (size_t)outline->n_layers * 2 + MOST_SLICES;
-    outline->units = calloc(most_units, sizeof *outline->units);
-    if (!outline->units)
+    const size_t most_units = (size_t)outline->shape.n_layers * 2 + MOST_SLICES;
+    outline->footprint.units = calloc(most_units, sizeof *outline->footprint.units);
+    if (!outline->footprint.units)
         return ps_fail_memory(err, "the model's outline");
 
     uint64_t largest = 1;
     cache_sum sums[PS_CACHE_KINDS] = {0};
     ps_outline_kv widest = {0};
-    for (uint32_t i = 0; i < outline->n_layers; i++) {
+    for (uint32_t i = 0; i < outline->shape.n_layers; i++) {
         const ps_outline_layer *layer = &builder->layers[i];
         const ps_unit_size attention = {.layer = i, .lane = 1, .cache = cache_kind_of(layer)};
         ps_part ffn = layer->parts[PS_PART_FFN];
@@ -166,7 +152,7 @@ ps_status ps_outline_finish(const ps_outline_builder *builder, ps_outline *outli
         widest.n_macs = PS_MAX(widest.n_macs, layer->kv.n_macs);
     }
     const uint64_t n_slices = PS_MAX(ps_div_up(builder->output.bytes, largest), 1);
-    add_units(outline, (ps_unit_size){.layer = outline->n_layers}, builder->output,
+    add_units(outline, (ps_unit_size){.layer = outline->shape.n_layers}, builder->output,
               PS_MIN(n_slices, MOST_SLICES));
     set_shape(outline, builder, sums, widest);
     return PS_OK;

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "base/op.h"
-#include "model/shape.h"
-#include "plan/plan.h"
+#include "plan/sizing.h"
 #include "tools/import/safetensors.h"
 
 /* As a user states a model. What is 0 was not given. */
@@ -16,11 +14,6 @@ typedef struct {
 
 enum { PS_OUTLINE_MAX_NOTES = 8 };
 
-/* For one slot: the values that are stored, and the multiply-adds for a row to attend to them. */
-typedef struct {
-    uint64_t n_values, n_macs;
-} ps_outline_kv;
-
 typedef struct ps_outline {
     char arch[64]; /* empty if unknown */
     /* That penstock cannot run it, such as "it is an MoE model of 8 experts; ...". Empty if it can,
@@ -31,15 +24,13 @@ typedef struct ps_outline {
     double n_params, n_active_params; /* a draft layer's are not active */
     ps_type_mix mix; /* of the units; from facts, the one type nearest in bits a weight */
 
-    uint32_t n_layers, n_embd, n_vocab;
-    uint32_t trained_context;   /* 0 if unknown */
-    uint32_t n_experts, n_used; /* 0 for a dense model */
-    uint64_t table_bytes;       /* embeddings */
-    /* In the order of a pass, as the engine has them: attention (lane 1), then the FFN or shared
-     * expert (lane 0), with the layer's experts on the last of those; last the output matrix, in
-     * slices. */
-    ps_unit_size *units;
-    uint32_t n_units;
+    /* Without its layers. Its trained_context is 0 if unknown. */
+    ps_shape shape;
+    /* Its `shape` is NULL, so that an outline can be moved. The units are as the engine has them:
+     * attention (lane 1), then the FFN or shared expert (lane 0), with the layer's experts on the
+     * last of those; last the output matrix, in slices. */
+    ps_footprint footprint;
+    uint64_t tokenizer_bytes;
     /* The file's draft layer, or NULL. The output's units that it borrows have bytes but no span.
      */
     struct ps_outline *own_draft;
@@ -47,21 +38,14 @@ typedef struct ps_outline {
     /* What was guessed, such as "width 8,192 and 8 KV heads, as is usual at this size". */
     char assumptions[PS_OUTLINE_MAX_NOTES][128];
     uint32_t n_assumptions;
-
-    /* As a ps_footprint has them. The shape is without its layers. */
-    ps_shape shape;
-    uint64_t constant_bytes, header_bytes, tokenizer_bytes;
-    uint32_t most_in, most_out;
-    uint32_t window; /* of the layers that have one, if the shape is an estimate */
 } ps_outline;
 
 /* Each leaves an outline that is safe to free after a failure too. None borrows its source. */
 ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_error *err);
 ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err);
-/* `config` is the config.json at `config_path`. The weights count as they are stored. */
-ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
-                                     const char *config_path, ps_safetensors *checkpoint,
-                                     ps_error *err);
+/* `top` is the config.json at `path`. The weights count as they are stored. */
+ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *top, const char *path,
+                                     ps_safetensors *checkpoint, ps_error *err);
 /* For an MoE model: as if each row picked `n_used`, from 1 to n_experts. */
 void ps_outline_use_experts(ps_outline *outline, uint32_t n_used);
 void ps_outline_free(ps_outline *outline);

@@ -11,6 +11,11 @@ typedef struct {
     uint64_t bytes, n_values;
 } ps_part;
 
+/* For one slot: the values that are stored, and the multiply-adds for a row to attend to them. */
+typedef struct {
+    uint64_t n_values, n_macs;
+} ps_outline_kv;
+
 typedef struct {
     ps_part parts[PS_PARTS];
     ps_outline_kv kv;
@@ -23,7 +28,7 @@ typedef struct {
 
 /* What is not known is 0. */
 typedef struct {
-    ps_outline_layer *layers; /* [PS_OUTLINE_MAX_LAYERS], of which the outline's n_layers count */
+    ps_outline_layer layers[PS_OUTLINE_MAX_LAYERS]; /* the shape's n_layers count */
     ps_part output;
     uint32_t n_heads;
     uint32_t n_ff; /* the widest inside of an FFN or an expert */
@@ -33,6 +38,7 @@ typedef struct {
     ps_type table_type;
     bool has_output_matrix;
     uint64_t unused_bytes;
+    uint32_t window;             /* of the layers that have one */
     uint32_t n_mtp_layers;       /* at the end, which predict further tokens */
     uint32_t n_shared_kv_layers; /* at the end, which read an earlier layer's KV */
     uint32_t latent_rank;        /* of compressed keys and values */
@@ -40,10 +46,8 @@ typedef struct {
     uint32_t usual_kv_values;    /* by the metadata, for a layer whose tensors do not show it */
 } ps_outline_builder;
 
-/* Zeroes both. The caller frees draft->layers. */
-ps_status ps_outline_begin(ps_outline_builder *draft, ps_outline *outline, ps_error *err);
 /* Gives the outline its units, its KV and its shape. */
-ps_status ps_outline_finish(const ps_outline_builder *draft, ps_outline *outline, ps_error *err);
+ps_status ps_outline_finish(const ps_outline_builder *builder, ps_outline *outline, ps_error *err);
 
 typedef struct {
     const char *name; /* as GGUF or transformers spells it */
@@ -52,7 +56,7 @@ typedef struct {
     uint64_t n_in, n_out, n_stacked; /* n_out is 1 for a vector; 0 for a shape that is not known */
 } ps_outline_tensor;
 
-/* Set the outline's n_layers, the MTP layers included, and the builder's n_mtp_layers first. */
+/* Set the shape's n_layers, the MTP layers included, and the builder's n_mtp_layers first. */
 void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
                     const ps_outline_tensor *tensor);
 /* After the last tensor, in place of ps_outline_finish. `name` is for messages. */

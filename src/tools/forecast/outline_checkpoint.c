@@ -84,24 +84,23 @@ static void read_attention(ps_outline_builder *builder, ps_outline *outline,
         builder->latent_rank ? builder->latent_rank + number(config, PS_NAMES("qk_rope_head_dim"))
                              : (uint32_t)PS_MIN(n_values, PS_OUTLINE_MAX_DIM);
     /* Mamba's and linear attention's inner widths are usually twice the model's. */
-    builder->state_values = (uint64_t)2 * outline->n_embd *
+    builder->state_values = (uint64_t)2 * outline->shape.n_embd *
                             number(config, PS_NAMES("state_size", "mamba_d_state", "ssm_state_size",
                                                     "linear_key_head_dim"));
 
-    outline->window = number(config, PS_NAMES("sliding_window"));
+    builder->window = number(config, PS_NAMES("sliding_window"));
     const json_t *kinds = json_object_get(config, "layer_types");
     if (!json_is_array(kinds))
         ps_outline_set_windows(builder, outline,
                                number(config, PS_NAMES("sliding_window_pattern")));
-    for (size_t i = 0; i < PS_MIN(json_array_size(kinds), outline->n_layers); i++) {
-        const char *kind = json_string_value(json_array_get(kinds, i));
-        builder->layers[i].is_local = kind && strcmp(kind, "sliding_attention") == 0;
-    }
+    for (size_t i = 0; i < PS_MIN(json_array_size(kinds), outline->shape.n_layers); i++)
+        builder->layers[i].is_local = ps_json_is(json_array_get(kinds, i), "sliding_attention");
 }
 
-static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const json_t *top,
-                        const char *path, ps_safetensors *checkpoint, ps_error *err)
+ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *top, const char *path,
+                                     ps_safetensors *checkpoint, ps_error *err)
 {
+    *outline = (ps_outline){0};
     const json_t *inner = json_object_get(top, "text_config");
     const json_t *config = json_is_object(inner) ? inner : top;
     ps_import_config sizes;
@@ -119,34 +118,24 @@ static ps_status survey(ps_outline *outline, ps_outline_builder *builder, const 
     }
 
     snprintf(outline->arch, sizeof outline->arch, "%s", ps_json_text(top, "model_type", ""));
-    outline->n_layers = sizes.n_layers;
-    if (!outline->n_layers || outline->n_layers > PS_OUTLINE_MAX_LAYERS)
+    outline->shape.n_layers = sizes.n_layers;
+    if (!outline->shape.n_layers || outline->shape.n_layers > PS_OUTLINE_MAX_LAYERS)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s does not give from 1 to %d layers in num_hidden_layers; name a language "
                        "model, or give --size and --params",
                        path, PS_OUTLINE_MAX_LAYERS);
-    outline->n_embd = sizes.n_embd;
-    outline->n_vocab = sizes.n_vocab;
-    outline->n_experts = sizes.n_experts;
-    outline->n_used = sizes.n_used;
-    outline->trained_context = sizes.n_context;
-    read_attention(builder, outline, &sizes, config);
+    outline->shape.n_embd = sizes.n_embd;
+    outline->shape.n_vocab = sizes.n_vocab;
+    outline->shape.n_experts = sizes.n_experts;
+    outline->shape.n_used = sizes.n_used;
+    outline->shape.trained_context = sizes.n_context;
+    ps_outline_builder builder = {0};
+    read_attention(&builder, outline, &sizes, config);
 
     const uint32_t bits = number(json_object_get(top, "quantization_config"), PS_NAMES("bits"));
     for (size_t i = 0; i < checkpoint->n_tensors; i++) {
         const ps_outline_tensor tensor = describe(&checkpoint->tensors[i], bits ? bits : 4);
-        ps_outline_add(builder, outline, &tensor);
+        ps_outline_add(&builder, outline, &tensor);
     }
-    return ps_outline_conclude(builder, outline, path, err);
-}
-
-ps_status ps_outline_from_checkpoint(ps_outline *outline, const json_t *config,
-                                     const char *config_path, ps_safetensors *checkpoint,
-                                     ps_error *err)
-{
-    ps_outline_builder builder;
-    PS_TRY(ps_outline_begin(&builder, outline, err));
-    const ps_status status = survey(outline, &builder, config, config_path, checkpoint, err);
-    free(builder.layers);
-    return status;
+    return ps_outline_conclude(&builder, outline, path, err);
 }

@@ -3,7 +3,6 @@
 #include "tools/forecast/outline_builder.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #include "base/size.h"
 
@@ -114,10 +113,11 @@ static ps_status settle_layers(ps_outline *outline, uint32_t n_given, ps_error *
                        n_given, floor(most));
     /* An MoE model is about as deep as a dense model between its two sizes. */
     const double billions = sqrt(outline->n_params * outline->n_active_params) / BILLION;
-    outline->n_layers = n_given ? n_given : (uint32_t)lround(LAYERS_AT_A_BILLION * cbrt(billions));
+    outline->shape.n_layers =
+        n_given ? n_given : (uint32_t)lround(LAYERS_AT_A_BILLION * cbrt(billions));
     if (!n_given)
         ps_outline_assume(outline, "%u layers, as is usual at this size (--layers)",
-                          outline->n_layers);
+                          outline->shape.n_layers);
     return PS_OK;
 }
 
@@ -127,25 +127,26 @@ static void settle_width(ps_outline *outline, tally *weights)
     const double active = outline->n_active_params;
     weights->is_tied = outline->n_params < TIED_BELOW;
     const double n_tables = weights->is_tied ? 1 : 2;
-    const double a = outline->n_layers * SQUARES_A_LAYER;
+    const double a = outline->shape.n_layers * SQUARES_A_LAYER;
     const double b = n_tables * USUAL_VOCAB;
     /* A tiny model has a smaller vocabulary, which takes a third of it. */
     const double n_embd =
         fmax((sqrt(b * b + 4 * a * active) - b) / (2 * a), sqrt(active * 2 / 3 / a));
     const double step = n_embd > 1024 ? HEAD_SIZE : PS_WIDTH_STEP;
-    outline->n_embd = (uint32_t)(fmax(round(n_embd / step), 1) * step);
-    outline->n_vocab = (uint32_t)fmin(USUAL_VOCAB, active / 3 / n_tables / outline->n_embd);
-    weights->table = (double)outline->n_vocab * outline->n_embd;
-    weights->parts[PS_PART_FFN] = (active - n_tables * weights->table) / outline->n_layers;
+    outline->shape.n_embd = (uint32_t)(fmax(round(n_embd / step), 1) * step);
+    outline->shape.n_vocab =
+        (uint32_t)fmin(USUAL_VOCAB, active / 3 / n_tables / outline->shape.n_embd);
+    weights->table = (double)outline->shape.n_vocab * outline->shape.n_embd;
+    weights->parts[PS_PART_FFN] = (active - n_tables * weights->table) / outline->shape.n_layers;
 }
 
 /* Shares out what settle_width left in the FFN. */
 static void settle_parts(ps_outline *outline, ps_outline_builder *builder, tally *weights,
                          uint32_t n_keys)
 {
-    const double n_embd = outline->n_embd;
+    const double n_embd = outline->shape.n_embd;
     const double used = weights->parts[PS_PART_FFN];
-    const double idle = (outline->n_params - outline->n_active_params) / outline->n_layers;
+    const double idle = (outline->n_params - outline->n_active_params) / outline->shape.n_layers;
     const double ratio = outline->n_params / outline->n_active_params;
     if (ratio < 1.05) { /* two roundings of one number */
         outline->n_active_params = outline->n_params;
@@ -155,23 +156,23 @@ static void settle_parts(ps_outline *outline, ps_outline_builder *builder, tally
         return;
     }
     const double usual = used * clamp(UNROUTED_BY_RATIO * ratio, LEAST_UNROUTED, MOST_UNROUTED);
-    outline->n_used = ratio < COARSE_RATIO ? 2 : 8;
+    outline->shape.n_used = ratio < COARSE_RATIO ? 2 : 8;
     /* The model has a whole number of experts, and the weights that are not routed take up the
      * rest. */
-    const double n_layers = outline->n_layers;
+    const double n_layers = outline->shape.n_layers;
     const double n_idle =
-        fmax(ceil(n_layers * outline->n_used * idle / (used - usual)) / n_layers, 1);
-    const double unrouted = used - outline->n_used * idle / n_idle;
-    weights->n_experts = outline->n_used + n_idle;
-    outline->n_experts = (uint32_t)lround(weights->n_experts);
+        fmax(ceil(n_layers * outline->shape.n_used * idle / (used - usual)) / n_layers, 1);
+    const double unrouted = used - outline->shape.n_used * idle / n_idle;
+    weights->n_experts = outline->shape.n_used + n_idle;
+    outline->shape.n_experts = (uint32_t)lround(weights->n_experts);
     weights->parts[PS_PART_ATTENTION] = unrouted;
     weights->parts[PS_PART_FFN] = 0;
     weights->parts[PS_PART_EXPERTS] = used - unrouted + idle;
-    builder->n_ff = (uint32_t)((used - unrouted) / outline->n_used / 3 / n_embd);
+    builder->n_ff = (uint32_t)((used - unrouted) / outline->shape.n_used / 3 / n_embd);
     ps_outline_assume(
         outline, "%u of %u experts a token; %.3g billion parameters that are not routed",
-        outline->n_used, outline->n_experts,
-        (outline->n_params - outline->n_layers * weights->parts[PS_PART_EXPERTS]) / BILLION);
+        outline->shape.n_used, outline->shape.n_experts,
+        (outline->n_params - outline->shape.n_layers * weights->parts[PS_PART_EXPERTS]) / BILLION);
 }
 
 static ps_type nearest_type(double bits)
@@ -201,7 +202,7 @@ static void share_bytes(ps_outline *outline, ps_outline_builder *builder, const 
 {
     const double bits = (double)outline->file_bytes * 8 / outline->n_params;
     const double n_spared =
-        outline->n_experts ? weights->parts[PS_PART_ATTENTION] * outline->n_layers : 0;
+        outline->shape.n_experts ? weights->parts[PS_PART_ATTENTION] * outline->shape.n_layers : 0;
     const double n_rest = outline->n_params - weights->table - n_spared;
     const double output_extra = fmax(OUTPUT_BITS - bits, 0);
     const double spared_extra = n_spared > 0 ? fmax(SPARED_BITS - bits, 0) : 0;
@@ -210,22 +211,22 @@ static void share_bytes(ps_outline *outline, ps_outline_builder *builder, const 
     const double rest_bits = bits - granted * wanted / n_rest;
 
     builder->output = part_of(weights->table, bits + granted * output_extra);
-    outline->table_bytes =
+    outline->footprint.table_bytes =
         weights->is_tied ? builder->output.bytes : part_of(weights->table, rest_bits).bytes;
-    ps_outline_layer layer = {.kv = {(uint64_t)2 * n_keys, (uint64_t)2 * outline->n_embd}};
+    ps_outline_layer layer = {.kv = {(uint64_t)2 * n_keys, (uint64_t)2 * outline->shape.n_embd}};
     uint64_t unit_bytes = builder->output.bytes;
     for (ps_part_kind kind = 0; kind < PS_PARTS; kind++) {
         const bool is_spared = n_spared > 0 && kind == PS_PART_ATTENTION;
         layer.parts[kind] =
             part_of(weights->parts[kind], is_spared ? bits + granted * spared_extra : rest_bits);
-        unit_bytes += layer.parts[kind].bytes * outline->n_layers;
+        unit_bytes += layer.parts[kind].bytes * outline->shape.n_layers;
     }
-    const long n_experts = lround(weights->n_experts * outline->n_layers);
-    for (uint32_t i = 0; i < outline->n_layers; i++) {
+    const long n_experts = lround(weights->n_experts * outline->shape.n_layers);
+    for (uint32_t i = 0; i < outline->shape.n_layers; i++) {
         ps_outline_layer *own = &builder->layers[i];
         *own = layer;
-        own->n_experts =
-            (uint32_t)(n_experts / outline->n_layers) + (i < n_experts % outline->n_layers);
+        own->n_experts = (uint32_t)(n_experts / outline->shape.n_layers) +
+                         (i < n_experts % outline->shape.n_layers);
         if (n_experts)
             own->parts[PS_PART_EXPERTS] = part_of(
                 weights->parts[PS_PART_EXPERTS] * own->n_experts / weights->n_experts, rest_bits);
@@ -233,29 +234,20 @@ static void share_bytes(ps_outline *outline, ps_outline_builder *builder, const 
     outline->mix.bytes[nearest_type(rest_bits)] = unit_bytes;
 }
 
-static ps_status derive(ps_outline *outline, ps_outline_builder *builder,
-                        const ps_outline_facts *facts, ps_error *err)
+ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err)
 {
+    *outline = (ps_outline){0};
     PS_TRY(settle_size(outline, facts, err));
     PS_TRY(settle_layers(outline, facts->n_layers, err));
     tally weights = {0};
     settle_width(outline, &weights);
-    builder->n_heads = (uint32_t)ps_div_up(outline->n_embd, HEAD_SIZE);
-    const uint32_t n_keys = PS_MIN(KV_HEADS * HEAD_SIZE, outline->n_embd / 4);
+    ps_outline_builder builder = {.n_heads = (uint32_t)ps_div_up(outline->shape.n_embd, HEAD_SIZE)};
+    const uint32_t n_keys = PS_MIN(KV_HEADS * HEAD_SIZE, outline->shape.n_embd / 4);
     ps_outline_assume(
-        outline, "width %u, %u tokens of vocabulary, and %s of KV a token", outline->n_embd,
-        outline->n_vocab,
-        ps_size_format((uint64_t)2 * n_keys * outline->n_layers * sizeof(ps_f16)).text);
-    settle_parts(outline, builder, &weights, n_keys);
-    share_bytes(outline, builder, &weights, n_keys);
-    return ps_outline_finish(builder, outline, err);
-}
-
-ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *facts, ps_error *err)
-{
-    ps_outline_builder builder;
-    PS_TRY(ps_outline_begin(&builder, outline, err));
-    const ps_status status = derive(outline, &builder, facts, err);
-    free(builder.layers);
-    return status;
+        outline, "width %u, %u tokens of vocabulary, and %s of KV a token", outline->shape.n_embd,
+        outline->shape.n_vocab,
+        ps_size_format((uint64_t)2 * n_keys * outline->shape.n_layers * sizeof(ps_f16)).text);
+    settle_parts(outline, &builder, &weights, n_keys);
+    share_bytes(outline, &builder, &weights, n_keys);
+    return ps_outline_finish(&builder, outline, err);
 }

@@ -6,39 +6,21 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "plan/sizing.h"
 #include "text/tokenizer/tokenizer.h"
 
 static ps_status from_units(ps_outline *outline, const ps_model *model, ps_part all, ps_error *err)
 {
-    const ps_shape *shape = &model->shape;
-    ps_footprint footprint;
-    *outline = (ps_outline){0};
-    PS_TRY(ps_footprint_create(&footprint, model, err));
-    uint64_t n_idle = 0;
-    for (const ps_unit_size *u = footprint.units; u < footprint.units + footprint.n_units; u++)
-        n_idle += (u->experts.count - u->experts.n_used) * u->experts.n_macs;
-    *outline = (ps_outline){
-        .file_bytes = all.bytes,
-        .n_params = (double)all.n_values,
-        .n_active_params = (double)(all.n_values - n_idle),
-        .mix = model->mix,
-        .n_layers = shape->n_layers,
-        .n_embd = shape->n_embd,
-        .n_vocab = shape->n_vocab,
-        .trained_context = shape->trained_context,
-        .n_experts = shape->n_experts,
-        .n_used = shape->n_used,
-        .table_bytes = footprint.table_bytes,
-        .units = footprint.units,
-        .n_units = footprint.n_units,
-        .shape = *shape,
-        .constant_bytes = footprint.constant_bytes,
-        .most_in = footprint.most_in,
-        .most_out = footprint.most_out,
-    };
+    *outline = (ps_outline){.file_bytes = all.bytes, .mix = model->mix, .shape = model->shape};
+    ps_footprint *f = &outline->footprint;
+    PS_TRY(ps_footprint_create(f, model, err));
+    f->shape = NULL;
     outline->shape.layers = NULL;
-    snprintf(outline->arch, sizeof outline->arch, "%s", shape->arch->name);
+    uint64_t n_idle = 0;
+    for (const ps_unit_size *u = f->units; u < f->units + f->n_units; u++)
+        n_idle += (u->experts.count - u->experts.n_used) * u->experts.n_macs;
+    outline->n_params = (double)all.n_values;
+    outline->n_active_params = (double)(all.n_values - n_idle);
+    snprintf(outline->arch, sizeof outline->arch, "%s", model->shape.arch->name);
     return PS_OK;
 }
 
@@ -87,63 +69,64 @@ static uint32_t number(const ps_gguf *gguf, const ps_outline *outline, const cha
     return most <= PS_OUTLINE_MAX_DIM ? (uint32_t)most : 0;
 }
 
-static void read_attention(ps_outline_builder *draft, ps_outline *outline, const ps_gguf *gguf)
+static void read_attention(ps_outline_builder *builder, ps_outline *outline, const ps_gguf *gguf)
 {
-    draft->n_heads = number(gguf, outline, "attention.head_count");
-    draft->latent_rank = number(gguf, outline, "attention.kv_lora_rank");
-    draft->n_shared_kv_layers = number(gguf, outline, "attention.shared_kv_layers");
+    builder->n_heads = number(gguf, outline, "attention.head_count");
+    builder->latent_rank = number(gguf, outline, "attention.kv_lora_rank");
+    builder->n_shared_kv_layers = number(gguf, outline, "attention.shared_kv_layers");
     const uint64_t n_kv_heads = number(gguf, outline, "attention.head_count_kv");
-    draft->usual_kv_values =
-        (uint32_t)((uint64_t)2 * outline->n_embd *
-                   (n_kv_heads && n_kv_heads < draft->n_heads ? n_kv_heads : draft->n_heads) /
-                   PS_MAX(draft->n_heads, 1));
-    draft->state_values =
+    builder->usual_kv_values =
+        (uint32_t)((uint64_t)2 * outline->shape.n_embd *
+                   (n_kv_heads && n_kv_heads < builder->n_heads ? n_kv_heads : builder->n_heads) /
+                   PS_MAX(builder->n_heads, 1));
+    builder->state_values =
         (uint64_t)number(gguf, outline, "ssm.inner_size") *
             (number(gguf, outline, "ssm.state_size") + number(gguf, outline, "ssm.conv_kernel")) +
-        (uint64_t)outline->n_embd * number(gguf, outline, "wkv.head_size");
+        (uint64_t)outline->shape.n_embd * number(gguf, outline, "wkv.head_size");
 
-    outline->window = number(gguf, outline, "attention.sliding_window");
+    builder->window = number(gguf, outline, "attention.sliding_window");
     const char *key = "attention.sliding_window_pattern";
     const ps_gguf_value *pattern = find(gguf, outline, key);
     if (pattern && pattern->is_array)
-        for (size_t i = 0; i < PS_MIN(pattern->count, outline->n_layers); i++)
-            draft->layers[i].is_local = ps_gguf_number(pattern, i) != 0;
+        for (size_t i = 0; i < PS_MIN(pattern->count, outline->shape.n_layers); i++)
+            builder->layers[i].is_local = ps_gguf_number(pattern, i) != 0;
     else
-        ps_outline_set_windows(draft, outline, number(gguf, outline, key));
+        ps_outline_set_windows(builder, outline, number(gguf, outline, key));
 }
 
-static ps_status from_tensors(ps_outline *outline, ps_outline_builder *draft, const ps_gguf *gguf,
-                              const ps_error *refusal, ps_error *err)
+static ps_status from_tensors(ps_outline *outline, const ps_gguf *gguf, const ps_error *refusal,
+                              ps_error *err)
 {
     const char *arch = "";
     PS_TRY(ps_gguf_get_string(gguf, "general.architecture", &arch, err));
     snprintf(outline->arch, sizeof outline->arch, "%s", arch);
     ps_outline_refuse(outline, gguf->path, refusal);
-    outline->n_layers = number(gguf, outline, "block_count");
-    if (!outline->n_layers || outline->n_layers > PS_OUTLINE_MAX_LAYERS)
+    outline->shape.n_layers = number(gguf, outline, "block_count");
+    if (!outline->shape.n_layers || outline->shape.n_layers > PS_OUTLINE_MAX_LAYERS)
         return ps_fail(err, PS_BAD_INPUT,
                        "%s does not give from 1 to %d layers in %s.block_count, so it is not a "
                        "language model; name one, or give --size and --params",
                        gguf->path, PS_OUTLINE_MAX_LAYERS, arch[0] ? outline->arch : "ARCHITECTURE");
-    outline->n_embd = number(gguf, outline, "embedding_length");
+    outline->shape.n_embd = number(gguf, outline, "embedding_length");
     const ps_gguf_value *context = find(gguf, outline, "context_length");
-    ps_error ignored;
-    if (context && ps_gguf_get_u32(gguf, context->key, &outline->trained_context, &ignored))
-        outline->trained_context = 0;
-    outline->n_experts = number(gguf, outline, "expert_count");
-    outline->n_used = number(gguf, outline, "expert_used_count");
-    draft->n_mtp_layers =
-        PS_MIN(number(gguf, outline, "nextn_predict_layers"), outline->n_layers - 1);
-    read_attention(draft, outline, gguf);
+    if (context &&
+        ps_gguf_get_u32(gguf, context->key, &outline->shape.trained_context, &(ps_error){0}))
+        outline->shape.trained_context = 0;
+    outline->shape.n_experts = number(gguf, outline, "expert_count");
+    outline->shape.n_used = number(gguf, outline, "expert_used_count");
+    ps_outline_builder builder = {0};
+    builder.n_mtp_layers =
+        PS_MIN(number(gguf, outline, "nextn_predict_layers"), outline->shape.n_layers - 1);
+    read_attention(&builder, outline, gguf);
 
     for (const ps_gguf_tensor *t = gguf->tensors; t < gguf->tensors + gguf->n_tensors; t++) {
         const uint64_t *dims = t->dims;
         const ps_outline_tensor tensor = {
             t->name, t->type, t->bytes, dims[0] * dims[1] * dims[2] * dims[3],
             dims[0], dims[1], dims[2]};
-        ps_outline_add(draft, outline, &tensor);
+        ps_outline_add(&builder, outline, &tensor);
     }
-    return ps_outline_conclude(draft, outline, gguf->path, err);
+    return ps_outline_conclude(&builder, outline, gguf->path, err);
 }
 
 /* A run holds one. Only a file on this machine has its vocabulary read. */
@@ -161,19 +144,17 @@ ps_status ps_outline_from_gguf(ps_outline *outline, const ps_gguf *gguf, ps_erro
 {
     *outline = (ps_outline){0};
     ps_model *model;
-    ps_outline_builder draft = {0};
     ps_error refusal;
     ps_status status = ps_model_create(&model, gguf, &refusal);
     if (status == PS_OK)
         status = from_model(outline, model, err);
     else if (status == PS_NO_MEMORY)
         *err = refusal;
-    else if ((status = ps_outline_begin(&draft, outline, err)) == PS_OK)
-        status = from_tensors(outline, &draft, gguf, &refusal, err);
-    outline->header_bytes = gguf->memory_bytes;
+    else
+        status = from_tensors(outline, gguf, &refusal, err);
+    outline->footprint.header_bytes = gguf->memory_bytes;
     if (status == PS_OK && model && gguf->held)
         status = allow_for_tokenizer(outline, gguf, err);
-    free(draft.layers);
     ps_model_destroy(model);
     return status;
 }

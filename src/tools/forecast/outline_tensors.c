@@ -57,7 +57,7 @@ static void add_to_layer(ps_outline_builder *builder, ps_outline *outline, ps_ou
     if (ps_role_matches(PS_ATTN_KV_LATENT, name))
         layer->n_latent = dim(tensor->n_out);
     if (ps_role_matches(PS_ATTN_OUT, name))
-        layer->n_attended = dim(tensor->n_in ? tensor->n_in : outline->n_embd);
+        layer->n_attended = dim(tensor->n_in ? tensor->n_in : outline->shape.n_embd);
 }
 
 void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
@@ -68,18 +68,18 @@ void ps_outline_add(ps_outline_builder *builder, ps_outline *outline,
     unsigned long layer;
     const char *in_layer = split_layer(tensor->name, &layer);
     if (ps_role_matches(PS_NOT_LOADED, tensor->name) ||
-        (in_layer && layer >= outline->n_layers - builder->n_mtp_layers)) {
+        (in_layer && layer >= outline->shape.n_layers - builder->n_mtp_layers)) {
         builder->unused_bytes += tensor->bytes;
     } else if (in_layer) {
         add_to_layer(builder, outline, &builder->layers[layer], in_layer, tensor);
     } else if (ps_role_matches(PS_TOKEN_TABLE, tensor->name)) {
         builder->token_table = (ps_part){tensor->bytes, tensor->n_values};
         builder->table_type = tensor->type;
-        outline->table_bytes += tensor->bytes;
-        outline->n_vocab = tensor->n_out ? dim(tensor->n_out) : outline->n_vocab;
-        outline->n_embd = outline->n_embd ? outline->n_embd : dim(tensor->n_in);
+        outline->footprint.table_bytes += tensor->bytes;
+        outline->shape.n_vocab = tensor->n_out ? dim(tensor->n_out) : outline->shape.n_vocab;
+        outline->shape.n_embd = outline->shape.n_embd ? outline->shape.n_embd : dim(tensor->n_in);
     } else if (ps_role_matches(PS_ANY_TABLE, tensor->name)) {
-        outline->table_bytes += tensor->bytes;
+        outline->footprint.table_bytes += tensor->bytes;
     } else {
         builder->has_output_matrix |= ps_role_matches(PS_OUTPUT, tensor->name);
         count(&builder->output, outline, tensor);
@@ -94,7 +94,7 @@ void ps_outline_set_windows(ps_outline_builder *builder, const ps_outline *outli
         if (arch->local == PS_CACHE_WINDOW &&
             (arch == of_type || strcmp(arch->name, outline->arch) == 0))
             period = arch->usual_period;
-    for (uint32_t i = 0; i < outline->n_layers && period; i++)
+    for (uint32_t i = 0; i < outline->shape.n_layers && period; i++)
         builder->layers[i].is_local = (i + 1) % period != 0;
 }
 
@@ -118,15 +118,16 @@ static ps_outline_kv find_kv(const ps_outline_builder *builder, const ps_outline
 static void note_kinds_of_layer(ps_outline *outline, const ps_outline_builder *builder)
 {
     uint32_t n_local = 0, n_attending = 0;
-    for (uint32_t i = 0; i < outline->n_layers; i++) {
+    for (uint32_t i = 0; i < outline->shape.n_layers; i++) {
         n_attending += builder->layers[i].kv.n_macs > 0;
         n_local += builder->layers[i].kv.n_macs > 0 && builder->layers[i].is_local;
     }
     if (n_local)
         ps_outline_assume(outline, "%u of the layers keep only a window of %u tokens", n_local,
-                          outline->window);
-    if (n_attending < outline->n_layers)
-        ps_outline_assume(outline, "%u of the layers have no KV", outline->n_layers - n_attending);
+                          builder->window);
+    if (n_attending < outline->shape.n_layers)
+        ps_outline_assume(outline, "%u of the layers have no KV",
+                          outline->shape.n_layers - n_attending);
     if (builder->unused_bytes * 200 > outline->file_bytes)
         ps_outline_assume(outline, "%s for images, sound or further tokens is not loaded",
                           ps_size_format(builder->unused_bytes).text);
@@ -135,14 +136,15 @@ static void note_kinds_of_layer(ps_outline *outline, const ps_outline_builder *b
 static void settle_experts(ps_outline *outline, double n_routed)
 {
     if (n_routed == 0) {
-        outline->n_experts = outline->n_used = 0;
+        outline->shape.n_experts = outline->shape.n_used = 0;
         return;
     }
-    if (!outline->n_used || outline->n_used > outline->n_experts) {
-        outline->n_experts = outline->n_used = PS_MAX(outline->n_experts, 1);
+    if (!outline->shape.n_used || outline->shape.n_used > outline->shape.n_experts) {
+        outline->shape.n_experts = outline->shape.n_used = PS_MAX(outline->shape.n_experts, 1);
         ps_outline_assume(outline, "every expert serves every token: the model does not say");
     }
-    outline->n_active_params -= n_routed * (1 - (double)outline->n_used / outline->n_experts);
+    outline->n_active_params -=
+        n_routed * (1 - (double)outline->shape.n_used / outline->shape.n_experts);
 }
 
 ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, const char *name,
@@ -150,18 +152,18 @@ ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, 
 {
     ps_text_defuse(outline->arch);
     ps_text_defuse(outline->why_not);
-    outline->n_layers -= builder->n_mtp_layers;
+    outline->shape.n_layers -= builder->n_mtp_layers;
     outline->n_active_params = (double)(builder->token_table.n_values + builder->output.n_values);
-    const bool counts_experts = outline->n_experts == 0;
+    const bool counts_experts = outline->shape.n_experts == 0;
     double n_routed = 0, n_in_layers = 0;
-    for (uint32_t i = 0; i < outline->n_layers; i++) {
+    for (uint32_t i = 0; i < outline->shape.n_layers; i++) {
         ps_outline_layer *layer = &builder->layers[i];
         layer->kv = find_kv(builder, layer);
-        layer->is_local &= outline->window > 0;
-        if (i + (uint64_t)builder->n_shared_kv_layers >= outline->n_layers)
+        layer->is_local &= builder->window > 0;
+        if (i + (uint64_t)builder->n_shared_kv_layers >= outline->shape.n_layers)
             layer->kv.n_values = 0;
         if (counts_experts)
-            outline->n_experts = PS_MAX(outline->n_experts, layer->n_stacked);
+            outline->shape.n_experts = PS_MAX(outline->shape.n_experts, layer->n_stacked);
         n_routed += (double)layer->parts[PS_PART_EXPERTS].n_values;
         for (ps_part_kind kind = 0; kind < PS_PARTS; kind++)
             n_in_layers += (double)layer->parts[kind].n_values;

@@ -61,7 +61,7 @@ static bool take_stock(ps_prediction *p, const ps_scenario *scenario)
     }
     plan->layers[PS_VRAM] = sizes->n_layers - plan->layers[PS_RAM];
     const uint64_t scratch = sizes->row_bytes * SCRATCH_WIDTHS * sizes->ubatch_rows;
-    const uint64_t logits = sizes->ubatch_rows * sizeof(float) * scenario->outline->n_vocab;
+    const uint64_t logits = sizes->ubatch_rows * sizeof(float) * scenario->outline->shape.n_vocab;
     plan->bytes[PS_USE_ACTIVATIONS][plan->device_tier] =
         PS_MAX(scratch, logits) + (n_gpus ? n_gpus - 1 : 0) * scratch;
     plan->bytes[PS_USE_WORKSPACE][PS_VRAM] = n_gpus ? largest_upload : 0;
@@ -80,7 +80,7 @@ static bool fit_vram(ps_prediction *p, const ps_scenario *scenario)
         (uint32_t)work->gpu_layers < n_layers ? (uint32_t)work->gpu_layers : n_layers + 1;
     if (!scenario->machine.card)
         peer->gpu_layers = 0;
-    const bool has_experts = scenario->outline->n_experts && peer->gpu_layers;
+    const bool has_experts = scenario->outline->shape.n_experts && peer->gpu_layers;
     const bool may_move_experts = has_experts && work->cpu_moe_layers == PS_FILL_BUDGET;
     if (has_experts && !may_move_experts)
         peer->cpu_moe_layers = PS_MIN((uint32_t)work->cpu_moe_layers, n_layers);

@@ -14,13 +14,6 @@ static size_t cpu_workspace_bytes(const ps_device *cpu, const ps_op_limits *limi
 static const ps_device_api cpu_api = {.workspace_bytes = cpu_workspace_bytes};
 static const ps_device_api gpu_api = {.workspace_bytes = ps_cuda_workspace_bytes};
 
-static ps_footprint footprint_of(const ps_outline *o)
-{
-    return (ps_footprint){&o->shape,      o->units,          o->n_units,
-                          o->table_bytes, o->constant_bytes, o->header_bytes,
-                          o->most_in,     o->most_out,       ps_mix_has_halves(&o->mix)};
-}
-
 void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenario,
                              ps_strategy strategy)
 {
@@ -29,9 +22,7 @@ void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenari
     const bool caches_kv = strategy == PS_BY_LLAMA_CPP || work->n_generated > 1 || work->depth;
     const ps_mode mode = strategy == PS_BY_LLAMA_CPP ? PS_MODE_STREAM : (ps_mode)strategy;
     *out = (ps_scenario_policy){
-        .model = footprint_of(scenario->outline),
-        .draft =
-            scenario->draft.outline ? footprint_of(scenario->draft.outline) : (ps_footprint){0},
+        .model = scenario->outline->footprint,
         /* Like any card that passes its self-test, it multiplies quantised weights without cuBLAS.
          */
         .gpu = {&gpu_api, .ubatch_rows = PS_CUDA_USUAL_ROWS,
@@ -39,6 +30,11 @@ void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenari
         .cpu = {{&cpu_api, .ubatch_rows = PS_CPU_USUAL_ROWS},
                 machine->n_threads ? machine->n_threads : machine->n_cores},
     };
+    out->model.shape = &scenario->outline->shape;
+    if (scenario->draft.outline) {
+        out->draft = scenario->draft.outline->footprint;
+        out->draft.shape = &scenario->draft.outline->shape;
+    }
     ps_device *gpu = machine->device ? machine->device : &out->gpu;
     out->policy = (ps_policy){
         .model = &out->model,

@@ -151,8 +151,8 @@ static ps_status search_quants(const search *s, ps_error *err)
     ps_outline outline = *given;
     ps_scenario scenario = unpinned(s->given);
     scenario.outline = &outline;
-    outline.units = calloc(given->n_units, sizeof *outline.units);
-    if (!outline.units)
+    outline.footprint.units = calloc(given->footprint.n_units, sizeof *outline.footprint.units);
+    if (!outline.footprint.units)
         return ps_fail_memory(err, "the forecast");
     for (size_t i = 0; i < PS_COUNT(quants) && !s->remedy->reaches; i++) {
         const double bytes = quants[i].bits / 8 * given->n_params;
@@ -160,9 +160,9 @@ static ps_status search_quants(const search *s, ps_error *err)
         if (scale > 0.95) /* about what it is already */
             continue;
         outline.file_bytes = (uint64_t)bytes;
-        for (uint32_t unit = 0; unit < given->n_units; unit++) {
-            ps_unit_size *size = &outline.units[unit];
-            *size = given->units[unit];
+        for (uint32_t unit = 0; unit < given->footprint.n_units; unit++) {
+            ps_unit_size *size = &outline.footprint.units[unit];
+            *size = given->footprint.units[unit];
             size->bytes = (uint64_t)ceil(scale * (double)size->bytes);
             size->span = ps_round_up(size->bytes, PS_PAGE_BYTES);
             size->experts.bytes = (uint64_t)ceil(scale * (double)size->experts.bytes);
@@ -172,7 +172,7 @@ static ps_status search_quants(const search *s, ps_error *err)
         outcome.quant = quants[i].name;
         consider(s, outcome);
     }
-    free(outline.units);
+    free(outline.footprint.units);
     return PS_OK;
 }
 

@@ -88,8 +88,8 @@ ps_status ps_answer_take_draft(ps_answer *answer, const ps_named_model *draft, p
         (ps_assumed_draft){&draft->outline, n_nodes, isnan(yield) ? PS_USUAL_YIELD : yield, is_own};
     if (can_compare_tokens(answer))
         return compare_tokens(answer, err);
-    const uint32_t ours = answer->model->outline.n_vocab;
-    const uint32_t theirs = draft->outline.n_vocab;
+    const uint32_t ours = answer->model->outline.shape.n_vocab;
+    const uint32_t theirs = draft->outline.shape.n_vocab;
     if (answer->model->name && draft->name &&
         PS_MAX(ours, theirs) > most_padding * PS_MIN(ours, theirs))
         return ps_fail(err, PS_UNSUPPORTED,

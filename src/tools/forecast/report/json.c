@@ -28,8 +28,8 @@ static json_t *model_json(const ps_named_model *model)
     return json_pack("{so so so sI sf sf sI so}", "name", text_or_null(model->name), "quant",
                      text_or_null(model->quant), "arch", text_or_null(o->arch), "bytes",
                      (json_int_t)o->file_bytes, "params", o->n_params, "active_params",
-                     o->n_active_params, "layers", (json_int_t)o->n_layers, "experts",
-                     count_or_null(o->n_experts));
+                     o->n_active_params, "layers", (json_int_t)o->shape.n_layers, "experts",
+                     count_or_null(o->shape.n_experts));
 }
 
 static json_t *machine_json(const ps_answer *answer)

@@ -34,7 +34,7 @@ ps_phrase ps_named_model_words(const ps_named_model *model)
     return ps_phrase_format("%.400s%s%s%s%s, %.4gB parameters%s, %u layers", name ? name : "",
                             name ? ": " : "", o->arch, o->arch[0] ? ", " : "",
                             ps_size_format(o->file_bytes).text, o->n_params / 1e9,
-                            o->n_experts ? active.text : "", o->n_layers);
+                            o->shape.n_experts ? active.text : "", o->shape.n_layers);
 }
 
 ps_phrase ps_answer_gpu(const ps_answer *answer)
@@ -242,10 +242,10 @@ size_t ps_answer_caveats(const ps_answer *answer, ps_phrase caveats[PS_MAX_CAVEA
              answer->forecast.by[PS_BY_LLAMA_CPP].plan.layers[PS_RAM] && s->machine.card,
          ps_phrase_format("llama.cpp's command counts layers, and their number is a guess; give "
                           "--layers")},
-        {s->outline->trained_context && s->work.context > s->outline->trained_context,
+        {s->outline->shape.trained_context && s->work.context > s->outline->shape.trained_context,
          ps_phrase_format("the model was trained for a context of only %u",
-                          s->outline->trained_context)},
-        {has_moe_flag && !s->outline->n_experts,
+                          s->outline->shape.trained_context)},
+        {has_moe_flag && !s->outline->shape.n_experts,
          ps_phrase_format("--cpu-moe, --n-cpu-moe and -ot have no effect on a dense model")},
         {has_gpu_flag && !s->machine.card,
          ps_phrase_format("the options for a GPU have no effect without one; --gpu names one")},
