@@ -221,12 +221,12 @@ static void test_measured_rates_replace_typical_ones(void **state)
     problem p;
     draw_problem(&p, 1);
     ps_machine *machine = &p.scenario.machine;
-    const ps_profile typical = ps_machine_profile(machine, &p.outline);
+    const ps_profile typical = ps_machine_profile(machine, &p.outline, PS_BY_AUTO);
     machine->measured.link_rate = 1e9;
-    assert_true(ps_machine_profile(machine, &p.outline).link_rate == 1e9);
-    assert_true(ps_machine_profile(machine, &p.outline).disk_rate == typical.disk_rate);
+    assert_true(ps_machine_profile(machine, &p.outline, PS_BY_AUTO).link_rate == 1e9);
+    assert_true(ps_machine_profile(machine, &p.outline, PS_BY_AUTO).disk_rate == typical.disk_rate);
     ps_machine_set_link(machine, machine->link);
-    assert_true(ps_machine_profile(machine, &p.outline).link_rate == typical.link_rate);
+    assert_true(ps_machine_profile(machine, &p.outline, PS_BY_AUTO).link_rate == typical.link_rate);
     ps_outline_free(&p.outline);
 }
 

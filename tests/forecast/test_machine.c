@@ -158,7 +158,7 @@ static void test_typical_values_suit_what_was_given(void **state)
     (void)state;
     const ps_machine_words card = {.gpu = "4090"};
     const ps_machine desktop = from_words(card);
-    assert_true(desktop.n_channels == 2 && desktop.n_cores == 8 && desktop.n_assumptions >= 6);
+    assert_true(desktop.n_channels == 2 && desktop.n_cores == 8 && desktop.assumed.count >= 6);
     assert_true(described((ps_machine){.n_cores = 64}, card, 4).n_channels >= 8);
     assert_true(described((ps_machine){.n_channels = 12}, card, 4).n_cores >= 32);
     const ps_machine server = described((ps_machine){0}, card, 400);
@@ -171,7 +171,7 @@ static void test_typical_values_suit_what_was_given(void **state)
     assert_true(link.generation == 4 && link.lanes == 8);
 
     const ps_machine_words all = {"4090", "24", "4.0x16", "64", "DDR5-6000", "7"};
-    assert_int_equal(described((ps_machine){.n_cores = 8, .n_channels = 2}, all, 4).n_assumptions,
+    assert_int_equal(described((ps_machine){.n_cores = 8, .n_channels = 2}, all, 4).assumed.count,
                      0);
 }
 

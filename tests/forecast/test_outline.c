@@ -91,7 +91,7 @@ static void test_either_size_gives_the_other(void **state)
     const double bytes = 39.59 * 0x1p30, params = 70.55e9; /* Llama 70B in Q4_K_M */
     assert_ok(ps_outline_from_facts(&outline, &(ps_outline_facts){.n_params = params}, &err));
     assert_within(outline.file_bytes, bytes, 1.02, "bytes");
-    assert_true(outline.mix.bytes[PS_Q4_K] > 0 && strstr(outline.assumptions[0], "--size"));
+    assert_true(outline.mix.bytes[PS_Q4_K] > 0 && strstr(outline.assumed.texts[0], "--size"));
     ps_outline_free(&outline);
     assert_ok(
         ps_outline_from_facts(&outline, &(ps_outline_facts){.file_bytes = (uint64_t)bytes}, &err));

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/size.h"
-#include "tools/forecast/machine.h"
+#include "tools/forecast/forecast.h"
 
 static const double link_share = 0.82; /* the rest is packets' headers and flow control */
 static const double ram_share = 0.77;  /* the rest is refresh and missed rows */
@@ -95,7 +95,7 @@ static double measured_or(double measured, double typical)
 
 /* `typical` has its fixed time for a whole layer. */
 static ps_processor settle(ps_processor typical, const ps_processor *measured, ps_executor_id id,
-                           const ps_outline *outline, bool is_penstock)
+                           const ps_outline *outline, ps_strategy strategy)
 {
     const ps_shape *shape = &outline->shape;
     const double routed = share_in_experts(&outline->footprint);
@@ -106,7 +106,7 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
                                    measured_or(curve->memory_rate, typical.memory_rate)),
         .matmul_rate = measured_or(measured->matmul_rate,
                                    measured_or(curve->matmul_rate, typical.matmul_rate)),
-        .curve = is_penstock ? *curve : (ps_row_curve){.matmul_rate = 0},
+        .curve = strategy != PS_BY_LLAMA_CPP ? *curve : (ps_row_curve){.matmul_rate = 0},
         .unit_seconds = measured->memory_rate > 0
                             ? measured->unit_seconds
                             : typical.unit_seconds * (routed > 0 ? routed_layer_multiple : 1) *
@@ -123,12 +123,13 @@ static ps_processor settle(ps_processor typical, const ps_processor *measured, p
     return p;
 }
 
-static ps_profile profile_of(const ps_machine *machine, const ps_outline *outline, bool is_penstock)
+ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline,
+                              ps_strategy strategy)
 {
     const ps_profile *measured = &machine->measured;
     ps_profile profile = {
         .processors[PS_CPU] = settle(typical_cpu(machine, outline), &measured->processors[PS_CPU],
-                                     PS_CPU, outline, is_penstock),
+                                     PS_CPU, outline, strategy),
         .disk_rate = machine->disk_rate,
     };
     if (!machine->card)
@@ -136,7 +137,7 @@ static ps_profile profile_of(const ps_machine *machine, const ps_outline *outlin
 
     const double ram = fmax(ram_rate(machine), measured->processors[PS_CPU].memory_rate);
     profile.processors[PS_GPU] = settle(typical_gpu(machine->card), &measured->processors[PS_GPU],
-                                        PS_GPU, outline, is_penstock);
+                                        PS_GPU, outline, strategy);
     profile.link_rate =
         measured_or(measured->link_rate, fmin(link_share * ps_link_peak(machine->link), ram));
     const double pageable = fmin(pageable_share * ram, machine->ram_kind->copy_rate);
@@ -145,14 +146,4 @@ static ps_profile profile_of(const ps_machine *machine, const ps_outline *outlin
         measured->shared_rate, fmax(mixed_share * ram, profile.processors[PS_CPU].memory_rate));
     profile.handover_seconds = measured_or(measured->handover_seconds, handover_seconds);
     return profile;
-}
-
-ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline)
-{
-    return profile_of(machine, outline, true);
-}
-
-ps_profile ps_machine_peer_profile(const ps_machine *machine, const ps_outline *outline)
-{
-    return profile_of(machine, outline, false);
 }

@@ -142,8 +142,8 @@ static void adopt(ps_prediction *p, ps_decision *d, ps_status status, const ps_s
 /* llama.cpp's, with chains of `n_nodes` draft tokens in all. */
 static ps_prediction predict_peer(const ps_scenario *scenario, uint32_t n_nodes)
 {
-    ps_prediction p = {PS_BY_LLAMA_CPP,
-                       .profile = ps_machine_peer_profile(&scenario->machine, scenario->outline)};
+    ps_prediction p = {.strategy = PS_BY_LLAMA_CPP};
+    p.profile = ps_machine_profile(&scenario->machine, scenario->outline, p.strategy);
     ps_scenario_policy described;
     ps_scenario_policy_init(&described, scenario, PS_BY_LLAMA_CPP);
     const ps_workload plain = described.policy.workload;
@@ -161,25 +161,9 @@ static ps_prediction predict_peer(const ps_scenario *scenario, uint32_t n_nodes)
 }
 
 /* Of draft tokens: those of a tree in all, or those of each chain. */
-static const uint32_t counts[] = {1,
-                                  2,
-                                  3,
-                                  4,
-                                  5,
-                                  6,
-                                  8,
-                                  12,
-                                  16,
-                                  24,
-                                  PS_FEW_NODES,
-                                  48,
-                                  64,
-                                  96,
-                                  128,
-                                  192,
-                                  256,
-                                  384,
-                                  PS_USUAL_MOST_NODES};
+static const uint32_t counts[] = {1,  2,  3,  4,  5,   6,   8,   12,  16, 24,
+                                  31, 48, 64, 96, 128, 192, 256, 384, 512};
+_Static_assert(PS_FEW_NODES == 31 && PS_USUAL_MOST_NODES == 512, "both must be among the counts");
 
 /* It gets its best chain even where penstock's tree is fixed: a long one would only lose. */
 static ps_prediction predict_chains(const ps_scenario *scenario)
@@ -214,8 +198,8 @@ ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy)
 {
     if (strategy == PS_BY_LLAMA_CPP)
         return predict_chains(scenario);
-    ps_prediction p = {strategy,
-                       .profile = ps_machine_profile(&scenario->machine, scenario->outline)};
+    ps_prediction p = {.strategy = strategy};
+    p.profile = ps_machine_profile(&scenario->machine, scenario->outline, strategy);
     if (!scenario->machine.card && strategy == PS_BY_STREAM) {
         ps_error_set(&p.remark, "there is no GPU to stream to");
         return p;

@@ -14,6 +14,10 @@ typedef enum {
 
 const char *ps_strategy_name(ps_strategy strategy);
 
+/* Of a complete machine. llama.cpp's lacks the steps by rows that penstock's kernels have. */
+ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline,
+                              ps_strategy strategy);
+
 typedef struct {
     uint32_t n_prompt, n_generated, depth; /* of each sequence */
     uint32_t n_sequences;

@@ -1,9 +1,6 @@
 /* Typical values for what a description leaves out. */
 #include "tools/forecast/machine.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 #include "base/size.h"
 
 enum { DDR3, DDR4, DDR5 };
@@ -29,18 +26,6 @@ enum { DESKTOP_CORES = 24, DESKTOP_GPUS = 2, DESKTOP_DDR4_GIB = 128, DESKTOP_DDR
 /* For the driver, its context and a display; for the system and other programs. */
 static const uint64_t reserved_bytes[PS_MEMORY_TIERS] = {
     [PS_VRAM] = 768 * PS_MIB, [PS_RAM] = 3 * PS_GIB};
-
-__attribute__((format(printf, 3, 4))) static void assume(ps_machine *machine, bool matters,
-                                                         const char *format, ...)
-{
-    if (!matters || machine->n_assumptions == PS_MAX_ASSUMPTIONS)
-        return;
-    va_list args;
-    va_start(args, format);
-    vsnprintf(machine->assumptions[machine->n_assumptions++], sizeof *machine->assumptions, format,
-              args);
-    va_end(args);
-}
 
 uint64_t ps_machine_usable(ps_tier tier, uint64_t bytes)
 {
@@ -77,28 +62,32 @@ static void complete_host(ps_machine *m, uint64_t model_bytes)
         m->bytes[PS_RAM] = 32 * PS_GIB;
         while (ps_machine_usable(PS_RAM, m->bytes[PS_RAM]) < model_bytes + model_bytes / 16)
             m->bytes[PS_RAM] *= 2;
-        assume(m, true, "%s of RAM, which holds the model", ps_size_format(m->bytes[PS_RAM]).text);
+        ps_assume(&m->assumed, "%s of RAM, which holds the model",
+                  ps_size_format(m->bytes[PS_RAM]).text);
     }
     if (!m->ram_kind)
         m->ram_kind = typical_ram_kind(m);
     if (!m->n_channels) {
         m->n_channels = typical_channels(m);
-        assume(m, is_unknown, "%u RAM channels", m->n_channels);
+        if (is_unknown)
+            ps_assume(&m->assumed, "%u RAM channels", m->n_channels);
     }
     if (!m->ram_speed) {
         const bool is_modest = m->n_channels > 2 || (m->card && m->card->build == PS_CARD_LAPTOP);
         m->ram_speed = is_modest ? m->ram_kind->modest_speed : m->ram_kind->usual_speed;
-        assume(m, is_unknown, "%s-%u", m->ram_kind->name, m->ram_speed);
+        if (is_unknown)
+            ps_assume(&m->assumed, "%s-%u", m->ram_kind->name, m->ram_speed);
     }
     if (!m->n_cores) {
         m->n_cores = PS_MAX(4 * PS_MAX(m->n_channels, 2), m->n_threads);
-        assume(m, is_unknown, "%u cores", m->n_cores);
+        if (is_unknown)
+            ps_assume(&m->assumed, "%u cores", m->n_cores);
     }
     if (m->measured.disk_rate > 0)
         m->disk_rate = m->measured.disk_rate;
     if (m->disk_rate == 0) {
         m->disk_rate = m->ram_kind->disk_rate;
-        assume(m, true, "a disk of %g GB/s", m->disk_rate / 1e9);
+        ps_assume(&m->assumed, "a disk of %g GB/s", m->disk_rate / 1e9);
     }
 }
 
@@ -106,13 +95,15 @@ static void complete_gpu(ps_machine *m)
 {
     const ps_card *card = m->card;
     m->n_gpus = PS_MAX(m->n_gpus, 1);
-    assume(m, m->is_stand_in && m->measured.processors[PS_GPU].memory_rate == 0,
-           "a card as fast as an %s (%g GB/s)", card->name, card->gb_per_second);
+    if (m->is_stand_in && m->measured.processors[PS_GPU].memory_rate == 0)
+        ps_assume(&m->assumed, "a card as fast as an %s (%g GB/s)", card->name,
+                  card->gb_per_second);
     if (!m->bytes[PS_VRAM]) {
         m->bytes[PS_VRAM] = (uint64_t)(card->vram_gib * PS_GIB);
         const bool has_variant = card + 1 < ps_card_table + ps_card_count &&
                                  ps_card_find(card[1].name, &(uint64_t){0}) == card;
-        assume(m, has_variant, "the card with %g GiB", card->vram_gib);
+        if (has_variant)
+            ps_assume(&m->assumed, "the card with %g GiB", card->vram_gib);
     }
 
     const ps_link told = m->link;
@@ -123,16 +114,16 @@ static void complete_gpu(ps_machine *m)
                            (card->build == PS_CARD_LAPTOP && card->link.generation > 3);
     if (!told.lanes)
         m->link.lanes = PS_MIN(card->link.lanes, is_halved ? PS_MOST_LANES / 2 : PS_MOST_LANES);
-    assume(m, !(told.generation && told.lanes) && m->measured.link_rate == 0, "PCIe %u.0 x%u",
-           m->link.generation, m->link.lanes);
+    if (!(told.generation && told.lanes) && m->measured.link_rate == 0)
+        ps_assume(&m->assumed, "PCIe %u.0 x%u", m->link.generation, m->link.lanes);
 
     if (m->is_stand_in ||
         (m->link.generation <= card->link.generation && m->link.lanes <= card->link.lanes))
         return;
     m->link.generation = PS_MIN(m->link.generation, card->link.generation);
     m->link.lanes = PS_MIN(m->link.lanes, card->link.lanes);
-    assume(m, true, "PCIe %u.0 x%u, the most that this card makes of that slot", m->link.generation,
-           m->link.lanes);
+    ps_assume(&m->assumed, "PCIe %u.0 x%u, the most that this card makes of that slot",
+              m->link.generation, m->link.lanes);
 }
 
 void ps_machine_complete(ps_machine *machine, uint64_t model_bytes)

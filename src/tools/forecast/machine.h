@@ -19,7 +19,7 @@ typedef struct {
 extern const ps_ram_kind ps_ram_kinds[];
 extern const size_t ps_ram_kind_count;
 
-enum { PS_MAX_ASSUMPTIONS = 12, PS_NEWEST_LINK = 5, PS_MOST_LANES = 16 };
+enum { PS_NEWEST_LINK = 5, PS_MOST_LANES = 16 };
 
 /* Holds no memory of its own, so a copy may be changed to ask "what if". */
 typedef struct {
@@ -37,9 +37,7 @@ typedef struct {
     /* What a model may take of `bytes`. ps_machine_complete reckons those without an origin. */
     ps_budget budgets[PS_MEMORY_TIERS];
     ps_profile measured; /* rates that are not 0 take the place of estimates */
-
-    char assumptions[PS_MAX_ASSUMPTIONS][96];
-    uint32_t n_assumptions;
+    ps_assumptions assumed;
 } ps_machine;
 
 /* The flags' texts. NULL for what was not given. */
@@ -65,8 +63,3 @@ void ps_machine_set_link(ps_machine *machine, ps_link link);
 /* Bytes a second, by the standards. */
 double ps_link_peak(ps_link link);
 double ps_machine_ram_peak(const ps_machine *machine);
-
-/* Of a complete machine. */
-ps_profile ps_machine_profile(const ps_machine *machine, const ps_outline *outline);
-/* For llama.cpp: the same rates, without the steps by rows that penstock's kernels have. */
-ps_profile ps_machine_peer_profile(const ps_machine *machine, const ps_outline *outline);

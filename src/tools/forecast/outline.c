@@ -11,14 +11,13 @@
 
 enum { MOST_SLICES = 1024 };
 
-void ps_outline_assume(ps_outline *outline, const char *format, ...)
+void ps_assume(ps_assumptions *list, const char *format, ...)
 {
-    if (outline->n_assumptions == PS_OUTLINE_MAX_NOTES)
+    if (list->count == PS_COUNT(list->texts))
         return;
     va_list args;
     va_start(args, format);
-    vsnprintf(outline->assumptions[outline->n_assumptions++], sizeof *outline->assumptions, format,
-              args);
+    vsnprintf(list->texts[list->count++], sizeof *list->texts, format, args);
     va_end(args);
 }
 

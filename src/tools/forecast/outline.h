@@ -12,7 +12,13 @@ typedef struct {
     uint32_t n_layers;
 } ps_outline_facts;
 
-enum { PS_OUTLINE_MAX_NOTES = 8 };
+/* What was guessed, such as "8 cores". Starts zeroed. */
+typedef struct {
+    char texts[16][128];
+    uint32_t count;
+} ps_assumptions;
+
+void ps_assume(ps_assumptions *list, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 typedef struct ps_outline {
     char arch[64]; /* empty if unknown */
@@ -34,10 +40,7 @@ typedef struct ps_outline {
     /* The file's draft layer, or NULL. The output's units that it borrows have bytes but no span.
      */
     struct ps_outline *own_draft;
-
-    /* What was guessed, such as "width 8,192 and 8 KV heads, as is usual at this size". */
-    char assumptions[PS_OUTLINE_MAX_NOTES][128];
-    uint32_t n_assumptions;
+    ps_assumptions assumed;
 } ps_outline;
 
 /* Each leaves an outline that is safe to free after a failure too. None borrows its source. */

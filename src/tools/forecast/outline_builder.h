@@ -66,7 +66,5 @@ ps_status ps_outline_conclude(ps_outline_builder *builder, ps_outline *outline, 
 void ps_outline_set_windows(ps_outline_builder *builder, const ps_outline *outline,
                             uint32_t period);
 
-void ps_outline_assume(ps_outline *outline, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
 /* Sets why_not from a message that begins with `path`. */
 void ps_outline_refuse(ps_outline *outline, const char *path, const ps_error *refusal);

@@ -75,12 +75,12 @@ static ps_status settle_size(ps_outline *outline, const ps_outline_facts *facts,
         facts->n_params > 0 ? facts->n_params : (double)facts->file_bytes * 8 / USUAL_BITS;
     const double billions = outline->n_params / BILLION;
     if (!facts->file_bytes)
-        ps_outline_assume(outline, "%s, at Q4_K_M's %g bits a weight (--size)",
-                          ps_size_format(outline->file_bytes).text, USUAL_BITS);
+        ps_assume(&outline->assumed, "%s, at Q4_K_M's %g bits a weight (--size)",
+                  ps_size_format(outline->file_bytes).text, USUAL_BITS);
     if (facts->n_params == 0)
-        ps_outline_assume(outline,
-                          "%.3g billion parameters, at Q4_K_M's %g bits a weight (--params)",
-                          billions, USUAL_BITS);
+        ps_assume(&outline->assumed,
+                  "%.3g billion parameters, at Q4_K_M's %g bits a weight (--params)", billions,
+                  USUAL_BITS);
 
     const double bits = (double)outline->file_bytes * 8 / outline->n_params;
     if (bits < LEAST_BITS || bits > MOST_BITS)
@@ -101,7 +101,7 @@ static ps_status settle_size(ps_outline *outline, const ps_outline_facts *facts,
                        "billions too",
                        billions);
     if (facts->n_active_params == 0)
-        ps_outline_assume(outline, "a dense model (--active-params for a mixture of experts)");
+        ps_assume(&outline->assumed, "a dense model (--active-params for a mixture of experts)");
     return PS_OK;
 }
 
@@ -116,8 +116,8 @@ static ps_status settle_layers(ps_outline *outline, uint32_t n_given, ps_error *
     outline->shape.n_layers =
         n_given ? n_given : (uint32_t)lround(LAYERS_AT_A_BILLION * cbrt(billions));
     if (!n_given)
-        ps_outline_assume(outline, "%u layers, as is usual at this size (--layers)",
-                          outline->shape.n_layers);
+        ps_assume(&outline->assumed, "%u layers, as is usual at this size (--layers)",
+                  outline->shape.n_layers);
     return PS_OK;
 }
 
@@ -169,8 +169,8 @@ static void settle_parts(ps_outline *outline, ps_outline_builder *builder, tally
     weights->parts[PS_PART_FFN] = 0;
     weights->parts[PS_PART_EXPERTS] = used - unrouted + idle;
     builder->n_ff = (uint32_t)((used - unrouted) / outline->shape.n_used / 3 / n_embd);
-    ps_outline_assume(
-        outline, "%u of %u experts a token; %.3g billion parameters that are not routed",
+    ps_assume(
+        &outline->assumed, "%u of %u experts a token; %.3g billion parameters that are not routed",
         outline->shape.n_used, outline->shape.n_experts,
         (outline->n_params - outline->shape.n_layers * weights->parts[PS_PART_EXPERTS]) / BILLION);
 }
@@ -243,10 +243,9 @@ ps_status ps_outline_from_facts(ps_outline *outline, const ps_outline_facts *fac
     settle_width(outline, &weights);
     ps_outline_builder builder = {.n_heads = (uint32_t)ps_div_up(outline->shape.n_embd, HEAD_SIZE)};
     const uint32_t n_keys = PS_MIN(KV_HEADS * HEAD_SIZE, outline->shape.n_embd / 4);
-    ps_outline_assume(
-        outline, "width %u, %u tokens of vocabulary, and %s of KV a token", outline->shape.n_embd,
-        outline->shape.n_vocab,
-        ps_size_format((uint64_t)2 * n_keys * outline->shape.n_layers * sizeof(ps_f16)).text);
+    ps_assume(&outline->assumed, "width %u, %u tokens of vocabulary, and %s of KV a token",
+              outline->shape.n_embd, outline->shape.n_vocab,
+              ps_size_format((uint64_t)2 * n_keys * outline->shape.n_layers * sizeof(ps_f16)).text);
     settle_parts(outline, &builder, &weights, n_keys);
     share_bytes(outline, &builder, &weights, n_keys);
     return ps_outline_finish(&builder, outline, err);

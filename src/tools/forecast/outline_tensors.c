@@ -123,14 +123,14 @@ static void note_kinds_of_layer(ps_outline *outline, const ps_outline_builder *b
         n_local += builder->layers[i].kv.n_macs > 0 && builder->layers[i].is_local;
     }
     if (n_local)
-        ps_outline_assume(outline, "%u of the layers keep only a window of %u tokens", n_local,
-                          builder->window);
+        ps_assume(&outline->assumed, "%u of the layers keep only a window of %u tokens", n_local,
+                  builder->window);
     if (n_attending < outline->shape.n_layers)
-        ps_outline_assume(outline, "%u of the layers have no KV",
-                          outline->shape.n_layers - n_attending);
+        ps_assume(&outline->assumed, "%u of the layers have no KV",
+                  outline->shape.n_layers - n_attending);
     if (builder->unused_bytes * 200 > outline->file_bytes)
-        ps_outline_assume(outline, "%s for images, sound or further tokens is not loaded",
-                          ps_size_format(builder->unused_bytes).text);
+        ps_assume(&outline->assumed, "%s for images, sound or further tokens is not loaded",
+                  ps_size_format(builder->unused_bytes).text);
 }
 
 static void settle_experts(ps_outline *outline, double n_routed)
@@ -141,7 +141,7 @@ static void settle_experts(ps_outline *outline, double n_routed)
     }
     if (!outline->shape.n_used || outline->shape.n_used > outline->shape.n_experts) {
         outline->shape.n_experts = outline->shape.n_used = PS_MAX(outline->shape.n_experts, 1);
-        ps_outline_assume(outline, "every expert serves every token: the model does not say");
+        ps_assume(&outline->assumed, "every expert serves every token: the model does not say");
     }
     outline->n_active_params -=
         n_routed * (1 - (double)outline->shape.n_used / outline->shape.n_experts);

@@ -40,7 +40,8 @@ ps_pass_load ps_speculation_time(ps_prediction *p, const ps_scenario *scenario, 
     g->n_tokens = n * tokens_each;
 
     /* Besides the draft tokens, it sees the last token of each sequence. */
-    const ps_profile profile = ps_machine_profile(&scenario->machine, scenario->draft.outline);
+    const ps_profile profile =
+        ps_machine_profile(&scenario->machine, scenario->draft.outline, PS_BY_AUTO);
     const ps_processor *processor = &profile.processors[ps_executor_of(p->limits.device_tier)];
     const double n_steps = is_chain ? n_each : ps_yield_tree_steps(curve, n_each);
     g->seconds =

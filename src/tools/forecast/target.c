@@ -132,14 +132,14 @@ static void search_vram(search *s)
 static void search_links(const search *s)
 {
     const ps_outline *outline = s->given->outline;
-    const double present = ps_machine_profile(&s->given->machine, outline).link_rate;
+    const double present = ps_machine_profile(&s->given->machine, outline, PS_BY_STREAM).link_rate;
     for (ps_link link = {3, PS_MOST_LANES}; link.generation <= PS_NEWEST_LINK; link.generation++) {
         ps_scenario scenario = *s->given;
         ps_machine_set_link(&scenario.machine, link);
         const ps_remedy outcome = {.amount = link.generation,
                                    .rate = generation_rate(&scenario, PS_BY_STREAM, 1),
                                    .strategy = PS_BY_STREAM};
-        const double rate = ps_machine_profile(&scenario.machine, outline).link_rate;
+        const double rate = ps_machine_profile(&scenario.machine, outline, PS_BY_STREAM).link_rate;
         if (rate > present * worthwhile_gain && consider(s, outcome))
             return;
     }

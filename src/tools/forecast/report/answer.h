@@ -17,7 +17,7 @@ typedef struct {
     char gpu_name[128];          /* empty without one */
     bool is_here;                /* the machine is this one, perhaps with parts changed */
     bool needs_probe;            /* and some rate that `probe` measures is a typical one */
-    ps_scenario scenario;
+    ps_scenario scenario;        /* its machine has the model's assumptions after its own */
     ps_forecast forecast;
     ps_advice advice;              /* its target is 0 without --target */
     char *commands[PS_STRATEGIES]; /* quoted for a shell; NULL for a strategy that cannot run */

@@ -165,13 +165,11 @@ static json_t *target_json(const ps_advice *advice)
     return ps_json_with(all, "changes", changes);
 }
 
-static json_t *assumptions_json(const ps_scenario *s)
+static json_t *assumptions_json(const ps_assumptions *list)
 {
     json_t *all = json_array();
-    for (uint32_t i = 0; i < s->machine.n_assumptions; i++)
-        all = ps_json_append(all, text_or_null(s->machine.assumptions[i]));
-    for (uint32_t i = 0; i < s->outline->n_assumptions; i++)
-        all = ps_json_append(all, text_or_null(s->outline->assumptions[i]));
+    for (uint32_t i = 0; i < list->count; i++)
+        all = ps_json_append(all, text_or_null(list->texts[i]));
     return all;
 }
 
@@ -187,20 +185,20 @@ static json_t *answer_json(const ps_answer *answer)
     json_t *notes = json_array();
     for (size_t i = 0, count = ps_answer_caveats(answer, caveats); i < count; i++)
         notes = ps_json_append(notes, json_string(caveats[i].text));
-    return json_pack("{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so so}",
-                     "version", FORMAT_VERSION, "model", model_json(answer->model), "machine",
-                     machine_json(answer), "workload", "n_prompt", (int)w->n_prompt, "n_gen",
-                     (int)w->n_generated, "n_depth", (int)w->depth, "n_parallel",
-                     (int)w->n_sequences, "context", (int)w->context, "type_k",
-                     ps_kv_type_names[answer->params->key_type], "type_v",
-                     ps_kv_type_names[answer->params->value_type], "assumptions",
-                     assumptions_json(&answer->scenario), "strategies", strategies, "mode",
-                     text_or_null(f->mode == PS_STRATEGIES ? "" : ps_strategy_name(f->mode)),
-                     "runnable", ps_answer_is_runnable(answer), "use_llama_cpp",
-                     ps_answer_peer_advantage(answer).text[0], "pcie_ceiling", ceiling_json(f),
-                     "crossover_rows", "stream_over_cpu", count_or_null(f->stream_beats_cpu_rows),
-                     "compute_over_link", count_or_null(f->compute_bound_rows), "target",
-                     target_json(&answer->advice), "notes", notes, "draft", draft_json(answer));
+    return json_pack(
+        "{si so so s{si si si si si ss ss} so so so sb sb so s{so so} so so so}", "version",
+        FORMAT_VERSION, "model", model_json(answer->model), "machine", machine_json(answer),
+        "workload", "n_prompt", (int)w->n_prompt, "n_gen", (int)w->n_generated, "n_depth",
+        (int)w->depth, "n_parallel", (int)w->n_sequences, "context", (int)w->context, "type_k",
+        ps_kv_type_names[answer->params->key_type], "type_v",
+        ps_kv_type_names[answer->params->value_type], "assumptions",
+        assumptions_json(&answer->scenario.machine.assumed), "strategies", strategies, "mode",
+        text_or_null(f->mode == PS_STRATEGIES ? "" : ps_strategy_name(f->mode)), "runnable",
+        ps_answer_is_runnable(answer), "use_llama_cpp", ps_answer_peer_advantage(answer).text[0],
+        "pcie_ceiling", ceiling_json(f), "crossover_rows", "stream_over_cpu",
+        count_or_null(f->stream_beats_cpu_rows), "compute_over_link",
+        count_or_null(f->compute_bound_rows), "target", target_json(&answer->advice), "notes",
+        notes, "draft", draft_json(answer));
 }
 
 json_t *ps_answers_json(const ps_answers *answers)

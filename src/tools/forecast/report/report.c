@@ -98,12 +98,6 @@ static ps_status widen_context(ps_work *work, uint64_t asked, const ps_outline *
     return PS_OK;
 }
 
-static void set_budget(ps_machine *machine, ps_tier tier, uint64_t bytes, const char *origin)
-{
-    machine->budgets[tier].bytes = bytes;
-    machine->budgets[tier].origin = origin;
-}
-
 /* Takes from this machine what the flags left out. */
 static ps_status look_around(job *j, ps_error *err)
 {
@@ -118,7 +112,7 @@ static ps_status look_around(job *j, ps_error *err)
     PS_TRY(ps_host_limits_read(&host, "", err));
     if (!machine->bytes[PS_RAM]) {
         machine->bytes[PS_RAM] = PS_MAX(host.ram_bytes, 1);
-        set_budget(machine, PS_RAM, ps_host_ram_budget(&host), host.ram_origin);
+        machine->budgets[PS_RAM] = (ps_budget){ps_host_ram_budget(&host), host.ram_origin, false};
     }
 
     ps_device *gpu = j->devices.gpu;
@@ -130,7 +124,7 @@ static ps_status look_around(job *j, ps_error *err)
         size_t free_bytes = 0;
         PS_TRY(gpu->api->free_bytes(gpu, &free_bytes, err));
         machine->bytes[PS_VRAM] = PS_MAX(free_bytes, 1);
-        set_budget(machine, PS_VRAM, free_bytes, "free on the GPU");
+        machine->budgets[PS_VRAM] = (ps_budget){free_bytes, "free on the GPU", false};
     }
     machine->device = gpu;
     ps_machine_fit_card(machine, gpu->name);
@@ -207,13 +201,13 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     if (answer->is_here)
         recall_rates(answer, j, monitor);
     ps_machine_complete(machine, j->models.items[j->models.count - 1].outline.file_bytes);
+    for (uint32_t i = 0; i < outline->assumed.count; i++)
+        ps_assume(&machine->assumed, "%s", outline->assumed.texts[i]);
 
     const uint64_t asked[PS_MEMORY_TIERS] = {params->vram_budget, params->ram_budget};
-    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++) {
-        machine->budgets[tier].is_chosen = asked[tier] <= machine->budgets[tier].bytes;
-        if (machine->budgets[tier].is_chosen)
-            set_budget(machine, tier, asked[tier], ps_budget_flags[tier]);
-    }
+    for (ps_tier tier = 0; tier < PS_MEMORY_TIERS; tier++)
+        if (asked[tier] <= machine->budgets[tier].bytes)
+            machine->budgets[tier] = (ps_budget){asked[tier], ps_budget_flags[tier], true};
     answer->forecast = ps_forecast_make(scenario);
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++)
         if (answer->forecast.by[strategy].can_run &&

@@ -290,14 +290,10 @@ ps_phrase ps_answer_peer_advantage(const ps_answer *answer)
 
 ps_phrase ps_answer_assumptions(const ps_answer *answer)
 {
-    const ps_outline *outline = answer->scenario.outline;
-    const ps_machine *machine = &answer->scenario.machine;
+    const ps_assumptions *list = &answer->scenario.machine.assumed;
     ps_phrase all = {""};
-    for (uint32_t i = 0; i < machine->n_assumptions + outline->n_assumptions; i++)
-        all = ps_phrase_format("%s%s%s", all.text, i ? "; " : "",
-                               i < machine->n_assumptions
-                                   ? machine->assumptions[i]
-                                   : outline->assumptions[i - machine->n_assumptions]);
+    for (uint32_t i = 0; i < list->count; i++)
+        all = ps_phrase_format("%s%s%s", all.text, i ? "; " : "", list->texts[i]);
     return all;
 }
 
