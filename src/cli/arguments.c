@@ -18,9 +18,9 @@ typedef struct {
 static ps_status refuse_unknown(ps_command command, const char *name, ps_error *err)
 {
     ps_nearest nearest = {.to = name};
-    for (size_t i = 0; i < ps_option_count; i++)
-        if (ps_option_table[i].commands & 1U << command)
-            ps_nearest_offer(&nearest, ps_option_table[i].names);
+    for (const ps_option *option = ps_option_table; option->names; option++)
+        if (option->commands & 1U << command)
+            ps_nearest_offer(&nearest, option->names);
     char owners[128] = "";
     for (ps_command other = 0; other < PS_COMMANDS; other++)
         if (ps_option_find(other, name))

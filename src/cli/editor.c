@@ -92,8 +92,10 @@ static const char *read_line(ps_editor *editor, size_t *length)
     return *length ? line : NULL;
 }
 
-static ps_status read_lines(ps_editor *editor, ps_prompt *message, ps_error *err)
+ps_status ps_editor_read(ps_editor *editor, ps_prompt *message, ps_error *err)
 {
+    *message = (ps_prompt){0};
+    editor->continues = editor->is_cancelled = false;
     do {
         size_t length;
         const char *line = read_line(editor, &length);
@@ -117,11 +119,4 @@ static ps_status read_lines(ps_editor *editor, ps_prompt *message, ps_error *err
             bytes[message->length - 1] = '\n';
     } while (editor->continues);
     return PS_OK;
-}
-
-ps_status ps_editor_read(ps_editor *editor, ps_prompt *message, ps_error *err)
-{
-    *message = (ps_prompt){0};
-    editor->continues = editor->is_cancelled = false;
-    return read_lines(editor, message, err);
 }

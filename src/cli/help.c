@@ -46,8 +46,7 @@ void ps_help_print_command(ps_command command)
 {
     const ps_command_row *row = &ps_commands[command];
     printf("usage: penstock %s %s [OPTION]...\n%s\n\n", row->name, row->arguments, row->purpose);
-    for (const ps_option *option = ps_option_table; option < ps_option_table + ps_option_count;
-         option++)
+    for (const ps_option *option = ps_option_table; option->names; option++)
         if (option->commands & 1U << command)
             print_row(stdout, option->names, option->value, option->help);
 }

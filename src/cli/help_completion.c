@@ -39,13 +39,12 @@ static void print_value(const ps_option *option)
 
 static void print_command(ps_command command)
 {
-    const ps_option *end = ps_option_table + ps_option_count;
     printf("    %s)\n        case $option in\n", ps_commands[command].name);
-    for (const ps_option *option = ps_option_table; option < end; option++)
+    for (const ps_option *option = ps_option_table; option->names; option++)
         if (option->commands & 1U << command && option->value)
             print_value(option);
     fputs("        *) [[ $word != -* ]] || words='", stdout);
-    for (const ps_option *option = ps_option_table; option < end; option++)
+    for (const ps_option *option = ps_option_table; option->names; option++)
         if (option->commands & 1U << command) {
             print_words(option->names, " ");
             putchar(' ');

@@ -91,8 +91,7 @@ void ps_help_print_manual(void)
     puts(".SH OPTIONS");
     for (ps_command command = 0; command < PS_COMMANDS; command++) {
         printf(".SS penstock %s\n", ps_commands[command].name);
-        for (const ps_option *option = ps_option_table; option < ps_option_table + ps_option_count;
-             option++)
+        for (const ps_option *option = ps_option_table; option->names; option++)
             if (option->commands & 1U << command)
                 print_entry(option->names, option->value, option->help);
     }

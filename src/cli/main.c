@@ -13,7 +13,7 @@
 
 static ps_status run_command(ps_command command, char **args, ps_console *console, ps_error *err)
 {
-    ps_options options = ps_options_default(command);
+    ps_options options = ps_options_default();
     PS_TRY(ps_options_parse(&options, command, args, &console->monitor, err));
     if (!options.help)
         return ps_commands[command].run(&options, console, err);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/size.h"
 #include "cli/command_sets.h"
 #include "cli/words.h"
 
@@ -210,24 +209,21 @@ const ps_option ps_option_table[] = {
     {"-ctv, --cache-type-v", "f16|q8_0", PS_WORD, AT(runtime.value_type), LOADING | PLAN,
      "the type of its values (default: f16)"},
     {"-h, --help, --usage", NULL, PS_FLAG, AT(help), ALL, "show this help"},
+    {0},
 };
 /* clang-format on */
 
-const size_t ps_option_count = PS_COUNT(ps_option_table);
-
 const ps_option *ps_option_find(ps_command command, const char *name)
 {
-    for (const ps_option *option = ps_option_table; option < ps_option_table + ps_option_count;
-         option++)
+    for (const ps_option *option = ps_option_table; option->names; option++)
         if (option->commands & 1U << command && ps_words_find(option->names, name) >= 0)
             return option;
     return NULL;
 }
 
-ps_options ps_options_default(ps_command command)
+ps_options ps_options_default(void)
 {
     ps_options options = {
-        .command = command,
         .runtime = ps_params_defaults,
         .plan = {.model.bytes = PS_UNSET,
                  .draft = {.bytes = PS_UNSET, .params = NAN},

@@ -69,9 +69,6 @@ typedef struct {
 
     /* A bit for each field, by its offset: whether an option or a variable has set it. */
     uint8_t given[PS_OPTIONS_MOST_BYTES / 8];
-
-    /* Set by the program, not by a flag. */
-    ps_command command;
 } ps_options;
 
 _Static_assert(sizeof(ps_options) <= PS_OPTIONS_MOST_BYTES, "`given` has a bit for each byte");
@@ -109,11 +106,10 @@ typedef struct {
     const char *help;
 } ps_option;
 
-extern const ps_option ps_option_table[];
-extern const size_t ps_option_count;
+extern const ps_option ps_option_table[]; /* until one with no names */
 extern const ps_spelling ps_flag_spellings[];
 
-ps_options ps_options_default(ps_command command);
+ps_options ps_options_default(void);
 
 /* From -p or -f. */
 ps_status ps_options_prompt(ps_prompt *prompt, const ps_options *options, ps_error *err);

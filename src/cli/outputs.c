@@ -12,10 +12,9 @@
 
 static bool is_same_file(const char *path, const char *other)
 {
-    struct stat a;
-    struct stat b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    struct stat info;
+    return other && stat(path, &info) == 0 && S_ISREG(info.st_mode) &&
+           ps_path_leads_to(other, &info);
 }
 
 static bool is_model(const char *path)

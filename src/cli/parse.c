@@ -134,11 +134,6 @@ static const struct {
     [PS_BILLIONS] = {parse_billions, "a number of billions, such as 70 or 70B"},
 };
 
-static bool takes_list(const ps_option *option)
-{
-    return option->value && strstr(option->value, ",...");
-}
-
 static bool append_item(ps_list *list, const char *text, const ps_option *option)
 {
     return list->count < PS_MAX_LIST &&
@@ -197,7 +192,7 @@ ps_status ps_option_set(ps_options *options, const ps_option *option, const char
     if (first && text && strcmp(first, text) != 0)
         return ps_fail(err, PS_USAGE, "two models are named, %s and %s; " PS_ONE_MODEL, first,
                        text);
-    const bool is_list = takes_list(option);
+    const bool is_list = option->value && strstr(option->value, ",...");
     if ((is_list ? parse_list : kinds[option->kind].parse)(field, text, option))
         return PS_OK;
     return ps_fail(err, PS_USAGE, "%s takes %s%s, not '%s'", name, expected,

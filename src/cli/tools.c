@@ -1,25 +1,18 @@
 /* The commands that run no model: tokenize, pull and import. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/commands.h"
 #include "runtime/source.h"
 #include "tools/import/import.h"
 
 /* A JSON list, a piece at a time: as a tree it would take ten times the ids' memory. */
-static ps_status print_ids(ps_console *console, const ps_tokens *tokens, ps_error *err)
+static void print_ids(const ps_tokens *tokens)
 {
-    char text[1 << 14] = "[";
-    size_t length = 1;
-    for (size_t i = 0; i < tokens->count; i++) {
-        length += (size_t)sprintf(text + length, i ? ", %d" : "%d", tokens->ids[i]);
-        if (length + sizeof ", 2147483647]\n" > sizeof text) {
-            PS_TRY(ps_console_write(console, text, length, err));
-            length = 0;
-        }
-    }
-    return ps_console_write(console, text, length + (size_t)sprintf(text + length, "]\n"), err);
+    putchar('[');
+    for (size_t i = 0; i < tokens->count; i++)
+        printf(i ? ", %d" : "%d", tokens->ids[i]);
+    puts("]");
 }
 
 ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps_error *err)
@@ -37,7 +30,7 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     if (status == PS_OK)
         status = ps_prompt_encode(&tokens, &text, tokenizer, &console->monitor, err);
     if (status == PS_OK)
-        status = print_ids(console, &tokens, err);
+        print_ids(&tokens);
     ps_tokens_free(&tokens);
     ps_tokenizer_destroy(tokenizer);
     ps_gguf_close(gguf);
@@ -45,18 +38,12 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     return status;
 }
 
-static ps_status print_path(ps_console *console, const char *path, ps_error *err)
-{
-    PS_TRY(ps_console_write(console, path, strlen(path), err));
-    return ps_console_write(console, "\n", 1, err);
-}
-
 ps_status ps_command_pull(const ps_options *options, ps_console *console, ps_error *err)
 {
     char *path = NULL;
     ps_status status = ps_source_pull(&path, &options->runtime, &console->monitor, err);
     if (status == PS_OK)
-        status = print_path(console, path, err);
+        puts(path);
     free(path);
     return status;
 }
@@ -72,7 +59,7 @@ ps_status ps_command_import(const ps_options *options, ps_console *console, ps_e
         status = ps_import(&cached, source, quants[options->quant], options->out_path,
                            &console->monitor, err);
     if (status == PS_OK)
-        status = print_path(console, options->out_path ? options->out_path : cached, err);
+        puts(options->out_path ? options->out_path : cached);
     free(cached);
     free(source);
     return status;

@@ -1,5 +1,6 @@
 #include "cli/words.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,11 +20,9 @@ bool ps_words_next(const char **list, char word[PS_WORD_BYTES])
 int ps_words_find(const char *list, const char *word)
 {
     char listed[PS_WORD_BYTES];
-    for (int place = 0; ps_words_next(&list, listed); place++) {
-        const size_t stem = strcspn(listed, "*");
-        if (strncmp(listed, word, stem) == 0 && (listed[stem] || !word[stem]))
+    for (int place = 0; ps_words_next(&list, listed); place++)
+        if (fnmatch(listed, word, 0) == 0)
             return place;
-    }
     return -1;
 }
 

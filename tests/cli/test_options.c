@@ -34,7 +34,7 @@ static ps_status parse(const char *line)
     ps_command command = 0;
     while (strcmp(ps_commands[command].name, *word) != 0)
         command++;
-    options = ps_options_default(command);
+    options = ps_options_default();
     notices[0] = err.message[0] = '\0';
     environ = variables;
     const ps_status status =

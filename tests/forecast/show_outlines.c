@@ -41,7 +41,7 @@ static json_t *describe(const ps_named_model *model, uint32_t context)
 int main(int argc, char **argv)
 {
     (void)argc;
-    ps_options options = ps_options_default(PS_PLAN);
+    ps_options options = ps_options_default();
     ps_named_models models = {0};
     ps_error err;
     ps_status status = ps_options_parse(&options, PS_PLAN, argv + 1, NULL, &err);
