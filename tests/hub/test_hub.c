@@ -114,7 +114,7 @@ static ps_error choose(const char *paths, const char *text, const char *file)
         assert_ok(
             ps_listing_add(&listing, path, size ? strtol(size, NULL, 10) : 1, NULL, NULL, &err));
     }
-    ps_listing_sort(&listing);
+    ps_listing_finish(&listing);
     ps_hub_name name;
     assert_ok(ps_hub_name_parse(&name, text, file, &err));
     const ps_hub_file *files[32];

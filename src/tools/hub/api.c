@@ -1,11 +1,11 @@
 #include "tools/hub/api.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/size.h"
 
 enum { MAX_REPLY_MIB = 16, MAX_PAGES = 1000 };
@@ -62,15 +62,13 @@ static ps_status add_page(ps_listing *listing, json_t *page, const ps_http *http
         return distrust(repo, "it is not a list", err);
     for (size_t i = 0; i < json_array_size(page); i++) {
         json_t *entry = json_array_get(page, i);
-        const char *type = json_string_value(json_object_get(entry, "type"));
-        if (type && strcmp(type, "file") != 0)
+        if (strcmp(ps_json_text(entry, "type", "file"), "file") != 0)
             continue;
         const char *path, *git_id;
         json_int_t size;
         if (json_unpack(entry, "{s:s, s:I, s:s}", "path", &path, "size", &size, "oid", &git_id))
             return distrust(repo, "a file lacks its path, size or hash", err);
-        const char *sha256 =
-            json_string_value(json_object_get(json_object_get(entry, "lfs"), "oid"));
+        const char *sha256 = ps_json_text(json_object_get(entry, "lfs"), "oid", NULL);
         if (sha256 && sha256[0] == '*') /* masked for those who may not download */
             return ps_http_fail_gated(http, err);
         const ps_status status = ps_listing_add(listing, path, size, git_id, sha256, err);
@@ -86,7 +84,7 @@ ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, 
     json_t *json;
     snprintf(target, sizeof target, "/api/models/%s/revision/main", repo);
     PS_TRY(get_json(&json, http, repo, target, err));
-    const char *commit = json_string_value(json_object_get(json, "sha"));
+    const char *commit = ps_json_text(json, "sha", NULL);
     const bool has_commit = ps_listing_is_id(commit, PS_SHA1_DIGITS);
     if (has_commit)
         memcpy(listing->commit, commit, sizeof listing->commit);
@@ -105,7 +103,7 @@ ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, 
         json_decref(json);
         PS_TRY(status);
     }
-    ps_listing_sort(listing);
+    ps_listing_finish(listing);
     return PS_OK;
 }
 

@@ -175,7 +175,7 @@ ps_status ps_cache_list(const ps_cache *cache, ps_listing *listing, const char *
     memcpy(listing->commit, commit, sizeof listing->commit);
     if (!has_tree)
         PS_TRY(scan_snapshot(cache, listing, err));
-    ps_listing_sort(listing);
+    ps_listing_finish(listing);
     return PS_OK;
 }
 

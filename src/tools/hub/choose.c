@@ -98,14 +98,13 @@ static const ps_hub_file *find_gguf(const ps_listing *listing)
 /* Ends the message with what there is: each model's quant, or its file if it names none. */
 static ps_status offer_quants(const ps_listing *listing, const char *repo, ps_error *err)
 {
-    const uint64_t most_weights = ps_hub_most_weights(listing);
     char list[700] = "";
     for (size_t i = 0; i < listing->n_files; i++) {
         const char *path = listing->files[i].path;
         const ps_hub_quant quant = ps_hub_quant_of(path);
         char item[sizeof list];
         snprintf(item, sizeof item, " %s,", quant.text[0] ? quant.text : path);
-        if (ps_hub_is_model(&listing->files[i], most_weights) && !strstr(list, item))
+        if (listing->files[i].is_model && !strstr(list, item))
             strncat(list, item, sizeof list - strlen(list) - 1);
     }
     if (list[0])
@@ -144,37 +143,29 @@ bool ps_choose_wants_gguf(const ps_listing *listing, const ps_hub_name *name)
     if (name->file[0])
         return ps_hub_ends_with(name->file, ".gguf") || ps_is_named_as_piece(name->file) ||
                !ps_listing_find(listing, name->file) || !ps_listing_find(listing, PS_HUB_CONFIG);
-    const uint64_t most_weights = ps_hub_most_weights(listing);
     for (size_t i = 0; i < listing->n_files; i++)
-        if (ps_hub_is_model(&listing->files[i], most_weights))
+        if (listing->files[i].is_model)
             return true;
     return name->quant[0] || (!ps_choose_has_checkpoint(listing) &&
                               (find_gguf(listing) || find_piece(listing, name)));
-}
-
-static ps_status choose_file(ps_choice *choice, const ps_listing *listing, const ps_hub_name *name,
-                             ps_error *err)
-{
-    if (ps_hub_ends_with(name->file, ".gguf") && ps_listing_find(listing, name->file))
-        return add_shards(choice, listing, name->repo, name->file, err);
-    ps_error_set(err, "%s has no GGUF file %.200s", name->repo, name->file);
-    return refuse(listing, name, err);
 }
 
 ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_hub_name *name,
                          ps_error *err)
 {
     *choice = (ps_choice){.files = choice->files};
-    if (name->file[0])
-        return choose_file(choice, listing, name, err);
+    if (ps_hub_ends_with(name->file, ".gguf") && ps_listing_find(listing, name->file))
+        return add_shards(choice, listing, name->repo, name->file, err);
+    if (name->file[0]) {
+        ps_error_set(err, "%s has no GGUF file %.200s", name->repo, name->file);
+        return refuse(listing, name, err);
+    }
 
-    const uint64_t most_weights = ps_hub_most_weights(listing);
     const char *best = NULL, *rival = NULL;
     int best_rank = UNWANTED;
     for (size_t i = 0; i < listing->n_files; i++) {
         const char *path = listing->files[i].path;
-        const int path_rank =
-            ps_hub_is_model(&listing->files[i], most_weights) ? rank(path, name->quant) : UNWANTED;
+        const int path_rank = listing->files[i].is_model ? rank(path, name->quant) : UNWANTED;
         if (path_rank < best_rank) {
             best = path;
             best_rank = path_rank;
@@ -203,10 +194,9 @@ ps_status ps_choose_gguf(ps_choice *choice, const ps_listing *listing, const ps_
 void ps_choose_models(ps_choice *choice, const ps_listing *listing)
 {
     *choice = (ps_choice){.files = choice->files};
-    const uint64_t most_weights = ps_hub_most_weights(listing);
     for (size_t i = 0; i < listing->n_files; i++) {
         const ps_hub_file *file = &listing->files[i];
-        if (!ps_hub_is_model(file, most_weights))
+        if (!file->is_model)
             continue;
         const ps_hub_shard shard = ps_hub_shard_of(file->path);
         char whole[PS_HUB_MAX_PATH + 1];

@@ -143,14 +143,12 @@ static ps_status fetch_blob(const ps_hub_source *source, const ps_hub_file *file
 
 static bool has_entry(const ps_hub_source *source, const ps_hub_file *file)
 {
-    const ps_cache_path path = ps_cache_entry(source->cache, source->listing, file->path);
-    return ps_cache_holds(path.text, file);
+    return ps_cache_holds(ps_cache_entry(source->cache, source->listing, file->path).text, file);
 }
 
 static bool has_blob(const ps_hub_source *source, const ps_hub_file *file)
 {
-    const ps_cache_path path = ps_cache_blob(source->cache, file, false);
-    return ps_cache_holds(path.text, file);
+    return ps_cache_holds(ps_cache_blob(source->cache, file, false).text, file);
 }
 
 static ps_status fetch_file(const ps_hub_source *source, const ps_hub_file *file, ps_error *err)

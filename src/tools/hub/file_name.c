@@ -129,20 +129,18 @@ static uint64_t count_weights(const ps_hub_file *file)
     return file->size * n_shards / ((bits ? bits : 16) + 1) * 8;
 }
 
-uint64_t ps_hub_most_weights(const ps_listing *listing)
+void ps_hub_find_models(ps_listing *listing)
 {
-    uint64_t most = 0;
+    uint64_t most_weights = 0;
     for (size_t i = 0; i < listing->n_files; i++)
         if (kind_of(listing->files[i].path) == UNMARKED)
-            most = PS_MAX(most, count_weights(&listing->files[i]));
-    return most;
-}
-
-bool ps_hub_is_model(const ps_hub_file *file, uint64_t most_weights)
-{
-    const name_kind kind = kind_of(file->path);
-    if (kind != MARKED)
-        return kind == UNMARKED;
-    /* A companion is a single file, and far smaller than its model. */
-    return ps_hub_shard_of(file->path).count > 1 || count_weights(file) >= most_weights / 3;
+            most_weights = PS_MAX(most_weights, count_weights(&listing->files[i]));
+    for (size_t i = 0; i < listing->n_files; i++) {
+        ps_hub_file *file = &listing->files[i];
+        const name_kind kind = kind_of(file->path);
+        /* A companion is a single file, and far smaller than its model. */
+        file->is_model = kind != MARKED ? kind == UNMARKED
+                                        : ps_hub_shard_of(file->path).count > 1 ||
+                                              count_weights(file) >= most_weights / 3;
+    }
 }

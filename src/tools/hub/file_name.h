@@ -18,9 +18,5 @@ typedef struct {
 
 ps_hub_shard ps_hub_shard_of(const char *gguf_path);
 
-/* Roughly, the weights in the largest GGUF whose name marks it as nothing but a model; or 0. */
-uint64_t ps_hub_most_weights(const ps_listing *listing);
-
-/* False for other kinds of file, and for the companions that are published beside a model: drafts,
- * projectors, adapters and importance matrices. `most_weights` is that of the file's listing. */
-bool ps_hub_is_model(const ps_hub_file *file, uint64_t most_weights);
+/* Sets is_model for each file. */
+void ps_hub_find_models(ps_listing *listing);

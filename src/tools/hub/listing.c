@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tools/hub/file_name.h"
 #include "tools/hub/name.h"
 
 /* 32 TiB: small enough that the sizes of a whole listing add up without overflow. */
@@ -55,10 +56,11 @@ static int by_path(const void *a, const void *b)
     return strcmp(((const ps_hub_file *)a)->path, ((const ps_hub_file *)b)->path);
 }
 
-void ps_listing_sort(ps_listing *listing)
+void ps_listing_finish(ps_listing *listing)
 {
     if (listing->n_files > 0)
         qsort(listing->files, listing->n_files, sizeof *listing->files, by_path);
+    ps_hub_find_models(listing);
 }
 
 const ps_hub_file *ps_listing_find(const ps_listing *listing, const char *path)

@@ -14,6 +14,9 @@ typedef struct {
     uint64_t size;
     char git_id[PS_SHA1_DIGITS + 1];
     char sha256[PS_SHA256_DIGITS + 1]; /* empty unless the file is in large-file storage */
+    /* False for other kinds of file than GGUF, and for the companions that are published beside a
+     * model: drafts, projectors, adapters and importance matrices. */
+    bool is_model;
 } ps_hub_file;
 
 /* Starts zeroed. */
@@ -30,8 +33,8 @@ bool ps_listing_is_id(const char *text, size_t n_digits);
 ps_status ps_listing_add(ps_listing *listing, const char *path, int64_t size, const char *git_id,
                          const char *sha256, ps_error *err);
 
-/* Call after the last add and before the first find. */
-void ps_listing_sort(ps_listing *listing);
+/* Sorts the files, and sets is_model. Call it after the last add and before the first find. */
+void ps_listing_finish(ps_listing *listing);
 const ps_hub_file *ps_listing_find(const ps_listing *listing, const char *path);
 
 void ps_listing_clear(ps_listing *listing);

@@ -2,11 +2,11 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/size.h"
 #include "tools/hub/hub.h"
 
 bool ps_hub_ends_with(const char *text, const char *ending)
@@ -135,11 +135,8 @@ bool ps_hub_is_name(const char *text)
 {
     if (skip_host(&text))
         return true; /* Even if malformed: pulling it gives the better message. */
-    static const char *const file_endings[] = {".gguf", ".safetensors", ".bin", ".json"};
-    for (size_t i = 0; i < PS_COUNT(file_endings); i++)
-        if (ps_hub_ends_with(text, file_endings[i]))
-            return false;
+    if (fnmatch("*.@(gguf|safetensors|bin|json)", text, FNM_EXTMATCH | FNM_CASEFOLD) == 0)
+        return false;
     ps_hub_name name;
-    ps_error ignored;
-    return ps_hub_name_parse(&name, text, NULL, &ignored) == PS_OK;
+    return ps_hub_name_parse(&name, text, NULL, &(ps_error){0}) == PS_OK;
 }

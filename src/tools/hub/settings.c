@@ -1,6 +1,7 @@
 #include "tools/hub/settings.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,12 +26,8 @@ static const char *either(const char *name, const char *older_name)
 
 static bool is_on(const char *name)
 {
-    static const char *const yes[] = {"1", "on", "yes", "true"};
     const char *value = variable(name);
-    for (size_t i = 0; value && i < PS_COUNT(yes); i++)
-        if (strcasecmp(value, yes[i]) == 0)
-            return true;
-    return false;
+    return value && fnmatch("@(1|on|yes|true)", value, FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 const char *ps_hub_settings_offline(void)
