@@ -4,10 +4,10 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
+#include "plan/host_files.h"
 
 enum { MAX_NODES = 64, MAX_LANES = 32 };
 
@@ -15,8 +15,8 @@ const char *const ps_warning_names[PS_WARNING_KINDS] = {
     "lanes", "generation", "numa_binding", "numa_memory", "pinning", "little_ram",
 };
 
-/* Gigatransfers a second, from PCIe 1.0. */
-static const double generation_speeds[] = {2.5, 5, 8, 16, 32, 64};
+/* Whole gigatransfers a second, from PCIe 1.0, which has 2.5. */
+static const uint64_t generation_speeds[] = {2, 5, 8, 16, 32, 64};
 
 /* Two equal nodes have about half of the free RAM each, and that is no fault. */
 static const double least_near_share = 0.4;
@@ -29,28 +29,14 @@ void ps_warn(ps_warnings *warnings, ps_warning_kind kind, const char *format, ..
     va_end(args);
 }
 
-/* The number after the first `key` in a small file; 0 if there is none. */
-static double read_number(const char *folder, const char *name, const char *key)
-{
-    char path[PATH_MAX], text[4096];
-    FILE *file =
-        snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
-    if (!file)
-        return 0;
-    text[fread(text, 1, sizeof text - 1, file)] = '\0';
-    fclose(file);
-    const char *found = strstr(text, key);
-    return found ? strtod(found + strlen(key), NULL) : 0;
-}
-
 static void raise_link(ps_pcie_link *link, const char *folder, const char *speed_name,
                        const char *width_name)
 {
-    const double speed = read_number(folder, speed_name, "");
+    const uint64_t speed = ps_host_file_number(folder, speed_name, "");
     for (uint32_t i = link->generation; i < PS_COUNT(generation_speeds); i++)
         if (speed == generation_speeds[i])
             link->generation = i + 1;
-    const double lanes = read_number(folder, width_name, ""); /* 255 for unknown */
+    const uint64_t lanes = ps_host_file_number(folder, width_name, ""); /* 255 for unknown */
     if (lanes > link->lanes && lanes <= MAX_LANES)
         link->lanes = (uint32_t)lanes;
 }
@@ -90,13 +76,15 @@ void ps_warn_of_slot(ps_warnings *warnings, const ps_pcie_slot *slot)
 /* The page cache gives way, so it counts. */
 static uint64_t free_bytes_of(const char *root, uint32_t node)
 {
-    static const char *const keys[] = {" MemFree:", " Active(file):", " Inactive(file):"};
-    char folder[PATH_MAX];
+    static const char *const names[] = {"MemFree", "Active(file)", "Inactive(file)"};
+    char folder[PATH_MAX], key[32];
     snprintf(folder, sizeof folder, "%s/sys/devices/system/node/node%u", root, node);
-    double kib = 0;
-    for (size_t i = 0; i < PS_COUNT(keys); i++)
-        kib += read_number(folder, "meminfo", keys[i]);
-    return (uint64_t)kib * PS_KIB;
+    uint64_t kib = 0;
+    for (size_t i = 0; i < PS_COUNT(names); i++) {
+        snprintf(key, sizeof key, "Node %u %s:", node, names[i]);
+        kib += ps_host_file_number(folder, "meminfo", key);
+    }
+    return kib * PS_KIB;
 }
 
 void ps_warn_of_nodes(ps_warnings *warnings, const ps_topology_facts *facts, const char *root)
