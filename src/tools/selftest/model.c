@@ -20,16 +20,11 @@ static const ps_workload workload = {.n_sequences = 1,
                                      .n_kv_pages = CONTEXT / PS_PAGE_SLOTS,
                                      .n_state_slots = 1};
 
-static size_t count_logits(const ps_session *session)
-{
-    return session->model->shape.n_vocab;
-}
-
 /* Leaves the logits of each pass's last row. */
 static ps_status run_prompt(const ps_session *session, float *logits,
                             ps_stats stats[PS_SELFTEST_PASSES], ps_error *err)
 {
-    const size_t n_logits = count_logits(session);
+    const size_t n_logits = session->model->shape.n_vocab;
     uint32_t pages[CONTEXT / PS_PAGE_SLOTS];
     for (uint32_t i = 0; i < PS_COUNT(pages); i++)
         pages[i] = i;
@@ -96,7 +91,7 @@ static double distance(const float *these, const float *right, size_t n)
  * the median. */
 static double compare(const ps_session *session, const float *these, const float *right)
 {
-    const size_t n = count_logits(session);
+    const size_t n = session->model->shape.n_vocab;
     double distances[PS_SELFTEST_PASSES];
     for (size_t p = 0; p < PS_SELFTEST_PASSES; p++) {
         distances[p] = distance(these + p * n, right + p * n, n);
@@ -110,7 +105,7 @@ static double compare(const ps_session *session, const float *these, const float
 static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_params *params,
                          ps_session *cpu, float *first, ps_error *err)
 {
-    const size_t n_logits = PS_SELFTEST_PASSES * count_logits(gpu);
+    const size_t n_logits = (size_t)PS_SELFTEST_PASSES * gpu->model->shape.n_vocab;
     float *other = first + n_logits;
     ps_stats stats[PS_SELFTEST_PASSES];
     for (ps_tier home = 0; home < PS_TIERS; home++) {
@@ -141,7 +136,7 @@ ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
         return ps_fail(err, PS_UNSUPPORTED,
                        "the model has %u positions, and selftest needs %d; leave out -m",
                        shape->trained_context, CONTEXT);
-    float *logits = calloc(count_logits(gpu) * PS_SELFTEST_PASSES * 2, sizeof *logits);
+    float *logits = calloc((size_t)shape->n_vocab * PS_SELFTEST_PASSES * 2, sizeof *logits);
     if (!logits)
         return ps_fail_memory(err, "the logits");
     /* Whatever the budget, a pass is then one micro-batch, and the GPU computes all of it. */

@@ -1,10 +1,10 @@
 /* The self-test's report, to paste or to parse. */
 #include <math.h>
 
+#include "base/json.h"
 #include "plan/report.h"
 #include "tools/selftest/selftest.h"
 
-static const char *const home_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 static const char *const home_keys[PS_TIERS] = {"vram", "ram", "disk"};
 
 static const ps_trust *trust_of(const ps_selftest *test)
@@ -82,7 +82,7 @@ static void print_model(FILE *out, const ps_selftest *test)
     }
     fputs("homes   ", out);
     for (ps_tier home = 0; home < PS_TIERS; home++)
-        fprintf(out, "%s %s (%u layers): %s bits", home ? ";" : "", home_names[home],
+        fprintf(out, "%s %s (%u layers): %s bits", home ? ";" : "", ps_tier_names[home],
                 found->homes[home].layers[home],
                 found->homes[home].has_same_bits ? "same" : "OTHER");
     fprintf(out, "\nlogits   %.2g%% from the CPU's (at most %g%%)\n", 100 * found->distance,
@@ -108,11 +108,6 @@ static void print_report(FILE *out, const void *what)
     print_model(out, test);
     fprintf(out, "\n%s%s\n", test->complaint ? "FAILED: " : "passed",
             test->complaint ? test->complaint : "");
-}
-
-ps_status ps_selftest_print_text(const ps_selftest *test, ps_writer to, ps_error *err)
-{
-    return ps_write_text(to, print_report, test, err);
 }
 
 static json_t *text_or_null(const char *text)
@@ -153,7 +148,7 @@ static json_t *model_json(const ps_selftest *test)
                      "passes", passes);
 }
 
-ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error *err)
+static json_t *report_json(const ps_selftest *test)
 {
     const ps_device *gpu = test->session->device;
     const ps_verdict_key key = ps_trust_key(trust_of(test), gpu);
@@ -171,9 +166,11 @@ ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error
                              "lanes", (int)slot.lanes, "kernels", "cases", (int)test->cases.n_cases,
                              "passed", (int)test->cases.n_passed, "failure",
                              text_or_null(test->cases.failure), "model", model_json(test));
-    if (json_object_update_new(all, more) != 0) {
-        json_decref(all);
-        all = NULL;
-    }
-    return ps_write_json(to, all, JSON_INDENT(2), err);
+    return ps_json_merge(all, more);
+}
+
+ps_status ps_selftest_print(const ps_selftest *test, bool as_json, ps_writer to, ps_error *err)
+{
+    return as_json ? ps_write_json(to, report_json(test), JSON_INDENT(2), err)
+                   : ps_write_text(to, print_report, test, err);
 }

@@ -76,7 +76,7 @@ static ps_status run(job *j, const penstock_params *params, bool as_json, ps_wri
     else
         PS_TRY(ps_selftest_run_model(&test->model, &j->gpu, &j->gpu_params, &j->cpu, err));
     test->complaint = find_complaint(test);
-    PS_TRY((as_json ? ps_selftest_print_json : ps_selftest_print_text)(test, to, err));
+    PS_TRY(ps_selftest_print(test, as_json, to, err));
     if (test->complaint)
         return ps_fail(err, PS_DEVICE, "this GPU did not pass: %s", test->complaint);
     return PS_OK;

@@ -44,6 +44,5 @@ typedef struct {
     const char *complaint; /* the first reason not to trust the card, or NULL */
 } ps_selftest;
 
-/* report.c. Neither has a path, or anything else of the user's. */
-ps_status ps_selftest_print_text(const ps_selftest *test, ps_writer to, ps_error *err);
-ps_status ps_selftest_print_json(const ps_selftest *test, ps_writer to, ps_error *err);
+/* report.c. The report has no path, or anything else of the user's. */
+ps_status ps_selftest_print(const ps_selftest *test, bool as_json, ps_writer to, ps_error *err);
