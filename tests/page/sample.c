@@ -16,8 +16,7 @@ static void add_lines(ps_html *page, const char *text)
         {"measured", rows, points, PS_COUNT(rows), 0, PS_LINE_NONE, true},
         {text, rows, broken, PS_COUNT(rows), 1, PS_LINE_DASHED, true},
     };
-    const ps_reference references[] = {
-        {text, 22, true}, {"compute overtakes the link", 1100, true}, {text, 5, false}};
+    const ps_reference references[] = {{text, 22}, {"compute overtakes the link", 1100}};
     ps_html_lines(page, &(ps_line_chart){text,
                                          {.label = text, .scale = PS_AXIS_LOG2},
                                          {.label = text, .scale = PS_AXIS_LOG},

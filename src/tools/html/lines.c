@@ -62,11 +62,9 @@ static void fit(plot *p)
             ps_ruler_include(&p->y, chart->series[s].y[i]);
         }
     }
-    for (size_t i = 0; i < chart->n_references; i++) {
-        ps_ruler *ruler = chart->references[i].is_vertical ? &p->x : &p->y;
-        if (ps_ruler_admits(ruler, chart->references[i].value))
-            ps_ruler_include(ruler, chart->references[i].value);
-    }
+    for (size_t i = 0; i < chart->n_references; i++)
+        if (ps_ruler_admits(&p->x, chart->references[i].x))
+            ps_ruler_include(&p->x, chart->references[i].x);
     ps_ruler_fit(&p->x, 8);
     ps_ruler_fit(&p->y, 9);
     for (size_t i = 0; i < p->y.n_ticks; i++)
@@ -99,30 +97,20 @@ static void draw_axes(const plot *p)
     ps_figure_label(p->out, p->left + width / 2, BOTTOM + 38, "faint middle", x->label, width);
 }
 
-/* A vertical line's label takes the roomier side, and a line of text to itself. */
+/* Each label takes the roomier side, and a line of text to itself. */
 static void draw_references(const plot *p)
 {
-    size_t n_drawn[2] = {0};
+    size_t n_drawn = 0;
     for (size_t i = 0; i < p->chart->n_references; i++) {
         const ps_reference *line = &p->chart->references[i];
-        if (!ps_ruler_admits(line->is_vertical ? &p->x : &p->y, line->value))
+        if (!ps_ruler_admits(&p->x, line->x))
             continue;
-        const size_t nth = n_drawn[line->is_vertical]++;
-        if (line->is_vertical) {
-            const double x = across(p, line->value);
-            const bool is_late = x > (p->left + RIGHT) / 2;
-            fprintf(p->out, "<path class=\"rule dotted\" d=\"M%.1f %dV%d\"/>\n", x, TOP, BOTTOM);
-            ps_figure_label(p->out, is_late ? x - 4 : x + 4, BOTTOM - 6 - 16 * (double)(nth % 12),
-                            is_late ? "faint halo end" : "faint halo", line->label,
-                            is_late ? x - p->left - 4 : RIGHT - x + 12);
-        } else {
-            const double y = down(p, line->value);
-            fprintf(p->out, "<path class=\"rule dotted\" d=\"M%.1f %.1fH%d\"/>\n", p->left, y,
-                    RIGHT);
-            ps_figure_label(
-                p->out, nth % 2 ? RIGHT - 4 : p->left + 4, y < TOP + 14 ? y + 14 : y - 5,
-                nth % 2 ? "faint halo end" : "faint halo", line->label, RIGHT - p->left - 8);
-        }
+        const double x = across(p, line->x);
+        const bool is_late = x > (p->left + RIGHT) / 2;
+        fprintf(p->out, "<path class=\"rule dotted\" d=\"M%.1f %dV%d\"/>\n", x, TOP, BOTTOM);
+        ps_figure_label(p->out, is_late ? x - 4 : x + 4, BOTTOM - 6 - 16 * (double)(n_drawn++ % 12),
+                        is_late ? "faint halo end" : "faint halo", line->label,
+                        is_late ? x - p->left - 4 : RIGHT - x + 12);
     }
 }
 

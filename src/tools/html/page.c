@@ -1,5 +1,6 @@
 #include "tools/html/page.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
@@ -13,8 +14,8 @@ struct ps_html {
     size_t length;
     bool lacked_memory;
 
-    bool *is_numeric; /* by column of the open table; NULL if there is none */
-    size_t n_columns, n_cells;
+    size_t n_columns, n_cells; /* of the open table; no columns if there is none */
+    bool is_numeric[64];
 };
 
 static const char head[] =
@@ -79,16 +80,14 @@ void ps_html_destroy(ps_html *page)
         return;
     fclose(page->out);
     free(page->bytes);
-    free(page->is_numeric);
     free(page);
 }
 
 FILE *ps_html_stream(ps_html *page)
 {
-    if (page->is_numeric)
+    if (page->n_columns)
         fputs("</tr>\n</table></div>\n", page->out);
-    free(page->is_numeric);
-    page->is_numeric = NULL;
+    page->n_columns = 0;
     return page->out;
 }
 
@@ -120,12 +119,11 @@ static const char *alignment(bool is_numeric)
 
 void ps_html_table(ps_html *page, const ps_html_column *columns, size_t n_columns)
 {
+    assert(n_columns <= sizeof page->is_numeric);
     fputs("<div class=\"table\"><table>\n<tr>", ps_html_stream(page));
     page->n_columns = n_columns;
     page->n_cells = 0;
-    page->is_numeric = calloc(n_columns, sizeof *page->is_numeric);
-    page->lacked_memory |= !page->is_numeric;
-    for (size_t i = 0; page->is_numeric && i < n_columns; i++) {
+    for (size_t i = 0; i < n_columns; i++) {
         page->is_numeric[i] = columns[i].is_numeric;
         fprintf(page->out, "<th%s>", alignment(columns[i].is_numeric));
         ps_markup_text(page->out, columns[i].heading);
@@ -135,8 +133,6 @@ void ps_html_table(ps_html *page, const ps_html_column *columns, size_t n_column
 
 void ps_html_cell(ps_html *page, const char *format, ...)
 {
-    if (!page->is_numeric)
-        return;
     const size_t column = page->n_cells++ % page->n_columns;
     fprintf(page->out, "%s<td%s>", column ? "" : "</tr>\n<tr>",
             alignment(page->is_numeric[column]));

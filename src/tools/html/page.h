@@ -32,7 +32,7 @@ typedef struct {
     bool is_numeric; /* aligned to the right */
 } ps_html_column;
 
-/* Starts a table. Its cells follow, row by row; adding anything else ends it. */
+/* Starts a table of 1 to 64 columns. Its cells follow, row by row; adding anything else ends it. */
 void ps_html_table(ps_html *page, const ps_html_column *columns, size_t n_columns);
 void ps_html_cell(ps_html *page, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
@@ -66,11 +66,10 @@ typedef struct {
     bool has_markers; /* drawn over every line */
 } ps_series;
 
-/* A labelled line across the chart, whose axis stretches to show it. Left out if it is missing. */
+/* A labelled vertical line, which the x axis stretches to show. Left out if it is missing. */
 typedef struct {
     const char *label;
-    double value;
-    bool is_vertical; /* so the value is an x */
+    double x;
 } ps_reference;
 
 typedef struct {

@@ -138,8 +138,8 @@ static void add_rows_chart(ps_html *page, const ps_answer *answer)
         "Generating has one row for each sequence and each guess, and a prompt has its length.");
     if (f->link_bytes)
         ps_html_text(page, PS_HTML_PARAGRAPH, "Here, %s.", ps_answer_crossovers(answer).text);
-    const ps_reference marks[] = {{"stream passes the CPU", f->stream_beats_cpu_rows, true},
-                                  {"GPU-bound", f->compute_bound_rows, true}};
+    const ps_reference marks[] = {{"stream passes the CPU", f->stream_beats_cpu_rows},
+                                  {"GPU-bound", f->compute_bound_rows}};
     const ps_line_chart chart = {.title = "Rate against rows per pass",
                                  .x = {.label = "rows per pass", .scale = PS_AXIS_LOG2},
                                  .y.scale = PS_AXIS_LOG,
