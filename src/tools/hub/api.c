@@ -94,7 +94,7 @@ ps_status ps_hub_api_list(ps_listing *listing, ps_http *http, const char *repo, 
 
     /* Everything else is asked for by commit, so a push meanwhile cannot mix two versions. */
     const char *query = "?recursive=true";
-    for (int n_pages = 0; *query; n_pages++, query = ps_http_next_page(http)) {
+    for (int n_pages = 0; *query; n_pages++, query = ps_http_last(http).next_page) {
         if (n_pages == MAX_PAGES)
             return distrust(repo, "its pages do not end", err);
         snprintf(target, sizeof target, "/api/models/%s/tree/%s%s", repo, listing->commit, query);

@@ -70,8 +70,7 @@ bool ps_cache_holds(const char *path, const ps_hub_file *file)
 
 static bool is_main(const ps_cache *cache, const char *commit)
 {
-    const ps_cache_path path = path_of("%s/refs/main", cache->folder);
-    FILE *file = fopen(path.text, "re");
+    FILE *file = fopen(path_of("%s/refs/main", cache->folder).text, "re");
     if (!file)
         return false;
     char text[PS_SHA1_DIGITS];

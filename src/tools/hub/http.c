@@ -382,17 +382,7 @@ ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *e
     }
 }
 
-const char *ps_http_next_page(const ps_http *http)
+ps_http_outcome ps_http_last(const ps_http *http)
 {
-    return http->reply.next_page;
-}
-
-bool ps_http_has_failed(const ps_http *http)
-{
-    return http->has_failed;
-}
-
-bool ps_http_is_down(const ps_http *http)
-{
-    return http->is_down;
+    return (ps_http_outcome){http->has_failed, http->is_down, http->reply.next_page};
 }

@@ -30,14 +30,14 @@ void ps_http_destroy(ps_http *http);
 
 ps_status ps_http_get(ps_http *http, const ps_http_request *request, ps_error *err);
 
-/* The query of the page after the last reply, from its "?" on; empty if that was the last page. */
-const char *ps_http_next_page(const ps_http *http);
-
 /* Of the last request. */
-bool ps_http_has_failed(const ps_http *http);
+typedef struct {
+    bool has_failed;
+    bool is_down;          /* it failed for the network or a busy server, and not by a refusal */
+    const char *next_page; /* the query of the page after it, from its "?" on; or empty */
+} ps_http_outcome;
 
-/* Whether the last request failed for the network or a busy server, and not by a refusal. */
-bool ps_http_is_down(const ps_http *http);
+ps_http_outcome ps_http_last(const ps_http *http);
 
 /* Describes the repository as gated, with the way in. */
 ps_status ps_http_fail_gated(const ps_http *http, ps_error *err);

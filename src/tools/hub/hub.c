@@ -44,7 +44,8 @@ static ps_status check_header(const pull *job, const ps_hub_source *source, cons
     if (status == PS_OK)
         status = job->request->check_gguf(gguf, err);
     ps_gguf_close(gguf);
-    if ((status != PS_BAD_INPUT && status != PS_UNSUPPORTED) || ps_http_has_failed(source->http))
+    if ((status != PS_BAD_INPUT && status != PS_UNSUPPORTED) ||
+        ps_http_last(source->http).has_failed)
         return status;
     if (!job->request->insists_on_file || !job->name.file[0])
         return ps_fail(err, status, "%s (`penstock pull %s -hff '%s'` downloads it all the same)",
@@ -140,7 +141,7 @@ static ps_status from_hub(pull *job, ps_error *err)
         /* Last, so that an update cut short leaves the older version in use. */
         if (status == PS_OK)
             status = ps_cache_set_main(&job->cache, listing.commit, err);
-    } else if (ps_http_is_down(http) && from_cache(job, &ignored) == PS_OK) {
+    } else if (ps_http_last(http).is_down && from_cache(job, &ignored) == PS_OK) {
         ps_monitor_notice(job->monitor, "using the cached copy, which may be out of date: %s",
                           err->message);
         status = PS_OK;

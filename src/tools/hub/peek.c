@@ -123,7 +123,8 @@ static ps_status from_hub(peek *job, ps_http *http, ps_listing *listing, ps_erro
     const ps_status status = ps_hub_api_list(listing, http, job->name.repo, err);
     if (status == PS_OK)
         return visit_listing(job, listing, http, err);
-    if (!ps_http_is_down(http) || from_cache(job, true, &(ps_error){0}) != PS_OK || !job->n_visited)
+    if (!ps_http_last(http).is_down || from_cache(job, true, &(ps_error){0}) != PS_OK ||
+        !job->n_visited)
         return status;
     ps_monitor_notice(job->monitor, "using only what is in the cache: %s", err->message);
     return PS_OK;
