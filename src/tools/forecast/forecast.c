@@ -223,6 +223,21 @@ void ps_prediction_free(ps_prediction *prediction)
     ps_plan_free(&prediction->plan);
 }
 
+double ps_predict_rate(const ps_scenario *scenario, ps_strategy strategy, uint32_t n_accepted)
+{
+    const ps_work *work = &scenario->work;
+    ps_prediction p = ps_predict(scenario, strategy);
+    double rate = p.tg_rate;
+    if (p.can_run && n_accepted > 1) {
+        const uint32_t n_rows = n_accepted * work->n_sequences;
+        const ps_pass_load load = {n_rows, n_rows, work->n_sequences,
+                                   .mean_slots = ps_work_mean_slots(work)};
+        rate = n_rows / ps_prediction_pass(&p, load).seconds;
+    }
+    ps_prediction_free(&p);
+    return rate;
+}
+
 static bool stream_beats_cpu(void *context, uint32_t n_rows)
 {
     const ps_prediction *by = context;
@@ -236,23 +251,17 @@ static bool is_compute_bound(void *context, uint32_t n_rows)
     return cost.stage_seconds[PS_STAGE_GPU] > cost.stage_seconds[PS_STAGE_LINK];
 }
 
-static double undrafted_rate(ps_scenario scenario, ps_strategy strategy)
-{
-    scenario.draft.outline = NULL;
-    ps_prediction p = ps_predict(&scenario, strategy);
-    ps_prediction_free(&p);
-    return p.tg_rate;
-}
-
 ps_forecast ps_forecast_make(const ps_scenario *scenario)
 {
     ps_forecast f = {.mode = PS_STRATEGIES};
+    ps_scenario undrafted = *scenario;
+    undrafted.draft.outline = NULL;
     double least = INFINITY;
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
         const ps_prediction *p = &f.by[strategy];
         f.by[strategy] = ps_predict(scenario, strategy);
         if (scenario->draft.outline)
-            f.undrafted_rates[strategy] = undrafted_rate(*scenario, strategy);
+            f.undrafted_rates[strategy] = ps_predict_rate(&undrafted, strategy, 1);
         const double seconds = p->total_seconds * (strategy == PS_BY_AUTO ? 1 : fixed_mode_margin);
         if (p->can_run && strategy != PS_BY_LLAMA_CPP && seconds < least) {
             f.mode = strategy;

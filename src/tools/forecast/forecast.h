@@ -88,6 +88,8 @@ typedef struct {
 /* Free it whether or not it can run. */
 ps_prediction ps_predict(const ps_scenario *scenario, ps_strategy strategy);
 void ps_prediction_free(ps_prediction *prediction);
+/* Only the rate of generation, with `n_accepted` tokens for each sequence in a pass. */
+double ps_predict_rate(const ps_scenario *scenario, ps_strategy strategy, uint32_t n_accepted);
 
 /* Of a pass of any size, as if memory held its activations. llama.cpp takes it -ub at a time. */
 ps_cost ps_prediction_pass(const ps_prediction *prediction, ps_pass_load load);

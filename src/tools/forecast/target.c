@@ -36,28 +36,11 @@ static bool consider(const search *s, ps_remedy outcome)
     return outcome.reaches;
 }
 
-/* With `n_accepted` tokens for each sequence in a pass. */
-static double generation_rate(const ps_scenario *scenario, ps_strategy strategy,
-                              uint32_t n_accepted)
-{
-    const ps_work *work = &scenario->work;
-    ps_prediction p = ps_predict(scenario, strategy);
-    double rate = p.tg_rate;
-    if (p.can_run && n_accepted > 1) {
-        const uint32_t n_rows = n_accepted * work->n_sequences;
-        const ps_pass_load load = {n_rows, n_rows, work->n_sequences,
-                                   .mean_slots = ps_work_mean_slots(work)};
-        rate = n_rows / ps_prediction_pass(&p, load).seconds;
-    }
-    ps_prediction_free(&p);
-    return rate;
-}
-
 static ps_remedy quickest(const ps_scenario *scenario, uint32_t n_accepted, uint64_t amount)
 {
     ps_remedy best = {.amount = amount};
     for (ps_strategy strategy = 0; strategy < PS_STRATEGIES; strategy++) {
-        const double rate = generation_rate(scenario, strategy, n_accepted);
+        const double rate = ps_predict_rate(scenario, strategy, n_accepted);
         if (rate > best.rate) {
             best.rate = rate;
             best.strategy = strategy;
@@ -81,7 +64,7 @@ static bool try_batch(void *context, uint32_t n_more)
     ps_scenario scenario = unpinned(s->given);
     scenario.work.n_sequences += n_more;
     const ps_remedy outcome = {.amount = scenario.work.n_sequences,
-                               .rate = generation_rate(&scenario, s->strategy, 1),
+                               .rate = ps_predict_rate(&scenario, s->strategy, 1),
                                .strategy = s->strategy};
     return consider(s, outcome) || outcome.rate == 0;
 }
@@ -137,7 +120,7 @@ static void search_links(const search *s)
         ps_scenario scenario = *s->given;
         ps_machine_set_link(&scenario.machine, link);
         const ps_remedy outcome = {.amount = link.generation,
-                                   .rate = generation_rate(&scenario, PS_BY_STREAM, 1),
+                                   .rate = ps_predict_rate(&scenario, PS_BY_STREAM, 1),
                                    .strategy = PS_BY_STREAM};
         const double rate = ps_machine_profile(&scenario.machine, outline, PS_BY_STREAM).link_rate;
         if (rate > present * worthwhile_gain && consider(s, outcome))
