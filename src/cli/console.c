@@ -59,12 +59,10 @@ static void show_notice(void *context, const char *text)
 
 static void draw(ps_console *console, const ps_progress *progress, double seconds)
 {
-    enum { BAR = 20 };
     const double share = (double)progress->done / (double)progress->total;
     const double rate = (double)(progress->done - console->first_done) / seconds;
-    char bar[BAR + 1] = {0};
-    for (int i = 0; i < BAR; i++)
-        bar[i] = i < (int)(share * BAR) ? '#' : '-';
+    char bar[] = "--------------------";
+    memset(bar, '#', (size_t)(share * (double)strlen(bar)));
     char amounts[96] = "";
     if (progress->in_bytes)
         snprintf(amounts, sizeof amounts, " of %s, %s/s", ps_size_format(progress->total).text,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/median.h"
+#include "base/names.h"
 #include "base/size.h"
 #include "tools/bench/state.h"
 #include "tools/html/page.h"
@@ -117,11 +118,9 @@ static void write_title(char *title, size_t size, const report *r, const view *v
     else
         snprintf(title, size, "%s", ps_result_text(row, "test"));
     for (size_t i = 0; i < PS_COUNT(settings); i++) {
-        bool is_key = false;
-        for (const char *const *key = v->keys; *key; key++)
-            is_key |= strcmp(*key, settings[i].key) == 0;
         const double value = ps_result_number(row, settings[i].key);
-        if (!is_key || isnan(value) || !r->bench->request->lists[settings[i].list].count)
+        if (!ps_name_matches(settings[i].key, v->keys) || isnan(value) ||
+            !r->bench->request->lists[settings[i].list].count)
             continue;
         ps_size_text shown = ps_size_format((uint64_t)value);
         if (settings[i].name[0] == '-')
