@@ -69,18 +69,12 @@ static ps_status read_constants(ps_unit_list *list, ps_error *err)
                      : PS_OK;
 }
 
-/* Reads no weight yet, but pins the buffers that weights cannot move without. */
-static ps_status prepare_list(ps_unit_list *list, const float *expert_heat, ps_error *err)
+static ps_status prepare_list(ps_unit_list *list, ps_error *err)
 {
     const ps_engine_config *config = &list->engine->config;
     join_executors(list);
     PS_TRY(prepare_passes(list, err));
     PS_TRY(read_constants(list, err));
-    const ps_moe_config experts = {list->model,   &list->costs,        list->contexts,
-                                   list->files,   list->expert_memory, expert_heat,
-                                   config->trace, config->monitor};
-    if (list->model->experts)
-        PS_TRY(ps_moe_create(&list->moe, &experts, err));
     const ps_weight_loader_config loader = {
         .model = list->model,
         .sizes = &list->sizing->sizes,
@@ -94,6 +88,18 @@ static ps_status prepare_list(ps_unit_list *list, const float *expert_heat, ps_e
         .monitor = config->monitor,
     };
     return ps_weight_loader_create(&list->loader, &loader, err);
+}
+
+/* Reads no weight yet, but pins the buffers that weights cannot move without. */
+static ps_status start_list(ps_unit_list *list, const float *expert_heat, ps_error *err)
+{
+    const ps_engine_config *config = &list->engine->config;
+    const ps_moe_config experts = {list->model,   &list->costs,        list->contexts,
+                                   list->files,   list->expert_memory, expert_heat,
+                                   config->trace, config->monitor};
+    if (list->model->experts)
+        PS_TRY(ps_moe_create(&list->moe, &experts, err));
+    return ps_weight_loader_start(list->loader, err);
 }
 
 /* Where pinning is capped, nothing is pinned after the first refusal. So the most useful come
@@ -127,7 +133,9 @@ static ps_status set_up(ps_engine *engine, ps_error *err)
         PS_TRY(ps_executor_open(&engine->executors[id], &last->op_limits[id], config->trace,
                                 id == engine->main ? PS_TRACK_COMPUTE : PS_TRACK_OFFLOAD, err));
     for (uint32_t i = 0; i < engine->n_lists; i++)
-        PS_TRY(prepare_list(&engine->lists[i], config->lists[i].expert_heat, err));
+        PS_TRY(prepare_list(&engine->lists[i], err));
+    for (uint32_t i = engine->n_lists; i--;) /* the target's ring may take all that can be pinned */
+        PS_TRY(start_list(&engine->lists[i], config->lists[i].expert_heat, err));
     PS_TRY(load(engine, preloads, err));
     for (uint32_t i = 0; i < engine->n_lists; i++)
         PS_TRY(ps_calibrate(&engine->lists[i], err));

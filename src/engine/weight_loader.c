@@ -305,8 +305,7 @@ static ps_status start_streamer(ps_weight_loader *loader, ps_executor_id id, ps_
 ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader_config *config,
                                   ps_error *err)
 {
-    *out = NULL;
-    ps_weight_loader *loader =
+    ps_weight_loader *loader = *out =
         calloc(1, sizeof *loader + config->model->n_units * sizeof(ps_unit_location));
     if (!loader)
         return ps_fail_memory(err, "the table of units");
@@ -314,15 +313,15 @@ ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader
     loader->split.uses_link = config->plan->device_tier == PS_VRAM;
     loader->evicts = true;
     lay_out_homes(loader);
+    return PS_OK;
+}
 
-    ps_status status = loader->split.uses_link ? start_streamer(loader, PS_GPU, err) : PS_OK;
-    if (status == PS_OK && config->plan->rings[PS_RING_CPU].n_lanes)
-        status = start_streamer(loader, PS_CPU, err);
-    if (status == PS_OK)
-        *out = loader;
-    else
-        ps_weight_loader_destroy(loader);
-    return status;
+ps_status ps_weight_loader_start(ps_weight_loader *loader, ps_error *err)
+{
+    if (loader->split.uses_link)
+        PS_TRY(start_streamer(loader, PS_GPU, err));
+    const bool feeds_cpu = loader->config.plan->rings[PS_RING_CPU].n_lanes;
+    return feeds_cpu ? start_streamer(loader, PS_CPU, err) : PS_OK;
 }
 
 void ps_weight_loader_destroy(ps_weight_loader *loader)

@@ -23,6 +23,8 @@ typedef struct {
 
 ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader_config *config,
                                   ps_error *err);
+/* Pins its ring and starts its threads. That comes before all of the calls below. */
+ps_status ps_weight_loader_start(ps_weight_loader *loader, ps_error *err);
 void ps_weight_loader_destroy(ps_weight_loader *loader);
 
 /* Fills every home now, before any request. Otherwise each is filled when its unit is first used.

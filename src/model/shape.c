@@ -61,15 +61,16 @@ static uint32_t count(keys *in, const char *suffix, uint32_t fallback, uint32_t 
 }
 
 /* The key may hold an array, with an element for each layer. Those for draft layers are often
- * missing, and the largest stands in. */
+ * missing or 0, and the largest stands in. */
 static uint32_t count_in_layer(keys *in, const char *suffix, uint32_t fallback, uint32_t most)
 {
     const ps_gguf_value *each = ps_gguf_find(in->gguf, key(in, suffix));
     if (in->status != PS_OK || !each || each->kind == PS_GGUF_STRING ||
         (each->count <= in->layer && !in->is_draft_layer) || each->count < 2)
         return count(in, suffix, fallback, most);
-    double value = in->is_draft_layer ? 0 : ps_gguf_number(each, in->layer);
-    for (size_t i = 0; in->is_draft_layer && i < each->count; i++)
+    double value = in->layer < each->count ? ps_gguf_number(each, in->layer) : 0;
+    const bool is_missing = in->is_draft_layer && value == 0;
+    for (size_t i = 0; is_missing && i < each->count; i++)
         value = fmax(value, ps_gguf_number(each, i));
     if (!(value >= 1 && value <= most))
         refuse_value(in, value, most);
@@ -205,9 +206,7 @@ static ps_status read_delta(ps_layer *layer, keys *in)
 static ps_status read_ffn(const ps_shape *shape, ps_layer *layer, keys *in)
 {
     const ps_arch *arch = shape->arch;
-    uint32_t n_dense = 0;
-    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "leading_dense_block_count"), &n_dense, in->err));
-    const bool has_experts = shape->n_experts && in->layer >= n_dense;
+    const bool has_experts = shape->n_experts && in->layer >= shape->n_leading_dense;
     const char *own = "expert_feed_forward_length";
     const bool has_own = has_experts && ps_gguf_find(in->gguf, key(in, own));
     const uint32_t n_ff = count_in_layer(in, has_own ? own : "feed_forward_length", 0, MAX_WIDTH);
@@ -301,6 +300,8 @@ static ps_status read_experts(ps_shape *shape, keys *in)
         count(in, "expert_count", 0, PS_MIN(MAX_EXPERTS, MAX_ALL_EXPERTS / shape->n_layers));
     shape->n_used = count(in, "expert_used_count", 0, shape->n_experts);
     PS_TRY(in->status);
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "leading_dense_block_count"), &shape->n_leading_dense,
+                           in->err));
     shape->renormalises = true;
     PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &shape->renormalises, in->err));
     return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,

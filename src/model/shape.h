@@ -59,6 +59,7 @@ typedef struct {
     bool is_mtp;     /* it is another model's draft layer, and reads that model's hidden states */
 
     uint32_t n_experts, n_used; /* in a layer that has a router, and for each row; or 0 */
+    uint32_t n_leading_dense;   /* the layers before the first that has one */
     bool renormalises;          /* their weights add up to 1; a softmax over all would give less */
     ps_rope_shape ropes[PS_MAX_ROPES];
 

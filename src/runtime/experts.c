@@ -85,9 +85,9 @@ static ps_status follow(const char *text, size_t length, claim *claims, uint32_t
     return status;
 }
 
-/* Layers are alike, so all that counts is how many layers' worth the rules leave to the CPU. */
-static ps_status count_overridden(const char *const *lists, uint32_t n_layers, int32_t *count,
-                                  ps_error *err)
+/* All that counts is how many layers' worth of experts the rules leave to the CPU. */
+static ps_status count_overridden(const char *const *lists, uint32_t n_layers, uint32_t n_dense,
+                                  int32_t *count, ps_error *err)
 {
     claim *claims = calloc((size_t)n_layers * PS_ROLES, sizeof *claims);
     if (!claims)
@@ -102,15 +102,15 @@ static ps_status count_overridden(const char *const *lists, uint32_t n_layers, i
         } while (status == PS_OK && *text++);
     }
     size_t n_matrices = 0;
-    for (size_t i = 0; i < (size_t)n_layers * PS_ROLES; i++)
+    for (size_t i = (size_t)n_dense * PS_ROLES; i < (size_t)n_layers * PS_ROLES; i++)
         n_matrices += claims[i] == ON_CPU;
-    *count = (int32_t)ps_div_up(n_matrices, PS_EXPERT_WEIGHTS);
+    *count = n_matrices ? (int32_t)(n_dense + ps_div_up(n_matrices, PS_EXPERT_WEIGHTS)) : 0;
     free(claims);
     return status;
 }
 
-ps_status ps_params_cpu_experts(const penstock_params *params, uint32_t n_layers, int32_t *count,
-                                ps_error *err)
+ps_status ps_params_cpu_experts(const penstock_params *params, uint32_t n_layers, uint32_t n_dense,
+                                int32_t *count, ps_error *err)
 {
     const bool has_count = params->n_cpu_moe != PS_UNSET;
     const bool has_rules = params->tensor_overrides && *params->tensor_overrides;
@@ -119,7 +119,7 @@ ps_status ps_params_cpu_experts(const penstock_params *params, uint32_t n_layers
             err, PS_USAGE,
             "give only one of params.cpu_moe, params.n_cpu_moe and params.tensor_overrides");
     if (has_rules)
-        return count_overridden(params->tensor_overrides, n_layers, count, err);
+        return count_overridden(params->tensor_overrides, n_layers, n_dense, count, err);
     *count = params->cpu_moe || has_count ? (int32_t)PS_MIN(params->n_cpu_moe, n_layers)
                                           : PS_FILL_BUDGET;
     return PS_OK;

@@ -10,8 +10,8 @@ static ps_status settle_experts(ps_session *session, ps_error *err)
     ps_shape *shape = &session->model->shape;
     session->trained_experts = shape->n_used;
     PS_TRY(ps_params_experts_used(session->params, shape->n_experts, &shape->n_used, monitor, err));
-    PS_TRY(
-        ps_params_cpu_experts(session->params, shape->n_layers, &session->cpu_expert_layers, err));
+    PS_TRY(ps_params_cpu_experts(session->params, shape->n_layers, shape->n_leading_dense,
+                                 &session->cpu_expert_layers, err));
     if (session->cpu_expert_layers <= 0)
         return PS_OK;
     if (!shape->n_used || session->device->is_host)
@@ -23,7 +23,8 @@ static ps_status settle_experts(ps_session *session, ps_error *err)
         ps_monitor_notice(monitor,
                           "the experts of %d of %u layers stay out of VRAM, as asked; without that "
                           "option VRAM keeps the most used of every layer, which is usually faster",
-                          session->cpu_expert_layers, shape->n_layers);
+                          PS_MAX(session->cpu_expert_layers - (int32_t)shape->n_leading_dense, 0),
+                          shape->n_layers - shape->n_leading_dense);
     return PS_OK;
 }
 

@@ -162,6 +162,23 @@ def test_each_layer_has_a_kv_cache_of_its_own_size(penstock, make_model, home):
     assert run.stats["plan"]["kv"]["ram"] == (1 + 1 + 2 + 1) * 32 * 512 * 2 * 2
 
 
+def test_rules_for_experts_leave_out_the_dense_layers(emulated, make_model, home):
+    model, _ = leading_dense(Maker(make_model, home))
+    run = emulated.generate(model, "a", "-ot", r"blk\.[123]\.ffn_.*_exps=CPU", n=2)
+    assert "the experts of 3 of 3 layers" in run.stderr
+    assert run.stats["plan"] == emulated.generate(model, "a", "-cmoe", n=2).stats["plan"]
+
+
+def test_an_mtp_layer_has_its_own_element_of_an_array(penstock, make_model, home):
+    make, spec = Maker(make_model, home), replace(STATES, mtp=True)
+    narrow = make.arrays(replace(spec, ffn_width=spec.ffn_width // 2))
+    arrays = make.arrays(spec) | {k: a for k, a in narrow.items() if k.startswith("blk.6.ffn")}
+    widths = [spec.ffn_width] * 6 + [spec.ffn_width // 2]
+    model = make.model(spec, arrays, {".feed_forward_length": widths})
+    run = penstock.generate(model, "a", "--draft-nodes", 2, n=4)
+    assert run.tokens == penstock.generate(make_model(spec), "a", n=4).tokens
+
+
 @pytest.mark.parametrize(
     ("spec", "key", "value", "words"),
     [

@@ -40,3 +40,8 @@ def test_the_memory_is_the_same(penstock, emulated, make_model, seed):
     planned = json.loads(done.stdout)["strategies"][mode]["memory_bytes"]
     assert sum(planned["vram"].values()) == ran["vram_bytes"]
     assert sum(planned["ram"].values()) == ran["ram_bytes"]
+
+
+def test_learned_positions_end_the_context(penstock, make_model):
+    words = ("-m", make_model(Spec("gpt2", context=64)), "-p", 4, "-n", 4, "-c", 2048, "--json")
+    assert json.loads(penstock("plan", *words).stdout)["workload"]["context"] == 64

@@ -208,6 +208,16 @@ def test_a_draft_loads_where_pinning_is_capped(emulated, make_model):
     assert "of weights are pinned" in run.stderr and run.tokens == expected.tokens
 
 
+@pytest.mark.parametrize("has_mtp", [False, True])
+def test_a_draft_loads_beside_a_ring_that_cannot_all_be_pinned(emulated, make_model, has_mtp):
+    model = make_model(Spec("qwen35", n_layers=12, mtp=has_mtp))
+    draft = () if has_mtp else ("-md", make_model(Spec("qwen35", width=64, ffn_width=64)))
+    flags = (*draft, "--draft-nodes", 2, "-ngl", 0, "--ram-budget", "12M")
+    expected = emulated.generate(model, "a", *flags, n=2)
+    run = emulated.generate(model, "a", *flags, n=2, env={"PENSTOCK_EMU_PIN_LIMIT": "1M"})
+    assert "the staging ring has" in run.stderr and run.tokens == expected.tokens
+
+
 def test_drafts_that_cannot_work_are_refused_with_the_reason(penstock, make_model):
     def refusal(*flags, status):
         done = penstock("run", "-m", make_model(SPEC), "-p", "a", "-n", 4, *flags)

@@ -85,8 +85,12 @@ static ps_status widen_context(ps_work *work, uint64_t asked, const ps_outline *
 {
     if (asked == PS_UNSET)
         return PS_OK;
-    const uint32_t context =
-        asked ? (uint32_t)asked : PS_MIN(outline->shape.trained_context, PS_MAX_CONTEXT);
+    const ps_arch *arch = outline->shape.arch;
+    const bool is_capped =
+        arch && arch->learned_positions && asked > outline->shape.trained_context;
+    const uint32_t context = asked && !is_capped
+                                 ? (uint32_t)asked
+                                 : PS_MIN(outline->shape.trained_context, PS_MAX_CONTEXT);
     if (!context)
         return ps_fail(err, PS_USAGE,
                        "-c 0 means the model's own context, which is not known; give a number");
@@ -194,8 +198,8 @@ static ps_status answer_for(job *j, size_t index, ps_error *err)
     scenario->outline = outline;
     PS_TRY(ps_params_experts_used(params, outline->shape.n_experts, &n_used, monitor, err));
     ps_outline_use_experts(outline, n_used);
-    PS_TRY(ps_params_cpu_experts(params, outline->shape.n_layers, &scenario->work.cpu_moe_layers,
-                                 err));
+    PS_TRY(ps_params_cpu_experts(params, outline->shape.n_layers, outline->shape.n_leading_dense,
+                                 &scenario->work.cpu_moe_layers, err));
     PS_TRY(widen_context(&scenario->work, params->context, scenario->outline, err));
     PS_TRY(ps_answer_take_draft(answer, j->drafts.items, err));
     if (answer->is_here)
