@@ -37,40 +37,53 @@ endif
 module_folder = get_option('libdir') / 'penstock'
 
 # Each folder declares NAME_dep, and may include only from the folders above it: a lint checks that.
-subdir('src/base')
-subdir('kernels/ref')
-subdir('kernels/cpu')
-subdir('kernels/check')
-if nvcc.found()
-  subdir('kernels/cuda')
-endif
-subdir('prefetch')
-subdir('src/model')
-subdir('src/text/tokenizer')
-subdir('src/text')
-subdir('src/text/jinja')
-subdir('src/text/chat')
-subdir('src/forward')
-subdir('src/plan')
-subdir('src/engine')
-subdir('src/schedule/speculate')
-subdir('src/schedule')
-subdir('src/tools/import')
-subdir('src/tools/hub')
-subdir('src/tools/probe')
-subdir('src/runtime/selftest')
-subdir('src/runtime')
-subdir('src/serve/api')
-subdir('src/serve/batch')
-subdir('src/serve/http')
-subdir('src/serve')
-subdir('src/tools/perplexity')
-subdir('src/tools/selftest')
-subdir('src/tools/forecast')
-subdir('src/tools/html')
-subdir('src/tools/forecast/report')
-subdir('src/tools/bench')
-subdir('src/cli')
+# A folder may use only those above it. One that has a name here sets `sources` and `needs`, and
+# becomes the library NAME_dep. The others declare their own targets.
+foreach part : [
+  ['src/base', ''],
+  ['kernels/ref', 'ref'],
+  ['kernels/cpu', ''],
+  ['kernels/check', ''],
+  ['kernels/cuda', ''],
+  ['prefetch', 'prefetch'],
+  ['src/model', 'model'],
+  ['src/text/tokenizer', 'tokenizer'],
+  ['src/text', 'text'],
+  ['src/text/jinja', 'jinja'],
+  ['src/text/chat', 'chat'],
+  ['src/forward', 'forward'],
+  ['src/plan', 'plan'],
+  ['src/engine', 'engine'],
+  ['src/schedule/speculate', 'draft'],
+  ['src/schedule', 'schedule'],
+  ['src/tools/import', 'import'],
+  ['src/tools/hub', 'hub'],
+  ['src/tools/probe', 'probe'],
+  ['src/runtime/selftest', 'selftest'],
+  ['src/runtime', ''],
+  ['src/serve/api', 'api'],
+  ['src/serve/batch', 'batch'],
+  ['src/serve/http', 'serve'],
+  ['src/serve', 'frontend'],
+  ['src/tools/perplexity', 'perplexity'],
+  ['src/tools/selftest', 'selftest_tool'],
+  ['src/tools/forecast', 'forecast'],
+  ['src/tools/html', 'page'],
+  ['src/tools/forecast/report', 'plan_report'],
+  ['src/tools/bench', 'bench_tool'],
+  ['src/cli', 'cli'],
+]
+  if part[0] == 'kernels/cuda' and not nvcc.found()
+    continue
+  endif
+  overrides = []
+  subdir(part[0])
+  if part[1] != ''
+    set_variable(part[1] + '_sources', sources)
+    set_variable(part[1] + '_dep', declare_dependency(dependencies: needs,
+      link_with: static_library(part[1], sources, dependencies: needs, override_options: overrides)))
+  endif
+endforeach
 
 penstock = executable('penstock', cli_main, dependencies: cli_dep, install: true)
 subdir('packaging')

@@ -92,7 +92,7 @@ def clang_tidy(wanted: list[str], flags: tuple[str, ...]) -> list[Outcome]:
 
 def folder_order() -> Outcome:
     """A file includes only from its own folder and from those above it in meson.build."""
-    folders = re.findall(r"subdir\('(.*)'\)", Path("meson.build").read_text())
+    folders = re.findall(r"^  \['(.*)', '\w*'\],$", Path("meson.build").read_text(), re.MULTILINE)
 
     def rank(path: str) -> int:
         holders = [folder for folder in folders if path.startswith(folder + "/")]
@@ -104,6 +104,7 @@ def folder_order() -> Outcome:
         for header in re.findall(r'^#include "(.*)"', Path(name).read_text(), re.MULTILINE)
         if max(rank(header), rank("src/" + header)) > rank(name)
     ]
+    wrong += [] if folders else ["meson.build has no table of folders"]
     print(*wrong, sep="\n", end="\n" * bool(wrong))
     return verdict(not wrong, "the order of the folders")
 
