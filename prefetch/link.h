@@ -83,7 +83,6 @@ typedef struct {
 ps_status ps_link_start_timing(ps_gpu_link *link, const ps_link_sample *sample, ps_error *err);
 ps_status ps_link_finish_timing(const ps_gpu_link *link, double *seconds, ps_error *err);
 
-/* Both, giving bytes a second. An idle link sleeps at its lowest speed, so time it more than once.
- */
+/* Both, giving bytes a second. An idle link drops to its lowest speed, so time it repeatedly. */
 ps_status ps_link_time(ps_gpu_link *link, const ps_link_sample *sample, double *rate,
                        ps_error *err);

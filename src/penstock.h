@@ -144,8 +144,7 @@ typedef struct {
     /* A model's file is refused if it asks for a sampler that penstock lacks, unless these say to
      * do without. */
     bool no_mirostat, no_xtc, any_sampler_order;
-    /* Defaults NaN and PENSTOCK_DEFAULT: what the model's file says, or else what llama.cpp does.
-     */
+    /* Defaults NaN and PENSTOCK_DEFAULT: what the model's file says, or else llama.cpp's. */
     float temperature, top_p, min_p, repeat_penalty;
     int32_t top_k, repeat_last_n; /* a top_k of 0 is off; a repeat_last_n of -1 is all tokens */
     float presence_penalty, frequency_penalty;

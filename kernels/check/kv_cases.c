@@ -278,8 +278,7 @@ static void build_attend(trial *t, const case_shape *any)
     float *q = trial_add_floats(t, "q", &op->q, INPUT, n, 16, 9)->data;
     const buffer *out = trial_add(t, "out", &op->out, OUTPUT_F32, n * sizeof(float), 16);
     /* As a share of the values, an output is off by about as much as the scores that matter.
-     * Those reach 10 and are good to 2^-19 in float32, or 2^-11 where tensor cores round q to f16.
-     */
+     * Those reach 10, and are good to 2^-19, or to 2^-11 where tensor cores round q to f16. */
     const float tolerance = 10 * (t->device->is_host ? 0x1p-19F : 0x1p-11F);
     /* The same scores, from a q far beyond the range of f16. */
     const float stretch = op->kv.n_rows % 2 ? 0x1p17F : 1;

@@ -4,8 +4,7 @@
 
 #include "base/error.h"
 
-/* Gives PS_OK if `work` returns. Otherwise it gives the failure: PS_BAD_INPUT for a wrong result.
- */
+/* Gives PS_OK if `work` returns, or else the failure: PS_BAD_INPUT for a wrong result. */
 ps_status attempt(void (*work)(void *context), void *context, ps_error *err);
 
 /* Outside any attempt, prints the message and ends the program. */

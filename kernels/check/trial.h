@@ -44,8 +44,7 @@ typedef struct {
 /* These fail the running case rather than return an error. */
 void *allocate(size_t bytes);
 
-/* `field` is the address of a pointer in t->op or t->parts, which is set to the new buffer's data.
- */
+/* `field` is the address of a pointer in t->op or t->parts, which gets the new buffer's data. */
 buffer *trial_add(trial *t, const char *name, const void *field, buffer_role role, size_t bytes,
                   size_t skew);
 /* An input of n items of the type that `field` points to. Gives its data. */

@@ -98,8 +98,7 @@ typedef struct {
 delta_row ISA(delta_start_row)(const delta_job *job, size_t row, size_t head, float *u);
 /* The term of a branch, from its note. */
 delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t head);
-/* Makes `inputs`, but for the oldest, those of a stored state, in the channels that go with a head.
- */
+/* Makes `inputs`, but for the oldest, those of a stored state, in one head's channels. */
 void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
                              const delta_inputs *inputs);
 

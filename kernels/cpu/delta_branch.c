@@ -82,8 +82,7 @@ typedef struct {
     size_t n_held;
 
     /* The block's rows, from its first branch. Siblings are listed from the last to the first,
-     * which is the likeliest and so has most descendants. The roots are the children of row BLOCK.
-     */
+     * which is the likeliest and so has most descendants. Roots are children of row BLOCK. */
     int32_t first_branch;
     int16_t children[BLOCK + 1], siblings[BLOCK];
 } head_tree;
@@ -95,8 +94,7 @@ static int32_t ancestor(const head_tree *h, int32_t branch, size_t n_steps)
     return branch;
 }
 
-/* Drops the matrices that are off the branch's path, and counts the notes that the last one lacks.
- */
+/* Drops the matrices off the branch's path, and counts the notes that the last one lacks. */
 static size_t back_up(head_tree *h, int32_t branch)
 {
     for (size_t n_lacked = 0;; n_lacked++, branch = ancestor(h, branch, 1)) {

@@ -1,6 +1,5 @@
 /* Log-probabilities, in one pass over each row. A piece's largest logit moves the peak, and says
- * whether any of it can be among the top. Float32 sums stay a few terms long, and meet in a double.
- */
+ * whether any of it can be among the top. Float32 sums stay short, and meet in a double. */
 #include <math.h>
 
 #include "kernels/cpu/kernels.h"

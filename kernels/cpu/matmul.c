@@ -1,5 +1,4 @@
-/* Matmuls: quantises x, then shares out panels of weights. A plain one is a group of one.
- */
+/* Matmuls: quantises x, then shares out panels of weights, for a group of one or more. */
 #include "kernels/cpu/matmul.h"
 
 /* The panels of one matmul. The pool shares items out by their number, so each panel counts as

@@ -35,8 +35,7 @@ static inline void load_f16_keys(float *to, const ps_f16 *keys, size_t size)
     }
 }
 
-/* `to` is [slot][TILE]. A slot that nobody sees may hold NaN, which a weight of 0 would not hide.
- */
+/* `to` is [slot][TILE]. An unseen slot may hold NaN, which a weight of 0 would not hide. */
 static inline void load_f16_values(float *to, const ps_f16 *values, size_t size, size_t column,
                                    uint32_t seen)
 {

@@ -25,8 +25,7 @@ enum {
     POLLS_PER_LOOK_AT_CLOCK = 64,
 };
 
-/* Longer than the gap between two operations of a pass, and about the cost of a sleep and a wake.
- */
+/* Longer than the gap between a pass's operations, and about the cost of a sleep and a wake. */
 static const double spin_seconds = 100e-6;
 
 typedef struct {

@@ -225,8 +225,7 @@ template <int DEPTH, int TEAM, int N>
 PS_INLINE void add_value_tiles(SumTile (&sums)[N], const Scratch &scratch,
                                const ps_f16 (*values)[DEPTH + 8])
 {
-    /* Unrolled, this loads all of its tiles first, and a large head leaves no registers for that.
-     */
+    /* Unrolled, this loads all its tiles first, and a large head has no registers for that. */
 #pragma unroll(DEPTH > PS_CUDA_NARROW_HEAD ? 1 : 2)
     for (uint32_t slot = 0; slot < PS_PAGE_SLOTS; slot += TILE) {
         LeftTile weights;

@@ -10,8 +10,7 @@ namespace
 constexpr uint32_t VECTOR_WARPS = STRANDS;
 constexpr uint32_t VECTOR_THREADS = VECTOR_WARPS * WARP;
 
-/* Left to itself, ptxas gives the commonest kernels a few registers too many for this many blocks.
- */
+/* Left to itself, ptxas gives the commonest kernels too many registers for this many blocks. */
 template <int HEADS, int COLUMNS, bool HAS_CODES>
 constexpr uint32_t least_blocks = HAS_CODES || COLUMNS > 1 || HEADS > 4 ? LEAST_BLOCKS
                                   : HEADS == 1                          ? 5
@@ -166,8 +165,7 @@ template <int QUERIES, int COLUMNS, int WARPS> RowsVariant rows_variant()
             attend_rows<QUERIES, COLUMNS, WARPS>};
 }
 
-/* The narrowest that takes the queries of a block. Every warp pays for staging, so few is better.
- */
+/* The narrowest that takes a block's queries. Every warp pays for staging, so few is better. */
 RowsVariant choose_rows_variant(const ps_attend_op &op)
 {
     static_assert(BLOCK_QUERIES == 8 * 8, "the widest must fill a block");

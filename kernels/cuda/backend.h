@@ -91,9 +91,6 @@ ps_status ps_cuda_release(ps_queue *queue, ps_error *err);
 ps_status ps_cuda_code(ps_queue *queue, const ps_cuda_input *input, bool in_planes,
                        ps_cuda_coded *coded, ps_error *err);
 
-/* route.c */
-ps_status ps_cuda_route(ps_queue *queue, const ps_op *op, ps_error *err);
-
 /* attend.c */
 ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);
 

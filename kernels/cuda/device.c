@@ -163,8 +163,7 @@ static bool has_enabled_output(const char *bus_id)
     return has_any;
 }
 
-/* X11 and Windows put a time limit on the kernels of a card that drives a screen. Wayland may not.
- */
+/* X11 and Windows limit a kernel's time on a card that drives a screen. Wayland may not. */
 static ps_status find_display(ps_cuda_device *gpu, ps_error *err)
 {
     int has_time_limit = 0;

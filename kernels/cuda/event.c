@@ -41,8 +41,7 @@ void ps_cuda_event_destroy(ps_event *event)
 ps_status ps_cuda_event_sync(ps_event *event, ps_error *err)
 {
     PS_TRY(ps_cuda_select(event->device, err));
-    /* A thread that only feeds the link has more copies queued, and loses nothing by waking late.
-     */
+    /* A thread that only feeds the link has more copies queued, so it may wake late. */
     cudaError_t code = cudaErrorNotReady;
     const double deadline = ps_clock_seconds() + polling_seconds;
     while (event->is_polled && code == cudaErrorNotReady && ps_clock_seconds() < deadline)

@@ -10,8 +10,7 @@ extern "C" {
 #endif
 
 /* Gives the compute capability, such as 61, that the current card's code was compiled for. It may
- * be below the card's own. Fails if the module holds none that the card can run. Launches nothing.
- */
+ * be below the card's own. Fails if the card can run none of the module's. Launches nothing. */
 cudaError_t ps_cuda_probe_code(int *arch);
 
 /* Both addresses and the length are multiples of 16. */

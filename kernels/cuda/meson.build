@@ -1,6 +1,6 @@
 # The emulator builds the same two lists.
 cuda_host_sources = files('attend.c', 'blas.c', 'coded.c', 'delta.c', 'device.c', 'event.c',
-  'matmul.c', 'memory.c', 'ops.c', 'pin.c', 'queue.c', 'route.c', 'workspace.c')
+  'matmul.c', 'memory.c', 'ops.c', 'pin.c', 'queue.c', 'workspace.c')
 common_kernel_sources = files('activate.cu', 'attend_merge.cu', 'attend_tensor.cu',
   'attend_vector.cu', 'combine.cu', 'copy.cu', 'delta_branch.cu', 'delta_chunk.cu',
   'delta_convolve.cu', 'delta_step.cu', 'gemm.cu', 'matvec.cu', 'move.cu', 'norm.cu', 'rope.cu',

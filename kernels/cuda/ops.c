@@ -1,4 +1,4 @@
-/* The table of operations, and those that are one launch. */
+/* The table of operations, and those that need no choice of kernel. */
 #include "kernels/cuda/backend.h"
 
 static ps_status run_rope_store(ps_queue *queue, const ps_op *op, ps_error *err)
@@ -30,6 +30,16 @@ static ps_status run_combine(ps_queue *queue, const ps_op *op, ps_error *err)
                          "adding up experts' results", err);
 }
 
+static ps_status run_route(ps_queue *queue, const ps_op *op, ps_error *err)
+{
+    ps_cuda_route_work work;
+    const size_t bytes =
+        ps_cuda_carve_route(&work, queue->workspace, op->route.n_rows, op->route.n_used);
+    PS_TRY(ps_cuda_check_room(queue, bytes, err));
+    return ps_cuda_check(ps_cuda_launch_route(queue->stream, &op->route, work),
+                         "routing rows to experts", err);
+}
+
 static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_error *) = {
     [PS_OP_MATMUL] = ps_cuda_matmul,
     [PS_OP_NORM] = ps_cuda_hold,
@@ -40,7 +50,7 @@ static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_err
     [PS_OP_LOGPROBS] = run_logprobs,
     [PS_OP_MOVE] = run_move,
     [PS_OP_GROUPED] = ps_cuda_grouped,
-    [PS_OP_ROUTE] = ps_cuda_route,
+    [PS_OP_ROUTE] = run_route,
     [PS_OP_EXPERTS] = ps_cuda_experts,
     [PS_OP_COMBINE] = run_combine,
     [PS_OP_GATE] = ps_cuda_hold,

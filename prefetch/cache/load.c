@@ -120,8 +120,7 @@ static ps_status finish_item(ps_expert_cache *cache, uint32_t item, ps_progress 
     return ps_monitor_progress(cache->config.monitor, *progress, err);
 }
 
-/* Loads the items that each tier's policy starts with. All are held meanwhile, so none is evicted.
- */
+/* Loads each tier's first items, by its policy. All are held meanwhile, so none is evicted. */
 static ps_status fill(ps_expert_cache *cache, pinning *p, ps_error *err)
 {
     uint32_t *wanted = cache->prefetches;

@@ -23,8 +23,7 @@ typedef enum {
 
 typedef struct {
     void (*close)(ps_device *device);
-    /* Keeps a GPU busy for 100 ms, so that what is timed next runs at full speed. Not for the CPU.
-     */
+    /* A GPU's: keeps it busy for 100 ms, so that what is timed next runs at full speed. */
     ps_status (*warm_up)(ps_device *device, ps_error *err);
 
     /* If a queue with these limits would need cuBLAS, has that take its memory now, so that

@@ -1,5 +1,4 @@
-/* Writes a result whole: it is gathered in memory first, so a failure there leaves no part of it.
- */
+/* Writes a result whole. It is gathered in memory first, so a failure there writes nothing. */
 #pragma once
 
 #include <jansson.h>

@@ -23,8 +23,8 @@ ps_status ps_command_tokenize(const ps_options *options, ps_console *console, ps
     ps_tokens tokens = {0};
     ps_status status = ps_options_prompt(&text, options, err);
     if (status == PS_OK)
-        status = ps_source_open_for(&gguf, &options->runtime, PS_NEEDS_TOKENIZER, &console->monitor,
-                                    err);
+        status =
+            ps_source_open(&gguf, &options->runtime, PS_NEEDS_TOKENIZER, &console->monitor, err);
     if (status == PS_OK)
         status = ps_tokenizer_create(&tokenizer, gguf, &console->monitor, err);
     if (status == PS_OK)

@@ -23,8 +23,7 @@ typedef struct ps_engine_config {
     ps_trace *trace; /* or NULL */
     const ps_monitor *monitor;
     bool loads_in_pass; /* a dense target's homes are filled as the first pass comes to them */
-    /* Called whenever the engine has timed some of a list's rates, which it may replace; or NULL.
-     */
+    /* Called when the engine has timed some of a list's rates, which it may replace; or NULL. */
     void (*steady_rates)(const struct ps_engine_config *config, ps_model_part part,
                          ps_profile *timed);
 } ps_engine_config;

@@ -232,8 +232,7 @@ typedef struct {
 } unit_arena;
 
 /* A slice of the output matrix often begins in the page of the file in which the one before it
- * ends. Sharing that page puts them end to end. Both write the same bytes to it, or only their own.
- */
+ * ends. Sharing that page puts them end to end. Both write the same bytes, or only their own. */
 static uint8_t *take_room(unit_arena *room, const ps_unit *unit)
 {
     const ps_weight *slice = &ps_unit_tensor(unit, PS_OUTPUT)->weight;

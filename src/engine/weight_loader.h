@@ -27,8 +27,7 @@ ps_status ps_weight_loader_create(ps_weight_loader **out, const ps_weight_loader
 ps_status ps_weight_loader_start(ps_weight_loader *loader, ps_error *err);
 void ps_weight_loader_destroy(ps_weight_loader *loader);
 
-/* Fills every home now, before any request. Otherwise each is filled when its unit is first used.
- */
+/* Fills every home now, before any request. Otherwise each is filled at its unit's first use. */
 ps_status ps_weight_loader_preload(ps_weight_loader *loader, ps_error *err);
 ps_loading ps_weight_loader_loading(const ps_weight_loader *loader);
 

@@ -4,8 +4,7 @@
 #include "model/model.h"
 
 /* A round of picks that a GPU has routed has at most this much scratch for each row of a
- * micro-batch, and the picks of at most so many micro-batches. More would only save a few launches.
- */
+ * micro-batch, and the picks of at most so many micro-batches. More would save few launches. */
 enum { ROUND_BYTES_PER_ROW = 128 << 10, ROUND_UBATCHES = 2 };
 
 static float *take_floats(ps_arena *arena, size_t n_rows, size_t width)

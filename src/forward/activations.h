@@ -133,8 +133,7 @@ static inline bool ps_ubatch_has_ffn_input(const ps_shape *shape)
     return shape->largest.is_parallel || shape->n_used;
 }
 
-/* The rows of an FFN's scratch: for an MoE model, enough that a few rows' experts make one round.
- */
+/* The rows of an FFN's scratch: with experts, enough that a few rows' experts make one round. */
 static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t ubatch_rows)
 {
     return PS_MAX(ubatch_rows, shape->n_used * PS_MIN(ubatch_rows, 32));

@@ -13,8 +13,7 @@ static ps_delta_view view_states(const ps_step *s)
                            has_notes ? states + n_floats : NULL};
 }
 
-/* The sequences' own rows update their states, wave by wave. Then the branches of trees read them.
- */
+/* The sequences' own rows update their states, wave by wave. Then trees' branches read them. */
 static ps_status recur(const ps_step *s)
 {
     const ps_context *c = s->kv_context;

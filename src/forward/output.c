@@ -1,5 +1,4 @@
-/* The output's norm, and slices of its matrix for the rows that want logits or log-probabilities.
- */
+/* The output's norm, and slices of its matrix for rows that want logits or log-probabilities. */
 #include "forward/blocks.h"
 
 /* Puts the picked rows side by side, and describes their matmul with the step's slices. */

@@ -52,8 +52,7 @@ typedef struct {
 
     /* If the model has states. The one after its stored slots, if there are any, is `origin`: its
      * state slot, or a checkpoint, even one that earlier rows make in this pass. The one after its
-     * trunk goes to `state_slot`, or with PS_NO_STATE nowhere. Sequences have their rows in order.
-     */
+     * trunk goes to `state_slot`, or with PS_NO_STATE nowhere. A sequence's rows are in order. */
     uint32_t origin, state_slot;
 } ps_pass_sequence;
 

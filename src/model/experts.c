@@ -1,6 +1,5 @@
 /* An MoE model's experts: stacked in two or three tensors a layer, or in old files each with its
- * own.
- */
+ * own. */
 #include <stdio.h>
 
 #include "base/size.h"

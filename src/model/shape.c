@@ -93,8 +93,7 @@ static float real(keys *in, const char *suffix, float fallback)
 static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
 {
     /* The converter writes either of two settings to this key. transformers' attention_factor is
-     * the whole amplitude; vLLM's attn_factor multiplies the usual one, and is there to lower it.
-     */
+     * the whole amplitude; vLLM's attn_factor multiplies the usual one, to lower it. */
     const float usual = 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
     const float given = real(in, "rope.scaling.yarn_attn_factor", usual);
     rope->amplitude *= given < 1 ? given * usual : given;

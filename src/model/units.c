@@ -6,8 +6,7 @@
 
 #include "base/arena.h"
 
-/* Slices of the output matrix begin at multiples of this, which suits every kernel's micro-batches.
- */
+/* Slices of the output matrix begin at multiples of this, which suits every kernel's tiles. */
 enum { SLICE_STEP = 64 };
 
 static ps_status bind(ps_binder *b, ps_weight *out, const char *prefix, const char *name,

@@ -77,8 +77,7 @@ double ps_cost_output_seconds(const ps_cost_model *model, uint32_t n_rows);
 
 void ps_cost_add(ps_cost *sum, const ps_cost *more);
 ps_cost ps_cost_times(ps_cost cost, double factor);
-/* Of the experts that are called for, the share that is found in `tier` or nearer; NaN if none is.
- */
+/* Of the experts that are called for, the share found in `tier` or nearer; NaN if none is. */
 double ps_hit_rate(const double n_experts[PS_TIERS], ps_tier tier);
 ps_stage ps_cost_bottleneck(const ps_cost *cost);
 

@@ -10,8 +10,7 @@ enum {
     FIXED_ROWS = 32, /* below this llama.cpp keeps its experts in RAM on the CPU */
 };
 
-/* Of the picks, the share that falls on all experts alike: routers are trained to leave none idle.
- */
+/* The share of picks that falls on all experts alike: routers are trained to leave none idle. */
 static const double even_share = 0.1;
 
 /* Ranked by popularity, the experts beyond a share q of all get (1 - q)^skew of the other picks.
@@ -82,8 +81,7 @@ double ps_expert_seconds(const ps_profile *profile, const ps_experts_size *exper
                : seconds;
 }
 
-/* Of the experts that VRAM lacks, the share that the CPU takes so that both ways finish together.
- */
+/* The CPU's share of the experts that VRAM lacks, so that both ways finish together. */
 static double cpu_share(const ps_cost_model *model, const ps_experts_size *experts,
                         const ps_expert_demand *demand, uint32_t n_rows)
 {

@@ -34,8 +34,7 @@ static void set_transit(ps_planner *p, ps_tier tier, uint64_t n_slots)
 }
 
 /* Whether the layer's experts want slots there. Those in VRAM are for a router that is always there
- * too. One that has them all there needs none in RAM, unless its neighbours could take its slots.
- */
+ * too. One that has them all there needs none in RAM, unless neighbours could take its slots. */
 static bool wants_slots(const ps_planner *p, uint32_t unit, ps_tier tier)
 {
     const ps_place *place = &p->plan->places[unit];

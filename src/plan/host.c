@@ -54,8 +54,7 @@ static uint64_t leave_for_others(uint64_t bytes)
     return PS_MIN(bytes - left, leave_for_program(bytes));
 }
 
-/* These limits count threads' stacks and the heap's spare room too, though no RAM is behind them.
- */
+/* These limits count threads' stacks and the heap's spare room too, which take no RAM. */
 static uint64_t leave_for_mappings(uint64_t bytes)
 {
     return bytes - PS_MIN(256 * PS_MIB + bytes / 32, bytes / 2);
@@ -223,9 +222,4 @@ ps_status ps_host_limits_read(ps_host_limits *limits, const char *root, ps_error
     apply_strict_overcommit(limits, root);
     apply_ulimits(limits, root);
     return PS_OK;
-}
-
-uint64_t ps_host_ram_budget(const ps_host_limits *limits)
-{
-    return limits->ram_budget;
 }

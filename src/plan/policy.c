@@ -3,8 +3,7 @@
 #include <math.h>
 
 enum {
-    /* A resident model gains little from larger passes, and their scratch is taken from the target.
-     */
+    /* A resident model gains little from larger passes, whose scratch the target pays for. */
     DRAFT_ROWS = 256,
     LOOKUP_NODES_EACH = 8,
     MOST_ROWS = 1 << 24,
@@ -173,8 +172,7 @@ static bool rows_are_spare(const search *s, uint32_t n_more, double share)
 }
 
 /* The largest tree that fits, and half of which adds at most half to a pass. In a model with states
- * the room for its nodes is considerable too, and so it must leave the weights nearly as they are.
- */
+ * the room for its nodes is considerable too, so it must leave the weights nearly as they are. */
 static bool try_any_tree(search *s)
 {
     const uint32_t n_wanted =

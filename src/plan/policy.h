@@ -7,8 +7,7 @@
 
 enum {
     PS_FEW_NODES = 31, /* so few have their logits in the pass even where more would not */
-    /* Each node's KV and activations take room from weights, and beyond this few are ever reached.
-     */
+    /* Each node's KV and activations take room from weights, and few beyond this are reached. */
     PS_USUAL_MOST_NODES = 512,
 };
 

@@ -25,7 +25,7 @@ ps_status ps_draft_model_open(ps_draft_model *draft, const penstock_params *para
         return PS_OK;
     }
     const penstock_params named = {.model = params->draft_model, .offline = params->offline};
-    PS_TRY(ps_source_open(&draft->gguf, &named, monitor, err));
+    PS_TRY(ps_source_open(&draft->gguf, &named, PS_NEEDS_BOTH, monitor, err));
     PS_TRY(ps_model_create(&draft->model, draft->gguf, err));
     return ps_draft_check_vocabulary(target->gguf, draft->gguf, err);
 }

@@ -1,5 +1,4 @@
-/* The entry points of penstock.h: they check what a caller gives, and keep its queue of requests.
- */
+/* The entry points of penstock.h: they check what a caller gives, and queue its requests. */
 #include "runtime/library.h"
 
 #include <stdlib.h>

@@ -51,7 +51,7 @@ ps_status ps_session_open(ps_session *session, const penstock_params *params,
 
     /* The device first: a missing GPU should be known before a long download. */
     PS_TRY(ps_devices_open(&session->devices, params, monitor, err));
-    PS_TRY(ps_source_open_for(&session->gguf, params, session->need, monitor, err));
+    PS_TRY(ps_source_open(&session->gguf, params, session->need, monitor, err));
     PS_TRY(ps_model_create(&session->model, session->gguf, err));
     if (session->model->experts)
         PS_TRY(ps_devices_spread(&session->devices, params, monitor, err));
@@ -120,7 +120,7 @@ ps_status ps_session_limits(const ps_session *session, ps_limits *limits, ps_err
     };
     ps_host_limits host;
     PS_TRY(ps_host_limits_read(&host, "", err));
-    set_budget(limits, PS_RAM, params->ram_budget, ps_host_ram_budget(&host), host.ram_origin);
+    set_budget(limits, PS_RAM, params->ram_budget, host.ram_budget, host.ram_origin);
     size_t free_vram = 0;
     if (!device->is_host)
         PS_TRY(device->api->free_bytes(device, &free_vram, err));

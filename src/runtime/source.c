@@ -88,8 +88,8 @@ ps_status ps_source_locate(char **path, const penstock_params *params, ps_source
     return *path ? PS_OK : ps_fail_memory(err, "a path");
 }
 
-ps_status ps_source_open_for(ps_gguf **out, const penstock_params *params, ps_source_need need,
-                             const ps_monitor *monitor, ps_error *err)
+ps_status ps_source_open(ps_gguf **out, const penstock_params *params, ps_source_need need,
+                         const ps_monitor *monitor, ps_error *err)
 {
     char *path = NULL;
     char *imported = NULL;

@@ -15,11 +15,5 @@ ps_status ps_source_locate(char **path, const penstock_params *params, ps_source
 ps_status ps_source_pull(char **path, const penstock_params *params, const ps_monitor *monitor,
                          ps_error *err);
 /* Locates, imports a checkpoint, and reads the header. */
-ps_status ps_source_open_for(ps_gguf **out, const penstock_params *params, ps_source_need need,
-                             const ps_monitor *monitor, ps_error *err);
-
-static inline ps_status ps_source_open(ps_gguf **out, const penstock_params *params,
-                                       const ps_monitor *monitor, ps_error *err)
-{
-    return ps_source_open_for(out, params, PS_NEEDS_BOTH, monitor, err);
-}
+ps_status ps_source_open(ps_gguf **out, const penstock_params *params, ps_source_need need,
+                         const ps_monitor *monitor, ps_error *err);

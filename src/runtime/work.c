@@ -7,8 +7,7 @@
 
 enum { MOST_SEQUENCES = 4096, PROGRESS_STEPS = 1 << 30 };
 
-/* A count of sequences is as good as the best if it is predicted to take at most this much longer.
- */
+/* A count of sequences is as good as the best if predicted to take at most this much longer. */
 static const double tolerance = 1.02;
 
 typedef struct {
@@ -71,8 +70,7 @@ static uint32_t most_that_fit(work *w, uint32_t most)
 }
 
 /* More sequences share each pass, but their KV pushes weights out. The fewest that do as well as
- * any end soonest, and lose least to a kill; where there is no KV cache and weights move, the most.
- */
+ * any end soonest, and lose least to a kill. With no KV cache and moving weights, the most. */
 static uint32_t most_that_pay(work *w, uint32_t most)
 {
     const ps_demand *demand = &w->demand;

@@ -11,8 +11,7 @@ enum { MOST_STEPS = 2 * PS_MAX_DEPTH };
  * its best, unless they are expected to give this many tokens, shared among all the nodes. */
 static const double far_behind = 0.25, safe_tokens = 2;
 
-/* A draft saves at most the time of the tokens still to come, and is expected to save this share.
- */
+/* The share of the remaining tokens' time that a draft is expected to save. */
 static const double likely_saving = 0.5;
 
 static ps_status run(ps_drafter *d, ps_pass_results *results, ps_stats *stats, ps_error *err)
@@ -236,8 +235,7 @@ ps_status ps_drafter_run_model(ps_drafter *drafter, double *seconds, ps_stats *s
 {
     ps_drafter *d = drafter;
     const ps_prices *prices = &d->prices[PS_DRAFT];
-    /* The tokens before the roots are weighed against the rest of their sequences, not this pass.
-     */
+    /* Tokens before the roots are weighed against the rest of their sequences, not this pass. */
     *seconds = ps_prices_at(prices, d->trees.n_roots);
     for (int n_steps = 0; n_steps < MOST_STEPS; n_steps++) {
         const ps_selection chosen = ps_drafter_select(d);

@@ -247,8 +247,7 @@ ps_status ps_drafter_propose(ps_drafter *drafter, ps_sequence *const *sequences,
     const bool grows = drafter->trees.n_roots && drafter->most_nodes;
     const bool candidates = grows && drafter->draft.engine && !drafter->n_resting;
     const ps_selection chosen = grows ? look_up(drafter) : (ps_selection){0};
-    /* Hidden states last only until the next pass, so a draft that reads them never falls behind.
-     */
+    /* Hidden states last until the next pass, so a draft that reads them never falls behind. */
     if (candidates || drafter->hidden)
         PS_TRY(ps_drafter_read(drafter, sequences, n_sequences, candidates, stats, err));
     if (grows)

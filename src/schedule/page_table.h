@@ -76,8 +76,7 @@ void ps_page_table_prune(ps_page_table *table);
 void ps_page_table_take_logprobs(ps_page_table *table);
 void ps_page_table_give_logprobs(const ps_page_table *table, uint32_t first_slot);
 
-/* For the pass that is being made, without its pages and tree. Its path and origin are then spent.
- */
+/* For the pass being made, without its pages and tree. Its path and origin are then spent. */
 ps_pass_sequence ps_page_table_enter(ps_page_table *table);
 
 /* Drops all its pages, and its state slot. It would have to be computed again, as far as they are

@@ -323,8 +323,7 @@ static uint32_t build_pass(ps_scheduler *s)
 }
 
 /* Each pick is the one that plain decoding would make, from the logits of the token before it. If
- * it is a branch, the pass has its logits too. The sequences go down their trees a level at a time.
- */
+ * it is a branch, the pass has its logits too. Sequences descend their trees level by level. */
 static ps_status walk_trees(ps_scheduler *s, uint32_t n_walking, uint32_t *n_accepted,
                             ps_stats *stats, ps_error *err)
 {

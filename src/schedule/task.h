@@ -89,8 +89,7 @@ typedef struct {
     uint32_t n_cached; /* of the prompt's tokens, those that it did not compute */
 } ps_outcome;
 
-/* Whoever has the tasks. A failure of any call ends all work. What it is shown lasts for the call.
- */
+/* Whoever has the tasks. Any failed call ends all work. What it is shown lasts for the call. */
 typedef struct {
     /* Asked whenever there may be room for another. *task is NULL if there is none now. */
     ps_status (*next)(void *context, const ps_task **task, ps_error *err);

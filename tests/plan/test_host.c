@@ -190,7 +190,7 @@ static void the_machine_keeps_some_of_its_ram(void **state)
         ps_error err;
         assert_ok(ps_host_limits_read(&limits, root, &err));
         nftw(root, remove_entry, 8, FTW_DEPTH);
-        assert_int_equal(ps_host_ram_budget(&limits) / PS_MIB, cases[i].budget_mib);
+        assert_int_equal(limits.ram_budget / PS_MIB, cases[i].budget_mib);
         assert_non_null(strstr(limits.ram_origin, cases[i].origin));
     }
 }

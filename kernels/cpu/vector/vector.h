@@ -82,8 +82,7 @@ INLINE void v_transpose(vu v[4]);
 
 /* For each word: `start` plus the products of its four bytes in codes[i] and x[i], for i < n. Bytes
  * of x lie in [-127, 127]. Codes of fewer than 8 bits are unsigned; codes of 8 are signed values
- * plus BYTE_BIAS, a constant of the instruction set. Unless that is 0, any unsigned byte will do.
- */
+ * plus the instruction set's BYTE_BIAS. Unless that is 0, any unsigned byte will do. */
 INLINE vi v_dot(vi start, const vu *codes, const int8_t (*x)[16], int n, int code_bits);
 
 /* The same four words in every lane. */

@@ -1,6 +1,5 @@
 /* The rates that only an MoE model's experts have a use for, where its other weights are all
- * resident.
- */
+ * resident. */
 #include "base/clock.h"
 #include "base/median.h"
 #include "engine/state.h"

@@ -31,8 +31,7 @@ const uint64_t *ps_moe_uses(const ps_moe *moe);
 
 void ps_moe_begin_pass(ps_moe *moe, ps_pass_load load, ps_split split);
 /* Once all the pass's micro-batches have been through the unit, on `executor`: adds its experts'
- * part to them.
- */
+ * part to them. */
 ps_status ps_moe_run(ps_moe *moe, uint32_t unit, ps_executor_id executor, ps_progress progress,
                      ps_stats *stats, ps_error *err);
 /* Counts the experts of the layers that ran without the host seeing their picks. */

@@ -48,8 +48,7 @@ static uint32_t rows_left_in_ubatch(const describer *d, uint32_t row)
     return d->workload->ubatch_rows - row % d->workload->ubatch_rows;
 }
 
-/* A run has one destination, so one that ends at a checkpoint and at the state slot is made twice.
- */
+/* A run has one destination, so one for both a checkpoint and the state slot is made twice. */
 static void add_trunk(describer *d, const ps_pass_sequence *sequence, uint32_t index)
 {
     const ps_pass_layout *layout = d->layout;

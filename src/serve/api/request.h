@@ -1,5 +1,4 @@
-/* The body of an OpenAI request, checked and turned into tasks. It knows no files, HTTP or flags.
- */
+/* An OpenAI request's body, checked and turned into tasks. It knows no files, HTTP or flags. */
 #pragma once
 
 #include "schedule/task.h"

@@ -1,6 +1,5 @@
 /* The file of results: locked, and added to a whole line at a time. Editors heed no lock, so each
- * function that changes it first checks that it is still the file of that name, and as it was left.
- */
+ * function that changes it first checks that it still has that name, and is as it was left. */
 #pragma once
 
 #include <jansson.h>

@@ -62,8 +62,7 @@ void ps_exchange_receive(ps_exchange *x, const char *bytes, size_t length);
 ps_status ps_exchange_parse(ps_exchange *x);
 /* Lets go of the body, in whatever form, and of all its share but `kept_bytes`. */
 void ps_exchange_drop_body(ps_exchange *x, size_t kept_bytes);
-/* Makes its share at least that large, for work. False if it cannot be; ps_send_failure says why.
- */
+/* Makes its share at least that large, for work. If it cannot, ps_send_failure says why. */
 bool ps_exchange_need(ps_exchange *x, size_t bytes);
 /* Notes the refusal of a request that lacked memory. */
 void ps_exchange_refuse_memory(ps_exchange *x);

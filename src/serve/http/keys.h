@@ -15,8 +15,7 @@ typedef struct {
 } ps_keys;
 
 /* From a list with commas between, or from a file with one on each line. Either must give at least
- * one, so that no mistake leaves a server open. `origin` is for messages, which never quote a key.
- */
+ * one, so no mistake leaves a server open. `origin` is for messages, which never quote a key. */
 ps_status ps_keys_add_list(ps_keys *keys, const char *list, const char *origin, ps_error *err);
 ps_status ps_keys_add_file(ps_keys *keys, const char *path, ps_error *err);
 

@@ -1,6 +1,5 @@
 /* The HTTP server, with a thread for each connection. docs/guide/server.md has its routes and its
- * limits.
- */
+ * limits. */
 #pragma once
 
 #include "serve/http/keys.h"

@@ -4,8 +4,7 @@
  * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
  * With harmony, it is the analysis channel instead, and headers are dropped. A call that is
  * malformed or cut short, or is to no tool that was given, is content. The pieces join to the same
- * result however the text was cut.
- */
+ * result however the text was cut. */
 #pragma once
 
 #include <jansson.h>

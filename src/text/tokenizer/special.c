@@ -137,8 +137,7 @@ static ps_status read_lists(const loader *l)
 
 /* gpt-oss frames the several messages of one reply with these, so its <|end|> ends no generation.
  * Files give them either type. They print, or the messages of a plain completion would run
- * together.
- */
+ * together. */
 static void find_markers(ps_tokenizer *tokenizer)
 {
     static const char *const markers[] = {"<|start|>", "<|channel|>", "<|constrain|>",

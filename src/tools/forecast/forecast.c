@@ -85,8 +85,7 @@ ps_cost ps_prediction_pass(const ps_prediction *p, ps_pass_load load)
     return in_passes(&roomy, load, load.n_rows, is_cut ? p->plan.pass_rows : load.n_rows);
 }
 
-/* Where the prompt used the link and decoding will not, ring residents move into the ring's memory.
- */
+/* If the prompt used the link and decoding will not, ring residents move into the ring. */
 static double ring_resident_seconds(const ps_prediction *p)
 {
     if (p->strategy != PS_BY_AUTO || !p->prompt.traffic.link_bytes || p->step.traffic.link_bytes)

@@ -19,8 +19,7 @@
 #define SQUARES_A_LAYER 13.0     /* the weights that a token uses in a layer, in width x width */
 #define TIED_BELOW (5 * BILLION) /* a small model's output matrix is its embedding table */
 /* Of what a token uses in an MoE model's layer, the part that is not routed grows with the ratio of
- * all parameters to active ones: a few large experts dwarf attention, and many small ones do not.
- */
+ * all parameters to active ones: a few large experts dwarf attention, unlike many small ones. */
 #define UNROUTED_BY_RATIO 0.035
 #define LEAST_UNROUTED 0.12
 #define MOST_UNROUTED 0.38

@@ -23,8 +23,7 @@ void ps_scenario_policy_init(ps_scenario_policy *out, const ps_scenario *scenari
     const ps_mode mode = strategy == PS_BY_LLAMA_CPP ? PS_MODE_STREAM : (ps_mode)strategy;
     *out = (ps_scenario_policy){
         .model = scenario->outline->footprint,
-        /* Like any card that passes its self-test, it multiplies quantised weights without cuBLAS.
-         */
+        /* Like any card that passes its self-test, it needs no cuBLAS for quantised weights. */
         .gpu = {&gpu_api, .ubatch_rows = PS_CUDA_USUAL_ROWS,
                 .paths.steps[PS_PATH_DP4A] = ps_path_info_of(PS_PATH_DP4A)->steps},
         .cpu = {{&cpu_api, .ubatch_rows = PS_CPU_USUAL_ROWS},

@@ -18,8 +18,7 @@ typedef struct {
     ps_status (*check_config)(const char *path, ps_error *err);
     /* Sees a GGUF's header before the weights are fetched, and may refuse. Or NULL. */
     ps_hub_check_fn *check_gguf;
-    /* If the request names one file, that is fetched whatever it holds, and a refusal is a notice.
-     */
+    /* If the request names a file, it is fetched whatever it holds, and a refusal is a notice. */
     bool insists_on_file;
 } ps_hub_request;
 

@@ -59,7 +59,7 @@ static ps_status open_cpu(probe *p, ps_error *err)
     const uint64_t cache_bytes = request->is_simulated ? 0 : p->result->topology.cache_bytes;
     const uint64_t usual = request->gpu ? scale->pinned_bytes : scale->pool_bytes[PS_RAM];
     const uint64_t least = scale->pool_bytes[PS_RAM] / LEAST_POOL_SHARE;
-    const uint64_t room = ps_host_ram_budget(&host) / 2;
+    const uint64_t room = host.ram_budget / 2;
     if (room < least)
         return ps_fail(err, PS_NO_MEMORY, "only %s of RAM is %s, too little to time it; free some",
                        ps_size_format(host.ram_bytes).text, host.ram_origin);

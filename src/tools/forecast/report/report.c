@@ -116,7 +116,7 @@ static ps_status look_around(job *j, ps_error *err)
     PS_TRY(ps_host_limits_read(&host, "", err));
     if (!machine->bytes[PS_RAM]) {
         machine->bytes[PS_RAM] = PS_MAX(host.ram_bytes, 1);
-        machine->budgets[PS_RAM] = (ps_budget){ps_host_ram_budget(&host), host.ram_origin, false};
+        machine->budgets[PS_RAM] = (ps_budget){host.ram_budget, host.ram_origin, false};
     }
 
     ps_device *gpu = j->devices.gpu;
