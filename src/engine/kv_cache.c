@@ -65,17 +65,11 @@ static ps_status set_up(ps_kv *kv, ps_error *err)
 
 ps_status ps_kv_create(ps_kv **out, const ps_kv_config *config, ps_error *err)
 {
-    *out = NULL;
-    ps_kv *kv = calloc(1, sizeof *kv + config->sizes->n_units * sizeof *kv->homes);
+    ps_kv *kv = *out = calloc(1, sizeof *kv + config->sizes->n_units * sizeof *kv->homes);
     if (!kv)
         return ps_fail_memory(err, "the table of KV");
     kv->config = *config;
-    const ps_status status = set_up(kv, err);
-    if (status == PS_OK)
-        *out = kv;
-    else
-        ps_kv_destroy(kv);
-    return status;
+    return set_up(kv, err);
 }
 
 void ps_kv_destroy(ps_kv *kv)

@@ -10,7 +10,8 @@
 #include "forward/embed.h"
 #include "prefetch/commit.h"
 
-/* One model's units, and all that running them takes. */
+/* One model's units, and all that running them takes. A part whose creation failed is left for the
+ * engine to destroy, like any other. */
 typedef struct {
     ps_engine *engine;
     const ps_model *model;

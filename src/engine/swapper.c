@@ -35,17 +35,11 @@ static ps_status set_up(ps_swapper *swapper, ps_device *device, ps_error *err)
 
 ps_status ps_swapper_create(ps_swapper **out, const ps_gpu_link *link, ps_error *err)
 {
-    *out = NULL;
-    ps_swapper *swapper = calloc(1, sizeof *swapper);
+    ps_swapper *swapper = *out = calloc(1, sizeof *swapper);
     if (!swapper)
         return ps_fail_memory(err, "staging slots");
     swapper->link = link;
-    const ps_status status = set_up(swapper, link->gpu, err);
-    if (status == PS_OK)
-        *out = swapper;
-    else
-        ps_swapper_destroy(swapper);
-    return status;
+    return set_up(swapper, link->gpu, err);
 }
 
 void ps_swapper_destroy(ps_swapper *swapper)

@@ -52,20 +52,14 @@ static ps_status find_frequencies(ps_embedder *embedder, ps_error *err)
 ps_status ps_embedder_create(ps_embedder **out, const ps_model *model, const ps_file *files,
                              ps_error *err)
 {
-    *out = NULL;
     const size_t n_embd = model->shape.n_embd;
-    ps_embedder *embedder = malloc(sizeof *embedder + 2 * n_embd * sizeof(float));
+    ps_embedder *embedder = *out = malloc(sizeof *embedder + 2 * n_embd * sizeof(float));
     if (!embedder)
         return ps_fail_memory(err, "a row of embeddings");
     embedder->model = model;
     embedder->files = files;
     embedder->position = embedder->raw + n_embd;
-    const ps_status status = find_frequencies(embedder, err);
-    if (status == PS_OK)
-        *out = embedder;
-    else
-        free(embedder);
-    return status;
+    return find_frequencies(embedder, err);
 }
 
 void ps_embedder_destroy(ps_embedder *embedder)

@@ -108,10 +108,6 @@ ps_status ps_moe_create(ps_moe **out, const ps_moe_config *config, ps_error *err
                                  ? open_expert_cache(moe, groups, err)
                                  : ps_fail_memory(err, "the table of experts");
     free(groups);
-    if (status != PS_OK) {
-        ps_moe_destroy(moe);
-        *out = NULL;
-    }
     return status;
 }
 
