@@ -3,8 +3,8 @@
 
 #include "base/random.h"
 #include "base/size.h"
+#include "base/utf8.h"
 #include "serve/api/text.h"
-#include "text/utf8.h"
 
 static ps_request *request;
 static ps_response *response;

@@ -1,5 +1,5 @@
 #include "tests/fuzz/fuzz.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 #include <unistd.h>
 

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 
 #include "base/size.h"
+#include "base/utf8.h"
 #include "serve/api/choice.h"
 #include "serve/api/logprobs.h"
 #include "serve/api/text.h"
-#include "text/utf8.h"
 
 /* What stands before the generated text. */
 static json_t *echo_of(const ps_request *request, const ps_api_prompt *prompt, size_t *offsets)

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "serve/api/fields.h"
 #include "serve/api/pattern.h"
-#include "text/utf8.h"
 
 /* References can make a walk endless, or exponentially long. */
 enum { MOST_DEPTH = 256, MOST_STEPS = 1000000, PATTERN_STEPS = 100, MOST_REFERENCES = 1024 };

@@ -7,9 +7,9 @@
 #include "base/json.h"
 #include "base/memstream.h"
 #include "base/size.h"
+#include "base/utf8.h"
 #include "text/stream.h"
 #include "text/tokenizer/nfc.h"
-#include "text/utf8.h"
 
 /* How far to look for a token beyond text that no token spells. */
 enum { MAX_GAP_BYTES = 256 };

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/names.h"
+#include "base/utf8.h"
 #include "text/jinja/value.h"
-#include "text/utf8.h"
 
 value ps_py_bytes(const char *bytes, size_t size)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* Bytes that are visible in Latin-1 keep their code point. The others count up from U+0100. */
 static const struct {

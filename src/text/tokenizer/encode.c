@@ -6,9 +6,9 @@
 
 #include "base/meter.h"
 #include "base/size.h"
+#include "base/utf8.h"
 #include "text/tokenizer/alphabet.h"
 #include "text/tokenizer/nfc.h"
-#include "text/utf8.h"
 
 typedef struct {
     const ps_tokenizer *tokenizer;

@@ -8,8 +8,8 @@
 
 #include "base/meter.h"
 #include "base/size.h"
+#include "base/utf8.h"
 #include "text/tokenizer/alphabet.h"
-#include "text/utf8.h"
 
 /* Held at the offset where it starts in the spelling. */
 typedef struct {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 /* utf8proc sorts a character's marks in quadratic time, so a longer run of them is taken in parts.
  * Unicode's stream-safe format allows 30. A character decomposes into four at most. */

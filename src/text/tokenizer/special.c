@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "text/utf8.h"
+#include "base/utf8.h"
 
 enum { CONTROL = PS_TOKEN_CONTROL, END = PS_TOKEN_END };
 

@@ -1,6 +1,6 @@
 /* Runs a pre-tokenizer's patterns with PCRE2. */
+#include "base/utf8.h"
 #include "text/tokenizer/pre.h"
-#include "text/utf8.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
