@@ -27,13 +27,6 @@ foreach name, least : {
 endforeach
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 
-# Kernels are unrolled loops over pointers. These checks would be most of their time to compile, and
-# ASan reports the same faults where the pointer is used.
-kernel_sanitizer_args = []
-if get_option('b_sanitize') == 'address,undefined'
-  kernel_sanitizer_args += '-fno-sanitize=null,pointer-overflow,object-size,nonnull-attribute,vptr'
-endif
-
 module_folder = get_option('libdir') / 'penstock'
 
 # Each folder declares NAME_dep, and may include only from the folders above it: a lint checks that.

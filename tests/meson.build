@@ -20,8 +20,7 @@ if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=threa
     c_args: '-fsanitize=thread')
 endif
 
-# Orders expose missing waits, which the plain build finds as well as a sanitized one.
-emulator_orders = ['compute-first'] + (get_option('b_sanitize') == 'none' ? ['copy-first'] : [])
+emulator_orders = ['copy-first', 'compute-first']
 
 # Each folder adds rows of [name, sources, dependencies]: one cmocka program a row.
 unit_tests = []
@@ -55,5 +54,5 @@ test_env = {
 }
 foreach row : unit_tests
   program = executable('test-' + row[0], row[1], dependencies: [support_dep, row[2]])
-  test(row[0], program, env: test_env, timeout: 300, priority: row[0] == 'scheduler' ? 1 : 0)
+  test(row[0], program, env: test_env, timeout: 900, priority: row[0] == 'scheduler' ? 1 : 0)
 endforeach

@@ -15,7 +15,7 @@ endif
 cpu_isa_libraries = []
 foreach isa, flags : cpu_isas
   cpu_isa_libraries += static_library('cpu-' + isa, cpu_kernel_sources,
-    c_args: flags + kernel_sanitizer_args, dependencies: base_dep)
+    c_args: flags, dependencies: base_dep)
 endforeach
 
 cpu_device_sources = files('device.c', 'pool.c')

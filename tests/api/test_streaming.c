@@ -5,7 +5,7 @@
 #include "base/size.h"
 #include "text/stream.h"
 
-enum { N_TRIALS = 500, N_CHOICES = 2, MAX_PHRASES = 8, MAX_TOKENS = 1024 };
+enum { N_TRIALS = 1000, N_CHOICES = 2, MAX_PHRASES = 8, MAX_TOKENS = 1024 };
 
 /* Replies are made of these, byte by byte, but for "ab". */
 static const char *const phrases[] = {

@@ -281,7 +281,7 @@ static void test_any_cut_gives_the_same(void **state)
                                                "é",
                                                ""};
     size_t n_with_calls[N_FORMATS] = {0};
-    for (uint64_t seed = 0; seed < 5000; seed++) {
+    for (uint64_t seed = 0; seed < 10000; seed++) {
         const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS, seed % 11 == 0};
         const bool has_channels = style.calls == PS_CALLS_HARMONY;
         ps_random random = {seed};
@@ -308,7 +308,7 @@ static void test_any_cut_gives_the_same(void **state)
         free_joined(&cut);
     }
     for (size_t format = QWEN; format < N_FORMATS; format++)
-        require(n_with_calls[format] > 20, "format %zu", format);
+        require(n_with_calls[format] > 40, "format %zu", format);
 }
 
 /* Reading what is held back again at each push would outlast the test runner's patience. */

@@ -12,6 +12,8 @@ from oracle_cases import model_hash, tolerance
 from support import FIXTURES, POLICIES, relative_l2
 from test_mixture_oracle import check_median
 
+pytestmark = pytest.mark.sanitized
+
 RECORDED = np.load(FIXTURES / "hybrids.npz")
 FEW, PAST_A_WINDOW, PAST_A_CHUNK, MANY = LENGTHS
 PASSES = {
@@ -33,11 +35,6 @@ EMULATED = {
     "qwen35moe-f32": ("split",),
     "gpt-oss-f32": ("many",),
 }
-SANITIZED = ("qwen35-f32", "qwen35moe-fused", "gpt-oss-mxfp4")
-
-
-def case(name, rows):
-    return pytest.param(name, rows, marks=pytest.mark.sanitized if name in SANITIZED else ())
 
 
 def check(program, model, name, n, holds, *flags, **options):
@@ -62,14 +59,14 @@ def test_the_model_is_the_recorded_one(make_model, name):
     assert model_hash(make_model(CASES[name])) == RECORDED[f"{name} sha256"]
 
 
-@pytest.mark.parametrize(("name", "rows"), [case(name, rows) for name in CASES for rows in PASSES])
+@pytest.mark.parametrize(("name", "rows"), [(name, rows) for name in CASES for rows in PASSES])
 def test_cpu(penstock, make_model, name, rows):
     n, flags = PASSES[rows]
     check(penstock, make_model(CASES[name]), name, n, is_close(name), *flags)
 
 
 @pytest.mark.parametrize(
-    ("name", "rows"), [case(name, rows) for name in EMULATED for rows in EMULATED[name]]
+    ("name", "rows"), [(name, rows) for name in EMULATED for rows in EMULATED[name]]
 )
 def test_emulated_gpu(emulated, make_model, name, rows):
     n, flags = PASSES[rows]

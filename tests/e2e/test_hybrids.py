@@ -28,10 +28,11 @@ def test_decoding_agrees_with_one_pass(penstock, make_model, name):
     assert np.abs(gaps).max() < TOLERANCE
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("name", "mode", "order"),
     [
-        pytest.param("qwen35", "stream", POLICIES[0], marks=pytest.mark.sanitized),
+        ("qwen35", "stream", POLICIES[0]),
         ("qwen35moe", "auto", POLICIES[1]),
         ("gpt-oss", "stream", POLICIES[1]),
     ],

@@ -12,6 +12,8 @@ from mixture_cases import CASES, N_PROMPTS, prompts
 from oracle_cases import FEW_ROWS, MANY_ROWS, model_hash, tolerance
 from support import FIXTURES, POLICIES, relative_l2
 
+pytestmark = pytest.mark.sanitized
+
 RECORDED = np.load(FIXTURES / "mixtures.npz")
 PASSES = {"few": (FEW_ROWS, ()), "many": (MANY_ROWS, ()), "single": (FEW_ROWS, ("-ub", 1))}
 

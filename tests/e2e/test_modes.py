@@ -13,14 +13,11 @@ SLOW_LINK = {"PENSTOCK_EMU_LINK_RATE": 1e4, "PENSTOCK_EMU_KERNEL_SECONDS": 1e-9}
 FAST_LINK = {"PENSTOCK_EMU_LINK_RATE": 1e15, "PENSTOCK_EMU_KERNEL_SECONDS": 1e-9}
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("mode", ["offload", "auto"])
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=pytest.mark.sanitized if name in ("mixed", "falcon-40b") else ())
-        for name in CASES
-        if name not in MIXES["codebooks"]  # their mix stands for them
-    ],
+    [name for name in CASES if name not in MIXES["codebooks"]],  # their mix stands for them
 )
 def test_logits_match_llama_cpp(emulated, make_model, name, mode):
     spec, recorded = CASES[name], np.load(FIXTURES / "llama_cpp.npz")

@@ -11,11 +11,8 @@ import pytest
 from oracle_cases import CASES, FEW_ROWS, LENGTHS, MANY_ROWS, PAST_A_PAGE, model_hash, tolerance
 from support import FIXTURES, POLICIES, relative_l2
 
-# Between them: every type, both kinds of norm and rope, and every optional tensor but rope_freqs.
-SANITIZED = ("mixed", "codebooks", "falcon-7b-q5", "qwen3", "gpt2")
-NAMES = [
-    pytest.param(name, marks=pytest.mark.sanitized if name in SANITIZED else ()) for name in CASES
-]
+pytestmark = pytest.mark.sanitized
+
 # Prompt lengths and flags that reach each family of kernels.
 PASSES = {"few": (FEW_ROWS, ()), "many": (MANY_ROWS, ()), "single": (PAST_A_PAGE, ("-ub", 1))}
 
@@ -37,7 +34,7 @@ def test_the_model_and_its_ids_are_the_recorded_ones(penstock, make_model, recor
 
 
 @pytest.mark.parametrize("rows", PASSES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", CASES)
 def test_cpu(penstock, make_model, recorded, name, rows):
     spec, (n, flags) = CASES[name], PASSES[rows]
     run = penstock.generate(make_model(spec), spec.prompt(n), *flags)
@@ -56,7 +53,7 @@ def test_rounding_costs_no_more_than_in_llama_cpp(penstock, make_model, recorded
 
 
 @pytest.mark.parametrize("rows", PASSES)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", CASES)
 def test_emulated_gpu(emulated, make_model, recorded, name, rows):
     spec, (n, flags) = CASES[name], PASSES[rows]
     policy = POLICIES[(list(CASES).index(name) + list(PASSES).index(rows)) % 2]

@@ -50,7 +50,8 @@ def refusal(penstock, model):
 
 
 # With three heads, alpha's rows start at an odd multiple of a row's bytes.
-@pytest.mark.parametrize("kind", ["F32", "Q8_0", pytest.param("Q6_K", marks=pytest.mark.sanitized)])
+@pytest.mark.sanitized
+@pytest.mark.parametrize("kind", ["F32", "Q8_0", "Q6_K"])
 def test_merged_delta_net_inputs(penstock, emulated, make_model, home, kind):
     spec = replace(QWEN35, type=kind, width=256, ffn_width=256, n_layers=2, mtp=True)
     apart = make_model(spec, n_key_heads=1, n_value_heads=3, types={"*ssm_out*": "F32"})

@@ -172,9 +172,8 @@ def check_round_trip(client, ask, calls):
     assert usage.prompt_tokens_details.cached_tokens == (usage.prompt_tokens - 1) // 32 * 32
 
 
-@pytest.mark.parametrize(
-    "calls", [pytest.param(c, marks=[pytest.mark.sanitized] * (c == "xml")) for c in CALLS]
-)
+@pytest.mark.sanitized
+@pytest.mark.parametrize("calls", CALLS)
 def test_tools_through_a_round_trip(connect, scripted, tmp_path, calls):
     (tmp_path / "template").write_text(template(calls))
     with connect(scripted, "--chat-template-file", tmp_path / "template") as client:

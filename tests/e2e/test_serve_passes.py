@@ -234,7 +234,8 @@ def test_ctrl_c_fails_them(busy, gate, is_draining):
     assert server.process.wait(PATIENCE) == 130, server.log
 
 
-@pytest.mark.parametrize("is_draining", [False, pytest.param(True, marks=pytest.mark.sanitized)])
+@pytest.mark.sanitized
+@pytest.mark.parametrize("is_draining", [False, True])
 def test_a_model_cut_short_fails_them(busy, gate, tmp_path, is_draining):
     server = busy[0]
     if is_draining:

@@ -45,10 +45,9 @@ def drafts(make_model, spec):
     }
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-@pytest.mark.parametrize(
-    ("arch", "kind"), [("llama", "F16"), pytest.param("gpt2", "F32", marks=pytest.mark.sanitized)]
-)
+@pytest.mark.parametrize(("arch", "kind"), [("llama", "F16"), ("gpt2", "F32")])
 def test_the_cpu_gives_the_same_tokens(penstock, make_model, arch, kind, sampling):
     spec = replace(SPEC, arch=arch, type=kind)
     model, flags = make_model(spec), (*SAMPLINGS[sampling], "--ignore-eos")

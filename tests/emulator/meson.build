@@ -11,12 +11,11 @@ endif
 
 sanitizers = get_option('b_sanitize').split(',')
 emulator_args = ['-O2', '-mavx2', '-mfma', '-mf16c', '-mbmi', '-mbmi2', '-fno-strict-aliasing']
-emulator_args += kernel_sanitizer_args
 if get_option('debug')
   emulator_args += '-g1' # lines for reports; tracking variables is slow in unrolled kernels
 endif
 if 'address' in sanitizers
-  emulator_args += ['-DPS_EMU_ASAN', '-fno-sanitize-address-use-after-scope'] # likewise
+  emulator_args += '-DPS_EMU_ASAN'
 endif
 if 'undefined' in sanitizers
   emulator_args += '-fno-sanitize-recover=undefined'

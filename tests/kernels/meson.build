@@ -4,11 +4,8 @@ kernel_env = {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}
 foreach isa : ['portable', 'avx2', 'avx512']
   test('kernels-' + isa, check_kernels, args: ['--cpu', isa], env: kernel_env, timeout: 300)
 endforeach
-# The reference would take a minute over these under a sanitizer.
-if get_option('b_sanitize') == 'none'
-  test('kernels-wide', check_kernels, args: ['--cpu', 'best', '--wide'], env: kernel_env,
-    timeout: 300)
-endif
+test('kernels-wide', check_kernels, args: ['--cpu', 'best', '--wide'], env: kernel_env,
+  timeout: 900)
 
 if host_machine.cpu_family() == 'x86_64'
   subdir('simulated')

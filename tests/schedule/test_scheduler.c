@@ -29,11 +29,7 @@ static const struct {
                 {"gpt-oss", 37, 1, NULL},
                 {"gpt-oss", 3, 1, "portable"}};
 
-#ifdef __SANITIZE_ADDRESS__ /* which is slow; the others have layers that keep all too */
-static size_t subject_index = 1;
-#else
 static size_t subject_index;
-#endif
 
 static const char *arch(void)
 {

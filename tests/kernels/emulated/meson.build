@@ -2,18 +2,16 @@
 emulated_runs = [
   ['pascal', {'PENSTOCK_EMU_ORDER': 'seed:1', 'PENSTOCK_EMU_ARCH': '60'}, ['--seed', '2']],
   ['volta', {'PENSTOCK_EMU_ARCH': '70'}, ['size=256/20+17']],
+  ['wide', {'PENSTOCK_EMU_ORDER': 'seed:2'}, ['--wide']],
 ]
 foreach order : emulator_orders
   emulated_runs += [[order, {'PENSTOCK_EMU_ORDER': order}, []]]
 endforeach
-# The reference would take a minute over these under a sanitizer.
-if get_option('b_sanitize') == 'none'
-  emulated_runs += [['wide', {'PENSTOCK_EMU_ORDER': 'seed:2'}, ['--wide']]]
-endif
 
 foreach row : emulated_runs
   test('kernels-emulated-' + row[0], check_kernels, args: ['--module', emulated_module, row[2]],
-    env: kernel_env + row[1] + {'CUDA_VISIBLE_DEVICES': '0'}, timeout: 300)
+    env: kernel_env + row[1] + {'CUDA_VISIBLE_DEVICES': '0'}, timeout: 900,
+    priority: row[0] == 'wide' ? 1 : 0)
 endforeach
 
 test('handover',

@@ -2,7 +2,7 @@
 cc.has_header('simde/x86/avx512.h', required: true)
 simulated_avx512 = static_library('avx512-simulated', cpu_kernel_sources,
   c_args: ['-DPS_AVX512', '-DPS_UNSPECIALISED', '-O1', '-Wno-psabi',
-           '-include', 'tests/kernels/simulated/intrinsics.h'] + kernel_sanitizer_args,
+           '-include', 'tests/kernels/simulated/intrinsics.h'],
   override_options: ['unity=on', 'unity_size=99'], # SIMDe is slow to read: do it once
   dependencies: base_dep)
 test('kernels-avx512-simulated', check_kernels,
