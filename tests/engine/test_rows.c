@@ -127,7 +127,7 @@ static void refused_rows_change_nothing(void **state)
         {{.token = N_VOCAB}, PS_BAD_INPUT, "token 150"},
         {{.token = -1}, PS_BAD_INPUT, "token -1"},
         {{.sequence = N_SEQUENCES}, PS_USAGE, "sequence 4"},
-        {{.wants = PS_WANTS_LOGPROBS, .target = N_VOCAB}, PS_USAGE, "score for token 150"},
+        {{.wants = PS_WANTS_LOGPROBS, .target = N_VOCAB}, PS_USAGE, "probability for token 150"},
     };
     ps_row rows[CONTEXT];
     ps_pass_results results;
