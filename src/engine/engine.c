@@ -150,7 +150,7 @@ ps_status ps_engine_create(ps_engine **out, const ps_engine_config *config, ps_e
         return ps_fail_memory(err, "the engine");
     *engine = (ps_engine){*config, .main = config->devices[PS_GPU] ? PS_GPU : PS_CPU};
     for (ps_executor_id id = 0; id < PS_EXECUTORS; id++)
-        if (config->lists[PS_TARGET].sizing->duties[id].scratch_rows)
+        if (id == engine->main || config->lists[PS_TARGET].sizing->duties[id].scratch_rows)
             engine->executors[id].device = config->devices[id];
     for (const ps_list_config *c = config->lists; c < config->lists + PS_MODELS && c->model; c++) {
         ps_unit_list *list = &engine->lists[engine->n_lists++];

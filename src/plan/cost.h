@@ -98,7 +98,7 @@ double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *u
 double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size *unit,
                                uint32_t n_rows, double seconds);
 /* In one layer. */
-double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *kv_sizes,
+double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *size,
                                  ps_pass_load load);
 /* Of that layer's memory, if the rows attend to `n_slots` from earlier passes in a full layer. */
-double ps_cost_kv_bytes(const ps_kv_size *kv_sizes, double n_slots, uint32_t n_sequences);
+double ps_cost_kv_bytes(const ps_kv_size *size, double n_slots, uint32_t n_sequences);
