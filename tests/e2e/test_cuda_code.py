@@ -241,7 +241,7 @@ MIXTURE = replace(ONE_TOKEN, n_experts=4, n_used=2)
 # By docs/internals/cuda.md's name: a model, of which one more layer is the one to count.
 LAYERS = {
     "Llama": replace(ONE_TOKEN, n_layers=1),
-    "Qwen3 mixture": replace(MIXTURE, arch="qwen3moe", n_layers=1),
+    "Qwen3 MoE": replace(MIXTURE, arch="qwen3moe", n_layers=1),
     "Qwen3.5, delta net": replace(ONE_TOKEN, arch="qwen35"),
     "Qwen3.5, attention": replace(ONE_TOKEN, arch="qwen35", n_layers=3),
     "gpt-oss": replace(MIXTURE, arch="gpt-oss", n_layers=1),
