@@ -65,6 +65,8 @@ typedef struct {
     uint32_t n_rows, n_experts, n_used, ubatch_rows;
     bool renormalises;
     route_input input;
+    bool is_sigmoid;
+    uint32_t n_groups, n_used_groups;
 } route_shape;
 
 typedef struct {
@@ -73,6 +75,7 @@ typedef struct {
     bool centre, bias, in_place;
     float reach, shift; /* inputs lie within `reach` of `shift` */
     uint32_t x_gap, y_gap;
+    bool accumulate;
 } norm_shape;
 
 typedef struct {

@@ -116,6 +116,9 @@ static void build_rope(trial *t, const case_shape *any)
         rope_cos_sin[2 * i + 1] = sinf(angle);
     }
 
+    if (shape->style == PS_ROPE_PAIRS && n_rows > 1)
+        trial_add_floats(t, "q_scales", &op->q_scales, INPUT, n_rows, 4, 0.5F);
+
     /* Three float32 roundings of values below 2. */
     for (size_t i = 0; i < n_q; i++)
         q->within[i] = 3 * 0x1p-23F;

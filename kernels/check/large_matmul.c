@@ -32,7 +32,7 @@ static ps_op make_input(const ps_matmul_op *op)
     float *x = (float *)op->x;
     const float *factors = op->matmuls->bias;
     const ps_op makers[] = {
-        {PS_OP_NORM, .norm = {x, x, factors, .n_rows = op->n_rows, .width = N_IN}},
+        {PS_OP_NORM, .norm = {x, x, factors, .n_rows = op->n_rows, .width = N_IN, .scale = 1}},
         {PS_OP_ACTIVATE, .activate = {x, .n = (size_t)op->n_rows * N_IN, .function = PS_SILU}},
         {PS_OP_GATE, .gate = {x, factors, op->n_rows, N_IN, .is_by_row = true}},
     };

@@ -43,7 +43,11 @@ static void build_route(trial *t, const case_shape *any)
                         .n_used = shape->n_used,
                         .ubatch_rows = shape->ubatch_rows,
                         .ubatch_stride = 2 * shape->ubatch_rows,
-                        .renormalises = shape->renormalises};
+                        .gating = {shape->renormalises, shape->is_sigmoid,
+                                   shape->is_sigmoid ? 2.5F : 1, shape->n_groups,
+                                   shape->n_used_groups}};
+    if (shape->is_sigmoid)
+        trial_add_floats(t, "biases", &op->gating.biases, INPUT, shape->n_experts, 4, 0.3F);
     t->limits.n_routed_rows = shape->n_rows;
 
     const size_t n_logits = (size_t)shape->n_rows * shape->n_experts;
@@ -71,6 +75,9 @@ static const route_shape routes[] = {
     {QUICK, 400, 33, 5, 7, false, LOGITS_ALIKE},
     {QUICK, 200, 30, 6, 200, true, LOGITS_SPOILT},
     {QUICK, 131, 257, 10, 128, false, LOGITS_SPOILT},
+    {QUICK, 130, 160, 8, 128, true, .is_sigmoid = true},
+    {QUICK, 150, 64, 6, 50, false, LOGITS_SPOILT, true, 32, 5},
+    {QUICK, 129, 24, 8, 64, true, LOGITS_TIED, true, 4, 2},
     {WIDE, 2048, 256, 8, 1024, true},
     {WIDE, 32769, 512, 10, 2048, true},
     {WIDE, 16384, 8, 2, 1024, true, LOGITS_ALIKE},

@@ -21,7 +21,9 @@ static void build_norm(trial *t, const case_shape *any)
                        .eps = 1e-5F,
                        .centre = shape->centre,
                        .x_gap = shape->x_gap,
-                       .y_gap = shape->y_gap};
+                       .y_gap = shape->y_gap,
+                       .scale = shape->width % 8 ? 0.3F : 1,
+                       .accumulate = shape->accumulate};
     t->limits.n_rows = shape->n_rows;
 
     const size_t n = count_spanned(op->n_rows, op->width, op->x_gap);
@@ -34,6 +36,8 @@ static void build_norm(trial *t, const case_shape *any)
     if (shape->in_place) {
         x->alias = offsetof(ps_op, norm.y);
         op->y = x->data;
+    } else if (shape->accumulate) {
+        y = trial_add_floats(t, "y", &op->y, OUTPUT_F32, n_y, 16, 1);
     } else {
         y = trial_add(t, "y", &op->y, OUTPUT_F32, n_y * sizeof(float), 16);
     }
@@ -185,6 +189,7 @@ static const norm_shape norms[] = {
     {QUICK, 5, 100, .centre = true, .bias = true, .reach = 1, .x_gap = 4, .y_gap = 12},
     {QUICK, 3, 1028, .reach = 1, .y_gap = 4},
     {QUICK, 37, 36, .in_place = true, .reach = 1, .x_gap = 36, .y_gap = 36},
+    {QUICK, 7, 1156, .reach = 1e4F, .accumulate = true},
     {WIDE, 130, 14848, .centre = true, .bias = true, .reach = 1, .shift = 1},
     {WIDE, 70000, 16, .in_place = true, .reach = 1},
     {BENCH, 1, 8192, .reach = 1},

@@ -80,8 +80,12 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
     const ps_kv_view *kv = &op->kv;
     const size_t size = kv->head_size;
     for (size_t r = first; r < end; r++) {
+        float *q = op->q + r * kv->n_heads * size;
         for (size_t h = 0; h < kv->n_heads; h++)
-            turn(op, r, op->q + (r * kv->n_heads + h) * size);
+            turn(op, r, q + h * size);
+        const float q_scale = op->q_scales ? op->q_scales[r] : 1;
+        for (size_t i = 0; q_scale != 1 && i < kv->n_heads * size; i++)
+            q[i] *= q_scale;
 
         const ps_kv_row *row = &kv->rows[r];
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {

@@ -77,8 +77,9 @@ __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
         float *q = op.q + (row * kv.n_heads + head) * kv.head_size;
         const float2 v = turn_pair(op, q, pair);
         const uint2 at = find_pair(op, pair);
-        q[at.x] = v.x;
-        q[at.y] = v.y;
+        const float scale = op.q_scales ? __ldg(op.q_scales + row) : 1;
+        q[at.x] = v.x * scale;
+        q[at.y] = v.y * scale;
         return;
     }
 

@@ -1,7 +1,6 @@
 /* Routing, as a counting sort in two launches. In both, a block has PS_CUDA_ROUTE_ROWS rows and a
  * thread for each. The first chooses, and counts each block's picks by expert. The second adds up
  * the counts, and puts each pick in its place. There are no atomics, so timing changes nothing. */
-#include "base/choose_experts.h"
 #include "kernels/cuda/common.cuh"
 
 namespace
@@ -24,7 +23,7 @@ __global__ void __launch_bounds__(ROWS) choose_experts(ps_route_op op, ps_cuda_r
     count_words[threadIdx.x] = 0;
     if (row < op.n_rows)
         ps_choose_experts(best[threadIdx.x], op.n_used, op.logits + row * op.n_experts,
-                          op.n_experts, op.renormalises);
+                          op.n_experts, op.gating);
     __syncthreads();
 
     /* Row by row, and no row has an expert twice. */

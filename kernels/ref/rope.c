@@ -19,6 +19,9 @@ void ps_ref_rope_store(const ps_rope_store_op *op)
     for (size_t r = 0; r < kv->n_rows; r++) {
         for (size_t h = 0; h < kv->n_heads; h++)
             turn(op, r, op->q + (r * kv->n_heads + h) * kv->head_size);
+        const size_t n_queries = (size_t)kv->n_heads * kv->head_size;
+        for (size_t i = 0; op->q_scales && i < n_queries; i++)
+            op->q[r * n_queries + i] *= op->q_scales[r];
 
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             const size_t from = (r * kv->n_kv_heads + h) * kv->head_size;

@@ -1,11 +1,10 @@
 /* In float, since op_experts.h promises the very bits of ps_choose_experts. */
-#include "base/choose_experts.h"
 #include "kernels/ref/ref.h"
 
 static void choose(const ps_route_op *op, size_t row, ps_pick *best)
 {
     ps_choose_experts(best, op->n_used, op->logits + row * op->n_experts, op->n_experts,
-                      op->renormalises);
+                      op->gating);
 }
 
 /* `next` has each expert's next free place. */

@@ -17,6 +17,19 @@ typedef struct {
     float weight;
 } ps_pick;
 
+enum { PS_MAX_EXPERT_GROUPS = 32 };
+
+/* How a router's logits become choices and weights. */
+typedef struct {
+    bool renormalises; /* the weights of a row's choices add up to 1, before the scale */
+    bool is_sigmoid;   /* of each logit; else a softmax over them all */
+    float scale;       /* of every weight */
+    /* With a sigmoid, the experts may form equal groups of at least two. A row then chooses only
+     * within the groups whose two best add up to the most. */
+    uint32_t n_groups, n_used_groups;
+    const float *biases; /* with a sigmoid: added to it for choosing, but not for weighing */
+} ps_gating;
+
 /* e^x for x up to 0, within one unit in the last place; 0 where that would be near denormal.
  * Libraries differ in their expf, but not in fmaf. The last product is exact, so a compiler may
  * fuse it with a sum. */
@@ -41,16 +54,52 @@ PS_ANYWHERE float ps_portable_exp(float x)
     return series * power;
 }
 
-/* Fills best[n_used], the best first. Among equals the lowest expert wins. The weights are a
- * softmax over all the logits, or if it renormalises over the best alone. A row with a NaN gets
+PS_ANYWHERE float ps_portable_sigmoid(float x)
+{
+    const float small = ps_portable_exp(-fabsf(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+/* What experts are ranked by. */
+PS_ANYWHERE float ps_expert_score(ps_gating gating, const float *logits, uint32_t expert)
+{
+    return gating.is_sigmoid ? ps_portable_sigmoid(logits[expert]) + gating.biases[expert]
+                             : logits[expert];
+}
+
+/* A bit for each group. Scores are computed anew, since a GPU thread cannot store them. */
+PS_ANYWHERE uint32_t ps_choose_groups(ps_gating gating, const float *logits, uint32_t group_size)
+{
+    uint32_t chosen = 0;
+    for (uint32_t n = 0; n < gating.n_used_groups; n++) {
+        ps_pick best = {0, -INFINITY};
+        for (uint32_t group = 0; group < gating.n_groups; group++) {
+            float first = -INFINITY, second = -INFINITY;
+            for (uint32_t i = 0; !(chosen >> group & 1) && i < group_size; i++) {
+                const float score = ps_expert_score(gating, logits, group * group_size + i);
+                second = fmaxf(second, fminf(first, score));
+                first = fmaxf(first, score);
+            }
+            best.index = first + second > best.weight ? group : best.index;
+            best.weight = fmaxf(best.weight, first + second);
+        }
+        chosen |= 1U << best.index;
+    }
+    return chosen;
+}
+
+/* Fills best[n_used], the best first. Among equals the lowest expert wins. A row with a NaN gets
  * weights of NaN, so that the fault shows in its results. */
 PS_ANYWHERE void ps_choose_experts(ps_pick *best, uint32_t n_used, const float *logits,
-                                   uint32_t n_experts, bool renormalises)
+                                   uint32_t n_experts, ps_gating gating)
 {
-    float total = 0;
+    const uint32_t group_size = gating.n_groups ? n_experts / gating.n_groups : 0;
+    const uint32_t groups = ps_choose_groups(gating, logits, group_size);
+    float total = !gating.is_sigmoid ? 0 : gating.renormalises ? 1e-20F : 1;
     for (uint32_t expert = 0; expert < n_experts; expert++) {
-        const ps_pick pick = {expert, logits[expert]};
-        total = isnan(pick.weight) ? pick.weight : total;
+        const bool is_out = group_size && !(groups >> expert / group_size & 1);
+        const ps_pick pick = {expert, is_out ? -INFINITY : ps_expert_score(gating, logits, expert)};
+        total = isnan(logits[expert]) ? logits[expert] : total;
         if (expert >= n_used && !(pick.weight > best[n_used - 1].weight))
             continue;
         uint32_t at = expert < n_used ? expert : n_used - 1;
@@ -60,8 +109,14 @@ PS_ANYWHERE void ps_choose_experts(ps_pick *best, uint32_t n_used, const float *
     }
 
     const float peak = best[0].weight;
-    for (uint32_t i = 0; i < (renormalises ? n_used : n_experts); i++)
-        total += ps_portable_exp((renormalises ? best[i].weight : logits[i]) - peak);
+    for (uint32_t i = 0; i < n_used; i++) {
+        const float logit = logits[best[i].index];
+        best[i].weight =
+            gating.is_sigmoid ? ps_portable_sigmoid(logit) : ps_portable_exp(logit - peak);
+        total += gating.renormalises ? best[i].weight : 0;
+    }
+    for (uint32_t i = 0; !gating.renormalises && !gating.is_sigmoid && i < n_experts; i++)
+        total += ps_portable_exp(logits[i] - peak);
     for (uint32_t i = 0; i < n_used; i++)
-        best[i].weight = ps_portable_exp(best[i].weight - peak) / total;
+        best[i].weight = best[i].weight / total * gating.scale;
 }

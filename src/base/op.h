@@ -81,6 +81,8 @@ typedef struct {
     float eps;
     bool centre;
     uint32_t x_gap, y_gap; /* values after each row, left alone; multiples of PS_WIDTH_STEP */
+    float scale;           /* multiplies every gain */
+    bool accumulate;       /* y's old values take the place of a bias; y is then not x */
 } ps_norm_op;
 
 /* Row i of y = row picks[i] of x. */
@@ -185,6 +187,7 @@ typedef struct {
     const float *rope_cos_sin; /* [n_rows][n_rope_pairs][cos, sin], aligned to 8 bytes */
     uint32_t n_rope_pairs;     /* 0 to head_size / 2; a head's other values pass unchanged */
     ps_rope_style style;
+    const float *q_scales; /* [n_rows], which multiply q after RoPE; or NULL */
 } ps_rope_store_op;
 
 /* out = softmax(scale q K') V over each row's visible slots. */

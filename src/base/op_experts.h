@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/choose_experts.h"
 #include "base/quant.h"
 
 /* What becomes of one row of an expert's results. Those with the same target form a chain. */
@@ -40,7 +41,7 @@ typedef struct {
     uint32_t n_rows, n_experts, n_used;
     /* Row r has the target r / ubatch_rows * ubatch_stride + r % ubatch_rows. */
     uint32_t ubatch_rows, ubatch_stride;
-    bool renormalises;
+    ps_gating gating;
 } ps_route_op;
 
 #define PS_ABSENT UINT64_MAX

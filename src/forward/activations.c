@@ -78,6 +78,7 @@ void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
     const size_t n_rows = counts.n_rows;
     for (size_t i = 0; i < PS_MAX_ROPES; i++)
         inputs->rope_cos_sin[i] = take_floats(arena, n_rows, (size_t)2 * shape->ropes[i].n_pairs);
+    inputs->q_scales = take_floats(arena, n_rows, shape->temperature_scale > 0);
     inputs->kv_rows = ps_arena_take(arena, n_rows * sizeof *inputs->kv_rows);
     inputs->groups = ps_arena_take(arena, n_rows * sizeof *inputs->groups);
     inputs->picks = take_words(arena, n_rows);
@@ -202,8 +203,9 @@ void ps_activations_size(uint64_t *bytes, uint64_t *bytes_per_row, const ps_shap
 {
     enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MOE_BUFFERS = 5 };
     const size_t n_padded = GROWING_BUFFERS + (shape->ropes[1].n_pairs > 0) +
-                            (shape->n_used ? MOE_BUFFERS : 0) + (shape->largest.window > 0) +
-                            (shape->largest.delta.n_heads > 0) + 1; /* micro-batches */
+                            (shape->temperature_scale > 0) + (shape->n_used ? MOE_BUFFERS : 0) +
+                            (shape->largest.window > 0) + (shape->largest.delta.n_heads > 0) +
+                            1; /* micro-batches */
     ps_activations unused;
     ps_arena empty = {0};
     ps_arena full = {0};

@@ -28,6 +28,7 @@ static inline size_t ps_most_runs(const ps_workload *workload, uint32_t n_rows)
 /* How the host describes a pass, in one piece so that one copy carries it. */
 typedef struct {
     float *rope_cos_sin[PS_MAX_ROPES]; /* each [n_rows][n_pairs][2] */
+    float *q_scales;                   /* [n_rows], if attention has a temperature */
     ps_kv_row *kv_rows;                /* [n_rows] */
     ps_row_group *groups;              /* at most [n_rows], micro-batch by micro-batch */
     uint32_t *picks;   /* the rows that want something, within their micro-batches */

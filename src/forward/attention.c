@@ -25,6 +25,10 @@ ps_status ps_attention_block(const ps_step *s)
     if (ps_step_has(s, PS_ATTN_K_NORM))
         PS_TRY(ps_step_norm(s, PS_ATTN_K_NORM,
                             (ps_norm_op){b[PS_K], b[PS_K], .n_rows = layer->n_kv_heads}));
+    if (ps_step_has(s, PS_ATTN_Q_ROW_NORM)) {
+        PS_TRY(ps_step_norm(s, PS_ATTN_Q_ROW_NORM, (ps_norm_op){q, .y = q}));
+        PS_TRY(ps_step_norm(s, PS_ATTN_K_ROW_NORM, (ps_norm_op){b[PS_K], .y = b[PS_K]}));
+    }
 
     /* RoPE and attention, where the KV cache is. */
     if (s->kv_context) {
@@ -77,6 +81,7 @@ ps_status ps_rope_and_attend(const ps_step *s)
             c->inputs.rope_cos_sin[layer->rope] + (size_t)ubatch->first_row * rope->n_pairs * 2,
         .n_rope_pairs = rope->n_pairs,
         .style = rope->style,
+        .q_scales = c->shape->temperature_scale > 0 ? c->inputs.q_scales + ubatch->first_row : NULL,
     };
     PS_TRY(ps_run(c, (ps_op){PS_OP_ROPE_STORE, .rope_store = store}, s->err));
 
@@ -92,7 +97,7 @@ ps_status ps_rope_and_attend(const ps_step *s)
         .scale = layer->attention_scale,
         .firsts = layer->window ? c->inputs.window.firsts + ubatch->first_row : NULL,
         .max_span = ubatch->max_span,
-        .sinks = ps_step_constant(s, PS_ATTN_SINKS),
+        .sinks = ps_constant(c, s->unit, PS_ATTN_SINKS),
     };
     return ps_run(c, (ps_op){PS_OP_ATTEND, .attend = attend}, s->err);
 }

@@ -21,9 +21,9 @@ static ps_status recur(const ps_step *s)
     const ps_delta_inputs *inputs = &c->inputs.delta;
     float *const *b = c->activations.buffers;
     const ps_delta_rows rows = {
-        .taps = ps_step_constant(s, PS_DELTA_TAPS),
-        .decay_rates = ps_step_constant(s, PS_DELTA_RATES),
-        .alpha_biases = ps_step_constant(s, PS_DELTA_ALPHA_BIASES),
+        .taps = ps_constant(c, s->unit, PS_DELTA_TAPS),
+        .decay_rates = ps_constant(c, s->unit, PS_DELTA_RATES),
+        .alpha_biases = ps_constant(c, s->unit, PS_DELTA_ALPHA_BIASES),
         .eps = c->shape->norm_eps,
         .n_rows = ubatch->n_rows,
         .input = b[PS_CHANNELS],

@@ -108,8 +108,13 @@ static ps_status expect(const ps_embedder *embedder, const ps_row *rows, uint32_
 static void find_angles(const ps_embedder *embedder, const ps_inputs *inputs, size_t row,
                         uint32_t position)
 {
+    const ps_shape *shape = &embedder->model->shape;
+    if (shape->temperature_scale > 0) {
+        const uint32_t n_lengths = position / shape->temperature_length;
+        inputs->q_scales[row] = 1 + shape->temperature_scale * log1pf((float)n_lengths);
+    }
     for (size_t i = 0; i < PS_MAX_ROPES; i++) {
-        const ps_rope_shape *rope = &embedder->model->shape.ropes[i];
+        const ps_rope_shape *rope = &shape->ropes[i];
         float *cos_sin = inputs->rope_cos_sin[i] + row * rope->n_pairs * 2;
         for (uint32_t pair = 0; pair < rope->n_pairs; pair++) {
             const double angle = position * embedder->frequencies[i][pair];
@@ -125,12 +130,15 @@ ps_status ps_embed(ps_embedder *embedder, const ps_context *cpu, const ps_row *r
     const ps_model *model = embedder->model;
     const ps_shape *shape = &model->shape;
     const uint32_t ubatch_rows = cpu->workload->ubatch_rows;
+    const float scale = shape->embedding_scale / shape->residual_scale; /* see ps_step_norm */
     PS_TRY(expect(embedder, rows, n_rows, err));
     for (size_t i = 0; i < n_rows; i++) {
         uint8_t *ubatch =
             cpu->activations.ubatches + i / ubatch_rows * ps_ubatch_bytes(shape, ubatch_rows);
         float *x = (float *)ubatch + i % ubatch_rows * shape->n_embd;
         PS_TRY(read_row(embedder, x, &model->token_table, (uint32_t)rows[i].token, err));
+        for (size_t j = 0; scale != 1 && j < shape->n_embd; j++)
+            x[j] *= scale;
         if (model->position_table.bytes)
             PS_TRY(add_position(embedder, x, rows[i].position, err));
         find_angles(embedder, &cpu->inputs, i, rows[i].position);

@@ -22,16 +22,17 @@ ps_status ps_ffn_block(const ps_step *s)
         return PS_PROJECT(s, normed, {PS_FFN_ROUTER, router_logits});
     const bool is_shared = layer->n_ff_shexp;
     float *gate = layer->has_ffn_gate ? a->gate : NULL;
+    float *shared_weights = ps_step_has(s, PS_SHARED_WEIGHT) ? a->shared_weights : NULL;
     PS_TRY(PS_PROJECT(s, normed, {is_shared ? PS_SHARED_UP : PS_FFN_UP, a->up},
                       {is_shared ? PS_SHARED_GATE : PS_FFN_GATE, gate},
-                      {PS_FFN_ROUTER, router_logits}, {PS_SHARED_WEIGHT, a->shared_weights}));
+                      {PS_FFN_ROUTER, router_logits}, {PS_SHARED_WEIGHT, shared_weights}));
 
-    /* The activation. A shared expert's weight scales each row of it. */
+    /* The activation. Any weight of a shared expert scales each row of it. */
     const ps_activate_op activate = {gate ? gate : a->up, gate ? a->up : NULL,
                                      (size_t)n_rows * n_ff, layer->activation};
     PS_TRY(ps_run(s->context, (ps_op){PS_OP_ACTIVATE, .activate = activate}, s->err));
-    const ps_gate_op weigh = {activate.x, a->shared_weights, n_rows, n_ff, .is_by_row = true};
-    if (is_shared)
+    const ps_gate_op weigh = {activate.x, shared_weights, n_rows, n_ff, .is_by_row = true};
+    if (shared_weights)
         PS_TRY(ps_run(s->context, (ps_op){PS_OP_GATE, .gate = weigh}, s->err));
 
     return ps_step_add_to_residual(s, is_shared ? PS_SHARED_DOWN : PS_FFN_DOWN, activate.x);

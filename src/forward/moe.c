@@ -34,10 +34,18 @@ ps_status ps_moe_run_group(const ps_context *c, const ps_layer *layer, const ps_
     return ps_run(c, (ps_op){PS_OP_GROUPED, .grouped = {downs, group->n_parts}}, err);
 }
 
+ps_gating ps_moe_gating(const ps_context *context, const ps_unit *unit)
+{
+    ps_gating gating = context->shape->gating;
+    gating.biases = ps_constant(context, unit, PS_FFN_ROUTER_BIASES);
+    return gating;
+}
+
 /* The micro-batches count as one matrix, in which each has its residual stream and then the FFN's
  * input. */
-ps_status ps_moe_route(const ps_context *gpu, const ps_layer *layer, uint32_t n_rows, ps_error *err)
+ps_status ps_moe_route(const ps_context *gpu, const ps_unit *unit, uint32_t n_rows, ps_error *err)
 {
+    const ps_layer *layer = &gpu->shape->layers[unit->layer];
     const ps_routed *routed = &gpu->activations.routed;
     const ps_route_op op = {
         .logits = gpu->activations.router_logits,
@@ -49,7 +57,7 @@ ps_status ps_moe_route(const ps_context *gpu, const ps_layer *layer, uint32_t n_
         .n_used = gpu->shape->n_used,
         .ubatch_rows = gpu->workload->ubatch_rows,
         .ubatch_stride = 2 * gpu->workload->ubatch_rows,
-        .renormalises = gpu->shape->renormalises,
+        .gating = ps_moe_gating(gpu, unit),
     };
     return ps_run(gpu, (ps_op){PS_OP_ROUTE, .route = op}, err);
 }

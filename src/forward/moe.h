@@ -4,6 +4,9 @@
 
 #include "forward/step.h"
 
+/* Of the unit's router, on that executor. */
+ps_gating ps_moe_gating(const ps_context *context, const ps_unit *unit);
+
 /* Where the host has routed: experts whose rows follow one another in the scratch `normed`. */
 typedef struct {
     const ps_expert *experts[PS_MAX_PARTS];
@@ -17,8 +20,7 @@ ps_status ps_moe_run_group(const ps_context *c, const ps_layer *layer, const ps_
                            ps_error *err);
 
 /* Where a GPU routes: sorts the picks of the pass's `n_rows` by expert, in its `routed`. */
-ps_status ps_moe_route(const ps_context *gpu, const ps_layer *layer, uint32_t n_rows,
-                       ps_error *err);
+ps_status ps_moe_route(const ps_context *gpu, const ps_unit *unit, uint32_t n_rows, ps_error *err);
 
 /* Some of those picks. `routed.matrices` has their experts, as [matrix][expert]. */
 typedef struct {

@@ -10,15 +10,15 @@ void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shap
     routing->ends = ps_arena_take(arena, shape->n_experts * sizeof(uint32_t));
 }
 
-void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const float *logits,
-                     uint32_t n_rows)
+void ps_routing_make(const ps_routing *routing, const ps_shape *shape, ps_gating gating,
+                     const float *logits, uint32_t n_rows)
 {
     const size_t n_experts = shape->n_experts, n_used = shape->n_used;
     const size_t n_picks = n_rows * n_used;
     uint32_t *ends = routing->ends;
     for (size_t row = 0; row < n_rows; row++)
         ps_choose_experts(routing->choices + row * n_used, shape->n_used, logits + row * n_experts,
-                          (uint32_t)n_experts, shape->renormalises);
+                          (uint32_t)n_experts, gating);
 
     /* A counting sort: each end starts at its expert's first pick, and advances. */
     memset(ends, 0, n_experts * sizeof *ends);

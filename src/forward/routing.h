@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/arena.h"
-#include "base/choose_experts.h"
 #include "model/shape.h"
 
 typedef struct {
@@ -14,8 +13,8 @@ typedef struct {
 void ps_routing_carve(ps_routing *routing, ps_arena *arena, const ps_shape *shape, uint32_t n_rows);
 
 /* `logits` are [n_rows][n_experts]. */
-void ps_routing_make(const ps_routing *routing, const ps_shape *shape, const float *logits,
-                     uint32_t n_rows);
+void ps_routing_make(const ps_routing *routing, const ps_shape *shape, ps_gating gating,
+                     const float *logits, uint32_t n_rows);
 
 static inline uint32_t ps_routing_first(const uint32_t *ends, uint32_t expert)
 {

@@ -5,10 +5,10 @@ static const void *locate(const ps_step *s, const ps_weight *weight)
     return weight->bytes ? s->image + weight->at : NULL;
 }
 
-const float *ps_step_constant(const ps_step *s, ps_role role)
+const float *ps_constant(const ps_context *context, const ps_unit *unit, ps_role role)
 {
-    const ps_weight *weight = &ps_unit_tensor(s->unit, role)->weight;
-    return weight->bytes ? (const float *)(s->kv_context->constants + weight->at) : NULL;
+    const ps_weight *weight = &ps_unit_tensor(unit, role)->weight;
+    return weight->bytes ? (const float *)(context->constants + weight->at) : NULL;
 }
 
 float *ps_step_ffn_input(const ps_step *s)
@@ -26,8 +26,13 @@ ps_status ps_step_norm(const ps_step *s, ps_role role, ps_norm_op op)
     op.bias = locate(s, &tensor->bias);
     op.n_rows = s->ubatch->n_rows * PS_MAX(op.n_rows, 1);
     op.width = tensor->weight.n_out;
-    op.eps = s->context->shape->norm_eps;
-    op.centre = s->context->shape->layer_norm;
+    /* The residual stream is held divided by the scale of the blocks' results, so that matmuls can
+     * add to it directly. Only its norms read it, and they differ only in their epsilon. */
+    const ps_shape *shape = s->context->shape;
+    const float divisor = op.x == s->x ? shape->residual_scale : 1;
+    op.eps = shape->norm_eps / (divisor * divisor);
+    op.scale = role == PS_OUTPUT_NORM ? 1 / shape->logit_divisor : 1;
+    op.centre = shape->layer_norm;
     return ps_run(s->context, (ps_op){PS_OP_NORM, .norm = op}, s->err);
 }
 
@@ -56,6 +61,12 @@ ps_status ps_step_project(const ps_step *s, const float *x,
 
 ps_status ps_step_add_to_residual(const ps_step *s, ps_role role, const float *x)
 {
+    const ps_role post_norm = s->unit->block == PS_BLOCK_FFN ? PS_FFN_POST_NORM : PS_ATTN_POST_NORM;
+    if (ps_step_has(s, post_norm)) {
+        float *result = s->context->activations.normed;
+        PS_TRY(PS_PROJECT(s, x, {role, result}));
+        return ps_step_norm(s, post_norm, (ps_norm_op){result, s->x, .accumulate = true});
+    }
     ps_matmul_op op = {x, s->ubatch->n_rows, ps_unit_tensor(s->unit, role)->weight.n_in, 1,
                        .matmuls = {ps_step_matmul(s, role, s->x)}};
     op.matmuls[0].accumulate = true;

@@ -52,8 +52,8 @@ static inline bool ps_step_has(const ps_step *s, ps_role role)
     return ps_unit_tensor(s->unit, role)->weight.bytes;
 }
 
-/* Beside the layer's cache; NULL if the unit lacks it. */
-const float *ps_step_constant(const ps_step *s, ps_role role);
+/* That executor's copy; NULL if the unit lacks it. */
+const float *ps_constant(const ps_context *context, const ps_unit *unit, ps_role role);
 
 /* The micro-batch's second plane, where it has one for the FFN; else scratch. */
 float *ps_step_ffn_input(const ps_step *s);
@@ -75,7 +75,8 @@ ps_status ps_step_project(const ps_step *s, const float *x,
                           const ps_projection projections[PS_MAX_MATMULS]);
 #define PS_PROJECT(s, x, ...) ps_step_project(s, x, (ps_projection[PS_MAX_MATMULS]){__VA_ARGS__})
 
-/* Multiplies by the role's matrix, and adds the result to the residual stream. */
+/* Multiplies by the role's matrix, and adds the result to the residual stream. If the unit has a
+ * norm after its block, the result goes through that first. */
 ps_status ps_step_add_to_residual(const ps_step *s, ps_role role, const float *x);
 
 /* Copy buffers to the executor that has the layer's cache, and back from it. They do nothing if the

@@ -21,6 +21,8 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                         .hf_name = "self_attn.q_norm"},
     [PS_ATTN_K_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_HEAD,
                         .hf_name = "self_attn.k_norm"},
+    [PS_ATTN_Q_ROW_NORM] = {"attn_q_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_QUERIES},
+    [PS_ATTN_K_ROW_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_KEYS},
     [PS_ATTN_SINKS] = {"attn_sinks.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEADS,
                        .is_constant = true},
     [PS_ATTN_OUT] = {"attn_output", PS_BLOCK_ATTENTION, PS_DIM_QUERIES, .n_out = PS_DIM_EMBD,
@@ -28,6 +30,8 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                      ALIASES("attn_o.weight", "attn_out.weight", "*.o_proj.*weight",
                              "*attention.dense.weight", "self_attn.dense.weight",
                              "self_attn.out_proj.weight", "attn.c_proj.weight")},
+    [PS_ATTN_POST_NORM] = {"post_attention_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE,
+                           .n_out = PS_DIM_EMBD},
     [PS_DELTA_NORM] = {"attn_norm", PS_BLOCK_DELTA, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
     [PS_DELTA_IN] = {"attn_qkv", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_CHANNELS},
     [PS_DELTA_GATE] = {"attn_gate", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_VALUES},
@@ -49,7 +53,10 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                    .hf_name = "mlp.up_proj"},
     [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_FF, .n_out = PS_DIM_EMBD,
                      .hf_name = "mlp.down_proj"},
+    [PS_FFN_POST_NORM] = {"post_ffw_norm", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
     [PS_FFN_ROUTER] = {"ffn_gate_inp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_EXPERTS},
+    [PS_FFN_ROUTER_BIASES] = {"exp_probs_b.bias", PS_BLOCK_FFN, PS_DIM_ONE, PS_DIM_EXPERTS,
+                              .is_constant = true},
     [PS_SHARED_GATE] = {"ffn_gate_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_SHARED},
     [PS_SHARED_UP] = {"ffn_up_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_SHARED},
     [PS_SHARED_DOWN] = {"ffn_down_shexp", PS_BLOCK_FFN, PS_DIM_SHARED, .n_out = PS_DIM_EMBD},
@@ -101,9 +108,7 @@ bool ps_role_matches(ps_role role, const char *name)
     [PS_DELTA_NORM] = true, [PS_DELTA_IN] = true, [PS_DELTA_GATE] = true, [PS_DELTA_ALPHA] = true, \
     [PS_DELTA_BETA] = true, [PS_DELTA_TAPS] = true, [PS_DELTA_RATES] = true,                       \
     [PS_DELTA_ALPHA_BIASES] = true, [PS_DELTA_HEAD_NORM] = true, [PS_DELTA_OUT] = true
-#define SHARED_EXPERT                                                                              \
-    [PS_SHARED_GATE] = true, [PS_SHARED_UP] = true, [PS_SHARED_DOWN] = true,                       \
-    [PS_SHARED_WEIGHT] = true
+#define SHARED_EXPERT [PS_SHARED_GATE] = true, [PS_SHARED_UP] = true, [PS_SHARED_DOWN] = true
 #define MTP [PS_JOIN_TOKEN_NORM] = true, [PS_JOIN_HIDDEN_NORM] = true, [PS_JOIN] = true
 
 const ps_arch ps_archs[] = {
@@ -158,6 +163,15 @@ const ps_arch ps_archs[] = {
         .hf.switches = {{"use_sliding_window", .traits = PS_HF_WINDOW}},
     },
     {
+        .name = "qwen2moe",
+        .required = {GATED, SHARED_EXPERT, [PS_SHARED_WEIGHT] = true},
+        .experts = PS_EXPERTS_ALWAYS,
+        .has_raw_weights = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "qwen2_moe"}},
+    },
+    {
         .name = "qwen3",
         .required = {GATED, QK_NORMS},
         .rope_style = PS_ROPE_HALVES,
@@ -193,7 +207,7 @@ const ps_arch ps_archs[] = {
     },
     {
         .name = "qwen35moe",
-        .required = {GATED, QK_NORMS, DELTA_NET, SHARED_EXPERT},
+        .required = {GATED, QK_NORMS, DELTA_NET, SHARED_EXPERT, [PS_SHARED_WEIGHT] = true},
         .optional = {MTP},
         .names[PS_FFN_NORM] = "post_attention_norm",
         .local = PS_CACHE_STATE,
@@ -218,6 +232,68 @@ const ps_arch ps_archs[] = {
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_CLAMPED_GLU,
         .hf.types = {{.model_type = "gpt_oss"}},
+    },
+    {
+        .name = "granite",
+        .required = {GATED},
+        .has_scales = true,
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+        .hf.types = {{"granite", .class_name = "GraniteForCausalLM"}},
+        .hf.switches = {{"attention_bias", .traits = PS_HF_QKV_BIAS | PS_HF_OUT_BIAS},
+                        {"mlp_bias", .traits = PS_HF_FFN_BIAS}},
+    },
+    {
+        .name = "granitemoe",
+        .required = {GATED},
+        .experts = PS_EXPERTS_ALWAYS,
+        .has_scales = true,
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+        .hf.types = {{"granitemoe", "GraniteMoeForCausalLM", PS_HF_NORM_TOPK,
+                      .moe = "block_sparse_moe"}},
+        .hf.switches = {{"attention_bias", .traits = PS_HF_QKV_BIAS | PS_HF_OUT_BIAS}},
+    },
+    {
+        .name = "gemma3",
+        .required = {GATED, QK_NORMS, [PS_ATTN_POST_NORM] = true, [PS_FFN_POST_NORM] = true},
+        .local = PS_CACHE_WINDOW,
+        .usual_period = 6,
+        .period_key = "attention.sliding_window_pattern",
+        .scales_embeddings = true,
+        .odd_scale_layers = 62, /* the 27B, whose files do not state its scale */
+        .window_rope_base = 10000,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_GELU,
+        .hf.types = {{.model_type = "gemma3"}, {.model_type = "gemma3_text"}},
+    },
+    {
+        .name = "glm4moe",
+        .required = {GATED, SHARED_EXPERT, [PS_FFN_ROUTER_BIASES] = true},
+        .optional = {QK_NORMS, MTP},
+        .names[PS_FFN_NORM] = "post_attention_norm",
+        .experts = PS_EXPERTS_ALWAYS,
+        .has_raw_weights = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "glm4_moe"}},
+    },
+    {
+        .name = "minimax-m2",
+        .required = {GATED, [PS_ATTN_Q_ROW_NORM] = true, [PS_ATTN_K_ROW_NORM] = true,
+                     [PS_FFN_ROUTER_BIASES] = true},
+        .experts = PS_EXPERTS_ALWAYS,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "minimax_m2"}},
+    },
+    {
+        .name = "mistral3",
+        .required = {GATED},
+        .has_temperature = true,
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "mistral3"}, {.model_type = "ministral3"}},
     },
     {
         .name = "gpt2",
@@ -245,8 +321,6 @@ const ps_arch ps_archs[] = {
 
     /* penstock does not run these. Their files state a window, but not its period. */
     {"gemma2", .local = PS_CACHE_WINDOW, .usual_period = 2},
-    {"gemma3", .local = PS_CACHE_WINDOW, .usual_period = 6,
-     .hf.types = {{.model_type = "gemma3_text"}}},
     {"gemma3n", .local = PS_CACHE_WINDOW, .usual_period = 5},
     {"cohere2", .local = PS_CACHE_WINDOW, .usual_period = 4},
     {"exaone4", .local = PS_CACHE_WINDOW, .usual_period = 4},

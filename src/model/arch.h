@@ -46,8 +46,11 @@ typedef enum {
     PS_ATTN_V,
     PS_ATTN_Q_NORM,
     PS_ATTN_K_NORM,
+    PS_ATTN_Q_ROW_NORM, /* these two are over all of a row's heads together */
+    PS_ATTN_K_ROW_NORM,
     PS_ATTN_SINKS,
     PS_ATTN_OUT,
+    PS_ATTN_POST_NORM, /* of the block's result, before it is added to the residual stream */
     PS_DELTA_NORM,
     PS_DELTA_IN,
     PS_DELTA_GATE,
@@ -62,7 +65,9 @@ typedef enum {
     PS_FFN_GATE,
     PS_FFN_UP,
     PS_FFN_DOWN,
+    PS_FFN_POST_NORM,
     PS_FFN_ROUTER,
+    PS_FFN_ROUTER_BIASES, /* with these, the router has a sigmoid */
     PS_SHARED_GATE,
     PS_SHARED_UP,
     PS_SHARED_DOWN,
@@ -146,7 +151,7 @@ typedef struct {
     bool is_alias;         /* messages do not list it */
     double eps, rope_base; /* where config.json gives none, if they are not the usual ones */
     /* An MoE model's router is MOE.gate, and its experts' gate, up and down matrices are
-     * MOE.experts.N.MATRIX. NULL in a dense model. */
+     * MOE.experts.N.MATRIX, unless they are stacked. NULL in a dense model. */
     const char *moe, *matrices[3];
 } ps_hf_type;
 
@@ -177,7 +182,14 @@ typedef struct {
     bool layer_norm;        /* else RMSNorm */
     bool learned_positions; /* else rope */
     bool gates_attention;
-    bool has_exact_yarn; /* the ends of YaRN's blend are not rounded to whole pairs */
+    bool has_raw_weights;   /* unless a file says so, its experts' weights are not renormalised */
+    bool has_scales;        /* keys scale its embeddings, attention, residuals and logits */
+    bool scales_embeddings; /* by the root of their width */
+    bool has_temperature;   /* keys scale its queries by position, and lower YaRN's amplitude */
+    /* With so many layers, attention is scaled as if the heads' sizes added up to the width. */
+    uint32_t odd_scale_layers;
+    float window_rope_base; /* if not 0, layers with a window have this, and no RoPE scaling */
+    bool has_exact_yarn;    /* the ends of YaRN's blend are not rounded to whole pairs */
     ps_rope_style rope_style;
     ps_activation activation;
 

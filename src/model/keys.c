@@ -8,13 +8,14 @@
 #include "base/size.h"
 #include "model/gguf/header.h"
 
-/* NaN unless it is the same in all layers. */
-static double usual_scale(const ps_shape *shape)
+/* NaN unless it is the same in all layers that attend. */
+static double attention_scale(const ps_shape *shape)
 {
+    double scale = 0;
     for (const ps_layer *layer = shape->layers; layer < shape->layers + shape->n_layers; layer++)
-        if (layer->head_size && layer->head_size != shape->largest.head_size)
-            return NAN;
-    return 1 / sqrt(shape->largest.head_size);
+        if (layer->head_size)
+            scale = scale == 0 || scale == layer->attention_scale ? layer->attention_scale : NAN;
+    return scale;
 }
 
 /* Keys that end in _swa are obeyed by layers with a window. Without such layers, they must say what
@@ -42,20 +43,24 @@ static double rope_base(const ps_shape *shape)
     return shape->ropes[window_layer(shape)->rope].base;
 }
 
-static double norm_eps(const ps_shape *shape)
+static double gating_function(const ps_shape *shape)
 {
-    return shape->norm_eps;
+    return shape->gating.is_sigmoid ? 2 : 1;
 }
 
-static double vocab_size(const ps_shape *shape)
-{
-    return shape->n_vocab;
-}
+#define READER(name, field)                                                                        \
+    static double name(const ps_shape *shape)                                                      \
+    {                                                                                              \
+        return shape->field;                                                                       \
+    }
 
-static double is_parallel(const ps_shape *shape)
-{
-    return shape->largest.is_parallel;
-}
+/* clang-format off */
+READER(norm_eps, norm_eps) READER(vocab_size, n_vocab) READER(is_parallel, largest.is_parallel)
+READER(embedding_scale, embedding_scale) READER(residual_scale, residual_scale)
+READER(logit_divisor, logit_divisor) READER(temperature, temperature_scale)
+READER(log_multiplier, ropes[0].log_multiplier) READER(expert_scale, gating.scale)
+READER(n_groups, gating.n_groups) READER(n_used_groups, gating.n_used_groups)
+/* clang-format on */
 
 #define OBEYED(name)                                                                               \
     {                                                                                              \
@@ -84,7 +89,7 @@ static double is_parallel(const ps_shape *shape)
     }
 #define TOKENIZER(name) "tokenizer.ggml." name
 
-/* clang-format off */
+    /* clang-format off */
 const ps_key_rule ps_key_rules[] = {
     OBEYED(".block_count"), OBEYED(".context_length"), OBEYED(".embedding_length"),
     OBEYED(".feed_forward_length"), OBEYED(".nextn_predict_layers"),
@@ -120,27 +125,27 @@ const ps_key_rule ps_key_rules[] = {
     ONLY(".attention.clamp_kqv", "clamped queries, keys and values", 0, 0),
     ONLY(".attention.output_scale", "scaled attention", 0, 1),
     ONLY(".attention.value_scale", "scaled attention", 0, 1),
-    ONLY(".attention.temperature_scale", "a temperature in attention", 0, 0),
-    INERT(".attention.temperature_length"), /* without that scale */
+    OWN(".attention.temperature_scale", "a temperature in attention", temperature),
+    INERT(".attention.temperature_length"), /* the original context takes its place */
     ONLY(".attention.shared_kv_layers", "layers that share KV", 0, 0),
     ONLY(".attention.rope_pattern", "layers without rope", 1, 1),
-    OWN(".attention.scale", "scaled attention", usual_scale),
+    OWN(".attention.scale", "scaled attention", attention_scale),
     OWN(".attention.*_length_swa", "heads that differ by layer", head_size),
     OWN(".rope.dimension_count_swa", "rope that differs by layer", rope_size),
     OWN(".rope.freq_base_swa", "rope that differs by layer", rope_base),
     ONLY(".rope.scaling.alpha", "NTK scaling of rope", 0, 1),
-    ONLY(".rope.scaling.yarn_log_multiplier", "a variant of YaRN", 0, 0),
+    OWN(".rope.scaling.yarn_log_multiplier", "a variant of YaRN", log_multiplier),
     ONLY(".rope.scaling.yarn_ext_factor", "a variant of YaRN", -1, 1),
     ONLY(".*_logit_softcapping", "capped logits", 0, 0),
-    ONLY(".logit_scale", "scaled logits", 0, 1),
-    ONLY(".embedding_scale", "scaled embeddings", 0, 1),
-    ONLY(".residual_scale", "scaled residuals", 0, 1),
+    OWN(".logit_scale", "scaled logits", logit_divisor),
+    OWN(".embedding_scale", "scaled embeddings", embedding_scale),
+    OWN(".residual_scale", "scaled residuals", residual_scale),
     OWN(".vocab_size_unpadded", "masked logits", vocab_size),
     ONLY(".swiglu_clamp*", "a clamp in the FFN", 0, 0),
-    ONLY(".expert_weights_scale", "scaled experts", 0, 1),
-    ONLY(".expert_gating_func", "routing other than by softmax", 0, 1),
-    ONLY(".expert_group_count", "groups of experts", 0, 1),
-    ONLY(".expert_group_used_count", "groups of experts", 0, 1),
+    OWN(".expert_weights_scale", "scaled experts", expert_scale),
+    OWN(".expert_gating_func", "another kind of routing", gating_function),
+    {".expert_group_count", PS_KEY_NEUTRAL, "groups of experts", {0, 1}, .own = n_groups},
+    {".expert_group_used_count", PS_KEY_NEUTRAL, "groups of experts", {0, 1}, .own = n_used_groups},
     ONLY(".interleave_moe_layer_step", "dense layers between MoE layers", 0, 1),
     ONLY(".moe_every_n_layers", "dense layers between MoE layers", 0, 1),
     ONLY(".num_loops", "layers that run several times", 0, 1),

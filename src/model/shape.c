@@ -1,5 +1,6 @@
 #include "model/shape.h"
 
+#include <float.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
@@ -90,11 +91,21 @@ static float real(keys *in, const char *suffix, float fallback)
     return in->status == PS_OK ? value : 1;
 }
 
+/* For a key whose absence turns something off. */
+static float real_or_zero(keys *in, const char *suffix)
+{
+    const float value = real(in, suffix, FLT_MIN);
+    return value == FLT_MIN ? 0 : value;
+}
+
 static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
 {
     /* The converter writes either of two settings to this key. transformers' attention_factor is
      * the whole amplitude; vLLM's attn_factor multiplies the usual one, to lower it. */
-    const float usual = 1 + 0.1F * logf(fmaxf(rope->stretch, 1));
+    const float rise = 0.1F * logf(fmaxf(rope->stretch, 1));
+    if (shape->arch->has_temperature)
+        rope->log_multiplier = real_or_zero(in, "rope.scaling.yarn_log_multiplier");
+    const float usual = (1 + rise) / (1 + rope->log_multiplier * rise);
     const float given = real(in, "rope.scaling.yarn_attn_factor", usual);
     rope->amplitude *= given < 1 ? given * usual : given;
     rope->original_context =
@@ -111,8 +122,10 @@ static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
 static ps_status read_rope(ps_rope_shape *rope, const ps_shape *shape, const ps_layer *layer,
                            keys *in)
 {
-    const char *scaling = "linear";
-    PS_TRY(ps_gguf_get_string(in->gguf, key(in, "rope.scaling.type"), &scaling, in->err));
+    const float own_base = layer->window ? shape->arch->window_rope_base : 0;
+    const char *scaling = own_base > 0 ? "none" : "linear";
+    if (own_base == 0)
+        PS_TRY(ps_gguf_get_string(in->gguf, key(in, "rope.scaling.type"), &scaling, in->err));
     rope->is_yarn = strcmp(scaling, "yarn") == 0;
     const bool is_plain = strcmp(scaling, "none") == 0;
     if (!rope->is_yarn && !is_plain && strcmp(scaling, "linear") != 0)
@@ -127,7 +140,7 @@ static ps_status read_rope(ps_rope_shape *rope, const ps_shape *shape, const ps_
         count(in, has_own ? own : "rope.dimension_count", layer->head_size, layer->head_size) / 2;
     rope->base = real(in, "rope.freq_base", 10000);
     if (layer->window)
-        rope->base = real(in, "rope.freq_base_swa", rope->base);
+        rope->base = real(in, "rope.freq_base_swa", own_base > 0 ? own_base : rope->base);
     rope->stretch =
         is_plain ? 1 : real(in, "rope.scaling.factor", real(in, "rope.scale_linear", 1));
     rope->amplitude = real(in, "rope.scaling.attn_factor", 1);
@@ -140,7 +153,9 @@ static ps_status choose_rope(ps_shape *shape, ps_layer *layer, keys *in)
     ps_rope_shape rope = {0};
     PS_TRY(read_rope(&rope, shape, layer, in));
     const ps_rope_shape *first = shape->ropes;
-    layer->rope = first->base != 0 && (first->base != rope.base || first->n_pairs != rope.n_pairs);
+    layer->rope =
+        first->base != 0 && (first->base != rope.base || first->n_pairs != rope.n_pairs ||
+                             first->stretch != rope.stretch || first->amplitude != rope.amplitude);
     shape->ropes[layer->rope] = rope;
     return PS_OK;
 }
@@ -174,7 +189,10 @@ static ps_status read_attention(ps_shape *shape, ps_layer *layer, keys *in)
     layer->n_queries = layer->n_heads * key_size;
     layer->n_keys = layer->n_kv_heads * key_size;
     layer->n_gates = shape->arch->gates_attention ? layer->n_queries : 0;
-    layer->attention_scale = 1 / sqrtf((float)key_size);
+    const bool is_odd = shape->n_layers == shape->arch->odd_scale_layers;
+    layer->attention_scale = 1 / sqrtf((float)(is_odd ? PS_MAX(in->usual_head_size, 1) : key_size));
+    if (shape->arch->has_scales)
+        layer->attention_scale = real(in, "attention.scale", layer->attention_scale);
     return shape->arch->learned_positions ? PS_OK : choose_rope(shape, layer, in);
 }
 
@@ -208,10 +226,18 @@ static ps_status read_ffn(const ps_shape *shape, ps_layer *layer, keys *in)
     const bool has_experts = shape->n_experts && in->layer >= shape->n_leading_dense;
     const char *own = "expert_feed_forward_length";
     const bool has_own = has_experts && ps_gguf_find(in->gguf, key(in, own));
-    const uint32_t n_ff = count_in_layer(in, has_own ? own : "feed_forward_length", 0, MAX_WIDTH);
+    uint32_t n_ff = count_in_layer(in, has_own ? own : "feed_forward_length", 0, MAX_WIDTH);
+    if (has_experts && arch->required[PS_SHARED_UP]) {
+        /* Several shared experts are stored as one. Old files give only that one's width, which a
+         * row's routed experts add up to. */
+        const char *width = "expert_shared_feed_forward_length", *number = "expert_shared_count";
+        const bool is_old = !has_own && !ps_gguf_find(in->gguf, key(in, width));
+        const bool is_counted = ps_gguf_find(in->gguf, key(in, number));
+        const uint32_t n = is_counted ? count(in, number, 1, MAX_EXPERTS) : is_old;
+        layer->n_ff_shexp = count(in, width, n * n_ff, MAX_WIDTH);
+        n_ff = is_old ? PS_MAX(n_ff / shape->n_used, 1) : n_ff;
+    }
     *(has_experts ? &layer->n_ff_exp : &layer->n_ff) = n_ff;
-    if (has_experts && arch->required[PS_SHARED_UP])
-        layer->n_ff_shexp = count(in, "expert_shared_feed_forward_length", 0, MAX_WIDTH);
     layer->activation = arch->activation;
     layer->has_ffn_gate = arch->required[PS_FFN_GATE];
     layer->is_parallel = !arch->required[PS_FFN_NORM];
@@ -284,6 +310,25 @@ static ps_status read_draft_layers(ps_shape *shape, layer_pattern pattern, keys 
     return PS_OK;
 }
 
+static ps_status read_sigmoid_gating(ps_gating *gating, uint32_t n_experts, keys *in)
+{
+    gating->is_sigmoid = true;
+    gating->scale = real(in, "expert_weights_scale", 1);
+    PS_TRY(in->status);
+    uint32_t n_groups = 0;
+    PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_group_count"), &n_groups, in->err));
+    if (n_groups < 2)
+        return PS_OK;
+    if (n_experts % n_groups || n_groups > PS_MIN(n_experts / 2, PS_MAX_EXPERT_GROUPS))
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has %u experts in %u groups; penstock needs at most %d equal groups, of "
+                       "two or more",
+                       in->gguf->path, n_experts, n_groups, PS_MAX_EXPERT_GROUPS);
+    gating->n_groups = n_groups;
+    gating->n_used_groups = count(in, "expert_group_used_count", 0, n_groups);
+    return in->status;
+}
+
 static ps_status read_experts(ps_shape *shape, keys *in)
 {
     const ps_expert_use use = shape->arch->experts;
@@ -301,10 +346,14 @@ static ps_status read_experts(ps_shape *shape, keys *in)
     PS_TRY(in->status);
     PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "leading_dense_block_count"), &shape->n_leading_dense,
                            in->err));
-    shape->renormalises = true;
-    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &shape->renormalises, in->err));
-    return ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &shape->renormalises,
-                            in->err);
+    ps_gating *gating = &shape->gating;
+    gating->renormalises = !shape->arch->has_raw_weights;
+    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &gating->renormalises, in->err));
+    PS_TRY(
+        ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &gating->renormalises, in->err));
+    return shape->arch->required[PS_FFN_ROUTER_BIASES]
+               ? read_sigmoid_gating(gating, shape->n_experts, in)
+               : PS_OK;
 }
 
 static ps_status read_layer(ps_shape *shape, layer_pattern pattern, keys *in)
@@ -381,6 +430,30 @@ static ps_status read_longest_context(ps_shape *shape, keys *in)
     return PS_OK;
 }
 
+static ps_status read_scales(ps_shape *shape, keys *in)
+{
+    const ps_arch *arch = shape->arch;
+    shape->embedding_scale = arch->scales_embeddings ? sqrtf((float)shape->n_embd) : 1;
+    shape->residual_scale = shape->logit_divisor = shape->gating.scale = 1;
+    if (arch->has_temperature) {
+        shape->temperature_scale = real_or_zero(in, "attention.temperature_scale");
+        shape->temperature_length =
+            count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
+    }
+    if (!arch->has_scales)
+        return in->status;
+    shape->embedding_scale = real(in, "embedding_scale", 1);
+    shape->residual_scale = real(in, "residual_scale", 1);
+    shape->logit_divisor = real(in, "logit_scale", 0);
+    PS_TRY(in->status);
+    bool has_rope = true; /* what this key means in such files */
+    PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "rope.scaling.finetuned"), &has_rope, in->err));
+    return has_rope ? PS_OK
+                    : ps_fail(in->err, PS_UNSUPPORTED,
+                              "%s has the key %s (false), which asks for attention without RoPE",
+                              in->gguf->path, in->key);
+}
+
 ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
 {
     *shape = (ps_shape){0};
@@ -398,6 +471,7 @@ ps_status ps_shape_read(ps_shape *shape, const ps_gguf *gguf, ps_error *err)
     shape->norm_eps = real(
         &in,
         shape->layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", 0);
+    PS_TRY(read_scales(shape, &in));
     PS_TRY(read_layers(shape, &in));
     PS_TRY(check_activation(shape, &in));
     return read_longest_context(shape, &in);

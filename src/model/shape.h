@@ -18,6 +18,7 @@ typedef struct {
     bool is_yarn, is_exact;
     uint32_t original_context;
     float beta_fast, beta_slow;
+    float log_multiplier; /* of the stretch, in a divisor of YaRN's amplitude; or 0 */
 } ps_rope_shape;
 
 /* What a layer caches of each sequence. Plans and schedules go by this alone. */
@@ -55,12 +56,17 @@ typedef struct {
     const ps_arch *arch;
     uint32_t n_embd, n_vocab, trained_context;
     float norm_eps;
+    /* These multiply the embeddings and each block's result, and divide the logits. */
+    float embedding_scale, residual_scale, logit_divisor;
+    /* A query is multiplied by 1 + scale * ln(1 + floor(position / length)), unless scale is 0. */
+    float temperature_scale;
+    uint32_t temperature_length;
     bool layer_norm; /* else RMSNorm */
     bool is_mtp;     /* it is another model's draft layer, and reads that model's hidden states */
 
     uint32_t n_experts, n_used; /* in a layer that has a router, and for each row; or 0 */
     uint32_t n_leading_dense;   /* the layers before the first that has one */
-    bool renormalises;          /* their weights add up to 1; a softmax over all would give less */
+    ps_gating gating;           /* without its biases, which are each layer's own */
     ps_rope_shape ropes[PS_MAX_ROPES];
 
     ps_layer *layers; /* n_layers, and after them the draft layers */

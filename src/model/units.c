@@ -60,8 +60,8 @@ static bool is_required(const ps_shape *shape, const ps_layer *layer, ps_role ro
 {
     if (role == PS_FFN_ROUTER)
         return layer->n_ff_exp;
-    if (role >= PS_SHARED_GATE && role <= PS_SHARED_WEIGHT)
-        return layer->n_ff_shexp;
+    if (role >= PS_FFN_ROUTER_BIASES && role <= PS_SHARED_WEIGHT)
+        return layer->n_ff_exp && shape->arch->required[role];
     if (ps_role_is_expert(role) && layer->n_ff_exp)
         return false;
     return shape->arch->required[role] || ps_roles[role].block == PS_BLOCK_JOIN;

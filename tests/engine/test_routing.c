@@ -1,4 +1,4 @@
-/* Routing, against a softmax in double precision. */
+/* Routing, against a softmax or a sigmoid in double precision. */
 #include "tests/support/unit.h"
 
 #include <float.h>
@@ -25,7 +25,7 @@ static void draw_subject(subject *s, ps_random *random)
                    .n_experts = 1 + ps_random_below(random, MOST_EXPERTS)};
     s->shape.n_experts = s->n_experts;
     s->shape.n_used = 1 + ps_random_below(random, s->n_experts);
-    s->shape.renormalises = ps_random_below(random, 2);
+    s->shape.gating = (ps_gating){ps_random_below(random, 2), .scale = 1};
     const uint32_t n_values = 1 + ps_random_below(random, 100);
     const float level = 200 * ((float)ps_random_below(random, 3) - 1);
     for (uint32_t i = 0; i < s->n_rows * s->n_experts; i++)
@@ -53,7 +53,7 @@ static void check_choices(const subject *s, size_t row)
     const uint32_t n_used = s->shape.n_used;
     double total = 0;
     for (uint32_t i = 0; i < s->n_experts; i++)
-        if (!s->shape.renormalises || rank_of(logits, s->n_experts, i) < n_used)
+        if (!s->shape.gating.renormalises || rank_of(logits, s->n_experts, i) < n_used)
             total += exp((double)logits[i]);
     for (uint32_t rank = 0; rank < n_used; rank++) {
         const ps_pick choice = s->routing.choices[row * n_used + rank];
@@ -92,11 +92,59 @@ static void rows_get_their_best_experts_and_the_lowest_among_equals(void **state
     for (int trial = 0; trial < 1000; trial++) {
         subject s;
         draw_subject(&s, &random);
-        ps_routing_make(&s.routing, &s.shape, s.logits, s.n_rows);
+        ps_routing_make(&s.routing, &s.shape, s.shape.gating, s.logits, s.n_rows);
         for (uint32_t row = 0; row < s.n_rows; row++)
             check_choices(&s, row);
         check_picks(&s);
         free(s.memory);
+    }
+}
+
+/* Rules out the experts of all but the best groups. */
+static void mask_groups(float *scores, uint32_t n_experts, ps_gating gating)
+{
+    const uint32_t size = n_experts / gating.n_groups;
+    float sums[PS_MAX_EXPERT_GROUPS] = {0};
+    for (uint32_t i = 0; i < n_experts; i++)
+        if (rank_of(scores + (size_t)(i / size) * size, size, i % size) < 2)
+            sums[i / size] += scores[i];
+    for (uint32_t i = 0; i < n_experts; i++)
+        if (rank_of(sums, gating.n_groups, i / size) >= gating.n_used_groups)
+            scores[i] = -INFINITY;
+}
+
+static void biases_and_groups_choose_but_only_the_sigmoid_weighs(void **state)
+{
+    (void)state;
+    ps_random random = {4};
+    for (int trial = 0; trial < 2000; trial++) {
+        const uint32_t n_groups = ps_random_below(&random, 9);
+        const uint32_t n_experts = PS_MAX(n_groups, 1) * (2 + ps_random_below(&random, 4));
+        const uint32_t n_used = 1 + ps_random_below(&random, n_experts);
+        float logits[MOST_EXPERTS], biases[MOST_EXPERTS], scores[MOST_EXPERTS];
+        double sigmoids[MOST_EXPERTS];
+        const ps_gating gating = {
+            trial % 2, true, 2.5F, n_groups, n_groups ? 1 + ps_random_below(&random, n_groups) : 0,
+            biases};
+        for (uint32_t i = 0; i < n_experts; i++) {
+            logits[i] = (float)(16 * ps_random_unit(&random) - 8);
+            biases[i] = (float)ps_random_unit(&random) - 0.5F;
+            sigmoids[i] = 1 / (1 + exp(-(double)logits[i]));
+            scores[i] = (float)sigmoids[i] + biases[i];
+        }
+        if (n_groups)
+            mask_groups(scores, n_experts, gating);
+        double total = !gating.renormalises;
+        for (uint32_t i = 0; gating.renormalises && i < n_experts; i++)
+            total += rank_of(scores, n_experts, i) < n_used ? sigmoids[i] : 0;
+
+        ps_pick best[MOST_EXPERTS] = {0};
+        ps_choose_experts(best, n_used, logits, n_experts, gating);
+        for (uint32_t rank = 0; rank < n_used; rank++) {
+            assert_int_equal(rank_of(scores, n_experts, best[rank].index), rank);
+            const double error = best[rank].weight / (2.5 * sigmoids[best[rank].index] / total) - 1;
+            require(fabs(error) <= (n_used / 2.0 + 5) * FLT_EPSILON, "off by %g", error);
+        }
     }
 }
 
@@ -111,7 +159,7 @@ static void a_logit_that_is_no_number_spoils_its_own_row_alone(void **state)
         for (int i = 0; i <= trial % 3; i++)
             s.logits[spoilt * s.n_experts + ps_random_below(&random, s.n_experts)] =
                 ps_random_below(&random, 4) ? NAN : INFINITY;
-        ps_routing_make(&s.routing, &s.shape, s.logits, s.n_rows);
+        ps_routing_make(&s.routing, &s.shape, s.shape.gating, s.logits, s.n_rows);
         for (uint32_t i = 0; i < s.shape.n_used; i++)
             assert_true(isnan(s.routing.choices[spoilt * s.shape.n_used + i].weight));
         for (uint32_t row = 0; row < s.n_rows; row++)
@@ -139,6 +187,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_get_their_best_experts_and_the_lowest_among_equals),
+        cmocka_unit_test(biases_and_groups_choose_but_only_the_sigmoid_weighs),
         cmocka_unit_test(a_logit_that_is_no_number_spoils_its_own_row_alone),
         cmocka_unit_test(the_exponential_is_within_a_unit_in_the_last_place),
     };

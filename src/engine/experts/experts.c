@@ -35,6 +35,7 @@ typedef struct {
     ps_moe *moe;
     const ps_experts_size *size;
     const ps_routing *routing;
+    const ps_unit *unit;
     const ps_layer *layer;
     ps_executor_id executor;
     ps_expert_ways ways;
@@ -351,8 +352,9 @@ static ps_status route_on_host(const layer_run *l, ps_progress progress, bool *f
     const ps_moe_config *config = &l->moe->config;
     if (l->executor == PS_GPU)
         PS_TRY(fetch_routing(l));
-    ps_routing_make(l->routing, &config->model->shape,
-                    config->contexts[PS_CPU].activations.router_logits, l->moe->n_rows);
+    const ps_context *host = &config->contexts[PS_CPU];
+    ps_routing_make(l->routing, host->shape, ps_moe_gating(host, l->unit),
+                    host->activations.router_logits, l->moe->n_rows);
     PS_TRY(send_for_experts(l, l->routing->ends, fetches_ahead));
     return run_rounds(l, progress);
 }
@@ -364,7 +366,7 @@ static ps_status route_on_gpu(const layer_run *l, const ps_device_routing *routi
     ps_moe *moe = l->moe;
     const uint32_t *ends =
         has_all ? NULL : routing->host->activations.routed.ends + l->layer->first_expert;
-    PS_TRY(ps_moe_route(routing->gpu, l->layer, moe->n_rows, l->err));
+    PS_TRY(ps_moe_route(routing->gpu, l->unit, moe->n_rows, l->err));
     if (has_all) {
         moe->uncounted[moe->n_uncounted++] = l->layer->first_expert;
     } else {
@@ -385,6 +387,7 @@ ps_status ps_moe_run(ps_moe *moe, uint32_t unit, ps_executor_id executor, ps_pro
     layer_run l = {moe,
                    &config->costs->sizes->units[unit].experts,
                    &host->routing,
+                   &config->model->units[unit],
                    &config->model->shape.layers[config->model->units[unit].layer],
                    executor,
                    executor == PS_CPU ? (ps_expert_ways){.may_stay = true}

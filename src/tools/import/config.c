@@ -16,6 +16,13 @@ enum {
     MAX_EXPERTS = 1 << 11,
 };
 
+const char *const ps_import_scale_keys[PS_IMPORT_SCALES][2] = {
+    {"attention_multiplier", "attention.scale"},
+    {"embedding_multiplier", "embedding_scale"},
+    {"residual_multiplier", "residual_scale"},
+    {"logits_scaling", "logit_scale"},
+};
+
 typedef struct {
     const json_t *object;
     const char *path;
@@ -188,15 +195,18 @@ static ps_status read_sizes(ps_import_config *c, const source *s)
     const double usual_eps = c->arch->layer_norm ? 1e-5 : 1e-6;
     PS_TRY(get_real(s, PS_NAMES("rms_norm_eps", "layer_norm_epsilon"),
                     c->type->eps > 0 ? c->type->eps : usual_eps, &c->eps));
+    for (size_t i = 0; c->arch->has_scales && i < PS_IMPORT_SCALES; i++)
+        PS_TRY(get_real(s, PS_NAMES(ps_import_scale_keys[i][0]), 1, &c->scales[i]));
     return read_heads(c, s);
 }
 
 static ps_status fail_dense_layers(const source *s, const char *key)
 {
-    return ps_fail(s->err, PS_UNSUPPORTED,
-                   "%s asks for layers without experts (%s); penstock runs only mixtures that have "
-                   "experts in every layer",
-                   s->path, key);
+    return ps_fail(
+        s->err, PS_UNSUPPORTED,
+        "%s asks for layers without experts (%s); penstock imports only models that have "
+        "experts in every layer",
+        s->path, key);
 }
 
 static ps_status read_experts(ps_import_config *c, const source *s)

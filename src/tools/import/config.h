@@ -13,6 +13,11 @@
 #define PS_KEYS_EXPERTS PS_NAMES("num_local_experts", "n_routed_experts", "num_experts")
 #define PS_KEYS_USED PS_NAMES("num_experts_per_tok", "experts_per_token", "moe_topk")
 
+enum { PS_IMPORT_SCALES = 4 };
+
+/* Their names in config.json, and in a GGUF. */
+extern const char *const ps_import_scale_keys[PS_IMPORT_SCALES][2];
+
 typedef struct {
     double base;
     double factor;           /* 0 if positions are not scaled */
@@ -30,6 +35,7 @@ typedef struct {
     uint32_t n_experts, n_used, n_ff_expert; /* 0 in a dense model */
     bool has_short_window; /* attention's window has cut n_context down to itself */
     double eps;
+    double scales[PS_IMPORT_SCALES]; /* if the architecture has them */
     ps_import_rope rope;
 } ps_import_config;
 

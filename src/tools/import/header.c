@@ -110,6 +110,8 @@ static void write_config(writer *w, const ps_import_config *config)
               config->arch->layer_norm ? "attention.layer_norm_epsilon"
                                        : "attention.layer_norm_rms_epsilon",
               config->eps);
+    for (size_t i = 0; config->arch->has_scales && i < PS_IMPORT_SCALES; i++)
+        key_float(w, ps_import_scale_keys[i][1], config->scales[i]);
     if (!config->arch->learned_positions)
         write_rope(w, config);
     if (config->n_experts)

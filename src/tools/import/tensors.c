@@ -26,18 +26,26 @@ static const char *const buffers[] = {"*.rotary_emb.inv_freq", "*.attn.bias", "*
 
 static const ps_type source_types[] = {PS_F32, PS_F16, PS_BF16}; /* named alike in both formats */
 
-/* In memory, transformers 5 holds every MoE model under this name, with all of a layer's experts in
- * two tensors. It can save them so too. */
-#define FUSED_BLOCK "mlp"
+/* The ways to hold all of a layer's experts in two tensors: gate with up, and down. The first is
+ * how transformers 5 holds most models in memory, and it can save them so too. */
+typedef struct {
+    const char *module, *router, *tensors[2];
+} fused_layout;
+
+static const fused_layout fused_layouts[] = {
+    {"mlp", "gate", {"experts.gate_up_proj", "experts.down_proj"}},
+    {"block_sparse_moe", "router", {"experts.gate_up_proj", "experts.down_proj"}},
+    {"block_sparse_moe", "router.layer", {"input_linear.weight", "output_linear.weight"}},
+};
 
 static const struct {
     ps_role role;
-    const char *fused;
-    uint32_t share, n_shares; /* of each expert's rows in the fused tensor */
+    uint32_t fused;           /* which of those two tensors has it */
+    uint32_t share, n_shares; /* of each expert's rows there */
 } stacks[] = {
-    {PS_FFN_GATE, "gate_up_proj", 0, 2},
-    {PS_FFN_UP, "gate_up_proj", 1, 2},
-    {PS_FFN_DOWN, "down_proj", 0, 1},
+    {PS_FFN_GATE, 0, 0, 2},
+    {PS_FFN_UP, 0, 1, 2},
+    {PS_FFN_DOWN, 1, 0, 1},
 };
 
 typedef struct {
@@ -234,32 +242,42 @@ static ps_status claim_single(matcher *m, ps_import_tensor *tensor, int layer, s
                  (uint64_t[]){tensor->n_rows, tensor->n_columns});
 }
 
-static ps_status claim_fused(matcher *m, ps_import_tensor *tensor, int layer, size_t stack)
+static ps_status claim_fused(matcher *m, const fused_layout *layout, ps_import_tensor *tensor,
+                             int layer, size_t stack)
 {
     const uint64_t n_shares = stacks[stack].n_shares;
     const uint64_t shape[] = {tensor->n_experts, n_shares * tensor->n_rows, tensor->n_columns};
-    PS_TRY(claim(m, tensor, FUSED_BLOCK ".experts", layer, stacks[stack].fused, 3, shape));
+    PS_TRY(claim(m, tensor, layout->module, layer, layout->tensors[stacks[stack].fused], 3, shape));
     tensor->place.offset += (tensor->expert * n_shares + stacks[stack].share) *
                             ps_quant_bytes(tensor->source_type, tensor->n_rows * tensor->n_columns);
     return PS_OK;
 }
 
+/* NULL if each expert has tensors of its own. A model without that form gets the last layout. */
+static const fused_layout *find_fused_layout(const matcher *m, int layer)
+{
+    const fused_layout *end = fused_layouts + PS_COUNT(fused_layouts);
+    label unused;
+    for (const fused_layout *layout = fused_layouts; layout < end; layout++)
+        if (find_source(m, layout->module, layer, layout->tensors[0], &unused) ||
+            find_source(m, layout->module, layer, layout->tensors[1], &unused))
+            return layout;
+    return m->config->type->matrices[0] ? NULL : end - 1;
+}
+
 static ps_status add_moe(matcher *m, int layer)
 {
-    label unused;
-    bool is_fused = false;
-    for (size_t stack = 0; stack < PS_COUNT(stacks); stack++)
-        if (find_source(m, FUSED_BLOCK ".experts", layer, stacks[stack].fused, &unused))
-            is_fused = true;
-
-    char gate[64];
-    snprintf(gate, sizeof gate, "%s.gate", is_fused ? FUSED_BLOCK : m->config->type->moe);
-    PS_TRY(add_module(m, PS_FFN_ROUTER, gate, layer));
+    const fused_layout *fused = find_fused_layout(m, layer);
+    char router[64];
+    snprintf(router, sizeof router, "%s.%s", fused ? fused->module : m->config->type->moe,
+             fused ? fused->router : "gate");
+    PS_TRY(add_module(m, PS_FFN_ROUTER, router, layer));
 
     for (size_t stack = 0; stack < PS_COUNT(stacks); stack++) {
         ps_import_tensor tensor = ps_import_describe(m->config, stacks[stack].role, layer, false);
         for (; tensor.expert < tensor.n_experts; tensor.expert++) {
-            PS_TRY((is_fused ? claim_fused : claim_single)(m, &tensor, layer, stack));
+            PS_TRY(fused ? claim_fused(m, fused, &tensor, layer, stack)
+                         : claim_single(m, &tensor, layer, stack));
             PS_TRY(append(m, &tensor));
         }
     }

@@ -182,6 +182,7 @@ static ps_status run_ffn(ps_microbench *bench, ps_ffn_sample sample, ps_error *e
         .gain = (const float *)bench->pool,
         .n_rows = PS_MAX(n_rows * sample.n_parts / PS_FFN_PARTS, 1),
         .width = n_embd,
+        .scale = 1,
         .eps = 1e-12F,
     };
     ps_matmul_op widen = {.x = bench->normed, .n_rows = n_rows, .n_in = n_embd, .n_matmuls = 2};

@@ -117,12 +117,18 @@ static void multiply(float *y)
 static void compare_with_a_product_alone(void)
 {
     const ps_op firsts[] = {
-        {PS_OP_NORM, .norm = {dev->other, dev->x, dev->other, .n_rows = ROWS, .width = WIDTH}},
-        {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 48, .width = 48}},
-        {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = ROWS - 1, .width = WIDTH}},
         {PS_OP_NORM,
-         .norm = {dev->other, dev->x, dev->other, .n_rows = VALUES / 16 - 1, .width = 16}},
-        {PS_OP_NORM, .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 96, .width = 96}},
+         .norm = {dev->other, dev->x, dev->other, .n_rows = ROWS, .width = WIDTH, .scale = 1}},
+        {PS_OP_NORM,
+         .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 48, .width = 48, .scale = 1}},
+        {PS_OP_NORM,
+         .norm = {dev->x, dev->x, dev->other, .n_rows = ROWS - 1, .width = WIDTH, .scale = 1}},
+        {PS_OP_NORM, .norm = {dev->other, dev->x, dev->other, .n_rows = VALUES / 16 - 1,
+                              .width = 16, .scale = 1}},
+        {PS_OP_NORM,
+         .norm = {dev->x, dev->x, dev->other, .n_rows = VALUES / 96, .width = 96, .scale = 1}},
+        {PS_OP_NORM, .norm = {dev->other, dev->x, dev->other, .n_rows = ROWS, .width = WIDTH,
+                              .scale = 2, .accumulate = true}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, VALUES / 32, 32, .gate_stride = 32}},
         {PS_OP_ACTIVATE, .activate = {dev->x, dev->other, VALUES, PS_SILU}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, ROWS, WIDTH, .is_by_row = true}},
