@@ -4,8 +4,16 @@ import json
 
 import numpy as np
 import pytest
+from gguf import GGUFReader, TokenType
 from support import FIXTURES
-from tokenizer_cases import AROUND_ADDED, CHECKPOINTS, SCRIPTS, VOCABULARIES, write_vocabulary
+from tokenizer_cases import (
+    AROUND_ADDED,
+    CHECKPOINTS,
+    SCRIPTS,
+    VOCABULARIES,
+    as_gemma,
+    write_vocabulary,
+)
 
 
 @pytest.fixture(scope="module")
@@ -22,9 +30,14 @@ def tokenize(penstock, model, text):
     return json.loads(done.stdout)
 
 
-# gpt-oss has Llama 4's pattern, with another vocabulary.
+# gpt-oss and MiniMax have Llama 4's pattern, and GLM has Llama 3's, each with another vocabulary.
+RENAMED = [("llama4", "gpt-4o"), ("llama4", "minimax-m2"), ("llama-bpe", "glm4")]
+
+
 @pytest.mark.parametrize(
-    ("name", "keys"), [*((n, {}) for n in VOCABULARIES), ("llama4", {"pre": "gpt-4o"})], ids=str
+    ("name", "keys"),
+    [(n, {}) for n in VOCABULARIES] + [(n, {"pre": pre}) for n, pre in RENAMED],
+    ids=str,
 )
 def test_real_vocabularies(penstock, home, recorded, name, keys):
     record = recorded[name]
@@ -67,3 +80,11 @@ def test_refused_keys(penstock, home, recorded, name, key, value):
 def test_spaces_around_added_tokens(penstock, home, recorded, name):
     folder = CHECKPOINTS[name]().write(home / "tiny")
     assert [tokenize(penstock, folder, text) for text in AROUND_ADDED] == recorded[name]
+
+
+def test_a_run_of_spaces_is_imported_as_an_ordinary_token(penstock, home):
+    done = penstock("import", as_gemma().write(home / "tiny"), "-o", home / "tiny.gguf")
+    assert done.returncode == 0, done.stderr
+    fields = GGUFReader(home / "tiny.gguf").fields
+    tokens, types = (fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "token_type"))
+    assert types[tokens.index("▁▁")] == TokenType.NORMAL

@@ -5,6 +5,7 @@ After a change here, run tests/fixtures/record_tokenizers.py again.
 """
 
 from import_cases import CASES
+from import_tokenizers import O200K, added_token, byte_level, split
 
 from bench.models import Spec
 from bench.models.files import write_header
@@ -38,6 +39,7 @@ VOCABULARIES = [
     "gpt-2",
     "falcon",
     "mistral",
+    "granite",
 ]
 
 AROUND_ADDED = [
@@ -62,6 +64,23 @@ def with_metaspace(scheme):
     return checkpoint
 
 
+def as_gemma():
+    """No space is put first, and a run of spaces is an added token."""
+    checkpoint = CASES["mistral"].build()
+    file, space = checkpoint.files["tokenizer.json"], {"pattern": {"String": " "}}
+    file["normalizer"] = {"type": "Replace", "content": "▁"} | space
+    file["pre_tokenizer"] = split("") | space | {"behavior": "MergedWithPrevious"}
+    file["added_tokens"].append(added_token(file["model"]["vocab"]["▁▁"], "▁▁", special=False))
+    return checkpoint
+
+
+def as_minimax():
+    checkpoint = CASES["qwen2"].build()
+    steps = [split(O200K) | {"behavior": "Removed", "invert": True}, byte_level(False)]
+    checkpoint.files["tokenizer.json"]["pre_tokenizer"]["pretokenizers"] = steps
+    return checkpoint
+
+
 def with_flags(name, **contents):
     checkpoint = CASES[name].build()
     for token in checkpoint.files["tokenizer.json"]["added_tokens"]:
@@ -73,6 +92,8 @@ CHECKPOINTS = {
     "Metaspace first": lambda: with_metaspace("first"),
     "Metaspace always": lambda: with_metaspace("always"),
     "Metaspace never": lambda: with_metaspace("never"),
+    "Gemma's steps": as_gemma,
+    "MiniMax's steps": as_minimax,
     "single_word": lambda: with_flags("llama3", single_word="<tool>"),
     "stripping, byte-level": lambda: with_flags("llama3", lstrip="<tool>", rstrip="<tool>"),
     "stripping, SentencePiece": lambda: with_flags("mistral", lstrip="<tool>", rstrip="<|end|>"),

@@ -102,6 +102,15 @@ static ps_status read_tokens(ps_import_vocab *vocab, const char *folder, ps_erro
                    folder);
 }
 
+/* Gemma lists its runs of spaces as added tokens. Those would be looked for, and printed, with
+ * their marks; it is by merging that a text's spaces reach them. */
+static void merge_space_runs(ps_import_vocab *vocab)
+{
+    for (ps_import_token *token = vocab->tokens; token < vocab->tokens + vocab->n_tokens; token++)
+        if (token->type == PS_IMPORT_USER_DEFINED && strspn(token->text, "▁") == token->length)
+            token->type = PS_IMPORT_NORMAL;
+}
+
 ps_status ps_import_vocab_load(ps_import_vocab *vocab, const char *folder, uint32_t n_tokens,
                                const ps_monitor *monitor, ps_error *err)
 {
@@ -111,6 +120,8 @@ ps_status ps_import_vocab_load(ps_import_vocab *vocab, const char *folder, uint3
         ps_monitor_notice(monitor, "added tokens left out, for want of a row in the embedding: %u",
                           vocab->n_dropped);
     PS_TRY(ps_import_vocab_read_settings(vocab, folder, err));
+    if (!vocab->pre)
+        merge_space_runs(vocab);
 
     /* Embeddings are often padded to a round size. */
     for (uint32_t id = 0; id < n_tokens; id++) {

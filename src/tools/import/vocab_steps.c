@@ -9,11 +9,15 @@
 #define SPLIT(regex) " Split(" regex ")(Isolated)"
 #define NFC " NFC"
 #define RAW_BYTES " ByteLevel(not use_regex)"
-#define WORDS "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define WORDS CONTRACTION "|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|"
 #define MARKS_AND_SPACES "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define CAMEL(after_word, number)                                                                  \
+    LEAD UPPER "*" LOWER "+" after_word "|" LEAD UPPER "+" LOWER "*" after_word "|" number         \
+               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
 static const struct {
     const char *steps;
@@ -26,11 +30,14 @@ static const struct {
     {" Punctuation(Contiguous) ByteLevel Digits" SPLIT("[0-9][0-9][0-9]"), .pre = "falcon"},
     {SPLIT(WORDS "\\p{N}{1,3}" MARKS_AND_SPACES) RAW_BYTES, .pre = "llama-bpe"},
     {NFC SPLIT(WORDS "\\p{N}" MARKS_AND_SPACES) RAW_BYTES, .pre = "qwen2"},
-    {SPLIT(LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}"
-                      "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+") RAW_BYTES,
-     .pre = "tekken"},
+    {SPLIT(CAMEL("", "\\p{N}")) RAW_BYTES, .pre = "tekken"},
+    /* The pattern matches all of any text, so to keep only its matches is to cut at them. */
+    {NFC " Split(" CAMEL(CONTRACTION "?", "\\p{N}{1,3}") ")(Removed)(invert)" RAW_BYTES,
+     .pre = "minimax-m2"},
     {" Prepend(▁) Replace( )(▁)", .add_space_prefix = true},
     {" Replace( )(▁)", .add_space_prefix = false},
+    {" Replace( )(▁) Split( )(MergedWithPrevious)",
+     .add_space_prefix = false}, /* no space is left */
     {" Metaspace(▁)(always)(not split)", .add_space_prefix = true, .prepend_scheme = "always"},
     {" Metaspace(▁)(first)(not split)", .add_space_prefix = true, .prepend_scheme = "first"},
     {" Metaspace(▁)(never)(not split)", .add_space_prefix = false},
