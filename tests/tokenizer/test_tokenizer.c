@@ -178,6 +178,29 @@ static void test_ends(void **state)
     assert_int_equal(n_notices, 1);
 }
 
+static void test_html_is_no_end(void **state)
+{
+    (void)state;
+    begin("llama", LIST("<unk>", "<bos>", "<eos>", "</s>", "<end_of_turn>"));
+    put_digits(KEY("token_type"), "23344");
+    assert_ok(load());
+    assert_ends("00101");
+    assert_pieces(LIST("", "", "", "</s>", ""));
+}
+
+static void test_reply_tags(void **state)
+{
+    (void)state;
+    begin("gpt2", LIST("[", "[INST]", "[THINK]", "[ARGS]", "<think>", "[e~["));
+    put_digits(KEY("token_type"), "133344");
+    assert_ok(load());
+    assert_ends("000001");
+    assert_pieces(LIST("[", "", "[THINK]", "[ARGS]", "<think>", ""));
+    assert_encodes("[THINK]<think>", 0, "[,<think>,");
+    assert_true(ps_tokenizer_is_reply_tag(tokenizer, 2) &&
+                !ps_tokenizer_is_reply_tag(tokenizer, 1));
+}
+
 static void test_markers(void **state)
 {
     (void)state;
@@ -261,6 +284,8 @@ int main(void)
         cmocka_unit_test(test_bpe),
         cmocka_unit_test(test_special_tokens),
         cmocka_unit_test(test_ends),
+        cmocka_unit_test(test_html_is_no_end),
+        cmocka_unit_test(test_reply_tags),
         cmocka_unit_test(test_markers),
         cmocka_unit_test(test_refusals),
         cmocka_unit_test(test_damaged_vocabularies),

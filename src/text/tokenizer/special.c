@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/names.h"
 #include "base/size.h"
 #include "base/utf8.h"
 
@@ -20,7 +21,7 @@ static const struct {
      END,
      {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
       "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}},
-    {NULL, END, {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>"}},
+    {NULL, END, {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>", "[e~["}},
     {"eot", END, {NULL}},
     {"eom", END, {NULL}},
     {"fim_pad", END, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
@@ -75,11 +76,15 @@ static int32_t find(const ps_tokenizer *tokenizer, const char *spelling)
     return ps_token_find(tokenizer, spelling, strlen(spelling));
 }
 
-/* A byte-level vocabulary may have learnt HTML's </s> as a piece of text, as Qwen's has. */
+/* A vocabulary may have HTML's </s>: as a piece of text, as Qwen's byte-level one has, or beside an
+ * end token of another spelling, as Gemma's has. */
 static bool is_html(const ps_tokenizer *tokenizer, int32_t id)
 {
-    return tokenizer->pre && id == find(tokenizer, "</s>") && id != PS_NO_TOKEN &&
-           tokenizer->traits[id] == PS_TOKEN_TEXT;
+    if (id == PS_NO_TOKEN || id != find(tokenizer, "</s>"))
+        return false;
+    return tokenizer->pre
+               ? tokenizer->traits[id] == PS_TOKEN_TEXT
+               : !(tokenizer->traits[id] & CONTROL) && find(tokenizer, "<eos>") != PS_NO_TOKEN;
 }
 
 static ps_status assign_roles(const loader *l)
@@ -151,6 +156,22 @@ static void find_markers(ps_tokenizer *tokenizer)
     }
 }
 
+/* Some vocabularies have these as control tokens. They print, since a reply is cut at their text.
+ */
+static void find_reply_tags(ps_tokenizer *tokenizer)
+{
+    static const char tags[] =
+        "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> [TOOL_CALLS] "
+        "[ARGS] <arg_key> </arg_key> <arg_value> </arg_value> <minimax:tool_call> "
+        "</minimax:tool_call>";
+    for (uint32_t id = 0; id < tokenizer->size; id++) {
+        const ps_gguf_string *spelling = &tokenizer->spellings[id];
+        if ((tokenizer->traits[id] & CONTROL) &&
+            ps_name_is_listed(spelling->bytes, spelling->length, tags))
+            tokenizer->traits[id] |= PS_TOKEN_SHOWN | PS_TOKEN_REPLY_TAG;
+    }
+}
+
 /* Phi-3, which is also published as a llama, drops the white space after its chat tokens. GGUF has
  * no key for that, so llama.cpp goes by the model's name. */
 static ps_status find_space_eaters(const loader *l)
@@ -202,6 +223,7 @@ ps_status ps_special_load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps
     PS_TRY(assign_roles(&l));
     PS_TRY(read_lists(&l));
     find_markers(tokenizer);
+    find_reply_tags(tokenizer);
     PS_TRY(find_space_eaters(&l));
     for (uint32_t id = 0; id < tokenizer->size; id++) {
         const uint8_t trait = special_trait(tokenizer->traits[id]);

@@ -270,6 +270,11 @@ bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id)
     return has_token(tokenizer, id) && (tokenizer->traits[id] & PS_TOKEN_END);
 }
 
+bool ps_tokenizer_is_reply_tag(const ps_tokenizer *tokenizer, int32_t id)
+{
+    return has_token(tokenizer, id) && (tokenizer->traits[id] & PS_TOKEN_REPLY_TAG);
+}
+
 bool ps_tokenizer_normalises(const ps_tokenizer *tokenizer)
 {
     return tokenizer->normalises;

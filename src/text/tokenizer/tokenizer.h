@@ -54,7 +54,8 @@ ps_status ps_tokenizer_encode_chat(const ps_tokenizer *tokenizer, const char *te
                                    const ps_special_filter *filter, ps_tokens *out, ps_error *err);
 
 /* The bytes to print: not terminated, and perhaps part of a character. Empty for ids outside the
- * vocabulary, and for control tokens but gpt-oss's markers. They last as long as the tokenizer. */
+ * vocabulary, and for control tokens but gpt-oss's markers and a reply's tags. They last as long as
+ * the tokenizer. */
 const char *ps_tokenizer_piece(const ps_tokenizer *tokenizer, int32_t id, size_t *length);
 
 /* The token as the vocabulary spells it, such as "<s>"; "" for an id outside it. */
@@ -62,6 +63,9 @@ const char *ps_tokenizer_spelling(const ps_tokenizer *tokenizer, int32_t id);
 
 /* Whether the token ends a generation: end of text, of turn or of message. */
 bool ps_tokenizer_is_end(const ps_tokenizer *tokenizer, int32_t id);
+
+/* Whether it is a control token that a model writes within its reply, such as [THINK]. */
+bool ps_tokenizer_is_reply_tag(const ps_tokenizer *tokenizer, int32_t id);
 
 /* PS_UNSUPPORTED, with the reason, unless ids mean the same to both, apart from padding, special
  * tokens, and up to 128 tokens that one of them adds. So either may have ids that the other lacks.

@@ -16,6 +16,7 @@ enum {
     PS_TOKEN_SHOWN = 64,       /* prints its spelling, though it is a control token */
     PS_TOKEN_EATS_SPACES_BEFORE = 128,
     PS_TOKEN_SINGLE_WORD = 256, /* it is not cut out where it touches a word */
+    PS_TOKEN_REPLY_TAG = 512,   /* a control token around a reply's reasoning or calls */
 };
 
 /* The added and control tokens of one length. */
