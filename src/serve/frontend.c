@@ -59,7 +59,8 @@ static void note_unused(const ps_api_model *model, const ps_monitor *monitor)
     const json_t *value;
     json_object_foreach(model->variables, name, value)
     {
-        const bool is_obeyed = strcmp(name, "enable_thinking") == 0 && json_is_false(value);
+        const bool is_obeyed = strcmp(name, "enable_thinking") == 0 &&
+                               (json_is_false(value) || strstr(source, "if thinking"));
         if (!is_obeyed && !mentions(source, name))
             ps_monitor_notice(monitor, "this model's chat template does not use %s%s", name,
                               advice);

@@ -23,9 +23,10 @@
 static const struct {
     const char *spelling;
     int type;
-} vocabulary[] = {{"<unk>", 2},   {"<s>", 3},     {"</s>", 3},    {"<|user|>", 3},
-                  {"<|end|>", 3}, {"<think>", 4}, {"<table>", 4}, {"\n\n", 4},
-                  {"ab", 1},      {"<s", 1},      {"a<", 1},      {"▁", 1}};
+} vocabulary[] = {
+    {"<unk>", 2},   {"<s>", 3},     {"</s>", 3},          {"<|user|>", 3}, {"<|end|>", 3},
+    {"<think>", 4}, {"<table>", 4}, {"\n\n", 4},          {"ab", 1},       {"<s", 1},
+    {"a<", 1},      {"[THINK]", 3}, {"<|tool_call|>", 3}, {"▁", 1}};
 
 enum { SPACE = PS_COUNT(vocabulary) - 1 }; /* the bytes follow it */
 
@@ -207,6 +208,18 @@ static void test_call_formats(void **state)
                  "<parameter={{ k }}>{{ v }}</parameter>{% endfor %}</function></tool_call>"),
          PS_CALLS_QWEN_XML},
         {CALLING(OBJECT("parameters")), PS_CALLS_LLAMA},
+        {CALLING("[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}"), PS_CALLS_MISTRAL},
+        {CALLING("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]{{ f.arguments | tojson }}"),
+         PS_CALLS_NONE},
+        {CALLING("<tool_call>{{ f.name }}<arg_key>gate</arg_key><arg_value>{{ f.arguments.gate "
+                 "}}</arg_value></tool_call>"),
+         PS_CALLS_GLM},
+        {CALLING("<minimax:tool_call><invoke name=\"{{ f.name }}\"><parameter name=\"gate\">{{ "
+                 "f.arguments.gate }}</parameter></invoke></minimax:tool_call>"),
+         PS_CALLS_MINIMAX},
+        {"{# <|tool_call|> #}" CALLING(""), PS_CALLS_GRANITE},
+        {"<|tool_call|>{{ tools }}" EACH("{{ m.content if m.role != 'tool' }}"), PS_CALLS_NONE},
+        {CALLING(""), PS_CALLS_NONE},
         {CALLING("[CALL]" OBJECT("parameters")), PS_CALLS_NONE},
         {CALLING("{{ raise_exception('No calls') }}"), PS_CALLS_NONE},
         {"{% set tools = [] %}" QWEN, PS_CALLS_NONE},
@@ -216,6 +229,31 @@ static void test_call_formats(void **state)
         load(rows[i].source);
         require(ps_chat_format_calls(format) == rows[i].calls, "row %zu", i);
     }
+}
+
+static void test_unprinted_calls_are_inlined(void **state)
+{
+    (void)state;
+    load("{# <|tool_call|> #}{{ tools or '' }}" EACH("{{ m.content }};"));
+    assert_prompt(
+        CHAT("{'role': 'assistant', 'content': '<|end|>', 'tool_calls': [{'function': "
+             "{'name': 'f', 'arguments': {'n': 0.1}}}]}," TURN("tool", "<|tool_call|>")),
+        "<|end|>(<|tool_call|>)[{\"name\": \"f\", \"arguments\": {\"n\": 0.1}}];<|tool_call|>;");
+}
+
+static void test_inline_reasoning(void **state)
+{
+    (void)state;
+    load("{# [THINK] #}" EACH("{{ m.content }};"));
+#define THOUGHT(content) "{'role': 'assistant', 'reasoning_content': 'r', 'content': '" content "'}"
+    assert_prompt(CHAT(THOUGHT("c") "," TURN("user", "[THINK]")), "([THINK])r[/THINK]c;[THINK];");
+    assert_true(style.think == PS_THINK_BRACKETS && !style.starts_thinking);
+    assert_prompt("{'continue_final_message': true, 'messages': [" THOUGHT("c") "]}",
+                  "([THINK])r[/THINK]c");
+    assert_false(style.starts_thinking);
+    assert_prompt("{'continue_final_message': true, 'messages': [" THOUGHT("") "]}", "([THINK])r");
+    assert_true(style.starts_thinking);
+    assert_prompt("{'enable_thinking': false, 'messages': [" TURN("user", "x") "]}", "x;");
 }
 
 static void test_harmony_without_calls(void **state)
@@ -343,6 +381,8 @@ int main(void)
         cmocka_unit_test(test_starts_thinking),
         cmocka_unit_test(test_later_turns),
         cmocka_unit_test(test_call_formats),
+        cmocka_unit_test(test_unprinted_calls_are_inlined),
+        cmocka_unit_test(test_inline_reasoning),
         cmocka_unit_test(test_harmony_without_calls),
         cmocka_unit_test(test_harmony_history),
         cmocka_unit_test(test_tool_use_variant),

@@ -7,13 +7,19 @@
 #include "base/size.h"
 #include "text/chat/reply.h"
 
-enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, N_FORMATS };
+enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, GRANITE, MISTRAL, GLM, MINIMAX, N_FORMATS };
 
 #define TAGGED(body) "<tool_call>\n" body "\n</tool_call>"
 #define CALL_F TAGGED("{\"name\": \"f\", \"arguments\": {}}")
 #define FUNCTION(parameters) TAGGED("<function=f>\n" parameters "</function>")
 #define PARAMETER(key, value) "<parameter=" key ">\n" value "\n</parameter>\n"
 #define BARE_F "{\"name\": \"f\", \"parameters\": {\"n\": 1}}"
+#define LISTED(items) "<|tool_call|>[" items "]"
+#define NAMED(name, arguments) "[TOOL_CALLS]" name "[ARGS]" arguments
+#define PAIR(key, value) "<arg_key>" key "</arg_key><arg_value>" value "</arg_value>"
+#define INVOKING(calls) "<minimax:tool_call>\n" calls "</minimax:tool_call>"
+#define INVOKE(name, parameters) "<invoke name=\"" name "\">\n" parameters "</invoke>\n"
+#define QUOTED(key, value) "<parameter name=\"" key "\">" value "</parameter>\n"
 
 /* Harmony's markers, as a stream gives them. */
 #define END "\xF8"
@@ -111,6 +117,7 @@ static const struct {
     const char *content; /* NULL for all of the text */
     const char *calls, *reasoning;
     bool starts_thinking;
+    ps_think_format think;
 } cases[] = {
     {.text = " \n a  <b> \n"},
     {.text = "a<think>b</think>"},
@@ -163,6 +170,50 @@ static const struct {
     {LLAMA, .text = " {\"name\": \"g\", \"parameters\": {}} " BARE_F},
     {LLAMA, .text = "{\"name\": \"f\", \"parameters\": {"},
 
+    {GRANITE,
+     "a " LISTED(BARE_F " ,\n{\"arguments\": {\"s\": \"]\", \"u\": [[]]}, \"name\": \"f\"}") "\nb",
+     "ab", .calls = "f{\"n\": 1};f{\"s\": \"]\", \"u\": [[]]};"},
+    {GRANITE, "<tool_call> [" BARE_F "]", "", .calls = "f{\"n\": 1};"},
+    {GRANITE, "<|tool_call|>[{" LISTED(BARE_F), "<|tool_call|>[{", .calls = "f{\"n\": 1};"},
+    {GRANITE, .text = LISTED(BARE_F ", {\"name\": \"g\"}") LISTED(BARE_F ", 1") LISTED("")
+                  LISTED(BARE_F ",")},
+    {GRANITE, .text = "[" BARE_F "] <|tool_call|>" BARE_F " <|tool_call|>[" BARE_F},
+    {NONE, "<think>a</think>\n<response>b </response>\n", "b", .reasoning = "a",
+     .think = PS_THINK_RESPONSE},
+    {NONE, .text = "a <response>b</response>", .think = PS_THINK_RESPONSE},
+    {NONE, .text = "<response>b</response>"},
+
+    {MISTRAL, "a" NAMED("f", "{\"s\": \"}[ARGS]<\"}") NAMED(" a.b-c", " {}\n"), "a",
+     .calls = "f{\"s\": \"}[ARGS]<\"};a.b-c{};"},
+    {MISTRAL, "[TOOL_CALLS]f" NAMED("f", "{}"), "[TOOL_CALLS]f", .calls = "f{};"},
+    {MISTRAL, NAMED("f", "") NAMED("f", "{}"), NAMED("f", ""), .calls = "f{};"},
+    {MISTRAL,
+     .text = NAMED("g", "{}") NAMED("", "{}") NAMED("f", "[]") NAMED("f", "{,}") NAMED("f", "{")},
+    {MISTRAL, "[THINK]a\n[/THINK]<think>", "<think>", .reasoning = "a", .think = PS_THINK_BRACKETS},
+    {MISTRAL, "[THINK]a " NAMED("f", "{}"), "", "f{};", "a", .think = PS_THINK_BRACKETS},
+    {MISTRAL, .text = "[THINK]a[/THINK]"},
+
+    {GLM,
+     "a\n<tool_call>f\n<arg_key>s</arg_key>\n<arg_value>\n1\n</arg_value>\n</tool_call>" TAGGED(
+         "a.b-c"),
+     "a", .calls = "f{\"s\": \"\\n1\\n\"};a.b-c{};"},
+    {GLM,
+     "<tool_call>f" PAIR("s", "</tool_call>") PAIR("n", "1") PAIR("o", "{}")
+         PAIR("e", "") "</tool_call>",
+     "", .calls = "f{\"s\": \"</tool_call>\", \"n\": 1, \"o\": {}, \"e\": \"\"};"},
+    {GLM, "Use <tool_call> so:\n" TAGGED("f"), "Use <tool_call> so:", .calls = "f{};"},
+    {GLM, .text = TAGGED("f<arg_key>s</arg_key><arg_value>a" PAIR("n", "1"))},
+    {GLM, .text = TAGGED("") TAGGED("g") TAGGED("f\nf") TAGGED("f" PAIR("n", "1") "f") CALL_F},
+    {GLM, .text = TAGGED("f<arg_key>s</arg_key>a</arg_value>") "<tool_call>f" PAIR("n", "1")},
+
+    {MINIMAX,
+     "a\n" INVOKING(INVOKE("f", QUOTED("s", " 1\n") QUOTED("u", "[1]")) INVOKE("a.b-c", "")), "a",
+     .calls = "f{\"s\": \" 1\\n\", \"u\": [1]};a.b-c{};"},
+    {MINIMAX,
+     .text = INVOKING(INVOKE("f", "") INVOKE("g", "")) INVOKING(INVOKE("f", "") "a") INVOKING("")},
+    {MINIMAX, .text = INVOKING(INVOKE("f", "<parameter name=\"s\">a\n" QUOTED("n", "1")))},
+    {MINIMAX, .text = "<minimax:tool_call>" INVOKE("f", "")},
+
     {HARMONY, ON("analysis") " é\n" NEXT ON("final") "\nb ", "\nb ", .reasoning = " é\n"},
     {HARMONY, ON("final") "<think><|end|>" CALL_F END, .content = "<think><|end|>" CALL_F},
     {HARMONY,
@@ -195,9 +246,9 @@ static void test_cases(void **state)
         const char *expected[] = {cases[i].reasoning, cases[i].content ? cases[i].content : text,
                                   cases[i].calls};
         for (size_t step = 1; step <= strlen(text) + 1; step++) {
-            joined all =
-                read_reply((ps_reply_style){cases[i].starts_thinking, cases[i].format, false}, text,
-                           strlen(text), step, NULL);
+            joined all = read_reply(
+                (ps_reply_style){cases[i].starts_thinking, cases[i].format, false, cases[i].think},
+                text, strlen(text), step, NULL);
             for (size_t k = 0; k < N_PARTS; k++)
                 require(strcmp(all.parts[k], expected[k] ? expected[k] : "") == 0,
                         "case %zu, step %zu: part %zu is \"%s\"", i, step, k, all.parts[k]);
@@ -242,6 +293,20 @@ static void test_only_doubt_is_held(void **state)
     ps_reply_destroy(reply);
 }
 
+static void test_prose_after_a_tag_is_not_held_for_long(void **state)
+{
+    (void)state;
+    ps_reply *reply;
+    ps_reply_piece piece;
+    char prose[2000];
+    assert_ok(ps_reply_create(&reply, (ps_reply_style){.calls = PS_CALLS_GLM}, tools, &err));
+    assert_gives(reply, "<tool_call>", "");
+    assert_ok(
+        ps_reply_push(reply, &piece, memset(prose, 'a', sizeof prose), sizeof prose, false, &err));
+    assert_int_equal(piece.content_length, strlen("<tool_call>") + sizeof prose);
+    ps_reply_destroy(reply);
+}
+
 static void test_any_cut_gives_the_same(void **state)
 {
     (void)state;
@@ -280,9 +345,22 @@ static void test_any_cut_gives_the_same(void **state)
                                                " ",
                                                "é",
                                                ""};
+    /* Beside those of `bits`. The first is a whole call. */
+    static const char *const own_bits[N_FORMATS][8] = {
+        [GRANITE] = {(LISTED(BARE_F)), "<|tool_call|>", "[", "]", ",", "<|tool_call|>[",
+                     "<response>", "</response>"},
+        [MISTRAL] = {(NAMED("f", "{}")), "[TOOL_CALLS]", "[ARGS]", "f", "[", (NAMED("f", "")),
+                     "[THINK]", "[/THINK]"},
+        [GLM] = {(TAGGED("f")), "<tool_call>f", "<arg_key>", "</arg_key>", "<arg_value>",
+                 "</arg_value>", (PAIR("n", "1")), "f"},
+        [MINIMAX] = {(INVOKING(INVOKE("f", ""))), "<minimax:tool_call><invoke name=\"f\">",
+                     "</minimax:tool_call>", "</invoke>", (INVOKE("f", "")), (QUOTED("n", "1")),
+                     "<parameter name=\"s\">", "\">"},
+    };
     size_t n_with_calls[N_FORMATS] = {0};
-    for (uint64_t seed = 0; seed < 10000; seed++) {
-        const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS, seed % 11 == 0};
+    for (uint64_t seed = 0; seed < 30000; seed++) {
+        const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS, seed % 11 == 0,
+                                      seed / N_FORMATS % PS_THINK_FORMATS};
         const bool has_channels = style.calls == PS_CALLS_HARMONY;
         ps_random random = {seed};
         char text[2048];
@@ -291,6 +369,8 @@ static void test_any_cut_gives_the_same(void **state)
             const char *bit = has_channels
                                   ? channel_bits[ps_random_below(&random, PS_COUNT(channel_bits))]
                                   : bits[ps_random_below(&random, PS_COUNT(bits))];
+            if (own_bits[style.calls][0] && ps_random_below(&random, 2))
+                bit = own_bits[style.calls][ps_random_below(&random, PS_COUNT(own_bits[0]))];
             length = (size_t)(stpcpy(text + length, bit) - text) + !*bit;
         }
         joined whole = read_reply(style, text, length, length + 1, NULL);
@@ -300,8 +380,10 @@ static void test_any_cut_gives_the_same(void **state)
                         memcmp(whole.parts[k], cut.parts[k], cut.lengths[k]) == 0,
                     "seed %d, part %zu", (int)seed, k);
         n_with_calls[style.calls] += cut.lengths[CALLS] > 0;
-        if (!has_channels && !style.starts_thinking && !memmem(text, length, "<think>", 7) &&
-            !cut.lengths[CALLS])
+        const bool has_tags = memmem(text, length, "<think>", 7) ||
+                              memmem(text, length, "[THINK]", 7) ||
+                              memmem(text, length, "<response>", 10);
+        if (!has_channels && !style.starts_thinking && !has_tags && !cut.lengths[CALLS])
             require(cut.lengths[CONTENT] == length && memcmp(cut.parts[CONTENT], text, length) == 0,
                     "seed %d lost text", (int)seed);
         free_joined(&whole);
@@ -325,6 +407,10 @@ static void test_long_doubt(void **state)
         {QWEN, "<tool_call>", 0},
         {QWEN, "<tool_call>{\"", 0},
         {XML, "<tool_call><function=f><parameter=s>", 0},
+        {GRANITE, "<|tool_call|>[", 0},
+        {MISTRAL, NAMED("f", ""), 0},
+        {GLM, "<tool_call>f", 0},
+        {MINIMAX, "<minimax:tool_call><invoke name=\"f\"><parameter name=\"s\">", 0},
         {HARMONY, "", PS_MIB},
         {HARMONY, CHANNEL, PS_MIB},
         {HARMONY, TO_F, sizeof TO_F - 1},
@@ -346,6 +432,7 @@ int main(void)
         cmocka_unit_test(test_cases),
         cmocka_unit_test(test_nul_is_not_json),
         cmocka_unit_test(test_only_doubt_is_held),
+        cmocka_unit_test(test_prose_after_a_tag_is_not_held_for_long),
         cmocka_unit_test(test_any_cut_gives_the_same),
         cmocka_unit_test(test_long_doubt),
     };

@@ -14,6 +14,7 @@ TEXT = (Path(__file__).parents[1] / "fixtures" / "perplexity.txt").read_bytes()
 ODD_PART = TEXT[TEXT.index(b"The computer has") :][:560]
 LETTERS = CASES["llama"].prompt(3 * 16).encode()  # three chunks of 16
 Q8_KV = ("-ctk", "q8_0", "-ctv", "q8_0")
+TRAINED_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Each program rounds to 8 bits in its own way, which takes some hundreds of scores to average out.
 LONG = ("-c", 400, "--chunks", 2)
 

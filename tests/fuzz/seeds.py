@@ -143,6 +143,13 @@ def reply(folder):
         for i, said in enumerate(by_format):
             yield bytes([2 * i, 1]) + b"<think>\nHm.\n</think>\n\n" + said
             yield bytes([2 * i + 1, 3]) + b"Hm.</think>" + said
+        pairs = parameters.replace(b"<parameter=", b"<arg_key>").replace(b"parameter", b"arg_value")
+        pairs = re.sub(rb"(<arg_key>\w+)>", rb"\1</arg_key><arg_value>", pairs)
+        quoted = re.sub(rb"=(\w+)>", rb' name="\1">', b"<invoke=%s>%s" % (named, parameters))
+        yield b"\x0a\x01<|tool_call|>[%s, %s]" % (call, call)
+        yield b"\x30\x01[THINK]Hm.[/THINK][TOOL_CALLS]%s[ARGS]%s" % (named, as_json(given))
+        yield b"\x0e\x01<tool_call>%s\n%s</tool_call>" % (named, pairs)
+        yield b"\x10\x01<minimax:tool_call>%s</invoke></minimax:tool_call>" % quoted
         harmony = b"\xf9analysis\xfbHm.\xf8\xf8assistant\xf9commentary to=functions.%s \xfajson\xfb"
         yield b"\x08\x01" + harmony % named + as_json(given) + b"\xf8"
     yield b"\x09\x02Hm.\xf8\xf8assistant\xf9final\xfbMild.\xf8"

@@ -6,22 +6,31 @@
 
 /* A search for the end of a call's body, which goes on where it left off. Start with {0}. */
 typedef struct {
-    size_t length; /* of what has been passed */
-    size_t depth;
+    size_t length;   /* of what has been passed */
+    size_t depth;    /* of JSON's brackets */
+    size_t last_tag; /* where it starts */
     bool in_value, is_escaped;
 } ps_call_scan;
 
+/* What stands around a call's name, and around each argument's key and value. */
+typedef struct {
+    const char *name_end, *key, *key_end, *value, *value_end, *end;
+    const char *stray;    /* in a value, shows that it was left open */
+    bool has_value_lines; /* a newline stands on either side of a value */
+} ps_call_tags;
+
 typedef struct {
     const char *start; /* of every body */
-    /* `text` starts with the body. YES at its end; NO where it can be none. */
-    ps_match (*scan)(ps_call_scan *scan, ps_span text);
-    /* Gives the call to ps_reply_add_call. False if that refuses it, or the body is malformed. */
+    /* Moves r->scan along `text`, which starts with the body. YES at its end; NO where it can be
+     * none. */
+    ps_match (*scan)(ps_reply *r, ps_span text);
+    /* Gives each call to ps_reply_add_call. False if that refuses one, or the body is malformed. */
     bool (*parse)(ps_reply *r, ps_span body);
+    ps_call_tags tags; /* for those of call_xml.c */
 } ps_call_syntax;
 
-extern const ps_call_syntax ps_call_json, ps_call_xml;
-
-enum { PS_CALL_FORMATS = PS_CALLS_HARMONY + 1 };
+extern const ps_call_syntax ps_call_json, ps_call_json_list, ps_call_json_named;
+extern const ps_call_syntax ps_call_xml, ps_call_xml_invoke, ps_call_xml_pairs;
 
 /* Integers of any size are valid JSON. The values are only looked at: calls keep their text. */
 enum { PS_CALL_JSON_FLAGS = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL };

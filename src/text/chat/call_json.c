@@ -1,7 +1,15 @@
-/* A call as a JSON object. Its arguments are passed on as the model spelled them. */
-#include "text/chat/call.h"
+/* Calls in JSON, whose arguments are passed on as the model spelled them:
+ *
+ *     {"name": NAME, "arguments": {...}}
+ *     [{"name": NAME, "arguments": {...}}, ...]
+ *     NAME[ARGS]{...}
+ */
+#include "text/chat/reader.h"
 
-static ps_match scan_object(ps_call_scan *scan, ps_span text)
+#define ARGS "[ARGS]"
+
+/* To the bracket that closes the first of its kind. */
+static ps_match scan_brackets(ps_call_scan *scan, ps_span text, char open, char close)
 {
     while (scan->length < text.length) {
         const char c = text.bytes[scan->length];
@@ -12,12 +20,41 @@ static ps_match scan_object(ps_call_scan *scan, ps_span text)
         if (c == '"' && !scan->is_escaped)
             scan->in_value = !scan->in_value;
         scan->is_escaped = c == '\\' && !scan->is_escaped;
-        if (!scan->in_value && c == '{')
+        if (!scan->in_value && c == open)
             scan->depth++;
-        if (!scan->in_value && c == '}' && --scan->depth == 0)
+        if (!scan->in_value && c == close && --scan->depth == 0)
             return PS_MATCH_YES;
     }
     return PS_MATCH_MAYBE;
+}
+
+static ps_match scan_object(ps_reply *r, ps_span text)
+{
+    return scan_brackets(&r->scan, text, '{', '}');
+}
+
+static ps_match scan_list(ps_reply *r, ps_span text)
+{
+    return scan_brackets(&r->scan, text, '[', ']');
+}
+
+static ps_match scan_named(ps_reply *r, ps_span text)
+{
+    ps_call_scan *scan = &r->scan;
+    if (!scan->last_tag) {
+        scan->length += strcspn(text.bytes + scan->length, "[ \n");
+        const ps_match match =
+            scan->length ? ps_span_match(ps_span_from(text, scan->length), ARGS) : PS_MATCH_NO;
+        if (match != PS_MATCH_YES)
+            return match;
+        scan->last_tag = scan->length;
+    }
+    while (!scan->depth && scan->length < text.length && text.bytes[scan->length] != '{') {
+        if (scan->length >= scan->last_tag + strlen(ARGS) && !ps_is_space(text.bytes[scan->length]))
+            return PS_MATCH_NO;
+        scan->length++;
+    }
+    return scan_object(r, text);
 }
 
 /* Moves past one mark of punctuation, and the value after it, whose text it returns. */
@@ -64,4 +101,26 @@ static bool parse_object(ps_reply *r, ps_span body)
     return is_call;
 }
 
-const ps_call_syntax ps_call_json = {"{", scan_object, parse_object};
+static bool parse_list(ps_reply *r, ps_span body)
+{
+    json_t *list = ps_call_load(body);
+    bool is_good = json_array_size(list) > 0;
+    for (size_t i = 0; is_good && i < json_array_size(list); i++) {
+        json_t *item;
+        is_good = parse_object(r, take_value(&item, &body));
+        json_decref(item);
+    }
+    json_decref(list);
+    return is_good;
+}
+
+static bool parse_named(ps_reply *r, ps_span body)
+{
+    const ps_span name = {body.bytes, r->scan.last_tag};
+    const ps_span arguments = ps_span_trim(ps_span_from(body, name.length + strlen(ARGS)));
+    return ps_call_is_object(arguments) && ps_reply_add_call(r, name, arguments);
+}
+
+const ps_call_syntax ps_call_json = {"{", scan_object, .parse = parse_object};
+const ps_call_syntax ps_call_json_list = {"[", scan_list, .parse = parse_list};
+const ps_call_syntax ps_call_json_named = {"", scan_named, .parse = parse_named};

@@ -1,8 +1,8 @@
-/* A call as tags, whose values are neither quoted nor escaped:
+/* Calls as tags, whose values are neither quoted nor escaped:
  *
- *     <function=NAME>
- *     <parameter=KEY>
- *     VALUE
+ *     <function=NAME>     <invoke name="NAME">                       NAME
+ *     <parameter=KEY>     <parameter name="KEY">VALUE</parameter>    <arg_key>KEY</arg_key>
+ *     VALUE               </invoke>                                  <arg_value>VALUE</arg_value>
  *     </parameter>
  *     </function>
  */
@@ -12,57 +12,81 @@
 #include <stdlib.h>
 
 #include "base/memstream.h"
+#include "base/utf8.h"
 
-#define FUNCTION "<function="
-#define FUNCTION_END "</function>"
-#define PARAMETER "<parameter="
-#define PARAMETER_END "</parameter>"
+/* Outside values there are only names between the tags. More is prose, and is held no longer. */
+enum { MAX_GAP_BYTES = 1024 };
 
-static ps_match scan_function(ps_call_scan *scan, ps_span text)
+/* The body reaches to the format's closing tag, and may have several calls. */
+static ps_match scan_calls(ps_reply *r, ps_span text)
 {
-    static const struct {
+    const ps_call_tags *tags = &r->format->syntax->tags;
+    const struct {
         const char *tag;
-        ps_match verdict; /* MAYBE: a value starts or ends */
+        ps_match verdict; /* MAYBE: an argument starts or ends */
         bool in_value;
     } events[] = {
-        {PARAMETER, PS_MATCH_MAYBE, false},  {FUNCTION_END, PS_MATCH_YES, false},
-        {"<tool_call>", PS_MATCH_NO, false}, {PARAMETER_END, PS_MATCH_MAYBE, true},
-        {"\n" PARAMETER, PS_MATCH_NO, true}, /* the value before it was left open */
+        {tags->key, PS_MATCH_MAYBE, false},    {r->format->close, PS_MATCH_YES, false},
+        {r->format->open, PS_MATCH_NO, false}, {tags->value_end, PS_MATCH_MAYBE, true},
+        {tags->stray, PS_MATCH_NO, true},
     };
-    for (; scan->length < text.length; scan->length++)
+    ps_call_scan *scan = &r->scan;
+    for (; scan->length < text.length; scan->length++) {
+        if (text.bytes[scan->length] == '<')
+            scan->last_tag = scan->length;
+        if (!scan->in_value && scan->length - scan->last_tag > MAX_GAP_BYTES &&
+            !ps_utf8_is_continuation(text.bytes[scan->length]))
+            return PS_MATCH_NO;
         for (size_t i = 0; i < PS_COUNT(events); i++) {
             const ps_match match = ps_span_match(ps_span_from(text, scan->length), events[i].tag);
             if (match == PS_MATCH_NO || events[i].in_value != scan->in_value)
                 continue;
             if (match == PS_MATCH_MAYBE)
                 return match;
-            if (events[i].verdict == PS_MATCH_YES)
-                scan->length += strlen(events[i].tag);
             if (events[i].verdict != PS_MATCH_MAYBE)
                 return events[i].verdict;
             scan->in_value = !scan->in_value;
+            break;
         }
+    }
     return PS_MATCH_MAYBE;
 }
 
-/* Moves past `open`, which must be next but for white space, and then past `close`. */
-static bool take_between(ps_span *inner, ps_span *rest, const char *open, const char *close)
+/* Moves past the tag, if that is next but for white space. */
+static bool take_tag(ps_span *rest, const char *tag)
 {
-    ps_span text = *open ? ps_span_trim(*rest) : *rest;
-    if (ps_span_match(text, open) != PS_MATCH_YES)
+    const ps_span text = *tag ? ps_span_trim(*rest) : *rest;
+    if (ps_span_match(text, tag) != PS_MATCH_YES)
         return false;
-    text = ps_span_from(text, strlen(open));
-    const char *end = memmem(text.bytes, text.length, close, strlen(close));
-    if (!end)
-        return false;
-    *inner = (ps_span){text.bytes, (size_t)(end - text.bytes)};
-    *rest = ps_span_from(text, inner->length + strlen(close));
+    *rest = ps_span_from(text, strlen(tag));
     return true;
 }
 
-static bool is_name(ps_span name)
+static bool take_name(ps_span *name, ps_span *rest, const char *open, const char *close)
 {
-    return name.length > 0 && strcspn(name.bytes, "<>\n") == name.length;
+    if (!take_tag(rest, open))
+        return false;
+    const char ends[] = {'<', '>', '\n', *close, '\0'};
+    *name = (ps_span){rest->bytes, PS_MIN(strcspn(rest->bytes, ends), rest->length)};
+    *rest = ps_span_from(*rest, name->length);
+    *name = ps_span_trim(*name);
+    return name->length > 0 && take_tag(rest, close);
+}
+
+static bool take_text(ps_span *text, ps_span *rest, const ps_call_tags *tags)
+{
+    const size_t n = strlen(tags->value_end);
+    const char *end =
+        take_tag(rest, tags->value) ? memmem(rest->bytes, rest->length, tags->value_end, n) : NULL;
+    if (!end)
+        return false;
+    *text = (ps_span){rest->bytes, (size_t)(end - rest->bytes)};
+    *rest = ps_span_from(*rest, text->length + n);
+    if (tags->has_value_lines) {
+        *text = ps_span_from(*text, text->length > 0 && text->bytes[0] == '\n');
+        text->length -= text->length > 0 && text->bytes[text->length - 1] == '\n';
+    }
+    return true;
 }
 
 static bool has_type(const json_t *value, const json_t *schema)
@@ -114,11 +138,7 @@ static bool write_value(FILE *out, ps_span text, const json_t *schema)
     json_t *value = ps_call_load(bare);
     const bool is_json = value && !json_is_string(value) && is_allowed(value, schema);
     json_decref(value);
-    if (is_json)
-        return fwrite(bare.bytes, bare.length, 1, out) == 1;
-    text = ps_span_from(text, text.length > 0 && text.bytes[0] == '\n');
-    text.length -= text.length > 0 && text.bytes[text.length - 1] == '\n';
-    return write_string(out, text);
+    return is_json ? fwrite(bare.bytes, bare.length, 1, out) == 1 : write_string(out, text);
 }
 
 static const json_t *find_schema(json_t *schemas, ps_span name)
@@ -132,13 +152,13 @@ static const json_t *find_schema(json_t *schemas, ps_span name)
 }
 
 /* Stops before whatever is not a parameter. False if memory ran out. */
-static bool write_arguments(FILE *out, ps_span *rest, const json_t *tool)
+static bool write_arguments(FILE *out, ps_span *rest, const ps_call_tags *tags, const json_t *tool)
 {
     json_t *schemas = json_object_get(json_object_get(tool, "parameters"), "properties");
     ps_span next = *rest, key, value;
     bool ok = fputs("{", out) >= 0;
-    for (const char *comma = ""; ok && take_between(&key, &next, PARAMETER, ">") && is_name(key) &&
-                                 take_between(&value, &next, "", PARAMETER_END);
+    for (const char *comma = "";
+         ok && take_name(&key, &next, tags->key, tags->key_end) && take_text(&value, &next, tags);
          comma = ", ") {
         ok = fputs(comma, out) >= 0 && write_string(out, key) && fputs(": ", out) >= 0 &&
              write_value(out, value, find_schema(schemas, key));
@@ -147,23 +167,40 @@ static bool write_arguments(FILE *out, ps_span *rest, const json_t *tool)
     return ok && fputs("}", out) >= 0;
 }
 
-static bool parse_function(ps_reply *r, ps_span body)
+static bool take_call(ps_reply *r, ps_span *rest)
 {
+    const ps_call_tags *tags = &r->format->syntax->tags;
     ps_span name;
-    if (!take_between(&name, &body, FUNCTION, ">") || !is_name(name))
+    if (!take_name(&name, rest, r->format->syntax->start, tags->name_end))
         return false;
 
     char *arguments;
     size_t length;
     FILE *out = ps_memstream_open(&arguments, &length);
-    const bool is_written = out && write_arguments(out, &body, ps_call_find_tool(r->tools, name));
+    const bool is_written =
+        out && write_arguments(out, rest, tags, ps_call_find_tool(r->tools, name));
     if (!out || fclose(out) != 0 || !is_written)
         r->status = ps_fail_memory(r->err, "a tool call");
-    const bool is_call = r->status == PS_OK &&
-                         ps_span_match(ps_span_trim(body), FUNCTION_END) == PS_MATCH_YES &&
+    const bool is_call = r->status == PS_OK && take_tag(rest, tags->end) &&
                          ps_reply_add_call(r, name, (ps_span){arguments, length});
     free(arguments);
     return is_call;
 }
 
-const ps_call_syntax ps_call_xml = {FUNCTION, scan_function, parse_function};
+static bool parse_calls(ps_reply *r, ps_span body)
+{
+    body = ps_span_trim(body);
+    bool is_good = take_call(r, &body);
+    while (is_good && body.length > 0 && *r->format->syntax->start)
+        is_good = take_call(r, &body);
+    return is_good && body.length == 0;
+}
+
+/* clang-format off */
+const ps_call_syntax ps_call_xml = {"<function=", scan_calls, parse_calls,
+    {">", "<parameter=", ">", "", "</parameter>", "</function>", "\n<parameter=", true}};
+const ps_call_syntax ps_call_xml_invoke = {"<invoke name=\"", scan_calls, parse_calls,
+    {"\">", "<parameter name=\"", "\">", "", "</parameter>", "</invoke>", "\n<parameter name=", false}};
+const ps_call_syntax ps_call_xml_pairs = {"", scan_calls, parse_calls,
+    {"", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "", "<arg_key>", false}};
+/* clang-format on */

@@ -70,7 +70,8 @@ ps_status ps_chat_format_create(ps_chat_format **out, const ps_gguf *gguf,
     ps_status status =
         path ? load_file(format, path, tokenizer, err) : load_own(format, gguf, tokenizer, err);
     if (status == PS_OK && format->plain.jinja)
-        status = ps_template_try_calls(choose(format, true), &format->calls, err);
+        status = ps_template_try_calls(format->tool_use.jinja ? &format->tool_use : &format->plain,
+                                       &format->calls, err);
     if (status == PS_OK && format->plain.jinja)
         *out = format;
     else
@@ -102,11 +103,14 @@ ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *vari
 {
     const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
     ps_jinja_text text = {0};
-    *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls};
-    ps_status status = ps_template_render_prompt(t, variables, &text, style, err);
+    *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls,
+                              .think = t->think};
+    json_t *chat = ps_history_inline(t, variables);
+    ps_status status = chat ? ps_template_render_prompt(t, chat, &text, style, err)
+                            : ps_fail_memory(err, "the messages");
     if (status == PS_OK)
-        status =
-            ps_template_tokenize(t, &text, json_object_get(variables, "messages"), tokens, err);
+        status = ps_template_tokenize(t, &text, json_object_get(chat, "messages"), tokens, err);
+    json_decref(chat);
     ps_jinja_text_free(&text);
     return status;
 }

@@ -24,7 +24,7 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format);
  * string, any reasoning is in reasoning_content, and a call's arguments are an object. PS_BAD_INPUT
  * has the template's own message, if it raised one; PS_UNSUPPORTED names a construct.
  *
- * In the client's text, control tokens stay text. So do the user-defined tags that the template
- * itself spells, such as <tool_call>, except in the content of an assistant's turn. */
+ * In the client's text, control tokens stay text. So do the tags of a reply that the template
+ * itself spells, such as <tool_call> or [THINK], except in the content of an assistant's turn. */
 ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
                                 ps_tokens *tokens, ps_reply_style *style, ps_error *err);

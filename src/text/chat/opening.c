@@ -9,6 +9,7 @@
 #define END_MARK "\xEE\x80\x80"
 
 #define HARMONY_TURN "<|start|>assistant"
+#define HARMONY_THINKING "<|channel|>analysis<|message|>"
 
 static bool ends_in(const ps_jinja_text *text, const char *tag)
 {
@@ -36,9 +37,11 @@ static ps_status append(ps_jinja_text *text, ps_span more, bool is_foreign, ps_e
     return PS_OK;
 }
 
-static ps_status append_own(ps_jinja_text *text, const char *more, ps_error *err)
+static ps_status append_own(ps_jinja_text *text, const char *first, const char *second,
+                            ps_error *err)
 {
-    return append(text, (ps_span){more, strlen(more)}, false, err);
+    PS_TRY(append(text, (ps_span){first, strlen(first)}, false, err));
+    return append(text, (ps_span){second, strlen(second)}, false, err);
 }
 
 /* Renders a chat whose last message is left out, or with `is_kept` has END_MARK after its content.
@@ -92,32 +95,38 @@ static ps_status continue_reasoning(const ps_template *t, const json_t *variable
     json_decref(thinking);
     PS_TRY(status);
     if (!ends_in(out, tag))
-        PS_TRY(append_own(out, t->is_harmony ? tag : "<think>\n", err));
+        PS_TRY(append_own(out, tag, t->is_harmony ? "" : ps_think_formats[t->think].line, err));
     return append(out, reasoning, true, err);
 }
 
-/* gpt-oss always reasons, and some templates always open <think>. */
+/* gpt-oss always reasons, some templates always open <think>, and others ask the model to. */
 static ps_status skip_reasoning(const ps_template *t, const char *tag, ps_jinja_text *out,
                                 ps_error *err)
 {
-    if (t->is_harmony && ends_in(out, HARMONY_TURN))
-        PS_TRY(append_own(out, tag, err));
+    const ps_think_tags *think = &ps_think_formats[t->think];
+    if (t->is_harmony ? ends_in(out, HARMONY_TURN)
+                      : think->is_inline && strstr(out->text, tag) && !ends_in(out, tag))
+        PS_TRY(append_own(out, tag, "", err));
     if (!ends_in(out, tag))
         return PS_OK;
-    return append_own(out, t->is_harmony ? "<|end|>" HARMONY_TURN : "\n</think>\n\n", err);
+    if (t->is_harmony)
+        return append_own(out, "<|end|>", HARMONY_TURN, err);
+    PS_TRY(append_own(out, think->line, think->close, err));
+    return append_own(out, think->line, think->line, err);
 }
 
 ps_status ps_template_render_prompt(const ps_template *t, const json_t *variables,
                                     ps_jinja_text *out, ps_reply_style *style, ps_error *err)
 {
-    const char *tag = ps_reply_formats[style->calls].thinking;
+    const ps_think_tags *think = &ps_think_formats[t->think];
+    const char *tag = t->is_harmony ? HARMONY_THINKING : think->open;
     const json_t *messages = json_object_get(variables, "messages");
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const bool continues = json_is_true(json_object_get(variables, "continue_final_message"));
     const ps_span content = ps_span_of(json_object_get(last, "content"));
     ps_span reasoning = ps_span_of(json_object_get(last, "reasoning_content"));
     const bool opens_tag =
-        ps_span_match(content, tag) == PS_MATCH_YES && !strstr(content.bytes, "</think>");
+        ps_span_match(content, tag) == PS_MATCH_YES && !strstr(content.bytes, think->close);
     if (opens_tag)
         reasoning = ps_span_from(content, strlen(tag) + (content.bytes[strlen(tag)] == '\n'));
 

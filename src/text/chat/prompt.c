@@ -75,7 +75,7 @@ static void mark_authors(ps_jinja_text *text, author_list authors)
 }
 
 typedef struct {
-    const bool *is_tag;
+    const ps_template *t;
     const uint8_t *marks;
 } guard;
 
@@ -84,8 +84,9 @@ static bool allows(const void *context, int32_t id, bool is_control, size_t at, 
 {
     const guard *g = context;
     if (memchr(g->marks + at, CLIENT, length))
-        return !is_control && !g->is_tag[id];
-    return !is_control || !memchr(g->marks + at, ASSISTANT, length);
+        return !is_control && !g->t->is_tag[id];
+    return !is_control || !memchr(g->marks + at, ASSISTANT, length) ||
+           (g->t->is_tag[id] && ps_tokenizer_is_reply_tag(g->t->tokenizer, id));
 }
 
 ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const json_t *messages,
@@ -96,6 +97,6 @@ ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const 
         return ps_fail_memory(err, "the messages");
     mark_authors(text, authors);
     free(authors.items);
-    const ps_special_filter filter = {allows, &(guard){t->is_tag, text->is_foreign}};
+    const ps_special_filter filter = {allows, &(guard){t, text->is_foreign}};
     return ps_tokenizer_encode_chat(t->tokenizer, text->text, text->length, &filter, tokens, err);
 }

@@ -8,13 +8,24 @@ typedef bool ps_stage(ps_reply *r);
 
 typedef struct {
     ps_stage *first;
-    const char *thinking; /* a prompt that ends in this has begun the reasoning */
     const ps_call_syntax *syntax;
     const char *open, *close; /* without tags, a call comes first */
+    const char *other_open;   /* which models write too; or NULL */
     const ps_marker *markers;
 } ps_reply_format;
 
+typedef struct {
+    const char *cue; /* in the source of a template whose model writes these */
+    const char *open, *close;
+    const char *line;                       /* what models write inside those tags */
+    const char *answer_open, *answer_close; /* around the content; or NULL */
+    /* The template has no part in the reasoning but to ask for it. So an earlier turn keeps it in
+     * its content, and a call may end it. */
+    bool is_inline;
+} ps_think_tags;
+
 extern const ps_reply_format ps_reply_formats[PS_CALL_FORMATS];
+extern const ps_think_tags ps_think_formats[PS_THINK_FORMATS];
 
 typedef enum { TEXT, REASONING, CONTENT, N_BUFFERS } ps_buffer;
 
@@ -22,6 +33,7 @@ typedef enum { TEXT, REASONING, CONTENT, N_BUFFERS } ps_buffer;
  *            0                      held        at             lengths[TEXT] */
 struct ps_reply {
     const ps_reply_format *format;
+    const ps_think_tags *think;
     const json_t *tools;
     bool starts_thinking, is_continued, is_last;
     ps_stage *stage;
@@ -35,6 +47,7 @@ struct ps_reply {
 
     /* With tags. */
     bool drops_space; /* nothing but white space has followed the last tag */
+    bool in_answer;   /* its opening tag has been dropped */
     ps_call_scan scan;
 
     /* With channels. */

@@ -5,15 +5,24 @@
 #include "text/chat/reader.h"
 
 const ps_reply_format ps_reply_formats[PS_CALL_FORMATS] = {
-    [PS_CALLS_NONE] = {.first = ps_tags_start, .thinking = "<think>"},
-    [PS_CALLS_QWEN] = {ps_tags_start, "<think>", &ps_call_json, "<tool_call>", "</tool_call>",
-                       NULL},
-    [PS_CALLS_QWEN_XML] = {ps_tags_start, "<think>", &ps_call_xml, "<tool_call>", "</tool_call>",
-                           NULL},
-    [PS_CALLS_LLAMA] = {ps_tags_start, "<think>", &ps_call_json, "", "", NULL},
-    [PS_CALLS_HARMONY] = {.first = ps_channels_start,
-                          .thinking = "<|channel|>analysis<|message|>",
-                          .markers = ps_channel_markers},
+    [PS_CALLS_NONE] = {.first = ps_tags_start},
+    [PS_CALLS_QWEN] = {ps_tags_start, &ps_call_json, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_QWEN_XML] = {ps_tags_start, &ps_call_xml, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_LLAMA] = {ps_tags_start, &ps_call_json, "", .close = ""},
+    [PS_CALLS_HARMONY] = {ps_channels_start, .markers = ps_channel_markers},
+    [PS_CALLS_GRANITE] = {ps_tags_start, &ps_call_json_list, "<|tool_call|>", "",
+                          .other_open = "<tool_call>"},
+    [PS_CALLS_MISTRAL] = {ps_tags_start, &ps_call_json_named, "[TOOL_CALLS]", .close = ""},
+    [PS_CALLS_GLM] = {ps_tags_start, &ps_call_xml_pairs, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_MINIMAX] = {ps_tags_start, &ps_call_xml_invoke, "<minimax:tool_call>",
+                          .close = "</minimax:tool_call>"},
+};
+
+const ps_think_tags ps_think_formats[PS_THINK_FORMATS] = {
+    [PS_THINK_TAGS] = {"", "<think>", "</think>", .line = "\n"},
+    [PS_THINK_RESPONSE] = {"<response></response>", "<think>", "</think>", "", "<response>",
+                           .answer_close = "</response>"},
+    [PS_THINK_BRACKETS] = {"[THINK]", "[THINK]", "[/THINK]", "", .is_inline = true},
 };
 
 const ps_marker *ps_reply_markers(ps_reply_style style)
@@ -31,6 +40,7 @@ ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *to
     }
     const ps_call_format format = json_array_size(tools) ? style.calls : PS_CALLS_NONE;
     **out = (ps_reply){&ps_reply_formats[format],
+                       &ps_think_formats[style.think],
                        tools,
                        style.starts_thinking,
                        style.is_continued,

@@ -1,10 +1,10 @@
 /* Cuts a reply's text, as it comes, into reasoning, content and tool calls.
  *
- * Reasoning is what stands in <think>...</think> at the start, closed or not. White space around
+ * Reasoning is what stands in tags such as <think> at the start, closed or not. White space around
  * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
  * With harmony, it is the analysis channel instead, and headers are dropped. A call that is
- * malformed or cut short, or is to no tool that was given, is content. The pieces join to the same
- * result however the text was cut. */
+ * malformed or cut short, or is to no tool that was given, is content, as are any that share its
+ * tags. The pieces join to the same result however the text was cut. */
 #pragma once
 
 #include <jansson.h>
@@ -20,12 +20,25 @@ typedef enum {
     PS_CALLS_QWEN_XML, /* <tool_call><function=...><parameter=...>...</tool_call> */
     PS_CALLS_LLAMA,    /* {"name": ..., "parameters": ...}, first */
     PS_CALLS_HARMONY,  /* a message to=functions.NAME; its channels are read even without tools */
+    PS_CALLS_GRANITE,  /* <|tool_call|>[{"name": ..., "arguments": ...}, ...] */
+    PS_CALLS_MISTRAL,  /* [TOOL_CALLS]NAME[ARGS]{...} */
+    PS_CALLS_GLM,      /* <tool_call>NAME<arg_key>...<arg_value>...</tool_call> */
+    PS_CALLS_MINIMAX,  /* <minimax:tool_call><invoke name="..."><parameter name="...">... */
 } ps_call_format;
+
+typedef enum {
+    PS_THINK_TAGS,     /* <think>...</think> */
+    PS_THINK_RESPONSE, /* the same, and then <response>...</response> */
+    PS_THINK_BRACKETS, /* [THINK]...[/THINK] */
+} ps_think_format;
+
+enum { PS_CALL_FORMATS = PS_CALLS_MINIMAX + 1, PS_THINK_FORMATS = PS_THINK_BRACKETS + 1 };
 
 typedef struct {
     bool starts_thinking; /* the prompt has opened the reasoning */
     ps_call_format calls;
     bool is_continued; /* the prompt ends in the middle of the reasoning or the content */
+    ps_think_format think;
 } ps_reply_style;
 
 /* For the task that generates such a reply; or NULL. */

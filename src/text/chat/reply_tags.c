@@ -25,41 +25,24 @@ static void drop_through(ps_reply *r, const char *tag)
     r->drops_space = true;
 }
 
-/* Gives out text, but for the white space before the tag. True if the tag is next. */
-static bool give_until(ps_reply *r, ps_buffer buffer, const char *tag)
+/* Gives out text, but for the white space before a tag. Returns the tag that is next, or NULL.
+ * Any of the tags may be NULL, and none starts with another. */
+static const char *give_until(ps_reply *r, ps_buffer buffer, const char *const *tags, size_t n_tags)
 {
-    ps_match match;
-    while ((match = look_for(r, tag ? tag : "")) != PS_MATCH_MAYBE) {
-        if (tag && match == PS_MATCH_YES)
-            return true;
+    for (;;) {
+        look_for(r, "");
+        for (size_t i = 0; i < n_tags; i++) {
+            const ps_match match = tags[i] ? look_for(r, tags[i]) : PS_MATCH_NO;
+            if (match != PS_MATCH_NO)
+                return match == PS_MATCH_YES ? tags[i] : NULL;
+        }
         const bool is_end = r->at == r->lengths[TEXT];
         r->at += !is_end;
         ps_reply_give_held(r, buffer);
         if (is_end)
-            break;
+            return NULL;
         r->drops_space = false;
     }
-    return false;
-}
-
-bool ps_tags_start(ps_reply *r)
-{
-    if (r->is_continued)
-        return ps_reply_go_to(r, r->starts_thinking ? read_reasoning : read_content);
-    r->drops_space = r->starts_thinking;
-    const ps_match match = look_for(r, "<think>");
-    if (match == PS_MATCH_YES)
-        drop_through(r, "<think>");
-    return match != PS_MATCH_MAYBE &&
-           ps_reply_go_to(r, r->drops_space ? read_reasoning : start_answer);
-}
-
-static bool read_reasoning(ps_reply *r)
-{
-    if (!give_until(r, REASONING, "</think>"))
-        return false;
-    drop_through(r, "</think>");
-    return ps_reply_go_to(r, start_answer);
 }
 
 static bool is_bare(const ps_reply_format *format)
@@ -67,17 +50,58 @@ static bool is_bare(const ps_reply_format *format)
     return format->syntax && !*format->open;
 }
 
+/* The tag that starts a call anywhere in the content, or NULL. */
+static const char *call_tag(const ps_reply *r)
+{
+    return is_bare(r->format) ? NULL : r->format->open;
+}
+
+bool ps_tags_start(ps_reply *r)
+{
+    if (r->is_continued)
+        return ps_reply_go_to(r, r->starts_thinking ? read_reasoning : read_content);
+    r->drops_space = r->starts_thinking;
+    const ps_match match = look_for(r, r->think->open);
+    if (match == PS_MATCH_YES)
+        drop_through(r, r->think->open);
+    return match != PS_MATCH_MAYBE &&
+           ps_reply_go_to(r, r->drops_space ? read_reasoning : start_answer);
+}
+
+static bool read_reasoning(ps_reply *r)
+{
+    const char *const ends[] = {r->think->close, r->think->is_inline ? call_tag(r) : NULL};
+    const char *end = give_until(r, REASONING, ends, PS_COUNT(ends));
+    if (!end)
+        return false;
+    drop_through(r, end == r->think->close ? end : "");
+    return ps_reply_go_to(r, start_answer);
+}
+
 static bool start_answer(ps_reply *r)
 {
-    return ps_reply_go_to(r, is_bare(r->format) ? read_opening : read_content);
+    const char *tag = r->think->answer_open;
+    const ps_match match = tag ? look_for(r, tag) : PS_MATCH_NO;
+    if (match == PS_MATCH_YES)
+        drop_through(r, tag);
+    r->in_answer = match == PS_MATCH_YES;
+    return match != PS_MATCH_MAYBE &&
+           ps_reply_go_to(r, is_bare(r->format) ? read_opening : read_content);
 }
 
 static bool read_content(ps_reply *r)
 {
-    const char *open = is_bare(r->format) ? NULL : r->format->open;
-    if (!give_until(r, CONTENT, open) || !open)
+    const char *close = r->in_answer ? r->think->answer_close : NULL;
+    const char *const tags[] = {close, call_tag(r), r->format->other_open};
+    const char *tag = give_until(r, CONTENT, tags, PS_COUNT(tags));
+    if (!tag)
         return false;
-    r->at += strlen(open);
+    if (tag == close) {
+        drop_through(r, tag);
+        r->in_answer = false;
+        return true;
+    }
+    r->at += strlen(tag);
     r->drops_space = false;
     return ps_reply_go_to(r, read_opening);
 }
@@ -93,7 +117,9 @@ static bool give_up(ps_reply *r)
 
 static bool read_opening(ps_reply *r)
 {
-    const ps_match match = look_for(r, r->format->syntax->start);
+    ps_match match = look_for(r, r->format->syntax->start);
+    if (r->at == r->lengths[TEXT]) /* even an empty start waits for the white space to end */
+        match = settle(r, PS_MATCH_MAYBE);
     if (match != PS_MATCH_YES)
         return match == PS_MATCH_NO && give_up(r);
     r->body = r->at;
@@ -104,7 +130,7 @@ static bool read_opening(ps_reply *r)
 
 static bool read_body(ps_reply *r)
 {
-    const ps_match match = settle(r, r->format->syntax->scan(&r->scan, ps_reply_text(r, r->body)));
+    const ps_match match = settle(r, r->format->syntax->scan(r, ps_reply_text(r, r->body)));
     r->at = r->body + r->scan.length;
     if (match != PS_MATCH_YES)
         return match == PS_MATCH_NO && give_up(r);
@@ -116,8 +142,12 @@ static bool read_closing(ps_reply *r)
     const ps_match match = look_for(r, r->format->close);
     if (match != PS_MATCH_YES)
         return match == PS_MATCH_NO && give_up(r);
-    if (!r->format->syntax->parse(r, (ps_span){r->buffers[TEXT] + r->body, r->scan.length}))
+    const size_t n_calls = json_array_size(r->calls);
+    if (!r->format->syntax->parse(r, (ps_span){r->buffers[TEXT] + r->body, r->scan.length})) {
+        while (json_array_size(r->calls) > n_calls)
+            json_array_remove(r->calls, n_calls);
         return give_up(r);
+    }
     drop_through(r, r->format->close);
     return ps_reply_go_to(r, read_content);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-#include "text/chat/span.h"
+#include "text/chat/reader.h"
 
 static ps_status check_text(const char *source, size_t length, ps_error *err)
 {
@@ -43,6 +43,11 @@ ps_status ps_template_init(ps_template *t, const char *source, size_t length,
     if (json_object_set_new(t->own[false], "add_generation_prompt", json_false()) || !t->source ||
         !t->is_tag)
         return ps_fail_memory(err, "the chat template");
+    for (int think = 0; think < PS_THINK_FORMATS; think++)
+        if (strstr(source, ps_think_formats[think].cue))
+            t->think = think;
+    t->omits_reasoning =
+        ps_think_formats[t->think].is_inline && !strstr(source, "reasoning_content");
     for (uint32_t id = 0; id < ps_tokenizer_size(tokenizer); id++) {
         const char *spelling = ps_tokenizer_spelling(tokenizer, (int32_t)id);
         t->is_tag[id] = (*spelling == '<' || *spelling == '[') && strstr(source, spelling);
@@ -70,6 +75,9 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
         json_object_del(adapted, "tools");
     else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
+    json_t *thinks = json_object_get(adapted, "enable_thinking");
+    if (thinks && !json_object_get(adapted, "thinking") && strstr(t->source, "if thinking"))
+        failed |= json_object_set(adapted, "thinking", thinks); /* the same switch */
     if (t->is_harmony)
         failed |= ps_harmony_fit(adapted);
     const bool adds_prompt = !json_is_true(json_object_get(variables, "continue_final_message"));

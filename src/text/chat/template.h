@@ -12,7 +12,10 @@ typedef struct {
     json_t *own[2];   /* the variables that are not the client's, by add_generation_prompt */
     bool omits_tools; /* if there are none: it fails on the None that transformers gives */
     bool is_harmony;  /* it frames messages as gpt-oss's does */
-    bool *is_tag;     /* [tokens]: bracketed, and spelled in the source */
+    ps_think_format think;
+    bool omits_reasoning;       /* which is inline, and so is wanted in earlier turns */
+    const char *unprinted_call; /* the tag for calls, if it leaves them to the content; or NULL */
+    bool *is_tag;               /* [tokens]: bracketed, and spelled in the source */
 } ps_template;
 
 /* Fills a zeroed structure, which must be freed even after a failure. Copies the source. */
@@ -34,10 +37,15 @@ ps_status ps_template_render_prompt(const ps_template *t, const json_t *variable
  * render. Non-zero when out of memory. */
 int ps_harmony_fit(json_t *variables);
 
+/* A new reference to variables like these, or NULL when out of memory. The content of each
+ * assistant's turn has the reasoning and calls that the template would not print, as the model
+ * wrote them. */
+json_t *ps_history_inline(const ps_template *t, const json_t *variables);
+
 /* Fails unless the template renders a chat of several turns. Sets the flags. */
 ps_status ps_template_try_chat(ps_template *t, ps_error *err);
-/* The format in which a call that the template renders is read back. */
-ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err);
+/* The format in which a call that the template renders is read back. Sets unprinted_call. */
+ps_status ps_template_try_calls(ps_template *t, ps_call_format *calls, ps_error *err);
 
 /* Appends the tokens of what was rendered from `messages`, and spoils its marks. */
 ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const json_t *messages,

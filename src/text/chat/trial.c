@@ -17,6 +17,7 @@
     "{\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call12345\", "       \
     "\"type\": \"function\", \"function\": {\"name\": \"open_gate\", \"arguments\": {\"gate\": "   \
     "\"upper\"}}}]}"
+#define OUTCOME "It is open."
 #define ASKING "{\"tools\": " TOOLS ", \"messages\": [" TURN("user", QUESTION)
 
 static ps_status render(const ps_template *t, const char *json, ps_jinja_text *out, ps_error *err)
@@ -94,16 +95,36 @@ static ps_status read_back(ps_call_format *calls, ps_call_format format, const c
     return status;
 }
 
-ps_status ps_template_try_calls(const ps_template *t, ps_call_format *calls, ps_error *err)
+/* A template may print only the content of each turn, and tell the model how to write calls. */
+static ps_status try_unprinted_calls(ps_template *t, ps_call_format *calls, ps_error *err)
+{
+    for (int format = 0; format < PS_CALL_FORMATS; format++) {
+        const ps_reply_format *f = &ps_reply_formats[format];
+        if (f->syntax != &ps_call_json_list || !strstr(t->source, f->open))
+            continue;
+        ps_jinja_text text;
+        PS_TRY(render(t, ASKING ", " CALL ", " TURN("tool", OUTCOME) "]}", &text, err));
+        if (strstr(text.text, OUTCOME) && !strstr(text.text, "upper")) {
+            *calls = format;
+            t->unprinted_call = f->open;
+        }
+        ps_jinja_text_free(&text);
+    }
+    return PS_OK;
+}
+
+ps_status ps_template_try_calls(ps_template *t, ps_call_format *calls, ps_error *err)
 {
     *calls = PS_CALLS_NONE;
     ps_jinja_text prompt, history = {0};
     ps_status status = render(t, ASKING "]}", &prompt, err);
-    if (status == PS_OK)
+    if (status == PS_OK && strstr(prompt.text, PURPOSE)) {
         status = render(t, ASKING ", " CALL "]}", &history, err);
-    for (int format = PS_CALLS_NONE + 1;
-         status == PS_OK && format < PS_CALL_FORMATS && strstr(prompt.text, PURPOSE); format++)
-        status = read_back(calls, format, find_turn(prompt.text, history.text), err);
+        for (int format = PS_CALLS_NONE + 1; status == PS_OK && format < PS_CALL_FORMATS; format++)
+            status = read_back(calls, format, find_turn(prompt.text, history.text), err);
+        if (status == PS_OK && *calls == PS_CALLS_NONE)
+            status = try_unprinted_calls(t, calls, err);
+    }
     ps_jinja_text_free(&prompt);
     ps_jinja_text_free(&history);
     return status == PS_NO_MEMORY ? status : PS_OK; /* it still serves for chats without tools */
