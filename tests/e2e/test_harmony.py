@@ -1,20 +1,15 @@
 """gpt-oss's channels, through `serve`, `chat` and `batch`."""
 
 import json
-from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 from batch_jobs import Job
 from gguf import TokenType
-from scripted import N_USUAL_TOKENS, RANDOM, write_successors
 from server import serving, shared_program
-
-from bench.models.vocabulary import sentencepiece
+from speakers import CHATS, asking, parts, said, write_speaker
 
 pytestmark = pytest.mark.xdist_group("harmony")
 
-CHATS = "/v1/chat/completions"
 START, CHANNEL, CONSTRAIN, MESSAGE, END, RETURN, CALL = MARKERS = [
     f"<|{name}|>" for name in ("start", "channel", "constrain", "message", "end", "return", "call")
 ]
@@ -34,58 +29,21 @@ TEMPLATE = (
 )
 
 
-def write_speaker(folder, script, kind):
-    """Says the script after "assistant". A token has one successor, so the vocabulary has a marker
-    as often as the script does."""
-    usual = sentencepiece(N_USUAL_TOKENS)
-    added = [piece.replace(" ", "▁") for piece in script]
-    added += [marker for marker in MARKERS if marker not in script]
-    kinds = [int(kind if piece in MARKERS else TokenType.NORMAL) for piece in added]
-    metadata = {
-        "tokenizer.ggml.tokens": usual["tokens"] + added,
-        "tokenizer.ggml.token_type": usual["token_type"] + kinds,
-        "tokenizer.ggml.scores": usual["scores"] + [-1000.0] * len(added),
-        "tokenizer.ggml.add_space_prefix": False,
-        "tokenizer.chat_template": TEMPLATE,
-    }
-    spec = replace(RANDOM, n_vocab=N_USUAL_TOKENS + len(added), metadata=metadata)
-    ids = [usual["tokens"].index("t"), *range(N_USUAL_TOKENS, N_USUAL_TOKENS + len(script))]
-    return write_successors(spec, folder / "speaker.gguf", dict(pairwise(ids)))
+def write_harmony(folder, script, kind):
+    return write_speaker(folder, TEMPLATE, ["t"], script, dict.fromkeys(MARKERS, kind))
 
 
 @pytest.fixture(
     scope="module", params=[TokenType.CONTROL, TokenType.USER_DEFINED], ids=["control", "user"]
 )
 def answerer(request, tmp_path_factory):
-    return write_speaker(tmp_path_factory.mktemp("answerer"), ANSWER, request.param)
+    return write_harmony(tmp_path_factory.mktemp("answerer"), ANSWER, request.param)
 
 
 @pytest.fixture(scope="module")
 def server(answerer, tmp_path_factory):
     with serving(shared_program(tmp_path_factory), answerer, "-t", 1) as server:
         yield server
-
-
-def asking(content="hi", **fields):
-    return {"messages": [{"role": "user", "content": content}], "temperature": 0} | fields
-
-
-def parts(choice):
-    message = choice["message"]
-    calls = [call["function"] for call in message.get("tool_calls", ())]
-    reasoning, content = message.get("reasoning_content", ""), message["content"] or ""
-    return reasoning, content, calls, choice["finish_reason"]
-
-
-def said(server, **fields):
-    """The reasoning, content, calls and reason, which a stream must give too."""
-    whole = parts(server.ask(CHATS, asking(**fields))["choices"][0])
-    chunks = [e["choices"][0] for e in server.request(CHATS, asking(stream=True, **fields)).events]
-    deltas = [chunk["delta"] for chunk in chunks]
-    message = {k: "".join(d.get(k, "") for d in deltas) for k in ("reasoning_content", "content")}
-    message["tool_calls"] = [call for delta in deltas for call in delta.get("tool_calls", ())]
-    assert parts(chunks[-1] | {"message": message}) == whole
-    return whole
 
 
 def test_an_answer_of_any_length(server):
@@ -122,7 +80,7 @@ def test_chat(penstock, answerer):
 
 @pytest.mark.sanitized
 def test_a_call_in_the_server_and_in_a_batch(penstock, tmp_path):
-    model = write_speaker(tmp_path, CALLING, TokenType.CONTROL)
+    model = write_harmony(tmp_path, CALLING, TokenType.CONTROL)
     arguments = '{"gate": "övre"}'
     called = ("Water falls.", "", [{"name": "open", "arguments": arguments}], "tool_calls")
     with serving(penstock, model, "-t", 1) as server:
