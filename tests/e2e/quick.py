@@ -23,7 +23,6 @@ QUICK = dict.fromkeys(WHOLE_FILES, ("*",)) | {
     "jinja": ("chats*", "corners"),
     "perplexity": ("the_figures_follow*",),
     "probe": ("the_manuals_example*", "the_link_is_timed*"),
-    "published_chats": ("calls*",),
     "pull": ("the_cache_has_the_standard*", "a_broken_transfer*"),
     "serve_passes": ("clients_share*",),
 }

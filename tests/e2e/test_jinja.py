@@ -1,15 +1,12 @@
 """Our Jinja against Python's Jinja2. tests/jinja has the driver, the chats and the generators."""
 
-import json
-import os
 import unicodedata
 from collections import Counter
-from urllib.request import urlopen
 
 import pytest
-from support import ROOT, need
+from published_templates import template_of
+from support import ROOT
 
-from bench.common import CACHE
 from tests.jinja.chats import ASKS, CHATS, TOOLS, cases_for, says
 from tests.jinja.generate import VARIABLES, Generator
 from tests.jinja.reference import Case, agree, compare, differences, jinja2, ours
@@ -17,7 +14,6 @@ from tests.jinja.reference import Case, agree, compare, differences, jinja2, our
 TEMPLATES = {path.stem: path.read_text() for path in ROOT.glob("tests/jinja/templates/*.jinja")}
 NAMES = ("turns", "json_tools", "typed_tools")
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": True}
-DOWNLOADED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def check_chats(template):
@@ -33,17 +29,7 @@ def test_chats(name):
 
 
 def test_a_downloaded_template():
-    path = CACHE / "templates" / f"{DOWNLOADED.replace('/', '--')}.jinja"
-    if not path.exists():
-        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
-        try:
-            with urlopen(f"{hub}/{DOWNLOADED}/resolve/main/tokenizer_config.json", timeout=60) as f:
-                template = json.load(f)["chat_template"]
-        except OSError as error:
-            need(False, f"{DOWNLOADED} could not be downloaded: {error}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(template)
-    check_chats(path.read_text())
+    check_chats(template_of("SmolLM2"))
 
 
 def test_later_turns_and_role_checks():

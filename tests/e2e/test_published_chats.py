@@ -1,20 +1,17 @@
 """Published templates, each with its model's special tokens and a reply in its format."""
 
 import json
-import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from gguf import TokenType
+from published_templates import template_of
 from server import serving
 from speakers import CHATS, asking, said, write_speaker
-from support import ROOT, need
 
 from tests.jinja.chats import cases_for, field, function, says
 from tests.jinja.reference import Case, agree, compare, jinja2
 
-TEMPLATES = Path(os.environ.get("PENSTOCK_SHARED", ROOT.parent / "shared"), "templates")
 PROPERTIES = {"gate": field("string", "Which"), "turns": field("integer", "How far")}
 TOOLS = [function("open", "Opens a gate", PROPERTIES, [])]
 ARGUMENTS = ['{"gate": "övre", "turns": 2}', '{"gate": "7"}']
@@ -102,12 +99,6 @@ FAMILIES = {
     "Gemma-3": plain("<start_of_turn>", "<end_of_turn>"),
     "Qwen2": plain("<|im_start|>", "<|im_end|>"),
 }
-
-
-def template_of(name):
-    path = TEMPLATES / f"{name}.jinja"
-    need(path.exists(), f"{path} is missing")
-    return path.read_bytes().decode()
 
 
 def write_family(folder, name, script=None):
