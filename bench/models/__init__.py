@@ -8,13 +8,14 @@ from .guessable import GUESSABLE, continuation, write_guessable
 from .real import REAL_SHAPES
 from .spec import Spec
 from .tensors import Tensor, list_tensors
-from .tiny import TINY_SHAPES, WHOLE_RAMP
+from .tiny import SHORT_ORIGINAL, TINY_SHAPES, WHOLE_RAMP
 from .values import MIXES, TYPES
 
 __all__ = [
     "GUESSABLE",
     "MIXES",
     "REAL_SHAPES",
+    "SHORT_ORIGINAL",
     "TINY_SHAPES",
     "TYPES",
     "WHOLE_RAMP",

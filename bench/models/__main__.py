@@ -23,7 +23,7 @@ def main() -> None:
     args = parser.parse_args()
     spec = SHAPES[args.shape]
     spec = replace(spec, n_layers=args.layers or spec.n_layers, type=args.type or spec.type)
-    spec = replace(spec, mtp=args.mtp, n_shards=args.shards, sparse_file=args.sparse)
+    spec = replace(spec, mtp=args.mtp or spec.mtp, n_shards=args.shards, sparse_file=args.sparse)
     try:
         print(*write_model(spec, args.output), sep="\n")
     except (OSError, ValueError) as error:

@@ -16,8 +16,18 @@ def hybrid_metadata(spec: Spec) -> dict[str, object]:
         ".ssm.time_step_rank": spec.n_value_heads,
         ".ssm.inner_size": spec.n_value_heads * spec.delta_head,
         ".full_attention_interval": spec.attention_interval,
-        ".nextn_predict_layers": 1 if spec.mtp else None,
     }
+
+
+def size_metadata(spec: Spec) -> dict[str, object]:
+    sizes = {
+        ".attention.key_length": spec.head,
+        ".attention.value_length": spec.head,
+        ".expert_feed_forward_length": spec.ffn_width,
+        ".rope.dimension_count": spec.rope_size,
+        ".vocab_size": spec.n_vocab,
+    }
+    return {key: sizes[key] for key in ARCHITECTURES[spec.arch].size_keys}
 
 
 def list_metadata(spec: Spec) -> dict[str, object]:
@@ -37,15 +47,21 @@ def list_metadata(spec: Spec) -> dict[str, object]:
     }
     if spec.n_experts:
         keys |= {".expert_count": spec.n_experts, ".expert_used_count": spec.n_used}
-    if arch.sparse:
-        keys[".expert_feed_forward_length"] = spec.ffn_width
+    keys |= size_metadata(spec)
     if spec.arch == "qwen3moe":
         keys[".feed_forward_length"] = spec.ffn_width * spec.n_used  # as in Qwen's files
     if arch.shared_expert:
         keys[".expert_shared_feed_forward_length"] = spec.shared_width
-        keys[".feed_forward_length"] = None
+        keys[".feed_forward_length"] = None if arch.hybrid else spec.dense_width
+    if arch.plain_shared_experts:
+        keys[".expert_shared_count"] = spec.n_shared
+    if arch.leading_dense:
+        keys[".leading_dense_block_count"] = spec.n_dense
+        keys[".feed_forward_length"] = spec.dense_width
     if arch.hybrid:
         keys |= hybrid_metadata(spec)
+    if arch.mtp:
+        keys[".nextn_predict_layers"] = 1 if spec.mtp else None
     if arch.window:
         keys[".attention.sliding_window"] = spec.window
     for key, value in VOCABULARIES[spec.vocabulary_name].metadata(spec.n_vocab).items():

@@ -40,6 +40,7 @@ ROUTER_GAIN = 1.5  # the picked experts get clearly unequal weights
 CLAMPED_GAIN = 3  # of an expert's gate and up, so that a few values in a hundred pass 7
 SINK_MEAN = 3  # a sink takes a visible share from a hundred keys
 DECAY_OCTAVES = 9
+SELECTION_BIAS_STD = 0.15  # about the gap between the highest sigmoid scores
 
 ALWAYS_F32 = ("position_embd.weight", "ffn_gate_inp.weight", "ssm_conv1d.weight", ".bias")
 
@@ -64,6 +65,28 @@ def damping(spec: Spec) -> float:
     return math.sqrt(spec.n_layers) if spec.n_experts else 1
 
 
+def stated_scale(spec: Spec, key: str, otherwise: float = 1) -> float:
+    """A factor that the architecture applies, and that the weights make up for. A Spec's own keys
+    do not count: changing one gives the same weights in a model that is wrong."""
+    scale = ARCHITECTURES[spec.arch].metadata.get(key, otherwise)
+    assert isinstance(scale, int | float)
+    return scale
+
+
+def branch_gain(spec: Spec) -> float:
+    return BRANCH_GAIN / stated_scale(spec, ".residual_scale")
+
+
+def embedding_std(spec: Spec) -> float:
+    usual = math.sqrt(spec.width) if ARCHITECTURES[spec.arch].scaled_embeddings else 1
+    return EMBEDDING_STD / stated_scale(spec, ".embedding_scale", usual)
+
+
+def query_key_gain(spec: Spec) -> float:
+    usual = 1 / math.sqrt(spec.head)
+    return QUERY_KEY_GAIN * math.sqrt(usual / stated_scale(spec, ".attention.scale", usual))
+
+
 def attention_shapes(spec: Spec) -> Iterator[Shape]:
     arch, width = ARCHITECTURES[spec.arch], spec.width
     n_q, n_kv = spec.n_heads * spec.head, spec.kv_heads * spec.head
@@ -71,15 +94,18 @@ def attention_shapes(spec: Spec) -> Iterator[Shape]:
         yield from linear(spec, "attn_qkv", n_q + 2 * n_kv, width, gain=QUERY_KEY_GAIN)
     else:
         n_gates = n_q if arch.hybrid else 0  # each head's follow its query
-        yield from linear(spec, "attn_q", n_q + n_gates, width, gain=QUERY_KEY_GAIN)
-        yield from linear(spec, "attn_k", n_kv, width, gain=QUERY_KEY_GAIN)
+        yield from linear(spec, "attn_q", n_q + n_gates, width, gain=query_key_gain(spec))
+        yield from linear(spec, "attn_k", n_kv, width, gain=query_key_gain(spec))
         yield from linear(spec, "attn_v", n_kv, width)
-    if arch.head_norms:
+    if arch.head_norms or spec.head_norms:
         yield from norm_shapes(spec, "attn_q_norm", spec.head, QUERY_KEY_GAIN)
         yield from norm_shapes(spec, "attn_k_norm", spec.head, QUERY_KEY_GAIN)
+    if arch.joint_norms:
+        yield from norm_shapes(spec, "attn_q_norm", n_q, QUERY_KEY_GAIN)
+        yield from norm_shapes(spec, "attn_k_norm", n_kv, QUERY_KEY_GAIN)
     if arch.sinks:
         yield "attn_sinks.weight", (spec.n_heads,), SINK_MEAN, 1
-    gain, bias = BRANCH_GAIN / damping(spec), 1 / damping(spec)
+    gain, bias = branch_gain(spec) / damping(spec), 1 / damping(spec)
     yield from linear(spec, "attn_output", width, n_q, gain=gain, bias=bias)
 
 
@@ -102,23 +128,34 @@ def dense_shapes(spec: Spec, ffn_width: int, suffix: str = "") -> Iterator[Shape
     if ARCHITECTURES[spec.arch].gated:
         yield from linear(spec, f"ffn_gate{suffix}", ffn_width, spec.width)
     yield from linear(spec, f"ffn_up{suffix}", ffn_width, spec.width)
-    yield from linear(spec, f"ffn_down{suffix}", spec.width, ffn_width, gain=BRANCH_GAIN / 2)
+    yield from linear(spec, f"ffn_down{suffix}", spec.width, ffn_width, gain=branch_gain(spec) / 2)
 
 
 def expert_shapes(spec: Spec) -> Iterator[Shape]:
     arch = ARCHITECTURES[spec.arch]
     n, width, ffn_width = spec.n_experts, spec.width, spec.ffn_width
     gain = CLAMPED_GAIN if arch.clamped else 1
+    down_gain = branch_gain(spec) / 2 / gain**2 / stated_scale(spec, ".expert_weights_scale")
     first = "ffn_gate_up_exps" if spec.fused_gate_up else "ffn_gate_exps"
     n_rows = 2 * ffn_width if spec.fused_gate_up else ffn_width
     yield from linear(spec, "ffn_gate_inp", n, width, gain=ROUTER_GAIN)
+    if arch.selection_bias:
+        yield "exp_probs_b.bias", (n,), 0, SELECTION_BIAS_STD
     yield from linear(spec, first, n, n_rows, width, gain=gain, bias=gain)
-    yield from linear(spec, "ffn_down_exps", n, width, ffn_width, gain=BRANCH_GAIN / 2 / gain**2)
+    yield from linear(spec, "ffn_down_exps", n, width, ffn_width, gain=down_gain)
     if not spec.fused_gate_up:
         yield from linear(spec, "ffn_up_exps", n, ffn_width, width, gain=gain, bias=gain)
     if arch.shared_expert:
         yield from linear(spec, "ffn_gate_inp_shexp", width)
         yield from dense_shapes(spec, spec.shared_width, "_shexp")
+    if arch.plain_shared_experts:
+        yield from dense_shapes(spec, spec.n_shared * ffn_width, "_shexp")
+
+
+def post_norm_shapes(spec: Spec, name: str) -> Iterator[Shape]:
+    """Such a norm alone sets its branch's size. Together they add the same at any depth."""
+    if ARCHITECTURES[spec.arch].post_norms:
+        yield from norm_shapes(spec, name, spec.width, BRANCH_GAIN / math.sqrt(spec.n_layers))
 
 
 def layer_shapes(spec: Spec, layer: int) -> Iterator[Shape]:
@@ -126,13 +163,19 @@ def layer_shapes(spec: Spec, layer: int) -> Iterator[Shape]:
     if spec.second_norm:
         yield from norm_shapes(spec, "attn_norm_2", spec.width)
     yield from delta_shapes(spec) if spec.is_delta(layer) else attention_shapes(spec)
+    yield from post_norm_shapes(spec, "post_attention_norm")
     if ffn_norm := ARCHITECTURES[spec.arch].ffn_norm:
         yield from norm_shapes(spec, ffn_norm, spec.width)
-    yield from expert_shapes(spec) if spec.n_experts else dense_shapes(spec, spec.ffn_width)
+    if spec.has_experts(layer):
+        yield from expert_shapes(spec)
+    else:
+        yield from dense_shapes(spec, spec.dense_width if spec.n_experts else spec.ffn_width)
+    yield from post_norm_shapes(spec, "post_ffw_norm")
 
 
 def final_gain(spec: Spec) -> float:
-    return LOGIT_STD / (EMBEDDING_STD * math.sqrt(spec.width))
+    output_std = embedding_std(spec) if spec.tied else EMBEDDING_STD
+    return LOGIT_STD * stated_scale(spec, ".logit_scale") / (output_std * math.sqrt(spec.width))
 
 
 def mtp_shapes(spec: Spec) -> Iterator[Shape]:
@@ -152,7 +195,7 @@ def in_block(layer: int, shapes: Iterable[Shape]) -> Iterator[Shape]:
 
 
 def model_shapes(spec: Spec) -> Iterator[Shape]:
-    yield "token_embd.weight", (spec.n_vocab, spec.width), 0, EMBEDDING_STD
+    yield "token_embd.weight", (spec.n_vocab, spec.width), 0, embedding_std(spec)
     if ARCHITECTURES[spec.arch].positions:
         yield "position_embd.weight", (spec.context, spec.width), 0, EMBEDDING_STD / 2
     if spec.rope_freqs:
@@ -242,7 +285,7 @@ def list_tensors(spec: Spec) -> list[Tensor]:
     """Unstacked experts follow `types` and `without` by their stack's name, then by their own."""
     if ARCHITECTURES[spec.arch].sparse and not spec.n_experts:
         raise ValueError(f"{spec.arch} needs n_experts and n_used")
-    if spec.mtp and not ARCHITECTURES[spec.arch].hybrid:
+    if spec.mtp and not ARCHITECTURES[spec.arch].mtp:
         raise ValueError(f"{spec.arch} has no MTP layer")
     tensors = []
     n_matrices = 0

@@ -10,6 +10,8 @@ WHOLE_RAMP: dict[str, object] = {
     ".rope.freq_base": 65600.0,
     ".rope.scaling.original_context_length": 3218,
 }
+# mistral3's queries grow with each multiple of this that their position has passed.
+SHORT_ORIGINAL: dict[str, object] = {".rope.scaling.original_context_length": 16}
 
 
 def tiny(arch: str) -> Spec:
@@ -22,4 +24,13 @@ def tiny(arch: str) -> Spec:
 TINY_SHAPES = {f"tiny-{arch}": tiny(arch) for arch in ARCHITECTURES} | {
     "tiny-falcon": replace(tiny("falcon"), second_norm=True),
     "tiny-gpt-oss": replace(tiny("gpt-oss"), metadata=WHOLE_RAMP),
+    "tiny-gemma3": replace(tiny("gemma3"), n_layers=7, tied=True),
+    "tiny-glm4moe": replace(
+        tiny("glm4moe"),
+        head_norms=True,
+        mtp=True,
+        mtp_vocabulary=True,
+        metadata={".expert_group_count": 4, ".expert_group_used_count": 2},
+    ),
+    "tiny-mistral3": replace(tiny("mistral3"), metadata=SHORT_ORIGINAL),
 }

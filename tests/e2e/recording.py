@@ -174,7 +174,7 @@ def plans():
     subjects = {"falcon": "--size 101.4GB --params 180 --layers 80", "dense": "--params 8"}
     subjects["mixture"] = "--size 17.3G --params 30.5 --active-params 3.3 --layers 48"
     for name, spec in REAL_SHAPES.items():
-        spec = replace(spec, mtp=spec.arch.startswith("qwen35"))
+        spec = replace(spec, mtp=spec.mtp or spec.arch.startswith("qwen35"))
         subjects[name] = f"-m {made(f'{name}.gguf', partial(write_hollow, spec))}"
     for name, subject in subjects.items():
         for setting, words in settings.items():

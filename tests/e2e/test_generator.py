@@ -77,8 +77,9 @@ def test_a_fused_stack_holds_each_gate_and_then_its_up(make_model):
 
 
 @pytest.mark.parametrize("mix", ["mixed", "Q4_K_M"])
-def test_an_mtp_layer_changes_no_other(mix):
-    spec = Spec(arch="qwen35", type=mix)
+@pytest.mark.parametrize(("arch", "n_experts"), [("qwen35", 0), ("glm4moe", 4)])
+def test_an_mtp_layer_changes_no_other(arch, n_experts, mix):
+    spec = Spec(arch=arch, type=mix, n_experts=n_experts)
     tensors = list_tensors(replace(spec, mtp=True, mtp_vocabulary=True))
     assert [t for t in tensors if not t.name.startswith("blk.2.")] == list_tensors(spec) != tensors
 
@@ -109,6 +110,8 @@ def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share)
     [
         *(("8b", 8.03), ("70b", 70.55), ("8x7b", 46.70), ("30b-a3b", 30.53)),
         *(("27b", 26.90), ("35b-a3b", 34.66), ("oss-20b", 20.91)),
+        *(("granite-1b-a400m", 1.33), ("gemma-3-27b", 27.01), ("glm-4.5-air", 110.47)),
+        *(("minimax-m2", 228.69), ("devstral-24b", 23.57), ("57b-a14b", 57.41)),
     ],
 )
 def test_real_shapes_have_the_published_sizes(name, billions):

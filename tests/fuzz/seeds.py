@@ -51,10 +51,12 @@ def whole_vocabulary(kind, controls=(), **keys):
 
 def specs():
     for name, arch in ARCHITECTURES.items():
-        spec = replace(SMALL, arch=name, n_layers=1 + (arch.hybrid or arch.window))
+        spec = replace(
+            SMALL, arch=name, n_layers=1 + (arch.hybrid or arch.window or arch.leading_dense)
+        )
         spec = replace(spec, n_experts=2, n_used=1) if arch.sparse else spec
         yield spec
-        if arch.hybrid:
+        if arch.mtp:
             yield replace(spec, mtp=True, mtp_vocabulary=arch.sparse, fused_gate_up=arch.sparse)
     yield replace(SMALL, n_experts=2, n_used=2, stacked=False, tied=True, rope_freqs=True)
     yield replace(SMALL, arch="falcon", second_norm=True, alignment=64)
@@ -66,7 +68,7 @@ def gguf(folder):
         keys = {k: v for k, v in list_metadata(spec).items() if not k.startswith("tokenizer.")}
         whole = header(scratch, keys, spec, list_tensors(spec))
         yield whole
-        if spec.mtp:  # an architecture that can only be outlined
+        if spec.mtp and spec.arch.startswith("qwen35"):  # an architecture that can only be outlined
             yield whole.replace(b"qwen35", b"nemo35")
     tokens = ["<unk>", "<s>", "</s>", "<0x0A>", "<tool>", "<|call|>", "<|return|>", "<|end|>"]
     tokens += ["▁", "Ġ", "t", "h", "e", "th", "the", "▁the", "Ġthe"]
