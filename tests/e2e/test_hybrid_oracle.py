@@ -4,6 +4,7 @@ As in test_mixture_oracle.py, a mixture is judged by the median error of several
 """
 
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 import pytest
@@ -37,17 +38,23 @@ EMULATED = {
 }
 
 
-def check(program, model, name, n, holds, *flags, **options):
-    spec = CASES[name]
-    errors = (
-        relative_l2(program.generate(model, prompt, *flags, **options).logits, expected)
-        for prompt, expected in zip(prompts(spec, n), RECORDED[f"{name} {n}"], strict=True)
-    )
+def check_logits(program, model, spec, n, oracles, holds, *flags, **options):
+    """`oracles` is [oracles][prompts][n_vocab]. A prompt's error is from the furthest of them."""
+
+    def error_of(prompt, *expected):
+        logits = program.generate(model, prompt, *flags, **options).logits
+        return max(relative_l2(logits, each) for each in expected)
+
+    errors = starmap(error_of, zip(prompts(spec, n), *oracles, strict=True))
     if spec.n_experts:
         check_median(errors, holds)
     else:
         (error,) = errors
         assert holds(error), f"the error is {error}"
+
+
+def check(program, model, name, n, *args, **options):
+    check_logits(program, model, CASES[name], n, [RECORDED[f"{name} {n}"]], *args, **options)
 
 
 def is_close(name):
