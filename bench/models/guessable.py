@@ -1,8 +1,9 @@
-"""A Qwen3.5 whose MTP layer guesses right, but only when it is wired right.
+"""A Qwen3.5 or a GLM whose MTP layer guesses right, but only when it is wired right.
 
 Every token has three octal digits. The next token is spelt by the first digit of the last token,
 the second of the one before, and the third of the one before that. The model finds them with the
-convolution of one delta head. Its MTP layer needs a different part of itself for each:
+convolution of one delta head, or with three attention heads. Its MTP layer needs a different part
+of itself for each:
 
     first    the token's embedding, then the FFN (in a mixture, the shared expert)
     second   the hidden state, then the FFN (in a mixture, the routed experts)
@@ -25,16 +26,18 @@ from gguf import GGUFReader
 from numpy.typing import NDArray
 
 from .files import write_model
-from .spec import Spec
+from .spec import ARCHITECTURES, Spec
 from .tensors import ranks
 
 BASE, N_DIGITS = 8, 3
 N_SPELT = BASE**N_DIGITS  # the vocabulary's last tokens, which are all that the rule gives
 
 DENSE = Spec(arch="qwen35", ffn_width=256, n_vocab=288 + N_SPELT, mtp=True)
+SPARSE = replace(DENSE, arch="qwen35moe", ffn_width=64, n_experts=8, n_used=2)
 GUESSABLE = {
     "qwen35": DENSE,
-    "qwen35moe": replace(DENSE, arch="qwen35moe", ffn_width=64, n_experts=8, n_used=2),
+    "qwen35moe": SPARSE,
+    "glm4moe": replace(SPARSE, arch="glm4moe", head_norms=True),
 }
 
 # Axes of the residual stream, [digit][value]: a token's digits, the next token's, and in the MTP
@@ -107,15 +110,40 @@ def plant_delay(spec: Spec, layer: Weights) -> None:
         layer["ssm_out"][NEXT[i], channels] = 1 / 7  # the norm gives about 4.6, and the gate 6
 
 
-def plant_look_back(spec: Spec, layer: Weights) -> None:
-    """The first head attends to the row before: its key is its query, turned on by one position.
-    Four frequencies tell that row from the others in the context."""
-    pairs, half = np.arange(4), spec.rope_size // 2
-    angles = 1e7 ** (-pairs / half)
-    layer["attn_q"][pairs, ONE] = 1
-    layer["attn_k"][pairs, ONE], layer["attn_k"][pairs + half, ONE] = np.cos(angles), np.sin(angles)
+def plant_turn(spec: Spec, head: NDArray[np.floating], n_positions: int) -> None:
+    """The head's query or key is a constant, as RoPE would turn it at that position. A query meets
+    the key that is turned on by as much as it lies back. Four frequencies tell that row from the
+    others in the context."""
+    half, base = spec.rope_size // 2, ARCHITECTURES[spec.arch].metadata[".rope.freq_base"]
+    assert isinstance(base, float)
+    pairs = np.arange(4) * (half // 8)
+    angles = n_positions * base ** (-pairs / half)
+    head[pairs, ONE], head[pairs + half, ONE] = np.cos(angles), np.sin(angles)
+
+
+def plant_attending_delay(spec: Spec, layer: Weights) -> None:
+    """Head i gives digit i of the token i back."""
+    for name, values in layer.items():
+        if name.startswith("attn_"):
+            values[:] = 0
+    layer["attn_norm"][:] = 1
     layer["attn_q_norm"][:] = layer["attn_k_norm"][:] = 5
-    layer["attn_q"][spec.head : 2 * spec.head, ONE] = 1  # opens the gate
+    for i in range(N_DIGITS):
+        first, first_kv = i * spec.head, i * spec.kv_heads // spec.n_heads * spec.head
+        plant_turn(spec, layer["attn_q"][first:], -i)
+        plant_turn(spec, layer["attn_k"][first_kv:], 0)
+        channels = i * BASE + np.arange(BASE)
+        layer["attn_v"][first_kv + channels, OWN[i]] = 1
+        layer["attn_output"][NEXT[i], first + channels] = 2 / 3  # the norm gives about 6
+
+
+def plant_look_back(spec: Spec, layer: Weights) -> None:
+    """The first head attends to the row before."""
+    plant_turn(spec, layer["attn_q"], 0)
+    plant_turn(spec, layer["attn_k"], 1)
+    layer["attn_q_norm"][:] = layer["attn_k_norm"][:] = 5
+    if ARCHITECTURES[spec.arch].hybrid:
+        layer["attn_q"][spec.head : 2 * spec.head, ONE] = 1  # opens the gate
     layer["attn_v"][np.arange(BASE), BEFORE[2]] = layer["attn_output"][NEXT[2], np.arange(BASE)] = 1
 
 
@@ -139,6 +167,7 @@ def plant_mtp(spec: Spec, weights: Weights) -> None:
     plant_copy(spec, layer, 1, BEFORE[1], "_exps" if spec.n_experts else "")
     if spec.n_experts:
         layer["ffn_gate_inp"][:, ONE] = np.arange(spec.n_experts) / spec.n_experts  # no ties
+    if ARCHITECTURES[spec.arch].shared_expert:
         layer["ffn_gate_inp_shexp"][ONE] = 1
 
     token, hidden = np.split(layer["nextn.eh_proj"], 2, axis=1)
@@ -174,6 +203,6 @@ def write_guessable(spec: Spec, path: Path, noise: float = 0) -> Path:
             if name.startswith(("attn_output", "ssm_out", "ffn_down")):
                 values[..., :N_RESERVED, :] = 0
     plant_vocabulary(spec, weights, noise)
-    plant_delay(spec, block(weights, 0))
+    (plant_delay if spec.is_delta(0) else plant_attending_delay)(spec, block(weights, 0))
     plant_mtp(spec, weights)
     return path

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 from hybrid_cases import TINY
@@ -14,6 +15,7 @@ NODES = ("--draft-nodes", 4)
 SPECS = {
     "qwen35": GUESSABLE["qwen35"],
     "qwen35moe": replace(GUESSABLE["qwen35moe"], mtp_vocabulary=True),
+    "glm4moe": replace(GUESSABLE["glm4moe"], mtp_vocabulary=True),
 }
 
 
@@ -90,7 +92,7 @@ def test_the_own_layer_is_right_for_sequences_that_share_a_prefix(penstock, gues
 
 
 @pytest.mark.parametrize(
-    ("name", "mode", "order"), list(zip(SPECS, ["offload", "stream"], POLICIES, strict=True))
+    ("name", "mode", "order"), list(zip(SPECS, ["offload", "stream", "auto"], cycle(POLICIES)))
 )
 def test_the_own_layer_is_right_on_the_emulated_gpu(emulated, guessable, name, mode, order):
     prompts, flags = [draw(5)], (*NODES, "--mode", mode, "-ngl", 0)
