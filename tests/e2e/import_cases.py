@@ -44,6 +44,13 @@ def mixture_shapes(at, c):
     return shapes
 
 
+def granite_expert_shapes(at, c):
+    """Each expert's gate is the first half of its input_linear."""
+    n, width, ffn = c["num_local_experts"], c["hidden_size"], c["intermediate_size"]
+    shapes = module(at + "router.layer", n, width) | module(at + "output_linear", n, width, ffn)
+    return shapes | module(at + "input_linear", n, 2 * ffn, width)
+
+
 def llama_shapes(c):
     width, ffn, kind = c["hidden_size"], c["intermediate_size"], c["model_type"]
     head = c.get("head_dim", width // c["num_attention_heads"])
@@ -61,6 +68,8 @@ def llama_shapes(c):
         shapes |= module(at + "self_attn.o_proj", width, q, bias=biased and width)
         if kind in MIXTURES:
             shapes |= mixture_shapes(at, c)
+        elif kind == "granitemoe":
+            shapes |= granite_expert_shapes(at + "block_sparse_moe.", c)
         else:
             shapes |= ffn_shapes(at + "mlp.", PROJECTIONS, width, ffn, ffn_biased)
     return shapes
@@ -99,8 +108,8 @@ def gpt2_shapes(c):
 def random_values(name, shape):
     stream = np.random.RandomState(zlib.crc32(name.encode()))  # numpy never changes this one
     values = stream.uniform(-1, 1, shape)
-    if len(shape) == 2:
-        return (values * np.sqrt(3 / shape[1])).astype(np.float32)
+    if len(shape) > 1:
+        return (values * np.sqrt(3 / shape[-1])).astype(np.float32)
     return (values / 2 + name.endswith("weight")).astype(np.float32)
 
 
@@ -168,8 +177,19 @@ class Checkpoint:
         return folder
 
 
+GRANITE_FUSED_NAMES = {
+    "router.layer.weight": "router.weight",
+    "input_linear.weight": "experts.gate_up_proj",
+    "output_linear.weight": "experts.down_proj",
+}
+
+
 def fuse_experts(c):
     """As transformers 5 saves a mixture with save_original_format=False."""
+    if c.config["model_type"] == "granitemoe":  # whose experts need only other names
+        for old, new in GRANITE_FUSED_NAMES.items():
+            c.tensors = {name.replace(old, new): tensor for name, tensor in c.tensors.items()}
+        return
     block, names, count_key, _ = MIXTURES[c.config["model_type"]]
     n = c.config["num_local_experts"] = c.config.pop(count_key)
     for at in (f"model.layers.{i}." for i in range(c.config["num_hidden_layers"])):
@@ -235,6 +255,9 @@ FALCON_40B = {"new_decoder_architecture": True, "num_kv_heads": 2}
 MIXTRAL = {"num_local_experts": 4, "num_experts_per_tok": 2}
 QWEN3_MOE = {"num_experts": 12, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
 QWEN3_MOE |= {"head_dim": 32, "decoder_sparse_step": 1, "mlp_only_layers": []}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 6.0}
+GRANITE |= {"attention_multiplier": 0.125, "rope_theta": 1.5e6, "rope_scaling": None}
+GRANITE_MOE = GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3, "intermediate_size": 32}
 CASES = {
     "llama2": Case("llama", "spm-both", "F16", {"num_key_value_heads": 4}),
     "llama3": Case(
@@ -257,6 +280,13 @@ CASES = {
     "qwen3-moe-unscaled": Case("qwen3_moe", "qwen2", "F32", QWEN3_MOE),
     "gpt2": Case("gpt2", "gpt-2", "F32"),
     "gpt2-half": Case("gpt2", "gpt-2", "F16", {"n_inner": 96}),
+    "granite": Case("granite", "gpt-2", "F16", GRANITE),
+    # A config without the four factors means 1 for each, even for the attention's.
+    "granite-plain": Case("granite", "gpt-2", "F32", {"attention_bias": True, "mlp_bias": True}),
+    "granitemoe": Case("granitemoe", "gpt-2", "F32", GRANITE_MOE),
+    "granitemoe-tied": Case(
+        "granitemoe", "smollm", "BF16", GRANITE_MOE | {"tie_word_embeddings": True}
+    ),
 }
 # penstock keeps KV in F16, and activations may be rounded to the type of the weights.
 TOLERANCES = {"F32": 0.005, "F16": 0.005, "BF16": 0.02}

@@ -61,7 +61,7 @@ def test_logits_match_transformers(penstock, tmp_path, name):
     assert error < TOLERANCES[CASES[name].dtype]
 
 
-@pytest.mark.parametrize("name", ["llama3", "mixtral", "qwen3-moe-unscaled"])
+@pytest.mark.parametrize("name", ["llama3", "mixtral", "qwen3-moe-unscaled", "granitemoe"])
 def test_logits_match_on_the_gpu(emulated, tmp_path, name):
     folder = CASES[name].build().write(tmp_path / "tiny")
     error = relative_l2(emulated.generate(folder, PROMPT).logits, LOGITS[name])
@@ -131,6 +131,22 @@ def test_experts_are_stacked(read, convert, name, settings, arch, n_used, renorm
         assert list(stack.shape) == ([ffn, width, n] if part == "down" else [width, ffn, n])
         experts = (checkpoint.tensors[f"{at}experts.{e}.{source}.weight"] for e in range(n))
         assert stack.data.tobytes() == b"".join(expert.data for expert in experts)
+
+
+@pytest.mark.sanitized
+def test_granites_factors_and_experts(read):
+    keys, tensors = read(CASES["granitemoe"].build())
+    expected = {"embedding_scale": 3, "residual_scale": 0.4, "logit_scale": 6}
+    expected |= {"attention.scale": 0.125, "feed_forward_length": 32, "expert_count": 6}
+    assert {key: keys[f"granitemoe.{key}"] for key in expected} == pytest.approx(expected)
+
+    at = "model.layers.1.block_sparse_moe."
+    gate, up = np.split(random_values(at + "input_linear.weight", (6, 64, 64)), 2, axis=1)
+    down = random_values(at + "output_linear.weight", (6, 64, 32))
+    router = random_values(at + "router.layer.weight", (6, 64))
+    parts = {"gate_exps": gate, "up_exps": up, "down_exps": down, "gate_inp": router}
+    for part, values in parts.items():
+        assert np.array_equal(tensors[f"blk.1.ffn_{part}.weight"].data, values)
 
 
 @pytest.mark.sanitized
@@ -246,6 +262,7 @@ def with_a_stale_tokenizer_model(c):
         ("mixtral", sharded_and_unaligned),
         ("mixtral", fuse_experts),
         ("qwen3-moe", fuse_experts),
+        ("granitemoe", fuse_experts),
     ],
 )
 def test_other_spellings_give_the_same_file(convert, name, respell):

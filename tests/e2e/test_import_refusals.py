@@ -63,6 +63,10 @@ def refusal(penstock, tmp_path):
         ("mixtral", {"num_experts_per_tok": 5}, "is 5, but a layer has only 4 experts"),
         ("mixtral", {"num_local_experts": 3}, "is [4, 64], but config.json implies [3, 64]"),
         ("mixtral", {"num_local_experts": 10**6}, "over the limit of 2048"),
+        ("granite", {"logits_scaling": 0}, "logits_scaling"),
+        ("granite", {"residual_multiplier": "0.22"}, "residual_multiplier"),
+        ("granitemoe", {"model_type": "granitemoehybrid"}, "architecture granitemoehybrid"),
+        ("granitemoe", {"intermediate_size": 16}, "is [6, 64, 64], but config.json implies [6, 32"),
     ],
 )
 def test_config(refusal, tmp_path, name, settings, words):

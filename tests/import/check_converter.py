@@ -33,6 +33,14 @@ HYBRID = GATED | {
     "linear_num_value_heads": 4,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]},
 }
+GRANITE = GATED | {"embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 6.0}
+GRANITE |= {"attention_multiplier": 0.1}
+GLM4_MOE = {"n_routed_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+GLM4_MOE |= {"n_group": 2, "routed_scaling_factor": 2.5, "attention_bias": True}
+MINIMAX_M2 = {"num_local_experts": 4, "num_experts_per_tok": 2, "scoring_func": "sigmoid"}
+MINIMAX_M2 |= {"rotary_dim": 16, "partial_rotary_factor": 0.5}
+TEMPERED = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 16.0, "llama_4_scaling_beta": 0.1}
+TEMPERED |= {"original_max_position_embeddings": 8, "mscale": 1.0, "mscale_all_dim": 1.0}
 CONFIGS = {
     "llama": GATED,
     "mixtral": GATED | {"num_local_experts": 4},
@@ -44,15 +52,25 @@ CONFIGS = {
     "qwen3_5_text": HYBRID,
     "qwen3_5_moe_text": HYBRID | EXPERTS | {"shared_expert_intermediate_size": 32},
     "gpt_oss": GATED | {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 8},
+    "granite": GRANITE,
+    "granitemoe": GRANITE | {"num_local_experts": 4},
+    "gemma3_text": GATED
+    | {"num_hidden_layers": 7, "sliding_window": 8, "query_pre_attn_scalar": 32},
+    "glm4_moe": GATED | GLM4_MOE,
+    "minimax_m2": GATED | MINIMAX_M2,
+    "ministral3": GATED | {"rope_parameters": TEMPERED, "max_position_embeddings": 128},
+    "qwen2_moe": GATED | EXPERTS | {"shared_expert_intermediate_size": 64},
 }
 
 
 def convert(source, folder, *flags):
-    """The converter would not recognise this tokenizer once Qwen2's class has loaded it."""
+    """The converter would not recognise this tokenizer once Qwen2's class has loaded it, and
+    would look for GLM's special tokens in it."""
     script, out = str(source / "convert_hf_to_gguf.py"), folder / "model.gguf"
     with (
         patch("sys.argv", [script, str(folder), "--outtype", "f32", "--outfile", str(out), *flags]),
         patch("conversion.base.TextModel.get_vocab_base_pre", return_value="smollm"),
+        patch("conversion.base.TextModel._set_vocab_glm", lambda model: model._set_vocab_gpt2()),
     ):
         runpy.run_path(script, run_name="__main__")
     return out
@@ -79,7 +97,8 @@ def main():
             folder = Path(scratch)
             model.save_pretrained(folder)
             tokenizer.save_pretrained(folder)
-            gguf = convert(args.source, folder, *(["--no-mtp"] if "qwen3_5" in kind else []))
+            lacks_mtp = kind.startswith(("qwen3_5", "glm4"))  # which transformers does not save
+            gguf = convert(args.source, folder, *(["--no-mtp"] if lacks_mtp else []))
             run = Program(args.penstock.resolve(), "cpu", folder).generate(gguf, PROMPT)
         error = relative_l2(run.logits, expected)
         print(f"{kind}: within {error:.3%}")

@@ -78,7 +78,7 @@ def record(args, scratch):
     for name, case in CASES.items():
         checkpoint = case.build()
         ids, logits = reference(checkpoint.write(scratch / name))
-        if case.model_type in MIXTURES:
+        if case.model_type in (*MIXTURES, "granitemoe"):
             check_saved_forms(args, case, scratch / name, logits)
         expected = logits
         if case.model_type == "qwen3_moe" and not checkpoint.config.get("norm_topk_prob"):
