@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from architecture_cases import CASES
 from counts import GIB, Counter, Counts, shape_of
 from expert_caches import budget_for, forget, same_results
 from mixture_cases import MANY_EXPERTS, MIXTRAL
@@ -41,14 +42,17 @@ def routed_layers(counts):
         (replace(FEW, types={"*ffn_gate.?.weight": "Q8_0", "*ffn_down.?.weight": "Q5_0"}), ()),
         (replace(TINY_SHAPES["tiny-gpt-oss"], type="Q8_0", n_layers=2), ()),
         (replace(TINY_SHAPES["tiny-qwen35moe"], type="Q8_0"), ("-ub", 32)),
+        (replace(CASES["glm4moe-groups"], type="Q8_0"), ("-ub", 32)),
+        (replace(CASES["qwen2moe"], type="Q8_0"), ()),
     ],
-    ids=["many", "rounds", "all-used", "mixed-types", "biases", "shared-expert"],
+    ids=["many", "rounds", "all-used", "mixed-types", "biases", "shared-expert", "groups", "raw"],
 )
 def test_the_gpu_routes_as_the_host_does(emulated, make_model, spec, flags):
     model, prompt = make_model(spec), spec.prompt(70)
     host, host_counts = cold_run(emulated, model, prompt, *flags, env=ON_HOST)
     gpu, counts = cold_run(emulated, model, prompt, *flags)
-    assert routed_layers(counts) == spec.n_layers and not routed_layers(host_counts)
+    assert routed_layers(counts) == sum(map(spec.has_experts, range(spec.n_layers)))
+    assert not routed_layers(host_counts)
     assert same_results(gpu, host)
     assert gpu.stats["experts"]["uses"] == host.stats["experts"]["uses"]
     assert gpu.stats["prefill"]["experts"] == host.stats["prefill"]["experts"]

@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 
 import pytest
+from architecture_cases import GROUPS
 from batch_jobs import Job, request
 from expert_caches import budget_for, same_results, stored
 from support import POLICIES
 
-from bench.models import Spec
+from bench.models import SHORT_ORIGINAL, Spec
 from bench.models.spec import ARCHITECTURES
 
 N_TOKENS = 40
@@ -26,6 +27,11 @@ SUBJECTS = {
 }
 SUBJECTS["mixtral"] = replace(SUBJECTS["llama"], **MIXTURE)
 SUBJECTS["own-draft"] = replace(SUBJECTS["qwen35"], mtp=True, delta_head=48, n_value_heads=16)
+SUBJECTS["gemma3"] = replace(SUBJECTS["gemma3"], metadata={".attention.sliding_window_pattern": 2})
+SUBJECTS["mistral3"] = replace(SUBJECTS["mistral3"], metadata=SHORT_ORIGINAL)
+SUBJECTS["glm4moe-draft"] = replace(
+    SUBJECTS["glm4moe"], n_experts=8, head_norms=True, mtp=True, metadata=GROUPS
+)
 
 
 def draw_requests(rng):
@@ -81,7 +87,7 @@ def test_on_the_cpu_nothing_but_the_request_changes_a_bit(penstock, make_model, 
     drafts = [
         ("-md", job.model),
         ("-md", make_model(spec, type="Q4_0")),
-        ("-md", make_model(spec, seed=1, n_layers=1, mtp=False)),
+        ("-md", make_model(spec, seed=1, n_layers=1, n_dense=0, mtp=False)),
         (),
     ]
     for trial in range(N_TRIALS):
