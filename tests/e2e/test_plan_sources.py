@@ -132,7 +132,7 @@ KV_CASES = {  # values stored for a context of 1,024
         {".ssm.inner_size": 512, ".ssm.state_size": 16},
         128 * 1024 + 2 * 512 * 16,
     ),
-    "customary windows": ("gemma3", [DENSE] * 6, WINDOW, 128 * (1024 + 5 * 128)),
+    "customary windows": ("gemma3n", [DENSE] * 5, WINDOW, 128 * (1024 + 4 * 128)),
     "listed windows": (
         "x",
         [DENSE] * 3,

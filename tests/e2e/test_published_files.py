@@ -6,12 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from architecture_cases import CASES
+from counts import Counter
 from hybrid_cases import TINY
 from oracle_cases import YARN
+from plan_headers import write_hollow
 from rewrite import F32, merge_delta_inputs, rewrite
 from support import relative_l2
 
-from bench.models import Spec
+from bench.models import REAL_SHAPES, Spec
+from bench.models.spec import ARCHITECTURES
 
 QWEN35, GPT_OSS = TINY["qwen35"], TINY["gpt-oss"]
 LLAMA = Spec(type="F32", width=64, ffn_width=128, n_heads=2, n_kv_heads=1)
@@ -49,6 +53,39 @@ def refusal(penstock, model):
     return line
 
 
+# The layers that show each kind of block; then, of the whole model, the billions of weights that a
+# token uses and the bytes of KV that it adds.
+HEADERS = {
+    "granite-1b-a400m": (2, 0.429, 24 * 2048),
+    "gemma-3-27b": (6, 27.01, 10 * 8192),
+    "glm-4.5-air": (2, 13.42, 46 * 4096),
+    "minimax-m2": (1, 11.03, 62 * 4096),
+    "devstral-24b": (1, 23.57, 40 * 4096),
+    "57b-a14b": (1, 14.25, 28 * 2048),
+}
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_a_published_header_runs_with_fewer_layers(emulated, make_model, name):
+    """The emulator's dry mode checks each launch, and computes nothing."""
+    spec = replace(REAL_SHAPES[name], n_layers=HEADERS[name][0])
+    assert len(Counter(emulated, make_model).passes(spec, 70, n=2)) == 2
+
+
+@pytest.mark.parametrize("name", HEADERS)
+def test_a_published_header_is_planned(penstock, home, name):
+    _, billions, token_bytes = HEADERS[name]
+    model = write_hollow(REAL_SHAPES[name], home / "m.gguf")
+    short, long = (plan(penstock, model, "--no-draft", "-c", n) for n in (8192, 16384))
+    assert short["runnable"]
+    assert short["model"]["active_params"] == pytest.approx(billions * 1e9, 0.003)
+    kv = [
+        sum(tier["kv"] for tier in each["strategies"]["offload"]["memory_bytes"].values())
+        for each in (short, long)
+    ]
+    assert kv[1] - kv[0] == pytest.approx(8192 * token_bytes, 0.001)
+
+
 # With three heads, alpha's rows start at an odd multiple of a row's bytes.
 @pytest.mark.sanitized
 @pytest.mark.parametrize("kind", ["F32", "Q8_0", "Q6_K"])
@@ -61,7 +98,9 @@ def test_merged_delta_net_inputs(penstock, emulated, make_model, home, kind):
     assert outline(penstock, merged) == outline(penstock, apart)
 
 
-@pytest.mark.parametrize("spec", [QWEN35, TINY["qwen35moe"], MIXTURE], ids=lambda spec: spec.arch)
+@pytest.mark.parametrize(
+    "spec", [QWEN35, TINY["qwen35moe"], MIXTURE, CASES["glm4moe"]], ids=lambda spec: spec.arch
+)
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_a_draft_layer_that_was_left_out(penstock, make_model, spec, is_counted):
     keys = {".nextn_predict_layers": 1, ".block_count": spec.n_layers + is_counted}
@@ -133,6 +172,12 @@ REFUSED_KEYS = [
     (QWEN35, "qwen35.attention.recurrent_layers", [True, False]),
     (QWEN35, "qwen35.ssm.v_head_reordered", False),
     (QWEN35, "qwen35.rope.freq_base_swa", 10000.0),
+    (CASES["granite"], "granite.rope.scaling.finetuned", False),
+    (CASES["granitemoe"], "granitemoe.expert_gating_func", 2),
+    (CASES["gemma3"], "gemma3.final_logit_softcapping", 30.0),
+    (CASES["glm4moe"], "glm4moe.expert_gating_func", 1),
+    (CASES["minimax-m2"], "minimax-m2.residual_scale", 0.22),
+    (CASES["qwen2moe"], "qwen2moe.expert_group_count", 2),
 ]
 
 
@@ -148,6 +193,27 @@ def test_a_tensor_that_is_not_used_is_refused(penstock, make_model, home, name):
     added = {name: (np.ones(1, "f4"), F32)}
     model = rewrite(make_model(LLAMA), home / "more.gguf", lambda tensors: tensors.update(added))
     assert f"has the tensor {name}," in refusal(penstock, model)
+
+
+BROKEN = [
+    ("granite", {"metadata": {".logit_scale": None}}, "granite.logit_scale"),
+    ("granitemoe", {"metadata": {".residual_scale": -1.0}}, "granitemoe.residual_scale"),
+    ("gemma3", {"without": ("blk.6.post_ffw_norm.weight",)}, "blk.6.post_ffw_norm.weight"),
+    ("glm4moe", {"without": ("blk.2.exp_probs_b.bias",)}, "blk.2.exp_probs_b.bias"),
+    ("glm4moe", {"n_dense": 3}, "no layer has any"),
+    ("glm4moe", {"metadata": {".expert_shared_count": 2}}, "_shexp.weight"),
+    ("glm4moe", {"metadata": {".expert_group_count": 3}}, "8 experts in 3 groups"),
+    ("glm4moe", {"metadata": {".expert_group_count": 4}}, "group"),  # 3 picks from a group of 2
+    ("minimax-m2", {"without": ("blk.0.attn_q_norm.weight",)}, "blk.0.attn_q_norm"),
+    ("mistral3", {"metadata": {".rope.scaling.original_context_length": 0}}, "original_context"),
+    ("qwen2moe", {"without": ("blk.1.ffn_gate_inp_shexp.weight",)}, "blk.1.ffn_gate_inp_shexp"),
+]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(("name", "fields", "cause"), BROKEN, ids=[row[2] for row in BROKEN])
+def test_a_broken_file_is_refused(penstock, make_model, name, fields, cause):
+    assert cause in refusal(penstock, make_model(CASES[name], **fields))
 
 
 USUAL_AMPLITUDE = 1 + 0.1 * math.log(4)
@@ -190,6 +256,23 @@ SAME = {
         {".rope.scaling.attn_factor": 0.8},
     ),
     "gpt-oss's ramp": (GPT_OSS, {".rope.scaling.yarn_truncate": False}, {}),
+    "gemma3's windows": (
+        CASES["gemma3"],
+        {".rope.freq_base_swa": 10000.0, ".attention.sliding_window_pattern": 6},
+        {},
+    ),
+    "glm4moe's first files": (
+        CASES["glm4moe"],
+        dict.fromkeys((".expert_group_count", ".expert_group_used_count", ".expert_gating_func")),
+        {},
+    ),
+    # As in GLM-4.5V. In text, the three positions are equal.
+    "glm4moe's sections": (CASES["glm4moe"], {".rope.dimension_sections": [4, 6, 6, 0]}, {}),
+    "qwen2moe's first files": (
+        replace(CASES["qwen2moe"], dense_width=96),
+        dict.fromkeys((".expert_feed_forward_length", ".expert_shared_feed_forward_length")),
+        {},
+    ),
 }
 
 
@@ -210,6 +293,14 @@ def test_yarn_truncate_chooses_the_ramp(penstock, make_model):
 
     key = ".rope.scaling.yarn_truncate"
     assert run({key: True}) == run({}) != run({key: False})
+
+
+def test_a_mistral3_without_yarn_is_a_llama(penstock, make_model):
+    """Mistral Small 3.1 is converted so."""
+    llama = replace(LLAMA, vocabulary="bpe", metadata={".rope.freq_base": 1e6})
+    absent = {key: None for key in ARCHITECTURES["mistral3"].metadata if "scal" in key}
+    model = make_model(llama, arch="mistral3", metadata=absent)
+    assert bits(penstock, model) == bits(penstock, make_model(llama))
 
 
 def test_a_llamas_window_ends_its_context(penstock, make_model):
