@@ -1,5 +1,6 @@
 """`./dev gpu test`: what only a real card can confirm."""
 
+import architecture_cases
 import numpy as np
 import pytest
 from full_passes import CHECKS, Subject
@@ -8,6 +9,7 @@ from kernel_families import failing_families
 from mixtures import caches_change_no_bit, matches_the_cpu
 from oracle_cases import CASES, FEW_ROWS, MANY_ROWS, tolerance
 from support import FIXTURES, relative_l2
+from test_architecture_oracle import check_close
 
 
 def on_a_card(*values, id=None):
@@ -30,6 +32,15 @@ def test_small_models_match_llama_cpp(gpu, make_model, name):
     for n in (FEW_ROWS, MANY_ROWS):
         run = gpu.generate(make_model(spec), spec.prompt(n), "-ngl", 0)
         assert relative_l2(run.logits, recorded[f"{name} {n} logits"]) < tolerance(spec)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name if name == "mistral3" else on_a_card(name) for name in architecture_cases.CASES],
+)
+def test_small_models_match_both_oracles(gpu, make_model, name):
+    for n in architecture_cases.LENGTHS:
+        check_close(gpu, make_model(architecture_cases.CASES[name]), name, n, "-ngl", 0)
 
 
 @pytest.mark.parametrize(
