@@ -260,6 +260,7 @@ const ps_arch ps_archs[] = {
         .local = PS_CACHE_WINDOW,
         .usual_period = 6,
         .period_key = "attention.sliding_window_pattern",
+        .may_lack_window = true,
         .scales_embeddings = true,
         .odd_scale_layers = 62, /* the 27B, whose files do not state its scale */
         .window_rope_base = 10000,

@@ -177,6 +177,7 @@ typedef struct {
     ps_cache_kind local;
     uint32_t usual_period; /* 0 if all layers attend to all */
     const char *period_key;
+    bool may_lack_window; /* in a file that states none, all layers attend to all */
 
     ps_expert_use experts;  /* with a router, they take the place of the FFN's three matrices */
     bool layer_norm;        /* else RMSNorm */

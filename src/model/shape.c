@@ -263,7 +263,8 @@ typedef struct {
 
 static layer_pattern read_pattern(const ps_arch *arch, keys *in)
 {
-    if (!arch->usual_period)
+    const bool has_window = ps_gguf_find(in->gguf, key(in, "attention.sliding_window"));
+    if (!arch->usual_period || (arch->may_lack_window && !has_window))
         return (layer_pattern){.period = 1};
     const char *suffix =
         arch->local == PS_CACHE_STATE ? "attention.recurrent_layers" : arch->period_key;
@@ -310,8 +311,10 @@ static ps_status read_draft_layers(ps_shape *shape, layer_pattern pattern, keys 
     return PS_OK;
 }
 
-static ps_status read_sigmoid_gating(ps_gating *gating, uint32_t n_experts, keys *in)
+static ps_status read_sigmoid_gating(ps_shape *shape, keys *in)
 {
+    ps_gating *gating = &shape->gating;
+    const uint32_t n_experts = shape->n_experts;
     gating->is_sigmoid = true;
     gating->scale = real(in, "expert_weights_scale", 1);
     PS_TRY(in->status);
@@ -326,7 +329,11 @@ static ps_status read_sigmoid_gating(ps_gating *gating, uint32_t n_experts, keys
                        in->gguf->path, n_experts, n_groups, PS_MAX_EXPERT_GROUPS);
     gating->n_groups = n_groups;
     gating->n_used_groups = count(in, "expert_group_used_count", 0, n_groups);
-    return in->status;
+    PS_TRY(in->status);
+    if (shape->n_used > n_experts / n_groups * gating->n_used_groups)
+        return ps_fail(in->err, PS_BAD_INPUT, "%s picks %u experts from %u groups of only %u",
+                       in->gguf->path, shape->n_used, gating->n_used_groups, n_experts / n_groups);
+    return PS_OK;
 }
 
 static ps_status read_experts(ps_shape *shape, keys *in)
@@ -351,9 +358,7 @@ static ps_status read_experts(ps_shape *shape, keys *in)
     PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "norm_top_k_prob"), &gating->renormalises, in->err));
     PS_TRY(
         ps_gguf_get_bool(in->gguf, key(in, "expert_weights_norm"), &gating->renormalises, in->err));
-    return shape->arch->required[PS_FFN_ROUTER_BIASES]
-               ? read_sigmoid_gating(gating, shape->n_experts, in)
-               : PS_OK;
+    return shape->arch->required[PS_FFN_ROUTER_BIASES] ? read_sigmoid_gating(shape, in) : PS_OK;
 }
 
 static ps_status read_layer(ps_shape *shape, layer_pattern pattern, keys *in)

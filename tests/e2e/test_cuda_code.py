@@ -245,6 +245,11 @@ LAYERS = {
     "Qwen3.5, delta net": replace(ONE_TOKEN, arch="qwen35"),
     "Qwen3.5, attention": replace(ONE_TOKEN, arch="qwen35", n_layers=3),
     "gpt-oss": replace(MIXTURE, arch="gpt-oss", n_layers=1),
+    "Gemma 3": replace(ONE_TOKEN, arch="gemma3", n_layers=1),
+    "GLM-4.5": replace(MIXTURE, arch="glm4moe", n_layers=2),
+    "MiniMax-M2": replace(MIXTURE, arch="minimax-m2", n_layers=1),
+    "Granite MoE": replace(MIXTURE, arch="granitemoe", n_layers=1),
+    "Mistral 3": replace(ONE_TOKEN, arch="mistral3", n_layers=1),
 }
 
 

@@ -261,6 +261,11 @@ SAME = {
         {".rope.freq_base_swa": 10000.0, ".attention.sliding_window_pattern": 6},
         {},
     ),
+    "gemma3 without a window": (
+        CASES["gemma3"],
+        {".attention.sliding_window": None},
+        {".attention.sliding_window_pattern": 1},
+    ),
     "glm4moe's first files": (
         CASES["glm4moe"],
         dict.fromkeys((".expert_group_count", ".expert_group_used_count", ".expert_gating_func")),

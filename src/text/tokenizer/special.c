@@ -156,8 +156,7 @@ static void find_markers(ps_tokenizer *tokenizer)
     }
 }
 
-/* Some vocabularies have these as control tokens. They print, since a reply is cut at their text.
- */
+/* Some vocabularies have these as control tokens. They print, since replies are cut at them. */
 static void find_reply_tags(ps_tokenizer *tokenizer)
 {
     static const char tags[] =
