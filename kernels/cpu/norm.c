@@ -27,11 +27,13 @@ static void norm_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
         float *y = op.y + r * (n + op.y_gap);
         const float mean = op.centre ? average(x, n, 0, false) : 0;
         const float factor = op.scale / sqrtf(average(x, n, mean, true) + op.eps);
-        const float *bias = op.accumulate ? y : op.bias;
         for (size_t i = 0; i < n; i += WORDS) {
-            const vf v =
-                (v_load_some(x + i, n - i) - mean) * factor * v_load_some(op.gain + i, n - i);
-            v_store_some(y + i, bias ? v + v_load_some(bias + i, n - i) : v, n - i);
+            vf v = (v_load_some(x + i, n - i) - mean) * factor * v_load_some(op.gain + i, n - i);
+            if (op.accumulate)
+                v += v_load_some(y + i, n - i);
+            else if (op.bias)
+                v += v_load_some(op.bias + i, n - i);
+            v_store_some(y + i, v, n - i);
         }
     }
 }

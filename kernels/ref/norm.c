@@ -18,8 +18,9 @@ void ps_ref_norm(const ps_norm_op *op)
             squares += (x[i] - mean) * (x[i] - mean);
         const double spread = sqrt(squares / op->width + op->eps);
 
-        const float *bias = op->accumulate ? y : op->bias;
-        for (size_t i = 0; i < op->width; i++)
-            y[i] = (float)((x[i] - mean) / spread * op->scale * op->gain[i] + (bias ? bias[i] : 0));
+        for (size_t i = 0; i < op->width; i++) {
+            const float bias = op->accumulate ? y[i] : op->bias ? op->bias[i] : 0;
+            y[i] = (float)((x[i] - mean) / spread * op->scale * op->gain[i] + bias);
+        }
     }
 }

@@ -98,8 +98,9 @@ PS_ANYWHERE void ps_choose_experts(ps_pick *best, uint32_t n_used, const float *
     float total = !gating.is_sigmoid ? 0 : gating.renormalises ? 1e-20F : 1;
     for (uint32_t expert = 0; expert < n_experts; expert++) {
         const bool is_out = group_size && !(groups >> expert / group_size & 1);
-        const ps_pick pick = {expert, is_out ? -INFINITY : ps_expert_score(gating, logits, expert)};
-        total = isnan(logits[expert]) ? logits[expert] : total;
+        const float score = ps_expert_score(gating, logits, expert);
+        const ps_pick pick = {expert, is_out ? -INFINITY : score};
+        total = isnan(score) ? score : total;
         if (expert >= n_used && !(pick.weight > best[n_used - 1].weight))
             continue;
         uint32_t at = expert < n_used ? expert : n_used - 1;

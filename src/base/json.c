@@ -233,3 +233,15 @@ json_t *ps_json_join(json_t *strings, const char *between)
     json_decref(strings);
     return joined;
 }
+
+char *ps_json_dump_exactly(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *again = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    const bool is_exact = json_equal(value, again);
+    json_decref(again);
+    if (is_exact)
+        return text;
+    free(text);
+    return json_dumps(value, JSON_ENCODE_ANY);
+}

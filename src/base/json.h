@@ -40,5 +40,8 @@ bool ps_json_index(const json_t *value, uint64_t limit, uint64_t *out);
 json_t *ps_json_with(json_t *object, const char *key, json_t *value);
 json_t *ps_json_merge(json_t *object, json_t *more);
 json_t *ps_json_append(json_t *array, json_t *value);
+/* Its text, with 15 digits in each real if all read back the same, or else 17. The caller frees it.
+ */
+char *ps_json_dump_exactly(const json_t *value);
 /* One string from an array of them, which it consumes. NULL on failure. */
 json_t *ps_json_join(json_t *strings, const char *between);

@@ -1,6 +1,7 @@
 /* Lists of names: arrays that end with NULL, or one string with spaces between them. */
 #pragma once
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <stdbool.h>
 #include <string.h>
@@ -21,6 +22,18 @@ static inline bool ps_name_is_listed(const char *name, size_t length, const char
     for (size_t n; *names; names += n + (names[n] == ' ')) {
         n = strcspn(names, " ");
         if (n == length && memcmp(names, name, n) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the text has the name, other than as a part of a longer one. */
+static inline bool ps_mentions(const char *text, const char *name)
+{
+    const size_t n = strlen(name);
+    for (const char *at = text; n && (at = strstr(at, name)); at++) {
+        const unsigned char before = at == text ? ' ' : at[-1], after = at[n];
+        if (!isalnum(before) && before != '_' && !isalnum(after) && after != '_')
             return true;
     }
     return false;

@@ -101,7 +101,7 @@ const ps_key_rule ps_key_rules[] = {
     OBEYED(".expert_count"), OBEYED(".expert_used_count"), OBEYED(".expert_weights_norm"),
     OBEYED(".norm_top_k_prob"), OBEYED(".expert_feed_forward_length"),
     OBEYED(".expert_shared_feed_forward_length"), OBEYED(".leading_dense_block_count"),
-    OBEYED(".hidden_activation"),
+    OBEYED(".expert_shared_count"), OBEYED(".hidden_activation"),
     OBEYED(".rope.dimension_count"), OBEYED(".rope.freq_base"), OBEYED(".rope.scale_linear"),
     OBEYED(".rope.scaling.type"), OBEYED(".rope.scaling.factor"),
     OBEYED(".rope.scaling.attn_factor"), OBEYED(".rope.scaling.original_context_length"),
@@ -111,7 +111,7 @@ const ps_key_rule ps_key_rules[] = {
     OBEYED(".ssm.time_step_rank"), OBEYED(".ssm.group_count"),
 
     /* The tensors settle these, or they describe the training. */
-    INERT(".vocab_size"), INERT(".expert_shared_count"), INERT(".rope.scaling.finetuned"),
+    INERT(".vocab_size"), INERT(".rope.scaling.finetuned"),
     /* For images and sound. In a text, all of rope's sections have the same position. */
     INERT(".vision.*"), INERT(".audio.*"), INERT(".mm.*"), INERT(".*_token_id"),
     INERT(".n_deepstack_layers"), INERT(".deepstack_mapping"), INERT(".*mrope_*"),

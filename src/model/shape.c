@@ -21,6 +21,8 @@ enum {
     MAX_ALL_EXPERTS = 1 << 18, /* in all layers together */
 };
 
+static const float most_scale = 1e4F;
+
 /* Reads an architecture's keys. After a failure, which it keeps, it yields ones. */
 typedef struct {
     const ps_gguf *gguf;
@@ -92,10 +94,22 @@ static float real(keys *in, const char *suffix, float fallback)
 }
 
 /* For a key whose absence turns something off. */
-static float real_or_zero(keys *in, const char *suffix)
+static float real_or_zero(keys *in, const char *suffix, float most)
 {
     const float value = real(in, suffix, FLT_MIN);
-    return value == FLT_MIN ? 0 : value;
+    if (value > most)
+        refuse_value(in, value, most);
+    return value == FLT_MIN || value > most ? 0 : value;
+}
+
+/* The squares of such scales, and their quotients, stay far within a float's range. */
+static float scale(keys *in, const char *suffix, float fallback)
+{
+    const float value = real(in, suffix, fallback);
+    if (value < 1 / most_scale || value > most_scale)
+        in->status = ps_fail(in->err, PS_BAD_INPUT, "%s gives %s as %g; it must be from %g to %g",
+                             in->gguf->path, in->key, value, 1 / most_scale, most_scale);
+    return value;
 }
 
 static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
@@ -104,7 +118,7 @@ static ps_status read_yarn(ps_rope_shape *rope, const ps_shape *shape, keys *in)
      * the whole amplitude; vLLM's attn_factor multiplies the usual one, to lower it. */
     const float rise = 0.1F * logf(fmaxf(rope->stretch, 1));
     if (shape->arch->has_temperature)
-        rope->log_multiplier = real_or_zero(in, "rope.scaling.yarn_log_multiplier");
+        rope->log_multiplier = real_or_zero(in, "rope.scaling.yarn_log_multiplier", most_scale);
     const float usual = (1 + rise) / (1 + rope->log_multiplier * rise);
     const float given = real(in, "rope.scaling.yarn_attn_factor", usual);
     rope->amplitude *= given < 1 ? given * usual : given;
@@ -192,7 +206,7 @@ static ps_status read_attention(ps_shape *shape, ps_layer *layer, keys *in)
     const bool is_odd = shape->n_layers == shape->arch->odd_scale_layers;
     layer->attention_scale = 1 / sqrtf((float)(is_odd ? PS_MAX(in->usual_head_size, 1) : key_size));
     if (shape->arch->has_scales)
-        layer->attention_scale = real(in, "attention.scale", layer->attention_scale);
+        layer->attention_scale = scale(in, "attention.scale", layer->attention_scale);
     return shape->arch->learned_positions ? PS_OK : choose_rope(shape, layer, in);
 }
 
@@ -230,10 +244,10 @@ static ps_status read_ffn(const ps_shape *shape, ps_layer *layer, keys *in)
     if (has_experts && arch->required[PS_SHARED_UP]) {
         /* Several shared experts are stored as one. Old files give only that one's width, which a
          * row's routed experts add up to. */
-        const char *width = "expert_shared_feed_forward_length", *number = "expert_shared_count";
+        const char *width = "expert_shared_feed_forward_length";
         const bool is_old = !has_own && !ps_gguf_find(in->gguf, key(in, width));
-        const bool is_counted = ps_gguf_find(in->gguf, key(in, number));
-        const uint32_t n = is_counted ? count(in, number, 1, MAX_EXPERTS) : is_old;
+        const uint32_t n =
+            PS_MAX((uint32_t)real_or_zero(in, "expert_shared_count", MAX_EXPERTS), is_old);
         layer->n_ff_shexp = count(in, width, n * n_ff, MAX_WIDTH);
         n_ff = is_old ? PS_MAX(n_ff / shape->n_used, 1) : n_ff;
     }
@@ -263,8 +277,8 @@ typedef struct {
 
 static layer_pattern read_pattern(const ps_arch *arch, keys *in)
 {
-    const bool has_window = ps_gguf_find(in->gguf, key(in, "attention.sliding_window"));
-    if (!arch->usual_period || (arch->may_lack_window && !has_window))
+    if (!arch->usual_period ||
+        (arch->may_lack_window && real_or_zero(in, "attention.sliding_window", MAX_WINDOW) == 0))
         return (layer_pattern){.period = 1};
     const char *suffix =
         arch->local == PS_CACHE_STATE ? "attention.recurrent_layers" : arch->period_key;
@@ -316,7 +330,7 @@ static ps_status read_sigmoid_gating(ps_shape *shape, keys *in)
     ps_gating *gating = &shape->gating;
     const uint32_t n_experts = shape->n_experts;
     gating->is_sigmoid = true;
-    gating->scale = real(in, "expert_weights_scale", 1);
+    gating->scale = scale(in, "expert_weights_scale", 1);
     PS_TRY(in->status);
     uint32_t n_groups = 0;
     PS_TRY(ps_gguf_get_u32(in->gguf, key(in, "expert_group_count"), &n_groups, in->err));
@@ -441,15 +455,15 @@ static ps_status read_scales(ps_shape *shape, keys *in)
     shape->embedding_scale = arch->scales_embeddings ? sqrtf((float)shape->n_embd) : 1;
     shape->residual_scale = shape->logit_divisor = shape->gating.scale = 1;
     if (arch->has_temperature) {
-        shape->temperature_scale = real_or_zero(in, "attention.temperature_scale");
+        shape->temperature_scale = real_or_zero(in, "attention.temperature_scale", most_scale);
         shape->temperature_length =
             count(in, "rope.scaling.original_context_length", shape->trained_context, MAX_CONTEXT);
     }
     if (!arch->has_scales)
         return in->status;
-    shape->embedding_scale = real(in, "embedding_scale", 1);
-    shape->residual_scale = real(in, "residual_scale", 1);
-    shape->logit_divisor = real(in, "logit_scale", 0);
+    shape->embedding_scale = scale(in, "embedding_scale", 1);
+    shape->residual_scale = scale(in, "residual_scale", 1);
+    shape->logit_divisor = scale(in, "logit_scale", 0);
     PS_TRY(in->status);
     bool has_rope = true; /* what this key means in such files */
     PS_TRY(ps_gguf_get_bool(in->gguf, key(in, "rope.scaling.finetuned"), &has_rope, in->err));

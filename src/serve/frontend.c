@@ -1,11 +1,11 @@
 #include "serve/frontend.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/json.h"
+#include "base/names.h"
 #include "runtime/sampling.h"
 #include "serve/api/text.h"
 
@@ -35,33 +35,20 @@ static ps_status read_variables(json_t **variables, const ps_frontend_settings *
     return *variables ? PS_OK : ps_fail_memory(err, "the template's variables");
 }
 
-static bool is_of_name(char c)
-{
-    return c == '_' || isalnum((unsigned char)c);
-}
-
-static bool mentions(const char *source, const char *name)
-{
-    for (const char *at = source; *name && (at = strstr(at, name)); at++)
-        if ((at == source || !is_of_name(at[-1])) && !is_of_name(at[strlen(name)]))
-            return true;
-    return false;
-}
-
 /* Each family has its own way to set thinking, and passes over the others' in silence. */
 static void note_unused(const ps_api_model *model, const ps_monitor *monitor)
 {
     const char *source = ps_chat_format_source(model->chat), *name, *advice = "";
-    if (mentions(source, "reasoning_effort"))
+    if (ps_mentions(source, "reasoning_effort"))
         advice = "; --chat-template-kwargs sets its reasoning_effort";
-    else if (mentions(source, "enable_thinking"))
+    else if (ps_mentions(source, "enable_thinking"))
         advice = "; --reasoning turns its thinking on or off";
     const json_t *value;
     json_object_foreach(model->variables, name, value)
     {
         const bool is_obeyed = strcmp(name, "enable_thinking") == 0 &&
-                               (json_is_false(value) || strstr(source, "if thinking"));
-        if (!is_obeyed && !mentions(source, name))
+                               (json_is_false(value) || ps_asks_for_thinking(source));
+        if (!is_obeyed && !ps_mentions(source, name))
             ps_monitor_notice(monitor, "this model's chat template does not use %s%s", name,
                               advice);
     }

@@ -182,6 +182,7 @@ static const struct {
      .think = PS_THINK_RESPONSE},
     {NONE, .text = "a <response>b</response>", .think = PS_THINK_RESPONSE},
     {NONE, .text = "<response>b</response>"},
+    {NONE, .text = "<response>b</response> is XML", .think = PS_THINK_RESPONSE},
 
     {MISTRAL, "a" NAMED("f", "{\"s\": \"}[ARGS]<\"}") NAMED(" a.b-c", " {}\n"), "a",
      .calls = "f{\"s\": \"}[ARGS]<\"};a.b-c{};"},

@@ -198,6 +198,7 @@ def test_a_tensor_that_is_not_used_is_refused(penstock, make_model, home, name):
 BROKEN = [
     ("granite", {"metadata": {".logit_scale": None}}, "granite.logit_scale"),
     ("granitemoe", {"metadata": {".residual_scale": -1.0}}, "granitemoe.residual_scale"),
+    ("granite", {"metadata": {".residual_scale": 1e-25}}, "from 0.0001 to 10000"),
     ("gemma3", {"without": ("blk.6.post_ffw_norm.weight",)}, "blk.6.post_ffw_norm.weight"),
     ("glm4moe", {"without": ("blk.2.exp_probs_b.bias",)}, "blk.2.exp_probs_b.bias"),
     ("glm4moe", {"n_dense": 3}, "no layer has any"),
@@ -266,6 +267,12 @@ SAME = {
         {".attention.sliding_window": None},
         {".attention.sliding_window_pattern": 1},
     ),
+    "gemma3 with a window of 0": (
+        CASES["gemma3"],
+        {".attention.sliding_window": 0},
+        {".attention.sliding_window_pattern": 1},
+    ),
+    "no count of shared experts": (CASES["qwen2moe"], {".expert_shared_count": 0}, {}),
     "glm4moe's first files": (
         CASES["glm4moe"],
         dict.fromkeys((".expert_group_count", ".expert_group_used_count", ".expert_gating_func")),

@@ -145,6 +145,9 @@ static void biases_and_groups_choose_but_only_the_sigmoid_weighs(void **state)
             const double error = best[rank].weight / (2.5 * sigmoids[best[rank].index] / total) - 1;
             require(fabs(error) <= (n_used / 2.0 + 5) * FLT_EPSILON, "off by %g", error);
         }
+        (trial % 3 ? biases : logits)[ps_random_below(&random, n_experts)] = NAN;
+        ps_choose_experts(best, n_used, logits, n_experts, gating);
+        assert_true(isnan(best[0].weight));
     }
 }
 

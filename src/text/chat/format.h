@@ -1,6 +1,7 @@
 /* A model's chat template: messages to tokens. Thread-safe once created. */
 #pragma once
 
+#include "base/names.h"
 #include "text/chat/reply.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -28,3 +29,9 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format);
  * itself spells, such as <tool_call> or [THINK], except in the content of an assistant's turn. */
 ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
                                 ps_tokens *tokens, ps_reply_style *style, ps_error *err);
+
+/* Whether a template has a variable `thinking`, which enable_thinking then sets. */
+static inline bool ps_asks_for_thinking(const char *source)
+{
+    return ps_mentions(source, "if thinking") || ps_mentions(source, "elif thinking");
+}

@@ -123,7 +123,7 @@ static int fit_function(json_t *function)
         if (!usual || json_is_string(usual) ||
             !(json_object_get(schema, "enum") || json_object_get(schema, "oneOf")))
             continue;
-        char *text = json_dumps(usual, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        char *text = ps_json_dump_exactly(usual);
         failed |= json_object_set_new(schema, "default", json_string(text));
         free(text);
     }

@@ -15,7 +15,7 @@ static json_t *spell_calls(const char *tag, const json_t *calls)
             ps_json_append(list, json_pack("{sO* sO*}", "name", json_object_get(function, "name"),
                                            "arguments", json_object_get(function, "arguments")));
     }
-    char *text = list ? json_dumps(list, JSON_REAL_PRECISION(15)) : NULL;
+    char *text = ps_json_dump_exactly(list);
     json_t *spelled = text ? json_pack("s+", tag, text) : NULL;
     free(text);
     json_decref(list);

@@ -21,6 +21,16 @@ static bool ends_in(const ps_jinja_text *text, const char *tag)
     return memcmp(last, tag, n) == 0 && !text->is_foreign[last - text->text];
 }
 
+/* Whether the template itself wrote the tag anywhere. */
+static bool has_own(const ps_jinja_text *text, const char *tag)
+{
+    const char *at = text->text, *end = at + text->length;
+    while ((at = memmem(at, (size_t)(end - at), tag, strlen(tag))) &&
+           text->is_foreign[at - text->text])
+        at++;
+    return at;
+}
+
 /* As the template's own text, or as the client's. */
 static ps_status append(ps_jinja_text *text, ps_span more, bool is_foreign, ps_error *err)
 {
@@ -105,7 +115,7 @@ static ps_status skip_reasoning(const ps_template *t, const char *tag, ps_jinja_
 {
     const ps_think_tags *think = &ps_think_formats[t->think];
     if (t->is_harmony ? ends_in(out, HARMONY_TURN)
-                      : think->is_inline && strstr(out->text, tag) && !ends_in(out, tag))
+                      : think->is_inline && has_own(out, tag) && !ends_in(out, tag))
         PS_TRY(append_own(out, tag, "", err));
     if (!ends_in(out, tag))
         return PS_OK;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/json.h"
-#include "text/chat/span.h"
+#include "text/chat/reader.h"
 #include "text/chat/template.h"
 
 /* Who wrote a byte. The first two are the renderer's marks. */
@@ -14,6 +14,7 @@ static const char *const roles[] = {"system", "developer", "user", "assistant", 
 typedef struct {
     ps_span text; /* first, so that a span can be looked up */
     uint8_t author;
+    ps_span inlined[2]; /* within the text, and the client's whoever the author is; or empty */
 } authored;
 
 /* The author of each text that a template may print whole, sorted by text. */
@@ -30,8 +31,25 @@ static int compare_texts(const void *a, const void *b)
     return memcmp(x->bytes, y->bytes, x->length);
 }
 
+/* The reasoning and calls that ps_history_inline put in an assistant's text. They often quote what
+ * others wrote, so only the tags around them may be tokens. */
+static void find_inlined(authored *item, const ps_template *t, const json_t *message)
+{
+    const char *open = ps_think_formats[t->think].open, *call = t->unprinted_call;
+    const size_t n_reasoning = json_string_length(json_object_get(message, "reasoning_content"));
+    if (t->omits_reasoning && ps_span_match(item->text, open) == PS_MATCH_YES) {
+        item->inlined[0] = ps_span_from(item->text, strlen(open));
+        item->inlined[0].length = PS_MIN(item->inlined[0].length, n_reasoning);
+    }
+    const bool has_calls = call && json_array_size(json_object_get(message, "tool_calls")) > 0;
+    const char *at =
+        has_calls ? memmem(item->text.bytes, item->text.length, call, strlen(call)) : NULL;
+    if (at)
+        item->inlined[1] = ps_span_from(item->text, (size_t)(at - item->text.bytes) + strlen(call));
+}
+
 /* Of several authors of one text, the first in the enum counts. False if memory ran out. */
-static bool list_authors(author_list *list, const json_t *messages)
+static bool list_authors(author_list *list, const ps_template *t, const json_t *messages)
 {
     const size_t n_messages = json_array_size(messages), n_texts = n_messages + PS_COUNT(roles);
     authored *items = calloc(n_texts, sizeof *items);
@@ -40,11 +58,13 @@ static bool list_authors(author_list *list, const json_t *messages)
     for (size_t i = 0; i < n_messages; i++) {
         const json_t *message = json_array_get(messages, i);
         items[i] = (authored){ps_span_trim(ps_span_of(json_object_get(message, "content"))),
-                              ps_json_is(json_object_get(message, "role"), "assistant") ? ASSISTANT
-                                                                                        : CLIENT};
+                              .author = ps_json_is(json_object_get(message, "role"), "assistant")
+                                            ? ASSISTANT
+                                            : CLIENT};
+        find_inlined(&items[i], t, message);
     }
     for (size_t i = 0; i < PS_COUNT(roles); i++)
-        items[n_messages + i] = (authored){{roles[i], strlen(roles[i])}, TEMPLATE};
+        items[n_messages + i] = (authored){{roles[i], strlen(roles[i])}, .author = TEMPLATE};
     qsort(items, n_texts, sizeof *items, compare_texts);
 
     *list = (author_list){items, 1};
@@ -69,8 +89,13 @@ static void mark_authors(ps_jinja_text *text, author_list authors)
         const ps_span run = ps_span_trim((ps_span){text->text + at, end - at});
         const authored *found =
             bsearch(&run, authors.items, authors.count, sizeof *found, compare_texts);
-        if (marks[at] == CLIENT && found)
-            memset(marks + at, found->author, end - at);
+        if (marks[at] != CLIENT || !found)
+            continue;
+        memset(marks + at, found->author, end - at);
+        for (const ps_span *s = found->inlined; s < found->inlined + PS_COUNT(found->inlined); s++)
+            if (s->length)
+                memset(marks + (run.bytes - text->text) + (s->bytes - found->text.bytes), CLIENT,
+                       s->length);
     }
 }
 
@@ -93,7 +118,7 @@ ps_status ps_template_tokenize(const ps_template *t, ps_jinja_text *text, const 
                                ps_tokens *tokens, ps_error *err)
 {
     author_list authors;
-    if (!list_authors(&authors, messages))
+    if (!list_authors(&authors, t, messages))
         return ps_fail_memory(err, "the messages");
     mark_authors(text, authors);
     free(authors.items);

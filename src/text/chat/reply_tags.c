@@ -56,6 +56,11 @@ static const char *call_tag(const ps_reply *r)
     return is_bare(r->format) ? NULL : r->format->open;
 }
 
+static ps_stage *first_of_content(const ps_reply *r)
+{
+    return is_bare(r->format) ? read_opening : read_content;
+}
+
 bool ps_tags_start(ps_reply *r)
 {
     if (r->is_continued)
@@ -65,7 +70,7 @@ bool ps_tags_start(ps_reply *r)
     if (match == PS_MATCH_YES)
         drop_through(r, r->think->open);
     return match != PS_MATCH_MAYBE &&
-           ps_reply_go_to(r, r->drops_space ? read_reasoning : start_answer);
+           ps_reply_go_to(r, r->drops_space ? read_reasoning : first_of_content(r));
 }
 
 static bool read_reasoning(ps_reply *r)
@@ -78,6 +83,7 @@ static bool read_reasoning(ps_reply *r)
     return ps_reply_go_to(r, start_answer);
 }
 
+/* Only after reasoning is the answer in tags. */
 static bool start_answer(ps_reply *r)
 {
     const char *tag = r->think->answer_open;
@@ -85,8 +91,7 @@ static bool start_answer(ps_reply *r)
     if (match == PS_MATCH_YES)
         drop_through(r, tag);
     r->in_answer = match == PS_MATCH_YES;
-    return match != PS_MATCH_MAYBE &&
-           ps_reply_go_to(r, is_bare(r->format) ? read_opening : read_content);
+    return match != PS_MATCH_MAYBE && ps_reply_go_to(r, first_of_content(r));
 }
 
 static bool read_content(ps_reply *r)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "text/chat/format.h"
 #include "text/chat/reader.h"
 
 static ps_status check_text(const char *source, size_t length, ps_error *err)
@@ -76,7 +77,7 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
     else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
     json_t *thinks = json_object_get(adapted, "enable_thinking");
-    if (thinks && !json_object_get(adapted, "thinking") && strstr(t->source, "if thinking"))
+    if (thinks && !json_object_get(adapted, "thinking") && ps_asks_for_thinking(t->source))
         failed |= json_object_set(adapted, "thinking", thinks); /* the same switch */
     if (t->is_harmony)
         failed |= ps_harmony_fit(adapted);
