@@ -7,7 +7,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/device.h"
 #include "base/size.h"
+#include "prefetch/image.h"
 
 /* The allowed CPUs that have one node as their nearest, or that have none. */
 typedef struct {
@@ -188,12 +190,27 @@ ps_topology_facts ps_topology_describe(const ps_topology *topology)
     return facts;
 }
 
-ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
-                               const ps_monitor *monitor, ps_error *err)
+/* The spare addresses never count as memory. NULL, with errno, on failure. */
+static uint8_t *map_aligned(size_t bytes, size_t alignment)
 {
-    *out = NULL;
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    const size_t size = ps_round_up(bytes, PS_PAGE_BYTES), spare = alignment - PS_PAGE_BYTES;
+    uint8_t *all = mmap(NULL, size + spare, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (all == MAP_FAILED)
+        return NULL;
+    const size_t before = -(uintptr_t)all % alignment;
+    munmap(all, before);
+    munmap(all + before + size, spare - before);
+    if (mprotect(all + before, size, PROT_READ | PROT_WRITE) == 0)
+        return all + before;
+    munmap(all + before, size);
+    return NULL;
+}
+
+ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
+                               bool for_gpu, const ps_monitor *monitor, ps_error *err)
+{
+    uint8_t *memory = *out = map_aligned(bytes, for_gpu ? PS_PIN_PIECE_BYTES : PS_PAGE_BYTES);
+    if (!memory)
         return ps_fail(err, PS_NO_MEMORY,
                        "cannot take %s of RAM (%s); give a lower params.ram_budget",
                        ps_size_format(bytes).text, strerror(errno));
@@ -207,7 +224,6 @@ ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_
                                HWLOC_MEMBIND_BIND, HWLOC_MEMBIND_BYNODESET))
         ps_monitor_notice(monitor, "cannot bind memory to the GPU's NUMA node: %s",
                           strerror(errno));
-    *out = memory;
     return PS_OK;
 }
 

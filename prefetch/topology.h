@@ -29,9 +29,10 @@ typedef struct {
 
 ps_topology_facts ps_topology_describe(const ps_topology *topology);
 
-/* Zeroed, untouched pages, fit for direct reads and for pinning. They prefer the GPU's node. */
+/* Zeroed, untouched pages, fit for direct reads and for pinning. They prefer the GPU's node. Those
+ * for a GPU begin where a pinned piece does, so that copies are cut alike in every run. */
 ps_status ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
-                               const ps_monitor *monitor, ps_error *err);
+                               bool for_gpu, const ps_monitor *monitor, ps_error *err);
 void ps_host_memory_free(uint8_t *memory, size_t bytes);
 
 /* Spreading is for work that wants the bandwidth of every node's RAM. It takes in each node where

@@ -21,7 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static size_t first_piece_bytes(const void *host, size_t bytes)
 {
-    return PS_MIN(bytes, PS_GIB - (uintptr_t)host % PS_GIB);
+    return PS_MIN(bytes, PS_PIN_PIECE_BYTES - (uintptr_t)host % PS_PIN_PIECE_BYTES);
 }
 
 static void unpin_pieces(uint8_t *host, size_t bytes)

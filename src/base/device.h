@@ -82,6 +82,9 @@ struct ps_device {
     bool has_libraries;
 };
 
+/* A GPU pins RAM in pieces, cut wherever an address is a multiple of this. */
+#define PS_PIN_PIECE_BYTES ((size_t)1 << 30)
+
 /* The VRAM that a GPU may take to map so much pinned RAM: 8 bytes for each page of 4 KiB. */
 static inline uint64_t ps_pin_overhead_bytes(uint64_t pinned_bytes)
 {

@@ -83,8 +83,8 @@ ps_status ps_engine_take_memory(ps_engine *engine, ps_error *err)
     const ps_engine_config *config = &engine->config;
     ps_executor *cpu = &engine->executors[PS_CPU];
     carve(engine, PS_CPU);
-    PS_TRY(ps_host_memory_alloc(config->topology, &cpu->memory, cpu->memory_bytes, config->monitor,
-                                err));
+    PS_TRY(ps_host_memory_alloc(config->topology, &cpu->memory, cpu->memory_bytes,
+                                engine->main == PS_GPU, config->monitor, err));
     carve(engine, PS_CPU);
     const ps_unit_list *target = &engine->lists[PS_TARGET];
     uint8_t *homes = target->homes[PS_RAM], *experts = target->expert_memory[PS_RAM];

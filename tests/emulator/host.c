@@ -48,16 +48,16 @@ ps_status __wrap_ps_engine_pass(ps_engine *engine, ps_model_part part, const ps_
 
 WRAP(ps_host_memory_alloc);
 ps_status __wrap_ps_host_memory_alloc(const ps_topology *topology, uint8_t **out, size_t bytes,
-                                      const ps_monitor *monitor, ps_error *err)
+                                      bool for_gpu, const ps_monitor *monitor, ps_error *err)
 {
     if (!is_dry())
-        return __real_ps_host_memory_alloc(topology, out, bytes, monitor, err);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    *out = memory == MAP_FAILED ? NULL : memory;
+        return __real_ps_host_memory_alloc(topology, out, bytes, for_gpu, monitor, err);
+    uint8_t *memory = mmap(NULL, bytes + PS_PIN_PIECE_BYTES, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    *out = memory == MAP_FAILED ? NULL : memory + -(uintptr_t)memory % PS_PIN_PIECE_BYTES;
     if (!*out)
         return ps_fail_memory(err, "a dry run's addresses");
-    madvise(memory, bytes, MADV_NOHUGEPAGE);
+    madvise(*out, bytes, MADV_NOHUGEPAGE);
     return PS_OK;
 }
 

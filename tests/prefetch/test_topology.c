@@ -6,6 +6,7 @@
 #include <hwloc.h>
 #include <stdio.h>
 
+#include "base/device.h"
 #include "base/size.h"
 #include "prefetch/topology.h"
 
@@ -112,7 +113,7 @@ static void threads_and_memory_go_to_the_gpus_node(void **state)
         kernel.refuses = cases[i].refuses;
         uint8_t *memory;
         ps_error err;
-        assert_ok(ps_host_memory_alloc(topology, &memory, PS_MIB, &monitor, &err));
+        assert_ok(ps_host_memory_alloc(topology, &memory, PS_MIB, false, &monitor, &err));
         assert_int_equal(kernel.bound_cpus, cases[i].cpus);
         assert_int_equal(kernel.bound_nodes, cases[i].nodes);
         assert_ptr_equal(kernel.bound_memory, cases[i].nodes ? memory : NULL);
@@ -127,6 +128,22 @@ static void threads_and_memory_go_to_the_gpus_node(void **state)
         ps_host_memory_free(memory, PS_MIB);
         ps_topology_close(topology);
     }
+}
+
+/* Otherwise the kernel's choice of address would decide how many copies a pass takes. */
+static void memory_for_a_gpu_begins_a_pinned_piece(void **state)
+{
+    (void)state;
+    ps_topology *topology = boot(NULL, "", 0xFF);
+    for (size_t bytes = 1; bytes < PS_GIB; bytes *= 37) {
+        uint8_t *memory;
+        ps_error err;
+        assert_ok(ps_host_memory_alloc(topology, &memory, bytes, true, &monitor, &err));
+        assert_int_equal((uintptr_t)memory % PS_PIN_PIECE_BYTES, 0);
+        assert_int_equal(++memory[bytes - 1], 1);
+        ps_host_memory_free(memory, bytes);
+    }
+    ps_topology_close(topology);
 }
 
 static void only_the_caches_of_usable_cores_count(void **state)
@@ -200,6 +217,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_and_memory_go_to_the_gpus_node),
+        cmocka_unit_test(memory_for_a_gpu_begins_a_pinned_piece),
         cmocka_unit_test(only_the_caches_of_usable_cores_count),
         cmocka_unit_test(threads_and_memory_are_spread_over_the_allowed_nodes),
         cmocka_unit_test(a_refusal_to_spread_is_one_notice),

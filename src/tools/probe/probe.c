@@ -71,7 +71,7 @@ static ps_status open_cpu(probe *p, ps_error *err)
                 "some and probe again",
                 ps_size_format(host.ram_bytes).text, host.ram_origin,
                 ps_size_format(cache_bytes).text);
-    PS_TRY(ps_host_memory_alloc(request->topology, &p->pools[PS_RAM], p->host_bytes,
+    PS_TRY(ps_host_memory_alloc(request->topology, &p->pools[PS_RAM], p->host_bytes, request->gpu,
                                 request->monitor, err));
     return ps_microbench_open(&p->benches[PS_CPU], request->cpu, scale, p->pools[PS_RAM],
                               p->host_bytes, NULL, err);
