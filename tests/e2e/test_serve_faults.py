@@ -17,7 +17,7 @@ REQUESTS = [
     ("/tokenize", {"content": "Hello"}),
 ]
 # libmicrohttpd keeps a descriptor of its own when it fails to start.
-UNSTARTED = "cannot start the server's thread\nleft: 0 blocks, 0 mappings, 0 threads, 1 files\n"
+UNSTARTED = "cannot start the server's thread\nleft: 0 blocks, 0 mapped pages, 0 threads, 1 files\n"
 
 
 def gist(reply):

@@ -38,7 +38,7 @@ static const char *const owners[] = {"libpenstock", "libpcre2", "libutf8proc", "
 
 static _Thread_local __attribute__((tls_model("initial-exec"))) bool is_inside;
 static _Thread_local __attribute__((tls_model("initial-exec"))) bool is_owned; /* the last call */
-static atomic_long n_blocks, n_mappings, n_threads;
+static atomic_long n_blocks, n_pages, n_threads;
 static void *_Atomic blocks[MAX_BLOCKS]; /* open addressing; a freed entry points to the table */
 static int n_first_files;
 
@@ -170,17 +170,23 @@ char *strdup(const char *s)
 
 #define IS_FROM_PROGRAM() (fault.kind && !*module_of(__builtin_return_address(0)))
 
+/* A mapping may be given back in parts. */
+static long pages_in(size_t bytes)
+{
+    return (long)((bytes + PAGE - 1) / PAGE);
+}
+
 void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
 {
     void *mapped =
         is_refused("mmap") ? MAP_FAILED : REAL(mmap64)(addr, len, prot, flags, fd, offset);
-    n_mappings += mapped != MAP_FAILED && IS_FROM_PROGRAM();
+    n_pages += mapped != MAP_FAILED && IS_FROM_PROGRAM() ? pages_in(len) : 0;
     return mapped;
 }
 
 int munmap(void *addr, size_t len)
 {
-    n_mappings -= IS_FROM_PROGRAM();
+    n_pages -= IS_FROM_PROGRAM() ? pages_in(len) : 0;
     return REAL(munmap)(addr, len);
 }
 
@@ -231,9 +237,9 @@ static void check_leaks(int status, void *unused)
     const int n_files = count_files() - n_first_files;
     /* The C library gives up its buffers and caches, as it does for Valgrind. */
     ((void (*)(void))dlsym(RTLD_DEFAULT, "__libc_freeres"))();
-    if (n_blocks || n_mappings || n_threads || n_files) {
-        dprintf(STDERR_FILENO, "left: %ld blocks, %ld mappings, %ld threads, %d files\n",
-                (long)n_blocks, (long)n_mappings, (long)n_threads, n_files);
+    if (n_blocks || n_pages || n_threads || n_files) {
+        dprintf(STDERR_FILENO, "left: %ld blocks, %ld mapped pages, %ld threads, %d files\n",
+                (long)n_blocks, (long)n_pages, (long)n_threads, n_files);
         status = LEAKED;
     }
     _exit(status);
