@@ -16,6 +16,10 @@ void list_cases(case_list *list)
     list_move_cases(list);
     list_logprobs_cases(list);
     list_delta_cases(list);
+    list_convolve_cases(list);
+    list_head_matmul_cases(list);
+    list_index_cases(list);
+    list_streams_cases(list);
 }
 
 void add_case(case_list *list, case_set set, build_fn *build, case_shape shape,

@@ -21,6 +21,7 @@ typedef struct {
     uint32_t n_out; /* 0 ends a list */
     bool bias, accumulate;
     uint32_t gap; /* between rows of y */
+    bool has_scale;
 } matrix_shape;
 
 typedef struct {
@@ -76,6 +77,7 @@ typedef struct {
     float reach, shift; /* inputs lie within `reach` of `shift` */
     uint32_t x_gap, y_gap;
     bool accumulate;
+    bool lacks_gain, has_factor;
 } norm_shape;
 
 typedef struct {
@@ -124,6 +126,9 @@ typedef struct {
     kv_pools pools;
     uint32_t window; /* the most slots that a row sees, or 0 */
     bool sinks;
+    uint32_t latent_size, first_rotated;
+    uint32_t n_listed;             /* the most slots in a row's list, for sparse attention; or 0 */
+    uint32_t block_size, n_blocks; /* of an indexer */
 } kv_shape;
 
 typedef struct {
@@ -134,6 +139,7 @@ typedef struct {
     bool copies_pages; /* all groups have the same moves, which take a page to the other pool */
     ps_kv_types types;
     kv_pools pools;
+    bool has_latents;
 } move_shape;
 
 typedef enum {
@@ -163,9 +169,27 @@ typedef struct {
     struct {
         uint32_t n_rows, state;
     } paths[MAX_DELTA_SEQUENCES];
+    ps_convolution_shape convolution; /* in the layer's place, for a ps_convolve_op */
 } delta_shape;
 
+typedef struct {
+    case_set set;
+    ps_type type;
+    uint32_t n_rows, n_heads, n_in, n_out, n_copied;
+    bool has_scale;
+} head_matmul_shape;
+
+typedef struct {
+    case_set set;
+    uint32_t n_rows, n_streams, width;
+    ps_streams_update update;
+    bool lacks_norm;
+    float reach;
+} streams_shape;
+
 typedef union {
+    head_matmul_shape head_matmul;
+    streams_shape streams;
     matmul_shape matmul;
     grouped_shape grouped;
     experts_shape experts;
@@ -189,7 +213,7 @@ typedef struct {
     case_shape shape;
 } check_case;
 
-enum { MAX_CASES = 1536 };
+enum { MAX_CASES = 2560 };
 
 typedef struct {
     case_set set;
@@ -222,3 +246,7 @@ void list_kv_cases(case_list *list);
 void list_move_cases(case_list *list);
 void list_logprobs_cases(case_list *list);
 void list_delta_cases(case_list *list);
+void list_convolve_cases(case_list *list);
+void list_head_matmul_cases(case_list *list);
+void list_index_cases(case_list *list);
+void list_streams_cases(case_list *list);

@@ -25,7 +25,7 @@ uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role,
         table[i] = table[other];
         table[other] = i < n_cached ? i : (i - n_cached) | PS_TRANSIENT_PAGE;
     }
-    const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(*kv);
     if (n_cached > 0)
         pools[0] = trial_add(t, "kv_cache", &kv->kv_cache, role, n_cached * page_bytes, 256);
     if (n_cached < n_pages)
@@ -163,7 +163,7 @@ static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last,
             fill_entry(t, ps_ref_value(kv, last, slot, h), reach);
         }
     }
-    const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(*kv);
     t->bytes_moved += (last->slot + 1.0 - first_slot) * (double)page_bytes / PS_PAGE_SLOTS;
 }
 

@@ -52,7 +52,7 @@ static uint32_t *add_pages(trial *t, kv_pools choice, uint32_t n_pages, uint32_t
     uint32_t *table = add_pools(t, choice, kv, OUTPUT_F32, n_pages, pools);
     fill_pool(t, pools[0]);
     fill_pool(t, pools[1]);
-    const size_t page_bytes = PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, kv->head_size);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(*kv);
     t->bytes_moved = 2.0 * n_moves * (double)page_bytes / PS_PAGE_SLOTS;
     return table;
 }

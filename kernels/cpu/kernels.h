@@ -7,10 +7,13 @@
 
 ps_cpu_op_fn ISA(matmul), ISA(norm), ISA(activate), ISA(rope_store), ISA(attend), ISA(gather),
     ISA(logprobs), ISA(move), ISA(grouped), ISA(combine), ISA(gate), ISA(delta), ISA(delta_branch),
-    ISA(delta_keep);
+    ISA(delta_keep), ISA(head_matmul), ISA(cap), ISA(index_store), ISA(index_select),
+    ISA(streams_write), ISA(streams_read), ISA(streams_match), ISA(convolve);
 
 size_t ISA(matmul_workspace_bytes)(const ps_op_limits *limits);
 size_t ISA(attend_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
+size_t ISA(head_matmul_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
+size_t ISA(index_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
 size_t ISA(delta_workspace_bytes)(const ps_op_limits *limits, uint32_t n_threads);
 
 /* A pool's grain for items that each touch this many values: a few microseconds of work. */

@@ -397,7 +397,7 @@ cudaError_t ps_cuda_launch_attention_tensor(cudaStream_t stream, const ps_attend
                                             ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
 {
     ps_cuda_attention_fn *const by_size[] = {launch_tensor<64, 1>, launch_tensor<128, 1>,
-                                             launch_tensor<PS_MAX_HEAD_SIZE, 1>};
+                                             launch_tensor<PS_USUAL_HEAD_SIZE, 1>};
     const uint32_t size = op->kv.head_size;
     return by_size[(size > 64) + (size > 128)](stream, op, spans, part, n_parts);
 }
@@ -405,5 +405,5 @@ cudaError_t ps_cuda_launch_attention_tensor(cudaStream_t stream, const ps_attend
 cudaError_t ps_cuda_launch_attention_wide(cudaStream_t stream, const ps_attend_op *op,
                                           ps_cuda_spans spans, uint32_t part, uint32_t n_parts)
 {
-    return launch_tensor<PS_MAX_HEAD_SIZE, 2>(stream, op, spans, part, n_parts);
+    return launch_tensor<PS_USUAL_HEAD_SIZE, 2>(stream, op, spans, part, n_parts);
 }

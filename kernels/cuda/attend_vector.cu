@@ -137,7 +137,7 @@ template <int HEADS, int COLUMNS, bool HAS_CODES> Variant variant()
  * Q8_0 have only one, to save compile time. */
 Variant choose_variant(const ps_kv_view &kv)
 {
-    static_assert(PS_MAX_HEAD_SIZE == 2 * 4 * WARP, "two columns must cover a head");
+    static_assert(PS_USUAL_HEAD_SIZE == 2 * 4 * WARP, "two columns must cover a head");
     const Variant variants[] = {
         variant<1, 1, false>(), variant<4, 1, false>(), variant<8, 1, false>(),
         variant<1, 2, false>(), variant<4, 2, false>(), variant<8, 2, false>(),

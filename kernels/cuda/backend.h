@@ -98,3 +98,17 @@ ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_branch(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_keep(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* head_matmul.c */
+ps_status ps_cuda_head_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* index.c */
+ps_status ps_cuda_index_store(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_index_select(ps_queue *queue, const ps_op *op, ps_error *err);
+
+/* streams.c */
+ps_status ps_cuda_cap(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_streams_write(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_streams_read(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_streams_match(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_convolve(ps_queue *queue, const ps_op *op, ps_error *err);

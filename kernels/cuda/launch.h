@@ -100,7 +100,7 @@ enum { PS_CUDA_TENSOR_HEAD_STEP = 8 }; /* the tensor-core kernel takes multiples
 
 /* The largest head that it takes in code for a compute capability. Pascal has no tensor cores, and
  * Volta's tiles take twice the registers. */
-#define PS_CUDA_TENSOR_HEAD(arch) ((arch) >= 75 ? PS_MAX_HEAD_SIZE : (arch) >= 70 ? 128 : 0)
+#define PS_CUDA_TENSOR_HEAD(arch) ((arch) >= 75 ? PS_USUAL_HEAD_SIZE : (arch) >= 70 ? 128 : 0)
 
 enum {
     /* A query is one head of one row. Except in the one-row kernel, a block takes this many queries

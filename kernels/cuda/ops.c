@@ -57,6 +57,14 @@ static ps_status (*const runners[PS_OP_KINDS])(ps_queue *, const ps_op *, ps_err
     [PS_OP_DELTA] = ps_cuda_delta,
     [PS_OP_DELTA_BRANCH] = ps_cuda_delta_branch,
     [PS_OP_DELTA_KEEP] = ps_cuda_delta_keep,
+    [PS_OP_HEAD_MATMUL] = ps_cuda_head_matmul,
+    [PS_OP_CAP] = ps_cuda_cap,
+    [PS_OP_INDEX_STORE] = ps_cuda_index_store,
+    [PS_OP_INDEX_SELECT] = ps_cuda_index_select,
+    [PS_OP_STREAMS_WRITE] = ps_cuda_streams_write,
+    [PS_OP_STREAMS_READ] = ps_cuda_streams_read,
+    [PS_OP_STREAMS_MATCH] = ps_cuda_streams_match,
+    [PS_OP_CONVOLVE] = ps_cuda_convolve,
 };
 
 ps_status ps_cuda_run(ps_queue *queue, const ps_op *op, ps_error *err)

@@ -1,6 +1,8 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/arena.h"
+#include "kernels/cuda/head_matmul_workspace.h"
+#include "kernels/cuda/index_workspace.h"
 
 enum {
     TILE_STEP = 128,  /* outputs: a whole number of cuBLAS's own tiles */
@@ -126,6 +128,8 @@ size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limi
                             limits->head_size),
         ps_cuda_carve_delta(&(ps_cuda_delta_work){0}, NULL, limits->delta, limits->n_rows,
                             ps_cuda_may_have_chunks(chunk_steps, limits->n_rows)),
+        ps_cuda_head_matmul_workspace_bytes(limits),
+        ps_cuda_index_workspace_bytes(limits),
         ps_cuda_carve_route(&(ps_cuda_route_work){0}, NULL, limits->n_routed_rows,
                             PS_MAX_ROUTED_USED),
     };

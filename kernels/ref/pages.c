@@ -9,10 +9,9 @@ static ps_ref_entry find_entry(const ps_kv_view *kv, const ps_kv_row *row, uint3
 {
     const uint32_t page = kv->page_table[row->pages + slot / PS_PAGE_SLOTS];
     const size_t size = kv->head_size, first = slot % PS_PAGE_SLOTS * size;
-    uint8_t *head =
-        (page & PS_TRANSIENT_PAGE ? kv->transient : kv->kv_cache) +
-        (page & ~PS_TRANSIENT_PAGE) * PS_KV_PAGE_BYTES(kv->types, kv->n_kv_heads, size) + heads +
-        kv_head * PS_KV_HEAD_BYTES(type, size);
+    uint8_t *head = (page & PS_TRANSIENT_PAGE ? kv->transient : kv->kv_cache) +
+                    (page & ~PS_TRANSIENT_PAGE) * PS_KV_PAGE_BYTES(*kv) + heads +
+                    kv_head * PS_KV_HEAD_BYTES(type, size);
     if (type == PS_F16)
         return (ps_ref_entry){type, kv->head_size, (ps_f16 *)head + first, NULL};
     ps_f16 *scales = (ps_f16 *)(head + PS_PAGE_SLOTS * size);

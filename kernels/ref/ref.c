@@ -51,6 +51,30 @@ void ps_ref_run(const ps_op *op)
     case PS_OP_DELTA_KEEP:
         ps_ref_delta_keep(&op->delta_keep);
         break;
+    case PS_OP_HEAD_MATMUL:
+        ps_ref_head_matmul(&op->head_matmul);
+        break;
+    case PS_OP_CAP:
+        ps_ref_cap(&op->cap);
+        break;
+    case PS_OP_INDEX_STORE:
+        ps_ref_index_store(&op->index_store);
+        break;
+    case PS_OP_INDEX_SELECT:
+        ps_ref_index_select(&op->index_select);
+        break;
+    case PS_OP_STREAMS_WRITE:
+        ps_ref_streams_write(&op->streams_write);
+        break;
+    case PS_OP_STREAMS_READ:
+        ps_ref_streams_read(&op->streams_read);
+        break;
+    case PS_OP_STREAMS_MATCH:
+        ps_ref_streams_match(&op->streams_match);
+        break;
+    case PS_OP_CONVOLVE:
+        ps_ref_convolve(&op->convolve);
+        break;
     case PS_OP_KINDS:
         break;
     }

@@ -21,6 +21,14 @@ void ps_ref_gate(const ps_gate_op *op);
 void ps_ref_delta(const ps_delta_op *op);
 void ps_ref_delta_branch(const ps_delta_branch_op *op);
 void ps_ref_delta_keep(const ps_delta_keep_op *op);
+void ps_ref_head_matmul(const ps_head_matmul_op *op);
+void ps_ref_cap(const ps_cap_op *op);
+void ps_ref_index_store(const ps_index_store_op *op);
+void ps_ref_index_select(const ps_index_select_op *op);
+void ps_ref_streams_write(const ps_streams_write_op *op);
+void ps_ref_streams_read(const ps_streams_read_op *op);
+void ps_ref_streams_match(const ps_streams_match_op *op);
+void ps_ref_convolve(const ps_convolve_op *op);
 
 /* One head's key or value in one slot. */
 typedef struct {

@@ -12,18 +12,20 @@
 #include "base/half.h"
 #include "base/op_delta.h"
 #include "base/op_experts.h"
+#include "base/op_streams.h"
 #include "base/quant.h"
 
 enum {
     PS_MAX_MATMULS = 4,
     PS_MAX_PARTS = 16, /* of a ps_grouped_op */
     PS_MAX_GROUPED_MATMULS = 2 * PS_MAX_PARTS,
-    PS_PAGE_SLOTS = 32,     /* tokens in one page of KV */
-    PS_GROUP_ROWS = 64,     /* most rows in one ps_row_group */
-    PS_MAX_HEAD_SIZE = 256, /* head sizes are also multiples of 4 */
-    PS_WIDTH_STEP = 4,      /* every row of activations is a multiple of this, except logits */
-    PS_KV_BLOCK = 32,       /* values of a PS_Q8_0 head that share a scale */
-    PS_MAX_TOP = 20,        /* likeliest tokens in a ps_logprobs */
+    PS_PAGE_SLOTS = 32,       /* tokens in one page of KV */
+    PS_GROUP_ROWS = 64,       /* most rows in one ps_row_group */
+    PS_MAX_HEAD_SIZE = 576,   /* head sizes are also multiples of 4 */
+    PS_USUAL_HEAD_SIZE = 256, /* the largest that every attention kernel takes */
+    PS_WIDTH_STEP = 4,        /* every row of activations is a multiple of this, except logits */
+    PS_KV_BLOCK = 32,         /* values of a PS_Q8_0 head that share a scale */
+    PS_MAX_TOP = 20,          /* likeliest tokens in a ps_logprobs */
 };
 
 /* Quantised weights are multiplied in a fixed order, so that a result has the same bits for any
@@ -35,11 +37,12 @@ enum {
  *    offsets likewise. A group's term is the integer dot product times the first scale. Onto that,
  *    by fmaf: any second dot product times its scale, then each offset times its sum of x's codes.
  * 3. Group g goes to partial sum g / 2 % 4, in order: sum = fmaf(term, x's scale, sum).
- * 4. The result is (sum 0 + sum 2) + (sum 1 + sum 3), plus the bias, plus the old value. */
+ * 4. The result is (sum 0 + sum 2) + (sum 1 + sum 3), times any scale, plus the bias, plus the old
+ *    value. Each of those steps is rounded. */
 enum { PS_GROUP_VALUES = 32 };
 #define PS_LEAST_PEAK 1e-36F /* up to here, the codes are zero */
 
-/* y = x W' + bias, or y += that. */
+/* y = scale x W' + bias, or y += that. */
 typedef struct {
     /* [n_out][n_in] in the file's layout: whole rows of a tensor that starts on a boundary of
      * ps_device.weight_alignment. Nothing past the last row may be read, but by a GPU the rest of
@@ -51,6 +54,7 @@ typedef struct {
     float *y;          /* [n_rows][y_stride], aligned to 4 bytes only; never overlaps x */
     uint32_t y_stride;
     bool accumulate;
+    const float *scale; /* [1], aligned to 4 bytes only; or NULL for 1 */
 } ps_matmul;
 
 /* Matmuls of one input, so that it is quantised once. Their types may differ. */
@@ -71,11 +75,23 @@ typedef struct {
     uint32_t n_parts; /* 1 to PS_MAX_PARTS */
 } ps_grouped_op;
 
+/* Each head of a row has a matrix of its own. The values after a head's input are copied, to follow
+ * its output. Quantised results have the bits that a ps_matmul_op gives them without cuBLAS. */
+typedef struct {
+    const float *x;      /* [n_rows][n_heads][n_in + n_copied] */
+    const void *weights; /* [n_heads][n_out][n_in], as a ps_matmul's */
+    ps_type type;
+    const float *scale; /* likewise */
+    float *y;           /* [n_rows][n_heads][n_out + n_copied]; never overlaps x */
+    uint32_t n_rows, n_heads;
+    uint32_t n_in, n_out, n_copied; /* multiples of PS_WIDTH_STEP; the last may be 0 */
+} ps_head_matmul_op;
+
 /* RMSNorm, or LayerNorm when `centre` is set. */
 typedef struct {
     const float *x;    /* [n_rows][width] */
     float *y;          /* likewise; may be x, if both gaps are the same */
-    const float *gain; /* [width] */
+    const float *gain; /* [width], or NULL for ones */
     const float *bias; /* [width], or NULL */
     uint32_t n_rows, width;
     float eps;
@@ -83,6 +99,7 @@ typedef struct {
     uint32_t x_gap, y_gap; /* values after each row, left alone; multiples of PS_WIDTH_STEP */
     float scale;           /* multiplies every gain */
     bool accumulate;       /* y's old values take the place of a bias; y is then not x */
+    const float *factor; /* [1], aligned to 4 bytes only, which multiplies y at the end; or NULL */
 } ps_norm_op;
 
 /* Row i of y = row picks[i] of x. */
@@ -121,6 +138,13 @@ typedef struct {
     bool is_by_row;
 } ps_gate_op;
 
+/* x = limit tanh(x / limit). */
+typedef struct {
+    float *x; /* [n_rows][stride], of which the first `width`; aligned to 4 bytes only */
+    uint32_t n_rows, width, stride; /* any numbers from 1 */
+    float limit;
+} ps_cap_op;
+
 /* A row's place in its sequence's KV cache, and what it attends to. Slot s of the sequence is entry
  * s % PS_PAGE_SLOTS of page page_table[pages + s / PS_PAGE_SLOTS].
  *
@@ -146,17 +170,20 @@ typedef struct {
     ps_type keys, values;
 } ps_kv_types;
 
-/* One layer's part of a page is its keys, head after head, and then its values likewise. A head is
+/* One layer's part of a page is its keys, head after head, and then any values likewise. A head is
  *
  *     PS_F16     f16 [PS_PAGE_SLOTS][head_size]
  *     PS_Q8_0    int8 [PS_PAGE_SLOTS][head_size], then f16 scales [PS_PAGE_SLOTS][head_size / 32]
  *
- * A block's scale is its largest magnitude / 127, and NaN if it holds one. */
+ * A block's scale is its largest magnitude / 127, and NaN if it holds one. A cache of latents has
+ * no values: the start of each key serves as its value. */
 #define PS_KV_HEAD_BYTES(type, head_size)                                                          \
     ((size_t)(head_size) * ((type) == PS_Q8_0 ? PS_PAGE_SLOTS + 2 : 2 * PS_PAGE_SLOTS))
-#define PS_KV_PAGE_BYTES(types, n_kv_heads, head_size)                                             \
-    ((n_kv_heads) *                                                                                \
-     (PS_KV_HEAD_BYTES((types).keys, head_size) + PS_KV_HEAD_BYTES((types).values, head_size)))
+#define PS_KV_PAGE_BYTES(kv)                                                                       \
+    ((kv).n_kv_heads *                                                                             \
+     (PS_KV_HEAD_BYTES((kv).types.keys, (kv).head_size) +                                          \
+      ((kv).latent_size ? 0 : PS_KV_HEAD_BYTES((kv).types.values, (kv).head_size))))
+#define PS_KV_VALUE_SIZE(kv) ((kv).latent_size ? (kv).latent_size : (kv).head_size)
 
 /* In a page table, marks a page that all layers use in turn, so that nothing outlasts the layer. */
 #define PS_TRANSIENT_PAGE 0x80000000U
@@ -171,6 +198,9 @@ typedef struct {
     const ps_kv_row *rows; /* [n_rows] */
     uint32_t n_rows;
     uint32_t n_heads, n_kv_heads, head_size; /* query head h uses KV head h / (their ratio) */
+    /* If not 0, the cache is of latents, and this much of a key is its value. It is a multiple of
+     * PS_KV_BLOCK, or the whole key. */
+    uint32_t latent_size;
 } ps_kv_view;
 
 typedef enum {
@@ -183,12 +213,20 @@ typedef enum {
 typedef struct {
     ps_kv_view kv;
     float *q;                  /* [n_rows][n_heads][head_size] */
-    const float *k, *v;        /* [n_rows][n_kv_heads][head_size] */
+    const float *k, *v;        /* [n_rows][n_kv_heads][head_size]; a cache of latents has no v */
     const float *rope_cos_sin; /* [n_rows][n_rope_pairs][cos, sin], aligned to 8 bytes */
     uint32_t n_rope_pairs;     /* 0 to head_size / 2; a head's other values pass unchanged */
     ps_rope_style style;
-    const float *q_scales; /* [n_rows], which multiply q after RoPE; or NULL */
+    const float *q_scales;  /* [n_rows], which multiply q after RoPE; or NULL */
+    uint32_t first_rotated; /* RoPE counts a head's values from here; a multiple of PS_KV_BLOCK */
 } ps_rope_store_op;
+
+/* The slots that each row attends to, in sparse attention. */
+typedef struct {
+    uint32_t *slots;  /* [n_rows][most], rising; or NULL */
+    uint32_t *counts; /* [n_rows], from 1 to `most`. Both are aligned to 4 bytes only. */
+    uint32_t most;
+} ps_slot_lists;
 
 /* out = softmax(scale q K') V over each row's visible slots. */
 typedef struct {
@@ -199,7 +237,7 @@ typedef struct {
     uint32_t max_group_rows; /* the largest n_rows among the groups */
     uint32_t max_slots;      /* the largest slot + 1 among the rows */
     const float *q;          /* [n_rows][n_heads][head_size] */
-    float *out;              /* likewise; not q */
+    float *out;              /* [n_rows][n_heads][PS_KV_VALUE_SIZE]; not q */
     float scale;
     /* A sliding window, or NULL: [n_rows], aligned to 4 bytes only. A row sees no slot before its
      * first, which is at most its own; in a tree they need not rise from row to row. The pages
@@ -207,7 +245,49 @@ typedef struct {
     const uint32_t *firsts;
     uint32_t max_span;  /* with them: the most slots from a group's lowest first to its last slot */
     const float *sinks; /* [n_heads], or NULL: one more score in each softmax, which has no value */
+    /* If there are any, a row sees just its own list, and no other slot is read. There is then no
+     * window and no sink, the cache is not of latents, and heads are at most PS_USUAL_HEAD_SIZE. On
+     * the CPU, a list of all the visible slots gives the bits that no list does. */
+    ps_slot_lists lists;
 } ps_attend_op;
+
+enum { PS_MAX_INDEX_HEAD = 256, PS_MAX_INDEX_HEADS = 64, PS_MAX_INDEX_BLOCK = 16 };
+
+/* An indexer chooses what sparse attention reads. A row's position is the number of its visible
+ * slots before its own, and positions go in blocks of `block_size`. The indexer's cache is of
+ * latents, in F16, with one KV head. A slot holds its row's key as it came, but the slot of a
+ * block's last position holds the key of the whole block instead:
+ *
+ *     RoPE(RMSNorm(the mean of the block's keys, each rounded as it would be stored))
+ *
+ * So moves and shared pages need nothing more. This operation stores each row's key, and applies
+ * RoPE, in halves, to q in place. A row's earlier positions may be rows of the same operation. */
+typedef struct {
+    ps_kv_view kv; /* its n_heads are q's; head_size is a multiple of 32 */
+    const uint32_t *masks;
+    uint32_t block_size; /* 2 to PS_MAX_INDEX_BLOCK, and a power of two */
+    float *q;            /* [n_rows][n_heads][head_size] */
+    const float *k;      /* [n_rows][head_size] */
+    const float *gain;   /* [head_size] */
+    float eps;
+    /* Each as a ps_rope_store_op's: for q, and for the key of a block that the row ends. */
+    const float *rope_cos_sin, *block_cos_sin;
+    uint32_t n_rope_pairs;
+} ps_index_store_op;
+
+/* For each row, lists the slots of its `n_blocks` best whole blocks, or of all if it has no more,
+ * and of the positions after its last whole block. A block's score is the sum over q's heads of
+ * max(dot(q, the block's key), 0). Among equals the later block is better, and NaN counts as 0. A
+ * score's bits depend only on its q and its key. */
+typedef struct {
+    ps_kv_view kv;
+    const uint32_t *masks;
+    const ps_row_group *groups; /* these four are as a ps_attend_op's */
+    uint32_t n_groups, max_group_rows, max_slots;
+    uint32_t block_size, n_blocks;
+    const float *q;
+    ps_slot_lists lists; /* `most` is (n_blocks + 1) block_size - 1 */
+} ps_index_select_op;
 
 typedef struct {
     uint32_t from, to; /* slots; to < from, and both rise from each move to the next */
@@ -269,6 +349,14 @@ typedef enum {
     PS_OP_DELTA,
     PS_OP_DELTA_BRANCH,
     PS_OP_DELTA_KEEP,
+    PS_OP_HEAD_MATMUL,
+    PS_OP_CAP,
+    PS_OP_INDEX_STORE,
+    PS_OP_INDEX_SELECT,
+    PS_OP_STREAMS_WRITE,
+    PS_OP_STREAMS_READ,
+    PS_OP_STREAMS_MATCH,
+    PS_OP_CONVOLVE,
     PS_OP_KINDS,
 } ps_op_kind;
 
@@ -291,6 +379,14 @@ typedef struct {
         ps_delta_op delta;
         ps_delta_branch_op delta_branch;
         ps_delta_keep_op delta_keep;
+        ps_head_matmul_op head_matmul;
+        ps_cap_op cap;
+        ps_index_store_op index_store;
+        ps_index_select_op index_select;
+        ps_streams_write_op streams_write;
+        ps_streams_read_op streams_read;
+        ps_streams_match_op streams_match;
+        ps_convolve_op convolve;
     };
 } ps_op;
 
@@ -304,6 +400,11 @@ typedef struct {
     ps_delta_shape delta;                /* zeros if there are no such operations */
     uint32_t n_expert_rows, n_expert_in; /* of a ps_experts_op; likewise */
     uint32_t n_routed_rows;              /* of a ps_route_op; likewise */
+    uint32_t n_head_rows,
+        n_head_in; /* of a ps_head_matmul_op: n_rows, and n_heads n_in; likewise */
+    struct {
+        uint32_t n_heads, head_size, block_size, n_blocks;
+    } index; /* likewise */
     /* No matrix is F16 or BF16, and the device's paths will not change. A GPU may then do without
      * cuBLAS, and its room in the workspace. */
     bool lacks_halves;

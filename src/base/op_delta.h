@@ -3,13 +3,14 @@
  * A row's input is [q: n_key_heads][k: n_key_heads][v: n_heads] heads. Each of those channels is
  * convolved over the sequence's last n_taps inputs (zeros before its start) and goes through SiLU.
  * Each head of q and k is then divided by sqrt(its sum of squares + eps), and q by sqrt(head_size)
- * too. Head h uses key head h % n_key_heads, and carries a matrix S from row to row:
+ * too. Head h uses key head PS_DELTA_KEY_HEAD, and carries a matrix S from row to row:
  *
  *     g = decay_rates[h] softplus(alpha + alpha_biases[h])
  *     S = exp(g) S;   u = sigmoid(beta) (v - S'k);   S = S + k u';   out = S'q
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,7 +23,19 @@ enum {
 typedef struct {
     uint32_t n_key_heads, n_heads; /* the first divides the second */
     uint32_t head_size, n_taps;
+    /* The heads of a key head are neighbours, and each key head's betas are followed by its alphas.
+     * Otherwise heads take the key heads in turn. */
+    bool is_grouped;
 } ps_delta_shape;
+
+#define PS_DELTA_RATIO(shape) ((shape).n_heads / (shape).n_key_heads)
+#define PS_DELTA_KEY_HEAD(shape, h)                                                                \
+    ((shape).is_grouped ? (h) / PS_DELTA_RATIO(shape) : (h) % (shape).n_key_heads)
+/* Where a row's head has its alpha, and its beta. */
+#define PS_DELTA_GATE_AT(shape, row, h)                                                            \
+    ((shape).is_grouped ? (size_t)2 * (row) * (shape).n_heads + (h) +                              \
+                              (h) / PS_DELTA_RATIO(shape) * PS_DELTA_RATIO(shape)                  \
+                        : (size_t)(row) * (shape).n_heads + (h))
 
 #define PS_DELTA_CHANNELS(shape)                                                                   \
     ((size_t)(2 * (shape).n_key_heads + (shape).n_heads) * (shape).head_size)
@@ -70,7 +83,7 @@ typedef struct {
     float eps;
     uint32_t n_rows;
     const float *input;        /* [n_rows][channels] */
-    const float *alpha, *beta; /* [n_rows][n_heads] */
+    const float *alpha, *beta; /* see PS_DELTA_GATE_AT; aligned to 4 bytes only */
     float *out;                /* [n_rows][n_heads][head_size] */
 } ps_delta_rows;
 

@@ -56,7 +56,8 @@ typedef struct {
     const ps_expert_matrix *matrices; /* [n_experts], aligned to 16 bytes */
     ps_type type;
     uint32_t n_out;
-    float *y; /* [n_rows][n_out]; overlaps x only if all types are quantised */
+    float *y;            /* [n_rows][n_out]; overlaps x only if all types are quantised */
+    const float *scales; /* [n_experts], as a ps_matmul's scale; or NULL */
 } ps_experts_matmul;
 
 /* Matmuls of a table of experts. Picks are sorted by expert, and the operation takes n_rows of

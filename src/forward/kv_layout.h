@@ -18,7 +18,7 @@ uint64_t ps_region_item_bytes(const ps_cache_shape *cache, const ps_workload *wo
 
 static inline size_t ps_kv_page_bytes(uint64_t n_keys, ps_kv_types types)
 {
-    return PS_KV_PAGE_BYTES(types, 1, n_keys);
+    return PS_KV_HEAD_BYTES(types.keys, n_keys) + PS_KV_HEAD_BYTES(types.values, n_keys);
 }
 
 /* The pages of a window's ring: the window and a tree after it, wherever they begin. */

@@ -67,7 +67,7 @@ static ps_experts_matmul table_matmul(const ps_routed *routed, const ps_routed_p
 {
     const ps_weight *weight = &picks->like->weights[which];
     return (ps_experts_matmul){routed->matrices + which * picks->n_experts, weight->type,
-                               weight->n_out, y};
+                               weight->n_out, .y = y};
 }
 
 ps_status ps_moe_run_picks(const ps_context *gpu, const ps_layer *layer,

@@ -63,4 +63,13 @@ void add_convolution(Work &work, ps_delta_shape shape, uint64_t n_rows);
 /* `n_states` states are read and written. */
 void add_delta_rule(Work &work, ps_delta_shape shape, uint64_t n_rows, uint64_t n_states);
 
+void add_head_matmul(Work &work, const ps_head_matmul_op &op);
+void add_cap(Work &work, const ps_cap_op &op);
+void add_index_store(Work &work, const ps_index_store_op &op);
+void add_index_select(Work &work, const ps_index_select_op &op);
+void add_streams_write(Work &work, const ps_streams_write_op &op);
+void add_streams_read(Work &work, const ps_streams_read_op &op);
+void add_streams_match(Work &work, const ps_streams_match_op &op);
+void add_convolve(Work &work, const ps_convolve_op &op);
+
 } // namespace ps_emu

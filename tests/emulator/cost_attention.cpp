@@ -11,7 +11,7 @@ namespace
 
 uint64_t slot_bytes(const ps_kv_view &kv)
 {
-    return PS_KV_PAGE_BYTES(kv.types, kv.n_kv_heads, kv.head_size) / PS_PAGE_SLOTS;
+    return PS_KV_PAGE_BYTES(kv) / PS_PAGE_SLOTS;
 }
 
 uint64_t n_query_values(const ps_kv_view &kv)

@@ -118,3 +118,8 @@ COST(finish,
     work.activation_bytes = float_bytes * x.n_rows * product->n_out * (product->accumulate ? 3 : 2);
     add_stand_in(work, *product, x.n_rows);
 }
+
+void ps_emu::add_head_matmul(Work &work, const ps_head_matmul_op &op)
+{
+    /* TODO */
+}

@@ -60,6 +60,22 @@ void add_op(Work &work, const ps_op &op)
     case PS_OP_DELTA_KEEP:
         return add_delta_rule(work, op.delta_keep.view.shape, op.delta_keep.n_paths,
                               op.delta_keep.n_paths);
+    case PS_OP_HEAD_MATMUL:
+        return add_head_matmul(work, op.head_matmul);
+    case PS_OP_CAP:
+        return add_cap(work, op.cap);
+    case PS_OP_INDEX_STORE:
+        return add_index_store(work, op.index_store);
+    case PS_OP_INDEX_SELECT:
+        return add_index_select(work, op.index_select);
+    case PS_OP_STREAMS_WRITE:
+        return add_streams_write(work, op.streams_write);
+    case PS_OP_STREAMS_READ:
+        return add_streams_read(work, op.streams_read);
+    case PS_OP_STREAMS_MATCH:
+        return add_streams_match(work, op.streams_match);
+    case PS_OP_CONVOLVE:
+        return add_convolve(work, op.convolve);
     case PS_OP_ROUTE: /* only a GPU has these two */
     case PS_OP_EXPERTS:
     case PS_OP_KINDS:

@@ -56,7 +56,8 @@ foreach source : cuda_kernel_sources
 endforeach
 
 # The linker sends each launcher that has a row in the table of costs through that row.
-cost_sources = ['cost_attention.cpp', 'cost_delta.cpp', 'cost_matmul.cpp', 'cost_rows.cpp']
+cost_sources = ['cost_attention.cpp', 'cost_delta.cpp', 'cost_index.cpp', 'cost_matmul.cpp',
+  'cost_rows.cpp', 'cost_streams.cpp']
 module_wraps = ['-Wl,--wrap=glob64,--wrap=globfree64,--wrap=madvise,--wrap=ps_clock_seconds']
 foreach source : cost_sources
   foreach row : fs.read(source).split('\n')

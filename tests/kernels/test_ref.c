@@ -39,7 +39,7 @@ static void a_kept_path_of_branches_equals_a_run(void **state)
     fill(&random, alpha, PS_COUNT(alpha), -2, 2);
     fill(&random, beta, PS_COUNT(beta), -2, 2);
     fill(&random, states, STATE, -1, 1);
-    const ps_delta_view view = {{KEY_HEADS, HEADS, SIZE, TAPS}, states, NULL, notes};
+    const ps_delta_view view = {{KEY_HEADS, HEADS, SIZE, .n_taps = TAPS}, states, NULL, notes};
     ps_delta_rows rows = {taps, rates, biases, 1e-6F, BRANCHES, input, alpha, beta, branch_out};
 
     const ps_delta_tree tree = {.n_rows = BRANCHES};

@@ -217,7 +217,8 @@ ps_status ps_microbench_time_attention(ps_microbench *bench, double *seconds, ps
 {
     const ps_probe_layer *s = &bench->scale->layer;
     const ps_kv_types types = {PS_F16, PS_F16};
-    const size_t page_bytes = PS_KV_PAGE_BYTES(types, s->n_kv_heads, s->head_size);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(
+        ((ps_kv_view){.types = types, .n_kv_heads = s->n_kv_heads, .head_size = s->head_size}));
     const ps_attend_op attend = {
         .kv = {.kv_cache = take(bench, s->n_slots / PS_PAGE_SLOTS * page_bytes),
                .types = types,

@@ -78,7 +78,8 @@ static double meter_attention(kv_shape shape, uint32_t paths)
     build_attention(shape);
     place(0);
     const ps_attend_op *op = &placements[0].op.attend;
-    const size_t page_bytes = PS_KV_PAGE_BYTES(shape.types, shape.n_kv_heads, shape.head_size);
+    const size_t page_bytes = PS_KV_PAGE_BYTES(((ps_kv_view){
+        .types = shape.types, .n_kv_heads = shape.n_kv_heads, .head_size = shape.head_size}));
     meter.watched = op->kv.kv_cache;
     for (size_t i = 0; i < t.n_buffers; i++)
         if (!strcmp(t.buffers[i].name, "kv_cache"))

@@ -1,0 +1,6 @@
+#include "kernels/check/cases.h"
+
+void list_convolve_cases(case_list *list)
+{
+    (void)list; /* TODO */
+}

@@ -1,0 +1,6 @@
+#include "kernels/check/cases.h"
+
+void list_streams_cases(case_list *list)
+{
+    (void)list; /* TODO */
+}

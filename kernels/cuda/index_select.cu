@@ -1,0 +1,2 @@
+/* TODO */
+#include "kernels/cuda/common.cuh"
