@@ -5,44 +5,8 @@
 #include <string.h>
 
 #include "base/size.h"
-#include "kernels/check/cases.h"
+#include "kernels/check/matmul_inputs.h"
 #include "kernels/check/weights.h"
-
-/* A share of (length of the weights' row) x (largest input). Rounding errors are independent, so
- * their sum has a spread of that length times the spread of one. */
-static float tolerance(const trial *t, ps_type type, matmul_input input)
-{
-    /* int8 inputs move by up to 1/254 of the largest: a spread of 1/440. Allow six of those. */
-    if (ps_is_quantised(type) && input != X_EXACT && input != X_EXTREME)
-        return 6.0F / 440;
-    /* Tensor cores round both operands to the 11 bits of f16, or the 8 of bf16. */
-    if (!t->device->is_host)
-        return type == PS_BF16 ? 0x1p-6F : 0x1p-9F;
-    /* float32 sums of up to 10,000 terms a lane: six times 2^-24 x sqrt(10,000) / 2. */
-    return 2e-5F;
-}
-
-/* Returns the largest magnitude. Sizes change every 32 values, or every 256 where int8 must be
- * exact, so that a scale taken from the wrong block shows. */
-static float fill_row(trial *t, float *x, size_t n, matmul_input input, size_t row)
-{
-    static const float wild[] = {1e6F, 0, 1e-6F};
-    const float reach = input == X_WILD ? wild[row % PS_COUNT(wild)] : 1;
-    float size = 1, largest = 0;
-    for (size_t i = 0; i < n; i++) {
-        if (i % (input == X_EXACT ? 256 : 32) == 0)
-            size = reach / (float)(1 << ps_random_below(&t->random, 3));
-        const float unit = trial_uniform(t, 1);
-        if (input == X_EXTREME)
-            x[i] = row % 2 ? -127.0F / 128 : 127.0F / 128;
-        else if (input == X_EXACT)
-            x[i] = size * (i % 16 == row % 16 ? copysignf(127, unit) : roundf(127 * unit)) / 128;
-        else
-            x[i] = size * unit;
-        largest = fmaxf(largest, fabsf(x[i]));
-    }
-    return largest;
-}
 
 static void add_matrix(trial *t, ps_matmul_op *op, const matmul_shape *shape, const float *largest)
 {
@@ -64,6 +28,8 @@ static void add_matrix(trial *t, ps_matmul_op *op, const matmul_shape *shape, co
                  shape->input == X_EXTREME);
     if (shape->matmuls[index].bias)
         trial_add_floats(t, "bias", &matmul->bias, INPUT, n_out, 4, 2);
+    if (shape->matmuls[index].has_scale)
+        matmul_add_scales(t, &matmul->scale, 1);
 
     static const char *const names[PS_MAX_MATMULS] = {"y0", "y1", "y2", "y3"};
     const size_t n_y = (size_t)(shape->n_rows - 1) * matmul->y_stride + n_out;
@@ -72,7 +38,7 @@ static void add_matrix(trial *t, ps_matmul_op *op, const matmul_shape *shape, co
     const float least = matmul->bias || matmul->accumulate ? 4 * FLT_EPSILON : FLT_MIN;
     /* Equal terms all round the same way. */
     const float agreement = shape->input == X_EXTREME ? sqrtf((float)shape->n_in) : 1;
-    const float share = agreement * tolerance(t, type, shape->input);
+    const float share = agreement * matmul_tolerance(t, type, shape->input);
     for (size_t r = 0; r < shape->n_rows; r++) {
         for (size_t o = 0; o < n_out; o++)
             y->within[r * matmul->y_stride + o] = share * lengths[o] * largest[r] + least;
@@ -91,7 +57,7 @@ static void fill_part(trial *t, ps_matmul_op *op, const matmul_shape *shape, flo
     *op = (ps_matmul_op){.x = x, .n_rows = shape->n_rows, .n_in = shape->n_in};
     float *largest = allocate(shape->n_rows * sizeof *largest);
     for (size_t r = 0; r < shape->n_rows; r++)
-        largest[r] = fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
+        largest[r] = matmul_fill_row(t, x + r * shape->n_in, shape->n_in, shape->input, r);
     for (size_t i = 0; i < PS_MAX_MATMULS && shape->matmuls[i].n_out; i++)
         add_matrix(t, op, shape, largest);
     free(largest);
@@ -159,6 +125,8 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
         trial_add_items(t, "matrices", &matmul->matrices, op->n_experts, 16);
     const buffer *y =
         trial_add(t, "y", &matmul->y, OUTPUT_F32, sizeof(float) * op->n_rows * s->n_out, 4);
+    if (s->has_scale)
+        matmul_add_scales(t, &matmul->scales, op->n_experts);
     float *lengths = allocate(s->n_out * sizeof *lengths);
     const size_t weight_bytes = s->n_out * ps_quant_bytes(s->type, op->n_in);
     for (uint32_t expert = 0, row = 0; expert < op->n_experts; expert++) {
@@ -173,7 +141,7 @@ static void add_matrices(trial *t, const experts_shape *shape, uint8_t *base, si
         while (row < op->n_rows && op->first_pick + row < op->ends[expert])
             row++;
         for (size_t i = first_row * s->n_out; !is_absent && i < (size_t)row * s->n_out; i++)
-            y->within[i] = tolerance(t, s->type, X_EXACT) * lengths[i % s->n_out] *
+            y->within[i] = matmul_tolerance(t, s->type, X_EXACT) * lengths[i % s->n_out] *
                                largest[op->sources ? op->sources[i / s->n_out] : i / s->n_out] +
                            4 * FLT_EPSILON;
         t->bytes_moved += row > first_row ? (double)weight_bytes : 0;
@@ -201,7 +169,7 @@ static void build_experts(trial *t, const case_shape *any)
     float *x = trial_add(t, "x", &op->x, INPUT, sizeof(float) * n_x * n_in, 16)->data;
     float *largest = allocate(n_x * sizeof *largest);
     for (size_t r = 0; r < n_x; r++)
-        largest[r] = fill_row(t, x + r * n_in, n_in, X_EXACT, r);
+        largest[r] = matmul_fill_row(t, x + r * n_in, n_in, X_EXACT, r);
     if (shape->has_sources) {
         uint32_t *sources = trial_add_items(t, "sources", &op->sources, n_rows, 4);
         for (size_t r = 0; r < n_rows; r++)
@@ -410,17 +378,20 @@ static void add_type(case_list *list, ps_type type)
 {
     const uint32_t block = ps_quant_find(type)->block_values;
     for (size_t i = 0; i < PS_COUNT(shapes); i++) {
-        /* Over the table, each type meets every mix of bias, accumulation and stride. */
+        /* Over the table, each type meets every mix of bias, accumulation and stride, and a scale.
+         */
         const size_t options = list->set == BENCH ? 0 : i + type;
-        const matrix_shape matrix = {type, shapes[i].n_out, options & 1, options & 2,
-                                     options & 4 ? 3 : 0};
+        const matrix_shape matrix = {
+            type,        shapes[i].n_out,     options & 1,
+            options & 2, options & 4 ? 3 : 0, !list->is_for_gpu && options % 3 == 1};
         const uint32_t n_in = shapes[i].n_in[(block > 1) + (block > 32)];
         add(list, shapes[i].set, (matmul_shape){shapes[i].n_rows, n_in, shapes[i].input, {matrix}});
     }
     /* Each group takes another of a GPU's kernels than some of its parts do alone. */
     const uint32_t n_in = block > 32 ? 5 * 256 : 33 * 32;
     add_grouped(list, (grouped_shape){QUICK, {1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
-    add_grouped(list, (grouped_shape){QUICK, {11, 1, 3}, n_in, X_EXACT, {{type, 5}}});
+    const matrix_shape scaled = {type, 5, .has_scale = !list->is_for_gpu};
+    add_grouped(list, (grouped_shape){QUICK, {11, 1, 3}, n_in, X_EXACT, {scaled}});
     add_grouped(list, (grouped_shape){QUICK, {1, 32, 2, 25}, n_in, X_PLAIN, {{type, 5}}});
 }
 

@@ -5,7 +5,6 @@
  * `cost` of them, and goes to the thread that gets the first. */
 typedef struct {
     panel whole; /* as if one panel held all the weights */
-    void (*multiply)(const panel *p);
     uint32_t cost, first_item, end_item;
 } panel_run;
 
@@ -49,11 +48,18 @@ INLINE void quantise_group(x_set *set, size_t word, const float *x)
     set->minus_sum[word] = set->minus_half_sum[0][word] + set->minus_half_sum[1][word];
 }
 
+void ISA(quantise_span)(x_set *sets, size_t set_stride, const float *x, size_t n)
+{
+    if (n < SPAN)
+        sets[0] = sets[set_stride] = (x_set){0};
+    for (size_t group = 0; group < PS_MIN(n, SPAN) / 32; group++)
+        quantise_group(&sets[group % 2 * set_stride], group / 2, x + 32 * group);
+}
+
 /* An item is one span of one row. */
 static void quantise_spans(const void *any, uint32_t first, uint32_t end, uint32_t thread)
 {
     (void)thread;
-    static const float zeros[32];
     const quantise_job *job = any;
     const ps_matmul_op *op = job->parts;
     size_t rows_before = 0;
@@ -62,11 +68,9 @@ static void quantise_spans(const void *any, uint32_t first, uint32_t end, uint32
             rows_before += op++->n_rows;
         const size_t row = item / job->n_spans - rows_before, span = item % job->n_spans;
         x_set *sets = job->sets + rows_before * 2 * job->n_spans;
-        for (size_t group = 0; group < 8; group++) {
-            const size_t start = span * SPAN + group * 32;
-            quantise_group(&sets[(2 * span + group % 2) * op->n_rows + row], group / 2,
-                           start < op->n_in ? op->x + row * op->n_in + start : zeros);
-        }
+        ISA(quantise_span)
+        (&sets[2 * span * op->n_rows + row], op->n_rows, op->x + row * op->n_in + span * SPAN,
+         op->n_in - span * SPAN);
     }
 }
 
@@ -79,13 +83,8 @@ static void multiply_panels(const void *job, uint32_t first, uint32_t end, uint3
         while (item >= run->end_item)
             run++;
         const size_t n_begun = ps_div_up(PS_MIN(end, run->end_item) - run->first_item, run->cost);
-        panel p = run->whole;
-        for (size_t i = ps_div_up(item - run->first_item, run->cost); i < n_begun; i++) {
-            p.first_out = i * PANEL;
-            p.n_out = PS_MIN(PANEL, run->whole.n_out - p.first_out);
-            p.weights = run->whole.weights + p.first_out * p.row_bytes;
-            run->multiply(&p);
-        }
+        for (size_t i = ps_div_up(item - run->first_item, run->cost); i < n_begun; i++)
+            multiply_panel(&run->whole, i);
     }
 }
 
@@ -97,8 +96,6 @@ static panel_run plan_run(const ps_matmul_op *op, const ps_matmul *matmul, const
     const uint32_t cost = op->n_rows + (uint32_t)(8 * row_bytes / op->n_in);
     return (panel_run){
         .whole = {op, matmul, sets, matmul->weights, row_bytes, .n_out = matmul->n_out},
-        .multiply =
-            ps_is_quantised(matmul->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel),
         .cost = cost,
         .first_item = first_item,
         .end_item = first_item + cost * (uint32_t)ps_div_up(matmul->n_out, PANEL),

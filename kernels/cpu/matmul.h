@@ -25,6 +25,9 @@ typedef struct {
     float minus_half_sum[2][4]; /* of its first 16, and its last */
 } x_set;
 
+/* Makes a span's two sets, `set_stride` apart, from the first values of x. Zeros follow the nth. */
+void ISA(quantise_span)(x_set *sets, size_t set_stride, const float *x, size_t n);
+
 typedef struct {
     const ps_matmul_op *op;
     const ps_matmul *matmul;
@@ -32,23 +35,42 @@ typedef struct {
     const uint8_t *weights;
     size_t row_bytes;
     uint32_t first_out, n_out;
+    /* Rows of quantised weights that are half a span long can go in pairs, each pair as one row of
+     * the operation and of the panel. Both halves of x are then the same. A pair has two results.
+     */
+    bool has_pairs;
 } panel;
 
 void ISA(multiply_float_panel)(const panel *p);
 void ISA(multiply_quant_panel)(const panel *p);
 
-/* Rows of y lie far apart, so each is a cache miss. */
-INLINE void prefetch_results(const panel *p, size_t row)
+/* `whole` is as if one panel held all the weights. */
+INLINE void multiply_panel(const panel *whole, size_t index)
 {
-    prefetch(p->matmul->y, (row * p->matmul->y_stride + p->first_out + PANEL - 1) * sizeof(float));
+    panel p = *whole;
+    p.first_out = index * PANEL;
+    p.n_out = PS_MIN(PANEL, whole->n_out - p.first_out);
+    p.weights += p.first_out * p.row_bytes;
+    (ps_is_quantised(p.matmul->type) ? ISA(multiply_quant_panel) : ISA(multiply_float_panel))(&p);
 }
 
-/* `out` counts from the panel's first row of weights. */
-INLINE void put_result(const panel *p, size_t row, size_t out, float value)
+/* Word k of each lane becomes the sum of that lane of the kth vector, as by v_sum_lanes. */
+INLINE vf sum_four(vf a, vf b, vf c, vf d)
 {
-    const ps_matmul *matmul = p->matmul;
-    float *y = &matmul->y[row * matmul->y_stride + p->first_out + out];
+    vu words[4] = {(vu)a, (vu)b, (vu)c, (vu)d};
+    v_transpose(words);
+    return ((vf)words[0] + (vf)words[2]) + ((vf)words[1] + (vf)words[3]);
+}
+
+/* Finishes the results from `out` on in one row of y: a vector of them, or n if that is fewer. */
+INLINE void put_results(const ps_matmul *matmul, size_t row, size_t out, vf results, size_t n)
+{
+    float *y = &matmul->y[row * matmul->y_stride + out];
+    if (matmul->scale)
+        results *= *matmul->scale;
     if (matmul->bias)
-        value += matmul->bias[p->first_out + out];
-    *y = matmul->accumulate ? *y + value : value;
+        results += v_load_some(matmul->bias + out, n);
+    if (matmul->accumulate)
+        results = v_load_some(y, n) + results;
+    v_store_some(y, results, n);
 }

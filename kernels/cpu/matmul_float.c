@@ -97,6 +97,28 @@ static float multiply_end(const panel *p, const float *x, size_t out)
     return v_sum(v_load_some(weights, n) * v_load_some(x + first, n));
 }
 
+/* Each result has the bits of v_sum. */
+INLINE void put_row(const panel *p, vf sums[PANEL][TILE_ROWS], size_t r, size_t row)
+{
+    float results[PANEL];
+    UNROLL
+    for (size_t out = 0; out < PANEL; out += 4) {
+        float __attribute__((vector_size(16))) lanes[LANES];
+        const vf all = sum_four(sums[out][r], sums[out + 1][r], sums[out + 2][r], sums[out + 3][r]);
+        memcpy(lanes, &all, sizeof all);
+        UNROLL
+        for (size_t lane = 1; lane < LANES; lane++)
+            lanes[0] += lanes[lane];
+        memcpy(results + out, lanes, sizeof *lanes);
+    }
+    float ends[PANEL] = {0};
+    for (size_t out = 0; p->op->n_in % WORDS && out < p->n_out; out++)
+        ends[out] = multiply_end(p, p->op->x + row * p->op->n_in, out);
+    for (size_t out = 0; out < p->n_out; out += WORDS)
+        put_results(p->matmul, row, p->first_out + out, v_load(results + out) + v_load(ends + out),
+                    p->n_out - out);
+}
+
 void ISA(multiply_float_panel)(const panel *p)
 {
     const ps_matmul_op *op = p->op;
@@ -115,12 +137,7 @@ void ISA(multiply_float_panel)(const panel *p)
                 tile_kernels[p->matmul->type](sums + out, &t);
             }
         }
-        for (size_t r = 0; r < t.n_rows; r++) {
-            for (size_t out = 0; out < p->n_out; out++) {
-                const float end =
-                    n_whole < op->n_in ? multiply_end(p, t.x + r * t.x_stride, out) : 0;
-                put_result(p, first_row + r, out, v_sum(sums[out][r]) + end);
-            }
-        }
+        for (size_t r = 0; r < t.n_rows; r++)
+            put_row(p, sums, r, first_row + r);
     }
 }

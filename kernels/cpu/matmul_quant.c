@@ -214,6 +214,48 @@ static void multiply_ends(vf sums[VECTORS][BLOCK_ROWS], block b, ps_type type)
     block_kernels[type](sums, &b);
 }
 
+/* Rows of y lie far apart, so each is a cache miss. */
+INLINE void prefetch_results(const panel *p, size_t row)
+{
+    const size_t first = row * p->matmul->y_stride + ((size_t)p->first_out << p->has_pairs);
+    prefetch(p->matmul->y, (first + PANEL - 1) * sizeof(float));
+    if (p->has_pairs)
+        prefetch(p->matmul->y, (first + 2 * (size_t)PANEL - 1) * sizeof(float));
+}
+
+/* Word k of each lane has a result from vector k. Those of one vector belong together in y. */
+INLINE vf order_results(vf results)
+{
+    vf ordered;
+    UNROLL
+    for (size_t i = 0; i < WORDS; i++)
+        ordered[i] = results[i % LANES * 4 + i / LANES];
+    return ordered;
+}
+
+INLINE void put_row(const panel *p, vf sums[VECTORS][BLOCK_ROWS], size_t r, size_t row)
+{
+    for (size_t out = 0, v = 0; out < p->n_out; out += WORDS, v += 4) {
+        const vf results = sum_four(sums[v][r], sums[v + 1][r], sums[v + 2][r], sums[v + 3][r]);
+        put_results(p->matmul, row, p->first_out + out, order_results(results), p->n_out - out);
+    }
+}
+
+/* A lane has two partial sums for each row of its pair. The other two of op.h's four are zero. */
+INLINE void put_row_of_pairs(const panel *p, vf sums[VECTORS][BLOCK_ROWS], size_t r, size_t row)
+{
+    for (size_t out = 0, v = 0; out < 2 * (size_t)p->n_out; out += WORDS, v += 2) {
+        vf evens, odds;
+        UNROLL
+        for (size_t i = 0; i < WORDS; i++) {
+            evens[i] = sums[v + 2 * i / WORDS][r][2 * i % WORDS];
+            odds[i] = sums[v + 2 * i / WORDS][r][2 * i % WORDS + 1];
+        }
+        put_results(p->matmul, row, 2 * (size_t)p->first_out + out, evens + odds + 0,
+                    2 * (size_t)p->n_out - out);
+    }
+}
+
 void ISA(multiply_quant_panel)(const panel *p)
 {
     const ps_matmul_op *op = p->op;
@@ -235,11 +277,10 @@ void ISA(multiply_quant_panel)(const panel *p)
             multiply_ends(sums, b, p->matmul->type);
 
         for (size_t r = 0; r < b.n_rows; r++) {
-            float results[VECTORS][LANES][4];
-            for (size_t v = 0; v < VECTORS; v++)
-                v_store(results[v][0], v_sum_lanes(sums[v][r]));
-            for (size_t out = 0; out < p->n_out; out++)
-                put_result(p, first + r, out, results[out / LANES][out % LANES][0]);
+            if (p->has_pairs)
+                put_row_of_pairs(p, sums, r, first + r);
+            else
+                put_row(p, sums, r, first + r);
         }
     }
 }

@@ -23,6 +23,7 @@ static void add_dots(double *sums, ps_type type, const uint8_t *weights, const f
 static void multiply(const ps_matmul_op *op, const ps_matmul *matmul)
 {
     const size_t row_bytes = ps_quant_bytes(matmul->type, op->n_in);
+    const double scale = matmul->scale ? *matmul->scale : 1;
     for (size_t first = 0; first < op->n_rows; first += ROWS) {
         const size_t n_rows = PS_MIN(ROWS, op->n_rows - first);
         for (size_t o = 0; o < matmul->n_out; o++) {
@@ -31,7 +32,7 @@ static void multiply(const ps_matmul_op *op, const ps_matmul *matmul)
                      op->x + first * op->n_in, n_rows, op->n_in);
             for (size_t r = 0; r < n_rows; r++) {
                 float *y = &matmul->y[(first + r) * matmul->y_stride + o];
-                *y = (float)(sums[r] + (matmul->bias ? matmul->bias[o] : 0) +
+                *y = (float)(scale * sums[r] + (matmul->bias ? matmul->bias[o] : 0) +
                              (matmul->accumulate ? *y : 0));
             }
         }
@@ -63,7 +64,8 @@ void ps_ref_experts(const ps_experts_op *op)
             const float *bias = at.bias == PS_ABSENT ? NULL : (const float *)(op->base + at.bias);
             multiply(&(ps_matmul_op){x, .n_rows = 1, .n_in = op->n_in},
                      &(ps_matmul){op->base + at.weights, p->type, p->n_out, bias,
-                                  .y = p->y + (size_t)row * p->n_out});
+                                  .y = p->y + (size_t)row * p->n_out,
+                                  .scale = p->scales ? p->scales + expert : NULL});
         }
     }
 }
