@@ -1,17 +1,12 @@
 /* Rope and attention, over scattered pages that hold NaN wherever nothing has been stored. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/size.h"
-#include "kernels/check/cases.h"
-#include "kernels/ref/ref.h"
+#include "kernels/check/kv_cases.h"
 
 enum { SPARE_PAGES = 2 };
-
-typedef struct {
-    buffer *pools[2]; /* cached and transient; NULL if unused */
-    ps_kv_row *rows;
-} kv_buffers;
 
 uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role, uint32_t n_pages,
                     buffer *pools[2])
@@ -34,13 +29,21 @@ uint32_t *add_pools(trial *t, kv_pools choice, ps_kv_view *kv, buffer_role role,
     return table;
 }
 
-/* Sets up plain causal rows. */
-static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role)
+/* Pools start as NaN. Some words become -infinity, or 65,504, which overflows as a scale. */
+static void poison_pools(const kv_buffers *kv)
+{
+    for (size_t p = 0; p < PS_COUNT(kv->pools); p++)
+        for (size_t i = 0; kv->pools[p] && i < kv->pools[p]->bytes / sizeof(ps_f16); i += 3)
+            ((ps_f16 *)kv->pools[p]->data)[i] = i % 2 ? 0x7BFF : 0xFC00;
+}
+
+kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buffer_role role)
 {
     *kv = (ps_kv_view){.types = shape->types,
                        .n_heads = shape->n_heads,
                        .n_kv_heads = shape->n_kv_heads,
-                       .head_size = shape->head_size};
+                       .head_size = shape->head_size,
+                       .latent_size = shape->latent_size};
     uint32_t n_pages = SPARE_PAGES;
     for (const kv_sequence *s = shape->sequences; s->n_rows; s++) {
         kv->n_rows += s->n_rows;
@@ -64,11 +67,12 @@ static kv_buffers add_view(trial *t, const kv_shape *shape, ps_kv_view *kv, buff
         memmove(table + pages, table + SPARE_PAGES, s->n_shared * sizeof *table);
         pages += ps_div_up(s->n_past + s->n_rows, PS_PAGE_SLOTS);
     }
+    if (role == INPUT)
+        poison_pools(&added);
     return added;
 }
 
-/* Sets the tolerance of n 16-bit words, in whichever pool they lie. */
-static void allow(const kv_buffers *kv, const void *words, size_t n, float within)
+void allow(const kv_buffers *kv, const void *words, size_t n, float within)
 {
     for (size_t p = 0; p < PS_COUNT(kv->pools); p++) {
         const buffer *pool = kv->pools[p];
@@ -94,27 +98,33 @@ static void allow_for_rope(const kv_buffers *kv, ps_ref_entry key, float magnitu
     }
 }
 
+void add_angles(trial *t, const char *name, const float **cos_sin, size_t n_pairs)
+{
+    float *values = trial_add_items(t, name, cos_sin, 2 * n_pairs, 8);
+    for (size_t i = 0; i < n_pairs; i++) {
+        const float angle = trial_uniform(t, 4);
+        values[2 * i] = cosf(angle);
+        values[2 * i + 1] = sinf(angle);
+    }
+}
+
 static void build_rope(trial *t, const case_shape *any)
 {
     const kv_shape *shape = &any->kv;
     ps_rope_store_op *op = &t->op.rope_store;
     t->op.kind = PS_OP_ROPE_STORE;
-    *op = (ps_rope_store_op){.n_rope_pairs = shape->n_rope_pairs, .style = shape->style};
+    *op = (ps_rope_store_op){.n_rope_pairs = shape->n_rope_pairs,
+                             .style = shape->style,
+                             .first_rotated = shape->first_rotated};
     const kv_buffers kv = add_view(t, shape, &op->kv, OUTPUT_F16);
 
     const size_t size = shape->head_size, n_rows = op->kv.n_rows;
     const size_t n_q = n_rows * shape->n_heads * size, n_k = n_rows * shape->n_kv_heads * size;
     const buffer *q = trial_add_floats(t, "q", &op->q, OUTPUT_F32, n_q, 16, 1);
     float *k = trial_add_floats(t, "k", &op->k, INPUT, n_k, 16, 1)->data;
-    float *v = trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
-    const size_t n_rope_pairs = n_rows * op->n_rope_pairs;
-    float *rope_cos_sin =
-        trial_add_items(t, "rope_cos_sin", &op->rope_cos_sin, 2 * n_rope_pairs, 8);
-    for (size_t i = 0; i < n_rope_pairs; i++) {
-        const float angle = trial_uniform(t, 4);
-        rope_cos_sin[2 * i] = cosf(angle);
-        rope_cos_sin[2 * i + 1] = sinf(angle);
-    }
+    float *v =
+        shape->latent_size ? NULL : trial_add_floats(t, "v", &op->v, INPUT, n_k, 16, 1)->data;
+    add_angles(t, "rope_cos_sin", &op->rope_cos_sin, n_rows * op->n_rope_pairs);
 
     if (shape->style == PS_ROPE_PAIRS && n_rows > 1)
         trial_add_floats(t, "q_scales", &op->q_scales, INPUT, n_rows, 4, 0.5F);
@@ -126,12 +136,12 @@ static void build_rope(trial *t, const case_shape *any)
         const ps_kv_row *row = &kv.rows[head / shape->n_kv_heads];
         const uint32_t kv_head = head % shape->n_kv_heads;
         const float magnitude = magnitudes[head % PS_COUNT(magnitudes)];
-        for (size_t i = 0; i < size; i++) {
+        for (size_t i = 0; i < size; i++)
             k[head * size + i] *= magnitude;
+        for (size_t i = 0; v && i < size; i++)
             v[head * size + i] *= magnitude;
-        }
         allow_for_rope(&kv, ps_ref_key(&op->kv, row, row->slot, kv_head), magnitude);
-        if (head % 7 == 2) { /* a NaN must not be hidden */
+        if (v && head % 7 == 2) { /* a NaN must not be hidden */
             const ps_ref_entry value = ps_ref_value(&op->kv, row, row->slot, kv_head);
             const size_t i = ps_random_below(&t->random, size);
             v[head * size + i] = NAN;
@@ -143,8 +153,7 @@ static void build_rope(trial *t, const case_shape *any)
     t->bytes_moved = 8.0 * (double)n_q + 12.0 * (double)n_k;
 }
 
-/* Below `reach`, and each block of another size, so that a scale from the wrong place shows. */
-static void fill_entry(trial *t, ps_ref_entry entry, float reach)
+void fill_entry(trial *t, ps_ref_entry entry, float reach)
 {
     float head[PS_MAX_HEAD_SIZE], size = 0;
     for (size_t i = 0; i < entry.size; i++) {
@@ -154,25 +163,20 @@ static void fill_entry(trial *t, ps_ref_entry entry, float reach)
     ps_ref_entry_write(entry, head);
 }
 
+/* Only the slots that `is_read` marks, if it is not NULL. */
 static void fill_sequence(trial *t, const ps_kv_view *kv, const ps_kv_row *last,
-                          uint32_t first_slot, float reach)
+                          uint32_t first_slot, const bool *is_read, float reach)
 {
     for (uint32_t slot = first_slot; slot <= last->slot; slot++) {
+        if (is_read && !is_read[slot])
+            continue;
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             fill_entry(t, ps_ref_key(kv, last, slot, h), reach);
-            fill_entry(t, ps_ref_value(kv, last, slot, h), reach);
+            if (!kv->latent_size)
+                fill_entry(t, ps_ref_value(kv, last, slot, h), reach);
         }
+        t->bytes_moved += (double)PS_KV_PAGE_BYTES(*kv) / PS_PAGE_SLOTS;
     }
-    const size_t page_bytes = PS_KV_PAGE_BYTES(*kv);
-    t->bytes_moved += (last->slot + 1.0 - first_slot) * (double)page_bytes / PS_PAGE_SLOTS;
-}
-
-/* Pools start as NaN. Some words become -infinity, or 65,504, which overflows as a scale. */
-static void poison_pools(const kv_buffers *kv)
-{
-    for (size_t p = 0; p < PS_COUNT(kv->pools); p++)
-        for (size_t i = 0; kv->pools[p] && i < kv->pools[p]->bytes / sizeof(ps_f16); i += 3)
-            ((ps_f16 *)kv->pools[p]->data)[i] = i % 2 ? 0x7BFF : 0xFC00;
 }
 
 /* Hangs each row from the trunk or from an earlier row. Each has `words` of mask, from `first`. */
@@ -189,30 +193,40 @@ static void grow_tree(trial *t, ps_kv_row *rows, uint32_t n_rows, uint32_t *mask
     }
 }
 
-static void add_groups(trial *t, const kv_shape *shape, ps_attend_op *op)
+void add_trees(trial *t, const kv_shape *shape, const kv_buffers *kv, const uint32_t **masks)
+{
+    const uint32_t n_rows = t->limits.n_rows, words = ps_div_up(n_rows, 32);
+    uint32_t *bits = trial_add_items(t, "masks", masks, (size_t)n_rows * words, 4);
+    uint32_t first = 0;
+    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++)
+        if (s->is_tree)
+            grow_tree(t, kv->rows + first, s->n_rows, bits, first * words, words);
+}
+
+uint32_t add_row_groups(trial *t, const kv_shape *shape, const ps_row_group **groups,
+                        uint32_t *n_groups)
 {
     for (const kv_sequence *s = shape->sequences; s->n_rows; s++)
-        op->n_groups += ps_div_up(s->n_rows, PS_GROUP_ROWS);
-    ps_row_group *group = trial_add_items(t, "groups", &op->groups, op->n_groups, 8);
-    uint32_t first_row = 0;
+        *n_groups += ps_div_up(s->n_rows, PS_GROUP_ROWS);
+    ps_row_group *group = trial_add_items(t, "groups", groups, *n_groups, 8);
+    uint32_t first_row = 0, most_rows = 0;
     for (const kv_sequence *s = shape->sequences; s->n_rows; s++) {
         for (uint32_t left = s->n_rows; left; group++) {
             *group = (ps_row_group){first_row, PS_MIN(left, PS_GROUP_ROWS)};
-            op->max_group_rows = PS_MAX(op->max_group_rows, group->n_rows);
+            most_rows = PS_MAX(most_rows, group->n_rows);
             first_row += group->n_rows;
             left -= group->n_rows;
         }
     }
+    return most_rows;
 }
 
 /* The slot from which a row sees `window` of them. */
 static uint32_t find_first(const ps_kv_row *row, const uint32_t *masks, uint32_t window)
 {
     uint32_t slot = row->slot;
-    for (uint32_t seen = 1; seen < window && slot > 0;) {
-        const uint32_t i = --slot - row->n_trunk;
-        seen += slot < row->n_trunk || (masks[row->mask + i / 32] >> (i % 32) & 1);
-    }
+    for (uint32_t seen = 1; seen < window && slot > 0;)
+        seen += ps_ref_is_visible(masks, row, --slot);
     return slot;
 }
 
@@ -244,6 +258,54 @@ static void add_sinks(trial *t, ps_attend_op *op)
         sinks[h] += h % 8 == 2 ? 150.0F : h % 8 == 5 ? -150.0F : 4.0F;
 }
 
+buffer *add_lists(trial *t, ps_slot_lists *lists, buffer_role role, uint32_t n_rows, uint32_t most)
+{
+    lists->most = most;
+    trial_add(t, "counts", &lists->counts, role, n_rows * sizeof *lists->counts, 4);
+    return trial_add(t, "slots", &lists->slots, role, (size_t)n_rows * most * sizeof *lists->slots,
+                     4);
+}
+
+/* Mostly the block's own, so that rows share many slots but not all. */
+static double draw_score(const ps_index_select_op *op, uint32_t r, uint32_t block)
+{
+    ps_random of_block = {op->max_slots + block}, of_row = {(r + 1ULL) << 32 | block};
+    return ps_random_unit(&of_block) + ps_random_unit(&of_row) / 2;
+}
+
+/* Lists such as an indexer makes. Without a block size, they are of single slots. */
+static void draw_lists(trial *t, const kv_shape *shape, ps_attend_op *op)
+{
+    const uint32_t block_size = PS_MAX(shape->block_size, 1);
+    add_lists(t, &op->lists, INPUT, op->kv.n_rows, shape->n_listed);
+    const ps_index_select_op select = {.kv = op->kv,
+                                       .masks = op->masks,
+                                       .max_slots = op->max_slots,
+                                       .block_size = block_size,
+                                       .n_blocks = (shape->n_listed + 1) / block_size - 1,
+                                       .lists = op->lists};
+    for (uint32_t r = 0; r < op->kv.n_rows; r++)
+        ps_ref_list_best(&select, r, draw_score);
+    t->limits.index.block_size = block_size;
+    t->limits.index.n_blocks = select.n_blocks;
+}
+
+/* The slots before a window stay poisoned, and so do those that no row lists. */
+static void fill_sequences(trial *t, const kv_shape *shape, const ps_attend_op *op, float reach)
+{
+    const ps_slot_lists *lists = &op->lists;
+    uint32_t first = 0;
+    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++) {
+        bool *is_read = lists->slots ? allocate(op->max_slots * sizeof *is_read) : NULL;
+        for (size_t r = first; is_read && r < first + s->n_rows; r++)
+            for (uint32_t i = 0; i < lists->counts[r]; i++)
+                is_read[lists->slots[r * lists->most + i]] = true;
+        fill_sequence(t, &op->kv, &op->kv.rows[first + s->n_rows - 1],
+                      lowest_first(op, first, s->n_rows), is_read, reach);
+        free(is_read);
+    }
+}
+
 static void build_attend(trial *t, const case_shape *any)
 {
     const kv_shape *shape = &any->kv;
@@ -251,55 +313,45 @@ static void build_attend(trial *t, const case_shape *any)
     t->op.kind = PS_OP_ATTEND;
     *op = (ps_attend_op){.scale = 1 / sqrtf((float)shape->head_size)};
     const kv_buffers kv = add_view(t, shape, &op->kv, INPUT);
-    ps_kv_row *rows = kv.rows;
-    poison_pools(&kv);
     /* Now and then, keys and values reach the end of f16's range, and are clamped there. */
     const float reach = op->kv.n_rows % 3 ? 1 : 70000;
     op->max_slots = t->limits.n_slots;
-    add_groups(t, shape, op);
-
-    const uint32_t words = ps_div_up(op->kv.n_rows, 32);
-    uint32_t *masks = trial_add_items(t, "masks", &op->masks, (size_t)op->kv.n_rows * words, 4);
-    uint32_t first = 0;
-    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++)
-        if (s->is_tree)
-            grow_tree(t, rows + first, s->n_rows, masks, first * words, words);
+    op->max_group_rows = add_row_groups(t, shape, &op->groups, &op->n_groups);
+    add_trees(t, shape, &kv, &op->masks);
     if (shape->window)
         add_window(t, op, shape->window);
     if (shape->sinks)
         add_sinks(t, op);
-    /* The pages before a window stay poisoned. */
-    first = 0;
-    for (const kv_sequence *s = shape->sequences; s->n_rows; first += s->n_rows, s++) {
-        const uint32_t first_slot = lowest_first(op, first, s->n_rows);
-        fill_sequence(t, &op->kv, &rows[first + s->n_rows - 1], first_slot, reach);
-    }
+    if (shape->n_listed)
+        draw_lists(t, shape, op);
+    fill_sequences(t, shape, op, reach);
 
     /* Scores have a spread of 3, so that even in a long context a few slots matter. Every seventh
      * head's are 20 times that, which overflows an exp that is not offset by their maximum. */
-    const size_t n = (size_t)op->kv.n_rows * shape->n_heads * shape->head_size;
-    float *q = trial_add_floats(t, "q", &op->q, INPUT, n, 16, 9)->data;
-    const buffer *out = trial_add(t, "out", &op->out, OUTPUT_F32, n * sizeof(float), 16);
+    const size_t n_queries = (size_t)op->kv.n_rows * shape->n_heads;
+    const size_t size = shape->head_size, value_size = PS_KV_VALUE_SIZE(op->kv);
+    float *q = trial_add_floats(t, "q", &op->q, INPUT, n_queries * size, 16, 9)->data;
+    const buffer *out =
+        trial_add(t, "out", &op->out, OUTPUT_F32, n_queries * value_size * sizeof(float), 16);
     /* As a share of the values, an output is off by about as much as the scores that matter.
      * Those reach 10, and are good to 2^-19, or to 2^-11 where tensor cores round q to f16. */
     const float tolerance = 10 * (t->device->is_host ? 0x1p-19F : 0x1p-11F);
     /* The same scores, from a q far beyond the range of f16. */
     const float stretch = op->kv.n_rows % 2 ? 0x1p17F : 1;
     op->scale /= stretch * reach;
-    for (size_t i = 0; i < n; i++) {
-        const float boost = i / shape->head_size % 7 == 3 ? 20 : 1;
-        q[i] *= boost * stretch;
-        out->within[i] = tolerance * boost * reach;
+    for (size_t query = 0; query < n_queries; query++) {
+        const float boost = query % 7 == 3 ? 20 : 1;
+        for (size_t i = 0; i < size; i++)
+            q[query * size + i] *= boost * stretch;
+        for (size_t i = 0; i < value_size; i++)
+            out->within[query * value_size + i] = tolerance * boost * reach;
     }
-    for (uint32_t r = 0; r < op->kv.n_rows; r++)
-        t->flops +=
-            4.0 * (rows[r].slot + 1 - lowest_first(op, r, 1)) * shape->n_heads * shape->head_size;
+    for (uint32_t r = 0; r < op->kv.n_rows; r++) {
+        const uint32_t n_seen =
+            op->lists.slots ? op->lists.counts[r] : kv.rows[r].slot + 1 - lowest_first(op, r, 1);
+        t->flops += 2.0 * n_seen * shape->n_heads * (double)(size + value_size);
+    }
 }
-
-typedef struct {
-    case_set set;
-    kv_shape shape;
-} kv_case;
 
 /* clang-format off */
 
@@ -320,6 +372,12 @@ static const kv_case ropes[] = {
     {WIDE, {232, 8, 64, {{100, 130, false}}, 32, PS_ROPE_HALVES}},
     {BENCH, {64, 8, 128, {{0, 1, false}}, 64, PS_ROPE_PAIRS}},
     {BENCH, {64, 8, 128, {{0, 512, false}}, 64, PS_ROPE_PAIRS}},
+    {QUICK, {4, 2, 512, {{30, 4, false}}, 256, PS_ROPE_HALVES}},
+    {QUICK, {3, 1, 576, {{29, 6, false}, {0, 1, false}}, 32, PS_ROPE_PAIRS, .latent_size = 512, .first_rotated = 512}},
+    {QUICK, {2, 1, 576, {{3, 5, false}}, 32, PS_ROPE_HALVES, .latent_size = 512, .first_rotated = 512}},
+    {QUICK, {4, 2, 40, {{20, 15, false}}, 4, PS_ROPE_PAIRS, .latent_size = 32, .first_rotated = 32}},
+    {QUICK, {2, 2, 96, {{31, 8, false}}, 9, PS_ROPE_HALVES, .first_rotated = 64}},
+    {WIDE, {128, 1, 576, {{100, 40, false}}, 32, PS_ROPE_PAIRS, .latent_size = 512, .first_rotated = 512}},
 };
 
 static const kv_case attentions[] = {
@@ -409,6 +467,47 @@ static const kv_case attentions[] = {
     {BENCH, {64, 8, 64, .sequences = {{8192, 1, false}}, .window = 128, .sinks = true}},
     {BENCH, {64, 8, 64, .sequences = {{4096, 128, false}}, .sinks = true}},
     {BENCH, {64, 8, 64, .sequences = {{4096, 128, false}}, .window = 128, .sinks = true}},
+    /* Large heads. */
+    {QUICK, {8, 1, 512, .sequences = {{70, 1, false}}}},
+    {QUICK, {4, 2, 512, .sequences = {{20, 17, false}, {30, 5, true}}}},
+    {QUICK, {2, 1, 320, .sequences = {{600, 2, false}}, .window = 530, .sinks = true}},
+    {QUICK, {3, 3, 260, .sequences = {{33, 3, true}}}},
+    {QUICK, {1, 1, 576, .sequences = {{0, 35, false}}}},
+    {WIDE, {32, 4, 512, .sequences = {{1100, 1, false}, {50, 3, true}}}},
+    {WIDE, {16, 2, 512, .sequences = {{40, 70, false}}}},
+    /* Latents. */
+    {QUICK, {20, 1, 576, .sequences = {{70, 1, false}}, .latent_size = 512}},
+    {QUICK, {3, 1, 576, .sequences = {{20, 13, false}, {30, 5, true}}, .latent_size = 512}},
+    {QUICK, {2, 1, 576, .sequences = {{600, 1, false}}, .latent_size = 512}},
+    {QUICK, {4, 1, 40, .sequences = {{0, 70, false}, {64, 9, true, 2}}, .latent_size = 32}},
+    {QUICK, {70, 1, 96, .sequences = {{40, 2, false}}, .latent_size = 64}},
+    {QUICK, {4, 2, 64, .sequences = {{700, 3, true}}, .window = 600, .sinks = true, .latent_size = 32}},
+    {QUICK, {2, 1, 20, .sequences = {{37, 9, false}}, .latent_size = 20}},
+    {WIDE, {128, 1, 576, .sequences = {{600, 1, false}}, .latent_size = 512}},
+    {WIDE, {64, 1, 576, .sequences = {{130, 4, true}}, .latent_size = 512}},
+    {WIDE, {20, 1, 576, .sequences = {{10, 66, false}}, .latent_size = 512}},
+    /* Lists of slots. */
+    {QUICK, {1, 1, 4, .sequences = {{0, 1, false}, {70, 2, false}}, .n_listed = 1}},
+    {QUICK, {8, 1, 256, .sequences = {{300, 1, false}}, .n_listed = 67, .block_size = 4}},
+    {QUICK, {24, 2, 64, .sequences = {{130, 4, true}, {2, 1, false}}, .n_listed = 35, .block_size = 4}},
+    {QUICK, {4, 2, 32, .sequences = {{0, 70, false}}, .n_listed = 19, .block_size = 4}},
+    {QUICK, {3, 1, 100, .sequences = {{60, 40, true}, {64, 3, false, 2}}, .n_listed = 45}},
+    {QUICK, {2, 1, 128, .sequences = {{4200, 2, false}, {3, 1, false}}, .n_listed = 1103, .block_size = 16}},
+    {QUICK, {50, 1, 32, .sequences = {{90, 2, false}}, .n_listed = 33, .block_size = 2}},
+    {QUICK, {12, 1, 256, .sequences = {{50, 9, false}}, .n_listed = 39, .block_size = 4}},
+    {WIDE, {24, 2, 256, .sequences = {{9000, 1, false}, {2100, 3, true}}, .n_listed = 2051, .block_size = 4}},
+    {WIDE, {16, 2, 256, .sequences = {{200, 70, false}}, .n_listed = 131, .block_size = 4}},
+};
+
+/* Each is timed for several counts of rows: Gemma 4, MLA, and sparse attention. */
+static const kv_shape timed_attentions[] = {
+    {16, 2, 512},
+    {32, 4, 512},
+    {20, 1, 576, .latent_size = 512},
+    {64, 1, 576, .latent_size = 512},
+    {128, 1, 576, .latent_size = 512},
+    {16, 2, 256, .n_listed = 2051, .block_size = 4},
+    {24, 2, 256, .n_listed = 2051, .block_size = 4},
 };
 
 /* clang-format on */
@@ -420,16 +519,19 @@ const kv_mix kv_mixes[] = {
     {"q8_0-values", {PS_F16, PS_Q8_0}},
 };
 
-/* Quick cases take every mix that their heads allow, wide ones one each, and timed ones two. */
+/* Quick cases take every mix that their heads allow, wide ones one each, and timed ones two. A
+ * cache of latents has only its keys' type, so two mixes cover it. */
 static bool takes_mix(const kv_case *item, size_t index, size_t mix)
 {
-    if (item->shape.head_size % PS_KV_BLOCK)
+    if (item->shape.head_size % PS_KV_BLOCK || (item->shape.block_size && !item->shape.n_listed))
         return mix == 0;
+    if (item->set == QUICK && item->shape.latent_size)
+        return mix / 2 == index % 2;
     return item->set == QUICK || (item->set == WIDE ? mix == index % PS_COUNT(kv_mixes) : mix < 2);
 }
 
-static void add_all(case_list *list, const char *family, build_fn *build, const kv_case *cases,
-                    size_t n_cases)
+void add_kv_cases(case_list *list, const char *family, build_fn *build, const kv_case *cases,
+                  size_t n_cases)
 {
     for (size_t i = 0; i < n_cases; i++) {
         kv_shape shape = cases[i].shape;
@@ -437,9 +539,16 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
         for (const kv_sequence *s = shape.sequences; s->n_rows; s++)
             snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%u+%u%s%s", s->n_past,
                      s->n_rows, s->is_tree ? "tree" : "", s->n_shared ? "shared" : "");
-        if (shape.window)
-            snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/window=%u",
-                     shape.window);
+        const struct {
+            const char *name;
+            uint32_t value;
+        } options[] = {{"window", shape.window},      {"latent", shape.latent_size},
+                       {"from", shape.first_rotated}, {"listed", shape.n_listed},
+                       {"block", shape.block_size},   {"best", shape.n_blocks}};
+        for (size_t k = 0; k < PS_COUNT(options); k++)
+            if (options[k].value)
+                snprintf(slots + strlen(slots), sizeof slots - strlen(slots), "/%s=%u",
+                         options[k].name, options[k].value);
         for (size_t mix = 0; mix < PS_COUNT(kv_mixes); mix++) {
             shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
@@ -453,6 +562,12 @@ static void add_all(case_list *list, const char *family, build_fn *build, const 
 
 void list_kv_cases(case_list *list)
 {
-    add_all(list, "rope", build_rope, ropes, PS_COUNT(ropes));
-    add_all(list, "attend", build_attend, attentions, PS_COUNT(attentions));
+    add_kv_cases(list, "rope", build_rope, ropes, PS_COUNT(ropes));
+    add_kv_cases(list, "attend", build_attend, attentions, PS_COUNT(attentions));
+    static const uint32_t row_counts[] = {1, 4, 32, 512};
+    for (size_t i = 0; i < PS_COUNT(timed_attentions) * PS_COUNT(row_counts); i++) {
+        kv_case item = {BENCH, timed_attentions[i / PS_COUNT(row_counts)]};
+        item.shape.sequences[0] = (kv_sequence){8192, row_counts[i % PS_COUNT(row_counts)]};
+        add_kv_cases(list, "attend", build_attend, &item, 1);
+    }
 }

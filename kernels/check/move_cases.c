@@ -38,7 +38,8 @@ static ps_move_group *add_groups(trial *t, const move_shape *shape)
     *op = (ps_move_op){.kv = {.types = shape->types,
                               .n_heads = shape->n_kv_heads,
                               .n_kv_heads = shape->n_kv_heads,
-                              .head_size = shape->head_size},
+                              .head_size = shape->head_size,
+                              .latent_size = shape->has_latents ? shape->head_size : 0},
                        .n_groups = shape->n_groups};
     return trial_add_items(t, "groups", &op->groups, op->n_groups, 4);
 }
@@ -107,6 +108,10 @@ static const move_shape cases[] = {
     {BENCH, 8, 128, 64, 8, 4},
     {QUICK, 2, 64, 5, PS_PAGE_SLOTS, .copies_pages = true},
     {QUICK, 3, 12, 2, PS_PAGE_SLOTS, .copies_pages = true},
+    {QUICK, 2, 512, 3, 9, 3},
+    {QUICK, 1, 576, 4, 13, 5, .has_latents = true},
+    {QUICK, 2, 40, 3, 40, 1, .has_latents = true},
+    {QUICK, 1, 128, 3, PS_PAGE_SLOTS, .copies_pages = true, .has_latents = true},
 };
 
 void list_move_cases(case_list *list)
@@ -118,9 +123,10 @@ void list_move_cases(case_list *list)
             shape.types = kv_mixes[mix].types;
             shape.pools = (i + mix) % POOL_CHOICES;
             add_case(list, shape.set, shape.copies_pages ? build_page_copies : build_move,
-                     (case_shape){.move = shape}, "move/%s/heads=%u/size=%u/groups=%u/moves=%u%s",
+                     (case_shape){.move = shape}, "move/%s/heads=%u/size=%u/groups=%u/moves=%u%s%s",
                      kv_mixes[mix].name, shape.n_kv_heads, shape.head_size, shape.n_groups,
-                     shape.max_moves, shape.copies_pages ? "/pages" : "");
+                     shape.max_moves, shape.copies_pages ? "/pages" : "",
+                     shape.has_latents ? "/latent" : "");
         }
     }
 }

@@ -61,6 +61,8 @@ static void survey_attention(survey *s, const case_shape *any)
         n_past = PS_MAX(n_past, shape->sequences[i].n_past);
         is_tree |= shape->sequences[i].is_tree;
     }
+    if (shape->head_size > PS_USUAL_HEAD_SIZE || shape->latent_size || shape->n_listed)
+        return; /* these have kernels of their own */
     if (!applies(s, n_rows) || (s->path == PS_PATH_ATTEND_WIDE && shape->head_size <= NARROW_HEAD))
         return;
     /* A kernel may leave heads of odd sizes to its twin, so the usual sizes have their own turn. */

@@ -152,6 +152,8 @@ void trial_compare(const trial *t, const void *const *results, const char *label
         const buffer *b = &t->buffers[i];
         if (b->role == INPUT)
             require(!memcmp(results[i], b->data, b->bytes), "%s: %s was changed", label, b->name);
+        else if (b->judge)
+            b->judge(t, results[i], label);
         else
             judge_output(b, results[i], label);
     }

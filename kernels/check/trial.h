@@ -16,6 +16,8 @@ enum {
     WITHIN_ONE_CODE = -2,   /* in OUTPUT_F16: two int8, each of which may be off by one */
 };
 
+typedef struct trial trial;
+
 typedef struct {
     const char *name;
     buffer_role role;
@@ -26,9 +28,11 @@ typedef struct {
     void *data;    /* starts as all ones, which is NaN */
     float *within; /* for each value of an output: its tolerance, or 0 for the very same bits */
     void *wanted;  /* an output's right result, if the reference is not to run the operation */
+    /* For an output with several right results: fails unless `result` is one. Or NULL. */
+    void (*judge)(const trial *t, const void *result, const char *label);
 } buffer;
 
-typedef struct {
+struct trial {
     const ps_device *device;
     ps_random random;
     ps_op op;                         /* points at the buffers' data */
@@ -39,7 +43,7 @@ typedef struct {
     buffer buffers[MAX_BUFFERS];
     size_t n_buffers;
     double flops, bytes_moved; /* the least that the operation needs */
-} trial;
+};
 
 /* These fail the running case rather than return an error. */
 void *allocate(size_t bytes);

@@ -28,7 +28,8 @@ static void move_groups(const void *job, uint32_t first, uint32_t end, uint32_t 
                 const page_head to = find_head(kv, &row, move.to, h);
                 const page_head from = find_head(kv, &row, move.from, h);
                 copy_slot(to.keys, from.keys, move, kv->types.keys, kv->head_size);
-                copy_slot(to.values, from.values, move, kv->types.values, kv->head_size);
+                if (!kv->latent_size)
+                    copy_slot(to.values, from.values, move, kv->types.values, kv->head_size);
             }
         }
     }

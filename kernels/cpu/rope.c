@@ -16,6 +16,7 @@ static void turn(const ps_rope_store_op *op, size_t row, float *head)
     if (!op->n_rope_pairs)
         return;
     const float *rope_cos_sin = op->rope_cos_sin + row * op->n_rope_pairs * 2;
+    head += op->first_rotated;
     if (op->style == PS_ROPE_PAIRS)
         turn_pairs(head, head + 1, 2, rope_cos_sin, op->n_rope_pairs);
     else
@@ -95,7 +96,8 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
             memcpy(key, op->k + from, size * sizeof *key);
             turn(op, r, key);
             store(to.keys, kv->types.keys, row->slot, key, size);
-            store(to.values, kv->types.values, row->slot, op->v + from, size);
+            if (!kv->latent_size)
+                store(to.values, kv->types.values, row->slot, op->v + from, size);
         }
     }
 }

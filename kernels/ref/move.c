@@ -18,8 +18,9 @@ void ps_ref_move(const ps_move_op *op)
             const ps_slot_move move = op->moves[op->groups[g].first_move + i];
             for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
                 copy_entry(ps_ref_key(kv, &row, move.to, h), ps_ref_key(kv, &row, move.from, h));
-                copy_entry(ps_ref_value(kv, &row, move.to, h),
-                           ps_ref_value(kv, &row, move.from, h));
+                if (!kv->latent_size)
+                    copy_entry(ps_ref_value(kv, &row, move.to, h),
+                               ps_ref_value(kv, &row, move.from, h));
             }
         }
     }

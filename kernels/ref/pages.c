@@ -26,6 +26,11 @@ ps_ref_entry ps_ref_key(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slo
 ps_ref_entry ps_ref_value(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
                           uint32_t kv_head)
 {
+    if (kv->latent_size) {
+        ps_ref_entry start = ps_ref_key(kv, row, slot, kv_head);
+        start.size = kv->latent_size;
+        return start;
+    }
     return find_entry(kv, row, slot, kv_head, kv->types.values,
                       kv->n_kv_heads * PS_KV_HEAD_BYTES(kv->types.keys, kv->head_size));
 }

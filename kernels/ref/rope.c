@@ -1,16 +1,22 @@
-#include "kernels/ref/ref.h"
+#include "kernels/ref/slots.h"
 
-static void turn(const ps_rope_store_op *op, size_t row, float *head)
+void ps_ref_rotate(float *head, const float *cos_sin, uint32_t n_pairs, ps_rope_style style)
 {
-    const float *rope_cos_sin = op->rope_cos_sin + row * op->n_rope_pairs * 2;
-    for (size_t i = 0; i < op->n_rope_pairs; i++) {
-        float *a = op->style == PS_ROPE_PAIRS ? &head[2 * i] : &head[i];
-        float *b = op->style == PS_ROPE_PAIRS ? a + 1 : a + op->n_rope_pairs;
-        const double cosine = rope_cos_sin[2 * i], sine = rope_cos_sin[2 * i + 1];
+    for (size_t i = 0; i < n_pairs; i++) {
+        float *a = style == PS_ROPE_PAIRS ? &head[2 * i] : &head[i];
+        float *b = style == PS_ROPE_PAIRS ? a + 1 : a + n_pairs;
+        const double cosine = cos_sin[2 * i], sine = cos_sin[2 * i + 1];
         const double turned_a = *a * cosine - *b * sine;
         *b = (float)(*a * sine + *b * cosine);
         *a = (float)turned_a;
     }
+}
+
+static void turn(const ps_rope_store_op *op, size_t row, float *head)
+{
+    if (op->n_rope_pairs)
+        ps_ref_rotate(head + op->first_rotated, op->rope_cos_sin + row * op->n_rope_pairs * 2,
+                      op->n_rope_pairs, op->style);
 }
 
 void ps_ref_rope_store(const ps_rope_store_op *op)
@@ -30,7 +36,8 @@ void ps_ref_rope_store(const ps_rope_store_op *op)
             memcpy(key, op->k + from, kv->head_size * sizeof *key);
             turn(op, r, key);
             ps_ref_entry_write(ps_ref_key(kv, row, row->slot, h), key);
-            ps_ref_entry_write(ps_ref_value(kv, row, row->slot, h), op->v + from);
+            if (!kv->latent_size)
+                ps_ref_entry_write(ps_ref_value(kv, row, row->slot, h), op->v + from);
         }
     }
 }
