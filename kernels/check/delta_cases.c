@@ -1,15 +1,110 @@
 /* Runs, branches and accepted paths of a delta-net layer. States, notes and rows that an operation
  * has no business with hold NaN, and must keep their bits. */
+#include "kernels/check/delta_cases.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/size.h"
-#include "kernels/check/cases.h"
 #include "kernels/ref/ref.h"
 
-#define NONE PS_NO_STATE
-#define TRANSIENT(number) ((number) | PS_TRANSIENT_STATE)
+sequence_kind kind_of(const delta_shape *shape)
+{
+    return shape->runs->n_rows ? RUNS : shape->trees->n_rows ? TREES : PATHS;
+}
+
+/* With several runs, a row that is nobody's comes before every second one, and at the end. */
+sequence_counts count_sequences(const delta_shape *shape)
+{
+    sequence_counts counts = {0};
+    for (size_t s = 0; s < MAX_DELTA_SEQUENCES; s++) {
+        const uint32_t n = shape->runs[s].n_rows + shape->trees[s].n_rows + shape->paths[s].n_rows;
+        if (!n)
+            break;
+        counts.n_sequences++;
+        counts.n_rows += n + shape->trees[s].n_earlier;
+        counts.max_rows = PS_MAX(counts.max_rows, n);
+        const size_t length = strlen(counts.text);
+        snprintf(counts.text + length, sizeof counts.text - length, "%c%u", s ? '+' : '=', n);
+    }
+    if (kind_of(shape) == RUNS && counts.n_sequences > 1)
+        counts.n_rows += counts.n_sequences / 2 + 1;
+    return counts;
+}
+
+void add_state_pools(trial *t, const delta_shape *shape, float **fields[2], size_t state_floats,
+                     buffer_role role, buffer *pools[2])
+{
+    size_t counts[2] = {0};
+    for (size_t s = 0; s < MAX_DELTA_SEQUENCES; s++) {
+        const uint32_t numbers[] = {shape->runs[s].from, shape->runs[s].to, shape->trees[s].state,
+                                    shape->paths[s].state};
+        for (size_t i = 0; i < PS_COUNT(numbers); i++) {
+            size_t *count = &counts[numbers[i] >= PS_TRANSIENT_STATE];
+            if (numbers[i] != NONE)
+                *count = PS_MAX(*count, (size_t)(numbers[i] & ~PS_TRANSIENT_STATE) + 1);
+        }
+    }
+    const size_t bytes = state_floats * sizeof(float);
+    pools[0] = trial_add(t, "states", fields[0], role, counts[0] * bytes, 16);
+    pools[1] = counts[1] ? trial_add(t, "transient", fields[1], role, counts[1] * bytes, 16) : NULL;
+}
+
+void add_runs(trial *t, const delta_shape *shape, const ps_delta_run **field)
+{
+    const uint32_t n_runs = count_sequences(shape).n_sequences;
+    ps_delta_run *runs = trial_add_items(t, "runs", field, n_runs, 16);
+    for (uint32_t i = 0, n_rows = 0; i < n_runs; i++) {
+        runs[i] = (ps_delta_run){n_rows + i % 2, shape->runs[i].n_rows, shape->runs[i].from,
+                                 shape->runs[i].to};
+        n_rows = runs[i].first_row + runs[i].n_rows;
+    }
+}
+
+static int32_t draw_parent(trial *t, tree_form form, uint32_t branch)
+{
+    if (form == RANDOM_TREE)
+        return (int32_t)ps_random_below(&t->random, branch + 1) - 1;
+    return (int32_t)(form == CHAIN ? branch : branch / 3) - 1;
+}
+
+/* Rows, notes and parents are each numbered differently. */
+void add_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
+               const int32_t **parents_field)
+{
+    const sequence_counts counts = count_sequences(shape);
+    ps_delta_tree *trees = trial_add_items(t, "trees", field, counts.n_sequences, 4);
+    int32_t *parents = trial_add_items(t, "parents", parents_field, counts.n_rows + 2, 4);
+    for (uint32_t i = 0, first = 0; i < counts.n_sequences; i++) {
+        const uint32_t n_earlier = shape->trees[i].n_earlier;
+        const uint32_t n_branches = n_earlier + shape->trees[i].n_rows;
+        trees[i] = (ps_delta_tree){.first_row = first + n_earlier,
+                                   .n_rows = shape->trees[i].n_rows,
+                                   .first_branch = n_earlier,
+                                   .state = shape->trees[i].state,
+                                   .notes = 1 + counts.n_rows - first - n_branches,
+                                   .parents = first + 2};
+        for (uint32_t b = 0; b < n_branches; b++)
+            parents[trees[i].parents + b] = draw_parent(t, shape->trees[i].form, b);
+        first += n_branches;
+    }
+}
+
+/* Paths take every second note, or its neighbour. */
+void add_paths(trial *t, const delta_shape *shape, const ps_delta_path **field,
+               const uint32_t **numbers_field)
+{
+    const sequence_counts counts = count_sequences(shape);
+    uint32_t *numbers = trial_add_items(t, "numbers", numbers_field, counts.n_rows, 4);
+    for (uint32_t i = 0; i < counts.n_rows; i++)
+        numbers[i] = 2 * i + ps_random_below(&t->random, 2);
+    ps_delta_path *paths = trial_add_items(t, "paths", field, counts.n_sequences, 4);
+    for (uint32_t i = 0, first = counts.n_rows; i < counts.n_sequences; i++) {
+        first -= shape->paths[i].n_rows;
+        paths[i] = (ps_delta_path){shape->paths[i].state, first, shape->paths[i].n_rows};
+    }
+}
 
 enum { CHUNK_ROWS = 64 /* the most whose g a kernel may sum before it takes differences */ };
 
@@ -39,21 +134,9 @@ static layer add_states(trial *t, const delta_shape *shape, ps_delta_view *view,
 {
     *view = (ps_delta_view){.shape = shape->layer};
     t->limits.delta = shape->layer;
-    size_t counts[2] = {0};
-    for (size_t s = 0; s < MAX_DELTA_SEQUENCES; s++) {
-        const uint32_t numbers[] = {shape->runs[s].from, shape->runs[s].to, shape->trees[s].state,
-                                    shape->paths[s].state};
-        for (size_t i = 0; i < PS_COUNT(numbers); i++) {
-            size_t *count = &counts[numbers[i] >= PS_TRANSIENT_STATE];
-            if (numbers[i] != NONE)
-                *count = PS_MAX(*count, (size_t)(numbers[i] & ~PS_TRANSIENT_STATE) + 1);
-        }
-    }
-    const size_t bytes = PS_DELTA_STATE_FLOATS(shape->layer) * sizeof(float);
     layer l = {t, shape->input, shape->layer};
-    l.pools[0] = trial_add(t, "states", &view->states, role, counts[0] * bytes, 16);
-    if (counts[1])
-        l.pools[1] = trial_add(t, "transient", &view->transient, role, counts[1] * bytes, 16);
+    add_state_pools(t, shape, (float **[]){&view->states, &view->transient},
+                    PS_DELTA_STATE_FLOATS(shape->layer), role, l.pools);
     return l;
 }
 
@@ -97,7 +180,8 @@ static void add_rows(layer *l, ps_delta_rows *rows, uint32_t n_rows)
     trial *t = l->trial;
     const ps_delta_shape shape = l->shape;
     const size_t n_channels = PS_DELTA_CHANNELS(shape), skew = t->device->weight_alignment;
-    const size_t gate_bytes = sizeof(float) * n_rows * shape.n_heads;
+    const size_t gate_bytes =
+        sizeof(float) * (PS_DELTA_GATE_AT(shape, n_rows - 1, shape.n_heads - 1) + 1);
     *rows = (ps_delta_rows){.eps = 1e-6F, .n_rows = n_rows};
     t->limits.n_rows = n_rows;
     trial_add_floats(t, "taps", &rows->taps, INPUT, n_channels * shape.n_taps, skew, 1);
@@ -109,7 +193,8 @@ static void add_rows(layer *l, ps_delta_rows *rows, uint32_t n_rows)
     trial_add(t, "input", &rows->input, INPUT, sizeof(float) * n_rows * n_channels, 16);
     trial_add(t, "alpha", &rows->alpha, INPUT, gate_bytes, 4);
     trial_add(t, "beta", &rows->beta, INPUT, gate_bytes, 4);
-    l->out = trial_add(t, "out", &rows->out, OUTPUT_F32, gate_bytes * shape.head_size, 16);
+    l->out = trial_add(t, "out", &rows->out, OUTPUT_F32,
+                       sizeof(float) * n_rows * shape.n_heads * shape.head_size, 16);
 }
 
 static void fill_rows(const layer *l, const ps_delta_rows *rows, size_t first, size_t n_rows)
@@ -125,8 +210,8 @@ static void fill_rows(const layer *l, const ps_delta_rows *rows, size_t first, s
         for (size_t i = 0; repeats && r > first && i < n_keyed; i++)
             input[i] = rows->input[first * n_channels + i] + input[i] / 1000;
         for (size_t h = 0; h < shape.n_heads; h++) {
-            ((float *)rows->alpha)[r * shape.n_heads + h] = draw_alpha(l, h);
-            ((float *)rows->beta)[r * shape.n_heads + h] =
+            ((float *)rows->alpha)[PS_DELTA_GATE_AT(shape, r, h)] = draw_alpha(l, h);
+            ((float *)rows->beta)[PS_DELTA_GATE_AT(shape, r, h)] =
                 trial_uniform(t, 4) + (repeats ? 10.0F : 0);
         }
     }
@@ -141,25 +226,17 @@ static void allow_rows(const layer *l, size_t first, size_t n_rows)
         (double)(n_rows * (PS_DELTA_CHANNELS(l->shape) + width) * sizeof(float));
 }
 
-/* With several runs, a row that is nobody's comes before every second one, and at the end. */
 static void build_runs(trial *t, const case_shape *any)
 {
     const delta_shape *shape = &any->delta;
+    const sequence_counts counts = count_sequences(shape);
     ps_delta_op *op = &t->op.delta;
-    t->op = (ps_op){PS_OP_DELTA, .delta = {.n_runs = 0}};
+    t->op = (ps_op){PS_OP_DELTA,
+                    .delta = {.n_runs = counts.n_sequences, .max_run_rows = counts.max_rows}};
     layer l = add_states(t, shape, &op->view, OUTPUT_F32);
-    while (op->n_runs < MAX_DELTA_SEQUENCES && shape->runs[op->n_runs].n_rows)
-        op->n_runs++;
-    ps_delta_run *runs = trial_add_items(t, "runs", &op->runs, op->n_runs, 16);
-    uint32_t n_rows = 0;
-    for (uint32_t i = 0; i < op->n_runs; i++) {
-        runs[i] = (ps_delta_run){n_rows + i % 2, shape->runs[i].n_rows, shape->runs[i].from,
-                                 shape->runs[i].to};
-        n_rows = runs[i].first_row + runs[i].n_rows;
-        op->max_run_rows = PS_MAX(op->max_run_rows, runs[i].n_rows);
-    }
-    add_rows(&l, &op->rows, n_rows + (op->n_runs > 1));
-    for (const ps_delta_run *run = runs; run < runs + op->n_runs; run++) {
+    add_runs(t, shape, &op->runs);
+    add_rows(&l, &op->rows, counts.n_rows);
+    for (const ps_delta_run *run = op->runs; run < op->runs + op->n_runs; run++) {
         fill_state(&l, run->from);
         fill_rows(&l, &op->rows, run->first_row, run->n_rows);
         allow_rows(&l, run->first_row, run->n_rows);
@@ -185,13 +262,6 @@ static void allow_note(const layer *l, size_t number)
     allow(l->notes, at + PS_DELTA_NOTE_DECAYS(shape), shape.n_heads, forgets ? 0x1p-13F : 0x1p-18F);
 }
 
-static int32_t draw_parent(trial *t, tree_form form, uint32_t branch)
-{
-    if (form == RANDOM_TREE)
-        return (int32_t)ps_random_below(&t->random, branch + 1) - 1;
-    return (int32_t)(form == CHAIN ? branch : branch / 3) - 1;
-}
-
 /* The reference makes the notes of the branches before a tree's first, from rows that are then
  * poisoned again. */
 static void take_earlier_branches(const layer *l, const ps_delta_branch_op *op, ps_delta_tree tree)
@@ -213,38 +283,23 @@ static void take_earlier_branches(const layer *l, const ps_delta_branch_op *op, 
 static void build_branches(trial *t, const case_shape *any)
 {
     const delta_shape *shape = &any->delta;
+    const sequence_counts counts = count_sequences(shape);
     ps_delta_branch_op *op = &t->op.delta_branch;
-    t->op = (ps_op){PS_OP_DELTA_BRANCH, .delta_branch = {.n_trees = 0}};
+    t->op = (ps_op){PS_OP_DELTA_BRANCH, .delta_branch = {.n_trees = counts.n_sequences,
+                                                         .max_tree_rows = counts.max_rows}};
     layer l = add_states(t, shape, &op->view, INPUT);
-    uint32_t n_rows = 0;
-    for (; op->n_trees < MAX_DELTA_SEQUENCES && shape->trees[op->n_trees].n_rows; op->n_trees++)
-        n_rows += shape->trees[op->n_trees].n_earlier + shape->trees[op->n_trees].n_rows;
-    add_rows(&l, &op->rows, n_rows);
-    add_notes(&l, &op->view, OUTPUT_F32, n_rows + 1);
-    ps_delta_tree *trees = trial_add_items(t, "trees", &op->trees, op->n_trees, 4);
-    int32_t *parents = trial_add_items(t, "parents", &op->parents, n_rows + 2, 4);
-
-    for (uint32_t i = 0, first = 0; i < op->n_trees; i++) {
-        const uint32_t n_earlier = shape->trees[i].n_earlier;
-        const uint32_t n_branches = n_earlier + shape->trees[i].n_rows;
-        /* Rows, notes and parents are each numbered differently. */
-        const ps_delta_tree tree = {.first_row = first + n_earlier,
-                                    .n_rows = shape->trees[i].n_rows,
-                                    .first_branch = n_earlier,
-                                    .state = shape->trees[i].state,
-                                    .notes = 1 + n_rows - first - n_branches,
-                                    .parents = first + 2};
-        trees[i] = tree;
-        op->max_tree_rows = PS_MAX(op->max_tree_rows, tree.n_rows);
-        for (uint32_t b = 0; b < n_branches; b++)
-            parents[tree.parents + b] = draw_parent(t, shape->trees[i].form, b);
+    add_rows(&l, &op->rows, counts.n_rows);
+    add_notes(&l, &op->view, OUTPUT_F32, counts.n_rows + 1);
+    add_trees(t, shape, &op->trees, &op->parents);
+    for (uint32_t i = 0; i < op->n_trees; i++) {
+        const ps_delta_tree tree = op->trees[i];
+        const uint32_t n_branches = tree.first_branch + tree.n_rows;
         fill_state(&l, tree.state);
-        fill_rows(&l, &op->rows, first, n_branches);
+        fill_rows(&l, &op->rows, tree.first_row - tree.first_branch, n_branches);
         take_earlier_branches(&l, op, tree);
         allow_rows(&l, tree.first_row, tree.n_rows);
-        for (uint32_t b = n_earlier; b < n_branches; b++)
+        for (uint32_t b = tree.first_branch; b < n_branches; b++)
             allow_note(&l, tree.notes + b);
-        first += n_branches;
     }
 }
 
@@ -259,28 +314,20 @@ static void fill_note(const layer *l, size_t number)
     l->trial->flops += 2.0 * (double)PS_DELTA_MATRIX_FLOATS(l->shape);
 }
 
-/* Paths take every second note, or its neighbour. */
 static void build_keep(trial *t, const case_shape *any)
 {
     const delta_shape *shape = &any->delta;
+    const sequence_counts counts = count_sequences(shape);
     ps_delta_keep_op *op = &t->op.delta_keep;
-    t->op = (ps_op){PS_OP_DELTA_KEEP, .delta_keep = {.n_paths = 0}};
+    t->op = (ps_op){PS_OP_DELTA_KEEP, .delta_keep = {.n_paths = counts.n_sequences}};
     layer l = add_states(t, shape, &op->view, OUTPUT_F32);
-    uint32_t n_kept = 0;
-    for (; op->n_paths < MAX_DELTA_SEQUENCES && shape->paths[op->n_paths].n_rows; op->n_paths++)
-        n_kept += shape->paths[op->n_paths].n_rows;
-    add_notes(&l, &op->view, INPUT, (size_t)2 * n_kept);
-    uint32_t *numbers = trial_add_items(t, "numbers", &op->notes, n_kept, 4);
-    for (uint32_t i = 0; i < n_kept; i++) {
-        numbers[i] = 2 * i + ps_random_below(&t->random, 2);
-        fill_note(&l, numbers[i]);
-    }
-    ps_delta_path *paths = trial_add_items(t, "paths", &op->paths, op->n_paths, 4);
+    add_notes(&l, &op->view, INPUT, (size_t)2 * counts.n_rows);
+    add_paths(t, shape, &op->paths, &op->notes);
+    for (uint32_t i = 0; i < counts.n_rows; i++)
+        fill_note(&l, op->notes[i]);
     for (uint32_t i = 0; i < op->n_paths; i++) {
-        n_kept -= shape->paths[i].n_rows;
-        paths[i] = (ps_delta_path){shape->paths[i].state, n_kept, shape->paths[i].n_rows};
-        fill_state(&l, paths[i].state);
-        allow_state(&l, paths[i].state);
+        fill_state(&l, op->paths[i].state);
+        allow_state(&l, op->paths[i].state);
     }
 }
 
@@ -288,7 +335,7 @@ static void build_keep(trial *t, const case_shape *any)
 
 #define QWEN_27B {16, 48, 128, 4}
 
-/*          {key heads, heads, size, taps}, input, and a list of one of these:
+/*          {key heads, heads, size, taps, is grouped}, input, and a list of one of these:
  *          runs {rows, from, to}; trees {rows, state, form, earlier branches}; paths {rows, state} */
 static const struct {
     case_set set;
@@ -310,6 +357,9 @@ static const struct {
     {QUICK, {{1, 2, 64, 4}, DELTA_REPEATED, .runs = {{130, 0, 0}}}},
     {QUICK, {{2, 12, 16, 4}, .runs = {{40, 0, 0}, {1, 1, 1}, {0, 2, 3}, {8, 4, 4}, {17, 5, 5}}}},
     {QUICK, {{1, 1, 16, 4}, .runs = {{1, 0, 0}, {17, 1, 1}, {1, 2, 2}, {1, 3, 3}, {1, 4, 4}, {1, 5, 5}, {1, 6, 6}, {1, 7, 7}, {1, 8, 8}, {1, 9, 9}, {1, 10, 10}, {1, 11, 11}, {1, 12, 12}, {1, 13, 13}, {1, 14, 14}, {1, 15, 15}, {1, 16, 16}, {97, 17, 17}, {33, 18, 18}}}},
+    {QUICK, {{2, 6, 32, 4, true}, .runs = {{1, 0, 0}, {3, NONE, 1}, {35, 2, 2}}}},
+    {QUICK, {{2, 20, 16, 3, true}, .runs = {{34, 0, 0}}}},
+    {WIDE, {{16, 32, 128, 4, true}, .runs = {{33, 0, 0}, {1, 1, 1}}}},
     {WIDE, {QWEN_27B, .runs = {{40, 0, 0}}}},
     {WIDE, {QWEN_27B, .runs = {{1, 0, 0}, {2, 1, 1}}}},
     {WIDE, {{2, 4, 128, 4}, .runs = {{300, NONE, 0}, {1, 1, 1}}}},
@@ -330,6 +380,7 @@ static const struct {
     {QUICK, {{1, 1, 80, 3}, DELTA_LASTING, .trees = {{33, 0}}}},
     {QUICK, {{1, 2, 16, 4}, DELTA_ABRUPT, .trees = {{40, 0, CHAIN, 24}}}},
     {QUICK, {{1, 1, 32, 4}, DELTA_REPEATED, .trees = {{64, 0, CHAIN}}}},
+    {QUICK, {{3, 6, 32, 4, true}, .trees = {{7, 0, BUSH, 4}, {3, 1, CHAIN}}}},
     {WIDE, {QWEN_27B, .trees = {{2, 0, CHAIN, 1}}}},
     {WIDE, {{1, 2, 128, 4}, .trees = {{140, 0, RANDOM_TREE, 130}, {20, 1, CHAIN}}}},
     {BENCH, {QWEN_27B, .trees = {{4, 0, CHAIN}}}},
@@ -342,6 +393,7 @@ static const struct {
     {QUICK, {{1, 2, 80, 3}, DELTA_LASTING, .paths = {{64, 0}, {1, 1}}}},
     {QUICK, {{1, 2, 32, 4}, DELTA_ABRUPT, .paths = {{35, 0}}}},
     {QUICK, {{1, 1, 112, 2}, DELTA_FORGETFUL, .paths = {{9, 0}}}},
+    {QUICK, {{3, 6, 32, 4, true}, .paths = {{5, 0}}}},
     {WIDE, {QWEN_27B, .paths = {{2, 0}}}},
     {BENCH, {QWEN_27B, .paths = {{1, 0}}}},
     {BENCH, {QWEN_27B, .paths = {{8, 0}}}},
@@ -358,17 +410,11 @@ void list_delta_cases(case_list *list)
     } kinds[] = {{"run", build_runs}, {"branch", build_branches}, {"keep", build_keep}};
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
         const delta_shape *shape = &cases[i].shape;
-        const size_t kind = shape->runs->n_rows ? 0 : shape->trees->n_rows ? 1 : 2;
-        char rows[64] = "";
-        for (size_t s = 0; s < MAX_DELTA_SEQUENCES; s++) {
-            const uint32_t n =
-                shape->runs[s].n_rows + shape->trees[s].n_rows + shape->paths[s].n_rows;
-            if (n)
-                snprintf(rows + strlen(rows), sizeof rows - strlen(rows), "%c%u", s ? '+' : '=', n);
-        }
+        const sequence_kind kind = kind_of(shape);
         add_case(list, cases[i].set, kinds[kind].build, (case_shape){.delta = *shape},
-                 "delta/%s/heads=%u:%u/size=%u/taps=%u/rows%s/%s", kinds[kind].name,
+                 "delta/%s/heads=%u:%u/size=%u/taps=%u/rows%s/%s%s", kinds[kind].name,
                  shape->layer.n_heads, shape->layer.n_key_heads, shape->layer.head_size,
-                 shape->layer.n_taps, rows, inputs[shape->input]);
+                 shape->layer.n_taps, count_sequences(shape).text, inputs[shape->input],
+                 shape->layer.is_grouped ? "/neighbours" : "");
     }
 }

@@ -1,4 +1,4 @@
-/* Norms, activations, gates, gathering and combining. */
+/* Norms, activations, gates, caps, gathering and combining. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -41,9 +41,12 @@ static void build_norm(trial *t, const case_shape *any)
     } else {
         y = trial_add(t, "y", &op->y, OUTPUT_F32, n_y * sizeof(float), 16);
     }
-    trial_add_floats(t, "gain", &op->gain, INPUT, shape->width, t->device->weight_alignment, 2);
+    if (!shape->lacks_gain)
+        trial_add_floats(t, "gain", &op->gain, INPUT, shape->width, t->device->weight_alignment, 2);
     if (shape->bias)
         trial_add_floats(t, "bias", &op->bias, INPUT, shape->width, t->device->weight_alignment, 1);
+    if (shape->has_factor)
+        *(float *)trial_add_items(t, "factor", &op->factor, 1, 4) = -0.7F;
 
     /* Outputs are below 8, and rest on float32 sums good to about 2^-20. The mean is only that
      * good as a share of the shift, so a large shift costs digits. */
@@ -103,6 +106,33 @@ static void build_gate(trial *t, const case_shape *any)
         x->within[i] = 0x1p-18F * fabsf(op->x[i]) + 1e-30F;
     t->flops = 4.0 * (double)n;
     t->bytes_moved = (op->is_by_row ? 2.0 : 3.0) * (double)x->bytes;
+}
+
+/* The shape's `gate_stride` is the stride of x. */
+static void build_cap(trial *t, const case_shape *any)
+{
+    const gate_shape *shape = &any->gate;
+    ps_cap_op *op = &t->op.cap;
+    t->op.kind = PS_OP_CAP;
+    *op = (ps_cap_op){.n_rows = shape->n_rows,
+                      .width = shape->width,
+                      .stride = shape->gate_stride,
+                      .limit = shape->width % 2 ? 20 : 30};
+    t->limits.n_rows = shape->n_rows;
+
+    const size_t n = count_spanned(op->n_rows, op->width, op->stride - op->width);
+    const buffer *x = trial_add_floats(t, "x", &op->x, OUTPUT_F32, n, 4, shape->reach);
+    const float odd_ones[] = {0, INFINITY, -INFINITY, 3e38F, NAN};
+    for (size_t i = 0; i < n; i++) {
+        if (op->width > PS_COUNT(odd_ones) && i < PS_COUNT(odd_ones))
+            op->x[i] = odd_ones[i];
+        /* A fast tanh is good to about 2^-20 of its result, however small that is. */
+        if (i % op->stride < op->width)
+            x->within[i] =
+                isnan(op->x[i]) ? WITHIN_NOT_FINITE : 0x1p-20F * fminf(fabsf(op->x[i]), op->limit);
+    }
+    t->flops = 4.0 * op->n_rows * op->width;
+    t->bytes_moved = 2.0 * sizeof(float) * op->n_rows * op->width;
 }
 
 static void build_gather(trial *t, const case_shape *any)
@@ -190,6 +220,9 @@ static const norm_shape norms[] = {
     {QUICK, 3, 1028, .reach = 1, .y_gap = 4},
     {QUICK, 37, 36, .in_place = true, .reach = 1, .x_gap = 36, .y_gap = 36},
     {QUICK, 7, 1156, .reach = 1e4F, .accumulate = true},
+    {QUICK, 11, 512, .in_place = true, .reach = 1, .lacks_gain = true},
+    {QUICK, 3, 100, .bias = true, .reach = 1, .lacks_gain = true, .has_factor = true},
+    {QUICK, 2, 2816, .reach = 1, .accumulate = true, .has_factor = true},
     {WIDE, 130, 14848, .centre = true, .bias = true, .reach = 1, .shift = 1},
     {WIDE, 70000, 16, .in_place = true, .reach = 1},
     {BENCH, 1, 8192, .reach = 1},
@@ -232,15 +265,25 @@ static const gate_shape gates[] = {
     {BENCH, 512, 2048, 0, 8},
 };
 
+static const gate_shape caps[] = {
+    {QUICK, 1, 1, 1, 50},           {QUICK, 5, 37, 41, 0.01F},       {QUICK, 2, 4099, 4099, 40},
+    {QUICK, 3, 1026, 2051, 2000},   {WIDE, 3, 262144, 262144, 60},   {WIDE, 70000, 3, 4, 60},
+    {BENCH, 1, 262144, 262144, 60}, {BENCH, 64, 262144, 262144, 60},
+};
+
 void list_row_cases(case_list *list)
 {
     for (const gate_shape *s = gates; s < gates + PS_COUNT(gates); s++)
         add_case(list, s->set, build_gate, (case_shape){.gate = *s}, "gate/%s/width=%u/rows=%u",
                  s->gate_stride ? "by-value" : "by-row", s->width, s->n_rows);
     for (const norm_shape *s = norms; s < norms + PS_COUNT(norms); s++)
-        add_case(list, s->set, build_norm, (case_shape){.norm = *s}, "norm/%s/width=%u/rows=%u%s",
-                 s->centre ? "layer" : "rms", s->width, s->n_rows,
-                 s->x_gap || s->y_gap ? "/gaps" : "");
+        add_case(list, s->set, build_norm, (case_shape){.norm = *s},
+                 "norm/%s/width=%u/rows=%u%s%s%s", s->centre ? "layer" : "rms", s->width, s->n_rows,
+                 s->x_gap || s->y_gap ? "/gaps" : "", s->lacks_gain ? "/no-gain" : "",
+                 s->has_factor ? "/factor" : "");
+    for (const gate_shape *s = caps; s < caps + PS_COUNT(caps); s++)
+        add_case(list, s->set, build_cap, (case_shape){.gate = *s}, "cap/width=%u/rows=%u",
+                 s->width, s->n_rows);
     for (const gather_shape *s = gathers; s < gathers + PS_COUNT(gathers); s++)
         add_case(list, s->set, build_gather, (case_shape){.gather = *s}, "%s/width=%u/rows=%u",
                  s->is_copy ? "copy" : "gather", s->width, s->n_rows);

@@ -33,59 +33,18 @@ delta_scratch ISA(delta_scratch)(const delta_job *job, uint32_t thread)
     return (delta_scratch){own, own + job->size * 2, own + job->size * (2 + CHUNK)};
 }
 
-void ISA(delta_load_filter)(delta_filter *filter, const delta_job *job, size_t head)
+void ISA(delta_load_filter)(filter_strip *filter, const delta_job *job, size_t head)
 {
-    const size_t size = job->size, n_taps = job->view->shape.n_taps;
-    const float *taps = job->rows->taps + head * size * n_taps;
-    filter->first_channel = head * size;
-    filter->size = size;
-    filter->n_taps = n_taps;
-    if (n_taps != 4) {
-        for (size_t i = 0; i < size; i++)
-            for (size_t tap = 0; tap < n_taps; tap++)
-                filter->taps[tap][i] = taps[i * n_taps + tap];
-        return;
-    }
-    for (size_t i = 0; i < size; i += WORDS) {
-        lane_rows channels;
-        UNROLL
-        for (size_t lane = 0; lane < LANES; lane++)
-            channels.at[lane] = (const uint8_t *)(taps + (i + 4 * lane) * 4);
-        vu by_tap[4];
-        v_load_transposed(by_tap, channels, 0, 4 * sizeof *taps);
-        UNROLL
-        for (size_t tap = 0; tap < 4; tap++)
-            v_store(filter->taps[tap] + i, (vf)by_tap[tap]);
-    }
+    ISA(filter_load)(filter, job->rows->taps, job->view->shape.n_taps, head * job->size, job->size);
 }
 
-void ISA(delta_convolve)(float *out, const delta_filter *filter, const delta_inputs *inputs)
-{
-    static const float zeros[PS_MAX_DELTA_HEAD];
-    const size_t size = filter->size;
-    const float *taps[PS_MAX_TAPS], *from[PS_MAX_TAPS];
-    UNROLL
-    for (size_t tap = 0; tap < PS_MAX_TAPS; tap++) {
-        const bool counts = tap < filter->n_taps && inputs->at[tap];
-        taps[tap] = counts ? filter->taps[tap] : zeros;
-        from[tap] = counts ? inputs->at[tap] + filter->first_channel : zeros;
-    }
-    for (size_t i = 0; i < size; i += WORDS) {
-        vf sum = {0};
-        UNROLL
-        for (size_t tap = 0; tap < PS_MAX_TAPS; tap++)
-            sum = v_fma(v_load(taps[tap] + i), v_load(from[tap] + i), sum);
-        v_store(out + i, sum * v_sigmoid(sum));
-    }
-}
-
-void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter filters[2],
-                          const delta_inputs *inputs)
+void ISA(delta_make_keys)(float *keys, const delta_job *job, const filter_strip filters[2],
+                          const filter_inputs *inputs)
 {
     const size_t size = job->size;
     float *k = keys, *q = keys + size;
-    ISA(delta_convolve)(q, &filters[0], inputs);
-    ISA(delta_convolve)(k, &filters[1], inputs);
+    ISA(filter_apply)(q, &filters[0], inputs);
+    ISA(filter_apply)(k, &filters[1], inputs);
     scale_head(q, q, 1 / sqrtf((dot_heads(q, q, size) + job->rows->eps) * (float)size), size);
     scale_head(k, k, 1 / sqrtf(dot_heads(k, k, size) + job->rows->eps), size);
 }
@@ -94,15 +53,16 @@ delta_row ISA(delta_start_row)(const delta_job *job, size_t row, size_t head, fl
 {
     const ps_delta_rows *rows = job->rows;
     const size_t size = job->size, at = row * job->view->shape.n_heads + head;
-    const float *keys = find_keys(job, head, row);
-    const float alpha = rows->alpha[at] + rows->alpha_biases[head];
+    const size_t gate = PS_DELTA_GATE_AT(job->view->shape, row, head);
+    const float *keys = find_keys(job, PS_DELTA_KEY_HEAD(job->view->shape, head), row);
+    const float alpha = rows->alpha[gate] + rows->alpha_biases[head];
     const float g = rows->decay_rates[head] * (PS_MAX(alpha, 0) + log1pf(expf(-fabsf(alpha))));
     return (delta_row){.keys = keys,
                        .u = u,
                        .out = rows->out + at * size,
                        .g = g,
                        .decay = decay_of(g),
-                       .beta = v_sigmoid(v_splat(rows->beta[at]))[0],
+                       .beta = v_sigmoid(v_splat(rows->beta[gate]))[0],
                        .k_dot_q = dot_heads(keys + size, keys, size)};
 }
 
@@ -110,7 +70,8 @@ delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t 
 {
     const ps_delta_shape shape = view->shape;
     const float *at = find_note(view, note);
-    return (delta_term){at + PS_DELTA_NOTE_KEYS(shape) + head % shape.n_key_heads * shape.head_size,
+    return (delta_term){at + PS_DELTA_NOTE_KEYS(shape) +
+                            PS_DELTA_KEY_HEAD(shape, head) * shape.head_size,
                         at + PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size,
                         decay_of(at[PS_DELTA_NOTE_DECAYS(shape) + head])};
 }
@@ -118,7 +79,7 @@ delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t 
 /* The first heads see to the channels of q and k too. Going from the oldest, an input is read
  * before its place is taken. */
 void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
-                             const delta_inputs *inputs)
+                             const filter_inputs *inputs)
 {
     const size_t size = shape->head_size, n_keys = shape->n_key_heads;
     const size_t heads[] = {2 * n_keys + head, n_keys + head, head};

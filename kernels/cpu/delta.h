@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/convolve.h"
 
 enum {
     CHUNK = 16, /* rows that go through a strip of S, or notes that are added to it, at once */
@@ -68,24 +68,11 @@ delta_job ISA(delta_plan)(const ps_cpu_context *context, const ps_op *op, const 
                           const ps_delta_rows *rows, uint32_t max_rows);
 delta_scratch ISA(delta_scratch)(const delta_job *job, uint32_t thread);
 
-/* The convolution of one head's channels. */
-typedef struct {
-    _Alignas(CACHE_LINE) float taps[PS_MAX_TAPS][PS_MAX_DELTA_HEAD];
-    size_t first_channel, size, n_taps;
-} delta_filter;
-
-/* Whole rows of input that a row's convolution takes, its own last. NULL stands for zeros. */
-typedef struct {
-    const float *at[PS_MAX_TAPS];
-} delta_inputs;
-
 /* `head` counts through an input's q, k and v. */
-void ISA(delta_load_filter)(delta_filter *filter, const delta_job *job, size_t head);
-/* With the SiLU. */
-void ISA(delta_convolve)(float *out, const delta_filter *filter, const delta_inputs *inputs);
+void ISA(delta_load_filter)(filter_strip *filter, const delta_job *job, size_t head);
 /* Fills a row's k and q, given the filters of q and of k. */
-void ISA(delta_make_keys)(float *keys, const delta_job *job, const delta_filter filters[2],
-                          const delta_inputs *inputs);
+void ISA(delta_make_keys)(float *keys, const delta_job *job, const filter_strip filters[2],
+                          const filter_inputs *inputs);
 
 /* One head of one row. */
 typedef struct {
@@ -100,7 +87,7 @@ delta_row ISA(delta_start_row)(const delta_job *job, size_t row, size_t head, fl
 delta_term ISA(delta_noted_term)(const ps_delta_view *view, size_t note, size_t head);
 /* Makes `inputs`, but for the oldest, those of a stored state, in one head's channels. */
 void ISA(delta_store_inputs)(float *stored, const ps_delta_shape *shape, size_t head,
-                             const delta_inputs *inputs);
+                             const filter_inputs *inputs);
 
 /* NULL for PS_NO_STATE. */
 static inline float *find_state(const ps_delta_view *view, uint32_t number)
@@ -131,10 +118,8 @@ static inline float *find_note(const ps_delta_view *view, size_t number)
     return view->notes + number * PS_DELTA_NOTE_FLOATS(view->shape);
 }
 
-/* Those of the key head that `head` uses. */
-static inline float *find_keys(const delta_job *job, size_t head, size_t row)
+static inline float *find_keys(const delta_job *job, size_t key_head, size_t row)
 {
-    const size_t key_head = head % job->view->shape.n_key_heads;
     return job->keys + (key_head * job->rows->n_rows + row) * 2 * job->size;
 }
 
@@ -169,13 +154,6 @@ INLINE float dot_heads(const float *a, const float *b, size_t size)
     for (size_t i = 0; i < size; i += WORDS)
         sums = v_fma(v_load(a + i), v_load(b + i), sums);
     return v_sum(sums);
-}
-
-/* Rows lie too far apart for the hardware to follow. `first` may be past the end. */
-INLINE void prefetch_head(const float *values, size_t first, size_t size)
-{
-    for (size_t i = 0; i < size * sizeof *values; i += CACHE_LINE)
-        prefetch_far(values, first * sizeof *values + i);
 }
 
 INLINE void scale_head(float *to, const float *from, float factor, size_t size)

@@ -16,10 +16,10 @@ static int32_t find_parent(const delta_job *job, const ps_delta_tree *tree, size
 }
 
 /* This operation's own notes may not have their inputs yet. */
-static delta_inputs find_branch_inputs(const delta_job *job, const ps_delta_tree *tree, size_t i)
+static filter_inputs find_branch_inputs(const delta_job *job, const ps_delta_tree *tree, size_t i)
 {
     const ps_delta_shape shape = job->view->shape;
-    delta_inputs inputs = {0};
+    filter_inputs inputs = {0};
     size_t tap = shape.n_taps;
     for (int32_t b = (int32_t)(tree->first_branch + i); tap > 0 && b >= 0;
          b = find_parent(job, tree, b)) {
@@ -33,7 +33,7 @@ static delta_inputs find_branch_inputs(const delta_job *job, const ps_delta_tree
     return inputs;
 }
 
-static void note_input(float *note, const delta_filter *filter, const delta_inputs *inputs)
+static void note_input(float *note, const filter_strip *filter, const filter_inputs *inputs)
 {
     memcpy(note + filter->first_channel, inputs->at[filter->n_taps - 1] + filter->first_channel,
            filter->size * sizeof *note);
@@ -52,11 +52,11 @@ static void make_branch_keys(const void *any, uint32_t first, uint32_t end, uint
                      start = item / op->n_trees / n_keys * CHUNK;
         if (start >= tree->n_rows)
             continue;
-        delta_filter filters[2];
+        filter_strip filters[2];
         ISA(delta_load_filter)(&filters[0], job, head);
         ISA(delta_load_filter)(&filters[1], job, n_keys + head);
         for (size_t i = start; i < PS_MIN(start + CHUNK, tree->n_rows); i++) {
-            const delta_inputs inputs = find_branch_inputs(job, tree, i);
+            const filter_inputs inputs = find_branch_inputs(job, tree, i);
             float *k = find_keys(job, head, tree->first_row + i);
             float *note = find_branch_note(job, tree, tree->first_branch + i);
             ISA(delta_make_keys)(k, job, filters, &inputs);
@@ -73,7 +73,7 @@ typedef struct {
     const ps_delta_tree *tree;
     size_t head;
     delta_scratch scratch;
-    delta_filter filter;
+    filter_strip filter;
 
     /* The matrices at hand, each with the branch that it comes after. The first is the state's, and
      * each branch is an ancestor of the next. */
@@ -152,9 +152,9 @@ static void grow_branch(head_tree *h, int32_t branch)
         ISA(delta_start_row)(job, h->tree->first_row + i, h->head,
                              note + PS_DELTA_NOTE_UPDATES(shape) + h->head * job->size);
     note[PS_DELTA_NOTE_DECAYS(shape) + h->head] = row.g;
-    const delta_inputs inputs = find_branch_inputs(job, h->tree, i);
+    const filter_inputs inputs = find_branch_inputs(job, h->tree, i);
     note_input(note, &h->filter, &inputs);
-    ISA(delta_convolve)(row.u, &h->filter, &inputs);
+    ISA(filter_apply)(row.u, &h->filter, &inputs);
     recall_after(h, ancestor(h, branch, 1), row.keys);
     finish_row(&row, h->scratch.recalled, job->size, 0, job->size);
 }

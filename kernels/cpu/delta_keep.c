@@ -14,7 +14,7 @@ static void keep_head(const delta_job *job, const ps_delta_path *path, size_t he
             terms[i] = ISA(delta_noted_term)(view, numbers[start + i], head);
         ISA(delta_add)(matrix, matrix, terms, n_terms, job->size, NULL);
     }
-    delta_inputs inputs = {0};
+    filter_inputs inputs = {0};
     for (size_t age = 0; age + 1 < shape.n_taps; age++)
         inputs.at[shape.n_taps - 1 - age] =
             age < path->count ? find_note(view, numbers[path->count - 1 - age])

@@ -4,16 +4,16 @@
 
 enum { KEYS_LEAD = 3 }; /* rows: making their keys takes about as long as RAM does to answer */
 
-static void prefetch_input(const delta_job *job, const delta_filter *filter, size_t row)
+static void prefetch_input(const delta_job *job, const filter_strip *filter, size_t row)
 {
     prefetch_head(job->rows->input,
                   row * PS_DELTA_CHANNELS(job->view->shape) + filter->first_channel, job->size);
 }
 
-static delta_inputs find_run_inputs(const delta_job *job, const ps_delta_run *run, size_t i)
+static filter_inputs find_run_inputs(const delta_job *job, const ps_delta_run *run, size_t i)
 {
     const ps_delta_shape shape = job->view->shape;
-    delta_inputs inputs = {0};
+    filter_inputs inputs = {0};
     for (size_t age = 0; age < shape.n_taps; age++)
         inputs.at[shape.n_taps - 1 - age] =
             age <= i ? job->rows->input + (run->first_row + i - age) * PS_DELTA_CHANNELS(shape)
@@ -33,12 +33,12 @@ static void make_run_keys(const void *any, uint32_t first, uint32_t end, uint32_
         const size_t head = item / op->n_runs % n_keys, start = item / op->n_runs / n_keys * CHUNK;
         if (start >= run->n_rows)
             continue;
-        delta_filter filters[2];
+        filter_strip filters[2];
         ISA(delta_load_filter)(&filters[0], job, head);
         ISA(delta_load_filter)(&filters[1], job, n_keys + head);
         float *keys = find_keys(job, head, run->first_row + start);
         for (size_t i = 0; i < PS_MIN(CHUNK, run->n_rows - start); i++) {
-            const delta_inputs inputs = find_run_inputs(job, run, start + i);
+            const filter_inputs inputs = find_run_inputs(job, run, start + i);
             for (size_t f = 0; f < 2; f++)
                 prefetch_input(job, &filters[f], run->first_row + start + i + KEYS_LEAD);
             ISA(delta_make_keys)(keys + 2 * i * size, job, filters, &inputs);
@@ -53,7 +53,7 @@ typedef struct {
     size_t head;
     const float *next; /* the matrix that the thread reads after this one, or NULL */
     delta_scratch scratch;
-    delta_filter filter;
+    filter_strip filter;
 } head_run;
 
 static void start_rows(delta_row *rows, const head_run *h, size_t start, size_t n_rows)
@@ -62,12 +62,12 @@ static void start_rows(delta_row *rows, const head_run *h, size_t start, size_t 
     const size_t size = job->size;
     for (size_t i = 0; i < n_rows; i++) {
         const size_t row = h->run->first_row + start + i;
-        const delta_inputs inputs = find_run_inputs(job, h->run, start + i);
+        const filter_inputs inputs = find_run_inputs(job, h->run, start + i);
         prefetch_input(job, &h->filter, row + CHUNK);
         prefetch_head(job->rows->out, ((row + CHUNK) * job->view->shape.n_heads + h->head) * size,
                       size);
         rows[i] = ISA(delta_start_row)(job, row, h->head, h->scratch.updates + i * size);
-        ISA(delta_convolve)(rows[i].u, &h->filter, &inputs);
+        ISA(filter_apply)(rows[i].u, &h->filter, &inputs);
     }
 }
 
@@ -111,7 +111,7 @@ static void run_head(const head_run *h)
         const delta_term last = term_of(&rows[n_rows - 1]);
         ISA(delta_add)(to, n_rows > 1 ? to : matrix, &last, 1, job->size, is_last ? h->next : NULL);
     }
-    const delta_inputs inputs = find_run_inputs(job, run, run->n_rows - 1);
+    const filter_inputs inputs = find_run_inputs(job, run, run->n_rows - 1);
     ISA(delta_store_inputs)(find_state(job->view, run->to), &job->view->shape, h->head, &inputs);
 }
 

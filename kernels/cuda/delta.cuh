@@ -58,7 +58,7 @@ struct HeadRows {
     size_t stride;
 
     PS_INLINE HeadRows(const ps_delta_shape &shape, const ps_cuda_delta_work &work, uint32_t head)
-        : q(work.heads + head % shape.n_key_heads * shape.head_size),
+        : q(work.heads + PS_DELTA_KEY_HEAD(shape, head) * shape.head_size),
           k(q + shape.n_key_heads * shape.head_size),
           v(work.heads + (2 * shape.n_key_heads + head) * shape.head_size),
           stride(PS_DELTA_CHANNELS(shape))

@@ -56,9 +56,10 @@ PS_INLINE Ancestor find_ancestor(const ps_delta_branch_op &op, const ps_cuda_del
                 gates.x, gates.y};
     }
     const float *note = find_note(op.view, branch.tree.notes + number);
-    return {load(note + PS_DELTA_NOTE_KEYS(shape) + head % shape.n_key_heads * shape.head_size),
-            load(note + PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size),
-            expf(__ldg(note + PS_DELTA_NOTE_DECAYS(shape) + head)), 0};
+    return {
+        load(note + PS_DELTA_NOTE_KEYS(shape) + PS_DELTA_KEY_HEAD(shape, head) * shape.head_size),
+        load(note + PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size),
+        expf(__ldg(note + PS_DELTA_NOTE_DECAYS(shape) + head)), 0};
 }
 
 PS_INLINE void ask_trunk(Question &key, Question &query, const float *matrix, uint32_t size)

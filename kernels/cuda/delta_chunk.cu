@@ -101,12 +101,14 @@ __global__ void __launch_bounds__(SOLVE_THREADS, LEAST_BLOCKS)
     const Piece<CHUNK> chunk(op, blockIdx.x);
     if (chunk.n_rows == 0 || !goes_in_chunks(chunk.run, chunk_steps))
         return;
-    find_dots(dots, HeadRows(shape, work, blockIdx.y), chunk, shape.head_size);
+    const uint32_t ratio = PS_DELTA_RATIO(shape);
+    const uint32_t first = shape.is_grouped ? blockIdx.y * ratio : blockIdx.y;
+    const uint32_t step = shape.is_grouped ? 1 : shape.n_key_heads;
+    find_dots(dots, HeadRows(shape, work, first), chunk, shape.head_size);
 #pragma unroll 1
-    for (uint32_t head = blockIdx.y + threadIdx.x / WARP * shape.n_key_heads; head < shape.n_heads;
-         head += SOLVE_WARPS * shape.n_key_heads)
-        solve_head(dots, work, (size_t)chunk.first_row * shape.n_heads + head, shape.n_heads,
-                   chunk.n_rows);
+    for (uint32_t i = threadIdx.x / WARP; i < ratio; i += SOLVE_WARPS)
+        solve_head(dots, work, (size_t)chunk.first_row * shape.n_heads + (first + i * step),
+                   shape.n_heads, chunk.n_rows);
 }
 
 /* In the scan's products, a thread has its slice's columns of this many rows of the chunk. */

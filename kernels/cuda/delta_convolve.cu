@@ -82,13 +82,14 @@ struct Channels {
 
 /* Writes the gates of a row's head, and returns its g. */
 PS_INLINE float write_gates(const ps_delta_rows &rows, const ps_cuda_delta_work &work,
-                            uint32_t n_heads, size_t row, uint32_t head)
+                            const ps_delta_shape &shape, size_t row, uint32_t head)
 {
-    const size_t at = row * n_heads + head;
+    const size_t at = PS_DELTA_GATE_AT(shape, row, head);
     const float alpha = __ldg(rows.alpha + at) + __ldg(rows.alpha_biases + head);
     const float g =
         __ldg(rows.decay_rates + head) * (fmaxf(alpha, 0) + log1pf(expf(-fabsf(alpha))));
-    work.gates[at] = make_float2(expf(g), times_sigmoid(1, __ldg(rows.beta + at)));
+    work.gates[row * shape.n_heads + head] =
+        make_float2(expf(g), times_sigmoid(1, __ldg(rows.beta + at)));
     return g;
 }
 
@@ -139,7 +140,7 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
 
     const uint32_t lane = threadIdx.x % WARP;
     if (mine.head < shape.n_heads && lane < piece.n_rows)
-        write_gates(op.rows, work, shape.n_heads, piece.first_row + lane, mine.head);
+        write_gates(op.rows, work, shape, piece.first_row + lane, mine.head);
     if (piece.is_first && piece.run.to != PS_NO_STATE)
         store_inputs(op, piece.run, mine);
 }
@@ -183,7 +184,7 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
                    result);
     if (mine.head < shape.n_heads && threadIdx.x % WARP == 0)
         note[PS_DELTA_NOTE_DECAYS(shape) + mine.head] =
-            write_gates(op.rows, work, shape.n_heads, row, mine.head);
+            write_gates(op.rows, work, shape, row, mine.head);
 }
 
 } // namespace

@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(SLICE_THREADS, 2 * LEAST_BLOCKS) keep_paths(ps
     const ps_delta_shape &shape = op.view.shape;
     const ps_delta_path path = op.paths[blockIdx.x];
     const uint32_t head = blockIdx.y;
-    const size_t key = PS_DELTA_NOTE_KEYS(shape) + head % shape.n_key_heads * shape.head_size;
+    const size_t key = PS_DELTA_NOTE_KEYS(shape) + PS_DELTA_KEY_HEAD(shape, head) * shape.head_size;
     const size_t update = PS_DELTA_NOTE_UPDATES(shape) + head * shape.head_size + slice_column();
     StateSlice state(op.view, path.state, head);
 

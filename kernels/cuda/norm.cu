@@ -55,15 +55,17 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op, ps_c
         const float4 v = less(x[i], mean);
         squares = add_dot(squares, v, v);
     }
-    const float factor = op.scale * rsqrtf(block_reduce<Sum>(squares) / op.width + op.eps);
+    const float scale = op.scale * rsqrtf(block_reduce<Sum>(squares) / op.width + op.eps);
+    const float factor = op.factor ? __ldg(op.factor) : 1;
 
 #pragma unroll 4
     for (uint32_t i = threadIdx.x; i < n_fours; i += blockDim.x) {
-        const float4 v = times(less(x[i], mean), factor);
-        const float4 gain = load_four(op.gain + 4 * i);
+        const float4 v = times(less(x[i], mean), scale);
+        const float4 gain = op.gain ? load_four(op.gain + 4 * i) : splat(1);
         const float4 bias = op.accumulate ? y[i] : op.bias ? load_four(op.bias + 4 * i) : zero4();
-        y[i] = make_float4(fmaf(v.x, gain.x, bias.x), fmaf(v.y, gain.y, bias.y),
-                           fmaf(v.z, gain.z, bias.z), fmaf(v.w, gain.w, bias.w));
+        y[i] = times(make_float4(fmaf(v.x, gain.x, bias.x), fmaf(v.y, gain.y, bias.y),
+                                 fmaf(v.z, gain.z, bias.z), fmaf(v.w, gain.w, bias.w)),
+                     factor);
     }
     if (coded.codes)
         quantise_row(coded, y, n_fours);

@@ -93,24 +93,25 @@ static void add_row(state s, const ps_delta_rows *rows, size_t row, float *note)
     const float *input = rows->input + row * PS_DELTA_CHANNELS(s.shape);
     for (size_t h = 0; h < s.shape.n_heads; h++) {
         double q[PS_MAX_DELTA_HEAD] = {0}, k[PS_MAX_DELTA_HEAD] = {0}, u[PS_MAX_DELTA_HEAD] = {0};
-        convolve(s, rows->taps, input, h % n_keys, q);
-        convolve(s, rows->taps, input, n_keys + h % n_keys, k);
+        const size_t key_head = PS_DELTA_KEY_HEAD(s.shape, h);
+        convolve(s, rows->taps, input, key_head, q);
+        convolve(s, rows->taps, input, n_keys + key_head, k);
         convolve(s, rows->taps, input, 2 * n_keys + h, u);
         normalise(q, size, rows->eps);
         normalise(k, size, rows->eps);
 
-        const size_t at = row * s.shape.n_heads + h;
-        const double alpha = (double)rows->alpha[at] + rows->alpha_biases[h];
+        const size_t at = row * s.shape.n_heads + h, gate = PS_DELTA_GATE_AT(s.shape, row, h);
+        const double alpha = (double)rows->alpha[gate] + rows->alpha_biases[h];
         const double g = rows->decay_rates[h] * (fmax(alpha, 0) + log1p(exp(-fabs(alpha))));
         double *matrix = s.matrices + h * size * size;
         for (size_t j = 0; j < size; j++)
             u[j] =
-                (u[j] - exp(g) * recall(matrix, size, k, j)) / (1 + exp(-(double)rows->beta[at]));
+                (u[j] - exp(g) * recall(matrix, size, k, j)) / (1 + exp(-(double)rows->beta[gate]));
         update(matrix, size, g, k, u);
         for (size_t j = 0; j < size; j++)
             rows->out[at * size + j] = (float)(recall(matrix, size, q, j) / sqrt((double)size));
         for (size_t j = 0; note && j < size; j++) {
-            note[PS_DELTA_NOTE_KEYS(s.shape) + h % n_keys * size + j] = (float)k[j];
+            note[PS_DELTA_NOTE_KEYS(s.shape) + key_head * size + j] = (float)k[j];
             note[PS_DELTA_NOTE_UPDATES(s.shape) + h * size + j] = (float)u[j];
             note[PS_DELTA_NOTE_DECAYS(s.shape) + h] = (float)g;
         }
@@ -126,7 +127,7 @@ static void add_note(state s, const float *note)
     for (size_t h = 0; h < s.shape.n_heads; h++) {
         double k[PS_MAX_DELTA_HEAD] = {0}, u[PS_MAX_DELTA_HEAD] = {0};
         for (size_t j = 0; j < size; j++) {
-            k[j] = note[PS_DELTA_NOTE_KEYS(s.shape) + h % s.shape.n_key_heads * size + j];
+            k[j] = note[PS_DELTA_NOTE_KEYS(s.shape) + PS_DELTA_KEY_HEAD(s.shape, h) * size + j];
             u[j] = note[PS_DELTA_NOTE_UPDATES(s.shape) + h * size + j];
         }
         update(s.matrices + h * size * size, size, note[PS_DELTA_NOTE_DECAYS(s.shape) + h], k, u);

@@ -20,7 +20,9 @@ void ps_ref_norm(const ps_norm_op *op)
 
         for (size_t i = 0; i < op->width; i++) {
             const float bias = op->accumulate ? y[i] : op->bias ? op->bias[i] : 0;
-            y[i] = (float)((x[i] - mean) / spread * op->scale * op->gain[i] + bias);
+            const float gain = op->gain ? op->gain[i] : 1;
+            y[i] = (float)(((x[i] - mean) / spread * op->scale * gain + bias) *
+                           (op->factor ? *op->factor : 1));
         }
     }
 }
