@@ -3,21 +3,27 @@
 A Spec fixes every byte of its file, on any processor and under any numpy.
 """
 
+from .architectures import ARCHITECTURES, GLM_FLASH, V2_LITE
 from .files import cached_model, cached_path, write_model
 from .guessable import GUESSABLE, continuation, write_guessable
 from .real import REAL_SHAPES
 from .spec import Spec
 from .tensors import Tensor, list_tensors
-from .tiny import SHORT_ORIGINAL, TINY_SHAPES, WHOLE_RAMP
+from .tiny import GROUPS, LOW_CAP, SHORT_ORIGINAL, TINY_SHAPES, WHOLE_RAMP
 from .values import MIXES, TYPES
 
 __all__ = [
+    "ARCHITECTURES",
+    "GLM_FLASH",
+    "GROUPS",
     "GUESSABLE",
+    "LOW_CAP",
     "MIXES",
     "REAL_SHAPES",
     "SHORT_ORIGINAL",
     "TINY_SHAPES",
     "TYPES",
+    "V2_LITE",
     "WHOLE_RAMP",
     "Spec",
     "Tensor",

@@ -16,7 +16,10 @@ def main() -> None:
     parser.add_argument("--layers", type=int, help="default: the real model's")
     parser.add_argument("--type", choices=("Q4_K_M", *TYPES), help="default: the usual one")
     parser.add_argument("--shards", type=int, default=1)
-    parser.add_argument("--mtp", action="store_true", help="add an MTP layer to a Qwen3.5")
+    parser.add_argument("--mtp", action="store_true", help="add an MTP layer")
+    parser.add_argument(
+        "--ngram-rows", type=int, metavar="N", help="for each head of a Qwen4's table of n-grams"
+    )
     parser.add_argument(
         "--sparse", action="store_true", help="leave the matrices as holes, which take no disk"
     )
@@ -24,6 +27,8 @@ def main() -> None:
     spec = SHAPES[args.shape]
     spec = replace(spec, n_layers=args.layers or spec.n_layers, type=args.type or spec.type)
     spec = replace(spec, mtp=args.mtp or spec.mtp, n_shards=args.shards, sparse_file=args.sparse)
+    if args.ngram_rows is not None:
+        spec = replace(spec, ngram_rows=args.ngram_rows)
     try:
         print(*write_model(spec, args.output), sep="\n")
     except (OSError, ValueError) as error:

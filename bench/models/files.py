@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,10 @@ def write_header(path: Path, spec: Spec, keys: dict[str, object], tensors: list[
     if spec.alignment != DEFAULT_ALIGNMENT:
         writer.add_custom_alignment(spec.alignment)
     for key, value in keys.items():
+        if isinstance(value, np.ndarray):  # a list of ints would be written as 32-bit
+            element = SCALAR_TYPES[value.dtype.type]
+            writer.add_key_value(key, value.tolist(), GGUFValueType.ARRAY, element)
+            continue
         value_type = SCALAR_TYPES.get(type(value))
         writer.add_key_value(key, value, value_type or GGUFValueType.get_type(value))
     for tensor in tensors:
@@ -39,6 +44,14 @@ def write_header(path: Path, spec: Spec, keys: dict[str, object], tensors: list[
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
+
+
+def contents(spec: Spec, tensor: Tensor, type_name: str) -> Iterator[bytes]:
+    parts = tensor.parts or ((tensor.name, 1),)
+    n = math.prod(tensor.shape) // len(parts)
+    for name, gain in parts:
+        key, mean, std = f"{spec.seed} {name}", gain * tensor.mean, gain * tensor.std
+        yield from random_values(key, type_name, n, mean, std)
 
 
 def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[Tensor]) -> None:
@@ -52,11 +65,8 @@ def write_shard(path: Path, spec: Spec, keys: dict[str, object], tensors: list[T
             if spec.sparse_file and len(tensor.shape) > 1:
                 file.seek(tensor.n_bytes, os.SEEK_CUR)
                 continue
-            parts = tensor.parts or ((tensor.name, 1),)
-            n = math.prod(tensor.shape) // len(parts)
-            for name, gain in parts:
-                key, mean, std = f"{spec.seed} {name}", gain * tensor.mean, gain * tensor.std
-                file.writelines(random_values(key, tensor.type, n, mean, std))
+            for member in tensor.members or (tensor,):
+                file.writelines(contents(spec, member, tensor.type))
         file.write(bytes(-file.tell() % spec.alignment))
         file.truncate()  # which extends it over a last hole
 

@@ -25,8 +25,9 @@ import numpy as np
 from gguf import GGUFReader
 from numpy.typing import NDArray
 
+from .architectures import ARCHITECTURES
 from .files import write_model
-from .spec import ARCHITECTURES, Spec
+from .spec import Spec
 from .tensors import ranks
 
 BASE, N_DIGITS = 8, 3

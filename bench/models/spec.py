@@ -1,174 +1,12 @@
 """What a generated model is: its architecture and its shape."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field
+from itertools import count, islice
 
+from .architectures import ARCHITECTURES
 from .values import random_bytes
 from .vocabulary import UNMERGED, VOCABULARIES
-
-
-@dataclass(frozen=True)
-class Architecture:
-    vocabulary: str
-    layer_norm: bool = False  # with a bias; otherwise RMSNorm
-    fused_qkv: bool = False
-    gated: bool = True
-    ffn_norm: str | None = "ffn_norm"  # its name
-    head_norms: bool = False
-    joint_norms: bool = False  # one norm across all the query heads, and one across the keys
-    post_norms: bool = False  # on the output of attention, and on the FFN's
-    scaled_embeddings: bool = False  # by the root of the width
-    rope_divisor: int = 1  # RoPE turns a head's size over this
-    positions: bool = False  # learned, in place of rope
-    biases: tuple[str, ...] = ()
-    sparse: bool = False  # always a mixture
-    hybrid: bool = False  # most layers are gated delta nets, and the others gate their attention
-    shared_expert: bool = False  # with a gate, and a width of its own
-    plain_shared_experts: bool = False  # without a gate, and counted in experts' widths
-    selection_bias: bool = False  # added to the router's scores to pick experts, but not to weigh
-    leading_dense: bool = False  # a mixture whose first layers have no experts
-    mtp: bool = False  # it may have such a layer
-    sinks: bool = False
-    window: bool = False  # on some layers
-    clamped: bool = False  # an expert's gate and up stop at 7
-    size_keys: tuple[str, ...] = ()  # optional ones that its converter writes
-    metadata: dict[str, object] = field(default_factory=dict)  # as in the published models
-
-
-QKV = ("attn_q", "attn_k", "attn_v")
-HEAD_KEYS = (".attention.key_length", ".attention.value_length")
-LLAMA_KEYS = (".vocab_size", ".rope.dimension_count")
-EXPERT_KEYS = (".expert_feed_forward_length",)
-SIGMOID = 2  # as an expert_gating_func
-
-GRANITE = Architecture(
-    "bpe",
-    size_keys=LLAMA_KEYS,
-    metadata={
-        ".rope.freq_base": 1.5e6,
-        ".attention.layer_norm_rms_epsilon": 1e-6,
-        ".attention.scale": 1 / 64,
-        ".embedding_scale": 12.0,
-        ".residual_scale": 0.22,
-        ".logit_scale": 6.0,  # a divisor
-    },
-)
-QWEN35 = Architecture(
-    "bpe",
-    ffn_norm="post_attention_norm",
-    head_norms=True,
-    rope_divisor=4,
-    hybrid=True,
-    mtp=True,
-    metadata={".rope.freq_base": 1e7, ".attention.layer_norm_rms_epsilon": 1e-6},
-)
-ARCHITECTURES = {
-    "llama": Architecture("spm"),
-    "falcon": Architecture("bpe", layer_norm=True, fused_qkv=True, gated=False, ffn_norm=None),
-    "qwen2": Architecture("bpe", biases=QKV),
-    "qwen3": Architecture("bpe", head_norms=True),
-    "qwen3moe": Architecture("bpe", head_norms=True, sparse=True, size_keys=EXPERT_KEYS),
-    "gpt2": Architecture(
-        "bpe",
-        layer_norm=True,
-        fused_qkv=True,
-        gated=False,
-        positions=True,
-        biases=("attn_qkv", "attn_output", "ffn_up", "ffn_down"),
-    ),
-    "qwen35": QWEN35,
-    "qwen35moe": replace(QWEN35, sparse=True, shared_expert=True, size_keys=EXPERT_KEYS),
-    "gpt-oss": Architecture(
-        "bpe",
-        ffn_norm="post_attention_norm",
-        biases=(
-            *("attn_q", "attn_k", "attn_v", "attn_output"),
-            *("ffn_gate_inp", "ffn_gate_exps", "ffn_down_exps", "ffn_up_exps"),
-        ),
-        sparse=True,
-        sinks=True,
-        window=True,
-        clamped=True,
-        size_keys=EXPERT_KEYS,
-        metadata={
-            ".rope.freq_base": 150000.0,
-            ".rope.scaling.type": "yarn",
-            ".rope.scaling.factor": 32.0,
-            ".rope.scaling.original_context_length": 4096,
-        },
-    ),
-    "granite": GRANITE,
-    "granitemoe": replace(GRANITE, sparse=True),
-    "gemma3": Architecture(
-        "spm",
-        head_norms=True,
-        post_norms=True,
-        scaled_embeddings=True,
-        window=True,
-        size_keys=HEAD_KEYS,
-        # These are for every sixth layer. No key gives that period, nor the other layers' RoPE.
-        metadata={
-            ".rope.freq_base": 1e6,
-            ".rope.scaling.type": "linear",
-            ".rope.scaling.factor": 8.0,
-            ".attention.layer_norm_rms_epsilon": 1e-6,
-        },
-    ),
-    "glm4moe": Architecture(
-        "bpe",
-        ffn_norm="post_attention_norm",
-        rope_divisor=2,
-        biases=QKV,
-        sparse=True,
-        plain_shared_experts=True,
-        selection_bias=True,
-        leading_dense=True,
-        mtp=True,
-        size_keys=(*HEAD_KEYS, *EXPERT_KEYS, ".rope.dimension_count"),
-        metadata={
-            ".rope.freq_base": 1e6,
-            ".expert_group_count": 1,
-            ".expert_group_used_count": 1,
-            ".expert_gating_func": SIGMOID,
-            ".expert_weights_scale": 2.5,
-            ".expert_weights_norm": True,
-        },
-    ),
-    "minimax-m2": Architecture(
-        "bpe",
-        joint_norms=True,
-        rope_divisor=2,
-        sparse=True,
-        selection_bias=True,
-        size_keys=(*HEAD_KEYS, *EXPERT_KEYS, ".rope.dimension_count"),
-        metadata={
-            ".rope.freq_base": 5e6,
-            ".attention.layer_norm_rms_epsilon": 1e-6,
-            ".expert_gating_func": SIGMOID,
-        },
-    ),
-    "mistral3": Architecture(
-        "bpe",
-        size_keys=(*HEAD_KEYS, *LLAMA_KEYS),
-        metadata={
-            ".rope.freq_base": 1e6,
-            ".rope.scaling.type": "yarn",
-            ".rope.scaling.factor": 16.0,
-            ".rope.scaling.original_context_length": 16384,
-            ".rope.scaling.yarn_beta_fast": 32.0,
-            ".rope.scaling.yarn_beta_slow": 1.0,
-            ".rope.scaling.yarn_log_multiplier": 1.0,
-            ".attention.temperature_scale": 0.1,
-        },
-    ),
-    "qwen2moe": Architecture(
-        "bpe",
-        biases=QKV,
-        sparse=True,
-        shared_expert=True,
-        size_keys=EXPERT_KEYS,
-        metadata={".rope.freq_base": 1e6, ".attention.layer_norm_rms_epsilon": 1e-6},
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -184,22 +22,44 @@ class Spec:
     n_used: int = 0  # by each token
     stacked: bool = True  # False: the same weights as a tensor for each expert, as in old files
     fused_gate_up: bool = False  # the same weights as one stack, each expert's gate first
+    merged: bool = False  # the same weights as one matrix, where two read one input: see MERGERS
     shared_width: int = 256  # of a gated shared expert
-    n_shared: int = 1  # glm4moe's shared experts, which are stored as one
-    n_dense: int = 1  # glm4moe's leading layers without experts
-    dense_width: int = 512  # of their FFN; qwen2moe states one too, and has no use for it
+    n_shared: int = 1  # shared experts without a gate, which are stored as one
+    n_dense: int = 1  # leading layers without experts, where the architecture has those
+    dense_width: int = 512  # of a mixture's dense FFN; some state one, and have no use for it
+    selection_bias: bool = True  # False leaves out the architecture's, as DeepSeek-V2 does
     skew: float = 0  # see router_gains; 0 favours no expert
     n_heads: int = 4
     n_kv_heads: int = 2  # gpt2 always has n_heads
     head_size: int | None = None  # when it is not width / n_heads
     head_norms: bool = False  # where they are optional, as in glm4moe
-    window: int = 24  # gpt-oss's and gemma3's
-    # From here to n_taps, for qwen35 and qwen35moe.
-    attention_interval: int = 2  # the last layer of every so many attends
+    window: int = 24
+    # The last layer of every so many attends to all: in a hybrid, and where windows are listed.
+    attention_interval: int = 2
+    global_head: int = 128  # in gemma4's layers without a window
+    n_global_kv_heads: int = 1
+    # From here to value_head, for latent attention.
+    query_rank: int = 256  # 0 gives the queries one matrix
+    latent: int = 64
+    rope_head: int = 32  # the end of a head, which is all that RoPE turns
+    value_head: int = 64
+    # From here to n_taps, for hybrids.
     n_key_heads: int = 2  # of a delta net
     n_value_heads: int = 4
     delta_head: int = 64
     n_taps: int = 4
+    # From here to ngram_eos, for qwen4exp.
+    n_streams: int = 4
+    stream_rank: int = 32  # of the gates that mix them
+    n_index_heads: int = 4
+    index_head: int = 32
+    index_ratio: int = 4  # so many positions share a key, and are picked together
+    n_picked: int = 16  # positions, beside those of an unfinished group
+    ngram_rows: int = 200  # each head's share of the table is a prime from here on; 0 for no table
+    ngram_size: int = 3  # of the longest; the shortest has two tokens
+    heads_per_ngram: int = 2
+    ngram_layer: int = 0  # which must be a delta net
+    ngram_eos: int = 1 + ord("E")  # no n-gram reaches back over it; this one is in most prompts
     mtp: bool = False  # one more layer, which guesses the token after next; the rest is unchanged
     mtp_vocabulary: bool = False  # that layer has its own embeddings and output matrix
     n_vocab: int = 331
@@ -229,7 +89,23 @@ class Spec:
 
     @property
     def rope_size(self) -> int:
-        return self.head // ARCHITECTURES[self.arch].rope_divisor
+        arch = ARCHITECTURES[self.arch]
+        return self.rope_head if arch.latent else self.head // arch.rope_divisor
+
+    @property
+    def has_table(self) -> bool:
+        return ARCHITECTURES[self.arch].ngrams and self.ngram_rows > 0
+
+    @property
+    def n_ngram_heads(self) -> int:
+        return (self.ngram_size - 1) * self.heads_per_ngram
+
+    @property
+    def ngram_head_rows(self) -> list[int]:
+        primes = (
+            n for n in count(self.ngram_rows) if all(n % d for d in range(2, math.isqrt(n) + 1))
+        )
+        return list(islice(primes, self.n_ngram_heads))
 
     @property
     def vocabulary_name(self) -> str:
@@ -241,9 +117,11 @@ class Spec:
 
         return sum(tensor.n_bytes for tensor in list_tensors(self))
 
+    def is_global(self, layer: int) -> bool:
+        return (layer + 1) % self.attention_interval == 0 or layer >= self.n_layers
+
     def is_delta(self, layer: int) -> bool:
-        attends = (layer + 1) % self.attention_interval == 0 or layer >= self.n_layers
-        return ARCHITECTURES[self.arch].hybrid and not attends
+        return ARCHITECTURES[self.arch].hybrid and not self.is_global(layer)
 
     def has_experts(self, layer: int) -> bool:
         is_leading = ARCHITECTURES[self.arch].leading_dense and layer < self.n_dense

@@ -1,6 +1,5 @@
 """Copies of a GGUF with other tensors, as other converters would have written it."""
 
-import numpy as np
 from gguf import GGMLQuantizationType, GGUFReader, GGUFValueType, GGUFWriter, dequantize
 
 F32 = GGMLQuantizationType.F32
@@ -29,16 +28,3 @@ def decode(tensors):
     """The same weights in F32."""
     for name, (rows, stored) in tensors.items():
         tensors[name] = dequantize(rows, stored), F32
-
-
-def merge_delta_inputs(tensors):
-    """As llama.cpp's converter does for a dense qwen35."""
-    mergers = {
-        "attn_qkv_gate": ("attn_qkv", "attn_gate"),
-        "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
-    }
-    for layer in [name.removesuffix("ssm_a") for name in tensors if name.endswith("ssm_a")]:
-        for whole, parts in mergers.items():
-            rows, types = zip(*(tensors.pop(f"{layer}{p}.weight") for p in parts), strict=True)
-            assert types[0] == types[1]
-            tensors[f"{layer}{whole}.weight"] = np.concatenate(rows), types[0]

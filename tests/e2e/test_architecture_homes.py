@@ -7,7 +7,10 @@ from architecture_cases import CASES
 from hybrid_jobs import alone, answer, assert_alike, draw
 from support import POLICIES, relative_l2
 
+from bench.models import ARCHITECTURES
+
 NAMES = ["granitemoe", "gemma3", "glm4moe-groups", "minimax-m2", "mistral3", "qwen2moe"]
+NAMES += ["qwen4exp", "gemma4-moe", "deepseek2", "qwen3next", "muse-glimmer"]
 MODES = ["stream", "offload", "auto"]
 
 
@@ -35,8 +38,11 @@ def test_a_batch_with_trees_in_vram(penstock, emulated, make_model, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_quantised_copy_of_a_split_file(penstock, make_model, home, name):
-    """Every token uses all experts, so that rounding cannot change which."""
-    spec = replace(CASES[name.removesuffix("-groups")], n_used=8, mtp=name.startswith("glm"))
+    """Every token uses all experts and positions, so that rounding cannot change which."""
+    spec = CASES[name.removesuffix("-groups")]
+    spec = replace(spec, n_used=spec.n_experts, mtp=ARCHITECTURES[spec.arch].mtp, n_picked=64)
+    if spec.arch == "deepseek2":
+        spec = replace(spec, metadata={})  # groups would leave too few to pick
     source, copy = make_model(spec, n_shards=3), home / "copy.gguf"
     done = penstock("import", source, "--quant", "q8_0", "-o", copy)
     assert done.returncode == 0, done.stderr

@@ -21,7 +21,7 @@ from bench.models import (
     write_guessable,
     write_model,
 )
-from bench.models.spec import ARCHITECTURES
+from bench.models.architectures import ARCHITECTURES
 
 
 @pytest.mark.parametrize("type_name", TYPES)

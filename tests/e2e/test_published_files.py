@@ -11,11 +11,11 @@ from counts import Counter
 from hybrid_cases import TINY
 from oracle_cases import YARN
 from plan_headers import write_hollow
-from rewrite import F32, merge_delta_inputs, rewrite
+from rewrite import F32, rewrite
 from support import relative_l2
 
 from bench.models import REAL_SHAPES, Spec
-from bench.models.spec import ARCHITECTURES
+from bench.models.architectures import ARCHITECTURES
 
 QWEN35, GPT_OSS = TINY["qwen35"], TINY["gpt-oss"]
 LLAMA = Spec(type="F32", width=64, ffn_width=128, n_heads=2, n_kv_heads=1)
@@ -89,10 +89,10 @@ def test_a_published_header_is_planned(penstock, home, name):
 # With three heads, alpha's rows start at an odd multiple of a row's bytes.
 @pytest.mark.sanitized
 @pytest.mark.parametrize("kind", ["F32", "Q8_0", "Q6_K"])
-def test_merged_delta_net_inputs(penstock, emulated, make_model, home, kind):
+def test_merged_delta_net_inputs(penstock, emulated, make_model, kind):
     spec = replace(QWEN35, type=kind, width=256, ffn_width=256, n_layers=2, mtp=True)
-    apart = make_model(spec, n_key_heads=1, n_value_heads=3, types={"*ssm_out*": "F32"})
-    merged = rewrite(apart, home / "merged.gguf", merge_delta_inputs)
+    spec = replace(spec, n_key_heads=1, n_value_heads=3, types={"*ssm_out*": "F32"})
+    apart, merged = make_model(spec), make_model(spec, merged=True)
     assert bits(penstock, merged) == bits(penstock, apart)
     assert bits(emulated, merged, "-ngl", 0) == bits(emulated, apart, "-ngl", 0)
     assert outline(penstock, merged) == outline(penstock, apart)

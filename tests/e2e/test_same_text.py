@@ -6,13 +6,11 @@ import re
 from dataclasses import replace
 
 import pytest
-from architecture_cases import GROUPS
 from batch_jobs import Job, request
 from expert_caches import budget_for, same_results, stored
 from support import POLICIES
 
-from bench.models import SHORT_ORIGINAL, Spec
-from bench.models.spec import ARCHITECTURES
+from bench.models import ARCHITECTURES, GROUPS, SHORT_ORIGINAL, Spec
 
 N_TOKENS = 40
 N_TRIALS = 5  # for each architecture, in floats and again quantised

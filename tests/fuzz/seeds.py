@@ -15,9 +15,9 @@ from test_harmony import TEMPLATE as HARMONY
 from bench.common import ROOT
 from bench.limits import pre_tokenizers
 from bench.models import Spec, list_tensors
+from bench.models.architectures import ARCHITECTURES
 from bench.models.files import write_header
 from bench.models.metadata import list_metadata
-from bench.models.spec import ARCHITECTURES
 from bench.models.vocabulary import VOCABULARIES
 from tests.jinja.chats import CHATS, TOOLS, TRIP, WEATHER
 from tests.jinja.generate import VARIABLES, Generator
@@ -55,7 +55,12 @@ def specs():
             SMALL, arch=name, n_layers=1 + (arch.hybrid or arch.window or arch.leading_dense)
         )
         spec = replace(spec, n_experts=2, n_used=1) if arch.sparse else spec
+        spec = replace(spec, head_size=64, query_rank=32) if arch.latent else spec
         yield spec
+        if arch.parallel_ffn:
+            yield replace(spec, n_experts=2, n_used=1, fused_gate_up=True)
+        if arch.streams:
+            yield replace(spec, merged=True)
         if arch.mtp:
             yield replace(spec, mtp=True, mtp_vocabulary=arch.sparse, fused_gate_up=arch.sparse)
     yield replace(SMALL, n_experts=2, n_used=2, stacked=False, tied=True, rope_freqs=True)
