@@ -5,39 +5,39 @@
  * text. They do not depend on the slots that hold them, on other rows, or on threads:
  *
  * - Weights are found for TILE positions at a time. A branch's ancestors are first put side by
- * side, as plain decoding would have stored them.
+ *   side, as plain decoding would have stored them. In sparse attention, the places in a row's
+ *   list stand for positions.
  * - Stripes of positions are dealt in turn to PARTS sums, which are merged in order. One thread
- * finds them all, unless a few queries over a long context would leave threads idle. */
+ *   finds them all, unless a few queries over a long context would leave threads idle. */
 #include <float.h>
 #include <math.h>
 
-#include "kernels/cpu/pages.h"
+#include "kernels/cpu/tiles.h"
 #include "kernels/cpu/visible.h"
 
 enum {
-    TILE_VECTORS = TILE / WORDS,
-    TILE_QUERIES = 6,
     BATCH = 48,
     PARTS = 8,
     STRIPE = 4 * TILE,
     MIN_SHARED_SLOTS = 512, /* a shorter context is not worth sharing among threads */
     MAX_PART_STATES = 2048, /* bounds the workspace */
     BATCHES_A_THREAD = 4,   /* enough to keep them all busy */
+    CONVERSION_QUERIES = 4, /* converting a page takes about as long as the products of so many */
 };
 
 /* What a query has gathered so far, with weights of exp(score - base). */
 typedef struct {
     vf total;                          /* of the weights */
     float base;                        /* near the highest score */
-    _Alignas(CACHE_LINE) float sums[]; /* [padded head size] */
+    _Alignas(CACHE_LINE) float sums[]; /* [padded value size] */
 } state;
 
 typedef struct {
     const ps_attend_op *op;
-    uint32_t ratio, batches_per_group;
+    uint32_t ratio, batch_size, batches_per_group;
     uint32_t n_shares; /* items for each batch: 1, or one for each part */
     size_t padded_size, state_bytes, thread_bytes;
-    uint8_t *threads; /* for each: a page as floats, and two scores and two states for each query */
+    uint8_t *threads; /* for each: two tiles of scores and two states for each query */
     uint8_t *parts;   /* states, [query][share] */
 } attend_job;
 
@@ -55,53 +55,8 @@ typedef struct {
     uint32_t kv_head, first; /* the first query, among those of its KV head */
     uint32_t start, end;     /* positions: all that some query sees */
     uint32_t n_in_place; /* so many positions are in the slots of their numbers, for every query */
-    float *page;
-    float *by_position; /* [n][TILE], for scores that are not in place */
+    float *by_position;  /* [n][TILE], for scores that are not in place */
 } batch;
-
-/* Memory to ask for during a product, `step` bytes further with each of its terms. */
-typedef struct {
-    const uint8_t *start;
-    size_t step;
-} lookahead;
-
-/* to[i][column + c] += a[i][k] b[k][c], for k < depth and `width` vectors of c. `next` makes one
- * head of a page for each product, fetched while the arithmetic goes on. */
-INLINE void multiply_strip(float *const *to, size_t column, const float *const *a, size_t n,
-                           const float *b, size_t width, size_t depth, lookahead next)
-{
-    vf sums[TILE_QUERIES * TILE_VECTORS];
-    UNROLL
-    for (size_t i = 0; i < n * width; i++)
-        sums[i] = v_load(to[i / width] + column + i % width * WORDS);
-    for (size_t k = 0; k < depth; k++) {
-        prefetch(next.start, k * next.step);
-        UNROLL
-        for (size_t i = 0; i < n * width; i++)
-            sums[i] =
-                v_fma(v_splat(a[i / width][k]), v_load(b + k * TILE + i % width * WORDS), sums[i]);
-    }
-    UNROLL
-    for (size_t i = 0; i < n * width; i++)
-        v_store(to[i / width] + column + i % width * WORDS, sums[i]);
-}
-
-/* The same for TILE columns, in strips whose sums fit in the registers. Inlined, it would have
- * too few left for its pointers. */
-__attribute__((noinline)) static void multiply_columns(float *const *to, size_t column,
-                                                       const float *const *a, uint32_t n_queries,
-                                                       const float *b, size_t depth, lookahead next)
-{
-    for (uint32_t first = 0, piece; first < n_queries; first += piece) {
-        piece = even_piece(n_queries - first, TILE_QUERIES);
-        UNROLL
-        for (size_t n = 1; n <= TILE_QUERIES; n++) {
-            const size_t width = n * TILE_VECTORS <= 8 ? TILE_VECTORS : 2;
-            for (size_t c = 0; n == piece && c < TILE; c += width * WORDS)
-                multiply_strip(to + first, column + c, a + first, n, b + c, width, depth, next);
-        }
-    }
-}
 
 /* Weights may reach e^4 before the sums are scaled down, so that this is seldom needed. */
 INLINE void raise_base(state *s, float score, size_t padded_size)
@@ -141,59 +96,48 @@ static void weigh(const attend_job *job, state *s, float *scores, uint32_t visib
     }
 }
 
-static page_head head_at(const attend_job *job, const batch *b, uint32_t slot)
+static kv_head_page page_at(const attend_job *job, const batch *b, uint32_t slot)
 {
-    return find_head(&job->op->kv, b->last_row, PS_MIN(slot, b->last_row->slot), b->kv_head);
+    return find_page(&job->op->kv, b->last_row, PS_MIN(slot, b->last_row->slot), b->kv_head);
 }
 
-static void find_scores(const attend_job *job, const operands *o, float *page, page_head head)
+/* Meanwhile the values are fetched, or the next page where they are the keys. */
+static void find_scores(const attend_job *job, const operands *o, kv_head_page page,
+                        kv_head_page next)
 {
     const ps_kv_view *kv = &job->op->kv;
-    if (kv->types.keys == PS_Q8_0) {
-        float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
-        load_scales(scales, head.keys, kv->head_size);
-        load_q8_keys(page, head.keys, kv->head_size, scales);
-    } else {
-        load_f16_keys(page, (const ps_f16 *)head.keys, kv->head_size);
-    }
-    for (uint32_t i = 0; i < o->n; i++)
-        memset(o->scores[i], 0, TILE * sizeof(float));
-    multiply_columns(o->scores, 0, o->q, o->n, page, kv->head_size,
-                     (lookahead){head.values, PS_KV_HEAD_BYTES(kv->types.values, 1)});
+    slot_tile keys;
+    const uint8_t *ahead[TILE];
+    set_page(&keys, kv->types.keys, page.keys, kv->head_size, UINT32_MAX);
+    score_tile(o->scores, o->q, o->n, &keys, kv->head_size,
+               ask_for_page(ahead, kv->latent_size ? next.keys : page.values, value_type(kv)));
 }
 
 /* The scores have become weights. `seen` has a bit for each slot that some query sees. */
-static void add_values(const attend_job *job, const operands *o, float *page, page_head head,
-                       uint32_t seen, page_head next)
+static void add_values(const attend_job *job, const operands *o, kv_head_page page, uint32_t seen,
+                       kv_head_page next)
 {
     const ps_kv_view *kv = &job->op->kv;
-    const size_t size = kv->head_size, key_step = PS_KV_HEAD_BYTES(kv->types.keys, 1);
-    const bool has_scales = kv->types.values == PS_Q8_0;
-    float scales[TILE * PS_MAX_HEAD_SIZE / PS_KV_BLOCK];
-    if (has_scales)
-        load_scales(scales, head.values, size);
-    for (size_t column = 0; column < size; column += TILE) {
-        if (has_scales)
-            load_q8_values(page, head.values, size, column, seen, scales);
-        else
-            load_f16_values(page, (const ps_f16 *)head.values, size, column, seen);
-        multiply_columns(o->sums, column, (const float *const *)o->scores, o->n, page, TILE,
-                         (lookahead){next.keys + column * key_step, key_step});
-    }
+    slot_tile values;
+    const uint8_t *ahead[TILE];
+    set_page(&values, value_type(kv), page.values, kv->head_size, seen);
+    add_tile(o->sums, o->scores, o->n, &values, PS_KV_VALUE_SIZE(*kv),
+             ask_for_page(ahead, next.keys, kv->types.keys));
 }
 
 /* TILE positions from `first`, which are in one page. */
-static void attend_in_place(const attend_job *job, const batch *b, uint32_t first, page_head next)
+static void attend_in_place(const attend_job *job, const batch *b, uint32_t first,
+                            kv_head_page next)
 {
-    const page_head head = head_at(job, b, first);
-    find_scores(job, &b->all, b->page, head);
+    const kv_head_page page = page_at(job, b, first);
+    find_scores(job, &b->all, page, next);
     uint32_t seen = 0;
     for (uint32_t i = 0; i < b->all.n; i++) {
         const uint32_t visible = find_visible(job->op, b->rows[i], first);
         weigh(job, b->states[i], b->all.scores[i], visible);
         seen |= visible;
     }
-    add_values(job, &b->all, b->page, head, seen, next);
+    add_values(job, &b->all, page, seen, next);
 }
 
 /* The queries whose ranges have slots that they see in the page from slot `first`. Gives every
@@ -216,7 +160,8 @@ static uint32_t choose_operands(operands *o, uint32_t *bits, const attend_job *j
 
 /* TILE positions from `first`, which may lie in any later slots. A score is the same in any slot,
  * and slots rise with positions, so only the weighing needs them side by side. */
-static void attend_scattered(const attend_job *job, const batch *b, uint32_t first, page_head next)
+static void attend_scattered(const attend_job *job, const batch *b, uint32_t first,
+                             kv_head_page next)
 {
     slot_range ranges[BATCH];
     uint32_t bits[BATCH], at[BATCH], end_slot = 0;
@@ -230,7 +175,7 @@ static void attend_scattered(const attend_job *job, const batch *b, uint32_t fir
     for (uint32_t slot = first; slot < end_slot; slot += TILE) {
         if (!choose_operands(&o, bits, job, b, ranges, slot))
             continue;
-        find_scores(job, &o, b->page, head_at(job, b, slot));
+        find_scores(job, &o, page_at(job, b, slot), next);
         for (size_t i = 0; i < b->all.n; i++)
             for (uint32_t left = bits[i]; left; left &= left - 1)
                 b->by_position[i * TILE + at[i]++] = b->all.scores[i][__builtin_ctz(left)];
@@ -250,7 +195,7 @@ static void attend_scattered(const attend_job *job, const batch *b, uint32_t fir
             for (uint32_t left = bits[i]; left; left &= left - 1)
                 b->all.scores[i][__builtin_ctz(left)] = b->by_position[i * TILE + at[i]++];
         }
-        add_values(job, &o, b->page, head_at(job, b, slot), seen, next);
+        add_values(job, &o, page_at(job, b, slot), seen, next);
     }
 }
 
@@ -261,6 +206,60 @@ static uint32_t next_in_part(uint32_t position, uint32_t part)
     return n_stripes ? (position / STRIPE + n_stripes) * STRIPE : position;
 }
 
+/* TILE places of a row's list. */
+typedef struct {
+    slot_tile keys, values;
+    uint32_t n_slots;
+} listed_tile;
+
+static void find_listed(listed_tile *tile, const attend_job *job, const batch *b, uint32_t query,
+                        uint32_t first)
+{
+    const ps_kv_view *kv = &job->op->kv;
+    const ps_slot_lists *lists = &job->op->lists;
+    const size_t r = (size_t)(b->rows[query] - kv->rows);
+    tile->n_slots = PS_MIN(TILE, PS_MAX(lists->counts[r], first) - first);
+    tile->keys.type = kv->types.keys;
+    tile->values.type = kv->types.values;
+    for (size_t i = 0; i < tile->n_slots; i++) {
+        const uint32_t slot = lists->slots[r * lists->most + first + i];
+        const kv_head_page page = find_page(kv, b->rows[query], slot, b->kv_head);
+        set_slot(&tile->keys, i, page.keys, kv->head_size, slot);
+        set_slot(&tile->values, i, page.values, kv->head_size, slot);
+    }
+    for (size_t i = tile->n_slots; i < TILE; i++) {
+        clear_slot(&tile->keys, i);
+        clear_slot(&tile->values, i);
+    }
+}
+
+/* The batch's rows take turns with each tile of their lists. Neighbouring rows list many of the
+ * same slots, which the later ones then find in the processor's cache. */
+static void attend_listed(const attend_job *job, const batch *b, uint32_t part)
+{
+    const operands *o = &b->all;
+    const size_t size = job->op->kv.head_size;
+    listed_tile tiles[2], *now = &tiles[0], *next = &tiles[1];
+    uint32_t first = next_in_part(0, part), i = 0;
+    find_listed(now, job, b, i, first);
+    while (first < b->end) {
+        const uint32_t n = PS_MIN(o->n - i, job->ratio - (b->first + i) % job->ratio);
+        const uint32_t next_i = (i + n) % o->n;
+        first = next_i ? first : next_in_part(first + TILE, part);
+        find_listed(next, job, b, next_i, first);
+        if (now->n_slots) {
+            score_tile(o->scores + i, o->q + i, n, &now->keys, size, ask_for_slots(&now->values));
+            for (uint32_t k = i; k < i + n; k++)
+                weigh(job, b->states[k], o->scores[k], bits_between(0, 0, now->n_slots));
+            add_tile(o->sums + i, o->scores + i, n, &now->values, size, ask_for_slots(&next->keys));
+        }
+        listed_tile *const done = now;
+        now = next;
+        next = done;
+        i = next_i;
+    }
+}
+
 /* `sink` may be NULL. */
 static void begin(const attend_job *job, state *s, const float *sink)
 {
@@ -269,11 +268,19 @@ static void begin(const attend_job *job, state *s, const float *sink)
     s->total[0] = sink ? 1 : 0;
 }
 
-static void finish(const state *s, float *out, size_t size)
+/* `query` counts the heads of all rows. */
+static void finish(const attend_job *job, const state *s, size_t query)
 {
+    const size_t size = PS_KV_VALUE_SIZE(job->op->kv);
     const float inverse = 1 / v_sum(s->total);
     for (size_t i = 0; i < size; i += WORDS)
-        v_store_some(out + i, v_load(s->sums + i) * inverse, size - i);
+        v_store_some(job->op->out + query * size + i, v_load(s->sums + i) * inverse, size - i);
+}
+
+/* From a query's number among those of its KV head, to its number among all. */
+static size_t find_query(const attend_job *job, size_t kv_head, size_t query)
+{
+    return query / job->ratio * job->op->kv.n_heads + kv_head * job->ratio + query % job->ratio;
 }
 
 /* Each query's part goes to a state: the first at `states`, and the others `step` bytes apart. */
@@ -287,10 +294,14 @@ static void attend_part(const attend_job *job, batch *b, uint32_t part, uint8_t 
         const size_t head = (size_t)b->kv_head * job->ratio + (b->first + i) % job->ratio;
         begin(job, b->states[i], op->sinks && part == 0 ? &op->sinks[head] : NULL);
     }
+    if (op->lists.slots) {
+        attend_listed(job, b, part);
+        return;
+    }
     for (uint32_t first = next_in_part(b->start, part), next; first < b->end; first = next) {
         next = next_in_part(first + TILE, part);
-        const page_head ahead =
-            head_at(job, b, next < b->end ? next : next_in_part(b->start, (part + 1) % PARTS));
+        const kv_head_page ahead =
+            page_at(job, b, next < b->end ? next : next_in_part(b->start, (part + 1) % PARTS));
         if (first + TILE <= b->n_in_place)
             attend_in_place(job, b, first, ahead);
         else
@@ -320,8 +331,7 @@ static void attend_parts(const attend_job *job, batch *b, uint8_t *wholes)
             merge(job, (state *)(wholes + i * step), b->states[i]);
     }
     for (size_t i = 0; i < b->all.n; i++)
-        finish((state *)(wholes + i * step), job->op->out + (b->all.q[i] - job->op->q),
-               job->op->kv.head_size);
+        finish(job, (state *)(wholes + i * step), find_query(job, b->kv_head, b->first + i));
 }
 
 /* Queries are counted by KV head here, so that a batch's follow one another. */
@@ -331,11 +341,14 @@ static uint8_t *part_state(const attend_job *job, size_t kv_head, size_t query, 
     return job->parts + ((kv_head * n_queries + query) * job->n_shares + part) * job->state_bytes;
 }
 
-static size_t query_offset(const attend_job *job, size_t kv_head, size_t query)
+/* Widens the batch's positions to take in a row's. */
+static void add_row(batch *b, const ps_attend_op *op, const ps_kv_row *row)
 {
-    const ps_kv_view *kv = &job->op->kv;
-    return (query / job->ratio * kv->n_heads + kv_head * job->ratio + query % job->ratio) *
-           kv->head_size;
+    const uint32_t n_positions =
+        op->lists.slots ? op->lists.counts[row - op->kv.rows] : count_positions(op->masks, row);
+    b->start = PS_MIN(b->start, position_of(op->masks, row, window_start(op, row)) / TILE * TILE);
+    b->end = PS_MAX(b->end, n_positions);
+    b->n_in_place = PS_MIN(b->n_in_place, count_in_place(row, n_positions));
 }
 
 /* An item is [group][KV head][batch][share]. Groups of fewer rows than the most have empty ones. */
@@ -343,33 +356,28 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
 {
     const ps_attend_op *op = job->op;
     const uint32_t share = item % job->n_shares, batches = item / job->n_shares;
-    const uint32_t n_before = batches % job->batches_per_group * BATCH;
+    const uint32_t n_before = batches % job->batches_per_group * job->batch_size;
     const uint32_t heads = batches / job->batches_per_group;
     const ps_row_group group = op->groups[heads / op->kv.n_kv_heads];
     if (n_before >= group.n_rows * job->ratio)
         return;
 
     const uint32_t first = group.first_row * job->ratio + n_before;
-    const uint32_t n = PS_MIN(BATCH, group.n_rows * job->ratio - n_before);
+    const uint32_t n = PS_MIN(job->batch_size, group.n_rows * job->ratio - n_before);
     batch b = {.all.n = n,
                .last_row = &op->kv.rows[(first + n - 1) / job->ratio],
                .kv_head = heads % op->kv.n_kv_heads,
                .first = first,
                .start = UINT32_MAX,
-               .n_in_place = UINT32_MAX,
-               .page = (float *)(job->threads + thread * job->thread_bytes)};
-    float *scores = b.page + TILE * job->padded_size;
+               .n_in_place = UINT32_MAX};
+    float *scores = (float *)(job->threads + thread * job->thread_bytes);
     b.by_position = scores + (size_t)n * TILE;
     for (uint32_t i = 0; i < n; i++) {
         const ps_kv_row *row = b.rows[i] = &op->kv.rows[(first + i) / job->ratio];
-        b.all.q[i] = op->q + query_offset(job, b.kv_head, first + i);
+        b.all.q[i] = op->q + find_query(job, b.kv_head, first + i) * op->kv.head_size;
         b.all.scores[i] = scores + (size_t)i * TILE;
-        if (i && row == b.rows[i - 1])
-            continue;
-        const uint32_t position = position_of(op, row, row->slot);
-        b.start = PS_MIN(b.start, position_of(op, row, window_start(op, row)) / TILE * TILE);
-        b.end = PS_MAX(b.end, position + 1);
-        b.n_in_place = PS_MIN(b.n_in_place, position == row->slot ? UINT32_MAX : row->n_trunk);
+        if (i == 0 || row != b.rows[i - 1])
+            add_row(&b, op, row);
     }
     if (job->n_shares == 1)
         attend_parts(job, &b, (uint8_t *)(b.by_position + (size_t)n * TILE));
@@ -395,16 +403,15 @@ static void merge_queries(const void *any, uint32_t first, uint32_t end, uint32_
         state *whole = (state *)part_state(job, kv_head, query, 0);
         for (size_t part = 1; part < job->n_shares; part++)
             merge(job, whole, (state *)part_state(job, kv_head, query, part));
-        finish(whole, job->op->out + query_offset(job, kv_head, query), job->op->kv.head_size);
+        finish(job, whole, find_query(job, kv_head, query));
     }
 }
 
-static attend_job lay_out(size_t n_queries, size_t head_size)
+static attend_job lay_out(size_t n_queries, size_t value_size)
 {
-    attend_job job = {.padded_size = ps_round_up(head_size, TILE)};
+    attend_job job = {.padded_size = ps_round_up(value_size, TILE)};
     job.state_bytes = sizeof(state) + job.padded_size * sizeof(float);
-    job.thread_bytes = job.padded_size * TILE * sizeof(float) +
-                       2 * PS_MIN(n_queries, BATCH) * (TILE * sizeof(float) + job.state_bytes);
+    job.thread_bytes = 2 * PS_MIN(n_queries, BATCH) * (TILE * sizeof(float) + job.state_bytes);
     return job;
 }
 
@@ -413,24 +420,50 @@ static size_t count_parts(size_t n_slots)
     return PS_MIN(PARTS, ps_div_up(n_slots, STRIPE));
 }
 
+/* The most queries in a batch. Smaller batches convert each page more often, but can keep more
+ * threads busy. Each batch of a group's `n_queries` makes `n_copies` items. */
+static uint32_t choose_batch_size(uint32_t n_queries, uint32_t n_copies, uint32_t n_threads)
+{
+    const uint32_t fewest = ps_div_up(n_queries, BATCH);
+    if (fewest * n_copies >= BATCHES_A_THREAD * n_threads)
+        return BATCH;
+    uint32_t best = BATCH;
+    size_t least_time = SIZE_MAX;
+    for (uint32_t n = fewest; n <= PS_MIN(ps_div_up(n_queries, TILE_QUERIES), fewest + n_threads);
+         n++) {
+        const uint32_t size = ps_div_up(n_queries, n);
+        const size_t time =
+            ps_div_up((size_t)n * n_copies, n_threads) * (size + CONVERSION_QUERIES);
+        best = time < least_time ? size : best;
+        least_time = PS_MIN(time, least_time);
+    }
+    return best;
+}
+
 void ISA(attend)(const ps_cpu_context *context, const ps_op *any)
 {
     const ps_attend_op *op = &any->attend;
     const uint32_t n_queries = op->kv.n_rows * op->kv.n_heads;
-    attend_job job = lay_out(n_queries, op->kv.head_size);
+    attend_job job = lay_out(n_queries, PS_KV_VALUE_SIZE(op->kv));
     job.op = op;
     job.ratio = op->kv.n_heads / op->kv.n_kv_heads;
-    job.batches_per_group = ps_div_up((size_t)op->max_group_rows * job.ratio, BATCH);
     job.threads = context->workspace;
     job.parts = job.threads + context->n_threads * job.thread_bytes;
 
-    const uint32_t n_batches = op->n_groups * op->kv.n_kv_heads * job.batches_per_group;
-    const uint32_t n_slots = op->firsts ? PS_MIN(op->max_span, op->max_slots) : op->max_slots;
-    const bool is_shared = n_slots >= MIN_SHARED_SLOTS &&
-                           n_batches < BATCHES_A_THREAD * context->n_threads &&
-                           n_queries * count_parts(op->max_slots) <= MAX_PART_STATES;
-    job.n_shares = is_shared ? count_parts(op->max_slots) : 1;
-    ps_pool_run(context->pool, attend_items, &job, n_batches * job.n_shares, 1);
+    const uint32_t group_queries = op->max_group_rows * job.ratio;
+    const uint32_t n_heads = op->n_groups * op->kv.n_kv_heads; /* of all groups */
+    const uint32_t n_positions =
+        op->lists.slots ? PS_MIN(op->lists.most, op->max_slots) : op->max_slots;
+    const uint32_t n_seen = op->firsts ? PS_MIN(op->max_span, n_positions) : n_positions;
+    const bool is_shared =
+        n_seen >= MIN_SHARED_SLOTS &&
+        n_heads * ps_div_up(group_queries, BATCH) < (size_t)BATCHES_A_THREAD * context->n_threads &&
+        n_queries * count_parts(n_positions) <= MAX_PART_STATES;
+    job.n_shares = is_shared ? count_parts(n_positions) : 1;
+    job.batch_size = choose_batch_size(group_queries, n_heads * job.n_shares, context->n_threads);
+    job.batches_per_group = ps_div_up(group_queries, job.batch_size);
+    ps_pool_run(context->pool, attend_items, &job, n_heads * job.batches_per_group * job.n_shares,
+                1);
     if (is_shared)
         ps_pool_run(context->pool, merge_queries, &job, n_queries,
                     grain_for(job.n_shares * job.padded_size));

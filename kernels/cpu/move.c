@@ -1,18 +1,12 @@
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/pages.h"
 
-/* `to` and `from` are arrays of PS_PAGE_SLOTS entries. */
-static void copy_entry(uint8_t *to, const uint8_t *from, ps_slot_move move, size_t bytes)
+static void copy_slot(uint8_t *to, uint8_t *from, ps_slot_move move, ps_type type, size_t size)
 {
-    memcpy(to + move.to % PS_PAGE_SLOTS * bytes, from + move.from % PS_PAGE_SLOTS * bytes, bytes);
-}
-
-static void copy_slot(uint8_t *to, const uint8_t *from, ps_slot_move move, ps_type type,
-                      size_t size)
-{
-    copy_entry(to, from, move, type == PS_F16 ? size * sizeof(ps_f16) : size);
+    memcpy(slot_data(to, type, size, move.to), slot_data(from, type, size, move.from),
+           size * element_bytes(type));
     if (type == PS_Q8_0)
-        copy_entry(to + PS_PAGE_SLOTS * size, from + PS_PAGE_SLOTS * size, move,
-                   size / PS_KV_BLOCK * sizeof(ps_f16));
+        memcpy(slot_scales(to, size, move.to), slot_scales(from, size, move.from),
+               size / PS_KV_BLOCK * sizeof(ps_f16));
 }
 
 static void move_groups(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -25,8 +19,8 @@ static void move_groups(const void *job, uint32_t first, uint32_t end, uint32_t 
         for (uint32_t i = 0; i < group->n_moves; i++) {
             const ps_slot_move move = op->moves[group->first_move + i];
             for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
-                const page_head to = find_head(kv, &row, move.to, h);
-                const page_head from = find_head(kv, &row, move.from, h);
+                const kv_head_page to = find_page(kv, &row, move.to, h);
+                const kv_head_page from = find_page(kv, &row, move.from, h);
                 copy_slot(to.keys, from.keys, move, kv->types.keys, kv->head_size);
                 if (!kv->latent_size)
                     copy_slot(to.values, from.values, move, kv->types.values, kv->head_size);

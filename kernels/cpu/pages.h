@@ -1,101 +1,45 @@
-/* One head of a page of KV, as the float32 tiles that attention multiplies. */
+/* Where keys and values lie in the pages of a KV cache. */
 #pragma once
 
 #include "kernels/cpu/kernels.h"
 
-enum { TILE = PS_PAGE_SLOTS }; /* columns of a product: a page's slots, or this much of a head */
-_Static_assert((int)TILE == PS_KV_BLOCK, "a tile of a head has one scale");
+/* One KV head's share of a page. In a cache of latents, the two are the same. */
+typedef struct {
+    uint8_t *keys, *values;
+} kv_head_page;
 
-/* Eight values of every slot become eight rows of `to`, which is [value][slot]. */
-INLINE void transpose_keys(float *to, const ps_f16 *keys, size_t stride)
+static inline ps_type value_type(const ps_kv_view *kv)
 {
-    for (size_t slot = 0; slot < TILE; slot += WORDS) {
-        lane_rows rows;
-        UNROLL
-        for (size_t lane = 0; lane < LANES; lane++)
-            rows.at[lane] = (const uint8_t *)(keys + (slot + 4 * lane) * stride);
-        vu pairs[4];
-        v_load_transposed(pairs, rows, 0, stride * sizeof *keys);
-        UNROLL
-        for (size_t i = 0; i < 8; i++)
-            v_store(to + i * TILE + slot, v_from_f16(pairs[i / 2] >> (i % 2 * 16)));
-    }
+    return kv->latent_size ? kv->types.keys : kv->types.values;
 }
 
-static inline void load_f16_keys(float *to, const ps_f16 *keys, size_t size)
+/* In the page that holds a slot of a row's sequence. */
+static inline kv_head_page find_page(const ps_kv_view *kv, const ps_kv_row *row, uint32_t slot,
+                                     uint32_t kv_head)
 {
-    size_t i = 0;
-    for (; i + 8 <= size; i += 8)
-        transpose_keys(to + i * TILE, keys + i, size);
-    if (i < size) {
-        ps_f16 ends[TILE * 8] = {0};
-        for (size_t slot = 0; slot < TILE; slot++)
-            memcpy(ends + slot * 8, keys + slot * size + i, (size - i) * sizeof *keys);
-        transpose_keys(to + i * TILE, ends, 8);
-    }
+    const uint32_t entry = kv->page_table[row->pages + slot / PS_PAGE_SLOTS];
+    const size_t key_bytes = PS_KV_HEAD_BYTES(kv->types.keys, kv->head_size);
+    const size_t value_bytes = PS_KV_HEAD_BYTES(kv->types.values, kv->head_size);
+    uint8_t *page = (entry & PS_TRANSIENT_PAGE ? kv->transient : kv->kv_cache) +
+                    PS_KV_PAGE_BYTES(*kv) * (entry & ~PS_TRANSIENT_PAGE);
+    uint8_t *keys = page + kv_head * key_bytes;
+    return (kv_head_page){
+        keys, kv->latent_size ? keys : page + kv->n_kv_heads * key_bytes + kv_head * value_bytes};
 }
 
-/* `to` is [slot][TILE]. An unseen slot may hold NaN, which a weight of 0 would not hide. */
-static inline void load_f16_values(float *to, const ps_f16 *values, size_t size, size_t column,
-                                   uint32_t seen)
+static inline size_t element_bytes(ps_type type)
 {
-    for (size_t slot = 0; slot < TILE; slot++) {
-        const ps_f16 *from = values + slot * size + column;
-        const bool is_seen = (seen >> slot) & 1;
-        ps_f16 padded[TILE];
-        if (!is_seen || size - column < TILE) {
-            memset(padded, 0, sizeof padded);
-            from = memcpy(padded, from, is_seen ? (size - column) * sizeof *from : 0);
-        }
-        UNROLL
-        for (size_t i = 0; i < TILE; i += WORDS)
-            v_store(to + slot * TILE + i, v_load_f16(from + i));
-    }
+    return type == PS_F16 ? sizeof(ps_f16) : sizeof(int8_t);
 }
 
-/* `to` is [slot][block]: as many scales as a head has values. */
-static inline void load_scales(float *to, const uint8_t *head, size_t size)
+/* A slot's f16 values or its codes. `head` is the keys or the values of a kv_head_page. */
+static inline uint8_t *slot_data(uint8_t *head, ps_type type, size_t size, size_t slot)
 {
-    for (size_t i = 0; i < size; i += WORDS)
-        v_store(to + i, v_load_f16(head + TILE * size + i * sizeof(ps_f16)));
+    return head + slot % PS_PAGE_SLOTS * size * element_bytes(type);
 }
 
-/* Sixteen codes of WORDS slots go to sixteen rows of `to`. */
-INLINE void transpose_codes(float *to, const uint8_t *codes, size_t stride, vf scales)
+/* Likewise its scales, in PS_Q8_0. */
+static inline ps_f16 *slot_scales(uint8_t *head, size_t size, size_t slot)
 {
-    lane_rows rows;
-    UNROLL
-    for (size_t lane = 0; lane < LANES; lane++)
-        rows.at[lane] = codes + 4 * lane * stride;
-    vu fours[4];
-    v_load_transposed(fours, rows, 0, stride);
-    UNROLL
-    for (size_t i = 0; i < 16; i++)
-        v_store(to + i * TILE, v_to_float((vi)(fours[i / 4] << (24 - i % 4 * 8)) >> 24) * scales);
-}
-
-static inline void load_q8_keys(float *to, const uint8_t *codes, size_t size, const float *scales)
-{
-    const size_t n_blocks = size / PS_KV_BLOCK;
-    for (size_t slot = 0; slot < TILE; slot += WORDS) {
-        for (size_t block = 0; block < n_blocks; block++) {
-            vf of_slots = {0};
-            UNROLL
-            for (size_t i = 0; i < WORDS; i++)
-                of_slots[i] = scales[(slot + i) * n_blocks + block];
-            for (size_t i = block * PS_KV_BLOCK; i < (block + 1) * PS_KV_BLOCK; i += 16)
-                transpose_codes(to + i * TILE + slot, codes + slot * size + i, size, of_slots);
-        }
-    }
-}
-
-static inline void load_q8_values(float *to, const uint8_t *codes, size_t size, size_t column,
-                                  uint32_t seen, const float *scales)
-{
-    for (size_t slot = 0, first = column; slot < TILE; slot++, first += size) {
-        const float scale = (seen >> slot) & 1 ? scales[first / PS_KV_BLOCK] : 0;
-        UNROLL
-        for (size_t i = 0; i < TILE; i += WORDS)
-            v_store(to + slot * TILE + i, v_to_float(v_load_i8(codes + first + i)) * scale);
-    }
+    return (ps_f16 *)(head + PS_PAGE_SLOTS * size) + slot % PS_PAGE_SLOTS * (size / PS_KV_BLOCK);
 }

@@ -1,4 +1,4 @@
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/rope.h"
 
 /* A plain loop, which the compiler vectorises. */
 INLINE void turn_pairs(float *a, float *b, size_t step, const float *restrict rope_cos_sin,
@@ -11,16 +11,21 @@ INLINE void turn_pairs(float *a, float *b, size_t step, const float *restrict ro
     }
 }
 
+void ISA(rotate)(float *head, const float *cos_sin, size_t row, uint32_t n_pairs,
+                 ps_rope_style style)
+{
+    if (!n_pairs)
+        return;
+    cos_sin += row * n_pairs * 2;
+    if (style == PS_ROPE_PAIRS)
+        turn_pairs(head, head + 1, 2, cos_sin, n_pairs);
+    else
+        turn_pairs(head, head + n_pairs, 1, cos_sin, n_pairs);
+}
+
 static void turn(const ps_rope_store_op *op, size_t row, float *head)
 {
-    if (!op->n_rope_pairs)
-        return;
-    const float *rope_cos_sin = op->rope_cos_sin + row * op->n_rope_pairs * 2;
-    head += op->first_rotated;
-    if (op->style == PS_ROPE_PAIRS)
-        turn_pairs(head, head + 1, 2, rope_cos_sin, op->n_rope_pairs);
-    else
-        turn_pairs(head, head + op->n_rope_pairs, 1, rope_cos_sin, op->n_rope_pairs);
+    ISA(rotate)(head + op->first_rotated, op->rope_cos_sin, row, op->n_rope_pairs, op->style);
 }
 
 /* NaN stays. */
@@ -61,17 +66,15 @@ static ps_f16 store_block(int8_t *codes, const float *from)
     return ps_f16_from_float(peak / 127);
 }
 
-/* `to` is the head's keys or values in the slot's page. */
-static void store(uint8_t *to, ps_type type, size_t slot, const float *head, size_t n)
+void ISA(store_slot)(uint8_t *to, ps_type type, size_t slot, const float *head, size_t size)
 {
-    const size_t first = slot % PS_PAGE_SLOTS * n;
+    uint8_t *data = slot_data(to, type, size, slot);
     if (type == PS_F16) {
-        store_halves((ps_f16 *)to + first, head, n);
+        store_halves((ps_f16 *)data, head, size);
         return;
     }
-    ps_f16 *scales = (ps_f16 *)(to + PS_PAGE_SLOTS * n);
-    for (size_t i = 0; i < n; i += PS_KV_BLOCK)
-        scales[(first + i) / PS_KV_BLOCK] = store_block((int8_t *)to + first + i, head + i);
+    for (size_t i = 0; i < size; i += PS_KV_BLOCK)
+        slot_scales(to, size, slot)[i / PS_KV_BLOCK] = store_block((int8_t *)data + i, head + i);
 }
 
 static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t thread)
@@ -91,13 +94,13 @@ static void rope_rows(const void *job, uint32_t first, uint32_t end, uint32_t th
         const ps_kv_row *row = &kv->rows[r];
         for (uint32_t h = 0; h < kv->n_kv_heads; h++) {
             const size_t from = (r * kv->n_kv_heads + h) * size;
-            const page_head to = find_head(kv, row, row->slot, h);
+            const kv_head_page to = find_page(kv, row, row->slot, h);
             float key[PS_MAX_HEAD_SIZE];
             memcpy(key, op->k + from, size * sizeof *key);
             turn(op, r, key);
-            store(to.keys, kv->types.keys, row->slot, key, size);
+            ISA(store_slot)(to.keys, kv->types.keys, row->slot, key, size);
             if (!kv->latent_size)
-                store(to.values, kv->types.values, row->slot, op->v + from, size);
+                ISA(store_slot)(to.values, kv->types.values, row->slot, op->v + from, size);
         }
     }
 }

@@ -20,12 +20,12 @@ static inline uint32_t window_start(const ps_attend_op *op, const ps_kv_row *row
 }
 
 /* The word of a row's mask that has that branch, or 0 beyond the row. */
-static inline uint32_t mask_word(const ps_attend_op *op, const ps_kv_row *row, uint32_t branch)
+static inline uint32_t mask_word(const uint32_t *masks, const ps_kv_row *row, uint32_t branch)
 {
     const uint32_t first = row->n_trunk + branch / 32 * 32;
     if (first > row->slot)
         return 0;
-    return op->masks[row->mask + branch / 32] & bits_between(first, first, row->slot + 1);
+    return masks[row->mask + branch / 32] & bits_between(first, first, row->slot + 1);
 }
 
 /* A bit for each slot of the page that starts at `first`. */
@@ -37,31 +37,43 @@ static inline uint32_t find_visible(const ps_attend_op *op, const ps_kv_row *row
         return in_window;
     if (row->n_trunk >= first)
         return in_window & (bits_between(first, first, row->n_trunk) |
-                            mask_word(op, row, 0) << (row->n_trunk - first));
+                            mask_word(op->masks, row, 0) << (row->n_trunk - first));
     const uint32_t branch = first - row->n_trunk;
     const uint64_t both =
-        (uint64_t)mask_word(op, row, branch + 32) << 32 | mask_word(op, row, branch);
+        (uint64_t)mask_word(op->masks, row, branch + 32) << 32 | mask_word(op->masks, row, branch);
     return in_window & (uint32_t)(both >> branch % 32);
 }
 
 /* Of the row's first slot from `slot` on, which is at most its own. */
-static inline uint32_t position_of(const ps_attend_op *op, const ps_kv_row *row, uint32_t slot)
+static inline uint32_t position_of(const uint32_t *masks, const ps_kv_row *row, uint32_t slot)
 {
     uint32_t position = PS_MIN(slot, row->n_trunk);
     for (uint32_t first = row->n_trunk; first < slot; first += 32)
-        position += __builtin_popcount(mask_word(op, row, first - row->n_trunk) &
+        position += __builtin_popcount(mask_word(masks, row, first - row->n_trunk) &
                                        bits_between(first, first, slot));
     return position;
 }
 
+/* Its own among them. */
+static inline uint32_t count_positions(const uint32_t *masks, const ps_kv_row *row)
+{
+    return position_of(masks, row, row->slot) + 1;
+}
+
+/* So many positions are in the slots of their numbers: any number, if all of the row's are. */
+static inline uint32_t count_in_place(const ps_kv_row *row, uint32_t n_positions)
+{
+    return n_positions == row->slot + 1 ? UINT32_MAX : row->n_trunk;
+}
+
 /* One past the row's own slot, for a position beyond it. */
-static inline uint32_t slot_of(const ps_attend_op *op, const ps_kv_row *row, uint32_t position)
+static inline uint32_t slot_of(const uint32_t *masks, const ps_kv_row *row, uint32_t position)
 {
     if (position < row->n_trunk)
         return position;
     uint32_t n_left = position - row->n_trunk;
     for (uint32_t first = row->n_trunk; first <= row->slot; first += 32)
-        for (uint32_t bits = mask_word(op, row, first - row->n_trunk); bits; bits &= bits - 1)
+        for (uint32_t bits = mask_word(masks, row, first - row->n_trunk); bits; bits &= bits - 1)
             if (n_left-- == 0)
                 return first + __builtin_ctz(bits);
     return row->slot + 1;
@@ -75,8 +87,8 @@ typedef struct {
 
 static inline slot_range find_range(const ps_attend_op *op, const ps_kv_row *row, uint32_t first)
 {
-    const uint32_t from = PS_MAX(slot_of(op, row, first), window_start(op, row));
-    const uint32_t end = slot_of(op, row, first + PS_PAGE_SLOTS);
-    return from < end ? (slot_range){from, end, position_of(op, row, from) - first}
+    const uint32_t from = PS_MAX(slot_of(op->masks, row, first), window_start(op, row));
+    const uint32_t end = slot_of(op->masks, row, first + PS_PAGE_SLOTS);
+    return from < end ? (slot_range){from, end, position_of(op->masks, row, from) - first}
                       : (slot_range){0};
 }
