@@ -19,18 +19,29 @@ typedef struct {
 struct ps_reader {
     struct io_uring uring;
     int uring_error;
-    uint32_t n_in_kernel;
-    entry entries[PS_READ_DEPTH];
-    uint32_t n_in_flight;
+    uint32_t n_queued, n_in_kernel;
+    const entry *last_queued;
+    uint32_t depth, n_in_flight;
     uint64_t n_submitted;
+    entry entries[];
 };
 
-ps_status ps_reader_create(ps_reader **out, ps_error *err)
+/* The kernel rounds the depth up to a power of two. For each, it maps a submission, an index and
+ * two completions, in two runs of whole pages. */
+size_t ps_reader_bytes(uint32_t depth)
 {
-    *out = calloc(1, sizeof **out);
+    const size_t mapped =
+        sizeof(struct io_uring_sqe) + sizeof(uint32_t) + 2 * sizeof(struct io_uring_cqe);
+    return sizeof(ps_reader) + depth * (sizeof(entry) + 2 * mapped) + (size_t)3 * PS_PAGE_BYTES;
+}
+
+ps_status ps_reader_create(ps_reader **out, uint32_t depth, ps_error *err)
+{
+    *out = calloc(1, sizeof **out + depth * sizeof(entry));
     if (!*out)
         return ps_fail_memory(err, "the disk reader");
-    (*out)->uring_error = -io_uring_queue_init(PS_READ_DEPTH, &(*out)->uring, 0);
+    (*out)->depth = depth;
+    (*out)->uring_error = -io_uring_queue_init(depth, &(*out)->uring, 0);
     return PS_OK;
 }
 
@@ -86,21 +97,30 @@ static unsigned padded_bytes(const entry *e)
     return (unsigned)ps_round_up(e->rest.bytes, PS_PAGE_BYTES);
 }
 
-static ps_status start_attempt(ps_reader *reader, entry *e, ps_error *err)
+static void queue_attempt(ps_reader *reader, entry *e)
 {
     if (reader->uring_error)
-        return PS_OK; /* finish_attempt does the whole read */
+        return; /* finish_attempt does the whole read */
     struct io_uring_sqe *sqe = io_uring_get_sqe(&reader->uring);
     assert(sqe); /* there are as many as entries */
     io_uring_prep_read(sqe, choose_fd(e), e->rest.to, padded_bytes(e), e->rest.offset);
     io_uring_sqe_set_data(sqe, e);
-    int code;
-    do
-        code = io_uring_submit(&reader->uring);
-    while (code == -EINTR);
-    if (code != 1)
-        return ps_file_fail_read(e->rest.file, e->rest.offset, code < 0 ? -code : EAGAIN, err);
-    reader->n_in_kernel++;
+    reader->n_queued++;
+    reader->last_queued = e;
+}
+
+ps_status ps_reader_flush(ps_reader *reader, ps_error *err)
+{
+    while (reader->n_queued) {
+        const int code = io_uring_submit(&reader->uring);
+        if (code == -EINTR)
+            continue;
+        const ps_read *last = &reader->last_queued->rest;
+        if (code <= 0)
+            return ps_file_fail_read(last->file, last->offset, code ? -code : EAGAIN, err);
+        reader->n_queued -= (uint32_t)code;
+        reader->n_in_kernel += (uint32_t)code;
+    }
     return PS_OK;
 }
 
@@ -108,12 +128,14 @@ static ps_status start_attempt(ps_reader *reader, entry *e, ps_error *err)
 static ps_status finish_attempt(ps_reader *reader, entry **done, ssize_t *result, ps_error *err)
 {
     if (!reader->uring_error) {
+        if (!io_uring_cq_ready(&reader->uring))
+            PS_TRY(ps_reader_flush(reader, err));
         const int code = wait_for_kernel(reader, done, result);
         return code ? ps_fail(err, PS_IO, "waiting for the disk failed: %s", strerror(-code))
                     : PS_OK;
     }
     entry *oldest = reader->entries;
-    for (entry *e = reader->entries; e < reader->entries + PS_READ_DEPTH; e++)
+    for (entry *e = reader->entries; e < reader->entries + reader->depth; e++)
         if (e->ordinal && (!oldest->ordinal || e->ordinal < oldest->ordinal))
             oldest = e;
     const ssize_t got =
@@ -123,17 +145,23 @@ static ps_status finish_attempt(ps_reader *reader, entry **done, ssize_t *result
     return PS_OK;
 }
 
-ps_status ps_reader_submit(ps_reader *reader, const ps_read *read, ps_error *err)
+void ps_reader_queue(ps_reader *reader, const ps_read *read)
 {
     /* Some file systems take any alignment, and would hide a mistake. */
     assert(read->offset % PS_PAGE_BYTES == 0 && (uintptr_t)read->to % PS_PAGE_BYTES == 0);
-    assert(reader->n_in_flight < PS_READ_DEPTH && read->bytes <= PS_READ_BYTES);
+    assert(reader->n_in_flight < reader->depth && read->bytes <= PS_READ_BYTES);
     entry *e = reader->entries;
     while (e->ordinal)
         e++;
     *e = (entry){.rest = *read, .ordinal = ++reader->n_submitted};
     reader->n_in_flight++;
-    return start_attempt(reader, e, err);
+    queue_attempt(reader, e);
+}
+
+ps_status ps_reader_submit(ps_reader *reader, const ps_read *read, ps_error *err)
+{
+    ps_reader_queue(reader, read);
+    return ps_reader_flush(reader, err);
 }
 
 /* Readies an entry whose attempt gave `result` for another attempt, if one can help. */
@@ -179,6 +207,7 @@ ps_status ps_reader_reap(ps_reader *reader, void **tag, ps_error *err)
             *tag = e->rest.tag;
             return PS_OK;
         }
-        PS_TRY(start_attempt(reader, e, err));
+        queue_attempt(reader, e);
+        PS_TRY(ps_reader_flush(reader, err));
     }
 }

@@ -1,4 +1,4 @@
-/* Keeps many large reads in flight with io_uring and O_DIRECT. Without io_uring it reads one at a
+/* Keeps many reads in flight with io_uring and O_DIRECT. Without io_uring it reads one at a
  * time, and without O_DIRECT through the page cache. One thread uses it at a time. */
 #pragma once
 
@@ -6,7 +6,7 @@
 
 enum {
     PS_READ_BYTES = 4 << 20, /* the most in one read */
-    PS_READ_DEPTH = 32,
+    PS_READ_DEPTH = 32,      /* enough reads of that size to keep a disk busy */
 };
 
 typedef struct ps_reader ps_reader;
@@ -19,7 +19,11 @@ typedef struct {
     void *tag;
 } ps_read;
 
-ps_status ps_reader_create(ps_reader **out, ps_error *err);
+/* No less than the RAM that such a reader takes. */
+size_t ps_reader_bytes(uint32_t depth);
+
+/* `depth` is the most reads in flight. */
+ps_status ps_reader_create(ps_reader **out, uint32_t depth, ps_error *err);
 /* Waits for the reads in flight, which still borrow their memory. */
 void ps_reader_destroy(ps_reader *reader);
 
@@ -28,7 +32,12 @@ int ps_reader_uring_error(const ps_reader *reader);
 
 uint32_t ps_reader_in_flight(const ps_reader *reader);
 
-/* Needs fewer than PS_READ_DEPTH in flight. */
+/* Needs fewer than the depth in flight. The read counts as in flight, but the kernel only hears of
+ * it at the next flush, or when a reap has to wait. */
+void ps_reader_queue(ps_reader *reader, const ps_read *read);
+/* Sends all the queued reads with one system call. */
+ps_status ps_reader_flush(ps_reader *reader, ps_error *err);
+/* Both of those. */
 ps_status ps_reader_submit(ps_reader *reader, const ps_read *read, ps_error *err);
 
 /* Waits until some read in flight is whole, and gives its tag. */

@@ -179,7 +179,7 @@ static ps_status set_up(ps_expert_cache *cache, ps_error *err)
         PS_TRY(lay_out_tier(cache, tier, err));
     if (config->link)
         PS_TRY(open_link(cache, err));
-    return ps_reader_create(&cache->reader, err);
+    return ps_reader_create(&cache->reader, PS_READ_DEPTH, err);
 }
 
 ps_status ps_expert_cache_create(ps_expert_cache **out, const ps_expert_cache_config *config,

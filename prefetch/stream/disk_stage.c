@@ -154,7 +154,7 @@ ps_status ps_disk_stage_create(ps_disk_stage **out, const ps_stage_config *confi
     stage->trace = trace;
     stage->chunk_bytes = config->shape.lanes[0].slot_bytes;
 
-    ps_status status = ps_reader_create(&stage->reader, err);
+    ps_status status = ps_reader_create(&stage->reader, PS_READ_DEPTH, err);
     if (status == PS_OK)
         status = ps_stage_start(&stage->thread, config, serve, stage, err);
     if (status != PS_OK) {

@@ -2,7 +2,11 @@ fake_kernel_dep = declare_dependency(dependencies: prefetch_dep,
   compile_args: '-DTWO_NODES="@0@"'.format(meson.current_source_dir() / 'two_nodes.xml'),
   link_args: ['-Wl,--wrap=hwloc_get_cpubind,--wrap=hwloc_set_cpubind',
     '-Wl,--wrap=hwloc_set_thread_cpubind,--wrap=hwloc_set_area_membind'])
+awkward_host_dep = declare_dependency(dependencies: prefetch_dep,
+  link_args: ['-Wl,--wrap=io_uring_queue_init,--wrap=io_uring_submit,--wrap=pthread_create',
+    '-Wl,--wrap=calloc,--wrap=mmap64,--wrap=pread64'])
 unit_tests += [
+  ['row-cache', files('test_row_cache.c'), awkward_host_dep],
   ['moving', files('test_moving.c'), prefetch_dep],
   ['lfu', files('test_lfu.c'), prefetch_dep],
   ['staging', files('test_staging.c'), prefetch_dep],

@@ -218,7 +218,7 @@ static uint64_t take_turns(rig *r, uint32_t n_rope_pairs, uint64_t *all_wasted_b
 static bool has_uring(void)
 {
     ps_reader *reader;
-    assert_ok(ps_reader_create(&reader, &err));
+    assert_ok(ps_reader_create(&reader, PS_READ_DEPTH, &err));
     const bool has = !ps_reader_uring_error(reader);
     ps_reader_destroy(reader);
     return has;

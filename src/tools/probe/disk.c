@@ -218,7 +218,7 @@ ps_status ps_disk_time(ps_disk_sample *disk, const ps_probe_scale *scale, uint8_
 {
     const uint64_t depth = PS_MIN(memory_bytes, disk->bytes) / PS_READ_BYTES;
     disk_clock clock = {disk, .memory = memory, .depth = (uint32_t)PS_MIN(depth, PS_READ_DEPTH)};
-    PS_TRY(ps_reader_create(&clock.reader, err));
+    PS_TRY(ps_reader_create(&clock.reader, PS_READ_DEPTH, err));
     fdatasync(disk->file.buffered_fd); /* or direct reads of a new file would wait for its writes */
     const ps_status status = time_rounds(&clock, scale, rate, monitor, err);
     if (ps_reader_uring_error(clock.reader))
