@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from .architectures import GLM_FLASH
 from .spec import Spec
 
 
@@ -34,6 +35,82 @@ QWEN35_27B = Spec(
     delta_head=128,
     n_vocab=248320,
     context=262144,
+)
+QWEN35_35B = replace(
+    QWEN35_27B,
+    arch="qwen35moe",
+    n_layers=40,
+    width=2048,
+    ffn_width=512,
+    n_experts=256,
+    n_used=8,
+    shared_width=512,
+    skew=9,  # assumed to be as in 30b-a3b
+    n_heads=16,
+    n_kv_heads=2,
+    n_value_heads=32,
+)
+# As in Unsloth's files, where only the experts and the table have fewer than eight bits.
+QWEN4_TYPES = {"per_layer_token_embd.weight": "IQ4_NL", "*.indexer.?_proj.weight": "BF16"}
+FLASH_NEXT = replace(
+    QWEN35_35B,
+    arch="qwen4exp",
+    type="Q8_0",
+    types={"*_exps.weight": "Q4_K", "*down_exps.weight": "Q5_1", "*_inject.*": "F32"} | QWEN4_TYPES,
+    n_layers=48,
+    width=2560,
+    ffn_width=640,
+    n_experts=512,
+    n_used=10,
+    shared_width=640,
+    n_heads=24,
+    n_value_heads=48,
+    stream_rank=320,
+    index_head=128,
+    n_picked=2048,
+    ngram_rows=20_000_000,
+    heads_per_ngram=8,
+    ngram_layer=1,
+    ngram_eos=0,
+    metadata={".ple.image_token_id": 248056},
+)
+GEMMA4_31B = Spec(
+    arch="gemma4",
+    type="Q4_K_M",
+    types={"token_embd.weight": "Q6_K"},
+    n_layers=60,
+    width=5376,
+    ffn_width=21504,
+    n_heads=32,
+    n_kv_heads=16,
+    head_size=256,
+    window=1024,
+    attention_interval=6,
+    global_head=512,
+    n_global_kv_heads=4,
+    n_vocab=262144,
+    context=262144,
+    tied=True,
+)
+DEEPSEEK_V3 = Spec(
+    arch="deepseek2",
+    type="Q4_K_M",
+    n_layers=61,
+    width=7168,
+    ffn_width=2048,
+    n_experts=256,
+    n_used=8,
+    n_dense=3,
+    dense_width=18432,
+    n_heads=128,
+    head_size=192,
+    query_rank=1536,
+    latent=512,
+    rope_head=64,
+    value_head=128,
+    n_vocab=129280,
+    context=163840,
+    metadata={".expert_group_count": 8, ".expert_group_used_count": 4},
 )
 
 # dataclasses.replace(REAL_SHAPES["70b"], n_layers=4) keeps the widths in a smaller file.
@@ -69,20 +146,7 @@ REAL_SHAPES = {
         metadata={".rope.freq_base": 1000000.0},
     ),
     "27b": QWEN35_27B,
-    "35b-a3b": replace(
-        QWEN35_27B,
-        arch="qwen35moe",
-        n_layers=40,
-        width=2048,
-        ffn_width=512,
-        n_experts=256,
-        n_used=8,
-        shared_width=512,
-        skew=9,  # assumed to be as in 30b-a3b
-        n_heads=16,
-        n_kv_heads=2,
-        n_value_heads=32,
-    ),
+    "35b-a3b": QWEN35_35B,
     "oss-20b": Spec(
         arch="gpt-oss",
         type="Q8_0",
@@ -192,5 +256,96 @@ REAL_SHAPES = {
         n_kv_heads=4,
         n_vocab=151936,
         context=32768,
+    ),
+    "flash-next": FLASH_NEXT,
+    # This shape is inferred, and not read from a header. It is Qwen3.5-35B's with Flash-Next's
+    # blocks, and the indexer's head that transformers' qwen4_moe has by default. The table and the
+    # types are those that give UD-IQ4_XS's reported sizes: 32 GB, of which 17.4 are experts.
+    "qwen4-35b": replace(
+        FLASH_NEXT,
+        types={"*_exps.weight": "IQ4_XS", "*down_exps.weight": "IQ4_NL"} | QWEN4_TYPES,
+        merged=True,
+        n_layers=40,
+        width=2048,
+        ffn_width=512,
+        n_experts=256,
+        n_used=8,
+        shared_width=512,
+        n_heads=16,
+        n_value_heads=32,
+        index_head=256,
+        ngram_rows=10_000_000,
+    ),
+    "gemma-4-31b": GEMMA4_31B,
+    "gemma-4-26b": replace(
+        GEMMA4_31B,
+        types=GEMMA4_31B.types | {"*.ffn_down*.weight": "Q5_0"},  # as in glm-4.5-air
+        n_layers=30,
+        width=2816,
+        ffn_width=704,
+        n_experts=128,
+        n_used=8,
+        fused_gate_up=True,
+        dense_width=2112,
+        n_heads=16,
+        n_kv_heads=8,
+        n_global_kv_heads=2,
+    ),
+    "deepseek-v3": DEEPSEEK_V3,
+    # The keys are those of Kimi-K2-Instruct-0905.
+    "kimi-k2": replace(
+        DEEPSEEK_V3,
+        n_experts=384,
+        n_dense=1,
+        n_heads=64,
+        n_vocab=163840,
+        context=262144,
+        metadata={
+            ".rope.freq_base": 50000.0,
+            ".rope.scaling.factor": 64.0,
+            ".rope.scaling.yarn_beta_fast": 1.0,  # as its yarn_beta_slow, so the ramp is a step
+            ".attention.layer_norm_rms_epsilon": 1e-5,
+            ".expert_weights_scale": 2.827,
+        },
+    ),
+    "glm-4.7-flash": replace(
+        DEEPSEEK_V3,
+        n_layers=47,
+        width=2048,
+        ffn_width=1536,
+        n_experts=64,
+        n_used=4,
+        n_dense=1,
+        dense_width=10240,
+        n_heads=20,
+        head_size=256,
+        query_rank=768,
+        value_head=256,
+        n_vocab=154880,
+        context=202752,
+        metadata=GLM_FLASH,
+    ),
+    "qwen3-coder-next": replace(
+        QWEN35_35B,
+        arch="qwen3next",
+        n_layers=48,
+        n_experts=512,
+        n_used=10,
+        dense_width=5120,
+        n_vocab=151936,
+    ),
+    "muse-glimmer": Spec(
+        arch="muse-glimmer",
+        type="Q4_K_M",
+        n_layers=52,
+        width=6656,
+        ffn_width=19968,
+        n_heads=32,
+        n_kv_heads=2,
+        head_size=128,
+        window=2048,
+        attention_interval=4,
+        n_vocab=202048,
+        context=131072,
     ),
 }

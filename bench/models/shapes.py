@@ -21,8 +21,16 @@ SINK_MEAN = 3  # a sink takes a visible share from a hundred keys
 SELECTION_BIAS_STD = 0.15  # about the gap between the highest sigmoid scores
 MIXER_GAIN = 2  # makes up for gates that are half open
 LAYER_SCALE_MEAN = 0.85
+SCALE_MEAN = 1 / 8  # of a matrix's .scale: far from 1, so that a lost one shows
 
 TABLE_PADDING = 128  # the converter's table of n-grams has a multiple of so many rows
+
+# The matrices that may have a .scale.
+SCALED = {
+    *(f"attn_{part}" for part in ("q", "k", "v", "output", "qkv", "gate")),
+    *(f"ffn_{part}{of}" for part in ("gate", "up", "down") for of in ("", "_shexp", "_exps")),
+    *("ffn_gate_up_exps", "ssm_out", "ssm_alpha", "ssm_beta", "output"),
+}
 
 Shape = tuple[str, tuple[int, ...], float, float]  # name, shape, mean, standard deviation
 
@@ -278,3 +286,16 @@ def model_shapes(spec: Spec) -> Iterator[Shape]:
         yield "output.weight", (spec.n_vocab, spec.width), 0, EMBEDDING_STD
     if spec.mtp:  # last, so that a mix gives the other matrices the same types
         yield from in_block(spec.n_layers, mtp_shapes(spec))
+
+
+def with_scales(shapes: list[Shape]) -> Iterator[Shape]:
+    """A stack has a scale for each expert. Gemma 4's ffn_down_exps keeps the one that it has."""
+    names = {name for name, *_ in shapes}
+    for name, shape, mean, std in shapes:
+        stem = name.removesuffix(".weight")
+        if stem.rpartition(".")[2] not in SCALED or f"{stem}.scale" in names:
+            yield name, shape, mean, std
+            continue
+        yield name, shape, mean, std / SCALE_MEAN
+        for kind in ("scale", "input_scale"):
+            yield f"{stem}.{kind}", shape[:-2] or (1,), SCALE_MEAN, SCALE_MEAN * NORM_GAIN_SPREAD

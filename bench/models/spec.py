@@ -69,6 +69,7 @@ class Spec:
     rope_freqs: bool = False
     second_norm: bool = False  # Falcon-40B's attn_norm_2
     biases: tuple[str, ...] = ()  # beyond the architecture's own, such as "attn_output"
+    scales: bool = False  # most matrices have a .scale on their products, as in NVFP4 and FP8 files
     types: dict[str, str] = field(default_factory=dict)  # by pattern: {"blk.0.*_q.weight": "F32"}
     # Keys to add or replace; None removes one. A leading "." stands for the architecture's name.
     metadata: dict[str, object] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 
 from .architectures import ARCHITECTURES
-from .shapes import model_shapes
+from .shapes import model_shapes, with_scales
 from .spec import Spec
 from .values import MIXES, block_size
 
@@ -149,7 +149,8 @@ def list_tensors(spec: Spec) -> list[Tensor]:
         raise ValueError(f"{spec.arch} has no MTP layer")
     tensors = []
     n_matrices = 0
-    for name, shape, mean, std in model_shapes(spec):
+    shapes = list(model_shapes(spec))
+    for name, shape, mean, std in with_scales(shapes) if spec.scales else shapes:
         type_name = "F32"
         if len(shape) > 1 and not name.endswith(ALWAYS_F32):
             mixes = {

@@ -22,6 +22,7 @@ from bench.models import (
     write_model,
 )
 from bench.models.architectures import ARCHITECTURES
+from bench.models.tensors import MERGERS
 
 
 @pytest.mark.parametrize("type_name", TYPES)
@@ -76,6 +77,15 @@ def test_a_fused_stack_holds_each_gate_and_then_its_up(make_model):
     np.testing.assert_equal(read_values(make_model(spec, fused_gate_up=True)), expected)
 
 
+def test_a_merged_matrix_holds_its_members_rows(make_model):
+    spec = Spec(arch="qwen4exp", type="Q4_0", n_layers=1, ffn_width=32, n_experts=3, n_used=2)
+    expected = read_values(make_model(spec))
+    for whole, members in MERGERS.items():
+        rows = [expected.pop(f"blk.0.{member}.weight") for member in members]
+        expected[f"blk.0.{whole}.weight"] = np.concatenate(rows)
+    np.testing.assert_equal(read_values(make_model(spec, merged=True)), expected)
+
+
 @pytest.mark.parametrize("mix", ["mixed", "Q4_K_M"])
 @pytest.mark.parametrize(("arch", "n_experts"), [("qwen35", 0), ("glm4moe", 4)])
 def test_an_mtp_layer_changes_no_other(arch, n_experts, mix):
@@ -112,11 +122,38 @@ def test_skew_gives_a_quarter_of_the_experts_most_picks(make_model, skew, share)
         *(("27b", 26.90), ("35b-a3b", 34.66), ("oss-20b", 20.91)),
         *(("granite-1b-a400m", 1.33), ("gemma-3-27b", 27.01), ("glm-4.5-air", 110.47)),
         *(("minimax-m2", 228.69), ("devstral-24b", 23.57), ("57b-a14b", 57.41)),
+        *(("flash-next", 176.94), ("gemma-4-26b", 25.23), ("gemma-4-31b", 30.70)),
+        *(("deepseek-v3", 671.03), ("kimi-k2", 1026.41), ("glm-4.7-flash", 29.94)),
+        *(("qwen3-coder-next", 79.67), ("muse-glimmer", 27.85)),
     ],
 )
 def test_real_shapes_have_the_published_sizes(name, billions):
     n_weights = sum(np.prod(tensor.shape) for tensor in list_tensors(REAL_SHAPES[name]))
     assert n_weights / 1e9 == pytest.approx(billions, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_tensors"),
+    [
+        *(("flash-next", 1224), ("gemma-4-26b", 658), ("kimi-k2", 1096)),
+        *(("qwen3-coder-next", 843), ("muse-glimmer", 731)),
+    ],
+)
+def test_real_shapes_have_as_many_tensors_as_public_logs_count(name, n_tensors):
+    assert len(list_tensors(REAL_SHAPES[name])) == n_tensors
+
+
+def test_flash_nexts_table_is_the_published_one():
+    spec = REAL_SHAPES["flash-next"]
+    (table,) = (tensor for tensor in list_tensors(spec) if "per_layer" in tensor.name)
+    assert table.shape == (320001536, 160)
+    assert spec.ngram_head_rows[:3] == [20000003, 20000023, 20000033]
+
+
+def test_qwen4_35b_has_the_reported_bytes():
+    spec = REAL_SHAPES["qwen4-35b"]
+    experts = sum(tensor.n_bytes for tensor in list_tensors(spec) if "_exps" in tensor.name)
+    assert (round(spec.n_bytes / 1e9), round(experts / 1e9, 1)) == (32, 17.4)
 
 
 @pytest.mark.parametrize("name", GUESSABLE)
