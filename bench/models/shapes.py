@@ -297,5 +297,6 @@ def with_scales(shapes: list[Shape]) -> Iterator[Shape]:
             yield name, shape, mean, std
             continue
         yield name, shape, mean, std / SCALE_MEAN
-        for kind in ("scale", "input_scale"):
+        # llama.cpp refuses an input's scale on a stack of gates and ups.
+        for kind in ("scale",) if "gate_up" in stem else ("scale", "input_scale"):
             yield f"{stem}.{kind}", shape[:-2] or (1,), SCALE_MEAN, SCALE_MEAN * NORM_GAIN_SPREAD

@@ -16,6 +16,9 @@ SPECS = {
     "qwen35": GUESSABLE["qwen35"],
     "qwen35moe": replace(GUESSABLE["qwen35moe"], mtp_vocabulary=True),
     "glm4moe": replace(GUESSABLE["glm4moe"], mtp_vocabulary=True),
+    "qwen4exp": GUESSABLE["qwen4exp"],
+    "deepseek2": replace(GUESSABLE["deepseek2"], mtp_vocabulary=True),
+    "qwen3next": GUESSABLE["qwen3next"],
 }
 
 
@@ -92,7 +95,8 @@ def test_the_own_layer_is_right_for_sequences_that_share_a_prefix(penstock, gues
 
 
 @pytest.mark.parametrize(
-    ("name", "mode", "order"), list(zip(SPECS, ["offload", "stream", "auto"], cycle(POLICIES)))
+    ("name", "mode", "order"),
+    list(zip(SPECS, cycle(["offload", "stream", "auto"]), cycle(POLICIES))),
 )
 def test_the_own_layer_is_right_on_the_emulated_gpu(emulated, guessable, name, mode, order):
     prompts, flags = [draw(5)], (*NODES, "--mode", mode, "-ngl", 0)
