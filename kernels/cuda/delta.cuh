@@ -1,4 +1,5 @@
-/* Finding things in a delta-net layer: states, notes, a row's heads, and a block's rows. */
+/* Finding things in a delta-net layer: states, notes, a row's heads, and a block's rows. A plain
+ * convolution has the same runs, trees and filter. */
 #pragma once
 
 #include "base/paths.h"
@@ -52,6 +53,38 @@ PS_INLINE float4 add_rows(float4 sum, const float4 *rows, float4 factors)
     return add_scaled(add_scaled(sum, rows[2], factors.z), rows[3], factors.w);
 }
 
+/* The convolution of four channels, and its SiLU. */
+struct Filter {
+    /* Both by age, the row's own first. Those from n_taps on are zero. */
+    float4 taps[PS_MAX_TAPS], inputs[PS_MAX_TAPS];
+
+    /* Nothing promises the taps more than a float's alignment. */
+    PS_INLINE Filter(const float *all_taps, uint32_t n_taps, uint32_t first_channel)
+    {
+#pragma unroll
+        for (uint32_t age = 0; age < PS_MAX_TAPS; age++) {
+            taps[age] = inputs[age] = zero4();
+            if (age < n_taps) {
+                const float *tap = all_taps + ((first_channel + 1) * n_taps - 1 - age);
+                taps[age] = make_float4(__ldg(tap), __ldg(tap + n_taps), __ldg(tap + 2 * n_taps),
+                                        __ldg(tap + 3 * n_taps));
+            }
+        }
+    }
+
+    PS_INLINE float4 result() const
+    {
+        float4 sum = zero4();
+#pragma unroll
+        for (uint32_t age = 0; age < PS_MAX_TAPS; age++) {
+            const float4 tap = taps[age], input = inputs[age];
+            sum = make_float4(fmaf(tap.x, input.x, sum.x), fmaf(tap.y, input.y, sum.y),
+                              fmaf(tap.z, input.z, sum.z), fmaf(tap.w, input.w, sum.w));
+        }
+        return times_sigmoid(sum, sum);
+    }
+};
+
 /* One head's q, k and v in the workspace. */
 struct HeadRows {
     const float *q, *k, *v; /* in row 0 */
@@ -86,12 +119,12 @@ template <uint32_t ROWS> struct Piece {
     uint32_t n_rows; /* 0 if no piece has the number */
     bool is_first;
 
-    static uint32_t count(const ps_delta_op &op)
+    static uint32_t count(uint32_t n_rows, uint32_t n_runs)
     {
-        return op.rows.n_rows / ROWS + op.n_runs;
+        return n_rows / ROWS + n_runs;
     }
 
-    PS_INLINE Piece(const ps_delta_op &op, uint32_t number)
+    template <class Op> PS_INLINE Piece(const Op &op, uint32_t number)
     {
         const auto first_number = [&](uint32_t r) {
             return __ldg(&op.runs[r].first_row) / ROWS + r;
@@ -113,7 +146,7 @@ struct Branch {
     int32_t number;
     bool exists; /* whether the operation takes the row */
 
-    PS_INLINE Branch(const ps_delta_branch_op &op, uint32_t row)
+    template <class Op> PS_INLINE Branch(const Op &op, uint32_t row)
     {
         tree = op.trees[last_at_most(row, op.n_trees,
                                      [&](uint32_t t) { return __ldg(&op.trees[t].first_row); })];

@@ -278,7 +278,7 @@ __global__ void __launch_bounds__(SLICE_THREADS, 3)
 cudaError_t ps_cuda_launch_solve_chunks(cudaStream_t stream, const ps_delta_op *op,
                                         ps_cuda_delta_work work, uint32_t chunk_steps)
 {
-    const dim3 grid(Piece<CHUNK>::count(*op), op->view.shape.n_key_heads);
+    const dim3 grid(Piece<CHUNK>::count(op->rows.n_rows, op->n_runs), op->view.shape.n_key_heads);
     return launch(stream, solve_chunks, grid, SOLVE_THREADS, *op, work, chunk_steps);
 }
 

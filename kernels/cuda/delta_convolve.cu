@@ -21,8 +21,7 @@ struct Channels {
     uint32_t head; /* counting through q, k and v */
     uint32_t first;
     bool exist;
-    /* Both by age, the row's own first. Taps that the layer lacks are zero. */
-    float4 taps[PS_MAX_TAPS], inputs[PS_MAX_TAPS];
+    Filter filter;
 
     static PS_INLINE uint32_t warp_head()
     {
@@ -34,21 +33,11 @@ struct Channels {
         return warp_head() < 2 * shape.n_key_heads + shape.n_heads;
     }
 
-    /* Nothing promises the taps more than a float's alignment. */
     PS_INLINE Channels(const ps_delta_shape &shape, const float *all_taps)
         : head(warp_head()), first(head * shape.head_size + threadIdx.x % WARP * 4),
-          exist(threadIdx.x % WARP * 4 < shape.head_size)
+          exist(threadIdx.x % WARP * 4 < shape.head_size),
+          filter(all_taps, exist ? shape.n_taps : 0, first)
     {
-        const uint32_t n = shape.n_taps;
-#pragma unroll
-        for (uint32_t age = 0; age < PS_MAX_TAPS; age++) {
-            taps[age] = inputs[age] = zero4();
-            if (exist && age < n) {
-                const float *tap = all_taps + ((first + 1) * n - 1 - age);
-                taps[age] =
-                    make_float4(__ldg(tap), __ldg(tap + n), __ldg(tap + 2 * n), __ldg(tap + 3 * n));
-            }
-        }
     }
 
     PS_INLINE float4 load(const float *row) const
@@ -64,14 +53,7 @@ struct Channels {
 
     PS_INLINE float4 convolved(const ps_delta_shape &shape, float eps) const
     {
-        float4 sum = zero4();
-#pragma unroll
-        for (uint32_t age = 0; age < PS_MAX_TAPS; age++) {
-            const float4 tap = taps[age], input = inputs[age];
-            sum = make_float4(fmaf(tap.x, input.x, sum.x), fmaf(tap.y, input.y, sum.y),
-                              fmaf(tap.z, input.z, sum.z), fmaf(tap.w, input.w, sum.w));
-        }
-        sum = times_sigmoid(sum, sum);
+        const float4 sum = filter.result();
         if (head >= 2 * shape.n_key_heads)
             return sum;
         const float factor = rsqrtf(warp_reduce<Sum>(add_dot(0, sum, sum)) + eps);
@@ -123,19 +105,19 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
 #pragma unroll
     for (uint32_t age = 1; age < PS_MAX_TAPS; age++) {
         if (age < shape.n_taps && !piece.is_first)
-            mine.inputs[age] = mine.load(op.rows.input + (piece.first_row - age) * stride);
+            mine.filter.inputs[age] = mine.load(op.rows.input + (piece.first_row - age) * stride);
         else if (age < shape.n_taps && piece.run.from != PS_NO_STATE)
-            mine.inputs[age] =
+            mine.filter.inputs[age] =
                 mine.load(stored_input(shape, find_state(op.view, piece.run.from), age));
     }
 
 #pragma unroll 1
     for (size_t row = piece.first_row; row < piece.first_row + piece.n_rows; row++) {
-        mine.inputs[0] = mine.load(op.rows.input + row * stride);
+        mine.filter.inputs[0] = mine.load(op.rows.input + row * stride);
         mine.store(work.heads + row * stride, mine.convolved(shape, op.rows.eps));
 #pragma unroll
         for (uint32_t age = PS_MAX_TAPS - 1; age > 0; age--)
-            mine.inputs[age] = mine.inputs[age - 1];
+            mine.filter.inputs[age] = mine.filter.inputs[age - 1];
     }
 
     const uint32_t lane = threadIdx.x % WARP;
@@ -156,7 +138,7 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
     if (!Channels::warp_has_head(shape) || !branch.exists)
         return;
     Channels mine(shape, op.rows.taps);
-    mine.inputs[0] = mine.load(op.rows.input + row * stride);
+    mine.filter.inputs[0] = mine.load(op.rows.input + row * stride);
 
     int32_t ancestor = branch.number;
     uint32_t trunk_age = 0;
@@ -172,13 +154,13 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
             input = op.rows.input + branch.row_of(ancestor) * stride;
         else
             input = find_note(op.view, branch.tree.notes + ancestor);
-        mine.inputs[age] = mine.load(input);
+        mine.filter.inputs[age] = mine.load(input);
     }
 
     float *note = find_note(op.view, branch.tree.notes + branch.number);
     const float4 result = mine.convolved(shape, op.rows.eps);
     mine.store(work.heads + row * stride, result);
-    mine.store(note, mine.inputs[0]);
+    mine.store(note, mine.filter.inputs[0]);
     if (mine.head / shape.n_key_heads == 1)
         mine.store(note + (PS_DELTA_NOTE_KEYS(shape) - shape.n_key_heads * shape.head_size),
                    result);
@@ -192,7 +174,8 @@ __global__ void __launch_bounds__(CONVOLVE_THREADS, LEAST_BLOCKS)
 cudaError_t ps_cuda_launch_convolve_runs(cudaStream_t stream, const ps_delta_op *op,
                                          ps_cuda_delta_work work)
 {
-    const dim3 grid(Piece<CONVOLVE_ROWS>::count(*op), head_blocks(op->view.shape));
+    const dim3 grid(Piece<CONVOLVE_ROWS>::count(op->rows.n_rows, op->n_runs),
+                    head_blocks(op->view.shape));
     return launch(stream, convolve_runs, grid, CONVOLVE_THREADS, *op, work);
 }
 

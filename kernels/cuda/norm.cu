@@ -1,5 +1,5 @@
 /* RMSNorm and LayerNorm. */
-#include "kernels/cuda/quantise.cuh"
+#include "kernels/cuda/norm.cuh"
 
 namespace
 {
@@ -7,12 +7,6 @@ namespace
 PS_INLINE float4 less(float4 v, float amount)
 {
     return make_float4(v.x - amount, v.y - amount, v.z - amount, v.w - amount);
-}
-
-/* Nothing promises gains and biases more than a float's alignment. */
-PS_INLINE float4 load_four(const float *from)
-{
-    return make_float4(__ldg(from), __ldg(from + 1), __ldg(from + 2), __ldg(from + 3));
 }
 
 /* A thread reads back only what it wrote, with four loads in flight. */
@@ -55,14 +49,14 @@ __global__ void __launch_bounds__(MAX_ROW_THREADS) norm_rows(ps_norm_op op, ps_c
         const float4 v = less(x[i], mean);
         squares = add_dot(squares, v, v);
     }
-    const float scale = op.scale * rsqrtf(block_reduce<Sum>(squares) / op.width + op.eps);
+    const float scale = op.scale * inverse_rms(squares, op.width, op.eps);
     const float factor = op.factor ? __ldg(op.factor) : 1;
 
 #pragma unroll 4
     for (uint32_t i = threadIdx.x; i < n_fours; i += blockDim.x) {
         const float4 v = times(less(x[i], mean), scale);
-        const float4 gain = op.gain ? load_four(op.gain + 4 * i) : splat(1);
-        const float4 bias = op.accumulate ? y[i] : op.bias ? load_four(op.bias + 4 * i) : zero4();
+        const float4 gain = op.gain ? load_gains(op.gain + 4 * i) : splat(1);
+        const float4 bias = op.accumulate ? y[i] : op.bias ? load_gains(op.bias + 4 * i) : zero4();
         y[i] = times(make_float4(fmaf(v.x, gain.x, bias.x), fmaf(v.y, gain.y, bias.y),
                                  fmaf(v.z, gain.z, bias.z), fmaf(v.w, gain.w, bias.w)),
                      factor);

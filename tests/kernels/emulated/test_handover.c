@@ -1,5 +1,5 @@
-/* Norms, activations and gates leave codes for the next product. They must be the codes that it
- * would make, and never stale. */
+/* Norms, activations, gates and residual streams leave codes for the next product. They must be the
+ * codes that it would make, and never stale. */
 #include <math.h>
 #include <sys/mman.h>
 
@@ -11,7 +11,7 @@
 enum { ROWS = 3, WIDTH = 21 * 32, VALUES = ROWS * WIDTH, OUTS = 4, PINNED_BYTES = 1 << 16 };
 
 typedef struct {
-    float x[VALUES], other[VALUES], y[ROWS * OUTS];
+    float x[VALUES], other[VALUES], streams[2 * VALUES], y[ROWS * OUTS];
     uint8_t weights[OUTS * WIDTH / 32 * 34];
 } operands;
 
@@ -45,6 +45,7 @@ static int start(void **state)
     for (int i = 0; i < VALUES; i++) {
         host->x[i] = 3 * sinf((float)i);
         host->other[i] = cosf(0.7F * (float)i);
+        host->streams[i] = host->streams[2 * VALUES - 1 - i] = sinf(0.3F * (float)i);
     }
     return 0;
 }
@@ -113,6 +114,13 @@ static void multiply(float *y)
     memcpy(y, host->y, sizeof host->y);
 }
 
+static ps_op write_streams(uint32_t n_rows, uint32_t n_streams, uint32_t width, const float *gain)
+{
+    return (ps_op){PS_OP_STREAMS_WRITE,
+                   .streams_write = {dev->streams, PS_STREAMS_GATED, dev->other, dev->other, gain,
+                                     dev->x, n_rows, n_streams, width, .scale = 1}};
+}
+
 /* The second product quantises for itself. */
 static void compare_with_a_product_alone(void)
 {
@@ -133,6 +141,14 @@ static void compare_with_a_product_alone(void)
         {PS_OP_ACTIVATE, .activate = {dev->x, dev->other, VALUES, PS_SILU}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, ROWS, WIDTH, .is_by_row = true}},
         {PS_OP_GATE, .gate = {dev->x, dev->other, VALUES / 24, 24, .gate_stride = 24}},
+        write_streams(ROWS, 3, WIDTH / 3, dev->other),
+        write_streams(ROWS, 1, WIDTH, dev->other),
+        write_streams(ROWS * 2, 7, 48, dev->other),
+        write_streams(ROWS - 1, 3, WIDTH / 3, dev->other),
+        write_streams(ROWS, 3, WIDTH / 3, NULL),
+        {PS_OP_STREAMS_READ, .streams_read = {dev->streams, dev->streams, dev->x, ROWS, 2, WIDTH}},
+        {PS_OP_STREAMS_READ,
+         .streams_read = {dev->streams, dev->streams, dev->x, VALUES / 48, 2, 48}},
     };
     static void (*const betweens[])(void) = {nothing, an_upload, another_queue, another_operation,
                                              another_input};
