@@ -41,7 +41,7 @@ static void build_convolve(trial *t, const case_shape *any)
                     pools);
     if (kind == PATHS) {
         op->n_paths = counts.n_sequences;
-        add_paths(t, shape, &op->paths, &op->path_notes);
+        add_delta_paths(t, shape, &op->paths, &op->path_notes);
         trial_add(t, "notes", &op->notes, INPUT, 2 * row_bytes * counts.n_rows, 16);
         for (size_t i = 0; i < counts.n_rows; i++)
             trial_fill(t, op->notes + op->path_notes[i] * n, n, 2);
@@ -58,10 +58,10 @@ static void build_convolve(trial *t, const case_shape *any)
     trial_add(t, "out", &op->out, OUTPUT_F32, op->n_rows * row_bytes, 16);
     if (kind == RUNS) {
         op->n_runs = counts.n_sequences;
-        add_runs(t, shape, &op->runs);
+        add_delta_runs(t, shape, &op->runs);
     } else {
         op->n_trees = counts.n_sequences;
-        add_trees(t, shape, &op->trees, &op->parents);
+        add_delta_trees(t, shape, &op->trees, &op->parents);
         trial_add(t, "notes", &op->notes, OUTPUT_F32, (op->n_rows + 1) * row_bytes, 16);
     }
     for (size_t i = 0; i < op->n_runs; i++) {

@@ -51,7 +51,7 @@ void add_state_pools(trial *t, const delta_shape *shape, float **fields[2], size
     pools[1] = counts[1] ? trial_add(t, "transient", fields[1], role, counts[1] * bytes, 16) : NULL;
 }
 
-void add_runs(trial *t, const delta_shape *shape, const ps_delta_run **field)
+void add_delta_runs(trial *t, const delta_shape *shape, const ps_delta_run **field)
 {
     const uint32_t n_runs = count_sequences(shape).n_sequences;
     ps_delta_run *runs = trial_add_items(t, "runs", field, n_runs, 16);
@@ -70,8 +70,8 @@ static int32_t draw_parent(trial *t, tree_form form, uint32_t branch)
 }
 
 /* Rows, notes and parents are each numbered differently. */
-void add_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
-               const int32_t **parents_field)
+void add_delta_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
+                     const int32_t **parents_field)
 {
     const sequence_counts counts = count_sequences(shape);
     ps_delta_tree *trees = trial_add_items(t, "trees", field, counts.n_sequences, 4);
@@ -92,8 +92,8 @@ void add_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
 }
 
 /* Paths take every second note, or its neighbour. */
-void add_paths(trial *t, const delta_shape *shape, const ps_delta_path **field,
-               const uint32_t **numbers_field)
+void add_delta_paths(trial *t, const delta_shape *shape, const ps_delta_path **field,
+                     const uint32_t **numbers_field)
 {
     const sequence_counts counts = count_sequences(shape);
     uint32_t *numbers = trial_add_items(t, "numbers", numbers_field, counts.n_rows, 4);
@@ -234,7 +234,7 @@ static void build_runs(trial *t, const case_shape *any)
     t->op = (ps_op){PS_OP_DELTA,
                     .delta = {.n_runs = counts.n_sequences, .max_run_rows = counts.max_rows}};
     layer l = add_states(t, shape, &op->view, OUTPUT_F32);
-    add_runs(t, shape, &op->runs);
+    add_delta_runs(t, shape, &op->runs);
     add_rows(&l, &op->rows, counts.n_rows);
     for (const ps_delta_run *run = op->runs; run < op->runs + op->n_runs; run++) {
         fill_state(&l, run->from);
@@ -290,7 +290,7 @@ static void build_branches(trial *t, const case_shape *any)
     layer l = add_states(t, shape, &op->view, INPUT);
     add_rows(&l, &op->rows, counts.n_rows);
     add_notes(&l, &op->view, OUTPUT_F32, counts.n_rows + 1);
-    add_trees(t, shape, &op->trees, &op->parents);
+    add_delta_trees(t, shape, &op->trees, &op->parents);
     for (uint32_t i = 0; i < op->n_trees; i++) {
         const ps_delta_tree tree = op->trees[i];
         const uint32_t n_branches = tree.first_branch + tree.n_rows;
@@ -322,7 +322,7 @@ static void build_keep(trial *t, const case_shape *any)
     t->op = (ps_op){PS_OP_DELTA_KEEP, .delta_keep = {.n_paths = counts.n_sequences}};
     layer l = add_states(t, shape, &op->view, OUTPUT_F32);
     add_notes(&l, &op->view, INPUT, (size_t)2 * counts.n_rows);
-    add_paths(t, shape, &op->paths, &op->notes);
+    add_delta_paths(t, shape, &op->paths, &op->notes);
     for (uint32_t i = 0; i < counts.n_rows; i++)
         fill_note(&l, op->notes[i]);
     for (uint32_t i = 0; i < op->n_paths; i++) {

@@ -23,10 +23,10 @@ sequence_counts count_sequences(const delta_shape *shape);
 void add_state_pools(trial *t, const delta_shape *shape, float **fields[2], size_t state_floats,
                      buffer_role role, buffer *pools[2]);
 
-void add_runs(trial *t, const delta_shape *shape, const ps_delta_run **field);
+void add_delta_runs(trial *t, const delta_shape *shape, const ps_delta_run **field);
 /* They use n_rows + 1 notes. A tree's earlier branches have the rows before its first. */
-void add_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
-               const int32_t **parents_field);
+void add_delta_trees(trial *t, const delta_shape *shape, const ps_delta_tree **field,
+                     const int32_t **parents_field);
 /* They use some of 2 n_rows notes. */
-void add_paths(trial *t, const delta_shape *shape, const ps_delta_path **field,
-               const uint32_t **numbers_field);
+void add_delta_paths(trial *t, const delta_shape *shape, const ps_delta_path **field,
+                     const uint32_t **numbers_field);
