@@ -12,8 +12,19 @@ ON_A_CARD = {
     "27b": replace(SHAPES["27b"], n_layers=4, n_vocab=32000, mtp=True),
     "35b-a3b": replace(SHAPES["35b-a3b"], n_layers=4, n_vocab=32000, mtp=True),
     "oss-20b": replace(SHAPES["oss-20b"], n_layers=2, n_vocab=32000),
+    # One layer of each kind, a small table, and an indexer that must choose in a short prompt.
+    "qwen4-35b": replace(
+        SHAPES["qwen4-35b"],
+        n_layers=2,
+        attention_interval=2,
+        ngram_layer=0,
+        ngram_rows=50_000,
+        n_picked=128,
+        n_vocab=32000,
+        mtp=True,
+    ),
 }
-HYBRIDS = ("27b", "35b-a3b", "oss-20b")
+HYBRIDS = ("27b", "35b-a3b", "oss-20b", "qwen4-35b")
 
 NARROW = Spec(width=64, ffn_width=64, n_heads=2, n_kv_heads=1, head_size=32)
 NARROW_DELTA = replace(NARROW, n_key_heads=1, n_value_heads=2, delta_head=32, mtp=True)
@@ -26,6 +37,9 @@ SMALL = {
     "27b": replace(NARROW_DELTA, arch="qwen35"),
     "35b-a3b": replace(NARROW_DELTA, arch="qwen35moe", n_experts=8, n_used=3, shared_width=96),
     "oss-20b": replace(NARROW, arch="gpt-oss", n_experts=6, n_used=2, window=4),
+    "qwen4-35b": replace(
+        NARROW_DELTA, arch="qwen4exp", n_experts=8, n_used=3, merged=True, index_ratio=2, n_picked=2
+    ),
 }
 
 

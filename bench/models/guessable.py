@@ -10,8 +10,8 @@ of itself for each:
     third    the hidden state of the row before, by attention to the layer's own KV
 
 Without any one of them, a guess in eight is right. The norms around the MTP layer have random
-signs, which the matrices beside them undo, so none can be left out or stand in for another. In Qwen4
-each residual stream has signs of its own, and the layer's indexer must pick the row before.
+signs, which the matrices beside them undo, so none can be left out or stand in for another.
+In Qwen4 each residual stream has signs of its own, and the indexer must pick the row before.
 
 The rest of the model stays random, on other axes of the residual stream. `noise` lets it reach the
 logits, so that the text departs from the rule as all the states and the KV decide: at 1, for about

@@ -5,12 +5,16 @@ from dataclasses import replace
 import pytest
 from architecture_cases import CASES
 from hybrid_jobs import alone, answer, assert_alike, draw
+from serve_cases import COMPLETIONS, greedy
+from server import serving
 from support import POLICIES, relative_l2
 
 from bench.models import ARCHITECTURES
 
+# These keep more than the same keys and values in every layer.
+UNUSUAL_CACHES = ["qwen4exp", "gemma4-moe", "deepseek2", "qwen3next", "muse-glimmer"]
 NAMES = ["granitemoe", "gemma3", "glm4moe-groups", "minimax-m2", "mistral3", "qwen2moe"]
-NAMES += ["qwen4exp", "gemma4-moe", "deepseek2", "qwen3next", "muse-glimmer"]
+NAMES += UNUSUAL_CACHES
 MODES = ["stream", "offload", "auto"]
 
 
@@ -34,6 +38,39 @@ def test_a_batch_with_trees_in_vram(penstock, emulated, make_model, name):
     run = answer(emulated, model, prompts, *flags, n=6)
     assert_alike(run.logprobs, alone(penstock, model, prompts, n=6).logprobs)
     assert run.stats["decode"]["drafted"] > 0
+
+
+@pytest.mark.parametrize("name", UNUSUAL_CACHES)
+def test_the_server_goes_on_from_a_prefix(penstock, make_model, name):
+    """The side request replaces the states. The n-grams at the cut reach back into the prefix."""
+    model, first = make_model(CASES[name]), draw(110)
+    prompts = [first, draw(110, seed=1), first[:98] + draw(40)]
+    with serving(penstock, model, "-np", 1, "-t", 1) as server:
+        replies = [server.ask(COMPLETIONS, greedy(p, 12, logprobs=0)) for p in prompts]
+    assert replies[2]["usage"]["prompt_tokens_details"]["cached_tokens"] >= 96
+    logprobs = [reply["choices"][0]["logprobs"] for reply in replies]
+    assert_alike(logprobs, alone(penstock, model, prompts, n=12).logprobs)
+
+
+@pytest.mark.parametrize("name", ["qwen4exp", "gemma4-moe", "deepseek2-glm"])
+def test_a_quantised_cache_on_the_gpu(penstock, emulated, make_model, name):
+    model, prompt = make_model(CASES[name]), CASES[name].prompt(26)
+    flags = ("-ctk", "q8_0", "-ctv", "q8_0", "-ub", 25)
+    gpu, cpu = (program.generate(model, prompt, *flags).logits for program in (emulated, penstock))
+    assert relative_l2(gpu, cpu) < 0.005
+    assert 0 < relative_l2(cpu, penstock.generate(model, prompt).logits) < 0.05
+
+
+@pytest.mark.sanitized
+def test_a_table_larger_than_the_budget_changes_no_bit(penstock, make_model):
+    spec = replace(CASES["qwen4exp"], n_layers=3, ngram_rows=200_000)
+    model, prompt = make_model(spec), spec.prompt(40)
+    least = penstock.least_budget(model, prompt, "--ram-budget", n=20)
+    assert 3 * least < model.stat().st_size
+    tight, roomy = (
+        penstock.generate(model, prompt, "--ram-budget", n, n=20) for n in (least, "1G")
+    )
+    assert (tight.logits.tobytes(), tight.tokens) == (roomy.logits.tobytes(), roomy.tokens)
 
 
 @pytest.mark.parametrize("name", NAMES)

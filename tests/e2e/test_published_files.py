@@ -9,12 +9,12 @@ import pytest
 from architecture_cases import CASES
 from counts import Counter
 from hybrid_cases import TINY
-from oracle_cases import YARN
+from oracle_cases import YARN, tolerance
 from plan_headers import write_hollow
-from rewrite import F32, rewrite
+from rewrite import F32, decode, rewrite
 from support import relative_l2
 
-from bench.models import REAL_SHAPES, Spec
+from bench.models import GLM_FLASH, REAL_SHAPES, Spec
 from bench.models.architectures import ARCHITECTURES
 
 QWEN35, GPT_OSS = TINY["qwen35"], TINY["gpt-oss"]
@@ -62,6 +62,15 @@ HEADERS = {
     "minimax-m2": (1, 11.03, 62 * 4096),
     "devstral-24b": (1, 23.57, 40 * 4096),
     "57b-a14b": (1, 14.25, 28 * 2048),
+    "qwen4-35b": (4, 3.930, 10 * (2048 + 256 * 2 // 4)),  # four positions share an indexer's key
+    "flash-next": (4, 7.307, 12 * (2048 + 128 * 2 // 4)),
+    "gemma-4-26b": (6, 3.823, 5 * 4096),
+    "gemma-4-31b": (6, 30.70, 10 * 8192),
+    "glm-4.7-flash": (2, 3.897, 47 * 576 * 2),
+    "deepseek-v3": (4, 37.55, 61 * 576 * 2),
+    "kimi-k2": (2, 32.86, 61 * 576 * 2),
+    "qwen3-coder-next": (4, 3.875, 12 * 2048),
+    "muse-glimmer": (4, 27.85, 13 * 1024),
 }
 
 
@@ -98,8 +107,41 @@ def test_merged_delta_net_inputs(penstock, emulated, make_model, kind):
     assert outline(penstock, merged) == outline(penstock, apart)
 
 
+@pytest.mark.parametrize("kind", ["F32", "Q8_0"])
+def test_qwen4s_merged_inputs(penstock, emulated, make_model, kind):
+    spec = replace(CASES["qwen4exp"], type=kind, n_layers=2, ngram_layer=0, mtp=True)
+    apart, merged = make_model(spec), make_model(spec, merged=True)
+    assert bits(penstock, merged) == bits(penstock, apart)
+    assert bits(emulated, merged, "-ngl", 0) == bits(emulated, apart, "-ngl", 0)
+    assert outline(penstock, merged) == outline(penstock, apart)
+
+
+# Tensors that are floats in some published files, and quantised or F32 in others.
+QWEN4_TYPES = [
+    {"*_inject.weight": "F32", "*.ple_conv1d.*": "F32", "*.indexer.?_proj.*": "BF16"},
+    dict.fromkeys(
+        ("*hc_*down.*", "*hc_*up.*", "*_inject.*", "*.ssm_alpha.*", "*.ssm_beta.*"), "BF16"
+    )
+    | dict.fromkeys(("*.ple_key.*", "*.ple_value.*", "*.ffn_gate_inp.*"), "BF16"),
+    {"per_layer_token_embd.*": "IQ4_NL", "*.ffn_gate_inp_shexp.*": "F16"},
+]
+
+
+@pytest.mark.parametrize("types", QWEN4_TYPES, ids=lambda types: next(iter(types)))
+def test_qwen4s_mixes_of_types(penstock, emulated, make_model, home, types):
+    """The table's rows come from a later shard. Every expert is used, so that none can flip."""
+    spec = replace(CASES["qwen4exp"], type="Q8_0", n_layers=2, ngram_layer=0, n_used=8, types=types)
+    decoded = rewrite(make_model(spec), home / "decoded.gguf", decode)
+    expected = penstock.generate(decoded, "HELLO THERE").logits
+    for program in (penstock, emulated):
+        logits = program.generate(make_model(spec, n_shards=40), "HELLO THERE").logits
+        assert relative_l2(logits, expected) < tolerance(spec)
+
+
 @pytest.mark.parametrize(
-    "spec", [QWEN35, TINY["qwen35moe"], MIXTURE, CASES["glm4moe"]], ids=lambda spec: spec.arch
+    "spec",
+    [QWEN35, TINY["qwen35moe"], MIXTURE, CASES["glm4moe"], CASES["deepseek2"]],
+    ids=lambda spec: spec.arch,
 )
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_a_draft_layer_that_was_left_out(penstock, make_model, spec, is_counted):
@@ -178,6 +220,13 @@ REFUSED_KEYS = [
     (CASES["glm4moe"], "glm4moe.expert_gating_func", 1),
     (CASES["minimax-m2"], "minimax-m2.residual_scale", 0.22),
     (CASES["qwen2moe"], "qwen2moe.expert_group_count", 2),
+    (CASES["qwen4exp"], "qwen4exp.ssm.output_gate", "silu"),
+    (CASES["qwen4exp"], "qwen4exp.ple.layers", [0, 2]),
+    (CASES["qwen4exp"], "qwen4exp.attention.compress_ratios", [0, 4, 0, 2]),
+    # As in Gemma 4 E2B and E4B.
+    (CASES["gemma4"], "gemma4.attention.shared_kv_layers", 2),
+    (CASES["gemma4"], "gemma4.embedding_length_per_layer_input", 256),
+    (CASES["deepseek2"], "deepseek2.attention.indexer.top_k", 2048),
 ]
 
 
@@ -195,6 +244,38 @@ def test_a_tensor_that_is_not_used_is_refused(penstock, make_model, home, name):
     assert f"has the tensor {name}," in refusal(penstock, model)
 
 
+def test_deepseeks_old_layout_is_refused(penstock, make_model, home):
+    spec = CASES["deepseek2"]
+    keys = {".attention.key_length_mla": None, ".attention.value_length_mla": None}
+    keys |= {".attention.key_length": spec.head, ".attention.value_length": spec.value_head}
+    keys |= {".attention.head_count_kv": spec.n_heads}
+
+    def join(tensors):
+        for name in [name for name in tensors if "attn_k_b" in name]:
+            (k, stored), (v, _) = tensors.pop(name), tensors.pop(name.replace("k_b", "v_b"))
+            rows = np.concatenate([k.swapaxes(1, 2), v], axis=1).reshape(-1, spec.latent)
+            tensors[name.replace("k_b", "kv_b")] = rows, stored
+
+    model = rewrite(make_model(with_keys(spec, keys)), home / "old.gguf", join)
+    for said in (refusal(penstock, model), str(plan(penstock, model)["notes"])):
+        assert "attn_kv_b" in said
+
+
+def test_qwen3_nexts_old_layout_is_refused(penstock, make_model, home):
+    def join(tensors):
+        qkv, stored = tensors.pop("blk.0.attn_qkv.weight")
+        gate, _ = tensors.pop("blk.0.attn_gate.weight")
+        tensors["blk.0.ssm_in.weight"] = np.concatenate([qkv, gate]), stored
+
+    model = rewrite(make_model(CASES["qwen3next"]), home / "old.gguf", join)
+    for said in (refusal(penstock, model), str(plan(penstock, model)["notes"])):
+        assert "ssm_in" in said
+
+
+def u64(*values):
+    return np.array(values, np.uint64)
+
+
 BROKEN = [
     ("granite", {"metadata": {".logit_scale": None}}, "granite.logit_scale"),
     ("granitemoe", {"metadata": {".residual_scale": -1.0}}, "granitemoe.residual_scale"),
@@ -208,6 +289,24 @@ BROKEN = [
     ("minimax-m2", {"without": ("blk.0.attn_q_norm.weight",)}, "blk.0.attn_q_norm"),
     ("mistral3", {"metadata": {".rope.scaling.original_context_length": 0}}, "original_context"),
     ("qwen2moe", {"without": ("blk.1.ffn_gate_inp_shexp.weight",)}, "blk.1.ffn_gate_inp_shexp"),
+    ("qwen4exp", {"without": ("per_layer_token_embd.weight",)}, "per_layer_token_embd"),
+    ("qwen4exp", {"without": ("blk.1.hc_ffn_inject.weight",)}, "blk.1.hc_ffn_inject"),
+    ("qwen4exp", {"without": ("blk.3.indexer.k_norm.weight",)}, "blk.3.indexer.k_norm"),
+    ("qwen4exp", {"metadata": {".hyper_connection.count": 0}}, "hyper_connection.count"),
+    ("qwen4exp", {"metadata": {".ple.layers": [4]}}, "ple.layers"),
+    ("qwen4exp", {"metadata": {".ple.layer_multipliers": u64(3, 5)}}, "ple.layer_multipliers"),
+    ("qwen4exp", {"metadata": {".ple.head_vocab_sizes": u64(7, 0, 7, 7)}}, "ple.head_vocab_sizes"),
+    ("qwen4exp", {"metadata": {".ple.head_offsets": u64(0, 0, 0, 800)}}, "ple.head_offsets"),
+    ("qwen4exp", {"metadata": {".ple.head_offsets": u64(0, 0, 0, 2**64 - 1)}}, "head_offsets"),
+    ("qwen4exp", {"index_ratio": 3, "n_picked": 12}, "compress_ratios"),
+    ("qwen4exp", {"n_picked": 18}, "top_k"),
+    ("qwen4exp", {"index_head": 48}, "indexer"),
+    ("gemma4", {"metadata": {".attention.head_count_kv": [2, 1, 2]}}, "head_count_kv"),
+    ("gemma4", {"metadata": {".final_logit_softcapping": -1.0}}, "final_logit_softcapping"),
+    ("gemma4-moe", {"without": ("blk.1.ffn_gate_inp.scale",)}, "blk.1.ffn_gate_inp.scale"),
+    ("deepseek2", {"without": ("blk.1.attn_v_b.weight",)}, "blk.1.attn_v_b"),
+    ("deepseek2", {"latent": 80}, "kv_lora_rank"),
+    ("muse-glimmer", {"without": ("blk.2.attn_gate.weight",)}, "blk.2.attn_gate"),
 ]
 
 
@@ -285,6 +384,27 @@ SAME = {
         dict.fromkeys((".expert_feed_forward_length", ".expert_shared_feed_forward_length")),
         {},
     ),
+    "qwen4exp's first files": (CASES["qwen4exp"], {".attention.recurrent_layers": None}, {}),
+    "qwen4exp's images": (CASES["qwen4exp"], {".ple.image_token_id": 300}, {}),
+    "deepseek2's first files": (
+        replace(CASES["deepseek2"], metadata={}),
+        dict.fromkeys((".expert_group_count", ".expert_group_used_count"))
+        | dict.fromkeys((".rope.scaling.yarn_beta_fast", ".rope.scaling.yarn_beta_slow")),
+        {},
+    ),
+    "V2-Lite's first files": (CASES["deepseek2-lite-q8_0"], {".expert_gating_func": None}, {}),
+    # They state no gating function, and llama.cpp knows them by their depth and their vocabulary.
+    "GLM-4.7-Flash's first files": (
+        replace(CASES["deepseek2"], n_layers=47, n_vocab=154880, width=32, metadata=GLM_FLASH),
+        {".expert_gating_func": None},
+        {},
+    ),
+    "qwen3next's first files": (
+        replace(CASES["qwen3next"], n_layers=4, attention_interval=4),
+        {".full_attention_interval": None},
+        {},
+    ),
+    "muse-glimmer's period": (CASES["muse-glimmer"], {".attention.sliding_window_pattern": 4}, {}),
 }
 
 

@@ -30,6 +30,9 @@ SUBJECTS["mistral3"] = replace(SUBJECTS["mistral3"], metadata=SHORT_ORIGINAL)
 SUBJECTS["glm4moe-draft"] = replace(
     SUBJECTS["glm4moe"], n_experts=8, head_norms=True, mtp=True, metadata=GROUPS
 )
+SUBJECTS["qwen4exp"] = replace(SUBJECTS["qwen4exp"], merged=True, mtp=True)
+SUBJECTS["gemma4-moe"] = replace(SUBJECTS["gemma4"], fused_gate_up=True, **MIXTURE)
+SUBJECTS["deepseek2"] = replace(SUBJECTS["deepseek2"], mtp=True)
 
 
 def draw_requests(rng):

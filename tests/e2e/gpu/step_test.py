@@ -122,7 +122,8 @@ def test_caches_of_experts_change_no_bit(gpu, wide_mixture, n_rows, n):
     ],
 )
 def test_states_and_windows_match_the_cpu(hybrid, n_rows, flags):
-    """On a card, the longer prompts pass gpt-oss's window, and one ends in a tile of one row."""
+    """On a card, the longer prompts pass gpt-oss's window and the limit of Qwen4's indexer.
+    One ends in a tile of one row."""
     if hybrid.spec.n_experts:
         matches_the_cpu(hybrid.gpu, hybrid.cpu, hybrid.spec, hybrid.model, n_rows, *flags)
     else:
