@@ -9,7 +9,9 @@
 enum {
     TILE = PS_PAGE_SLOTS, /* columns of a product: a page's slots, or this much of a head */
     TILE_VECTORS = TILE / WORDS,
-    TILE_QUERIES = 6,
+    TILE_QUERIES = REGISTERS >= 32 ? 8 : 6,
+    KEY_SQUARES = 4, /* converted together; more would crowd the first-level cache */
+    DEPTH_STEP = REGISTERS >= 32 ? PS_WIDTH_STEP : 2, /* unrolled; any more would spill sums */
 };
 _Static_assert((int)TILE == PS_KV_BLOCK, "a tile of a head has one scale");
 
@@ -167,35 +169,56 @@ typedef struct {
     float *const *to;
     const float *const *a;
     size_t to_column, a_column, depth;
-    const float *b;
-    const uint8_t *const *ahead; /* with each k, asks for ahead[k] + ahead_offset */
-    size_t ahead_offset;
-} square_product;
+    bool starts_at_zero; /* whatever `to` holds */
+    const float *b;      /* or NULL, and then b[k][c] is value to_column + c of halves[k] */
+    const uint8_t *const *halves;
+    lookahead next;
+} tile_product;
+
+INLINE vf load_factor(const tile_product *p, bool has_halves, size_t k, size_t c)
+{
+    return has_halves ? v_load_f16((const ps_f16 *)p->halves[k] + p->to_column + c)
+                      : v_load(p->b + k * TILE + c);
+}
 
 /* For n rows from `first`, and `width` vectors of columns from c. */
-INLINE void multiply_strip(const square_product *p, size_t first, size_t n, size_t c, size_t width)
+INLINE void multiply_strip(const tile_product *p, bool has_halves, size_t first, size_t n, size_t c,
+                           size_t width)
 {
     vf sums[TILE_QUERIES * TILE_VECTORS];
     float *const *to = p->to + first;
     const size_t column = p->to_column + c;
     UNROLL
     for (size_t i = 0; i < n * width; i++)
-        sums[i] = v_load(to[i / width] + column + i % width * WORDS);
-    for (size_t k = 0; k < p->depth; k++) {
-        prefetch(p->ahead[k], p->ahead_offset);
+        sums[i] = p->starts_at_zero ? (vf){0} : v_load(to[i / width] + column + i % width * WORDS);
+    const float *a[TILE_QUERIES];
+    UNROLL
+    for (size_t i = 0; i < n; i++)
+        a[i] = p->a[first + i] + p->a_column;
+    const bool looks_ahead = first == 0 && c == 0;
+    for (size_t start = 0; start < p->depth; start += DEPTH_STEP) {
+        if (looks_ahead) {
+            const size_t ahead = (p->to_column + p->a_column + start / TILE * TILE) * p->next.step;
+            UNROLL
+            for (size_t k = 0; k < DEPTH_STEP; k++)
+                prefetch(p->next.at[start % TILE + k], ahead);
+        }
         UNROLL
-        for (size_t i = 0; i < n * width; i++)
-            sums[i] = v_fma(v_splat(p->a[first + i / width][p->a_column + k]),
-                            v_load(p->b + c + k * TILE + i % width * WORDS), sums[i]);
+        for (size_t k = 0; k < DEPTH_STEP; k++) {
+            UNROLL
+            for (size_t i = 0; i < n * width; i++)
+                sums[i] =
+                    v_fma(v_splat(a[i / width][start + k]),
+                          load_factor(p, has_halves, start + k, c + i % width * WORDS), sums[i]);
+        }
     }
     UNROLL
     for (size_t i = 0; i < n * width; i++)
         v_store(to[i / width] + column + i % width * WORDS, sums[i]);
 }
 
-/* In strips whose sums fit in the registers. Inlined, it would have too few left for its
- * pointers. */
-__attribute__((noinline)) static void multiply_square(const square_product *p, uint32_t n_queries)
+/* In strips whose sums fit in the registers. */
+INLINE void multiply_strips(const tile_product *p, bool has_halves, uint32_t n_queries)
 {
     for (uint32_t first = 0, piece; first < n_queries; first += piece) {
         piece = even_piece(n_queries - first, TILE_QUERIES);
@@ -203,23 +226,45 @@ __attribute__((noinline)) static void multiply_square(const square_product *p, u
         for (size_t n = 1; n <= TILE_QUERIES; n++) {
             const size_t width = n * TILE_VECTORS <= 8 ? TILE_VECTORS : 2;
             for (size_t c = 0; n == piece && c < TILE; c += width * WORDS)
-                multiply_strip(p, first, n, c, width);
+                multiply_strip(p, has_halves, first, n, c, width);
         }
     }
+}
+
+/* Inlined, these would have too few registers left for their pointers. A copy of the product is
+ * one that no store can change, and its constants reach the loops. */
+__attribute__((noinline)) static void multiply_keys(const tile_product *product, uint32_t n_queries)
+{
+    tile_product p = *product;
+    p.to_column = 0;
+    multiply_strips(&p, false, n_queries);
+}
+
+__attribute__((noinline)) static void multiply_values(const tile_product *product,
+                                                      uint32_t n_queries)
+{
+    tile_product p = *product;
+    p.a_column = 0;
+    p.depth = TILE;
+    p.starts_at_zero = false;
+    if (p.b)
+        multiply_strips(&p, false, n_queries);
+    else
+        multiply_strips(&p, true, n_queries);
 }
 
 /* scores[i][slot] = the dot product of q[i] and the slot's key. */
 static inline void score_tile(float *const *scores, const float *const *q, uint32_t n_queries,
                               const slot_tile *keys, size_t size, lookahead next)
 {
-    _Alignas(CACHE_LINE) float square[TILE * TILE];
-    for (uint32_t i = 0; i < n_queries; i++)
-        memset(scores[i], 0, TILE * sizeof(float));
-    for (size_t column = 0; column < size; column += TILE) {
-        load_square(load_keys, square, keys, column, size);
-        multiply_square(&(square_product){scores, q, 0, column, PS_MIN(TILE, size - column), square,
-                                          next.at, column * next.step},
-                        n_queries);
+    _Alignas(CACHE_LINE) float squares[KEY_SQUARES * TILE * TILE];
+    tile_product p = {.to = scores, .a = q, .b = squares, .next = next};
+    for (; p.a_column < size; p.a_column += p.depth) {
+        p.depth = PS_MIN(KEY_SQUARES * TILE, size - p.a_column);
+        p.starts_at_zero = p.a_column == 0;
+        for (size_t k = 0; k < p.depth; k += TILE)
+            load_square(load_keys, squares + k * TILE, keys, p.a_column + k, size);
+        multiply_keys(&p, n_queries);
     }
 }
 
@@ -228,10 +273,18 @@ static inline void add_tile(float *const *sums, float *const *weights, uint32_t 
                             const slot_tile *values, size_t size, lookahead next)
 {
     _Alignas(CACHE_LINE) float square[TILE * TILE];
-    for (size_t column = 0; column < size; column += TILE) {
-        load_square(load_values, square, values, column, size);
-        multiply_square(&(square_product){sums, (const float *const *)weights, column, 0, TILE,
-                                          square, next.at, column * next.step},
-                        n_queries);
+    tile_product p = {.to = sums,
+                      .a = (const float *const *)weights,
+                      .depth = TILE,
+                      .halves = values->data,
+                      .next = next};
+    for (; p.to_column < size; p.to_column += TILE) {
+        /* Floats are only worth storing if they are read again. */
+        const bool is_direct =
+            n_queries <= TILE_QUERIES && values->type == PS_F16 && size - p.to_column >= TILE;
+        p.b = is_direct ? NULL : square;
+        if (!is_direct)
+            load_square(load_values, square, values, p.to_column, size);
+        multiply_values(&p, n_queries);
     }
 }
