@@ -32,7 +32,9 @@ static void survey_matrices(survey *s, const matrix_shape *matmuls, uint32_t n_r
             continue;
         note(s, is_grouped ? GROUPED_TYPE : TYPE, 2 * p->type + (n_rows > PS_MATVEC_ROWS));
         note(s, is_grouped ? GROUPED_STEP : STEP, ps_row_step(n_rows));
-        note(s, OPTIONS, p->bias | p->accumulate << 1 | (p->gap > 0) << 2 | (p > matmuls) << 3);
+        note(s, OPTIONS,
+             p->bias | p->accumulate << 1 | (p->gap > 0) << 2 | (p > matmuls) << 3 |
+                 p->has_scale << 4);
         note(s, INPUT_KIND, input);
     }
 }
@@ -50,9 +52,27 @@ static void survey_grouped(survey *s, const case_shape *any)
                         shape->n_rows[i], shape->input, true);
 }
 
+static void survey_head_matmul(survey *s, const case_shape *any)
+{
+    const head_matmul_shape *shape = &any->head_matmul;
+    if (applies(s, shape->n_rows) && ps_is_quantised(shape->type))
+        note(s, HEAD, ps_row_step(shape->n_rows));
+}
+
+static bool suits_attention(ps_path path, const kv_shape *shape)
+{
+    enum { NARROW_HEAD = 128 };
+    if (shape->n_listed)
+        return path == PS_PATH_ATTEND_SPARSE;
+    if (shape->head_size > PS_USUAL_HEAD_SIZE || shape->latent_size)
+        return path == PS_PATH_ATTEND_LARGE;
+    return path == PS_PATH_ATTEND_TENSOR || path == PS_PATH_ATTEND_ROWS ||
+           (path == PS_PATH_ATTEND_WIDE && shape->head_size > NARROW_HEAD);
+}
+
 static void survey_attention(survey *s, const case_shape *any)
 {
-    enum { NARROW_HEAD = 128, HEAD_CLASS = 64, LONG_CONTEXT = 500 };
+    enum { HEAD_CLASS = 64, LONG_CONTEXT = 500 };
     const kv_shape *shape = &any->kv;
     uint32_t n_rows = 0, n_past = 0;
     bool is_tree = false;
@@ -61,14 +81,13 @@ static void survey_attention(survey *s, const case_shape *any)
         n_past = PS_MAX(n_past, shape->sequences[i].n_past);
         is_tree |= shape->sequences[i].is_tree;
     }
-    if (shape->head_size > PS_USUAL_HEAD_SIZE || shape->latent_size || shape->n_listed)
-        return; /* these have kernels of their own */
-    if (!applies(s, n_rows) || (s->path == PS_PATH_ATTEND_WIDE && shape->head_size <= NARROW_HEAD))
+    if (!applies(s, n_rows) || !suits_attention(s->path, shape))
         return;
     /* A kernel may leave heads of odd sizes to its twin, so the usual sizes have their own turn. */
     const uint32_t usual = shape->head_size % HEAD_CLASS == 0;
     const uint32_t mix = (shape->types.keys == PS_Q8_0) | (shape->types.values == PS_Q8_0) << 1;
     note(s, HEAD, (uint32_t)ps_div_up(shape->head_size, HEAD_CLASS) << 3 | mix << 1 | usual);
+    note(s, INPUT_KIND, (shape->latent_size > 0) << 3 | mix << 1 | usual);
     note(s, STEP, ps_row_step(n_rows) << 1 | usual);
     note(s, OPTIONS,
          usual | is_tree << 1 | (shape->window > 0) << 2 | shape->sinks << 3 |
@@ -83,7 +102,7 @@ static void survey_delta(survey *s, const case_shape *any)
             continue;
         note(s, HEAD, shape->layer.head_size);
         note(s, STEP, ps_row_step(shape->runs[i].n_rows));
-        note(s, OPTIONS, i > 0);
+        note(s, OPTIONS, (i > 0) | shape->layer.is_grouped << 1);
         note(s, INPUT_KIND, shape->input);
     }
 }
@@ -96,7 +115,8 @@ static void take_all(survey *s, const case_shape *any)
 
 enum {
     MATMULS = 1 << PS_PATH_MMA | 1 << PS_PATH_DP4A,
-    ATTENTIONS = 1 << PS_PATH_ATTEND_WIDE | 1 << PS_PATH_ATTEND_TENSOR | 1 << PS_PATH_ATTEND_ROWS,
+    ATTENTIONS = 1 << PS_PATH_ATTEND_WIDE | 1 << PS_PATH_ATTEND_TENSOR | 1 << PS_PATH_ATTEND_ROWS |
+                 1 << PS_PATH_ATTEND_LARGE | 1 << PS_PATH_ATTEND_SPARSE,
 };
 
 static const struct {
@@ -106,6 +126,7 @@ static const struct {
 } families[] = {
     {"matmul/", MATMULS, survey_matmul},
     {"grouped/", MATMULS, survey_grouped},
+    {"head_matmul/", MATMULS, survey_head_matmul},
     {"route/", 1 << PS_PATH_ROUTING, take_all},
     {"combine/", 1 << PS_PATH_ROUTING, take_all},
     {"experts/", MATMULS | 1 << PS_PATH_ROUTING, take_all},

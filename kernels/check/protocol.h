@@ -32,6 +32,8 @@ typedef enum {
     PS_TIMED_FLOAT_MATMUL,
     PS_TIMED_ATTENTION,
     PS_TIMED_WIDE_ATTENTION,
+    PS_TIMED_LARGE_ATTENTION,
+    PS_TIMED_SPARSE_ATTENTION,
     PS_TIMED_DELTA,
     PS_TIMED_OPS,
 } ps_timed_op;
@@ -52,6 +54,10 @@ static inline const ps_timed_info *ps_timed_info_of(ps_timed_op op)
         {"attention", "attention, 32 heads of 128, 2048 tokens", 64, NARROW},
         {"attention-wide", "attention, 24 heads of 256, 2048 tokens", 64,
          NARROW | 1 << PS_PATH_ATTEND_WIDE},
+        {"attention-large", "attention, 20 heads of 576, 2048 latents", 64,
+         1 << PS_PATH_ATTEND_LARGE},
+        {"attention-sparse", "attention, 16 heads of 256, lists of 1027", 64,
+         1 << PS_PATH_ATTEND_SPARSE},
         {"delta", "delta rule, 48 heads of 128", 256, 1 << PS_PATH_DELTA_CHUNKS},
     };
     return &infos[op];

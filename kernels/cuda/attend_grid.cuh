@@ -24,9 +24,18 @@ struct GridPart {
 };
 
 /* How many blocks the grid has for each group. */
-inline uint32_t count_group_blocks(const ps_attend_op &op)
+inline uint32_t count_group_blocks(const ps_attend_op &op, uint32_t block_queries = BLOCK_QUERIES)
 {
-    return blocks_for(op.max_group_rows * (op.kv.n_heads / op.kv.n_kv_heads), BLOCK_QUERIES);
+    return blocks_for(op.max_group_rows * (op.kv.n_heads / op.kv.n_kv_heads), block_queries);
+}
+
+/* The bits that any lane has, for every lane. */
+PS_INLINE uint32_t bits_of_any(uint32_t bits)
+{
+#pragma unroll
+    for (int step = WARP / 2; step > 0; step /= 2)
+        bits |= __shfl_xor_sync(ALL_LANES, bits, step);
+    return bits;
 }
 
 /* The pages of span blockIdx.z, for rows that see from slot `start` to `last_slot`. */
@@ -46,13 +55,20 @@ struct BlockQueries {
     uint32_t group_row, ratio;
     uint32_t first, count; /* among the group's; none in a block that a small group leaves over */
 
-    PS_INLINE BlockQueries(const ps_attend_op &op, uint32_t block, uint32_t group_blocks)
+    /* The group's block number `block`, where each takes `most`. */
+    PS_INLINE BlockQueries(const ps_attend_op &op, ps_row_group group, uint32_t block,
+                           uint32_t most)
     {
-        const ps_row_group group = op.groups[block / group_blocks];
         group_row = group.first_row;
         ratio = op.kv.n_heads / op.kv.n_kv_heads;
-        first = block % group_blocks * BLOCK_QUERIES;
-        count = min(group.n_rows * ratio - min(first, group.n_rows * ratio), BLOCK_QUERIES);
+        first = block * most;
+        count = min(group.n_rows * ratio - min(first, group.n_rows * ratio), most);
+    }
+
+    PS_INLINE BlockQueries(const ps_attend_op &op, uint32_t block, uint32_t group_blocks,
+                           uint32_t most = BLOCK_QUERIES)
+        : BlockQueries(op, op.groups[block / group_blocks], block % group_blocks, most)
+    {
     }
 
     PS_INLINE uint32_t row(uint32_t query) const

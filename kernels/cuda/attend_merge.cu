@@ -42,7 +42,7 @@ cudaError_t ps_cuda_launch_attend_merge(cudaStream_t stream, const ps_attend_op 
                                         ps_cuda_spans spans)
 {
     const uint32_t n_queries = op->kv.n_rows * op->kv.n_heads;
-    const uint32_t n_fours = op->kv.head_size / 4;
+    const uint32_t n_fours = PS_KV_VALUE_SIZE(op->kv) / 4;
     return launch(stream, merge_spans, blocks_for((size_t)n_queries * n_fours, MERGE_THREADS),
                   MERGE_THREADS, (float4 *)op->out, spans, n_queries, n_fours);
 }

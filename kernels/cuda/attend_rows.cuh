@@ -134,11 +134,7 @@ PS_INLINE void end_strand(Running<QUERIES, COLUMNS> &running, float4 (&sums)[QUE
 /* The slots that any of the block's queries sees, for every lane. */
 PS_INLINE uint32_t seen_by_any(const uint32_t (&visible)[BLOCK_QUERIES])
 {
-    uint32_t seen = visible[threadIdx.x % WARP] | visible[threadIdx.x % WARP + WARP];
-#pragma unroll
-    for (int step = WARP / 2; step > 0; step /= 2)
-        seen |= __shfl_xor_sync(ALL_LANES, seen, step);
-    return seen;
+    return bits_of_any(visible[threadIdx.x % WARP] | visible[threadIdx.x % WARP + WARP]);
 }
 
 /* Through one strand and then the next. After the last page it gives pages.end or more. */
@@ -168,7 +164,7 @@ __global__ void __launch_bounds__(WARPS *WARP, rows_least_blocks<QUERIES, COLUMN
     const BlockQueries queries(op, part.block(), group_blocks);
     if (queries.count == 0)
         return;
-    const ps_kv_view &kv = op.kv;
+    const ps_kv_view kv = without_latents(op.kv);
     const uint32_t warp = threadIdx.x / WARP;
     const uint32_t lane = threadIdx.x % WARP;
     const uint32_t n_fours = kv.head_size / 4;

@@ -1,4 +1,4 @@
-/* The running softmax of the two float32 kernels, which both add in the same order.
+/* The running softmax in float32. The kernels for one row and for groups add in the same order.
  *
  * A span's pages are dealt in turn to STRANDS strands, each with a softmax of its own, and those
  * are joined in order. A lane holds one slot's score, and COLUMNS fours of each query's result. */
@@ -7,6 +7,18 @@
 #include "kernels/cuda/pages.cuh"
 
 constexpr uint32_t STRANDS = 4;
+
+/* Turns a query's product with this lane's key into a weight. Bit i of `visible` is for lane i.
+ * `factor` brings the sums so far to the new peak. */
+PS_INLINE float weigh_product(float &peak, float &factor, float product, float scale,
+                              uint32_t visible)
+{
+    const float score = (visible >> threadIdx.x % WARP) & 1 ? product * scale : -INFINITY;
+    const float higher = fmaxf(peak, warp_reduce<Max>(score));
+    factor = exp2f(peak - higher);
+    peak = higher;
+    return exp2f(score - higher);
+}
 
 template <int QUERIES, int COLUMNS> struct Running {
     float peaks[QUERIES];
@@ -22,15 +34,11 @@ template <int QUERIES, int COLUMNS> struct Running {
         }
     }
 
-    /* Turns query q's product with this lane's key into a weight, and brings the sums so far to
-     * the same peak. Bit i of `visible` is for slot i of the page. */
+    /* weigh_product for query q, and its sums. */
     PS_INLINE float weigh(int q, float product, float scale, uint32_t visible)
     {
-        const float score = (visible >> threadIdx.x % WARP) & 1 ? product * scale : -INFINITY;
-        const float peak = fmaxf(peaks[q], warp_reduce<Max>(score));
-        const float factor = exp2f(peaks[q] - peak);
-        const float weight = exp2f(score - peak);
-        peaks[q] = peak;
+        float factor;
+        const float weight = weigh_product(peaks[q], factor, product, scale, visible);
         totals[q] = fmaf(totals[q], factor, weight);
 #pragma unroll
         for (int c = 0; c < COLUMNS; c++)

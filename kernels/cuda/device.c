@@ -196,6 +196,8 @@ static ps_paths offer_paths(const struct cudaDeviceProp *card, int code_arch)
         [PS_PATH_ATTEND_TENSOR] = has_tensor_cores,
         [PS_PATH_ATTEND_WIDE] = has_tensor_cores && code_arch >= 75,
         [PS_PATH_ATTEND_ROWS] = true,
+        [PS_PATH_ATTEND_LARGE] = has_tensor_cores && code_arch >= 75,
+        [PS_PATH_ATTEND_SPARSE] = has_tensor_cores && code_arch >= 75,
         [PS_PATH_DELTA_CHUNKS] = true,
     };
     ps_paths paths;

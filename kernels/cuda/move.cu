@@ -4,8 +4,9 @@
 namespace
 {
 
-/* Eight bytes each of the largest head. */
-constexpr uint32_t MOVE_THREADS = PS_MAX_HEAD_SIZE * sizeof(ps_f16) / sizeof(uint2);
+/* A thread takes eight bytes of a head. */
+constexpr uint32_t WORD_VALUES = sizeof(uint2) / sizeof(ps_f16);
+constexpr uint32_t MOVE_THREADS = (PS_MAX_HEAD_SIZE / WORD_VALUES + WARP - 1) / WARP * WARP;
 /* Moves that are read together, to overlap their waits. None reads what an earlier one wrote. */
 constexpr uint32_t AT_ONCE = 4;
 
@@ -36,7 +37,7 @@ PS_INLINE void move_words(const ps_move_op &op, uint32_t start, uint32_t n_words
     }
 }
 
-/* The grid is [group][KV head][keys, values]. */
+/* The grid is [group][KV head][keys, any values]. */
 __global__ void __launch_bounds__(MOVE_THREADS, LEAST_BLOCKS) move_slots(ps_move_op op)
 {
     const uint32_t size = op.kv.head_size;
@@ -50,5 +51,7 @@ __global__ void __launch_bounds__(MOVE_THREADS, LEAST_BLOCKS) move_slots(ps_move
 
 cudaError_t ps_cuda_launch_move(cudaStream_t stream, const ps_move_op *op)
 {
-    return launch(stream, move_slots, dim3(op->n_groups, op->kv.n_kv_heads, 2), MOVE_THREADS, *op);
+    const ps_kv_view &kv = op->kv;
+    return launch(stream, move_slots, dim3(op->n_groups, kv.n_kv_heads, kv.latent_size ? 1 : 2),
+                  blocks_for(kv.head_size, WORD_VALUES * WARP) * WARP, *op);
 }

@@ -18,16 +18,23 @@ inline bool has_codes(const ps_kv_view &kv)
     return kv.types.keys == PS_Q8_0 || kv.types.values == PS_Q8_0;
 }
 
+/* For the kernels that are never given latents, so that they pay nothing for them. */
+PS_INLINE ps_kv_view without_latents(ps_kv_view kv)
+{
+    kv.latent_size = 0;
+    return kv;
+}
+
 /* Being able to read Q8_0 costs registers and instructions, so each attention kernel is compiled
  * again for F16 alone, where this makes the types constants. */
 template <bool HAS_CODES> PS_INLINE ps_kv_view with_known_types(ps_kv_view kv)
 {
     if (!HAS_CODES)
         kv.types = {PS_F16, PS_F16};
-    return kv;
+    return without_latents(kv);
 }
 
-/* One KV head's share of a page. Both parts start on 64 bytes. */
+/* One KV head's share of a page. Both parts start on 64 bytes. Of latents, they are the same. */
 struct PageHead {
     uint8_t *keys, *values;
 };
@@ -38,12 +45,27 @@ PS_INLINE PageHead find_head(const ps_kv_view &kv, const ps_kv_row &row, uint32_
 {
     const uint32_t entry = __ldg(kv.page_table + row.pages + page);
     const uint32_t key_bytes = PS_KV_HEAD_BYTES(kv.types.keys, kv.head_size);
-    const uint32_t value_bytes = PS_KV_HEAD_BYTES(kv.types.values, kv.head_size);
+    const uint32_t value_bytes =
+        kv.latent_size ? 0 : PS_KV_HEAD_BYTES(kv.types.values, kv.head_size);
     const uint32_t page_bytes = kv.n_kv_heads * (key_bytes + value_bytes);
     uint8_t *start = (entry & PS_TRANSIENT_PAGE ? kv.transient : kv.kv_cache) +
                      (size_t)(entry & ~PS_TRANSIENT_PAGE) * page_bytes;
-    return {start + kv_head * key_bytes,
-            start + (kv.n_kv_heads * key_bytes + kv_head * value_bytes)};
+    uint8_t *keys = start + kv_head * key_bytes;
+    return {keys,
+            kv.latent_size ? keys : start + (kv.n_kv_heads * key_bytes + kv_head * value_bytes)};
+}
+
+PS_INLINE ps_type value_type(const ps_kv_view &kv)
+{
+    return kv.latent_size ? kv.types.keys : kv.types.values;
+}
+
+/* Comparisons, because fminf and fmaxf would turn a NaN into a number. */
+PS_INLINE float clamp_to_half(float value)
+{
+    constexpr float limit = 65504;
+    value = value > limit ? limit : value;
+    return value < -limit ? -limit : value;
 }
 
 /* In a PS_Q8_0 head, the scale of the code at byte `at`. */
@@ -140,7 +162,7 @@ struct SpanResult {
         }
         const size_t part = query * spans.n_spans + span;
         const bool is_whole = spans.n_spans == 1;
-        sums = (float4 *)((is_whole ? op.out : spans.sums) + part * op.kv.head_size);
+        sums = (float4 *)((is_whole ? op.out : spans.sums) + part * PS_KV_VALUE_SIZE(op.kv));
         inverse = is_whole ? 1 / total : 1;
         if (notes && !is_whole)
             spans.weights[part] = make_float2(peak, total);

@@ -1,46 +1,11 @@
 /* Rotary positions, and storing keys and values in their pages. */
 #include "kernels/cuda/pages.cuh"
+#include "kernels/cuda/rope.cuh"
 
 namespace
 {
 
 constexpr uint32_t ROPE_THREADS = 128;
-
-/* Comparisons, because fminf and fmaxf would turn a NaN into a number. */
-PS_INLINE float clamp_to_half(float value)
-{
-    constexpr float limit = 65504;
-    value = value > limit ? limit : value;
-    return value < -limit ? -limit : value;
-}
-
-/* The two values that RoPE rotates together. Past the rotated pairs, they are neighbours. */
-PS_INLINE uint2 find_pair(const ps_rope_store_op &op, uint32_t pair)
-{
-    return pair < op.n_rope_pairs && op.style == PS_ROPE_HALVES
-               ? make_uint2(pair, pair + op.n_rope_pairs)
-               : make_uint2(2 * pair, 2 * pair + 1);
-}
-
-PS_INLINE float2 turn_pair(const ps_rope_store_op &op, const float *head, uint32_t pair)
-{
-    const uint2 at = find_pair(op, pair);
-    const float2 v = make_float2(head[at.x], head[at.y]);
-    if (pair >= op.n_rope_pairs)
-        return v;
-    const float2 turn =
-        __ldg((const float2 *)op.rope_cos_sin + (size_t)blockIdx.x * op.n_rope_pairs + pair);
-    return make_float2(v.x * turn.x - v.y * turn.y, v.x * turn.y + v.y * turn.x);
-}
-
-/* Value i of a key, after RoPE. */
-PS_INLINE float turn_value(const ps_rope_store_op &op, const float *key, uint32_t i)
-{
-    const bool apart = i < 2 * op.n_rope_pairs && op.style == PS_ROPE_HALVES;
-    const bool is_second = apart ? i >= op.n_rope_pairs : i % 2;
-    const float2 v = turn_pair(op, key, !apart ? i / 2 : is_second ? i - op.n_rope_pairs : i);
-    return is_second ? v.y : v.x;
-}
 
 /* Heads are whole blocks here, so each half of a warp holds one block and arrives together. */
 PS_INLINE void store_codes(uint8_t *head, uint32_t head_size, uint32_t at, float2 v)
@@ -62,6 +27,12 @@ PS_INLINE void store_codes(uint8_t *head, uint32_t head_size, uint32_t at, float
             __half_as_ushort(__float2half_rn(peak / 127));
 }
 
+/* Of q, k and any v. */
+__host__ __device__ uint32_t count_heads(const ps_kv_view &kv)
+{
+    return kv.n_heads + (kv.latent_size ? 1 : 2) * kv.n_kv_heads;
+}
+
 /* One thread for two values of a row's heads: those of q, then k, then v. Of q, which is rotated in
  * place, it takes two that mix. Of k and v it takes two neighbours. */
 __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
@@ -71,15 +42,12 @@ __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
     const uint32_t index = blockIdx.y * ROPE_THREADS + threadIdx.x;
     const uint32_t pair = index % (kv.head_size / 2);
     const uint32_t head = index / (kv.head_size / 2);
-    if (head >= kv.n_heads + 2 * kv.n_kv_heads)
+    if (head >= count_heads(kv))
         return;
+    const RowRope rope(op.rope_cos_sin, row, op.n_rope_pairs, op.style, op.first_rotated);
     if (head < kv.n_heads) {
-        float *q = op.q + (row * kv.n_heads + head) * kv.head_size;
-        const float2 v = turn_pair(op, q, pair);
-        const uint2 at = find_pair(op, pair);
-        const float scale = op.q_scales ? __ldg(op.q_scales + row) : 1;
-        q[at.x] = v.x * scale;
-        q[at.y] = v.y * scale;
+        rope.turn_in_place(op.q + (row * kv.n_heads + head) * kv.head_size, pair,
+                           op.q_scales ? __ldg(op.q_scales + row) : 1);
         return;
     }
 
@@ -87,8 +55,9 @@ __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
     const uint32_t kv_head = head - kv.n_heads - (is_key ? 0 : kv.n_kv_heads);
     const float *from = (is_key ? op.k : op.v) + (row * kv.n_kv_heads + kv_head) * kv.head_size;
     const uint32_t i = 2 * pair;
-    const float2 v = make_float2(clamp_to_half(is_key ? turn_value(op, from, i) : from[i]),
-                                 clamp_to_half(is_key ? turn_value(op, from, i + 1) : from[i + 1]));
+    const float2 v =
+        make_float2(clamp_to_half(is_key ? rope.turn_value(from, i) : from[i]),
+                    clamp_to_half(is_key ? rope.turn_value(from, i + 1) : from[i + 1]));
 
     const ps_kv_row place = kv.rows[row];
     const PageHead page = find_head(kv, place, place.slot / PS_PAGE_SLOTS, kv_head);
@@ -105,7 +74,7 @@ __global__ void __launch_bounds__(ROPE_THREADS) rope_store(ps_rope_store_op op)
 cudaError_t ps_cuda_launch_rope_store(cudaStream_t stream, const ps_rope_store_op *op)
 {
     const ps_kv_view &kv = op->kv;
-    const uint32_t n_pairs = (kv.n_heads + 2 * kv.n_kv_heads) * (kv.head_size / 2);
+    const uint32_t n_pairs = count_heads(kv) * (kv.head_size / 2);
     return launch(stream, rope_store, dim3(kv.n_rows, blocks_for(n_pairs, ROPE_THREADS)),
                   ROPE_THREADS, *op);
 }

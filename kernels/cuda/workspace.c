@@ -68,10 +68,10 @@ size_t ps_cuda_carve_gemm(ps_cuda_gemm_work *work, void *workspace, uint32_t n_r
 }
 
 size_t ps_cuda_carve_spans(ps_cuda_spans *spans, void *workspace, size_t n_parts,
-                           uint32_t head_size)
+                           uint32_t value_size)
 {
     ps_arena arena = {.base = workspace};
-    spans->sums = ps_arena_take(&arena, n_parts * head_size * sizeof(float));
+    spans->sums = ps_arena_take(&arena, n_parts * value_size * sizeof(float));
     spans->weights = ps_arena_take(&arena, n_parts * sizeof(pair));
     return arena.used;
 }
@@ -111,11 +111,16 @@ bool ps_cuda_may_use_blas(const ps_device *device, const ps_op_limits *limits)
     return may;
 }
 
-size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits)
+static size_t spans_bytes(const ps_op_limits *limits, size_t most_row_spans, uint32_t value_size)
 {
     const size_t n_spans = PS_MIN(
         ps_div_up(limits->n_slots, (size_t)PS_CUDA_SPAN_PAGES * PS_PAGE_SLOTS), PS_CUDA_MAX_SPANS);
-    const size_t row_spans = n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, PS_CUDA_ROW_SPANS) : 0;
+    const size_t row_spans = n_spans > 1 ? PS_MIN(limits->n_rows * n_spans, most_row_spans) : 0;
+    return ps_cuda_carve_spans(&(ps_cuda_spans){0}, NULL, row_spans * limits->n_heads, value_size);
+}
+
+size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limits)
+{
     const uint32_t chunk_steps = ps_path_info_of(PS_PATH_DELTA_CHUNKS)->steps;
     const size_t needs[] = {
         ps_cuda_carve_coded(&(ps_cuda_coded){0}, NULL, limits->n_rows, limits->n_in),
@@ -124,8 +129,8 @@ size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limi
             ? ps_cuda_carve_gemm(&(ps_cuda_gemm_work){0}, NULL, limits->n_rows, limits->n_in,
                                  limits->n_out)
             : 0,
-        ps_cuda_carve_spans(&(ps_cuda_spans){0}, NULL, row_spans * limits->n_heads,
-                            limits->head_size),
+        spans_bytes(limits, PS_CUDA_ROW_SPANS, PS_MIN(limits->head_size, PS_USUAL_HEAD_SIZE)),
+        spans_bytes(limits, PS_CUDA_LARGE_ROW_SPANS, limits->head_size),
         ps_cuda_carve_delta(&(ps_cuda_delta_work){0}, NULL, limits->delta, limits->n_rows,
                             ps_cuda_may_have_chunks(chunk_steps, limits->n_rows)),
         ps_cuda_head_matmul_workspace_bytes(limits),

@@ -55,7 +55,7 @@ typedef struct {
  * counts spans from the first page that any of its rows sees. */
 typedef struct {
     uint32_t n_spans, span_pages;
-    float *sums; /* [n_rows][n_heads][n_spans][head_size]: V, weighted by 2^(score - peak) */
+    float *sums; /* [n_rows][n_heads][n_spans][value size]: V, weighted by 2^(score - peak) */
     struct float2 *weights; /* [n_rows][n_heads][n_spans]: the peak, and the sum of those weights */
 } ps_cuda_spans;
 
@@ -85,6 +85,7 @@ enum {
     /* No attention kernel has shorter spans, or more of them in all rows together. */
     PS_CUDA_SPAN_PAGES = 4,
     PS_CUDA_ROW_SPANS = 8 * PS_CUDA_MAX_SPANS,
+    PS_CUDA_LARGE_ROW_SPANS = 2 * PS_CUDA_MAX_SPANS, /* with heads above PS_USUAL_HEAD_SIZE */
 };
 
 /* Each returns the bytes that it takes. `workspace` is NULL only to measure. */
@@ -92,7 +93,7 @@ size_t ps_cuda_carve_coded(ps_cuda_coded *coded, void *workspace, size_t n_rows,
 size_t ps_cuda_carve_gemm(ps_cuda_gemm_work *work, void *workspace, uint32_t n_rows, uint32_t n_in,
                           uint32_t n_out);
 size_t ps_cuda_carve_spans(ps_cuda_spans *spans, void *workspace, size_t n_parts,
-                           uint32_t head_size);
+                           uint32_t value_size);
 size_t ps_cuda_carve_delta(ps_cuda_delta_work *work, void *workspace, ps_delta_shape shape,
                            size_t n_rows, bool has_chunks);
 size_t ps_cuda_carve_route(ps_cuda_route_work *work, void *workspace, size_t n_rows, size_t n_used);

@@ -12,6 +12,9 @@ static const ps_path_info infos[PS_PATHS] = {
     [PS_PATH_ATTEND_WIDE] = {"attend-wide", "attention with wide heads", STEPS(2, LAST)},
     [PS_PATH_ATTEND_TENSOR] = {"attend-tensor", "attention on tensor cores", STEPS(2, LAST)},
     [PS_PATH_ATTEND_ROWS] = {"attend-rows", "attention of a few rows at once", STEPS(1, LAST)},
+    [PS_PATH_ATTEND_LARGE] = {"attend-large", "attention with latents or large heads",
+                              STEPS(0, LAST)},
+    [PS_PATH_ATTEND_SPARSE] = {"attend-sparse", "sparse attention on tensor cores", STEPS(0, LAST)},
     [PS_PATH_DELTA_CHUNKS] = {"delta-chunks", "the delta rule in chunks", STEPS(5, LAST)},
 };
 

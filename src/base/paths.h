@@ -19,6 +19,9 @@ typedef enum {
     PS_PATH_ATTEND_WIDE,   /* on tensor cores, with the scores of a head of over 128 found once */
     PS_PATH_ATTEND_TENSOR, /* on tensor cores */
     PS_PATH_ATTEND_ROWS,   /* in float32, with a group's rows sharing each read of the KV */
+    /* On tensor cores, for what the three above never take. Their twins work in float32. */
+    PS_PATH_ATTEND_LARGE,  /* latents, and heads above PS_USUAL_HEAD_SIZE */
+    PS_PATH_ATTEND_SPARSE, /* lists of slots */
     PS_PATH_DELTA_CHUNKS,  /* the delta rule in chunks, by the rows of a run; else row by row */
     PS_PATHS,
 } ps_path;

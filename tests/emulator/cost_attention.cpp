@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "cost.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/attend_launch.h"
 
 namespace ps_emu
 {
@@ -19,16 +19,27 @@ uint64_t n_query_values(const ps_kv_view &kv)
     return uint64_t{kv.n_rows} * kv.n_heads * kv.head_size;
 }
 
+uint64_t n_result_values(const ps_kv_view &kv)
+{
+    return uint64_t{kv.n_rows} * kv.n_heads * PS_KV_VALUE_SIZE(kv);
+}
+
 uint64_t parts_bytes(const ps_attend_op &op, ps_cuda_spans spans)
 {
-    return spans.n_spans > 1 ? float_bytes * n_query_values(op.kv) * spans.n_spans : 0;
+    return spans.n_spans > 1 ? float_bytes * n_result_values(op.kv) * spans.n_spans : 0;
 }
 
 /* How often a KV head is read by blocks that each take some queries of one group. */
-uint64_t group_walks(const ps_attend_op &op)
+uint64_t group_walks(const ps_attend_op &op, uint32_t block_queries = PS_CUDA_BLOCK_QUERIES)
 {
     const uint64_t n_queries = uint64_t{op.max_group_rows} * (op.kv.n_heads / op.kv.n_kv_heads);
-    return op.n_groups * ps_div_up(n_queries, PS_CUDA_BLOCK_QUERIES);
+    return op.n_groups * ps_div_up(n_queries, block_queries);
+}
+
+/* Likewise of one row. */
+uint64_t row_walks(const ps_attend_op &op, uint32_t block_queries)
+{
+    return op.kv.n_rows * ps_div_up(op.kv.n_heads / op.kv.n_kv_heads, block_queries);
 }
 
 /* One of `n_parts` launches, which count as equal. */
@@ -46,7 +57,8 @@ void add_attention_part(Work &work, const ps_attend_op &op, ps_cuda_spans spans,
 void add_rope_store(Work &work, const ps_rope_store_op &op)
 {
     const uint64_t n_keys = uint64_t{op.kv.n_rows} * op.kv.n_kv_heads * op.kv.head_size;
-    work.activation_bytes += float_bytes * 2 * (n_query_values(op.kv) + n_keys);
+    work.activation_bytes +=
+        float_bytes * (2 * n_query_values(op.kv) + (op.kv.latent_size ? 1 : 2) * n_keys);
     work.kv_bytes += op.kv.n_rows * slot_bytes(op.kv);
 }
 
@@ -58,10 +70,12 @@ void add_move(Work &work, const ps_move_op &op)
 
 void add_attention(Work &work, const ps_attend_op &op, uint64_t n_walks)
 {
-    const uint64_t n_slots = op.firsts ? std::min(op.max_span, op.max_slots) : op.max_slots;
-    work.activation_bytes += float_bytes * 2 * n_query_values(op.kv);
+    const uint32_t most = op.lists.slots ? op.lists.most : op.firsts ? op.max_span : op.max_slots;
+    const uint64_t n_slots = std::min(most, op.max_slots);
+    const uint64_t n_values = n_query_values(op.kv) + n_result_values(op.kv);
+    work.activation_bytes += float_bytes * n_values;
     work.kv_bytes += n_walks * n_slots * slot_bytes(op.kv);
-    work.multiply_adds += 2 * n_query_values(op.kv) * n_slots;
+    work.multiply_adds += n_values * n_slots;
 }
 
 } // namespace ps_emu
@@ -83,8 +97,7 @@ COST(attention_vector,
      (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
      (op, spans, part, n_parts))
 {
-    const uint64_t n_sets = ps_div_up(op->kv.n_heads / op->kv.n_kv_heads, 8);
-    add_attention_part(work, *op, spans, op->kv.n_rows * n_sets, n_parts);
+    add_attention_part(work, *op, spans, row_walks(*op, 8), n_parts);
 }
 
 COST(attention_rows, (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
@@ -113,7 +126,37 @@ COST(attention_wide, (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part
     work.unit = Unit::f16;
 }
 
+COST(attention_large,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, group_walks(*op, PS_CUDA_FLOAT_QUERIES), n_parts);
+}
+
+COST(attention_large_tensor,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, group_walks(*op, PS_CUDA_LARGE_QUERIES), n_parts);
+    work.unit = Unit::f16;
+}
+
+COST(attention_sparse,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, row_walks(*op, PS_CUDA_FLOAT_QUERIES), n_parts);
+}
+
+COST(attention_sparse_tensor,
+     (const ps_attend_op *op, ps_cuda_spans spans, uint32_t part, uint32_t n_parts),
+     (op, spans, part, n_parts))
+{
+    add_attention_part(work, *op, spans, row_walks(*op, PS_CUDA_SPARSE_QUERIES), n_parts);
+    work.unit = Unit::f16;
+}
+
 COST(attend_merge, (const ps_attend_op *op, ps_cuda_spans spans), (op, spans))
 {
-    work.activation_bytes = parts_bytes(*op, spans) + float_bytes * n_query_values(op->kv);
+    work.activation_bytes = parts_bytes(*op, spans) + float_bytes * n_result_values(op->kv);
 }

@@ -41,7 +41,8 @@ void add_op(Work &work, const ps_op &op)
     case PS_OP_ROPE_STORE:
         return add_rope_store(work, op.rope_store);
     case PS_OP_ATTEND:
-        return add_attention(work, op.attend, op.attend.n_groups);
+        return add_attention(work, op.attend,
+                             op.attend.lists.slots ? op.attend.kv.n_rows : op.attend.n_groups);
     case PS_OP_GATHER:
         return add_gather(work, op.gather);
     case PS_OP_LOGPROBS:

@@ -158,6 +158,14 @@ inline T __shfl_up_sync(unsigned mask, T value, unsigned delta, int width = warp
 #define __ldg ps_emu::load
 #define __ldcs ps_emu::load
 
+/* Only one thread runs at a time. */
+inline unsigned atomicAdd(unsigned *address, unsigned value)
+{
+    const unsigned old = *address;
+    *address = old + value;
+    return old;
+}
+
 inline void prefetch_to_l2(const void *)
 {
 }
