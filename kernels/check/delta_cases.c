@@ -181,7 +181,7 @@ static void add_rows(layer *l, ps_delta_rows *rows, uint32_t n_rows)
     const ps_delta_shape shape = l->shape;
     const size_t n_channels = PS_DELTA_CHANNELS(shape), skew = t->device->weight_alignment;
     const size_t gate_bytes =
-        sizeof(float) * (PS_DELTA_GATE_AT(shape, n_rows - 1, shape.n_heads - 1) + 1);
+        sizeof(float) * (PS_DELTA_GATE_AT(shape, n_rows - 1, (size_t)shape.n_heads - 1) + 1);
     *rows = (ps_delta_rows){.eps = 1e-6F, .n_rows = n_rows};
     t->limits.n_rows = n_rows;
     trial_add_floats(t, "taps", &rows->taps, INPUT, n_channels * shape.n_taps, skew, 1);

@@ -105,19 +105,20 @@ static void build_match(trial *t, const case_shape *any)
     t->limits.n_rows = shape->n_rows;
 
     const size_t n_items = (size_t)op->n_rows * op->n_streams, n = n_items * op->width;
+    const size_t n_values = (size_t)op->n_rows * op->width;
     /* A share rests on three sums and a fast exp, each good to about 2^-20. */
     allow_all(trial_add_floats(t, "streams", &op->streams, OUTPUT_F32, n, 16, shape->reach),
               4 * 0x1p-20F * shape->reach);
     allow_all(trial_add_floats(t, "keys", &op->keys, OUTPUT_F32, n, 16, shape->reach),
               NORM_TOLERANCE);
     trial_add_floats(t, "queries", &op->queries, INPUT, n, 16, 1);
-    trial_add_floats(t, "value", &op->value, INPUT, n / op->n_streams, 16, shape->reach);
+    trial_add_floats(t, "value", &op->value, INPUT, n_values, 16, shape->reach);
     add_gain(t, "key gain", &op->key_gain, shape);
     add_gain(t, "out gain", &op->out_gain, shape);
     for (size_t item = 0; item < n_items; item++)
         aim_query(op, item);
     t->flops = 12.0 * (double)n;
-    t->bytes_moved = (double)((5 * n + n / op->n_streams) * sizeof(float));
+    t->bytes_moved = (double)((5 * n + n_values) * sizeof(float));
 }
 
 /* Each is tried with every operation, and with every update. */

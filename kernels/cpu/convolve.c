@@ -56,11 +56,9 @@ void ISA(filter_apply)(float *out, const filter_strip *filter, const filter_inpu
         filter_some(out, taps, from, i, size - i);
 }
 
-/* The input that was `age` rows before a state's newest. NULL for PS_NO_STATE. */
+/* The input that was `age` rows before a state's newest. */
 static float *find_stored(const ps_convolve_op *op, uint32_t state, size_t age)
 {
-    if (state == PS_NO_STATE)
-        return NULL;
     const size_t end =
         ((size_t)(state & ~PS_TRANSIENT_STATE) + 1) * PS_CONVOLUTION_HISTORY(op->shape);
     return (state & PS_TRANSIENT_STATE ? op->transient : op->states) +
@@ -76,12 +74,14 @@ static void copy_strip(float *to, const float *from, const filter_strip *strip)
         memset(to, 0, strip->size * sizeof *to);
 }
 
-/* The input that was `age` rows before the newest, once the run has had `n_rows`. */
+/* The input that was `age` rows before the newest, once the run has had `n_rows`. NULL for zeros.
+ */
 static const float *find_run_input(const ps_convolve_op *op, const ps_delta_run *run, size_t n_rows,
                                    size_t age)
 {
-    return age < n_rows ? op->input + (run->first_row + n_rows - 1 - age) * op->shape.n_channels
-                        : find_stored(op, run->from, age - n_rows);
+    if (age < n_rows)
+        return op->input + (run->first_row + n_rows - 1 - age) * op->shape.n_channels;
+    return run->from == PS_NO_STATE ? NULL : find_stored(op, run->from, age - n_rows);
 }
 
 static void convolve_run(const ps_convolve_op *op, const ps_delta_run *run,

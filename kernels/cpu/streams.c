@@ -52,16 +52,20 @@ static void read_strips(const void *job, uint32_t first, uint32_t end, uint32_t 
 {
     (void)thread;
     const ps_streams_read_op op = *(const ps_streams_read_op *)job;
-    const size_t width = op.width, n_strips = ps_div_up(width, STRIP);
+    const size_t width = op.width, stride = op.n_streams * width,
+                 n_strips = ps_div_up(width, STRIP);
     for (size_t item = first; item < end; item++) {
         const size_t row = item / n_strips, start = item % n_strips * STRIP;
         const size_t stop = PS_MIN(start + STRIP, width);
         for (size_t i = start; i < stop; i += WORDS) {
             vf sum = {0};
-            for (size_t s = 0, at = row * op.n_streams * width + i; s < op.n_streams;
-                 s++, at += width)
+            for (size_t at = row * stride + i; at < (row + 1) * stride; at += width) {
+                /* The hardware follows only a few of these many arrays at once. */
+                prefetch_far(op.gates, (at + stride) * sizeof(float));
+                prefetch_far(op.normed, (at + stride) * sizeof(float));
                 sum = v_fma(v_sigmoid(v_load_some(op.gates + at, stop - i)),
                             v_load_some(op.normed + at, stop - i), sum);
+            }
             v_store_some(op.y + row * width + i, sum, stop - i);
         }
     }

@@ -102,7 +102,8 @@ static int write_file(void **state)
     assert_int_equal(write(fd, contents, FILE_BYTES), FILE_BYTES);
     unlink(path);
     ps_file_borrow(&file, fd, path);
-    host = countdown = is_flaky = 0;
+    host = 0;
+    is_flaky = false;
     return 0;
 }
 
@@ -228,7 +229,8 @@ static void a_short_request_goes_out_in_one_call_and_a_long_one_needs_no_wait(vo
     const uint8_t *rows;
     const ps_row_cache_config config = table(30000, 90, 0);
     assert_ok(ps_row_cache_create(&cache, &config, &err));
-    n_submissions = n_submitted = 0;
+    n_submissions = 0;
+    n_submitted = 0;
     assert_ok(ps_row_cache_request(cache, spread_numbers(1000), 16, &err));
     assert_int_equal(n_submissions, 1);
     assert_int_equal(n_submitted, 16);
