@@ -10,7 +10,7 @@ from .real import REAL_SHAPES
 from .spec import Spec
 from .tensors import Tensor, list_tensors
 from .tiny import GROUPS, LOW_CAP, SHORT_ORIGINAL, TINY_SHAPES, WHOLE_RAMP
-from .values import MIXES, TYPES
+from .values import MIXES, RECENT_TYPES, TYPES
 
 __all__ = [
     "ARCHITECTURES",
@@ -20,6 +20,7 @@ __all__ = [
     "LOW_CAP",
     "MIXES",
     "REAL_SHAPES",
+    "RECENT_TYPES",
     "SHORT_ORIGINAL",
     "TINY_SHAPES",
     "TYPES",

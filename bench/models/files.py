@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType, GGUFValueType, GGUFWriter
+from gguf import GGUFValueType, GGUFWriter
 
 from .metadata import list_metadata
 from .spec import Spec
 from .tensors import Tensor, list_tensors
-from .values import random_values
+from .values import random_values, type_id
 
 DEFAULT_ALIGNMENT = 32
 SCALAR_TYPES = {
@@ -38,7 +38,7 @@ def write_header(path: Path, spec: Spec, keys: dict[str, object], tensors: list[
         value_type = SCALAR_TYPES.get(type(value))
         writer.add_key_value(key, value, value_type or GGUFValueType.get_type(value))
     for tensor in tensors:
-        stored = GGMLQuantizationType[tensor.type]
+        stored = type_id(tensor.type)
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype("f4"), tensor.n_bytes, stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -8,6 +8,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
@@ -65,6 +66,21 @@ class ExponentBlock(Block):
         blocks[:, self.d_at] = (np.frexp(d)[1] + 127)[pick]
 
 
+def to_e4m3(values: Floats) -> Bytes:
+    """The nearest 8-bit floats, or the largest."""
+    codes = np.arange(127)
+    magnitudes = np.ldexp(codes % 8 + 8 * (codes >= 8), np.maximum(codes // 8, 1) - 10)
+    nearest = np.searchsorted((magnitudes[:-1] + magnitudes[1:]) / 2, np.abs(values))
+    return (nearest + 128 * (values < 0)).astype(np.uint8)
+
+
+class FourScalesBlock(Block):
+    """Each quarter has its own d, as an 8-bit float with no sign."""
+
+    def store(self, blocks: Bytes, d: Floats, pick: Bytes) -> None:
+        blocks[:, :4] = to_e4m3(np.abs(d))[blocks[:, :4]]
+
+
 LINEAR_BLOCKS = {
     "Q4_0": Block(0, 4.64),
     "Q4_1": Block(0, 4.61, 2, -7.5),
@@ -89,15 +105,26 @@ CODEBOOK_BLOCKS = {
     "IQ1_S": Block(0, 7.23),
     "IQ1_M": ScatteredBlock(48, 7.20),
 }
-BLOCKS = LINEAR_BLOCKS | CODEBOOK_BLOCKS
+RECENT_BLOCKS = {"Q1_0": Block(0, 1), "Q2_0": Block(0, 1.22), "NVFP4": FourScalesBlock(0, 2.93)}
+BLOCKS = LINEAR_BLOCKS | CODEBOOK_BLOCKS | RECENT_BLOCKS
 # A small model has too few matrices for every type, so there are two mixes.
 MIXES = {"mixed": ("F32", "F16", "BF16", *LINEAR_BLOCKS), "codebooks": (*CODEBOOK_BLOCKS,)}
 TYPES = (*MIXES["mixed"], *MIXES["codebooks"])
+# These are apart, since the gguf package cannot decode them all. It cannot even name two of them.
+RECENT_TYPES = (*RECENT_BLOCKS, "F8_E4M3")
+UNNAMED = {"Q2_0": (42, 64, 18), "F8_E4M3": (43, 1, 1)}  # the id; values and bytes in a block
+
+
+def type_id(type_name: str) -> GGMLQuantizationType:
+    """For GGUFWriter, which takes a bare number too."""
+    if type_name in UNNAMED:
+        return cast(GGMLQuantizationType, UNNAMED[type_name][0])
+    return GGMLQuantizationType[type_name]
 
 
 def block_size(type_name: str) -> tuple[int, int]:
     """Values and bytes in one block."""
-    return GGML_QUANT_SIZES[GGMLQuantizationType[type_name]]
+    return UNNAMED[type_name][1:] if type_name in UNNAMED else GGML_QUANT_SIZES[type_id(type_name)]
 
 
 def random_bytes(key: str, n_items: int, item_bytes: int) -> Iterator[Bytes]:
@@ -116,6 +143,8 @@ def random_floats(key: str, type_name: str, n: int, mean: float, std: float) -> 
         x += np.float32(mean)
         if type_name == "BF16":
             yield (x.view("<u4") >> 16).astype("<u2").tobytes()
+        elif type_name == "F8_E4M3":
+            yield to_e4m3(x.astype(np.float64)).tobytes()
         else:
             yield x.astype("<f2" if type_name == "F16" else "<f4").tobytes()
 

@@ -78,8 +78,6 @@ static void add_real_layers(case_list *list, ps_type type, uint32_t n_rows)
 
 void list_head_matmul_cases(case_list *list)
 {
-    if (list->is_for_gpu)
-        return;
     for (uint32_t id = 0; id < PS_TYPE_LIMIT; id++) {
         if (!ps_quant_find(id) || !ps_quant_find(id)->decode_block)
             continue;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/blocks.h"
 #include "base/size.h"
 #include "kernels/check/matmul_inputs.h"
 #include "kernels/check/weights.h"
@@ -75,6 +76,26 @@ static void build(trial *t, const case_shape *any)
     const matmul_shape *shape = &any->matmul;
     t->op.kind = PS_OP_MATMUL;
     fill_part(t, &t->op.matmul, shape, add_x(t, &t->op.matmul, shape->n_rows, shape->n_in));
+}
+
+/* For types whose blocks start with an 8-bit float. Each row of weights has another of those, and
+ * few other values than zero, so that every sum is exact. */
+static void build_every_byte(trial *t, const case_shape *any)
+{
+    build(t, any);
+    const ps_matmul *matmul = t->op.matmul.matmuls;
+    const buffer *weights = &t->buffers[trial_find(t, "weights")];
+    const buffer *y = &t->buffers[trial_find(t, "y0")];
+    memset(weights->data, 0, weights->bytes);
+    for (size_t o = 0; o < matmul->n_out; o++) {
+        uint8_t *row = (uint8_t *)weights->data + o * weights->bytes / matmul->n_out;
+        row[0] = (uint8_t)o;
+        if (matmul->type == PS_NVFP4)
+            ((ps_nvfp4 *)row)->qs[0] = 3;
+        const bool is_nan = matmul->type == PS_F8_E4M3 && o % 128 == 127;
+        for (size_t r = 0; r < t->op.matmul.n_rows; r++)
+            y->within[r * matmul->y_stride + o] = is_nan ? WITHIN_NOT_FINITE : FLT_MIN;
+    }
 }
 
 static uint32_t count_parts(const grouped_shape *shape, uint32_t *n_rows)
@@ -227,7 +248,8 @@ static void add_experts(case_list *list, experts_shape shape)
              shape.n_rows, shape.mean_rows);
 }
 
-/* Run for every type. n_in is given for blocks of 1, 32 and 256 values. */
+/* Run for every type. n_in is given for blocks of 1, 32 and 256 values. Other sizes round the
+ * second up. */
 static const struct {
     case_set set;
     uint32_t n_rows, n_out, n_in[3];
@@ -286,7 +308,8 @@ static const struct {
     /* A long prompt's router. */
     {QUICK, {515, 132, X_EXACT, {{PS_F32, 37, true, true, 1}, {PS_F32, 1}}}},
     /* Several of the tiles that a GPU gives to cuBLAS, the last one short. */
-    {QUICK, {33, 32, X_EXACT, {{PS_Q8_0, 8301, true, true, 3}, {PS_BF16, 4129, .bias = true}}}},
+    {QUICK,
+     {33, 32, X_EXACT, {{PS_Q8_0, 8301, true, true, 3, true}, {PS_BF16, 4129, .bias = true}}}},
     /* More rows of weights than a CUDA grid has in y or z. */
     {WIDE, {1, 256, X_EXACT, {{PS_Q6_K, 151936}}}},
     {WIDE, {20, 64, X_EXACT, {{PS_Q8_0, 70001, .accumulate = true}}}},
@@ -343,13 +366,31 @@ static const grouped_shape groups[] = {
 static const experts_shape tables[] = {
     {QUICK, 1, 1, 256, .mean_rows = 1, .matmuls = {{PS_Q4_K, 1}}},
     {QUICK, 9, 150, 512, 0, 0, 17, true, false, {{PS_Q4_K, 33}, {PS_Q4_K, 33}}},
-    {QUICK, 9, 301, 256, 77, 50, 40, true, true, {{PS_Q6_K, 20, true}, {PS_IQ4_XS, 35}}},
+    {QUICK,
+     9,
+     301,
+     256,
+     77,
+     50,
+     40,
+     true,
+     true,
+     {{PS_Q6_K, 20, true, .has_scale = true}, {PS_IQ4_XS, 35}}},
     {QUICK, 5, 400, 96, 1, 0, 80, false, false, {{PS_MXFP4, 70, true}}},
     /* More experts than one look at their ends takes in, and most with no rows. */
-    {QUICK, 300, 90, 32, 3, 3, 9, true, true, {{PS_Q8_0, 9}}},
+    {QUICK, 300, 90, 32, 3, 3, 9, true, true, {{PS_Q8_0, 9, .has_scale = true}}},
     /* For the matvec kernel. */
-    {QUICK, 12, 8, 256, 0, 0, 1, true, false, {{PS_Q5_K, 9, true}, {PS_Q4_0, 17}}},
-    {QUICK, 6, 25, 100, 5, 2, 4, false, true, {{PS_F16, 9, true}, {PS_F32, 5}}},
+    {QUICK,
+     12,
+     8,
+     256,
+     0,
+     0,
+     1,
+     true,
+     false,
+     {{PS_Q5_K, 9, true}, {PS_NVFP4, 17, .has_scale = true}}},
+    {QUICK, 6, 25, 100, 5, 2, 4, false, true, {{PS_F16, 9, true, .has_scale = true}, {PS_F32, 5}}},
 
     {WIDE, 64, 2001, 512, 31, 7, 64, true, true, {{PS_Q4_K, 700}, {PS_Q4_K, 700}}},
 
@@ -381,18 +422,24 @@ static void add_type(case_list *list, ps_type type)
         /* Over the table, each type meets every mix of bias, accumulation and stride, and a scale.
          */
         const size_t options = list->set == BENCH ? 0 : i + type;
-        const matrix_shape matrix = {
-            type,        shapes[i].n_out,     options & 1,
-            options & 2, options & 4 ? 3 : 0, !list->is_for_gpu && options % 3 == 1};
-        const uint32_t n_in = shapes[i].n_in[(block > 1) + (block > 32)];
+        const matrix_shape matrix = {type,        shapes[i].n_out,     options & 1,
+                                     options & 2, options & 4 ? 3 : 0, options % 3 == 1};
+        const uint32_t n_in = ps_round_up(shapes[i].n_in[(block > 1) + (block == 256)], block);
         add(list, shapes[i].set, (matmul_shape){shapes[i].n_rows, n_in, shapes[i].input, {matrix}});
     }
     /* Each group takes another of a GPU's kernels than some of its parts do alone. */
-    const uint32_t n_in = block > 32 ? 5 * 256 : 33 * 32;
+    const uint32_t n_in = ps_round_up((size_t)33 * 32, block);
     add_grouped(list, (grouped_shape){QUICK, {1, 5, 1}, n_in, X_PLAIN, {{type, 5}}});
-    const matrix_shape scaled = {type, 5, .has_scale = !list->is_for_gpu};
+    const matrix_shape scaled = {type, 5, .has_scale = true};
     add_grouped(list, (grouped_shape){QUICK, {11, 1, 3}, n_in, X_EXACT, {scaled}});
     add_grouped(list, (grouped_shape){QUICK, {1, 32, 2, 25}, n_in, X_PLAIN, {{type, 5}}});
+}
+
+static void add_every_byte(case_list *list, ps_type type, uint32_t n_rows)
+{
+    const matmul_shape shape = {n_rows, 64, X_EXTREME, {{type, 256}}};
+    add_case(list, QUICK, build_every_byte, (case_shape){.matmul = shape},
+             "matmul/%s:256/in=64/rows=%u/every-byte", ps_quant_find(type)->name, n_rows);
 }
 
 void list_matmul_cases(case_list *list)
@@ -402,6 +449,10 @@ void list_matmul_cases(case_list *list)
             add_type(list, (ps_type)id);
     for (size_t i = 0; i < PS_COUNT(mixed_types); i++)
         add(list, mixed_types[i].set, mixed_types[i].shape);
+    for (uint32_t n_rows = 1; n_rows <= 33; n_rows += 32) {
+        add_every_byte(list, PS_F8_E4M3, n_rows);
+        add_every_byte(list, PS_NVFP4, n_rows);
+    }
     for (size_t i = 0; i < PS_COUNT(groups); i++)
         add_grouped(list, groups[i]);
     for (size_t i = 0; list->is_for_gpu && i < PS_COUNT(tables); i++)

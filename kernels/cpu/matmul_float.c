@@ -1,4 +1,4 @@
-/* F32, F16 and BF16 weights times float32 activations, in tiles that fill the registers. */
+/* Float weights times float32 activations, in tiles that fill the registers. */
 #include "kernels/cpu/matmul.h"
 
 enum {
@@ -17,8 +17,18 @@ typedef struct {
 
 typedef void tile_fn(vf sums[][TILE_ROWS], const tile *t);
 
+/* By way of f16: see base/e4m3.h. Only NaN's magnitude carries into the exponent's highest bit. */
+INLINE vf load_e4m3(const uint8_t *from)
+{
+    vh halves = (v_load_i8_as_halves(from) << 7) & 0xBF80;
+    halves |= (halves + 0x80) & 0x4000;
+    return v_load_f16(&halves) * 256;
+}
+
 INLINE vf load_weights(const uint8_t *from, ps_type type)
 {
+    if (type == PS_F8_E4M3)
+        return load_e4m3(from);
     if (type == PS_F16)
         return v_load_f16(from);
     return type == PS_BF16 ? (vf)(v_load_u16(from) << 16) : v_load(from);
@@ -26,7 +36,7 @@ INLINE vf load_weights(const uint8_t *from, ps_type type)
 
 INLINE void multiply_tile(vf sums[][TILE_ROWS], const tile *t, size_t n_rows, ps_type type)
 {
-    const size_t value_bytes = type == PS_F32 ? 4 : 2;
+    const size_t value_bytes = type == PS_F32 ? 4 : type == PS_F8_E4M3 ? 1 : 2;
     const size_t step_bytes = value_bytes * WORDS * TILE_OUT;
     const uint8_t *weights[TILE_OUT];
     vf held[TILE_OUT][TILE_ROWS];
@@ -81,10 +91,16 @@ static void multiply_bf16(vf sums[][TILE_ROWS], const tile *t)
     multiply_any_tile(sums, *t, PS_BF16);
 }
 
+static void multiply_f8_e4m3(vf sums[][TILE_ROWS], const tile *t)
+{
+    multiply_any_tile(sums, *t, PS_F8_E4M3);
+}
+
 static tile_fn *const tile_kernels[PS_TYPE_LIMIT] = {
     [PS_F32] = multiply_f32,
     [PS_F16] = multiply_f16,
     [PS_BF16] = multiply_bf16,
+    [PS_F8_E4M3] = multiply_f8_e4m3,
 };
 
 /* The last values of a row, too few for a vector. */

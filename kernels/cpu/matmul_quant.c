@@ -163,6 +163,8 @@ INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
 /*    type     name  blocks in a span, bits in a code, scales in a group of 32, vectors abreast,
  * codebook. Two abreast double the time to compile: rare types and those with grids have one. */
 #define FORMATS(X)                                                                                 \
+    X(PS_Q1_0, q1_0, 2, 2, 1, 1, false)                                                            \
+    X(PS_Q2_0, q2_0, 4, 2, 1, 2, false)                                                            \
     X(PS_Q4_0, q4_0, 8, 4, 1, 2, false)                                                            \
     X(PS_Q4_1, q4_1, 8, 4, 1, 1, false)                                                            \
     X(PS_Q5_0, q5_0, 8, 5, 1, 1, false)                                                            \
@@ -175,6 +177,7 @@ INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
     X(PS_Q6_K, q6_k, 1, 6, 2, 2, false)                                                            \
     X(PS_IQ4_NL, iq4_nl, 8, 8, 1, 2, true)                                                         \
     X(PS_MXFP4, mxfp4, 8, 5, 1, 2, true)                                                           \
+    X(PS_NVFP4, nvfp4, 4, 5, 2, 2, true)                                                           \
     X(PS_IQ4_XS, iq4_xs, 1, 8, 1, 2, true)                                                         \
     X(PS_IQ3_XXS, iq3_xxs, 1, 7, 1, 1, true)                                                       \
     X(PS_IQ3_S, iq3_s, 1, 5, 1, 1, true)                                                           \

@@ -36,6 +36,50 @@ INLINE vu load_fields(lane_rows span, size_t set, size_t block_bytes, size_t fie
     return words[0];
 }
 
+/* In every word, the bits of `mask` trade places with those that lie `distance` above them. */
+INLINE vu swap_bits(vu v, uint32_t mask, int distance)
+{
+    const vu differences = (v ^ (v >> distance)) & mask;
+    return v ^ differences ^ (differences << distance);
+}
+
+/* In each lane: words a and b of `early`, and then those of `late`. */
+INLINE vu pick_two_each(vu early, vu late, int a, int b)
+{
+    const vu is_early = v_words(~0U, ~0U, 0, 0);
+    return (v_pick_words(early, a, b, a, b) & is_early) |
+           (v_pick_words(late, a, b, a, b) & ~is_early);
+}
+
+/* A group is one word. The swaps take value 4i + j to bit i / 2 + 4 (i % 2) of byte j. */
+INLINE void unpack_q1_0(weight_set *w, lane_rows span, size_t set)
+{
+    const size_t qs = offsetof(ps_q1_0, qs), next = sizeof(ps_q1_0);
+    const vu word = pick_two_each(v_load_lanes(span, qs), v_load_lanes(span, next + qs), (int)set,
+                                  2 + (int)set);
+    const vu bits = swap_bits(swap_bits(word, 0x00AA00AA, 7), 0x0000CCCC, 14);
+    UNROLL
+    for (size_t i = 0; i < 8; i++)
+        w->codes[i] = move_bits(bits, 1, i / 2 + i % 2 * 4, 1);
+    w->scale[0] = v_from_f16(pick_two_each(v_load_lanes(span, 0), v_load_lanes(span, next), 0, 0));
+    w->bias = 1;
+}
+
+/* A group is two words. The swaps take a word's value 4i + j to pair i of byte j. */
+INLINE void unpack_q2_0(weight_set *w, lane_rows span, size_t set)
+{
+    vu words[4];
+    v_load_transposed(words, span, offsetof(ps_q2_0, qs), sizeof(ps_q2_0));
+    UNROLL
+    for (size_t i = 0; i < 8; i++) {
+        const vu pairs = swap_bits(swap_bits(words[2 * set + i / 4], 0x00CC00CC, 6), 0xF0F0, 12);
+        w->codes[i] = move_bits(pairs, 2, i % 4 * 2, 0);
+    }
+    v_load_transposed(words, span, 0, sizeof(ps_q2_0));
+    w->scale[0] = v_from_f16(words[0]);
+    w->bias = 1;
+}
+
 /* These blocks start with d, and with m if they have no bias. They end with 16 bytes of nibbles,
  * after four of fifth bits if there are any. */
 INLINE void unpack_nibbles(weight_set *w, lane_rows span, size_t set, size_t block_bytes,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/codebooks.h"
+#include "base/e4m3.h"
 #include "base/size.h"
 #include "kernels/cpu/unpack.h"
 
@@ -91,6 +92,22 @@ INLINE void unpack_mxfp4(weight_set *w, lane_rows span, size_t set)
     put_scale(w, 0, MXFP4_BOOK, (vf)((load_fields(span, set, bytes, 0) & 255) << 23) * 0.5F);
 }
 
+INLINE void unpack_nvfp4(weight_set *w, lane_rows span, size_t set)
+{
+    vu words[4];
+    v_load_transposed(words, span, offsetof(ps_nvfp4, qs) + 16 * set, sizeof(ps_nvfp4));
+    UNROLL
+    for (size_t i = 0; i < 8; i++)
+        w->codes[i] = look_up(MXFP4_BOOK, words[i / 4 * 2 + i % 2], i / 2 % 2);
+    v_load_transposed(words, span, offsetof(ps_nvfp4, scales), sizeof(ps_nvfp4));
+    UNROLL
+    for (size_t half = 0; half < 2; half++) {
+        const vu bits = (words[0] >> (8 * (2 * set + half))) & 255;
+        const vu halves = ((bits & 127) << 7) & (vu)(bits != PS_E4M3_NAN);
+        put_scale(w, half, MXFP4_BOOK, v_from_f16(halves) * 128);
+    }
+}
+
 INLINE void unpack_iq4_xs(weight_set *w, lane_rows span, size_t set)
 {
     look_up_groups(w, IQ4_BOOK, span, offsetof(ps_iq4_xs, qs) + 16 * set, 32);
@@ -113,10 +130,8 @@ INLINE void load_group_pairs(vu words[2], lane_rows span, size_t field, size_t s
 /* From 32 bytes, four for each group. */
 INLINE vu load_group_words(lane_rows span, size_t field, size_t set)
 {
-    const int s = (int)set;
-    const vu is_early = v_words(~0U, ~0U, 0, 0);
-    return (v_pick_words(v_load_lanes(span, field), s, 2 + s, s, 2 + s) & is_early) |
-           (v_pick_words(v_load_lanes(span, field + 16), s, 2 + s, s, 2 + s) & ~is_early);
+    return pick_two_each(v_load_lanes(span, field), v_load_lanes(span, field + 16), (int)set,
+                         2 + (int)set);
 }
 
 /* From eight of 16 bytes, one for each group. */

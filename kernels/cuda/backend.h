@@ -77,6 +77,7 @@ ps_status ps_cuda_copy_pinned(ps_queue *queue, ps_copy_kind kind, void *to, cons
 ps_status ps_cuda_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_grouped(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err);
+ps_status ps_cuda_head_matmul(ps_queue *queue, const ps_op *any, ps_error *err);
 
 /* blas.c */
 /* Only the matmuls that ps_paths_use_blas gives it, if there are any. */
@@ -98,9 +99,6 @@ ps_status ps_cuda_attend(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_branch(ps_queue *queue, const ps_op *op, ps_error *err);
 ps_status ps_cuda_delta_keep(ps_queue *queue, const ps_op *op, ps_error *err);
-
-/* head_matmul.c */
-ps_status ps_cuda_head_matmul(ps_queue *queue, const ps_op *op, ps_error *err);
 
 /* index.c */
 ps_status ps_cuda_index_store(ps_queue *queue, const ps_op *op, ps_error *err);

@@ -141,7 +141,8 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
     {
         const uint32_t s = threadIdx.x % SPAN_GROUPS;
         const uint32_t block =
-            Type::block_slices == 1 ? min(s, x.row_groups - 1 - span * SPAN_GROUPS) : 0;
+            SPAN_BLOCKS > 1 ? min(s, x.row_groups - 1 - span * SPAN_GROUPS) / Type::block_slices
+                            : 0;
         const uint32_t trip_outs = blockDim.x / SPAN_GROUPS * 2;
         uint32_t first = 0;
 #pragma unroll 1
@@ -155,8 +156,9 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
                     const uint8_t *blocks = weights_of(out + 4 * i) + span * SPAN_BYTES;
                     slices[i] = Type::unpack((const typename Type::Block *)blocks + block,
                                              s % Type::block_slices);
-                    if (Type::block_slices == 1 && s != block)
-                        slices[i].runs[0].scale = slices[i].runs[0].offset = 0;
+                    if (SPAN_BLOCKS > 1 && s / Type::block_slices != block)
+                        for (Run &run : slices[i].runs)
+                            run.scale = run.offset = 0;
                     prefetch(blocks + LEAD * SPAN_BYTES, span + LEAD);
                 }
             }
@@ -345,7 +347,8 @@ template <class Type, class Cores, int M, int N> struct FusedTile {
 #pragma unroll
         for (uint32_t k = 0; k < 2 * M * TURNS; k++)
             if (is_real(k))
-                y[(size_t)row(k) * stride] = results[k / TURNS][k % TURNS] + bias + olds[k];
+                y[(size_t)row(k) * stride] =
+                    __fmul_rn(results[k / TURNS][k % TURNS], rows.scale) + bias + olds[k];
     }
 };
 
@@ -370,7 +373,7 @@ __global__ void __launch_bounds__((FusedTile<Type, Cores, M, N>::MOST_THREADS), 
     if (threadIdx.x == 0) {
         const ps_matmul &matmul = job.matmul;
         task.origin = {DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS, DOT_ORIGIN_BITS};
-        task.y = matmul.y + out + (int64_t)(int)(rows.first - job.first_row) * matmul.y_stride;
+        task.y = results_of(op, job, rows.first) + out;
         task.y_stride = matmul.y_stride;
         task.accumulates = matmul.accumulate;
         task.rows = rows;
@@ -388,7 +391,7 @@ template <class Type, class Cores, int M, int N>
 cudaError_t launch_fused(cudaStream_t stream, ps_cuda_jobs op)
 {
     const FusedRows tiles = {(uint32_t)__builtin_ctz(op.tile_rows)};
-    dim3 grid(0, 0);
+    dim3 grid(0, 0, PS_MAX(op.heads.count, 1));
     for (uint32_t i = 0; i < op.n_jobs; i++) {
         op.jobs[i].first_block = grid.x;
         grid.x += blocks_for(op.jobs[i].matmul.n_out, 8 * N);

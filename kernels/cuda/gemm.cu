@@ -1,4 +1,5 @@
 /* The steps around cuBLAS in a matmul of many rows: operands to f16, and sums to their place. */
+#include "kernels/cuda/jobs.cuh"
 #include "kernels/cuda/unpack.cuh"
 
 namespace
@@ -70,7 +71,8 @@ __global__ void __launch_bounds__(FINISH_THREADS)
     const uint32_t out = blockIdx.y * FINISH_THREADS + threadIdx.x;
     if (out >= matmul.n_out)
         return;
-    const float weight_scale = weight_scales ? __ldg(weight_scales + out) : 1;
+    const float weight_scale =
+        (weight_scales ? __ldg(weight_scales + out) : 1) * scale_of(matmul, 0);
     const float bias = matmul.bias ? __ldg(matmul.bias + out) : 0;
     const size_t first_row = (size_t)blockIdx.x * FINISH_ROWS;
 

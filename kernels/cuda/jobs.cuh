@@ -16,10 +16,29 @@ PS_INLINE const ps_cuda_job &find_job(const ps_cuda_jobs &op)
     return op.jobs[job];
 }
 
+/* The job's first row of the input, for this block's head. */
+PS_INLINE uint32_t first_row_of(const ps_cuda_jobs &op, const ps_cuda_job &job)
+{
+    return job.first_row + blockIdx.z * op.heads.coded_rows;
+}
+
+/* Where the results of a row of the input go. The row may be the one before the job's first. */
+PS_INLINE float *results_of(const ps_cuda_jobs &op, const ps_cuda_job &job, uint32_t row)
+{
+    return job.matmul.y + blockIdx.z * op.heads.y_values +
+           (int64_t)(int)(row - first_row_of(op, job)) * job.matmul.y_stride;
+}
+
+PS_INLINE float scale_of(const ps_matmul &matmul, uint32_t matrix)
+{
+    return matmul.scale ? __ldg(matmul.scale + matrix) : 1;
+}
+
 /* Rows of the input that one matrix multiplies. A block takes them from `first` on, and stores the
  * results of those from `least`, which may be the next, to `end`. */
 struct Rows {
     uint32_t first, least, end;
+    float scale;
     const uint8_t *weights;
     const float *bias;
 
@@ -45,9 +64,15 @@ template <uint32_t STEP> struct RowTiles {
     PS_INLINE Rows find(const ps_cuda_jobs &op, const ps_cuda_job &job, uint32_t tile) const
     {
         const uint8_t *weights = (const uint8_t *)job.matmul.weights;
-        if (!job.matrices)
-            return {job.first_row / STEP * STEP + (tile << shift), job.first_row,
-                    job.first_row + job.n_rows, weights, job.matmul.bias};
+        if (!job.matrices) {
+            const uint32_t least = first_row_of(op, job);
+            return {least / STEP * STEP + (tile << shift),
+                    least,
+                    least + job.n_rows,
+                    scale_of(job.matmul, 0),
+                    weights + blockIdx.z * op.heads.weight_bytes,
+                    job.matmul.bias};
+        }
 
         const auto end_of = [&](uint32_t expert) {
             return min(max(__ldg(op.ends + expert), op.first_pick) - op.first_pick, job.n_rows);
@@ -67,8 +92,11 @@ template <uint32_t STEP> struct RowTiles {
 
         const uint32_t least = expert ? end_of(expert - 1) : 0;
         const ulonglong2 at = __ldg((const ulonglong2 *)job.matrices + expert);
-        return {least / STEP * STEP + ((tile - expert - (least >> shift)) << shift), least,
-                at.x == PS_ABSENT ? 0 : end_of(expert), weights + (at.x == PS_ABSENT ? 0 : at.x),
+        return {least / STEP * STEP + ((tile - expert - (least >> shift)) << shift),
+                least,
+                at.x == PS_ABSENT ? 0 : end_of(expert),
+                scale_of(job.matmul, expert),
+                weights + (at.x == PS_ABSENT ? 0 : at.x),
                 at.y == PS_ABSENT ? nullptr : (const float *)(weights + at.y)};
     }
 };

@@ -49,7 +49,7 @@ cudaError_t ps_cuda_launch_activate(cudaStream_t stream, const ps_activate_op *o
 cudaError_t ps_cuda_launch_gate(cudaStream_t stream, const ps_gate_op *op, ps_cuda_coded coded);
 
 /* A matmul, and the rows of the input that it takes. If it has matrices, it is a ps_experts_op's:
- * it takes all the rows, and its weights are their base. */
+ * it takes all the rows, its weights are their base, and it has a scale for each or for none. */
 typedef struct {
     ps_matmul matmul;
     const ps_expert_matrix *matrices;
@@ -57,11 +57,22 @@ typedef struct {
     uint32_t first_block; /* along the grid's x; the launcher sets it */
 } ps_cuda_job;
 
+/* The grid's z counts through the heads of a ps_head_matmul_op, which is one job. These are the
+ * steps from a head to the next. All are zero for other operations. */
+typedef struct {
+    uint32_t count;
+    uint32_t coded_rows; /* an even number */
+    uint32_t x_values, y_values;
+    size_t weight_bytes;
+} ps_cuda_heads;
+
 /* Matmuls of one type, each with some rows of one input. Quantised types read it from `coded`,
  * and float types from x. */
 typedef struct {
     const float *x;
+    uint32_t x_stride;
     ps_cuda_coded coded;
+    ps_cuda_heads heads;
     const uint32_t *ends; /* these three are a ps_experts_op's */
     uint32_t n_experts, first_pick;
     /* The rows that share a reading of the weights: 1, 4, 8 or for F32 16 in the matvec kernel, and
@@ -78,6 +89,14 @@ cudaError_t ps_cuda_launch_matvec(cudaStream_t stream, const ps_cuda_jobs *op);
 /* For quantised types only. */
 cudaError_t ps_cuda_launch_fused_mma(cudaStream_t stream, const ps_cuda_jobs *op);
 cudaError_t ps_cuda_launch_fused_dp4a(cudaStream_t stream, const ps_cuda_jobs *op);
+
+/* Head matmuls. Both of these copy the values that follow each head's input. */
+
+/* Unless its pointers are NULL, leaves the inputs in `coded`, head by head, `coded_rows` apart. */
+cudaError_t ps_cuda_launch_split_heads(cudaStream_t stream, const ps_head_matmul_op *op,
+                                       ps_cuda_coded coded, uint32_t coded_rows);
+/* The whole operation, for many rows of float weights. */
+cudaError_t ps_cuda_launch_float_heads(cudaStream_t stream, const ps_head_matmul_op *op);
 
 /* The steps around cuBLAS. */
 

@@ -46,6 +46,7 @@ static void shape_fused_tile(ps_cuda_jobs *op, const ps_cuda_device *device,
     size_t n_results = 0;
     for (const ps_cuda_job *job = op->jobs; job < op->jobs + op->n_jobs; job++)
         n_results += ps_round_up(job->n_rows, op->tile_rows) * job->matmul.n_out;
+    n_results *= PS_MAX(op->heads.count, 1);
     const size_t n_filling =
         (size_t)device->n_multiprocessors * PS_CUDA_TILE_ROWS * PS_CUDA_WIDE_TILE;
     const bool is_wide = kernel->has_wide_tiles && op->tile_rows > 32 && n_results >= 2 * n_filling;
@@ -74,6 +75,21 @@ static ps_cuda_jobs take_type(ps_cuda_jobs *rest, ps_type type)
     return taken;
 }
 
+/* The jobs are of one type. */
+static ps_status launch_jobs(ps_queue *queue, ps_cuda_jobs *op, const fused_kernel *fused,
+                             uint32_t mean_rows, ps_error *err)
+{
+    cudaError_t code;
+    if (fused && is_quantised(op->jobs)) {
+        shape_fused_tile(op, (const ps_cuda_device *)queue->device, fused, mean_rows);
+        code = fused->launch(queue->stream, op);
+    } else {
+        op->tile_rows = matvec_tile_rows(op->jobs->matmul.type, mean_rows);
+        code = ps_cuda_launch_matvec(queue->stream, op);
+    }
+    return ps_cuda_check(code, "starting a matrix product", err);
+}
+
 /* In one launch for each type. */
 static ps_status run_jobs(ps_queue *queue, ps_cuda_jobs *rest, const ps_cuda_input *input,
                           row_counts rows, ps_error *err)
@@ -85,18 +101,10 @@ static ps_status run_jobs(ps_queue *queue, ps_cuda_jobs *rest, const ps_cuda_inp
     PS_TRY(needs_codes ? ps_cuda_code(queue, input, fused, &rest->coded, err)
                        : ps_cuda_release(queue, err));
     rest->x = input->x;
-    rest->n_in = input->n_in;
+    rest->x_stride = rest->n_in = input->n_in;
     while (rest->n_jobs > 0) {
         ps_cuda_jobs alike = take_type(rest, rest->jobs[0].matmul.type);
-        cudaError_t code;
-        if (fused && is_quantised(alike.jobs)) {
-            shape_fused_tile(&alike, (const ps_cuda_device *)queue->device, fused, rows.mean);
-            code = fused->launch(queue->stream, &alike);
-        } else {
-            alike.tile_rows = matvec_tile_rows(alike.jobs->matmul.type, rows.mean);
-            code = ps_cuda_launch_matvec(queue->stream, &alike);
-        }
-        PS_TRY(ps_cuda_check(code, "starting a matrix product", err));
+        PS_TRY(launch_jobs(queue, &alike, fused, rows.mean, err));
     }
     return PS_OK;
 }
@@ -142,10 +150,47 @@ ps_status ps_cuda_experts(ps_queue *queue, const ps_op *op, ps_error *err)
         .ends = experts->ends, .n_experts = experts->n_experts, .first_pick = experts->first_pick};
     for (; all.n_jobs < experts->n_matmuls; all.n_jobs++) {
         const ps_experts_matmul *p = &experts->matmuls[all.n_jobs];
-        const ps_matmul matmul = {experts->base, p->type, p->n_out, .y = p->y,
-                                  .y_stride = p->n_out};
+        const ps_matmul matmul = {experts->base,        p->type,           p->n_out, .y = p->y,
+                                  .y_stride = p->n_out, .scale = p->scales};
         all.jobs[all.n_jobs] = (ps_cuda_job){matmul, p->matrices, .n_rows = experts->n_rows};
     }
     const ps_cuda_input input = {experts->x, experts->sources, experts->n_rows, experts->n_in};
     return run_jobs(queue, &all, &input, (row_counts){experts->mean_rows, experts->mean_rows}, err);
+}
+
+ps_status ps_cuda_head_matmul(ps_queue *queue, const ps_op *any, ps_error *err)
+{
+    static const char doing[] = "starting the matrix products of heads";
+    const ps_head_matmul_op *op = &any->head_matmul;
+    const bool needs_codes = ps_is_quantised(op->type);
+    /* Where other matmuls' bits may depend on the number of rows, these may too. */
+    if (!needs_codes && ps_paths_use_blas(&queue->device->paths, op->type, op->n_rows))
+        return ps_cuda_check(ps_cuda_launch_float_heads(queue->stream, op), doing, err);
+
+    const fused_kernel *fused = choose_kernel(queue->device, (row_counts){op->n_rows, op->n_rows});
+    const uint32_t x_values = op->n_in + op->n_copied, y_values = op->n_out + op->n_copied;
+    const ps_matmul first = {
+        op->weights,       op->type, op->n_out, .y = op->y, .y_stride = op->n_heads * y_values,
+        .scale = op->scale};
+    ps_cuda_jobs all = {
+        .x = op->x,
+        .x_stride = op->n_heads * x_values,
+        .heads = {op->n_heads, needs_codes ? (uint32_t)ps_round_up(op->n_rows, 2) : 0, x_values,
+                  y_values, op->n_out * ps_quant_bytes(op->type, op->n_in)},
+        .n_in = op->n_in,
+        .n_jobs = 1,
+        .jobs = {{first, .n_rows = op->n_rows}},
+    };
+    if (needs_codes) {
+        const uint32_t n_rows = op->n_heads * all.heads.coded_rows;
+        const size_t bytes = ps_cuda_carve_coded(&all.coded, queue->workspace, n_rows, op->n_in);
+        PS_TRY(ps_cuda_check_room(queue, bytes, err));
+        all.coded.row_groups = op->n_in / PS_GROUP_VALUES;
+        all.coded.plane_rows = fused ? n_rows : 0;
+    }
+    if (needs_codes || op->n_copied)
+        PS_TRY(ps_cuda_check(
+            ps_cuda_launch_split_heads(queue->stream, op, all.coded, all.heads.coded_rows), doing,
+            err));
+    return launch_jobs(queue, &all, fused, op->n_rows, err);
 }

@@ -16,6 +16,7 @@ constexpr uint32_t MATVEC_THREADS = MATVEC_WARPS * WARP;
 /* A warp's share of a job. Past the last row or output it repeats the last, so that its loop has no
  * branches, and stores nothing for those. */
 struct Share {
+    const ps_cuda_jobs &op;
     const ps_cuda_job &job;
     Rows rows;
     uint32_t first_out, n_in;
@@ -36,9 +37,10 @@ struct Share {
         const ps_matmul &product = job.matmul;
         if (rows.first + r >= rows.end || first_out + o >= product.n_out)
             return;
+        sum = __fmul_rn(sum, rows.scale);
         if (rows.bias)
             sum += __ldg(rows.bias + first_out + o);
-        float *y = product.y + (size_t)(rows.first + r - job.first_row) * product.y_stride;
+        float *y = results_of(op, job, rows.first + r);
         y[first_out + o] = product.accumulate ? y[first_out + o] + sum : sum;
     }
 };
@@ -193,10 +195,10 @@ template <class Type, int ROWS, int OUTS> struct QuantisedWalk {
     }
 };
 
-template <class Type, int ROWS, int OUTS>
-PS_INLINE void multiply_floats(const Share &share, const float *x)
+template <class Type, int ROWS, int OUTS> PS_INLINE void multiply_floats(const Share &share)
 {
     using Block = typename Type::Block;
+    const float4 *x = (const float4 *)(share.op.x + blockIdx.z * share.op.heads.x_values);
     const uint32_t n_blocks = share.n_in / 4, lane = threadIdx.x % WARP;
     float sums[ROWS * OUTS] = {};
 #pragma unroll(ROWS == 1 ? 4 : ROWS <= 8 ? 2 : 1)
@@ -207,7 +209,7 @@ PS_INLINE void multiply_floats(const Share &share, const float *x)
             values[o] = Type::unpack(share.weights<Block>(o, n_blocks) + b);
 #pragma unroll
         for (int row = 0; row < ROWS; row++) {
-            const float4 input = __ldg((const float4 *)x + (share.row(row) * n_blocks + b));
+            const float4 input = __ldg(x + (share.row(row) * (share.op.x_stride / 4) + b));
 #pragma unroll
             for (int o = 0; o < OUTS; o++)
                 sums[row * OUTS + o] = add_dot(sums[row * OUTS + o], values[o], input);
@@ -237,7 +239,7 @@ __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS :
         tile = block % n_tiles;
         block /= n_tiles;
     }
-    const Share share = {job, tiles.find(op, job, tile),
+    const Share share = {op, job, tiles.find(op, job, tile),
                          (block * MATVEC_WARPS + threadIdx.x / WARP) * OUTS, op.n_in};
     if (share.first_out >= job.matmul.n_out || share.rows.is_empty())
         return;
@@ -247,7 +249,7 @@ __global__ void __launch_bounds__(MATVEC_THREADS, ROWS <= 4 ? 2 * LEAST_BLOCKS :
         __shared__ typename Walk::Lines lines[MATVEC_WARPS][Walk::MOST_STEPS];
         Walk{share, op.coded, lines[threadIdx.x / WARP], {}}.run();
     } else {
-        multiply_floats<Type, ROWS, OUTS>(share, op.x);
+        multiply_floats<Type, ROWS, OUTS>(share);
     }
 }
 
@@ -260,7 +262,8 @@ cudaError_t launch_matvec(cudaStream_t stream, ps_cuda_jobs op)
         n_blocks += blocks_for(op.jobs[i].matmul.n_out, MATVEC_WARPS * OUTS) *
                     RowTiles<1>{LOG2<ROWS>}.count(op, op.jobs[i]);
     }
-    return launch(stream, matvec<Type, ROWS, OUTS>, n_blocks, MATVEC_THREADS, op);
+    return launch(stream, matvec<Type, ROWS, OUTS>, dim3(n_blocks, 1, PS_MAX(op.heads.count, 1)),
+                  MATVEC_THREADS, op);
 }
 
 } // namespace

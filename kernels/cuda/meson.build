@@ -1,6 +1,6 @@
 # The emulator builds the same two lists.
 cuda_host_sources = files('attend.c', 'blas.c', 'coded.c', 'delta.c', 'device.c', 'event.c',
-  'head_matmul.c', 'index.c', 'matmul.c', 'memory.c', 'ops.c', 'pin.c', 'queue.c', 'streams.c',
+  'index.c', 'matmul.c', 'memory.c', 'ops.c', 'pin.c', 'queue.c', 'streams.c',
   'workspace.c')
 common_kernel_sources = files('activate.cu', 'attend_large.cu', 'attend_merge.cu',
   'attend_sparse.cu', 'attend_tensor.cu', 'attend_vector.cu', 'cap.cu', 'combine.cu', 'convolve.cu',

@@ -116,3 +116,11 @@ template <ps_type ID, class B, uint32_t VALUES> struct Quantised {
         return load_skewed<0, 4>(from).words;
     }
 };
+
+/* Types whose slices are whole groups of 32. */
+template <ps_type ID, class B, uint32_t VALUES> struct InGroups : Quantised<ID, B, VALUES> {
+    static PS_INLINE constexpr uint32_t place(uint32_t slice, uint32_t r)
+    {
+        return 2 * slice + r;
+    }
+};

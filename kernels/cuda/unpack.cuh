@@ -69,6 +69,48 @@ PS_INLINE Slice unpack_nibbles(const uint32_t *qs, uint32_t fifth_bits, float sc
     return slice;
 }
 
+/* The bytes of `table` that each of the eight lowest pairs of bits picks, in order. */
+PS_INLINE uint2 look_up_pairs(uint32_t table, uint32_t pairs)
+{
+    const uint32_t evens = __byte_perm(table, 0, pairs & 0x3333);
+    const uint32_t odds = __byte_perm(table, 0, (pairs >> 2) & 0x3333);
+    return make_uint2(__byte_perm(evens, odds, 0x5140), __byte_perm(evens, odds, 0x7362));
+}
+
+/* Each bit becomes a nibble, which then picks -1 or 1. */
+struct Q1_0 : InGroups<PS_Q1_0, ps_q1_0, 128> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const float d = low_half(__ldg(&block->d));
+        const auto signs = [](uint32_t nibbles) { return __byte_perm(0x01FF, 0, nibbles); };
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint32_t bits = __ldg((const uint16_t *)block->qs + 2 * s + r);
+            const uint2 n = look_up_pairs(0x11100100, bits);
+            slice.runs[r] = {{signs(n.x), signs(n.x >> 16), signs(n.y), signs(n.y >> 16)}, d, 0};
+        }
+        return slice;
+    }
+};
+
+struct Q2_0 : InGroups<PS_Q2_0, ps_q2_0, 64> {
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        constexpr uint32_t levels = 0x020100FF;
+        const float d = low_half(__ldg(&block->d));
+        const Words<2> qs = load<2>(block->qs + 8 * s);
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint2 a = look_up_pairs(levels, qs.at[r]);
+            const uint2 b = look_up_pairs(levels, qs.at[r] >> 16);
+            slice.runs[r] = {{a.x, a.y, b.x, b.y}, d, 0};
+        }
+        return slice;
+    }
+};
+
 struct Q4_0 : Quantised<PS_Q4_0, ps_q4_0, 32> {
     static PS_INLINE Slice unpack(const Block *block, uint32_t)
     {
@@ -250,6 +292,23 @@ struct BF16 : Floating<PS_BF16, uint2> {
     }
 };
 
+/* By way of f16: see e4m3.h. Only NaN's magnitude carries into the exponent's highest bit. */
+struct F8_E4M3 : Floating<PS_F8_E4M3, uint32_t> {
+    static PS_INLINE uint32_t widen(uint32_t high_bytes)
+    {
+        const uint32_t magnitudes = (high_bytes >> 1) & 0x3F803F80;
+        return (high_bytes & 0x80008000) | magnitudes | ((magnitudes + 0x00800080) & 0x40004000);
+    }
+
+    static PS_INLINE float4 unpack(const Block *block)
+    {
+        const uint32_t bytes = __ldg(block);
+        const uint2 halves = {widen(__byte_perm(bytes, 0, 0x1404)),
+                              widen(__byte_perm(bytes, 0, 0x3424))};
+        return times(unpack_halves(halves), 256);
+    }
+};
+
 template <class... Types> struct TypeTable {
     template <class... More> using With = TypeTable<Types..., More...>;
 
@@ -263,6 +322,6 @@ template <class... Types> struct TypeTable {
 };
 
 using QuantisedTypes =
-    TypeTable<Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, MXFP4, IQ4_XS,
-              IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
-using WeightTypes = QuantisedTypes::With<F32, F16, BF16>;
+    TypeTable<Q1_0, Q2_0, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, MXFP4,
+              NVFP4, IQ4_XS, IQ3_XXS, IQ3_S, IQ2_XXS, IQ2_XS, IQ2_S, IQ1_S, IQ1_M>;
+using WeightTypes = QuantisedTypes::With<F32, F16, BF16, F8_E4M3>;

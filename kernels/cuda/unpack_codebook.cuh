@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/codebooks.h"
+#include "base/e4m3.h"
 #include "kernels/cuda/slice.cuh"
 
 using Levels = const int8_t[16];
@@ -39,12 +40,7 @@ template <Levels &LEVELS> PS_INLINE uint2 look_up(uint32_t nibbles)
 }
 
 template <ps_type ID, class B, uint32_t VALUES, Levels &LEVELS>
-struct Coded : Quantised<ID, B, VALUES> {
-    static PS_INLINE constexpr uint32_t place(uint32_t slice, uint32_t r)
-    {
-        return 2 * slice + r;
-    }
-
+struct Coded : InGroups<ID, B, VALUES> {
     /* From 16 bytes whose low nibbles are the first run. */
     static PS_INLINE Slice from_nibbles(Words<4> qs, float scale)
     {
@@ -105,6 +101,26 @@ struct MXFP4 : Coded<PS_MXFP4, ps_mxfp4, 32, ps_mxfp4_levels> {
     {
         const auto [e, qs] = load_skewed<1, 4>(block);
         return from_nibbles(qs, __uint_as_float((e & 255) << 23) * 0.5F);
+    }
+};
+
+struct NVFP4 : InGroups<PS_NVFP4, ps_nvfp4, 64> {
+    static constexpr int group_scales = 2;
+
+    static PS_INLINE Slice unpack(const Block *block, uint32_t s)
+    {
+        const uint32_t scales = load<1>(block->scales).at[0];
+        const Words<4> qs = load<4>(block->qs + 16 * s);
+        Slice slice;
+#pragma unroll
+        for (uint32_t r = 0; r < 2; r++) {
+            const uint2 a = look_up<ps_mxfp4_levels>(qs.at[2 * r]);
+            const uint2 b = look_up<ps_mxfp4_levels>(qs.at[2 * r + 1]);
+            const uint32_t bits = field(scales, 8, 2 * s + r);
+            const float scale = low_half(bits == PS_E4M3_NAN ? 0 : (bits & 127) << 7) * 128;
+            slice.runs[r] = {{a.x, b.x, a.y, b.y}, scale, 0};
+        }
+        return slice;
     }
 };
 

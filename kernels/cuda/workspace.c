@@ -1,7 +1,6 @@
 #include "kernels/cuda/workspace.h"
 
 #include "base/arena.h"
-#include "kernels/cuda/head_matmul_workspace.h"
 #include "kernels/cuda/index_workspace.h"
 
 enum {
@@ -133,7 +132,7 @@ size_t ps_cuda_workspace_bytes(const ps_device *device, const ps_op_limits *limi
         spans_bytes(limits, PS_CUDA_LARGE_ROW_SPANS, limits->head_size),
         ps_cuda_carve_delta(&(ps_cuda_delta_work){0}, NULL, limits->delta, limits->n_rows,
                             ps_cuda_may_have_chunks(chunk_steps, limits->n_rows)),
-        ps_cuda_head_matmul_workspace_bytes(limits),
+        ps_cuda_carve_coded(&(ps_cuda_coded){0}, NULL, limits->n_head_rows, limits->n_head_in),
         ps_cuda_index_workspace_bytes(limits),
         ps_cuda_carve_route(&(ps_cuda_route_work){0}, NULL, limits->n_routed_rows,
                             PS_MAX_ROUTED_USED),

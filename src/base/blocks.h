@@ -16,6 +16,10 @@ typedef struct { ps_f16 d;    uint8_t qh[4], qs[16]; } ps_q5_0; /* d(q-16) */
 typedef struct { ps_f16 d, m; uint8_t qh[4], qs[16]; } ps_q5_1; /* dq+m    */
 typedef struct { ps_f16 d;    int8_t qs[32]; }         ps_q8_0; /* dq      */
 
+/* 128 values of one bit, and 64 of two. The first is in the lowest bits of the first byte. */
+typedef struct { ps_f16 d; uint8_t qs[16]; } ps_q1_0; /* d(2q-1) */
+typedef struct { ps_f16 d; uint8_t qs[16]; } ps_q2_0; /* d(q-1)  */
+
 /* 256 values, in groups of 16 (Q2_K, Q3_K, Q6_K) or 32 that each have a small integer scale. */
 typedef struct { uint8_t scales[16], qs[64]; ps_f16 d, dmin; }            ps_q2_k;
 typedef struct { uint8_t hmask[32], qs[64], scales[12]; ps_f16 d; }       ps_q3_k;
@@ -26,6 +30,9 @@ typedef struct { uint8_t ql[128], qh[64]; int8_t scales[16]; ps_f16 d; }  ps_q6_
 /* With codebooks: 32 values, as in Q4_0. */
 typedef struct { ps_f16 d;  uint8_t qs[16]; } ps_iq4_nl;
 typedef struct { uint8_t e; uint8_t qs[16]; } ps_mxfp4;
+
+/* With a codebook: 64 values, in groups of 16. */
+typedef struct { uint8_t scales[4], qs[32]; } ps_nvfp4;
 
 /* With codebooks: 256 values, in groups of 16 (IQ2_XS, IQ2_S, IQ1_M) or 32. */
 typedef struct { ps_f16 d; uint16_t scales_h; uint8_t scales_l[4], qs[128]; } ps_iq4_xs;
@@ -41,6 +48,8 @@ typedef struct { uint8_t qs[32], qh[16]; uint16_t scales[4]; }                ps
 
 static_assert(sizeof(ps_q4_0) == 18 && sizeof(ps_q4_1) == 20 && sizeof(ps_q5_0) == 22 &&
                   sizeof(ps_q5_1) == 24 && sizeof(ps_q8_0) == 34,
+              "blocks must match their GGUF layout");
+static_assert(sizeof(ps_q1_0) == 18 && sizeof(ps_q2_0) == 18 && sizeof(ps_nvfp4) == 36,
               "blocks must match their GGUF layout");
 static_assert(sizeof(ps_q2_k) == 84 && sizeof(ps_q3_k) == 110 && sizeof(ps_q4_k) == 144 &&
                   sizeof(ps_q5_k) == 176 && sizeof(ps_q6_k) == 210,

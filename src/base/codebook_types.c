@@ -1,31 +1,44 @@
-/* The definitions of the IQ types and MXFP4. A weight is a scale times a level: see codebooks.h. */
+/* The definitions of the IQ and FP4 types. A weight is a scale times a level: see codebooks.h. */
 #include "base/codebook_types.h"
 
 #include <math.h>
 
 #include "base/blocks.h"
 #include "base/codebooks.h"
+#include "base/e4m3.h"
 
-/* Byte j of qs holds values j (low nibble) and j + 16. */
-static void decode_nibbles(float *out, float scale, const int8_t *levels, const uint8_t *qs)
+/* Byte j of the n in qs holds values j (low nibble) and j + n. */
+static void decode_nibbles(float *out, float scale, const int8_t *levels, const uint8_t *qs,
+                           size_t n)
 {
-    for (size_t j = 0; j < 16; j++) {
+    for (size_t j = 0; j < n; j++) {
         out[j] = scale * (float)levels[qs[j] & 15];
-        out[j + 16] = scale * (float)levels[qs[j] >> 4];
+        out[j + n] = scale * (float)levels[qs[j] >> 4];
     }
 }
 
 void ps_decode_iq4_nl(float *out, const void *block)
 {
     const ps_iq4_nl *b = block;
-    decode_nibbles(out, ps_f16_to_float(b->d), ps_iq4_levels, b->qs);
+    decode_nibbles(out, ps_f16_to_float(b->d), ps_iq4_levels, b->qs, 16);
 }
 
 /* The levels are twice the values of FP4, so the exponent's bias is 128 rather than 127. */
 void ps_decode_mxfp4(float *out, const void *block)
 {
     const ps_mxfp4 *b = block;
-    decode_nibbles(out, ldexpf(1, b->e - 128), ps_mxfp4_levels, b->qs);
+    decode_nibbles(out, ldexpf(1, b->e - 128), ps_mxfp4_levels, b->qs, 16);
+}
+
+/* The same levels, so each scale is halved. Scales should be positive numbers. As in llama.cpp, a
+ * sign is ignored, and NaN with no sign counts as zero. */
+void ps_decode_nvfp4(float *out, const void *block)
+{
+    const ps_nvfp4 *b = block;
+    for (size_t g = 0; g < 4; g++) {
+        const float scale = b->scales[g] == PS_E4M3_NAN ? 0 : ps_e4m3_magnitude(b->scales[g]) / 2;
+        decode_nibbles(out + 16 * g, scale, ps_mxfp4_levels, b->qs + 8 * g, 8);
+    }
 }
 
 static uint32_t nibble(const uint8_t *bytes, size_t i)
@@ -40,7 +53,7 @@ void ps_decode_iq4_xs(float *out, const void *block)
     for (size_t g = 0; g < 8; g++) {
         const int scale = (int)nibble(b->scales_l, g) | ((b->scales_h >> (2 * g)) & 3) << 4;
         decode_nibbles(out + 32 * g, ps_f16_to_float(b->d) * (float)(scale - 32), ps_iq4_levels,
-                       b->qs + 16 * g);
+                       b->qs + 16 * g, 16);
     }
 }
 

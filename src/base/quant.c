@@ -2,6 +2,7 @@
 
 #include "base/blocks.h"
 #include "base/codebook_types.h"
+#include "base/e4m3.h"
 
 static void decode_f32(float *out, const void *block)
 {
@@ -16,6 +17,25 @@ static void decode_f16(float *out, const void *block)
 static void decode_bf16(float *out, const void *block)
 {
     *out = ps_bf16_to_float(*(const ps_bf16 *)block);
+}
+
+static void decode_f8_e4m3(float *out, const void *block)
+{
+    *out = ps_e4m3_to_float(*(const uint8_t *)block);
+}
+
+static void decode_q1_0(float *out, const void *block)
+{
+    const ps_q1_0 *b = block;
+    for (int i = 0; i < 128; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)(2 * ((b->qs[i / 8] >> (i % 8)) & 1) - 1);
+}
+
+static void decode_q2_0(float *out, const void *block)
+{
+    const ps_q2_0 *b = block;
+    for (int i = 0; i < 64; i++)
+        out[i] = ps_f16_to_float(b->d) * (float)(((b->qs[i / 4] >> (i % 4 * 2)) & 3) - 1);
 }
 
 /* Value i of a 32-value block. qh is NULL where there is no fifth bit. */
@@ -141,6 +161,9 @@ static const ps_quant quants[PS_TYPE_LIMIT] = {
     [PS_F32] = {"F32", 1, 4, decode_f32, 0},
     [PS_F16] = {"F16", 1, 2, decode_f16, 0},
     [PS_BF16] = {"BF16", 1, 2, decode_bf16, 0},
+    [PS_F8_E4M3] = {"F8_E4M3", 1, 1, decode_f8_e4m3, 0},
+    [PS_Q1_0] = {"Q1_0", 128, sizeof(ps_q1_0), decode_q1_0, 0},
+    [PS_Q2_0] = {"Q2_0", 64, sizeof(ps_q2_0), decode_q2_0, 0},
     [PS_Q4_0] = {"Q4_0", 32, sizeof(ps_q4_0), decode_q4_0, 0},
     [PS_Q4_1] = {"Q4_1", 32, sizeof(ps_q4_1), decode_q4_1, 0},
     [PS_Q5_0] = {"Q5_0", 32, sizeof(ps_q5_0), decode_q5_0, 0},
@@ -153,6 +176,7 @@ static const ps_quant quants[PS_TYPE_LIMIT] = {
     [PS_Q6_K] = {"Q6_K", 256, sizeof(ps_q6_k), decode_q6_k, 0},
     [PS_IQ4_NL] = {"IQ4_NL", 32, sizeof(ps_iq4_nl), ps_decode_iq4_nl, 0},
     [PS_MXFP4] = {"MXFP4", 32, sizeof(ps_mxfp4), ps_decode_mxfp4, 0},
+    [PS_NVFP4] = {"NVFP4", 64, sizeof(ps_nvfp4), ps_decode_nvfp4, 0},
     [PS_IQ4_XS] = {"IQ4_XS", 256, sizeof(ps_iq4_xs), ps_decode_iq4_xs, 0},
     [PS_IQ3_XXS] = {"IQ3_XXS", 256, sizeof(ps_iq3_xxs), ps_decode_iq3_xxs, 0},
     [PS_IQ3_S] = {"IQ3_S", 256, sizeof(ps_iq3_s), ps_decode_iq3_s, 0},
@@ -175,8 +199,6 @@ static const ps_quant quants[PS_TYPE_LIMIT] = {
     [33] = {"Q4_0_8X8", 32, 18, NULL, 0},
     [34] = {"TQ1_0", 256, 54, NULL, 0},
     [35] = {"TQ2_0", 256, 66, NULL, 0},
-    [40] = {"NVFP4", 64, 36, NULL, 0},
-    [41] = {"Q1_0", 128, 18, NULL, 0},
 
     /* Likewise, those of ik_llama.cpp. */
     [133] = {"Q6_0", 32, 26, NULL, 0},

@@ -34,6 +34,10 @@ typedef enum {
     PS_IQ1_M = 29,
     PS_BF16 = 30,
     PS_MXFP4 = 39,
+    PS_NVFP4 = 40,
+    PS_Q1_0 = 41,
+    PS_Q2_0 = 42,
+    PS_F8_E4M3 = 43,
     PS_TYPE_LIMIT = 400, /* above every id in the table */
 } ps_type;
 
@@ -51,9 +55,15 @@ typedef struct {
     uint64_t bytes[PS_TYPE_LIMIT];
 } ps_type_mix;
 
+/* Of the floats that f16 or bf16 holds exactly. */
+static inline uint64_t ps_mix_half_bytes(const ps_type_mix *mix)
+{
+    return mix->bytes[PS_F16] + mix->bytes[PS_BF16] + mix->bytes[PS_F8_E4M3];
+}
+
 static inline bool ps_mix_has_halves(const ps_type_mix *mix)
 {
-    return mix->bytes[PS_F16] || mix->bytes[PS_BF16];
+    return ps_mix_half_bytes(mix) > 0;
 }
 
 /* NULL if unknown. The id comes from a file, and the table has gaps. */

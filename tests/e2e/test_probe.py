@@ -13,10 +13,10 @@ import pytest
 from support import BUILD, POLICIES, ROOT, awkward, need
 from test_faults import fake_host, refusal
 
-from bench.models import TYPES, Spec
+from bench.models import RECENT_TYPES, TYPES, Spec
 
 MIB = 1 << 20
-TIMED_TYPES = set(TYPES) - {"MXFP4"}
+TIMED_TYPES = {*TYPES, *RECENT_TYPES} - {"MXFP4"}
 SMALL = Spec(type="Q8_0", n_layers=4, width=64, ffn_width=128, n_vocab=336)
 
 

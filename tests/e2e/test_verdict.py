@@ -337,8 +337,8 @@ def test_the_cases_that_judge_a_path_cover_it(emulated):
         lines = (line for line in text.splitlines() if line.startswith(family))
         return {line.split("/")[1].partition(":")[0] for line in lines}
 
-    quantised = types(names(), "matmul/") - {"F32", "F16", "BF16"}
-    assert len(quantised) == 20
+    quantised = types(names(), "matmul/") - {"F32", "F16", "BF16", "F8_E4M3"}
+    assert len(quantised) == 23
     for path in ("mma", "dp4a"):
         picked = names("--judge", "--paths", path)
         assert types(picked, "matmul/") >= quantised and types(picked, "grouped/") >= quantised

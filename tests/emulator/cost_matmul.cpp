@@ -30,6 +30,11 @@ struct Tiling {
     uint32_t step, least_rows;
 };
 
+uint64_t input_bytes(const ps_cuda_jobs &op, uint64_t n_rows)
+{
+    return op.coded.codes ? coded_bytes(n_rows * op.n_in) : n_rows * op.n_in * float_bytes;
+}
+
 /* One matrix's rows. Each tile of them reads it. */
 void add_tiles(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_matmul &product,
                uint32_t first_row, uint32_t n_rows)
@@ -38,8 +43,7 @@ void add_tiles(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_matmu
     add_product(work, product, op.n_in, n_rows, ps_div_up(n_covered, op.tile_rows));
     work.multiply_adds +=
         (ps_round_up(n_covered, tiling.least_rows) - n_rows) * product.n_out * op.n_in;
-    const uint64_t n_inputs = uint64_t{n_rows} * op.n_in;
-    work.activation_bytes += op.coded.codes ? coded_bytes(n_inputs) : n_inputs * float_bytes;
+    work.activation_bytes += input_bytes(op, n_rows);
 }
 
 /* Without the tables, the rows are spread evenly over as many experts as could have some. */
@@ -62,6 +66,30 @@ void add_experts(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_cud
     }
 }
 
+/* All the heads' matrices count as one, and each has an input of its own. */
+void add_heads(Work &work, const ps_cuda_jobs &op, Tiling tiling, const ps_cuda_job &job)
+{
+    ps_matmul all = job.matmul;
+    all.n_out *= op.heads.count;
+    add_tiles(work, op, tiling, all, 0, job.n_rows);
+    work.activation_bytes += (op.heads.count - 1) * input_bytes(op, job.n_rows);
+}
+
+/* The copied values are read and written. */
+uint64_t copied_bytes(const ps_head_matmul_op &op)
+{
+    return 2 * float_bytes * op.n_rows * op.n_heads * op.n_copied;
+}
+
+void add_head_products(Work &work, const ps_head_matmul_op &op, uint64_t n_reads)
+{
+    const ps_matmul all = {op.weights, op.type, op.n_heads * op.n_out,
+                           nullptr,    op.y,    op.n_heads * (op.n_out + op.n_copied),
+                           false,      op.scale};
+    add_product(work, all, op.n_in, op.n_rows, n_reads);
+    work.activation_bytes += float_bytes * op.n_rows * op.n_heads * op.n_in + copied_bytes(op);
+}
+
 void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_rows)
 {
     const Tiling tiling = {step, least_rows};
@@ -72,8 +100,12 @@ void add_jobs(Work &work, const ps_cuda_jobs &op, uint32_t step, uint32_t least_
         };
         return;
     }
-    for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++)
-        add_tiles(work, op, tiling, job->matmul, job->first_row, job->n_rows);
+    for (const ps_cuda_job *job = op.jobs; job < op.jobs + op.n_jobs; job++) {
+        if (op.heads.count)
+            add_heads(work, op, tiling, *job);
+        else
+            add_tiles(work, op, tiling, job->matmul, job->first_row, job->n_rows);
+    }
 }
 
 } // namespace
@@ -121,5 +153,20 @@ COST(finish,
 
 void ps_emu::add_head_matmul(Work &work, const ps_head_matmul_op &op)
 {
-    /* TODO */
+    add_head_products(work, op, 1);
+}
+
+COST(split_heads, (const ps_head_matmul_op *op, ps_cuda_coded coded, uint32_t coded_rows),
+     (op, coded, coded_rows))
+{
+    const uint64_t n_coded = coded.codes ? uint64_t{op->n_rows} * op->n_heads * op->n_in : 0;
+    work.activation_bytes = n_coded * float_bytes + coded_bytes(n_coded) + copied_bytes(*op);
+}
+
+COST(float_heads, (const ps_head_matmul_op *op), (op))
+{
+    add_head_products(work, *op, ps_div_up(op->n_rows, PS_CUDA_TILE_ROWS));
+    const uint64_t n_idle_rows = ps_round_up(op->n_rows, PS_CUDA_TILE_ROWS) - op->n_rows;
+    work.multiply_adds += n_idle_rows * op->n_heads * op->n_out * op->n_in;
+    work.unit = Unit::f32;
 }

@@ -267,6 +267,14 @@ template <typename A, typename B, typename T = std::common_type_t<A, B>> inline 
 #define __int_as_float ps_emu::bit_cast<float, int>
 #define __uint_as_float ps_emu::bit_cast<float, unsigned>
 
+/* Never fused with a sum. */
+inline float __fmul_rn(float a, float b)
+{
+    float product = a * b;
+    asm("" : "+x"(product));
+    return product;
+}
+
 /* Saturates, and takes NaN to 0, as the hardware does. */
 inline int __float2int_rn(float value)
 {

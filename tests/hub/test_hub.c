@@ -92,6 +92,11 @@ static void quants_are_found_in_file_names(void **state)
         {"m-f16.Q5_K_S.gguf", "Q5_K_S"},
         {"m-Q8_0-f32.gguf", "Q8_0"},
         {"m-MXFP4_MOE.gguf", "MXFP4_MOE"},
+        {"m-nvfp4.gguf", "NVFP4"},
+        {"m-FP8.gguf", "FP8"},
+        {"m-F8_E4M3.gguf", "F8_E4M3"},
+        {"m-FP8-Q4_K_M.gguf", "Q4_K_M"},
+        {"m-Q1_0.gguf", "Q1_0"},
         {"QwQ-32B-seq2seq.gguf", ""},
     };
     for (size_t i = 0; i < PS_COUNT(cases); i++) {
@@ -230,13 +235,14 @@ static void no_quant_is_taken_for_another(void **state)
     }
 }
 
-static void four_bits_come_first_and_floats_last(void **state)
+static void four_bits_come_first_and_floats_late(void **state)
 {
     (void)state;
     static const char *const order[] = {
-        "Q4_K_M",  "UD-Q4_K_XL", "Q4_0",       "MXFP4",      "MXFP4_MOE", "IQ4_XS", "IQ4_NL",
-        "Q5_K_M",  "UD-Q6_K_XL", "Q8_0",       "UD-Q8_K_XL", "Q3_K_M",    "IQ3_M",  "UD-IQ3_XXS",
-        "UD-Q2_K", "UD-Q2_K_XL", "UD-IQ2_XXS", "F16",        "BF16",      "F32"};
+        "Q4_K_M", "UD-Q4_K_XL", "Q4_0",       "MXFP4",      "MXFP4_MOE",  "IQ4_XS",
+        "IQ4_NL", "Q5_K_M",     "UD-Q6_K_XL", "Q8_0",       "UD-Q8_K_XL", "Q3_K_M",
+        "IQ3_M",  "UD-IQ3_XXS", "UD-Q2_K",    "UD-Q2_K_XL", "UD-IQ2_XXS", "F16",
+        "BF16",   "F32",        "NVFP4",      "F8_E4M3",    "FP8",        "Q2_0"};
     for (size_t better = 0; better < PS_COUNT(order); better++) {
         for (size_t worse = better + 1; worse < PS_COUNT(order); worse++) {
             char paths[100];
@@ -256,7 +262,7 @@ int main(void)
         cmocka_unit_test(the_right_files_are_chosen),
         cmocka_unit_test(a_refusal_says_what_there_is),
         cmocka_unit_test(no_quant_is_taken_for_another),
-        cmocka_unit_test(four_bits_come_first_and_floats_last),
+        cmocka_unit_test(four_bits_come_first_and_floats_late),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

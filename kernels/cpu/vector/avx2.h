@@ -28,6 +28,11 @@ INLINE vi v_load_i8(const void *from)
     return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));
 }
 
+INLINE vh v_load_i8_as_halves(const void *from)
+{
+    return (vh)_mm_cvtepi8_epi16(_mm_loadl_epi64(from));
+}
+
 INLINE vu v_load_u16(const void *from)
 {
     return (vu)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));

@@ -32,6 +32,11 @@ INLINE vi v_load_i8(const void *from)
     return (vi)(vu){word << 24, word << 16, word << 8, word} >> 24;
 }
 
+INLINE vh v_load_i8_as_halves(const void *from)
+{
+    return __builtin_convertvector(v_load_i8(from), vh);
+}
+
 INLINE vu v_load_u16(const void *from)
 {
     uint16_t __attribute__((vector_size(8))) v;

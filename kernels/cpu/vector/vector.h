@@ -51,6 +51,7 @@ typedef uint8_t vb __attribute__((vector_size(4 * WORDS)));
 typedef uint32_t vu __attribute__((vector_size(4 * WORDS)));
 typedef int32_t vi __attribute__((vector_size(4 * WORDS)));
 typedef float vf __attribute__((vector_size(4 * WORDS)));
+typedef uint16_t vh __attribute__((vector_size(2 * WORDS))); /* half as wide */
 
 /* Where each lane reads from. */
 typedef struct {
@@ -62,6 +63,7 @@ INLINE vu v_load_lanes(lane_rows rows, size_t offset);
 INLINE void v_load_lanes_twice(vu out[2], lane_rows rows, size_t offset);
 INLINE vu v_load_repeated(const void *sixteen_bytes);
 INLINE vi v_load_i8(const void *from);
+INLINE vh v_load_i8_as_halves(const void *from);
 INLINE vu v_load_u16(const void *from);
 INLINE vu v_gather(const uint32_t *table, vu indices);
 INLINE vf v_load_f16(const void *from);

@@ -83,7 +83,7 @@ static ps_timed_op matmul_of(const ps_type_mix *mix)
     for (uint32_t type = 0; mix && type < PS_TYPE_LIMIT; type++)
         if (mix->bytes[type] && ps_is_quantised(type))
             quantised += mix->bytes[type];
-    const uint64_t halves = mix ? mix->bytes[PS_F16] + mix->bytes[PS_BF16] : 0;
+    const uint64_t halves = mix ? ps_mix_half_bytes(mix) : 0;
     if (mix && mix->bytes[PS_F32] > PS_MAX(quantised, halves))
         return PS_TIMED_OPS;
     return halves > quantised ? PS_TIMED_FLOAT_MATMUL : PS_TIMED_MATMUL;

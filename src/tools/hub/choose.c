@@ -8,7 +8,7 @@
 #include "base/pieces.h"
 #include "base/size.h"
 
-/* When no quant is named: four bits, then more, then fewer, then unquantised. */
+/* When no quant is named: four bits, then more, then fewer, then unquantised, then the rest. */
 /* clang-format off */
 static const char *const preferred_quants[] = {
     PS_HUB_DEFAULT_QUANT, "Q4_K_XL", "Q4_K_S", "Q4_K", "Q4_0", "Q4_1", "Q4_K_L",
@@ -18,6 +18,7 @@ static const char *const preferred_quants[] = {
     "Q3_K_L", "Q3_K_M", "Q3_K_S", "Q3_K_XL", "Q3_K", "IQ3_M", "IQ3_S", "IQ3_XS", "IQ3_XXS",
     "Q2_K", "Q2_K_XL", "Q2_K_L", "Q2_K_S", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS",
     "F16", "BF16", "F32",
+    "NVFP4", "F8_E4M3", "FP8", "Q2_0",
 };
 /* clang-format on */
 

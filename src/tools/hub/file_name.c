@@ -42,8 +42,9 @@ ps_hub_quant ps_hub_quant_of(const char *path)
         const char *pattern;
         bool is_float;
     } kinds[] = {
-        {"Q#", false},  {"IQ#", false}, {"TQ#", false}, {"MXFP4", false}, {"F16", true},
-        {"FP16", true}, {"BF16", true}, {"F32", true},  {"FP32", true},
+        {"Q#", false},    {"IQ#", false}, {"TQ#", false},    {"MXFP4", false},
+        {"NVFP4", false}, {"FP8", true},  {"F8_E4M3", true}, {"F16", true},
+        {"FP16", true},   {"BF16", true}, {"F32", true},     {"FP32", true},
     };
     ps_hub_quant quant = {""};
     bool has_quantised = false;
@@ -64,7 +65,7 @@ ps_hub_quant ps_hub_quant_of(const char *path)
     }
     for (char *c = quant.text; *c; c++)
         *c = (char)toupper((unsigned char)*c);
-    if (strncmp(quant.text, "FP", 2) == 0)
+    if (strcmp(quant.text, "FP16") == 0 || strcmp(quant.text, "FP32") == 0)
         memmove(quant.text + 1, quant.text + 2, sizeof "16");
     return quant;
 }

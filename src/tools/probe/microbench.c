@@ -10,12 +10,13 @@
 /* Gives finite, normal values of every type that can be timed, from any multiple of 4. Blocks of an
  * even size have their scales as f16 at even offsets. So each 16-bit word is made a number that is
  * about 0.5 as an f16, and about 1e-4 as a bf16 or as the top of a float, with either sign. Four of
- * their top nibbles, which make IQ1_M's scale, are as ordinary. */
+ * their top nibbles, which make IQ1_M's scale, are as ordinary. No byte is NaN as an 8-bit float.
+ */
 static void fill_random(uint8_t *memory, size_t bytes)
 {
     ps_random random = {1};
     for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
-        const uint64_t words = (ps_random_next(&random) & 0x80FF80FF80FF80FF) | 0x3800380038003800;
+        const uint64_t words = (ps_random_next(&random) & 0x80FE80FE80FE80FE) | 0x3800380038003800;
         memcpy(memory + at, &words, sizeof words);
     }
 }
@@ -23,7 +24,8 @@ static void fill_random(uint8_t *memory, size_t bytes)
 bool ps_microbench_can_time(uint32_t type)
 {
     const ps_quant *quant = ps_quant_find(type);
-    return quant && quant->decode_block && quant->block_bytes % 2 == 0;
+    return quant && quant->decode_block &&
+           (quant->block_bytes % 2 == 0 || quant->block_values == 1);
 }
 
 static ps_op_limits op_limits(const ps_microbench *bench)

@@ -20,6 +20,7 @@ static int start(void **state)
     (void)state;
     gpu = open_emulated_gpu();
     list_matmul_cases(&list);
+    list_head_matmul_cases(&list);
     return 0;
 }
 
@@ -99,10 +100,10 @@ static void random_shapes_of_every_type(void **state)
             const uint32_t n_rows = most_rows[i] - ps_random_below(&random, most_rows[i]) / 2;
             const uint32_t most_blocks = (n_rows > 8 ? 1280 : 4608) / quant->block_values;
             const uint32_t n_in = quant->block_values * (1 + ps_random_below(&random, most_blocks));
-            const uint32_t options = ps_random_below(&random, 8);
+            const uint32_t options = ps_random_below(&random, 16);
             const matrix_shape product = {type,
                                           1 + ps_random_below(&random, n_rows > 32 ? 300 : 40),
-                                          options & 1, options & 2};
+                                          options & 1, options & 2, .has_scale = options & 8};
             item.shape.matmul =
                 (matmul_shape){n_rows, n_in, options & 4 ? X_WILD : X_PLAIN, {product}};
             snprintf(item.name, sizeof item.name, "%s:%u/in=%u/rows=%u", quant->name, product.n_out,
@@ -119,6 +120,21 @@ static void tables_of_experts(void **state)
     for (const check_case *item = list.cases; item < list.cases + list.n_cases; item++) {
         if (strncmp(item->name, "experts/", strlen("experts/")) == 0) {
             compare_kernels(item, true, false);
+            n_compared++;
+        }
+    }
+    assert_true(n_compared > 0);
+}
+
+/* Quantising these inputs loses nothing, but every sum is rounded as ever. */
+static void heads(void **state)
+{
+    (void)state;
+    size_t n_compared = 0;
+    for (const check_case *item = list.cases; item < list.cases + list.n_cases; item++) {
+        if (strncmp(item->name, "head_matmul/", strlen("head_matmul/")) == 0 &&
+            ps_is_quantised(item->shape.head_matmul.type)) {
+            compare_kernels(item, true, true);
             n_compared++;
         }
     }
@@ -153,6 +169,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_shapes_of_every_type),
         cmocka_unit_test(tables_of_experts),
+        cmocka_unit_test(heads),
         cmocka_unit_test(activations),
     };
     return cmocka_run_group_tests(tests, start, stop);
