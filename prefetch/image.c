@@ -54,6 +54,13 @@ void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes)
     join_and_lay_out(image);
 }
 
+bool ps_image_holds(const ps_image *image, uint32_t file, uint64_t offset)
+{
+    const uint32_t i = find_extent(image, file, offset);
+    return i < image->n_extents && image->extents[i].file == file &&
+           image->extents[i].offset <= offset;
+}
+
 void ps_image_put_last(ps_image *image, uint32_t file, uint64_t offset)
 {
     lay_out(image, find_extent(image, file, offset));

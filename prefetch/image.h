@@ -32,6 +32,8 @@ typedef struct {
 /* Adds bytes that it does not hold yet. Joins neighbours, and may move what it held. */
 void ps_image_add(ps_image *image, uint32_t file, uint64_t offset, size_t bytes);
 
+bool ps_image_holds(const ps_image *image, uint32_t file, uint64_t offset);
+
 /* Moves the extent that holds that byte behind the others, until more bytes are added. */
 void ps_image_put_last(ps_image *image, uint32_t file, uint64_t offset);
 

@@ -10,7 +10,8 @@ static ps_status gather_rows(const ps_engine *engine, const ps_context *main, co
 {
     const size_t n_embd = main->shape->n_embd;
     for (uint32_t i = 0; i < n_rows; i++) {
-        float *from = (float *)ps_engine_hidden(engine, PS_TARGET, rows[i]);
+        float *from =
+            ps_context_row(&engine->lists[PS_TARGET].contexts[PS_CPU], PS_RESIDUAL, rows[i]);
         float *to = main->activations.normed + i * n_embd;
         if (main->link)
             PS_TRY(ps_link_copy(main->link, PS_VRAM, from, to, n_embd * sizeof *to, err));

@@ -50,7 +50,25 @@ static ps_status prepare_passes(ps_unit_list *list, ps_error *err)
     PS_TRY(ps_kv_create(&list->kv, &kv, err));
     if (ps_div_up(plan->pass_rows, workload->ubatch_rows) > plan->own_ubatches)
         PS_TRY(ps_swapper_create(&list->ubatch_swapper, link, err));
+    if (list->model->shape.ngrams.size)
+        PS_TRY(ps_ngram_rows_create(&list->ngram_rows, list->model, list->files,
+                                    &list->contexts[PS_CPU], plan->pass_rows, plan->cached_rows,
+                                    err));
     return ps_embedder_create(&list->embedder, list->model, list->files, err);
+}
+
+static ps_status read_constant(float *to, const ps_weight *weight, const ps_file *files,
+                               ps_error *err)
+{
+    void *stored = malloc(weight->bytes);
+    if (!stored)
+        return ps_fail_memory(err, "a model's constants");
+    const ps_status status =
+        ps_file_read(&files[weight->shard], stored, weight->offset, weight->bytes, err);
+    if (status == PS_OK)
+        ps_quant_decode(weight->type, to, stored, (size_t)weight->n_in * weight->n_out);
+    free(stored);
+    return status;
 }
 
 /* While the link still has its bounce buffer, since their memory is not pinned. */
@@ -62,8 +80,8 @@ static ps_status read_constants(ps_unit_list *list, ps_error *err)
     for (const ps_unit *unit = model->units; unit < model->units + model->n_units; unit++)
         for (const ps_tensor *t = unit->tensors; t < unit->tensors + unit->n_tensors; t++)
             if (ps_roles[t->role].is_constant)
-                PS_TRY(ps_file_read(&list->files[t->weight.shard], constants + t->weight.at,
-                                    t->weight.offset, t->weight.bytes, err));
+                PS_TRY(read_constant((float *)(constants + t->weight.at), &t->weight, list->files,
+                                     err));
     return gpu->link ? ps_link_copy(gpu->link, PS_VRAM, constants, gpu->constants,
                                     model->constant_bytes, err)
                      : PS_OK;
@@ -173,6 +191,7 @@ static void close_list(ps_unit_list *list)
     ps_moe_destroy(list->moe);
     ps_weight_loader_destroy(list->loader);
     ps_embedder_destroy(list->embedder);
+    ps_ngram_rows_destroy(list->ngram_rows);
     ps_pass_layout_free(&list->layout);
     for (size_t i = 0; list->files && i < list->model->gguf->n_shards; i++)
         ps_file_close(&list->files[i]);
@@ -200,10 +219,8 @@ const ps_list_config *ps_engine_list(const ps_engine *engine, ps_model_part part
 
 const float *ps_engine_hidden(const ps_engine *engine, ps_model_part part, uint32_t row)
 {
-    const ps_sizes *sizes = &engine->lists[part].sizing->sizes;
-    return (const float *)(engine->lists[part].contexts[PS_CPU].activations.ubatches +
-                           row / sizes->ubatch_rows * sizes->ubatch_bytes +
-                           row % sizes->ubatch_rows * sizes->row_bytes);
+    const ps_context *cpu = &engine->lists[part].contexts[PS_CPU];
+    return ps_context_row(cpu, ps_hidden_plane(cpu->shape), row);
 }
 
 const ps_cost_model *ps_engine_costs(const ps_engine *engine, ps_model_part part)

@@ -47,8 +47,8 @@ const uint64_t *ps_engine_expert_uses(const ps_engine *engine);
 ps_status ps_engine_pass(ps_engine *engine, ps_model_part part, const ps_pass *given,
                          ps_pass_results *results, ps_stats *stats, ps_error *err);
 
-/* A row of the list's last pass after the output's norm, [n_embd], if it deferred its logits or the
- * workload gives hidden states. It lasts until the list's next pass. */
+/* The hidden state of a row of the list's last pass, [ps_hidden_width], if the workload gives them.
+ * It lasts until the list's next pass. */
 const float *ps_engine_hidden(const ps_engine *engine, ps_model_part part, uint32_t row);
 
 /* The logits of up to logit_rows of the target's last rows that deferred them, by their numbers in

@@ -128,6 +128,8 @@ static void mark(ps_kv *kv, const ps_pass *pass, const ps_pass_layout *layout)
     for (uint32_t i = 0; i < pass->n_sequences; i++) {
         const ps_pass_sequence *sequence = &pass->sequences[i];
         mark_pages(kv->marks[PS_REGION_PAGES], sequence, layout->notes[i].length);
+        if (shape->largest.index.n_heads)
+            mark_pages(kv->marks[PS_REGION_INDEX], sequence, layout->notes[i].length);
         if (shape->largest.delta.n_heads && sequence->state_slot != PS_NO_STATE)
             mark_notes(kv->marks[PS_REGION_NOTES] + sequence->state_slot * n_notes, sequence,
                        &layout->notes[i]);

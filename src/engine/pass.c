@@ -23,23 +23,27 @@ static uint8_t *ubatch_at(const pass *p, const ps_context *context, uint32_t ind
     return context->activations.ubatches + index * p->list->sizing->sizes.ubatch_bytes;
 }
 
-/* The parts of a micro-batch that are alive as it goes into `unit`. */
-static ps_ranges live_parts(const pass *p, uint32_t index, const ps_unit *unit, ps_range parts[2])
+/* The parts of a micro-batch that are alive as it goes into `unit`, or with NULL at the end. */
+static ps_ranges live_parts(const pass *p, uint32_t index, const ps_unit *unit,
+                            ps_range parts[PS_PLANES])
 {
-    const ps_sizes *sizes = &p->list->sizing->sizes;
-    const size_t bytes = p->layout->ubatches[index].n_rows * sizes->row_bytes;
-    parts[0] = (ps_range){0, bytes};
-    parts[1] = (ps_range){sizes->ubatch_rows * sizes->row_bytes, bytes};
-    const bool has_both =
-        unit->block == PS_BLOCK_JOIN ||
-        (unit->block == PS_BLOCK_FFN && p->cpu->shape->layers[unit->layer].is_parallel);
-    return (ps_ranges){parts, has_both ? 2 : 1};
+    const ps_shape *shape = p->cpu->shape;
+    const ps_workload *workload = p->cpu->workload;
+    size_t count = 0;
+    for (ps_plane plane = 0; plane < PS_PLANES; plane++) {
+        const size_t n_values = p->layout->ubatches[index].n_rows * ps_plane_width(shape, plane);
+        if (ps_plane_is_live(shape, plane, unit, workload->gives_hidden))
+            parts[count++] =
+                (ps_range){ps_plane_offset(shape, workload->ubatch_rows, plane) * sizeof(float),
+                           ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float)};
+    }
+    return (ps_ranges){parts, count};
 }
 
 static ps_status copy_ubatches(const pass *p, const ps_unit *next, ps_tier to)
 {
     for (uint32_t i = 0; i < p->n_settled; i++) {
-        ps_range parts[2];
+        ps_range parts[PS_PLANES];
         const size_t n_parts = live_parts(p, i, next, parts).count;
         for (const ps_range *part = parts; part < parts + n_parts; part++)
             PS_TRY(ps_link_copy(p->gpu->link, to, ubatch_at(p, p->cpu, i) + part->at,
@@ -87,14 +91,14 @@ static ps_status run_swapped(const pass *p, ps_step *step, uint32_t index)
 {
     ps_swapper *swapper = p->list->ubatch_swapper;
     const ps_unit *unit = step->unit;
-    ps_range parts[2];
+    ps_range parts[PS_PLANES];
     uint8_t *slot;
     PS_TRY(ps_swapper_fetch(swapper, ubatch_at(p, p->cpu, index), live_parts(p, index, unit, parts),
                             p->err));
     PS_TRY(ps_swapper_begin_use(swapper, &slot, p->err));
     step->x = (float *)slot;
     PS_TRY(ps_block_run(step));
-    const ps_unit *next = unit->block == PS_BLOCK_OUTPUT ? unit : unit + 1;
+    const ps_unit *next = unit->block == PS_BLOCK_OUTPUT ? NULL : unit + 1;
     const bool is_unchanged = unit->first_out > 0;
     return ps_swapper_end_use(
         swapper, is_unchanged ? (ps_ranges){parts, 0} : live_parts(p, index, next, parts), p->err);
@@ -137,6 +141,25 @@ static ps_status acquire_weights(pass *p, uint32_t first, ps_step *step)
     return PS_OK;
 }
 
+/* Only MoE models have such a table, and a GPU holds all of their micro-batches. */
+static ps_status acquire_ngram_rows(pass *p)
+{
+    PS_TRY(ps_ngram_rows_collect(p->list->ngram_rows, &p->stats.table, p->err));
+    return p->current == p->gpu ? ps_copy_inputs(p->gpu, p->cpu, PS_VRAM, p->given->n_rows, p->err)
+                                : PS_OK;
+}
+
+static ps_status run_experts(pass *p, uint32_t index, ps_executor_id id, ps_step *step)
+{
+    PS_TRY(ps_moe_run(p->list->moe, index, id, p->progress, &p->stats, p->err));
+    for (uint32_t i = 0; ps_step_layer(step)->norms_experts && i < p->layout->n_ubatches; i++) {
+        step->ubatch = &p->layout->ubatches[i];
+        step->x = (float *)ubatch_at(p, p->current, i);
+        PS_TRY(ps_ffn_finish(step));
+    }
+    return PS_OK;
+}
+
 /* Takes every row through one unit, and through the `n_joined` slices of the output behind it. */
 static ps_status run_unit(pass *p, uint32_t index, uint32_t n_joined)
 {
@@ -152,6 +175,8 @@ static ps_status run_unit(pass *p, uint32_t index, uint32_t n_joined)
     if (step.context != p->current)
         PS_TRY(hand_over(p, unit, step.context));
     PS_TRY(acquire_weights(p, index, &step));
+    if (unit->block == PS_BLOCK_NGRAMS)
+        PS_TRY(acquire_ngram_rows(p));
     if (unit->cache) {
         ps_executor_id holder;
         PS_TRY(ps_kv_acquire(list->kv, index, &holder, &step.kv_cache, p->err));
@@ -178,7 +203,7 @@ static ps_status run_unit(pass *p, uint32_t index, uint32_t n_joined)
     if (!unit->experts)
         return PS_OK;
     PS_TRY(ps_stopwatch_start(watch, p->err));
-    PS_TRY(ps_moe_run(list->moe, index, id, p->progress, &p->stats, p->err));
+    PS_TRY(run_experts(p, index, id, &step));
     return ps_stopwatch_stop(watch, unit->experts_label, p->err);
 }
 
@@ -221,6 +246,9 @@ static ps_status run_pass(pass *p)
     const bool has_output = gives_hidden || p->layout->n_wanting[PS_WANTS_NOTHING] < load.n_rows;
     const uint32_t n_units = has_output ? model->n_units : model->n_layer_units;
 
+    if (list->ngram_rows)
+        PS_TRY(ps_ngram_rows_request(list->ngram_rows, p->given, p->layout, p->err));
+
     /* Choose where each unit runs, and ask for all their weights. Other threads bring them. */
     const ps_split split = ps_cost_best_split(&list->costs, load);
     p->stats.predicted = ps_cost_of_split(&list->costs, load, split);
@@ -244,7 +272,7 @@ static ps_status run_pass(pass *p)
     if (p->current == p->gpu)
         PS_TRY(fetch_results(p, model->shape.n_vocab));
     if (p->current == p->gpu && (gives_hidden || p->layout->n_wanting[PS_WANTS_DEFERRED_LOGITS]))
-        PS_TRY(copy_ubatches(p, &model->units[model->n_layer_units], PS_RAM));
+        PS_TRY(copy_ubatches(p, NULL, PS_RAM));
     PS_TRY(ps_kv_end_pass(list->kv, &p->stats.kv_bytes, p->err));
     if (list->moe)
         PS_TRY(ps_moe_end_pass(list->moe, &p->stats, p->err));

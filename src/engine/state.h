@@ -8,6 +8,7 @@
 #include "engine/weight_loader.h"
 #include "forward/blocks.h"
 #include "forward/embed.h"
+#include "forward/ngram_rows.h"
 #include "prefetch/commit.h"
 
 /* One model's units, and all that running them takes. A part whose creation failed is left for the
@@ -29,6 +30,7 @@ typedef struct {
     ps_weight_loader *loader;
     ps_moe *moe; /* NULL for a dense model */
     ps_embedder *embedder;
+    ps_ngram_rows *ngram_rows; /* if the model has such a table */
     ps_kv *kv;
     ps_swapper *ubatch_swapper; /* if a pass can have more micro-batches than the GPU holds */
     ps_pass_layout layout;

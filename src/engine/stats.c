@@ -13,6 +13,10 @@ void ps_stats_add(ps_stats *sum, const ps_stats *more)
     sum->cpu_seconds += more->cpu_seconds;
     sum->cpu_bytes += more->cpu_bytes;
     ps_traffic_add(&sum->traffic, more->traffic);
+    sum->table.n_asked += more->table.n_asked;
+    sum->table.n_read += more->table.n_read;
+    sum->table.disk_bytes += more->table.disk_bytes;
+    sum->table.wait_seconds += more->table.wait_seconds;
     sum->kv_bytes += more->kv_bytes;
     sum->activation_bytes += more->activation_bytes;
     for (ps_tier tier = 0; tier < PS_TIERS; tier++) {

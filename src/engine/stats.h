@@ -23,6 +23,7 @@ typedef struct {
     uint64_t cpu_bytes;        /* of those units */
     ps_traffic traffic;        /* of weights */
     uint64_t kv_bytes, activation_bytes; /* that live in RAM, over the link in both directions */
+    ps_row_traffic table;                /* of n-gram embeddings */
     ps_expert_stats experts;
     ps_cost predicted;
 } ps_stats;

@@ -17,32 +17,41 @@ static uint32_t *take_words(ps_arena *arena, size_t n_words)
     return ps_arena_take(arena, n_words * sizeof(uint32_t));
 }
 
-size_t ps_ubatch_bytes(const ps_shape *shape, uint32_t ubatch_rows)
-{
-    const size_t n_planes = ps_ubatch_has_ffn_input(shape) || shape->is_mtp ? 2 : 1;
-    return n_planes * ubatch_rows * shape->n_embd * sizeof(float);
-}
-
+/* Latent attention counts as attention here. */
 static const struct {
     ps_block block;
     ps_dim width;
 } buffers[PS_BUFFERS] = {
     [PS_Q] = {PS_BLOCK_ATTENTION, PS_DIM_QUERIES},
     [PS_K] = {PS_BLOCK_ATTENTION, PS_DIM_KEYS},
-    [PS_V] = {PS_BLOCK_ATTENTION, PS_DIM_KEYS},
-    [PS_ATTENDED] = {PS_BLOCK_ATTENTION, PS_DIM_QUERIES},
-    [PS_GATED_Q] = {PS_BLOCK_ATTENTION, PS_DIM_Q_OUT},
+    [PS_V] = {PS_BLOCK_ATTENTION, PS_DIM_VALUES},
+    [PS_INDEXER_K] = {PS_BLOCK_ATTENTION, PS_DIM_INDEX_HEAD},
+    [PS_INDEXER_Q] = {PS_BLOCK_ATTENTION, PS_DIM_INDEX_QUERIES},
+    [PS_SLOT_LISTS] = {PS_BLOCK_ATTENTION, PS_DIM_LISTED},
+    [PS_ATTENDED] = {PS_BLOCK_ATTENTION, PS_DIM_ATTENDED},
+    [PS_GATES] = {PS_BLOCK_ATTENTION, PS_DIM_Q_OUT},
+    [PS_LOW_Q] = {PS_BLOCK_ATTENTION, PS_DIM_Q_RANK},
+    [PS_HEAD_Q] = {PS_BLOCK_ATTENTION, PS_DIM_HEAD_QUERIES},
+    [PS_HEAD_V] = {PS_BLOCK_ATTENTION, PS_DIM_HEAD_VALUES},
     [PS_CHANNELS] = {PS_BLOCK_DELTA, PS_DIM_CHANNELS},
     [PS_Z] = {PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES},
-    [PS_ALPHA] = {PS_BLOCK_DELTA, PS_DIM_DELTA_HEADS},
-    [PS_BETA] = {PS_BLOCK_DELTA, PS_DIM_DELTA_HEADS},
+    [PS_ALPHA] = {PS_BLOCK_DELTA, PS_DIM_ALPHAS},
+    [PS_BETA] = {PS_BLOCK_DELTA, PS_DIM_BETAS},
     [PS_RECALLED] = {PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES},
     [PS_JOINED] = {PS_BLOCK_JOIN, PS_DIM_JOINED},
+    [PS_NGRAM_Q] = {PS_BLOCK_NGRAMS, PS_DIM_HIDDEN},
+    [PS_NGRAM_K] = {PS_BLOCK_NGRAMS, PS_DIM_HIDDEN},
+    [PS_NGRAM_V] = {PS_BLOCK_NGRAMS, PS_DIM_EMBD},
+    [PS_NORMED_STREAMS] = {PS_BLOCK_STREAMS, PS_DIM_HIDDEN},
+    [PS_LOW_RANK] = {PS_BLOCK_STREAMS, PS_DIM_STREAM_RANK},
+    [PS_READ_GATES] = {PS_BLOCK_STREAMS, PS_DIM_HIDDEN},
 };
 
 size_t ps_buffer_width(const ps_shape *shape, const ps_layer *layer, ps_buffer buffer)
 {
-    const bool is_idle = buffer == PS_GATED_Q && !layer->n_gates;
+    const bool is_idle = (buffer == PS_GATES && !layer->n_gates) ||
+                         (buffers[buffer].block == PS_BLOCK_NGRAMS && !shape->ngrams.size) ||
+                         (buffers[buffer].block == PS_BLOCK_STREAMS && !shape->n_streams);
     return is_idle ? 0 : ps_layer_dim(shape, layer, buffers[buffer].width);
 }
 
@@ -78,6 +87,8 @@ void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
     const size_t n_rows = counts.n_rows;
     for (size_t i = 0; i < PS_MAX_ROPES; i++)
         inputs->rope_cos_sin[i] = take_floats(arena, n_rows, (size_t)2 * shape->ropes[i].n_pairs);
+    inputs->block_cos_sin =
+        take_floats(arena, n_rows, shape->largest.index.n_heads ? 2 * shape->ropes[0].n_pairs : 0);
     inputs->q_scales = take_floats(arena, n_rows, shape->temperature_scale > 0);
     inputs->kv_rows = ps_arena_take(arena, n_rows * sizeof *inputs->kv_rows);
     inputs->groups = ps_arena_take(arena, n_rows * sizeof *inputs->groups);
@@ -162,6 +173,26 @@ static void carve_moe(ps_activations *activations, ps_arena *arena, const ps_sha
     ps_routing_carve(&activations->routing, arena, shape, pass_rows);
 }
 
+/* What lasts only through one layer, and so serves all of them. */
+static void carve_transient(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
+                            const ps_workload *workload, ps_duty duty, uint32_t pass_rows)
+{
+    const ps_layer *largest = &shape->largest;
+    const bool has_pages = duty.is_main && (workload->transient_rows || largest->window);
+    const size_t n_pages = has_pages ? ps_pages_for_pass(workload, pass_rows) : 0;
+    uint8_t *pages = ps_arena_take(
+        arena, n_pages * ps_kv_page_bytes(largest->n_keys, largest->n_values, workload->kv_types));
+    uint8_t *index = ps_arena_take(arena, n_pages * ps_index_page_bytes(largest->index.head_size));
+    activations->transient_kv = n_pages ? pages : NULL;
+    activations->transient_index = n_pages ? index : NULL;
+
+    const ps_convolution_shape ngrams = largest->ngram_convolution;
+    activations->transient_state =
+        take_floats(arena, duty.scratch_rows && workload->transient_rows,
+                    PS_MAX(PS_DELTA_STATE_FLOATS(largest->delta),
+                           PS_CONVOLUTION_HISTORY(ngrams) * ngrams.n_channels));
+}
+
 void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps_shape *shape,
                           const ps_workload *workload, ps_duty duty, uint32_t pass_rows)
 {
@@ -181,13 +212,7 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
     if (duty.is_cpu != duty.is_main && ps_routed_round_picks(shape, workload, 1))
         carve_routed(routed, arena, shape, duty.is_cpu, pass_rows);
 
-    const bool has_transient = duty.is_main && (workload->transient_rows || shape->largest.window);
-    const size_t n_transient = has_transient ? ps_pages_for_pass(workload, pass_rows) : 0;
-    uint8_t *transient_kv = ps_arena_take(
-        arena, n_transient * ps_kv_page_bytes(shape->largest.n_keys, workload->kv_types));
-    activations->transient_kv = n_transient ? transient_kv : NULL;
-    activations->transient_state = take_floats(arena, duty.scratch_rows && workload->transient_rows,
-                                               PS_DELTA_STATE_FLOATS(shape->largest.delta));
+    carve_transient(activations, arena, shape, workload, duty, pass_rows);
     ps_arena round = *arena;
     routed->round_picks =
         duty.is_cpu ? 0 : ps_routed_round_picks(shape, workload, duty.scratch_rows);
@@ -203,9 +228,9 @@ void ps_activations_size(uint64_t *bytes, uint64_t *bytes_per_row, const ps_shap
 {
     enum { ROWS = PS_ARENA_ALIGNMENT * PS_PAGE_SLOTS, GROWING_BUFFERS = 7, MOE_BUFFERS = 5 };
     const size_t n_padded = GROWING_BUFFERS + (shape->ropes[1].n_pairs > 0) +
-                            (shape->temperature_scale > 0) + (shape->n_used ? MOE_BUFFERS : 0) +
-                            (shape->largest.window > 0) + (shape->largest.delta.n_heads > 0) +
-                            1; /* micro-batches */
+                            (shape->temperature_scale > 0) + (shape->largest.index.n_heads > 0) +
+                            (shape->n_used ? MOE_BUFFERS : 0) + (shape->largest.window > 0) +
+                            (shape->largest.delta.n_heads > 0) + 1; /* micro-batches */
     ps_activations unused;
     ps_arena empty = {0};
     ps_arena full = {0};

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "forward/kv_layout.h"
+#include "forward/planes.h"
 #include "forward/routing.h"
 
 typedef struct {
@@ -28,11 +29,13 @@ static inline size_t ps_most_runs(const ps_workload *workload, uint32_t n_rows)
 /* How the host describes a pass, in one piece so that one copy carries it. */
 typedef struct {
     float *rope_cos_sin[PS_MAX_ROPES]; /* each [n_rows][n_pairs][2] */
-    float *q_scales;                   /* [n_rows], if attention has a temperature */
-    ps_kv_row *kv_rows;                /* [n_rows] */
-    ps_row_group *groups;              /* at most [n_rows], micro-batch by micro-batch */
-    uint32_t *picks;   /* the rows that want something, within their micro-batches */
-    uint32_t *targets; /* of the rows that want log-probabilities */
+    float
+        *block_cos_sin; /* likewise, for the first position of an indexer's block that a row ends */
+    float *q_scales;    /* [n_rows], if attention has a temperature */
+    ps_kv_row *kv_rows; /* [n_rows] */
+    ps_row_group *groups; /* at most [n_rows], micro-batch by micro-batch */
+    uint32_t *picks;      /* the rows that want something, within their micro-batches */
+    uint32_t *targets;    /* of the rows that want log-probabilities */
     uint32_t *page_table;
     ps_slot_move *moves;
     ps_move_group *move_groups;
@@ -49,19 +52,31 @@ typedef struct {
 void ps_inputs_carve(ps_inputs *inputs, ps_arena *arena, const ps_shape *shape,
                      const ps_workload *workload, ps_input_counts counts);
 
-/* The scratch of the blocks that come before an FFN, each [ubatch_rows][ps_buffer_width]. */
+/* The scratch of all blocks but the FFN, each [ubatch_rows][ps_buffer_width]. */
 typedef enum {
     PS_Q,
     PS_K,
     PS_V,
+    PS_INDEXER_K,
+    PS_INDEXER_Q,
+    PS_SLOT_LISTS, /* words: each row's count of slots, and then each one's slots */
     PS_ATTENDED,
-    PS_GATED_Q,
+    PS_GATES, /* of attention, among its queries if they come from one matrix */
+    PS_LOW_Q,
+    PS_HEAD_Q,
+    PS_HEAD_V,
     PS_Z,
     PS_CHANNELS,
     PS_ALPHA,
     PS_BETA,
     PS_RECALLED,
     PS_JOINED,
+    PS_NGRAM_Q,
+    PS_NGRAM_K,
+    PS_NGRAM_V,
+    PS_NORMED_STREAMS,
+    PS_LOW_RANK,
+    PS_READ_GATES,
     PS_BUFFERS,
 } ps_buffer;
 
@@ -99,7 +114,7 @@ typedef struct {
     ps_routing routing;     /* likewise */
     ps_routed routed;
 
-    uint8_t *transient_kv;  /* on the main executor alone */
+    uint8_t *transient_kv, *transient_index; /* on the main executor alone */
     float *transient_state; /* of a sequence without a state slot, between micro-batches */
     /* Scratch for one micro-batch, or one round of experts. Blocks share their memory. */
     uint32_t round_rows;
@@ -108,9 +123,7 @@ typedef struct {
     float *up, *gate, *shared_weights;
 
     /* What rows carry from unit to unit: as many micro-batches of ps_ubatch_bytes as the plan says,
-     * and last, so that a GPU's can run on into the evictable units' memory. A micro-batch is the
-     * residual stream, [ubatch_rows][n_embd], and then likewise the input of experts, or of an FFN
-     * that is parallel to attention, or the hidden states that a draft reads. */
+     * and last, so that a GPU's can run on into the evictable units' memory. */
     uint8_t *ubatches;
 } ps_activations;
 
@@ -129,21 +142,8 @@ void ps_activations_carve(ps_activations *activations, ps_arena *arena, const ps
 void ps_activations_size(uint64_t *bytes, uint64_t *bytes_per_row, const ps_shape *shape,
                          const ps_workload *workload, ps_duty duty);
 
-static inline bool ps_ubatch_has_ffn_input(const ps_shape *shape)
-{
-    return shape->largest.is_parallel || shape->n_used;
-}
-
 /* The rows of an FFN's scratch: with experts, enough that a few rows' experts make one round. */
 static inline uint32_t ps_round_rows(const ps_shape *shape, uint32_t ubatch_rows)
 {
     return PS_MAX(ubatch_rows, shape->n_used * PS_MIN(ubatch_rows, 32));
-}
-
-size_t ps_ubatch_bytes(const ps_shape *shape, uint32_t ubatch_rows);
-
-static inline float *ps_ubatch_second_plane(float *ubatch, const ps_shape *shape,
-                                            uint32_t ubatch_rows)
-{
-    return ubatch + (size_t)ubatch_rows * shape->n_embd;
 }

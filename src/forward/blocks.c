@@ -7,6 +7,8 @@ static const struct {
 } blocks[PS_BLOCKS] = {
     [PS_BLOCK_ATTENTION] = {ps_attention_block, ps_attention_begin, ps_attention_end},
     [PS_BLOCK_DELTA] = {ps_delta_block, .begin = ps_delta_begin},
+    [PS_BLOCK_LATENT] = {ps_latent_block, .begin = ps_attention_begin},
+    [PS_BLOCK_NGRAMS] = {ps_ngrams_block, .begin = ps_ngrams_begin},
     [PS_BLOCK_FFN] = {.run = ps_ffn_block},
     [PS_BLOCK_OUTPUT] = {.run = ps_output_block},
     [PS_BLOCK_JOIN] = {.run = ps_join_block},

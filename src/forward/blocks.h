@@ -2,7 +2,7 @@
  * weights, and adds its result to the stream. Each has a file of its own. */
 #pragma once
 
-#include "forward/step.h"
+#include "forward/residual.h"
 
 /* Queues the step's work, by its unit's block. */
 ps_status ps_block_run(const ps_step *s);
@@ -12,15 +12,27 @@ ps_status ps_block_begin(const ps_step *s);
 ps_status ps_block_end(const ps_step *s);
 
 ps_status ps_attention_block(const ps_step *s);
+ps_status ps_latent_block(const ps_step *s);
+
+/* attend.c has what those two share. This goes from Q, K and V to PS_ATTENDED, on the executor that
+ * has the KV cache. */
+ps_status ps_attend_at_cache(const ps_step *s);
+ps_status ps_rope_and_attend(const ps_step *s); /* the same, without the copies there and back */
+/* Whether some row of the micro-batch sees more slots than its indexer picks. */
+bool ps_attention_is_sparse(const ps_step *s);
 ps_status ps_attention_begin(const ps_step *s);
 ps_status ps_attention_end(const ps_step *s);
-/* The part that runs beside the KV cache: from Q, K and V to PS_ATTENDED. */
-ps_status ps_rope_and_attend(const ps_step *s);
 
 ps_status ps_delta_block(const ps_step *s);
 ps_status ps_delta_begin(const ps_step *s);
 
+ps_status ps_ngrams_block(const ps_step *s);
+ps_status ps_ngrams_begin(const ps_step *s);
+
 ps_status ps_ffn_block(const ps_step *s);
+/* After the experts of a layer that norms their sum. It needs no image. */
+ps_status ps_ffn_finish(const ps_step *s);
+
 ps_status ps_join_block(const ps_step *s);
-/* The output's first unit leaves the residual stream normed, for the others. */
+/* The output's first unit leaves its input in the plane PS_RESIDUAL, for the others. */
 ps_status ps_output_block(const ps_step *s);

@@ -4,13 +4,9 @@
 
 static ps_delta_view view_states(const ps_step *s)
 {
-    const ps_workload *workload = s->kv_context->workload;
-    const ps_delta_shape shape = ps_step_layer(s)->delta;
-    float *states = (float *)s->kv_cache;
-    const size_t n_floats = ps_cached_states(workload) * PS_DELTA_STATE_FLOATS(shape);
-    const bool has_notes = workload->n_state_slots && workload->tree_slots;
-    return (ps_delta_view){shape, states, s->kv_context->activations.transient_state,
-                           has_notes ? states + n_floats : NULL};
+    return (ps_delta_view){ps_step_layer(s)->delta, ps_step_region(s, PS_REGION_STATES),
+                           s->kv_context->activations.transient_state,
+                           ps_step_region(s, PS_REGION_NOTES)};
 }
 
 /* The sequences' own rows update their states, wave by wave. Then trees' branches read them. */
@@ -20,6 +16,7 @@ static ps_status recur(const ps_step *s)
     const ps_ubatch *ubatch = s->ubatch;
     const ps_delta_inputs *inputs = &c->inputs.delta;
     float *const *b = c->activations.buffers;
+    const ps_delta_shape shape = ps_step_layer(s)->delta;
     const ps_delta_rows rows = {
         .taps = ps_constant(c, s->unit, PS_DELTA_TAPS),
         .decay_rates = ps_constant(c, s->unit, PS_DELTA_RATES),
@@ -27,7 +24,7 @@ static ps_status recur(const ps_step *s)
         .eps = c->shape->norm_eps,
         .n_rows = ubatch->n_rows,
         .input = b[PS_CHANNELS],
-        .alpha = b[PS_ALPHA],
+        .alpha = shape.is_grouped ? b[PS_BETA] + PS_DELTA_RATIO(shape) : b[PS_ALPHA],
         .beta = b[PS_BETA],
         .out = b[PS_RECALLED],
     };
@@ -53,9 +50,10 @@ ps_status ps_delta_block(const ps_step *s)
     float *const *b = s->context->activations.buffers;
 
     /* Norm, and the projections. */
-    PS_TRY(ps_step_norm(s, PS_DELTA_NORM, (ps_norm_op){s->x, .y = normed}));
+    PS_TRY(ps_residual_read(s, PS_DELTA_NORM, normed));
     PS_TRY(PS_PROJECT(s, normed, {PS_DELTA_IN, b[PS_CHANNELS]}, {PS_DELTA_GATE, b[PS_Z]},
-                      {PS_DELTA_ALPHA, b[PS_ALPHA]}, {PS_DELTA_BETA, b[PS_BETA]}));
+                      {PS_DELTA_ALPHA, b[PS_ALPHA]}, {PS_DELTA_BETA, b[PS_BETA]},
+                      {PS_DELTA_BETA_ALPHA, b[PS_BETA]}));
 
     /* The convolution and the recurrence, where the states are. */
     if (s->kv_context) {
@@ -67,10 +65,14 @@ ps_status ps_delta_block(const ps_step *s)
     /* Each head's norm, the gate, and the output. */
     PS_TRY(ps_step_norm(s, PS_DELTA_HEAD_NORM,
                         (ps_norm_op){b[PS_RECALLED], b[PS_RECALLED], .n_rows = delta->n_heads}));
-    const size_t n_values = (size_t)s->ubatch->n_rows * delta->n_heads * delta->head_size;
-    const ps_activate_op gate = {b[PS_Z], b[PS_RECALLED], n_values, PS_SILU};
-    PS_TRY(ps_run(s->context, (ps_op){PS_OP_ACTIVATE, .activate = gate}, s->err));
-    return ps_step_add_to_residual(s, PS_DELTA_OUT, b[PS_Z]);
+    const uint32_t n_rows = s->ubatch->n_rows, width = delta->n_heads * delta->head_size;
+    const ps_op silu = {PS_OP_ACTIVATE,
+                        .activate = {b[PS_Z], b[PS_RECALLED], (size_t)n_rows * width, PS_SILU}};
+    const ps_op sigmoid = {PS_OP_GATE,
+                           .gate = {b[PS_RECALLED], b[PS_Z], n_rows, width, .gate_stride = width}};
+    const bool is_sigmoid = ps_step_layer(s)->has_sigmoid_gate;
+    PS_TRY(ps_run(s->context, is_sigmoid ? sigmoid : silu, s->err));
+    return ps_residual_write(s, PS_DELTA_OUT, b[is_sigmoid ? PS_RECALLED : PS_Z]);
 }
 
 /* The draft tokens that were accepted after the last pass are added to their sequences' states. */

@@ -8,6 +8,7 @@ struct ps_embedder {
     const ps_model *model;
     const ps_file *files;
     double frequencies[PS_MAX_ROPES][PS_MAX_HEAD_SIZE / 2]; /* radians a position, for each pair */
+    float scale;                                            /* of the table */
     float *position;                                        /* [n_embd] */
     float raw[]; /* [n_embd]: room for a row of any type */
 };
@@ -43,7 +44,8 @@ static ps_status find_frequencies(ps_embedder *embedder, ps_error *err)
             const double trained = pow(rope->base, -(double)pair / rope->n_pairs);
             const double share = stretched_share(rope, pair);
             embedder->frequencies[i][pair] =
-                trained * (1 - share + share / rope->stretch) / (table->bytes ? divisors[pair] : 1);
+                trained * (1 - share + share / rope->stretch) /
+                (table->bytes && rope->is_divided ? divisors[pair] : 1);
         }
     }
     return PS_OK;
@@ -59,6 +61,7 @@ ps_status ps_embedder_create(ps_embedder **out, const ps_model *model, const ps_
     embedder->model = model;
     embedder->files = files;
     embedder->position = embedder->raw + n_embd;
+    PS_TRY(ps_tensor_read_scale(&embedder->scale, &model->token_table, files, err));
     return find_frequencies(embedder, err);
 }
 
@@ -93,7 +96,7 @@ static ps_status expect(const ps_embedder *embedder, const ps_row *rows, uint32_
                         ps_error *err)
 {
     const ps_model *model = embedder->model;
-    const ps_weight *table = &model->token_table;
+    const ps_weight *table = &model->token_table.weight;
     for (uint32_t i = 0; i < n_rows; i++) {
         if ((uint32_t)rows[i].token >= table->n_out)
             return ps_fail(err, PS_BAD_INPUT,
@@ -105,6 +108,19 @@ static ps_status expect(const ps_embedder *embedder, const ps_row *rows, uint32_
     return PS_OK;
 }
 
+/* Fills that row of an array of cosines and sines. */
+static void rotate(const ps_embedder *embedder, size_t which, float *cos_sin, size_t row,
+                   double position)
+{
+    const ps_rope_shape *rope = &embedder->model->shape.ropes[which];
+    cos_sin += row * rope->n_pairs * 2;
+    for (uint32_t pair = 0; pair < rope->n_pairs; pair++) {
+        const double angle = position * embedder->frequencies[which][pair];
+        *cos_sin++ = (float)(rope->amplitude * cos(angle));
+        *cos_sin++ = (float)(rope->amplitude * sin(angle));
+    }
+}
+
 static void find_angles(const ps_embedder *embedder, const ps_inputs *inputs, size_t row,
                         uint32_t position)
 {
@@ -113,15 +129,26 @@ static void find_angles(const ps_embedder *embedder, const ps_inputs *inputs, si
         const uint32_t n_lengths = position / shape->temperature_length;
         inputs->q_scales[row] = 1 + shape->temperature_scale * log1pf((float)n_lengths);
     }
-    for (size_t i = 0; i < PS_MAX_ROPES; i++) {
-        const ps_rope_shape *rope = &shape->ropes[i];
-        float *cos_sin = inputs->rope_cos_sin[i] + row * rope->n_pairs * 2;
-        for (uint32_t pair = 0; pair < rope->n_pairs; pair++) {
-            const double angle = position * embedder->frequencies[i][pair];
-            *cos_sin++ = (float)(rope->amplitude * cos(angle));
-            *cos_sin++ = (float)(rope->amplitude * sin(angle));
-        }
+    for (size_t i = 0; i < PS_MAX_ROPES; i++)
+        rotate(embedder, i, inputs->rope_cos_sin[i], row, position);
+    if (shape->largest.index.n_heads)
+        rotate(embedder, 0, inputs->block_cos_sin, row,
+               position + 1.0 - shape->largest.index.block_size);
+}
+
+static void scale_embedding(const ps_embedder *embedder, float *x)
+{
+    const ps_shape *shape = &embedder->model->shape;
+    /* ps_step_norm says why the residual scale divides. */
+    float scale = embedder->scale * shape->embedding_scale / shape->residual_scale;
+    if (shape->norms_embeddings) {
+        double squares = 0;
+        for (size_t i = 0; i < shape->n_embd; i++)
+            squares += (double)x[i] * x[i];
+        scale /= (float)sqrt(squares * scale * scale / shape->n_embd + shape->norm_eps);
     }
+    for (size_t i = 0; scale != 1 && i < shape->n_embd; i++)
+        x[i] *= scale;
 }
 
 ps_status ps_embed(ps_embedder *embedder, const ps_context *cpu, const ps_row *rows,
@@ -129,24 +156,19 @@ ps_status ps_embed(ps_embedder *embedder, const ps_context *cpu, const ps_row *r
 {
     const ps_model *model = embedder->model;
     const ps_shape *shape = &model->shape;
-    const uint32_t ubatch_rows = cpu->workload->ubatch_rows;
-    const float scale = shape->embedding_scale / shape->residual_scale; /* see ps_step_norm */
+    const size_t hidden_bytes = ps_hidden_width(shape) * sizeof(float);
     PS_TRY(expect(embedder, rows, n_rows, err));
-    for (size_t i = 0; i < n_rows; i++) {
-        uint8_t *ubatch =
-            cpu->activations.ubatches + i / ubatch_rows * ps_ubatch_bytes(shape, ubatch_rows);
-        float *x = (float *)ubatch + i % ubatch_rows * shape->n_embd;
-        PS_TRY(read_row(embedder, x, &model->token_table, (uint32_t)rows[i].token, err));
-        for (size_t j = 0; scale != 1 && j < shape->n_embd; j++)
-            x[j] *= scale;
+    for (uint32_t i = 0; i < n_rows; i++) {
+        float *x = ps_context_row(cpu, PS_RESIDUAL, i);
+        PS_TRY(read_row(embedder, x, &model->token_table.weight, (uint32_t)rows[i].token, err));
+        scale_embedding(embedder, x);
         if (model->position_table.bytes)
             PS_TRY(add_position(embedder, x, rows[i].position, err));
         find_angles(embedder, &cpu->inputs, i, rows[i].position);
         if (shape->is_mtp && rows[i].hidden)
-            memcpy(ps_ubatch_second_plane(x, shape, ubatch_rows), rows[i].hidden,
-                   shape->n_embd * sizeof *x);
+            memcpy(ps_context_row(cpu, ps_joined_plane(shape), i), rows[i].hidden, hidden_bytes);
         else if (shape->is_mtp)
-            memset(ps_ubatch_second_plane(x, shape, ubatch_rows), 0, shape->n_embd * sizeof *x);
+            memset(ps_context_row(cpu, ps_joined_plane(shape), i), 0, hidden_bytes);
     }
     return PS_OK;
 }

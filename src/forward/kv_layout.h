@@ -1,10 +1,11 @@
-/* How one layer's cache is laid out: three regions in a row, of which any may be empty. */
+/* How one layer's cache is laid out: four regions in a row, of which any may be empty. */
 #pragma once
 
 #include "forward/row.h"
 #include "model/shape.h"
 
 typedef enum {
+    PS_REGION_INDEX,  /* an indexer's keys, in pages with the same numbers as the next */
     PS_REGION_PAGES,  /* of keys and values */
     PS_REGION_STATES, /* by state slot or checkpoint: a window's ring of pages, or a state */
     PS_REGION_NOTES,  /* by branch of a state slot's tree */
@@ -16,9 +17,14 @@ uint64_t ps_region_items(const ps_workload *workload, ps_region region);
 uint64_t ps_region_item_bytes(const ps_cache_shape *cache, const ps_workload *workload,
                               ps_region region);
 
-static inline size_t ps_kv_page_bytes(uint64_t n_keys, ps_kv_types types)
+static inline size_t ps_kv_page_bytes(uint64_t n_keys, uint64_t n_values, ps_kv_types types)
 {
-    return PS_KV_HEAD_BYTES(types.keys, n_keys) + PS_KV_HEAD_BYTES(types.values, n_keys);
+    return PS_KV_HEAD_BYTES(types.keys, n_keys) + PS_KV_HEAD_BYTES(types.values, n_values);
+}
+
+static inline size_t ps_index_page_bytes(uint64_t n_keys)
+{
+    return ps_kv_page_bytes(n_keys, 0, (ps_kv_types){PS_F16, PS_F16});
 }
 
 /* The pages of a window's ring: the window and a tree after it, wherever they begin. */

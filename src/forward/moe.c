@@ -1,6 +1,13 @@
 #include "forward/moe.h"
 
-static ps_matmul matmul(const ps_expert_group *g, uint32_t part, size_t which, float *y)
+static const float *scale_of(const ps_context *c, const ps_expert *expert, size_t which)
+{
+    const uint32_t at = expert->scales_at[which];
+    return at == PS_NO_SCALE ? NULL : (const float *)(c->constants + at);
+}
+
+static ps_matmul matmul(const ps_context *c, const ps_expert_group *g, uint32_t part, size_t which,
+                        float *y)
 {
     const ps_weight *weight = &g->experts[part]->weights[which];
     const ps_weight *bias = &g->experts[part]->biases[which];
@@ -9,7 +16,8 @@ static ps_matmul matmul(const ps_expert_group *g, uint32_t part, size_t which, f
                        weight->n_out,
                        bias->bytes ? (const float *)(g->images[part] + bias->at) : NULL,
                        y,
-                       .y_stride = weight->n_out};
+                       .y_stride = weight->n_out,
+                       .scale = scale_of(c, g->experts[part], which)};
 }
 
 ps_status ps_moe_run_group(const ps_context *c, const ps_layer *layer, const ps_expert_group *group,
@@ -22,10 +30,10 @@ ps_status ps_moe_run_group(const ps_context *c, const ps_layer *layer, const ps_
     for (uint32_t i = 0; i < group->n_parts; row += group->n_rows[i++]) {
         float *x = a->normed + row * n_embd, *gate = a->gate + row * n_ff;
         ups[i] = (ps_matmul_op){x, group->n_rows[i], n_embd, 2,
-                                .matmuls = {matmul(group, i, PS_EXPERT_UP, a->up + row * n_ff),
-                                            matmul(group, i, PS_EXPERT_GATE, gate)}};
+                                .matmuls = {matmul(c, group, i, PS_EXPERT_UP, a->up + row * n_ff),
+                                            matmul(c, group, i, PS_EXPERT_GATE, gate)}};
         downs[i] = (ps_matmul_op){gate, group->n_rows[i], n_ff, 1,
-                                  .matmuls = {matmul(group, i, PS_EXPERT_DOWN, x)}};
+                                  .matmuls = {matmul(c, group, i, PS_EXPERT_DOWN, x)}};
     }
     const size_t at = (size_t)group->first_row * n_ff;
     const ps_activate_op activate = {a->gate + at, a->up + at, row * n_ff - at, layer->activation};
@@ -41,8 +49,6 @@ ps_gating ps_moe_gating(const ps_context *context, const ps_unit *unit)
     return gating;
 }
 
-/* The micro-batches count as one matrix, in which each has its residual stream and then the FFN's
- * input. */
 ps_status ps_moe_route(const ps_context *gpu, const ps_unit *unit, uint32_t n_rows, ps_error *err)
 {
     const ps_layer *layer = &gpu->shape->layers[unit->layer];
@@ -56,18 +62,19 @@ ps_status ps_moe_route(const ps_context *gpu, const ps_unit *unit, uint32_t n_ro
         .n_experts = gpu->shape->n_experts,
         .n_used = gpu->shape->n_used,
         .ubatch_rows = gpu->workload->ubatch_rows,
-        .ubatch_stride = 2 * gpu->workload->ubatch_rows,
+        .ubatch_stride = ps_ubatch_stride(gpu->shape, gpu->workload->ubatch_rows),
         .gating = ps_moe_gating(gpu, unit),
     };
     return ps_run(gpu, (ps_op){PS_OP_ROUTE, .route = op}, err);
 }
 
-static ps_experts_matmul table_matmul(const ps_routed *routed, const ps_routed_picks *picks,
+static ps_experts_matmul table_matmul(const ps_context *gpu, const ps_routed_picks *picks,
                                       size_t which, float *y)
 {
-    const ps_weight *weight = &picks->like->weights[which];
-    return (ps_experts_matmul){routed->matrices + which * picks->n_experts, weight->type,
-                               weight->n_out, .y = y};
+    const ps_weight *weight = &picks->experts->weights[which];
+    return (ps_experts_matmul){gpu->activations.routed.matrices + which * picks->n_experts,
+                               weight->type, weight->n_out, y,
+                               scale_of(gpu, &picks->experts[picks->first_expert], which)};
 }
 
 ps_status ps_moe_run_picks(const ps_context *gpu, const ps_layer *layer,
@@ -77,8 +84,7 @@ ps_status ps_moe_run_picks(const ps_context *gpu, const ps_layer *layer,
     const size_t n_values = (size_t)picks->n_picks * layer->n_ff_exp;
     float *gate = picks->results, *up = gate + n_values;
     const ps_experts_op ups = {
-        .x = ps_ubatch_second_plane((float *)gpu->activations.ubatches, gpu->shape,
-                                    gpu->workload->ubatch_rows),
+        .x = ps_context_row(gpu, PS_INPUT, 0),
         .sources = routed->sources + picks->first_pick,
         .ends = routed->ends + layer->first_expert + picks->first_expert,
         .base = (const uint8_t *)routed->matrices,
@@ -88,8 +94,8 @@ ps_status ps_moe_run_picks(const ps_context *gpu, const ps_layer *layer,
         .n_in = gpu->shape->n_embd,
         .mean_rows = picks->mean_rows,
         .n_matmuls = 2,
-        .matmuls = {table_matmul(routed, picks, PS_EXPERT_UP, up),
-                    table_matmul(routed, picks, PS_EXPERT_GATE, gate)},
+        .matmuls = {table_matmul(gpu, picks, PS_EXPERT_UP, up),
+                    table_matmul(gpu, picks, PS_EXPERT_GATE, gate)},
     };
     const ps_activate_op activate = {gate, up, n_values, layer->activation};
     ps_experts_op down = ups;
@@ -97,7 +103,7 @@ ps_status ps_moe_run_picks(const ps_context *gpu, const ps_layer *layer,
     down.sources = NULL;
     down.n_in = layer->n_ff_exp;
     down.n_matmuls = 1;
-    down.matmuls[0] = table_matmul(routed, picks, PS_EXPERT_DOWN, picks->results);
+    down.matmuls[0] = table_matmul(gpu, picks, PS_EXPERT_DOWN, picks->results);
     PS_TRY(ps_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = ups}, err));
     PS_TRY(ps_run(gpu, (ps_op){PS_OP_ACTIVATE, .activate = activate}, err));
     return ps_run(gpu, (ps_op){PS_OP_EXPERTS, .experts = down}, err);

@@ -7,6 +7,13 @@
 /* Of the unit's router, on that executor. */
 ps_gating ps_moe_gating(const ps_context *context, const ps_unit *unit);
 
+/* The micro-batches count as one matrix that begins here. Experts add to its rows, and a row's
+ * input lies ubatch_rows further on. */
+static inline float *ps_moe_results(const ps_context *context)
+{
+    return ps_context_row(context, ps_experts_plane(context->shape), 0);
+}
+
 /* Where the host has routed: experts whose rows follow one another in the scratch `normed`. */
 typedef struct {
     const ps_expert *experts[PS_MAX_PARTS];
@@ -24,7 +31,7 @@ ps_status ps_moe_route(const ps_context *gpu, const ps_unit *unit, uint32_t n_ro
 
 /* Some of those picks. `routed.matrices` has their experts, as [matrix][expert]. */
 typedef struct {
-    const ps_expert *like;            /* any of the layer's, for its types */
+    const ps_expert *experts;         /* the layer's, all of the same types */
     uint32_t first_expert, n_experts; /* among the layer's */
     uint32_t first_pick, n_picks;
     uint32_t mean_rows; /* of an expert, for the choice of kernel */

@@ -17,12 +17,20 @@ static ps_status gather(const ps_step *s, const ps_picks *picks, float *y, ps_ma
                                : PS_OK;
 }
 
+static ps_status multiply(const ps_step *s, const ps_matmul_op *op)
+{
+    const ps_matmul *m = op->matmuls;
+    const ps_cap_op cap = {m->y, op->n_rows, m->n_out, m->y_stride, s->context->shape->logit_cap};
+    PS_TRY(ps_run(s->context, (ps_op){PS_OP_MATMUL, .matmul = *op}, s->err));
+    return cap.limit > 0 ? ps_run(s->context, (ps_op){PS_OP_CAP, .cap = cap}, s->err) : PS_OK;
+}
+
 static ps_status find_logits(const ps_step *s, const ps_picks *picks)
 {
     const size_t at = (size_t)picks->first * s->context->shape->n_vocab;
     ps_matmul_op op;
     PS_TRY(gather(s, picks, s->context->activations.logits + at + s->unit->first_out, &op));
-    return ps_run(s->context, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
+    return multiply(s, &op);
 }
 
 /* A row's logits never exist together: each stretch of the vocabulary goes through the FFN's
@@ -47,7 +55,7 @@ static ps_status find_logprobs(const ps_step *s, const ps_picks *picks)
         part->weights = (const uint8_t *)whole.weights + first * row_bytes;
         part->bias = whole.bias ? whole.bias + first : NULL;
         part->y_stride = part->n_out = (uint32_t)PS_MIN(stretch, slice_end - first);
-        PS_TRY(ps_run(c, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err));
+        PS_TRY(multiply(s, &op));
         const ps_logprobs_op add = {
             .logits = a->up,
             .targets = c->inputs.targets + picks->first,
@@ -65,8 +73,8 @@ static ps_status find_logprobs(const ps_step *s, const ps_picks *picks)
 ps_status ps_output_block(const ps_step *s)
 {
     const ps_picks *picks = s->ubatch->picks;
-    if (ps_step_has(s, PS_OUTPUT_NORM) && !s->is_normed)
-        PS_TRY(ps_step_norm(s, PS_OUTPUT_NORM, (ps_norm_op){s->x, .y = s->x}));
+    if ((ps_step_has(s, PS_OUTPUT_NORM) || ps_step_has(s, PS_STREAM_NORM)) && !s->is_normed)
+        PS_TRY(ps_residual_read(s, PS_OUTPUT_NORM, s->x));
     if (!ps_step_has(s, PS_OUTPUT))
         return PS_OK;
     if (picks[PS_WANTS_LOGITS].count)

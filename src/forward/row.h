@@ -26,7 +26,8 @@ typedef struct {
     uint32_t position;
     ps_row_output wants;
     int32_t target; /* the token whose log-probability it wants */
-    /* For an MTP draft: [n_embd], the hidden state of the position before; NULL for zeros. */
+    /* For an MTP draft: [ps_hidden_width], the hidden state of the position before; NULL for zeros.
+     */
     const float *hidden;
 } ps_row;
 

@@ -5,33 +5,77 @@ static const void *locate(const ps_step *s, const ps_weight *weight)
     return weight->bytes ? s->image + weight->at : NULL;
 }
 
+float *ps_context_row(const ps_context *context, ps_plane plane, uint32_t row)
+{
+    const ps_shape *shape = context->shape;
+    const uint32_t n_rows = context->workload->ubatch_rows;
+    uint8_t *ubatch = context->activations.ubatches + row / n_rows * ps_ubatch_bytes(shape, n_rows);
+    return (float *)ubatch + ps_plane_offset(shape, n_rows, plane) +
+           row % n_rows * ps_plane_width(shape, plane);
+}
+
+ps_status ps_copy_inputs(const ps_context *gpu, const ps_context *cpu, ps_tier to, uint32_t n_rows,
+                         ps_error *err)
+{
+    const uint32_t n_each = gpu->workload->ubatch_rows;
+    for (uint32_t row = 0; row < n_rows; row += n_each)
+        PS_TRY(ps_link_copy(
+            gpu->link, to, ps_context_row(cpu, PS_INPUT, row), ps_context_row(gpu, PS_INPUT, row),
+            sizeof(float) * PS_MIN(n_each, n_rows - row) * gpu->shape->n_embd, err));
+    return PS_OK;
+}
+
+ps_status ps_tensor_read_scale(float *scale, const ps_tensor *tensor, const ps_file *files,
+                               ps_error *err)
+{
+    *scale = 1;
+    return ps_file_read(&files[tensor->scale.shard], scale, tensor->scale.offset,
+                        tensor->scale.bytes, err);
+}
+
 const float *ps_constant(const ps_context *context, const ps_unit *unit, ps_role role)
 {
     const ps_weight *weight = &ps_unit_tensor(unit, role)->weight;
     return weight->bytes ? (const float *)(context->constants + weight->at) : NULL;
 }
 
+const void *ps_step_weights(const ps_step *s, ps_role role)
+{
+    return ps_roles[role].is_constant ? ps_constant(s->context, s->unit, role)
+                                      : locate(s, &ps_unit_tensor(s->unit, role)->weight);
+}
+
 float *ps_step_ffn_input(const ps_step *s)
 {
-    const ps_context *c = s->context;
-    return ps_ubatch_has_ffn_input(c->shape)
-               ? ps_ubatch_second_plane(s->x, c->shape, c->workload->ubatch_rows)
-               : c->activations.normed;
+    const ps_shape *shape = s->context->shape;
+    return shape->largest.is_parallel || shape->n_used ? ps_step_plane(s, PS_INPUT)
+                                                       : s->context->activations.normed;
+}
+
+void *ps_step_region(const ps_step *s, ps_region region)
+{
+    const ps_workload *workload = s->kv_context->workload;
+    const ps_cache_shape *cache = &s->kv_context->shape->caches[s->unit->cache];
+    size_t at = 0;
+    for (ps_region before = 0; before < region; before++)
+        at += ps_region_items(workload, before) * ps_region_item_bytes(cache, workload, before);
+    const bool is_absent = region == PS_REGION_NOTES && !ps_region_items(workload, region);
+    return s->kv_cache && !is_absent ? s->kv_cache + at : NULL;
 }
 
 ps_status ps_step_norm(const ps_step *s, ps_role role, ps_norm_op op)
 {
     const ps_tensor *tensor = ps_unit_tensor(s->unit, role);
-    op.gain = locate(s, &tensor->weight);
+    op.gain = op.gain ? op.gain : ps_step_weights(s, role);
     op.bias = locate(s, &tensor->bias);
     op.n_rows = s->ubatch->n_rows * PS_MAX(op.n_rows, 1);
-    op.width = tensor->weight.n_out;
+    op.width = op.width ? op.width : tensor->weight.n_out;
     /* The residual stream is held divided by the scale of the blocks' results, so that matmuls can
      * add to it directly. Only its norms read it, and they differ only in their epsilon. */
     const ps_shape *shape = s->context->shape;
     const float divisor = op.x == s->x ? shape->residual_scale : 1;
-    op.eps = shape->norm_eps / (divisor * divisor);
-    op.scale = role == PS_OUTPUT_NORM ? 1 / shape->logit_divisor : 1;
+    op.eps = op.eps > 0 ? op.eps : shape->norm_eps / (divisor * divisor);
+    op.scale = op.scale > 0 ? op.scale : 1;
     op.centre = shape->layer_norm;
     return ps_run(s->context, (ps_op){PS_OP_NORM, .norm = op}, s->err);
 }
@@ -46,31 +90,33 @@ ps_matmul ps_step_matmul(const ps_step *s, ps_role role, float *y)
         .bias = locate(s, &tensor->bias),
         .y = y,
         .y_stride = tensor->weight.n_out,
+        .scale = locate(s, &tensor->scale),
     };
 }
 
-ps_status ps_step_project(const ps_step *s, const float *x,
-                          const ps_projection projections[PS_MAX_MATMULS])
+ps_status ps_step_multiply(const ps_step *s, ps_role role, const float *x, ps_matmul matmul)
 {
-    ps_matmul_op op = {x, s->ubatch->n_rows,
-                       .n_in = ps_unit_tensor(s->unit, projections->role)->weight.n_in};
-    for (; op.n_matmuls < PS_MAX_MATMULS && projections->y; projections++)
-        op.matmuls[op.n_matmuls++] = ps_step_matmul(s, projections->role, projections->y);
+    const ps_matmul_op op = {x, s->ubatch->n_rows, ps_unit_tensor(s->unit, role)->weight.n_in, 1,
+                             .matmuls = {matmul}};
     return ps_run(s->context, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
 }
 
-ps_status ps_step_add_to_residual(const ps_step *s, ps_role role, const float *x)
+ps_status ps_step_project(const ps_step *s, const float *x, const ps_projection *projections,
+                          size_t count)
 {
-    const ps_role post_norm = s->unit->block == PS_BLOCK_FFN ? PS_FFN_POST_NORM : PS_ATTN_POST_NORM;
-    if (ps_step_has(s, post_norm)) {
-        float *result = s->context->activations.normed;
-        PS_TRY(PS_PROJECT(s, x, {role, result}));
-        return ps_step_norm(s, post_norm, (ps_norm_op){result, s->x, .accumulate = true});
+    ps_matmul_op op = {x, .n_rows = s->ubatch->n_rows};
+    for (size_t i = 0; i < count; i++) {
+        const ps_projection *next = &projections[i];
+        if (next->y && ps_step_has(s, next->role)) {
+            op.n_in = ps_unit_tensor(s->unit, next->role)->weight.n_in;
+            op.matmuls[op.n_matmuls++] = ps_step_matmul(s, next->role, next->y);
+        }
+        if (op.n_matmuls == PS_MAX_MATMULS || (op.n_matmuls && i + 1 == count)) {
+            PS_TRY(ps_run(s->context, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err));
+            op.n_matmuls = 0;
+        }
     }
-    ps_matmul_op op = {x, s->ubatch->n_rows, ps_unit_tensor(s->unit, role)->weight.n_in, 1,
-                       .matmuls = {ps_step_matmul(s, role, s->x)}};
-    op.matmuls[0].accumulate = true;
-    return ps_run(s->context, (ps_op){PS_OP_MATMUL, .matmul = op}, s->err);
+    return PS_OK;
 }
 
 /* The CPU waits for what the GPU sends it. */
@@ -82,9 +128,10 @@ static ps_status copy(const ps_step *s, const ps_context *from, const ps_context
     const ps_context *gpu = to->link ? to : from, *cpu = to->link ? from : to;
     for (ps_buffer b = first; b <= last; b++) {
         const size_t n_values = s->ubatch->n_rows * ps_buffer_width(to->shape, ps_step_layer(s), b);
-        PS_TRY(ps_link_copy(gpu->link, to == gpu ? PS_VRAM : PS_RAM, cpu->activations.buffers[b],
-                            gpu->activations.buffers[b],
-                            ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
+        if (n_values)
+            PS_TRY(ps_link_copy(gpu->link, to == gpu ? PS_VRAM : PS_RAM,
+                                cpu->activations.buffers[b], gpu->activations.buffers[b],
+                                ps_round_up(n_values, PS_WIDTH_STEP) * sizeof(float), s->err));
     }
     return to == cpu ? ps_link_wait(gpu->link, s->err) : PS_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "forward/inputs.h"
 #include "model/model.h"
+#include "prefetch/files.h"
 #include "prefetch/link.h"
 
 /* What one model has on one executor. All the memory is that executor's. */
@@ -22,12 +23,23 @@ static inline ps_status ps_run(const ps_context *context, ps_op op, ps_error *er
     return context->device->api->run(context->queue, &op, err);
 }
 
+/* A row of a pass, among the executor's micro-batches. */
+float *ps_context_row(const ps_context *context, ps_plane plane, uint32_t row);
+
+/* Copies the plane PS_INPUT of a pass's rows, all of whose micro-batches the GPU holds. */
+ps_status ps_copy_inputs(const ps_context *gpu, const ps_context *cpu, ps_tier to, uint32_t n_rows,
+                         ps_error *err);
+
+/* For a table that the host reads by row. It is 1 if the tensor has none. */
+ps_status ps_tensor_read_scale(float *scale, const ps_tensor *tensor, const ps_file *files,
+                               ps_error *err);
+
 typedef struct {
     const ps_context *context; /* where the unit's weights are */
     const ps_unit *unit;
     const uint8_t *image;
     const ps_ubatch *ubatch;
-    float *x; /* the micro-batch's memory, which begins with its residual stream */
+    float *x; /* the micro-batch's memory, which begins with the plane PS_RESIDUAL */
     ps_error *err;
 
     /* Where the layer's cache is. That may be another executor, or NULL when only the weights are
@@ -55,29 +67,43 @@ static inline bool ps_step_has(const ps_step *s, ps_role role)
 /* That executor's copy; NULL if the unit lacks it. */
 const float *ps_constant(const ps_context *context, const ps_unit *unit, ps_role role);
 
-/* The micro-batch's second plane, where it has one for the FFN; else scratch. */
+/* The role's values, in the unit's image or among the constants; NULL if the unit lacks it. */
+const void *ps_step_weights(const ps_step *s, ps_role role);
+
+static inline float *ps_step_plane(const ps_step *s, ps_plane plane)
+{
+    return s->x + ps_plane_offset(s->context->shape, s->context->workload->ubatch_rows, plane);
+}
+
+/* The micro-batch's input plane, if the FFN's input must outlast the step; else scratch. */
 float *ps_step_ffn_input(const ps_step *s);
 
-/* Runs the operation with the role's weights. Each of the micro-batch's rows is `op.n_rows`
- * vectors, normed apart; one if that is 0. */
+/* Where a region of the unit's cache begins; NULL for notes that there is no room for. */
+void *ps_step_region(const ps_step *s, ps_region region);
+
+#define PS_NO_GAIN PS_ROLES /* for a norm that has no weights */
+
+/* Runs the operation. Its gain, width, epsilon and scale are the role's and the model's, unless it
+ * has its own. Each of the micro-batch's rows is `op.n_rows` vectors, normed apart; one if that is
+ * 0. */
 ps_status ps_step_norm(const ps_step *s, ps_role role, ps_norm_op op);
 
-/* Describes y = x W' for the role's matrix, without running it. */
+/* The first describes y = x W' for the role's matrix, and the second runs that. */
 ps_matmul ps_step_matmul(const ps_step *s, ps_role role, float *y);
+ps_status ps_step_multiply(const ps_step *s, ps_role role, const float *x, ps_matmul matmul);
 
 typedef struct {
     ps_role role;
     float *y;
 } ps_projection;
 
-/* Multiplies one input by several matrices. The list ends at the first without a `y`. */
-ps_status ps_step_project(const ps_step *s, const float *x,
-                          const ps_projection projections[PS_MAX_MATMULS]);
-#define PS_PROJECT(s, x, ...) ps_step_project(s, x, (ps_projection[PS_MAX_MATMULS]){__VA_ARGS__})
-
-/* Multiplies by the role's matrix, and adds the result to the residual stream. If the unit has a
- * norm after its block, the result goes through that first. */
-ps_status ps_step_add_to_residual(const ps_step *s, ps_role role, const float *x);
+/* Multiplies one input by several matrices. Skips those that the unit lacks, or that have no `y`.
+ */
+ps_status ps_step_project(const ps_step *s, const float *x, const ps_projection *projections,
+                          size_t count);
+#define PS_PROJECT(s, x, ...)                                                                      \
+    ps_step_project(s, x, (ps_projection[]){__VA_ARGS__},                                          \
+                    sizeof((ps_projection[]){__VA_ARGS__}) / sizeof(ps_projection))
 
 /* Copy buffers to the executor that has the layer's cache, and back from it. They do nothing if the
  * weights are there too. */

@@ -25,6 +25,14 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
     [PS_ATTN_K_ROW_NORM] = {"attn_k_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE, .n_out = PS_DIM_KEYS},
     [PS_ATTN_SINKS] = {"attn_sinks.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE, PS_DIM_HEADS,
                        .is_constant = true},
+    [PS_ATTN_GATE] = {"attn_gate", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_QUERIES},
+    [PS_INDEX_Q] = {"indexer.q_proj", PS_BLOCK_ATTENTION, PS_DIM_EMBD,
+                    .n_out = PS_DIM_INDEX_QUERIES},
+    [PS_INDEX_K] = {"indexer.k_proj", PS_BLOCK_ATTENTION, PS_DIM_EMBD, .n_out = PS_DIM_INDEX_HEAD},
+    [PS_INDEX_Q_NORM] = {"indexer.q_norm", PS_BLOCK_ATTENTION, PS_DIM_ONE,
+                         .n_out = PS_DIM_INDEX_HEAD},
+    [PS_INDEX_K_NORM] = {"indexer.k_norm.weight", PS_BLOCK_ATTENTION, PS_DIM_ONE,
+                         .n_out = PS_DIM_INDEX_HEAD, .is_constant = true},
     [PS_ATTN_OUT] = {"attn_output", PS_BLOCK_ATTENTION, PS_DIM_QUERIES, .n_out = PS_DIM_EMBD,
                      .hf_name = "self_attn.o_proj",
                      ALIASES("attn_o.weight", "attn_out.weight", "*.o_proj.*weight",
@@ -37,6 +45,7 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
     [PS_DELTA_GATE] = {"attn_gate", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_VALUES},
     [PS_DELTA_ALPHA] = {"ssm_alpha", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_HEADS},
     [PS_DELTA_BETA] = {"ssm_beta", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_DELTA_HEADS},
+    [PS_DELTA_BETA_ALPHA] = {"ssm_ba", PS_BLOCK_DELTA, PS_DIM_EMBD, .n_out = PS_DIM_BETAS},
     [PS_DELTA_TAPS] = {"ssm_conv1d.weight", PS_BLOCK_DELTA, PS_DIM_TAPS, PS_DIM_CHANNELS,
                        .is_constant = true},
     [PS_DELTA_RATES] = {"ssm_a", PS_BLOCK_DELTA, PS_DIM_ONE, PS_DIM_DELTA_HEADS,
@@ -45,6 +54,31 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                                .is_constant = true},
     [PS_DELTA_HEAD_NORM] = {"ssm_norm", PS_BLOCK_DELTA, PS_DIM_ONE, .n_out = PS_DIM_DELTA_HEAD},
     [PS_DELTA_OUT] = {"ssm_out", PS_BLOCK_DELTA, PS_DIM_DELTA_VALUES, .n_out = PS_DIM_EMBD},
+    [PS_LATENT_NORM] = {"attn_norm", PS_BLOCK_LATENT, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+    [PS_LATENT_Q] = {"attn_q", PS_BLOCK_LATENT, PS_DIM_EMBD, .n_out = PS_DIM_HEAD_QUERIES},
+    [PS_LATENT_Q_DOWN] = {"attn_q_a", PS_BLOCK_LATENT, PS_DIM_EMBD, .n_out = PS_DIM_Q_RANK},
+    [PS_LATENT_Q_NORM] = {"attn_q_a_norm", PS_BLOCK_LATENT, PS_DIM_ONE, .n_out = PS_DIM_Q_RANK},
+    [PS_LATENT_Q_UP] = {"attn_q_b", PS_BLOCK_LATENT, PS_DIM_Q_RANK, .n_out = PS_DIM_HEAD_QUERIES},
+    [PS_LATENT_KV] = {"attn_kv_a_mqa", PS_BLOCK_LATENT, PS_DIM_EMBD, .n_out = PS_DIM_KEYS,
+                      ALIASES("*.kv_a_proj_with_mqa.weight")},
+    [PS_LATENT_KV_NORM] = {"attn_kv_a_norm", PS_BLOCK_LATENT, PS_DIM_ONE, .n_out = PS_DIM_LATENT},
+    [PS_LATENT_K_UP] = {"attn_k_b", PS_BLOCK_LATENT, PS_DIM_UNROTATED, .n_out = PS_DIM_LATENT,
+                        .is_by_head = true},
+    [PS_LATENT_V_UP] = {"attn_v_b", PS_BLOCK_LATENT, PS_DIM_LATENT, .n_out = PS_DIM_VALUE,
+                        .is_by_head = true},
+    [PS_LATENT_OUT] = {"attn_output", PS_BLOCK_LATENT, PS_DIM_HEAD_VALUES, .n_out = PS_DIM_EMBD},
+    [PS_NGRAM_KEY] = {"ple_key", PS_BLOCK_NGRAMS, PS_DIM_EMBD, .n_out = PS_DIM_HIDDEN},
+    [PS_NGRAM_VALUE] = {"ple_value", PS_BLOCK_NGRAMS, PS_DIM_EMBD, .n_out = PS_DIM_EMBD},
+    [PS_NGRAM_KEY_NORM] = {"ple_norm_key", PS_BLOCK_NGRAMS, PS_DIM_ONE, .n_out = PS_DIM_HIDDEN},
+    [PS_NGRAM_QUERY_NORM] = {"ple_norm_query", PS_BLOCK_NGRAMS, PS_DIM_ONE, .n_out = PS_DIM_HIDDEN},
+    [PS_NGRAM_OUT_NORM] = {"ple_norm_conv", PS_BLOCK_NGRAMS, PS_DIM_ONE, .n_out = PS_DIM_HIDDEN},
+    [PS_NGRAM_TAPS] = {"ple_conv1d.weight", PS_BLOCK_NGRAMS, PS_DIM_NGRAM_TAPS,
+                       .n_out = PS_DIM_HIDDEN, .is_constant = true},
+    /* The names of these four begin with a word for the block that they serve. */
+    [PS_STREAM_NORM] = {"norm", PS_BLOCK_STREAMS, PS_DIM_ONE, .n_out = PS_DIM_HIDDEN},
+    [PS_STREAM_DOWN] = {"down", PS_BLOCK_STREAMS, PS_DIM_HIDDEN, .n_out = PS_DIM_STREAM_RANK},
+    [PS_STREAM_UP] = {"up", PS_BLOCK_STREAMS, PS_DIM_STREAM_RANK, .n_out = PS_DIM_HIDDEN},
+    [PS_STREAM_INJECT] = {"inject", PS_BLOCK_STREAMS, PS_DIM_HIDDEN, .n_out = PS_DIM_STREAMS},
     [PS_FFN_NORM] = {"ffn_norm", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
                      .hf_name = "post_attention_layernorm"},
     [PS_FFN_GATE] = {"ffn_gate", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_FF,
@@ -53,7 +87,10 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                    .hf_name = "mlp.up_proj"},
     [PS_FFN_DOWN] = {"ffn_down", PS_BLOCK_FFN, PS_DIM_FF, .n_out = PS_DIM_EMBD,
                      .hf_name = "mlp.down_proj"},
-    [PS_FFN_POST_NORM] = {"post_ffw_norm", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+    [PS_FFN_POST_NORM] = {"post_ffw_norm.weight", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
+                          .is_constant = true},
+    [PS_LAYER_SCALE] = {"layer_output_scale.weight", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_ONE,
+                        .is_constant = true},
     [PS_FFN_ROUTER] = {"ffn_gate_inp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_EXPERTS},
     [PS_FFN_ROUTER_BIASES] = {"exp_probs_b.bias", PS_BLOCK_FFN, PS_DIM_ONE, PS_DIM_EXPERTS,
                               .is_constant = true},
@@ -61,12 +98,24 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
     [PS_SHARED_UP] = {"ffn_up_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_SHARED},
     [PS_SHARED_DOWN] = {"ffn_down_shexp", PS_BLOCK_FFN, PS_DIM_SHARED, .n_out = PS_DIM_EMBD},
     [PS_SHARED_WEIGHT] = {"ffn_gate_inp_shexp", PS_BLOCK_FFN, PS_DIM_EMBD, .n_out = PS_DIM_ONE},
+    [PS_ROUTER_NORM] = {"ffn_gate_inp.scale", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
+                        .is_constant = true},
+    [PS_EXPERTS_NORM] = {"pre_ffw_norm_2", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+    [PS_EXPERTS_POST_NORM] = {"post_ffw_norm_2.weight", PS_BLOCK_FFN, PS_DIM_ONE,
+                              .n_out = PS_DIM_EMBD, .is_constant = true},
+    [PS_SHARED_POST_NORM] = {"post_ffw_norm_1", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+    [PS_UP_SCALES] = {"ffn_up_exps.scale", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EXPERTS,
+                      .is_constant = true},
+    [PS_GATE_SCALES] = {"ffn_gate_exps.scale", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EXPERTS,
+                        .is_constant = true},
+    [PS_DOWN_SCALES] = {"ffn_down_exps.scale", PS_BLOCK_FFN, PS_DIM_ONE, .n_out = PS_DIM_EXPERTS,
+                        .is_constant = true},
     [PS_OUTPUT_NORM] = {"output_norm", PS_BLOCK_OUTPUT, PS_DIM_ONE, .n_out = PS_DIM_EMBD,
                         .hf_name = "norm"},
     [PS_OUTPUT] = {"output", PS_BLOCK_OUTPUT, PS_DIM_EMBD, .n_out = PS_DIM_VOCAB,
                    .hf_name = "lm_head", ALIASES("*lm_head.*weight", "embed_out.weight")},
     [PS_JOIN_TOKEN_NORM] = {"nextn.enorm", PS_BLOCK_JOIN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
-    [PS_JOIN_HIDDEN_NORM] = {"nextn.hnorm", PS_BLOCK_JOIN, PS_DIM_ONE, .n_out = PS_DIM_EMBD},
+    [PS_JOIN_HIDDEN_NORM] = {"nextn.hnorm", PS_BLOCK_JOIN, PS_DIM_ONE, .n_out = PS_DIM_HIDDEN},
     [PS_JOIN] = {"nextn.eh_proj", PS_BLOCK_JOIN, PS_DIM_JOINED, .n_out = PS_DIM_EMBD},
 
     [PS_TOKEN_TABLE] = {"token_embd", .n_in = PS_DIM_EMBD, .n_out = PS_DIM_VOCAB,
@@ -74,9 +123,9 @@ const ps_role_info ps_roles[PS_ALL_ROLES] = {
                         ALIASES("*embed_tokens.weight", "*wte.weight", "*word_embeddings.weight",
                                 "*.embeddings.weight", "*embed_in.weight")},
     [PS_POSITION_TABLE] = {"position_embd", .n_in = PS_DIM_EMBD},
+    [PS_NGRAM_TABLE] = {.name = "per_layer_token_embd"},
     [PS_ATTN_QKV] = {"attn_qkv", .n_in = PS_DIM_EMBD,
                      ALIASES("*.qkv_proj.weight", "*.query_key_value.weight")},
-    [PS_ATTN_KV_LATENT] = {"attn_kv_a_mqa", ALIASES("*.kv_a_proj_with_mqa.weight")},
     [PS_ANY_EXPERT] = {ALIASES("ffn_*_exps.*", "ffn_*_chexps.*", "ffn_*.[0-9]*.*", "*.experts.*")},
     [PS_ANY_FFN] = {ALIASES("*ffn*", "*mlp*", "*moe*", "exp_probs*", "*expert*", "feed_forward*",
                             "channel_mix*", "post_ffw*", "ln_2.*", "fc[12].*",
@@ -101,13 +150,30 @@ bool ps_role_matches(ps_role role, const char *name)
 /* Groups of roles, for the initialisers of sets. */
 #define QKVO [PS_ATTN_Q] = true, [PS_ATTN_K] = true, [PS_ATTN_V] = true, [PS_ATTN_OUT] = true
 #define UP_DOWN [PS_FFN_UP] = true, [PS_FFN_DOWN] = true
-#define COMMON [PS_ATTN_NORM] = true, QKVO, UP_DOWN, [PS_OUTPUT_NORM] = true, [PS_OUTPUT] = true
-#define GATED COMMON, [PS_FFN_NORM] = true, [PS_FFN_GATE] = true
+#define FFN [PS_FFN_NORM] = true, [PS_FFN_GATE] = true, UP_DOWN
+#define OUTPUT [PS_OUTPUT_NORM] = true, [PS_OUTPUT] = true
+#define COMMON [PS_ATTN_NORM] = true, QKVO, UP_DOWN, OUTPUT
+#define GATED [PS_ATTN_NORM] = true, QKVO, FFN, OUTPUT
 #define QK_NORMS [PS_ATTN_Q_NORM] = true, [PS_ATTN_K_NORM] = true
-#define DELTA_NET                                                                                  \
-    [PS_DELTA_NORM] = true, [PS_DELTA_IN] = true, [PS_DELTA_GATE] = true, [PS_DELTA_ALPHA] = true, \
-    [PS_DELTA_BETA] = true, [PS_DELTA_TAPS] = true, [PS_DELTA_RATES] = true,                       \
+#define POST_NORMS [PS_ATTN_POST_NORM] = true, [PS_FFN_POST_NORM] = true
+#define RECURRENCE                                                                                 \
+    [PS_DELTA_IN] = true, [PS_DELTA_GATE] = true, [PS_DELTA_TAPS] = true, [PS_DELTA_RATES] = true, \
     [PS_DELTA_ALPHA_BIASES] = true, [PS_DELTA_HEAD_NORM] = true, [PS_DELTA_OUT] = true
+#define DELTA_NET                                                                                  \
+    RECURRENCE, [PS_DELTA_NORM] = true, [PS_DELTA_ALPHA] = true, [PS_DELTA_BETA] = true
+#define INDEXER                                                                                    \
+    [PS_INDEX_Q] = true, [PS_INDEX_K] = true, [PS_INDEX_Q_NORM] = true, [PS_INDEX_K_NORM] = true
+#define STREAMS                                                                                    \
+    [PS_STREAM_NORM] = true, [PS_STREAM_DOWN] = true, [PS_STREAM_UP] = true,                       \
+    [PS_STREAM_INJECT] = true
+#define NGRAMS                                                                                     \
+    [PS_NGRAM_KEY] = true, [PS_NGRAM_VALUE] = true, [PS_NGRAM_KEY_NORM] = true,                    \
+    [PS_NGRAM_QUERY_NORM] = true, [PS_NGRAM_OUT_NORM] = true, [PS_NGRAM_TAPS] = true
+#define LATENT                                                                                     \
+    [PS_LATENT_NORM] = true, [PS_LATENT_Q] = true, [PS_LATENT_Q_DOWN] = true,                      \
+    [PS_LATENT_Q_NORM] = true, [PS_LATENT_Q_UP] = true, [PS_LATENT_KV] = true,                     \
+    [PS_LATENT_KV_NORM] = true, [PS_LATENT_K_UP] = true, [PS_LATENT_V_UP] = true,                  \
+    [PS_LATENT_OUT] = true
 #define SHARED_EXPERT [PS_SHARED_GATE] = true, [PS_SHARED_UP] = true, [PS_SHARED_DOWN] = true
 #define MTP [PS_JOIN_TOKEN_NORM] = true, [PS_JOIN_HIDDEN_NORM] = true, [PS_JOIN] = true
 
@@ -220,6 +286,42 @@ const ps_arch ps_archs[] = {
         .hf.types = {{.model_type = "qwen3_5_moe"}, {.model_type = "qwen3_5_moe_text"}},
     },
     {
+        .name = "qwen3next",
+        .required = {GATED, QK_NORMS,
+                     RECURRENCE, [PS_DELTA_NORM] = true, [PS_DELTA_BETA_ALPHA] = true,
+                     SHARED_EXPERT, [PS_SHARED_WEIGHT] = true},
+        .optional = {MTP},
+        .names[PS_FFN_NORM] = "post_attention_norm",
+        .local = PS_CACHE_STATE,
+        .usual_period = 4,
+        .period_key = "full_attention_interval",
+        .experts = PS_EXPERTS_ALWAYS,
+        .gates_attention = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "qwen3_next"}},
+    },
+    {
+        .name = "qwen4exp",
+        .required = {STREAMS, NGRAMS, QKVO, QK_NORMS, INDEXER,
+                     RECURRENCE, [PS_DELTA_ALPHA] = true, [PS_DELTA_BETA] = true,
+                     UP_DOWN, [PS_FFN_GATE] = true,
+                     SHARED_EXPERT, [PS_SHARED_WEIGHT] = true, [PS_OUTPUT] = true},
+        .optional = {MTP},
+        .local = PS_CACHE_STATE,
+        .usual_period = 4,
+        .period_key = "full_attention_interval",
+        .experts = PS_EXPERTS_ALWAYS,
+        .gates_attention = true,
+        .has_sigmoid_delta_gate = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "qwen4_exp"},
+                     {.model_type = "qwen4_exp_text"},
+                     {.model_type = "qwen4_moe"},
+                     {.model_type = "qwen4_moe_text"}},
+    },
+    {
         .name = "gpt-oss",
         .required = {GATED, [PS_ATTN_SINKS] = true},
         .biased = {QKVO, [PS_FFN_ROUTER] = true, [PS_FFN_GATE] = true, UP_DOWN},
@@ -256,7 +358,7 @@ const ps_arch ps_archs[] = {
     },
     {
         .name = "gemma3",
-        .required = {GATED, QK_NORMS, [PS_ATTN_POST_NORM] = true, [PS_FFN_POST_NORM] = true},
+        .required = {GATED, QK_NORMS, POST_NORMS},
         .local = PS_CACHE_WINDOW,
         .usual_period = 6,
         .period_key = "attention.sliding_window_pattern",
@@ -267,6 +369,67 @@ const ps_arch ps_archs[] = {
         .rope_style = PS_ROPE_HALVES,
         .activation = PS_GELU,
         .hf.types = {{.model_type = "gemma3"}, {.model_type = "gemma3_text"}},
+    },
+    {
+        .name = "gemma4",
+        .required = {[PS_ATTN_NORM] = true,
+                     [PS_ATTN_Q] = true,
+                     [PS_ATTN_K] = true,
+                     [PS_ATTN_OUT] = true,
+                     QK_NORMS,
+                     POST_NORMS,
+                     FFN,
+                     OUTPUT,
+                     SHARED_EXPERT,
+                     [PS_ROUTER_NORM] = true,
+                     [PS_EXPERTS_NORM] = true,
+                     [PS_EXPERTS_POST_NORM] = true,
+                     [PS_SHARED_POST_NORM] = true},
+        .optional = {[PS_ATTN_V] = true, [PS_LAYER_SCALE] = true},
+        .names = {[PS_SHARED_GATE] = "ffn_gate",
+                  [PS_SHARED_UP] = "ffn_up",
+                  [PS_SHARED_DOWN] = "ffn_down"},
+        .local = PS_CACHE_WINDOW,
+        .usual_period = 6,
+        .period_key = "attention.sliding_window_pattern",
+        .experts = PS_EXPERTS_PERHAPS,
+        .has_unscaled_attention = true,
+        .norms_values = true,
+        .caps_logits = true,
+        .scales_embeddings = true,
+        .window_rope_base = 10000,
+        .divides_global_rope = true,
+        .rope_style = PS_ROPE_HALVES,
+        .activation = PS_GELU,
+        .hf.types = {{.model_type = "gemma4"}, {.model_type = "gemma4_text"}},
+    },
+    {
+        .name = "muse-glimmer",
+        .required = {GATED, QK_NORMS, POST_NORMS, [PS_ATTN_GATE] = true},
+        .local = PS_CACHE_WINDOW,
+        .usual_period = 4,
+        .period_key = "attention.sliding_window_pattern",
+        .caps_logits = true,
+        .multiplies_logits = true,
+        .norms_embeddings = true,
+        .post_norm_eps = 1e-8F,
+        .lacks_global_rope = true,
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "muse_glimmer"}, {.model_type = "muse_glimmer_text"}},
+    },
+    {
+        .name = "deepseek2",
+        .required = {LATENT, FFN, SHARED_EXPERT, OUTPUT},
+        .optional = {MTP, [PS_FFN_ROUTER_BIASES] = true},
+        .experts = PS_EXPERTS_ALWAYS,
+        .has_raw_weights = true,
+        .rope_style = PS_ROPE_PAIRS,
+        .activation = PS_SILU,
+        .hf.types = {{.model_type = "deepseek_v2"},
+                     {.model_type = "deepseek_v3"},
+                     {.model_type = "glm4_moe_lite"},
+                     {.model_type = "kimi_k2"}},
     },
     {
         .name = "glm4moe",

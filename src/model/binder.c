@@ -24,10 +24,9 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
                        shape.n_stacked);
     const ps_quant *quant = ps_quant_find(tensor->type);
     if ((is_vector || shape.is_f32) && tensor->type != PS_F32)
-        return ps_fail(
-            b->err, PS_UNSUPPORTED,
-            "%s: tensor %s has the type %s, but norms, biases and convolutions must be F32",
-            gguf->path, full, quant->name);
+        return ps_fail(b->err, PS_UNSUPPORTED,
+                       "%s: tensor %s has the type %s, but norms, biases and scales must be F32",
+                       gguf->path, full, quant->name);
     if (!quant->decode_block)
         return ps_fail(b->err, PS_UNSUPPORTED,
                        "%s: tensor %s has the type %s, which penstock does not support; choose "
@@ -38,6 +37,13 @@ ps_status ps_binder_find(ps_binder *b, ps_weight *out, const char *prefix, const
     *out = (ps_weight){tensor->type,  shape.n_in,     shape.n_out * shape.n_stacked,
                        tensor->shard, tensor->offset, .bytes = tensor->bytes};
     return PS_OK;
+}
+
+ps_status ps_binder_find_scale(ps_binder *b, ps_weight *out, const char *prefix, const char *name)
+{
+    const ps_tensor_shape one = {1, 1, .n_stacked = 1};
+    PS_TRY(ps_binder_find(b, &(ps_weight){0}, prefix, name, ".input_scale", one));
+    return ps_binder_find(b, out, prefix, name, ".scale", one);
 }
 
 ps_status ps_binder_fail_missing(const ps_binder *b, const char *prefix, const char *name,

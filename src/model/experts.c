@@ -48,6 +48,8 @@ static ps_status find_stacked(ps_binder *b, ps_expert *experts, const char *pref
     PS_TRY(ps_binder_find(b, &biases, prefix, stack.name, ".bias",
                           (ps_tensor_shape){n_each, n_experts, 1, .is_f32 = true}));
     PS_TRY(ps_binder_check_bias(b, &biases, roles[which], prefix, stack.name));
+    PS_TRY(ps_binder_find(b, &(ps_weight){0}, prefix, stack.name, ".input_scale",
+                          (ps_tensor_shape){1, n_experts, .n_stacked = 1}));
     biases.n_in = 1;
     for (uint32_t i = 0; i < n_experts; i++) {
         const uint32_t first = i * n_each + stack.index * n_out;
@@ -89,8 +91,13 @@ ps_status ps_binder_find_experts(ps_binder *b, ps_unit *unit, const char *prefix
     const uint32_t n_experts = b->model->shape.n_experts;
     const ps_layer *layer = &b->model->shape.layers[unit->layer];
     ps_expert *experts = b->model->experts + layer->first_expert;
-    for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++)
+    for (size_t which = 0; which < PS_EXPERT_WEIGHTS; which++) {
         PS_TRY(find_weights(b, layer, prefix, which));
+        const ps_weight *scales = &ps_unit_tensor(unit, PS_UP_SCALES + which)->weight;
+        for (uint32_t i = 0; i < n_experts; i++)
+            experts[i].scales_at[which] =
+                scales->bytes ? (uint32_t)(scales->at + i * sizeof(float)) : PS_NO_SCALE;
+    }
 
     for (ps_expert *expert = experts; expert < experts + n_experts; expert++) {
         const ps_image image = ps_expert_image(expert, (ps_extent[MOST_PARTS]){0});

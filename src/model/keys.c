@@ -48,6 +48,11 @@ static double gating_function(const ps_shape *shape)
     return shape->gating.is_sigmoid ? 2 : 1;
 }
 
+static double logit_scale(const ps_shape *shape)
+{
+    return shape->arch->multiplies_logits ? 1 / shape->logit_divisor : shape->logit_divisor;
+}
+
 #define READER(name, field)                                                                        \
     static double name(const ps_shape *shape)                                                      \
     {                                                                                              \
@@ -57,11 +62,18 @@ static double gating_function(const ps_shape *shape)
 /* clang-format off */
 READER(norm_eps, norm_eps) READER(vocab_size, n_vocab) READER(is_parallel, largest.is_parallel)
 READER(embedding_scale, embedding_scale) READER(residual_scale, residual_scale)
-READER(logit_divisor, logit_divisor) READER(temperature, temperature_scale)
+READER(logit_cap, logit_cap) READER(temperature, temperature_scale)
 READER(log_multiplier, ropes[0].log_multiplier) READER(expert_scale, gating.scale)
 READER(n_groups, gating.n_groups) READER(n_used_groups, gating.n_used_groups)
+READER(has_latents, largest.latent.size) READER(has_indexer, largest.index.n_heads)
+READER(has_streams, n_streams) READER(ngram_row_size, ngrams.row_size)
 /* clang-format on */
 
+/* Where the model has the part that the key describes. */
+#define PART(name, what, function)                                                                 \
+    {                                                                                              \
+        name, PS_KEY_OBEYED, what, .own = (function)                                               \
+    }
 #define OBEYED(name)                                                                               \
     {                                                                                              \
         name, .use = PS_KEY_OBEYED                                                                 \
@@ -109,6 +121,21 @@ const ps_key_rule ps_key_rules[] = {
     OBEYED(".rope.scaling.yarn_attn_factor"), OBEYED(".rope.scaling.yarn_truncate"),
     OBEYED(".ssm.conv_kernel"), OBEYED(".ssm.inner_size"), OBEYED(".ssm.state_size"),
     OBEYED(".ssm.time_step_rank"), OBEYED(".ssm.group_count"),
+    PART(".attention.*_lora_rank", "latent attention", has_latents),
+    PART(".attention.*_length_mla", "latent attention", has_latents),
+    PART(".attention.indexer.head_count", "sparse attention", has_indexer),
+    PART(".attention.indexer.key_length", "sparse attention", has_indexer),
+    PART(".attention.indexer.top_k", "sparse attention", has_indexer),
+    PART(".attention.compress_ratios", "sparse attention", has_indexer),
+    PART(".hyper_connection.count", "several residual streams", has_streams),
+    PART(".hyper_connection.low_rank", "several residual streams", has_streams),
+    PART(".ple.layers", "n-gram embeddings", has_streams),
+    PART(".ple.ngram_size", "n-gram embeddings", has_streams),
+    PART(".ple.heads_per_ngram", "n-gram embeddings", has_streams),
+    PART(".ple.conv_kernel", "n-gram embeddings", has_streams),
+    PART(".ple.layer_multipliers", "n-gram embeddings", has_streams),
+    PART(".ple.head_offsets", "n-gram embeddings", has_streams),
+    PART(".ple.head_vocab_sizes", "n-gram embeddings", has_streams),
 
     /* The tensors settle these, or they describe the training. */
     INERT(".vocab_size"), INERT(".rope.scaling.finetuned"),
@@ -136,8 +163,10 @@ const ps_key_rule ps_key_rules[] = {
     ONLY(".rope.scaling.alpha", "NTK scaling of rope", 0, 1),
     OWN(".rope.scaling.yarn_log_multiplier", "a variant of YaRN", log_multiplier),
     ONLY(".rope.scaling.yarn_ext_factor", "a variant of YaRN", -1, 1),
+    OWN(".embedding_length_per_layer_input", "embeddings for each layer", ngram_row_size),
+    OWN(".final_logit_softcapping", "capped logits", logit_cap),
     ONLY(".*_logit_softcapping", "capped logits", 0, 0),
-    OWN(".logit_scale", "scaled logits", logit_divisor),
+    OWN(".logit_scale", "scaled logits", logit_scale),
     OWN(".embedding_scale", "scaled embeddings", embedding_scale),
     OWN(".residual_scale", "scaled residuals", residual_scale),
     OWN(".vocab_size_unpadded", "masked logits", vocab_size),
@@ -207,7 +236,7 @@ static bool is_neutral(const ps_key_rule *rule, const ps_gguf_value *value, size
                        const ps_shape *shape)
 {
     if (rule->use != PS_KEY_NEUTRAL)
-        return rule->use != PS_KEY_REFUSED;
+        return rule->use != PS_KEY_REFUSED && (!rule->own || rule->own(shape) != 0);
     if (value->kind == PS_GGUF_STRING) {
         const ps_gguf_string *texts = value->elements;
         return rule->texts && fnmatch(rule->texts, texts[i].bytes, FNM_EXTMATCH) == 0;

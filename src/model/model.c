@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/size.h"
 #include "model/keys.h"
 #include "model/units.h"
 
@@ -21,15 +22,15 @@ ps_weight ps_weight_rows(ps_weight weight, uint32_t first, uint32_t n_rows)
 static ps_status bind_layers(ps_binder *b)
 {
     const uint32_t n_layers = b->model->shape.n_layers;
-    PS_TRY(ps_units_begin(b, (size_t)2 * n_layers));
+    PS_TRY(ps_units_begin(b, (size_t)2 * n_layers + 1));
     for (uint32_t layer = 0; layer < n_layers; layer++) {
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%u.", layer);
         PS_TRY(ps_units_add_layer(b, layer, prefix));
     }
     /* The embeddings serve as the output matrix, unless the model has one of its own. */
-    ps_tensor output[PS_ROLES] = {[PS_OUTPUT].weight = b->model->token_table};
-    PS_TRY(ps_units_bind_output(b, output));
+    ps_tensor output[PS_ROLES] = {[PS_OUTPUT] = b->model->token_table};
+    PS_TRY(ps_units_bind_output(b, output, ""));
     return ps_units_add_output(b, output);
 }
 
@@ -40,15 +41,44 @@ static ps_status bind_table(ps_binder *b, ps_weight *out, const char *name, uint
                           (ps_tensor_shape){n_in, n_out, .n_stacked = 1});
 }
 
+/* Its size is the tensor's, which may have rows to spare. */
+static ps_status bind_ngram_table(ps_binder *b)
+{
+    const ps_ngram_shape *ngrams = &b->model->shape.ngrams;
+    const char *name = ps_roles[PS_NGRAM_TABLE].name;
+    uint32_t n_rows = 0;
+    for (uint32_t head = 0; head < ngrams->n_heads; head++)
+        n_rows = PS_MAX(n_rows, ngrams->first_rows[head] + ngrams->n_rows[head]);
+    const ps_gguf_tensor *table =
+        ps_gguf_find_tensor(b->model->gguf, "per_layer_token_embd.weight");
+    if (!table)
+        return ps_binder_fail_missing(b, "", name, ".weight");
+    n_rows = (uint32_t)PS_MIN(PS_MAX(table->dims[1], n_rows), UINT32_MAX);
+    PS_TRY(bind_table(b, &b->model->ngram_table.weight, name, ngrams->row_size, n_rows));
+    return ps_binder_find_scale(b, &b->model->ngram_table.scale, "", name);
+}
+
+/* If two kinds of RoPE could use them, the tensor would be ambiguous. */
+static ps_status bind_rope_divisors(ps_binder *b)
+{
+    const ps_rope_shape *ropes = b->model->shape.ropes;
+    const bool uses[] = {ropes[0].is_divided && ropes[0].n_pairs,
+                         ropes[1].is_divided && ropes[1].n_pairs};
+    return uses[0] == uses[1]
+               ? PS_OK
+               : bind_table(b, &b->model->rope_divisors, "rope_freqs", 1, ropes[uses[1]].n_pairs);
+}
+
 static ps_status bind_tables(ps_binder *b)
 {
     ps_model *model = b->model;
     const ps_shape *shape = &model->shape;
-    PS_TRY(bind_table(b, &model->token_table, "token_embd", shape->n_embd, shape->n_vocab));
-    if (!shape->arch->learned_positions) /* with two kinds of RoPE, the tensor would be ambiguous */
-        return shape->ropes[1].n_pairs
-                   ? PS_OK
-                   : bind_table(b, &model->rope_divisors, "rope_freqs", 1, shape->ropes->n_pairs);
+    PS_TRY(bind_table(b, &model->token_table.weight, "token_embd", shape->n_embd, shape->n_vocab));
+    PS_TRY(ps_binder_find_scale(b, &model->token_table.scale, "", "token_embd"));
+    if (shape->ngrams.size)
+        PS_TRY(bind_ngram_table(b));
+    if (!shape->arch->learned_positions)
+        return bind_rope_divisors(b);
     PS_TRY(bind_table(b, &model->position_table, "position_embd", shape->n_embd,
                       shape->trained_context));
     return model->position_table.bytes ? PS_OK

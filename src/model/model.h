@@ -21,7 +21,12 @@ enum { PS_EXPERT_UP, PS_EXPERT_GATE, PS_EXPERT_DOWN, PS_EXPERT_WEIGHTS };
 typedef struct {
     ps_weight weights[PS_EXPERT_WEIGHTS], biases[PS_EXPERT_WEIGHTS];
     size_t bytes;
+    /* Where each matrix's scale is among the model's constants, or PS_NO_SCALE. A layer's follow
+     * one another. */
+    uint32_t scales_at[PS_EXPERT_WEIGHTS];
 } ps_expert;
+
+#define PS_NO_SCALE UINT32_MAX
 
 /* Made when needed, in `room`: a model has thousands. */
 ps_image ps_expert_image(const ps_expert *expert, ps_extent room[2 * PS_EXPERT_WEIGHTS]);
@@ -34,18 +39,19 @@ static inline uint64_t ps_expert_macs(const ps_expert *expert)
 
 typedef struct {
     ps_role role;
-    ps_weight weight, bias;
+    ps_weight weight, bias, scale;
 } ps_tensor;
 
 /* The tensors that move together, and stay while every row goes through them. */
 typedef struct {
     ps_block block;
     uint32_t layer;      /* n_layers for a slice of the output matrix */
-    uint32_t cache;      /* its layer's, if it is the unit that uses that; else 0 */
+    uint32_t cache;      /* among the shape's; 0 if it has none */
     uint32_t first_out;  /* of such a slice; the first also has the output norm */
     uint32_t slice_outs; /* in each slice but the last */
     /* If not 0, this is an MTP draft's use of that unit of its target, and has no image. */
     uint32_t target_unit;
+    ps_streams_update update; /* of the residual streams by the unit before, if there are several */
     char label[24];
     ps_tensor *tensors; /* by rising role */
     uint32_t n_tensors;
@@ -63,8 +69,9 @@ const ps_tensor *ps_unit_tensor(const ps_unit *unit, ps_role role);
 typedef struct ps_model {
     const ps_gguf *gguf; /* borrowed */
     ps_shape shape;
-    /* These three are read from the file as needed, and never streamed. */
-    ps_weight token_table, position_table, rope_divisors;
+    /* These are read from the file as needed, and never streamed. */
+    ps_tensor token_table, ngram_table;
+    ps_weight position_table, rope_divisors;
     ps_unit *units;         /* in the order of a pass */
     uint32_t n_layer_units; /* the rest are the output's */
     uint32_t n_units;

@@ -21,16 +21,26 @@ static ps_status share_output(ps_model *draft, const ps_model *model, ps_error *
         slice->n_tensors = 1;
         slice->image = (ps_image){0};
         slice->target_unit = i;
+        slice->update = PS_STREAMS_KEEP;
     }
     return PS_OK;
+}
+
+static ps_status bind_table(ps_binder *b, ps_tensor *out, const char *prefix, const char *name)
+{
+    const ps_shape *shape = &b->model->shape;
+    PS_TRY(ps_binder_find(b, &out->weight, prefix, name, ".weight",
+                          (ps_tensor_shape){shape->n_embd, shape->n_vocab, .n_stacked = 1}));
+    return out->weight.bytes ? ps_binder_find_scale(b, &out->scale, prefix, name) : PS_OK;
 }
 
 static ps_status bind_draft(ps_binder *b, const ps_model *model, const char *prefix)
 {
     ps_model *draft = b->model;
     const ps_shape *shape = &draft->shape;
-    const ps_tensor_shape table = {shape->n_embd, shape->n_vocab, .n_stacked = 1};
-    PS_TRY(ps_binder_find(b, &draft->token_table, prefix, "nextn.embed_tokens", ".weight", table));
+    ps_tensor own = {0};
+    PS_TRY(bind_table(b, &own, prefix, "nextn.embed_tokens"));
+    draft->token_table = own.weight.bytes ? own : model->token_table;
     PS_TRY(ps_units_begin(b, 3));
     PS_TRY(ps_units_add(b, PS_BLOCK_JOIN, 0, prefix));
     PS_TRY(ps_units_add_layer(b, 0, prefix));
@@ -38,9 +48,11 @@ static ps_status bind_draft(ps_binder *b, const ps_model *model, const char *pre
     ps_tensor output[PS_ROLES] = {0};
     ps_weight *norm = &output[PS_OUTPUT_NORM].weight, *matrix = &output[PS_OUTPUT].weight;
     *norm = ps_unit_tensor(&model->units[model->n_layer_units], PS_OUTPUT_NORM)->weight;
-    PS_TRY(ps_binder_find(b, norm, prefix, "nextn.shared_head_norm", ".weight",
-                          (ps_tensor_shape){1, shape->n_embd, .n_stacked = 1}));
-    PS_TRY(ps_binder_find(b, matrix, prefix, "nextn.shared_head_head", ".weight", table));
+    PS_TRY(ps_units_bind_output(b, output, prefix));
+    if (norm->bytes)
+        PS_TRY(ps_binder_find(b, norm, prefix, "nextn.shared_head_norm", ".weight",
+                              (ps_tensor_shape){1, shape->n_embd, .n_stacked = 1}));
+    PS_TRY(bind_table(b, &output[PS_OUTPUT], prefix, "nextn.shared_head_head"));
     PS_TRY(ps_units_add_output(b, output));
     for (const ps_unit *unit = draft->units; unit < draft->units + draft->n_units; unit++)
         draft->bytes +=
@@ -60,12 +72,12 @@ ps_status ps_units_find_own_draft(ps_binder *b)
         ps_model *draft = model->own_draft = malloc(sizeof *draft);
         if (!draft)
             return ps_fail_memory(b->err, "the model's description");
-        *draft = (ps_model){model->gguf, model->shape, model->token_table,
-                            .rope_divisors = model->rope_divisors};
+        *draft = (ps_model){model->gguf, model->shape, .rope_divisors = model->rope_divisors};
         draft->shape.layers += model->shape.n_layers + i;
         draft->shape.n_layers = 1;
         draft->shape.n_draft_layers = 0;
         draft->shape.is_mtp = true;
+        draft->shape.ngrams = (ps_ngram_shape){0};
         PS_TRY(ps_shape_sum_up(&draft->shape, model->gguf->path, b->err));
         char prefix[16];
         snprintf(prefix, sizeof prefix, "blk.%u.", model->shape.n_layers + i);

@@ -19,45 +19,93 @@ typedef struct {
     uint32_t original_context;
     float beta_fast, beta_slow;
     float log_multiplier; /* of the stretch, in a divisor of YaRN's amplitude; or 0 */
+    bool is_divided;      /* by the model's rope_divisors, if it has them */
 } ps_rope_shape;
+
+/* Sparse attention reads the `n_blocks` blocks of positions that its indexer scores highest. */
+typedef struct {
+    uint32_t n_heads, head_size, block_size, n_blocks;
+} ps_index_shape;
+
+static inline uint32_t ps_index_most_slots(ps_index_shape index)
+{
+    return index.n_blocks ? (index.n_blocks + 1) * index.block_size - 1 : 0;
+}
+
+/* Latent attention caches one head for all: a latent, and after it the part that RoPE rotates. Each
+ * head's matrices take its query into the latent, and its result out of it. */
+typedef struct {
+    uint32_t size;
+    uint32_t q_rank;                 /* of the queries' two matrices; 0 if they have one */
+    uint32_t query_size, value_size; /* of a head, outside the latent */
+} ps_latent_shape;
+
+enum { PS_MAX_NGRAM = 8, PS_MAX_NGRAM_HEADS = 64 };
+
+/* A row's last 2 to `size` tokens are hashed. Each of those hashes picks a row of a table for each
+ * of its heads, and side by side the rows are as wide as the model. */
+typedef struct {
+    uint32_t size; /* 0 if the model has no such table */
+    uint32_t n_heads, row_size;
+    int32_t end_token; /* stands for those before it, and for those before the start */
+    uint64_t multipliers[PS_MAX_NGRAM]; /* of the row's token, of the one before, and so on */
+    uint32_t first_rows[PS_MAX_NGRAM_HEADS], n_rows[PS_MAX_NGRAM_HEADS]; /* of each head */
+} ps_ngram_shape;
 
 /* What a layer caches of each sequence. Plans and schedules go by this alone. */
 typedef struct {
     ps_cache_kind kind;
     uint32_t window;    /* the slots that a row sees; 0 for all */
-    uint64_t n_keys;    /* in one slot, which has as many values */
+    uint64_t n_keys;    /* in one slot, which has `n_values` too */
     uint64_t slot_macs; /* multiply-adds for one row to attend to one slot, or to update a state */
     uint64_t state_floats, note_floats; /* of a recurrent state, and of a tree's branch beside it */
+    uint64_t n_values;
+    /* With an indexer: its key in each slot, the slots that it scores as one, a row's multiply-adds
+     * for each slot, and the most slots that a row then attends to. */
+    uint64_t n_index_keys, index_block, index_macs, most_listed;
 } ps_cache_shape;
 
 /* A size is 0 where the layer has no such part. */
 typedef struct {
-    ps_block mixer; /* PS_BLOCK_ATTENTION or PS_BLOCK_DELTA */
+    ps_block mixer; /* PS_BLOCK_ATTENTION, PS_BLOCK_DELTA or PS_BLOCK_LATENT */
     uint32_t cache; /* among the shape's */
 
     uint32_t n_heads, n_kv_heads, head_size;
-    uint32_t n_queries, n_keys; /* values in all of a row's heads; there are as many V as K */
-    uint32_t n_gates;           /* n_queries, if each head of Q is followed by a gate */
+    uint32_t n_queries, n_keys, n_values; /* in all of a row's heads */
+    uint32_t n_gates;                     /* n_queries, if attention has gates */
+    bool has_gates_in_q;                  /* each head of Q is followed by its own */
+    bool norms_values;
     uint32_t window;
     uint32_t rope; /* among the shape's */
     float attention_scale;
+    ps_index_shape index;
+    ps_latent_shape latent;
 
     ps_delta_shape delta;
+    bool has_sigmoid_gate; /* after the delta net; else SiLU */
+
+    ps_convolution_shape ngram_convolution; /* if the n-gram block comes before the mixer */
+    uint32_t ngram_cache;
 
     uint32_t n_ff;                 /* of a dense FFN */
     uint32_t n_ff_exp, n_ff_shexp; /* of one expert, and of the one that every row uses */
     uint32_t first_expert;         /* its number among all the model's */
     ps_activation activation;
     bool has_ffn_gate;
-    bool is_parallel; /* the FFN reads the layer's input, not attention's output */
+    bool norms_experts; /* their sum and the shared expert each have a norm before and after */
+    bool is_parallel;   /* the FFN reads the layer's input, not attention's output */
 } ps_layer;
 
 typedef struct {
     const ps_arch *arch;
     uint32_t n_embd, n_vocab, trained_context;
-    float norm_eps;
+    uint32_t n_streams, stream_rank; /* 0 if there is one residual stream */
+    float norm_eps, post_norm_eps;
     /* These multiply the embeddings and each block's result, and divide the logits. */
     float embedding_scale, residual_scale, logit_divisor;
+    float logit_cap; /* or 0 */
+    bool norms_embeddings;
+    ps_ngram_shape ngrams;
     /* A query is multiplied by 1 + scale * ln(1 + floor(position / length)), unless scale is 0. */
     float temperature_scale;
     uint32_t temperature_length;
@@ -86,6 +134,12 @@ static inline bool ps_shape_has_states(const ps_shape *shape)
         if (shape->caches[i].window || shape->caches[i].state_floats)
             return true;
     return false;
+}
+
+/* Of a row's residual streams together, and so of the hidden state that an MTP draft reads. */
+static inline uint32_t ps_hidden_width(const ps_shape *shape)
+{
+    return shape->n_streams ? shape->n_streams * shape->n_embd : shape->n_embd;
 }
 
 /* The vocabulary's size is the embedding table's, whatever the metadata say. The caller frees

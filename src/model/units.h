@@ -9,8 +9,9 @@ ps_status ps_units_add(ps_binder *b, ps_block block, uint32_t layer, const char 
 /* Adds the blocks of a layer, whose tensors' names begin with `prefix`. */
 ps_status ps_units_add_layer(ps_binder *b, uint32_t layer, const char *prefix);
 
-/* Finds the tensors of the output. Those that `by_role` has already may be missing. */
-ps_status ps_units_bind_output(ps_binder *b, ps_tensor by_role[PS_ROLES]);
+/* Finds the tensors of the output. Those that `by_role` has already may be missing. Of an MTP
+ * draft, whose names begin with `prefix`, it finds only those that read the residual streams. */
+ps_status ps_units_bind_output(ps_binder *b, ps_tensor by_role[PS_ROLES], const char *prefix);
 
 /* Makes room, and adds the output in slices. */
 ps_status ps_units_add_output(ps_binder *b, const ps_tensor by_role[PS_ROLES]);

@@ -67,16 +67,30 @@ double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size
            sqrt(whole * whole - reading * reading);
 }
 
-/* Rows of one sequence share their reads of its KV. */
+/* Rows of one sequence share their reads of its KV, unless each has a list of its own. */
+ps_attention_work ps_cost_attention_work(const ps_kv_size *size, ps_pass_load load)
+{
+    const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
+    const double n_seen =
+        size->most_slots ? fmin(load.mean_slots, size->most_slots) : load.mean_slots;
+    const double n_listed = (double)size->most_listed;
+    if (!size->most_listed || n_seen <= n_listed)
+        return (ps_attention_work){n_seen * n_reads * (double)size->slot_bytes,
+                                   n_seen * load.n_rows * (double)size->slot_macs};
+    return (ps_attention_work){
+        fmin(n_listed * load.n_rows, n_seen * n_reads) * (double)size->slot_bytes +
+            n_seen * n_reads * (double)size->index_bytes,
+        load.n_rows * (n_listed * (double)size->slot_macs + n_seen * (double)size->index_macs)};
+}
+
 double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *size,
                                  ps_pass_load load)
 {
-    const double n_reads = fmax(load.n_sequences, (double)ps_div_up(load.n_rows, PS_GROUP_ROWS));
+    const ps_attention_work work = ps_cost_attention_work(size, load);
     const double rate =
         processor->attention_rate > 0 ? processor->attention_rate : processor->matmul_rate;
-    return (size->most_slots ? fmin(load.mean_slots, size->most_slots) : load.mean_slots) *
-           hypot(ps_seconds_at(n_reads * (double)size->slot_bytes, processor->memory_rate),
-                 ps_seconds_at(load.n_rows * (double)size->slot_macs, rate));
+    return hypot(ps_seconds_at(work.bytes, processor->memory_rate),
+                 ps_seconds_at(work.n_macs, rate));
 }
 
 double ps_cost_kv_bytes(const ps_kv_size *size, double n_slots, uint32_t n_sequences)
@@ -129,7 +143,9 @@ static double handover_seconds(const ps_cost_model *model, bool changes_executor
     const double row_seconds =
         ps_seconds_at(n_rows * (double)model->sizes->row_bytes, model->profile->link_rate);
     const double waiting = model->profile->handover_seconds;
-    double seconds = changes_executor ? row_seconds + waiting / 2 : 0;
+    const double streams_seconds =
+        ps_seconds_at(n_rows * (double)model->sizes->streams_row_bytes, model->profile->link_rate);
+    double seconds = changes_executor ? row_seconds + streams_seconds + waiting / 2 : 0;
     if (attends_afar)
         seconds +=
             2.5 * row_seconds + waiting * (double)ps_div_up(n_rows, model->sizes->ubatch_rows);
@@ -143,6 +159,14 @@ static double ubatch_swap_seconds(const ps_cost_model *model, ps_pass_load load,
     const uint32_t n_far =
         n_ubatches - ps_settled_ubatches(n_ubatches, ps_split_near_ubatches(model->plan, split));
     return ps_seconds_at(n_far * (double)model->sizes->ubatch_bytes, model->profile->link_rate);
+}
+
+/* From the start of a pass until that many scattered rows of a table have arrived. Each takes a
+ * page, and an NVMe disk reads pages at about a third of its rate, after about 0.1 ms. No credit is
+ * taken for the cache. */
+static double table_seconds(const ps_profile *profile, double n_reads)
+{
+    return profile->disk_rate > 0 ? 1e-4 + 3 * n_reads * PS_PAGE_BYTES / profile->disk_rate : 0;
 }
 
 static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_split split,
@@ -193,6 +217,11 @@ static ps_cost follow_pass(const ps_cost_model *model, ps_pass_load load, ps_spl
             ps_cost_add(&cost, &experts);
             computing += experts.seconds;
         }
+
+        if (unit->n_table_rows)
+            clock->now =
+                fmax(clock->now,
+                     began + table_seconds(model->profile, (double)n_rows * unit->n_table_rows));
 
         double *kv_freed = NULL;
         if (place->has_far_kv && !split.cpu_attends) {

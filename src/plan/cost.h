@@ -98,6 +98,11 @@ double ps_cost_unit_seconds(const ps_processor *processor, const ps_unit_size *u
 double ps_cost_fit_matmul_rate(const ps_processor *processor, const ps_unit_size *unit,
                                uint32_t n_rows, double seconds);
 /* In one layer. */
+typedef struct {
+    double bytes, n_macs;
+} ps_attention_work;
+
+ps_attention_work ps_cost_attention_work(const ps_kv_size *size, ps_pass_load load);
 double ps_cost_attention_seconds(const ps_processor *processor, const ps_kv_size *size,
                                  ps_pass_load load);
 /* Of that layer's memory, if the rows attend to `n_slots` from earlier passes in a full layer. */

@@ -32,7 +32,8 @@ static uint32_t least_ubatches(const ps_sizes *sizes)
 
 uint32_t ps_moe_pass_rows(const ps_sizes *sizes)
 {
-    const uint64_t n_ubatches = PS_MAX(least_ubatches(sizes), PS_MOE_UBATCHES);
+    const uint64_t n_ubatches = PS_MAX(
+        least_ubatches(sizes), sizes->streams_row_bytes ? PS_STREAMS_UBATCHES : PS_MOE_UBATCHES);
     return (uint32_t)PS_MIN(n_ubatches * sizes->ubatch_rows, sizes->max_rows);
 }
 

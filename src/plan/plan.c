@@ -13,6 +13,10 @@ enum { MAX_CHUNK_BYTES = 4 << 20, MIN_CHUNKS = 4, USUAL_CHUNKS = 8, CHUNKS_PER_U
 /* Of the room for weights in RAM, at most one part in this many goes to a longer staging ring. */
 enum { SPARE_SHARE = 4 };
 
+/* RAM that nothing else wants goes to an n-gram table's rows, up to these two limits. Few rows are
+ * common, so more would seldom save a read. */
+enum { ROW_CACHE_MIB = 512, ROW_CACHE_SHARE = 16 };
+
 const char *const ps_mode_names[PS_MODES] = {"auto", "stream", "offload"};
 const char *const ps_tier_names[PS_TIERS] = {"VRAM", "RAM", "disk"};
 const char *const ps_budget_names[PS_MEMORY_TIERS] = {"params.vram_budget", "params.ram_budget"};
@@ -231,6 +235,27 @@ static ps_tier take_stock_of_experts(ps_plan *plan, const ps_place *place,
     return n_left ? PS_DISK : slots[PS_VRAM] < experts->count ? PS_RAM : PS_VRAM;
 }
 
+static void grow_row_cache(ps_planner *p)
+{
+    const ps_row_cache_config *least = &p->sizes->ngrams;
+    if (!least->n_rows)
+        return;
+    const uint64_t most =
+        PS_MIN(p->limits->budgets[PS_RAM].bytes / ROW_CACHE_SHARE, ROW_CACHE_MIB * PS_MIB);
+    const uint64_t room = PS_MIN(ps_planner_room(p, PS_RAM), most);
+    ps_row_cache_config grown = *least;
+    uint64_t added = 0;
+    for (uint64_t n = PS_MIN(room / least->row_bytes, least->n_rows - least->cached_rows);;
+         n = n * 7 / 8) {
+        grown.cached_rows = least->cached_rows + n;
+        added = ps_row_cache_bytes(&grown) - ps_row_cache_bytes(least);
+        if (added <= room)
+            break;
+    }
+    p->plan->cached_rows = grown.cached_rows;
+    p->plan->bytes[PS_USE_WORKSPACE][PS_RAM] += added;
+}
+
 static void take_stock(ps_planner *p)
 {
     const ps_sizes *sizes = p->sizes;
@@ -289,6 +314,7 @@ ps_status ps_plan_make(ps_plan *plan, const ps_sizes *sizes, const ps_limits *li
         fill_ram(&p);
         ps_planner_fill_experts(&p, PS_RAM);
     }
+    grow_row_cache(&p);
     take_stock(&p);
     return PS_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "model/shape.h"
 #include "prefetch/cache/expert_cache.h"
+#include "prefetch/row_cache.h"
 
 /* What computes. Each executor works in the memory of one tier. */
 typedef enum { PS_GPU, PS_CPU, PS_EXECUTORS } ps_executor_id;
@@ -54,6 +55,7 @@ typedef struct {
     uint32_t lane;
     uint32_t cache;          /* among the kv_sizes; 0 for none */
     ps_experts_size experts; /* if it has a router; they are no part of the sizes above */
+    uint32_t n_table_rows;   /* that it needs from the disk, for each row of a pass */
 } ps_unit_size;
 
 /* The cache of one layer. "KV" in a plan stands for recurrent states too, each as a single slot. */
@@ -62,6 +64,9 @@ typedef struct {
     uint64_t slot_bytes, slot_macs; /* for one row to attend to one slot */
     uint32_t most_slots;            /* that a row attends to; 0 for all there are */
     ps_cache_kind kind;
+    /* Sparse attention reads at most so many slots, after its indexer has read and scored this much
+     * for each slot that there is. */
+    uint64_t most_listed, index_bytes, index_macs;
 } ps_kv_size;
 
 /* All that a plan knows of a model and its workload. Arrays by tier leave out the disk. */
@@ -69,11 +74,14 @@ typedef struct {
     const ps_unit_size *units; /* in the order of a pass */
     uint32_t n_units, n_layers;
     uint64_t table_bytes; /* embeddings, which stay in the file */
+    ps_row_cache_config
+        ngrams; /* the part of those that is an n-gram table, with its least cache */
 
     ps_kv_size kv_sizes[PS_MAX_CACHES]; /* by rising kind */
     /* What windows and states have room for: sequences, checkpoints, and draft tokens in a tree. */
     uint32_t n_state_slots, n_checkpoints, n_branches;
-    uint64_t row_bytes; /* of the residual stream, which goes where the arithmetic is */
+    uint64_t row_bytes;         /* of the residual stream, which goes where the arithmetic is */
+    uint64_t streams_row_bytes; /* and of several, which go with it */
     uint64_t workspace_bytes[PS_MEMORY_TIERS];
     uint64_t draft_bytes[PS_MEMORY_TIERS];      /* all that a draft model's own plan takes */
     uint64_t activation_bytes[PS_MEMORY_TIERS]; /* whatever the pass's size */
@@ -111,8 +119,10 @@ enum {
      * micro-batch when offloading, and `auto` streams any larger pass. */
     PS_CPU_UBATCH_ROWS = 256,
     /* In an MoE model's pass. An expert's rows come from all of them and pick its kernel, so their
-     * number cannot follow a budget, which must not change the bits. */
+     * number cannot follow a budget, which must not change the bits. Several residual streams make
+     * a micro-batch three times as large. */
     PS_MOE_UBATCHES = 16,
+    PS_STREAMS_UBATCHES = 8,
 };
 
 typedef struct {
@@ -170,6 +180,7 @@ typedef struct {
     uint32_t layers[PS_TIERS]; /* by where their farthest unit is while decoding */
     bool can_rest_link;        /* the CPU can reach every unit that is not in VRAM */
     ps_expert_cache_room expert_rooms[PS_MEMORY_TIERS];
+    size_t cached_rows; /* of an n-gram table. Their RAM counts as workspace. */
     bool fixes_experts; /* a layer has all in VRAM or none, as the user asked */
 } ps_plan;
 

@@ -55,7 +55,7 @@ static void print_states(FILE *out, const ps_sizes *sizes)
     uint64_t sums[PS_CACHE_KINDS] = {0};
     for (uint32_t unit = 0; unit < sizes->n_units; unit++) {
         const ps_kv_size *size = ps_unit_kv_size(sizes, unit);
-        n_layers[size->kind]++;
+        n_layers[size->kind] += !sizes->units[unit].n_table_rows; /* its layer has another state */
         sums[size->kind] += size->bytes;
     }
     for (ps_cache_kind kind = 0; kind < PS_CACHE_KINDS; kind++) {
@@ -134,8 +134,13 @@ void ps_report_memory(FILE *out, const ps_plan *plan, const ps_sizes *sizes,
     for (ps_tier tier = limits->device_tier; tier < PS_MEMORY_TIERS; tier++)
         fprintf(out, "%s budget: %s (%s)\n", ps_tier_names[tier],
                 ps_size_format(limits->budgets[tier].bytes).text, limits->budgets[tier].origin);
+    const uint64_t ngram_bytes = sizes->ngrams.n_rows * sizes->ngrams.row_bytes;
     fprintf(out, "embeddings: %s, read from the file a row at a time\n",
-            ps_size_format(sizes->table_bytes).text);
+            ps_size_format(sizes->table_bytes - ngram_bytes).text);
+    if (plan->cached_rows)
+        fprintf(out, "n-gram table: %s, likewise; the workspace keeps %s of its commonest rows\n",
+                ps_size_format(ngram_bytes).text,
+                ps_size_format(plan->cached_rows * sizes->ngrams.row_bytes).text);
 }
 
 static void print_bound(FILE *out, ps_stage stage, uint64_t bytes, double rate)

@@ -2,7 +2,11 @@
 
 #include <stdlib.h>
 
+#include "forward/ngram_rows.h"
 #include "prefetch/link.h"
+
+/* The least cache of an n-gram table's rows is the smaller of these: a size, and a share of it. */
+enum { LEAST_ROW_CACHE_MIB = 8, LEAST_ROW_CACHE_SHARE = 64 };
 
 static ps_unit_size size_unit(const ps_unit *unit, const ps_shape *shape)
 {
@@ -14,6 +18,7 @@ static ps_unit_size size_unit(const ps_unit *unit, const ps_shape *shape)
         /* Attention is a fraction of an FFN's size, and the output is sliced to fit beside FFNs. */
         .lane = unit->cache || unit->block == PS_BLOCK_JOIN,
         .cache = unit->cache,
+        .n_table_rows = unit->block == PS_BLOCK_NGRAMS ? shape->ngrams.n_heads : 0,
     };
     if (unit->experts)
         size.experts = (ps_experts_size){shape->n_experts, shape->n_used, unit->experts->bytes,
@@ -27,8 +32,10 @@ ps_status ps_footprint_create(ps_footprint *footprint, const ps_model *model, ps
         .shape = &model->shape,
         .units = calloc(model->n_units, sizeof *footprint->units),
         .n_units = model->n_units,
-        .table_bytes = model->token_table.bytes + model->position_table.bytes,
+        .table_bytes = model->token_table.weight.bytes + model->position_table.bytes +
+                       model->ngram_table.weight.bytes,
         .constant_bytes = model->constant_bytes,
+        .ngram_table = model->ngram_table.weight,
         .header_bytes = model->shape.is_mtp ? 0 : model->gguf->memory_bytes,
         .most_in = model->shape.largest.n_ff_exp,
         .most_out = model->shape.largest.n_ff_exp,
@@ -40,7 +47,7 @@ ps_status ps_footprint_create(ps_footprint *footprint, const ps_model *model, ps
         const ps_unit *unit = &model->units[i];
         footprint->units[i] = size_unit(unit, &model->shape);
         for (const ps_tensor *t = unit->tensors; t < unit->tensors + unit->n_tensors; t++) {
-            if (ps_roles[t->role].is_constant)
+            if (ps_roles[t->role].is_constant || ps_roles[t->role].is_by_head)
                 continue;
             footprint->most_in = PS_MAX(footprint->most_in, t->weight.n_in);
             footprint->most_out = PS_MAX(footprint->most_out, t->weight.n_out);
@@ -57,20 +64,27 @@ static ps_kv_size size_cache(const ps_cache_shape *cache, const ps_workload *wor
     for (ps_region region = 0; region < PS_REGIONS; region++)
         bytes += (double)ps_region_item_bytes(cache, workload, region) *
                  (double)ps_region_items(workload, region);
+    const size_t index_bytes = ps_index_page_bytes(cache->n_index_keys);
+    const size_t page_bytes =
+        index_bytes + ps_kv_page_bytes(cache->n_keys, cache->n_values, workload->kv_types);
     return (ps_kv_size){
         .bytes = (uint64_t)PS_MIN(bytes, 0x1p48),
-        .slot_bytes = is_state
-                          ? 2 * cache->state_floats * sizeof(float)
-                          : ps_kv_page_bytes(cache->n_keys, workload->kv_types) / PS_PAGE_SLOTS,
+        .slot_bytes =
+            is_state ? 2 * cache->state_floats * sizeof(float) : page_bytes / PS_PAGE_SLOTS,
         .slot_macs = cache->slot_macs,
         .most_slots = is_state ? 1 : cache->window,
         .kind = cache->kind,
+        .most_listed = cache->most_listed,
+        .index_bytes = index_bytes / PS_PAGE_SLOTS / PS_MAX(cache->index_block, 1),
+        .index_macs = cache->index_macs,
     };
 }
 
 static ps_op_limits limit_ops(const ps_sizing *sizing, const ps_footprint *model, ps_executor_id id)
 {
     const ps_shape *shape = model->shape;
+    const ps_index_shape *index = &shape->largest.index;
+    const ps_latent_shape *latent = &shape->largest.latent;
     ps_op_limits limits = {
         .n_rows = ps_round_rows(shape, sizing->duties[id].scratch_rows),
         .n_in = model->most_in,
@@ -80,6 +94,9 @@ static ps_op_limits limit_ops(const ps_sizing *sizing, const ps_footprint *model
         .head_size = shape->largest.head_size,
         .n_slots = ps_most_slots(&sizing->workload),
         .delta = shape->largest.delta,
+        .n_head_rows = latent->size ? sizing->duties[id].scratch_rows : 0,
+        .n_head_in = shape->largest.n_heads * PS_MAX(latent->size, latent->query_size),
+        .index = {index->n_heads, index->head_size, index->block_size, index->n_blocks},
         .lacks_halves = !model->has_halves,
     };
     if (id == PS_GPU) {
@@ -98,6 +115,8 @@ static void cover(ps_op_limits *limits, const ps_op_limits *other)
     COVER(n_heads), COVER(n_kv_heads), COVER(head_size);
     COVER(delta.n_key_heads), COVER(delta.n_heads), COVER(delta.head_size), COVER(delta.n_taps);
     COVER(n_expert_rows), COVER(n_expert_in), COVER(n_routed_rows);
+    COVER(n_head_rows), COVER(n_head_in);
+    COVER(index.n_heads), COVER(index.head_size), COVER(index.block_size), COVER(index.n_blocks);
     limits->lacks_halves &= other->lacks_halves;
 }
 
@@ -120,6 +139,23 @@ static void size_executor(ps_sizing *sizing, const ps_sizing_request *request, p
     if (request->target)
         cover(limits, &request->target->op_limits[id]);
     *bytes += device->api->workspace_bytes(device, limits) - shared_bytes;
+}
+
+static void size_ngram_table(ps_sizing *sizing, const ps_footprint *model)
+{
+    const ps_weight *table = &model->ngram_table;
+    ps_sizes *sizes = &sizing->sizes;
+    const ps_pass_bounds bounds = {&sizing->workload, model->shape, ps_moe_pass_rows(sizes)};
+    const size_t row_bytes = ps_quant_bytes(table->type, table->n_in);
+    sizes->ngrams = (ps_row_cache_config){
+        .n_rows = table->n_out,
+        .row_bytes = row_bytes,
+        .most_rows = (size_t)bounds.pass_rows * model->shape->ngrams.n_heads,
+        .cached_rows =
+            PS_MIN(LEAST_ROW_CACHE_MIB * PS_MIB, table->bytes / LEAST_ROW_CACHE_SHARE) / row_bytes,
+    };
+    sizes->workspace_bytes[PS_RAM] +=
+        ps_ngram_rows_bytes(&bounds) + ps_row_cache_bytes(&sizes->ngrams);
 }
 
 ps_status ps_sizing_make(ps_sizing *sizing, const ps_sizing_request *request, ps_error *err)
@@ -158,6 +194,7 @@ ps_status ps_sizing_make(ps_sizing *sizing, const ps_sizing_request *request, ps
         .n_checkpoints = workload.n_checkpoints,
         .n_branches = ps_branches_per_slot(&workload),
         .row_bytes = shape->n_embd * sizeof(float),
+        .streams_row_bytes = ps_plane_width(shape, PS_ALL_STREAMS) * sizeof(float),
         .workspace_bytes[PS_RAM] =
             request->held_bytes + model->header_bytes + sizing->bounce_bytes +
             ps_expert_cache_table_bytes(shape->n_all_experts) +
@@ -168,6 +205,8 @@ ps_status ps_sizing_make(ps_sizing *sizing, const ps_sizing_request *request, ps
         .max_rows = workload.rows,
         .keeps_output = workload.defers_logits || workload.gives_hidden,
     };
+    if (model->ngram_table.bytes)
+        size_ngram_table(sizing, model);
     for (size_t i = 0; i < PS_MAX_CACHES; i++)
         sizing->sizes.kv_sizes[i] = size_cache(&shape->caches[i], &workload);
     for (ps_executor_id id = 0; id < PS_EXECUTORS; id++)

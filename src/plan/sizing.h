@@ -12,6 +12,7 @@ typedef struct {
     ps_unit_size *units;
     uint32_t n_units;
     uint64_t table_bytes, constant_bytes;
+    ps_weight ngram_table;      /* its bytes are among table_bytes */
     uint64_t header_bytes;      /* in RAM for as long as it runs */
     uint32_t most_in, most_out; /* of any matrix in one unit or expert */
     bool has_halves;            /* some matrix is F16 or BF16 */

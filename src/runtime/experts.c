@@ -36,8 +36,9 @@ static ps_status apply(const rule *r, claim *claims, uint32_t n_layers, ps_error
             snprintf(name, sizeof name, "blk.%zu.", i / PS_ROLES);
         snprintf(name + strlen(name), sizeof name / 2, "%s%s.weight", ps_roles[role].name,
                  ps_role_is_expert(role) ? "_exps" : "");
-        const bool is_shared = role >= PS_FFN_ROUTER_BIASES && role <= PS_SHARED_WEIGHT;
-        if (claims[i] != UNCLAIMED || is_shared || !matches(r, name))
+        const bool is_shared = ps_role_needs_experts(role) && role != PS_FFN_ROUTER;
+        const bool is_unnamed = ps_roles[role].block == PS_BLOCK_STREAMS;
+        if (claims[i] != UNCLAIMED || is_shared || is_unnamed || !matches(r, name))
             continue;
         if (r->device == ON_CPU && !ps_role_is_expert(role))
             return ps_fail(err, PS_USAGE,

@@ -125,6 +125,9 @@ static void print_phase(FILE *out, const ps_session *session, const char *phase,
     print_traffic(out, "KV", stats->kv_bytes, seconds);
     print_traffic(out, "activations", stats->activation_bytes, seconds);
     print_traffic(out, "disk", stats->traffic.disk_bytes, seconds);
+    if (stats->table.wait_seconds > 0.01 * stats->seconds)
+        fprintf(out, "; %s waiting for the n-gram table",
+                ps_seconds_format(stats->table.wait_seconds).text);
     if (stats->load_seconds > 0.005)
         fprintf(out, "; %s %s s for weights that were still loading",
                 session->device->is_host ? "and" : "including up to",
@@ -180,9 +183,18 @@ static json_t *moe_json(const ps_session *session)
                      "started_warm", session->heat.counts != NULL, "uses", uses);
 }
 
+static json_t *table_json(const ps_row_traffic *table)
+{
+    return table->n_asked
+               ? json_pack("{sI sI sI sf}", "rows", (json_int_t)table->n_asked, "rows_read",
+                           (json_int_t)table->n_read, "disk_bytes", (json_int_t)table->disk_bytes,
+                           "wait_seconds", table->wait_seconds)
+               : json_null();
+}
+
 static json_t *stats_json(const ps_stats *stats, ps_tier near)
 {
-    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf sf so}", "tokens",
+    return json_pack("{sI sI sf sf sf sI sI sI sI sI sI sf sf so so}", "tokens",
                      (json_int_t)stats->n_rows, "passes", (json_int_t)stats->n_passes, "seconds",
                      stats->seconds, "device_seconds", stats->device_seconds, "predicted_seconds",
                      stats->predicted.seconds, "link_bytes", (json_int_t)stats->traffic.link_bytes,
@@ -190,7 +202,8 @@ static json_t *stats_json(const ps_stats *stats, ps_tier near)
                      (json_int_t)stats->cpu_bytes, "kv_bytes", (json_int_t)stats->kv_bytes,
                      "activation_bytes", (json_int_t)stats->activation_bytes, "drafted",
                      (json_int_t)stats->n_drafted, "draft_seconds", stats->draft_seconds,
-                     "load_seconds", stats->load_seconds, "experts", experts_json(stats, near));
+                     "load_seconds", stats->load_seconds, "experts", experts_json(stats, near),
+                     "ngram_table", table_json(&stats->table));
 }
 
 json_t *ps_summary_plan(const ps_session *session)

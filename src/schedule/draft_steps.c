@@ -26,7 +26,7 @@ static ps_status run(ps_drafter *d, ps_pass_results *results, ps_stats *stats, p
 
 static size_t width_of(const ps_drafter *d)
 {
-    return ps_engine_list(d->draft.engine, PS_DRAFT)->model->shape.n_embd;
+    return ps_hidden_width(&ps_engine_list(d->draft.engine, PS_DRAFT)->model->shape);
 }
 
 /* The draft's own, of a node that it has been through. */

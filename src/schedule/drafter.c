@@ -23,7 +23,7 @@ static uint32_t forest_capacity(const ps_workload *workload)
 
 static size_t hidden_bytes(const ps_workload *workload, const ps_shape *shape)
 {
-    return workload->gives_hidden ? shape->n_embd * sizeof(float) : 0;
+    return workload->gives_hidden ? ps_hidden_width(shape) * sizeof(float) : 0;
 }
 
 static size_t count_records(const ps_workload *workload)

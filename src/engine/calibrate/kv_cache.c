@@ -75,11 +75,12 @@ static ps_status time_attention(ps_unit_list *list, ps_error *err)
         PS_TRY(ps_rope_and_attend(&step));
         PS_TRY(ps_executor_finish_timing(cpu, &seconds, err));
     }
-    const double slot_rate = M_SQRT2 * n_slots / seconds;
     const ps_kv_size *size = ps_unit_kv_size(&sizing->sizes, units[1]);
+    const ps_attention_work work =
+        ps_cost_attention_work(size, (ps_pass_load){1, 1, 1, .mean_slots = n_slots});
     list->profile.processors[PS_CPU] = (ps_processor){
-        .memory_rate = slot_rate * (double)size->slot_bytes,
-        .attention_rate = slot_rate * (double)size->slot_macs,
+        .memory_rate = M_SQRT2 * work.bytes / seconds,
+        .attention_rate = M_SQRT2 * work.n_macs / seconds,
     };
     return PS_OK;
 }

@@ -150,7 +150,7 @@ static ps_status time_link(ps_unit_list *list, ps_error *err)
 static ps_status sample_units(ps_unit_list *list, ps_executor_id id, sample *s, ps_error *err)
 {
     static const ps_block blocks[] = {PS_BLOCK_FFN, PS_BLOCK_DELTA, PS_BLOCK_ATTENTION,
-                                      PS_BLOCK_OUTPUT};
+                                      PS_BLOCK_LATENT, PS_BLOCK_OUTPUT};
     const ps_model *model = list->model;
     const ps_plan *plan = list->plan;
     *s = (sample){0};

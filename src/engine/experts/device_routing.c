@@ -111,7 +111,7 @@ static ps_status end_round(walk *w)
     const ps_routed *routed = &gpu->activations.routed;
     const ps_combine_op op = {.x = routed->results,
                               .terms = routed->terms + w->round_began,
-                              .y = (float *)gpu->activations.ubatches,
+                              .y = ps_moe_results(gpu),
                               .n_terms = w->at - w->round_began,
                               .width = gpu->shape->n_embd,
                               .first_term = w->round_began};

@@ -147,16 +147,13 @@ void ps_moe_begin_pass(ps_moe *moe, ps_pass_load load, ps_split split)
 static ps_status fetch_routing(const layer_run *l)
 {
     const ps_context *gpu = &l->moe->config.contexts[PS_GPU];
-    const ps_activations *host = &l->moe->config.contexts[PS_CPU].activations;
-    const ps_sizes *sizes = l->moe->config.costs->sizes;
-    const size_t n_rows = l->moe->n_rows;
-    PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->router_logits, gpu->activations.router_logits,
-                        n_rows * l->size->count * sizeof(float), l->err));
-    for (size_t row = 0; l->ways.may_stay && row < n_rows; row += sizes->ubatch_rows) {
-        const size_t at = (2 * row + sizes->ubatch_rows) * sizes->row_bytes;
-        PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->ubatches + at, gpu->activations.ubatches + at,
-                            PS_MIN(sizes->ubatch_rows, n_rows - row) * sizes->row_bytes, l->err));
-    }
+    const ps_context *host = &l->moe->config.contexts[PS_CPU];
+    const uint32_t n_rows = l->moe->n_rows;
+    PS_TRY(ps_link_copy(gpu->link, PS_RAM, host->activations.router_logits,
+                        gpu->activations.router_logits, sizeof(float) * n_rows * l->size->count,
+                        l->err));
+    if (l->ways.may_stay)
+        PS_TRY(ps_copy_inputs(gpu, host, PS_RAM, n_rows, l->err));
     return ps_link_wait(gpu->link, l->err);
 }
 

@@ -110,12 +110,12 @@ static void lay_out(const ps_round *round, uint32_t ends[PS_EXECUTORS])
     }
 }
 
-/* The micro-batches count as one matrix, in which each has its residual stream and then the FFN's
- * input. */
+/* Rows are counted from ps_moe_results. */
 static void describe(const ps_round *round, ps_term *terms, uint32_t *sources)
 {
     const ps_context *host = &round->contexts[PS_CPU];
     const uint32_t ubatch_rows = round->contexts[round->executor].workload->ubatch_rows;
+    const uint32_t stride = ps_ubatch_stride(host->shape, ubatch_rows);
     uint32_t *latest = host->activations.latest_terms;
     const ps_expert_job *const end = round->jobs + round->n_jobs;
     for (const ps_expert_job *job = round->jobs; job < end; job++)
@@ -124,7 +124,7 @@ static void describe(const ps_round *round, ps_term *terms, uint32_t *sources)
     for (const ps_expert_job *job = round->jobs; job < end; job++) {
         for (uint32_t i = 0, at = job->first_row; i < job->n_rows; i++, at++) {
             const uint32_t row = job->picks[i].index, before = latest[row];
-            const uint32_t target = row + row / ubatch_rows * ubatch_rows;
+            const uint32_t target = row / ubatch_rows * stride + row % ubatch_rows;
             terms[at] = (ps_term){target, job->picks[i].weight, PS_END_OF_CHAIN, before};
             sources[at] = target + ubatch_rows;
             if (before != PS_END_OF_CHAIN)
@@ -151,7 +151,7 @@ static ps_status gather(const ps_round *round, ps_executor_id id, const uint32_t
         return PS_OK;
     const uint32_t n_embd = context->shape->n_embd;
     const uint32_t *sources = (const uint32_t *)(terms_of(round, id) + ends[PS_CPU]);
-    const ps_gather_op op = {(const float *)context->activations.ubatches, sources + first,
+    const ps_gather_op op = {ps_moe_results(context), sources + first,
                              context->activations.normed + (size_t)first * n_embd, ends[id] - first,
                              n_embd};
     return ps_run(context, (ps_op){PS_OP_GATHER, .gather = op}, err);
@@ -197,7 +197,7 @@ ps_status ps_round_run(const ps_round *round, double *cpu_seconds, ps_error *err
                             ((size_t)n_rows * n_embd - from_cpu) * sizeof(float), err));
     const ps_combine_op combine = {context->activations.normed,
                                    terms_of(round, round->executor),
-                                   (float *)context->activations.ubatches,
+                                   ps_moe_results(context),
                                    n_rows,
                                    n_embd,
                                    0};

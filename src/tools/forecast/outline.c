@@ -96,6 +96,7 @@ static void set_shape(ps_outline *outline, const ps_outline_builder *builder,
                                 .head_size = n_queries / n_heads,
                                 .n_queries = n_queries,
                                 .n_keys = (uint32_t)widest.n_values / 2,
+                                .n_values = (uint32_t)widest.n_values / 2,
                                 .has_ffn_gate = true};
     shape->n_all_experts =
         (uint32_t)PS_MIN((uint64_t)shape->n_layers * shape->n_experts, UINT32_MAX);
@@ -104,9 +105,12 @@ static void set_shape(ps_outline *outline, const ps_outline_builder *builder,
         const uint32_t n = PS_MAX(sums[kind].n_layers, 1);
         const uint64_t n_macs =
             kind == PS_CACHE_STATE ? 3 * sums[kind].state_floats : sums[kind].kv.n_macs;
-        shape->caches[kind] = (ps_cache_shape){kind, kind == PS_CACHE_WINDOW ? builder->window : 0,
-                                               sums[kind].kv.n_values / 2 / n, n_macs / n,
-                                               .state_floats = sums[kind].state_floats / n};
+        shape->caches[kind] = (ps_cache_shape){kind,
+                                               kind == PS_CACHE_WINDOW ? builder->window : 0,
+                                               sums[kind].kv.n_values / 2 / n,
+                                               n_macs / n,
+                                               .state_floats = sums[kind].state_floats / n,
+                                               .n_values = sums[kind].kv.n_values / 2 / n};
     }
     ps_footprint *f = &outline->footprint;
     const uint64_t slice_macs = f->n_units ? f->units[f->n_units - 1].n_macs : 0;

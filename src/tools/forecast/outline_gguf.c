@@ -19,7 +19,8 @@ static ps_status from_units(ps_outline *outline, const ps_model *model, ps_part 
     for (const ps_unit_size *u = f->units; u < f->units + f->n_units; u++)
         n_idle += (u->experts.count - u->experts.n_used) * u->experts.n_macs;
     outline->n_params = (double)all.n_values;
-    outline->n_active_params = (double)(all.n_values - n_idle);
+    outline->n_active_params =
+        (double)(all.n_values - n_idle) - (double)f->ngram_table.n_in * f->ngram_table.n_out;
     snprintf(outline->arch, sizeof outline->arch, "%s", model->shape.arch->name);
     return PS_OK;
 }

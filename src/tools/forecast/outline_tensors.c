@@ -54,7 +54,7 @@ static void add_to_layer(ps_outline_builder *builder, ps_outline *outline, ps_ou
         layer->n_values = dim(tensor->n_out);
     if (ps_role_matches(PS_ATTN_QKV, name))
         layer->n_fused = dim(tensor->n_out);
-    if (ps_role_matches(PS_ATTN_KV_LATENT, name))
+    if (ps_role_matches(PS_LATENT_KV, name))
         layer->n_latent = dim(tensor->n_out);
     if (ps_role_matches(PS_ATTN_OUT, name))
         layer->n_attended = dim(tensor->n_in ? tensor->n_in : outline->shape.n_embd);
