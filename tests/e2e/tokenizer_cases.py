@@ -40,6 +40,7 @@ VOCABULARIES = [
     "falcon",
     "mistral",
     "granite",
+    "deepseek-v3",
 ]
 
 AROUND_ADDED = [

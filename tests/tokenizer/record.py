@@ -55,6 +55,14 @@ def cased_letters():
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
 ASIAN = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+UPPER, LOWER = (
+    rf"[{cased}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for cased in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
+)
+KIMI = (
+    rf"\p{{Han}}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
+)
 # By the first name of each row.
 STEPS = PRE_TOKENIZERS | {
     "default": splits(r"[\p{P}\$\+<=>\^~\|]+", GPT2, r"\p{N}+", "[0-9][0-9][0-9]"),
@@ -66,6 +74,7 @@ STEPS = PRE_TOKENIZERS | {
     "qwen35": splits(QWEN35),
     "seed-coder": splits(WORDS + r"\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+" + SPACES),
     **dict.fromkeys(["gpt-4o", "kanana2"], splits(O200K)),
+    "kimi-k2": splits(KIMI),
     "bloom": splits(BLOOM),
     "viking": splits(BLOOM, r"\p{N}"),
     "deepseek-coder": splits("[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", ASIAN, r"\p{N}"),
@@ -85,7 +94,7 @@ STEPS = PRE_TOKENIZERS | {
     ),
 }
 # tiktoken is these models' own tokenizer. It takes whole words, though llama.cpp does not.
-TIKTOKEN = ("gpt-4o", "llama4")
+TIKTOKEN = ("gpt-4o", "llama4", "kimi-k2")
 
 
 def word_bytes(steps, texts):

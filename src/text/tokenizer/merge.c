@@ -1,5 +1,5 @@
 /* Turns one word into tokens. It starts as single characters, and the best pair of neighbours is
- * joined until none can be. The two kinds of vocabulary differ in what makes a pair good: its rank
+ * joined until none can be. Vocabularies differ in what makes a pair good: its rank
  * among the merges, or the score of the token that it makes. */
 #include "text/tokenizer/vocabulary.h"
 
@@ -68,7 +68,7 @@ static void offer(word *w, uint32_t start)
         return;
     const uint32_t length = left + w->symbols[start + left].length;
     const char *spelling = w->spelling + start;
-    if (tokenizer->pre) {
+    if (!tokenizer->scores) {
         memcpy(w->key, spelling, left);
         w->key[left] = ' ';
         memcpy(w->key + left + 1, spelling + left, length - left);

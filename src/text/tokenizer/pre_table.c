@@ -36,10 +36,22 @@
 /* Cuts camelCase. Marks, and letters without a case, count as both upper and lower. */
 #define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
 #define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define CAMEL_WORD(upper, lower) \
+    "(?:" BEFORE_WORD upper "*" lower "+|" BEFORE_WORD upper "+" lower "*)"
 #define CAMEL(after_word, number) \
-    "(?:" BEFORE_WORD UPPER "*" LOWER "+|" BEFORE_WORD UPPER "+" LOWER "*)" after_word "|" number \
-    "| ?" SYMBOL "+[\\r\\n/]*|" LINES_OR_SPACES
+    CAMEL_WORD(UPPER, LOWER) after_word "|" number "| ?" SYMBOL "+[\\r\\n/]*|" LINES_OR_SPACES
 #define O200K CAMEL("(?:" CONTRACTION ")?", "\\p{N}{1,3}")
+
+/* The Han script. Since PCRE2 10.40, \p{Han} also takes the punctuation that is used with it. */
+#define HAN \
+    "\\x{2E80}-\\x{2FD5}\\x{3005}\\x{3007}\\x{3021}-\\x{3029}\\x{3038}-\\x{303B}\\x{3400}-\\x{4DBF}" \
+    "\\x{4E00}-\\x{9FFF}\\x{F900}-\\x{FAD9}\\x{16FE2}\\x{16FE3}\\x{16FF0}\\x{16FF1}\\x{20000}-\\x{323AF}"
+#define LETTER_BUT(excluded) "[^\\p{N}\\p{P}\\p{S}\\p{Z}\\p{C}" excluded "]"
+
+/* As O200K, but Han characters make words of their own. */
+#define KIMI \
+    "[" HAN "]+|" CAMEL_WORD(LETTER_BUT("\\p{Ll}" HAN), LETTER_BUT("\\p{Lu}\\p{Lt}" HAN)) \
+    "(?:" CONTRACTION ")?|\\p{N}{1,3}| ?" SYMBOL "+[\\r\\n]*|" LINES_OR_SPACES
 
 #define BLOOM " ?[^" WHITE "()|.,!?\\x{2026}\\x{3002}\\x{FF0C}\\x{3001}\\x{964}\\x{6D4}\\x{60C}]+"
 
@@ -102,6 +114,8 @@ const ps_pre ps_pre_table[] = {
      .patterns = {O200K}, .whole_words = true},
     {.names = "kanana2 minimax-m2",
      .patterns = {O200K}},
+    {.names = "kimi-k2",
+     .patterns = {KIMI}, .whole_words = true},
     {.names = "bloom poro-chat gpt3-finnish",
      .patterns = {BLOOM}},
     {.names = "viking",

@@ -21,7 +21,10 @@ static const struct {
      END,
      {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>",
       "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"}},
-    {NULL, END, {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>", "[e~["}},
+    {NULL,
+     END,
+     {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>", "[e~[", "<|eot|>", "<turn|>",
+      "<|tool_response>"}},
     {"eot", END, {NULL}},
     {"eom", END, {NULL}},
     {"fim_pad", END, {"<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"}},
@@ -140,19 +143,28 @@ static ps_status read_lists(const loader *l)
     return PS_OK;
 }
 
-/* gpt-oss frames the several messages of one reply with these, so its <|end|> ends no generation.
- * Files give them either type. They print, or the messages of a plain completion would run
- * together. */
+/* gpt-oss and Muse frame the several messages of one reply with these, so the end of a message ends
+ * no generation. Files give them either type. They print, or the messages of a plain completion
+ * would run together. */
 static void find_markers(ps_tokenizer *tokenizer)
 {
-    static const char *const markers[] = {"<|start|>", "<|channel|>", "<|constrain|>",
-                                          "<|message|>", "<|end|>"};
-    if (find(tokenizer, "<|return|>") == PS_NO_TOKEN || find(tokenizer, "<|call|>") == PS_NO_TOKEN)
-        return;
-    for (size_t i = 0; i < PS_COUNT(markers); i++) {
-        const int32_t id = find(tokenizer, markers[i]);
-        if (id != PS_NO_TOKEN)
-            tokenizer->traits[id] = CONTROL | PS_TOKEN_SHOWN;
+    static const struct {
+        const char *cues[2]; /* the vocabulary has both */
+        const char *markers[5];
+    } families[] = {
+        {{"<|return|>", "<|call|>"},
+         {"<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>"}},
+        {{"<|message|>", "<|eom|>"}, {"<|start|>", "<|message|>", "<|eom|>"}},
+    };
+    for (size_t i = 0; i < PS_COUNT(families); i++) {
+        if (find(tokenizer, families[i].cues[0]) == PS_NO_TOKEN ||
+            find(tokenizer, families[i].cues[1]) == PS_NO_TOKEN)
+            continue;
+        for (size_t k = 0; k < PS_COUNT(families[i].markers) && families[i].markers[k]; k++) {
+            const int32_t id = find(tokenizer, families[i].markers[k]);
+            if (id != PS_NO_TOKEN)
+                tokenizer->traits[id] = CONTROL | PS_TOKEN_SHOWN;
+        }
     }
 }
 
@@ -162,7 +174,12 @@ static void find_reply_tags(ps_tokenizer *tokenizer)
     static const char tags[] =
         "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> [TOOL_CALLS] "
         "[ARGS] <arg_key> </arg_key> <arg_value> </arg_value> <minimax:tool_call> "
-        "</minimax:tool_call>";
+        "</minimax:tool_call> <|channel> <channel|> <|tool_call> <tool_call|> <|\"|> "
+        "<|tool_calls_section_begin|> <|tool_calls_section_end|> <|tool_call_begin|> "
+        "<|tool_call_argument_begin|> <|tool_call_end|> <｜tool▁calls▁begin｜> "
+        "<｜tool▁calls▁end｜> "
+        "<｜tool▁call▁begin｜> <｜tool▁sep｜> <｜tool▁call▁end｜> <atem:function_calls> "
+        "</atem:function_calls> <atem:invoke </atem:invoke> <atem:parameter </atem:parameter>";
     for (uint32_t id = 0; id < tokenizer->size; id++) {
         const ps_gguf_string *spelling = &tokenizer->spellings[id];
         if ((tokenizer->traits[id] & CONTROL) &&

@@ -66,16 +66,30 @@ static ps_status load_tokens(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_er
     return PS_OK;
 }
 
-static ps_status load_sentencepiece(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
+static ps_status load_scores(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
 {
     const ps_gguf_value *scores;
     PS_TRY(find_numbers(tokenizer, gguf, KEY("scores"), &scores, err));
     tokenizer->scores = calloc(tokenizer->size, sizeof *tokenizer->scores);
     if (!tokenizer->scores)
         return ps_fail_memory(err, "the vocabulary");
+    for (uint32_t id = 0; scores && id < tokenizer->size; id++)
+        tokenizer->scores[id] = (float)ps_gguf_number(scores, id);
+    return PS_OK;
+}
+
+static ps_status load_merges(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
+{
+    const ps_gguf_value *merges = ps_gguf_find(gguf, KEY("merges"));
+    if (merges && merges->count > 0) /* writers give an empty array any type */
+        PS_TRY(ps_gguf_get_array(gguf, KEY("merges"), PS_GGUF_STRING, &merges, err));
+    return ps_string_index_init(&tokenizer->merges, merges ? merges->elements : NULL,
+                                merges ? merges->count : 0, err);
+}
+
+static void set_up_sentencepiece(ps_tokenizer *tokenizer)
+{
     for (uint32_t id = 0; id < tokenizer->size; id++) {
-        if (scores)
-            tokenizer->scores[id] = (float)ps_gguf_number(scores, id);
         const ps_gguf_string *spelling = &tokenizer->spellings[id];
         for (size_t at = 1; at + PS_SPACE_MARK_BYTES <= spelling->length; at++)
             if (memcmp(spelling->bytes + at, PS_SPACE_MARK, PS_SPACE_MARK_BYTES) == 0)
@@ -88,7 +102,6 @@ static ps_status load_sentencepiece(ps_tokenizer *tokenizer, const ps_gguf *gguf
         tokenizer->byte_tokens[byte] = ps_token_find(tokenizer, spelling, strlen(spelling));
     }
     tokenizer->adds_bos = true;
-    return PS_OK;
 }
 
 static ps_status load_prefix(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
@@ -100,26 +113,21 @@ static ps_status load_prefix(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_er
     ps_prefix_scheme scheme = PS_PREFIX_NEVER;
     while (scheme < PS_PREFIX_LEGACY && !(name && strcmp(name, names[scheme]) == 0))
         scheme++;
-    if (name && (scheme == PS_PREFIX_LEGACY || (tokenizer->pre && scheme != PS_PREFIX_NEVER)))
+    if (name && (scheme == PS_PREFIX_LEGACY || (!tokenizer->scores && scheme != PS_PREFIX_NEVER)))
         return ps_fail(err, PS_UNSUPPORTED,
                        "%s has the key %s ('%.32s'), which penstock does not support with this "
                        "kind of vocabulary",
                        gguf->path, key, name);
-    /* Byte-level files have this key too, but there it does not describe tokenizer.json. */
-    bool adds_space = !tokenizer->pre;
+    /* Files with merges have this key too, but there it does not describe tokenizer.json. */
+    bool adds_space = tokenizer->scores;
     if (adds_space)
         PS_TRY(ps_gguf_get_bool(gguf, KEY("add_space_prefix"), &adds_space, err));
     tokenizer->prefix = adds_space ? scheme : PS_PREFIX_NEVER;
     return PS_OK;
 }
 
-static ps_status load_bpe(ps_tokenizer *tokenizer, const ps_gguf *gguf, ps_error *err)
+static ps_status set_up_byte_level(ps_tokenizer *tokenizer, ps_error *err)
 {
-    const ps_gguf_value *merges = ps_gguf_find(gguf, KEY("merges"));
-    if (merges && merges->count > 0) /* writers give an empty array any type */
-        PS_TRY(ps_gguf_get_array(gguf, KEY("merges"), PS_GGUF_STRING, &merges, err));
-    PS_TRY(ps_string_index_init(&tokenizer->merges, merges ? merges->elements : NULL,
-                                merges ? merges->count : 0, err));
     tokenizer->adds_bos = tokenizer->pre->adds_bos;
     tokenizer->normalises = tokenizer->pre->normalises;
     return ps_splitter_create(&tokenizer->splitter, tokenizer->pre, err);
@@ -167,12 +175,11 @@ static ps_status write_pieces(ps_tokenizer *tokenizer, ps_error *err)
 }
 
 /* Leaves *pre NULL for SentencePiece. */
-static ps_status choose_kind(const ps_pre **pre, const ps_gguf *gguf, const ps_monitor *monitor,
-                             ps_error *err)
+static ps_status choose_pre(const ps_pre **pre, const char *model, const ps_gguf *gguf,
+                            const ps_monitor *monitor, ps_error *err)
 {
-    const char *model = "none", *name = "";
-    PS_TRY(ps_gguf_get_string(gguf, KEY("model"), &model, err));
-    if (strcmp(model, "llama") == 0)
+    const char *name = "";
+    if (strcmp(model, "llama") == 0 || strcmp(model, "gemma4") == 0)
         return PS_OK;
     if (strcmp(model, "none") == 0 || strcmp(model, "no_vocab") == 0)
         return ps_fail(err, PS_UNSUPPORTED,
@@ -182,7 +189,7 @@ static ps_status choose_kind(const ps_pre **pre, const ps_gguf *gguf, const ps_m
     if (strcmp(model, "gpt2") != 0)
         return ps_fail(err, PS_UNSUPPORTED,
                        "%s: its tokenizer \"%.64s\" is not supported; use a model with "
-                       "SentencePiece (\"llama\") or byte-level BPE (\"gpt2\")",
+                       "SentencePiece (\"llama\" or \"gemma4\") or byte-level BPE (\"gpt2\")",
                        gguf->path, model);
 
     PS_TRY(ps_gguf_get_string(gguf, KEY("pre"), &name, err));
@@ -201,16 +208,28 @@ static ps_status choose_kind(const ps_pre **pre, const ps_gguf *gguf, const ps_m
 static ps_status load(ps_tokenizer *tokenizer, const ps_gguf *gguf, const ps_monitor *monitor,
                       ps_error *err)
 {
-    PS_TRY(choose_kind(&tokenizer->pre, gguf, monitor, err));
+    const char *model = "none";
+    PS_TRY(ps_gguf_get_string(gguf, KEY("model"), &model, err));
+    PS_TRY(choose_pre(&tokenizer->pre, model, gguf, monitor, err));
+    const bool is_gemma4 = strcmp(model, "gemma4") == 0;
     PS_TRY(ps_keys_check(gguf, NULL, err));
     PS_TRY(load_tokens(tokenizer, gguf, err));
-    PS_TRY(tokenizer->pre ? load_bpe(tokenizer, gguf, err)
-                          : load_sentencepiece(tokenizer, gguf, err));
+    PS_TRY(tokenizer->pre || is_gemma4 ? load_merges(tokenizer, gguf, err)
+                                       : load_scores(tokenizer, gguf, err));
+    if (is_gemma4 && !ps_gguf_find(gguf, KEY("merges")))
+        return ps_fail(err, PS_BAD_INPUT,
+                       "%s: it has no " KEY("merges") "; download or convert the model again",
+                       gguf->path);
+    if (tokenizer->pre)
+        PS_TRY(set_up_byte_level(tokenizer, err));
+    else
+        set_up_sentencepiece(tokenizer);
     PS_TRY(load_prefix(tokenizer, gguf, err));
     PS_TRY(ps_gguf_get_bool(gguf, KEY("normalizer.nfc"), &tokenizer->normalises, err));
     PS_TRY(ps_special_load(tokenizer, gguf, monitor, err));
     PS_TRY(ps_gguf_get_bool(gguf, KEY("add_bos_token"), &tokenizer->adds_bos, err));
     PS_TRY(ps_gguf_get_bool(gguf, KEY("add_eos_token"), &tokenizer->adds_eos, err));
+    tokenizer->adds_bos |= is_gemma4; /* the model needs it, though its first files say no */
     tokenizer->adds_bos &= tokenizer->bos != PS_NO_TOKEN;
     tokenizer->adds_eos &= tokenizer->eos != PS_NO_TOKEN;
     return write_pieces(tokenizer, err);
@@ -302,5 +321,6 @@ size_t ps_tokenizer_memory_bytes(const ps_tokenizer *tokenizer)
     return sizeof *tokenizer + n_slots * sizeof(uint32_t) +
            size * (sizeof *tokenizer->traits + sizeof(uint32_t)) + spelling_bytes(tokenizer) +
            tokenizer->n_groups * sizeof(ps_special_group) +
-           (tokenizer->pre ? ps_splitter_memory_bytes(tokenizer->splitter) : size * sizeof(float));
+           (tokenizer->pre ? ps_splitter_memory_bytes(tokenizer->splitter) : 0) +
+           (tokenizer->scores ? size * sizeof(float) : 0);
 }

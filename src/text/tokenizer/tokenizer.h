@@ -54,7 +54,7 @@ ps_status ps_tokenizer_encode_chat(const ps_tokenizer *tokenizer, const char *te
                                    const ps_special_filter *filter, ps_tokens *out, ps_error *err);
 
 /* The bytes to print: not terminated, and perhaps part of a character. Empty for ids outside the
- * vocabulary, and for control tokens but gpt-oss's markers and a reply's tags. They last as long as
+ * vocabulary, and for control tokens but a reply's markers and tags. They last as long as
  * the tokenizer. */
 const char *ps_tokenizer_piece(const ps_tokenizer *tokenizer, int32_t id, size_t *length);
 

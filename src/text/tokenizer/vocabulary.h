@@ -49,10 +49,12 @@ struct ps_tokenizer {
     /* Byte-level BPE; pre is NULL for SentencePiece. */
     const ps_pre *pre;
     ps_splitter *splitter;
+
+    /* One of these ranks the pairs. Gemma 4 has SentencePiece's alphabet, and merges. */
     ps_string_index merges; /* "left right", the best first */
+    float *scores;          /* [size]; or NULL */
 
     /* SentencePiece. */
-    float *scores; /* [size] */
     int32_t byte_tokens[256];
     bool joins_space[256]; /* some token has this byte right before a space */
     ps_prefix_scheme prefix;
