@@ -46,8 +46,8 @@ static void note_unused(const ps_api_model *model, const ps_monitor *monitor)
     const json_t *value;
     json_object_foreach(model->variables, name, value)
     {
-        const bool is_obeyed = strcmp(name, "enable_thinking") == 0 &&
-                               (json_is_false(value) || ps_asks_for_thinking(source));
+        const bool is_obeyed = (strcmp(name, "enable_thinking") == 0 && json_is_false(value)) ||
+                               ps_chat_variable_alias(source, name);
         if (!is_obeyed && !ps_mentions(source, name))
             ps_monitor_notice(monitor, "this model's chat template does not use %s%s", name,
                               advice);

@@ -7,7 +7,23 @@
 #include "base/size.h"
 #include "text/chat/reply.h"
 
-enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, GRANITE, MISTRAL, GLM, MINIMAX, N_FORMATS };
+enum {
+    NONE = PS_CALLS_NONE,
+    QWEN,
+    XML,
+    LLAMA,
+    HARMONY,
+    GRANITE,
+    MISTRAL,
+    GLM,
+    MINIMAX,
+    GEMMA,
+    KIMI,
+    DEEPSEEK,
+    FENCED,
+    MUSE,
+    N_FORMATS
+};
 
 #define TAGGED(body) "<tool_call>\n" body "\n</tool_call>"
 #define CALL_F TAGGED("{\"name\": \"f\", \"arguments\": {}}")
@@ -20,6 +36,19 @@ enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, GRANITE, MISTRAL, GLM, M
 #define INVOKING(calls) "<minimax:tool_call>\n" calls "</minimax:tool_call>"
 #define INVOKE(name, parameters) "<invoke name=\"" name "\">\n" parameters "</invoke>\n"
 #define QUOTED(key, value) "<parameter name=\"" key "\">" value "</parameter>\n"
+#define CALLED(body) "<|tool_call>call:" body "<tool_call|>"
+#define Q(text) "<|\"|>" text "<|\"|>"
+#define THOUGHT(text) "<|channel>thought\n" text "<channel|>"
+#define SECTION(calls) "<|tool_calls_section_begin|>" calls "<|tool_calls_section_end|>"
+#define BY_ID(id, json)                                                                            \
+    "<|tool_call_begin|>" id "<|tool_call_argument_begin|>" json "<|tool_call_end|>"
+#define WIDE(calls) "<｜tool▁calls▁begin｜>" calls "<｜tool▁calls▁end｜>"
+#define BY_NAME(name, json) "<｜tool▁call▁begin｜>" name "<｜tool▁sep｜>" json "<｜tool▁call▁end｜>"
+#define FENCE(name, json) BY_NAME("function", name "\n```json\n" json "\n```")
+#define ATEM(name, parameters)                                                                     \
+    "<atem:function_calls>\n<atem:invoke name=\"" name "\">\n" parameters                          \
+    "</atem:invoke>\n</atem:function_calls>"
+#define ATEM_VALUE(key, value) "<atem:parameter name=\"" key "\">" value "</atem:parameter>\n"
 
 /* Harmony's markers, as a stream gives them. */
 #define END "\xF8"
@@ -28,6 +57,7 @@ enum { NONE = PS_CALLS_NONE, QWEN, XML, LLAMA, HARMONY, GRANITE, MISTRAL, GLM, M
 #define MESSAGE "\xFB"
 #define NEXT END END "assistant"
 #define ON(channel) CHANNEL channel MESSAGE
+#define TO(recipient) " to=" recipient MESSAGE
 #define TO_F ON("commentary to=functions.f")
 
 static ps_error err;
@@ -215,6 +245,57 @@ static const struct {
     {MINIMAX, .text = INVOKING(INVOKE("f", "<parameter name=\"s\">a\n" QUOTED("n", "1")))},
     {MINIMAX, .text = "<minimax:tool_call>" INVOKE("f", "")},
 
+    {GEMMA, "a" CALLED("f{s:" Q("é\"}\n<tool_call|>") ",n:-1.50e3,b:true}") CALLED("a.b-c{}"), "a",
+     .calls = "f{\"s\": \"é\\\"}\\n<tool_call|>\", \"n\": -1.50e3, \"b\": true};a.b-c{};"},
+    {GEMMA, CALLED("f{ o : {" Q("x:") ":[ 1 , {} ,[]," Q("") "]},\nl:None,s:null} "), "",
+     .calls = "f{\"o\": {\"x:\": [1, {}, [], \"\"]}, \"l\": null, \"s\": null};"},
+    {GEMMA, CALLED("f{s:7,n:many,e:1,new:2}"), "",
+     .calls = "f{\"s\": \"7\", \"n\": \"many\", \"e\": \"1\", \"new\": 2};"},
+    {GEMMA, "<|tool_call>call:f{" CALLED("f{}"), "<|tool_call>call:f{", .calls = "f{};"},
+    {GEMMA, .text = CALLED("g{}") CALLED("f") CALLED("f{n}") CALLED("f{n:}") CALLED("f{n:1,}")
+                CALLED("f{:1}") CALLED("f{u:[1}") CALLED("f{}a") CALLED("f{s:\"a\"}")},
+    {GEMMA,
+     .text = "<tool_call>call:f{}<tool_call|> <|tool_call>f{}<tool_call|>" CALLED("f{s:<|\"|>a}")},
+    {GEMMA, THOUGHT("a\n") "b" THOUGHT("c") "<think>", "b<think>", .reasoning = "ac",
+     .think = PS_THINK_GEMMA},
+    {GEMMA, THOUGHT("") "a\n<channel|>", "a", .think = PS_THINK_GEMMA},
+    {GEMMA, CALLED("f{\"a:b\":1,'c,\"':2}"), "", .calls = "f{\"a:b\": 1, \"c,\\\"\": 2};"},
+    {GEMMA, "a " CALLED("f{}"), "", "f{};", "a", true, PS_THINK_GEMMA},
+    {GEMMA, .text = "<|channel>other <|channel>though", .think = PS_THINK_GEMMA},
+
+    {KIMI,
+     "a " SECTION(BY_ID("functions.f:0", "{\"s\": \"\\\"<|tool_calls_section_end|>\"}") "\n" BY_ID(
+         " functions.a.b-c:12 ", " {} ") BY_ID("f", "{ }")),
+     "a", .calls = "f{\"s\": \"\\\"<|tool_calls_section_end|>\"};a.b-c{};f{ };"},
+    {KIMI, "<think>a" SECTION(BY_ID("functions.f:0", "{}")), "", "f{};", "a",
+     .think = PS_THINK_KIMI},
+    {KIMI, "<|tool_calls_section_begin|><|tool_call_begin|>f" SECTION(BY_ID("f:1", "{}")),
+     "<|tool_calls_section_begin|><|tool_call_begin|>f", .calls = "f{};"},
+    {KIMI, .text = SECTION(BY_ID("f", "{}") BY_ID("g", "{}")) SECTION(BY_ID("f:", "{}"))
+               SECTION(BY_ID("f", "[]")) SECTION(BY_ID("f", "{}a")) SECTION(BY_ID("f", ""))
+                   SECTION("") BY_ID("f", "{}")},
+    {DEEPSEEK, "a" WIDE(BY_NAME("f", "{\"n\": 0.10}") BY_NAME("a.b-c", "{}")), "a",
+     .calls = "f{\"n\": 0.10};a.b-c{};"},
+    {DEEPSEEK, .text = WIDE(FENCE("f", "{}"))
+                   WIDE(BY_NAME("functions.f:0", "{}")) "<｜tool▁calls▁begin｜>" BY_NAME(
+                       "f", "{}") "<｜tool▁calls"},
+    {FENCED, WIDE(FENCE("f", "{\n\"s\": \"```\"\n}") "\n" FENCE("a.b-c", "{}")), "",
+     .calls = "f{\n\"s\": \"```\"\n};a.b-c{};"},
+    {FENCED, .text = WIDE(BY_NAME("f", "{}")) WIDE(BY_NAME("function", "f\n```json\n{}"))},
+
+    {MUSE, TO("self") " a\n" NEXT TO("user") "b to=self<|eom|>", "b to=self<|eom|>",
+     .reasoning = " a\n"},
+    {MUSE, MESSAGE ATEM("f", ""), .content = ATEM("f", "")},
+    {MUSE,
+     TO("f") ATEM("f", ATEM_VALUE("s", " 1\n") ATEM_VALUE("n", "1") ATEM_VALUE("u", "[1]"))
+         NEXT TO("a.b-c") ATEM("a.b-c", "") "\n",
+     "", .calls = "f{\"s\": \" 1\\n\", \"n\": 1, \"u\": [1]};a.b-c{};"},
+    {MUSE, TO("f.f") ATEM("f.f", ATEM_VALUE("s", "1")) NEXT TO("f.g") ATEM("f.g", ""),
+     ATEM("f.g", ""), .calls = "f{\"s\": \"1\"};"},
+    {MUSE, TO("g") ATEM("g", "") NEXT TO("f") "{}" NEXT TO("f") ATEM("f", "") "a",
+     .content = ATEM("g", "") "\n{}\n" ATEM("f", "") "a"},
+    {MUSE, "a" NEXT TO("user") "b" NEXT " to=se", "b", .reasoning = "a", .starts_thinking = true},
+
     {HARMONY, ON("analysis") " é\n" NEXT ON("final") "\nb ", "\nb ", .reasoning = " é\n"},
     {HARMONY, ON("final") "<think><|end|>" CALL_F END, .content = "<think><|end|>" CALL_F},
     {HARMONY,
@@ -255,6 +336,54 @@ static void test_cases(void **state)
                         "case %zu, step %zu: part %zu is \"%s\"", i, step, k, all.parts[k]);
             free_joined(&all);
         }
+    }
+}
+
+/* A reply may end after any character. Its call is then content, unless it is whole. */
+static void test_calls_cut_short(void **state)
+{
+    (void)state;
+    static const struct {
+        int format;
+        const char *header, *call;
+    } rows[] = {
+        {GEMMA, "", CALLED("f{s:" Q("é") ",u:[1]}")},
+        {KIMI, "", SECTION(BY_ID("functions.f:0", "{}"))},
+        {DEEPSEEK, "", WIDE(BY_NAME("f", "{}"))},
+        {FENCED, "", WIDE(FENCE("f", "{}"))},
+        {MUSE, TO("f"), ATEM("f", ATEM_VALUE("s", "é"))},
+    };
+    for (size_t i = 0; i < PS_COUNT(rows); i++) {
+        char text[512];
+        const size_t start = strlen(rows[i].header);
+        const size_t length =
+            (size_t)snprintf(text, sizeof text, "%s%s", rows[i].header, rows[i].call);
+        for (size_t end = start; end <= length; end++) {
+            if ((text[end] & 0xC0) == 0x80)
+                continue;
+            joined all = read_reply((ps_reply_style){.calls = rows[i].format}, text, end, 3, NULL);
+            assert_int_equal(all.lengths[CALLS] > 0, end == length);
+            assert_int_equal(all.lengths[CONTENT], end == length ? 0 : end - start);
+            assert_memory_equal(all.parts[CONTENT], rows[i].call, all.lengths[CONTENT]);
+            free_joined(&all);
+        }
+    }
+}
+
+static void test_nesting_is_bounded(void **state)
+{
+    (void)state;
+    static char text[PS_MIB];
+    static const size_t depths[] = {50, 400000};
+    for (size_t i = 0; i < PS_COUNT(depths); i++) {
+        char *end = stpcpy(text, "<|tool_call>call:f{u:");
+        memset(end, '[', depths[i]);
+        memset(end + depths[i], ']', depths[i]);
+        end = stpcpy(end + 2 * depths[i], "}<tool_call|>");
+        joined all = read_reply((ps_reply_style){.calls = PS_CALLS_GEMMA}, text,
+                                (size_t)(end - text), 4096, NULL);
+        assert_int_equal(all.lengths[CALLS] > 0, i == 0);
+        free_joined(&all);
     }
 }
 
@@ -357,14 +486,29 @@ static void test_any_cut_gives_the_same(void **state)
         [MINIMAX] = {(INVOKING(INVOKE("f", ""))), "<minimax:tool_call><invoke name=\"f\">",
                      "</minimax:tool_call>", "</invoke>", (INVOKE("f", "")), (QUOTED("n", "1")),
                      "<parameter name=\"s\">", "\">"},
+        [GEMMA] = {(CALLED("f{}")), "<|tool_call>call:f{s:", "<|\"|>", "}<tool_call|>", ",n:", "[",
+                   "<|channel>thought", "<channel|>"},
+        [KIMI] = {(SECTION(BY_ID("f", "{}"))), "<|tool_calls_section_begin|>",
+                  "<|tool_calls_section_end|>", "<|tool_call_begin|>f",
+                  (BY_ID("functions.f:1", "{}")), "<|tool_call_argument_begin|>",
+                  "<|tool_call_end|>", "{}"},
+        [DEEPSEEK] = {(WIDE(BY_NAME("f", "{}"))), "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>",
+                      "<｜tool▁call▁begin｜>f", (BY_NAME("f", "{}")), "<｜tool▁sep｜>",
+                      "<｜tool▁call▁end｜>", "<｜"},
+        [FENCED] = {(WIDE(FENCE("f", "{}"))), "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>",
+                    (FENCE("f", "{}")), "<｜tool▁call▁begin｜>function<｜tool▁sep｜>f", "```json",
+                    "```", "<｜tool▁call▁end｜>"},
+        [MUSE] = {(TO("f") ATEM("f", "") END), (TO("self")), (TO("user")), (TO("f")),
+                  (ATEM("f", ATEM_VALUE("n", "1"))), "<atem:function_calls>",
+                  "</atem:function_calls>", " to="},
     };
     size_t n_with_calls[N_FORMATS] = {0};
     for (uint64_t seed = 0; seed < 30000; seed++) {
         const ps_reply_style style = {seed % 7 == 0, seed % N_FORMATS, seed % 11 == 0,
                                       seed / N_FORMATS % PS_THINK_FORMATS};
-        const bool has_channels = style.calls == PS_CALLS_HARMONY;
+        const bool has_channels = ps_reply_markers(style);
         ps_random random = {seed};
-        char text[2048];
+        char text[4096];
         size_t length = 0;
         for (uint32_t n = ps_random_below(&random, 12); n > 0; n--) {
             const char *bit = has_channels
@@ -381,9 +525,9 @@ static void test_any_cut_gives_the_same(void **state)
                         memcmp(whole.parts[k], cut.parts[k], cut.lengths[k]) == 0,
                     "seed %d, part %zu", (int)seed, k);
         n_with_calls[style.calls] += cut.lengths[CALLS] > 0;
-        const bool has_tags = memmem(text, length, "<think>", 7) ||
-                              memmem(text, length, "[THINK]", 7) ||
-                              memmem(text, length, "<response>", 10);
+        const bool has_tags =
+            memmem(text, length, "<think>", 7) || memmem(text, length, "[THINK]", 7) ||
+            memmem(text, length, "channel", 7) || memmem(text, length, "<response>", 10);
         if (!has_channels && !style.starts_thinking && !has_tags && !cut.lengths[CALLS])
             require(cut.lengths[CONTENT] == length && memcmp(cut.parts[CONTENT], text, length) == 0,
                     "seed %d lost text", (int)seed);
@@ -412,6 +556,8 @@ static void test_long_doubt(void **state)
         {MISTRAL, NAMED("f", ""), 0},
         {GLM, "<tool_call>f", 0},
         {MINIMAX, "<minimax:tool_call><invoke name=\"f\"><parameter name=\"s\">", 0},
+        {GEMMA, "<|tool_call>call:f{s:<|\"|>", 0},
+        {KIMI, "<|tool_calls_section_begin|><|tool_call_begin|>", 0},
         {HARMONY, "", PS_MIB},
         {HARMONY, CHANNEL, PS_MIB},
         {HARMONY, TO_F, sizeof TO_F - 1},
@@ -431,6 +577,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cases),
+        cmocka_unit_test(test_calls_cut_short),
+        cmocka_unit_test(test_nesting_is_bounded),
         cmocka_unit_test(test_nul_is_not_json),
         cmocka_unit_test(test_only_doubt_is_held),
         cmocka_unit_test(test_prose_after_a_tag_is_not_held_for_long),

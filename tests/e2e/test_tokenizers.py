@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from gguf import GGUFReader, TokenType
+from published_templates import GEMMA_4_VOCABULARY, fetch
 from support import FIXTURES
 from tokenizer_cases import (
     AROUND_ADDED,
@@ -28,6 +29,25 @@ def tokenize(penstock, model, text):
     done = penstock("tokenize", "-m", model, "-f", penstock.home / "text")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def test_gemma_4_gives_llama_cpps_published_ids(penstock):
+    model, texts, lines = map(fetch, GEMMA_4_VOCABULARY)
+    bos, mask = 2, 4  # the second keeps the texts apart
+    text = texts.read_bytes().decode().replace("\n__ggml_vocab_test__\n", "<mask>") + "<mask>"
+    wanted = [int(i) for line in lines.read_text().splitlines() for i in (*line.split(), mask)]
+    assert len(wanted) > 400 and tokenize(penstock, model, text) == [bos, *wanted]
+
+
+def test_gemma_4_goes_by_its_merges_and_always_gets_a_bos(penstock, home):
+    tokens = ["<bos>", "<eos>", "a", "b", "▁", "ab", "▁a", "\n", "\n\n", "<0xC3>", "<0xA9>"]
+    keys = {"model": "gemma4", "tokens": tokens, "bos_token_id": 0, "add_bos_token": False}
+    keys |= {"scores": [float(token == "ab") for token in tokens]}
+    model = write_vocabulary(home / "vocabulary.gguf", **keys, merges=["▁ a", "a b", "\n \n"])
+    found = [tokens[i] for i in tokenize(penstock, model, "ab ab\n\né")]
+    assert found == ["<bos>", "ab", "▁a", "b", "\n\n", "<0xC3>", "<0xA9>"]
+    done = penstock("tokenize", "-m", write_vocabulary(home / "bare.gguf", **keys), "-p", "a")
+    assert done.returncode == 1 and "no tokenizer.ggml.merges" in done.stderr
 
 
 # gpt-oss and MiniMax have Llama 4's pattern, and GLM has Llama 3's, each with another vocabulary.

@@ -132,6 +132,18 @@ def templates(folder):
     yield from (generator.template().encode() for _ in range(30))
 
 
+DEEPSEEK = (
+    "<|tool▁calls▁begin|><|tool▁call▁begin|>{}<|tool▁sep|>{}<|tool▁call▁end|><|tool▁calls▁end|>"
+).replace("|", "\uff5c")
+# By the first byte of a seed, which chooses the format: Kimi's, and DeepSeek's two.
+SECTIONS = {
+    20: "<|tool_calls_section_begin|><|tool_call_begin|>functions.%s:0"
+    "<|tool_call_argument_begin|>%s<|tool_call_end|><|tool_calls_section_end|>",
+    22: DEEPSEEK.format("%s", "%s"),
+    24: DEEPSEEK.format("function", "%s\n```json\n%s\n```"),
+}
+
+
 def reply(folder):
     (folder / "tools.json").write_bytes(as_json(TOOLS))
     for name, given in (("get_weather", WEATHER), ("book", TRIP)):
@@ -154,11 +166,22 @@ def reply(folder):
         pairs = re.sub(rb"(<arg_key>\w+)>", rb"\1</arg_key><arg_value>", pairs)
         quoted = re.sub(rb"=(\w+)>", rb' name="\1">', b"<invoke=%s>%s" % (named, parameters))
         yield b"\x0a\x01<|tool_call|>[%s, %s]" % (call, call)
-        yield b"\x30\x01[THINK]Hm.[/THINK][TOOL_CALLS]%s[ARGS]%s" % (named, as_json(given))
+        yield b"\x44\x01[THINK]Hm.[/THINK][TOOL_CALLS]%s[ARGS]%s" % (named, as_json(given))
         yield b"\x0e\x01<tool_call>%s\n%s</tool_call>" % (named, pairs)
         yield b"\x10\x01<minimax:tool_call>%s</invoke></minimax:tool_call>" % quoted
         harmony = b"\xf9analysis\xfbHm.\xf8\xf8assistant\xf9commentary to=functions.%s \xfajson\xfb"
         yield b"\x08\x01" + harmony % named + as_json(given) + b"\xf8"
+        bare = re.sub(rb'"(\w+)": ', rb"\1:", as_json(given)).replace(b'"', b'<|"|>')
+        yield b"\x66\x01<|channel>thought\nHm.<channel|><|tool_call>call:%s%s<tool_call|>" % (
+            named,
+            bare,
+        )
+        for first, section in SECTIONS.items():
+            yield bytes([first, 1]) + section.encode() % (named, as_json(given))
+        atem = re.sub(
+            rb"<(/?)", rb"<\1atem:", b"<function_calls>%s</invoke></function_calls>" % quoted
+        )
+        yield b"\x1a\x01 to=self\xfbHm.\xf8\xf8assistant to=%s\xfb%s" % (named, atem)
     yield b"\x09\x02Hm.\xf8\xf8assistant\xf9final\xfbMild.\xf8"
 
 

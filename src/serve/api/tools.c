@@ -57,7 +57,8 @@ ps_status ps_tools_read(ps_request *request, const json_t *body, ps_refusal *why
         return ps_refuse(
             why, "tools", "unsupported_parameter",
             "tools is not supported with this chat template: penstock reads calls in "
-            "the formats of Qwen, Llama 3, gpt-oss, Granite, Mistral, GLM and MiniMax");
+            "the formats of Qwen, Llama 3, gpt-oss, Granite, Mistral, GLM, MiniMax, Gemma 4, "
+            "DeepSeek, Kimi and Muse");
     request->tools = json_incref(tools);
     request->has_one_call = !is_parallel;
     return check_schemas(request, tools, why);

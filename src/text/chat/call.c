@@ -15,6 +15,17 @@ bool ps_call_is_object(ps_span text)
     return answer;
 }
 
+ps_span ps_call_take_json(json_t **value, ps_span *rest)
+{
+    const ps_span text = ps_span_trim(*rest);
+    json_error_t error;
+    *value =
+        json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS | JSON_DISABLE_EOF_CHECK, &error);
+    const size_t length = *value ? (size_t)error.position : text.length;
+    *rest = ps_span_trim(ps_span_from(text, length));
+    return (ps_span){text.bytes, length};
+}
+
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name)
 {
     for (size_t i = 0; i < json_array_size(tools); i++) {
@@ -35,4 +46,14 @@ bool ps_reply_add_call(ps_reply *r, ps_span name, ps_span arguments)
     if (json_array_append_new(r->calls, call) != 0)
         r->status = ps_fail_memory(r->err, "a tool call");
     return true;
+}
+
+bool ps_reply_add_calls(ps_reply *r, ps_span body)
+{
+    const size_t n_calls = json_array_size(r->calls);
+    if (r->format->syntax->parse(r, body))
+        return true;
+    while (json_array_size(r->calls) > n_calls)
+        json_array_remove(r->calls, n_calls);
+    return false;
 }

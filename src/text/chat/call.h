@@ -22,24 +22,39 @@ typedef struct {
 typedef struct {
     const char *start; /* of every body */
     /* Moves r->scan along `text`, which starts with the body. YES at its end; NO where it can be
-     * none. */
+     * none. NULL if markers end the body. */
     ps_match (*scan)(ps_reply *r, ps_span text);
     /* Gives each call to ps_reply_add_call. False if that refuses one, or the body is malformed. */
     bool (*parse)(ps_reply *r, ps_span body);
-    ps_call_tags tags; /* for those of call_xml.c */
+    ps_call_tags tags; /* for those of call_xml.c and call_section.c */
 } ps_call_syntax;
 
 extern const ps_call_syntax ps_call_json, ps_call_json_list, ps_call_json_named;
-extern const ps_call_syntax ps_call_xml, ps_call_xml_invoke, ps_call_xml_pairs;
+extern const ps_call_syntax ps_call_xml, ps_call_xml_invoke, ps_call_xml_atem, ps_call_xml_pairs;
+extern const ps_call_syntax ps_call_kimi, ps_call_deepseek, ps_call_deepseek_fenced, ps_call_gemma;
+
+#define PS_CALL_ID_START "functions." /* Kimi's ids are functions.NAME:INDEX */
+
+/* Notes whether the next character of JSON starts or ends a string. */
+static inline void ps_call_scan_string(ps_call_scan *scan, char c)
+{
+    if (c == '"' && !scan->is_escaped)
+        scan->in_value = !scan->in_value;
+    scan->is_escaped = c == '\\' && !scan->is_escaped;
+}
 
 /* Integers of any size are valid JSON. The values are only looked at: calls keep their text. */
 enum { PS_CALL_JSON_FLAGS = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL };
 
 json_t *ps_call_load(ps_span text); /* NULL unless it is JSON */
 bool ps_call_is_object(ps_span text);
+/* Moves past one value, and returns its text. If it is not JSON, takes all, and *value is NULL. */
+ps_span ps_call_take_json(json_t **value, ps_span *rest);
 
 /* The "function" object of the tool with this name, or NULL. */
 const json_t *ps_call_find_tool(const json_t *tools, ps_span name);
 
 /* Adds it to the piece. False if the name is no tool's. */
 bool ps_reply_add_call(ps_reply *r, ps_span name, ps_span arguments);
+/* Adds all the calls in a body of the reply's format, or none. */
+bool ps_reply_add_calls(ps_reply *r, ps_span body);

@@ -17,9 +17,7 @@ static ps_match scan_brackets(ps_call_scan *scan, ps_span text, char open, char 
         if (c == (scan->in_value ? '\n' : '<'))
             return PS_MATCH_NO;
         scan->length++;
-        if (c == '"' && !scan->is_escaped)
-            scan->in_value = !scan->in_value;
-        scan->is_escaped = c == '\\' && !scan->is_escaped;
+        ps_call_scan_string(scan, c);
         if (!scan->in_value && c == open)
             scan->depth++;
         if (!scan->in_value && c == close && --scan->depth == 0)
@@ -60,13 +58,8 @@ static ps_match scan_named(ps_reply *r, ps_span text)
 /* Moves past one mark of punctuation, and the value after it, whose text it returns. */
 static ps_span take_value(json_t **value, ps_span *rest)
 {
-    const ps_span text = ps_span_trim(ps_span_from(*rest, 1));
-    json_error_t error;
-    *value =
-        json_loadb(text.bytes, text.length, PS_CALL_JSON_FLAGS | JSON_DISABLE_EOF_CHECK, &error);
-    const size_t length = *value ? (size_t)error.position : text.length;
-    *rest = ps_span_trim(ps_span_from(text, length));
-    return (ps_span){text.bytes, length};
+    *rest = ps_span_from(*rest, 1);
+    return ps_call_take_json(value, rest);
 }
 
 /* The text of a valid object's member. Of several with one key, jansson keeps the last. */

@@ -5,14 +5,11 @@
  *     VALUE               </invoke>                                  <arg_value>VALUE</arg_value>
  *     </parameter>
  *     </function>
- */
-#include "text/chat/reader.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "base/memstream.h"
+ *
+ * Muse's are the second kind, with atem: before each tag's name. */
 #include "base/utf8.h"
+#include "text/chat/arguments.h"
+#include "text/chat/reader.h"
 
 /* Outside values there are only names between the tags. More is prose, and is held no longer. */
 enum { MAX_GAP_BYTES = 1024 };
@@ -52,36 +49,18 @@ static ps_match scan_calls(ps_reply *r, ps_span text)
     return PS_MATCH_MAYBE;
 }
 
-/* Moves past the tag, if that is next but for white space. */
-static bool take_tag(ps_span *rest, const char *tag)
-{
-    const ps_span text = *tag ? ps_span_trim(*rest) : *rest;
-    if (ps_span_match(text, tag) != PS_MATCH_YES)
-        return false;
-    *rest = ps_span_from(text, strlen(tag));
-    return true;
-}
-
 static bool take_name(ps_span *name, ps_span *rest, const char *open, const char *close)
 {
-    if (!take_tag(rest, open))
+    if (!ps_span_take(rest, open))
         return false;
-    const char ends[] = {'<', '>', '\n', *close, '\0'};
-    *name = (ps_span){rest->bytes, PS_MIN(strcspn(rest->bytes, ends), rest->length)};
-    *rest = ps_span_from(*rest, name->length);
-    *name = ps_span_trim(*name);
-    return name->length > 0 && take_tag(rest, close);
+    *name = ps_span_take_word(rest, (const char[]){'<', '>', '\n', *close, '\0'});
+    return name->length > 0 && ps_span_take(rest, close);
 }
 
 static bool take_text(ps_span *text, ps_span *rest, const ps_call_tags *tags)
 {
-    const size_t n = strlen(tags->value_end);
-    const char *end =
-        take_tag(rest, tags->value) ? memmem(rest->bytes, rest->length, tags->value_end, n) : NULL;
-    if (!end)
+    if (!ps_span_take(rest, tags->value) || !ps_span_take_until(text, rest, tags->value_end))
         return false;
-    *text = (ps_span){rest->bytes, (size_t)(end - rest->bytes)};
-    *rest = ps_span_from(*rest, text->length + n);
     if (tags->has_value_lines) {
         *text = ps_span_from(*text, text->length > 0 && text->bytes[0] == '\n');
         text->length -= text->length > 0 && text->bytes[text->length - 1] == '\n';
@@ -89,82 +68,28 @@ static bool take_text(ps_span *text, ps_span *rest, const ps_call_tags *tags)
     return true;
 }
 
-static bool has_type(const json_t *value, const json_t *schema)
+/* Stops before whatever is not a parameter. */
+static void write_object(ps_arguments *out, ps_span *rest, const ps_call_tags *tags)
 {
-    static const char *const names[] = {
-        [JSON_OBJECT] = "object", [JSON_ARRAY] = "array",   [JSON_REAL] = "number",
-        [JSON_TRUE] = "boolean",  [JSON_FALSE] = "boolean", [JSON_NULL] = "null",
-    };
-    const json_t *types = json_object_get(schema, "type");
-    if (!types)
-        return !json_is_string(json_array_get(json_object_get(schema, "enum"), 0));
-    for (size_t i = 0; i < PS_MAX(json_array_size(types), 1); i++) {
-        const char *type =
-            ps_span_of(json_is_array(types) ? json_array_get(types, i) : types).bytes;
-        if (strcmp(strcmp(type, "integer") == 0 ? "number" : type, names[json_typeof(value)]) == 0)
-            return true;
-    }
-    return false;
-}
-
-static bool is_allowed(const json_t *value, const json_t *schema)
-{
-    const json_t *choices = json_object_get(schema, "anyOf");
-    if (!choices)
-        choices = json_object_get(schema, "oneOf");
-    for (size_t i = 0; i < json_array_size(choices); i++)
-        if (has_type(value, json_array_get(choices, i)))
-            return true;
-    return !choices && has_type(value, schema);
-}
-
-static bool write_string(FILE *out, ps_span text)
-{
-    json_t *string = json_stringn(text.bytes, text.length);
-    const int result = json_dumpf(string, out, JSON_ENCODE_ANY);
-    json_decref(string);
-    return result == 0;
-}
-
-/* A value is a string, unless it reads as something else that its schema allows. */
-static bool write_value(FILE *out, ps_span text, const json_t *schema)
-{
-    /* Templates print these as Python does, and models follow. */
-    static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
-    ps_span bare = ps_span_trim(text);
-    for (size_t i = 0; i < PS_COUNT(words); i++)
-        if (bare.length == strlen(words[i][0]) && ps_span_match(bare, words[i][0]) == PS_MATCH_YES)
-            bare.bytes = words[i][1];
-    json_t *value = ps_call_load(bare);
-    const bool is_json = value && !json_is_string(value) && is_allowed(value, schema);
-    json_decref(value);
-    return is_json ? fwrite(bare.bytes, bare.length, 1, out) == 1 : write_string(out, text);
-}
-
-static const json_t *find_schema(json_t *schemas, ps_span name)
-{
-    for (void *at = json_object_iter(schemas); at; at = json_object_iter_next(schemas, at)) {
-        const char *key = json_object_iter_key(at);
-        if (strlen(key) == name.length && memcmp(key, name.bytes, name.length) == 0)
-            return json_object_iter_value(at);
-    }
-    return NULL;
-}
-
-/* Stops before whatever is not a parameter. False if memory ran out. */
-static bool write_arguments(FILE *out, ps_span *rest, const ps_call_tags *tags, const json_t *tool)
-{
-    json_t *schemas = json_object_get(json_object_get(tool, "parameters"), "properties");
     ps_span next = *rest, key, value;
-    bool ok = fputs("{", out) >= 0;
+    ps_arguments_put(out, "{");
     for (const char *comma = "";
-         ok && take_name(&key, &next, tags->key, tags->key_end) && take_text(&value, &next, tags);
+         take_name(&key, &next, tags->key, tags->key_end) && take_text(&value, &next, tags);
          comma = ", ") {
-        ok = fputs(comma, out) >= 0 && write_string(out, key) && fputs(": ", out) >= 0 &&
-             write_value(out, value, find_schema(schemas, key));
+        ps_arguments_put(out, comma);
+        ps_arguments_put_value(out, value, ps_arguments_put_key(out, key, out->schema));
         *rest = next;
     }
-    return ok && fputs("}", out) >= 0;
+    ps_arguments_put(out, "}");
+}
+
+/* Muse's template offers a tool as NAME.*, so the model may call it as NAME.NAME. */
+static ps_span without_namespace(const ps_reply *r, ps_span name)
+{
+    const size_t half = name.length / 2;
+    const bool is_doubled = name.length % 2 == 1 && name.bytes[half] == '.' &&
+                            memcmp(name.bytes, name.bytes + half + 1, half) == 0;
+    return is_doubled && !ps_call_find_tool(r->tools, name) ? (ps_span){name.bytes, half} : name;
 }
 
 static bool take_call(ps_reply *r, ps_span *rest)
@@ -173,18 +98,11 @@ static bool take_call(ps_reply *r, ps_span *rest)
     ps_span name;
     if (!take_name(&name, rest, r->format->syntax->start, tags->name_end))
         return false;
-
-    char *arguments;
-    size_t length;
-    FILE *out = ps_memstream_open(&arguments, &length);
-    const bool is_written =
-        out && write_arguments(out, rest, tags, ps_call_find_tool(r->tools, name));
-    if (!out || fclose(out) != 0 || !is_written)
-        r->status = ps_fail_memory(r->err, "a tool call");
-    const bool is_call = r->status == PS_OK && take_tag(rest, tags->end) &&
-                         ps_reply_add_call(r, name, (ps_span){arguments, length});
-    free(arguments);
-    return is_call;
+    ps_arguments out;
+    ps_arguments_open(&out, r,
+                      r->format->syntax == &ps_call_xml_atem ? without_namespace(r, name) : name);
+    write_object(&out, rest, tags);
+    return ps_arguments_close(&out, ps_span_take(rest, tags->end));
 }
 
 static bool parse_calls(ps_reply *r, ps_span body)
@@ -201,6 +119,8 @@ const ps_call_syntax ps_call_xml = {"<function=", scan_calls, parse_calls,
     {">", "<parameter=", ">", "", "</parameter>", "</function>", "\n<parameter=", true}};
 const ps_call_syntax ps_call_xml_invoke = {"<invoke name=\"", scan_calls, parse_calls,
     {"\">", "<parameter name=\"", "\">", "", "</parameter>", "</invoke>", "\n<parameter name=", false}};
+const ps_call_syntax ps_call_xml_atem = {"<atem:invoke name=\"", NULL, parse_calls,
+    {"\">", "<atem:parameter name=\"", "\">", "", "</atem:parameter>", "</atem:invoke>", NULL, false}};
 const ps_call_syntax ps_call_xml_pairs = {"", scan_calls, parse_calls,
     {"", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>", "", "<arg_key>", false}};
 /* clang-format on */

@@ -50,7 +50,7 @@ static ps_status load_own(ps_chat_format *format, const ps_gguf *gguf,
         PS_TRY(ps_gguf_get_string(gguf, key, &tool_use, err));
     }
     /* This one may well fail on a chat without tools, so it is not tried on one. */
-    format->tool_use.is_harmony = format->plain.is_harmony;
+    format->tool_use.framing = format->plain.framing;
     if (*tool_use)
         status = ps_template_init(&format->tool_use, tool_use, strlen(tool_use), tokenizer, &cause);
     if (status != PS_OK)
@@ -103,8 +103,7 @@ ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *vari
 {
     const ps_template *t = choose(format, json_array_size(json_object_get(variables, "tools")) > 0);
     ps_jinja_text text = {0};
-    *style = (ps_reply_style){.calls = t->is_harmony ? PS_CALLS_HARMONY : format->calls,
-                              .think = t->think};
+    *style = (ps_reply_style){.calls = t->framing ? t->framing : format->calls, .think = t->think};
     json_t *chat = ps_history_inline(t, variables);
     ps_status status = chat ? ps_template_render_prompt(t, chat, &text, style, err)
                             : ps_fail_memory(err, "the messages");

@@ -1,7 +1,6 @@
 /* A model's chat template: messages to tokens. Thread-safe once created. */
 #pragma once
 
-#include "base/names.h"
 #include "text/chat/reply.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -30,8 +29,6 @@ ps_call_format ps_chat_format_calls(const ps_chat_format *format);
 ps_status ps_chat_format_encode(const ps_chat_format *format, const json_t *variables,
                                 ps_tokens *tokens, ps_reply_style *style, ps_error *err);
 
-/* Whether a template has a variable `thinking`, which enable_thinking then sets. */
-static inline bool ps_asks_for_thinking(const char *source)
-{
-    return ps_mentions(source, "if thinking") || ps_mentions(source, "elif thinking");
-}
+/* The name under which a template reads enable_thinking or reasoning_effort, if it has its own; or
+ * NULL. That variable then gets the same value, unless the client has set it. */
+const char *ps_chat_variable_alias(const char *source, const char *name);

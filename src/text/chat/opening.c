@@ -1,6 +1,8 @@
 /* Where a prompt ends, and so how its reply opens. */
 #include <stdlib.h>
 
+#include "base/names.h"
+#include "text/chat/format.h"
 #include "text/chat/reader.h"
 #include "text/chat/template.h"
 
@@ -8,8 +10,7 @@
  * it. It is a character for private use, which no filter trims. */
 #define END_MARK "\xEE\x80\x80"
 
-#define HARMONY_TURN "<|start|>assistant"
-#define HARMONY_THINKING "<|channel|>analysis<|message|>"
+#define MESSAGE_START "<|start|>assistant"
 
 static bool ends_in(const ps_jinja_text *text, const char *tag)
 {
@@ -52,6 +53,15 @@ static ps_status append_own(ps_jinja_text *text, const char *first, const char *
 {
     PS_TRY(append(text, (ps_span){first, strlen(first)}, false, err));
     return append(text, (ps_span){second, strlen(second)}, false, err);
+}
+
+/* Gemma 4's template ends the model's turn after the results of calls that came with content, and
+ * then opens no other. Some versions go on to open the reasoning, outside any turn. */
+static ps_status reopen_turn(ps_jinja_text *out, ps_error *err)
+{
+    if (ends_in(out, "<turn|>\n<|channel>thought"))
+        out->length = (size_t)((char *)memrchr(out->text, '<', out->length) - out->text);
+    return ends_in(out, "<turn|>") ? append_own(out, "<|turn>model\n", "", err) : PS_OK;
 }
 
 /* Renders a chat whose last message is left out, or with `is_kept` has END_MARK after its content.
@@ -104,23 +114,35 @@ static ps_status continue_reasoning(const ps_template *t, const json_t *variable
                                  : render_changed(t, thinking, false, out, err);
     json_decref(thinking);
     PS_TRY(status);
+    PS_TRY(reopen_turn(out, err));
     if (!ends_in(out, tag))
-        PS_TRY(append_own(out, tag, t->is_harmony ? "" : ps_think_formats[t->think].line, err));
+        PS_TRY(append_own(out, tag, t->framing ? "" : ps_think_formats[t->think].line, err));
     return append(out, reasoning, true, err);
 }
 
-/* gpt-oss always reasons, some templates always open <think>, and others ask the model to. */
+/* Whether the model will open its reasoning itself, although thinking is off. */
+static bool will_reason(const ps_template *t, const char *tag, const ps_jinja_text *prompt)
+{
+    const ps_think_tags *think = &ps_think_formats[t->think];
+    if (t->framing)
+        return ends_in(prompt, MESSAGE_START);
+    if (think->is_unasked)
+        return strstr(t->source, think->close) && !ps_mentions(t->source, "enable_thinking") &&
+               !ps_chat_variable_alias(t->source, "enable_thinking");
+    return think->is_inline && has_own(prompt, tag);
+}
+
+/* Some models always reason, some templates always open <think>, and others ask the model to. */
 static ps_status skip_reasoning(const ps_template *t, const char *tag, ps_jinja_text *out,
                                 ps_error *err)
 {
     const ps_think_tags *think = &ps_think_formats[t->think];
-    if (t->is_harmony ? ends_in(out, HARMONY_TURN)
-                      : think->is_inline && has_own(out, tag) && !ends_in(out, tag))
+    if (!ends_in(out, tag) && will_reason(t, tag, out))
         PS_TRY(append_own(out, tag, "", err));
     if (!ends_in(out, tag))
         return PS_OK;
-    if (t->is_harmony)
-        return append_own(out, "<|end|>", HARMONY_TURN, err);
+    if (t->framing)
+        return append_own(out, ps_reply_formats[t->framing].channels->end, MESSAGE_START, err);
     PS_TRY(append_own(out, think->line, think->close, err));
     return append_own(out, think->line, think->line, err);
 }
@@ -129,7 +151,7 @@ ps_status ps_template_render_prompt(const ps_template *t, const json_t *variable
                                     ps_jinja_text *out, ps_reply_style *style, ps_error *err)
 {
     const ps_think_tags *think = &ps_think_formats[t->think];
-    const char *tag = t->is_harmony ? HARMONY_THINKING : think->open;
+    const char *tag = t->framing ? ps_reply_formats[t->framing].channels->thinking : think->open;
     const json_t *messages = json_object_get(variables, "messages");
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
     const bool continues = json_is_true(json_object_get(variables, "continue_final_message"));
@@ -147,6 +169,7 @@ ps_status ps_template_render_prompt(const ps_template *t, const json_t *variable
                                       : continue_content(t, variables, out, err);
     PS_TRY(continues ? render_changed(t, variables, false, out, err)
                      : ps_template_render(t, variables, out, err));
+    PS_TRY(reopen_turn(out, err));
     if (json_is_false(json_object_get(variables, "enable_thinking")))
         PS_TRY(skip_reasoning(t, tag, out, err));
     style->starts_thinking = ends_in(out, tag);

@@ -6,12 +6,23 @@
 /* Reads on, and perhaps names the stage that follows. False if it needs more text. */
 typedef bool ps_stage(ps_reply *r);
 
+/* How a reply that is a series of messages frames them. */
 typedef struct {
-    ps_stage *first;
-    const ps_call_syntax *syntax;
-    const char *open, *close; /* without tags, a call comes first */
-    const char *other_open;   /* which models write too; or NULL */
     const ps_marker *markers;
+    const char *thinking; /* the header of reasoning, after <|start|>assistant */
+    const char *end;      /* of a message that is not the last */
+    const char *function; /* what the recipient of a call starts with */
+    /* The recipients of reasoning and of content. NULL if channels say which a message is. */
+    const char *self, *user;
+} ps_channels;
+
+typedef struct {
+    const ps_call_syntax *syntax;
+    const char *open, *close;    /* without tags, a call comes first */
+    const char *other_open;      /* which models write too; or NULL */
+    const ps_channels *channels; /* NULL if the reply has tags instead */
+    /* For ps_template_list_tools: a call from its name on, as a Jinja string; or NULL. */
+    const char *example;
 } ps_reply_format;
 
 typedef struct {
@@ -20,8 +31,13 @@ typedef struct {
     const char *line;                       /* what models write inside those tags */
     const char *answer_open, *answer_close; /* around the content; or NULL */
     /* The template has no part in the reasoning but to ask for it. So an earlier turn keeps it in
-     * its content, and a call may end it. */
+     * its content. */
     bool is_inline;
+    bool ends_at_call; /* even without its closing tag */
+    bool recurs;       /* it may also start within the content, or be closed twice */
+    /* If the template spells the closing tag and has no switch, the model always reasons, though
+     * the prompt may not open the reasoning. */
+    bool is_unasked;
 } ps_think_tags;
 
 extern const ps_reply_format ps_reply_formats[PS_CALL_FORMATS];
@@ -51,6 +67,7 @@ struct ps_reply {
     ps_call_scan scan;
 
     /* With channels. */
+    const ps_channels *channels;
     ps_buffer channel;
     size_t name, name_length;      /* of the function that the message calls */
     size_t given_until[N_BUFFERS]; /* where in the text each last got any */
@@ -75,4 +92,4 @@ static inline bool ps_reply_go_to(ps_reply *r, ps_stage *next)
 }
 
 ps_stage ps_tags_start, ps_channels_start;
-extern const ps_marker ps_channel_markers[];
+extern const ps_channels ps_harmony_channels, ps_muse_channels;

@@ -4,30 +4,46 @@
 
 #include "text/chat/reader.h"
 
+#define DEEPSEEK_SECTION "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"
+
 const ps_reply_format ps_reply_formats[PS_CALL_FORMATS] = {
-    [PS_CALLS_NONE] = {.first = ps_tags_start},
-    [PS_CALLS_QWEN] = {ps_tags_start, &ps_call_json, "<tool_call>", .close = "</tool_call>"},
-    [PS_CALLS_QWEN_XML] = {ps_tags_start, &ps_call_xml, "<tool_call>", .close = "</tool_call>"},
-    [PS_CALLS_LLAMA] = {ps_tags_start, &ps_call_json, "", .close = ""},
-    [PS_CALLS_HARMONY] = {ps_channels_start, .markers = ps_channel_markers},
-    [PS_CALLS_GRANITE] = {ps_tags_start, &ps_call_json_list, "<|tool_call|>", "",
-                          .other_open = "<tool_call>"},
-    [PS_CALLS_MISTRAL] = {ps_tags_start, &ps_call_json_named, "[TOOL_CALLS]", .close = ""},
-    [PS_CALLS_GLM] = {ps_tags_start, &ps_call_xml_pairs, "<tool_call>", .close = "</tool_call>"},
-    [PS_CALLS_MINIMAX] = {ps_tags_start, &ps_call_xml_invoke, "<minimax:tool_call>",
+    [PS_CALLS_QWEN] = {&ps_call_json, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_QWEN_XML] = {&ps_call_xml, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_LLAMA] = {&ps_call_json, "", .close = ""},
+    [PS_CALLS_HARMONY] = {.channels = &ps_harmony_channels},
+    [PS_CALLS_GRANITE] = {&ps_call_json_list, "<|tool_call|>", "", .other_open = "<tool_call>"},
+    [PS_CALLS_MISTRAL] = {&ps_call_json_named, "[TOOL_CALLS]", .close = ""},
+    [PS_CALLS_GLM] = {&ps_call_xml_pairs, "<tool_call>", .close = "</tool_call>"},
+    [PS_CALLS_MINIMAX] = {&ps_call_xml_invoke, "<minimax:tool_call>",
                           .close = "</minimax:tool_call>"},
+    [PS_CALLS_GEMMA] = {&ps_call_gemma, "<|tool_call>", .close = "<tool_call|>"},
+    [PS_CALLS_KIMI] = {&ps_call_kimi, "<|tool_calls_section_begin|>",
+                       .close = "<|tool_calls_section_end|>"},
+    [PS_CALLS_DEEPSEEK] = {&ps_call_deepseek, DEEPSEEK_SECTION,
+                           .example = "NAME<｜tool▁sep｜>ARGUMENTS"},
+    [PS_CALLS_DEEPSEEK_FENCED] = {&ps_call_deepseek_fenced, DEEPSEEK_SECTION,
+                                  .example = "NAME\\n```json\\nARGUMENTS\\n```"},
+    [PS_CALLS_MUSE] = {&ps_call_xml_atem, "<atem:function_calls>", "</atem:function_calls>",
+                       .channels = &ps_muse_channels},
 };
 
 const ps_think_tags ps_think_formats[PS_THINK_FORMATS] = {
     [PS_THINK_TAGS] = {"", "<think>", "</think>", .line = "\n"},
     [PS_THINK_RESPONSE] = {"<response></response>", "<think>", "</think>", "", "<response>",
                            .answer_close = "</response>"},
-    [PS_THINK_BRACKETS] = {"[THINK]", "[THINK]", "[/THINK]", "", .is_inline = true},
+    [PS_THINK_BRACKETS] = {"[THINK]", "[THINK]", "[/THINK]", "", .is_inline = true,
+                           .ends_at_call = true},
+    [PS_THINK_GEMMA] = {"<|channel>", "<|channel>thought", "<channel|>", "\n", .ends_at_call = true,
+                        .recurs = true},
+    [PS_THINK_KIMI] = {"<|im_middle|>", "<think>", "</think>", "", .ends_at_call = true,
+                       .is_unasked = true},
+    [PS_THINK_DEEPSEEK] = {"<｜Assistant｜>", "<think>", "</think>", "\n", .is_unasked = true},
 };
 
 const ps_marker *ps_reply_markers(ps_reply_style style)
 {
-    return ps_reply_formats[style.calls].markers;
+    const ps_channels *channels = ps_reply_formats[style.calls].channels;
+    return channels ? channels->markers : NULL;
 }
 
 ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *tools, ps_error *err)
@@ -39,13 +55,15 @@ ps_status ps_reply_create(ps_reply **out, ps_reply_style style, const json_t *to
         return ps_fail_memory(err, "a reply");
     }
     const ps_call_format format = json_array_size(tools) ? style.calls : PS_CALLS_NONE;
+    const ps_channels *channels = ps_reply_formats[style.calls].channels;
     **out = (ps_reply){&ps_reply_formats[format],
                        &ps_think_formats[style.think],
                        tools,
                        style.starts_thinking,
                        style.is_continued,
-                       .stage = ps_reply_formats[style.calls].first,
-                       .calls = calls};
+                       .stage = channels ? ps_channels_start : ps_tags_start,
+                       .calls = calls,
+                       .channels = channels};
     return PS_OK;
 }
 

@@ -2,9 +2,10 @@
  *
  * Reasoning is what stands in tags such as <think> at the start, closed or not. White space around
  * those tags and around calls is dropped, since templates put it back; all else is kept exactly.
- * With harmony, it is the analysis channel instead, and headers are dropped. A call that is
- * malformed or cut short, or is to no tool that was given, is content, as are any that share its
- * tags. The pieces join to the same result however the text was cut. */
+ * With harmony it is the analysis channel instead, with Muse it is the messages to=self, and
+ * headers are dropped. A call that is malformed or cut short, or is to no tool that was given, is
+ * content, as are any that share its tags. The pieces join to the same result however the text was
+ * cut. */
 #pragma once
 
 #include <jansson.h>
@@ -24,15 +25,23 @@ typedef enum {
     PS_CALLS_MISTRAL,  /* [TOOL_CALLS]NAME[ARGS]{...} */
     PS_CALLS_GLM,      /* <tool_call>NAME<arg_key>...<arg_value>...</tool_call> */
     PS_CALLS_MINIMAX,  /* <minimax:tool_call><invoke name="..."><parameter name="...">... */
+    PS_CALLS_GEMMA,    /* <|tool_call>call:NAME{KEY:<|"|>...<|"|>}<tool_call|> */
+    PS_CALLS_KIMI,     /* a section of functions.NAME:INDEX and JSON */
+    PS_CALLS_DEEPSEEK, /* a section of NAME and JSON */
+    PS_CALLS_DEEPSEEK_FENCED, /* likewise, with the JSON in a code fence */
+    PS_CALLS_MUSE, /* a message to=NAME with <atem:invoke name="...">; read as harmony is */
 } ps_call_format;
 
 typedef enum {
     PS_THINK_TAGS,     /* <think>...</think> */
     PS_THINK_RESPONSE, /* the same, and then <response>...</response> */
     PS_THINK_BRACKETS, /* [THINK]...[/THINK] */
+    PS_THINK_GEMMA,    /* <|channel>thought...<channel|>, anywhere in the reply */
+    PS_THINK_KIMI,     /* <think>...</think>, which the model may open unasked */
+    PS_THINK_DEEPSEEK, /* likewise, with newlines inside */
 } ps_think_format;
 
-enum { PS_CALL_FORMATS = PS_CALLS_MINIMAX + 1, PS_THINK_FORMATS = PS_THINK_BRACKETS + 1 };
+enum { PS_CALL_FORMATS = PS_CALLS_MUSE + 1, PS_THINK_FORMATS = PS_THINK_DEEPSEEK + 1 };
 
 typedef struct {
     bool starts_thinking; /* the prompt has opened the reasoning */

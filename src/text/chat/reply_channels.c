@@ -4,22 +4,40 @@
  *     <|start|>assistant<|channel|>analysis<|message|>REASONING<|end|>
  *     <|start|>assistant<|channel|>final<|message|>CONTENT<|return|>
  *     <|start|>assistant<|channel|>commentary to=functions.NAME
- * <|constrain|>json<|message|>{}<|call|>
+ *         <|constrain|>json<|message|>{}<|call|>
  *
- * The recipient may also stand before the channel. */
+ * The recipient may also stand before the channel. Muse's format has recipients and no channels:
+ *
+ *     <|start|>assistant to=self<|message|>REASONING<|eom|>
+ *     <|start|>assistant to=user<|message|>CONTENT<|eom|>
+ *     <|start|>assistant to=NAME<|message|><atem:function_calls>...</atem:function_calls><|eot|>
+ */
 #include "text/chat/reader.h"
 
 #define RECIPIENT "to="
-#define FUNCTION RECIPIENT "functions."
 
 enum { BOUNDARY = PS_FIRST_MARKER, CHANNEL, CONSTRAIN, MESSAGE };
 
-const ps_marker ps_channel_markers[] = {
+static const ps_marker harmony_markers[] = {
     {"<|start|>", BOUNDARY, true},   {"<|end|>", BOUNDARY, true},
     {"<|call|>", BOUNDARY, true},    {"<|return|>", BOUNDARY, true},
     {"<|channel|>", CHANNEL, true},  {"<|constrain|>", CONSTRAIN, true},
     {"<|message|>", MESSAGE, false}, {0},
 };
+
+static const ps_marker muse_markers[] = {
+    {"<|start|>", BOUNDARY, true},
+    {"<|eom|>", BOUNDARY, true},
+    {"<|eot|>", BOUNDARY, true},
+    {"<|message|>", MESSAGE, false},
+    {0},
+};
+
+const ps_channels ps_harmony_channels = {harmony_markers, "<|channel|>analysis<|message|>",
+                                         "<|end|>", .function = RECIPIENT "functions."};
+const ps_channels ps_muse_channels = {muse_markers,     " " RECIPIENT "self<|message|>",
+                                      "<|eom|>",        RECIPIENT,
+                                      RECIPIENT "self", RECIPIENT "user"};
 
 static ps_stage read_header;
 
@@ -54,16 +72,26 @@ static bool read_text(ps_reply *r)
     return has_ended && ps_reply_go_to(r, read_header);
 }
 
-/* <|call|> ends the generation and is not in the text, so it is the arguments that must be whole.
- */
+/* The body is the arguments, unless the format has tags for calls. */
+static bool add_calls(ps_reply *r, ps_span body)
+{
+    const ps_reply_format *format = r->format;
+    if (!format->syntax)
+        return ps_call_is_object(body) &&
+               ps_reply_add_call(r, (ps_span){r->buffers[TEXT] + r->name, r->name_length}, body);
+    const size_t n_close = strlen(format->close);
+    return ps_span_take(&body, format->open) && body.length >= n_close &&
+           ps_span_is(ps_span_from(body, body.length - n_close), format->close) &&
+           ps_reply_add_calls(r, (ps_span){body.bytes, body.length - n_close});
+}
+
+/* The token that ends the generation is not in the text, so it is the body that must be whole. */
 static bool read_call(ps_reply *r)
 {
     const bool has_marker = move_to_marker(r);
     if (!has_marker && !r->is_last)
         return false;
-    const ps_span name = {r->buffers[TEXT] + r->name, r->name_length};
-    const ps_span arguments = ps_span_trim((ps_span){r->buffers[TEXT] + r->held, r->at - r->held});
-    if (ps_call_is_object(arguments) && ps_reply_add_call(r, name, arguments))
+    if (add_calls(r, ps_span_trim((ps_span){r->buffers[TEXT] + r->held, r->at - r->held})))
         r->held = r->at;
     give(r, CONTENT);
     return ps_reply_go_to(r, read_header);
@@ -72,14 +100,17 @@ static bool read_call(ps_reply *r)
 /* The header is what is held. White space and markers part its words. */
 static void parse_header(ps_reply *r)
 {
+    const ps_channels *c = r->channels;
     bool is_channel = false;
     r->name_length = 0;
     for (size_t start = r->held, end; start < r->at; start = end + 1) {
         for (end = start; byte_at(r, end) < PS_FIRST_MARKER && !ps_is_space(r->buffers[TEXT][end]);)
             end++;
         const ps_span word = {r->buffers[TEXT] + start, end - start};
-        if (ps_span_match(word, FUNCTION) == PS_MATCH_YES) {
-            r->name = start + strlen(FUNCTION);
+        if (c->self && (ps_span_is(word, c->self) || ps_span_is(word, c->user))) {
+            r->channel = ps_span_is(word, c->self) ? REASONING : CONTENT;
+        } else if (ps_span_match(word, c->function) == PS_MATCH_YES) {
+            r->name = start + strlen(c->function);
             r->name_length = end - r->name;
         } else if (is_channel && word.length) {
             r->channel = ps_span_match(word, "analysis") == PS_MATCH_YES ? REASONING : CONTENT;

@@ -75,7 +75,7 @@ bool ps_tags_start(ps_reply *r)
 
 static bool read_reasoning(ps_reply *r)
 {
-    const char *const ends[] = {r->think->close, r->think->is_inline ? call_tag(r) : NULL};
+    const char *const ends[] = {r->think->close, r->think->ends_at_call ? call_tag(r) : NULL};
     const char *end = give_until(r, REASONING, ends, PS_COUNT(ends));
     if (!end)
         return false;
@@ -97,14 +97,16 @@ static bool start_answer(ps_reply *r)
 static bool read_content(ps_reply *r)
 {
     const char *close = r->in_answer ? r->think->answer_close : NULL;
-    const char *const tags[] = {close, call_tag(r), r->format->other_open};
+    const char *thought = r->think->recurs ? r->think->open : NULL;
+    const char *stray = r->think->recurs ? r->think->close : NULL;
+    const char *const tags[] = {close, thought, stray, call_tag(r), r->format->other_open};
     const char *tag = give_until(r, CONTENT, tags, PS_COUNT(tags));
     if (!tag)
         return false;
-    if (tag == close) {
+    if (tag == close || tag == thought || tag == stray) {
         drop_through(r, tag);
         r->in_answer = false;
-        return true;
+        return ps_reply_go_to(r, tag == thought ? read_reasoning : read_content);
     }
     r->at += strlen(tag);
     r->drops_space = false;
@@ -147,12 +149,8 @@ static bool read_closing(ps_reply *r)
     const ps_match match = look_for(r, r->format->close);
     if (match != PS_MATCH_YES)
         return match == PS_MATCH_NO && give_up(r);
-    const size_t n_calls = json_array_size(r->calls);
-    if (!r->format->syntax->parse(r, (ps_span){r->buffers[TEXT] + r->body, r->scan.length})) {
-        while (json_array_size(r->calls) > n_calls)
-            json_array_remove(r->calls, n_calls);
+    if (!ps_reply_add_calls(r, (ps_span){r->buffers[TEXT] + r->body, r->scan.length}))
         return give_up(r);
-    }
     drop_through(r, r->format->close);
     return ps_reply_go_to(r, read_content);
 }

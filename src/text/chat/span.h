@@ -47,3 +47,39 @@ static inline ps_match ps_span_match(ps_span text, const char *tag)
         return PS_MATCH_NO;
     return text.length < length ? PS_MATCH_MAYBE : PS_MATCH_YES;
 }
+
+static inline bool ps_span_is(ps_span text, const char *word)
+{
+    return text.length == strlen(word) && memcmp(text.bytes, word, text.length) == 0;
+}
+
+/* Moves past the tag, if that is next but for white space. */
+static inline bool ps_span_take(ps_span *rest, const char *tag)
+{
+    const ps_span text = *tag ? ps_span_trim(*rest) : *rest;
+    if (ps_span_match(text, tag) != PS_MATCH_YES)
+        return false;
+    *rest = ps_span_from(text, strlen(tag));
+    return true;
+}
+
+/* Moves past the next such tag, wherever it is, and gives what stands before it. */
+static inline bool ps_span_take_until(ps_span *before, ps_span *rest, const char *tag)
+{
+    const char *end = memmem(rest->bytes, rest->length, tag, strlen(tag));
+    if (!end)
+        return false;
+    *before = (ps_span){rest->bytes, (size_t)(end - rest->bytes)};
+    *rest = ps_span_from(*rest, before->length + strlen(tag));
+    return true;
+}
+
+/* Moves up to the first of these characters, or a NUL, and returns what it passed, trimmed. */
+static inline ps_span ps_span_take_word(ps_span *rest, const char *ends)
+{
+    ps_span word = {rest->bytes, 0};
+    while (word.length < rest->length && !strchr(ends, word.bytes[word.length]))
+        word.length++;
+    *rest = ps_span_from(*rest, word.length);
+    return ps_span_trim(word);
+}

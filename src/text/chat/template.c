@@ -4,8 +4,26 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+#include "base/names.h"
 #include "text/chat/format.h"
 #include "text/chat/reader.h"
+
+static const struct {
+    const char *name, *alias, *cue; /* the cue is in the source of a template with that alias */
+} aliases[] = {
+    {"enable_thinking", "thinking", "if thinking"},
+    {"enable_thinking", "thinking", "elif thinking"},
+    {"enable_thinking", "thinking", "if not thinking"},
+    {"reasoning_effort", "reasoning_strength", "reasoning_strength"},
+};
+
+const char *ps_chat_variable_alias(const char *source, const char *name)
+{
+    for (size_t i = 0; i < PS_COUNT(aliases); i++)
+        if (strcmp(name, aliases[i].name) == 0 && ps_mentions(source, aliases[i].cue))
+            return aliases[i].alias;
+    return NULL;
+}
 
 static ps_status check_text(const char *source, size_t length, ps_error *err)
 {
@@ -47,11 +65,16 @@ ps_status ps_template_init(ps_template *t, const char *source, size_t length,
     for (int think = 0; think < PS_THINK_FORMATS; think++)
         if (strstr(source, ps_think_formats[think].cue))
             t->think = think;
-    t->omits_reasoning =
-        ps_think_formats[t->think].is_inline && !strstr(source, "reasoning_content");
+    t->numbers_calls = strstr(source, ps_call_kimi.tags.name_end);
+    t->numbers_by_turn = strstr(source, "':' + loop.index0");
+    const ps_think_tags *think = &ps_think_formats[t->think];
+    t->omits_reasoning = think->is_inline && !strstr(source, "reasoning_content");
+    /* Some templates spell only the tag that closes the reasoning. */
+    const char *opening = strstr(source, think->close) ? think->open : "";
     for (uint32_t id = 0; id < ps_tokenizer_size(tokenizer); id++) {
         const char *spelling = ps_tokenizer_spelling(tokenizer, (int32_t)id);
-        t->is_tag[id] = (*spelling == '<' || *spelling == '[') && strstr(source, spelling);
+        t->is_tag[id] = (*spelling == '<' || *spelling == '[') &&
+                        (strstr(source, spelling) || strcmp(spelling, opening) == 0);
     }
     return PS_OK;
 }
@@ -60,6 +83,7 @@ void ps_template_free(ps_template *t)
 {
     free(t->source);
     ps_jinja_destroy(t->jinja);
+    ps_jinja_destroy(t->with_tools);
     json_decref(t->own[false]);
     json_decref(t->own[true]);
     free(t->is_tag);
@@ -76,15 +100,18 @@ ps_status ps_template_render(const ps_template *t, const json_t *variables, ps_j
         json_object_del(adapted, "tools");
     else if (!has_tools)
         failed |= json_object_set_new(adapted, "tools", json_null());
-    json_t *thinks = json_object_get(adapted, "enable_thinking");
-    if (thinks && !json_object_get(adapted, "thinking") && ps_asks_for_thinking(t->source))
-        failed |= json_object_set(adapted, "thinking", thinks); /* the same switch */
-    if (t->is_harmony)
-        failed |= ps_harmony_fit(adapted);
+    for (size_t i = 0; i < PS_COUNT(aliases); i++) {
+        json_t *value = json_object_get(adapted, aliases[i].name);
+        if (value && !json_object_get(adapted, aliases[i].alias) &&
+            ps_mentions(t->source, aliases[i].cue))
+            failed |= json_object_set(adapted, aliases[i].alias, value);
+    }
+    failed |= ps_template_fit(t, adapted);
+    const ps_jinja *jinja = has_tools && t->with_tools ? t->with_tools : t->jinja;
     const bool adds_prompt = !json_is_true(json_object_get(variables, "continue_final_message"));
-    const ps_status status =
-        failed ? ps_fail_memory(err, "the messages")
-               : ps_jinja_render(t->jinja, t->own[adds_prompt], adapted, out, err);
+    const ps_status status = failed
+                                 ? ps_fail_memory(err, "the messages")
+                                 : ps_jinja_render(jinja, t->own[adds_prompt], adapted, out, err);
     json_decref(adapted);
     return status;
 }

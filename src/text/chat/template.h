@@ -9,9 +9,13 @@ typedef struct {
     const ps_tokenizer *tokenizer;
     char *source;
     ps_jinja *jinja;
-    json_t *own[2];   /* the variables that are not the client's, by add_generation_prompt */
-    bool omits_tools; /* if there are none: it fails on the None that transformers gives */
-    bool is_harmony;  /* it frames messages as gpt-oss's does */
+    ps_jinja *with_tools;   /* if penstock lists the tools, the template that does; or NULL */
+    json_t *own[2];         /* the variables that are not the client's, by add_generation_prompt */
+    bool omits_tools;       /* if there are none: it fails on the None that transformers gives */
+    ps_call_format framing; /* PS_CALLS_HARMONY or PS_CALLS_MUSE, if it frames messages so */
+    bool quotes_arguments;  /* it takes a call's arguments only as a string of JSON */
+    bool numbers_calls;     /* their ids are to be functions.NAME:INDEX */
+    bool numbers_by_turn;   /* it makes such ids itself, from 0 in each turn */
     ps_think_format think;
     bool omits_reasoning;       /* which is inline, and so is wanted in earlier turns */
     const char *unprinted_call; /* the tag for calls, if it leaves them to the content; or NULL */
@@ -37,6 +41,12 @@ ps_status ps_template_render_prompt(const ps_template *t, const json_t *variable
  * render. Non-zero when out of memory. */
 int ps_harmony_fit(json_t *variables);
 
+/* Likewise for any template: fits the calls and tools to what it expects of them. */
+int ps_template_fit(const ps_template *t, json_t *variables);
+
+/* Sets with_tools, for a template that prints calls in this format but not the tools. */
+ps_status ps_template_list_tools(ps_template *t, ps_call_format calls, ps_error *err);
+
 /* A new reference to variables like these, or NULL when out of memory. The content of each
  * assistant's turn has the reasoning and calls that the template would not print, as the model
  * wrote them. */
@@ -44,7 +54,8 @@ json_t *ps_history_inline(const ps_template *t, const json_t *variables);
 
 /* Fails unless the template renders a chat of several turns. Sets the flags. */
 ps_status ps_template_try_chat(ps_template *t, ps_error *err);
-/* The format in which a call that the template renders is read back. Sets unprinted_call. */
+/* The format in which a call that the template renders is read back. Sets unprinted_call,
+ * quotes_arguments and with_tools. */
 ps_status ps_template_try_calls(ps_template *t, ps_call_format *calls, ps_error *err);
 
 /* Appends the tokens of what was rendered from `messages`, and spoils its marks. */

@@ -36,7 +36,8 @@ ps_status ps_template_try_chat(ps_template *t, ps_error *err)
     t->omits_tools = render(t, chat, &text, err) != PS_OK;
     if (t->omits_tools)
         PS_TRY(render(t, chat, &text, err));
-    t->is_harmony = strstr(text.text, "<|start|>user<|message|>");
+    if (strstr(text.text, "<|start|>user<|message|>"))
+        t->framing = strstr(t->source, ps_muse_channels.self) ? PS_CALLS_MUSE : PS_CALLS_HARMONY;
     const bool has_messages = memchr(text.is_foreign, 1, text.length);
     ps_jinja_text_free(&text);
     return has_messages
@@ -82,11 +83,11 @@ static ps_status read_back(ps_call_format *calls, ps_call_format format, const c
     json_t *tools = json_loads(TOOLS, 0, NULL);
     ps_reply *reply = NULL;
     ps_reply_piece piece = {0};
-    ps_status status = tools
-                           ? ps_reply_create(&reply, (ps_reply_style){.calls = format}, tools, err)
-                           : ps_fail_memory(err, "the chat template");
+    const ps_reply_style style = {.calls = format};
+    ps_status status = tools ? ps_reply_create(&reply, style, tools, err)
+                             : ps_fail_memory(err, "the chat template");
     if (status == PS_OK)
-        status = push_turn(reply, &piece, ps_reply_formats[format].markers, turn, err);
+        status = push_turn(reply, &piece, ps_reply_markers(style), turn, err);
     const json_t *last = json_array_get(piece.calls, json_array_size(piece.calls) - 1);
     if (strstr(ps_span_of(json_object_get(last, "arguments")).bytes, "\"upper\""))
         *calls = format;
@@ -113,18 +114,34 @@ static ps_status try_unprinted_calls(ps_template *t, ps_call_format *calls, ps_e
     return PS_OK;
 }
 
+static ps_status render_call(ps_template *t, ps_jinja_text *out, ps_error *err)
+{
+    ps_status status = render(t, ASKING ", " CALL "]}", out, err);
+    if (status == PS_OK || status == PS_NO_MEMORY)
+        return status;
+    t->quotes_arguments = true;
+    status = render(t, ASKING ", " CALL "]}", out, err);
+    t->quotes_arguments = status == PS_OK;
+    return status;
+}
+
 ps_status ps_template_try_calls(ps_template *t, ps_call_format *calls, ps_error *err)
 {
     *calls = PS_CALLS_NONE;
     ps_jinja_text prompt, history = {0};
     ps_status status = render(t, ASKING "]}", &prompt, err);
-    if (status == PS_OK && strstr(prompt.text, PURPOSE)) {
-        status = render(t, ASKING ", " CALL "]}", &history, err);
-        for (int format = PS_CALLS_NONE + 1; status == PS_OK && format < PS_CALL_FORMATS; format++)
+    if (status == PS_OK)
+        status = render_call(t, &history, err);
+    const bool lists_tools = status == PS_OK && strstr(prompt.text, PURPOSE);
+    for (int format = PS_CALLS_NONE + 1; status == PS_OK && format < PS_CALL_FORMATS; format++)
+        if (lists_tools || ps_reply_formats[format].example)
             status = read_back(calls, format, find_turn(prompt.text, history.text), err);
-        if (status == PS_OK && *calls == PS_CALLS_NONE)
-            status = try_unprinted_calls(t, calls, err);
-    }
+    if (status == PS_OK && lists_tools && *calls == PS_CALLS_NONE)
+        status = try_unprinted_calls(t, calls, err);
+    if (status == PS_OK && !lists_tools && *calls != PS_CALLS_NONE)
+        status = ps_template_list_tools(t, *calls, err);
+    if (status != PS_OK)
+        *calls = PS_CALLS_NONE;
     ps_jinja_text_free(&prompt);
     ps_jinja_text_free(&history);
     return status == PS_NO_MEMORY ? status : PS_OK; /* it still serves for chats without tools */

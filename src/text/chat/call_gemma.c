@@ -1,0 +1,100 @@
+/* Gemma 4's calls. They are like JSON, but keys are bare, and a string is not escaped:
+ *
+ *     call:NAME{KEY:<|"|>TEXT<|"|>,KEY:[1,true,{KEY:null}]}
+ */
+#include "text/chat/arguments.h"
+#include "text/chat/reader.h"
+
+#define START "call:"
+#define QUOTE "<|\"|>"
+#define PUNCTUATION "{}[],<\""
+
+enum { MAX_DEPTH = 100 };
+
+/* Outside strings, the only tag is the one that closes the call. */
+static ps_match scan_call(ps_reply *r, ps_span text)
+{
+    ps_call_scan *scan = &r->scan;
+    while (scan->length < text.length) {
+        const ps_span rest = ps_span_from(text, scan->length);
+        const ps_match quote = ps_span_match(rest, QUOTE);
+        if (quote == PS_MATCH_MAYBE)
+            return quote;
+        if (quote == PS_MATCH_NO && !scan->in_value && *rest.bytes == '<')
+            return ps_span_match(rest, r->format->close);
+        scan->in_value ^= quote == PS_MATCH_YES;
+        scan->length += quote == PS_MATCH_YES ? strlen(QUOTE) : 1;
+    }
+    return PS_MATCH_MAYBE;
+}
+
+/* The template prints keys bare, but models quote those that are not identifiers. */
+static bool take_key(ps_span *key, ps_span *rest)
+{
+    static const char *const quotes[] = {QUOTE, "\"", "'"};
+    for (size_t i = 0; i < PS_COUNT(quotes); i++)
+        if (ps_span_take(rest, quotes[i]))
+            return ps_span_take_until(key, rest, quotes[i]);
+    *key = ps_span_take_word(rest, ":{},<\"");
+    return key->length > 0;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it. */
+static bool write_value(ps_arguments *out, ps_span *rest, const json_t *schema, int depth);
+
+static bool write_member(ps_arguments *out, ps_span *rest, const json_t *schema, int depth)
+{
+    ps_span key;
+    return take_key(&key, rest) && ps_span_take(rest, ":") &&
+           write_value(out, rest, ps_arguments_put_key(out, key, schema), depth);
+}
+
+/* The opening bracket has been taken. */
+static bool write_items(ps_arguments *out, ps_span *rest, bool has_keys, const json_t *schema,
+                        int depth)
+{
+    const char *close = has_keys ? "}" : "]";
+    ps_arguments_put(out, has_keys ? "{" : "[");
+    for (const char *comma = ""; !ps_span_take(rest, close); comma = ", ") {
+        if (depth == MAX_DEPTH || (*comma && !ps_span_take(rest, ",")))
+            return false;
+        ps_arguments_put(out, comma);
+        if (!(has_keys ? write_member(out, rest, schema, depth + 1)
+                       : write_value(out, rest, json_object_get(schema, "items"), depth + 1)))
+            return false;
+    }
+    ps_arguments_put(out, close);
+    return true;
+}
+
+static bool write_value(ps_arguments *out, ps_span *rest, const json_t *schema, int depth)
+{
+    const bool has_keys = ps_span_take(rest, "{");
+    if (has_keys || ps_span_take(rest, "["))
+        return write_items(out, rest, has_keys, schema, depth);
+    ps_span text;
+    if (ps_span_take(rest, QUOTE)) {
+        const bool is_closed = ps_span_take_until(&text, rest, QUOTE);
+        if (is_closed)
+            ps_arguments_put_string(out, text);
+        return is_closed;
+    }
+    /* A string would be in quotes, so a bare null is one whatever the schema says. */
+    text = ps_span_take_word(rest, PUNCTUATION);
+    const bool is_null = ps_span_is(text, "null") || ps_span_is(text, "None");
+    ps_arguments_put_value(out, text, is_null ? NULL : schema);
+    return text.length > 0;
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static bool parse_call(ps_reply *r, ps_span body)
+{
+    body = ps_span_from(body, strlen(START));
+    ps_arguments out;
+    ps_arguments_open(&out, r, ps_span_take_word(&body, PUNCTUATION));
+    return ps_arguments_close(&out, ps_span_take(&body, "{") &&
+                                        write_items(&out, &body, true, out.schema, 0) &&
+                                        ps_span_trim(body).length == 0);
+}
+
+const ps_call_syntax ps_call_gemma = {START, scan_call, .parse = parse_call};
