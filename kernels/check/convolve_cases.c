@@ -91,6 +91,7 @@ static const struct {
     {QUICK, {.convolution = {36, 4, 8}, .runs = {{23, 0, 0}, {25, 1, 1}, {70, 2, 2}, {7, NONE, NONE}, {40, NONE, 3}}}},
     {QUICK, {.convolution = {520, 2, 5}, .runs = {{67, TRANSIENT(1), TRANSIENT(1)}}}},
     {QUICK, {.convolution = {20, 4, 1}, .runs = {{2, 0, 0}, {3, 1, 1}, {130, 2, 2}}}},
+    {QUICK, {.convolution = {8192, 4, 3}, .runs = {{2, 0, 0}}}}, /* Qwen4-35B */
     {WIDE, {.convolution = {10240, 4, 3}, .runs = {{70, 0, 0}, {1, 1, 1}}}},
     {WIDE, {.convolution = {4, 4, 3}, .runs = {{70000, 0, 0}}}},
     {BENCH, {.convolution = {10240, 4, 3}, .runs = {{1, 0, 0}}}},

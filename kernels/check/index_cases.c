@@ -214,6 +214,7 @@ static const kv_case selections[] = {
     {QUICK, {64, 1, 32, {{150, 5, true}}, .block_size = 8, .n_blocks = 7}},
     {QUICK, {5, 1, 160, {{90, 17, false}}, .block_size = 2, .n_blocks = 33}},
     {QUICK, {4, 1, 32, {{9000, 2, false}, {2049, 4, true}}, .block_size = 4, .n_blocks = 512}},
+    {QUICK, {4, 1, 256, {{2202, 2, false}}, .block_size = 4, .n_blocks = 512}}, /* Qwen4-35B */
     {WIDE, {4, 1, 128, {{262140, 4, true}}, .block_size = 4, .n_blocks = 512}},
     {WIDE, {4, 1, 256, {{2000, 130, false}, {20000, 1, false}}, .block_size = 4, .n_blocks = 512}},
     {WIDE, {2, 1, 32, {{70000, 70, false}}, .block_size = 4, .n_blocks = 512}},

@@ -497,6 +497,7 @@ static const kv_case attentions[] = {
     {QUICK, {12, 1, 256, .sequences = {{50, 9, false}}, .n_listed = 39, .block_size = 4}},
     {WIDE, {24, 2, 256, .sequences = {{9000, 1, false}, {2100, 3, true}}, .n_listed = 2051, .block_size = 4}},
     {WIDE, {16, 2, 256, .sequences = {{200, 70, false}}, .n_listed = 131, .block_size = 4}},
+    {QUICK, {16, 2, 256, .sequences = {{2202, 1, false}}, .n_listed = 2051, .block_size = 4}}, /* Qwen4-35B */
 };
 
 /* Each is timed for several counts of rows: Gemma 4, MLA, and sparse attention. */

@@ -126,6 +126,7 @@ static const streams_shape shapes[] = {
     {QUICK, 1, 1, 4, .reach = 1},      {QUICK, 1, 4, 2560, .reach = 1},
     {QUICK, 9, 3, 100, .reach = 1e6F}, {QUICK, 2, 8, 516, .reach = 1e-3F},
     {QUICK, 35, 4, 64, .reach = 1},    {QUICK, 1, 2, 8228, .reach = 30},
+    {QUICK, 2, 4, 2048, .reach = 1}, /* Qwen4-35B */
     {WIDE, 70, 4, 2048, .reach = 1},   {WIDE, 35000, 2, 16, .reach = 1},
     {BENCH, 1, 4, 2560, .reach = 1},   {BENCH, 1024, 4, 2560, .reach = 1},
 };
