@@ -23,6 +23,8 @@ PIP_TOOLS = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
 # One worker disassembles, once.
 pytestmark = pytest.mark.xdist_group("cuda-code")
 
+# F16 comes in 16-byte loads. Q8_0 comes in 8-byte loads, with its scales.
+EITHER_KV = {"LDG.128", "LDG.64", "LDG.U16", "LDG"}
 # By kernel: a pattern for its symbol, the instruction that marks its hot loops, and the only
 # accesses to global memory in them. Disassembling every kernel would take ten times as long.
 HOT_LOOPS = {
@@ -31,8 +33,36 @@ HOT_LOOPS = {
     "Q8_0": ("matvecI4Q8_0Li1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG"}),
     "MXFP4": ("matvecI5MXFP4Li1E", "IDP.4A", {"LDG.128", "LDG.64", "LDG"}),
     "tensor attention": ("attend_tensorILi128ELb0E", "HMMA", {"LDG.128", "LDG"}),
+    "large attention": ("attend_foursI8PageWalk", "BAR", EITHER_KV),
+    "sparse attention": ("attend_foursI8ListWalk", "BAR", EITHER_KV),
+    "large attention in float32": ("attend_floatsI8PageWalk", "LDG.64", {"LDG.64"}),
+    "sparse attention in float32": ("attend_floatsI8ListWalk", "LDG.64", {"LDG.64"}),
+    "index scores": ("score_keys", "LDG.64", {"LDG.64"}),
+    "index counts": ("list_slots", "ATOMS", {"LDG"}),
     "delta step": ("step_runs", "LDG.128", {"LDG.128", "LDG.64", "STG.128"}),
     "gather": ("gather_rows", "STG.128", {"LDG.128", "STG.128"}),
+}
+# Their sigmoids divide, and gains come a float at a time.
+SIGMOID_LOOPS = {
+    "write streams": ("write_streams", "LDG.128", {"LDG.128", "STG.128", "LDG", "STG"}),
+    "read streams": ("read_streams", "LDG.128", {"LDG.128"}),
+    "match streams": ("match_streams", "LDG.128", {"LDG.128", "STG.128", "LDG"}),
+    "convolution": ("filter_runs", "LDG.128", {"LDG.128", "STG.128"}),
+}
+LOOPS = HOT_LOOPS | SIGMOID_LOOPS
+# The most instructions in a hot loop, for each of those that do its work. Tensor-core attention
+# holds code for both types of KV, and a step runs only one.
+INSTRUCTIONS = {
+    "large attention": (39, ("HMMA",)),
+    "sparse attention": (65, ("HMMA",)),
+    "large attention in float32": (1.45, ("FFMA",)),
+    "sparse attention in float32": (1.45, ("FFMA",)),
+    "index scores": (1.6, ("FFMA",)),
+    "index counts": (27, ("ATOMS",)),
+    "write streams": (81, ("LDG.128", "STG.128")),
+    "read streams": (64, ("LDG.128",)),
+    "match streams": (21, ("LDG.128", "STG.128")),
+    "convolution": (62, ("LDG.128", "STG.128")),
 }
 # The most loads of each width for a slice of 32 weights, which takes eight IDP.4A. Two slices share
 # the loads of their activations. The narrow loads are of scales.
@@ -78,7 +108,7 @@ def listings():
     archs = set(map(int, re.findall(r"sm_(\d+)", cuobjdump("-lelf")))) & {75, 80, 86, 89}
     need(archs, "the build has no code for Turing, Ampere or Ada")
     fused = rf"fused_matmulI\d({'|'.join(FUSED_TYPES)}).*TensorCores"
-    wanted = "|".join(["copy_words", fused, *(row[0] for row in HOT_LOOPS.values())])
+    wanted = "|".join(["copy_words", "cap_rows", fused, *(row[0] for row in LOOPS.values())])
     symbols = {symbol for symbol, _, _ in resources() if re.search(wanted, symbol)}
     text = cuobjdump("-sass", "-arch", f"sm_{max(archs)}", "-fun", ",".join(symbols))
     line = re.compile(r"/\*(\w{4,})\*/\s+(?:@\S+ )?([A-Z][\w.]*)([^;]*);")
@@ -98,10 +128,12 @@ def listing(pattern):
 
 def hot_loops(kernel):
     """The opcodes of each innermost loop, among those that hold the kernel's mark."""
-    pattern, mark, _ = HOT_LOOPS[kernel]
+    pattern, mark, _ = LOOPS[kernel]
     code, loops = listing(pattern), {}
+    # After the last exit come detours for diverged warps, whose jumps back are no loops.
+    last_exit = max(address for address, name, _ in code if name == "EXIT")
     for end, opcode, operands in code:
-        if opcode.startswith("BRA") and (start := int(operands.split()[-1], 16)) < end:
+        if opcode.startswith("BRA") and (start := int(operands.split()[-1], 16)) < end < last_exit:
             body = Counter(name for address, name, _ in code if start <= address <= end)
             if any(name.startswith(mark) for name in body):
                 loops[start, end] = body
@@ -128,6 +160,20 @@ def test_hot_loops_have_wide_accesses_and_nothing_slow(kernel):
     for loop in hot_loops(kernel):
         assert accesses(loop) <= HOT_LOOPS[kernel][2]
         assert not list(filter(SLOW.match, loop))
+
+
+@pytest.mark.parametrize("kernel", INSTRUCTIONS)
+def test_hot_loops_spend_few_instructions_beside_their_work(kernel):
+    most, useful = INSTRUCTIONS[kernel]
+    for loop in hot_loops(kernel):
+        assert accesses(loop) <= LOOPS[kernel][2]
+        assert loop.total() <= most * sum(n for name, n in loop.items() if name.startswith(useful))
+
+
+def test_the_cap_loads_four_values_before_it_stores_one():
+    opcodes = [name for _, name, _ in listing("cap_rows")]
+    assert [name for name in opcodes if accesses([name])] == 4 * ["LDG"] + 4 * ["STG"]
+    assert len(opcodes) <= 4 * 75
 
 
 @pytest.mark.parametrize("kernel", LOADS_A_SLICE)

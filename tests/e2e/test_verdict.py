@@ -156,6 +156,7 @@ def test_broken_half_precision_cores_are_left_out_of_attention(card):
     run = card.run(PENSTOCK_EMU_BREAK="wmma")
     (line,) = notices(run)
     assert "attend-wide (wrong results), attend-tensor (wrong results)" in line
+    assert "attend-large (wrong results), attend-sparse (wrong results)" in line
     assert card.findings["mma"] == card.findings["attend-rows"] == "right"
     assert np.array_equal(run.logits, plain.logits)
 
@@ -342,10 +343,13 @@ def test_the_cases_that_judge_a_path_cover_it(emulated):
     for path in ("mma", "dp4a"):
         picked = names("--judge", "--paths", path)
         assert types(picked, "matmul/") >= quantised and types(picked, "grouped/") >= quantised
-    for path in ("attend-wide", "attend-tensor", "attend-rows"):
+    traits = dict.fromkeys(("attend-wide", "attend-tensor", "attend-rows"), ("window",))
+    traits["attend-large"] = ("window", "size=512", "size=576", "latent=512")
+    traits["attend-sparse"] = ("size=256", "listed")
+    for path, words in traits.items():
         picked = names("--judge", "--paths", path)
         assert {"f16", "q8_0"} <= types(picked, "attend/")
-        assert "tree" in picked and "window" in picked
+        assert all(word in picked for word in ("tree", *words)), path
 
 
 @pytest.mark.parametrize(
@@ -370,6 +374,8 @@ def test_results_are_compared_at_real_sizes_too(emulated, fault, path, operation
         ("mma=8", "matmul"),
         ("attend-tensor,attend-rows", "attention"),
         ("attend-wide", "attention-wide"),
+        ("attend-large=4", "attention-large"),
+        ("attend-sparse=4", "attention-sparse"),
         ("delta-chunks", "delta"),
     ],
 )

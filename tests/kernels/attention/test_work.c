@@ -1,5 +1,7 @@
-/* How much work attention and the delta rule do on each path, and what leaves their bits alone.
- * check-kernels judges their results. */
+/* How much work attention, its indexer and the delta rule do on each path, and what leaves their
+ * bits alone. check-kernels judges their results. */
+#include <math.h>
+
 #include "tests/support/unit.h"
 
 #include "kernels/check/placement.h"
@@ -71,23 +73,25 @@ static void run(size_t which)
     placement_run(&placements[which], &t, results[which], "the operation");
 }
 
+/* Runs the operation that was built, and gives the slots' worth of KV that its blocks read. */
+static double meter_slots(const ps_kv_view *placed)
+{
+    place(0);
+    meter.watched = placed->kv_cache;
+    meter.watched_bytes = t.buffers[trial_find(&t, "kv_cache")].bytes;
+    run(0);
+    return (double)meter.loaded_bytes * PS_PAGE_SLOTS / (double)PS_KV_PAGE_BYTES(*placed);
+}
+
 /* Leaves the counts in the meter. Gives the bytes of KV that were read, over those of its pages. */
 static double meter_attention(kv_shape shape, uint32_t paths)
 {
     be_card(paths, RTX_3060_SMS);
     build_attention(shape);
-    place(0);
-    const ps_attend_op *op = &placements[0].op.attend;
-    const size_t page_bytes = PS_KV_PAGE_BYTES(((ps_kv_view){
-        .types = shape.types, .n_kv_heads = shape.n_kv_heads, .head_size = shape.head_size}));
-    meter.watched = op->kv.kv_cache;
-    for (size_t i = 0; i < t.n_buffers; i++)
-        if (!strcmp(t.buffers[i].name, "kv_cache"))
-            meter.watched_bytes = t.buffers[i].bytes;
-    run(0);
-    const uint32_t first_page = shape.window ? t.op.attend.firsts[0] / PS_PAGE_SLOTS : 0;
+    const ps_attend_op *op = &t.op.attend;
+    const uint32_t first_page = shape.window ? op->firsts[0] / PS_PAGE_SLOTS : 0;
     const size_t n_pages = ps_div_up(op->max_slots, PS_PAGE_SLOTS) - first_page;
-    return (double)meter.loaded_bytes / (double)(n_pages * page_bytes);
+    return meter_slots(&placements[0].op.attend.kv) / (double)(n_pages * PS_PAGE_SLOTS);
 }
 
 static void a_few_rows_read_the_kv_once(void **state)
@@ -143,6 +147,82 @@ static void a_wide_head_finds_its_scores_once(void **state)
         assert_in_range(meter.n_tiles, 1, 2 * of_scores + of_values);
         meter_attention(shape, PLAIN);
         assert_int_equal(meter.n_tiles, 0);
+    }
+}
+
+static void latents_and_large_heads_are_read_once_for_32_queries(void **state)
+{
+    (void)state;
+    enum { N_SLOTS = 5 * PS_PAGE_SLOTS, TILE = 16 };
+    static const kv_shape shapes[] = {
+        {20, 1, 576, {{N_SLOTS - 1, 1}}, .latent_size = 512},
+        {16, 1, 576, {{N_SLOTS - 4, 4}}, .latent_size = 512},
+        {8, 1, 512, {{N_SLOTS - 1, 1}}},
+        {8, 1, 512, {{N_SLOTS - 4, 4}}},
+    };
+    for (size_t i = 0; i < 2 * PS_COUNT(shapes); i++) {
+        kv_shape shape = shapes[i / 2];
+        shape.types = kv_mixes[i % 2].types;
+        const size_t n_queries = (size_t)shape.n_heads * shape.sequences[0].n_rows;
+        const size_t n_values = shape.head_size + PS_KV_VALUE_SIZE(shape);
+        const double in_floats = meter_attention(shape, PLAIN);
+        assert_int_equal(meter.n_tiles, 0);
+        const double usual = meter_attention(shape, ALL_PATHS);
+        assert_in_range(meter.n_tiles, 1,
+                        ps_div_up(n_queries, TILE) * (N_SLOTS / TILE) * (n_values / TILE));
+        /* A block skips the slots after its own last row. */
+        require(ceil(usual) == (double)ps_div_up(n_queries, 32) &&
+                    ceil(in_floats) == (double)ps_div_up(n_queries, 16),
+                "case %zu: %g times, and %g in float32", i, usual, in_floats);
+    }
+}
+
+static void sparse_attention_reads_each_rows_list_once_and_nothing_else(void **state)
+{
+    (void)state;
+    static const kv_shape shapes[] = {
+        {16, 2, 256, {{3000, 1}}, .n_listed = 259, .block_size = 4},
+        {12, 1, 256, {{500, 3, true}, {9, 1}}, .n_listed = 67, .block_size = 4},
+    };
+    for (size_t i = 0; i < 4 * PS_COUNT(shapes); i++) {
+        kv_shape shape = shapes[i / 4];
+        shape.types = kv_mixes[i / 2 % 2].types;
+        be_card(i % 2 ? ALL_PATHS : PLAIN, RTX_3060_SMS);
+        build_attention(shape);
+        uint32_t n_listed = 0;
+        for (uint32_t r = 0; r < t.op.attend.kv.n_rows; r++)
+            n_listed += t.op.attend.lists.counts[r];
+        const double n_read = meter_slots(&placements[0].op.attend.kv);
+        require(n_read == n_listed, "case %zu: %g slots for %u", i, n_read, n_listed);
+        assert_int_equal(meter.n_tiles > 0, i % 2);
+    }
+}
+
+static void the_indexer_reads_a_key_for_each_block_once_it_has_to_choose(void **state)
+{
+    (void)state;
+    static const struct {
+        kv_sequence sequence;
+        uint32_t n_keys, n_launches;
+    } cases[] = {
+        {{66, 1}, 0, 1},
+        {{67, 1}, 17, 2},
+        {{2047, 1}, 512, 2},
+        {{2040, 8}, 512, 2},
+    };
+    for (size_t i = 0; i < PS_COUNT(cases); i++) {
+        clear(NULL);
+        const kv_shape shape = {4,
+                                1,
+                                128,
+                                {cases[i].sequence},
+                                .types = kv_mixes[0].types,
+                                .block_size = 4,
+                                .n_blocks = 16};
+        build_shape(&t, gpu, "index/select/", (case_shape){.kv = shape});
+        const double n_read = meter_slots(&placements[0].op.index_select.kv);
+        require(n_read == cases[i].n_keys && meter.n_launches == cases[i].n_launches,
+                "case %zu: %g keys, in %u launches", i, n_read, meter.n_launches);
     }
 }
 
@@ -229,15 +309,21 @@ static void meter_launches(ps_op op, ps_op_limits limits)
 }
 
 typedef struct {
-    uint32_t n_heads, n_kv_heads, head_size;
+    uint32_t n_heads, n_kv_heads, head_size, latent_size;
 } heads;
 
-static const heads llama_70b = {64, 8, 128}, qwen_27b = {24, 4, 256}, llama_7b = {32, 32, 128};
+static const heads llama_70b = {64, 8, 128}, qwen_27b = {24, 4, 256}, llama_7b = {32, 32, 128},
+                   gemma_31b = {32, 4, 512}, deepseek_v3 = {128, 1, 576, 512};
 
 static void meter_prompt(heads h, uint32_t n_rows, uint32_t n_groups, uint32_t n_slots)
 {
     const ps_attend_op attend = {
-        .kv = {.types = kv_mixes[0].types, .n_rows = n_rows, h.n_heads, h.n_kv_heads, h.head_size},
+        .kv = {.types = kv_mixes[0].types,
+               .n_rows = n_rows,
+               h.n_heads,
+               h.n_kv_heads,
+               h.head_size,
+               h.latent_size},
         .n_groups = n_groups,
         .max_group_rows = PS_GROUP_ROWS,
         .max_slots = n_slots,
@@ -262,14 +348,19 @@ static void no_launch_of_attention_comes_near_the_watchdog(void **state)
 {
     (void)state;
     static const struct {
-        uint32_t paths, n_multiprocessors, block_queries;
+        uint32_t paths, n_multiprocessors;
+        uint32_t block_queries[2];   /* with usual heads, and with large ones */
         double multiply_adds, bytes; /* each second */
     } cards[] = {
-        {PLAIN, GTX_1060_SMS, 1, 0.65e12, 160e9},
-        {ROWS, GTX_1060_SMS, 64, 0.65e12, 160e9},
-        {ALL_PATHS, 16, 64, 2e12, 90e9}, /* the RTX 2050, among the slowest with tensor cores */
+        {PLAIN, GTX_1060_SMS, {1, 16}, 0.65e12, 160e9},
+        {ROWS, GTX_1060_SMS, {64, 16}, 0.65e12, 160e9},
+        {ALL_PATHS,
+         16,
+         {64, 32},
+         2e12,
+         90e9}, /* the RTX 2050, among the slowest with tensor cores */
     };
-    const heads models[] = {llama_70b, qwen_27b, llama_7b};
+    const heads models[] = {llama_70b, qwen_27b, llama_7b, gemma_31b, deepseek_v3};
     for (size_t c = 0; c < PS_COUNT(cards); c++) {
         for (const heads *h = models; h < models + PS_COUNT(models); h++) {
             for (uint32_t n_slots = 1 << 15; n_slots <= 1 << 18; n_slots *= 2) {
@@ -277,7 +368,10 @@ static void no_launch_of_attention_comes_near_the_watchdog(void **state)
                 meter_prompt(*h, 1024, 16, n_slots);
                 const double n_matmuls = 2.0 * 1024 * h->n_heads * h->head_size * n_slots;
                 const uint32_t ratio = h->n_heads / h->n_kv_heads;
-                const double bytes = 2 * n_matmuls / PS_MAX(cards[c].block_queries, ratio);
+                const uint32_t n_sharing = h->head_size > PS_USUAL_HEAD_SIZE
+                                               ? cards[c].block_queries[1]
+                                               : PS_MAX(cards[c].block_queries[0], ratio);
+                const double bytes = (h->latent_size ? 1 : 2) * n_matmuls / n_sharing;
                 const double seconds = largest_share(0) * PS_MAX(n_matmuls / cards[c].multiply_adds,
                                                                  bytes / cards[c].bytes);
                 require(seconds < 0.6, "card %zu, %u heads, %u slots: %g s", c, h->n_heads, n_slots,
@@ -363,6 +457,9 @@ int main(void)
         cmocka_unit_test(a_few_rows_read_the_kv_once),
         cmocka_unit_test(a_prompt_without_tensor_cores_reads_the_kv_once_for_64_queries),
         cmocka_unit_test(a_wide_head_finds_its_scores_once),
+        cmocka_unit_test(latents_and_large_heads_are_read_once_for_32_queries),
+        cmocka_unit_test(sparse_attention_reads_each_rows_list_once_and_nothing_else),
+        cmocka_unit_test(the_indexer_reads_a_key_for_each_block_once_it_has_to_choose),
         cmocka_unit_test(a_row_in_float32_has_the_bits_that_it_has_alone),
         cmocka_unit_test(cutting_an_operation_into_launches_changes_no_bit),
         cmocka_unit_test(no_launch_of_attention_comes_near_the_watchdog),

@@ -20,11 +20,17 @@ test('handover',
     dependencies: [support_dep, ref_dep, cc.find_library('dl')], link_depends: emulated_module),
   env: kernel_env)
 
-same_bits = executable('test-same-bits', 'test_same_bits.c',
-  c_args: ['-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
-           '-Wno-missing-field-initializers'],
-  link_with: check_library, dependencies: [support_dep, check_needs], link_depends: emulated_module)
+programs = {}
+foreach name : ['same_bits', 'clock']
+  programs += {name: executable('test-' + name.replace('_', '-'), 'test_' + name + '.c',
+    c_args: ['-DEMULATED_MODULE="@0@"'.format(emulated_module.full_path()),
+             '-Wno-missing-field-initializers'],
+    link_with: check_library, dependencies: [support_dep, check_needs],
+    link_depends: emulated_module)}
+endforeach
+test('clock', programs['clock'], env: kernel_env + {'PENSTOCK_EMU_DRY': '1'})
 # Turing's tensor cores take smaller tiles.
 foreach arch : ['86', '75']
-  test('same-bits-' + arch, same_bits, env: kernel_env + {'PENSTOCK_EMU_ARCH': arch}, timeout: 300)
+  test('same-bits-' + arch, programs['same_bits'], env: kernel_env + {'PENSTOCK_EMU_ARCH': arch},
+    timeout: 300)
 endforeach
