@@ -56,6 +56,42 @@ def test_a_decoded_token(counter, model, vram, most_submissions, most_waits):
         assert token["submissions"] <= most_submissions and token["host_waits"] <= most_waits
 
 
+def first_layers(model, n_layers):
+    return replace(REAL_SHAPES[model], n_layers=n_layers, ngram_rows=1000)
+
+
+@pytest.mark.parametrize(
+    ("model", "n_layers", "most_launches", "most_waits", "most_kv_mib", "most_prompt_seconds"),
+    [
+        ("qwen4-35b", 8, 255, 9, 36, 0.57),
+        ("glm-4.7-flash", 4, 100, 4, 37, 0.44),
+        ("gemma-4-26b", 6, 180, 7, 73, 0.42),
+        ("gemma-4-31b", 6, 102, 1, 145, 0.92),
+        ("qwen3-coder-next", 4, 88, 5, 29, 0.20),
+        ("muse-glimmer", 4, 67, 1, 29, 0.47),
+    ],
+)
+def test_a_long_prompt_and_a_token_after_it(
+    counter, model, n_layers, most_launches, most_waits, most_kv_mib, most_prompt_seconds
+):
+    prompt, token = counter.passes(first_layers(model, n_layers), 8192, n=2, vram="16G")
+    assert prompt["host_waits"] <= 1 and prompt["virtual_seconds"] <= most_prompt_seconds
+    assert token["launches"] <= most_launches and token["host_waits"] <= most_waits
+    assert token["kv_bytes"] <= most_kv_mib * MIB and token.weight_traffic == 1
+    assert token["vram_bytes"] <= 1.04 * (token["weight_bytes"] + token["kv_bytes"])
+
+
+def test_with_sparse_attention_a_longer_context_adds_only_the_indexers_keys(counter):
+    spec = first_layers("qwen4-35b", 4)  # one of which attends
+    short, long = (counter.passes(spec, n, n=2, vram="16G")[-1] for n in (4096, 32768))
+    n_listed = spec.n_picked + spec.index_ratio - 1
+    slot_bytes = 2 * spec.n_kv_heads * spec.head * 2
+    assert long.of("attention_sparse_tensor")["kv_bytes"] == n_listed * slot_bytes
+    n_more_keys = (32768 - 4096) // spec.index_ratio
+    assert long["kv_bytes"] - short["kv_bytes"] == n_more_keys * spec.index_head * 2
+    assert long["launches"] == short["launches"]
+
+
 def test_a_streamed_pass_waits_once_and_keeps_the_link_busy(counter):
     (prompt,) = counter.passes("70b", 64, "--preload", vram="12G")
     assert prompt["submissions"] <= 16 * 80 and prompt["host_waits"] <= 1

@@ -296,6 +296,12 @@ LAYERS = {
     "MiniMax-M2": replace(MIXTURE, arch="minimax-m2", n_layers=1),
     "Granite MoE": replace(MIXTURE, arch="granitemoe", n_layers=1),
     "Mistral 3": replace(ONE_TOKEN, arch="mistral3", n_layers=1),
+    "Qwen4, delta net": replace(MIXTURE, arch="qwen4exp", stream_rank=256),
+    "Qwen4, attention": replace(MIXTURE, arch="qwen4exp", stream_rank=256, n_layers=3),
+    "Gemma 4": replace(ONE_TOKEN, arch="gemma4"),
+    "Gemma 4, MoE": replace(MIXTURE, arch="gemma4"),
+    "DeepSeek, MoE": replace(MIXTURE, arch="deepseek2"),
+    "Muse Glimmer": replace(ONE_TOKEN, arch="muse-glimmer"),
 }
 
 
