@@ -12,15 +12,55 @@
 /* Every row uses both experts, so that rounding cannot change a choice. */
 enum { N_HEADS = 2, HEAD = RIG_WIDTH / N_HEADS, N_EXPERTS = 2, DELTA_HEAD = 16, N_TAPS = 4 };
 
+enum { N_STREAMS = 3, RANK = 4, INDEX_HEAD = 32, INDEX_BLOCK = 4, NGRAM = 3, NGRAM_ROWS = 101 };
+
 uint32_t rig_window = 37;
 
 typedef struct {
     const ps_arch *arch;
     gguf_bytes header;
-    float values[1 << 15];
+    float values[1 << 16];
     size_t n_values;
     ps_random random;
 } writer;
+
+/* The indexer picks about as many positions as a window has. */
+static void put_qwen4_keys(writer *w)
+{
+    const struct {
+        const char *name;
+        uint32_t values[NGRAM]; /* up to the first 0 */
+    } keys[] = {
+        {"hyper_connection.count", {N_STREAMS}},
+        {"hyper_connection.low_rank", {RANK}},
+        {"attention.indexer.head_count", {N_HEADS}},
+        {"attention.indexer.key_length", {INDEX_HEAD}},
+        {"attention.indexer.top_k", {rig_window / INDEX_BLOCK * INDEX_BLOCK}},
+        {"attention.compress_ratios", {INDEX_BLOCK}},
+        {"expert_shared_feed_forward_length", {RIG_WIDTH}},
+        {"embedding_length_per_layer_input", {RIG_WIDTH / (NGRAM - 1)}},
+        {"ple.layers", {2}},
+        {"ple.ngram_size", {NGRAM}},
+        {"ple.heads_per_ngram", {1}},
+        {"ple.conv_kernel", {N_TAPS}},
+        {"ple.eos_token_id", {7}},
+        {"ple.layer_multipliers", {48271, 69621, 16807}},
+        {"ple.head_offsets", {1, 48}},
+        {"ple.head_vocab_sizes", {47, 53}},
+    };
+    for (size_t i = 0; i < PS_COUNT(keys); i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s.%s", w->arch->name, keys[i].name);
+        size_t count = 1;
+        while (count < NGRAM && keys[i].values[count])
+            count++;
+        if (count > 1)
+            put_array_key(&w->header, name, PS_GGUF_U32, count);
+        else
+            put_key(&w->header, name, PS_GGUF_U32);
+        put_bytes(&w->header, keys[i].values, count * sizeof(uint32_t));
+    }
+}
 
 static void put_keys(writer *w)
 {
@@ -56,6 +96,8 @@ static void put_keys(writer *w)
              arch->layer_norm ? "" : "rms_");
     put_key(&w->header, name, PS_GGUF_F32);
     put_bytes(&w->header, &(float){1e-5F}, sizeof(float));
+    if (arch->required[PS_STREAM_NORM])
+        put_qwen4_keys(w);
 }
 
 /* Returns the room for them. */
@@ -84,6 +126,13 @@ static void put_role(writer *w, const char *prefix, ps_role role)
         [PS_DIM_ONE] = 1,
         [PS_DIM_EMBD] = RIG_WIDTH,
         [PS_DIM_JOINED] = 2 * RIG_WIDTH,
+        [PS_DIM_HIDDEN] = (w->arch->required[PS_STREAM_NORM] ? N_STREAMS : 1) * RIG_WIDTH,
+        [PS_DIM_STREAMS] = N_STREAMS,
+        [PS_DIM_STREAM_RANK] = RANK,
+        [PS_DIM_INDEX_HEAD] = INDEX_HEAD,
+        [PS_DIM_INDEX_QUERIES] = N_HEADS * INDEX_HEAD,
+        [PS_DIM_SHARED] = RIG_WIDTH,
+        [PS_DIM_NGRAM_TAPS] = N_TAPS,
         [PS_DIM_HEAD] = HEAD,
         [PS_DIM_HEADS] = N_HEADS,
         [PS_DIM_QUERIES] = RIG_WIDTH,
@@ -125,6 +174,16 @@ static void put_block(writer *w, const char *prefix, ps_block block)
             put_role(w, prefix, role);
 }
 
+/* If the architecture has several. Those of the output write to none. */
+static void put_streams(writer *w, const char *prefix, const char *word, bool is_output)
+{
+    char both[48];
+    snprintf(both, sizeof both, "%s%s", prefix, word);
+    for (ps_role role = PS_STREAM_NORM; role <= (is_output ? PS_STREAM_UP : PS_STREAM_INJECT); role++)
+        if (w->arch->required[role])
+            put_role(w, both, role);
+}
+
 void rig_write_model(int fd, const char *arch_name)
 {
     static writer w;
@@ -142,9 +201,18 @@ void rig_write_model(int fd, const char *arch_name)
         const bool recurs = w.arch->local == PS_CACHE_STATE && layer % 2 == 0 && layer < RIG_LAYERS;
         put_block(&w, prefix, recurs ? PS_BLOCK_DELTA : PS_BLOCK_ATTENTION);
         put_block(&w, prefix, PS_BLOCK_FFN);
-        if (layer == RIG_LAYERS)
+        put_streams(&w, prefix, "hc_attn_", false);
+        put_streams(&w, prefix, "hc_ffn_", false);
+        if (layer == 2)
+            put_block(&w, prefix, PS_BLOCK_NGRAMS);
+        if (layer == RIG_LAYERS) {
             put_block(&w, prefix, PS_BLOCK_JOIN);
+            put_streams(&w, prefix, "nextn.hc_head_", true);
+        }
     }
+    if (w.arch->required[PS_NGRAM_KEY])
+        put_matrix(&w, "per_layer_token_embd.weight", RIG_WIDTH / (NGRAM - 1), NGRAM_ROWS);
+    put_streams(&w, "", "output_hc_", true);
     put_block(&w, "", PS_BLOCK_OUTPUT);
     put_data(&w.header, 0);
     assert_int_equal(write(fd, w.header.bytes, w.header.length), w.header.length);

@@ -26,6 +26,7 @@ static const struct {
     const char *isa;
 } subjects[] = {{"llama", 0, 4, NULL},
                 {"qwen35", 0, 2, NULL},
+                {"qwen4exp", 12, 1, NULL},
                 {"gpt-oss", 37, 1, NULL},
                 {"gpt-oss", 3, 1, "portable"}};
 
