@@ -198,6 +198,7 @@ def plant_look_back(spec: Spec, layer: Weights) -> None:
     """One head attends to the row before."""
     if ARCHITECTURES[spec.arch].latent:
         plant_latent_head(spec, layer, 2, 1, BEFORE[2])
+        layer["attn_output"] *= 6 / np.sqrt(spec.latent)  # the latent's norm gives that root
         return
     if ARCHITECTURES[spec.arch].indexer:  # a group's key has the position of its first row
         plant_turn(spec, layer["indexer.q_proj"], 0)

@@ -342,7 +342,7 @@ static uint8_t *part_state(const attend_job *job, size_t kv_head, size_t query, 
 }
 
 /* Widens the batch's positions to take in a row's. */
-static void add_row(batch *b, const ps_attend_op *op, const ps_kv_row *row)
+static void add_to_batch(batch *b, const ps_attend_op *op, const ps_kv_row *row)
 {
     const uint32_t n_positions =
         op->lists.slots ? op->lists.counts[row - op->kv.rows] : count_positions(op->masks, row);
@@ -377,7 +377,7 @@ static void attend_item(const attend_job *job, uint32_t item, uint32_t thread)
         b.all.q[i] = op->q + find_query(job, b.kv_head, first + i) * op->kv.head_size;
         b.all.scores[i] = scores + (size_t)i * TILE;
         if (i == 0 || row != b.rows[i - 1])
-            add_row(&b, op, row);
+            add_to_batch(&b, op, row);
     }
     if (job->n_shares == 1)
         attend_parts(job, &b, (uint8_t *)(b.by_position + (size_t)n * TILE));

@@ -1,6 +1,6 @@
 #include "kernels/cpu/kernels.h"
 
-enum { STRIP = 2048 };
+enum { CAPPED_STRIP = 2048 };
 
 /* Near zero, 1 - e would lose the digits that the series keeps. */
 INLINE vf tanh_of(vf u)
@@ -21,10 +21,11 @@ static void cap_strips(const void *job, uint32_t first, uint32_t end, uint32_t t
 {
     (void)thread;
     const ps_cap_op op = *(const ps_cap_op *)job;
-    const size_t n_strips = ps_div_up(op.width, STRIP);
+    const size_t n_strips = ps_div_up(op.width, CAPPED_STRIP);
     const float inverse = 1 / op.limit;
     for (size_t item = first; item < end; item++) {
-        const size_t start = item % n_strips * STRIP, n = PS_MIN(STRIP, op.width - start);
+        const size_t start = item % n_strips * CAPPED_STRIP,
+                     n = PS_MIN(CAPPED_STRIP, op.width - start);
         float *x = op.x + item / n_strips * op.stride + start;
         for (size_t i = 0; i < n; i += WORDS)
             v_store_some(x + i, op.limit * tanh_of(v_load_some(x + i, n - i) * inverse), n - i);
@@ -34,6 +35,7 @@ static void cap_strips(const void *job, uint32_t first, uint32_t end, uint32_t t
 void ISA(cap)(const ps_cpu_context *context, const ps_op *any)
 {
     const ps_cap_op *op = &any->cap;
-    ps_pool_run(context->pool, cap_strips, op, op->n_rows * (uint32_t)ps_div_up(op->width, STRIP),
-                grain_for((size_t)2 * PS_MIN(STRIP, op->width)));
+    ps_pool_run(context->pool, cap_strips, op,
+                op->n_rows * (uint32_t)ps_div_up(op->width, CAPPED_STRIP),
+                grain_for((size_t)2 * PS_MIN(CAPPED_STRIP, op->width)));
 }

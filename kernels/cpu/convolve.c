@@ -57,11 +57,11 @@ void ISA(filter_apply)(float *out, const filter_strip *filter, const filter_inpu
 }
 
 /* The input that was `age` rows before a state's newest. */
-static float *find_stored(const ps_convolve_op *op, uint32_t state, size_t age)
+static float *find_stored(const ps_convolve_op *op, uint32_t number, size_t age)
 {
     const size_t end =
-        ((size_t)(state & ~PS_TRANSIENT_STATE) + 1) * PS_CONVOLUTION_HISTORY(op->shape);
-    return (state & PS_TRANSIENT_STATE ? op->transient : op->states) +
+        ((size_t)(number & ~PS_TRANSIENT_STATE) + 1) * PS_CONVOLUTION_HISTORY(op->shape);
+    return (number & PS_TRANSIENT_STATE ? op->transient : op->states) +
            (end - 1 - age) * op->shape.n_channels;
 }
 

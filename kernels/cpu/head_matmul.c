@@ -3,7 +3,7 @@
 #include "kernels/cpu/matmul.h"
 
 enum {
-    BLOCK_ROWS = 32,
+    HEAD_BLOCK_ROWS = 32,
     USUAL_ROOM = 64 << 10, /* bytes for a thread's inputs */
 };
 
@@ -47,8 +47,8 @@ static void gather_inputs(const head_job *job, void *room, const float *x, size_
         repeat_half(&sets[i]);
 }
 
-static void multiply_block(const head_job *job, size_t head, size_t block, size_t first_panel,
-                           size_t end_panel, void *room)
+static void multiply_head_block(const head_job *job, size_t head, size_t block, size_t first_panel,
+                                size_t end_panel, void *room)
 {
     const ps_head_matmul_op *op = job->op;
     const size_t first_row = block * op->n_rows / job->n_blocks;
@@ -80,8 +80,9 @@ static void multiply_heads(const void *any, uint32_t first, uint32_t end, uint32
     const head_job *job = any;
     for (size_t i = first / job->n_panels; i * job->n_panels < end; i++) {
         const size_t start = i * job->n_panels;
-        multiply_block(job, i / job->n_blocks, i % job->n_blocks, PS_MAX(first, start) - start,
-                       PS_MIN(end - start, job->n_panels), job->workspace + thread * job->room);
+        multiply_head_block(job, i / job->n_blocks, i % job->n_blocks, PS_MAX(first, start) - start,
+                            PS_MIN(end - start, job->n_panels),
+                            job->workspace + thread * job->room);
     }
 }
 
@@ -90,7 +91,7 @@ void ISA(head_matmul)(const ps_cpu_context *context, const ps_op *any)
     const ps_head_matmul_op *op = &any->head_matmul;
     head_job job = {op, context->workspace, PS_MAX(USUAL_ROOM, input_bytes(op->n_in)),
                     .has_pairs = ps_is_quantised(op->type) && op->n_in == SPAN / 2};
-    job.n_blocks = ps_div_up(op->n_rows, PS_MIN(BLOCK_ROWS, job.room / input_bytes(op->n_in)));
+    job.n_blocks = ps_div_up(op->n_rows, PS_MIN(HEAD_BLOCK_ROWS, job.room / input_bytes(op->n_in)));
     job.n_panels = ps_div_up(op->n_out >> job.has_pairs, PANEL);
     /* Each claim gathers its inputs anew, which takes about as long as two panels. */
     ps_pool_run(context->pool, multiply_heads, &job, op->n_heads * job.n_blocks * job.n_panels, 8);

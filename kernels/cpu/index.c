@@ -6,8 +6,9 @@
 #include "kernels/cpu/visible.h"
 
 enum {
-    BATCH = PS_MAX_INDEX_HEADS, /* queries, in whole rows, for which keys are converted once */
-    MAX_SCORES = 1 << 20,       /* bounds the workspace, unless that leaves threads without a row */
+    QUERY_BATCH =
+        PS_MAX_INDEX_HEADS, /* queries, in whole rows, for which keys are converted once */
+    MAX_SCORES = 1 << 20,   /* bounds the workspace, unless that leaves threads without a row */
 };
 
 static void store_key(const ps_kv_view *kv, const ps_kv_row *row, const float *key)
@@ -81,7 +82,7 @@ typedef struct {
 } select_job;
 
 /* The keys of a row's blocks from `first`, and zeros after its last whole one. */
-static void find_keys(slot_tile *keys, const select_job *job, uint32_t i, uint32_t first)
+static void find_block_keys(slot_tile *keys, const select_job *job, uint32_t i, uint32_t first)
 {
     const ps_index_select_op *op = job->op;
     const ps_kv_row *row = &op->kv.rows[job->first_row + i];
@@ -102,9 +103,9 @@ static void score_blocks(const select_job *job, uint32_t i, uint32_t n, uint32_t
                          const slot_tile *keys, const slot_tile *next)
 {
     const ps_kv_view *kv = &job->op->kv;
-    _Alignas(CACHE_LINE) float dots[BATCH][TILE];
-    float *to[BATCH];
-    const float *q[BATCH];
+    _Alignas(CACHE_LINE) float dots[QUERY_BATCH][TILE];
+    float *to[QUERY_BATCH];
+    const float *q[QUERY_BATCH];
     for (size_t k = 0; k < (size_t)n * kv->n_heads; k++) {
         to[k] = dots[k];
         q[k] = job->op->q + ((size_t)(job->first_row + i) * kv->n_heads + k) * kv->head_size;
@@ -126,16 +127,16 @@ static void score_tiles(const void *any, uint32_t first_tile, uint32_t end_tile,
     const select_job *job = any;
     const uint32_t last = job->n_rows - 1, block_size = job->op->block_size;
     slot_tile tiles[2];
-    find_keys(&tiles[first_tile % 2], job, last, first_tile * TILE);
+    find_block_keys(&tiles[first_tile % 2], job, last, first_tile * TILE);
     for (uint32_t t = first_tile; t < end_tile; t++) {
         slot_tile *keys = &tiles[t % 2], *next = &tiles[(t + 1) % 2];
         const uint32_t first = t * TILE;
         const bool is_shared = (first + TILE) * block_size <= job->n_in_place;
-        find_keys(next, job, last, first + TILE);
+        find_block_keys(next, job, last, first + TILE);
         for (uint32_t i = 0, n; i < job->n_rows; i += n) {
-            n = is_shared ? even_piece(job->n_rows - i, BATCH / job->op->kv.n_heads) : 1;
+            n = is_shared ? even_piece(job->n_rows - i, QUERY_BATCH / job->op->kv.n_heads) : 1;
             if (!is_shared)
-                find_keys(keys, job, i, first);
+                find_block_keys(keys, job, i, first);
             score_blocks(job, i, n, first, keys, next);
         }
     }

@@ -114,7 +114,7 @@ static float multiply_end(const panel *p, const float *x, size_t out)
 }
 
 /* Each result has the bits of v_sum. */
-INLINE void put_row(const panel *p, vf sums[PANEL][TILE_ROWS], size_t r, size_t row)
+INLINE void put_float_row(const panel *p, vf sums[PANEL][TILE_ROWS], size_t r, size_t row)
 {
     float results[PANEL];
     UNROLL
@@ -154,6 +154,6 @@ void ISA(multiply_float_panel)(const panel *p)
             }
         }
         for (size_t r = 0; r < t.n_rows; r++)
-            put_row(p, sums, r, first_row + r);
+            put_float_row(p, sums, r, first_row + r);
     }
 }

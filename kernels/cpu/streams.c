@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/norm.h"
 
-enum { STRIP = 512 };
+enum { STREAM_STRIP = 512 };
 
 INLINE void add_share(float *stream, const float *x, float share, size_t n)
 {
@@ -53,10 +53,10 @@ static void read_strips(const void *job, uint32_t first, uint32_t end, uint32_t 
     (void)thread;
     const ps_streams_read_op op = *(const ps_streams_read_op *)job;
     const size_t width = op.width, stride = op.n_streams * width,
-                 n_strips = ps_div_up(width, STRIP);
+                 n_strips = ps_div_up(width, STREAM_STRIP);
     for (size_t item = first; item < end; item++) {
-        const size_t row = item / n_strips, start = item % n_strips * STRIP;
-        const size_t stop = PS_MIN(start + STRIP, width);
+        const size_t row = item / n_strips, start = item % n_strips * STREAM_STRIP;
+        const size_t stop = PS_MIN(start + STREAM_STRIP, width);
         for (size_t i = start; i < stop; i += WORDS) {
             vf sum = {0};
             for (size_t at = row * stride + i; at < (row + 1) * stride; at += width) {
@@ -74,8 +74,9 @@ static void read_strips(const void *job, uint32_t first, uint32_t end, uint32_t 
 void ISA(streams_read)(const ps_cpu_context *context, const ps_op *any)
 {
     const ps_streams_read_op *op = &any->streams_read;
-    ps_pool_run(context->pool, read_strips, op, op->n_rows * (uint32_t)ps_div_up(op->width, STRIP),
-                grain_for((size_t)2 * op->n_streams * PS_MIN(STRIP, op->width)));
+    ps_pool_run(context->pool, read_strips, op,
+                op->n_rows * (uint32_t)ps_div_up(op->width, STREAM_STRIP),
+                grain_for((size_t)2 * op->n_streams * PS_MIN(STREAM_STRIP, op->width)));
 }
 
 static float match_share(const float *query, const float *key, size_t n)

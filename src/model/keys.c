@@ -65,7 +65,7 @@ READER(embedding_scale, embedding_scale) READER(residual_scale, residual_scale)
 READER(logit_cap, logit_cap) READER(temperature, temperature_scale)
 READER(log_multiplier, ropes[0].log_multiplier) READER(expert_scale, gating.scale)
 READER(n_groups, gating.n_groups) READER(n_used_groups, gating.n_used_groups)
-READER(has_latents, largest.latent.size) READER(has_indexer, largest.index.n_heads)
+READER(has_latents, largest.latent.size) READER(has_indexer, arch->required[PS_INDEX_Q])
 READER(has_streams, n_streams) READER(ngram_row_size, ngrams.row_size)
 /* clang-format on */
 

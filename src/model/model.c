@@ -53,20 +53,30 @@ static ps_status bind_ngram_table(ps_binder *b)
         ps_gguf_find_tensor(b->model->gguf, "per_layer_token_embd.weight");
     if (!table)
         return ps_binder_fail_missing(b, "", name, ".weight");
-    n_rows = (uint32_t)PS_MIN(PS_MAX(table->dims[1], n_rows), UINT32_MAX);
+    if (table->dims[1] < n_rows)
+        return ps_fail(b->err, PS_BAD_INPUT,
+                       "%s has a table of %u n-gram rows, but its keys ple.head_offsets and "
+                       "ple.head_vocab_sizes call for %u; convert the model again",
+                       b->model->gguf->path, (uint32_t)table->dims[1], n_rows);
+    n_rows = (uint32_t)PS_MIN(table->dims[1], UINT32_MAX);
     PS_TRY(bind_table(b, &b->model->ngram_table.weight, name, ngrams->row_size, n_rows));
     return ps_binder_find_scale(b, &b->model->ngram_table.scale, "", name);
 }
 
-/* If two kinds of RoPE could use them, the tensor would be ambiguous. */
+/* If two kinds of RoPE could use them, the tensor would be ambiguous. A model may have no layer of
+ * the kind that does. */
 static ps_status bind_rope_divisors(ps_binder *b)
 {
-    const ps_rope_shape *ropes = b->model->shape.ropes;
+    const ps_shape *shape = &b->model->shape;
+    const ps_rope_shape *ropes = shape->ropes;
     const bool uses[] = {ropes[0].is_divided && ropes[0].n_pairs,
                          ropes[1].is_divided && ropes[1].n_pairs};
-    return uses[0] == uses[1]
-               ? PS_OK
-               : bind_table(b, &b->model->rope_divisors, "rope_freqs", 1, ropes[uses[1]].n_pairs);
+    if (uses[0] != uses[1])
+        return bind_table(b, &b->model->rope_divisors, "rope_freqs", 1, ropes[uses[1]].n_pairs);
+    const ps_gguf_tensor *idle = ps_gguf_find_tensor(b->model->gguf, "rope_freqs.weight");
+    if (idle && !uses[0] && shape->arch->divides_global_rope)
+        b->is_used[idle - b->model->gguf->tensors] = true;
+    return PS_OK;
 }
 
 static ps_status bind_tables(ps_binder *b)

@@ -146,7 +146,7 @@ def test_qwen4s_mixes_of_types(penstock, emulated, make_model, home, types):
 @pytest.mark.parametrize("is_counted", [True, False])
 def test_a_draft_layer_that_was_left_out(penstock, make_model, spec, is_counted):
     keys = {".nextn_predict_layers": 1, ".block_count": spec.n_layers + is_counted}
-    model, plain = make_model(spec, metadata=keys), make_model(spec)
+    model, plain = make_model(with_keys(spec, keys)), make_model(spec)
     assert bits(penstock, model) == bits(penstock, plain)
     assert outline(penstock, model) == outline(penstock, plain)
     said = [penstock("run", "-m", m, "-p", "a", "-n", 8, "--temp", 0) for m in (model, plain)]
@@ -237,7 +237,7 @@ def test_a_key_that_is_not_obeyed_is_refused(penstock, make_model, spec, key, va
     assert key in str(plan(penstock, model)["notes"])
 
 
-@pytest.mark.parametrize("name", ["blk.0.attn_q.scale", "output.input_scale", "cls.output.weight"])
+@pytest.mark.parametrize("name", ["blk.0.attn_norm.scale", "output.zero", "cls.output.weight"])
 def test_a_tensor_that_is_not_used_is_refused(penstock, make_model, home, name):
     added = {name: (np.ones(1, "f4"), F32)}
     model = rewrite(make_model(LLAMA), home / "more.gguf", lambda tensors: tensors.update(added))

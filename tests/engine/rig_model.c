@@ -179,7 +179,8 @@ static void put_streams(writer *w, const char *prefix, const char *word, bool is
 {
     char both[48];
     snprintf(both, sizeof both, "%s%s", prefix, word);
-    for (ps_role role = PS_STREAM_NORM; role <= (is_output ? PS_STREAM_UP : PS_STREAM_INJECT); role++)
+    for (ps_role role = PS_STREAM_NORM; role <= (is_output ? PS_STREAM_UP : PS_STREAM_INJECT);
+         role++)
         if (w->arch->required[role])
             put_role(w, both, role);
 }

@@ -3,8 +3,9 @@
 
 #include "model/shape/reading.h"
 
-static ps_status read_indexer(ps_index_shape *index, const ps_rope_shape *rope, ps_keys *in)
+static ps_status read_indexer(const ps_shape *shape, ps_layer *layer, ps_keys *in)
 {
+    ps_index_shape *index = &layer->index;
     index->n_heads = ps_key_count(in, "attention.indexer.head_count", 0, PS_MAX_INDEX_HEADS);
     index->head_size = ps_key_count(in, "attention.indexer.key_length", 0, PS_MAX_INDEX_HEAD);
     const uint32_t n_slots = ps_key_count(in, "attention.indexer.top_k", 0, PS_MAX_WINDOW);
@@ -12,14 +13,19 @@ static ps_status read_indexer(ps_index_shape *index, const ps_rope_shape *rope, 
         ps_key_layer_count(in, "attention.compress_ratios", 0, PS_MAX_INDEX_BLOCK);
     PS_TRY(in->status);
     index->n_blocks = n_slots / block;
-    if (index->head_size % PS_KV_BLOCK || index->head_size < 2 * rope->n_pairs || block < 2 ||
-        block & (block - 1) || n_slots % block)
+    bool is_usual = block > 1 && !(block & (block - 1)) && n_slots % block == 0;
+    for (const ps_layer *earlier = shape->layers; earlier < layer; earlier++)
+        is_usual &= !earlier->index.n_heads || earlier->index.block_size == block;
+    if (!is_usual)
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has the key %s (%u), for an indexer.top_k of %u; penstock needs one "
+                       "ratio of 2, 4, 8 or 16, which divides that",
+                       in->gguf->path, in->key, block, n_slots);
+    if (index->head_size % PS_KV_BLOCK || index->head_size < 2 * shape->ropes[layer->rope].n_pairs)
         return ps_fail(
             in->err, PS_UNSUPPORTED,
-            "%s has an indexer with heads of %u, which picks %u positions in blocks of %u; "
-            "penstock needs heads of a multiple of %d that RoPE fits in, and whole blocks of 2, 4, "
-            "8 or 16",
-            in->gguf->path, index->head_size, n_slots, block, PS_KV_BLOCK);
+            "%s has an indexer.key_length of %u; penstock needs a multiple of %d that RoPE fits in",
+            in->gguf->path, index->head_size, PS_KV_BLOCK);
     return PS_OK;
 }
 
@@ -64,8 +70,7 @@ static ps_status read_attention(ps_shape *shape, ps_layer *layer, ps_keys *in)
         layer->attention_scale = ps_key_scale(in, "attention.scale", layer->attention_scale);
     if (!arch->learned_positions)
         PS_TRY(ps_shape_choose_rope(shape, layer, in));
-    return arch->required[PS_INDEX_Q] ? read_indexer(&layer->index, &shape->ropes[layer->rope], in)
-                                      : PS_OK;
+    return arch->required[PS_INDEX_Q] ? read_indexer(shape, layer, in) : PS_OK;
 }
 
 static ps_status read_latent(ps_shape *shape, ps_layer *layer, ps_keys *in)
@@ -93,7 +98,7 @@ static ps_status read_latent(ps_shape *shape, ps_layer *layer, ps_keys *in)
         (latent->q_rank | latent->query_size | latent->value_size | n_rotated) % PS_WIDTH_STEP)
         return ps_fail(
             in->err, PS_UNSUPPORTED,
-            "%s has latents of %u values and %u for RoPE; penstock needs a multiple of %d, at "
+            "%s has a kv_lora_rank of %u, and %u for RoPE; penstock needs a multiple of %d, at "
             "most %d in all, and multiples of %d for the other sizes of attention",
             path, latent->size, n_rotated, PS_KV_BLOCK, PS_MAX_HEAD_SIZE, PS_WIDTH_STEP);
     PS_TRY(ps_shape_choose_rope(shape, layer, in));
@@ -106,6 +111,11 @@ static ps_status read_latent(ps_shape *shape, ps_layer *layer, ps_keys *in)
 static ps_status read_delta(const ps_arch *arch, ps_layer *layer, ps_keys *in)
 {
     ps_delta_shape *delta = &layer->delta;
+    if (ps_layer_has_tensor(in->gguf, in->layer, "ssm_in."))
+        return ps_fail(in->err, PS_UNSUPPORTED,
+                       "%s has its delta nets in an old layout, with ssm_in in one piece; use a "
+                       "newer GGUF of the model",
+                       in->gguf->path);
     layer->mixer = PS_BLOCK_DELTA;
     layer->has_sigmoid_gate = arch->has_sigmoid_delta_gate;
     delta->is_grouped = arch->required[PS_DELTA_BETA_ALPHA];

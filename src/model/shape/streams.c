@@ -31,7 +31,8 @@ static ps_status read_hashes(ps_ngram_shape *ngrams, ps_keys *in)
     for (uint32_t head = 0; head < ngrams->n_heads; head++) {
         if (!counts[head] || counts[head] > INT32_MAX || firsts[head] > INT32_MAX)
             return ps_fail(in->err, PS_BAD_INPUT,
-                           "%s gives head %u of its n-gram table no rows, or rows beyond %d",
+                           "%s gives head %u of its n-gram table no rows, or rows beyond %d, in "
+                           "the keys ple.head_offsets and ple.head_vocab_sizes",
                            in->gguf->path, head, INT32_MAX);
         ngrams->first_rows[head] = (uint32_t)firsts[head];
         ngrams->n_rows[head] = (uint32_t)counts[head];
