@@ -198,7 +198,10 @@ def plant_look_back(spec: Spec, layer: Weights) -> None:
     """One head attends to the row before."""
     if ARCHITECTURES[spec.arch].latent:
         plant_latent_head(spec, layer, 2, 1, BEFORE[2])
-        layer["attn_output"] *= 6 / np.sqrt(spec.latent)  # the latent's norm gives that root
+        # These keys have no norm, so the first row, which lacks a hidden state, has the longest.
+        # The others make up for that with a part of the score from their latents.
+        layer["attn_q_b"][2 * spec.head, ONE] = 12
+        layer["attn_k_b"][2, 2 * BASE : 3 * BASE, 0] = 1
         return
     if ARCHITECTURES[spec.arch].indexer:  # a group's key has the position of its first row
         plant_turn(spec, layer["indexer.q_proj"], 0)
