@@ -1,10 +1,16 @@
-/* The model that the self-test runs where it is given none. */
+/* The models that the self-test runs where it is given none. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/error.h"
 
-/* A Llama of four layers with seeded weights in Q4_0 and Q8_0, and no tokenizer: 130 MB, or if
- * `is_tiny` about 2. */
-ps_status ps_sample_model_write(const char *path, bool is_tiny, ps_error *err);
+typedef enum {
+    PS_SAMPLE_LLAMA, /* 130 MB */
+    PS_SAMPLE_QWEN4, /* 270 MB: Qwen4-35B-A3B's sizes, but for its experts' number and its tables */
+    PS_SAMPLES
+} ps_sample;
+
+/* It has four layers, seeded weights and no tokenizer. If `is_tiny`, it is narrow enough for the
+ * emulator. */
+ps_status ps_sample_model_write(const char *path, ps_sample sample, bool is_tiny, ps_error *err);

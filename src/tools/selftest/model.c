@@ -88,10 +88,10 @@ static double distance(const float *these, const float *right, size_t n)
 }
 
 /* The worst pass's. In an MoE model rounding can flip a near tie between experts, so there it is
- * the median. */
-static double compare(const ps_session *session, const float *these, const float *right)
+ * the median, unless the model is a sample, in which a flip changes little. */
+static double compare(const ps_model_findings *findings, const float *these, const float *right)
 {
-    const size_t n = session->model->shape.n_vocab;
+    const size_t n = findings->model->shape.n_vocab;
     double distances[PS_SELFTEST_PASSES];
     for (size_t p = 0; p < PS_SELFTEST_PASSES; p++) {
         distances[p] = distance(these + p * n, right + p * n, n);
@@ -99,7 +99,8 @@ static double compare(const ps_session *session, const float *these, const float
             return NAN;
     }
     const double median = ps_median(distances, PS_SELFTEST_PASSES);
-    return session->model->experts ? median : distances[PS_SELFTEST_PASSES - 1];
+    return findings->model->experts && !findings->is_sample ? median
+                                                            : distances[PS_SELFTEST_PASSES - 1];
 }
 
 static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_params *params,
@@ -124,7 +125,7 @@ static ps_status run_all(ps_model_findings *findings, ps_session *gpu, penstock_
     ps_session_unload(gpu);
     PS_TRY(ps_session_load(cpu, workload, 0, err));
     PS_TRY(run_prompt(cpu, other, stats, err));
-    findings->distance = compare(gpu, first, other);
+    findings->distance = compare(findings, first, other);
     return PS_OK;
 }
 

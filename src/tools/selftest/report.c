@@ -15,18 +15,18 @@ static const ps_trust *trust_of(const ps_selftest *test)
 static void print_machine(FILE *out, const ps_selftest *test)
 {
     const ps_device *gpu = test->session->device;
-    const ps_pcie_link slot = test->model.slot.current;
+    const ps_pcie_link slot = test->models->slot.current;
     if (ps_session_is_simulated(test->session))
         fputs("simulated: an emulated GPU, so no time describes hardware\n", out);
     fprintf(out, "card     %s\ndriver   %s\nbuild    penstock %s, module %s\n", gpu->name,
             gpu->driver, PS_VERSION, trust_of(test)->build.text);
     fprintf(out, "host     %s\n", test->session->devices.cpu->name);
-    if (test->model.link_rate == 0)
+    if (test->models->link_rate == 0)
         return;
     fputs("link     ", out);
     if (slot.generation && slot.lanes)
         fprintf(out, "PCIe %u.0 x%u: ", slot.generation, slot.lanes);
-    fprintf(out, "%s GB/s pinned\n", ps_rate_format(test->model.link_rate / 1e9).text);
+    fprintf(out, "%s GB/s pinned\n", ps_rate_format(test->models->link_rate / 1e9).text);
 }
 
 static void print_paths(FILE *out, const ps_selftest *test)
@@ -69,11 +69,10 @@ static void print_times(FILE *out, const ps_op_times *times, const ps_timed_info
     fputc('\n', out);
 }
 
-static void print_model(FILE *out, const ps_selftest *test)
+static void print_model(FILE *out, const ps_selftest *test, const ps_model_findings *found)
 {
-    const ps_model *model = test->session->model;
-    const ps_model_findings *found = &test->model;
-    fprintf(out, "model    %s%s, %u layers, %s, mostly %s\n", test->has_own_model ? "random " : "",
+    const ps_model *model = found->model;
+    fprintf(out, "\nmodel    %s%s, %u layers, %s, mostly %s\n", found->is_sample ? "random " : "",
             model->shape.arch->name, model->shape.n_layers, ps_size_format(model->bytes).text,
             ps_quant_find(model->main_type)->name);
     if (*found->failure.message) {
@@ -105,7 +104,8 @@ static void print_report(FILE *out, const void *what)
     fprintf(out, "\nkernels  %u of %u cases passed\n", test->cases.n_passed, test->cases.n_cases);
     if (*test->cases.failure)
         fprintf(out, "    %s\n", test->cases.failure);
-    print_model(out, test);
+    for (uint32_t i = 0; i < test->n_models; i++)
+        print_model(out, test, &test->models[i]);
     fprintf(out, "\n%s%s\n", test->complaint ? "FAILED: " : "passed",
             test->complaint ? test->complaint : "");
 }
@@ -125,10 +125,11 @@ static json_t *steps_json(uint32_t steps)
     return rows;
 }
 
-static json_t *model_json(const ps_selftest *test)
+static json_t *model_json(const ps_model_findings *found)
 {
-    const ps_model *model = test->session->model;
-    const ps_model_findings *found = &test->model;
+    const ps_model *model = found->model;
+    if (!model)
+        return json_null();
     const bool has_run = !*found->failure.message;
     json_t *homes = json_object(), *passes = json_array();
     for (ps_tier home = 0; has_run && home < PS_TIERS; home++)
@@ -139,7 +140,7 @@ static json_t *model_json(const ps_selftest *test)
         json_array_append_new(passes, json_pack("{si sf sf}", "rows", (int)ps_selftest_rows[p],
                                                 "seconds", found->measured[p], "predicted_seconds",
                                                 found->predicted[p]));
-    return json_pack("{sb ss si sI so so so so}", "generated", test->has_own_model, "architecture",
+    return json_pack("{sb ss si sI so so so so}", "generated", found->is_sample, "architecture",
                      model->shape.arch->name, "layers", (int)model->shape.n_layers, "bytes",
                      (json_int_t)model->bytes, "failure", text_or_null(found->failure.message),
                      "homes", homes, "distance_from_cpu",
@@ -152,20 +153,21 @@ static json_t *report_json(const ps_selftest *test)
 {
     const ps_device *gpu = test->session->device;
     const ps_verdict_key key = ps_trust_key(trust_of(test), gpu);
-    const ps_pcie_link slot = test->model.slot.current;
+    const ps_pcie_link slot = test->models->slot.current;
     json_t *all = ps_verdict_json(&trust_of(test)->verdict, &key);
     for (ps_path path = 0; path < PS_PATHS; path++)
         json_object_update_new(
             json_object_get(json_object_get(all, "paths"), ps_subject_name(path)),
             json_pack("{so so}", "offered", steps_json(gpu->offered.steps[path]), "taken",
                       steps_json(gpu->paths.steps[path])));
-    json_t *more = json_pack("{sb so sb ss s{sf si si} s{si si so} so}", "passed", !test->complaint,
-                             "failure", text_or_null(test->complaint), "simulated",
-                             ps_session_is_simulated(test->session), "penstock", PS_VERSION, "link",
-                             "rate", test->model.link_rate, "generation", (int)slot.generation,
-                             "lanes", (int)slot.lanes, "kernels", "cases", (int)test->cases.n_cases,
-                             "passed", (int)test->cases.n_passed, "failure",
-                             text_or_null(test->cases.failure), "model", model_json(test));
+    json_t *more = json_pack(
+        "{sb so sb ss s{sf si si} s{si si so} so so}", "passed", !test->complaint, "failure",
+        text_or_null(test->complaint), "simulated", ps_session_is_simulated(test->session),
+        "penstock", PS_VERSION, "link", "rate", test->models->link_rate, "generation",
+        (int)slot.generation, "lanes", (int)slot.lanes, "kernels", "cases",
+        (int)test->cases.n_cases, "passed", (int)test->cases.n_passed, "failure",
+        text_or_null(test->cases.failure), "model", model_json(test->models), "qwen4_model",
+        model_json(&test->models[PS_SAMPLE_QWEN4]));
     return ps_json_merge(all, more);
 }
 

@@ -5,76 +5,108 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "runtime/selftest/sample_model.h"
-
+/* One model, on the GPU and on the CPU. */
 typedef struct {
     penstock_params gpu_params, cpu_params;
     ps_session gpu, cpu;
-    char folder[PATH_MAX], sample[PATH_MAX + 16]; /* empty until they are made */
+    char sample[PATH_MAX + 16]; /* empty unless it is one */
+} trial;
+
+typedef struct {
+    const penstock_params *params;
+    ps_monitor quiet;      /* for later trials, which would repeat the notices of the first */
+    char folder[PATH_MAX]; /* empty until it is made */
+    trial trials[PS_SAMPLES];
     ps_selftest test;
 } job;
 
-static ps_status write_sample(job *j, bool is_tiny, ps_error *err)
+static ps_status make_folder(job *j, ps_error *err)
 {
     const char *base = getenv("TMPDIR");
     base = base && *base ? base : "/tmp";
     snprintf(j->folder, sizeof j->folder, "%s/penstock-XXXXXX", base);
-    if (!mkdtemp(j->folder)) {
-        *j->folder = '\0';
-        return ps_fail(err, PS_IO, "cannot make a folder in %s: %s; set TMPDIR to another", base,
-                       strerror(errno));
+    if (mkdtemp(j->folder))
+        return PS_OK;
+    *j->folder = '\0';
+    return ps_fail(err, PS_IO, "cannot make a folder in %s: %s; set TMPDIR to another", base,
+                   strerror(errno));
+}
+
+/* Of the user's model, or else of the next sample. Only the first checks the fast paths afresh. */
+static ps_status open_trial(job *j, const ps_monitor *monitor, ps_error *err)
+{
+    const uint32_t number = j->test.n_models++;
+    trial *t = &j->trials[number];
+    t->gpu_params = *j->params;
+    t->gpu_params.verbose = false;
+    if (*j->folder) {
+        snprintf(t->sample, sizeof t->sample, "%s/sample-%u.gguf", j->folder, number);
+        PS_TRY(ps_sample_model_write(t->sample, number, ps_linked_parts.is_simulated, err));
+        t->gpu_params.model = t->sample;
     }
-    snprintf(j->sample, sizeof j->sample, "%s/sample.gguf", j->folder);
-    return ps_sample_model_write(j->sample, is_tiny, err);
+    t->cpu_params = t->gpu_params;
+    t->cpu_params.device = PENSTOCK_DEVICE_CPU;
+    if (number)
+        t->gpu_params.device = PENSTOCK_DEVICE_CUDA;
+    t->gpu.devices.is_selftest = number == 0;
+    t->gpu.starts_cold = t->cpu.starts_cold = true;
+    t->gpu.need = t->cpu.need = PS_NEEDS_MODEL;
+    PS_TRY(ps_session_open(&t->gpu, &t->gpu_params, monitor, err));
+    t->gpu.device->paths = j->trials->gpu.device->paths;
+    j->test.models[number] = (ps_model_findings){t->gpu.model, .is_sample = *t->sample};
+    return ps_session_open(&t->cpu, &t->cpu_params, monitor, err);
+}
+
+static ps_status run_trial(job *j, ps_error *err)
+{
+    const uint32_t number = j->test.n_models - 1;
+    trial *t = &j->trials[number];
+    return ps_selftest_run_model(&j->test.models[number], &t->gpu, &t->gpu_params, &t->cpu, err);
 }
 
 static const char *find_complaint(const ps_selftest *test)
 {
     const ps_trust *trust = &test->session->devices.trust;
-    const ps_model_findings *model = &test->model;
     if (*trust->lack.message)
         return "its fast paths could not be checked";
     if (*test->cases.failure)
         return "a kernel case failed";
-    if (*model->failure.message)
-        return "it could not run the model";
-    for (ps_tier home = 0; home < PS_TIERS; home++)
-        if (!model->homes[home].has_same_bits)
-            return "the same prompt gave different bits";
-    if (!(model->distance <= PS_SELFTEST_TOLERANCE))
-        return "its logits are not the CPU's";
+    for (uint32_t i = 0; i < test->n_models; i++) {
+        const ps_model_findings *model = &test->models[i];
+        if (*model->failure.message)
+            return "it could not run the model";
+        for (ps_tier home = 0; home < PS_TIERS; home++)
+            if (!model->homes[home].has_same_bits)
+                return "the same prompt gave different bits";
+        if (!(model->distance <= PS_SELFTEST_TOLERANCE))
+            return "its logits are not the CPU's";
+    }
     if (ps_verdict_has_faults(&trust->verdict))
         return "a fast path failed, though all else passed, and runs leave that path out";
     return NULL;
 }
 
-static ps_status run(job *j, const penstock_params *params, bool as_json, ps_writer to,
-                     const ps_monitor *monitor, ps_error *err)
+static ps_status run(job *j, bool as_json, ps_writer to, const ps_monitor *monitor, ps_error *err)
 {
+    const penstock_params *params = j->params;
     ps_selftest *test = &j->test;
-    test->session = &j->gpu;
-    test->has_own_model = !params->model && !params->hub_name && !params->hub_file;
-    j->gpu_params = *params;
-    j->gpu_params.verbose = false;
-    if (test->has_own_model) {
-        PS_TRY(write_sample(j, ps_linked_parts.is_simulated, err));
-        j->gpu_params.model = j->sample;
-    }
-    j->cpu_params = j->gpu_params;
-    j->cpu_params.device = PENSTOCK_DEVICE_CPU;
-    j->gpu.devices.is_selftest = true;
-    j->gpu.starts_cold = j->cpu.starts_cold = true;
-    j->gpu.need = j->cpu.need = PS_NEEDS_MODEL;
-    PS_TRY(ps_session_open(&j->gpu, &j->gpu_params, monitor, err));
-    PS_TRY(ps_session_open(&j->cpu, &j->cpu_params, monitor, err));
-
-    PS_TRY(ps_checker_run_cases(&j->gpu.devices.trust.checker, &j->gpu.device->paths, &test->cases,
-                                err));
+    ps_session *gpu = &j->trials->gpu;
+    test->session = gpu;
+    if (!params->model && !params->hub_name && !params->hub_file)
+        PS_TRY(make_folder(j, err));
+    PS_TRY(open_trial(j, monitor, err));
+    PS_TRY(
+        ps_checker_run_cases(&gpu->devices.trust.checker, &gpu->device->paths, &test->cases, err));
     /* A kernel that hangs would hang this process too. */
     if (test->cases.has_hung)
-        ps_error_set(&test->model.failure, "not tried, since a kernel hung");
+        ps_error_set(&test->models->failure, "not tried, since a kernel hung");
     else
-        PS_TRY(ps_selftest_run_model(&test->model, &j->gpu, &j->gpu_params, &j->cpu, err));
+        PS_TRY(run_trial(j, err));
+    while (*j->folder && test->n_models < PS_SAMPLES &&
+           !*test->models[test->n_models - 1].failure.message) {
+        PS_TRY(open_trial(j, &j->quiet, err));
+        PS_TRY(run_trial(j, err));
+    }
     test->complaint = find_complaint(test);
     PS_TRY(ps_selftest_print(test, as_json, to, err));
     if (test->complaint)
@@ -85,13 +117,16 @@ static ps_status run(job *j, const penstock_params *params, bool as_json, ps_wri
 ps_status ps_selftest_run(const penstock_params *params, bool as_json, ps_writer to,
                           const ps_monitor *monitor, ps_error *err)
 {
-    job j = {0};
-    ps_status status = run(&j, params, as_json, to, monitor, err);
-    status = ps_session_close(&j.cpu, status, err);
-    status = ps_session_close(&j.gpu, status, err);
-    if (*j.folder) {
-        unlink(j.sample);
-        rmdir(j.folder);
+    job j = {params, .quiet = monitor ? *monitor : (ps_monitor){0}};
+    j.quiet.notice = NULL;
+    ps_status status = run(&j, as_json, to, monitor, err);
+    for (trial *t = j.trials; t < j.trials + j.test.n_models; t++) {
+        status = ps_session_close(&t->cpu, status, err);
+        status = ps_session_close(&t->gpu, status, err);
+        if (*t->sample)
+            unlink(t->sample);
     }
+    if (*j.folder)
+        rmdir(j.folder);
     return status;
 }

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "base/write.h"
+#include "runtime/selftest/sample_model.h"
 #include "runtime/session.h"
 #include "tools/probe/warnings.h"
 
-/* Writes the report, and fails unless the card passed. Without a model, it makes a small one. */
+/* Writes the report, and fails unless the card passed. Without a model, it makes small ones. */
 ps_status ps_selftest_run(const penstock_params *params, bool as_json, ps_writer to,
                           const ps_monitor *monitor, ps_error *err);
 
@@ -18,8 +19,10 @@ extern const uint32_t ps_selftest_rows[PS_SELFTEST_PASSES];
  * model makes a few percent of that. */
 #define PS_SELFTEST_TOLERANCE 0.05
 
-/* What running the model showed. Starts zeroed. */
+/* What running a model showed. */
 typedef struct {
+    const ps_model *model;
+    bool is_sample; /* the rest starts zeroed */
     struct {
         uint32_t layers[PS_TIERS];
         bool has_same_bits; /* as the first */
@@ -38,9 +41,9 @@ ps_status ps_selftest_run_model(ps_model_findings *findings, ps_session *gpu,
 
 typedef struct {
     const ps_session *session;
-    bool has_own_model;
     ps_case_count cases;
-    ps_model_findings model;
+    ps_model_findings models[PS_SAMPLES]; /* the user's, or the samples until one cannot run */
+    uint32_t n_models;
     const char *complaint; /* the first reason not to trust the card, or NULL */
 } ps_selftest;
 
