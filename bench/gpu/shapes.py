@@ -1,4 +1,4 @@
-"""The models on which tests/e2e/gpu compares a card with the CPU."""
+"""The models on which tests/e2e/gpu compares a card with the CPU, and one that is only timed."""
 
 from dataclasses import replace
 
@@ -45,3 +45,10 @@ SMALL = {
 
 def checked_shapes(simulated: bool) -> dict[str, Spec]:
     return SMALL if simulated else ON_A_CARD
+
+
+def timed_qwen4(simulated: bool) -> Spec:
+    """On a card, one period of its layers, with all their experts and the real indexer."""
+    if simulated:
+        return replace(SMALL["qwen4-35b"], mtp=False)
+    return replace(SHAPES["qwen4-35b"], n_layers=4, ngram_rows=50_000, n_vocab=32000)

@@ -13,7 +13,7 @@ from pathlib import Path
 from .. import common
 from ..models import Spec, cached_path
 from .results import CHECKS, MACHINE, OVERLAP, RATES, SELFTEST, SWEEP, TRACE, Target
-from .shapes import HYBRIDS, checked_shapes
+from .shapes import HYBRIDS, checked_shapes, timed_qwen4
 from .step import Step
 
 SHARED_SECONDS, LONG_SECONDS = 120, 1800
@@ -131,6 +131,13 @@ def rates_by_rows(s: Setting) -> list[Step]:
     ]
 
 
+def qwen4_rates(s: Setting) -> Step:
+    """The greater depth is past the indexer's limit."""
+    rows = s.either("-p 4,32,512,2048 -n 64 -d 0,8192 -r 2", "-p 2 -n 1 -d 0,8 -r 1")
+    spec = timed_qwen4(s.device.simulated)
+    return s.bench("rates by rows, Qwen4", 25, RATES, spec, "-ngl", "all", *rows)
+
+
 def peer_warm_up(s: Setting, rates: Step) -> Step:
     """A peer may have only PTX, which would take the driver longer to compile than to time."""
     return replace(
@@ -192,7 +199,8 @@ def first_steps(s: Setting) -> list[Step]:
     rates = rates_by_rows(s)
     warm_ups = [peer_warm_up(s, step) for step in rates if s.peer]
     shared = [machine(s), *(check(s, tests) for tests in FIRST_TESTS), *warm_ups]
-    return [*shared, selftest(s), *rates, *overlap_and_costs(s), *if_time_remains(s)]
+    timed = [selftest(s), *rates, qwen4_rates(s), *overlap_and_costs(s)]
+    return [*shared, *timed, *if_time_remains(s)]
 
 
 def other_steps(s: Setting) -> list[Step]:

@@ -15,7 +15,7 @@ const ps_option ps_option_table[] = {
     {"-m, --model", "PATH", PS_TEXT, AT(runtime.model), PROBE,
      "a large file, or a folder, on the disk to time (default: the model cache's)"},
     {"-m, --model", "MODEL", PS_MODEL, AT(runtime.model), SELFTEST,
-     "the model to run on the GPU and on the CPU (default: a small random one)"},
+     "the model to run on the GPU and on the CPU (default: two small random ones)"},
     {"-hf, -hfr, --hf-repo", "NAME", PS_MODEL, AT(runtime.hub_name), ALL & ~PROBE,
      "owner/repo[:quant] on huggingface.co, even if a path has that name"},
     {"-hff, --hf-file", "FILE", PS_MODEL, AT(runtime.hub_file), ALL & ~PROBE,

@@ -41,7 +41,7 @@ def test_the_most_telling_questions_come_first(steps):
     required = [step for step in steps if not step.is_optional]
     n_checks = sum(step.is_check for step in required)
     assert [step.name for step in required[n_checks - 1 :]] == [
-        *("selftest", "rates by rows, dense", "rates by rows, MoE"),
+        *("selftest", "rates by rows, dense", "rates by rows, MoE", "rates by rows, Qwen4"),
         *("link", "long prompt", "streamed rows", "double buffering"),
         "launching, waking and pinning",
     ]

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
 from support import BUILD
+from test_verdict import Card
 
 
 @pytest.fixture
@@ -34,7 +36,9 @@ def test_a_sound_card_passes_whatever_was_cached(selftest, emulated, tmp_path):
     lines = done.stdout.splitlines()
     assert lines[0].startswith("simulated") and lines[-1] == "passed"
     assert ["mma", "right", "5+"] in [line.split() for line in lines]
-    assert "VRAM (4 layers): same bits; RAM (4 layers): same bits; disk (4 layers)" in done.stdout
+    assert re.findall(r"model +random (\w+)", done.stdout) == ["llama", "qwen4exp"]
+    homes = "; ".join(f"{home} (4 layers): same bits" for home in ("VRAM", "RAM", "disk"))
+    assert done.stdout.count(homes) == 2 and done.stderr.count("left out") <= 1
     for private in (emulated.home, tmp_path, BUILD):
         assert str(private) not in done.stdout
     assert not emulated("plan", "--params", 1, env={"PENSTOCK_VERDICTS": None}).stderr
@@ -53,6 +57,7 @@ def test_a_card_with_a_broken_path_fails_though_it_runs_without_it(selftest, mak
     assert len(report["times"]["attention"]["seconds"]["attend-rows"]) == len(report["rows"])
     assert report["kernels"]["passed"] == report["kernels"]["cases"] > 700
     run = report["model"]
+    assert not run["generated"] and report["qwen4_model"] is None
     assert run["homes"] == dict.fromkeys(("vram", "ram", "disk"), {"layers": 3, "same_bits": True})
     assert 0 < run["distance_from_cpu"] < 0.05
     assert [row["rows"] for row in run["passes"]] == [1, 4, 32, 33, 128]
@@ -61,6 +66,22 @@ def test_a_card_with_a_broken_path_fails_though_it_runs_without_it(selftest, mak
     # Without mma the 33rd row brings in cuBLAS, and a run's cost model knows it.
     predicted = {row["rows"]: row["predicted_seconds"] for row in run["passes"]}
     assert predicted[33] > 1.2 * predicted[32]
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_fault_that_only_qwen4_meets_shows_in_its_logits(emulated, tmp_path, is_broken):
+    """The checker misses it, and the only path that it passes is one that a Llama never takes."""
+    card = Card(emulated, None, tmp_path)
+    card.replay(judged="right attend-sparse", timed="1..1\nok 1")
+    env = {"PENSTOCK_VERDICTS": None, "PENSTOCK_EMU_BREAK": "wmma" if is_broken else None}
+    done = card.program("selftest", "--json", env=env)
+    report = json.loads(done.stdout)
+    assert done.returncode == is_broken
+    assert report["failure"] == ("its logits are not the CPU's" if is_broken else None)
+    assert report["model"]["distance_from_cpu"] < 0.05
+    run = report["qwen4_model"]
+    assert run.keys() == report["model"].keys() and run["architecture"] == "qwen4exp"
+    assert run["distance_from_cpu"] > 0.1 if is_broken else run["distance_from_cpu"] < 0.025
 
 
 def test_weights_used_before_they_arrive_show_as_other_bits(selftest):

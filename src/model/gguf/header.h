@@ -1,4 +1,4 @@
-/* What lies behind a ps_gguf. Only for this folder, and for copying a header. */
+/* What lies behind a ps_gguf. Only for this folder, and for writing a header. */
 #pragma once
 
 #include "model/gguf/gguf.h"

@@ -83,10 +83,16 @@ static const bool is_q8_0[PS_ALL_ROLES] = {
     [PS_FFN_DOWN] = true,    [PS_OUTPUT] = true,
 };
 
-/* Where they are not 1. */
-static const float gains[PS_ALL_ROLES] = {
-    [PS_DELTA_RATES] = -0.05F, /* a state lasts for tens of rows */
-    [PS_FFN_ROUTER] = 2,
+/* Where they are not 1. Rounding can flip a near tie in a router or in the indexer, and the logits
+ * must then stay well within the tolerance, though a wrong block takes them far beyond it. */
+static const float gains[PS_SAMPLES][PS_ALL_ROLES] = {
+    [PS_SAMPLE_QWEN4] =
+        {
+            [PS_FFN_ROUTER] = 2, /* so the last expert to be picked has little weight */
+            [PS_FFN_DOWN] = 0.5F,
+            [PS_ATTN_OUT] = 1.75F,     /* a mean of many random values is small */
+            [PS_DELTA_RATES] = -0.05F, /* a state lasts for tens of rows */
+        },
 };
 
 typedef struct {
@@ -211,14 +217,14 @@ static void write_values(ps_outfile *output, const ps_import_tensor *tensor, dou
     ps_import_weights_align(output);
 }
 
-static ps_status write_model(job *j, ps_outfile *output, ps_error *err)
+static ps_status write_model(job *j, ps_sample sample, ps_outfile *output, ps_error *err)
 {
     add_tensors(j);
     const ps_import_model model = {&j->header.gguf, .tensors = {j->tensors, j->n_tensors, PS_Q4_0}};
     ps_import_header_write(output, &model);
     ps_random random = {1};
     for (size_t i = 0; i < j->n_tensors; i++) {
-        const float gain = gains[j->roles[i]];
+        const float gain = gains[sample][j->roles[i]];
         write_values(output, &j->tensors[i], gain == 0 ? 1 : gain, &random);
     }
     return ps_outfile_commit(output, err);
@@ -235,7 +241,7 @@ ps_status ps_sample_model_write(const char *path, ps_sample sample, bool is_tiny
     if (status == PS_OK)
         status = read_shape(j, sample, is_tiny, err);
     if (status == PS_OK)
-        status = write_model(j, &output, err);
+        status = write_model(j, sample, &output, err);
     ps_outfile_close(&output);
     free(j->shape.layers);
     free(j);
