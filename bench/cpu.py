@@ -74,13 +74,15 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def run_tests(command: Sequence[object], tests: Sequence[str]) -> dict[str, common.Json]:
+def run_tests(
+    command: Sequence[object], tests: Sequence[str], repetitions: int = REPETITIONS
+) -> dict[str, common.Json]:
     """The row of each test, from one load."""
     prompts, tokens = (
         ",".join(test.removeprefix(kind) for test in tests if test.startswith(kind)) or 0
         for kind in ("pp", "tg")
     )
-    done = common.execute(*command, "-p", prompts, "-n", tokens, "-r", REPETITIONS, "-o", "json")
+    done = common.execute(*command, "-p", prompts, "-n", tokens, "-r", repetitions, "-o", "json")
     return {
         f"tg{row['n_gen']}" if row["n_gen"] else f"pp{row['n_prompt']}": row
         for row in json.loads(done.stdout)
@@ -108,17 +110,20 @@ def measure(
     return rates
 
 
-def judge(report: common.Report, test: str, rates: dict[str, Rates], target: float) -> None:
+def judge(
+    report: common.Report, test: str, rates: dict[str, Rates], target: float, prefix: str = ""
+) -> None:
+    name = prefix + test
     for who in rates:
-        report.figure(f"{test} {who}", rates[who][test], "tok/s")
+        report.figure(f"{name} {who}", rates[who][test], "tok/s")
     ours = rates["penstock"][test]
     ratios = [
         [our / their for our, their in zip(ours, rates[who][test], strict=True)]
-        for who in ("peer", "tuned peer")
-        if len(rates[who][test]) == len(ours)
+        for who in rates
+        if who != "penstock" and len(rates[who][test]) == len(ours)
     ]
-    share = report.figure(f"{test} over the faster peer", min(ratios, key=statistics.median), "")
-    report.target(f"{test} at {share:.1%} of the peer; target {target:.0%}", share >= target)
+    share = report.figure(f"{name} over the faster peer", min(ratios, key=statistics.median), "")
+    report.target(f"{name} at {share:.1%} of the peer; target {target:.0%}", share >= target)
 
 
 def main() -> None:

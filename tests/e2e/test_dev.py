@@ -236,3 +236,17 @@ def test_the_cpu_is_judged_against_the_faster_peer(benchmark_script, tmp_path):
     done = benchmark_script("cpu", "--peer", script(tmp_path / "llama-bench", body), "--prompt", 2)
     assert done.returncode == 0, done.stderr
     assert "met: pp2 " in done.stdout and "missed: tg16 at 0.0%" in done.stdout
+
+
+def test_an_architecture_is_judged_against_the_faster_peer(benchmark_script, tmp_path):
+    def peer(name, fast_test):
+        rows = [
+            {"n_prompt": p, "n_gen": n, "samples_ts": [1e12 if fast_test == (p, n) else 1e-3]}
+            for p, n in ((4, 0), (32, 0), (256, 0), (0, 16))
+        ]
+        return "--peer", script(tmp_path / name, f"echo '{json.dumps(rows)}'")
+
+    done = benchmark_script("architectures", *peer("a", (4, 0)), *peer("b", (0, 16)), "--depth", 40)
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"missed: tiny d40 (\w+)", done.stdout) == ["pp4", "tg16"]
+    assert re.findall(r"met: tiny d40 (\w+)", done.stdout) == ["pp256", "pp32"]
