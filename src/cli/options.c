@@ -82,7 +82,7 @@ const ps_option ps_option_table[] = {
      "tokens in a chunk, whose second half is scored (default: 512; 0: the model's context)"},
     {"-c, --ctx-size", "N", PS_LONG, AT(runtime.context), CHAT | SERVE,
      "the context of one sequence (default: 8192, or the model's if less; 0: the model's)"},
-    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", PS_LONG, AT(runtime.n_checkpoints), CHAT | SERVE | BATCH,
+    {"-ctxcp, --ctx-checkpoints, --swa-checkpoints", "N", PS_LONG, AT(runtime.n_checkpoints), CHAT | SERVE | BATCH | BENCH,
      "copies of recurrent states or windows, from which prefixes are reused (default: a few)"},
     {"-p, --n-prompt", "N,...", PS_COUNT_0, LIST(PROMPTS), BENCH,
      "prompt lengths to time (default: 512; 0: none)"},

@@ -75,20 +75,25 @@ static ps_status run_load(ps_bench *b, const ps_bench_test *tests, size_t n_test
     ps_phases *phases = &b->session.phases;
     *phases = (ps_phases){0};
     ps_status outcome = load(b, tests, n_tests, err);
-    for (size_t i = 0; i < n_tests; i++) {
+    ps_bench_driver *driver = NULL;
+    if (outcome == PS_OK)
+        outcome = ps_bench_driver_create(&driver, b, err);
+    ps_status status = PS_OK;
+    for (size_t i = 0; status == PS_OK && i < n_tests; i++) {
         ps_timing timing = {0};
         if (outcome == PS_OK)
-            outcome = ps_bench_measure(b, tests[i], &timing, err);
+            outcome = ps_bench_measure(driver, tests[i], &timing, err);
         ps_stats_add(tests[i].n_gen ? &phases->decode : &phases->prefill, &timing.stats);
         ps_result_start(b, tests[i]);
         if (outcome == PS_OK)
             ps_result_add_timing(b, tests[i], &timing);
         if (outcome == PS_OK && b->files.html_path && i == 0 && tests[i].n_prompt)
             ps_result_add_curve(b);
-        PS_TRY(publish(b, outcome, err));
+        status = publish(b, outcome, err);
     }
-    if (outcome != PS_OK)
-        return PS_OK;
+    ps_bench_driver_destroy(driver);
+    if (status != PS_OK || outcome != PS_OK)
+        return status;
     return ps_summary_write_stats(&b->session, b->files.stats_path, json_object(), err);
 }
 

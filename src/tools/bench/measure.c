@@ -16,7 +16,7 @@ static const double enough_warmth_seconds = 1;
 
 enum { LOOP_TOKENS = 8 };
 
-typedef struct {
+typedef struct ps_bench_driver {
     const ps_bench *bench;
     bool has_text;
     ps_timing *timing;
@@ -28,13 +28,15 @@ typedef struct {
     ps_random random;
 } driver;
 
-/* A sequence's depth is the same in every repetition, so most of it is found, not computed. */
+/* A sequence's depth is the same in every run of every test, so most of it is found, not computed.
+ * Its last token differs, so that a checkpoint is restored before the timing starts. */
 static void draw_prompt(driver *d, uint32_t sequence, int32_t *prompt)
 {
     const uint32_t n_vocab = d->bench->session.model->shape.n_vocab;
     ps_random lasting = {~(uint64_t)sequence};
     for (uint32_t i = 0; i < d->task.n_prompt; i++)
-        prompt[i] = (int32_t)ps_random_below(i < d->bench->depth ? &lasting : &d->random, n_vocab);
+        prompt[i] =
+            (int32_t)ps_random_below(i + 1 < d->bench->depth ? &lasting : &d->random, n_vocab);
 }
 
 static ps_status next_task(void *context, const ps_task **task, ps_error *err)
@@ -109,40 +111,48 @@ static ps_status run_once(driver *d, bool is_warm_up, ps_stats *stats, ps_error 
     return PS_OK;
 }
 
-static ps_status measure(driver *d, ps_error *err)
+ps_status ps_bench_driver_create(ps_bench_driver **out, const ps_bench *b, ps_error *err)
 {
-    const ps_session *session = &d->bench->session;
+    const ps_session *session = &b->session;
     /* The last token that is generated takes no slot. */
     const uint32_t context = session->decided.sizing.workload.context + 1;
+    driver *d = *out = calloc(1, sizeof *d);
+    if (d) {
+        *d = (driver){.bench = b, .has_text = session->may_draft};
+        d->tasks = calloc(b->n_sequences, sizeof *d->tasks);
+        d->tokens = calloc((size_t)b->n_sequences * context, sizeof *d->tokens);
+    }
+    if (!d || !d->tasks || !d->tokens)
+        return ps_fail_memory(err, "the prompts of the tests");
     const ps_client client = {next_task, finish_task, .see_logits = see_logits, .context = d};
-    PS_TRY(ps_session_schedule(&d->scheduler, session, d->has_text ? d->bench->tokenizer : NULL,
-                               context, client, err));
+    return ps_session_schedule(&d->scheduler, session, d->has_text ? b->tokenizer : NULL, context,
+                               client, err);
+}
+
+void ps_bench_driver_destroy(ps_bench_driver *d)
+{
+    if (!d)
+        return;
+    ps_scheduler_destroy(d->scheduler);
+    free(d->tasks);
+    free(d->tokens);
+    free(d);
+}
+
+ps_status ps_bench_measure(ps_bench_driver *d, ps_bench_test test, ps_timing *timing, ps_error *err)
+{
+    timing->loops_after = UINT32_MAX;
+    d->timing = timing;
+    d->task = (ps_task){.n_prompt = d->bench->depth + PS_MAX(test.n_prompt, 1),
+                        .max_tokens = test.n_gen,
+                        .sampling = {.top_p = 1, .repeat_penalty = 1},
+                        .ignores_end = true};
     ps_stats stats;
     PS_TRY(run_once(d, true, &stats, err));
     for (uint32_t i = 0; i < d->bench->request->repetitions; i++) {
         PS_TRY(run_once(d, false, &stats, err));
-        d->timing->seconds[i] = ps_summary_seconds(session, &stats);
+        d->timing->seconds[i] = ps_summary_seconds(&d->bench->session, &stats);
         ps_stats_add(&d->timing->stats, &stats);
     }
     return PS_OK;
-}
-
-ps_status ps_bench_measure(const ps_bench *b, ps_bench_test test, ps_timing *timing, ps_error *err)
-{
-    timing->loops_after = UINT32_MAX;
-    driver d = {.bench = b,
-                .has_text = b->session.may_draft,
-                .timing = timing,
-                .task = {.n_prompt = b->depth + PS_MAX(test.n_prompt, 1),
-                         .max_tokens = test.n_gen,
-                         .sampling = {.top_p = 1, .repeat_penalty = 1},
-                         .ignores_end = true}};
-    d.tasks = calloc(b->n_sequences, sizeof *d.tasks);
-    d.tokens = calloc((size_t)b->n_sequences * d.task.n_prompt, sizeof *d.tokens);
-    const ps_status status =
-        d.tasks && d.tokens ? measure(&d, err) : ps_fail_memory(err, "the prompts of a test");
-    ps_scheduler_destroy(d.scheduler);
-    free(d.tasks);
-    free(d.tokens);
-    return status;
 }

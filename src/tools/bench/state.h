@@ -88,9 +88,15 @@ typedef struct {
         loops_after; /* with a draft: the fewest tokens before any output loops; or UINT32_MAX */
 } ps_timing;
 
-/* On a loaded session: fills each sequence to the depth, warms up, and repeats the test. The
+/* Runs the tests of one load. It borrows the loaded session. Destroy it even after a failure. */
+typedef struct ps_bench_driver ps_bench_driver;
+ps_status ps_bench_driver_create(ps_bench_driver **out, const ps_bench *b, ps_error *err);
+void ps_bench_driver_destroy(ps_bench_driver *d);
+
+/* Fills each sequence to the depth, warms up, and repeats the test. The
  * tokens are the text's if the session may draft, and otherwise random. */
-ps_status ps_bench_measure(const ps_bench *b, ps_bench_test test, ps_timing *timing, ps_error *err);
+ps_status ps_bench_measure(ps_bench_driver *d, ps_bench_test test, ps_timing *timing,
+                           ps_error *err);
 
 /* result.c. What changes b->row cannot fail, but may set b->lacked_memory. */
 
