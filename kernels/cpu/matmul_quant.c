@@ -167,8 +167,8 @@ INLINE void multiply_block(vf sums[VECTORS][BLOCK_ROWS], block b, format f)
     X(PS_Q2_0, q2_0, 4, 2, 1, 2, false)                                                            \
     X(PS_Q4_0, q4_0, 8, 4, 1, 2, false)                                                            \
     X(PS_Q4_1, q4_1, 8, 4, 1, 1, false)                                                            \
-    X(PS_Q5_0, q5_0, 8, 5, 1, 1, false)                                                            \
-    X(PS_Q5_1, q5_1, 8, 5, 1, 1, false)                                                            \
+    X(PS_Q5_0, q5_0, 8, 5, 1, 2, false)                                                            \
+    X(PS_Q5_1, q5_1, 8, 5, 1, 2, false)                                                            \
     X(PS_Q8_0, q8_0, 8, 8, 1, 2, false)                                                            \
     X(PS_Q2_K, q2_k, 1, 2, 2, 2, false)                                                            \
     X(PS_Q3_K, q3_k, 1, 3, 2, 2, false)                                                            \

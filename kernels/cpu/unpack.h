@@ -43,6 +43,17 @@ INLINE vu swap_bits(vu v, uint32_t mask, int distance)
     return v ^ differences ^ (differences << distance);
 }
 
+/* In every word, bit 4i + j goes to byte j, where pick_bit finds it for codes[i]. */
+INLINE vu deal_bits(vu word)
+{
+    return swap_bits(swap_bits(word, 0x00AA00AA, 7), 0x0000CCCC, 14);
+}
+
+INLINE vu pick_bit(vu dealt, size_t i, size_t to)
+{
+    return move_bits(dealt, 1, i / 2 + i % 2 * 4, to);
+}
+
 /* In each lane: words a and b of `early`, and then those of `late`. */
 INLINE vu pick_two_each(vu early, vu late, int a, int b)
 {
@@ -51,16 +62,16 @@ INLINE vu pick_two_each(vu early, vu late, int a, int b)
            (v_pick_words(late, a, b, a, b) & ~is_early);
 }
 
-/* A group is one word. The swaps take value 4i + j to bit i / 2 + 4 (i % 2) of byte j. */
+/* A group is one word. */
 INLINE void unpack_q1_0(weight_set *w, lane_rows span, size_t set)
 {
     const size_t qs = offsetof(ps_q1_0, qs), next = sizeof(ps_q1_0);
     const vu word = pick_two_each(v_load_lanes(span, qs), v_load_lanes(span, next + qs), (int)set,
                                   2 + (int)set);
-    const vu bits = swap_bits(swap_bits(word, 0x00AA00AA, 7), 0x0000CCCC, 14);
+    const vu bits = deal_bits(word);
     UNROLL
     for (size_t i = 0; i < 8; i++)
-        w->codes[i] = move_bits(bits, 1, i / 2 + i % 2 * 4, 1);
+        w->codes[i] = pick_bit(bits, i, 1);
     w->scale[0] = v_from_f16(pick_two_each(v_load_lanes(span, 0), v_load_lanes(span, next), 0, 0));
     w->bias = 1;
 }
@@ -91,16 +102,16 @@ INLINE void unpack_nibbles(weight_set *w, lane_rows span, size_t set, size_t blo
     UNROLL
     for (size_t i = 0; i < 8; i++)
         w->codes[i] = move_bits(packed[i % 4], 4, i / 4 * 4, 0);
+    vu head[4];
+    v_load_transposed(head, span, set * block_bytes, 2 * block_bytes);
     if (has_fifth_bits) {
-        const vu qh = load_fields(span, set, block_bytes, qs - 4);
-        /* The product lays copies of four bits 7 apart, which leaves bit k at place 4 of byte k. */
+        const vu bits = deal_bits(bias ? head[0] >> 16 | head[1] << 16 : head[1]);
         UNROLL
         for (size_t i = 0; i < 8; i++)
-            w->codes[i] |= (((qh >> (4 * i)) & 15) * 0x02040810) & 0x10101010;
+            w->codes[i] |= pick_bit(bits, i, 4);
     }
-    const vu head = load_fields(span, set, block_bytes, 0);
-    w->scale[0] = v_from_f16(head);
-    w->offset[0] = v_from_f16(head >> 16);
+    w->scale[0] = v_from_f16(head[0]);
+    w->offset[0] = v_from_f16(head[0] >> 16);
     w->bias = bias;
 }
 
