@@ -16,7 +16,7 @@
 #include "kernels/cpu/visible.h"
 
 enum {
-    BATCH = 48,
+    BATCH = 64, /* a whole row of 64 heads that share a latent, or half of one of 128 */
     PARTS = 8,
     STRIPE = 4 * TILE,
     MIN_SHARED_SLOTS = 512, /* a shorter context is not worth sharing among threads */
