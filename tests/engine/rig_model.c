@@ -158,6 +158,12 @@ static void put_role(writer *w, const char *prefix, ps_role role)
         float *values = put_matrix(w, name, dims[info->n_in], dims[info->n_out]);
         if (role == PS_DELTA_RATES) /* one head remembers the whole context */
             memcpy(values, (float[N_HEADS]){-0.005F, -0.3F}, N_HEADS * sizeof *values);
+        /* A gated mean of the streams is smaller than a norm's result, and would give flat logits.
+         */
+        for (size_t at = 0; role == PS_OUTPUT && w->arch->required[PS_STREAM_NORM] &&
+                            at < (size_t)RIG_WIDTH * RIG_VOCAB;
+             at++)
+            values[at] *= 4;
         if (w->arch->biased[role] && !is_experts) {
             snprintf(name, sizeof name, "%s%s.bias", prefix, ps_arch_role_name(w->arch, role));
             memset(put_values(w, name, 1, dims[info->n_out]), 0, dims[info->n_out] * sizeof(float));

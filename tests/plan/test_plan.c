@@ -271,7 +271,7 @@ static void far_kv_goes_the_cheaper_way(void **state)
         draw_problem(&p, &random, true);
     while (p.sizes.n_layers < 30);
     p.sizes.kv_sizes[PS_CACHE_FULL] =
-        (ps_kv_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, 0, PS_CACHE_FULL};
+        (ps_kv_size){256 * PS_MIB, 4 * PS_KIB, 8 * PS_KIB, .kind = PS_CACHE_FULL};
     p.limits = (ps_limits){PS_VRAM,
                            PS_MODE_AUTO,
                            {{p.span + PS_GIB, "", true}, {64 * PS_GIB, "", true}},

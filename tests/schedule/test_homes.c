@@ -15,7 +15,7 @@ static const ps_profile profile = {
     .shared_rate = 2e7,
     .handover_seconds = 1e-9};
 
-static const char *const archs[] = {"falcon", "llama", "qwen35", "gpt-oss"};
+static const char *const archs[] = {"falcon", "llama", "qwen35", "gpt-oss", "qwen4exp"};
 
 static job j;
 
@@ -80,7 +80,7 @@ static void every_home_gives_the_cpus_answers(void **state)
     (void)state;
     ps_device *gpu = open_emulated_gpu();
     ps_random random = {1};
-    for (int trial = 0; trial < 12; trial++) {
+    for (int trial = 0; trial < 17; trial++) {
         const char *arch = archs[(size_t)trial % PS_COUNT(archs)];
         rig judge;
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
@@ -109,7 +109,7 @@ static void a_trees_path_is_kept_in_every_home(void **state)
     ps_device *gpu = open_emulated_gpu();
     ps_random random = {2};
     memset(&seen, 0, sizeof seen);
-    for (int trial = 0; trial < 8; trial++) {
+    for (int trial = 0; trial < 10; trial++) {
         const char *arch = archs[(size_t)trial % PS_COUNT(archs)];
         rig judge;
         rig_start_plain(&judge, arch, rig_workload(RIG_CONTEXT, 0));
@@ -117,10 +117,10 @@ static void a_trees_path_is_kept_in_every_home(void **state)
         for (ps_task *task = j.tasks; task < j.tasks + j.n_tasks; task++)
             *task = (ps_task){task->prompt, 26, 12, task->sampling, .wants_logprobs = true};
         job_sum_up(&j);
-        const bool is_large = trial < 4;
+        const bool is_large = trial < 5;
         ps_workload workload =
             ps_drafting_workload(job_workload(&j, 2, 64, 8), is_large ? 40 : 5, is_large);
-        workload.gives_hidden = judge.model->own_draft && trial >= 4;
+        workload.gives_hidden = judge.model->own_draft && !is_large;
         run(gpu, arch, workload, &judge, (ps_mode)(trial % PS_MODES), &random);
         rig_close(&judge);
     }

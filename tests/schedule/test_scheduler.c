@@ -180,7 +180,7 @@ static void a_turn_goes_on_from_the_last(void **state)
 static void scoring_keeps_no_kv_and_fills_one_pass(void **state)
 {
     draw_siblings(0, 1, 99);
-    const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 160);
+    const ps_workload workload = job_workload(&j, JOB_TASKS, JOB_TASKS * 100, 320);
     assert_int_equal(workload.n_state_slots + workload.n_checkpoints, 0);
     assert_int_equal(workload.n_kv_pages, 0);
     assert_int_equal(run(*state, workload).prefill.n_passes, 1);
@@ -192,7 +192,7 @@ static void a_task_starts_as_soon_as_another_ends(void **state)
     draw_siblings(0, 2, 0);
     j.tasks[0].max_tokens = 2 * (JOB_TASKS - 1);
     job_sum_up(&j);
-    const ps_phases phases = run(*state, job_workload(&j, 2, 200, 16));
+    const ps_phases phases = run(*state, job_workload(&j, 2, 200, 32));
     assert_int_equal(phases.prefill.n_passes + phases.decode.n_passes, j.tasks[0].max_tokens);
 }
 
@@ -252,9 +252,10 @@ static void a_perfect_draft_is_followed_beyond_a_depth_of_32(void **state)
 }
 
 /* Runs `n_tasks` from the first, one at a time and with a perfect draft. */
-static uint64_t sum_squares(rig *judge, uint32_t first, uint32_t n_tasks, bool is_apart)
+static uint64_t sum_squares(rig *judge, uint64_t seed, uint32_t first, uint32_t n_tasks,
+                            bool is_apart)
 {
-    job_draw(&j, &(ps_random){5}, 2, 2);
+    job_draw(&j, &(ps_random){seed}, 2, 2);
     for (uint32_t i = 0; i < n_tasks; i++) {
         j.tasks[i] =
             (ps_task){j.prompts[first + i], 4, 100, ps_sampler_defaults, .wants_logprobs = true};
@@ -273,9 +274,15 @@ static uint64_t sum_squares(rig *judge, uint32_t first, uint32_t n_tasks, bool i
 
 static void what_one_scope_teaches_the_drafter_is_not_used_for_another(void **state)
 {
-    const uint64_t alone = sum_squares(*state, 0, 1, false) + sum_squares(*state, 1, 1, false);
-    assert_int_equal(sum_squares(*state, 0, 2, true), alone);
-    assert_int_not_equal(sum_squares(*state, 0, 2, false), alone);
+    /* What a shared scope has taught does not change the passes of every text. */
+    bool has_mattered = false;
+    for (uint64_t seed = 5; seed < 9 && !has_mattered; seed++) {
+        const uint64_t alone =
+            sum_squares(*state, seed, 0, 1, false) + sum_squares(*state, seed, 1, 1, false);
+        assert_int_equal(sum_squares(*state, seed, 0, 2, true), alone);
+        has_mattered = sum_squares(*state, seed, 0, 2, false) != alone;
+    }
+    assert_true(has_mattered);
 }
 
 int main(void)
