@@ -89,8 +89,10 @@ static ps_status run(job *j, ps_error *err)
     PS_TRY(penstock_tokenize(j->session, j->text.bytes, j->text.length, &j->prompt,
                              &request.n_prompt, err));
     request.prompt = j->prompt;
+    free(j->text.bytes); /* so that the budget need not cover it */
+    j->text.bytes = NULL;
 
-    const penstock_workload workload = {sizeof workload, &request, .held_bytes = j->text.length};
+    const penstock_workload workload = {.size = sizeof workload, .request = &request};
     const penstock_placement *placement;
     PS_TRY(penstock_plan(j->session, &workload, &placement, err));
     PS_TRY(penstock_load(j->session, err));

@@ -75,7 +75,7 @@ def test_the_real_shapes_keep_to_the_disk_and_to_eight_files(steps, tmp_path):
         assert wanted >= set(store.needs[step.name])
         assert sum(model.n_bytes for model in wanted) < 25e9
         held, n_written = wanted, n_written + sum(model.n_bytes for model in wanted - held)
-    assert 20e9 < n_written < 32e9
+    assert 24e9 < n_written < 36e9
 
 
 def test_each_selection_for_a_card_finds_cases(steps, home):

@@ -7,7 +7,7 @@ from hybrid_cases import TINY
 from support import relative_l2
 
 REFUSALS = [
-    ("qwen35", {"metadata": {"general.architecture": "qwen3next"}}, "architecture 'qwen3next'"),
+    ("qwen35", {"metadata": {"general.architecture": "jamba"}}, "architecture 'jamba'"),
     ("qwen35", {"metadata": {".ssm.state_size": 24, ".ssm.inner_size": 96}}, "heads of 24 keys"),
     ("qwen35", {"metadata": {".ssm.inner_size": 128}}, "16 keys and 32 values"),
     ("qwen35", {"metadata": {".ssm.group_count": 3}}, "its 3 key heads do not divide"),
@@ -15,7 +15,7 @@ REFUSALS = [
     ("qwen35", {"metadata": {".nextn_predict_layers": 4}}, "4 of its 4 layers as draft layers"),
     ("qwen35", {"metadata": {".block_count": 3}}, "has the tensor blk.3."),
     ("qwen35", {"without": ("blk.2.ssm_a",)}, "lacks the tensor blk.2.ssm_a,"),
-    ("qwen35", {"types": {"*conv1d*": "F16"}}, "ssm_conv1d.weight has the type F16"),
+    ("qwen35", {"types": {"*ssm_a": "F16"}}, "ssm_a has the type F16"),
     ("qwen35moe", {"without": ("blk.0.ffn_up_shexp.weight",)}, "blk.0.ffn_up_shexp.weight"),
     ("gpt-oss", {"metadata": {".attention.sliding_window": 0}}, "sliding_window as 0"),
     ("gpt-oss", {"without": ("blk.1.attn_sinks.weight",)}, "lacks the tensor blk.1.attn_sinks"),

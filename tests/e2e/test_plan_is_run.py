@@ -5,16 +5,18 @@ import random
 from dataclasses import replace
 
 import pytest
+from architecture_cases import DEEPSEEK, GEMMA4_MOE, QWEN4
 from hybrid_cases import GPT_OSS, QWEN35, QWEN35_MOE
 
 from bench.models import Spec
 
 DENSE = Spec(type="Q8_0", n_layers=6)
 SPECS = [DENSE, GPT_OSS, QWEN35, replace(QWEN35, mtp=True), replace(QWEN35_MOE, mtp=True)]
+SPECS += [replace(QWEN4, mtp=True), GEMMA4_MOE, replace(DEEPSEEK, mtp=True), QWEN4]
 N_PROMPT = 40
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(72))
 def test_the_memory_is_the_same(penstock, emulated, make_model, seed):
     choose = random.Random(seed).choice
     spec, has_gpu = SPECS[seed % len(SPECS)], seed % 4 > 0

@@ -97,7 +97,7 @@ def test_deepseek_v3_from_a_sparse_file(show, tmp_path):
     assert unit_bytes(model, "expert_bytes", layer=2) == 0
     assert model["kv"] == 61 * 576 * 2 * 32
     assert model["quant"] == "IQ1_S_R4"
-    assert model["why_not"].startswith("it has the architecture 'deepseek2'")
+    assert model["why_not"].startswith("it lacks the key deepseek2.context_length")
 
 
 def test_experts_stacked_or_one_by_one(outline):
