@@ -67,11 +67,7 @@ static float *find_stored(const ps_convolve_op *op, uint32_t number, size_t age)
 
 static void copy_strip(float *to, const float *from, const filter_strip *strip)
 {
-    to += strip->first_channel;
-    if (from)
-        memmove(to, from + strip->first_channel, strip->size * sizeof *to);
-    else
-        memset(to, 0, strip->size * sizeof *to);
+    memmove(to + strip->first_channel, from + strip->first_channel, strip->size * sizeof *to);
 }
 
 /* The input that was `age` rows before the newest, once the run has had `n_rows`. NULL for zeros.
@@ -101,8 +97,13 @@ static void convolve_run(const ps_convolve_op *op, const ps_delta_run *run,
         ISA(filter_apply)(op->out + at, strip, &inputs);
     }
     /* Going from the oldest, an input is read before its place is taken. */
-    for (size_t age = PS_CONVOLUTION_HISTORY(shape); run->to != PS_NO_STATE && age-- > 0;)
-        copy_strip(find_stored(op, run->to, age), find_run_input(op, run, run->n_rows, age), strip);
+    for (size_t age = PS_CONVOLUTION_HISTORY(shape); run->to != PS_NO_STATE && age-- > 0;) {
+        float *to = find_stored(op, run->to, age);
+        if (age >= run->n_rows && run->from == PS_NO_STATE)
+            memset(to + strip->first_channel, 0, strip->size * sizeof *to);
+        else
+            copy_strip(to, find_run_input(op, run, run->n_rows, age), strip);
+    }
 }
 
 static void convolve_tree(const ps_convolve_op *op, const ps_delta_tree *tree,

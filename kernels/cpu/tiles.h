@@ -260,7 +260,7 @@ static inline void score_tile(float *const *scores, const float *const *q, uint3
     _Alignas(CACHE_LINE) float squares[KEY_SQUARES * TILE * TILE];
     tile_product p = {.to = scores, .a = q, .b = squares, .next = next};
     for (; p.a_column < size; p.a_column += p.depth) {
-        p.depth = PS_MIN(KEY_SQUARES * TILE, size - p.a_column);
+        p.depth = PS_MIN((size_t)KEY_SQUARES * TILE, size - p.a_column);
         p.starts_at_zero = p.a_column == 0;
         for (size_t k = 0; k < p.depth; k += TILE)
             load_square(load_keys, squares + k * TILE, keys, p.a_column + k, size);

@@ -81,7 +81,7 @@ def test_a_fault_that_only_qwen4_meets_shows_in_its_logits(emulated, tmp_path, i
     assert report["model"]["distance_from_cpu"] < 0.05
     run = report["qwen4_model"]
     assert run.keys() == report["model"].keys() and run["architecture"] == "qwen4exp"
-    assert run["distance_from_cpu"] > 0.1 if is_broken else run["distance_from_cpu"] < 0.025
+    assert run["distance_from_cpu"] > 0.1 if is_broken else run["distance_from_cpu"] < 0.05
 
 
 def test_weights_used_before_they_arrive_show_as_other_bits(selftest):

@@ -41,7 +41,7 @@ static void the_workspace_follows_the_limits(void **state)
     ps_error err;
     ps_device *device;
     assert_ok(ps_cpu_open(&device, 4, NULL, &err));
-    const ps_op_limits tiny = {1, 64, 256, 4, 2, 16, 64, .delta = {1, 2, 16, 4}};
+    const ps_op_limits tiny = {1, 64, 256, 4, 2, 16, 64, .delta = {1, 2, 16, .n_taps = 4}};
     const ps_delta_shape delta = {16, 48, 128, .n_taps = 4};
     const ps_op_limits large = {device->ubatch_rows, 28672, 128256, 64, 8, 128, 1 << 20,
                                 .delta = delta};
